@@ -1,0 +1,78 @@
+# Each target installs what it is missing. `make help` lists them.
+
+BAZEL ?= bazel
+PYTHON ?= /usr/bin/python3
+VENV := .venv/bin
+BUILT := out/bazel-bin
+SOURCE_FOLDERS := benchmarks client examples kernels resources server tensor tests
+CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.cc' -o -name '*.h')
+PYTEST := $(VENV)/pytest -q
+
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+.PHONY: help serve build test interop-test sanitize bench lint format generate clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
+
+serve: build ## Run the daemon on 127.0.0.1:7470; flags go in ARGS
+	exec out/bin/tensoryard-server $(ARGS)
+
+build: ## Leave optimized binaries in out/bin
+	tools/install-packages build
+	$(BAZEL) build //:binaries
+	install -D -t out/bin $(BUILT)/server/tensoryard-server $(BUILT)/client/cli/tensoryard
+
+test: build .venv/test.stamp ## Run the unit tests and the whole-daemon tests
+	$(BAZEL) test //...
+	$(PYTEST)
+
+interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, grpcurl and a real model
+	$(BAZEL) build //benchmarks/...
+	$(PYTEST) tests/interop
+
+sanitize: ## Run the resource and executor tests under ASan with UBSan, then TSan
+	tools/install-packages build
+	$(BAZEL) test --config=asan --symlink_prefix=/ //kernels/... //resources/... //tensor:tensor_test
+	$(BAZEL) test --config=tsan --symlink_prefix=/ //kernels/... //resources/...
+
+bench: build .venv/interop.stamp ## Race Redis and a TensorFlow parameter server; flags go in ARGS
+	$(BAZEL) build //benchmarks/...
+	$(VENV)/python -m benchmarks.run $(ARGS)
+
+lint: .venv/test.stamp ## Check formatting, lint and types
+	tools/install-packages build lint
+	@clang-format --dry-run --Werror $(CPP_FILES)
+	$(VENV)/ruff format --check .
+	$(VENV)/ruff check .
+	$(VENV)/mypy
+	$(BAZEL) build --config=tidy //...
+
+format: .venv/test.stamp ## Format the C++ and Python code
+	tools/install-packages lint
+	@clang-format -i $(CPP_FILES)
+	$(VENV)/ruff check --fix-only --quiet .
+	$(VENV)/ruff format .
+
+generate: build .venv/test.stamp ## Rewrite the Python messages and the op reference
+	tools/generate-python-protos client/python
+	$(VENV)/python -m tools.op_reference docs/ops.md
+
+clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
+	$(BAZEL) clean
+	rm -rf out .venv
+
+.venv/test.stamp: pyproject.toml tools/packages/requirements-test.txt
+	tools/install-packages test
+	$(PYTHON) -m venv .venv
+	$(VENV)/pip install --quiet --editable . --requirement tools/packages/requirements-test.txt
+	touch $@
+
+.venv/interop.stamp: .venv/test.stamp tools/packages/requirements-interop.txt tools/packages/interop.txt
+	tools/install-packages interop
+	$(VENV)/pip install --quiet --requirement tools/packages/requirements-interop.txt
+	touch $@
+
+# The last release that Debian 12's Go can build.
+out/tools/grpcurl: | .venv/interop.stamp
+	GOBIN=$(CURDIR)/out/tools /usr/bin/go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9

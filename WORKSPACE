@@ -1,0 +1,49 @@
+workspace(name = "tensoryard")
+
+load("//bazel:system_libraries.bzl", "system_libraries")
+
+# Bazel 4 would download these three. The stand-ins keep the build offline.
+[
+    local_repository(
+        name = name,
+        path = "bazel/shims/" + name,
+    )
+    for name in [
+        "remote_coverage_tools",
+        "rules_cc",
+        "rules_java",
+    ]
+]
+
+# Each entry becomes @system//:NAME. tools/packages/ lists the Debian packages.
+system_libraries(
+    name = "system",
+    linked = {
+        "csv": ["-lcsv"],
+        "grpc_reflection": ["-lgrpc++_reflection"],
+        "jemalloc": ["-ljemalloc"],
+    },
+    pkg_config = {
+        "abseil": [
+            "absl_btree",
+            "absl_cleanup",
+            "absl_flat_hash_map",
+            "absl_random_random",
+            "absl_statusor",
+            "absl_str_format",
+            "absl_time",
+        ],
+        "cli11": ["CLI11"],
+        "eigen": ["eigen3"],
+        "grpc": ["grpc++"],
+        "gtest": [
+            "gmock",
+            "gtest_main",
+        ],
+        "hiredis": ["hiredis"],
+        "json": ["nlohmann_json"],
+        "protobuf": ["protobuf"],
+        "spdlog": ["spdlog"],
+        "xxhash": ["libxxhash"],
+    },
+)

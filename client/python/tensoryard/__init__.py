@@ -1,0 +1,58 @@
+"""The Python client of tensoryard. Start with `connect`."""
+
+from tensoryard._batch import Batch, Pending
+from tensoryard._client import Client, connect
+from tensoryard._container import Container
+from tensoryard._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+)
+from tensoryard._resource import Resource
+from tensoryard._table import Table
+from tensoryard._values import ContainerInfo, Handle, ResourceInfo, ServerInfo
+from tensoryard._variable import Variable
+
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "Batch",
+    "CancelledError",
+    "Client",
+    "Container",
+    "ContainerInfo",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Error",
+    "FailedPreconditionError",
+    "Handle",
+    "InternalError",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "OutOfRangeError",
+    "Pending",
+    "PermissionDeniedError",
+    "Resource",
+    "ResourceExhaustedError",
+    "ResourceInfo",
+    "ServerInfo",
+    "Table",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "Variable",
+    "connect",
+]

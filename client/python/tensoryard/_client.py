@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tensoryard import _container, _raw_ops
+from tensoryard._batch import Batch
+from tensoryard._connection import Connection
+from tensoryard._container import Container
+from tensoryard._values import ContainerInfo, ResourceInfo, ServerInfo, as_name
+from tensoryard.v1 import ops_pb2, resources_pb2, service_pb2
+
+
+def connect(
+    address: str | None = None, *, timeout: float | None = 60.0, connect_timeout: float = 3.0
+) -> Client:
+    """Connects to a daemon.
+
+    Args:
+        address: HOST:PORT. By default $TENSORYARD_ADDRESS, or else 127.0.0.1:7470.
+        timeout: Seconds that a call may take unless it is given its own. None is no limit.
+        connect_timeout: Seconds to wait for the daemon's first answer.
+
+    Raises:
+        UnavailableError: No daemon answered.
+    """
+    address = address or os.environ.get("TENSORYARD_ADDRESS") or "127.0.0.1:7470"
+    connection = Connection(as_name(address, "address"), timeout)
+    connection.handshake(connect_timeout)
+    return Client(connection)
+
+
+class Client:
+    """A connection to one daemon. `connect` makes one.
+
+    Share it between threads freely. A forked or unpickled copy, and the objects that came from
+    it, connect again by themselves.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._catalog = _raw_ops.OpCatalog(connection)
+
+    def __repr__(self) -> str:
+        return f"<tensoryard client of {self.address}>"
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    @property
+    def raw_ops(self) -> _raw_ops.RawOps:
+        """Every op as a function that mirrors `tf.raw_ops`, and also takes `timeout`."""
+        return _raw_ops.RawOps(self._catalog, self._run_raw)
+
+    def container(self, name: str = "default") -> Container:
+        """Sends nothing: a container exists once it holds a resource."""
+        return Container(self._connection, name)
+
+    def batch(self, *, timeout: float | None = None) -> Batch:
+        return Batch(self._connection, self._catalog, timeout)
+
+    def containers(self, *, timeout: float | None = None) -> list[ContainerInfo]:
+        """Sorted by name."""
+        request = resources_pb2.ListContainersRequest()
+        pages = self._connection.pages(
+            "ListContainers", request, resources_pb2.ListContainersResponse, timeout
+        )
+        return [
+            ContainerInfo(info.name, info.resource_count, info.bytes)
+            for page in pages
+            for info in page.containers
+        ]
+
+    def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
+        """Those of every container, sorted by container, name and kind."""
+        return _container.list_resources(self._connection, "", timeout)
+
+    def ops(self) -> list[ops_pb2.OpDef]:
+        """The declaration of every op, sorted by name."""
+        return [op for name, op in self._catalog.by_name().items() if name == op.name]
+
+    def server_info(self, *, timeout: float | None = None) -> ServerInfo:
+        request = service_pb2.GetServerInfoRequest()
+        info = self._connection.call(
+            "GetServerInfo", request, service_pb2.GetServerInfoResponse, timeout
+        )
+        return ServerInfo(
+            info.version, info.max_message_bytes, info.memory_limit_bytes, info.memory_used_bytes
+        )
+
+    def close(self) -> None:
+        """Ends the connection, and frees the unnamed tables that were made through it."""
+        self._connection.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run_raw(self, definition: ops_pb2.OpDef, name: str, arguments: dict[str, Any]) -> Any:
+        timeout = arguments.pop("timeout", None)
+        call = _raw_ops.bind(definition, name, arguments)
+        private = _raw_ops.needs_scope(definition, arguments)
+        scope = self._connection.own_scope(timeout) if private else 0
+        return call.read(self._connection.run(call.op, timeout=timeout, scope=scope))

@@ -1,0 +1,214 @@
+"""One client's way to the daemon: its channel, timeouts, scopes, and what happens on a fork."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from tensoryard import _errors, _framing, _streams
+from tensoryard._grpc import grpc
+from tensoryard.v1 import ops_pb2, service_pb2
+
+_SERVICE = "/tensoryard.v1.Tensoryard/"
+_LONGEST_TIMEOUT = 1e8  # Seconds. Stands for "none", and overflows no clock.
+_PAGE_BYTES = 4 << 20
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),  # The daemon limits its replies.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.use_local_subchannel_pool", 1),  # So that no other channel's back-off delays this one.
+    ("grpc.enable_retries", 0),
+]
+
+ResponseT = TypeVar("ResponseT", bound=Message)
+
+
+class _Channel:
+    """What belongs to one process."""
+
+    def __init__(self, address: str) -> None:
+        self.pid = os.getpid()
+        self.grpc = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self.streams = _streams.StreamPool(self.grpc.stream_stream(_SERVICE + "ExecuteStream"))
+        self.scope_lock = threading.Lock()
+        self.scope: tuple[int, Any] | None = None  # The id and the call.
+
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            self.streams.close()
+            self.grpc.close()
+
+    def close_soon(self) -> None:
+        """For the garbage collector, which may run on a thread that holds one of our locks."""
+        if self.pid == os.getpid() and not self.streams.closed:
+            threading.Thread(target=self.close, daemon=True).start()
+
+
+# Held across a fork, so that the child never inherits it locked.
+_channel_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_channel_lock.acquire,
+        after_in_parent=_channel_lock.release,
+        after_in_child=_channel_lock.release,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _request_fields(scope: int, timeout: float) -> bytes:
+    micros = max(1, int(timeout * 1e6))
+    return ops_pb2.ExecuteRequest(scope=scope, timeout_micros=micros).SerializeToString()
+
+
+class Connection:
+    """Thread-safe. In a forked or unpickled copy it opens a channel of its own on first use."""
+
+    def __init__(self, address: str, timeout: float | None, max_message_bytes: int = 0) -> None:
+        self.address = address
+        self.max_message_bytes = max_message_bytes
+        self._timeout = _LONGEST_TIMEOUT
+        self._timeout = self._seconds(timeout)
+        self._channel: _Channel | None = None
+        self._closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self.address, self._timeout, self.max_message_bytes)
+
+    @property
+    def page_bytes(self) -> int:
+        """The size of the pages that this client sends."""
+        return min(_PAGE_BYTES, self.max_message_bytes // 2)
+
+    def handshake(self, timeout: float) -> None:
+        """Waits for the daemon to answer, and learns its message limit."""
+        method = self._open().grpc.unary_unary(_SERVICE + "GetServerInfo")
+        try:
+            reply = method(b"", timeout=self._seconds(timeout), wait_for_ready=True)
+        except grpc.RpcError as error:
+            self.close()
+            raise _errors.UnavailableError(
+                f"no tensoryard daemon answered at {self.address} within {timeout:g} s; is it "
+                f"running? ({error.details()})"
+            ) from None
+        info = service_pb2.GetServerInfoResponse.FromString(reply)
+        self.max_message_bytes = info.max_message_bytes
+
+    def close(self) -> None:
+        with _channel_lock:
+            self._closed = True
+            channel, self._channel = self._channel, None
+        if channel is not None:
+            channel.close()
+
+    def call(
+        self, method: str, request: Message, response: type[ResponseT], timeout: float | None
+    ) -> ResponseT:
+        stub = self._open().grpc.unary_unary(_SERVICE + method)
+        seconds = self._seconds(timeout)
+        try:
+            return response.FromString(stub(request.SerializeToString(), timeout=seconds))
+        except grpc.RpcError as error:
+            raise self._translate(error, seconds) from None
+
+    def pages(
+        self, method: str, request: Any, response: type[ResponseT], timeout: float | None
+    ) -> Iterator[ResponseT]:
+        """The replies of a listing, to its end."""
+        while True:
+            page: Any = self.call(method, request, response, timeout)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def execute(
+        self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
+    ) -> _framing.Reply:
+        """Raises if no reply comes. The failure of an op is returned in the reply."""
+        seconds = self._seconds(timeout)
+        fields = _request_fields(scope, seconds)
+        request = _framing.encode_request(ops, fields, self.max_message_bytes)
+        try:
+            return _framing.decode_reply(self._open().streams.exchange(request, seconds))
+        except _streams.StreamTimeout:
+            raise self._timed_out(seconds) from None
+        except grpc.RpcError as error:
+            raise self._translate(error, seconds) from None
+
+    def run(self, *ops: _framing.Op, timeout: float | None, scope: int = 0) -> list[Any]:
+        """The outputs of the last op. Raises if any fails."""
+        outputs, error = self.execute(ops, timeout, scope)
+        if error is not None:
+            raise error
+        return outputs[-1]
+
+    @contextlib.contextmanager
+    def new_scope(self, timeout: float | None) -> Iterator[int]:
+        """A scope for one paged transfer. Leaving it frees whatever the transfer left behind."""
+        scope, call = self._open_scope(timeout)
+        try:
+            yield scope
+        finally:
+            call.cancel()
+
+    def own_scope(self, timeout: float | None) -> int:
+        """The scope that lasts as long as this connection."""
+        channel = self._open()
+        with channel.scope_lock:
+            if channel.scope is None or not channel.scope[1].is_active():
+                channel.scope = self._open_scope(timeout)
+            return channel.scope[0]
+
+    def _open_scope(self, timeout: float | None) -> tuple[int, Any]:
+        seconds = self._seconds(timeout)
+        call: Any = self._open().grpc.unary_stream(_SERVICE + "OpenScope")(b"")
+        # The timeout is for the first reply only, so it cannot be the call's deadline.
+        timer = threading.Timer(seconds, call.cancel)
+        timer.start()
+        try:
+            return service_pb2.OpenScopeResponse.FromString(next(call)).scope, call
+        except grpc.RpcError as error:
+            cancelled = error.code() == grpc.StatusCode.CANCELLED
+            raise (self._timed_out(seconds) if cancelled else self._translate(error, seconds)) from None
+        finally:
+            timer.cancel()
+
+    def _open(self) -> _Channel:
+        channel = self._channel
+        if channel is not None and channel.pid == os.getpid():
+            return channel
+        with _channel_lock:
+            if self._closed:
+                raise _errors.FailedPreconditionError("this client has been closed")
+            if self._channel is None or self._channel.pid != os.getpid():
+                self._channel = _Channel(self.address)
+                # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
+                weakref.finalize(self, self._channel.close_soon).atexit = False
+            return self._channel
+
+    def _seconds(self, timeout: float | None) -> float:
+        if timeout is None:
+            return self._timeout
+        if not isinstance(timeout, (int, float)) or not timeout > 0:
+            raise _errors.InvalidArgumentError(f"timeout must be positive seconds, got {timeout!r}")
+        return min(timeout, _LONGEST_TIMEOUT)
+
+    def _timed_out(self, seconds: float) -> _errors.Error:
+        return _errors.DeadlineExceededError(
+            f"the daemon at {self.address} did not answer within {seconds:g} s"
+        )
+
+    def _translate(self, error: grpc.RpcError, seconds: float) -> _errors.Error:
+        code, message = error.code(), error.details() or ""
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return self._timed_out(seconds)
+        if code == grpc.StatusCode.UNAVAILABLE:
+            message = f"the daemon at {self.address} cannot be reached: {message}"
+        return _errors.from_status(code.value[0], message)

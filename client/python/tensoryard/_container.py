@@ -1,0 +1,171 @@
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from tensoryard import _errors, _framing, _resource, _tensors, _values, _variable
+from tensoryard._connection import Connection
+from tensoryard._framing import Op
+from tensoryard._table import Table
+from tensoryard._values import Handle, ResourceInfo
+from tensoryard._variable import Variable
+from tensoryard.v1 import resources_pb2
+
+
+def list_resources(
+    connection: Connection, container: str, timeout: float | None
+) -> list[ResourceInfo]:
+    request = resources_pb2.ListResourcesRequest(container=container)
+    pages = connection.pages("ListResources", request, resources_pb2.ListResourcesResponse, timeout)
+    return [_values.info_from_proto(info) for page in pages for info in page.resources]
+
+
+class Container:
+    """A namespace of resources. `Client.container` gives one.
+
+    Attributes:
+        name: The container's name.
+    """
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self.name = _values.as_name(name, "a container's name") or "default"
+
+    def __repr__(self) -> str:
+        return f'<container "{self.name}">'
+
+    def table(
+        self,
+        name: str,
+        *,
+        key_dtype: Any = None,
+        value_dtype: Any = None,
+        value_shape: Sequence[int] | int | None = None,
+        timeout: float | None = None,
+    ) -> Table:
+        """Creates a table if both dtypes are given and there is none, and opens it.
+
+        Args:
+            key_dtype: "int32", "int64" or "string".
+            value_shape: Of one row. A new table's rows are scalars unless it is given.
+
+        Raises:
+            NotFoundError: There is no such table, and a dtype was left out.
+            InvalidArgumentError: The table exists, and differs in something that was given.
+        """
+        handle = self._handle(name, "table")
+        wanted: dict[str, Any] = {}
+        for attr, dtype in (("key_dtype", key_dtype), ("value_dtype", value_dtype)):
+            if dtype is not None:
+                wanted[attr] = _tensors.dtype_name(_tensors.as_dtype(dtype))
+        can_create = len(wanted) == 2
+        if value_shape is not None:
+            wanted["value_shape"] = _values.as_shape(value_shape, "value_shape")
+        info = self._find(handle, can_create, timeout)
+        if info is None:
+            layout = _framing.attrs(
+                key_dtype=("dtype", key_dtype),
+                value_dtype=("dtype", value_dtype),
+                value_shape=("shape", wanted.get("value_shape", ())),
+            )
+            create = Op("OpenTable", {}, _name_attrs(handle) + layout)
+            (handle,) = self._connection.run(create, timeout=timeout)
+            info = _resource.describe(self._connection, handle, timeout)
+        _check_spec(info, wanted)
+        return Table(self._connection, info)
+
+    def variable(
+        self,
+        name: str,
+        initial_value: Any = None,
+        *,
+        dtype: Any = None,
+        shape: Sequence[int] | int | None = None,
+        timeout: float | None = None,
+    ) -> Variable:
+        """Creates a variable if there is none, and opens it. One that exists keeps its value.
+
+        Args:
+            initial_value: Of any size. Python numbers become int32 or float32 unless `dtype` is
+                given. Without a value, `dtype` and `shape` together create zeros.
+
+        Raises:
+            NotFoundError: There is no such variable, and too little was given to create it.
+            InvalidArgumentError: The variable exists with another dtype or shape.
+        """
+        handle = self._handle(name, "variable")
+        wanted: dict[str, Any] = {}
+        inputs = {}
+        if shape is not None:
+            wanted["shape"] = _values.as_shape(shape, "shape")
+        if initial_value is not None:
+            what = f"{handle}: initial_value"
+            inputs["initial_value"] = value = (
+                _tensors.infer(initial_value, what)
+                if dtype is None
+                else _tensors.convert(initial_value, _tensors.as_dtype(dtype), what)
+            )
+            dtype = value.dtype
+            if wanted.setdefault("shape", value.shape) != value.shape:
+                raise _errors.InvalidArgumentError(
+                    f"{what} must have shape {list(wanted['shape'])}, got {list(value.shape)}"
+                )
+        if dtype is not None:
+            wanted["dtype"] = _tensors.dtype_name(_tensors.as_dtype(dtype))
+        info = self._find(handle, len(wanted) == 2, timeout)
+        if info is not None:
+            _check_spec(info, wanted)
+            return Variable(self._connection, info.handle, _tensors.as_dtype(info.spec["dtype"]))
+        if inputs and not _variable.fits_one_message(self._connection, value):
+            _variable.upload(self._connection, handle, inputs.pop("initial_value"), True, timeout)
+        spec = _framing.attrs(dtype=("dtype", dtype), shape=("shape", wanted["shape"]))
+        create = Op("OpenVariable", inputs, _name_attrs(handle) + spec)
+        (handle,) = self._connection.run(create, timeout=timeout)
+        return Variable(self._connection, handle, _tensors.as_dtype(dtype))
+
+    def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
+        """Sorted by name and kind."""
+        return list_resources(self._connection, self.name, timeout)
+
+    def describe(self, name: str, *, kind: str = "", timeout: float | None = None) -> ResourceInfo:
+        """`kind` is needed only where two kinds share the name."""
+        return _resource.describe(self._connection, self._handle(name, kind), timeout)
+
+    def delete(
+        self, name: str, *, kind: str = "", missing_ok: bool = False, timeout: float | None = None
+    ) -> None:
+        """`kind` is needed only where two kinds share the name."""
+        _resource.delete(self._connection, self._handle(name, kind), missing_ok, timeout)
+
+    def reset(self, *, timeout: float | None = None) -> int:
+        """Deletes every resource in the container, and returns how many there were."""
+        request = resources_pb2.ResetContainerRequest(container=self.name)
+        return self._connection.call(
+            "ResetContainer", request, resources_pb2.ResetContainerResponse, timeout
+        ).deleted_count
+
+    def _handle(self, name: str, kind: str) -> Handle:
+        return Handle(self.name, _values.as_name(name, "a resource's name"), kind)
+
+    def _find(self, handle: Handle, missing_ok: bool, timeout: float | None) -> ResourceInfo | None:
+        with contextlib.suppress(*([_errors.NotFoundError] if missing_ok else [])):
+            return _resource.describe(self._connection, handle, timeout)
+        return None
+
+
+def _name_attrs(handle: Handle) -> tuple[tuple[str, bytes], ...]:
+    return _framing.attrs(container=("string", handle.container), shared_name=("string", handle.name))
+
+
+def _check_spec(info: ResourceInfo, wanted: dict[str, Any]) -> None:
+    def show(value: Any) -> Any:
+        return list(value) if isinstance(value, tuple) else value
+
+    differences = [
+        f"{name} {show(info.spec[name])}, not {show(value)}"
+        for name, value in wanted.items()
+        if info.spec[name] != value
+    ]
+    if differences:
+        raise _errors.InvalidArgumentError(f"{info.handle}: it exists with {'; '.join(differences)}")

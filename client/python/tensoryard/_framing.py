@@ -1,0 +1,188 @@
+"""Execute messages as bytes.
+
+Tensors travel as attachments, which are joined to the request and cut from the reply without
+passing through protobuf. What is left of both messages repeats from call to call, and is cached.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tensoryard import _errors, _tensors, _values
+from tensoryard._tensors import Array
+from tensoryard._values import Handle
+from tensoryard.v1 import ops_pb2
+
+_ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2
+_ASK_FOR_ATTACHMENTS = ops_pb2.ExecuteRequest(reply_encoding=ops_pb2.ATTACHED).SerializeToString()
+
+
+class OutputRef(NamedTuple):
+    """An output of an earlier op in the same request."""
+
+    op: int
+    output: int
+
+
+class Op(NamedTuple):
+    name: str
+    inputs: Mapping[str, Array | Handle | OutputRef]
+    attrs: tuple[tuple[str, bytes], ...] = ()  # Each value from `encode_attr`.
+    node_name: str = ""
+    discard_outputs: bool = False
+
+
+class Reply(NamedTuple):
+    outputs: list[list[Any]]  # Arrays and handles, for each op that succeeded.
+    error: _errors.Error | None
+
+
+class _Attached(NamedTuple):
+    dtype: _tensors.DType
+    shape: tuple[int, ...]
+    attachment: int
+
+
+def attrs(**typed_values: tuple[str, Any]) -> tuple[tuple[str, bytes], ...]:
+    """Op.attrs from `name=(type, value)` pairs."""
+    return tuple(
+        (name, _values.encode_attr(type_name, value, name))
+        for name, (type_name, value) in typed_values.items()
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _op_field(
+    name: str,
+    inputs: tuple[tuple[str, _Attached | Handle | OutputRef], ...],
+    op_attrs: tuple[tuple[str, bytes], ...],
+    node_name: str,
+    discard_outputs: bool,
+) -> bytes:
+    request = ops_pb2.ExecuteRequest()
+    op = request.ops.add(op=name, node_name=node_name, discard_outputs=discard_outputs)
+    for attr, value in op_attrs:
+        op.attrs[attr].ParseFromString(value)
+    for input_name, source in inputs:
+        target = op.inputs[input_name]
+        if isinstance(source, Handle):
+            target.resource.CopyFrom(_values.handle_to_proto(source))
+        elif isinstance(source, OutputRef):
+            target.output.op, target.output.index = source
+        else:
+            target.tensor.dtype = _tensors.NUMBER_OF_DTYPE[source.dtype]  # type: ignore[assignment]
+            target.tensor.shape.extend(source.shape)
+            target.tensor.attachment = source.attachment
+    return request.SerializeToString()
+
+
+@functools.lru_cache(maxsize=4096)
+def _attachment_prefix(length: int) -> bytes:
+    prefix = [_ATTACHMENT_TAG]
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length])
+
+
+def _check_size(size: int, limit: int, op: Op) -> None:
+    if size > limit:
+        names = "".join(f"{value}: " for value in op.inputs.values() if isinstance(value, Handle))
+        raise _errors.ResourceExhaustedError(
+            f"{op.name}: {names}the request would take at least {size} bytes, over the message "
+            f"limit of {limit} bytes; use smaller batches or a paged transfer, or raise the "
+            "daemon's --max-message-size"
+        )
+
+
+def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int) -> bytes:
+    """An ExecuteRequest. `other_fields` is a serialized one that is merged in."""
+    parts: list[bytes | memoryview] = [_ASK_FOR_ATTACHMENTS, other_fields]
+    size = len(_ASK_FOR_ATTACHMENTS) + len(other_fields)
+    attachments = 0
+    for op in ops:
+        inputs: list[tuple[str, _Attached | Handle | OutputRef]] = []
+        for name, value in op.inputs.items():
+            if isinstance(value, tuple):
+                inputs.append((name, value))
+                continue
+            # Before packing, which would make a broadcast view real.
+            if value.nbytes > max_bytes and value.dtype != _tensors.STRING:
+                _check_size(value.nbytes, max_bytes, op)
+            packed = _tensors.pack(value)
+            prefix = _attachment_prefix(len(packed))
+            parts += prefix, packed
+            size += len(prefix) + len(packed)
+            inputs.append((name, _Attached(value.dtype, value.shape, attachments)))
+            attachments += 1
+        field = _op_field(op.name, tuple(inputs), op.attrs, op.node_name, op.discard_outputs)
+        parts.append(field)
+        size += len(field)
+        _check_size(size, max_bytes, op)
+    return b"".join(parts)
+
+
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while (byte := data[at]) > 0x7F:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        at += 1
+    return number | byte << shift, at + 1
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_reply(
+    head: bytes,
+) -> tuple[list[list[_Attached | Handle]], tuple[int, str, int | None] | None]:
+    response = ops_pb2.ExecuteResponse.FromString(head)
+    outputs = [
+        [
+            _values.handle_from_proto(value.resource)
+            if value.HasField("resource")
+            else _Attached(
+                _tensors.DTYPE_OF_NUMBER[value.tensor.dtype],
+                tuple(value.tensor.shape),
+                value.tensor.attachment,
+            )
+            for value in result.outputs
+        ]
+        for result in response.results
+    ]
+    if not response.HasField("failure"):
+        return outputs, None
+    failure = response.failure
+    return outputs, (failure.code, failure.message, failure.op if failure.HasField("op") else None)
+
+
+def decode_reply(data: bytes) -> Reply:
+    """Reads an ExecuteResponse, in which the daemon puts the attachments last."""
+    view = memoryview(data)
+    attachments = []
+    at = head_end = 0
+    while at < len(data):
+        tag, at = _read_varint(data, at)
+        wire_type = tag & 7
+        if wire_type in (1, 5):
+            at += 8 if wire_type == 1 else 4
+        else:
+            number, at = _read_varint(data, at)
+            if wire_type == 2:
+                at += number
+        if tag == _ATTACHMENT_TAG:
+            attachments.append(view[at - number : at])
+        else:
+            head_end = at
+    layouts, failure = _parse_reply(data[:head_end])
+    outputs = [
+        [
+            value
+            if isinstance(value, Handle)
+            else _tensors.unpack(value.dtype, value.shape, attachments[value.attachment])
+            for value in layout
+        ]
+        for layout in layouts
+    ]
+    return Reply(outputs, failure and _errors.from_status(*failure))

@@ -1,0 +1,15 @@
+"""Imports grpcio with its fork handlers on, without which a forked worker can hang."""
+
+import os
+
+# grpcio reads the switch as it is imported. It is taken back so that child programs do not see it.
+_SWITCH = "GRPC_ENABLE_FORK_SUPPORT"
+_was_set = _SWITCH in os.environ
+os.environ.setdefault(_SWITCH, "1")
+try:
+    import grpc
+finally:
+    if not _was_set:
+        del os.environ[_SWITCH]
+
+__all__ = ["grpc"]

@@ -1,0 +1,124 @@
+"""Handles, attributes and descriptions, and their messages."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensoryard import _tensors
+from tensoryard._errors import InvalidArgumentError
+from tensoryard.v1 import resources_pb2, values_pb2
+
+
+class Handle(NamedTuple):
+    """Spells a resource's name. It keeps nothing alive.
+
+    Attributes:
+        kind: "table" or "variable"; empty for whichever fits.
+        incarnation: If not 0, the handle stops working once that resource is deleted.
+        scope: Not 0 for a private resource.
+    """
+
+    container: str
+    name: str
+    kind: str = ""
+    incarnation: int = 0
+    scope: int = 0
+
+    def __str__(self) -> str:
+        return f'{self.kind or "resource"} "{self.container or "default"}/{self.name}"'
+
+
+@dataclass(frozen=True)
+class ResourceInfo:
+    """A resource at one instant.
+
+    Attributes:
+        spec: What it was created with. Dtypes are names and shapes are tuples.
+        size: A table's rows, or a variable's elements.
+        bytes: The memory that it holds.
+    """
+
+    handle: Handle
+    spec: dict[str, Any]
+    size: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class ContainerInfo:
+    name: str
+    resource_count: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    version: str
+    max_message_bytes: int
+    memory_limit_bytes: int
+    memory_used_bytes: int
+
+
+def as_name(value: Any, what: str) -> str:
+    """`value` as text that a message can hold."""
+    try:
+        return value.decode() if isinstance(value, bytes) else str.encode(value).decode()
+    except (TypeError, UnicodeError):
+        raise InvalidArgumentError(f"{what} must be text, got {value!r}") from None
+
+
+def as_shape(value: Any, what: str) -> tuple[int, ...]:
+    """Takes one size or several. None is an unknown size."""
+    try:
+        sizes = value if isinstance(value, Iterable) else [value]
+        return tuple(-1 if size is None else operator.index(size) for size in sizes)
+    except TypeError:
+        raise InvalidArgumentError(f"{what} must be a list of sizes, got {value!r}") from None
+
+
+def handle_to_proto(handle: Handle) -> values_pb2.ResourceRef:
+    try:
+        return values_pb2.ResourceRef(**handle._asdict())
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"{handle!r} is not a valid handle") from None
+
+
+def handle_from_proto(ref: values_pb2.ResourceRef) -> Handle:
+    return Handle(ref.container, ref.name, ref.kind, ref.incarnation, ref.scope)
+
+
+def encode_attr(type_name: str, value: Any, what: str) -> bytes:
+    """A serialized AttrValue of the type that an AttrDef names."""
+    fields: dict[str, Any]
+    if type_name == "string":
+        fields = {"string_value": as_name(value, what)}
+    elif type_name == "dtype":
+        fields = {"dtype": _tensors.NUMBER_OF_DTYPE[_tensors.as_dtype(value)]}
+    elif type_name == "shape":
+        unknown = {"unknown_rank": True}
+        fields = {"shape": unknown if value is None else {"dims": as_shape(value, what)}}
+    else:
+        fields = {f"{type_name}_value": value.item() if isinstance(value, np.generic) else value}
+    try:
+        return values_pb2.AttrValue(**fields).SerializeToString()
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"{what} is not a valid {type_name}: {value!r}") from None
+
+
+def decode_attr(attr: values_pb2.AttrValue) -> Any:
+    field = attr.WhichOneof("value")
+    if field == "dtype":
+        return _tensors.dtype_name(_tensors.DTYPE_OF_NUMBER[attr.dtype])
+    if field == "shape":
+        return None if attr.shape.unknown_rank else tuple(attr.shape.dims)
+    return getattr(attr, field) if field else None
+
+
+def info_from_proto(info: resources_pb2.ResourceInfo) -> ResourceInfo:
+    spec = {name: decode_attr(info.spec[name]) for name in sorted(info.spec)}
+    return ResourceInfo(handle_from_proto(info.resource), spec, info.size, info.bytes)

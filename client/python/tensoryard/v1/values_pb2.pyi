@@ -1,0 +1,99 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+BFLOAT16: DataType
+BOOL: DataType
+COMPLEX128: DataType
+COMPLEX64: DataType
+DATA_TYPE_UNSPECIFIED: DataType
+DESCRIPTOR: _descriptor.FileDescriptor
+FLOAT16: DataType
+FLOAT32: DataType
+FLOAT64: DataType
+INT16: DataType
+INT32: DataType
+INT64: DataType
+INT8: DataType
+STRING: DataType
+UINT16: DataType
+UINT32: DataType
+UINT64: DataType
+UINT8: DataType
+
+class AttrValue(_message.Message):
+    __slots__ = ["bool_value", "dtype", "float_value", "int_value", "shape", "string_value"]
+    BOOL_VALUE_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_VALUE_FIELD_NUMBER: _ClassVar[int]
+    INT_VALUE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    STRING_VALUE_FIELD_NUMBER: _ClassVar[int]
+    bool_value: bool
+    dtype: DataType
+    float_value: float
+    int_value: int
+    shape: Shape
+    string_value: str
+    def __init__(self, string_value: _Optional[str] = ..., int_value: _Optional[int] = ..., float_value: _Optional[float] = ..., bool_value: bool = ..., dtype: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+
+class ResourceRef(_message.Message):
+    __slots__ = ["container", "incarnation", "kind", "name", "scope"]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    incarnation: int
+    kind: str
+    name: str
+    scope: int
+    def __init__(self, container: _Optional[str] = ..., name: _Optional[str] = ..., kind: _Optional[str] = ..., incarnation: _Optional[int] = ..., scope: _Optional[int] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ["dims", "unknown_rank"]
+    DIMS_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_RANK_FIELD_NUMBER: _ClassVar[int]
+    dims: _containers.RepeatedScalarFieldContainer[int]
+    unknown_rank: bool
+    def __init__(self, dims: _Optional[_Iterable[int]] = ..., unknown_rank: bool = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ["attachment", "blobs", "bools", "data", "doubles", "dtype", "floats", "ints", "shape", "strings", "uints"]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    BOOLS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    DOUBLES_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    FLOATS_FIELD_NUMBER: _ClassVar[int]
+    INTS_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    STRINGS_FIELD_NUMBER: _ClassVar[int]
+    UINTS_FIELD_NUMBER: _ClassVar[int]
+    attachment: int
+    blobs: _containers.RepeatedScalarFieldContainer[bytes]
+    bools: _containers.RepeatedScalarFieldContainer[bool]
+    data: bytes
+    doubles: _containers.RepeatedScalarFieldContainer[float]
+    dtype: DataType
+    floats: _containers.RepeatedScalarFieldContainer[float]
+    ints: _containers.RepeatedScalarFieldContainer[int]
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    strings: _containers.RepeatedScalarFieldContainer[str]
+    uints: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ..., attachment: _Optional[int] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., ints: _Optional[_Iterable[int]] = ..., uints: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., strings: _Optional[_Iterable[str]] = ..., blobs: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Value(_message.Message):
+    __slots__ = ["resource", "tensor"]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    resource: ResourceRef
+    tensor: Tensor
+    def __init__(self, tensor: _Optional[_Union[Tensor, _Mapping]] = ..., resource: _Optional[_Union[ResourceRef, _Mapping]] = ...) -> None: ...
+
+class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

@@ -1,0 +1,40 @@
+// Runs a list of ops in order.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "kernels/op_call.h"
+#include "kernels/op_context.h"
+
+namespace tensoryard {
+
+inline constexpr size_t kMaxOpsPerRequest = 4096;
+
+struct OpList {
+  std::vector<OpCall> calls;  // Each complete.
+  Origin origin;
+  uint64_t scope = 0;
+  // The op whose outputs would take the reply past this fails.
+  int64_t max_message_bytes = INT64_MAX;
+  // What one output adds to the reply, in the door's encoding.
+  std::function<int64_t(const Value&)> reply_bytes;
+};
+
+struct OpListResult {
+  // Of each op that succeeded; empty for those that discard theirs.
+  std::vector<Outputs> outputs;
+  absl::Status status;
+  std::optional<size_t> failed_op;
+};
+
+// Stops at the first failure. Calls `done` once: before returning if every op is short and none
+// has to queue, otherwise from the thread that finishes the last. No thread waits meanwhile.
+void Execute(ResourceManager& manager, OpList list, Callback<OpListResult> done);
+
+// `status`, saying which of `count` ops it comes from.
+absl::Status BlameOp(const absl::Status& status, absl::string_view op, size_t index, size_t count);
+
+}  // namespace tensoryard

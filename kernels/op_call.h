@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "kernels/op_def.h"
+
+namespace tensoryard {
+
+// An output of an earlier op in the same list.
+struct OutputRef {
+  uint32_t op = 0;
+  uint32_t index = 0;
+};
+
+// An op with its arguments, checked against its declaration. Every door builds these.
+struct OpCall {
+  using Input = std::variant<std::monostate, Tensor, Handle, OutputRef>;
+
+  // Starts with the default attributes and no inputs.
+  OpCall(const OpDef& def, std::string node_name);
+
+  // Both fail for an unknown name or a value of the wrong type. `earlier` are the calls before
+  // this one.
+  absl::Status SetAttr(absl::string_view name, AttrValue value);
+  absl::Status SetInput(absl::string_view name, Input input, absl::Span<const OpCall> earlier);
+
+  // Fails if something required has not been set.
+  absl::Status CheckComplete() const;
+
+  const OpDef* def;
+  std::string node_name;
+  bool discard_outputs = false;
+  // In the order of the declaration.
+  std::vector<std::optional<AttrValue>> attrs;
+  std::vector<Input> inputs;
+};
+
+// The place of `name` among AttrDefs or ArgDefs, or their count if it is absent.
+template <typename Def>
+size_t IndexOf(const std::vector<Def>& defs, absl::string_view name) {
+  size_t index = 0;
+  while (index < defs.size() && defs[index].name != name) ++index;
+  return index;
+}
+
+}  // namespace tensoryard

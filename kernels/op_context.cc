@@ -1,0 +1,87 @@
+#include "kernels/op_context.h"
+
+#include <algorithm>
+
+#include "resources/names.h"
+
+namespace tensoryard {
+
+absl::StatusOr<Shape> OpContext::KnownShape(absl::string_view name) const {
+  const auto& shape = attr<PartialShape>(name);
+  if (shape.unknown_rank || std::count(shape.dims.begin(), shape.dims.end(), -1) > 0) {
+    return Invalid("%s must be fully known, got %s", name, AttrString(shape));
+  }
+  return shape.dims;
+}
+
+std::optional<Tensor> OpContext::optional_input(absl::string_view name) const {
+  if (const auto* tensor = std::get_if<Tensor>(&argument(name))) return *tensor;
+  return std::nullopt;
+}
+
+absl::StatusOr<int64_t> OpContext::IntegerInput(absl::string_view name) const {
+  const Tensor& tensor = input(name);
+  if (tensor.rank() == 0 && tensor.dtype() == DType::kInt64) return tensor.values<int64_t>()[0];
+  if (tensor.rank() == 0 && tensor.dtype() == DType::kInt32) return tensor.values<int32_t>()[0];
+  return Invalid("%s must be an int32 or int64 scalar, got %s", name, tensor.spec());
+}
+
+absl::StatusOr<Handle> OpContext::NamedHandle(absl::string_view kind) const {
+  return Canonical({attr<std::string>("container"), attr<std::string>("shared_name")}, kind);
+}
+
+absl::StatusOr<uint64_t> OpContext::RequireScope() const {
+  if (scope() != 0) return scope();
+  return absl::FailedPreconditionError(
+      "a resource without a shared name is private and needs an owner: give it a name, or set the "
+      "request's scope from OpenScope");
+}
+
+absl::StatusOr<int64_t> OpContext::PageBytes() const {
+  const int64_t asked = attr<int64_t>("max_bytes");
+  if (asked < 1) return Invalid("max_bytes must be positive, got %d", asked);
+  // A sixteenth fits the limit even as typed bytes, which take up to eleven times the room.
+  return std::min(asked, max_message_bytes() / 16);
+}
+
+absl::Status OpContext::Compute(int64_t cost_bytes,
+                                std::function<absl::StatusOr<Outputs>()> compute) {
+  if (cost_bytes > kMaxInlineBytes) {
+    manager().pool().Schedule([this, compute = std::move(compute)] { Finish(compute()); });
+  } else {
+    AddCost(cost_bytes);
+    Finish(compute());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OpContext::Commit(absl::StatusOr<Write> write) {
+  if (!write.ok()) return write.status();
+  if (write->cost_bytes <= kMaxInlineBytes) AddCost(write->cost_bytes);
+  manager().committer().Submit(*std::move(write), origin(), [this](const absl::Status& status) {
+    Finish(status.ok() ? absl::StatusOr<Outputs>(Outputs{}) : status);
+  });
+  return absl::OkStatus();
+}
+
+ResourceManager::OpenCallback OpContext::ReturnOpened(
+    bool pinned, std::function<absl::Status(const Resource&)> check) {
+  return [this, pinned, check = std::move(check)](absl::StatusOr<ResourceManager::Opened> opened) {
+    if (!opened.ok()) return Finish(opened.status());
+    if (check != nullptr && !opened->created) {
+      if (absl::Status status = check(*opened->entry->resource); !status.ok()) return Finish(status);
+    }
+    Handle handle = opened->entry->handle;
+    if (!pinned) handle.incarnation = 0;
+    Finish(Outputs{std::move(handle)});
+  };
+}
+
+absl::StatusOr<Outputs> OneOutput(absl::StatusOr<Tensor> tensor) {
+  if (!tensor.ok()) return tensor.status();
+  Outputs outputs;
+  outputs.emplace_back(*std::move(tensor));
+  return outputs;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "kernels/op_call.h"
+#include "resources/resource_manager.h"
+
+namespace tensoryard {
+
+using Outputs = absl::InlinedVector<Value, 1>;
+
+// What a kernel sees of one op. It stays valid until Finish. Each executor subclasses it.
+//
+// Asking for an attribute or input that the op does not declare is a bug, and throws.
+class OpContext {
+ public:
+  virtual ~OpContext() = default;
+
+  template <typename T>
+  const T& attr(absl::string_view name) const {
+    return std::get<T>(*call().attrs.at(IndexOf(call().def->attrs, name)));
+  }
+  // A shape attribute with every size known.
+  absl::StatusOr<Shape> KnownShape(absl::string_view name) const;
+
+  const Tensor& input(absl::string_view name) const { return std::get<Tensor>(argument(name)); }
+  std::optional<Tensor> optional_input(absl::string_view name) const;
+  // An input that must be an int32 or int64 scalar.
+  absl::StatusOr<int64_t> IntegerInput(absl::string_view name) const;
+
+  const Handle& handle(absl::string_view name) const { return std::get<Handle>(argument(name)); }
+  template <typename Kind>
+  absl::StatusOr<std::shared_ptr<Kind>> resource(absl::string_view name) const {
+    return manager().Find<Kind>(handle(name));
+  }
+  // The handle that the attributes `container` and `shared_name` spell.
+  absl::StatusOr<Handle> NamedHandle(absl::string_view kind) const;
+
+  // The scope that is to own a private resource; FAILED_PRECONDITION if the request has none.
+  absl::StatusOr<uint64_t> RequireScope() const;
+  // The bytes that a page may take, given the attribute `max_bytes`.
+  absl::StatusOr<int64_t> PageBytes() const;
+
+  virtual const OpCall& call() const = 0;
+  virtual ResourceManager& manager() const = 0;
+  virtual Origin origin() const = 0;
+  // For outputs: it refuses what could not be sent.
+  virtual Allocator allocator() const = 0;
+  virtual int64_t max_message_bytes() const = 0;
+
+  // Ends the op. The context may be gone by the time this returns.
+  virtual void Finish(absl::StatusOr<Outputs> result) = 0;
+
+  // Each of these finishes the op, now or later, and returns what the kernel should return.
+
+  absl::Status Return(Outputs outputs) {
+    Finish(std::move(outputs));
+    return absl::OkStatus();
+  }
+  // With the result of `compute`, which runs on the pool if `cost_bytes` is large.
+  absl::Status Compute(int64_t cost_bytes, std::function<absl::StatusOr<Outputs>()> compute);
+  // With no outputs, once `write` has been applied.
+  absl::Status Commit(absl::StatusOr<Write> write);
+  // With the handle of what was opened, pinned to its incarnation if `pinned`. `check`, if there is
+  // one, can refuse a resource that already existed.
+  ResourceManager::OpenCallback ReturnOpened(
+      bool pinned, std::function<absl::Status(const Resource&)> check = nullptr);
+
+ protected:
+  // A Tensor, a Handle, or std::monostate for an optional input that was left out.
+  const OpCall::Input& argument(absl::string_view name) const {
+    return call().inputs.at(IndexOf(call().def->inputs, name));
+  }
+
+  virtual uint64_t scope() const = 0;
+  // Counts work toward how long the request has held its thread.
+  virtual void AddCost(int64_t bytes) = 0;
+};
+
+// One tensor, or its error, as an op's result.
+absl::StatusOr<Outputs> OneOutput(absl::StatusOr<Tensor> tensor);
+
+}  // namespace tensoryard

@@ -1,0 +1,86 @@
+// How an op is declared and registered.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensor/status.h"
+#include "tensor/value.h"
+
+namespace tensoryard {
+
+class OpContext;
+
+// Runs one op. It either returns an error, or returns OK and sees to it that the context is
+// finished exactly once, now or later and on any thread.
+using Kernel = absl::Status (*)(OpContext&);
+
+struct AttrDef {
+  std::string name;
+  AttrType type;
+  std::optional<AttrValue> default_value;
+};
+
+struct ArgDef {
+  std::string name;
+  bool is_resource = false;
+  std::string kind;  // Of a resource; empty for any.
+  bool optional = false;
+  std::string dtype_group;
+};
+
+// The one declaration of an op. It drives argument checks, ListOps, the clients' raw ops and the
+// op reference. Inputs and outputs keep the order in which they are declared.
+struct OpDef {
+  explicit OpDef(std::string name) : name(std::move(name)) {}
+
+  OpDef& Alias(std::string alias);
+  OpDef& Doc(std::string text);
+
+  OpDef& Attr(std::string attr, AttrType type);
+  OpDef& AttrOr(std::string attr, AttrValue default_value);
+  // The attributes `container` and `shared_name`, for OpContext::NamedHandle.
+  OpDef& NameAttrs();
+
+  // Tensor inputs. Those in one `dtype_group` need one dtype, which lets clients type plain numbers.
+  OpDef& Input(std::string input, std::string dtype_group = "");
+  OpDef& OptionalInput(std::string input, std::string dtype_group = "");
+  // Resource inputs.
+  OpDef& Reads(std::string input, absl::string_view kind);
+  OpDef& Writes(std::string input, absl::string_view kind);
+
+  OpDef& Output(std::string output);
+  OpDef& ResourceOutput(std::string output, absl::string_view kind);
+
+  // It can create a shared resource, or one that is private to the request's scope.
+  OpDef& Creates();
+  OpDef& UsesScope();
+
+  std::string name;
+  std::vector<std::string> aliases;
+  std::string doc;
+  std::vector<AttrDef> attrs;
+  std::vector<ArgDef> inputs;
+  std::vector<ArgDef> outputs;
+  bool writes = false;
+  bool uses_scope = false;
+  Kernel kernel = nullptr;
+};
+
+// For TY_REGISTER_OP, which runs before main. Aborts if a name is taken.
+bool RegisterOp(OpDef def, Kernel kernel);
+
+#define TY_REGISTER_OP(def, ...)                                    \
+  [[maybe_unused]] const bool TY_CONCAT(ty_registered_, __COUNTER__) = \
+      ::tensoryard::RegisterOp(def, __VA_ARGS__)
+
+// By name or alias. UNIMPLEMENTED if there is no such op.
+absl::StatusOr<const OpDef*> FindOp(absl::string_view name);
+
+// Sorted by name.
+std::vector<const OpDef*> AllOps();
+
+}  // namespace tensoryard

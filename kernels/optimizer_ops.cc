@@ -1,0 +1,84 @@
+// Optimizer steps on variables. Each is atomic, whatever `use_locking` says.
+#include <initializer_list>
+#include <utility>
+
+#include "kernels/op_context.h"
+#include "resources/variable/optimizers.h"
+
+namespace tensoryard {
+namespace {
+
+using Names = std::initializer_list<const char*>;
+
+OpDef OptimizerOp(std::string name, Names variables, Names tensors) {
+  OpDef def(std::move(name));
+  for (const char* variable : variables) def.Writes(variable, Variable::kKind);
+  for (const absl::string_view tensor : tensors) {
+    def.Input(std::string(tensor), tensor == "indices" ? "" : "T");
+  }
+  return def.AttrOr("use_locking", false);
+}
+
+// Reads the named hyperparameters into their fields of `options`, and commits the step.
+template <typename Options>
+absl::Status Apply(OpContext& ctx, Options options,
+                   std::initializer_list<std::pair<const char*, double Options::*>> fields,
+                   absl::string_view gradient, const std::optional<Tensor>& indices = {}) {
+  std::vector<std::shared_ptr<Variable>> variables;
+  for (const ArgDef& input : ctx.call().def->inputs) {
+    if (!input.is_resource) continue;
+    TY_ASSIGN_OR_RETURN(variables.emplace_back(), ctx.resource<Variable>(input.name));
+  }
+  for (const auto& [name, field] : fields) {
+    TY_ASSIGN_OR_RETURN(options.*field, Hyperparameter(*variables.front(), name, ctx.input(name)));
+  }
+  return ctx.Commit(ApplyGradient(options, std::move(variables), ctx.input(gradient), indices));
+}
+
+absl::Status ApplyGradientDescent(OpContext& ctx) {
+  return Apply(ctx, GradientDescent{}, {{"alpha", &GradientDescent::alpha}}, "delta");
+}
+TY_REGISTER_OP(OptimizerOp("ResourceApplyGradientDescent", {"var"}, {"alpha", "delta"})
+                   .Doc("`var -= alpha * delta`."),
+               ApplyGradientDescent);
+
+absl::Status ApplyAdam(OpContext& ctx) {
+  return Apply(ctx, Adam{.use_nesterov = ctx.attr<bool>("use_nesterov")},
+               {{"beta1_power", &Adam::beta1_power},
+                {"beta2_power", &Adam::beta2_power},
+                {"lr", &Adam::lr},
+                {"beta1", &Adam::beta1},
+                {"beta2", &Adam::beta2},
+                {"epsilon", &Adam::epsilon}},
+               "grad");
+}
+TY_REGISTER_OP(OptimizerOp("ResourceApplyAdam", {"var", "m", "v"},
+                           {"beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon", "grad"})
+                   .AttrOr("use_nesterov", false)
+                   .Doc("One step of Adam on `var` and its slots `m` and `v`."),
+               ApplyAdam);
+
+absl::Status SparseApplyAdagrad(OpContext& ctx) {
+  return Apply(ctx, Adagrad{.update_slots = ctx.attr<bool>("update_slots")},
+               {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad", ctx.input("indices"));
+}
+TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyAdagradV2", {"var", "accum"},
+                           {"lr", "epsilon", "grad", "indices"})
+                   .AttrOr("update_slots", true)
+                   .Doc("One step of Adagrad for each index in order; repeats are not summed."),
+               SparseApplyAdagrad);
+
+absl::Status SparseApplyFtrl(OpContext& ctx) {
+  return Apply(
+      ctx, Ftrl{.multiply_linear_by_lr = ctx.attr<bool>("multiply_linear_by_lr")},
+      {{"lr", &Ftrl::lr}, {"l1", &Ftrl::l1}, {"l2", &Ftrl::l2}, {"lr_power", &Ftrl::lr_power}},
+      "grad", ctx.input("indices"));
+}
+TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyFtrl", {"var", "accum", "linear"},
+                           {"grad", "indices", "lr", "l1", "l2", "lr_power"})
+                   .AttrOr("multiply_linear_by_lr", false)
+                   .Doc("One step of FTRL for each index in order; repeats are not summed."),
+               SparseApplyFtrl);
+
+}  // namespace
+}  // namespace tensoryard

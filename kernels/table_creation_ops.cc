@@ -1,0 +1,194 @@
+// Ops that create or open a table.
+#include <functional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/op_context.h"
+#include "resources/names.h"
+#include "resources/table/table.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+absl::Status CheckSpec(const OpContext& ctx, const Handle& handle, const TableSpec& spec) {
+  TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
+  // A table whose rows could never travel is refused now, not on first use.
+  if (spec.row_bytes() <= ctx.max_message_bytes() / 2) return absl::OkStatus();
+  return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s",
+                 handle.ToString(), FormatBytes(ctx.max_message_bytes() / 2),
+                 SpecString(spec.value_dtype, spec.value_shape), FormatBytes(spec.row_bytes()));
+}
+
+ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
+  return [spec = std::move(spec), is_draft](const Handle& handle, WritePlan& plan) {
+    return Table::Create(handle, spec, *plan.allocator().budget, is_draft);
+  };
+}
+
+// A strict opening compares shapes too, and pins its handle.
+absl::Status Open(OpContext& ctx, const Handle& handle, const TableSpec& spec, bool strict) {
+  TY_RETURN_IF_ERROR(CheckSpec(ctx, handle, spec));
+  auto check = [spec, strict](const Resource& table) {
+    return table.Named(static_cast<const Table&>(table).spec().CheckSameLayout(spec, strict));
+  };
+  ctx.manager().FindOrCreate(handle, TableFactory(spec, /*is_draft=*/false), ctx.origin(),
+                             ctx.ReturnOpened(strict, std::move(check)));
+  return absl::OkStatus();
+}
+
+absl::Status CheckSharedName(const Handle& handle) {
+  if (!absl::StartsWith(handle.name, "_")) return absl::OkStatus();
+  return Invalid("a table's name must not start with \"_\", got %s", Quote(handle.name));
+}
+
+// Opens the table that TensorFlow's naming rules choose.
+absl::Status OpenAsTensorFlow(OpContext& ctx, const TableSpec& spec) {
+  TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(Table::kKind));
+  if (handle.name.empty() && ctx.attr<bool>("use_node_name_sharing")) {
+    handle.name = ctx.call().node_name;
+  } else if (handle.name.empty()) {
+    // Within a scope, equal calls share a table, as they share a kernel in eager TensorFlow.
+    std::string call = absl::StrCat(ctx.call().def->name, " ", ctx.call().node_name);
+    for (const auto& attr : ctx.call().attrs) absl::StrAppend(&call, " ", AttrString(*attr));
+    handle.name = absl::StrCat("unnamed ", absl::Hex(std::hash<std::string>()(call)));
+    TY_ASSIGN_OR_RETURN(handle.scope, ctx.RequireScope());
+  }
+  TY_RETURN_IF_ERROR(CheckSharedName(handle));
+  return Open(ctx, handle, spec, /*strict=*/false);
+}
+
+OpDef TensorFlowTable(const std::string& name) {
+  return OpDef(name + "V2")
+      .Alias(name)
+      .NameAttrs()
+      .AttrOr("use_node_name_sharing", false)
+      .Attr("value_dtype", AttrType::kDType)
+      .ResourceOutput("table_handle", Table::kKind)
+      .Creates()
+      .UsesScope();
+}
+
+TableSpec DTypesOf(const OpContext& ctx) {
+  return {.key_dtype = ctx.attr<DType>("key_dtype"), .value_dtype = ctx.attr<DType>("value_dtype")};
+}
+
+absl::Status MutableOfTensors(OpContext& ctx) {
+  TableSpec spec = DTypesOf(ctx);
+  TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
+  return OpenAsTensorFlow(ctx, spec);
+}
+TY_REGISTER_OP(TensorFlowTable("MutableHashTableOfTensors")
+                   .Attr("key_dtype", AttrType::kDType)
+                   .AttrOr("value_shape", PartialShape{})
+                   .Doc("Creates a table whose rows have `value_shape`, or opens the table of that "
+                        "name if its dtypes match. Without a `shared_name` the table takes the "
+                        "node's name if `use_node_name_sharing` is set, and is otherwise private "
+                        "to the request's scope."),
+               MutableOfTensors);
+
+absl::Status MutableOfScalars(OpContext& ctx) { return OpenAsTensorFlow(ctx, DTypesOf(ctx)); }
+TY_REGISTER_OP(TensorFlowTable("MutableHashTable")
+                   .Attr("key_dtype", AttrType::kDType)
+                   .Doc("Like MutableHashTableOfTensorsV2, with scalar values."),
+               MutableOfScalars);
+
+absl::Status Static(OpContext& ctx) {
+  TableSpec spec = DTypesOf(ctx);
+  spec.type = TableSpec::Type::kStatic;
+  return OpenAsTensorFlow(ctx, spec);
+}
+TY_REGISTER_OP(TensorFlowTable("HashTable")
+                   .Attr("key_dtype", AttrType::kDType)
+                   .Doc("Like MutableHashTableV2, for a static table: InitializeTableV2 fills it "
+                        "once, and it cannot be read before that or changed after."),
+               Static);
+
+absl::Status Dense(OpContext& ctx) {
+  const Tensor& empty_key = ctx.input("empty_key");
+  TableSpec spec{.type = TableSpec::Type::kDense,
+                 .key_dtype = empty_key.dtype(),
+                 .key_shape = empty_key.shape(),
+                 .value_dtype = ctx.attr<DType>("value_dtype"),
+                 .reserved_keys = {empty_key}};
+  if (auto deleted_key = ctx.optional_input("deleted_key")) spec.reserved_keys.push_back(*deleted_key);
+  TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
+  if (const double load = ctx.attr<double>("max_load_factor"); !(load > 0 && load < 1)) {
+    return Invalid("max_load_factor must be between 0 and 1, got %g", load);
+  }
+  if (const int64_t buckets = ctx.attr<int64_t>("initial_num_buckets");
+      buckets < 1 || buckets > RowStore::kMaxRows) {
+    return Invalid("initial_num_buckets must be 1 to %d, got %d", RowStore::kMaxRows, buckets);
+  }
+  return OpenAsTensorFlow(ctx, spec);
+}
+TY_REGISTER_OP(TensorFlowTable("MutableDenseHashTable")
+                   .Input("empty_key", "key")
+                   .OptionalInput("deleted_key", "key")
+                   .AttrOr("value_shape", PartialShape{})
+                   .AttrOr("initial_num_buckets", int64_t{131072})
+                   .AttrOr("max_load_factor", 0.8)
+                   .Doc("Like MutableHashTableOfTensorsV2, with keys of the dtype and shape of "
+                        "`empty_key`, a scalar or a vector. That and `deleted_key` cannot be "
+                        "stored. The two sizing attributes are checked and have no effect."),
+               Dense);
+
+OpDef WithLayoutAttrs(OpDef def) {
+  return def.Attr("key_dtype", AttrType::kDType)
+      .AttrOr("key_shape", PartialShape{})
+      .Attr("value_dtype", AttrType::kDType)
+      .AttrOr("value_shape", PartialShape{});
+}
+
+absl::StatusOr<TableSpec> LayoutOf(const OpContext& ctx) {
+  TableSpec spec = DTypesOf(ctx);
+  TY_ASSIGN_OR_RETURN(spec.key_shape, ctx.KnownShape("key_shape"));
+  TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
+  return spec;
+}
+
+absl::Status OpenTable(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const Handle handle, ctx.NamedHandle(Table::kKind));
+  if (handle.name.empty()) return Invalid("a table needs a name");
+  TY_RETURN_IF_ERROR(CheckSharedName(handle));
+  TY_ASSIGN_OR_RETURN(const TableSpec spec, LayoutOf(ctx));
+  return Open(ctx, handle, spec, /*strict=*/true);
+}
+TY_REGISTER_OP(WithLayoutAttrs(OpDef("OpenTable").NameAttrs())
+                   .ResourceOutput("table_handle", Table::kKind)
+                   .Creates()
+                   .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
+                        "and shapes all match. The handle is pinned to its incarnation."),
+               OpenTable);
+
+absl::Status TableDraft(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
+  TY_ASSIGN_OR_RETURN(Handle destination, Canonical(ctx.handle("table_handle"), Table::kKind));
+  if (destination.name.empty()) return Invalid("a table needs a name");
+  TY_RETURN_IF_ERROR(CheckSharedName(destination));
+  TY_ASSIGN_OR_RETURN(TableSpec spec, LayoutOf(ctx));
+  TY_RETURN_IF_ERROR(CheckSpec(ctx, destination, spec));
+  const absl::StatusOr<EntryPtr> existing = ctx.manager().FindEntry(destination);
+  if (existing.ok()) {
+    const auto& table = static_cast<const Table&>(*(*existing)->resource);
+    TY_RETURN_IF_ERROR(table.Named(table.spec().CheckSameLayout(spec)));
+    spec = table.spec();
+    destination = (*existing)->handle;
+  } else if (destination.incarnation != 0) {
+    return existing.status();
+  }
+  ctx.manager().CreateDraft(destination, scope, TableFactory(std::move(spec), /*is_draft=*/true),
+                            ctx.origin(), ctx.ReturnOpened(/*pinned=*/true));
+  return absl::OkStatus();
+}
+TY_REGISTER_OP(WithLayoutAttrs(OpDef("TableDraft").Writes("table_handle", Table::kKind))
+                   .ResourceOutput("draft", Table::kKind)
+                   .UsesScope()
+                   .Doc("Starts a paged import: gives an empty private table to fill with "
+                        "TableDraftAppend. CommitDraft then replaces the rows of `table_handle` "
+                        "with it, or creates that table. If it exists, its layout must match."),
+               TableDraft);
+
+}  // namespace
+}  // namespace tensoryard

@@ -1,0 +1,117 @@
+#include "resources/committer.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace tensoryard {
+namespace {
+
+// Bounds how long a group keeps readers out, and how long its first write waits for its last.
+constexpr int64_t kMaxGroupBytes = 4 << 20;
+constexpr size_t kMaxGroupWrites = 256;
+
+}  // namespace
+
+struct QueuedWrite {
+  Write write;
+  Origin origin;
+  Callback<absl::Status> done;
+  absl::Status planned;
+};
+
+struct Committer::Group {
+  explicit Group(MemoryBudget& budget) : plan(budget) {}
+
+  absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> members;
+  int64_t cost_bytes = 0;
+  WritePlan plan;
+};
+
+void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
+  auto queued = std::make_shared<QueuedWrite>(
+      QueuedWrite{std::move(write), std::move(origin), std::move(done)});
+  {
+    const MutexLock lock(mu_);
+    for (const auto& target : queued->write.targets) target->writers_.push_back(queued);
+    if (!IsFirstInLine(*queued)) return;
+  }
+  if (queued->write.cost_bytes > kMaxInlineBytes) {
+    pool_.Schedule([this, queued] { RunGroup(queued); });
+  } else {
+    RunGroup(std::move(queued));
+  }
+}
+
+bool Committer::IsFirstInLine(const QueuedWrite& queued) {
+  const auto& targets = queued.write.targets;
+  return std::all_of(targets.begin(), targets.end(),
+                     [&](const auto& target) { return target->writers_.front().get() == &queued; });
+}
+
+void Committer::RunGroup(std::shared_ptr<QueuedWrite> head) {
+  auto group = std::make_shared<Group>(budget_);
+  for (auto next = std::move(head); next != nullptr && Plan(*next, group->plan);
+       next = NextMember(*group)) {
+    group->cost_bytes += std::min(next->write.cost_bytes, kMaxGroupBytes);
+    group->members.push_back(next);
+  }
+  if (log_ == nullptr || group->plan.changes_.empty()) return Finish(*group, absl::OkStatus());
+  log_->Append(group->plan.changes_,
+               [this, group](const absl::Status& logged) { Finish(*group, logged); });
+}
+
+std::shared_ptr<QueuedWrite> Committer::NextMember(const Group& group) {
+  const auto& targets = group.members.front()->write.targets;
+  if (targets.size() > 1 || group.members.size() >= kMaxGroupWrites) return nullptr;
+  const MutexLock lock(mu_);
+  const auto& writers = targets.front()->writers_;
+  if (writers.size() == group.members.size()) return nullptr;
+  const auto& next = *std::next(writers.begin(), group.members.size());
+  const bool fits = next->write.cost_bytes <= kMaxGroupBytes - group.cost_bytes;
+  return next->write.targets.size() == 1 && fits ? next : nullptr;
+}
+
+bool Committer::Plan(QueuedWrite& queued, WritePlan& plan) {
+  const size_t earlier = plan.changes_.size();
+  const auto& cancellation = queued.origin.cancellation;
+  queued.planned = cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
+  if (queued.planned.ok()) queued.planned = queued.write.plan(plan);
+  if (!queued.planned.ok()) plan.changes_.resize(earlier);
+  for (size_t i = earlier; i < plan.changes_.size(); ++i) plan.changes_[i].cause = queued.origin.id;
+  return !std::exchange(plan.postponed_, false);
+}
+
+void Committer::Apply(std::vector<Change>& changes) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // All locks are held together, so that a write to several targets is seen whole.
+  absl::InlinedVector<EffectTarget*, 4> targets;
+  for (const Change& change : changes) targets.push_back(change.target.get());
+  std::sort(targets.begin(), targets.end());
+  targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
+  for (EffectTarget* target : targets) target->mu_.lock();
+  for (const Change& change : changes) change.target->Apply(*change.effect);
+  for (EffectTarget* target : targets) target->mu_.unlock();
+}
+
+void Committer::Finish(Group& group, const absl::Status& logged) {
+  if (logged.ok()) Apply(group.plan.changes_);
+  group.plan.changes_.clear();
+
+  absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> heads;
+  {
+    const MutexLock lock(mu_);
+    for (const auto& target : group.members.front()->write.targets) {
+      auto& writers = target->writers_;
+      writers.erase(writers.begin(), std::next(writers.begin(), group.members.size()));
+      if (!writers.empty() && IsFirstInLine(*writers.front())) heads.push_back(writers.front());
+    }
+  }
+  for (const auto& head : heads) pool_.Schedule([this, head] { RunGroup(head); });
+  for (const auto& member : group.members) {
+    member->write = {};  // Its memory is free by the time the caller hears back.
+    // Even a refusal may rest on effects that the log has just lost.
+    member->done(logged.ok() ? member->planned : logged);
+  }
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include "resources/effect.h"
+#include "resources/mutex.h"
+#include "resources/thread_pool.h"
+
+namespace tensoryard {
+
+// Takes writes through plan, log and apply. Thread-safe.
+//
+// Writes queue at their targets without holding a thread. The one at the head plans itself and
+// those behind it, appends the whole group to the log once, and takes the targets' locks only to
+// apply it. So a busy resource pays for the log once a group, and readers never wait for the log.
+class Committer {
+ public:
+  // `log` may be null. All three must outlive every write.
+  Committer(MemoryBudget& budget, ThreadPool& pool, EffectLog* log)
+      : budget_(budget), pool_(pool), log_(log) {}
+
+  // Calls `done` once, holding no lock. Writes to one target apply in the order submitted. With no
+  // log, a small write that finds no queue finishes before this returns.
+  void Submit(Write write, Origin origin, Callback<absl::Status> done);
+
+ private:
+  struct Group;
+
+  static bool IsFirstInLine(const QueuedWrite& queued);
+  // False if the write was postponed.
+  static bool Plan(QueuedWrite& queued, WritePlan& plan);
+  static void Apply(std::vector<Change>& changes);
+
+  void RunGroup(std::shared_ptr<QueuedWrite> head);
+  std::shared_ptr<QueuedWrite> NextMember(const Group& group);
+  void Finish(Group& group, const absl::Status& logged);
+
+  MemoryBudget& budget_;
+  ThreadPool& pool_;
+  EffectLog* const log_;
+  // Guards every target's queue. One lock lets a write join several queues at one instant, which
+  // keeps their orders consistent and so rules out deadlock.
+  Mutex mu_;
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,129 @@
+// Effects: the only way in which state changes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "resources/cancellation.h"
+#include "resources/mutex.h"
+#include "tensor/memory.h"
+
+namespace tensoryard {
+
+// The outcome of a write ("these keys now hold these bytes"), never the op that led to it.
+// Applying one needs no arithmetic, clock or random number, and cannot fail.
+struct Effect {
+  virtual ~Effect() = default;
+
+  // Keeps room free for what applying it allocates.
+  Reservation room;
+};
+
+struct QueuedWrite;
+
+// State that changes only by applying effects: a resource, or the catalog of resources.
+class EffectTarget {
+ public:
+  virtual ~EffectTarget() = default;
+
+ protected:
+  // Takes an effect of the target's own type, and may move from it. Whatever it displaces that is
+  // slow to free should move into the effect, which is destroyed outside the lock.
+  virtual void Apply(Effect& effect) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;
+
+  // Shared by readers, and exclusive only during Apply.
+  mutable SharedMutex mu_;
+
+ private:
+  friend class Committer;
+
+  std::list<std::shared_ptr<QueuedWrite>> writers_;  // Guarded by the Committer's lock.
+};
+
+// Identifies one op of one request across retries. `client` is empty if the request had no id.
+struct OpId {
+  std::string client;
+  uint64_t sequence = 0;
+  uint64_t acknowledged = 0;
+  uint32_t op_index = 0;
+};
+
+// Who asked for a write.
+struct Origin {
+  OpId id;
+  // May be null. A write that has not been planned by the time this fails is dropped.
+  std::shared_ptr<const Cancellation> cancellation;
+};
+
+// One effect, where it goes, and the op that caused it.
+struct Change {
+  std::shared_ptr<EffectTarget> target;
+  std::unique_ptr<Effect> effect;
+  OpId cause;
+};
+
+// Collects the effects of a group of writes that commit together.
+class WritePlan {
+ public:
+  explicit WritePlan(MemoryBudget& budget) : allocator_{.budget = &budget} {}
+
+  const Allocator& allocator() const { return allocator_; }
+
+  // What earlier writes of the group have planned. None of it has been applied yet.
+  absl::Span<const Change> pending() const { return changes_; }
+
+  void Add(std::shared_ptr<EffectTarget> target, std::unique_ptr<Effect> effect) {
+    changes_.push_back({std::move(target), std::move(effect), {}});
+  }
+
+  // A planner that cannot account for pending() returns this status. It then runs again, at the
+  // head of the next group.
+  absl::Status Postpone() {
+    postponed_ = true;
+    return absl::AbortedError("postponed");
+  }
+
+ private:
+  friend class Committer;
+
+  const Allocator allocator_;
+  std::vector<Change> changes_;
+  bool postponed_ = false;
+};
+
+// A request to change state.
+struct Write {
+  // What `plan` reads and changes, each once, all in one container. No other write to any of them
+  // comes between planning and applying.
+  absl::InlinedVector<std::shared_ptr<EffectTarget>, 1> targets;
+
+  // Roughly the bytes that planning and applying will touch.
+  int64_t cost_bytes = 0;
+
+  // Validates, reserves memory and adds effects, but changes nothing itself. If it fails, the
+  // effects that it added are discarded.
+  std::function<absl::Status(WritePlan&)> plan;
+};
+
+template <typename Result>
+using Callback = std::function<void(Result)>;
+
+// Receives every change before it is applied.
+class EffectLog {
+ public:
+  virtual ~EffectLog() = default;
+
+  // Records `changes`, all or none, and calls `done` once, on any thread. They are applied only
+  // if it gets OK, and stay valid until then.
+  virtual void Append(absl::Span<const Change> changes, Callback<absl::Status> done) = 0;
+};
+
+}  // namespace tensoryard

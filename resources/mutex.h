@@ -1,0 +1,62 @@
+// Locks that Clang's thread-safety analysis and ThreadSanitizer both understand. Debian's
+// absl::Mutex is built without ThreadSanitizer's annotations, so it yields false races.
+#pragma once
+
+#include <pthread.h>
+
+#include <mutex>
+
+#include "absl/base/thread_annotations.h"
+
+namespace tensoryard {
+
+class ABSL_LOCKABLE Mutex {
+ public:
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
+  void unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
+
+// Unlike std::shared_mutex, makes new readers queue behind a waiting writer, so they cannot
+// starve it. A thread must therefore never take the same read lock twice.
+class ABSL_LOCKABLE SharedMutex {
+ public:
+  SharedMutex() = default;
+  SharedMutex(const SharedMutex&) = delete;
+  ~SharedMutex() { pthread_rwlock_destroy(&lock_); }
+
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { pthread_rwlock_wrlock(&lock_); }
+  void lock_shared() ABSL_SHARED_LOCK_FUNCTION() { pthread_rwlock_rdlock(&lock_); }
+  void unlock() ABSL_UNLOCK_FUNCTION() { pthread_rwlock_unlock(&lock_); }
+
+ private:
+  pthread_rwlock_t lock_ = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+};
+
+class ABSL_SCOPED_LOCKABLE MutexLock {
+ public:
+  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : mutex_(mutex) {
+    mutex.lock();
+  }
+  MutexLock(const MutexLock&) = delete;
+  ~MutexLock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+
+ private:
+  Mutex& mutex_;
+};
+
+class ABSL_SCOPED_LOCKABLE ReaderLock {
+ public:
+  explicit ReaderLock(SharedMutex& mutex) ABSL_SHARED_LOCK_FUNCTION(mutex) : mutex_(mutex) {
+    mutex.lock_shared();
+  }
+  ReaderLock(const ReaderLock&) = delete;
+  ~ReaderLock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+
+ private:
+  SharedMutex& mutex_;
+};
+
+}  // namespace tensoryard

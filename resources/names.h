@@ -1,0 +1,19 @@
+// The rules for container and resource names.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "tensor/value.h"
+
+namespace tensoryard {
+
+inline constexpr size_t kMaxContainerBytes = 255;
+inline constexpr size_t kMaxNameBytes = 1024;
+
+absl::Status CheckContainerName(absl::string_view container);
+
+// Checks `handle` and fills in its default container. If `kind` is not empty, the handle must be
+// of that kind or of none, and is given it.
+absl::StatusOr<Handle> Canonical(Handle handle, absl::string_view kind);
+
+}  // namespace tensoryard

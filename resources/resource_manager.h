@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "resources/catalog.h"
+#include "resources/committer.h"
+#include "resources/resource.h"
+#include "resources/thread_pool.h"
+
+namespace tensoryard {
+
+// Creates, finds, lists and deletes resources of every kind. Thread-safe.
+//
+// Methods that take a callback call it once, possibly before they return. Every such call must
+// have finished before the manager is destroyed.
+class ResourceManager {
+ public:
+  // Makes the resource that will go by `handle`. It may add the resource's first effects to `plan`.
+  using Factory = std::function<absl::StatusOr<std::shared_ptr<Resource>>(const Handle& handle,
+                                                                          WritePlan& plan)>;
+  struct Opened {
+    EntryPtr entry;
+    bool created = false;
+  };
+  using OpenCallback = Callback<absl::StatusOr<Opened>>;
+  // Gets the number of resources that were deleted.
+  using DeleteCallback = Callback<absl::StatusOr<int64_t>>;
+
+  // `log` may be null. It and `budget` must outlive the manager.
+  ResourceManager(MemoryBudget& budget, int thread_count, EffectLog* log = nullptr);
+
+  MemoryBudget& budget() const { return budget_; }
+  ThreadPool& pool() { return pool_; }
+  Committer& committer() { return committer_; }
+
+  // NOT_FOUND if there is none. A non-empty `kind` is required of the handle; with neither, the
+  // name must belong to just one kind.
+  absl::StatusOr<EntryPtr> FindEntry(const Handle& handle, absl::string_view kind = "") const;
+
+  template <typename Kind>
+  absl::StatusOr<std::shared_ptr<Kind>> Find(const Handle& handle) const {
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindEntry(handle, Kind::kKind));
+    return std::static_pointer_cast<Kind>(entry->resource);
+  }
+
+  // Of racing callers, one runs `create` and all get its resource. `handle` must have a kind. A
+  // pinned handle never creates.
+  void FindOrCreate(const Handle& handle, Factory create, Origin origin, OpenCallback done);
+
+  void Delete(const Handle& handle, Origin origin, DeleteCallback done);
+  void ResetContainer(const std::string& container, Origin origin, DeleteCallback done);
+
+  // A scope owns the resources whose handles name it. They are unlisted, and closing frees them.
+  uint64_t OpenScope();
+  void CloseScope(uint64_t scope);
+
+  // A draft is a private resource that is filled over many requests and then takes the name
+  // `destination` in one step. If that is pinned, only its incarnation can be replaced.
+  void CreateDraft(const Handle& destination, uint64_t scope, Factory create, Origin origin,
+                   OpenCallback done);
+  // With `keep_existing`, a resource that already has the name stays and the draft is dropped.
+  void CommitDraft(const Handle& draft, bool keep_existing, Origin origin, OpenCallback done);
+
+  // Up to `limit` entries that sort after `after`. An empty `container` means all of them.
+  std::vector<ResourceInfo> ListResources(const std::string& container, const Handle& after,
+                                          size_t limit) const;
+  std::vector<ContainerInfo> ListContainers(const std::string& after, size_t limit) const;
+
+ private:
+  using CatalogPlanner = std::function<absl::Status(Catalog::Update&, WritePlan&)>;
+
+  void UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, Origin origin,
+                     Callback<absl::Status> done);
+  void Create(Handle handle, std::optional<Handle> destination, Factory create, Origin origin,
+              OpenCallback done);
+  // Deletes the run of entries from `start` on for which `matches` holds.
+  void DeleteRange(Handle start, std::function<bool(const Handle&)> matches, Origin origin,
+                   DeleteCallback done);
+  absl::Status CheckScope(uint64_t scope) const;
+
+  MemoryBudget& budget_;
+  const std::shared_ptr<Catalog> catalog_ = std::make_shared<Catalog>();
+  mutable Mutex scopes_mu_;
+  absl::flat_hash_set<uint64_t> open_scopes_ ABSL_GUARDED_BY(scopes_mu_);
+  Committer committer_;
+  ThreadPool pool_;  // Last, so that its tasks finish while the rest still exists.
+};
+
+// What the resource says of itself, under the entry's handle.
+ResourceInfo Describe(const Entry& entry);
+
+}  // namespace tensoryard

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "tensor/dtype.h"
+
+namespace tensoryard {
+
+using RowNumber = uint32_t;
+
+inline void Prefetch(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");  // Without it GCC sees no effect in a loop of prefetches, and removes it.
+}
+
+// A growing array of rows, each `width` elements laid out as in a tensor. It owns the text of
+// string elements. Not thread-safe.
+//
+// Rows live in slabs that double in size and never move, so growth copies nothing. Only the pages
+// that rows have touched are resident, and large slabs use huge pages.
+class Column {
+ public:
+  // What the allocator spends on a string beyond its text, roughly.
+  static constexpr int64_t kStringOverheadBytes = 16;
+
+  Column(DType dtype, int64_t width);
+  Column(const Column&) = delete;
+  ~Column();
+
+  int64_t row_bytes() const { return row_bytes_; }
+  int64_t bytes() const { return row_count_ * row_bytes_ + text_bytes_; }
+
+  // Adds a row, which must be stored to before it is read.
+  void Grow();
+
+  const std::byte* At(RowNumber row) const { return Address(row); }
+
+  void Store(RowNumber row, const std::byte* elements) {
+    if (is_string_) return StoreStrings(row, elements);
+    std::memcpy(Address(row), elements, row_bytes_);
+  }
+
+  // Frees a row's text, if it has any.
+  void Release(RowNumber row) {
+    if (is_string_) StoreStrings(row, nullptr);
+  }
+
+  // Asks the processor for the start of a row; its own prefetcher follows longer ones.
+  void Prefetch(RowNumber row) const {
+    constexpr int64_t kCacheLine = 64;
+    const std::byte* start = At(row);
+    for (int64_t at = 0; at < row_bytes_ && at < 8 * kCacheLine; at += kCacheLine) {
+      tensoryard::Prefetch(start + at);
+    }
+  }
+
+ private:
+  // Slab i holds 2^(first_shift_ + i) rows.
+  std::byte* Address(RowNumber row) const {
+    const uint64_t position = row + (uint64_t{1} << first_shift_);
+    const int shift = std::bit_width(position) - 1;
+    return slabs_[shift - first_shift_] + (position ^ (uint64_t{1} << shift)) * row_bytes_;
+  }
+  size_t SlabBytes(size_t slab) const { return row_bytes_ << (first_shift_ + slab); }
+  // Null `elements` stand for empty strings.
+  void StoreStrings(RowNumber row, const std::byte* elements);
+
+  const bool is_string_;
+  const int64_t width_;
+  const int64_t row_bytes_;
+  const int first_shift_;
+  std::array<std::byte*, 33> slabs_ = {};
+  size_t slab_count_ = 0;
+  int64_t row_count_ = 0;
+  int64_t text_bytes_ = 0;
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,56 @@
+#include "resources/table/key_index.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tensoryard {
+
+void KeyIndex::Part::Place(Slot slot) {
+  uint32_t at = Home(slot.tag);
+  while (slots[at].row != kNoRow) at = Next(at);
+  slots[at] = slot;
+  ++size;
+}
+
+void KeyIndex::Insert(KeyHash hash, RowNumber row) {
+  Part& part = parts_[hash.part];
+  if (uint64_t{part.size + 1} * 10 > uint64_t{part.capacity} * 7) Grow(hash.part);
+  part.Place({hash.tag, row});
+}
+
+void KeyIndex::Grow(uint32_t part_number) {
+  Part& part = parts_[part_number];
+  // Sub-maps fill at the same rate. Once they are large enough for it to matter, each takes a
+  // different step, so that from then on they do not all double in the same batch.
+  constexpr uint32_t kStaggerAt = 32;
+  uint64_t capacity = std::max<uint64_t>(4, uint64_t{part.capacity} * 2);
+  if (part.capacity == kStaggerAt) capacity += capacity * part_number / kPartCount;
+  capacity = std::min<uint64_t>(capacity, UINT32_MAX);
+  if (capacity == part.capacity) return;
+
+  const Part old = std::exchange(
+      part, Part{std::make_unique<Slot[]>(capacity), static_cast<uint32_t>(capacity)});
+  for (uint32_t at = 0; at < old.capacity; ++at) {
+    if (old.slots[at].row != kNoRow) part.Place(old.slots[at]);
+  }
+  slot_count_ += part.capacity - old.capacity;
+}
+
+void KeyIndex::Erase(KeyHash hash, RowNumber row) {
+  Part& part = parts_[hash.part];
+  uint32_t hole = part.Home(hash.tag);
+  while (part.slots[hole].row != row) hole = part.Next(hole);
+  // Later slots of the run move back into the hole, so removals leave no tombstones.
+  for (uint32_t at = part.Next(hole); part.slots[at].row != kNoRow; at = part.Next(at)) {
+    const uint32_t home = part.Home(part.slots[at].tag);
+    const bool home_is_past_hole =
+        hole < at ? (hole < home && home <= at) : (hole < home || home <= at);
+    if (home_is_past_hole) continue;
+    part.slots[hole] = part.slots[at];
+    hole = at;
+  }
+  part.slots[hole] = {};
+  --part.size;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "resources/table/column.h"
+
+namespace tensoryard {
+
+// The two hashes of a key.
+struct KeyHash {
+  // Picks the sub-map. The same in every process and version.
+  uint32_t part;
+  // Places the key within it. Seeded, because keys come from the network.
+  uint32_t tag;
+};
+
+// Maps key hashes to row numbers. The keys themselves stay with their rows, so a slot takes eight
+// bytes whatever the key's type, and callers say whether a row really has their key. Not
+// thread-safe.
+//
+// It is made of many linear-probing sub-maps that grow one at a time, so no insert rehashes more
+// than a thousandth of the keys.
+class KeyIndex {
+ public:
+  static constexpr uint32_t kPartCount = 1024;
+  static constexpr RowNumber kNoRow = UINT32_MAX;
+  // What a key adds to bytes(), averaged over growth.
+  static constexpr int64_t kBytesPerKey = 24;
+
+  int64_t bytes() const { return sizeof(parts_) + slot_count_ * sizeof(Slot); }
+
+  void Prefetch(KeyHash hash) const {
+    const Part& part = parts_[hash.part];
+    tensoryard::Prefetch(part.slots.get() + part.Home(hash.tag));
+  }
+
+  // The first row under `hash` for which `is_match(row)` holds, or kNoRow.
+  template <typename Predicate>
+  RowNumber Find(KeyHash hash, Predicate is_match) const {
+    const Part& part = parts_[hash.part];
+    if (part.size == 0) return kNoRow;
+    for (uint32_t at = part.Home(hash.tag);; at = part.Next(at)) {
+      const Slot slot = part.slots[at];
+      if (slot.row == kNoRow || (slot.tag == hash.tag && is_match(slot.row))) return slot.row;
+    }
+  }
+
+  // `row` must be absent for Insert and present for Erase.
+  void Insert(KeyHash hash, RowNumber row);
+  void Erase(KeyHash hash, RowNumber row);
+
+ private:
+  struct Slot {
+    uint32_t tag = 0;
+    RowNumber row = kNoRow;
+  };
+  struct Part {
+    uint32_t Home(uint32_t tag) const { return (uint64_t{tag} * capacity) >> 32; }
+    uint32_t Next(uint32_t at) const { return at + 1 == capacity ? 0 : at + 1; }
+    void Place(Slot slot);
+
+    std::unique_ptr<Slot[]> slots;
+    uint32_t capacity = 0;
+    uint32_t size = 0;
+  };
+
+  void Grow(uint32_t part_number);
+
+  std::array<Part, kPartCount> parts_;
+  int64_t slot_count_ = 0;
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,234 @@
+#include "resources/table/row_store.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "absl/random/random.h"
+
+#define XXH_INLINE_ALL
+#include "xxhash.h"
+
+namespace tensoryard {
+namespace {
+
+constexpr RowNumber kNoRow = KeyIndex::kNoRow;
+
+// Keys are located this many at a time, so that what one pass prefetches stays in cache.
+constexpr int64_t kChunk = 256;
+
+uint64_t Random() {
+  thread_local absl::BitGen random;
+  return absl::Uniform<uint64_t>(random);
+}
+
+inline KeyHash HashBytes(const void* bytes, size_t length, uint64_t seed) {
+  return {.part = static_cast<uint32_t>(XXH3_64bits(bytes, length) % KeyIndex::kPartCount),
+          .tag = static_cast<uint32_t>(XXH3_64bits_withSeed(bytes, length, seed))};
+}
+
+KeyHash HashStrings(absl::Span<const absl::string_view> texts, uint64_t seed) {
+  uint64_t stable = 0;
+  for (const absl::string_view text : texts) {
+    stable = XXH3_64bits_withSeed(text.data(), text.size(), stable);
+    seed = XXH3_64bits_withSeed(text.data(), text.size(), seed);
+  }
+  return {static_cast<uint32_t>(stable % KeyIndex::kPartCount), static_cast<uint32_t>(seed)};
+}
+
+int64_t TextBound(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kString) return 0;
+  return tensor.TextBytes() + tensor.size() * Column::kStringOverheadBytes;
+}
+
+int64_t RowTextBytes(DType dtype, const std::byte* row, int64_t width) {
+  int64_t bytes = 0;
+  for (int64_t i = 0; dtype == DType::kString && i < width; ++i) {
+    bytes += reinterpret_cast<const absl::string_view*>(row)[i].size();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
+                   MemoryBudget* budget)
+    : key_dtype_(key_dtype),
+      key_width_(key_width),
+      value_dtype_(value_dtype),
+      value_width_(value_width),
+      id_(static_cast<int64_t>(Random())),
+      seed_(Random()),
+      keys_(key_dtype, key_width),
+      values_(value_dtype, value_width),
+      memory_(budget) {
+  memory_.Resize(bytes());
+}
+
+int64_t RowStore::bytes() const {
+  return index_.bytes() + keys_.bytes() + values_.bytes() + live_.capacity() / 8 +
+         free_rows_.capacity() * sizeof(RowNumber);
+}
+
+int64_t RowStore::GrowthBound(int64_t count, const Tensor& keys, const Tensor& values) {
+  return count * KeyIndex::kBytesPerKey + keys.data_bytes() + values.data_bytes() +
+         TextBound(keys) + TextBound(values);
+}
+
+inline KeyHash RowStore::Hash(const std::byte* key) const {
+  // A constant length lets the compiler reduce the hash to a few instructions.
+  if (keys_.row_bytes() == sizeof(int64_t)) return HashBytes(key, sizeof(int64_t), seed_);
+  if (key_dtype_ != DType::kString) return HashBytes(key, keys_.row_bytes(), seed_);
+  return HashStrings({reinterpret_cast<const absl::string_view*>(key), size_t(key_width_)}, seed_);
+}
+
+inline bool RowStore::HasKey(RowNumber row, const std::byte* key) const {
+  if (keys_.row_bytes() == sizeof(int64_t)) {
+    return std::memcmp(keys_.At(row), key, sizeof(int64_t)) == 0;
+  }
+  return ElementsEqual(key_dtype_, keys_.At(row), key, key_width_);
+}
+
+RowNumber RowStore::Locate(const std::byte* key, KeyHash hash) const {
+  return index_.Find(hash, [&](RowNumber row) { return HasKey(row, key); });
+}
+
+void RowStore::LocateAll(const std::byte* keys, int64_t count, RowNumber* rows) const {
+  // Each pass prefetches what the next one reads. Short loops keep many cache misses in flight.
+  std::array<KeyHash, kChunk> hashes;
+  const int64_t key_bytes = keys_.row_bytes();
+  for (int64_t i = 0; i < count; ++i) hashes[i] = Hash(keys + i * key_bytes);
+  for (int64_t i = 0; i < count; ++i) index_.Prefetch(hashes[i]);
+  for (int64_t i = 0; i < count; ++i) rows[i] = index_.Find(hashes[i], [](auto) { return true; });
+  for (int64_t i = 0; i < count; ++i) {
+    if (rows[i] != kNoRow) Prefetch(keys_.At(rows[i]));
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const std::byte* key = keys + i * key_bytes;
+    if (rows[i] != kNoRow && !HasKey(rows[i], key)) rows[i] = Locate(key, hashes[i]);
+  }
+}
+
+template <bool kPrefetchValues, typename Visitor>
+void RowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
+  constexpr int64_t kLead = 16;  // How many rows ahead values are prefetched.
+  std::array<RowNumber, kChunk> rows;
+  const int64_t total = keys.size() / key_width_;
+  const int64_t key_bytes = keys_.row_bytes();
+  for (int64_t start = 0; start < total; start += kChunk) {
+    const int64_t count = std::min(kChunk, total - start);
+    const std::byte* chunk = keys.data() + start * key_bytes;
+    LocateAll(chunk, count, rows.data());
+    for (int64_t i = -kLead; i < count; ++i) {
+      if (kPrefetchValues && i + kLead < count && rows[i + kLead] != kNoRow) {
+        values_.Prefetch(rows[i + kLead]);
+      }
+      if (i >= 0) visit(start + i, chunk + i * key_bytes, rows[i]);
+    }
+  }
+}
+
+void RowStore::Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
+                    Tensor& values) const {
+  const int64_t row_bytes = values_.row_bytes();
+  std::byte* out = values.mutable_data();
+  ForEachKey<true>(keys, [&](int64_t i, const std::byte*, RowNumber row) {
+    const std::byte* source = row != kNoRow ? values_.At(row) : defaults + i * default_stride;
+    std::memcpy(out + i * row_bytes, source, row_bytes);
+  });
+}
+
+void RowStore::Contains(const Tensor& keys, Tensor& found) const {
+  const absl::Span<bool> out = found.mutable_values<bool>();
+  ForEachKey<false>(keys,
+                    [&](int64_t i, const std::byte*, RowNumber row) { out[i] = row != kNoRow; });
+}
+
+RowNumber RowStore::FindOrAddRow(const std::byte* key) {
+  const KeyHash hash = Hash(key);
+  RowNumber row = Locate(key, hash);
+  if (row != kNoRow) return row;
+  row = live_.size();
+  if (free_rows_.empty()) {
+    keys_.Grow();
+    values_.Grow();
+    live_.push_back(true);
+  } else {
+    row = free_rows_.back();
+    free_rows_.pop_back();
+    live_[row] = true;
+  }
+  keys_.Store(row, key);
+  index_.Insert(hash, row);
+  return row;
+}
+
+void RowStore::Upsert(const Tensor& keys, const Tensor& values) {
+  ForEachKey<true>(keys, [&](int64_t i, const std::byte* key, RowNumber row) {
+    if (row == kNoRow) row = FindOrAddRow(key);  // An equal key may have come just before.
+    values_.Store(row, values.data() + i * values_.row_bytes());
+  });
+  memory_.Resize(bytes());
+}
+
+void RowStore::Erase(const Tensor& keys) {
+  ForEachKey<false>(keys, [&](int64_t, const std::byte* key, RowNumber row) {
+    if (row == kNoRow || !live_[row]) return;
+    index_.Erase(Hash(key), row);
+    keys_.Release(row);
+    values_.Release(row);
+    live_[row] = false;
+    free_rows_.push_back(row);
+  });
+  memory_.Resize(bytes());
+}
+
+int64_t RowStore::FindConflict(const Tensor& keys, const Tensor& values) const {
+  int64_t conflict = -1;
+  ForEachKey<true>(keys, [&](int64_t i, const std::byte*, RowNumber row) {
+    if (conflict < 0 && row != kNoRow &&
+        !ElementsEqual(value_dtype_, values_.At(row), values.data() + i * values_.row_bytes(),
+                       value_width_)) {
+      conflict = i;
+    }
+  });
+  return conflict;
+}
+
+bool RowStore::HasSameRows(const RowStore& other) const {
+  if (size() != other.size()) return false;
+  for (int64_t row = 0; row < end_of_rows(); ++row) {
+    if (!live_[row]) continue;
+    const RowNumber twin = other.Locate(keys_.At(row), other.Hash(keys_.At(row)));
+    if (twin == kNoRow ||
+        !ElementsEqual(value_dtype_, values_.At(row), other.values_.At(twin), value_width_)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+RowStore::Range RowStore::NextRange(int64_t begin, int64_t max_bytes) const {
+  Range range{.begin = begin, .end = begin};
+  for (; range.end < end_of_rows(); ++range.end) {
+    if (!live_[range.end]) continue;
+    max_bytes -= keys_.row_bytes() + RowTextBytes(key_dtype_, keys_.At(range.end), key_width_) +
+                 values_.row_bytes() +
+                 RowTextBytes(value_dtype_, values_.At(range.end), value_width_);
+    if (max_bytes < 0 && range.live_count > 0) break;
+    ++range.live_count;
+  }
+  return range;
+}
+
+void RowStore::CopyRange(const Range& range, Tensor& keys, Tensor& values) const {
+  std::byte* next_key = keys.mutable_data();
+  std::byte* next_value = values.mutable_data();
+  for (int64_t row = range.begin; row < range.end; ++row) {
+    if (!live_[row]) continue;
+    next_key = std::copy_n(keys_.At(row), keys_.row_bytes(), next_key);
+    next_value = std::copy_n(values_.At(row), values_.row_bytes(), next_value);
+  }
+}
+
+}  // namespace tensoryard

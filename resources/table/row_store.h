@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "resources/table/column.h"
+#include "resources/table/key_index.h"
+#include "tensor/tensor.h"
+
+namespace tensoryard {
+
+// The rows of a table. Not thread-safe, but const methods may run together.
+//
+// Tensors passed in hold whole keys and rows of the store's dtypes; their shapes do not matter.
+// String elements that are copied out point into the store, until the caller calls OwnText().
+class RowStore {
+ public:
+  static constexpr int64_t kMaxRows = 4'000'000'000;
+
+  // A key is `key_width` elements, at least one, and a row is `value_width`.
+  RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
+           MemoryBudget* budget);
+
+  // Random, and so different for every store.
+  int64_t id() const { return id_; }
+  int64_t size() const { return static_cast<int64_t>(live_.size() - free_rows_.size()); }
+  // Also what the store holds of its budget. Removed rows keep their room for later ones.
+  int64_t bytes() const;
+  // Roughly the most that storing these rows can add to bytes().
+  static int64_t GrowthBound(int64_t count, const Tensor& keys, const Tensor& values);
+
+  // Copies each key's row into `values`. Absent key i gets the row at
+  // `defaults + i * default_stride`.
+  void Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
+            Tensor& values) const;
+  void Contains(const Tensor& keys, Tensor& found) const;
+
+  // The last of equal keys wins.
+  void Upsert(const Tensor& keys, const Tensor& values);
+  void Erase(const Tensor& keys);
+
+  // The first of `keys` that the store holds with a row other than its own in `values`, or -1.
+  int64_t FindConflict(const Tensor& keys, const Tensor& values) const;
+  bool HasSameRows(const RowStore& other) const;
+
+  // A range of row numbers. A row keeps its number until it is removed.
+  struct Range {
+    int64_t begin = 0;
+    int64_t end = 0;
+    int64_t live_count = 0;
+  };
+  int64_t end_of_rows() const { return static_cast<int64_t>(live_.size()); }
+  // The longest range from `begin` whose rows pack into `max_bytes`, with one row at least.
+  Range NextRange(int64_t begin, int64_t max_bytes) const;
+  // Copies its `live_count` keys and rows out.
+  void CopyRange(const Range& range, Tensor& keys, Tensor& values) const;
+
+ private:
+  KeyHash Hash(const std::byte* key) const;
+  RowNumber Locate(const std::byte* key, KeyHash hash) const;
+  bool HasKey(RowNumber row, const std::byte* key) const;
+  void LocateAll(const std::byte* keys, int64_t count, RowNumber* rows) const;
+  RowNumber FindOrAddRow(const std::byte* key);
+
+  // Calls `visit(i, key, row)` for each key in order. `row`, or kNoRow, may have been found before
+  // the visits to the last few hundred keys.
+  template <bool kPrefetchValues, typename Visitor>
+  void ForEachKey(const Tensor& keys, Visitor visit) const;
+
+  const DType key_dtype_;
+  const int64_t key_width_;
+  const DType value_dtype_;
+  const int64_t value_width_;
+  const int64_t id_;
+  const uint64_t seed_;
+  KeyIndex index_;
+  Column keys_;
+  Column values_;
+  std::vector<bool> live_;
+  std::vector<RowNumber> free_rows_;
+  Reservation memory_;
+};
+
+}  // namespace tensoryard

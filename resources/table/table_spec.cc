@@ -1,0 +1,111 @@
+#include "resources/table/table_spec.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+
+absl::Status TableSpec::Check() const {
+  if (key_dtype != DType::kInt32 && key_dtype != DType::kInt64 && key_dtype != DType::kString) {
+    return Invalid("keys must be int32, int64 or string, got %s", DTypeName(key_dtype));
+  }
+  if (key_shape.size() > 1 || key_width() < 1 || key_width() > kMaxKeyWidth) {
+    return Invalid("a key must be a scalar or a vector of 1 to %d elements, got shape %s",
+                   kMaxKeyWidth, ShapeString(key_shape));
+  }
+  TY_RETURN_IF_ERROR(Annotate(CheckShape(value_shape), "value_shape"));
+  if (value_shape.size() == kMaxRank) {
+    return Invalid("value_shape must leave room for a batch axis, but has all %d", kMaxRank);
+  }
+  if (row_bytes() > kMaxRowBytes) {
+    return Invalid("a row may take at most %s, but %s takes %s", FormatBytes(kMaxRowBytes),
+                   SpecString(value_dtype, value_shape), FormatBytes(row_bytes()));
+  }
+  for (const Tensor& key : reserved_keys) {
+    if (key.dtype() != key_dtype || key.shape() != key_shape) {
+      return Invalid("empty_key and deleted_key must both be %s, got %s",
+                     SpecString(key_dtype, key_shape), key.spec());
+    }
+  }
+  if (reserved_keys.size() == 2 && reserved_keys[0] == reserved_keys[1]) {
+    return Invalid("empty_key and deleted_key must differ, but both are %s",
+                   KeyString(reserved_keys[0], 0));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys) const {
+  const Dims shape = keys.shape();
+  if (keys.dtype() != key_dtype) {
+    return Invalid("keys must be %s, got %s", DTypeName(key_dtype), keys.spec());
+  }
+  if (!key_shape.empty() && (shape.empty() || shape.back() != key_shape.front())) {
+    return Invalid("keys must be %s[...,%d], got %s", DTypeName(key_dtype), key_shape.front(),
+                   keys.spec());
+  }
+  return ToShape(shape.first(shape.size() - key_shape.size()));
+}
+
+absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys, const Tensor& values) const {
+  TY_ASSIGN_OR_RETURN(Shape batch, BatchShape(keys));
+  const Shape expected = Concat(batch, value_shape);
+  if (values.dtype() != value_dtype || values.shape() != expected) {
+    return Invalid("values must be %s for keys %s, got %s", SpecString(value_dtype, expected),
+                   keys.spec(), values.spec());
+  }
+  return batch;
+}
+
+bool TableSpec::IsReserved(const Tensor& keys, int64_t i) const {
+  const std::byte* key = keys.data() + i * key_width() * ElementSize(key_dtype);
+  return std::any_of(reserved_keys.begin(), reserved_keys.end(), [&](const Tensor& reserved) {
+    return ElementsEqual(key_dtype, key, reserved.data(), key_width());
+  });
+}
+
+std::string TableSpec::KeyString(const Tensor& keys, int64_t i) const {
+  std::vector<std::string> parts;
+  for (int64_t at = i * key_width(); at < (i + 1) * key_width() && parts.size() < 8; ++at) {
+    parts.push_back(key_dtype == DType::kString  ? Quote(keys.values<absl::string_view>()[at])
+                    : key_dtype == DType::kInt32 ? absl::StrCat(keys.values<int32_t>()[at])
+                                                 : absl::StrCat(keys.values<int64_t>()[at]));
+  }
+  return key_shape.empty() ? parts.front() : absl::StrCat("[", absl::StrJoin(parts, ","), "]");
+}
+
+absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, bool compare_shapes) const {
+  std::vector<std::string> differences;
+  const auto compare = [&](absl::string_view name, absl::string_view has, absl::string_view asked) {
+    differences.push_back(absl::StrCat(name, " ", has, ", not ", asked));
+  };
+  if (key_dtype != wanted.key_dtype) {
+    compare("key_dtype", DTypeName(key_dtype), DTypeName(wanted.key_dtype));
+  }
+  if (compare_shapes && key_shape != wanted.key_shape) {
+    compare("key_shape", ShapeString(key_shape), ShapeString(wanted.key_shape));
+  }
+  if (value_dtype != wanted.value_dtype) {
+    compare("value_dtype", DTypeName(value_dtype), DTypeName(wanted.value_dtype));
+  }
+  if (compare_shapes && value_shape != wanted.value_shape) {
+    compare("value_shape", ShapeString(value_shape), ShapeString(wanted.value_shape));
+  }
+  if (differences.empty()) return absl::OkStatus();
+  return Invalid("it exists with %s", absl::StrJoin(differences, "; "));
+}
+
+Attrs TableSpec::ToAttrs() const {
+  static constexpr std::array kTypeNames = {"mutable", "dense", "static"};
+  return {{"type", std::string(kTypeNames[static_cast<size_t>(type)])},
+          {"key_dtype", key_dtype},
+          {"key_shape", PartialShape{key_shape}},
+          {"value_dtype", value_dtype},
+          {"value_shape", PartialShape{value_shape}}};
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,43 @@
+// Blocking wrappers around the manager, for tests.
+#pragma once
+
+#include <future>
+#include <memory>
+#include <utility>
+
+#include "resources/resource_manager.h"
+#include "tensor/testing.h"
+
+namespace tensoryard {
+
+// Calls `start(callback)` and waits for the callback's argument.
+template <typename Result, typename Start>
+Result Await(Start start) {
+  auto promise = std::make_shared<std::promise<Result>>();
+  std::future<Result> future = promise->get_future();
+  start([promise](Result result) { promise->set_value(std::move(result)); });
+  return future.get();
+}
+
+class ResourceTest : public testing::Test {
+ protected:
+  static constexpr int64_t kMemoryLimit = 256 << 20;
+
+  // Whatever a test did, all of its memory must be back in the end.
+  void TearDown() override {
+    manager_.reset();
+    EXPECT_EQ(budget_.used(), 0);
+  }
+
+  absl::Status Commit(absl::StatusOr<Write> write) {
+    if (!write.ok()) return write.status();
+    return Await<absl::Status>(
+        [&](auto done) { manager_->committer().Submit(*std::move(write), {}, done); });
+  }
+
+  MemoryBudget budget_{kMemoryLimit};
+  const Allocator allocator_{.budget = &budget_};
+  std::unique_ptr<ResourceManager> manager_ = std::make_unique<ResourceManager>(budget_, 2);
+};
+
+}  // namespace tensoryard

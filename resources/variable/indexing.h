@@ -1,0 +1,50 @@
+// Turns the index tensors of gathers and scatters into checked row numbers.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "tensor/tensor.h"
+
+namespace tensoryard {
+
+// Rows of a tensor that is seen as a matrix: its leading axes number the rows.
+struct RowSelection {
+  int64_t row_size() const { return NumElements(row_shape); }
+  // Of the selected rows together.
+  Shape shape() const { return Concat(batch_shape, row_shape); }
+
+  Tensor rows;  // An int64 vector, in range. Empty if the rows have no elements.
+  Shape batch_shape;
+  Shape row_shape;
+};
+
+// How an int32 or int64 tensor picks rows.
+struct Indexing {
+  // Fails, naming the first bad index, unless every index lies in [0, size).
+  absl::StatusOr<RowSelection> Select(Dims shape, const Allocator& allocator) const;
+
+  Tensor indices;
+  // Whether the last axis of `indices` holds coordinates, as in GatherNd. Otherwise each index
+  // picks along axis `batch_dims`, within its own place on the axes before that.
+  bool coordinates = false;
+  int64_t batch_dims = 0;
+};
+
+// An int32 or int64 tensor as int64.
+absl::StatusOr<Tensor> ToInt64(const Tensor& integers, absl::string_view name,
+                               const Allocator& allocator);
+
+// Copies the selected rows of `tensor` out, in the selection's shape.
+absl::StatusOr<Tensor> GatherRows(const Tensor& tensor, const RowSelection& selection,
+                                  const Allocator& allocator);
+
+// A selection without repeats, for updating a copy of the rows and then writing each back once.
+struct DistinctRows {
+  static absl::StatusOr<DistinctRows> Of(const RowSelection& selection, const Allocator& allocator);
+
+  RowSelection selection;
+  Tensor places;  // For each row of the original selection, its place in this one.
+};
+
+}  // namespace tensoryard

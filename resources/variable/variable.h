@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "resources/resource.h"
+#include "resources/variable/indexing.h"
+#include "tensor/arithmetic.h"
+#include "tensor/strided.h"
+
+namespace tensoryard {
+
+// A tensor that changes in place. Its dtype is fixed; Assign may change its shape. Thread-safe:
+// a read sees all of a write or none of it. Errors name the variable.
+class Variable final : public Resource {
+ public:
+  static constexpr absl::string_view kKind = "variable";
+
+  // A variable that holds `value` once `plan` has committed.
+  static std::shared_ptr<Variable> Create(Handle handle, const Tensor& value, WritePlan& plan);
+  // Likewise with zeros or empty strings.
+  static absl::StatusOr<std::shared_ptr<Variable>> CreateZeros(Handle handle, DType dtype,
+                                                               Dims shape, WritePlan& plan);
+
+  DType dtype() const { return dtype_; }
+  Shape shape() const;
+  // Fails unless the argument called `name` is of the variable's dtype.
+  absl::Status CheckDType(absl::string_view name, DType dtype) const;
+
+  // Roughly the bytes that an op on that part of the variable touches.
+  int64_t Cost() const;
+  int64_t Cost(const SliceSpec& slice) const;
+  int64_t Cost(const Indexing& indexing) const;
+
+  // Numbers are not copied: the first write that finds the result still in use makes the copy.
+  absl::StatusOr<Tensor> Read(const Allocator& allocator) const;
+  absl::StatusOr<Tensor> ReadSlice(const SliceSpec& slice, const Allocator& allocator) const;
+  absl::StatusOr<Tensor> Gather(const Indexing& indexing, const Allocator& allocator) const;
+  // Elements from `start` on in row-major order: about `max_bytes`, and one at least if any remain.
+  absl::StatusOr<Tensor> ReadRange(int64_t start, int64_t max_bytes,
+                                   const Allocator& allocator) const;
+
+  absl::StatusOr<Write> Assign(const Tensor& value, bool keep_shape);
+  // variable = variable OP operand, for an operand of the same shape.
+  absl::StatusOr<Write> Update(BinaryOp op, const Tensor& operand);
+  // `value` broadcasts to the slice.
+  absl::StatusOr<Write> AssignSlice(const SliceSpec& slice, const Tensor& value);
+  absl::StatusOr<Write> AssignRange(int64_t start, const Tensor& values);
+  // row = row OP update, or just the update if there is no `op`, for each index in order.
+  // `updates` is a scalar or has a row for each index.
+  absl::StatusOr<Write> Scatter(std::optional<BinaryOp> op, const Indexing& indexing,
+                                const Tensor& updates);
+
+  // For planners, of writes that have this variable among their targets.
+
+  // The value as the plan's pending effects leave it. Postpones the write if they are partial.
+  absl::StatusOr<Tensor> Latest(WritePlan& plan) const;
+  void PlanAssign(Tensor value, WritePlan& plan);
+  // `values` has one row for each selected row. The last of equal rows wins.
+  absl::Status PlanRows(RowSelection selection, Tensor values, WritePlan& plan);
+
+  ResourceInfo Describe() const override;
+  absl::Status CheckReplacement(const Resource& draft) const override;
+
+ private:
+  struct VariableEffect;
+
+  Variable(Handle handle, DType dtype, MemoryBudget* budget);
+
+  void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Keeps the text of a string patch alive, now that value_ points into it.
+  void RetainText(const Tensor& patch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  Shape LatestShape(const WritePlan& plan) const;
+  absl::Status PlanSlice(StridedView to, const Tensor& value, WritePlan& plan);
+  absl::Status PlanPatch(std::unique_ptr<VariableEffect> effect, WritePlan& plan);
+
+  const DType dtype_;
+  const Allocator unrefusing_;  // For Apply, whose planner has reserved the room.
+  Tensor value_ ABSL_GUARDED_BY(mu_);
+  // For strings: the patches that elements of value_ may point into, until the text is repacked.
+  std::vector<Tensor> patches_ ABSL_GUARDED_BY(mu_);
+  int64_t patch_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  int64_t value_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // Of value_, with the text that it owns.
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace tensoryard {
+
+// Sends spdlog's lines, and those of gRPC and protobuf, to stderr.
+void SetUpLogging(const std::string& level);
+
+}  // namespace tensoryard

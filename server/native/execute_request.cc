@@ -1,0 +1,161 @@
+#include "server/native/execute_request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/native/status_conversion.h"
+#include "spdlog/spdlog.h"
+#include "tensor/framing.h"
+
+namespace tensoryard {
+namespace {
+
+constexpr size_t kMaxClientIdBytes = 32;
+
+absl::Status AddResult(const Outputs& outputs, v1::TensorEncoding encoding,
+                       const Allocator& allocator, v1::ExecuteResponse& response,
+                       Attachments& attachments) {
+  v1::OpResult& result = *response.add_results();
+  for (const Value& output : outputs) {
+    v1::Value& value = *result.add_outputs();
+    if (const auto* handle = std::get_if<Handle>(&output)) {
+      ToProto(*handle, *value.mutable_resource());
+    } else {
+      TY_RETURN_IF_ERROR(ToProto(std::get<Tensor>(output), encoding, allocator,
+                                 *value.mutable_tensor(), attachments));
+    }
+  }
+  return absl::OkStatus();
+}
+
+ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorEncoding encoding,
+                                  MemoryBudget& budget) {
+  google::protobuf::Arena arena;
+  auto& response = *google::protobuf::Arena::CreateMessage<v1::ExecuteResponse>(&arena);
+  Attachments attachments;
+  // The ops have run, so their outputs must go out; the message limit bounds the overdraft.
+  const Allocator allocator = {.budget = &budget, .overdraw = true};
+  for (const Outputs& outputs : result.outputs) {
+    result.status.Update(AddResult(outputs, encoding, allocator, response, attachments));
+  }
+  response.set_tag(tag);
+  if (!result.status.ok()) {
+    v1::Failure& failure = *response.mutable_failure();
+    failure.set_code(static_cast<int>(result.status.code()));
+    failure.set_message(WireMessage(result.status));
+    if (result.failed_op) failure.set_op(*result.failed_op);
+    spdlog::debug("request failed: {}", failure.message());
+  }
+  ExecuteRequest::Reply reply{.status = std::move(result.status), .failed_op = result.failed_op};
+  EncodeFrame(response, attachments, reply.message);
+  return reply;
+}
+
+}  // namespace
+
+absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
+  absl::Status status =
+      DecodeFrame(bytes, {.budget = &backend_.manager.budget()}, proto_, attachments_);
+  bytes.Clear();
+  return status;
+}
+
+std::shared_ptr<Cancellation> ExecuteRequest::MakeCancellation(
+    std::chrono::system_clock::time_point deadline) const {
+  using std::chrono::microseconds;
+  constexpr microseconds kForever = std::chrono::years(10);
+  microseconds left = kForever;
+  if (deadline != std::chrono::system_clock::time_point::max()) {
+    left = std::chrono::floor<microseconds>(deadline - std::chrono::system_clock::now());
+  }
+  if (proto_.timeout_micros() != 0) {
+    left = std::min(left, microseconds(std::min<uint64_t>(proto_.timeout_micros(), INT64_MAX)));
+  }
+  return left >= kForever ? std::make_shared<Cancellation>()
+                          : std::make_shared<Cancellation>(Cancellation::Clock::now() + left);
+}
+
+void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done) {
+  const v1::TensorEncoding encoding = proto_.reply_encoding();
+  auto reply = [tag = tag(), encoding, &budget = backend_.manager.budget(),
+                done = std::move(done)](OpListResult result) {
+    // Two statements, so that the outputs are released before the client can hear back.
+    Reply encoded = EncodeReply(std::move(result), tag, encoding, budget);
+    done(std::move(encoded));
+  };
+  const v1::RequestId& id = proto_.id();
+  OpList list{
+      .origin = {{id.client(), id.sequence(), id.acknowledged()}, std::move(cancellation)},
+      .scope = proto_.scope(),
+      .max_message_bytes = backend_.max_message_bytes,
+      .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); }};
+  OpListResult refusal;
+  refusal.status = Bind(list, refusal.failed_op);
+  attachments_ = Attachments();
+  if (!refusal.status.ok()) return reply(std::move(refusal));
+  Execute(backend_.manager, std::move(list), std::move(reply));
+}
+
+absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op) const {
+  TY_RETURN_IF_ERROR(Annotate(attachments_.status(), "receiving the request"));
+  const size_t count = proto_.ops_size();
+  if (count > kMaxOpsPerRequest) {
+    return Invalid("a request may have at most %d ops, got %d", kMaxOpsPerRequest, count);
+  }
+  if (!v1::TensorEncoding_IsValid(proto_.reply_encoding())) {
+    return Invalid("reply_encoding must be PACKED, TYPED or ATTACHED, got %d",
+                   static_cast<int>(proto_.reply_encoding()));
+  }
+  if (proto_.id().client().size() > kMaxClientIdBytes) {
+    return Invalid("a client id may have at most %d bytes, got %d", kMaxClientIdBytes,
+                   proto_.id().client().size());
+  }
+  list.calls.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    const v1::Op& op = proto_.ops(static_cast<int>(i));
+    if (const absl::Status status = BindOp(op, list.calls); !status.ok()) {
+      failed_op = i;
+      return BlameOp(status, Printable(Truncate(op.op(), 80)), i, count);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls) const {
+  TY_ASSIGN_OR_RETURN(const OpDef* def, FindOp(op.op()));
+  OpCall call(*def, op.node_name().empty() ? op.op() : op.node_name());
+  call.discard_outputs = op.discard_outputs();
+  for (const auto& [name, proto] : op.attrs()) {
+    absl::StatusOr<AttrValue> value = FromProto(proto);
+    if (!value.ok()) return Annotate(value.status(), absl::StrCat("attribute ", Quote(name)));
+    TY_RETURN_IF_ERROR(call.SetAttr(name, *std::move(value)));
+  }
+  for (const auto& [name, proto] : op.inputs()) {
+    absl::StatusOr<OpCall::Input> input = DecodeInput(proto);
+    if (!input.ok()) return Annotate(input.status(), absl::StrCat("input ", Quote(name)));
+    TY_RETURN_IF_ERROR(call.SetInput(name, *std::move(input), calls));
+  }
+  TY_RETURN_IF_ERROR(call.CheckComplete());
+  calls.push_back(std::move(call));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<OpCall::Input> ExecuteRequest::DecodeInput(const v1::Input& input) const {
+  switch (input.source_case()) {
+    case v1::Input::kTensor: {
+      TY_ASSIGN_OR_RETURN(Tensor tensor, FromProto(input.tensor(), *attachments_,
+                                                   {.budget = &backend_.manager.budget()}));
+      return OpCall::Input(std::move(tensor));
+    }
+    case v1::Input::kResource:
+      return OpCall::Input(FromProto(input.resource()));
+    case v1::Input::kOutput:
+      return OpCall::Input(OutputRef{input.output().op(), input.output().index()});
+    case v1::Input::SOURCE_NOT_SET:
+      break;
+  }
+  return OpCall::Input();
+}
+
+}  // namespace tensoryard

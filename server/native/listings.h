@@ -1,0 +1,23 @@
+// The replies of the native door that only describe things.
+#pragma once
+
+#include "absl/status/status.h"
+#include "resources/resource_manager.h"
+#include "tensoryard/v1/ops.pb.h"
+#include "tensoryard/v1/resources.pb.h"
+
+namespace tensoryard {
+
+void ListOps(v1::ListOpsResponse& response);
+
+absl::Status ListContainers(const ResourceManager& manager, const v1::ListContainersRequest& request,
+                            v1::ListContainersResponse& response);
+
+absl::Status ListResources(const ResourceManager& manager, const v1::ListResourcesRequest& request,
+                           int64_t max_message_bytes, v1::ListResourcesResponse& response);
+
+absl::Status DescribeResource(const ResourceManager& manager,
+                              const v1::DescribeResourceRequest& request,
+                              v1::DescribeResourceResponse& response);
+
+}  // namespace tensoryard

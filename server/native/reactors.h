@@ -1,0 +1,19 @@
+// The calls of the native door that outlive their handler. Each reactor deletes itself.
+#pragma once
+
+#include "grpcpp/server_context.h"
+#include "grpcpp/support/server_callback.h"
+#include "server/native/execute_request.h"
+#include "tensoryard/v1/service.pb.h"
+
+namespace tensoryard {
+
+grpc::ServerUnaryReactor* StartExecute(Backend backend, grpc::CallbackServerContext& context,
+                                       const grpc::ByteBuffer& request, grpc::ByteBuffer& response);
+
+grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* StartExecuteStream(
+    Backend backend, grpc::CallbackServerContext& context);
+
+grpc::ServerWriteReactor<v1::OpenScopeResponse>* StartScope(ResourceManager& manager);
+
+}  // namespace tensoryard

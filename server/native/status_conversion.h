@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "grpcpp/support/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+
+// A status's message, cut to fit gRPC's 8 KiB of trailers even if every byte gets escaped.
+inline std::string WireMessage(const absl::Status& status) {
+  return std::string(Truncate(status.message(), 2000));
+}
+
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), WireMessage(status)};
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+namespace tensoryard {
+
+// The daemon's flags.
+struct Options {
+  std::string listen = "127.0.0.1:7470";
+  int64_t memory_limit = 0;
+  // Holds a million rows of 64 float32 with their keys. Larger transfers go in pages.
+  int64_t max_message_bytes = 256 << 20;
+  std::string log_level = "info";
+};
+
+// From the command line and TENSORYARD_* variables. After printing help or an error, gives the
+// exit code instead.
+std::variant<Options, int> ParseOptions(int argc, char** argv);
+
+}  // namespace tensoryard

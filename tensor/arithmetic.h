@@ -1,0 +1,24 @@
+// Element-wise arithmetic with TensorFlow's results: integers wrap, integer division truncates,
+// and 16-bit floats round after each operation.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "tensor/tensor.h"
+
+namespace tensoryard {
+
+enum class BinaryOp { kAdd, kSubtract, kMultiply, kDivide, kMinimum, kMaximum };
+
+// out[i] = left[i] OP right[i * right_step] for i < count. `right_step` is 0 or 1, and `out` may
+// be `left`.
+using BinaryLoop = void (*)(const std::byte* left, const std::byte* right, int64_t right_step,
+                            std::byte* out, int64_t count);
+
+// The loop for right operands taken from `right`. Fails if its dtype has no such operation, or
+// if it holds an integer divisor of zero.
+absl::StatusOr<BinaryLoop> SelectLoop(BinaryOp op, const Tensor& right);
+
+}  // namespace tensoryard

@@ -1,0 +1,140 @@
+#include "tensor/framing.h"
+
+#include <string>
+#include <vector>
+
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "grpcpp/support/proto_buffer_reader.h"
+#include "tensor/status.h"
+
+namespace tensoryard {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
+
+static_assert(int{v1::ExecuteRequest::kAttachmentsFieldNumber} ==
+              int{v1::ExecuteResponse::kAttachmentsFieldNumber});
+constexpr uint32_t kAttachmentTag = WireFormatLite::MakeTag(
+    v1::ExecuteRequest::kAttachmentsFieldNumber, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+
+// Below this, copying an attachment is cheaper than giving it a slice of its own.
+constexpr int64_t kMinSharedBytes = 2048;
+
+void AppendVarint(uint32_t number, std::string& out) {
+  uint8_t bytes[5];
+  out.append(bytes, CodedOutputStream::WriteVarint32ToArray(number, bytes));
+}
+
+grpc::Slice Share(const Tensor& bytes) {
+  return {const_cast<std::byte*>(bytes.data()), static_cast<size_t>(bytes.size()),
+          [](void* keeper) { delete static_cast<Tensor*>(keeper); }, new Tensor(bytes)};
+}
+
+// Takes one from `allowance` for each field of a `type` message, nested ones included. False if
+// it runs out or the bytes are malformed.
+bool CountFields(CodedInputStream& input, const Descriptor& type, int64_t& allowance) {
+  while (const uint32_t tag = input.ReadTag()) {
+    const auto wire_type = WireFormatLite::GetTagWireType(tag);
+    if (--allowance < 0 || wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
+    const auto* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    if (field == nullptr || field->message_type() == nullptr ||
+        wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+      if (!WireFormatLite::SkipField(&input, tag)) return false;
+      continue;
+    }
+    int length = 0;
+    if (!input.ReadVarintSizeAsInt(&length)) return false;
+    const auto [limit, depth_left] = input.IncrementRecursionDepthAndPushLimit(length);
+    if (depth_left < 0 || !CountFields(input, *field->message_type(), allowance) ||
+        !input.DecrementRecursionDepthAndPopLimit(limit)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Sorts the top-level fields into `attachments` and the `rest`. Returns as CountFields does.
+bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, int64_t& allowance,
+                      absl::StatusOr<Attachments>& attachments, std::string& rest) {
+  google::protobuf::io::StringOutputStream rest_stream(&rest);
+  CodedOutputStream rest_output(&rest_stream);
+  while (const uint32_t tag = input.ReadTag()) {
+    if (tag != kAttachmentTag) {
+      if (!WireFormatLite::SkipField(&input, tag, &rest_output)) return false;
+      continue;
+    }
+    int length = 0;
+    if (--allowance < 0 || !input.ReadVarintSizeAsInt(&length) ||
+        length > input.BytesUntilLimit()) {
+      return false;
+    }
+    if (attachments.ok()) {
+      absl::StatusOr<Tensor> bytes = Tensor::Allocate(DType::kUint8, {length}, allocator);
+      if (bytes.ok()) {
+        if (!input.ReadRaw(bytes->mutable_data(), length)) return false;
+        attachments->push_back(*std::move(bytes));
+        continue;
+      }
+      attachments = bytes.status();
+    }
+    input.Skip(length);
+  }
+  return input.BytesUntilLimit() == 0;
+}
+
+}  // namespace
+
+void EncodeFrame(const google::protobuf::Message& message, const Attachments& attachments,
+                 grpc::ByteBuffer& buffer) {
+  std::vector<grpc::Slice> slices;
+  std::string copied = message.SerializeAsString();
+  for (const Tensor& bytes : attachments) {
+    AppendVarint(kAttachmentTag, copied);
+    AppendVarint(bytes.size(), copied);
+    if (bytes.size() < kMinSharedBytes) {
+      copied.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+      continue;
+    }
+    slices.emplace_back(copied);
+    slices.push_back(Share(bytes));
+    copied.clear();
+  }
+  if (!copied.empty() || slices.empty()) slices.emplace_back(copied);
+  grpc::ByteBuffer encoded(slices.data(), slices.size());
+  buffer.Swap(&encoded);
+}
+
+absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
+                         google::protobuf::Message& message,
+                         absl::StatusOr<Attachments>& attachments) {
+  attachments = Attachments();
+  int64_t allowance = kMaxMessageFields;
+  std::string rest;
+  grpc::ProtoBufferReader reader(&buffer);
+  CodedInputStream input(&reader);
+  input.PushLimit(static_cast<int>(buffer.Length()));
+  bool valid = SplitAttachments(input, allocator, allowance, attachments, rest);
+  if (valid && static_cast<int64_t>(rest.size()) > allowance) {
+    CodedInputStream fields(reinterpret_cast<const uint8_t*>(rest.data()),
+                            static_cast<int>(rest.size()));
+    valid = CountFields(fields, *message.GetDescriptor(), allowance);
+  }
+  if (allowance < 0) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "a message may have at most %d fields; send many strings in the packed form",
+                 kMaxMessageFields);
+  }
+  if (!valid || !message.ParseFromString(rest)) {
+    return Invalid("the message is not a valid %s", message.GetTypeName());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,30 @@
+// Moves Execute messages in and out of gRPC buffers. The bytes are ordinary protobuf, but
+// attachments bypass the message object: they are sent without a copy and received with one.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "tensor/wire.h"
+
+namespace grpc {
+class ByteBuffer;
+}
+
+namespace tensoryard {
+
+// A field of two bytes can become an object of a hundred, so their number is limited apart from
+// the message's size. A packed list of numbers is one field.
+inline constexpr int64_t kMaxMessageFields = 1 << 20;
+
+// Serializes `message` followed by `attachments`, which `buffer` keeps alive.
+void EncodeFrame(const google::protobuf::Message& message, const Attachments& attachments,
+                 grpc::ByteBuffer& buffer);
+
+// The reverse. Fails if `message` cannot be parsed. If `allocator` refuses the attachments, the
+// error goes to `attachments` and `message` is still whole.
+absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
+                         google::protobuf::Message& message,
+                         absl::StatusOr<Attachments>& attachments);
+
+}  // namespace tensoryard

@@ -1,0 +1,190 @@
+#include "tensor/tensor.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+using Length = uint32_t;  // Of one string in the packed form.
+
+}  // namespace
+
+struct Tensor::Buffer {
+  ~Buffer() { std::free(memory); }
+
+  void* memory = nullptr;
+  Reservation reservation;
+};
+
+absl::StatusOr<Tensor> Tensor::Create(DType dtype, Dims shape, bool zeroed,
+                                      const Allocator& allocator) {
+  TY_RETURN_IF_ERROR(CheckShape(shape));
+  Tensor tensor = Tensor().View(dtype, shape);
+  const int64_t bytes = tensor.data_bytes();
+  const int64_t packed_bytes = dtype == DType::kString ? tensor.size_ * sizeof(Length) : bytes;
+  if (packed_bytes > allocator.max_reply_bytes) {
+    return MessageTooLarge("reply", packed_bytes, allocator.max_reply_bytes);
+  }
+  tensor.buffer_ = std::make_shared<Buffer>();
+  TY_ASSIGN_OR_RETURN(tensor.buffer_->reservation, allocator.Reserve(bytes));
+  const size_t at_least_one = std::max<int64_t>(bytes, 1);
+  tensor.buffer_->memory = zeroed ? std::calloc(at_least_one, 1) : std::malloc(at_least_one);
+  if (tensor.buffer_->memory == nullptr) {
+    return Error(absl::StatusCode::kResourceExhausted, "the system has no room for %s (%s)",
+                 tensor.spec(), FormatBytes(bytes));
+  }
+  tensor.data_ = static_cast<std::byte*>(tensor.buffer_->memory);
+  return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, Dims shape, const Allocator& allocator) {
+  return Create(dtype, shape, /*zeroed=*/dtype == DType::kString, allocator);
+}
+
+absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Dims shape, const Allocator& allocator) {
+  return Create(dtype, shape, /*zeroed=*/true, allocator);
+}
+
+void Tensor::CheckElementType(DType asked) const {
+  if (asked == dtype_) return;
+  throw std::invalid_argument(absl::StrCat("cannot read ", spec(), " as ", DTypeName(asked)));
+}
+
+Tensor Tensor::View(DType dtype, Dims shape) const {
+  Tensor view = *this;
+  view.dtype_ = dtype;
+  view.shape_.assign(shape.begin(), shape.end());
+  view.size_ = NumElements(shape);
+  return view;
+}
+
+int64_t Tensor::TextBytes() const {
+  if (dtype_ != DType::kString) return 0;
+  int64_t total = 0;
+  for (const absl::string_view text : values<absl::string_view>()) total += text.size();
+  return total;
+}
+
+absl::StatusOr<Tensor> Tensor::Reshape(Dims shape) const {
+  TY_RETURN_IF_ERROR(CheckShape(shape));
+  if (NumElements(shape) != size_) {
+    return Invalid("cannot reshape %s to %s", spec(), ShapeString(shape));
+  }
+  return View(dtype_, shape);
+}
+
+Tensor Tensor::Flatten() const { return View(dtype_, {size_}); }
+
+Tensor Tensor::Rows(int64_t begin, int64_t end) const {
+  const Dims row_shape = Dims(shape_).subspan(1);
+  Tensor rows = View(dtype_, Concat({end - begin}, row_shape));
+  rows.data_ += begin * NumElements(row_shape) * ElementSize(dtype_);
+  return rows;
+}
+
+int64_t Tensor::RowsWithin(int64_t max_bytes) const {
+  if (size_ == 0) return shape_[0];
+  const int64_t width = size_ / shape_[0];
+  int64_t elements = std::clamp<int64_t>(max_bytes / ElementSize(dtype_), 0, size_);
+  if (dtype_ == DType::kString) {
+    const absl::Span<const absl::string_view> texts = values<absl::string_view>();
+    for (int64_t i = 0; i < elements; ++i) {
+      max_bytes -= sizeof(absl::string_view) + texts[i].size();
+      if (max_bytes < 0) elements = i;
+    }
+  }
+  return std::max<int64_t>(elements / width, 1);
+}
+
+absl::StatusOr<Tensor> Tensor::Clone(const Allocator& allocator) const {
+  TY_ASSIGN_OR_RETURN(Tensor copy, Allocate(dtype_, shape_, allocator));
+  std::copy_n(data_, data_bytes(), copy.data_);
+  return std::move(copy).OwnText(allocator);
+}
+
+absl::StatusOr<Tensor> Tensor::OwnText(const Allocator& allocator) && {
+  if (dtype_ != DType::kString) return std::move(*this);
+  TY_ASSIGN_OR_RETURN(const Tensor text, Allocate(DType::kUint8, {TextBytes()}, allocator));
+  auto* next = reinterpret_cast<char*>(text.data_);
+  for (absl::string_view& element : mutable_values<absl::string_view>()) {
+    std::copy(element.begin(), element.end(), next);
+    element = {next, element.size()};
+    next += element.size();
+  }
+  text_ = text.buffer_;
+  return std::move(*this);
+}
+
+bool Tensor::IsShared() const {
+  // use_count() alone orders nothing. Dropping a copy is an acquire, which puts the caller's
+  // writes after the reads of whoever let go last.
+  std::shared_ptr<Buffer> probe = buffer_;
+  const bool shared = probe.use_count() > 2;
+  probe.reset();
+  return shared;
+}
+
+int64_t Tensor::PackedBytes() const {
+  return dtype_ == DType::kString ? size_ * sizeof(Length) + TextBytes() : data_bytes();
+}
+
+absl::StatusOr<Tensor> Tensor::Pack(const Allocator& allocator) const {
+  if (dtype_ != DType::kString) return View(DType::kUint8, {data_bytes()});
+  TY_ASSIGN_OR_RETURN(Tensor packed, Allocate(DType::kUint8, {PackedBytes()}, allocator));
+  auto* length = reinterpret_cast<Length*>(packed.data_);
+  auto* text = reinterpret_cast<char*>(length + size_);
+  for (const absl::string_view element : values<absl::string_view>()) {
+    *length++ = element.size();
+    text = std::copy(element.begin(), element.end(), text);
+  }
+  return packed;
+}
+
+absl::StatusOr<Tensor> Tensor::Unpack(DType dtype, Dims shape, const Tensor& packed,
+                                      const Allocator& allocator) {
+  TY_RETURN_IF_ERROR(CheckShape(shape));
+  const int64_t count = NumElements(shape);
+  const bool is_string = dtype == DType::kString;
+  int64_t expected = count * (is_string ? sizeof(Length) : ElementSize(dtype));
+  const auto* lengths = reinterpret_cast<const Length*>(packed.data_);
+  if (is_string && expected <= packed.size_) {
+    for (int64_t i = 0; i < count; ++i) expected += lengths[i];
+  }
+  if (expected != packed.size_) {
+    return Invalid("%s takes %d bytes, got %d", SpecString(dtype, shape), expected, packed.size_);
+  }
+  if (dtype == DType::kBool) {
+    for (const uint8_t byte : packed.values<uint8_t>()) {
+      if (byte > 1) return Invalid("a bool must be 0 or 1, got %d", byte);
+    }
+  }
+  if (!is_string) return packed.View(dtype, shape);
+
+  TY_ASSIGN_OR_RETURN(Tensor tensor, Allocate(dtype, shape, allocator));
+  const auto* text = reinterpret_cast<const char*>(lengths + count);
+  for (absl::string_view& element : tensor.mutable_values<absl::string_view>()) {
+    element = {text, *lengths++};
+    text += element.size();
+  }
+  tensor.text_ = packed.buffer_;
+  return tensor;
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return dtype_ == other.dtype_ && shape_ == other.shape_ &&
+         ElementsEqual(dtype_, data_, other.data_, size_);
+}
+
+bool ElementsEqual(DType dtype, const std::byte* a, const std::byte* b, int64_t count) {
+  if (dtype != DType::kString) return std::equal(a, a + count * ElementSize(dtype), b);
+  const auto* texts = reinterpret_cast<const absl::string_view*>(a);
+  return std::equal(texts, texts + count, reinterpret_cast<const absl::string_view*>(b));
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,37 @@
+#include "tensor/value.h"
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+struct AttrPrinter {
+  std::string operator()(const std::string& text) const { return Quote(text); }
+  std::string operator()(int64_t number) const { return absl::StrCat(number); }
+  std::string operator()(double number) const { return absl::StrCat(number); }
+  std::string operator()(bool flag) const { return flag ? "true" : "false"; }
+  std::string operator()(DType dtype) const { return std::string(DTypeName(dtype)); }
+  std::string operator()(const PartialShape& shape) const {
+    return shape.unknown_rank ? "unknown" : ShapeString(shape.dims);
+  }
+};
+
+}  // namespace
+
+std::string Handle::ToString() const {
+  return absl::StrCat(
+      scope != 0 ? "private " : "", kind.empty() ? "resource" : Printable(Truncate(kind, 40)), " ",
+      Quote(absl::StrCat(container.empty() ? kDefaultContainer : container, "/", name)));
+}
+
+absl::string_view AttrTypeName(AttrType type) {
+  static constexpr std::array kNames = {"string", "int", "float", "bool", "dtype", "shape"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+std::string AttrString(const AttrValue& value) { return std::visit(AttrPrinter{}, value); }
+
+}  // namespace tensoryard

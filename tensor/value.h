@@ -1,0 +1,69 @@
+// What ops take and give besides tensors: handles and attributes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <variant>
+
+#include "absl/strings/string_view.h"
+#include "tensor/dtype.h"
+#include "tensor/shape.h"
+#include "tensor/tensor.h"
+
+namespace tensoryard {
+
+inline constexpr absl::string_view kDefaultContainer = "default";
+
+// Spells a resource's name, as tensoryard.v1.ResourceRef does. It keeps nothing alive.
+struct Handle {
+  std::string container;
+  std::string name;
+  std::string kind;          // Empty: whichever kind fits.
+  uint64_t incarnation = 0;  // 0: whichever resource has the name.
+  uint64_t scope = 0;        // 0: shared by all clients.
+
+  // For example `table "ads/users"`.
+  std::string ToString() const;
+
+  bool operator==(const Handle&) const = default;
+};
+
+using Value = std::variant<Tensor, Handle>;
+
+// A shape attribute, whose sizes (-1) or rank may be unknown.
+struct PartialShape {
+  Shape dims;
+  bool unknown_rank = false;
+
+  bool operator==(const PartialShape&) const = default;
+};
+
+using AttrValue = std::variant<std::string, int64_t, double, bool, DType, PartialShape>;
+using Attrs = std::map<std::string, AttrValue, std::less<>>;
+
+// The alternatives of AttrValue, in its order.
+enum class AttrType { kString, kInt, kFloat, kBool, kDType, kShape };
+
+inline AttrType TypeOf(const AttrValue& value) { return static_cast<AttrType>(value.index()); }
+absl::string_view AttrTypeName(AttrType type);
+
+// For messages and listings.
+std::string AttrString(const AttrValue& value);
+
+// What DescribeResource reports.
+struct ResourceInfo {
+  Handle handle;
+  Attrs spec;
+  int64_t size = 0;  // A table's rows, or a variable's elements.
+  int64_t bytes = 0;
+};
+
+struct ContainerInfo {
+  std::string name;
+  int64_t resource_count = 0;
+  int64_t bytes = 0;
+};
+
+}  // namespace tensoryard

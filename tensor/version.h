@@ -1,0 +1,8 @@
+#pragma once
+
+namespace tensoryard {
+
+// Of the daemon and its clients, which are released together. pyproject.toml repeats it.
+inline constexpr char kVersion[] = "0.1.0";
+
+}  // namespace tensoryard

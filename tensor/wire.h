@@ -1,0 +1,37 @@
+// Conversion between values and their tensoryard.v1 messages.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensor/tensor.h"
+#include "tensor/value.h"
+#include "tensoryard/v1/ops.pb.h"
+#include "tensoryard/v1/resources.pb.h"
+#include "tensoryard/v1/values.pb.h"
+
+namespace tensoryard {
+
+// The `attachments` of one message, each a uint8 vector.
+using Attachments = std::vector<Tensor>;
+
+// Accepts all three forms, and checks the elements against the dtype and shape.
+absl::StatusOr<Tensor> FromProto(const v1::Tensor& proto, const Attachments& attachments,
+                                 const Allocator& allocator);
+// ATTACHED appends to `attachments`.
+absl::Status ToProto(const Tensor& tensor, v1::TensorEncoding encoding, const Allocator& allocator,
+                     v1::Tensor& proto, Attachments& attachments);
+
+// At least the bytes that ToProto adds to a message for `value`.
+int64_t EncodedBytesBound(const Value& value, v1::TensorEncoding encoding);
+
+Handle FromProto(const v1::ResourceRef& proto);
+void ToProto(const Handle& handle, v1::ResourceRef& proto);
+
+absl::StatusOr<AttrValue> FromProto(const v1::AttrValue& proto);
+void ToProto(const AttrValue& value, v1::AttrValue& proto);
+
+absl::StatusOr<ResourceInfo> FromProto(const v1::ResourceInfo& proto);
+void ToProto(const ResourceInfo& info, v1::ResourceInfo& proto);
+
+}  // namespace tensoryard
