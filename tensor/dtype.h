@@ -51,10 +51,10 @@ bool IsComplex(DType dtype);
 template <typename T>
 struct DTypeOf;
 
-#define TY_DEFINE_DTYPE(Type, enumerator)               \
-  template <>                                           \
-  struct DTypeOf<Type> {                                \
-    static constexpr DType kValue = DType::enumerator;  \
+#define TY_DEFINE_DTYPE(Type, enumerator)              \
+  template <>                                          \
+  struct DTypeOf<Type> {                               \
+    static constexpr DType kValue = DType::enumerator; \
   }
 TY_DEFINE_DTYPE(bool, kBool);
 TY_DEFINE_DTYPE(int8_t, kInt8);

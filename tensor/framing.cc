@@ -86,7 +86,7 @@ bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, int64
     }
     input.Skip(length);
   }
-  return input.BytesUntilLimit() == 0;
+  return input.ConsumedEntireMessage();
 }
 
 }  // namespace

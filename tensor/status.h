@@ -9,11 +9,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/string_view.h"
 
-#define TY_RETURN_IF_ERROR(expression)                                 \
-  do {                                                                 \
-    if (absl::Status ty_status = (expression); !ty_status.ok()) {      \
-      return ty_status;                                                \
-    }                                                                  \
+#define TY_RETURN_IF_ERROR(expression)                            \
+  do {                                                            \
+    if (absl::Status ty_status = (expression); !ty_status.ok()) { \
+      return ty_status;                                           \
+    }                                                             \
   } while (false)
 
 #define TY_CONCAT_INNER(a, b) a##b

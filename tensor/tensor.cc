@@ -51,6 +51,17 @@ absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Dims shape, const Allocator& a
   return Create(dtype, shape, /*zeroed=*/true, allocator);
 }
 
+absl::StatusOr<Tensor> Tensor::Concatenate(absl::Span<const Tensor> parts,
+                                           const Allocator& allocator) {
+  Shape shape = parts.front().shape_;
+  shape[0] = 0;
+  for (const Tensor& part : parts) shape[0] += part.shape_[0];
+  TY_ASSIGN_OR_RETURN(Tensor whole, Allocate(parts.front().dtype_, shape, allocator));
+  std::byte* next = whole.data_;
+  for (const Tensor& part : parts) next = std::copy_n(part.data_, part.data_bytes(), next);
+  return std::move(whole).OwnText(allocator);
+}
+
 void Tensor::CheckElementType(DType asked) const {
   if (asked == dtype_) return;
   throw std::invalid_argument(absl::StrCat("cannot read ", spec(), " as ", DTypeName(asked)));

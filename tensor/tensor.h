@@ -45,6 +45,11 @@ class Tensor {
     return Vector<T>({value}).Reshape({}).value();
   }
 
+  // Joins tensors along their first axis. There must be one at least, and they must agree in all
+  // but that axis.
+  static absl::StatusOr<Tensor> Concatenate(absl::Span<const Tensor> parts,
+                                            const Allocator& allocator = {});
+
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   size_t rank() const { return shape_.size(); }
@@ -56,12 +61,12 @@ class Tensor {
   template <typename T>
   absl::Span<const T> values() const {
     CheckElementType(DTypeOf<T>::kValue);
-    return {reinterpret_cast<const T*>(data_), static_cast<size_t>(size_)};
+    return absl::MakeConstSpan(reinterpret_cast<const T*>(data_), size_);
   }
   template <typename T>
   absl::Span<T> mutable_values() {
     CheckElementType(DTypeOf<T>::kValue);
-    return {reinterpret_cast<T*>(data_), static_cast<size_t>(size_)};
+    return absl::MakeSpan(reinterpret_cast<T*>(data_), size_);
   }
 
   const std::byte* data() const { return data_; }

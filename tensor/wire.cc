@@ -28,15 +28,20 @@ template <typename T, typename Use>
 auto WithNumberField(Use use) {
   using Proto = v1::Tensor;
   if constexpr (std::is_same_v<T, bool>) {
-    return use("bools", [](const Proto& p) { return &p.bools(); }, &Proto::mutable_bools);
+    return use(
+        "bools", [](const Proto& p) { return &p.bools(); }, &Proto::mutable_bools);
   } else if constexpr (IntegerElement<T> && std::is_signed_v<T>) {
-    return use("ints", [](const Proto& p) { return &p.ints(); }, &Proto::mutable_ints);
+    return use(
+        "ints", [](const Proto& p) { return &p.ints(); }, &Proto::mutable_ints);
   } else if constexpr (IntegerElement<T>) {
-    return use("uints", [](const Proto& p) { return &p.uints(); }, &Proto::mutable_uints);
+    return use(
+        "uints", [](const Proto& p) { return &p.uints(); }, &Proto::mutable_uints);
   } else if constexpr (std::is_same_v<Part<T>, double>) {
-    return use("doubles", [](const Proto& p) { return &p.doubles(); }, &Proto::mutable_doubles);
+    return use(
+        "doubles", [](const Proto& p) { return &p.doubles(); }, &Proto::mutable_doubles);
   } else {
-    return use("floats", [](const Proto& p) { return &p.floats(); }, &Proto::mutable_floats);
+    return use(
+        "floats", [](const Proto& p) { return &p.floats(); }, &Proto::mutable_floats);
   }
 }
 
@@ -78,8 +83,9 @@ absl::StatusOr<Tensor> FromTyped<absl::string_view>(const v1::Tensor& proto,
                                                     const Allocator& allocator) {
   const bool is_text = proto.blobs().empty();
   const auto& field = is_text ? proto.strings() : proto.blobs();
-  TY_ASSIGN_OR_RETURN(Tensor tensor, AllocateFor(proto, DType::kString, is_text ? "strings" : "blobs",
-                                                 field.size(), allocator));
+  TY_ASSIGN_OR_RETURN(
+      Tensor tensor,
+      AllocateFor(proto, DType::kString, is_text ? "strings" : "blobs", field.size(), allocator));
   std::copy(field.begin(), field.end(), tensor.mutable_values<absl::string_view>().begin());
   return std::move(tensor).OwnText(allocator);
 }
@@ -138,8 +144,9 @@ absl::StatusOr<Tensor> FromProto(const v1::Tensor& proto, const Attachments& att
   if (data.empty()) {
     return Dispatch(dtype, [&]<typename T>() { return FromTyped<T>(proto, allocator); });
   }
-  TY_ASSIGN_OR_RETURN(Tensor packed, Tensor::Allocate(DType::kUint8,
-                                                      {static_cast<int64_t>(data.size())}, allocator));
+  TY_ASSIGN_OR_RETURN(
+      Tensor packed,
+      Tensor::Allocate(DType::kUint8, {static_cast<int64_t>(data.size())}, allocator));
   std::memcpy(packed.mutable_data(), data.data(), data.size());
   return Tensor::Unpack(dtype, proto.shape(), packed, allocator);
 }

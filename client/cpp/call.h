@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "grpcpp/generic/generic_stub.h"
+
+namespace tensoryard::client {
+
+// One gRPC call of any shape, with a deadline for each exchange. For one thread at a time, which
+// does the polling itself and so gets its reply with no hand-over.
+class Call {
+ public:
+  Call(grpc::GenericStub& stub, const std::string& method, bool wait_for_ready = false);
+  // Cancels the call if it is still open.
+  ~Call();
+
+  // Sends `request`, as the last one if `last`, and waits for a reply. After a failure the call is
+  // of no further use.
+  absl::Status Exchange(const grpc::ByteBuffer& request, bool last, absl::Time deadline,
+                        grpc::ByteBuffer& reply);
+
+  // Between exchanges: false once the daemon is seen to have ended the call.
+  bool IsOpen();
+
+ private:
+  // Waits for every pending operation. False if `deadline` passes first.
+  bool Await(absl::Time deadline);
+  void StartRead();
+
+  grpc::ClientContext context_;
+  grpc::CompletionQueue queue_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  grpc::ByteBuffer incoming_;
+  grpc::Status ending_;
+  int pending_ = 0;
+  bool reading_ = false;
+  bool failed_ = false;
+};
+
+}  // namespace tensoryard::client

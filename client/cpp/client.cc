@@ -1,0 +1,168 @@
+#include "client/cpp/client.h"
+
+#include <utility>
+
+#include "client/cpp/connection.h"
+#include "client/cpp/layout_attrs.h"
+#include "grpc/health/v1/health.pb.h"
+#include "tensor/status.h"
+#include "tensor/wire.h"
+#include "tensoryard/v1/service.pb.h"
+
+namespace tensoryard::client {
+namespace {
+
+absl::StatusOr<std::vector<ResourceInfo>> ListResourcesOf(Connection& connection,
+                                                          const std::string& container,
+                                                          const CallOptions& options) {
+  std::vector<ResourceInfo> infos;
+  v1::ListResourcesRequest request;
+  request.set_container(container);
+  do {
+    v1::ListResourcesResponse page;
+    TY_RETURN_IF_ERROR(connection.Unary("ListResources", request, page, options));
+    for (const v1::ResourceInfo& info : page.resources()) {
+      TY_ASSIGN_OR_RETURN(infos.emplace_back(), FromProto(info));
+    }
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return infos;
+}
+
+}  // namespace
+
+absl::StatusOr<Table> Container::OpenTable(const std::string& name,
+                                           const CallOptions& options) const {
+  TY_ASSIGN_OR_RETURN(ResourceInfo info, connection_->Describe({name_, name, "table"}, options));
+  return Table(connection_, std::move(info.handle), LayoutOf(info.spec));
+}
+
+absl::StatusOr<Variable> Container::OpenVariable(const std::string& name,
+                                                 const CallOptions& options) const {
+  TY_ASSIGN_OR_RETURN(ResourceInfo info, connection_->Describe({name_, name, "variable"}, options));
+  return Variable(connection_, std::move(info.handle), std::get<DType>(info.spec.at("dtype")));
+}
+
+absl::StatusOr<Table> Container::OpenOrCreateTable(const std::string& name,
+                                                   const TableLayout& layout,
+                                                   const CallOptions& options) const {
+  Op open = {"OpenTable", {}, ToAttrs(layout)};
+  open.attrs.insert({{"container", name_}, {"shared_name", name}});
+  TY_ASSIGN_OR_RETURN(Handle handle, connection_->RunFor<Handle>(open, options));
+  return Table(connection_, std::move(handle), layout);
+}
+
+absl::StatusOr<Variable> Container::OpenOrCreateVariable(const std::string& name,
+                                                         const Tensor& initial_value,
+                                                         const CallOptions& options) const {
+  Op open = {"OpenVariable",
+             {},
+             {{"container", name_},
+              {"shared_name", name},
+              {"dtype", initial_value.dtype()},
+              {"shape", PartialShape{initial_value.shape()}}}};
+  const Variable unopened(connection_, {name_, name, "variable"}, initial_value.dtype());
+  if (unopened.FitsOneMessage(initial_value)) {
+    open.inputs.emplace_back("initial_value", initial_value);
+  } else if (!unopened.Describe(options).ok()) {
+    TY_RETURN_IF_ERROR(unopened.Upload(initial_value, /*keep_existing=*/true, options));
+  }
+  TY_ASSIGN_OR_RETURN(Handle handle, connection_->RunFor<Handle>(open, options));
+  return Variable(connection_, std::move(handle), initial_value.dtype());
+}
+
+absl::StatusOr<TableImport> Container::ImportTable(const std::string& name,
+                                                   const TableLayout& layout,
+                                                   const CallOptions& options) const {
+  return TableImport::Start(connection_, {name_, name, "table"}, layout, options);
+}
+
+absl::StatusOr<std::vector<ResourceInfo>> Container::ListResources(
+    const CallOptions& options) const {
+  return ListResourcesOf(*connection_, name_, options);
+}
+
+absl::StatusOr<int64_t> Container::Reset(const CallOptions& options) const {
+  v1::ResetContainerRequest request;
+  request.set_container(name_);
+  v1::ResetContainerResponse response;
+  TY_RETURN_IF_ERROR(connection_->Unary("ResetContainer", request, response, options));
+  return response.deleted_count();
+}
+
+absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
+  TY_ASSIGN_OR_RETURN(auto connection,
+                      Connection::Open(address, options.timeout, options.connect_timeout));
+  return Client(std::move(connection));
+}
+
+Container Client::container(const std::string& name) const {
+  return {connection_, name.empty() ? std::string(kDefaultContainer) : name};
+}
+
+absl::StatusOr<Outputs> Client::Run(const Op& op, const CallOptions& options) const {
+  TY_ASSIGN_OR_RETURN(std::vector<Outputs> outputs, Execute({&op, 1}, options));
+  return std::move(outputs.at(0));
+}
+
+absl::StatusOr<std::vector<Outputs>> Client::Execute(absl::Span<const Op> ops,
+                                                     const CallOptions& options) const {
+  // Any op may be one that creates a private resource.
+  TY_ASSIGN_OR_RETURN(const uint64_t scope, connection_->OwnScope(options));
+  std::vector<Outputs> outputs;
+  TY_RETURN_IF_ERROR(connection_->Execute(ops, scope, options, outputs));
+  return outputs;
+}
+
+absl::StatusOr<ResourceInfo> Client::Describe(const Handle& handle,
+                                              const CallOptions& options) const {
+  return connection_->Describe(handle, options);
+}
+
+absl::Status Client::Delete(const Handle& handle, const CallOptions& options) const {
+  return connection_->Delete(handle, options);
+}
+
+absl::StatusOr<std::vector<ContainerInfo>> Client::ListContainers(
+    const CallOptions& options) const {
+  std::vector<ContainerInfo> infos;
+  v1::ListContainersRequest request;
+  do {
+    v1::ListContainersResponse page;
+    TY_RETURN_IF_ERROR(connection_->Unary("ListContainers", request, page, options));
+    for (const v1::ContainerInfo& info : page.containers()) {
+      infos.push_back({info.name(), info.resource_count(), info.bytes()});
+    }
+    request.set_page_token(page.next_page_token());
+  } while (!request.page_token().empty());
+  return infos;
+}
+
+absl::StatusOr<std::vector<ResourceInfo>> Client::ListResources(const CallOptions& options) const {
+  return ListResourcesOf(*connection_, "", options);
+}
+
+absl::StatusOr<v1::ListOpsResponse> Client::ListOps(const CallOptions& options) const {
+  v1::ListOpsResponse response;
+  TY_RETURN_IF_ERROR(connection_->Unary("ListOps", v1::ListOpsRequest(), response, options));
+  return response;
+}
+
+absl::StatusOr<ServerInfo> Client::GetServerInfo(const CallOptions& options) const {
+  v1::GetServerInfoResponse info;
+  TY_RETURN_IF_ERROR(
+      connection_->Unary("GetServerInfo", v1::GetServerInfoRequest(), info, options));
+  return ServerInfo{info.version(), info.max_message_bytes(), info.memory_limit_bytes(),
+                    info.memory_used_bytes()};
+}
+
+absl::Status Client::CheckHealth(const CallOptions& options) const {
+  using Response = grpc::health::v1::HealthCheckResponse;
+  Response response;
+  TY_RETURN_IF_ERROR(connection_->Unary("/grpc.health.v1.Health/Check",
+                                        grpc::health::v1::HealthCheckRequest(), response, options));
+  if (response.status() == Response::SERVING) return absl::OkStatus();
+  return absl::UnavailableError("the daemon is " + Response::ServingStatus_Name(response.status()));
+}
+
+}  // namespace tensoryard::client

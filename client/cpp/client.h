@@ -1,0 +1,110 @@
+// The C++ client of tensoryard. Start with Client::Connect.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "client/cpp/op.h"
+#include "client/cpp/table.h"
+#include "client/cpp/variable.h"
+
+namespace tensoryard::v1 {
+class ListOpsResponse;
+}
+
+namespace tensoryard::client {
+
+// A namespace of resources. Client::container gives one. Cheap to copy, and thread-safe.
+class Container {
+ public:
+  const std::string& name() const { return name_; }
+
+  // NOT_FOUND if there is none.
+  absl::StatusOr<Table> OpenTable(const std::string& name, const CallOptions& options = {}) const;
+  absl::StatusOr<Variable> OpenVariable(const std::string& name,
+                                        const CallOptions& options = {}) const;
+
+  // These open one that exists, which keeps its contents, but fail if its dtypes or shapes differ.
+  absl::StatusOr<Table> OpenOrCreateTable(const std::string& name, const TableLayout& layout,
+                                          const CallOptions& options = {}) const;
+  absl::StatusOr<Variable> OpenOrCreateVariable(const std::string& name,
+                                                const Tensor& initial_value,
+                                                const CallOptions& options = {}) const;
+
+  // The table need not exist. If it does, it must have this layout.
+  absl::StatusOr<TableImport> ImportTable(const std::string& name, const TableLayout& layout,
+                                          const CallOptions& options = {}) const;
+
+  // Sorted by name and kind.
+  absl::StatusOr<std::vector<ResourceInfo>> ListResources(const CallOptions& options = {}) const;
+  // Deletes every resource in it, and says how many there were.
+  absl::StatusOr<int64_t> Reset(const CallOptions& options = {}) const;
+
+ private:
+  friend class Client;
+
+  Container(std::shared_ptr<Connection> connection, std::string name)
+      : connection_(std::move(connection)), name_(std::move(name)) {}
+
+  std::shared_ptr<Connection> connection_;
+  std::string name_;
+};
+
+struct ClientOptions {
+  // For a call that is not given its own. absl::InfiniteDuration() is no limit.
+  absl::Duration timeout = absl::Seconds(60);
+  // Long enough for a daemon that is just starting, short enough to show a wrong address.
+  absl::Duration connect_timeout = absl::Seconds(3);
+};
+
+struct ServerInfo {
+  std::string version;
+  int64_t max_message_bytes = 0;
+  int64_t memory_limit_bytes = 0;
+  int64_t memory_used_bytes = 0;
+};
+
+// A connection to one daemon. Cheap to copy, and thread-safe. It closes when the last copy, and
+// the last object that came from it, are gone.
+class Client {
+ public:
+  // `address` is HOST:PORT. UNAVAILABLE if no daemon answers.
+  static absl::StatusOr<Client> Connect(const std::string& address,
+                                        const ClientOptions& options = {});
+
+  // Sends nothing: a container exists once it holds a resource.
+  Container container(const std::string& name) const;
+
+  // Runs any op.
+  absl::StatusOr<Outputs> Run(const Op& op, const CallOptions& options = {}) const;
+  // Runs ops in order, in one round trip, up to the first that fails. The ops before a failure
+  // stand; its message says which op it was.
+  absl::StatusOr<std::vector<Outputs>> Execute(absl::Span<const Op> ops,
+                                               const CallOptions& options = {}) const;
+
+  // A handle needs a kind only where two kinds share its name.
+  absl::StatusOr<ResourceInfo> Describe(const Handle& handle,
+                                        const CallOptions& options = {}) const;
+  absl::Status Delete(const Handle& handle, const CallOptions& options = {}) const;
+
+  // Sorted by name.
+  absl::StatusOr<std::vector<ContainerInfo>> ListContainers(const CallOptions& options = {}) const;
+  // Those of every container, sorted by container, name and kind.
+  absl::StatusOr<std::vector<ResourceInfo>> ListResources(const CallOptions& options = {}) const;
+  // To use the result, include "tensoryard/v1/ops.pb.h".
+  absl::StatusOr<v1::ListOpsResponse> ListOps(const CallOptions& options = {}) const;
+
+  absl::StatusOr<ServerInfo> GetServerInfo(const CallOptions& options = {}) const;
+  // UNAVAILABLE unless the daemon says that it is serving.
+  absl::Status CheckHealth(const CallOptions& options = {}) const;
+
+ private:
+  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace tensoryard::client

@@ -1,0 +1,259 @@
+#include "client/cpp/connection.h"
+
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "client/cpp/call.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
+#include "grpcpp/security/credentials.h"
+#include "tensor/framing.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+#include "tensoryard/v1/service.pb.h"
+
+namespace tensoryard::client {
+namespace {
+
+using google::protobuf::Message;
+
+std::string MethodPath(const std::string& method) {
+  return method.front() == '/' ? method : "/tensoryard.v1.Tensoryard/" + method;
+}
+
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);  // The daemon limits its replies.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  // So that no other channel's back-off delays this one.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+absl::Status AddOp(const Op& op, v1::ExecuteRequest& request, Attachments& attachments) {
+  v1::Op& proto = *request.add_ops();
+  proto.set_op(op.name);
+  proto.set_node_name(op.node_name);
+  proto.set_discard_outputs(op.discard_outputs);
+  for (const auto& [name, value] : op.attrs) {
+    const auto* text = std::get_if<std::string>(&value);
+    if (text != nullptr && !IsUtf8(*text))
+      return Invalid("%s must be UTF-8, got %s", name, Quote(*text));
+    ToProto(value, (*proto.mutable_attrs())[name]);
+  }
+  for (const auto& [name, input] : op.inputs) {
+    v1::Input& target = (*proto.mutable_inputs())[name];
+    if (const auto* tensor = std::get_if<Tensor>(&input)) {
+      TY_RETURN_IF_ERROR(ToProto(*tensor, v1::ATTACHED, {}, *target.mutable_tensor(), attachments));
+    } else if (const auto* handle = std::get_if<Handle>(&input)) {
+      ToProto(*handle, *target.mutable_resource());
+    } else {
+      target.mutable_output()->set_op(std::get<OutputRef>(input).op);
+      target.mutable_output()->set_index(std::get<OutputRef>(input).index);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadReply(grpc::ByteBuffer& reply, google::protobuf::Arena& arena,
+                       std::vector<Outputs>& outputs) {
+  auto& response = *google::protobuf::Arena::CreateMessage<v1::ExecuteResponse>(&arena);
+  absl::StatusOr<Attachments> attachments;
+  TY_RETURN_IF_ERROR(DecodeFrame(reply, {}, response, attachments));
+  TY_RETURN_IF_ERROR(attachments.status());
+  for (const v1::OpResult& result : response.results()) {
+    Outputs& values = outputs.emplace_back();
+    for (const v1::Value& value : result.outputs()) {
+      if (value.has_resource()) {
+        values.emplace_back(FromProto(value.resource()));
+      } else {
+        TY_ASSIGN_OR_RETURN(values.emplace_back(), FromProto(value.tensor(), *attachments, {}));
+      }
+    }
+  }
+  return {static_cast<absl::StatusCode>(response.failure().code()), response.failure().message()};
+}
+
+struct CallScope final : Scope {
+  explicit CallScope(grpc::GenericStub& stub) : call(stub, MethodPath("OpenScope")) {}
+  uint64_t id() const override { return response.scope(); }
+
+  Call call;
+  v1::OpenScopeResponse response;
+};
+
+// Lends each calling thread an ExecuteStream of its own, which saves the set-up of a call for each
+// request and lets a timeout simply end the stream.
+class GrpcConnection final : public Connection {
+ public:
+  GrpcConnection(const std::string& address, absl::Duration timeout)
+      : address_(address), timeout_(timeout), channel_(MakeChannel(address)), stub_(channel_) {}
+
+  absl::Status Handshake(absl::Duration timeout) {
+    Call call(stub_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
+    v1::GetServerInfoResponse info;
+    if (!Ask(call, v1::GetServerInfoRequest(), info, {timeout}).ok()) {
+      return Error(absl::StatusCode::kUnavailable,
+                   "no tensoryard daemon answered at %s within %s; is it running?",
+                   Printable(address_), absl::FormatDuration(timeout));
+    }
+    max_message_bytes_ = info.max_message_bytes();
+    return absl::OkStatus();
+  }
+
+  int64_t max_message_bytes() const override { return max_message_bytes_; }
+
+  absl::Status Unary(const std::string& method, const Message& request, Message& response,
+                     const CallOptions& options) override {
+    Call call(Stub(options), MethodPath(method));
+    return Ask(call, request, response, options);
+  }
+
+  absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
+                       std::vector<Outputs>& outputs) override {
+    google::protobuf::Arena arena;
+    auto& request = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena);
+    request.set_reply_encoding(v1::ATTACHED);
+    request.set_scope(scope);
+    request.set_timeout_micros(std::max<int64_t>(1, absl::ToInt64Microseconds(Timeout(options))));
+    Attachments attachments;
+    for (const Op& op : ops) TY_RETURN_IF_ERROR(AddOp(op, request, attachments));
+    grpc::ByteBuffer bytes;
+    EncodeFrame(request, attachments, bytes);
+    // gRPC would send all of it, only for the daemon to end the stream.
+    if (const auto size = static_cast<int64_t>(bytes.Length()); size > max_message_bytes_) {
+      return MessageTooLarge("request", size, max_message_bytes_);
+    }
+    const absl::Time now = absl::Now();
+    std::unique_ptr<Call> stream = BorrowStream(now, options);
+    grpc::ByteBuffer reply;
+    TY_RETURN_IF_ERROR(
+        Explain(stream->Exchange(bytes, /*last=*/false, now + Timeout(options), reply), options));
+    ReturnStream(std::move(stream));
+    return ReadReply(reply, arena, outputs);
+  }
+
+  absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) override {
+    auto scope = std::make_unique<CallScope>(Stub(options));
+    TY_RETURN_IF_ERROR(Ask(scope->call, v1::OpenScopeRequest(), scope->response, options));
+    return scope;
+  }
+
+  absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) override {
+    const std::lock_guard lock(scope_mu_);
+    if (own_scope_ == nullptr || !static_cast<CallScope&>(*own_scope_).call.IsOpen()) {
+      TY_ASSIGN_OR_RETURN(own_scope_, OpenScope(options));
+    }
+    return own_scope_->id();
+  }
+
+ private:
+  struct IdleStream {
+    std::unique_ptr<Call> call;
+    absl::Time since;
+  };
+
+  absl::Duration Timeout(const CallOptions& options) const {
+    return options.timeout.value_or(timeout_);
+  }
+
+  // For a new call. A lost connection comes back only while someone polls for it, which a call
+  // that fails at once does not, so this waits for longer than the back-off.
+  grpc::GenericStub& Stub(const CallOptions& options) {
+    const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
+    channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
+    return stub_;
+  }
+
+  absl::Status Ask(Call& call, const Message& request, Message& response,
+                   const CallOptions& options) const {
+    grpc::ByteBuffer bytes;
+    EncodeFrame(request, {}, bytes);
+    grpc::ByteBuffer reply;
+    TY_RETURN_IF_ERROR(Explain(
+        call.Exchange(bytes, /*last=*/true, absl::Now() + Timeout(options), reply), options));
+    if (grpc::SerializationTraits<Message>::Deserialize(&reply, &response).ok()) {
+      return absl::OkStatus();
+    }
+    return absl::InternalError("the reply is not a valid " + response.GetTypeName());
+  }
+
+  absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
+    if (absl::IsDeadlineExceeded(status)) {
+      return Error(status.code(), "the daemon at %s did not answer within %s", address_,
+                   absl::FormatDuration(Timeout(options)));
+    }
+    if (!absl::IsUnavailable(status)) return status;
+    return Annotate(status, absl::StrCat("the daemon at ", address_, " cannot be reached"));
+  }
+
+  std::unique_ptr<Call> BorrowStream(absl::Time now, const CallOptions& options) {
+    while (true) {
+      IdleStream idle;
+      {
+        const std::lock_guard lock(mu_);
+        if (idle_.empty()) break;
+        idle = std::move(idle_.back());
+        idle_.pop_back();
+      }
+      // Looking costs a system call, and no daemon restarts as fast as this.
+      if (now - idle.since < absl::Milliseconds(2) || idle.call->IsOpen())
+        return std::move(idle.call);
+    }
+    return std::make_unique<Call>(Stub(options), MethodPath("ExecuteStream"));
+  }
+
+  void ReturnStream(std::unique_ptr<Call> stream) {
+    constexpr size_t kMaxIdle = 64;
+    const std::lock_guard lock(mu_);
+    if (idle_.size() < kMaxIdle) idle_.push_back({std::move(stream), absl::Now()});
+  }
+
+  const std::string address_;
+  const absl::Duration timeout_;
+  const std::shared_ptr<grpc::Channel> channel_;
+  grpc::GenericStub stub_;
+  int64_t max_message_bytes_ = 0;  // Constant after the handshake.
+  std::mutex mu_;
+  std::vector<IdleStream> idle_;  // Guarded by mu_.
+  std::mutex scope_mu_;
+  std::unique_ptr<Scope> own_scope_;  // Guarded by scope_mu_.
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& address,
+                                                             absl::Duration timeout,
+                                                             absl::Duration connect_timeout) {
+  auto connection = std::make_shared<GrpcConnection>(address, timeout);
+  TY_RETURN_IF_ERROR(connection->Handshake(connect_timeout));
+  return connection;
+}
+
+absl::StatusOr<ResourceInfo> Connection::Describe(const Handle& handle,
+                                                  const CallOptions& options) {
+  v1::DescribeResourceRequest request;
+  ToProto(handle, *request.mutable_resource());
+  v1::DescribeResourceResponse response;
+  TY_RETURN_IF_ERROR(Unary("DescribeResource", request, response, options));
+  return FromProto(response.info());
+}
+
+absl::Status Connection::Delete(const Handle& handle, const CallOptions& options) {
+  v1::DeleteResourceRequest request;
+  ToProto(handle, *request.mutable_resource());
+  v1::DeleteResourceResponse response;
+  return Unary("DeleteResource", request, response, options);
+}
+
+absl::StatusOr<Outputs> Connection::Run(const Op& op, const CallOptions& options, uint64_t scope) {
+  std::vector<Outputs> outputs;
+  TY_RETURN_IF_ERROR(Execute({&op, 1}, scope, options, outputs));
+  return std::move(outputs.at(0));
+}
+
+}  // namespace tensoryard::client

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "client/cpp/op.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace tensoryard::client {
+
+// Owns the private resources that requests create under its id. Destroying it frees them.
+class Scope {
+ public:
+  virtual ~Scope() = default;
+  virtual uint64_t id() const = 0;
+};
+
+// The way to one daemon, shared by a Client and the objects that come from it. Thread-safe.
+// Private to the library, and abstract so that gRPC's headers stay in one file.
+class Connection {
+ public:
+  static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::string& address,
+                                                          absl::Duration timeout,
+                                                          absl::Duration connect_timeout);
+  virtual ~Connection() = default;
+
+  virtual int64_t max_message_bytes() const = 0;
+  // The size of the pages that this client sends.
+  int64_t page_bytes() const { return std::min<int64_t>(4 << 20, max_message_bytes() / 2); }
+
+  // `method` is the whole path, or a name within the Tensoryard service.
+  virtual absl::Status Unary(const std::string& method, const google::protobuf::Message& request,
+                             google::protobuf::Message& response, const CallOptions& options) = 0;
+
+  // Appends the outputs of the ops that succeed to `outputs`.
+  virtual absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
+                               std::vector<Outputs>& outputs) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) = 0;
+  // The id of a scope that lasts as long as the connection.
+  virtual absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) = 0;
+
+  absl::StatusOr<ResourceInfo> Describe(const Handle& handle, const CallOptions& options);
+  absl::Status Delete(const Handle& handle, const CallOptions& options);
+
+  absl::StatusOr<Outputs> Run(const Op& op, const CallOptions& options, uint64_t scope = 0);
+  // For an op whose first output is a T: a Tensor or a Handle.
+  template <typename T>
+  absl::StatusOr<T> RunFor(const Op& op, const CallOptions& options, uint64_t scope = 0) {
+    absl::StatusOr<Outputs> outputs = Run(op, options, scope);
+    if (!outputs.ok()) return outputs.status();
+    return std::get<T>(std::move(outputs->at(0)));
+  }
+};
+
+}  // namespace tensoryard::client

@@ -1,0 +1,42 @@
+// Ops as the C++ client spells them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "tensor/value.h"
+
+namespace tensoryard::client {
+
+// An output of an earlier op in the same Client::Execute.
+struct OutputRef {
+  uint32_t op = 0;
+  uint32_t index = 0;
+};
+
+using Input = std::variant<Tensor, Handle, OutputRef>;
+
+// One call of any op in docs/ops.md.
+struct Op {
+  std::string name;
+  std::vector<std::pair<std::string, Input>> inputs = {};
+  Attrs attrs = {};
+  std::string node_name = {};
+  // Leaves the outputs out of the reply. Later ops can still use them.
+  bool discard_outputs = false;
+};
+
+// In the order of the op's declaration.
+using Outputs = std::vector<Value>;
+
+struct CallOptions {
+  // Unset means the client's. In a paged transfer it is for each page.
+  std::optional<absl::Duration> timeout;
+};
+
+}  // namespace tensoryard::client

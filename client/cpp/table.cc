@@ -1,0 +1,132 @@
+#include "client/cpp/table.h"
+
+#include <algorithm>
+
+#include "client/cpp/connection.h"
+#include "client/cpp/layout_attrs.h"
+#include "tensor/status.h"
+
+namespace tensoryard::client {
+
+Op Table::FindOp(const Tensor& keys) const {
+  return {"LookupTableFindV2", {{"table_handle", handle()}, {"keys", keys}}};
+}
+
+Op Table::InsertOp(const Tensor& keys, const Tensor& values) const {
+  return {"LookupTableInsertV2", {{"table_handle", handle()}, {"keys", keys}, {"values", values}}};
+}
+
+Op Table::RemoveOp(const Tensor& keys) const {
+  return {"LookupTableRemoveV2", {{"table_handle", handle()}, {"keys", keys}}};
+}
+
+absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const CallOptions& options) const {
+  return connection_->RunFor<Tensor>(FindOp(keys), options);
+}
+
+absl::StatusOr<Tensor> Table::FindOr(const Tensor& keys, const Tensor& default_value,
+                                     const CallOptions& options) const {
+  Op op = FindOp(keys);
+  op.inputs.emplace_back("default_value", default_value);
+  return connection_->RunFor<Tensor>(op, options);
+}
+
+absl::StatusOr<Tensor> Table::Contains(const Tensor& keys, const CallOptions& options) const {
+  return connection_->RunFor<Tensor>(
+      {"TableContains", {{"table_handle", handle()}, {"keys", keys}}}, options);
+}
+
+absl::Status Table::Insert(const Tensor& keys, const Tensor& values,
+                           const CallOptions& options) const {
+  return connection_->Run(InsertOp(keys, values), options).status();
+}
+
+absl::Status Table::Remove(const Tensor& keys, const CallOptions& options) const {
+  return connection_->Run(RemoveOp(keys), options).status();
+}
+
+absl::StatusOr<int64_t> Table::Size(const CallOptions& options) const {
+  const Op op = {"LookupTableSizeV2", {{"table_handle", handle()}}};
+  TY_ASSIGN_OR_RETURN(const Tensor size, connection_->RunFor<Tensor>(op, options));
+  return size.values<int64_t>()[0];
+}
+
+absl::Status Table::ExportPages(const std::function<absl::Status(const Rows&)>& consume,
+                                const CallOptions& options) const {
+  Op scan = {"TableScan", {{"table_handle", handle()}}};
+  while (true) {
+    TY_ASSIGN_OR_RETURN(const Outputs page, connection_->Run(scan, options));
+    const auto output = [&](size_t index) { return std::get<Tensor>(page.at(index)); };
+    TY_RETURN_IF_ERROR(consume({output(0), output(1)}));
+    if (output(3).values<bool>()[0]) return absl::OkStatus();
+    scan.inputs = {{"table_handle", handle()}, {"cursor", output(2)}};
+  }
+}
+
+absl::StatusOr<Rows> Table::Export(const CallOptions& options) const {
+  std::vector<Tensor> keys;
+  std::vector<Tensor> values;
+  const auto keep = [&](const Rows& page) {
+    keys.push_back(page.keys);
+    values.push_back(page.values);
+    return absl::OkStatus();
+  };
+  TY_RETURN_IF_ERROR(ExportPages(keep, options));
+  Rows rows;
+  TY_ASSIGN_OR_RETURN(rows.keys, Tensor::Concatenate(keys));
+  TY_ASSIGN_OR_RETURN(rows.values, Tensor::Concatenate(values));
+  return rows;
+}
+
+absl::Status Table::Replace(const Rows& rows, const CallOptions& options) const {
+  TY_ASSIGN_OR_RETURN(TableImport import,
+                      TableImport::Start(connection_, handle(), layout_, options));
+  TY_RETURN_IF_ERROR(import.Append(rows));
+  return import.Commit().status();
+}
+
+absl::StatusOr<TableImport> TableImport::Start(std::shared_ptr<Connection> connection,
+                                               const Handle& table, const TableLayout& layout,
+                                               const CallOptions& options) {
+  TableImport import;
+  TY_ASSIGN_OR_RETURN(import.scope_, connection->OpenScope(options));
+  const Op start = {"TableDraft", {{"table_handle", table}}, ToAttrs(layout)};
+  TY_ASSIGN_OR_RETURN(import.draft_,
+                      connection->RunFor<Handle>(start, options, import.scope_->id()));
+  import.connection_ = std::move(connection);
+  import.layout_ = layout;
+  import.options_ = options;
+  return import;
+}
+
+absl::Status TableImport::Append(const Rows& rows) {
+  if (rows.keys.rank() == 0 || rows.values.rank() == 0 ||
+      rows.keys.shape()[0] != rows.values.shape()[0]) {
+    return Invalid("keys and values must have equally long first axes, got %s and %s",
+                   rows.keys.spec(), rows.values.spec());
+  }
+  const int64_t count = rows.keys.shape()[0];
+  const int64_t room = connection_->page_bytes() / 2;
+  for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+    end = begin + rows.values.Rows(begin, count).RowsWithin(room);
+    end = begin + rows.keys.Rows(begin, end).RowsWithin(room);
+    const Op append = {"TableDraftAppend",
+                       {{"draft", draft_},
+                        {"keys", rows.keys.Rows(begin, end)},
+                        {"values", rows.values.Rows(begin, end)}}};
+    TY_RETURN_IF_ERROR(connection_->Run(append, options_).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> TableImport::Size() const {
+  return Table(connection_, draft_, layout_).Size(options_);
+}
+
+absl::StatusOr<Table> TableImport::Commit() {
+  TY_ASSIGN_OR_RETURN(Handle table,
+                      connection_->RunFor<Handle>({"CommitDraft", {{"draft", draft_}}}, options_));
+  return Table(connection_, std::move(table), layout_);
+}
+
+}  // namespace tensoryard::client

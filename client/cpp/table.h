@@ -1,0 +1,100 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "client/cpp/resource.h"
+
+namespace tensoryard::client {
+
+class Scope;
+
+struct TableLayout {
+  DType key_dtype = DType::kInt64;  // Or kInt32 or kString.
+  DType value_dtype = DType::kFloat32;
+  Shape value_shape = {};
+  Shape key_shape = {};  // Empty unless keys are vectors.
+
+  bool operator==(const TableLayout&) const = default;
+};
+
+// Keys and their values, with one entry of the first axis for each row.
+struct Rows {
+  Tensor keys;
+  Tensor values;
+};
+
+// A hash table from keys to rows. Container::OpenTable gives one.
+//
+// Keys come in a tensor of any shape K, and their rows have shape K + value_shape. Each call but
+// the paged ones is atomic, and must fit the daemon's message limit.
+class Table : public Resource {
+ public:
+  const TableLayout& layout() const { return layout_; }
+
+  // An absent key gets zeros or empty strings.
+  absl::StatusOr<Tensor> Find(const Tensor& keys, const CallOptions& options = {}) const;
+  // An absent key gets `default_value`: a scalar, one row, or a row for each key.
+  absl::StatusOr<Tensor> FindOr(const Tensor& keys, const Tensor& default_value,
+                                const CallOptions& options = {}) const;
+  // One bool for each key.
+  absl::StatusOr<Tensor> Contains(const Tensor& keys, const CallOptions& options = {}) const;
+  // The last of equal keys wins.
+  absl::Status Insert(const Tensor& keys, const Tensor& values,
+                      const CallOptions& options = {}) const;
+  // An absent key is no error.
+  absl::Status Remove(const Tensor& keys, const CallOptions& options = {}) const;
+  absl::StatusOr<int64_t> Size(const CallOptions& options = {}) const;
+
+  // The same calls as ops, to send several in one round trip with Client::Execute.
+  Op FindOp(const Tensor& keys) const;
+  Op InsertOp(const Tensor& keys, const Tensor& values) const;
+  Op RemoveOp(const Tensor& keys) const;
+
+  // Passes all the rows to `consume`, a few megabytes at a time, and stops if it fails. A row that
+  // is there throughout comes once and whole. ABORTED if an import replaces the rows meanwhile.
+  absl::Status ExportPages(const std::function<absl::Status(const Rows&)>& consume,
+                           const CallOptions& options = {}) const;
+  absl::StatusOr<Rows> Export(const CallOptions& options = {}) const;
+
+  // Replaces all the rows in one step, however many. See TableImport.
+  absl::Status Replace(const Rows& rows, const CallOptions& options = {}) const;
+
+ private:
+  friend class Container;
+  friend class TableImport;
+
+  Table(std::shared_ptr<Connection> connection, Handle handle, TableLayout layout)
+      : Resource(std::move(connection), std::move(handle)), layout_(std::move(layout)) {}
+
+  TableLayout layout_;
+};
+
+// Replaces a table's rows, or creates the table, from any number of pages. Nothing shows until
+// Commit, and destroying it before that changes nothing. For one thread at a time.
+// Container::ImportTable gives one.
+class TableImport {
+ public:
+  // Rows of any size. The last of equal keys wins.
+  absl::Status Append(const Rows& rows);
+  // The rows so far.
+  absl::StatusOr<int64_t> Size() const;
+  absl::StatusOr<Table> Commit();
+
+ private:
+  friend class Container;
+  friend class Table;
+
+  static absl::StatusOr<TableImport> Start(std::shared_ptr<Connection> connection,
+                                           const Handle& table, const TableLayout& layout,
+                                           const CallOptions& options);
+  TableImport() = default;
+
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Scope> scope_;
+  Handle draft_;
+  TableLayout layout_;
+  CallOptions options_;
+};
+
+}  // namespace tensoryard::client
