@@ -176,7 +176,9 @@ class Connection:
             return service_pb2.OpenScopeResponse.FromString(next(call)).scope, call
         except grpc.RpcError as error:
             cancelled = error.code() == grpc.StatusCode.CANCELLED
-            raise (self._timed_out(seconds) if cancelled else self._translate(error, seconds)) from None
+            raise (
+                self._timed_out(seconds) if cancelled else self._translate(error, seconds)
+            ) from None
         finally:
             timer.cancel()
 

@@ -155,7 +155,9 @@ class Container:
 
 
 def _name_attrs(handle: Handle) -> tuple[tuple[str, bytes], ...]:
-    return _framing.attrs(container=("string", handle.container), shared_name=("string", handle.name))
+    return _framing.attrs(
+        container=("string", handle.container), shared_name=("string", handle.name)
+    )
 
 
 def _check_spec(info: ResourceInfo, wanted: dict[str, Any]) -> None:
@@ -168,4 +170,6 @@ def _check_spec(info: ResourceInfo, wanted: dict[str, Any]) -> None:
         if info.spec[name] != value
     ]
     if differences:
-        raise _errors.InvalidArgumentError(f"{info.handle}: it exists with {'; '.join(differences)}")
+        raise _errors.InvalidArgumentError(
+            f"{info.handle}: it exists with {'; '.join(differences)}"
+        )

@@ -109,6 +109,10 @@ class UnauthenticatedError(Error):
 
 _CLASSES = {cls.code.value[0]: cls for cls in Error.__subclasses__()}
 
+# So that tracebacks show the names by which they are caught.
+for _class in (Error, *_CLASSES.values()):
+    _class.__module__ = "tensoryard"
+
 
 def from_status(code: int, message: str, op_index: int | None = None) -> Error:
     error = _CLASSES.get(code, Error)(message)

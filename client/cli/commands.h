@@ -1,0 +1,52 @@
+// The commands of the command line. Each prints its result on stdout.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "client/cli/formats/row_file.h"
+#include "client/cpp/client.h"
+
+namespace tensoryard::cli {
+
+struct Context {
+  // Splits `ref` at its first "/", unless `container` is set. With neither, it is a name in the
+  // default container.
+  Handle Resolve(const std::string& ref) const {
+    const size_t slash = container.empty() ? ref.find('/') : std::string::npos;
+    if (slash == std::string::npos) return {container, ref, kind};
+    return {ref.substr(0, slash), ref.substr(slash + 1), kind};
+  }
+
+  client::Client client;
+  bool json = false;
+  std::string container;
+  std::string kind;
+};
+
+// An empty `container` lists the resources of all.
+absl::Status ListResources(const Context& context, const std::string& container);
+absl::Status ListContainers(const Context& context);
+absl::Status Describe(const Context& context, const std::string& ref);
+absl::Status Remove(const Context& context, const std::vector<std::string>& refs, bool force);
+absl::Status ResetContainer(const Context& context, const std::string& container);
+absl::Status Health(const Context& context);
+
+// An empty `name` lists all the ops.
+absl::Status ShowOps(const Context& context, const std::string& name);
+// Each argument is NAME=VALUE.
+absl::Status Exec(const Context& context, const std::string& op,
+                  const std::vector<std::string>& arguments);
+
+// `selectors` are a table's keys, or a variable's index.
+absl::Status Get(const Context& context, const std::string& ref,
+                 const std::vector<std::string>& selectors);
+
+absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
+                    ReadOptions options);
+// An empty `format` goes by the file's extension.
+absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
+                    std::string format);
+
+}  // namespace tensoryard::cli

@@ -1,0 +1,23 @@
+// Tensor elements as text, exactly.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "tensor/tensor.h"
+
+namespace tensoryard::cli {
+
+// Whether `text` is a number, with a decimal point or a decimal comma, or a bool.
+bool LooksLikeNumber(absl::string_view text);
+
+// Writes the bool, integer or real number in `text` to `element`. False if it is no such thing or
+// does not fit `dtype`.
+bool ParseElement(absl::string_view text, DType dtype, std::byte* element);
+
+// The shortest text from which ParseElement gets the same bits back. A NaN other than the usual
+// one is "nan(0x...)". `tensor` must not be complex; strings are appended as they are.
+void AppendElement(const Tensor& tensor, int64_t index, std::string& out);
+
+}  // namespace tensoryard::cli

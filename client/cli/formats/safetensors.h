@@ -1,0 +1,20 @@
+// Tables in safetensors files. docs/files.md describes the tensors that stand for one.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "client/cli/formats/row_file.h"
+
+namespace tensoryard::cli {
+
+// By its name or its first bytes.
+bool IsSafetensors(const std::string& path);
+
+absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(const std::string& path,
+                                                           const ReadOptions& options);
+
+absl::StatusOr<std::unique_ptr<RowWriter>> CreateSafetensors(const std::string& path,
+                                                             const TableLayout& layout);
+
+}  // namespace tensoryard::cli

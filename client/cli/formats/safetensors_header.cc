@@ -1,0 +1,111 @@
+#include "client/cli/formats/safetensors_header.h"
+
+#include <sys/stat.h>
+
+#include <cstring>
+#include <vector>
+
+#include "nlohmann/json.hpp"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::cli {
+namespace {
+
+using nlohmann::json;
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr int64_t kLengthBytes = sizeof(uint64_t);
+
+// The format has no complex128. It is stored as float64 pairs, and marked in the metadata.
+constexpr char kMetadata[] = "__metadata__";
+constexpr char kComplexMark[] = "tensoryard.complex128";
+
+constexpr std::pair<DType, absl::string_view> kDTypeNames[] = {
+    {DType::kBool, "BOOL"},     {DType::kInt8, "I8"},      {DType::kInt16, "I16"},
+    {DType::kInt32, "I32"},     {DType::kInt64, "I64"},    {DType::kUint8, "U8"},
+    {DType::kUint16, "U16"},    {DType::kUint32, "U32"},   {DType::kUint64, "U64"},
+    {DType::kFloat16, "F16"},   {DType::kFloat32, "F32"},  {DType::kFloat64, "F64"},
+    {DType::kBfloat16, "BF16"}, {DType::kComplex64, "C64"}};
+
+absl::StatusOr<StoredTensor> ParseEntry(const json& entry, int64_t data_start, int64_t file_size) {
+  const auto dtype_name = entry.at("dtype").get<std::string>();
+  const auto [begin, end] = entry.at("data_offsets").get<std::pair<int64_t, int64_t>>();
+  StoredTensor tensor = {Invalid("its dtype %s is not supported", Quote(dtype_name)),
+                         ToShape(entry.at("shape").get<std::vector<int64_t>>())};
+  for (const auto& [dtype, name] : kDTypeNames) {
+    if (name == dtype_name) tensor.dtype = dtype;
+  }
+  TY_RETURN_IF_ERROR(CheckShape(tensor.shape));
+  if (begin < 0 || end < begin || end > file_size - data_start) {
+    return absl::DataLossError("it reaches past the end of the file, which may be cut short");
+  }
+  if (tensor.dtype.ok() && end - begin != NumElements(tensor.shape) * ElementSize(*tensor.dtype)) {
+    return Invalid("%s does not take %d bytes", SpecString(*tensor.dtype, tensor.shape),
+                   end - begin);
+  }
+  tensor.offset = data_start + begin;
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file) {
+  struct stat info = {};
+  uint64_t length = 0;
+  if (fstat(fileno(file), &info) != 0 || std::fread(&length, kLengthBytes, 1, file) != 1 ||
+      length > kMaxHeaderBytes || static_cast<int64_t>(length) > info.st_size - kLengthBytes) {
+    return Invalid("it is not a safetensors file, or is cut short: its header does not fit");
+  }
+  std::string text(length, '\0');
+  text.resize(std::fread(text.data(), 1, length, file));
+  try {
+    // Nothing valid is deeper than a tensor's shape.
+    const auto shallow = [](int depth, json::parse_event_t, json&) { return depth <= 3; };
+    const json root = json::parse(text, shallow);
+    SafetensorsHeader header;
+    for (const auto& [name, entry] : root.get_ref<const json::object_t&>()) {
+      if (name == kMetadata) continue;
+      TY_ASSIGN_OR_RETURN(header[name],
+                          Annotate(ParseEntry(entry, kLengthBytes + length, info.st_size),
+                                   "tensor " + Quote(name)));
+    }
+    if (root.contains(kMetadata) && root[kMetadata].contains(kComplexMark)) {
+      const auto pairs = header.find(root[kMetadata][kComplexMark].get<std::string>());
+      if (pairs != header.end() && pairs->second.dtype == absl::StatusOr<DType>(DType::kFloat64) &&
+          !pairs->second.shape.empty() && pairs->second.shape.back() == 2) {
+        pairs->second.dtype = DType::kComplex128;
+        pairs->second.shape.pop_back();
+      }
+    }
+    return header;
+  } catch (const json::exception& error) {
+    return Invalid("its safetensors header is malformed: %s", Quote(error.what()));
+  }
+}
+
+std::string EncodeHeader(const SafetensorsHeader& header) {
+  json root = json::object();
+  for (const auto& [name, tensor] : header) {
+    DType stored = *tensor.dtype;
+    std::vector<int64_t> shape(tensor.shape.begin(), tensor.shape.end());
+    if (stored == DType::kComplex128) {
+      stored = DType::kFloat64;
+      shape.push_back(2);
+      root[kMetadata][kComplexMark] = name;
+    }
+    const int64_t begin = tensor.offset - kEncodedHeaderBytes;
+    root[name] = {{"shape", shape},
+                  {"data_offsets", {begin, begin + NumElements(shape) * ElementSize(stored)}}};
+    for (const auto& [dtype, dtype_name] : kDTypeNames) {
+      if (dtype == stored) root[name]["dtype"] = std::string(dtype_name);
+    }
+  }
+  constexpr uint64_t kLength = kEncodedHeaderBytes - kLengthBytes;
+  std::string bytes =
+      std::string(reinterpret_cast<const char*>(&kLength), kLengthBytes) + root.dump();
+  bytes.resize(kEncodedHeaderBytes, ' ');
+  return bytes;
+}
+
+}  // namespace tensoryard::cli

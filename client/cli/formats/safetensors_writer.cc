@@ -1,0 +1,83 @@
+#include <utility>
+#include <vector>
+
+#include "client/cli/formats/files.h"
+#include "client/cli/formats/safetensors.h"
+#include "client/cli/formats/safetensors_header.h"
+#include "tensor/status.h"
+
+namespace tensoryard::cli {
+namespace {
+
+class SafetensorsWriter final : public RowWriter {
+ public:
+  absl::Status Open(const std::string& path, const TableLayout& layout) {
+    TY_RETURN_IF_ERROR(AddSections(path, "values", layout.value_dtype, layout.value_shape));
+    TY_RETURN_IF_ERROR(AddSections(path, "keys", layout.key_dtype, layout.key_shape));
+    return sections_.front().file->Append(std::string(kEncodedHeaderBytes, ' '));
+  }
+
+  absl::Status Write(const Rows& page) override {
+    auto section = sections_.begin();
+    for (const Tensor& tensor : {page.values, page.keys}) {
+      TY_ASSIGN_OR_RETURN(const Tensor packed, tensor.Pack());
+      const absl::string_view bytes(reinterpret_cast<const char*>(packed.data()), packed.size());
+      const size_t fixed = tensor.size() * ElementSize(section->dtype);
+      TY_RETURN_IF_ERROR((section++)->Append(bytes.substr(0, fixed), tensor.shape()[0]));
+      if (tensor.dtype() != DType::kString) continue;
+      TY_RETURN_IF_ERROR((section++)->Append(bytes.substr(fixed), bytes.size() - fixed));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Finish() override {
+    OutputFile& file = *sections_.front().file;
+    SafetensorsHeader header;
+    int64_t offset = kEncodedHeaderBytes;
+    for (const Section& section : sections_) {
+      header[section.name] = {section.dtype, section.shape, offset};
+      offset += NumElements(section.shape) * ElementSize(section.dtype);
+      if (section.file.get() != &file) TY_RETURN_IF_ERROR(file.Append(*section.file));
+    }
+    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header)));
+    return file.Commit();
+  }
+
+ private:
+  // One stored tensor. Each must be contiguous, so all but the first wait in files of their own.
+  struct Section {
+    absl::Status Append(absl::string_view bytes, int64_t rows) {
+      shape[0] += rows;
+      return file->Append(bytes);
+    }
+
+    std::string name;
+    DType dtype;
+    Shape shape;
+    std::unique_ptr<OutputFile> file;
+  };
+
+  absl::Status AddSections(const std::string& path, const std::string& name, DType dtype,
+                           Dims row_shape) {
+    if (dtype == DType::kString) {
+      TY_RETURN_IF_ERROR(AddSections(path, name + kLengthsSuffix, DType::kUint32, row_shape));
+      return AddSections(path, name + kBytesSuffix, DType::kUint8, {});
+    }
+    TY_ASSIGN_OR_RETURN(std::unique_ptr<OutputFile> file, OutputFile::Create(path));
+    sections_.push_back({name, dtype, Concat({0}, row_shape), std::move(file)});
+    return absl::OkStatus();
+  }
+
+  std::vector<Section> sections_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RowWriter>> CreateSafetensors(const std::string& path,
+                                                             const TableLayout& layout) {
+  auto writer = std::make_unique<SafetensorsWriter>();
+  TY_RETURN_IF_ERROR(writer->Open(path, layout));
+  return writer;
+}
+
+}  // namespace tensoryard::cli

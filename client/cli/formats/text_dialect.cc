@@ -1,0 +1,231 @@
+#include "client/cli/formats/text_dialect.h"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/formats/typed_header.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::cli {
+namespace {
+
+constexpr size_t kSampleRecords = 64;
+constexpr int64_t kSampleBytes = 16 << 20;
+
+// What detection needs to know of one record.
+struct Sampled {
+  int64_t first_line = 0;
+  int64_t last_line = 0;
+  std::string key;
+  int64_t fields = 0;  // After the key.
+  int64_t numbers = 0;
+  bool is_row = false;
+  bool numbers_columns = false;  // Its values are 0, 1, 2... or 1, 2, 3...
+  std::optional<std::pair<int64_t, int64_t>> two_counts;
+  std::optional<TableLayout> layout;
+};
+
+// The file's start as one separator reads it.
+struct Reading {
+  char separator;
+  std::vector<Sampled> records;
+  int64_t width = 0;  // The commonest among rows.
+  int64_t votes = 0;  // The rows of that width.
+};
+
+Sampled Summarize(const Record& record, int64_t last_line, char separator) {
+  Sampled sampled{.first_line = record.line,
+                  .last_line = last_line,
+                  .key = std::string(record.key.value_or("")),
+                  .fields = static_cast<int64_t>(record.values.size()),
+                  .numbers = static_cast<int64_t>(record.CountNumbers()),
+                  .layout = ParseTypedHeader(record)};
+  sampled.is_row = sampled.fields > 0 && sampled.numbers == sampled.fields;
+  for (const int64_t base : {0, 1}) {
+    int64_t matched = 0;
+    while (matched < sampled.fields && record.values[matched] == absl::StrCat(base + matched))
+      ++matched;
+    sampled.numbers_columns |= matched == sampled.fields;
+  }
+  std::pair<int64_t, int64_t> counts;
+  if (separator == ' ' && sampled.fields == 1 && absl::SimpleAtoi(sampled.key, &counts.first) &&
+      absl::SimpleAtoi(record.values[0], &counts.second) && counts.first >= 0 &&
+      counts.second > 0) {
+    sampled.two_counts = counts;
+  }
+  return sampled;
+}
+
+absl::StatusOr<Reading> Sample(LineReader& lines, char separator, int64_t skip_lines) {
+  TY_RETURN_IF_ERROR(Restart(lines, skip_lines, /*keep=*/true));
+  const int64_t start = lines.bytes_read();
+  Reading reading{separator};
+  RecordReader reader(lines, {.separator = separator});
+  std::map<int64_t, int64_t> rows_of_width;
+  Record record;
+  // An error ends the sample. If this separator is the right one, reading the rows reports it.
+  while (reading.records.size() < kSampleRecords && lines.bytes_read() - start < kSampleBytes &&
+         reader.Next(record).value_or(false)) {
+    const Sampled& sampled =
+        reading.records.emplace_back(Summarize(record, lines.line_number(), separator));
+    if (sampled.is_row && ++rows_of_width[sampled.fields] > reading.votes) {
+      reading.width = sampled.fields;
+      reading.votes = rows_of_width[sampled.fields];
+    }
+  }
+  return reading;
+}
+
+// Blanks split nearly anything, and commas split decimal commas, so a separator early in
+// `readings` wins unless it explains far fewer rows.
+const Reading& Choose(const std::vector<Reading>& readings) {
+  const auto has_layout = [](const Sampled& record) { return record.layout.has_value(); };
+  int64_t most_votes = 0;
+  for (const Reading& reading : readings) {
+    if (std::any_of(reading.records.begin(), reading.records.end(), has_layout)) return reading;
+    most_votes = std::max(most_votes, reading.votes);
+  }
+  if (most_votes > 0) {
+    const Reading& blanks = readings.back();
+    return *std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) {
+      const bool is_decimal_mark =
+          reading.separator == ',' && blanks.votes >= reading.votes && blanks.width > reading.width;
+      return 2 * reading.votes >= most_votes && !is_decimal_mark;
+    });
+  }
+  const auto last_fields = [](const Reading& reading) {
+    return reading.records.empty() ? -1 : reading.records.back().fields;
+  };
+  return *std::max_element(readings.begin(), readings.end(), [&](const auto& a, const auto& b) {
+    return last_fields(a) < last_fields(b);
+  });
+}
+
+// As pandas heads the columns of a matrix: `word,0,1,2` or `,0,1,2`.
+bool IsNumberedHeader(const Sampled& record) {
+  const std::string label = absl::AsciiStrToLower(record.key);
+  static constexpr absl::string_view kLabels[] = {"",     "id",   "index", "key",  "label",
+                                                  "name", "term", "token", "word", "unnamed: 0"};
+  return record.is_row && record.numbers_columns &&
+         (absl::EndsWith(label, "_id") ||
+          std::count(std::begin(kLabels), std::end(kLabels), label));
+}
+
+// How many of the sampled records are titles or the header.
+size_t CountLeadingRecords(const Reading& reading, int64_t width) {
+  const std::vector<Sampled>& records = reading.records;
+  // Blanks put a header's words into its key.
+  const auto columns = [&](const Sampled& record) -> int64_t {
+    if (reading.separator != ' ') return record.fields;
+    const std::vector<absl::string_view> words =
+        absl::StrSplit(record.key, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+    return static_cast<int64_t>(words.size()) - 1 + record.fields;
+  };
+  for (size_t i = 0; i < records.size(); ++i) {
+    const Sampled& record = records[i];
+    if (columns(record) == width && (record.numbers == 0 || IsNumberedHeader(record))) return i + 1;
+    if (record.is_row && record.fields == width) break;
+  }
+  // With no header below it, a line that has numbers may be a damaged row, and is not skipped.
+  size_t titles = 0;
+  while (titles < records.size() && records[titles].numbers == 0) ++titles;
+  return titles;
+}
+
+bool HasCountLine(const Reading& reading, bool is_vec) {
+  const std::vector<Sampled>& records = reading.records;
+  if (records.empty() || !records[0].two_counts) return false;
+  const int64_t width = records[0].two_counts->second;
+  return is_vec || (width > 1 && records.size() > 1 && records[1].fields == width);
+}
+
+absl::Status RefuseOtherFormats(LineReader& lines) {
+  LineReader::Line line;
+  TY_RETURN_IF_ERROR(lines.Next(line).status());
+  for (const auto& [magic, advice] :
+       {std::pair{"\xff\xfe", "UTF-16; save it as UTF-8"},
+        {"\xfe\xff", "UTF-16; save it as UTF-8"},
+        {"\x1f\x8b", "compressed; unpack it first"},
+        {"PK\x03\x04", "a workbook or zip archive; save it as CSV"}}) {
+    if (absl::StartsWith(line.text, magic)) return Invalid("it is %s", advice);
+  }
+  return absl::OkStatus();
+}
+
+// Whether every sampled row of a blank-separated file has its key in quotes.
+absl::StatusOr<bool> AllKeysQuoted(LineReader& lines, int64_t leading_lines) {
+  TY_RETURN_IF_ERROR(Restart(lines, leading_lines, /*keep=*/true));
+  LineReader::Line line;
+  for (size_t i = 0; i < kSampleRecords && lines.Next(line).value_or(false); ++i) {
+    const absl::string_view text = absl::StripLeadingAsciiWhitespace(line.text);
+    if (!text.empty() && (text[0] != '"' || text.rfind('"') == 0)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::Status Restart(LineReader& lines, int64_t count, bool keep) {
+  lines.Rewind(keep);
+  LineReader::Line line;
+  for (bool more = true; more && lines.line_number() < count;) {
+    TY_ASSIGN_OR_RETURN(more, lines.Next(line));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TextDialect> DetectDialect(LineReader& lines, bool is_vec,
+                                          const ReadOptions& options) {
+  TY_RETURN_IF_ERROR(RefuseOtherFormats(lines));
+  std::vector<Reading> readings;
+  for (const char separator : {'\t', ';', ',', '|', ' '}) {
+    if (options.separator.value_or(separator) != separator) continue;
+    TY_ASSIGN_OR_RETURN(readings.emplace_back(), Sample(lines, separator, options.skip_lines));
+  }
+  if (options.header != false && HasCountLine(readings.back(), is_vec)) {
+    const Sampled& counts = readings.back().records[0];
+    return TextDialect{.syntax = {.separator = ' '},
+                       .width = counts.two_counts->second,
+                       .leading_lines = counts.last_line,
+                       .announced_rows = counts.two_counts->first};
+  }
+
+  const Reading& reading = Choose(readings);
+  const std::vector<Sampled>& records = reading.records;
+  TextDialect dialect{.syntax = {.separator = reading.separator},
+                      .width = reading.width,
+                      .leading_lines = options.skip_lines};
+  for (size_t i = 0; i < records.size() && !records[i].is_row; ++i) {
+    if (!records[i].layout) continue;
+    dialect.syntax.strict_quotes = true;
+    dialect.width = records[i].fields;
+    dialect.leading_lines = records[i].last_line;
+    dialect.layout = records[i].layout;
+    return dialect;
+  }
+  // With no good row in sight, the first line that is not a header gets the blame.
+  if (dialect.width == 0)
+    dialect.width = records.empty() ? 1 : std::max<int64_t>(1, records.back().fields);
+
+  size_t leading = options.header == false ? 0 : CountLeadingRecords(reading, dialect.width);
+  if (options.header == true) leading = std::max<size_t>(leading, 1);
+  if (reading.votes == 0) leading = std::min<size_t>(leading, records.size() > 1 ? 1 : 0);
+  for (size_t i = 0; i < std::min(leading, records.size()); ++i) {
+    options.note(absl::StrCat("skipped line ", records[i].first_line, ", which starts ",
+                              Quote(Truncate(records[i].key, 40)), ", as a title or header"));
+    dialect.leading_lines = records[i].last_line;
+  }
+  if (reading.separator == ' ') {
+    TY_ASSIGN_OR_RETURN(dialect.syntax.quoted_keys, AllKeysQuoted(lines, dialect.leading_lines));
+  }
+  return dialect;
+}
+
+}  // namespace tensoryard::cli

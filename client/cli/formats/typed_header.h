@@ -1,0 +1,22 @@
+// The header of an exported CSV or TSV file, which carries the table's layout:
+//   key:int64,value[0]:float32,value[1]:float32
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "client/cli/formats/records.h"
+#include "client/cli/formats/row_file.h"
+
+namespace tensoryard::cli {
+
+// Under such a header, a string key that starts with one of these is written after an apostrophe,
+// so that a spreadsheet takes it for text and not for a formula.
+inline constexpr absl::string_view kEscapedKeyStarts = "=+-@\t\r'";
+
+// The layout must have scalar keys and at least one value.
+std::string TypedHeader(const TableLayout& layout, char separator);
+
+std::optional<TableLayout> ParseTypedHeader(const Record& record);
+
+}  // namespace tensoryard::cli

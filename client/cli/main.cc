@@ -1,0 +1,218 @@
+// The command line's flags.
+#include <cstdio>
+#include <functional>
+#include <map>
+
+#include "CLI/CLI.hpp"
+#include "client/cli/commands.h"
+#include "client/cli/shape_text.h"
+#include "client/cli/terminal.h"
+#include "tensor/status.h"
+#include "tensor/version.h"
+
+namespace tensoryard::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kUsageError = 2;
+
+template <typename T>
+T OrUsageError(const std::string& flag, absl::StatusOr<T> parsed) {
+  if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
+  return *std::move(parsed);
+}
+
+absl::StatusOr<char> OneOf(const std::map<std::string, char>& names, const std::string& text) {
+  std::string known;
+  for (const auto& [name, character] : names) {
+    if (text == name || text == std::string(1, character)) return character;
+    known += (known.empty() ? "" : ", ") + name;
+  }
+  return Invalid("expected one of %s", known);
+}
+
+// CLI11 takes an argument in brackets for a list, and would turn the key "[CLS]" into "CLS". This
+// hides the closing bracket behind a NUL, which no real argument has and every option drops again.
+std::vector<std::string> Shield(CLI::App& app, int argc, char** argv) {
+  const auto unshield = [](const std::string& text) { return text.substr(0, text.find('\0')); };
+  std::vector<CLI::App*> commands = {&app};
+  for (size_t i = 0; i < commands.size(); ++i) {
+    for (CLI::App* command : commands[i]->get_subcommands(nullptr)) commands.push_back(command);
+    for (CLI::Option* option : commands[i]->get_options()) {
+      if (option->get_expected_min() > 0) option->transform(unshield);
+    }
+  }
+  std::vector<std::string> reversed;
+  for (int i = argc - 1; i > 0; --i) {
+    std::string& argument = reversed.emplace_back(argv[i]);
+    if (argument.starts_with('[') && argument.ends_with(']')) argument += '\0';
+  }
+  return reversed;
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.require_subcommand(1)->fallthrough()->set_version_flag("--version", kVersion);
+    app_.footer(
+        "A REF is CONTAINER/NAME, split at its first \"/\". With --container it is only the name.");
+    app_.add_option("--address", address_, "The daemon")
+        ->type_name("HOST:PORT")
+        ->envname("TENSORYARD_ADDRESS")
+        ->capture_default_str();
+    app_.add_option("--timeout", timeout_seconds_, "For each call to the daemon")
+        ->type_name("SECONDS")
+        ->envname("TENSORYARD_TIMEOUT")
+        ->check(CLI::PositiveNumber.description(""))
+        ->capture_default_str();
+    app_.add_flag("--json", json_, "Print JSON, for scripts")->envname("TENSORYARD_JSON");
+    app_.add_option("--container", container_, "The container of every REF")
+        ->envname("TENSORYARD_CONTAINER");
+    app_.add_option("--kind", kind_, "table or variable, where both have a name")
+        ->envname("TENSORYARD_KIND");
+    AddResourceCommands();
+    AddOpCommands();
+    AddImport();
+    AddExport();
+  }
+
+  int Main(int argc, char** argv) {
+    try {
+      app_.parse(Shield(app_, argc, argv));
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kUsageError;
+    }
+    absl::Status status = Run();
+    if (std::fflush(stdout) != 0)
+      status.Update(absl::ErrnoToStatus(errno, "cannot write the output"));
+    if (status.ok()) return 0;
+    PrintNotice(absl::StatusCodeToString(status.code()) + ": " + std::string(status.message()));
+    return kFailure;
+  }
+
+ private:
+  using Command = std::function<absl::Status(const Context&)>;
+
+  CLI::App& Add(const std::string& name, const std::string& help, const Command& command) {
+    return *app_.add_subcommand(name, help)->callback([this, command] { chosen_ = command; });
+  }
+
+  absl::Status Run() {
+    client::ClientOptions options = {.timeout = absl::Seconds(timeout_seconds_)};
+    options.connect_timeout = std::min(options.connect_timeout, options.timeout);
+    TY_ASSIGN_OR_RETURN(client::Client client, client::Client::Connect(address_, options));
+    return chosen_({std::move(client), json_, container_, kind_});
+  }
+
+  void AddResourceCommands() {
+    CLI::App& ls = Add("ls", "List resources", [this](const Context& context) {
+      return containers_ ? ListContainers(context)
+                         : ListResources(context, name_.empty() ? container_ : name_);
+    });
+    auto* one = ls.add_option("CONTAINER", name_, "Only this container's");
+    ls.add_flag("--containers", containers_, "List the containers instead")->excludes(one);
+
+    Add("describe", "Show a resource's kind, spec, size and memory",
+        [this](const Context& context) { return Describe(context, name_); })
+        .add_option("REF", name_)
+        ->required();
+
+    CLI::App& rm = Add("rm", "Delete resources", [this](const Context& context) {
+      return name_.empty() ? Remove(context, words_, force_) : ResetContainer(context, name_);
+    });
+    auto& what = *rm.add_option_group("what")->require_option(1);
+    what.add_option("REF", words_);
+    what.add_option("--all", name_, "Delete all that this container holds")->type_name("CONTAINER");
+    rm.add_flag("-f,--force", force_, "Ignore a resource that does not exist");
+
+    CLI::App& get = Add("get", "Print a table's rows or a variable's value",
+                        [this](const Context& context) { return Get(context, name_, words_); });
+    get.add_option("REF", name_)->required();
+    get.add_option("KEY", words_, "A table's keys, or a variable's index such as 1:3,::2");
+
+    Add("health", "Show whether the daemon is serving", Health);
+  }
+
+  void AddOpCommands() {
+    Add("ops", "List the ops, or show one", [this](const Context& context) {
+      return ShowOps(context, name_);
+    }).add_option("OP", name_);
+
+    CLI::App& exec = Add("exec", "Run one op",
+                         [this](const Context& context) { return Exec(context, name_, words_); });
+    exec.add_option("OP", name_)->required();
+    exec.add_option("ARGUMENT", words_,
+                    "NAME=VALUE. A resource is a REF. A tensor is JSON, such as keys=[1,2], with "
+                    "the resource's dtype unless it is typed, as in value=float64:[0.5]");
+  }
+
+  void AddImport() {
+    CLI::App& import =
+        Add("import", "Create a table from a file, or replace its rows",
+            [this](const Context& context) { return Import(context, name_, path_, read_); });
+    import.add_option("REF", name_)->required();
+    import
+        .add_option("FILE", path_,
+                    "safetensors, or text with a key and numbers on each line; - is stdin")
+        ->required();
+    const auto add = [&](const std::string& flag, auto& target, auto parse,
+                         const std::string& help) {
+      const auto set = [flag, &target, parse](const std::string& text) {
+        target = OrUsageError(flag, parse(text));
+      };
+      return import.add_option_function<std::string>(flag, set, help);
+    };
+    add("--key-dtype", read_.key_dtype, DTypeFromName,
+        "int32, int64 or string (the default for text)");
+    add("--value-dtype", read_.value_dtype, DTypeFromName, "float32 is the default for text");
+    add("--value-shape", read_.value_shape, ParseShape,
+        "Of a row, such as 4,8; by default a vector");
+    add("--separator", read_.separator,
+        std::bind_front(
+            OneOf,
+            std::map<std::string, char>{
+                {"comma", ','}, {"pipe", '|'}, {"semicolon", ';'}, {"space", ' '}, {"tab", '\t'}}),
+        "comma, semicolon, tab, pipe or space; found by itself otherwise");
+    add("--decimal", read_.decimal,
+        std::bind_front(OneOf, std::map<std::string, char>{{"comma", ','}, {"point", '.'}}),
+        "point or comma; found by itself otherwise");
+    import.add_flag_callback("--header", [this] { read_.header = true;
+  }, "The first line is a header");
+    import.add_flag_callback("--no-header", [this] { read_.header = false; }, "Every line is a row");
+import.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
+    ->check(CLI::NonNegativeNumber.description(""));
+import.add_option("--tensor", read_.tensor, "safetensors: the tensor that holds the rows");
+import.add_option("--keys", read_.keys_path, "safetensors: a file with one key on each line");
+}  // namespace
+
+void AddExport() {
+  CLI::App& command =
+      Add("export", "Write a table to a file that import reads back exactly",
+          [this](const Context& context) { return Export(context, name_, path_, format_); });
+  command.add_option("REF", name_)->required();
+  command.add_option("FILE", path_)->required();
+  command.add_option("--format", format_, "By default, the file's extension")
+      ->check(CLI::IsMember({"safetensors", "csv", "tsv", "vec"}));
+}
+
+CLI::App app_{"The command line of tensoryard.", "tensoryard"};
+Command chosen_;
+std::string address_ = "127.0.0.1:7470";
+double timeout_seconds_ = 60;
+bool json_ = false;
+std::string container_;
+std::string kind_;
+// The commands' own arguments.
+std::string name_;
+std::string path_;
+std::string format_;
+std::vector<std::string> words_;
+bool containers_ = false;
+bool force_ = false;
+ReadOptions read_;
+};  // namespace tensoryard::cli
+
+}  // namespace
+}  // namespace tensoryard::cli
+
+int main(int argc, char** argv) { return tensoryard::cli::CommandLine().Main(argc, argv); }

@@ -1,0 +1,112 @@
+// ls, describe, rm and health.
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/json.h"
+#include "client/cli/terminal.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::cli {
+namespace {
+
+std::string Ref(const Handle& handle) {
+  return Printable(absl::StrCat(handle.container, "/", handle.name));
+}
+
+// For example "string -> float32[64]".
+std::string ShortSpec(const Attrs& spec) {
+  const auto typed = [&](const std::string& prefix) -> std::string {
+    const auto dtype = spec.find(prefix + "dtype");
+    const auto shape = spec.find(prefix + "shape");
+    if (dtype == spec.end() || shape == spec.end()) return "";
+    const std::string dims = AttrString(shape->second);
+    return AttrString(dtype->second) + (dims == "[]" ? "" : dims);
+  };
+  return spec.contains("key_dtype") ? typed("key_") + " -> " + typed("value_") : typed("");
+}
+
+void Print(const Context& context, const Json& json,
+           const std::vector<std::vector<std::string>>& rows) {
+  context.json ? PrintJson(json) : PrintColumns(rows);
+}
+
+}  // namespace
+
+absl::Status ListResources(const Context& context, const std::string& container) {
+  TY_ASSIGN_OR_RETURN(const std::vector<ResourceInfo> infos,
+                      container.empty() ? context.client.ListResources()
+                                        : context.client.container(container).ListResources());
+  Json json = Json::array();
+  std::vector<std::vector<std::string>> rows = {{"NAME", "KIND", "SPEC", "SIZE", "MEMORY"}};
+  for (const ResourceInfo& info : infos) {
+    if (!context.kind.empty() && info.handle.kind != context.kind) continue;
+    json.push_back(ToJson(info));
+    rows.push_back({Ref(info.handle), info.handle.kind, ShortSpec(info.spec),
+                    absl::StrCat(info.size), FormatBytes(info.bytes)});
+  }
+  Print(context, json, rows);
+  return absl::OkStatus();
+}
+
+absl::Status ListContainers(const Context& context) {
+  TY_ASSIGN_OR_RETURN(const std::vector<ContainerInfo> infos, context.client.ListContainers());
+  Json json = Json::array();
+  std::vector<std::vector<std::string>> rows = {{"CONTAINER", "RESOURCES", "MEMORY"}};
+  for (const auto& [name, count, bytes] : infos) {
+    json.push_back({{"name", name}, {"resource_count", count}, {"bytes", bytes}});
+    rows.push_back({name, absl::StrCat(count), FormatBytes(bytes)});
+  }
+  Print(context, json, rows);
+  return absl::OkStatus();
+}
+
+absl::Status Describe(const Context& context, const std::string& ref) {
+  TY_ASSIGN_OR_RETURN(const ResourceInfo info, context.client.Describe(context.Resolve(ref)));
+  std::vector<std::vector<std::string>> rows = {{"name", Ref(info.handle)},
+                                                {"kind", info.handle.kind}};
+  for (const auto& [name, value] : info.spec) {
+    const auto* text = std::get_if<std::string>(&value);
+    rows.push_back({name, text != nullptr ? Printable(*text) : AttrString(value)});
+  }
+  rows.push_back({"size", absl::StrCat(info.size)});
+  rows.push_back({"memory", FormatBytes(info.bytes)});
+  Print(context, ToJson(info), rows);
+  return absl::OkStatus();
+}
+
+absl::Status Remove(const Context& context, const std::vector<std::string>& refs, bool force) {
+  int64_t count = 0;
+  for (const std::string& ref : refs) {
+    const absl::Status status = context.client.Delete(context.Resolve(ref));
+    if (force && absl::IsNotFound(status)) continue;
+    TY_RETURN_IF_ERROR(status);
+    ++count;
+  }
+  Print(context, {{"deleted", count}}, {{absl::StrCat("deleted ", count)}});
+  return absl::OkStatus();
+}
+
+absl::Status ResetContainer(const Context& context, const std::string& container) {
+  TY_ASSIGN_OR_RETURN(const int64_t count, context.client.container(container).Reset());
+  Print(context, {{"deleted", count}}, {{absl::StrCat("deleted ", count)}});
+  return absl::OkStatus();
+}
+
+absl::Status Health(const Context& context) {
+  TY_RETURN_IF_ERROR(context.client.CheckHealth());
+  TY_ASSIGN_OR_RETURN(const client::ServerInfo info, context.client.GetServerInfo());
+  Print(context,
+        {{"status", "SERVING"},
+         {"version", info.version},
+         {"memory_used_bytes", info.memory_used_bytes},
+         {"memory_limit_bytes", info.memory_limit_bytes},
+         {"max_message_bytes", info.max_message_bytes}},
+        {{"status", "SERVING"},
+         {"version", info.version},
+         {"memory",
+          FormatBytes(info.memory_used_bytes) + " of " + FormatBytes(info.memory_limit_bytes)},
+         {"message limit", FormatBytes(info.max_message_bytes)}});
+  return absl::OkStatus();
+}
+
+}  // namespace tensoryard::cli

@@ -1,0 +1,118 @@
+// import and export.
+#include <filesystem>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/formats/safetensors.h"
+#include "client/cli/formats/text_files.h"
+#include "client/cli/json.h"
+#include "client/cli/terminal.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::cli {
+namespace {
+
+absl::StatusOr<Handle> ResolveTable(const Context& context, const std::string& ref) {
+  const Handle handle = context.Resolve(ref);
+  if (handle.kind.empty() || handle.kind == "table") return handle;
+  return Invalid("only tables are imported and exported, got %s", handle.ToString());
+}
+
+absl::StatusOr<std::unique_ptr<RowReader>> OpenReader(const std::string& path,
+                                                      const ReadOptions& options) {
+  if (IsSafetensors(path)) return OpenSafetensors(path, options);
+  if (!options.tensor.empty() || !options.keys_path.empty()) {
+    return Invalid("--tensor and --keys are for safetensors files, and this is not one");
+  }
+  return OpenText(path, options);
+}
+
+absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
+                                                        const std::string& format,
+                                                        const TableLayout& layout) {
+  if (format == "safetensors") return CreateSafetensors(path, layout);
+  if (format == "csv") return CreateText(path, ',', layout);
+  if (format == "tsv" || format == "txt") return CreateText(path, '\t', layout);
+  if (format == "vec") return CreateText(path, ' ', layout);
+  return Invalid("end its name in .safetensors, .csv, .tsv or .vec, or pass --format");
+}
+
+void Report(const Context& context, absl::string_view verb, const client::Table& table,
+            int64_t rows) {
+  if (context.json) {
+    Json json = ToJson(table.handle());
+    json["rows"] = rows;
+    return PrintJson(json);
+  }
+  const TableLayout& layout = table.layout();
+  absl::PrintF("%s %s: %d %s, %s -> %s\n", verb, table.handle().ToString(), rows,
+               rows == 1 ? "row" : "rows", DTypeName(layout.key_dtype),
+               SpecString(layout.value_dtype, layout.value_shape));
+}
+
+}  // namespace
+
+absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
+                    ReadOptions options) {
+  TY_ASSIGN_OR_RETURN(const Handle handle, ResolveTable(context, ref));
+  const client::Container container = context.client.container(handle.container);
+  if (const auto existing = container.OpenTable(handle.name); existing.ok()) {
+    options.existing = existing->layout();
+  } else if (!absl::IsNotFound(existing.status())) {
+    return existing.status();
+  }
+  const std::string file = Printable(path);
+  options.note = [&](const std::string& note) { PrintNotice(file + ": " + note); };
+  TY_ASSIGN_OR_RETURN(const auto reader, Annotate(OpenReader(path, options), file));
+  // The first page is read early, so that a bad line is reported before the layout it suggested.
+  TY_ASSIGN_OR_RETURN(std::optional<Rows> page, Annotate(reader->NextPage(), file));
+  TY_ASSIGN_OR_RETURN(auto import, container.ImportTable(handle.name, reader->layout()));
+  int64_t rows = 0;
+  {
+    std::error_code unknown;
+    Progress progress("importing", static_cast<int64_t>(std::filesystem::file_size(path, unknown)));
+    while (page) {
+      TY_RETURN_IF_ERROR(import.Append(*page));
+      rows += page->keys.shape()[0];
+      progress.Update(reader->bytes_read(), rows);
+      TY_ASSIGN_OR_RETURN(page, Annotate(reader->NextPage(), file));
+    }
+  }
+  TY_ASSIGN_OR_RETURN(const int64_t size, import.Size());
+  TY_ASSIGN_OR_RETURN(const client::Table table, import.Commit());
+  if (size < rows) {
+    options.note(
+        absl::StrCat(rows - size, " of its ", rows, " rows repeat a key; the last one won"));
+  }
+  Report(context, "imported", table, size);
+  return absl::OkStatus();
+}
+
+absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
+                    std::string format) {
+  TY_ASSIGN_OR_RETURN(const Handle handle, ResolveTable(context, ref));
+  TY_ASSIGN_OR_RETURN(const client::Table table,
+                      context.client.container(handle.container).OpenTable(handle.name));
+  TY_ASSIGN_OR_RETURN(const int64_t size, table.Size());
+  if (format.empty()) format = absl::AsciiStrToLower(path.substr(path.rfind('.') + 1));
+  const std::string file = Printable(path);
+  TY_ASSIGN_OR_RETURN(const auto writer,
+                      Annotate(CreateWriter(path, format, table.layout()), file));
+  int64_t rows = 0;
+  {
+    Progress progress("exporting", size);
+    TY_RETURN_IF_ERROR(table.ExportPages([&](const Rows& page) {
+      rows += page.keys.shape()[0];
+      progress.Update(rows, rows);
+      return Annotate(writer->Write(page), file);
+    }));
+    TY_RETURN_IF_ERROR(Annotate(writer->Finish(), file));
+  }
+  Report(context, "exported", table, rows);
+  return absl::OkStatus();
+}
+
+}  // namespace tensoryard::cli
