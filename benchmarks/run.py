@@ -1,0 +1,188 @@
+"""Races tensoryard against Redis and a TensorFlow parameter server. See docs/benchmarks.md."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from benchmarks import stores
+from tools.daemon import ROOT, Daemon
+
+BATCH_SIZES = (1, 64, 1024, 16384)
+TARGET_BATCH = 1024
+
+# Times `calls` calls of (op, keys a call), in microseconds.
+Timer = Callable[[str, int, int], list[float]]
+
+
+class CppDriver:
+    def __init__(self, address: str, redis_port: int) -> None:
+        self._process = subprocess.Popen(
+            [ROOT / "out/bazel-bin/benchmarks/cpp_driver", address, str(redis_port)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def time(
+        self, store: str, order: str, rows: int, op: str, batch: int, calls: int
+    ) -> list[float]:
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        print(store, op, batch, calls, order, rows, file=self._process.stdin, flush=True)
+        times = [float(word) for word in self._process.stdout.readline().split()]
+        if len(times) != calls:
+            raise RuntimeError("the C++ driver failed")
+        return times
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+def time_python(
+    store: stores.Store, random: np.random.Generator, rows: int, op: str, batch: int, calls: int
+) -> list[float]:
+    times = []
+    for _ in range(calls):
+        keys = random.integers(0, rows, batch)
+        expected = stores.rows_for(keys)
+        start = time.perf_counter()
+        found = store.find(keys) if op == "find" else store.insert(keys, expected)
+        times.append((time.perf_counter() - start) * 1e6)
+        if op == "find" and not np.array_equal(np.asarray(found), expected):
+            raise RuntimeError(f"{type(store).__name__} gave wrong rows")
+    return times
+
+
+def race(timers: dict[str, Timer], op: str, batch: int, rounds: int) -> dict[str, float]:
+    """Median microseconds. Contestants take turns, so that drift in the machine hits all alike."""
+    calls = max(4, min(200, 65536 // batch))
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            times[name] += timer(op, batch, calls + 2)[2:]  # The first two warm up.
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(title: str, *cells: object) -> None:
+    print(f"\n{title}\n")
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def run_races(rows: int, rounds: int, redis_port: int) -> dict[str, float]:
+    """Gives each client's lead over its better peer, for lookups of TARGET_BATCH keys."""
+    with contextlib.ExitStack() as stack:
+        daemon = stack.enter_context(Daemon())
+        tensorflow = stores.TensorFlowStore(stack.enter_context(stores.tensorflow_server()))
+        stack.callback(tensorflow.close)
+        driver = stack.enter_context(contextlib.closing(CppDriver(daemon.address, redis_port)))
+        python_stores: dict[str, stores.Store] = {
+            "tensoryard": stores.tensoryard_store(daemon.address),
+            "Redis": stores.RedisStore(redis_port),
+            f"TensorFlow {tensorflow.version}": tensorflow,
+        }
+        for keys in np.array_split(np.arange(rows), max(1, rows // 16384)):
+            for store in python_stores.values():
+                store.insert(keys, stores.rows_for(keys))
+
+        random = np.random.default_rng(1)
+        clients: dict[str, dict[str, Timer]] = {
+            "C++": {
+                name: functools.partial(driver.time, name.lower(), "random", rows)
+                for name in ("tensoryard", "Redis")
+            },
+            "Python": {
+                name: functools.partial(time_python, store, random, rows)
+                for name, store in python_stores.items()
+            },
+        }
+        leads = {}
+        # Inserts go first, so that the lookups check what they wrote.
+        for op in ("insert", "find"):
+            title = f"Median microseconds to {op} in {rows:,} rows of {stores.WIDTH} float32:"
+            print_header(
+                title, "Client", "Keys a call", *python_stores, "Lead over the better peer"
+            )
+            for client, timers in clients.items():
+                for batch in BATCH_SIZES:
+                    medians = race(timers, op, batch, rounds)
+                    ours, *peers = medians.values()
+                    cells = [f"{medians[n]:,.0f}" if n in medians else "" for n in python_stores]
+                    print_row(client, f"{batch:,}", *cells, f"{min(peers) / ours:.1f}x")
+                    if (op, batch) == ("find", TARGET_BATCH):
+                        leads[client] = min(peers) / ours
+        return leads
+
+
+def grow(rows: int, redis_port: int) -> tuple[float, float, float, float]:
+    """Fills a new daemon. Gives seconds, resident bytes, and the median and slowest insert."""
+    with Daemon() as daemon:
+        idle = daemon.resident_bytes()
+        with contextlib.closing(CppDriver(daemon.address, redis_port)) as driver:
+            times = driver.time("tensoryard", "fresh", 0, "insert", 1000, rows // 1000)
+            grown = daemon.resident_bytes() - idle
+            driver.time("tensoryard", "random", rows // 1000 * 1000, "find", 1000, 20)
+    return sum(times) / 1e6, grown, statistics.median(times), max(times)
+
+
+def run_growth(rows: int, redis_port: int) -> tuple[float, float, float]:
+    """Gives the bytes a row, and how much more time and memory ten times the rows take."""
+    columns = ("Rows", "Seconds", "Resident bytes a row", "Median insert (µs)", "Slowest (µs)")
+    print_header("Filling an empty table from C++, 1,000 keys a call (median of 3 runs):", *columns)
+    runs = [[grow(count, redis_port) for count in (rows, 10 * rows)] for _ in range(3)]
+    small, large = np.median(runs, axis=0)
+    for count, (seconds, grown, median, slowest) in ((rows, small), (10 * rows, large)):
+        print_row(
+            f"{count:,}",
+            f"{seconds:.2f}",
+            f"{grown / count:.0f}",
+            f"{median:,.0f}",
+            f"{slowest:,.0f}",
+        )
+    return small[1] / rows, large[0] / small[0], large[1] / small[1]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--rows", type=int, default=1_000_000, help="the targets are for the default"
+    )
+    parser.add_argument("--rounds", type=int, default=10, help="turns that each contestant takes")
+    parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
+    options = parser.parse_args()
+
+    with stores.redis_server() as redis_port:
+        leads = run_races(options.rows, options.rounds, redis_port)
+        row_bytes, time_factor, memory_factor = run_growth(options.rows, redis_port)
+
+    print_header("Targets:", "Measure", "Target", "Measured", "")
+    missed = False
+    for name, measured, least, most in (
+        ("C++ lookup of 1,024 keys, times Redis", leads["C++"], 5, None),
+        ("Python lookup of 1,024 keys, times the better peer", leads["Python"], 3, None),
+        ("Resident bytes a row", row_bytes, None, 300),
+        ("Time for ten times the rows", time_factor, None, 12),
+        ("Memory for ten times the rows", memory_factor, None, 12),
+    ):
+        met = (least or 0) <= measured <= (most or measured)
+        missed |= not met
+        target = f"at least {least}" if least else f"at most {most}"
+        print_row(name, target, f"{measured:.1f}", "met" if met else "MISSED")
+    return int(options.check and missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
