@@ -80,7 +80,8 @@ class Execution final : public OpContext {
   bool Arrive() { return parties_.fetch_sub(1) == 1; }
 
   absl::Status StartOp() {
-    if (list_.origin.cancellation != nullptr) TY_RETURN_IF_ERROR(list_.origin.cancellation->Check());
+    if (list_.origin.cancellation != nullptr)
+      TY_RETURN_IF_ERROR(list_.origin.cancellation->Check());
     TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin));
     OpCall& call = list_.calls[index()];
     for (OpCall::Input& input : call.inputs) {

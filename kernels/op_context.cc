@@ -69,7 +69,8 @@ ResourceManager::OpenCallback OpContext::ReturnOpened(
   return [this, pinned, check = std::move(check)](absl::StatusOr<ResourceManager::Opened> opened) {
     if (!opened.ok()) return Finish(opened.status());
     if (check != nullptr && !opened->created) {
-      if (absl::Status status = check(*opened->entry->resource); !status.ok()) return Finish(status);
+      if (absl::Status status = check(*opened->entry->resource); !status.ok())
+        return Finish(status);
     }
     Handle handle = opened->entry->handle;
     if (!pinned) handle.incarnation = 0;

@@ -45,7 +45,8 @@ struct OpDef {
   // The attributes `container` and `shared_name`, for OpContext::NamedHandle.
   OpDef& NameAttrs();
 
-  // Tensor inputs. Those in one `dtype_group` need one dtype, which lets clients type plain numbers.
+  // Tensor inputs. Those in one `dtype_group` need one dtype, which lets clients type plain
+  // numbers.
   OpDef& Input(std::string input, std::string dtype_group = "");
   OpDef& OptionalInput(std::string input, std::string dtype_group = "");
   // Resource inputs.
@@ -73,7 +74,7 @@ struct OpDef {
 // For TY_REGISTER_OP, which runs before main. Aborts if a name is taken.
 bool RegisterOp(OpDef def, Kernel kernel);
 
-#define TY_REGISTER_OP(def, ...)                                    \
+#define TY_REGISTER_OP(def, ...)                                       \
   [[maybe_unused]] const bool TY_CONCAT(ty_registered_, __COUNTER__) = \
       ::tensoryard::RegisterOp(def, __VA_ARGS__)
 

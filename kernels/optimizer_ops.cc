@@ -53,14 +53,16 @@ absl::Status ApplyAdam(OpContext& ctx) {
                "grad");
 }
 TY_REGISTER_OP(OptimizerOp("ResourceApplyAdam", {"var", "m", "v"},
-                           {"beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon", "grad"})
+                           {"beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon",
+                            "grad"})
                    .AttrOr("use_nesterov", false)
                    .Doc("One step of Adam on `var` and its slots `m` and `v`."),
                ApplyAdam);
 
 absl::Status SparseApplyAdagrad(OpContext& ctx) {
   return Apply(ctx, Adagrad{.update_slots = ctx.attr<bool>("update_slots")},
-               {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad", ctx.input("indices"));
+               {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad",
+               ctx.input("indices"));
 }
 TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyAdagradV2", {"var", "accum"},
                            {"lr", "epsilon", "grad", "indices"})

@@ -112,7 +112,8 @@ absl::Status Dense(OpContext& ctx) {
                  .key_shape = empty_key.shape(),
                  .value_dtype = ctx.attr<DType>("value_dtype"),
                  .reserved_keys = {empty_key}};
-  if (auto deleted_key = ctx.optional_input("deleted_key")) spec.reserved_keys.push_back(*deleted_key);
+  if (auto deleted_key = ctx.optional_input("deleted_key"))
+    spec.reserved_keys.push_back(*deleted_key);
   TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
   if (const double load = ctx.attr<double>("max_load_factor"); !(load > 0 && load < 1)) {
     return Invalid("max_load_factor must be between 0 and 1, got %g", load);

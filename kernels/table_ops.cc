@@ -14,7 +14,8 @@ absl::Status Find(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
     const std::optional<Tensor> given = ctx.optional_input("default_value");
-    const Tensor default_value = given ? *given : Tensor::Zeros(table->spec().value_dtype, {}).value();
+    const Tensor default_value =
+        given ? *given : Tensor::Zeros(table->spec().value_dtype, {}).value();
     return OneOutput(table->Find(ctx.input("keys"), default_value, ctx.allocator()));
   });
 }

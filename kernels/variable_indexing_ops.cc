@@ -43,10 +43,11 @@ absl::Status AssignSlice(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const SliceSpec slice, variable->Named(SliceOf(ctx)));
   return ctx.Commit(variable->AssignSlice(slice, ctx.input("value")));
 }
-TY_REGISTER_OP(WithSliceArguments(OpDef("ResourceStridedSliceAssign").Writes("ref", Variable::kKind))
-                   .Input("value")
-                   .Doc("Assigns `value`, broadcast to the slice's shape, to a strided slice."),
-               AssignSlice);
+TY_REGISTER_OP(
+    WithSliceArguments(OpDef("ResourceStridedSliceAssign").Writes("ref", Variable::kKind))
+        .Input("value")
+        .Doc("Assigns `value`, broadcast to the slice's shape, to a strided slice."),
+    AssignSlice);
 
 absl::Status ReadSlice(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto variable, ctx.resource<Variable>("ref"));
@@ -76,7 +77,8 @@ OpDef GatherOp(std::string name) {
 }
 
 absl::Status GatherAlongAxis(OpContext& ctx) {
-  return Gather(ctx, {.indices = ctx.input("indices"), .batch_dims = ctx.attr<int64_t>("batch_dims")});
+  return Gather(ctx,
+                {.indices = ctx.input("indices"), .batch_dims = ctx.attr<int64_t>("batch_dims")});
 }
 TY_REGISTER_OP(GatherOp("ResourceGather")
                    .AttrOr("batch_dims", int64_t{0})

@@ -10,7 +10,9 @@
 namespace tensoryard {
 
 absl::Status CheckContainerName(absl::string_view container) {
-  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-/", c); };
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("._-/", c);
+  };
   if (container.empty() || container.size() > kMaxContainerBytes ||
       absl::StrContains("_-/", container.front()) ||
       !std::all_of(container.begin(), container.end(), allowed)) {

@@ -56,7 +56,8 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Options& options) {
                  "machine's; choose another with --listen",
                  options.listen);
   }
-  daemon->parts_->server->GetHealthCheckService()->SetServingStatus("tensoryard.v1.Tensoryard", true);
+  daemon->parts_->server->GetHealthCheckService()->SetServingStatus("tensoryard.v1.Tensoryard",
+                                                                    true);
   daemon->address_ = absl::StrCat(options.listen.substr(0, options.listen.rfind(':')), ":", port);
   return daemon;
 }

@@ -13,8 +13,9 @@ void SetUpLogging(const std::string& level) {
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
   spdlog::set_level(spdlog::level::from_str(level));
   gpr_set_log_function([](gpr_log_func_args* line) {
-    spdlog::log(line->severity == GPR_LOG_SEVERITY_ERROR ? spdlog::level::warn : spdlog::level::debug,
-                "gRPC: {}", Printable(line->message));
+    spdlog::log(
+        line->severity == GPR_LOG_SEVERITY_ERROR ? spdlog::level::warn : spdlog::level::debug,
+        "gRPC: {}", Printable(line->message));
   });
   // Short of a crash, protobuf logs only about a client's bad message, which gets its own status.
   google::protobuf::SetLogHandler(

@@ -167,8 +167,9 @@ absl::Status Table::PlanUpsert(const Rows& rows, WritePlan& plan) {
                 RowStore::kMaxRows);
   }
   auto effect = std::make_unique<TableEffect>(TableEffect::Upsert{rows});
-  TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(
-                                        RowStore::GrowthBound(count, rows.keys, rows.values))));
+  TY_ASSIGN_OR_RETURN(
+      effect->room,
+      Named(plan.allocator().Reserve(RowStore::GrowthBound(count, rows.keys, rows.values))));
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }

@@ -48,8 +48,9 @@ absl::StatusOr<RowSelection> SelectAlongAxis(Dims shape, const Tensor& indices, 
   const size_t axis = batch_dims < 0 ? batch_dims + index_shape.size() : batch_dims;
   if (axis >= shape.size() || axis > index_shape.size() ||
       shape.first(axis) != index_shape.first(axis)) {
-    return Invalid("shape %s and indices %s do not share batch_dims=%d axes before the one to index",
-                   ShapeString(shape), ShapeString(index_shape), batch_dims);
+    return Invalid(
+        "shape %s and indices %s do not share batch_dims=%d axes before the one to index",
+        ShapeString(shape), ShapeString(index_shape), batch_dims);
   }
   RowSelection selection{.batch_shape = ToShape(index_shape),
                          .row_shape = ToShape(shape.subspan(axis + 1))};

@@ -33,7 +33,8 @@ class ExecuteRequest {
   bool is_cancel() const { return proto_.cancel(); }
 
   // The earlier of the request's own timeout and its call's `deadline`.
-  std::shared_ptr<Cancellation> MakeCancellation(std::chrono::system_clock::time_point deadline) const;
+  std::shared_ptr<Cancellation> MakeCancellation(
+      std::chrono::system_clock::time_point deadline) const;
 
   // Calls `done` once, possibly before returning. This object need not live that long.
   void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done);

@@ -49,7 +49,8 @@ void ListOps(v1::ListOpsResponse& response) {
   }
 }
 
-absl::Status ListContainers(const ResourceManager& manager, const v1::ListContainersRequest& request,
+absl::Status ListContainers(const ResourceManager& manager,
+                            const v1::ListContainersRequest& request,
                             v1::ListContainersResponse& response) {
   const size_t page_size = PageSize(request.page_size());
   if (!request.page_token().empty() && !CheckContainerName(request.page_token()).ok()) {
@@ -73,7 +74,8 @@ absl::Status ListResources(const ResourceManager& manager, const v1::ListResourc
   if (!request.container().empty()) TY_RETURN_IF_ERROR(CheckContainerName(request.container()));
   Handle after;
   if (const std::string& token = request.page_token(); !token.empty()) {
-    const std::vector<std::string> parts = absl::StrSplit(token, absl::MaxSplits(kTokenSeparator, 3));
+    const std::vector<std::string> parts =
+        absl::StrSplit(token, absl::MaxSplits(kTokenSeparator, 3));
     if (parts.size() != 3) {
       return Invalid("page_token must come from ListResources, got %s", Quote(token));
     }
@@ -81,7 +83,8 @@ absl::Status ListResources(const ResourceManager& manager, const v1::ListResourc
   }
   const size_t page_size = PageSize(request.page_size());
   int64_t room = max_message_bytes / 2;
-  for (const ResourceInfo& info : manager.ListResources(request.container(), after, page_size + 1)) {
+  for (const ResourceInfo& info :
+       manager.ListResources(request.container(), after, page_size + 1)) {
     if (static_cast<size_t>(response.resources_size()) == page_size || room < 0) {
       const v1::ResourceRef& last = response.resources().rbegin()->resource();
       response.set_next_page_token(absl::StrCat(last.container(), kTokenSeparator, last.name(),

@@ -10,7 +10,8 @@ namespace tensoryard {
 
 void ListOps(v1::ListOpsResponse& response);
 
-absl::Status ListContainers(const ResourceManager& manager, const v1::ListContainersRequest& request,
+absl::Status ListContainers(const ResourceManager& manager,
+                            const v1::ListContainersRequest& request,
                             v1::ListContainersResponse& response);
 
 absl::Status ListResources(const ResourceManager& manager, const v1::ListResourcesRequest& request,

@@ -15,11 +15,11 @@ using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 
 // The two Execute calls take raw bytes, so that tensors bypass protobuf's copies.
-using Base = Api::WithRawCallbackMethod_Execute<Api::WithRawCallbackMethod_ExecuteStream<
-    Api::WithCallbackMethod_OpenScope<Api::WithCallbackMethod_ListOps<
-        Api::WithCallbackMethod_GetServerInfo<Api::WithCallbackMethod_ListContainers<
-            Api::WithCallbackMethod_ListResources<Api::WithCallbackMethod_DescribeResource<
-                Api::WithCallbackMethod_DeleteResource<
+using Base = Api::WithRawCallbackMethod_Execute<
+    Api::WithRawCallbackMethod_ExecuteStream<Api::WithCallbackMethod_OpenScope<
+        Api::WithCallbackMethod_ListOps<Api::WithCallbackMethod_GetServerInfo<
+            Api::WithCallbackMethod_ListContainers<Api::WithCallbackMethod_ListResources<
+                Api::WithCallbackMethod_DescribeResource<Api::WithCallbackMethod_DeleteResource<
                     Api::WithCallbackMethod_ResetContainer<Api::Service>>>>>>>>>>;
 
 Reactor* Answer(Context* context, const absl::Status& status) {
@@ -65,8 +65,8 @@ class NativeService final : public Base {
 
   Reactor* ListContainers(Context* context, const v1::ListContainersRequest* request,
                           v1::ListContainersResponse* response) override {
-    return AnswerOnPool(context,
-                        [=, this] { return tensoryard::ListContainers(manager_, *request, *response); });
+    return AnswerOnPool(
+        context, [=, this] { return tensoryard::ListContainers(manager_, *request, *response); });
   }
 
   Reactor* ListResources(Context* context, const v1::ListResourcesRequest* request,

@@ -1,0 +1,176 @@
+#include "kernels/executor.h"
+
+#include <map>
+#include <random>
+
+#include "resources/testing.h"
+
+namespace tensoryard {
+namespace {
+
+// Stands for an op that waits: the test finishes it.
+OpContext* parked = nullptr;
+TY_REGISTER_OP(OpDef("Park").Output("value"), [](OpContext& ctx) {
+  parked = &ctx;
+  return absl::OkStatus();
+});
+TY_REGISTER_OP(OpDef("Echo").Input("value").Output("value"),
+               [](OpContext& ctx) { return ctx.Return({ctx.input("value")}); });
+
+class ExecutorTest : public ResourceTest {
+ protected:
+  OpCall& Add(const std::string& op, const std::map<std::string, OpCall::Input>& inputs = {}) {
+    OpCall call(*FindOp(op).value(), op);
+    for (const auto& [name, input] : inputs) EXPECT_OK(call.SetInput(name, input, list_.calls));
+    return list_.calls.emplace_back(std::move(call));
+  }
+
+  std::future<OpListResult> Start() {
+    auto promise = std::make_shared<std::promise<OpListResult>>();
+    std::future<OpListResult> future = promise->get_future();
+    Execute(*manager_, std::exchange(list_, {}),
+            [promise](OpListResult result) { promise->set_value(std::move(result)); });
+    return future;
+  }
+
+  const Handle variable_ = {"c", "v"};
+  OpList list_;
+};
+
+TEST_F(ExecutorTest, AWaitingOpHoldsNoThreadAndTheListResumesAfterIt) {
+  Add("Park");
+  Add("Echo", {{"value", OutputRef{0, 0}}});
+  auto result = Start();
+  ASSERT_EQ(result.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+  std::thread([] { parked->Finish(Outputs{Ints({5})}); }).join();
+  EXPECT_EQ(std::get<Tensor>(result.get().outputs.at(1).at(0)), Ints({5}));
+}
+
+TEST_F(ExecutorTest, NoOpStartsAfterACancellation) {
+  const auto cancellation = std::make_shared<Cancellation>();
+  list_.origin.cancellation = cancellation;
+  Add("Park");
+  Add("AssignVariableOp", {{"resource", variable_}, {"value", Ints({1})}});
+  auto result = Start();
+  cancellation->Cancel();
+  parked->Finish(Outputs{Ints({})});
+  EXPECT_FAILS(result.get().status, kCancelled, "op 1 (AssignVariableOp)");
+  EXPECT_FAILS(manager_->FindEntry(variable_), kNotFound, "c/v");
+}
+
+TEST_F(ExecutorTest, StopsAtTheFirstFailureAndKeepsWhatCameBefore) {
+  Add("AssignVariableOp", {{"resource", variable_}, {"value", Ints({1})}});
+  Add("AssignAddVariableOp", {{"resource", variable_}, {"value", Floats({1})}});
+  Add("DestroyResourceOp", {{"resource", variable_}});
+  const OpListResult result = Start().get();
+  EXPECT_FAILS(result.status, kInvalidArgument, "variable \"c/v\": the value must be int64");
+  EXPECT_EQ(result.failed_op, 1);
+  EXPECT_OK(manager_->FindEntry(variable_));
+}
+
+TEST_F(ExecutorTest, TheLongestListNeedsNoDeepStack) {
+  Add("AssignVariableOp", {{"resource", variable_}, {"value", Ints({0})}});
+  while (list_.calls.size() < kMaxOpsPerRequest - 1) {
+    Add("AssignAddVariableOp", {{"resource", variable_}, {"value", Ints({1})}});
+  }
+  ASSERT_OK(Add("ReadVariableOp", {{"resource", variable_}}).SetAttr("dtype", DType::kInt64));
+  EXPECT_EQ(std::get<Tensor>(Start().get().outputs.back().at(0)), Ints({kMaxOpsPerRequest - 2}));
+}
+
+TEST_F(ExecutorTest, OnlyOutputsThatAreSentCountTowardTheReply) {
+  list_.max_message_bytes = 100'000;
+  list_.reply_bytes = [](const Value& value) { return std::get<Tensor>(value).data_bytes(); };
+  Add("Echo", {{"value", *Tensor::Zeros(DType::kInt8, {60'000})}}).discard_outputs = true;
+  for (int i = 0; i < 2; ++i) Add("Echo", {{"value", OutputRef{0, 0}}});
+  const OpListResult result = Start().get();
+  EXPECT_FAILS(result.status, kResourceExhausted, "op 2 (Echo): the reply");
+  EXPECT_THAT(result.outputs, testing::ElementsAre(testing::IsEmpty(), testing::SizeIs(1)));
+}
+
+// Arguments that are well formed, but picked without regard to what the op wants.
+class RandomArguments {
+ public:
+  template <typename T>
+  T Pick(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  int64_t Integer() { return Pick<int64_t>({0, 0, 0, 0, 1, 1, 1, 2, 3, -1, INT64_MIN, INT64_MAX}); }
+
+  DType AnyDType() {
+    using enum DType;
+    return Pick({kInt64, kInt64, kInt64, kInt64, kFloat32, kFloat32, kString, kInt32});
+  }
+
+  Shape AnyShape() {
+    return Pick<Shape>(
+        {{}, {}, {}, {1}, {1}, {2}, {2}, {2}, {0}, {2, 2}, {2, 1}, {2, 0}, {0, 1LL << 55}});
+  }
+
+  Tensor AnyTensor(DType dtype) {
+    Tensor tensor = Tensor::Zeros(dtype, AnyShape()).value();
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      if (dtype == DType::kInt64) tensor.mutable_values<int64_t>()[i] = Integer();
+      if (dtype == DType::kString) tensor.mutable_values<absl::string_view>()[i] = Pick({"", "a"});
+    }
+    return tensor;
+  }
+
+  AttrValue Attr(const AttrDef& attr, DType usual) {
+    if (attr.name == "container") return "c";
+    if (attr.default_value && attr.name != "shared_name" && Pick({true, true, false})) {
+      return *attr.default_value;
+    }
+    const std::vector<AttrValue> by_type = {Pick({"", "a", "b", "c"}),
+                                            Integer(),
+                                            Pick({0.5, -1.0}),
+                                            Pick({true, false}),
+                                            Pick({usual, usual, AnyDType()}),
+                                            PartialShape{AnyShape()}};
+    return by_type[static_cast<size_t>(attr.type)];
+  }
+
+ private:
+  std::mt19937 random_{1};
+};
+
+TEST_F(ExecutorTest, EveryOpAnswersRandomArgumentsWithoutAnInternalError) {
+  RandomArguments random;
+  const uint64_t scope = manager_->OpenScope();
+  std::map<std::string, int> successes;
+  Handle latest = variable_;
+  for (int round = 0; round < 1500; ++round) {
+    for (const OpDef* def : AllOps()) {
+      if (def->name == "Park") continue;
+      const DType usual = random.AnyDType();
+      OpCall& call = Add(def->name);
+      for (const AttrDef& attr : def->attrs)
+        ASSERT_OK(call.SetAttr(attr.name, random.Attr(attr, usual)));
+      for (size_t i = 0; i < def->inputs.size(); ++i) {
+        if (def->inputs[i].is_resource) {
+          call.inputs[i] = random.Pick<Handle>({{"c", "a"}, {"c", "b"}, {"c", "c"}, latest});
+        } else if (!def->inputs[i].optional || random.Pick({true, false})) {
+          call.inputs[i] = random.AnyTensor(random.Pick({usual, usual, usual, DType::kInt64}));
+        }
+      }
+      list_.scope = scope;
+      const OpListResult result = Start().get();
+      ASSERT_NE(result.status.code(), absl::StatusCode::kInternal) << result.status;
+      if (!result.status.ok()) continue;
+      ++successes[def->name];
+      if (!def->outputs.empty() && def->outputs[0].is_resource &&
+          random.Pick({true, false, false})) {
+        latest = std::get<Handle>(result.outputs[0][0]);
+      }
+    }
+    if (round % 10 == 0) {
+      ASSERT_OK(Await<absl::StatusOr<int64_t>>(
+          [&](auto done) { manager_->ResetContainer("c", {}, done); }));
+    }
+  }
+  // Otherwise the arguments would test nothing but the first check of each op.
+  EXPECT_GT(successes.size(), AllOps().size() * 3 / 4);
+}
+
+}  // namespace
+}  // namespace tensoryard

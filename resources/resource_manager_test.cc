@@ -1,0 +1,132 @@
+#include "resources/resource_manager.h"
+
+#include <atomic>
+#include <set>
+#include <thread>
+
+#include "resources/table/table.h"
+#include "resources/testing.h"
+#include "resources/variable/variable.h"
+
+namespace tensoryard {
+namespace {
+
+using Opened = absl::StatusOr<ResourceManager::Opened>;
+
+absl::StatusOr<std::shared_ptr<Resource>> Make(const Handle& handle, WritePlan& plan) {
+  if (handle.kind == Variable::kKind) return Variable::Create(handle, Ints({1}), plan);
+  return Table::Create(handle, {}, *plan.allocator().budget);
+}
+
+// What must hold for every kind. A new kind joins the list at the end of this file.
+class ManagerTest : public ResourceTest, public testing::WithParamInterface<std::string> {
+ protected:
+  Handle Name(const std::string& name, const std::string& container = "c") {
+    return {container, name, GetParam()};
+  }
+  Opened Open(const Handle& handle) {
+    return Await<Opened>([&](auto done) { manager_->FindOrCreate(handle, Make, {}, done); });
+  }
+  Handle Draft(const Handle& destination, uint64_t scope) {
+    return Await<Opened>(
+               [&](auto done) { manager_->CreateDraft(destination, scope, Make, {}, done); })
+        .value()
+        .entry->handle;
+  }
+  Opened Publish(const Handle& draft, bool keep_existing = false) {
+    return Await<Opened>([&](auto done) { manager_->CommitDraft(draft, keep_existing, {}, done); });
+  }
+  absl::StatusOr<int64_t> Delete(const Handle& handle) {
+    return Await<absl::StatusOr<int64_t>>([&](auto done) { manager_->Delete(handle, {}, done); });
+  }
+};
+
+TEST_P(ManagerTest, RacingCreatorsGetOneResource) {
+  for (int round = 0; round < 20; ++round) {
+    std::vector<std::future<Opened>> racers(8);
+    for (auto& racer : racers) {
+      racer = std::async(std::launch::async, [&] { return Open(Name(std::to_string(round))); });
+    }
+    std::set<std::shared_ptr<Resource>> resources;
+    int created = 0;
+    for (auto& racer : racers) {
+      const auto opened = racer.get().value();
+      resources.insert(opened.entry->resource);
+      created += opened.created ? 1 : 0;
+    }
+    EXPECT_EQ(resources.size(), 1);
+    EXPECT_EQ(created, 1);
+  }
+}
+
+TEST_P(ManagerTest, APinnedHandleFollowsAnImportButNotARecreation) {
+  const Handle pinned = Open(Name("a"))->entry->handle;
+  const auto imported = Publish(Draft(pinned, manager_->OpenScope()))->entry->resource;
+  EXPECT_EQ(manager_->FindEntry(pinned).value()->resource, imported);
+
+  const Handle late_draft = Draft(pinned, manager_->OpenScope());
+  ASSERT_OK(Delete(Name("a")));
+  EXPECT_FAILS(Open(pinned), kNotFound, "\"c/a\" does not exist");
+  ASSERT_OK(Open(Name("a")));
+  EXPECT_FAILS(manager_->FindEntry(pinned), kNotFound, "was deleted");
+  EXPECT_FAILS(Publish(late_draft), kNotFound, "was deleted");
+}
+
+TEST_P(ManagerTest, ADraftIsHiddenAndGoesWithItsScope) {
+  const uint64_t scope = manager_->OpenScope();
+  const Handle draft = Draft(Name("a"), scope);
+  EXPECT_THAT(manager_->ListResources("", {}, 10), testing::IsEmpty());
+  EXPECT_THAT(manager_->ListContainers("", 10), testing::IsEmpty());
+  manager_->CloseScope(scope);
+  EXPECT_FAILS(Publish(draft), kNotFound, "draft");
+  EXPECT_EQ(budget_.used(), 0);
+  EXPECT_FAILS(Open({"c", "x", GetParam(), 0, scope}), kFailedPrecondition, "not open");
+}
+
+TEST_P(ManagerTest, ADraftCanYieldToWhatIsThere) {
+  const auto first = Open(Name("a"))->entry->resource;
+  EXPECT_EQ(Publish(Draft(Name("a"), manager_->OpenScope()), true)->entry->resource, first);
+  EXPECT_FAILS(Publish(Name("a")), kInvalidArgument, "expected a draft");
+}
+
+TEST_P(ManagerTest, ListingsResumeAfterANameAndResetTakesOneContainer) {
+  for (const Handle& name : {Name("b"), Name("a"), Name("a", "c/d"), Name("z", "b")}) {
+    ASSERT_OK(Open(name));
+  }
+  const std::vector<ResourceInfo> rest = manager_->ListResources("c", Name("a"), 10);
+  ASSERT_EQ(rest.size(), 1);
+  EXPECT_EQ(rest[0].handle.name, "b");
+  const std::vector<ContainerInfo> containers = manager_->ListContainers("b", 1);
+  ASSERT_EQ(containers.size(), 1);
+  EXPECT_EQ(containers[0].resource_count, 2);
+
+  EXPECT_EQ(
+      *Await<absl::StatusOr<int64_t>>([&](auto done) { manager_->ResetContainer("c", {}, done); }),
+      2);
+  EXPECT_EQ(manager_->ListResources("", {}, 10).size(), 2);
+}
+
+TEST_P(ManagerTest, DeletingDuringOpsIsSafe) {
+  std::atomic<int> writes = 0;
+  std::vector<std::jthread> users;
+  for (int i = 0; i < 3; ++i) {
+    users.emplace_back([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        const auto resource = Open(Name("a")).value().entry->resource;
+        auto* table = dynamic_cast<Table*>(resource.get());
+        EXPECT_OK(Commit(table != nullptr ? table->Insert(Ints({1}), Floats({1}))
+                                          : static_cast<Variable&>(*resource).Update(BinaryOp::kAdd,
+                                                                                     Ints({1}))));
+        EXPECT_EQ(resource->Describe().size, 1);
+        ++writes;
+      }
+    });
+  }
+  for (int deletions = 0; deletions < 50 || writes < 200;)
+    deletions += Delete(Name("a")).value_or(0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Kinds, ManagerTest, testing::Values("table", "variable"));
+
+}  // namespace
+}  // namespace tensoryard

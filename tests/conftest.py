@@ -1,0 +1,49 @@
+import subprocess
+
+import pytest
+
+import tensoryard
+from tools.daemon import BIN, Daemon, clean_environment
+
+MESSAGE_LIMIT = 1 << 20
+
+
+@pytest.fixture(scope="session")
+def daemon():
+    """Its small message limit makes modest data take many pages."""
+    with Daemon(f"--max-message-size={MESSAGE_LIMIT}", "--memory-limit=1GiB") as running:
+        yield running
+        assert running.process.poll() is None, "the daemon died during the tests"
+
+
+@pytest.fixture
+def yard(daemon):
+    """A client of a daemon that holds nothing."""
+    with tensoryard.connect(daemon.address) as client:
+        yield client
+        for container in client.containers():
+            client.container(container.name).reset()
+
+
+@pytest.fixture
+def box(yard):
+    return yard.container("box")
+
+
+@pytest.fixture
+def cli(yard, tmp_path):
+    """Runs the command line in a scratch folder, and checks its exit code."""
+
+    def run(*arguments, code=0, **options):
+        result = subprocess.run(
+            [BIN / "tensoryard", "--address", yard.address, *arguments],
+            capture_output=True,
+            text=True,
+            cwd=tmp_path,
+            env=clean_environment(),
+            **options,
+        )
+        assert result.returncode == code, result.stderr
+        return result
+
+    return run

@@ -1,0 +1,158 @@
+// The C++ client against the built daemon.
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <numeric>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "client/cpp/client.h"
+#include "tensor/testing.h"
+
+namespace tensoryard::client {
+namespace {
+
+class Daemon {
+ public:
+  explicit Daemon(const std::string& listen = "127.0.0.1:0") {
+    int out[2];
+    EXPECT_EQ(pipe(out), 0);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, out[1], STDOUT_FILENO);
+    const char* argv[] = {"server/tensoryard-server", "--listen", listen.c_str(),
+                          "--max-message-size=1MiB", nullptr};
+    EXPECT_EQ(posix_spawn(&pid_, argv[0], &actions, nullptr, const_cast<char**>(argv), environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(out[1]);
+    char line[100] = {};
+    EXPECT_GT(read(out[0], line, sizeof(line) - 1), 0);
+    close(out[0]);
+    const absl::string_view text = absl::StripAsciiWhitespace(line);
+    address_ = std::string(text.substr(text.rfind(' ') + 1));
+  }
+  ~Daemon() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+
+  const std::string& address() const { return address_; }
+  void Pause() const {
+    kill(pid_, SIGSTOP);
+    waitpid(pid_, nullptr, WUNTRACED);
+  }
+  void Resume() const { kill(pid_, SIGCONT); }
+
+ private:
+  pid_t pid_ = 0;
+  std::string address_;
+};
+
+Tensor Count(int64_t size) {
+  std::vector<int64_t> numbers(size);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return Ints(numbers);
+}
+
+class ClientTest : public testing::Test {
+ protected:
+  std::unique_ptr<Daemon> daemon_ = std::make_unique<Daemon>();
+  const Client yard_ = Client::Connect(daemon_->address()).value();
+  const Container ads_ = yard_.container("ads");
+  const Table table_ = ads_.OpenOrCreateTable("t", {.value_dtype = DType::kInt64}).value();
+};
+
+TEST_F(ClientTest, TablesAreSharedCheckedAndPinned) {
+  ASSERT_OK(table_.Insert(Ints({1, 2}), Ints({10, 20})));
+  const Table again = Client::Connect(daemon_->address())->container("ads").OpenTable("t").value();
+  ASSERT_OK(again.Remove(Ints({1})));
+  EXPECT_EQ(*table_.FindOr(Ints({1, 2}), Tensor::Scalar<int64_t>(-1)), Ints({-1, 20}));
+  EXPECT_EQ(*table_.Contains(Ints({1, 2})), Tensor::Vector<bool>({false, true}));
+  EXPECT_FAILS(ads_.OpenOrCreateTable("t", {DType::kInt64, DType::kInt64, {3}}), kInvalidArgument,
+               "value_shape [], not [3]");
+
+  EXPECT_EQ(yard_.ListContainers()->at(0).resource_count, 1);
+  ASSERT_OK(again.Delete());
+  ASSERT_OK(ads_.OpenOrCreateTable("t", {}));
+  EXPECT_FAILS(table_.Size(), kNotFound, "was deleted");
+  EXPECT_EQ(*ads_.Reset(), 1);
+}
+
+TEST_F(ClientTest, TransfersOverTheMessageLimitArePagedOrRefused) {
+  const Tensor big = Count(300'000);
+  EXPECT_FAILS(table_.Insert(big, big), kResourceExhausted, "message limit of 1.0 MiB");
+  ASSERT_OK(table_.Replace({big, big}));
+  const Rows rows = table_.Export().value();
+  EXPECT_EQ(rows.keys.size(), 300'000);
+  EXPECT_EQ(rows.keys, rows.values);
+
+  const Variable variable = ads_.OpenOrCreateVariable("v", big).value();
+  EXPECT_EQ(*variable.Read(), big);
+  EXPECT_EQ(*variable.ReadSlice({Range{.end = -1}}), Count(299'999));
+  EXPECT_FAILS(variable.Assign(Count(300'001)), kInvalidArgument, "int64[300000]");
+
+  const std::string text(100'000, 'x');
+  const Tensor texts = Strings(std::vector<absl::string_view>(30, text));
+  EXPECT_EQ(*ads_.OpenOrCreateVariable("s", texts)->Read(), texts);
+}
+
+TEST_F(ClientTest, AnImportThatIsNotCommittedChangesNothing) {
+  ASSERT_OK(table_.Insert(Ints({1}), Ints({1})));
+  ASSERT_OK(ads_.ImportTable("t", table_.layout())->Append({Count(9), Count(9)}));
+  EXPECT_EQ(*table_.Size(), 1);
+}
+
+TEST_F(ClientTest, VariablesSliceAsInNumPy) {
+  const Variable v = ads_.OpenOrCreateVariable("v", *Count(6).Reshape({2, 3})).value();
+  ASSERT_OK(v.AssignSlice({Ellipsis{}, Range{.step = -2}}, Ints({8, 9})));
+  ASSERT_OK(v.ScatterAdd(Ints({1, 1}), Tensor::Scalar<int64_t>(10)));
+  ASSERT_OK(v.AssignSub(Shaped<int64_t>({2, 3}, {0, 0, 0, 0, 0, 1})));
+  EXPECT_EQ(*v.ReadSlice({-1, NewAxis{}}), Shaped<int64_t>({1, 3}, {29, 24, 27}));
+  EXPECT_EQ(*v.Gather(Tensor::Scalar<int32_t>(0)), Ints({9, 1, 8}));
+}
+
+TEST_F(ClientTest, ABatchChainsOutputsAndNamesTheFailedOp) {
+  const Op unnamed = {
+      "MutableHashTableV2", {}, {{"key_dtype", DType::kInt64}, {"value_dtype", DType::kInt64}}};
+  const Op size = {"LookupTableSizeV2", {{"table_handle", OutputRef{0}}}};
+  EXPECT_EQ(std::get<Tensor>(yard_.Execute({unnamed, size})->at(1).at(0)),
+            Tensor::Scalar<int64_t>(0));
+  EXPECT_FAILS(yard_.Execute({table_.InsertOp(Ints({1}), Ints({1})), table_.FindOp(Floats({1}))}),
+               kInvalidArgument, "op 1 (LookupTableFindV2)");
+  EXPECT_EQ(*table_.Size(), 1);
+}
+
+TEST_F(ClientTest, ThreadsShareOneClient) {
+  const Variable sum = ads_.OpenOrCreateVariable("sum", Ints({0})).value();
+  std::vector<std::jthread> threads(8);
+  for (auto& thread : threads) {
+    thread = std::jthread([&] {
+      for (int i = 0; i < 100; ++i) EXPECT_OK(sum.AssignAdd(Ints({1})));
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(*sum.Read(), Ints({800}));
+}
+
+TEST_F(ClientTest, AStalledDaemonTimesOutAndTheClientCarriesOn) {
+  daemon_->Pause();
+  EXPECT_FAILS(table_.Size({absl::Milliseconds(50)}), kDeadlineExceeded, "within 50ms");
+  EXPECT_FAILS(Client::Connect(daemon_->address(), {.connect_timeout = absl::Milliseconds(50)}),
+               kUnavailable, "is it running?");
+  daemon_->Resume();
+  EXPECT_EQ(*table_.Size(), 0);
+}
+
+TEST_F(ClientTest, ADeadDaemonIsUnavailableAndANewOneIsFound) {
+  const std::string address = daemon_->address();
+  daemon_.reset();
+  EXPECT_FAILS(table_.Size(), kUnavailable, address);
+  daemon_ = std::make_unique<Daemon>(address);
+  EXPECT_FAILS(table_.Size(), kNotFound, "ads/t");
+}
+
+}  // namespace
+}  // namespace tensoryard::client

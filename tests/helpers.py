@@ -1,0 +1,45 @@
+import time
+
+import numpy as np
+
+DTYPES = [
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "string"),
+]
+
+
+def random_array(random, dtype, shape):
+    """Any bits at all, so NaNs, infinities and bytes that are not UTF-8 too."""
+    count = int(np.prod(shape))
+    if dtype == "string":
+        return strings([random.bytes(random.integers(0, 6)) for _ in range(count)]).reshape(shape)
+    if dtype == "bool":
+        return np.asarray(random.random(shape) < 0.5)
+    return (
+        np.frombuffer(random.bytes(count * np.dtype(dtype).itemsize), dtype).reshape(shape).copy()
+    )
+
+
+def strings(items):
+    return np.array(items, object)
+
+
+def bits(array):
+    """Equal only for arrays that are the same in dtype, shape and every bit."""
+    array = np.asarray(array, object if isinstance(array, bytes) else None)
+    return array.dtype, array.shape, array.tolist() if array.dtype == object else array.tobytes()
+
+
+def contents(table):
+    """A table's rows by key, bit for bit."""
+    keys, values = table.export()
+    rows = {repr(key): bits(values[i : i + 1]) for i, key in enumerate(keys.tolist())}
+    assert len(rows) == len(keys)
+    return rows
+
+
+def wait_until(condition):
+    give_up = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < give_up, "the condition never came true"
+        time.sleep(0.01)

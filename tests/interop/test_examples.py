@@ -1,0 +1,51 @@
+"""Examples that need grpcurl, a model from the hub, or the benchmark's peers."""
+
+import subprocess
+import sys
+
+import pytest
+from huggingface_hub import hf_hub_download
+
+from examples.load_embeddings import MODEL, read_model
+from tests.helpers import bits
+from tests.test_docs import PAGES, needs_downloads, run_page
+from tools.daemon import ROOT, clean_environment
+
+
+@pytest.mark.parametrize("page", list(filter(needs_downloads, PAGES)), ids=lambda page: page.name)
+def test_examples_give_what_they_show(page, tmp_path):
+    run_page(page, tmp_path)
+
+
+@pytest.mark.parametrize("loader", ["example", "command line"])
+def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
+    if loader == "example":
+        environment = clean_environment() | {"TENSORYARD_ADDRESS": yard.address}
+        subprocess.run(
+            [sys.executable, ROOT / "examples/load_embeddings.py"], env=environment, check=True
+        )
+    else:
+        weights, vocabulary = (
+            hf_hub_download(MODEL, f) for f in ("model.safetensors", "vocab.txt")
+        )
+        cli(
+            "import",
+            "minilm/words",
+            weights,
+            "--keys",
+            vocabulary,
+            "--tensor",
+            "embeddings.word_embeddings.weight",
+        )
+    words, matrix = read_model()
+    table = yard.container("minilm").table("words")
+    assert len(table) == len(words) == 30522
+    for start in range(0, len(words), 500):
+        assert bits(table.find(words[start : start + 500])) == bits(matrix[start : start + 500])
+
+
+def test_the_benchmark_runs_and_every_store_gives_the_right_rows():
+    command = [sys.executable, "-m", "benchmarks.run", "--rows=20000", "--rounds=1"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("| Python | 1,024 |") == 2

@@ -1,0 +1,98 @@
+"""Runs the examples in the README and docs/, each page in order against an empty daemon.
+
+A `python` block is a script, a `pycon` block a doctest, and a `console` block a list of commands
+with their output, in which `...` matches anything. `sh` blocks are not run.
+"""
+
+import doctest
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tools.daemon import BIN, ROOT, Daemon, clean_environment
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCUMENTED_ADDRESS = "127.0.0.1:7470"
+MATCHING = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def needs_downloads(page):
+    return any(re.search(r"^\$ (grpcurl|python examples/)", text, re.M) for _, text in blocks(page))
+
+
+def run_console(text, folder, environment):
+    for example in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+        # A command runs on while a quote is open or a line ends in a backslash.
+        command, expected = re.match(
+            r"((?:'[^']*'|\\\n|[^\n])*)\n(.*)", example, re.DOTALL
+        ).groups()
+        result = subprocess.run(
+            ["bash", "-c", command],
+            cwd=folder,
+            env=environment,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        matches = doctest.OutputChecker().check_output(expected, result.stdout, MATCHING)
+        assert matches, f"$ {command}\n{result.stdout}"
+
+
+def run_page(page, folder):
+    (folder / "examples").symlink_to(ROOT / "examples")
+    (folder / "out").symlink_to(ROOT / "out")
+    with Daemon() as daemon:
+        tools = [BIN, ROOT / "out/tools", Path(sys.executable).parent, os.environ["PATH"]]
+        environment = clean_environment() | {
+            "PATH": os.pathsep.join(map(str, tools)),
+            "TENSORYARD_ADDRESS": daemon.address,
+        }
+        names = {}
+        for language, documented in blocks(page):
+            text = documented.replace(DOCUMENTED_ADDRESS, daemon.address)
+            if language == "console":
+                run_console(text, folder, environment)
+            elif language == "python":
+                exec(text, names)
+            elif language == "pycon":
+                test = doctest.DocTestParser().get_doctest(text, names, page.name, str(page), 0)
+                assert (
+                    doctest.DocTestRunner(optionflags=MATCHING).run(test, clear_globs=False).failed
+                    == 0
+                )
+                names = test.globs
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page) and not needs_downloads(page)],
+    ids=lambda p: p.name,
+)
+def test_examples_give_what_they_show(page, tmp_path):
+    run_page(page, tmp_path)
+
+
+def test_cpp_examples_are_taken_from_the_sources():
+    sources = [
+        path.read_text()
+        for folder in ("examples", "kernels")
+        for path in (ROOT / folder).glob("*.cc")
+    ]
+    examples = [text for page in PAGES for language, text in blocks(page) if language == "cpp"]
+    assert examples
+    for example in examples:
+        assert any(example in source for source in sources), example
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
