@@ -21,7 +21,6 @@ system_libraries(
     linked = {
         "csv": ["-lcsv"],
         "grpc_reflection": ["-lgrpc++_reflection"],
-        "jemalloc": ["-ljemalloc"],
     },
     pkg_config = {
         "abseil": [

@@ -2,10 +2,12 @@
 #include <cstdio>
 #include <cstring>
 
+#include "absl/synchronization/mutex.h"
 #include "server/daemon.h"
 #include "server/logging.h"
 #include "server/options.h"
 #include "spdlog/spdlog.h"
+#include "tensor/memory.h"
 #include "tensor/text.h"
 #include "tensor/version.h"
 
@@ -14,6 +16,11 @@ int main(int argc, char** argv) {
   if (const int* exit_code = std::get_if<int>(&parsed)) return *exit_code;
   const auto& options = std::get<tensoryard::Options>(parsed);
   tensoryard::SetUpLogging(options.log_level);
+
+  // Debian's Abseil has its debug checks on, and they cost gRPC a global lock on every mutex.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+
+  tensoryard::KeepMessageBuffersWarm();
 
   // Blocked before any thread starts, so that only sigwait below receives them.
   sigset_t stop_signals;

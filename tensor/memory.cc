@@ -1,5 +1,7 @@
 #include "tensor/memory.h"
 
+#include <cstdlib>
+
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -30,6 +32,13 @@ absl::StatusOr<Reservation> Allocator::Reserve(int64_t bytes) const {
   Reservation reservation(budget);
   reservation.Resize(bytes);
   return reservation;
+}
+
+void KeepMessageBuffersWarm() {
+  // Freeing one such block raises malloc's adaptive thresholds. Unlike mallopt, this leaves alone
+  // a program that has chosen its own.
+  void* volatile block = std::malloc(16 << 20);
+  std::free(block);
 }
 
 absl::Status MessageTooLarge(absl::string_view what, int64_t bytes, int64_t limit) {

@@ -193,7 +193,8 @@ bool Tensor::operator==(const Tensor& other) const {
 }
 
 bool ElementsEqual(DType dtype, const std::byte* a, const std::byte* b, int64_t count) {
-  if (dtype != DType::kString) return std::equal(a, a + count * ElementSize(dtype), b);
+  if (count == 0) return true;
+  if (dtype != DType::kString) return std::memcmp(a, b, count * ElementSize(dtype)) == 0;
   const auto* texts = reinterpret_cast<const absl::string_view*>(a);
   return std::equal(texts, texts + count, reinterpret_cast<const absl::string_view*>(b));
 }

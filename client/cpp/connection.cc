@@ -229,6 +229,7 @@ class GrpcConnection final : public Connection {
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& address,
                                                              absl::Duration timeout,
                                                              absl::Duration connect_timeout) {
+  KeepMessageBuffersWarm();
   auto connection = std::make_shared<GrpcConnection>(address, timeout);
   TY_RETURN_IF_ERROR(connection->Handshake(connect_timeout));
   return connection;
