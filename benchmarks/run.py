@@ -127,22 +127,30 @@ def run_races(rows: int, rounds: int, redis_port: int) -> dict[str, float]:
         return leads
 
 
-def grow(rows: int, redis_port: int) -> tuple[float, float, float, float]:
-    """Fills a new daemon. Gives seconds, resident bytes, and the median and slowest insert."""
-    with Daemon() as daemon:
-        idle = daemon.resident_bytes()
-        with contextlib.closing(CppDriver(daemon.address, redis_port)) as driver:
-            times = driver.time("tensoryard", "fresh", 0, "insert", 1000, rows // 1000)
-            grown = daemon.resident_bytes() - idle
-            driver.time("tensoryard", "random", rows // 1000 * 1000, "find", 1000, 20)
-    return sum(times) / 1e6, grown, statistics.median(times), max(times)
+def grow(rows: int, daemons: int, redis_port: int) -> tuple[float, float, float, float]:
+    """Fills new daemons in turn, and keeps them all until the end.
+
+    Gives the seconds and resident bytes that one takes, and the median and slowest insert.
+    """
+    times, grown = [], 0
+    with contextlib.ExitStack() as stack:
+        for _ in range(daemons):
+            daemon = stack.enter_context(Daemon())
+            idle = daemon.resident_bytes()
+            with contextlib.closing(CppDriver(daemon.address, redis_port)) as driver:
+                times += driver.time("tensoryard", "fresh", 0, "insert", 1000, rows // 1000)
+                grown += daemon.resident_bytes() - idle
+                driver.time("tensoryard", "random", rows // 1000 * 1000, "find", 1000, 20)
+    return sum(times) / 1e6 / daemons, grown / daemons, statistics.median(times), max(times)
 
 
 def run_growth(rows: int, redis_port: int) -> tuple[float, float, float]:
     """Gives the bytes a row, and how much more time and memory ten times the rows take."""
     columns = ("Rows", "Seconds", "Resident bytes a row", "Median insert (µs)", "Slowest (µs)")
     print_header("Filling an empty table from C++, 1,000 keys a call (median of 3 runs):", *columns)
-    runs = [[grow(count, redis_port) for count in (rows, 10 * rows)] for _ in range(3)]
+    # Ten small daemons take as much from the system as the large one. A single one would get only
+    # pages that were just freed, which a virtual machine hands out several times faster.
+    runs = [[grow(rows, 10, redis_port), grow(10 * rows, 1, redis_port)] for _ in range(3)]
     small, large = np.median(runs, axis=0)
     for count, (seconds, grown, median, slowest) in ((rows, small), (10 * rows, large)):
         print_row(

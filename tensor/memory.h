@@ -65,7 +65,8 @@ struct Allocator {
 };
 
 // Makes glibc's malloc reuse blocks of up to 16 MiB, where it would otherwise hand each back to the
-// kernel and pay for its page faults again on the next message. For the start of a process or client.
+// kernel and pay for its page faults again on the next message. For the start of a process or
+// client.
 void KeepMessageBuffersWarm();
 
 // The RESOURCE_EXHAUSTED status for a `what` ("request" or "reply") over the message limit.

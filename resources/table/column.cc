@@ -7,6 +7,8 @@
 #include <memory>
 #include <new>
 
+#include "resources/thread_pool.h"
+
 namespace tensoryard {
 namespace {
 
@@ -29,6 +31,14 @@ std::byte* AllocateSlab(size_t bytes) {
   munmap(slab + bytes, kHugePageBytes - lead);
   madvise(slab, bytes, MADV_HUGEPAGE);
   return slab;
+}
+
+// Faults a huge page in on another thread. Doing so on first use takes up to milliseconds in a
+// virtual machine, all of them under the table's lock. It changes no contents, so it does no harm
+// if the slab is freed first; and where the kernel lacks it, first use does the work.
+void PopulateSoon(std::byte* page) {
+  static auto* populator = new ThreadPool(1);
+  populator->Schedule([page] { madvise(page, kHugePageBytes, MADV_POPULATE_WRITE); });
 }
 
 void FreeSlab(std::byte* slab, size_t bytes) {
@@ -57,6 +67,14 @@ void Column::Grow() {
   if (row_count_ == capacity) {
     slabs_[slab_count_] = AllocateSlab(SlabBytes(slab_count_));
     ++slab_count_;
+    populated_bytes_ = kHugePageBytes;
+  }
+  // Keeps one whole huge page ready beyond the one that is being filled.
+  std::byte* slab = slabs_[slab_count_ - 1];
+  if (populated_bytes_ < SlabBytes(slab_count_ - 1) &&
+      Address(row_count_) + kHugePageBytes >= slab + populated_bytes_) {
+    PopulateSoon(slab + populated_bytes_);
+    populated_bytes_ += kHugePageBytes;
   }
   if (is_string_) {
     std::uninitialized_value_construct_n(reinterpret_cast<absl::string_view*>(Address(row_count_)),

@@ -75,6 +75,7 @@ class Column {
   const int first_shift_;
   std::array<std::byte*, 33> slabs_ = {};
   size_t slab_count_ = 0;
+  size_t populated_bytes_ = 0;  // Of the last slab.
   int64_t row_count_ = 0;
   int64_t text_bytes_ = 0;
 };

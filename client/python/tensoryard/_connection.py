@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from google.protobuf.message import Message
 
 from tensoryard import _errors, _framing, _streams
@@ -34,6 +35,9 @@ class _Channel:
     """What belongs to one process."""
 
     def __init__(self, address: str) -> None:
+        # Freeing one large block makes glibc reuse those below it, where it would otherwise pay
+        # for a large reply's page faults on every call.
+        np.empty(16 << 20, np.uint8)
         self.pid = os.getpid()
         self.grpc = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
         self.streams = _streams.StreamPool(self.grpc.stream_stream(_SERVICE + "ExecuteStream"))
