@@ -55,9 +55,12 @@ def time_python(
         keys = random.integers(0, rows, batch)
         expected = stores.rows_for(keys)
         start = time.perf_counter()
-        found = store.find(keys) if op == "find" else store.insert(keys, expected)
+        if op == "find":
+            found = store.find(keys)
+        else:
+            store.insert(keys, expected)
         times.append((time.perf_counter() - start) * 1e6)
-        if op == "find" and not np.array_equal(np.asarray(found), expected):
+        if op == "find" and not np.array_equal(found, expected):
             raise RuntimeError(f"{type(store).__name__} gave wrong rows")
     return times
 

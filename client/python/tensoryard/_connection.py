@@ -39,7 +39,7 @@ class _Channel:
         # for a large reply's page faults on every call.
         np.empty(16 << 20, np.uint8)
         self.pid = os.getpid()
-        self.grpc = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self.grpc: Any = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
         self.streams = _streams.StreamPool(self.grpc.stream_stream(_SERVICE + "ExecuteStream"))
         self.scope_lock = threading.Lock()
         self.scope: tuple[int, Any] | None = None  # The id and the call.
@@ -172,7 +172,7 @@ class Connection:
 
     def _open_scope(self, timeout: float | None) -> tuple[int, Any]:
         seconds = self._seconds(timeout)
-        call: Any = self._open().grpc.unary_stream(_SERVICE + "OpenScope")(b"")
+        call = self._open().grpc.unary_stream(_SERVICE + "OpenScope")(b"")
         # The timeout is for the first reply only, so it cannot be the call's deadline.
         timer = threading.Timer(seconds, call.cancel)
         timer.start()

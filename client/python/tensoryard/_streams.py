@@ -18,7 +18,7 @@ class StreamTimeout(Exception):
 class _Stream:
     def __init__(self, open_call: grpc.StreamStreamMultiCallable[bytes, bytes]) -> None:
         self.requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self.call: Any = open_call(iter(self.requests.get, None))  # type: ignore[arg-type]
+        self.call: Any = open_call(iter(self.requests.get, None))
         self.timed_out = False
 
     def close(self) -> None:
@@ -56,10 +56,11 @@ class StreamPool:
             self._deadlines[stream] = deadline
             if deadline < self._next_check:
                 self._wake.notify()
-        reply: bytes | None = None
+        answered = False
         try:
             stream.requests.put(request)
-            reply = next(stream.call)
+            reply: bytes = next(stream.call)
+            answered = True
             return reply
         except grpc.RpcError:
             if stream.timed_out:
@@ -68,7 +69,7 @@ class StreamPool:
         finally:
             with self._lock:
                 self._deadlines.pop(stream, None)
-                if reply is None or stream.timed_out or len(self._idle) >= self._MAX_IDLE:
+                if not answered or stream.timed_out or len(self._idle) >= self._MAX_IDLE:
                     stream.close()
                 else:
                     self._idle.append(stream)
