@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 
 namespace tensoryard {
@@ -20,15 +21,24 @@ class Execution final : public OpContext {
   Execution(ResourceManager& manager, OpList list, Callback<OpListResult> done)
       : manager_(manager), list_(std::move(list)), done_(std::move(done)) {
     result_.outputs.reserve(list_.calls.size());
+    result_.reply_room = Reservation(&manager.budget());
+    for (size_t op = 0; op < list_.calls.size(); ++op) {
+      for (const OpCall::Input& input : list_.calls[op].inputs) {
+        if (const auto* ref = std::get_if<OutputRef>(&input)) last_use_[ref->op] = op;
+      }
+    }
   }
 
   // Runs ops until one is left to finish later, or none remain.
   void Run() {
-    while (result_.status.ok() && index() < list_.calls.size()) {
+    while (true) {
       if (held_bytes_ > kMaxInlineBytes) {
         held_bytes_ = 0;
         return manager_.pool().Schedule([this] { Run(); });
       }
+      if (index() > 0) ReleaseValuesOf(index() - 1);
+      if (!result_.status.ok() || index() == list_.calls.size()) break;
+      if (WaitsForLongWrite()) return;
       parties_ = 2;
       if (absl::Status status = StartOp(); !status.ok()) Finish(std::move(status));
       if (!Arrive()) return;
@@ -79,24 +89,61 @@ class Execution final : public OpContext {
   // at once form a loop and not a recursion.
   bool Arrive() { return parties_.fetch_sub(1) == 1; }
 
+  void ReleaseValuesOf(size_t finished_op) {
+    list_.calls[finished_op].inputs.clear();
+    ReleaseIfUnneeded(finished_op, finished_op);
+  }
+
+  void ReleaseIfUnneeded(size_t op, size_t current_op) {
+    const auto use = last_use_.find(op);
+    const bool needed = use != last_use_.end() && use->second > current_op;
+    if (list_.calls[op].discard_outputs && !needed) result_.outputs[op].clear();
+  }
+
+  // Parks a read that would otherwise block its thread on a resource's lock.
+  bool WaitsForLongWrite() {
+    if (!manager_.committer().HasLongApply() || call().def->writes) return false;
+    for (const OpCall::Input& input : call().inputs) {
+      const auto* handle = std::get_if<Handle>(&input);
+      if (handle == nullptr) continue;
+      const size_t place = &input - call().inputs.data();
+      const auto entry = manager_.FindEntry(*handle, call().def->inputs[place].kind);
+      if (entry.ok() && manager_.committer().ParkIfBusy(*(*entry)->resource, [this] { Run(); })) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   absl::Status StartOp() {
     if (list_.origin.cancellation != nullptr)
       TY_RETURN_IF_ERROR(list_.origin.cancellation->Check());
     TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin));
     OpCall& call = list_.calls[index()];
+    absl::InlinedVector<uint32_t, 4> sources;
     for (OpCall::Input& input : call.inputs) {
       if (const auto* ref = std::get_if<OutputRef>(&input)) {
+        sources.push_back(ref->op);
         std::visit([&](const auto& value) { input = value; }, result_.outputs[ref->op][ref->index]);
       }
     }
+    for (const uint32_t source : sources) ReleaseIfUnneeded(source, index());
     return call.def->kernel(*this);
   }
 
   absl::Status CountReplyBytes(const Outputs& outputs) {
     reply_bytes_ += kReplyBytesPerOp;
     if (call().discard_outputs || list_.reply_bytes == nullptr) return absl::OkStatus();
-    for (const Value& value : outputs) reply_bytes_ += list_.reply_bytes(value);
-    return CheckReplyFits(kReplyMargin / 2);
+    int64_t bytes = 0;
+    for (const Value& value : outputs) bytes += list_.reply_bytes(value);
+    reply_bytes_ += bytes;
+    TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin / 2));
+    if (bytes < kReplyMargin || list_.reply_copies == 0) return absl::OkStatus();
+    TY_ASSIGN_OR_RETURN(const Reservation room,
+                        manager_.budget().Reserve(bytes * list_.reply_copies));
+    result_.reply_room.Resize(reply_bytes_ * list_.reply_copies);
+    AddCost(bytes);
+    return absl::OkStatus();
   }
 
   absl::Status CheckReplyFits(int64_t margin) const {
@@ -108,6 +155,7 @@ class Execution final : public OpContext {
   OpList list_;
   Callback<OpListResult> done_;
   OpListResult result_;
+  absl::flat_hash_map<size_t, size_t> last_use_;  // The last op that takes each op's outputs.
   std::atomic<int> parties_ = 0;
   int64_t held_bytes_ = 0;  // Work done since this last came to a new thread.
   int64_t reply_bytes_ = 0;

@@ -21,6 +21,8 @@ struct OpList {
   int64_t max_message_bytes = INT64_MAX;
   // What one output adds to the reply, in the door's encoding.
   std::function<int64_t(const Value&)> reply_bytes;
+  // How many copies of those bytes the door makes.
+  int reply_copies = 0;
 };
 
 struct OpListResult {
@@ -28,6 +30,7 @@ struct OpListResult {
   std::vector<Outputs> outputs;
   absl::Status status;
   std::optional<size_t> failed_op;
+  Reservation reply_room;  // For the door's copies.
 };
 
 // Stops at the first failure. Calls `done` once: before returning if every op is short and none

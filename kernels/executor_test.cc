@@ -87,6 +87,58 @@ TEST_F(ExecutorTest, OnlyOutputsThatAreSentCountTowardTheReply) {
   EXPECT_THAT(result.outputs, testing::ElementsAre(testing::IsEmpty(), testing::SizeIs(1)));
 }
 
+TEST_F(ExecutorTest, ADiscardedOutputIsFreedAfterItsLastUse) {
+  Add("Echo", {{"value", *Tensor::Zeros(DType::kInt8, {1000}, allocator_)}}).discard_outputs = true;
+  Add("Park");
+  Add("Echo", {{"value", OutputRef{0, 0}}}).discard_outputs = true;
+  Add("Park");
+  auto result = Start();
+  for (const int64_t held : {1000, 0}) {
+    EXPECT_EQ(budget_.used(), held);
+    parked->Finish(Outputs{Ints({})});
+  }
+  EXPECT_OK(result.get().status);
+}
+
+// Its one effect takes until the test lets it go.
+class SlowResource final : public Resource {
+ public:
+  explicit SlowResource(Handle handle) : Resource(std::move(handle)) {}
+  ResourceInfo Describe() const override { return {}; }
+  absl::Status CheckReplacement(const Resource&) const override { return absl::OkStatus(); }
+
+  Write LongWrite() {
+    return MakeWrite(INT32_MAX, [this](WritePlan& plan) {
+      plan.Add(shared_from_this(), std::make_unique<Effect>());
+      return absl::OkStatus();
+    });
+  }
+
+  std::promise<void> applying;
+  std::promise<void> release;
+
+ private:
+  void Apply(Effect&) override {
+    applying.set_value();
+    release.get_future().wait();
+  }
+};
+
+TEST_F(ExecutorTest, AReadWaitsOutALongWriteWithoutItsThread) {
+  const auto slow = std::make_shared<SlowResource>(variable_);
+  ASSERT_OK(Await<absl::StatusOr<ResourceManager::Opened>>([&](auto done) {
+    manager_->FindOrCreate(
+        {"c", "v", "variable"}, [&](auto&&...) { return slow; }, {}, done);
+  }));
+  manager_->committer().Submit(slow->LongWrite(), {}, [](const absl::Status&) {});
+  slow->applying.get_future().wait();
+  Add("VarIsInitializedOp", {{"resource", variable_}});
+  auto result = Start();
+  EXPECT_EQ(result.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+  slow->release.set_value();
+  EXPECT_OK(result.get().status);
+}
+
 // Arguments that are well formed, but picked without regard to what the op wants.
 class RandomArguments {
  public:
@@ -154,6 +206,7 @@ TEST_F(ExecutorTest, EveryOpAnswersRandomArgumentsWithoutAnInternalError) {
         }
       }
       list_.scope = scope;
+      list_.max_message_bytes = 1 << 20;
       const OpListResult result = Start().get();
       ASSERT_NE(result.status.code(), absl::StatusCode::kInternal) << result.status;
       if (!result.status.ok()) continue;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "kernels/op_context.h"
 #include "resources/names.h"
 #include "resources/table/table.h"
@@ -49,9 +50,13 @@ absl::Status OpenAsTensorFlow(OpContext& ctx, const TableSpec& spec) {
   if (handle.name.empty() && ctx.attr<bool>("use_node_name_sharing")) {
     handle.name = ctx.call().node_name;
   } else if (handle.name.empty()) {
+    TY_RETURN_IF_ERROR(spec.Check());
     // Within a scope, equal calls share a table, as they share a kernel in eager TensorFlow.
     std::string call = absl::StrCat(ctx.call().def->name, " ", ctx.call().node_name);
     for (const auto& attr : ctx.call().attrs) absl::StrAppend(&call, " ", AttrString(*attr));
+    absl::StrAppend(&call, DTypeName(spec.key_dtype), ShapeString(spec.key_shape),
+                    absl::StrJoin(spec.value_shape, ","));
+    for (const Tensor& key : spec.reserved_keys) call += spec.KeyString(key, 0);
     handle.name = absl::StrCat("unnamed ", absl::Hex(std::hash<std::string>()(call)));
     TY_ASSIGN_OR_RETURN(handle.scope, ctx.RequireScope());
   }

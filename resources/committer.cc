@@ -93,8 +93,27 @@ void Committer::Apply(std::vector<Change>& changes) ABSL_NO_THREAD_SAFETY_ANALYS
   for (EffectTarget* target : targets) target->mu_.unlock();
 }
 
+bool Committer::ParkIfBusy(EffectTarget& target, std::function<void()> resume) {
+  const MutexLock lock(mu_);
+  if (target.in_long_apply_) target.parked_readers_.push_back(std::move(resume));
+  return target.in_long_apply_;
+}
+
+void Committer::MarkLongApply(const Group& group, bool under_way) {
+  const MutexLock lock(mu_);
+  long_applies_ += under_way ? 1 : -1;
+  for (const auto& target : group.members.front()->write.targets) {
+    target->in_long_apply_ = under_way;
+    for (auto& resume : std::exchange(target->parked_readers_, {}))
+      pool_.Schedule(std::move(resume));
+  }
+}
+
 void Committer::Finish(Group& group, const absl::Status& logged) {
+  const bool is_long = group.members.front()->write.cost_bytes > kMaxGroupBytes;
+  if (is_long) MarkLongApply(group, true);
   if (logged.ok()) Apply(group.plan.changes_);
+  if (is_long) MarkLongApply(group, false);
   group.plan.changes_.clear();
 
   absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> heads;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <memory>
 
 #include "resources/effect.h"
@@ -23,6 +25,12 @@ class Committer {
   // log, a small write that finds no queue finishes before this returns.
   void Submit(Write write, Origin origin, Callback<absl::Status> done);
 
+  // A large write can hold its target's lock for seconds. Meanwhile this gives true, and runs
+  // `resume` on the pool afterwards, so that a reader need not block its thread.
+  bool ParkIfBusy(EffectTarget& target, std::function<void()> resume);
+  // A cheap test of whether that can be so for any target.
+  bool HasLongApply() const { return long_applies_.load(std::memory_order_relaxed) > 0; }
+
  private:
   struct Group;
 
@@ -33,6 +41,7 @@ class Committer {
 
   void RunGroup(std::shared_ptr<QueuedWrite> head);
   std::shared_ptr<QueuedWrite> NextMember(const Group& group);
+  void MarkLongApply(const Group& group, bool under_way);
   void Finish(Group& group, const absl::Status& logged);
 
   MemoryBudget& budget_;
@@ -41,6 +50,7 @@ class Committer {
   // Guards every target's queue. One lock lets a write join several queues at one instant, which
   // keeps their orders consistent and so rules out deadlock.
   Mutex mu_;
+  std::atomic<int> long_applies_ = 0;
 };
 
 }  // namespace tensoryard

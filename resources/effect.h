@@ -45,7 +45,10 @@ class EffectTarget {
  private:
   friend class Committer;
 
-  std::list<std::shared_ptr<QueuedWrite>> writers_;  // Guarded by the Committer's lock.
+  // Guarded by the Committer's lock.
+  std::list<std::shared_ptr<QueuedWrite>> writers_;
+  bool in_long_apply_ = false;
+  std::vector<std::function<void()>> parked_readers_;
 };
 
 // Identifies one op of one request across retries. `client` is empty if the request had no id.

@@ -37,22 +37,34 @@ grpc::Slice Share(const Tensor& bytes) {
           [](void* keeper) { delete static_cast<Tensor*>(keeper); }, new Tensor(bytes)};
 }
 
-// Takes one from `allowance` for each field of a `type` message, nested ones included. False if
-// it runs out or the bytes are malformed.
-bool CountFields(CodedInputStream& input, const Descriptor& type, int64_t& allowance) {
+// What parsing a message will take.
+struct Weight {
+  int64_t fields = 0;
+  int64_t varint_bytes = 0;  // In packed lists, where one byte can become an eight-byte number.
+};
+
+// Adds up a `type` message, nested ones included. False if it is malformed or has too many fields.
+bool Weigh(CodedInputStream& input, const Descriptor& type, Weight& weight) {
   while (const uint32_t tag = input.ReadTag()) {
     const auto wire_type = WireFormatLite::GetTagWireType(tag);
-    if (--allowance < 0 || wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
+    if (++weight.fields > kMaxMessageFields || wire_type == WireFormatLite::WIRETYPE_START_GROUP) {
+      return false;
+    }
     const auto* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
-    if (field == nullptr || field->message_type() == nullptr ||
-        wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+    if (field == nullptr || wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
       if (!WireFormatLite::SkipField(&input, tag)) return false;
       continue;
     }
     int length = 0;
     if (!input.ReadVarintSizeAsInt(&length)) return false;
+    if (field->message_type() == nullptr) {
+      if (field->name() == "shape" || field->name() == "dims") weight.fields += length;
+      if (field->name() == "ints" || field->name() == "uints") weight.varint_bytes += length;
+      if (!input.Skip(length)) return false;
+      continue;
+    }
     const auto [limit, depth_left] = input.IncrementRecursionDepthAndPushLimit(length);
-    if (depth_left < 0 || !CountFields(input, *field->message_type(), allowance) ||
+    if (depth_left < 0 || !Weigh(input, *field->message_type(), weight) ||
         !input.DecrementRecursionDepthAndPopLimit(limit)) {
       return false;
     }
@@ -60,8 +72,30 @@ bool CountFields(CodedInputStream& input, const Descriptor& type, int64_t& allow
   return true;
 }
 
-// Sorts the top-level fields into `attachments` and the `rest`. Returns as CountFields does.
-bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, int64_t& allowance,
+CodedInputStream Reading(const std::string& bytes) {
+  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                          static_cast<int>(bytes.size()));
+}
+
+// The top-level numbers of a well-formed message, such as its tag, and none of its bulk.
+std::string NumbersOnly(const std::string& bytes) {
+  std::string numbers;
+  google::protobuf::io::StringOutputStream stream(&numbers);
+  CodedOutputStream output(&stream);
+  CodedInputStream input = Reading(bytes);
+  while (const uint32_t tag = input.ReadTag()) {
+    if (WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
+      WireFormatLite::SkipField(&input, tag);
+    } else {
+      WireFormatLite::SkipField(&input, tag, &output);
+    }
+  }
+  output.Trim();
+  return numbers;
+}
+
+// Sorts the top-level fields into `attachments` and the `rest`. Returns as Weigh does.
+bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, Weight& weight,
                       absl::StatusOr<Attachments>& attachments, std::string& rest) {
   google::protobuf::io::StringOutputStream rest_stream(&rest);
   CodedOutputStream rest_output(&rest_stream);
@@ -71,7 +105,7 @@ bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, int64
       continue;
     }
     int length = 0;
-    if (--allowance < 0 || !input.ReadVarintSizeAsInt(&length) ||
+    if (++weight.fields > kMaxMessageFields || !input.ReadVarintSizeAsInt(&length) ||
         length > input.BytesUntilLimit()) {
       return false;
     }
@@ -92,9 +126,17 @@ bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, int64
 }  // namespace
 
 void EncodeFrame(const google::protobuf::Message& message, const Attachments& attachments,
-                 grpc::ByteBuffer& buffer) {
+                 grpc::ByteBuffer& buffer, MemoryBudget* budget) {
   std::vector<grpc::Slice> slices;
-  std::string copied = message.SerializeAsString();
+  std::string copied;
+  if (const auto size = static_cast<int64_t>(message.ByteSizeLong()); size < kMinSharedBytes) {
+    message.SerializeToString(&copied);
+  } else {
+    Tensor bytes =
+        Tensor::Allocate(DType::kUint8, {size}, {.budget = budget, .overdraw = true}).value();
+    message.SerializeWithCachedSizesToArray(bytes.mutable_values<uint8_t>().data());
+    slices.push_back(Share(bytes));
+  }
   for (const Tensor& bytes : attachments) {
     AppendVarint(kAttachmentTag, copied);
     AppendVarint(bytes.size(), copied);
@@ -115,18 +157,25 @@ absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments) {
   attachments = Attachments();
-  int64_t allowance = kMaxMessageFields;
+  Weight weight;
   std::string rest;
   grpc::ProtoBufferReader reader(&buffer);
   CodedInputStream input(&reader);
   input.PushLimit(static_cast<int>(buffer.Length()));
-  bool valid = SplitAttachments(input, allocator, allowance, attachments, rest);
-  if (valid && static_cast<int64_t>(rest.size()) > allowance) {
-    CodedInputStream fields(reinterpret_cast<const uint8_t*>(rest.data()),
-                            static_cast<int>(rest.size()));
-    valid = CountFields(fields, *message.GetDescriptor(), allowance);
+  bool valid = SplitAttachments(input, allocator, weight, attachments, rest);
+  absl::StatusOr<Reservation> room = Reservation();
+  // A smaller message can neither have too many fields nor take much to parse.
+  if (valid && static_cast<int64_t>(rest.size()) > kMaxMessageFields - weight.fields) {
+    CodedInputStream fields = Reading(rest);
+    valid = Weigh(fields, *message.GetDescriptor(), weight);
+    // For these bytes, their parsed copy, and lists that grow by doubling.
+    room = allocator.Reserve(2 * rest.size() + 32 * weight.varint_bytes);
   }
-  if (allowance < 0) {
+  if (valid && !room.ok()) {
+    attachments = room.status();
+    rest = NumbersOnly(rest);
+  }
+  if (weight.fields > kMaxMessageFields) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "a message may have at most %d fields; send many strings in the packed form",
                  kMaxMessageFields);

@@ -14,15 +14,16 @@ class ByteBuffer;
 namespace tensoryard {
 
 // A field of two bytes can become an object of a hundred, so their number is limited apart from
-// the message's size. A packed list of numbers is one field.
+// the message's size. A list of elements is one field, but each axis of a shape counts.
 inline constexpr int64_t kMaxMessageFields = 1 << 20;
 
-// Serializes `message` followed by `attachments`, which `buffer` keeps alive.
+// Serializes `message` followed by `attachments`, which `buffer` keeps alive. Its bytes count
+// toward `budget`, if there is one, until gRPC has sent them.
 void EncodeFrame(const google::protobuf::Message& message, const Attachments& attachments,
-                 grpc::ByteBuffer& buffer);
+                 grpc::ByteBuffer& buffer, MemoryBudget* budget = nullptr);
 
-// The reverse. Fails if `message` cannot be parsed. If `allocator` refuses the attachments, the
-// error goes to `attachments` and `message` is still whole.
+// The reverse. Fails if `message` cannot be parsed. If `allocator` refuses it or its attachments,
+// the error goes to `attachments`, and `message` still has its top-level numbers.
 absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);

@@ -76,6 +76,14 @@ TEST(FramingTest, CountsFieldsBeforeBuildingObjects) {
   EXPECT_EQ(request.ops_size(), 0);
 }
 
+TEST(FramingTest, CountsEachAxisOfAShape) {
+  v1::ExecuteRequest request;
+  (*request.add_ops()->mutable_attrs())["a"].mutable_shape()->mutable_dims()->Resize(2 << 20, 1);
+  absl::StatusOr<Attachments> attachments;
+  EXPECT_FAILS(Decode(request.SerializeAsString(), request, attachments), kResourceExhausted,
+               "fields");
+}
+
 TEST(WireTest, EveryDTypeSurvivesEveryEncodingWithinItsBound) {
   for (const DType dtype : AllDTypes()) {
     Tensor tensor = Shaped<absl::string_view>({2, 1}, {"text", "\xff"});

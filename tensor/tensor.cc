@@ -19,6 +19,7 @@ struct Tensor::Buffer {
   ~Buffer() { std::free(memory); }
 
   void* memory = nullptr;
+  int64_t bytes = 0;
   Reservation reservation;
 };
 
@@ -33,6 +34,7 @@ absl::StatusOr<Tensor> Tensor::Create(DType dtype, Dims shape, bool zeroed,
   }
   tensor.buffer_ = std::make_shared<Buffer>();
   TY_ASSIGN_OR_RETURN(tensor.buffer_->reservation, allocator.Reserve(bytes));
+  tensor.buffer_->bytes = bytes;
   const size_t at_least_one = std::max<int64_t>(bytes, 1);
   tensor.buffer_->memory = zeroed ? std::calloc(at_least_one, 1) : std::malloc(at_least_one);
   if (tensor.buffer_->memory == nullptr) {
@@ -81,6 +83,8 @@ int64_t Tensor::TextBytes() const {
   for (const absl::string_view text : values<absl::string_view>()) total += text.size();
   return total;
 }
+
+int64_t Tensor::HeldBytes() const { return data_bytes() + (text_ != nullptr ? text_->bytes : 0); }
 
 absl::StatusOr<Tensor> Tensor::Reshape(Dims shape) const {
   TY_RETURN_IF_ERROR(CheckShape(shape));

@@ -75,6 +75,9 @@ class Tensor {
   // The total length of a string tensor's elements, found by a pass over them. 0 for numbers.
   int64_t TextBytes() const;
 
+  // data_bytes() and, without a pass, the text that the tensor keeps alive.
+  int64_t HeldBytes() const;
+
   // Views that share the elements. Reshape fails unless the sizes agree.
   absl::StatusOr<Tensor> Reshape(Dims shape) const;
   Tensor Flatten() const;

@@ -49,12 +49,12 @@ auto WithNumberField(Use use) {
 absl::StatusOr<Tensor> AllocateFor(const v1::Tensor& proto, DType dtype, absl::string_view name,
                                    int64_t count, const Allocator& allocator) {
   if (count != TypedCount(proto)) {
-    return Invalid("the elements of a %s tensor belong in \"%s\" alone", DTypeName(dtype), name);
+    return Invalid("%s elements belong in \"%s\" alone", DTypeName(dtype), name);
   }
   const int64_t expected = NumElements(proto.shape()) * (IsComplex(dtype) ? 2 : 1);
   if (count != expected) {
-    return Invalid("%s takes %d entries in \"%s\", got %d", SpecString(dtype, proto.shape()),
-                   expected, name, count);
+    return Invalid("for %s, \"%s\" must have length %d, got %d", SpecString(dtype, proto.shape()),
+                   name, expected, count);
   }
   return Tensor::Allocate(dtype, proto.shape(), allocator);
 }

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from google.protobuf import json_format
 
+import tensoryard
 from tensoryard.v1 import ops_pb2, resources_pb2, service_pb2
 from tests.conftest import MESSAGE_LIMIT
 from tests.helpers import wait_until
+from tools.daemon import Daemon
 
 SERVICE = "/tensoryard.v1.Tensoryard/"
 Code = grpc.StatusCode
@@ -247,3 +249,25 @@ def test_listings_come_in_pages(channel, yard):
     ]
     with pytest.raises(grpc.RpcError, match="page_token"):
         next(pages("ListResources", page_token="junk"))
+
+
+def test_an_attachment_serves_one_tensor(channel):
+    op = assign(dtype="INT8", attachment=0)
+    with pytest.raises(grpc.RpcError, match="belongs to another tensor"):
+        execute(channel, request(op, op, attachments=["AA=="]))
+
+
+def test_inline_tensors_count_toward_the_memory_limit():
+    with Daemon("--memory-limit=16MiB") as daemon, grpc.insecure_channel(daemon.address) as own:
+        stream = Stream(own)
+        numbers = ops_pb2.ExecuteRequest.FromString(request(assign(dtype="INT8"), tag=1))
+        numbers.ops[0].inputs["value"].tensor.ints.extend([0] * 2_000_000)
+        stream.requests.put(numbers.SerializeToString())
+        refusal = stream.receive()
+        assert (refusal.tag, refusal.failure.code) == (1, Code.RESOURCE_EXHAUSTED.value[0])
+
+        tensoryard.connect(daemon.address).container("box").variable(
+            "v", dtype="int8", shape=7 << 20
+        )
+        stream.requests.put(request(read("INT8")))
+        assert "memory limit" in stream.receive().failure.message

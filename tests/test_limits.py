@@ -98,3 +98,11 @@ def test_at_the_memory_limit_a_write_fails_whole_and_deleting_makes_room():
         assert table.find([0]).all()
         table.delete()
         assert yard.server_info().memory_used_bytes == 0
+
+
+def test_whatever_string_can_be_stored_can_be_read_back(box):
+    table = box.table("t", key_dtype="int64", value_dtype="string")
+    with pytest.raises(tensoryard.ResourceExhaustedError, match="reads these strings back"):
+        table.insert(1, "x" * (MESSAGE_LIMIT - 2000))
+    table.insert(1, "x" * (MESSAGE_LIMIT - 33_000))
+    assert len(table.export()[1][0]) == MESSAGE_LIMIT - 33_000

@@ -180,5 +180,7 @@ def test_a_table_without_a_shared_name_takes_the_node_name_or_is_private(daemon,
     assert create(**spec) == private
     assert create(**spec, name="other") != private
     assert len(yard.resources()) == 2
+    dense = [yard.raw_ops.MutableDenseHashTable(empty_key=k, value_dtype="int8") for k in (0, "")]
+    assert dense[0] != dense[1]
     with tensoryard.connect(daemon.address) as other:
         assert other.raw_ops.MutableHashTableOfTensorsV2(**spec) != private

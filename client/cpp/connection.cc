@@ -144,10 +144,15 @@ class GrpcConnection final : public Connection {
   }
 
   absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) override {
-    const std::lock_guard lock(scope_mu_);
-    if (own_scope_ == nullptr || !static_cast<CallScope&>(*own_scope_).call.IsOpen()) {
-      TY_ASSIGN_OR_RETURN(own_scope_, OpenScope(options));
-    }
+    std::unique_lock lock(scope_mu_);
+    const auto is_open = [this] {
+      return own_scope_ != nullptr && static_cast<CallScope&>(*own_scope_).call.IsOpen();
+    };
+    if (is_open()) return own_scope_->id();
+    lock.unlock();  // So that no caller waits out another's timeout.
+    TY_ASSIGN_OR_RETURN(std::unique_ptr<Scope> opened, OpenScope(options));
+    lock.lock();
+    if (!is_open()) own_scope_ = std::move(opened);
     return own_scope_->id();
   }
 

@@ -49,7 +49,8 @@ int64_t Table::size() const {
 
 int64_t Table::Cost(const Tensor& keys) const {
   constexpr int64_t kProbeBytes = 128;  // Two cache lines.
-  return SaturatingProduct(keys.size(), spec_.row_bytes() + kProbeBytes);
+  return std::max(keys.HeldBytes(),
+                  SaturatingProduct(keys.size(), spec_.row_bytes() + kProbeBytes));
 }
 
 ResourceInfo Table::Describe() const {
@@ -181,15 +182,16 @@ absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
 
 absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
-  return MakeWrite(Cost(keys), [this, rows = Rows{keys, values}](WritePlan& plan) {
-    if (is_static()) {
-      if (!plan.pending().empty()) return plan.Postpone();
-      TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
-      const ReaderLock lock(mu_);
-      TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows));
-    }
-    return PlanUpsert(rows, plan);
-  });
+  return MakeWrite(
+      std::max(Cost(keys), values.HeldBytes()), [this, rows = Rows{keys, values}](WritePlan& plan) {
+        if (is_static()) {
+          if (!plan.pending().empty()) return plan.Postpone();
+          TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
+          const ReaderLock lock(mu_);
+          TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows));
+        }
+        return PlanUpsert(rows, plan);
+      });
 }
 
 absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
@@ -214,7 +216,7 @@ absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
 
 absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
-  const int64_t cost = std::max(Cost(keys), Describe().bytes);
+  const int64_t cost = std::max({Cost(keys), values.HeldBytes(), Describe().bytes});
   return MakeWrite(cost, [this, rows = Rows{keys, values}](WritePlan& plan) {
     if (is_static() && !plan.pending().empty()) return plan.Postpone();
     TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));

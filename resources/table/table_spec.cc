@@ -22,10 +22,6 @@ absl::Status TableSpec::Check() const {
   if (value_shape.size() == kMaxRank) {
     return Invalid("value_shape must leave room for a batch axis, but has all %d", kMaxRank);
   }
-  if (row_bytes() > kMaxRowBytes) {
-    return Invalid("a row may take at most %s, but %s takes %s", FormatBytes(kMaxRowBytes),
-                   SpecString(value_dtype, value_shape), FormatBytes(row_bytes()));
-  }
   for (const Tensor& key : reserved_keys) {
     if (key.dtype() != key_dtype || key.shape() != key_shape) {
       return Invalid("empty_key and deleted_key must both be %s, got %s",

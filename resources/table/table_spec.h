@@ -19,7 +19,6 @@ struct TableSpec {
   };
 
   static constexpr int64_t kMaxKeyWidth = 1024;
-  static constexpr int64_t kMaxRowBytes = int64_t{1} << 30;
 
   absl::Status Check() const;
 

@@ -167,7 +167,7 @@ absl::StatusOr<double> Hyperparameter(const Variable& variable, absl::string_vie
                                       const Tensor& scalar) {
   TY_RETURN_IF_ERROR(CheckFloating(variable));
   if (scalar.dtype() != variable.dtype() || scalar.rank() != 0) {
-    return variable.Reject("%s must be a %s scalar, got %s", name, DTypeName(variable.dtype()),
+    return variable.Reject("%s must be a scalar of %s, got %s", name, DTypeName(variable.dtype()),
                            scalar.spec());
   }
   double value = 0;

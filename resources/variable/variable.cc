@@ -11,7 +11,7 @@ namespace {
 
 // A scalar update lets a small request name one wide row millions of times. Such a scatter may
 // touch this much, or the variable's size if that is more.
-constexpr int64_t kMaxScatterBytes = int64_t{4} << 30;
+constexpr int64_t kMaxScatterBytes = int64_t{512} << 20;
 
 }  // namespace
 
@@ -52,7 +52,7 @@ ResourceInfo Variable::Describe() const {
   const ReaderLock lock(mu_);
   return {.spec = {{"dtype", dtype_}, {"shape", PartialShape{value_.shape()}}},
           .size = value_.size(),
-          .bytes = value_bytes_ + patch_bytes_};
+          .bytes = value_.HeldBytes() + patch_bytes_};
 }
 
 absl::Status Variable::CheckDType(absl::string_view name, DType dtype) const {
@@ -66,7 +66,7 @@ absl::Status Variable::CheckReplacement(const Resource& draft) const {
 
 int64_t Variable::Cost() const {
   const ReaderLock lock(mu_);
-  return value_bytes_;
+  return value_.HeldBytes();
 }
 
 int64_t Variable::Cost(const SliceSpec& slice) const {
@@ -127,14 +127,24 @@ absl::StatusOr<Tensor> Variable::Latest(WritePlan& plan) const {
   return effect.values;
 }
 
-Shape Variable::LatestShape(const WritePlan& plan) const {
+const Variable::VariableEffect* Variable::PendingAssignment(const WritePlan& plan) const {
   const absl::Span<const Change> pending = plan.pending();
   for (auto change = pending.rbegin(); change != pending.rend(); ++change) {
     if (change->target.get() != this) continue;
     const auto& effect = static_cast<const VariableEffect&>(*change->effect);
-    if (std::holds_alternative<VariableEffect::Whole>(effect.place)) return effect.values.shape();
+    if (std::holds_alternative<VariableEffect::Whole>(effect.place)) return &effect;
   }
-  return shape();
+  return nullptr;
+}
+
+Shape Variable::LatestShape(const WritePlan& plan) const {
+  const VariableEffect* assigned = PendingAssignment(plan);
+  return assigned != nullptr ? assigned->values.shape() : shape();
+}
+
+int64_t Variable::CopyCost() const {
+  const ReaderLock lock(mu_);
+  return value_.IsShared() ? value_.HeldBytes() : 0;
 }
 
 void Variable::PlanAssign(Tensor value, WritePlan& plan) {
@@ -143,11 +153,10 @@ void Variable::PlanAssign(Tensor value, WritePlan& plan) {
 }
 
 absl::Status Variable::PlanPatch(std::unique_ptr<VariableEffect> effect, WritePlan& plan) {
-  {
-    const ReaderLock lock(mu_);
-    const int64_t copy_bytes = value_.IsShared() ? value_bytes_ : 0;
-    TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(copy_bytes)));
-  }
+  // A value that an earlier write of the group assigns is still shared with that write's request.
+  const VariableEffect* assigned = PendingAssignment(plan);
+  const int64_t copy_bytes = assigned != nullptr ? assigned->values.HeldBytes() : CopyCost();
+  TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(copy_bytes)));
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }
@@ -169,7 +178,7 @@ absl::Status Variable::PlanRows(RowSelection selection, Tensor values, WritePlan
 
 absl::StatusOr<Write> Variable::Assign(const Tensor& value, bool keep_shape) {
   TY_RETURN_IF_ERROR(CheckDType("the value", value.dtype()));
-  return MakeWrite(dtype_ == DType::kString ? value.data_bytes() : 0, [=, this](WritePlan& plan) {
+  return MakeWrite(0, [=, this](WritePlan& plan) {
     if (const Shape shape = LatestShape(plan); keep_shape && value.shape() != shape) {
       return Reject("the value must be %s, got %s", SpecString(dtype_, shape), value.spec());
     }
@@ -195,7 +204,7 @@ absl::StatusOr<Write> Variable::Update(BinaryOp op, const Tensor& operand) {
 
 absl::StatusOr<Write> Variable::AssignSlice(const SliceSpec& slice, const Tensor& value) {
   TY_RETURN_IF_ERROR(CheckDType("the value", value.dtype()));
-  return MakeWrite(Cost(slice), [=, this](WritePlan& plan) {
+  return MakeWrite(std::max(Cost(slice), CopyCost()), [=, this](WritePlan& plan) {
     TY_ASSIGN_OR_RETURN(StridedView to, Named(SliceView(LatestShape(plan), slice)));
     return PlanSlice(std::move(to), value, plan);
   });
@@ -203,7 +212,7 @@ absl::StatusOr<Write> Variable::AssignSlice(const SliceSpec& slice, const Tensor
 
 absl::StatusOr<Write> Variable::AssignRange(int64_t start, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckDType("values", values.dtype()));
-  return MakeWrite(values.data_bytes(), [=, this](WritePlan& plan) {
+  return MakeWrite(std::max(values.HeldBytes(), CopyCost()), [=, this](WritePlan& plan) {
     const int64_t size = NumElements(LatestShape(plan));
     if (start < 0 || start > size - values.size()) {
       return Reject("%d elements from %d on do not fit its %d", values.size(), start, size);
@@ -219,7 +228,7 @@ absl::StatusOr<Write> Variable::Scatter(std::optional<BinaryOp> op, const Indexi
   if (op) {
     TY_ASSIGN_OR_RETURN(loop, Named(SelectLoop(*op, updates)));
   }
-  return MakeWrite(Cost(indexing), [=, this](WritePlan& plan) {
+  return MakeWrite(std::max(Cost(indexing), CopyCost()), [=, this](WritePlan& plan) {
     const Allocator& allocator = plan.allocator();
     TY_ASSIGN_OR_RETURN(const RowSelection picked,
                         Named(indexing.Select(LatestShape(plan), allocator)));
@@ -238,9 +247,9 @@ absl::StatusOr<Write> Variable::Scatter(std::optional<BinaryOp> op, const Indexi
     }
     const int64_t row_bytes = picked.row_size() * ElementSize(dtype_);
     if (const int64_t limit = std::max(kMaxScatterBytes, Cost());
-        SaturatingProduct(picked.rows.size(), row_bytes) > limit) {
-      return Reject("a scatter may touch at most %s, got %d rows of %s", FormatBytes(limit),
-                    picked.rows.size(), FormatBytes(row_bytes));
+        is_scalar && SaturatingProduct(picked.rows.size(), row_bytes) > limit) {
+      return Reject("a scatter of a scalar may touch at most %s, got %d rows of %s",
+                    FormatBytes(limit), picked.rows.size(), FormatBytes(row_bytes));
     }
     Tensor rows;
     {
@@ -262,7 +271,6 @@ void Variable::Apply(Effect& applied) {
   auto& effect = static_cast<VariableEffect&>(applied);
   if (std::holds_alternative<VariableEffect::Whole>(effect.place)) {
     std::swap(value_, effect.values);
-    value_bytes_ = value_.data_bytes() + value_.TextBytes();
     patches_.clear();
     patch_bytes_ = 0;
     return;
@@ -286,11 +294,10 @@ void Variable::Apply(Effect& applied) {
 
 void Variable::RetainText(const Tensor& patch) {
   patches_.push_back(patch);
-  patch_bytes_ += sizeof(Tensor) + patch.data_bytes() + patch.TextBytes();
+  patch_bytes_ += sizeof(Tensor) + patch.HeldBytes();
   // Repacking only once the patches outweigh the value keeps a write's average cost to its size.
-  if (patch_bytes_ <= value_bytes_) return;
+  if (patch_bytes_ <= value_.HeldBytes()) return;
   value_ = std::move(value_).OwnText(unrefusing_).value();
-  value_bytes_ = value_.data_bytes() + value_.TextBytes();
   patches_.clear();
   patch_bytes_ = 0;
 }

@@ -74,7 +74,10 @@ class Variable final : public Resource {
   // Keeps the text of a string patch alive, now that value_ points into it.
   void RetainText(const Tensor& patch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  const VariableEffect* PendingAssignment(const WritePlan& plan) const;
   Shape LatestShape(const WritePlan& plan) const;
+  // What a patch must copy first, because a reader shares the value.
+  int64_t CopyCost() const;
   absl::Status PlanSlice(StridedView to, const Tensor& value, WritePlan& plan);
   absl::Status PlanPatch(std::unique_ptr<VariableEffect> effect, WritePlan& plan);
 
@@ -84,7 +87,6 @@ class Variable final : public Resource {
   // For strings: the patches that elements of value_ may point into, until the text is repacked.
   std::vector<Tensor> patches_ ABSL_GUARDED_BY(mu_);
   int64_t patch_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  int64_t value_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // Of value_, with the text that it owns.
 };
 
 }  // namespace tensoryard

@@ -85,7 +85,7 @@ TEST_F(VariableTest, SmallRequestsCannotAskForEndlessWork) {
   const auto wide = Make("wide", Tensor::Zeros(DType::kInt8, {1, 1 << 20}).value());
   const Tensor one = Tensor::Scalar<int8_t>(1);
   EXPECT_FAILS(Commit(wide->Scatter(BinaryOp::kAdd, {Ints(std::vector<int64_t>(5000))}, one)),
-               kInvalidArgument, "at most 4.0 GiB");
+               kInvalidArgument, "at most 512.0 MiB");
   const Tensor no_coordinates = Tensor::Zeros(DType::kInt64, {int64_t{1} << 50, 0}).value();
   EXPECT_FAILS(Commit(wide->Scatter(BinaryOp::kAdd, {no_coordinates, true}, one)), kInvalidArgument,
                "2^20 rows");

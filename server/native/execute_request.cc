@@ -13,6 +13,18 @@ namespace {
 
 constexpr size_t kMaxClientIdBytes = 32;
 
+// Strings that only just fit a request could be stored, but never read again.
+absl::Status CheckTextCanComeBack(const OpCall& call, int64_t max_message_bytes) {
+  constexpr int64_t kMargin = 32 << 10;  // For a reply's framing, and the largest numeric key.
+  int64_t bytes = 0;
+  for (const OpCall::Input& input : call.inputs) {
+    const auto* tensor = std::get_if<Tensor>(&input);
+    if (tensor != nullptr && tensor->dtype() == DType::kString) bytes += tensor->PackedBytes();
+  }
+  if (bytes + kMargin <= max_message_bytes) return absl::OkStatus();
+  return MessageTooLarge("reply that reads these strings back", bytes + kMargin, max_message_bytes);
+}
+
 absl::Status AddResult(const Outputs& outputs, v1::TensorEncoding encoding,
                        const Allocator& allocator, v1::ExecuteResponse& response,
                        Attachments& attachments) {
@@ -34,7 +46,7 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
   google::protobuf::Arena arena;
   auto& response = *google::protobuf::Arena::CreateMessage<v1::ExecuteResponse>(&arena);
   Attachments attachments;
-  // The ops have run, so their outputs must go out; the message limit bounds the overdraft.
+  // The ops have run, so their outputs must go out; the executor has reserved the room.
   const Allocator allocator = {.budget = &budget, .overdraw = true};
   for (const Outputs& outputs : result.outputs) {
     result.status.Update(AddResult(outputs, encoding, allocator, response, attachments));
@@ -48,7 +60,7 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
     spdlog::debug("request failed: {}", failure.message());
   }
   ExecuteRequest::Reply reply{.status = std::move(result.status), .failed_op = result.failed_op};
-  EncodeFrame(response, attachments, reply.message);
+  EncodeFrame(response, attachments, reply.message, &budget);
   return reply;
 }
 
@@ -89,7 +101,8 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
       .origin = {{id.client(), id.sequence(), id.acknowledged()}, std::move(cancellation)},
       .scope = proto_.scope(),
       .max_message_bytes = backend_.max_message_bytes,
-      .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); }};
+      .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); },
+      .reply_copies = encoding == v1::ATTACHED ? 0 : 2};
   OpListResult refusal;
   refusal.status = Bind(list, refusal.failed_op);
   attachments_ = Attachments();
@@ -97,7 +110,7 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
   Execute(backend_.manager, std::move(list), std::move(reply));
 }
 
-absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op) const {
+absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op) {
   TY_RETURN_IF_ERROR(Annotate(attachments_.status(), "receiving the request"));
   const size_t count = proto_.ops_size();
   if (count > kMaxOpsPerRequest) {
@@ -122,7 +135,7 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
   return absl::OkStatus();
 }
 
-absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls) const {
+absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls) {
   TY_ASSIGN_OR_RETURN(const OpDef* def, FindOp(op.op()));
   OpCall call(*def, op.node_name().empty() ? op.op() : op.node_name());
   call.discard_outputs = op.discard_outputs();
@@ -137,13 +150,19 @@ absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls
     TY_RETURN_IF_ERROR(call.SetInput(name, *std::move(input), calls));
   }
   TY_RETURN_IF_ERROR(call.CheckComplete());
+  TY_RETURN_IF_ERROR(CheckTextCanComeBack(call, backend_.max_message_bytes));
   calls.push_back(std::move(call));
   return absl::OkStatus();
 }
 
-absl::StatusOr<OpCall::Input> ExecuteRequest::DecodeInput(const v1::Input& input) const {
+absl::StatusOr<OpCall::Input> ExecuteRequest::DecodeInput(const v1::Input& input) {
   switch (input.source_case()) {
     case v1::Input::kTensor: {
+      // Checking one attachment again for each of thousands of uses would take minutes.
+      if (const uint32_t index = input.tensor().attachment();
+          input.tensor().has_attachment() && !used_attachments_.insert(index).second) {
+        return Invalid("attachment %d belongs to another tensor", index);
+      }
       TY_ASSIGN_OR_RETURN(Tensor tensor, FromProto(input.tensor(), *attachments_,
                                                    {.budget = &backend_.manager.budget()}));
       return OpCall::Input(std::move(tensor));

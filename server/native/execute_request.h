@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "absl/container/flat_hash_set.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "kernels/executor.h"
 #include "tensor/wire.h"
@@ -40,14 +41,15 @@ class ExecuteRequest {
   void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done);
 
  private:
-  absl::Status Bind(OpList& list, std::optional<size_t>& failed_op) const;
-  absl::Status BindOp(const v1::Op& op, std::vector<OpCall>& calls) const;
-  absl::StatusOr<OpCall::Input> DecodeInput(const v1::Input& input) const;
+  absl::Status Bind(OpList& list, std::optional<size_t>& failed_op);
+  absl::Status BindOp(const v1::Op& op, std::vector<OpCall>& calls);
+  absl::StatusOr<OpCall::Input> DecodeInput(const v1::Input& input);
 
   const Backend backend_;
   google::protobuf::Arena arena_;
   v1::ExecuteRequest& proto_ = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena_);
   absl::StatusOr<Attachments> attachments_;
+  absl::flat_hash_set<uint32_t> used_attachments_;
 };
 
 }  // namespace tensoryard

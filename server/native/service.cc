@@ -78,7 +78,8 @@ class NativeService final : public Base {
 
   Reactor* DescribeResource(Context* context, const v1::DescribeResourceRequest* request,
                             v1::DescribeResourceResponse* response) override {
-    return Answer(context, tensoryard::DescribeResource(manager_, *request, *response));
+    return AnswerOnPool(
+        context, [=, this] { return tensoryard::DescribeResource(manager_, *request, *response); });
   }
 
   Reactor* DeleteResource(Context* context, const v1::DeleteResourceRequest* request,
@@ -107,7 +108,7 @@ class NativeService final : public Base {
     return reactor;
   }
 
-  // For a listing, which takes the lock of every resource in it.
+  // For work that takes resources' locks, which a large write may be holding.
   Reactor* AnswerOnPool(Context* context, std::function<absl::Status()> work) {
     Reactor* reactor = context->DefaultReactor();
     manager_.pool().Schedule(
