@@ -123,3 +123,10 @@ def test_a_progress_bar_shows_only_on_a_terminal(cli, yard, words, tmp_path):
         assert f"{command}ing [{'#' * 30}] 100% 5 rows" in os.read(screen, 4096).decode()
         os.close(screen)
         os.close(terminal)
+
+
+def test_rm_goes_on_past_a_missing_name(cli, yard):
+    cli("exec", "OpenVariable", "shared_name=v", "dtype=int8", "shape=", "--container=box")
+    assert "only tables" in cli("export", "box/v", "v.csv", code=1).stderr
+    assert '"box/none" does not exist' in cli("rm", "box/none", "box/v", code=1).stderr
+    assert yard.resources() == []

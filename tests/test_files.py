@@ -96,6 +96,13 @@ def test_keys_are_kept_as_written(load, box, text, keys):
         ("a,1,2\n" * 300_000 + "b,1,2,3\n", "line 300001: "),
         ("a,1,2\n".encode("utf-16"), "UTF-16"),
         ("\n\n", "no rows"),
+        ("word,x,y\n", "no rows"),
+        ("a,1,oops\nb,oops,nope\nc,1,2\n", "line 1: column 3"),
+        ("a,NA,NA\nb,1,2\n", "line 1: column 2"),
+        ("a,0.5x,y\nb,1,2\n", "line 1: column 2"),
+        ("item,0,1\na,.1,.2\n", "line 1 could be a row or a header"),
+        ("a\t0.1,0.2,0.3\nb\t0.3,0.4,0.5\n", "mixed two separators"),
+        ("w,x,y\na,1,\nb,2,\n", "line 2: the header above it has 3 columns"),
     ],
     ids=lambda value: repr(value[:20]),
 )
@@ -109,12 +116,18 @@ def test_a_bad_file_is_explained_and_changes_nothing(load, yard, box, text, mess
 
 
 def test_flags_and_the_existing_table_set_the_layout(load, cli, box):
-    load("7,1,2.0\n", "--key-dtype=int32", "--value-dtype=uint8", "--value-shape=2x1")
+    load("7.0e+00,1,2.0\n", "--key-dtype=int32", "--value-dtype=uint8", "--value-shape=2x1")
     cli("import", "box/t", "-", input="-8 3 4\n")
     assert rows(box) == {-8: [[3], [4]]}
     assert "fits uint8" in load("1,256,0\n", code=1).stderr
-    assert "the key must be an int32" in load("cat,1,2\n", code=1).stderr
+    assert "the key must be int32" in load("cat,1,2\n", code=1).stderr
     assert "value_shape [2,1], not [3]" in load("1,1,2,3\n", code=1).stderr
+
+
+def test_rows_of_one_number_are_told_from_headers(load, box):
+    for text in ("name,1\nage,2\n", "2 1\nname 1\nage 2\n"):
+        load(text)
+        assert rows(box) == {b"name": [1], b"age": [2]}
 
 
 def test_flags_overrule_what_would_be_assumed(load, box):
@@ -176,11 +189,19 @@ def test_exported_keys_stay_text_in_a_spreadsheet(load, cli, tmp_path):
     assert cells == ["key:string", "'=cmd()", "'+1", "'@x"]
 
 
+def test_an_export_keeps_a_files_permissions(load, cli, tmp_path):
+    load("a,1\n")
+    (tmp_path / "f.csv").touch(0o600)
+    cli("export", "box/t", "f.csv")
+    assert (tmp_path / "f.csv").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_failed_export_leaves_the_old_file(load, cli, tmp_path):
     load("two words,1\n")
     (tmp_path / "f.vec").write_text("old")
     assert "has blanks" in cli("export", "box/t", "f.vec", code=1).stderr
     assert "--format" in cli("export", "box/t", "f.npy", code=1).stderr
+    assert "not stdout" in cli("export", "box/t", "-", "--format=csv", code=1).stderr
     assert "No such file" in cli("export", "box/t", "missing/f.csv", code=1).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["f.vec", "rows.txt"]
     assert (tmp_path / "f.vec").read_text() == "old"
@@ -202,6 +223,8 @@ def test_a_models_matrix_takes_its_keys_from_a_vocabulary(load, box, tmp_path):
     for vocabulary, text in (("cat\n", "has 1 keys"), ("a\nb\nc\n", "has more keys")):
         (tmp_path / "vocab").write_text(vocabulary)
         assert text in load(model, "--tensor=emb", "--keys=vocab", code=1).stderr
+    (tmp_path / "vocab").write_text("a\nb", encoding="utf-16")
+    assert "UTF-16" in load(model, "--tensor=emb", "--keys=vocab", code=1).stderr
     (tmp_path / "vocab").write_bytes(b"\xef\xbb\xbfcat\r\ndog\r\n\r\n")
     load(model, "--tensor=emb", "--keys=vocab")
     assert rows(box) == PETS

@@ -53,7 +53,7 @@ std::vector<std::string> Shield(CLI::App& app, int argc, char** argv) {
 class CommandLine {
  public:
   CommandLine() {
-    app_.require_subcommand(1)->fallthrough()->set_version_flag("--version", kVersion);
+    app_.require_subcommand(0, 1)->fallthrough()->set_version_flag("--version", kVersion);
     app_.footer(
         "A REF is CONTAINER/NAME, split at its first \"/\". With --container it is only the name.");
     app_.add_option("--address", address_, "The daemon")
@@ -63,13 +63,14 @@ class CommandLine {
     app_.add_option("--timeout", timeout_seconds_, "For each call to the daemon")
         ->type_name("SECONDS")
         ->envname("TENSORYARD_TIMEOUT")
-        ->check(CLI::PositiveNumber.description(""))
+        ->check(CLI::Range(0.001, 1e6).description(""))
         ->capture_default_str();
     app_.add_flag("--json", json_, "Print JSON, for scripts")->envname("TENSORYARD_JSON");
     app_.add_option("--container", container_, "The container of every REF")
         ->envname("TENSORYARD_CONTAINER");
     app_.add_option("--kind", kind_, "table or variable, where both have a name")
-        ->envname("TENSORYARD_KIND");
+        ->envname("TENSORYARD_KIND")
+        ->check(CLI::IsMember({"table", "variable"}).description(""));
     AddResourceCommands();
     AddOpCommands();
     AddImport();
@@ -79,6 +80,8 @@ class CommandLine {
   int Main(int argc, char** argv) {
     try {
       app_.parse(Shield(app_, argc, argv));
+      // Checked last, so that an unknown command is named.
+      if (chosen_ == nullptr) throw CLI::RequiredError("A command");
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kUsageError;
     }
@@ -86,7 +89,7 @@ class CommandLine {
     if (std::fflush(stdout) != 0)
       status.Update(absl::ErrnoToStatus(errno, "cannot write the output"));
     if (status.ok()) return 0;
-    PrintNotice(absl::StatusCodeToString(status.code()) + ": " + std::string(status.message()));
+    PrintFailure(status);
     return kFailure;
   }
 
@@ -118,7 +121,7 @@ class CommandLine {
         ->required();
 
     CLI::App& rm = Add("rm", "Delete resources", [this](const Context& context) {
-      return name_.empty() ? Remove(context, words_, force_) : ResetContainer(context, name_);
+      return !words_.empty() ? Remove(context, words_, force_) : ResetContainer(context, name_);
     });
     auto& what = *rm.add_option_group("what")->require_option(1);
     what.add_option("REF", words_);
@@ -180,7 +183,7 @@ class CommandLine {
   }, "The first line is a header");
     import.add_flag_callback("--no-header", [this] { read_.header = false; }, "Every line is a row");
 import.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
-    ->check(CLI::NonNegativeNumber.description(""));
+    ->check(CLI::Range(0, INT32_MAX).description(""));
 import.add_option("--tensor", read_.tensor, "safetensors: the tensor that holds the rows");
 import.add_option("--keys", read_.keys_path, "safetensors: a file with one key on each line");
 }  // namespace

@@ -133,6 +133,9 @@ absl::StatusOr<client::Op> BuildOp(const Context& context, const v1::OpDef& def,
       tensors.emplace_back(name, text);
     }
   }
+  if (!context.container.empty() && FindNamed(def.attrs(), "container") != nullptr) {
+    op.attrs.try_emplace("container", context.container);
+  }
   for (const auto& [name, text] : tensors) {
     TY_ASSIGN_OR_RETURN(Tensor tensor,
                         Annotate(ParseTensor(text, ExpectedDType(spec, name)), name));

@@ -76,14 +76,16 @@ absl::Status Describe(const Context& context, const std::string& ref) {
 
 absl::Status Remove(const Context& context, const std::vector<std::string>& refs, bool force) {
   int64_t count = 0;
+  absl::Status last_failure;
   for (const std::string& ref : refs) {
     const absl::Status status = context.client.Delete(context.Resolve(ref));
-    if (force && absl::IsNotFound(status)) continue;
-    TY_RETURN_IF_ERROR(status);
-    ++count;
+    if (status.ok()) ++count;
+    if (status.ok() || (force && absl::IsNotFound(status))) continue;
+    if (!last_failure.ok()) PrintFailure(last_failure);
+    last_failure = status;
   }
   Print(context, {{"deleted", count}}, {{absl::StrCat("deleted ", count)}});
-  return absl::OkStatus();
+  return last_failure;
 }
 
 absl::Status ResetContainer(const Context& context, const std::string& container) {

@@ -45,6 +45,10 @@ void PrintNotice(const std::string& message) {
   absl::FPrintF(stderr, "tensoryard: %s\n", message);
 }
 
+void PrintFailure(const absl::Status& status) {
+  PrintNotice(absl::StatusCodeToString(status.code()) + ": " + std::string(status.message()));
+}
+
 Progress::Progress(std::string label, int64_t total) : label_(std::move(label)), total_(total) {}
 
 Progress::~Progress() { ClearLine(); }

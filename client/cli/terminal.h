@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 
 namespace tensoryard::cli {
@@ -14,6 +15,7 @@ void PrintColumns(const std::vector<std::vector<std::string>>& rows);
 
 // Prints "tensoryard: `message`" on stderr, in place of any progress bar.
 void PrintNotice(const std::string& message);
+void PrintFailure(const absl::Status& status);
 
 // A progress bar on stderr, if that is a terminal. It is wiped when destroyed.
 class Progress {

@@ -15,8 +15,7 @@
 namespace tensoryard::cli {
 namespace {
 
-absl::StatusOr<Handle> ResolveTable(const Context& context, const std::string& ref) {
-  const Handle handle = context.Resolve(ref);
+absl::StatusOr<Handle> AsTable(const Handle& handle) {
   if (handle.kind.empty() || handle.kind == "table") return handle;
   return Invalid("only tables are imported and exported, got %s", handle.ToString());
 }
@@ -33,6 +32,7 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenReader(const std::string& path,
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
                                                         const std::string& format,
                                                         const TableLayout& layout) {
+  if (path == "-") return Invalid("export writes a file, not stdout; give it a name");
   if (format == "safetensors") return CreateSafetensors(path, layout);
   if (format == "csv") return CreateText(path, ',', layout);
   if (format == "tsv" || format == "txt") return CreateText(path, '\t', layout);
@@ -57,7 +57,7 @@ void Report(const Context& context, absl::string_view verb, const client::Table&
 
 absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
                     ReadOptions options) {
-  TY_ASSIGN_OR_RETURN(const Handle handle, ResolveTable(context, ref));
+  TY_ASSIGN_OR_RETURN(const Handle handle, AsTable(context.Resolve(ref)));
   const client::Container container = context.client.container(handle.container);
   if (const auto existing = container.OpenTable(handle.name); existing.ok()) {
     options.existing = existing->layout();
@@ -93,7 +93,9 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
 
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format) {
-  TY_ASSIGN_OR_RETURN(const Handle handle, ResolveTable(context, ref));
+  const auto found = context.client.Describe(context.Resolve(ref));
+  TY_ASSIGN_OR_RETURN(const Handle handle,
+                      AsTable(found.ok() ? found->handle : context.Resolve(ref)));
   TY_ASSIGN_OR_RETURN(const client::Table table,
                       context.client.container(handle.container).OpenTable(handle.name));
   TY_ASSIGN_OR_RETURN(const int64_t size, table.Size());

@@ -19,6 +19,18 @@ namespace {
 
 constexpr size_t kBlockBytes = 1 << 20;
 
+absl::Status RefuseOtherFormats(absl::string_view start) {
+  for (const auto& [magic, advice] :
+       {std::pair{"\xff\xfe", "UTF-16; save it as UTF-8"},
+        {"\xfe\xff", "UTF-16; save it as UTF-8"},
+        {"\x1f\x8b", "compressed; unpack it first"},
+        {"\x93NUMPY", "a NumPy file; save it as safetensors"},
+        {"PK\x03\x04", "a workbook or zip archive; save it as CSV"}}) {
+    if (absl::StartsWith(start, magic)) return Invalid("it is %s", advice);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<File> OpenForReading(const std::string& path) {
@@ -60,7 +72,10 @@ absl::StatusOr<bool> LineReader::Next(Line& line) {
   line.text = rest.substr(0, length);
   line.ending = rest.substr(length, absl::StartsWith(rest.substr(length), "\r\n") ? 2 : 1);
   position_ += length + line.ending.size();
-  if (++line_number_ == 1) absl::ConsumePrefix(&line.text, "\xef\xbb\xbf");
+  if (++line_number_ == 1) {
+    TY_RETURN_IF_ERROR(RefuseOtherFormats(line.text));
+    absl::ConsumePrefix(&line.text, "\xef\xbb\xbf");
+  }
   return true;
 }
 
@@ -74,8 +89,8 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   std::error_code error;
   const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot write it");
-  if (const auto status = std::filesystem::status(target, error);
-      exists(status) && !is_regular_file(status)) {
+  const std::filesystem::file_status old = std::filesystem::status(target, error);
+  if (exists(old) && !is_regular_file(old)) {
     return Invalid("it exists, and is not a regular file");
   }
   absl::BitGen random;
@@ -83,6 +98,7 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
       absl::StrCat(target.string(), ".", absl::Hex(absl::Uniform<uint32_t>(random)), ".partial");
   File file(std::fopen(temporary.c_str(), "w+bx"), std::fclose);
   if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot write it");
+  if (exists(old)) std::filesystem::permissions(temporary, old.permissions(), error);
   return std::unique_ptr<OutputFile>(new OutputFile(target, std::move(temporary), std::move(file)));
 }
 

@@ -16,7 +16,8 @@ using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 // "-" is standard input.
 absl::StatusOr<File> OpenForReading(const std::string& path);
 
-// Splits a file at LF, CRLF or CR, after any byte-order mark.
+// Splits a file at LF, CRLF or CR, after any byte-order mark. Refuses, by name, files that
+// are commonly taken for text.
 class LineReader {
  public:
   static constexpr size_t kMaxLineBytes = 64 << 20;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -54,7 +55,15 @@ bool Parse(absl::string_view text, T& value) {
       point != text.npos && text.find_first_not_of('0', point + 1) == text.npos) {
     text = text.substr(0, point);
   }
-  return FromChars(text, value) == std::errc();
+  if (FromChars(text, value) == std::errc()) return true;
+  // np.savetxt writes "3.000000000000000000e+00", which is exact below 2^53.
+  double real = 0;
+  if (FromChars(text, real) != std::errc() || !(std::abs(real) < 0x1p53) ||
+      real != std::trunc(real)) {
+    return false;
+  }
+  value = static_cast<T>(static_cast<int64_t>(real));
+  return std::in_range<T>(static_cast<int64_t>(real));
 }
 
 bool Parse(absl::string_view text, bool& value) {

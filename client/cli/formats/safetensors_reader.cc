@@ -193,8 +193,8 @@ class SafetensorsReader final : public RowReader {
       if (dtype == DType::kString) {
         keys.mutable_values<absl::string_view>()[i] = texts[i];
       } else if (!ParseElement(texts[i], dtype, keys.mutable_data() + i * ElementSize(dtype))) {
-        return Invalid("the key on line %d must be an %s, got %s", next_row_ + i + 1,
-                       DTypeName(dtype), Quote(texts[i]));
+        return Invalid("the key on line %d must be %s, got %s", next_row_ + i + 1, DTypeName(dtype),
+                       Quote(texts[i]));
       }
     }
     return std::move(keys).OwnText();

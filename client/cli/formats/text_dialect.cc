@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/formats/number_text.h"
 #include "client/cli/formats/typed_header.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
@@ -27,7 +28,9 @@ struct Sampled {
   int64_t fields = 0;  // After the key.
   int64_t numbers = 0;
   bool is_row = false;
-  bool numbers_columns = false;  // Its values are 0, 1, 2... or 1, 2, 3...
+  bool has_data = false;  // Some value is a number, a damaged one, or a mark for a missing one.
+  bool has_fraction = false;
+  std::optional<int64_t> counts_from;  // If its values are 0, 1, 2... or 1, 2, 3...
   std::optional<std::pair<int64_t, int64_t>> two_counts;
   std::optional<TableLayout> layout;
 };
@@ -39,6 +42,15 @@ struct Reading {
   int64_t width = 0;  // The commonest among rows.
   int64_t votes = 0;  // The rows of that width.
 };
+
+bool LooksLikeData(absl::string_view field) {
+  for (const char* missing : {"na", "n/a", "#n/a", "null", "none", "-", "?"}) {
+    if (absl::EqualsIgnoreCase(field, missing)) return true;
+  }
+  const size_t point = field.find('.');
+  return LooksLikeNumber(field) ||
+         (point != field.npos && LooksLikeNumber(field.substr(0, point + 2)));
+}
 
 Sampled Summarize(const Record& record, int64_t last_line, char separator) {
   Sampled sampled{.first_line = record.line,
@@ -52,7 +64,11 @@ Sampled Summarize(const Record& record, int64_t last_line, char separator) {
     int64_t matched = 0;
     while (matched < sampled.fields && record.values[matched] == absl::StrCat(base + matched))
       ++matched;
-    sampled.numbers_columns |= matched == sampled.fields;
+    if (sampled.is_row && matched == sampled.fields) sampled.counts_from = base;
+  }
+  for (const absl::string_view value : record.values) {
+    sampled.has_data |= LooksLikeData(value);
+    sampled.has_fraction |= value.find_first_of(".,") != value.npos;
   }
   std::pair<int64_t, int64_t> counts;
   if (separator == ' ' && sampled.fields == 1 && absl::SimpleAtoi(sampled.key, &counts.first) &&
@@ -113,7 +129,7 @@ bool IsNumberedHeader(const Sampled& record) {
   const std::string label = absl::AsciiStrToLower(record.key);
   static constexpr absl::string_view kLabels[] = {"",     "id",   "index", "key",  "label",
                                                   "name", "term", "token", "word", "unnamed: 0"};
-  return record.is_row && record.numbers_columns &&
+  return record.counts_from && (record.fields > 1 || record.counts_from == 0) &&
          (absl::EndsWith(label, "_id") ||
           std::count(std::begin(kLabels), std::end(kLabels), label));
 }
@@ -130,12 +146,12 @@ size_t CountLeadingRecords(const Reading& reading, int64_t width) {
   };
   for (size_t i = 0; i < records.size(); ++i) {
     const Sampled& record = records[i];
-    if (columns(record) == width && (record.numbers == 0 || IsNumberedHeader(record))) return i + 1;
-    if (record.is_row && record.fields == width) break;
+    if (columns(record) == width && (!record.has_data || IsNumberedHeader(record))) return i + 1;
+    if (record.has_data && record.fields == width) break;
   }
   // With no header below it, a line that has numbers may be a damaged row, and is not skipped.
   size_t titles = 0;
-  while (titles < records.size() && records[titles].numbers == 0) ++titles;
+  while (titles < records.size() && !records[titles].has_data) ++titles;
   return titles;
 }
 
@@ -143,18 +159,53 @@ bool HasCountLine(const Reading& reading, bool is_vec) {
   const std::vector<Sampled>& records = reading.records;
   if (records.empty() || !records[0].two_counts) return false;
   const int64_t width = records[0].two_counts->second;
-  return is_vec || (width > 1 && records.size() > 1 && records[1].fields == width);
+  if (is_vec) return true;
+  if (records.size() < 2 || records[1].fields != width) return false;
+  // With one number a row the line could be a row itself, so its count must fit too.
+  const auto rows = static_cast<size_t>(records[0].two_counts->first);
+  return width > 1 || std::min(rows + 1, kSampleRecords) == records.size();
 }
 
-absl::Status RefuseOtherFormats(LineReader& lines) {
-  LineReader::Line line;
-  TY_RETURN_IF_ERROR(lines.Next(line).status());
-  for (const auto& [magic, advice] :
-       {std::pair{"\xff\xfe", "UTF-16; save it as UTF-8"},
-        {"\xfe\xff", "UTF-16; save it as UTF-8"},
-        {"\x1f\x8b", "compressed; unpack it first"},
-        {"PK\x03\x04", "a workbook or zip archive; save it as CSV"}}) {
-    if (absl::StartsWith(line.text, magic)) return Invalid("it is %s", advice);
+// Stops where the rows could be read in two ways, neither of which would fail.
+absl::Status CheckUnambiguous(const Reading& reading, size_t leading, const ReadOptions& options) {
+  const absl::Span<const Sampled> rows = absl::MakeSpan(reading.records).subspan(leading);
+  if (rows.empty()) return absl::OkStatus();
+  const Sampled& first = rows.front();
+  const auto key_ends_in_number = [](const Sampled& row) {
+    const size_t blank = row.key.find_last_of(" \t");
+    return blank != std::string::npos && LooksLikeNumber(row.key.substr(blank + 1)) &&
+           (row.key[blank] == '\t' || row.key.find('.', blank) != std::string::npos);
+  };
+  if (!options.separator && std::all_of(rows.begin(), rows.end(), key_ends_in_number)) {
+    return Invalid(
+        "line %d: the key %s ends in a number, as if the file mixed two separators; "
+        "use one, or confirm it with --separator",
+        first.first_line, Quote(first.key));
+  }
+  if (leading > 0) {
+    const Sampled& above = reading.records[leading - 1];
+    if (above.fields > reading.width && reading.width > 0 && !options.header) {
+      return Invalid(
+          "line %d: the header above it has %d columns, but this has %d; if that is no "
+          "header, pass --skip-lines %d",
+          first.first_line, above.fields + 1, first.fields + 1, above.last_line);
+    }
+    return absl::OkStatus();
+  }
+  const bool stands_out = rows.size() > 1 && first.is_row && !first.has_fraction &&
+                          !options.header &&
+                          std::all_of(rows.begin() + 1, rows.end(),
+                                      [](const Sampled& row) { return row.has_fraction; });
+  if (stands_out && first.counts_from == 0 && first.fields > 1) {
+    return Invalid(
+        "line %d could be a row or a header that numbers the columns; pass --header or "
+        "--no-header",
+        first.first_line);
+  }
+  if (stands_out && rows.size() > 2) {
+    options.note(absl::StrCat(
+        "took line ", first.first_line,
+        " for a row, though only it has no fractions; if it is a header, pass --header"));
   }
   return absl::OkStatus();
 }
@@ -183,7 +234,7 @@ absl::Status Restart(LineReader& lines, int64_t count, bool keep) {
 
 absl::StatusOr<TextDialect> DetectDialect(LineReader& lines, bool is_vec,
                                           const ReadOptions& options) {
-  TY_RETURN_IF_ERROR(RefuseOtherFormats(lines));
+  TY_RETURN_IF_ERROR(Restart(lines, 1, /*keep=*/true));  // Fails for a file that is not text.
   std::vector<Reading> readings;
   for (const char separator : {'\t', ';', ',', '|', ' '}) {
     if (options.separator.value_or(separator) != separator) continue;
@@ -216,10 +267,15 @@ absl::StatusOr<TextDialect> DetectDialect(LineReader& lines, bool is_vec,
 
   size_t leading = options.header == false ? 0 : CountLeadingRecords(reading, dialect.width);
   if (options.header == true) leading = std::max<size_t>(leading, 1);
-  if (reading.votes == 0) leading = std::min<size_t>(leading, records.size() > 1 ? 1 : 0);
-  for (size_t i = 0; i < std::min(leading, records.size()); ++i) {
+  leading =
+      std::min(leading, reading.votes == 0 ? std::min<size_t>(1, records.size()) : records.size());
+  TY_RETURN_IF_ERROR(CheckUnambiguous(reading, leading, options));
+  for (size_t i = 0; i < leading; ++i) {
+    const bool is_short =
+        i + 1 == leading && records[i].fields > 0 && records[i].fields < reading.width;
     options.note(absl::StrCat("skipped line ", records[i].first_line, ", which starts ",
-                              Quote(Truncate(records[i].key, 40)), ", as a title or header"));
+                              Quote(Truncate(records[i].key, 40)), ", as a title or header",
+                              is_short ? ", though it has fewer columns than the rows" : ""));
     dialect.leading_lines = records[i].last_line;
   }
   if (reading.separator == ' ') {

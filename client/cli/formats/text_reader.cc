@@ -138,8 +138,8 @@ class TextReader final : public RowReader {
     const int64_t element_size = ElementSize(layout_.value_dtype);
     const auto count = static_cast<int64_t>(record_.values.size());
     if (count != dialect_.width) {
-      return Invalid("expected a key and %d numbers, got the key %s and %d", dialect_.width,
-                     Quote(record_.key.value_or("")), count);
+      return Invalid("expected a key and %d number%s, got the key %s and %d", dialect_.width,
+                     dialect_.width == 1 ? "" : "s", Quote(record_.key.value_or("")), count);
     }
     for (int64_t i = 0; i < count; ++i) {
       TY_ASSIGN_OR_RETURN(const absl::string_view number,
@@ -158,7 +158,7 @@ class TextReader final : public RowReader {
     if (keys.dtype() != DType::kString) {
       std::byte* element = keys.mutable_data() + index * ElementSize(keys.dtype());
       if (ParseElement(key, keys.dtype(), element)) return absl::OkStatus();
-      return Invalid("the key must be an %s, got %s", DTypeName(keys.dtype()), Quote(key));
+      return Invalid("the key must be %s, got %s", DTypeName(keys.dtype()), Quote(key));
     }
     if (dialect_.layout && key.size() > 1 && key[0] == '\'' &&
         absl::StrContains(kEscapedKeyStarts, key[1])) {
