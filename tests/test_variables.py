@@ -98,6 +98,7 @@ def test_updates_are_applied_on_the_daemon(box):
     variable = box.variable("v", np.zeros((3, 2), np.int64))
     variable.assign(5)
     variable.assign_sub([[1, 0]] * 3)
+    variable.scatter_add([], [])
     variable.scatter_add([2, 2], [[1, 2], [3, 4]])
     assert variable.read().tolist() == [[4, 5], [4, 5], [8, 11]]
 
@@ -112,6 +113,8 @@ def test_a_variable_larger_than_a_message_moves_in_pages(yard, box, dtype):
     variable.assign(value[::-1])
     assert bits(variable[::-1, 1:]) == bits(value[:, 1:])
     assert bits(variable[[2, 0]]) == bits(value[[0, 2]])
+    columns = list(range(0, value.shape[1], 2))
+    assert bits(variable[:, columns]) == bits(value[::-1][:, columns])
     variable.delete()
     wait_until(lambda: yard.server_info().memory_used_bytes == 0)
 

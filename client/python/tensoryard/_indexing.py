@@ -10,6 +10,7 @@ import numpy as np
 from tensoryard import _framing
 from tensoryard._tensors import Array
 
+_NOTHING = np.dtype([])
 _INT64 = np.iinfo(np.int64)
 
 
@@ -53,15 +54,18 @@ def strided_slice(index: Any) -> tuple[dict[str, Array], tuple[tuple[str, bytes]
     return {"begin": begin, "end": end, "strides": strides}, attrs
 
 
-def coordinates(index: Any, shape: tuple[int, ...]) -> Array:
-    """For any index: the coordinates that it picks, on as few leading axes as it touches."""
+def coordinates(index: Any, shape: tuple[int, ...], max_bytes: int) -> Array | None:
+    """For any index: the coordinates that it picks, on as few leading axes as it touches.
+
+    None if they would take more than `max_bytes`.
+    """
     entries = list(_entries(index))
     while entries and isinstance(entries[-1], slice) and entries[-1] == slice(None):
         if any(entry is Ellipsis for entry in entries):
             break
         entries.pop()
     # NumPy checks the whole index, on an array of empty elements that takes no memory.
-    np.empty(shape, np.dtype([]))[index]
+    np.empty(shape, _NOTHING)[index]
     depth = 0
     for entry in entries:
         if entry is Ellipsis:
@@ -72,6 +76,8 @@ def coordinates(index: Any, shape: tuple[int, ...]) -> Array:
             depth += array.ndim if array.dtype == bool else 1
     leading = shape[:depth]
     picked = tuple(entries)
+    if np.empty(leading, _NOTHING)[picked].size * depth * 8 > max_bytes:
+        return None
     if depth == 1 and len(picked) == 1 and (rows := np.asarray(picked[0])).dtype.kind == "i":
         rows = rows.astype(np.int64)  # Rows by number: no need to count along a long axis.
         return np.where(rows < 0, rows + shape[0], rows)[..., None]

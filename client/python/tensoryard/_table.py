@@ -63,7 +63,10 @@ class Table(Resource):
         return self.size()
 
     def __contains__(self, key: Any) -> bool:
-        return bool(self.contains([key]).all())
+        found = self.contains(key)
+        if found.ndim:
+            raise self._invalid("`in` takes one key; contains() takes several")
+        return bool(found)
 
     def export(self, *, timeout: float | None = None) -> tuple[Array, Array]:
         """All keys and rows, in no set order, however many. See `export_pages`."""

@@ -18,6 +18,7 @@ DType = np.dtype[Any]
 
 # A string tensor is an array of `bytes` objects.
 STRING: DType = np.dtype(object)
+_MAX_AXES = 32 if np.__version__.startswith("1.") else 64
 _LENGTH: DType = np.dtype("<u4")
 _BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 
@@ -114,7 +115,11 @@ def convert(value: Any, dtype: DType, what: str) -> Array:
     wide_integers = source == 1 and array.dtype.itemsize == 8
     if source <= target and np.can_cast(array.dtype, dtype) and not wide_integers:
         return array.astype(dtype)
-    given = "strings or other objects" if source == 4 else array.dtype.name
+    given = array.dtype.name
+    if source == 4:
+        given = "strings" if array.dtype.kind in "SUT" else f"a {type(value).__name__} of objects"
+        if array.dtype == STRING and array.ndim == 0:
+            given = f"a {type(value).__name__}, which is no number, list or array"
     hint = "" if source == 4 else "; convert with astype() if losing precision is fine"
     raise InvalidArgumentError(f"{what} must be {dtype.name}, got {given}{hint}")
 
@@ -148,6 +153,8 @@ def pack(array: Array) -> bytes | memoryview:
 
 def unpack(dtype: DType, shape: tuple[int, ...], packed: memoryview) -> Array:
     """A writable array that shares nothing with `packed`."""
+    if len(shape) > _MAX_AXES:
+        raise InvalidArgumentError(f"NumPy holds {_MAX_AXES} axes, but a result has {len(shape)}")
     if dtype != STRING:
         return np.ndarray(shape, dtype, packed).copy()
     count = math.prod(shape)

@@ -68,7 +68,7 @@ class Variable(Resource):
         call = self._read(index, timeout)
         with contextlib.suppress(_errors.ResourceExhaustedError):
             return self._run(call, timeout)
-        return self._download(call.op, timeout)
+        return call.read([self._download(call.op, timeout)])
 
     def assign(self, value: Any, index: Any = ..., *, timeout: float | None = None) -> None:
         """`v[index] = value`, by default the whole variable. `value` is broadcast.
@@ -147,13 +147,17 @@ class Variable(Resource):
             raise self._invalid(f"bad {what}: {error}") from None
 
     def _read(self, index: Any, timeout: float | None) -> Call[Array]:
+        whole = Op("ReadVariableOp", {"resource": self.handle}, self._dtype_attr)
         if index is Ellipsis:
-            return query(Op("ReadVariableOp", {"resource": self.handle}, self._dtype_attr))
+            return query(whole)
         with self._checking("index"):
             if _indexing.is_basic(index):
                 bounds, masks = _indexing.strided_slice(index)
                 return query(Op("ResourceStridedSlice", {"ref": self.handle, **bounds}, masks))
-            picks = _indexing.coordinates(index, self._shape(self.handle, timeout))
+            shape = self._shape(self.handle, timeout)
+            picks = _indexing.coordinates(index, shape, self._connection.max_message_bytes // 2)
+        if picks is None:
+            return Call(whole, lambda outputs: outputs[0][index])
         inputs: dict[str, Any] = {"resource": self.handle, "indices": picks}
         return query(Op("ResourceGatherNd", inputs, self._dtype_attr))
 
@@ -165,7 +169,12 @@ class Variable(Resource):
                 inputs: dict[str, Any] = {"ref": self.handle, "value": array, **bounds}
                 return command(Op("ResourceStridedSliceAssign", inputs, masks))
             shape = self._shape(self.handle, timeout)
-            picks = _indexing.coordinates(index, shape)
+            picks = _indexing.coordinates(index, shape, self._connection.max_message_bytes)
+        if picks is None:
+            raise _errors.ResourceExhaustedError(
+                f"{self.handle}: the coordinates of this index are over the message limit; "
+                "assign in parts, or by slices"
+            )
         if array.ndim:
             target = picks.shape[:-1] + shape[picks.shape[-1] :]
             while array.ndim > len(target) and len(array) == 1:
@@ -185,4 +194,6 @@ class Variable(Resource):
             "indices": self._convert(indices, np.dtype(np.int64), "indices"),
             "updates": self._convert(updates, self.dtype, "updates"),
         }
+        if inputs["indices"].shape == inputs["updates"].shape == (0,):  # Two empty lists.
+            inputs["updates"] = np.zeros((), self.dtype)
         return command(Op("ResourceScatterAdd", inputs))
