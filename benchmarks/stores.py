@@ -60,7 +60,7 @@ class RedisStore:
 
 
 class TensorFlowStore:
-    """A table on a `ps` task, through a session, which is faster than eager calls."""
+    """A table on a `ps` task, through a session."""
 
     def __init__(self, port: int) -> None:
         import tensorflow as tf
