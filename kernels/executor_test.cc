@@ -124,15 +124,18 @@ class SlowResource final : public Resource {
   }
 };
 
+TY_REGISTER_OP(OpDef("ReadSlow").Reads("resource", "slow"),
+               [](OpContext& ctx) { return ctx.Return({}); });
+
 TEST_F(ExecutorTest, AReadWaitsOutALongWriteWithoutItsThread) {
   const auto slow = std::make_shared<SlowResource>(variable_);
   ASSERT_OK(Await<absl::StatusOr<ResourceManager::Opened>>([&](auto done) {
     manager_->FindOrCreate(
-        {"c", "v", "variable"}, [&](auto&&...) { return slow; }, {}, done);
+        {"c", "v", "slow"}, [&](auto&&...) { return slow; }, {}, done);
   }));
   manager_->committer().Submit(slow->LongWrite(), {}, [](const absl::Status&) {});
   slow->applying.get_future().wait();
-  Add("VarIsInitializedOp", {{"resource", variable_}});
+  Add("ReadSlow", {{"resource", variable_}});
   auto result = Start();
   EXPECT_EQ(result.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
   slow->release.set_value();
