@@ -34,7 +34,8 @@ interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlo
 sanitize: ## Run the resource and executor tests under ASan with UBSan, then TSan
 	tools/install-packages build
 	$(BAZEL) test --config=asan --symlink_prefix=/ //kernels/... //resources/... //tensor:tensor_test
-	$(BAZEL) test --config=tsan --symlink_prefix=/ //kernels/... //resources/...
+	$(BAZEL) test --config=tsan --symlink_prefix=/ //kernels/... //resources/... \
+		--test_env=TSAN_OPTIONS="suppressions='$(CURDIR)/bazel/tsan.supp'"
 
 bench: build .venv/interop.stamp ## Race Redis and a TensorFlow parameter server; flags go in ARGS
 	$(BAZEL) build //benchmarks/...
