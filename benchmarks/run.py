@@ -121,11 +121,13 @@ def run_races(rows: int, rounds: int, redis_port: int) -> dict[str, float]:
             )
             for client, timers in clients.items():
                 for batch in BATCH_SIZES:
-                    medians = race(timers, op, batch, rounds)
+                    is_target = (op, batch) == ("find", TARGET_BATCH)
+                    # The machine's pace shifts over seconds, so the targets get a longer look.
+                    medians = race(timers, op, batch, rounds * (6 if is_target else 1))
                     ours, *peers = medians.values()
                     cells = [f"{medians[n]:,.0f}" if n in medians else "" for n in python_stores]
                     print_row(client, f"{batch:,}", *cells, f"{min(peers) / ours:.1f}x")
-                    if (op, batch) == ("find", TARGET_BATCH):
+                    if is_target:
                         leads[client] = min(peers) / ours
         return leads
 
@@ -191,7 +193,7 @@ def main() -> int:
         met = (least or 0) <= measured <= (most or measured)
         missed |= not met
         target = f"at least {least}" if least else f"at most {most}"
-        print_row(name, target, f"{measured:.1f}", "met" if met else "MISSED")
+        print_row(name, target, f"{measured:.3g}", "met" if met else "MISSED")
     return int(options.check and missed)
 
 
