@@ -4,13 +4,13 @@ BAZEL ?= bazel
 PYTHON ?= /usr/bin/python3
 VENV := .venv/bin
 BUILT := out/bazel-bin
-SOURCE_FOLDERS := benchmarks client examples kernels resources server tensor tests
+SOURCE_FOLDERS := benchmarks client examples kernels resources server storage tensor tests
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.cc' -o -name '*.h')
 PYTEST := $(VENV)/pytest -q
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve build test interop-test sanitize bench lint format generate clean
+.PHONY: help serve build test crash-test interop-test sanitize bench lint format generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -27,14 +27,18 @@ test: build .venv/test.stamp ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
 	$(PYTEST)
 
+crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 times; flags go in ARGS
+	$(BAZEL) build //tests:disk_shim.so
+	$(VENV)/python -m tests.crash $(ARGS)
+
 interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, grpcurl and a real model
 	$(BAZEL) build //benchmarks/...
 	$(PYTEST) tests/interop
 
 sanitize: ## Run the resource and executor tests under ASan with UBSan, then TSan
 	tools/install-packages build
-	$(BAZEL) test --config=asan --symlink_prefix=/ //kernels/... //resources/... //tensor:tensor_test
-	$(BAZEL) test --config=tsan --symlink_prefix=/ //kernels/... //resources/... \
+	$(BAZEL) test --config=asan --symlink_prefix=/ //kernels/... //resources/... //storage/... //tensor:tensor_test
+	$(BAZEL) test --config=tsan --symlink_prefix=/ //kernels/... //resources/... //storage/... \
 		--test_env=TSAN_OPTIONS="suppressions='$(CURDIR)/bazel/tsan.supp'"
 
 bench: build .venv/interop.stamp ## Race Redis and a TensorFlow parameter server; flags go in ARGS

@@ -42,6 +42,7 @@ system_libraries(
         "hiredis": ["hiredis"],
         "json": ["nlohmann_json"],
         "protobuf": ["protobuf"],
+        "rocksdb": ["rocksdb"],
         "spdlog": ["spdlog"],
         "xxhash": ["libxxhash"],
     },

@@ -10,13 +10,13 @@ def _generate(name, srcs, imports, suffix, flags):
     )
     return outs
 
-def cc_messages(name, srcs, **kwargs):
-    """A library of the messages in `srcs`."""
+def cc_messages(name, srcs, imports = [], deps = [], **kwargs):
+    """A library of the messages in `srcs`. `deps` are the libraries of its `imports`."""
     native.cc_library(
         name = name,
-        srcs = _generate(name, srcs, [], ".pb", "--cpp_out=$(RULEDIR)"),
+        srcs = _generate(name, srcs, imports, ".pb", "--cpp_out=$(RULEDIR)"),
         includes = ["."],
-        deps = ["@system//:protobuf"],
+        deps = deps + ["@system//:protobuf"],
         **kwargs
     )
 

@@ -1,16 +1,19 @@
-// The C++ side of the benchmarks. benchmarks/run.py starts the servers and reads the output.
+// The C++ side of the benchmarks. benchmarks/driver.py runs it.
 //
 //   cpp_driver ADDRESS REDIS_PORT
 //
-// Each line of input is "STORE find|insert KEYS_A_CALL CALLS random|fresh ROWS". Random keys lie
-// below ROWS; fresh ones count up from it. The answer is a line of each call's microseconds.
+// Each line of input is "STORE find|insert KEYS_A_CALL CALLS random|fresh ROWS THREADS". Random
+// keys lie below ROWS; fresh ones count up from it. Each thread makes the calls on a connection of
+// its own. The answer is a line of each call's microseconds.
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <random>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "client/cpp/client.h"
@@ -119,31 +122,58 @@ double Microseconds(Work work) {
       .count();
 }
 
-void Serve(const std::string& address, int redis_port) {
-  TensoryardStore tensoryard(address);
-  RedisStore redis(redis_port);
-  std::mt19937_64 random(1);
-  std::string name;
+struct Job {
+  std::string store;
   std::string op;
-  std::string order;
   int64_t batch = 0;
   int64_t calls = 0;
+  std::string order;
   int64_t rows = 0;
-  while (std::cin >> name >> op >> batch >> calls >> order >> rows) {
-    Store& store = name == "redis" ? static_cast<Store&>(redis) : tensoryard;
-    const bool fresh = order == "fresh";
-    std::string times;
-    for (int64_t call = 0; call < calls; ++call) {
-      Tensor keys = Tensor::Allocate(DType::kInt64, {batch}).value();
-      for (int64_t& key : keys.mutable_values<int64_t>()) key = fresh ? rows++ : random() % rows;
-      const Tensor expected = RowsFor(keys);
-      Tensor found = op == "find" ? Tensor() : expected;
-      const double elapsed = op == "find" ? Microseconds([&] { found = store.Find(keys); })
-                                          : Microseconds([&] { store.Insert(keys, expected); });
-      Require(found == expected, name + " gave wrong rows");
-      times += std::to_string(elapsed) + " ";
+};
+
+std::string Run(Job job, Store& store, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const bool fresh = job.order == "fresh";
+  std::string times;
+  for (int64_t call = 0; call < job.calls; ++call) {
+    Tensor keys = Tensor::Allocate(DType::kInt64, {job.batch}).value();
+    for (int64_t& key : keys.mutable_values<int64_t>())
+      key = fresh ? job.rows++ : random() % job.rows;
+    const Tensor expected = RowsFor(keys);
+    Tensor found = job.op == "find" ? Tensor() : expected;
+    const double elapsed = job.op == "find" ? Microseconds([&] { found = store.Find(keys); })
+                                            : Microseconds([&] { store.Insert(keys, expected); });
+    Require(found == expected, job.store + " gave wrong rows");
+    times += std::to_string(elapsed) + " ";
+  }
+  return times;
+}
+
+void Serve(const std::string& address, int redis_port) {
+  std::map<std::string, std::vector<std::unique_ptr<Store>>> connections;
+  uint64_t seed = 0;
+  Job job;
+  size_t count = 0;
+  while (std::cin >> job.store >> job.op >> job.batch >> job.calls >> job.order >> job.rows >>
+         count) {
+    auto& stores = connections[job.store];
+    while (stores.size() < count) {
+      if (job.store == "redis") {
+        stores.push_back(std::make_unique<RedisStore>(redis_port));
+      } else {
+        stores.push_back(std::make_unique<TensoryardStore>(address));
+      }
     }
-    std::cout << times << std::endl;
+    std::vector<std::string> times(count);
+    {
+      std::vector<std::jthread> others;
+      for (size_t i = 1; i < count; ++i) {
+        others.emplace_back([&, i, own = ++seed] { times[i] = Run(job, *stores[i], own); });
+      }
+      times[0] = Run(job, *stores[0], ++seed);
+    }
+    for (const std::string& line : times) std::cout << line;
+    std::cout << std::endl;
   }
 }
 

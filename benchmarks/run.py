@@ -6,45 +6,22 @@ import argparse
 import contextlib
 import functools
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks import stores
-from tools.daemon import ROOT, Daemon
+from benchmarks import durability, stores
+from benchmarks.driver import CppDriver
+from benchmarks.report import Target, print_header, print_row, print_targets
+from tools.daemon import Daemon
 
 BATCH_SIZES = (1, 64, 1024, 16384)
 TARGET_BATCH = 1024
 
 # Times `calls` calls of (op, keys a call), in microseconds.
 Timer = Callable[[str, int, int], list[float]]
-
-
-class CppDriver:
-    def __init__(self, address: str, redis_port: int) -> None:
-        self._process = subprocess.Popen(
-            [ROOT / "out/bazel-bin/benchmarks/cpp_driver", address, str(redis_port)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-
-    def time(
-        self, store: str, order: str, rows: int, op: str, batch: int, calls: int
-    ) -> list[float]:
-        assert self._process.stdin is not None
-        assert self._process.stdout is not None
-        print(store, op, batch, calls, order, rows, file=self._process.stdin, flush=True)
-        times = [float(word) for word in self._process.stdout.readline().split()]
-        if len(times) != calls:
-            raise RuntimeError("the C++ driver failed")
-        return times
-
-    def close(self) -> None:
-        self._process.communicate()
 
 
 def time_python(
@@ -75,20 +52,10 @@ def race(timers: dict[str, Timer], op: str, batch: int, rounds: int) -> dict[str
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(title: str, *cells: object) -> None:
-    print(f"\n{title}\n")
-    print_row(*cells)
-    print("|---" * len(cells) + "|")
-
-
 def run_races(rows: int, rounds: int, redis_port: int) -> dict[str, float]:
     """Gives each client's lead over its better peer, for lookups of TARGET_BATCH keys."""
     with contextlib.ExitStack() as stack:
-        daemon = stack.enter_context(Daemon())
+        daemon = stack.enter_context(Daemon("--durability=memory"))
         tensorflow = stores.TensorFlowStore(stack.enter_context(stores.tensorflow_server()))
         stack.callback(tensorflow.close)
         driver = stack.enter_context(contextlib.closing(CppDriver(daemon.address, redis_port)))
@@ -140,7 +107,7 @@ def grow(rows: int, daemons: int, redis_port: int) -> tuple[float, float, float,
     times, grown = [], 0
     with contextlib.ExitStack() as stack:
         for _ in range(daemons):
-            daemon = stack.enter_context(Daemon())
+            daemon = stack.enter_context(Daemon("--durability=memory"))
             idle = daemon.resident_bytes()
             with contextlib.closing(CppDriver(daemon.address, redis_port)) as driver:
                 times += driver.time("tensoryard", "fresh", 0, "insert", 1000, rows // 1000)
@@ -168,6 +135,19 @@ def run_growth(rows: int, redis_port: int) -> tuple[float, float, float]:
     return small[1] / rows, large[0] / small[0], large[1] / small[1]
 
 
+def run_in_memory(rows: int, rounds: int) -> list[Target]:
+    with stores.redis_server() as redis_port:
+        leads = run_races(rows, rounds, redis_port)
+        row_bytes, time_factor, memory_factor = run_growth(rows, redis_port)
+    return [
+        Target("C++ lookup of 1,024 keys, times Redis", leads["C++"], least=5),
+        Target("Python lookup of 1,024 keys, times the better peer", leads["Python"], least=3),
+        Target("Resident bytes a row", row_bytes, most=300),
+        Target("Time for ten times the rows", time_factor, most=12),
+        Target("Memory for ten times the rows", memory_factor, most=12),
+    ]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -175,26 +155,16 @@ def main() -> int:
     )
     parser.add_argument("--rounds", type=int, default=10, help="turns that each contestant takes")
     parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
+    parser.add_argument("--only", choices=("memory", "durability"), help="run one half")
     options = parser.parse_args()
 
-    with stores.redis_server() as redis_port:
-        leads = run_races(options.rows, options.rounds, redis_port)
-        row_bytes, time_factor, memory_factor = run_growth(options.rows, redis_port)
-
-    print_header("Targets:", "Measure", "Target", "Measured", "")
-    missed = False
-    for name, measured, least, most in (
-        ("C++ lookup of 1,024 keys, times Redis", leads["C++"], 5, None),
-        ("Python lookup of 1,024 keys, times the better peer", leads["Python"], 3, None),
-        ("Resident bytes a row", row_bytes, None, 300),
-        ("Time for ten times the rows", time_factor, None, 12),
-        ("Memory for ten times the rows", memory_factor, None, 12),
-    ):
-        met = (least or 0) <= measured <= (most or measured)
-        missed |= not met
-        target = f"at least {least}" if least else f"at most {most}"
-        print_row(name, target, f"{measured:.3g}", "met" if met else "MISSED")
-    return int(options.check and missed)
+    targets = []
+    if options.only != "durability":
+        targets += run_in_memory(options.rows, options.rounds)
+    if options.only != "memory":
+        targets += durability.run(options.rows, min(options.rounds, 3))  # Its turns are long.
+    all_met = print_targets(targets)
+    return int(options.check and not all_met)
 
 
 if __name__ == "__main__":

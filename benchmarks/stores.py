@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -100,9 +101,12 @@ def _free_port() -> int:
 
 
 @contextlib.contextmanager
-def _server(command: list[str], port: int) -> Iterator[int]:
-    with tempfile.TemporaryDirectory() as folder:
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+def _server(command: list[str], port: int, folder: str | None = None) -> Iterator[int]:
+    with tempfile.TemporaryDirectory() as scratch:
+        # In a group of its own, so that a child that it has forked ends with it.
+        process = subprocess.Popen(
+            command, cwd=folder or scratch, stdout=subprocess.DEVNULL, start_new_session=True
+        )
         try:
             give_up = time.monotonic() + 120
             while True:
@@ -114,14 +118,16 @@ def _server(command: list[str], port: int) -> Iterator[int]:
                 time.sleep(0.05)
             yield port
         finally:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
-def redis_server() -> contextlib.AbstractContextManager[int]:
-    """Without persistence. Gives its port."""
+def redis_server(*flags: str, folder: str | None = None) -> contextlib.AbstractContextManager[int]:
+    """Without persistence, unless `flags` ask for it. Gives its port."""
     port = _free_port()
-    return _server(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], port)
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags]
+    return _server(command, port, folder)
 
 
 def tensorflow_server() -> contextlib.AbstractContextManager[int]:

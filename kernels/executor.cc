@@ -1,5 +1,6 @@
 #include "kernels/executor.h"
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <utility>
@@ -15,6 +16,9 @@ namespace {
 constexpr int64_t kReplyMargin = 8192;
 constexpr int64_t kReplyBytesPerOp = 8;
 
+// Of the outputs of one request's reads. They are journaled with the request's next write.
+constexpr int64_t kMaxKeptReadBytes = 64 << 10;
+
 // Owns itself from Run until the last op has finished.
 class Execution final : public OpContext {
  public:
@@ -23,10 +27,24 @@ class Execution final : public OpContext {
     result_.outputs.reserve(list_.calls.size());
     result_.reply_room = Reservation(&manager.budget());
     for (size_t op = 0; op < list_.calls.size(); ++op) {
+      if (list_.calls[op].def->writes) writes_end_ = op + 1;
       for (const OpCall::Input& input : list_.calls[op].inputs) {
         if (const auto* ref = std::get_if<OutputRef>(&input)) last_use_[ref->op] = op;
       }
     }
+  }
+
+  void Start() {
+    if (writes_end_ == 0) list_.id = {};  // Reads can simply run again.
+    manager_.ledger().Begin(list_.id, [this](absl::StatusOr<Receipt> earlier) {
+      result_.status = earlier.status();
+      if (earlier.ok()) {
+        earlier_ = *std::move(earlier);
+      } else {
+        list_.id = {};
+      }
+      Run();
+    });
   }
 
   // Runs ops until one is left to finish later, or none remain.
@@ -46,6 +64,7 @@ class Execution final : public OpContext {
     for (size_t i = 0; i < result_.outputs.size(); ++i) {
       if (list_.calls[i].discard_outputs) result_.outputs[i].clear();
     }
+    manager_.ledger().End(list_.id);
     const Callback<OpListResult> done = std::move(done_);
     OpListResult result = std::move(result_);
     delete this;  // The inputs' memory is free by the time the client hears back.
@@ -57,9 +76,8 @@ class Execution final : public OpContext {
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
 
   Origin origin() const override {
-    Origin origin = list_.origin;
-    origin.id.op_index = index();
-    return origin;
+    if (index() < earlier_.ops_done || !call().def->writes) return {{}, list_.cancellation};
+    return {{list_.id, static_cast<uint32_t>(index() + 1), unlogged_results_}, list_.cancellation};
   }
 
   Allocator allocator() const override {
@@ -71,6 +89,11 @@ class Execution final : public OpContext {
     absl::Status status = outputs.status();
     if (status.ok()) status = CountReplyBytes(*outputs);
     if (status.ok()) {
+      for (size_t i = 0; i < outputs->size(); ++i) {
+        auto* handle = std::get_if<Handle>(&(*outputs)[i]);
+        if (handle != nullptr && !call().def->outputs[i].is_pinned) handle->incarnation = 0;
+      }
+      KeepForRetry(*outputs);
       result_.outputs.push_back(*std::move(outputs));
     } else {
       result_.status = BlameOp(status, call().def->name, index(), list_.calls.size());
@@ -116,8 +139,7 @@ class Execution final : public OpContext {
   }
 
   absl::Status StartOp() {
-    if (list_.origin.cancellation != nullptr)
-      TY_RETURN_IF_ERROR(list_.origin.cancellation->Check());
+    if (list_.cancellation != nullptr) TY_RETURN_IF_ERROR(list_.cancellation->Check());
     TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin));
     OpCall& call = list_.calls[index()];
     absl::InlinedVector<uint32_t, 4> sources;
@@ -128,7 +150,36 @@ class Execution final : public OpContext {
       }
     }
     for (const uint32_t source : sources) ReleaseIfUnneeded(source, index());
+    if (std::optional<Outputs> outputs = EarlierOutputs()) return Return(*std::move(outputs));
     return call.def->kernel(*this);
+  }
+
+  // What the op gave in an earlier attempt. None if it is to run.
+  std::optional<Outputs> EarlierOutputs() const {
+    if (index() >= earlier_.ops_done) return std::nullopt;
+    const size_t count = call().def->outputs.size();
+    if (count == 0) return Outputs{};
+    const auto kept =
+        std::partition_point(earlier_.results.begin(), earlier_.results.end(),
+                             [&](const Receipt::Result& result) { return result.op < index(); });
+    const bool found =
+        kept != earlier_.results.end() && kept->op == index() && kept->outputs.size() == count;
+    return found ? std::optional(kept->outputs) : std::nullopt;
+  }
+
+  void KeepForRetry(const Outputs& outputs) {
+    if (list_.id.client.empty() || index() < earlier_.ops_done || index() + 1 >= writes_end_)
+      return;
+    if (call().def->writes && !unlogged_results_.empty() &&
+        manager_.ledger().OpsDone(list_.id) > index()) {
+      unlogged_results_.clear();  // They went with this op's receipt.
+    }
+    if (outputs.empty()) return;
+    if (!call().def->writes) {
+      if (KeptBytes(outputs) > kMaxKeptReadBytes - kept_read_bytes_) return;
+      kept_read_bytes_ += KeptBytes(outputs);
+    }
+    unlogged_results_.push_back({static_cast<uint32_t>(index()), outputs});
   }
 
   absl::Status CountReplyBytes(const Outputs& outputs) {
@@ -155,6 +206,10 @@ class Execution final : public OpContext {
   OpList list_;
   Callback<OpListResult> done_;
   OpListResult result_;
+  size_t writes_end_ = 0;  // One past the last op that writes.
+  Receipt earlier_;        // Of earlier attempts at this request.
+  std::vector<Receipt::Result> unlogged_results_;
+  int64_t kept_read_bytes_ = 0;
   absl::flat_hash_map<size_t, size_t> last_use_;  // The last op that takes each op's outputs.
   std::atomic<int> parties_ = 0;
   int64_t held_bytes_ = 0;  // Work done since this last came to a new thread.
@@ -164,7 +219,7 @@ class Execution final : public OpContext {
 }  // namespace
 
 void Execute(ResourceManager& manager, OpList list, Callback<OpListResult> done) {
-  (new Execution(manager, std::move(list), std::move(done)))->Run();
+  (new Execution(manager, std::move(list), std::move(done)))->Start();
 }
 
 absl::Status BlameOp(const absl::Status& status, absl::string_view op, size_t index, size_t count) {

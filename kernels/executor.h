@@ -15,7 +15,8 @@ inline constexpr size_t kMaxOpsPerRequest = 4096;
 
 struct OpList {
   std::vector<OpCall> calls;  // Each complete.
-  Origin origin;
+  RequestId id;
+  std::shared_ptr<const Cancellation> cancellation;  // May be null.
   uint64_t scope = 0;
   // The op whose outputs would take the reply past this fails.
   int64_t max_message_bytes = INT64_MAX;
@@ -35,6 +36,9 @@ struct OpListResult {
 
 // Stops at the first failure. Calls `done` once: before returning if every op is short and none
 // has to queue, otherwise from the thread that finishes the last. No thread waits meanwhile.
+//
+// A retry of a list that has written goes on after its last write. The ops before that give the
+// outputs that they gave, except that reads whose outputs were too large to keep run again.
 void Execute(ResourceManager& manager, OpList list, Callback<OpListResult> done);
 
 // `status`, saying which of `count` ops it comes from.

@@ -9,7 +9,7 @@ namespace tensoryard {
 namespace {
 
 // Stands for an op that waits: the test finishes it.
-OpContext* parked = nullptr;
+std::atomic<OpContext*> parked = nullptr;
 TY_REGISTER_OP(OpDef("Park").Output("value"), [](OpContext& ctx) {
   parked = &ctx;
   return absl::OkStatus();
@@ -42,18 +42,18 @@ TEST_F(ExecutorTest, AWaitingOpHoldsNoThreadAndTheListResumesAfterIt) {
   Add("Echo", {{"value", OutputRef{0, 0}}});
   auto result = Start();
   ASSERT_EQ(result.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
-  std::thread([] { parked->Finish(Outputs{Ints({5})}); }).join();
+  std::thread([] { parked.load()->Finish(Outputs{Ints({5})}); }).join();
   EXPECT_EQ(std::get<Tensor>(result.get().outputs.at(1).at(0)), Ints({5}));
 }
 
 TEST_F(ExecutorTest, NoOpStartsAfterACancellation) {
   const auto cancellation = std::make_shared<Cancellation>();
-  list_.origin.cancellation = cancellation;
+  list_.cancellation = cancellation;
   Add("Park");
   Add("AssignVariableOp", {{"resource", variable_}, {"value", Ints({1})}});
   auto result = Start();
   cancellation->Cancel();
-  parked->Finish(Outputs{Ints({})});
+  parked.load()->Finish(Outputs{Ints({})});
   EXPECT_FAILS(result.get().status, kCancelled, "op 1 (AssignVariableOp)");
   EXPECT_FAILS(manager_->FindEntry(variable_), kNotFound, "c/v");
 }
@@ -95,9 +95,36 @@ TEST_F(ExecutorTest, ADiscardedOutputIsFreedAfterItsLastUse) {
   auto result = Start();
   for (const int64_t held : {1000, 0}) {
     EXPECT_EQ(budget_.used(), held);
-    parked->Finish(Outputs{Ints({})});
+    parked.load()->Finish(Outputs{Ints({})});
   }
   EXPECT_OK(result.get().status);
+}
+
+TEST_F(ExecutorTest, ARetryJoinsTheFirstAttemptAndGoesOnAfterItsLastWrite) {
+  const auto attempt = [&](std::shared_ptr<Cancellation> cancellation) {
+    list_.id = {"client", 1};
+    list_.cancellation = std::move(cancellation);
+    EXPECT_OK(Add("ReadVariableOp", {{"resource", variable_}}).SetAttr("dtype", DType::kInt64));
+    Add("AssignAddVariableOp", {{"resource", variable_}, {"value", Ints({1})}});
+    Add("Park");
+    Add("AssignAddVariableOp", {{"resource", variable_}, {"value", OutputRef{0, 0}}});
+    return Start();
+  };
+  Add("AssignVariableOp", {{"resource", variable_}, {"value", Ints({10})}});
+  ASSERT_OK(Start().get().status);
+  const auto cancellation = std::make_shared<Cancellation>();
+  auto first = attempt(cancellation);
+  OpContext* waiting = parked.exchange(nullptr);
+  auto retry = attempt(nullptr);
+  EXPECT_EQ(parked, nullptr);
+  cancellation->Cancel();
+  waiting->Finish(Outputs{Ints({})});
+  EXPECT_FAILS(first.get().status, kCancelled, "op 3");
+  while (parked == nullptr) std::this_thread::yield();
+  parked.load()->Finish(Outputs{Ints({})});
+  EXPECT_EQ(std::get<Tensor>(retry.get().outputs.at(0).at(0)), Ints({10}));
+  ASSERT_OK(Add("ReadVariableOp", {{"resource", variable_}}).SetAttr("dtype", DType::kInt64));
+  EXPECT_EQ(std::get<Tensor>(Start().get().outputs.at(0).at(0)), Ints({21}));
 }
 
 // Its one effect takes until the test lets it go.
@@ -106,6 +133,13 @@ class SlowResource final : public Resource {
   explicit SlowResource(Handle handle) : Resource(std::move(handle)) {}
   ResourceInfo Describe() const override { return {}; }
   absl::Status CheckReplacement(const Resource&) const override { return absl::OkStatus(); }
+  Encoded EncodeSpec() const override { return {}; }
+  Encoded EncodeEffect(const Effect&) const override { return {}; }
+  absl::Status PlanEncoded(const Encoded& effect, WritePlan&) override {
+    return effect.UnknownType();
+  }
+  int64_t SnapshotBytes() const override { return 0; }
+  PageReader ReadPages() const override { return nullptr; }
 
   Write LongWrite() {
     return MakeWrite(INT32_MAX, [this](WritePlan& plan) {

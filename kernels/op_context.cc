@@ -65,16 +65,14 @@ absl::Status OpContext::Commit(absl::StatusOr<Write> write) {
 }
 
 ResourceManager::OpenCallback OpContext::ReturnOpened(
-    bool pinned, std::function<absl::Status(const Resource&)> check) {
-  return [this, pinned, check = std::move(check)](absl::StatusOr<ResourceManager::Opened> opened) {
+    std::function<absl::Status(const Resource&)> check) {
+  return [this, check = std::move(check)](absl::StatusOr<ResourceManager::Opened> opened) {
     if (!opened.ok()) return Finish(opened.status());
     if (check != nullptr && !opened->created) {
       if (absl::Status status = check(*opened->entry->resource); !status.ok())
         return Finish(status);
     }
-    Handle handle = opened->entry->handle;
-    if (!pinned) handle.incarnation = 0;
-    Finish(Outputs{std::move(handle)});
+    Finish(Outputs{opened->entry->handle});
   };
 }
 

@@ -5,13 +5,10 @@
 #include <optional>
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
 #include "kernels/op_call.h"
 #include "resources/resource_manager.h"
 
 namespace tensoryard {
-
-using Outputs = absl::InlinedVector<Value, 1>;
 
 // What a kernel sees of one op. It stays valid until Finish. Each executor subclasses it.
 //
@@ -65,10 +62,10 @@ class OpContext {
   absl::Status Compute(int64_t cost_bytes, std::function<absl::StatusOr<Outputs>()> compute);
   // With no outputs, once `write` has been applied.
   absl::Status Commit(absl::StatusOr<Write> write);
-  // With the handle of what was opened, pinned to its incarnation if `pinned`. `check`, if there is
-  // one, can refuse a resource that already existed.
+  // With the handle of what was opened. `check`, if there is one, can refuse a resource that
+  // already existed.
   ResourceManager::OpenCallback ReturnOpened(
-      bool pinned, std::function<absl::Status(const Resource&)> check = nullptr);
+      std::function<absl::Status(const Resource&)> check = nullptr);
 
  protected:
   // A Tensor, a Handle, or std::monostate for an optional input that was left out.

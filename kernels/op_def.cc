@@ -71,6 +71,11 @@ OpDef& OpDef::ResourceOutput(std::string output, absl::string_view kind) {
   return *this;
 }
 
+OpDef& OpDef::PinnedOutput(std::string output, absl::string_view kind) {
+  ResourceOutput(std::move(output), kind).outputs.back().is_pinned = true;
+  return *this;
+}
+
 OpDef& OpDef::Creates() {
   writes = true;
   return *this;

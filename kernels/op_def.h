@@ -30,6 +30,7 @@ struct ArgDef {
   std::string kind;  // Of a resource; empty for any.
   bool optional = false;
   std::string dtype_group;
+  bool is_pinned = false;
 };
 
 // The one declaration of an op. It drives argument checks, ListOps, the clients' raw ops and the
@@ -54,7 +55,9 @@ struct OpDef {
   OpDef& Writes(std::string input, absl::string_view kind);
 
   OpDef& Output(std::string output);
+  // A handle that spells only a name, as TensorFlow's do, and one that keeps its incarnation.
   OpDef& ResourceOutput(std::string output, absl::string_view kind);
+  OpDef& PinnedOutput(std::string output, absl::string_view kind);
 
   // It can create a shared resource, or one that is private to the request's scope.
   OpDef& Creates();

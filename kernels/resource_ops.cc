@@ -23,13 +23,13 @@ TY_REGISTER_OP(OpDef("DestroyResourceOp")
 
 absl::Status CommitDraft(OpContext& ctx) {
   ctx.manager().CommitDraft(ctx.handle("draft"), ctx.attr<bool>("keep_existing"), ctx.origin(),
-                            ctx.ReturnOpened(/*pinned=*/true));
+                            ctx.ReturnOpened());
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("CommitDraft")
                    .Writes("draft", "")
                    .AttrOr("keep_existing", false)
-                   .ResourceOutput("resource", "")
+                   .PinnedOutput("resource", "")
                    .Doc("Puts a draft from TableDraft or VariableDraft in place, in one step. With "
                         "`keep_existing`, a resource that already has the name stays and the "
                         "draft is dropped."),

@@ -28,14 +28,14 @@ ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
   };
 }
 
-// A strict opening compares shapes too, and pins its handle.
+// A strict opening compares shapes too.
 absl::Status Open(OpContext& ctx, const Handle& handle, const TableSpec& spec, bool strict) {
   TY_RETURN_IF_ERROR(CheckSpec(ctx, handle, spec));
   auto check = [spec, strict](const Resource& table) {
     return table.Named(static_cast<const Table&>(table).spec().CheckSameLayout(spec, strict));
   };
   ctx.manager().FindOrCreate(handle, TableFactory(spec, /*is_draft=*/false), ctx.origin(),
-                             ctx.ReturnOpened(strict, std::move(check)));
+                             ctx.ReturnOpened(std::move(check)));
   return absl::OkStatus();
 }
 
@@ -162,7 +162,7 @@ absl::Status OpenTable(OpContext& ctx) {
   return Open(ctx, handle, spec, /*strict=*/true);
 }
 TY_REGISTER_OP(WithLayoutAttrs(OpDef("OpenTable").NameAttrs())
-                   .ResourceOutput("table_handle", Table::kKind)
+                   .PinnedOutput("table_handle", Table::kKind)
                    .Creates()
                    .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
                         "and shapes all match. The handle is pinned to its incarnation."),
@@ -185,11 +185,11 @@ absl::Status TableDraft(OpContext& ctx) {
     return existing.status();
   }
   ctx.manager().CreateDraft(destination, scope, TableFactory(std::move(spec), /*is_draft=*/true),
-                            ctx.origin(), ctx.ReturnOpened(/*pinned=*/true));
+                            ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }
 TY_REGISTER_OP(WithLayoutAttrs(OpDef("TableDraft").Writes("table_handle", Table::kKind))
-                   .ResourceOutput("draft", Table::kKind)
+                   .PinnedOutput("draft", Table::kKind)
                    .UsesScope()
                    .Doc("Starts a paged import: gives an empty private table to fill with "
                         "TableDraftAppend. CommitDraft then replaces the rows of `table_handle` "

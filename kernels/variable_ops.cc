@@ -56,8 +56,7 @@ absl::Status OpenVariable(OpContext& ctx) {
   }
   ctx.manager().FindOrCreate(
       handle, value ? Holding(*value) : HoldingZeros(dtype, shape), ctx.origin(),
-      ctx.ReturnOpened(/*pinned=*/true,
-                       [=](const Resource& found) { return CheckSpec(found, dtype, shape); }));
+      ctx.ReturnOpened([=](const Resource& found) { return CheckSpec(found, dtype, shape); }));
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("OpenVariable")
@@ -65,7 +64,7 @@ TY_REGISTER_OP(OpDef("OpenVariable")
                    .Attr("dtype", AttrType::kDType)
                    .Attr("shape", AttrType::kShape)
                    .OptionalInput("initial_value")
-                   .ResourceOutput("resource", Variable::kKind)
+                   .PinnedOutput("resource", Variable::kKind)
                    .Creates()
                    .Doc("Creates a variable that holds `initial_value`, or zeros. If it exists "
                         "with this dtype and shape it is opened, and keeps its value. The handle "
@@ -169,7 +168,7 @@ absl::Status VariableDraft(OpContext& ctx) {
     return existing.status();
   }
   ctx.manager().CreateDraft(destination, scope, HoldingZeros(dtype, shape), ctx.origin(),
-                            ctx.ReturnOpened(/*pinned=*/true));
+                            ctx.ReturnOpened());
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("VariableDraft")
@@ -177,7 +176,7 @@ TY_REGISTER_OP(OpDef("VariableDraft")
                    .Attr("dtype", AttrType::kDType)
                    .Attr("shape", AttrType::kShape)
                    .AttrOr("validate_shape", false)
-                   .ResourceOutput("draft", Variable::kKind)
+                   .PinnedOutput("draft", Variable::kKind)
                    .UsesScope()
                    .Doc("Starts a paged assignment: gives a private variable of zeros to fill "
                         "with VariableAssignRange. CommitDraft then assigns it to `resource`."),
@@ -202,14 +201,13 @@ absl::Status HoldTensor(OpContext& ctx) {
                          .name = absl::StrCat("snapshot ", ++count),
                          .kind = std::string(Variable::kKind),
                          .scope = scope};
-  ctx.manager().FindOrCreate(handle, Holding(ctx.input("value")), ctx.origin(),
-                             ctx.ReturnOpened(/*pinned=*/true));
+  ctx.manager().FindOrCreate(handle, Holding(ctx.input("value")), ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("HoldTensor")
                    .Input("value")
                    .AttrOr("container", "")
-                   .ResourceOutput("snapshot", Variable::kKind)
+                   .PinnedOutput("snapshot", Variable::kKind)
                    .UsesScope()
                    .Doc("Starts a paged read: keeps `value` in a private variable, without a "
                         "copy, for VariableReadRange. Feed it the output of an earlier op that "

@@ -1,6 +1,53 @@
 #include "resources/catalog.h"
 
+#include <algorithm>
+
 namespace tensoryard {
+
+ContainerSettings Catalog::SettingsOf(const std::string& container) const {
+  const ReaderLock lock(mu_);
+  const auto found = settings_.find(container);
+  return found == settings_.end() ? ContainerSettings{} : found->second;
+}
+
+size_t Catalog::settings_count() const {
+  const ReaderLock lock(mu_);
+  return settings_.size();
+}
+
+Durability Catalog::DurabilityOf(const std::string& container) const {
+  const ContainerSettings settings = SettingsOf(container);
+  return settings.durability.value_or(settings.kept_journaled ? Durability::kJournal
+                                                              : default_durability_);
+}
+
+absl::btree_map<std::string, ContainerSettings> Catalog::ListSettings(const std::string& after,
+                                                                      size_t limit) const {
+  const ReaderLock lock(mu_);
+  absl::btree_map<std::string, ContainerSettings> listed;
+  for (auto next = settings_.upper_bound(after); next != settings_.end() && listed.size() < limit;
+       ++next) {
+    listed.insert(*next);
+  }
+  return listed;
+}
+
+std::vector<EntryPtr> Catalog::SharedEntries(const std::string& container) const {
+  std::vector<EntryPtr> entries;
+  const auto add = [&](const EntryPtr& entry) {
+    if (entry->is_shared() && (container.empty() || entry->handle.container == container)) {
+      entries.push_back(entry);
+    }
+  };
+  // One hold of the lock, so that a draft that is committed meanwhile is seen once.
+  const ReaderLock lock(mu_);
+  const auto first_private = entries_.lower_bound(Handle{.scope = 1});
+  const auto last = container.empty() ? first_private
+                                      : entries_.lower_bound(Handle{.container = container + '\0'});
+  std::for_each(entries_.lower_bound(Handle{.container = container}), last, add);
+  std::for_each(first_private, entries_.end(), add);
+  return entries;
+}
 
 EntryPtr Catalog::Find(const Handle& handle) const {
   const ReaderLock lock(mu_);
@@ -17,7 +64,17 @@ void Catalog::Visit(const Handle& start, const std::function<bool(const EntryPtr
 void Catalog::Apply(Effect& effect) {
   const auto& update = static_cast<const Update&>(effect);
   for (const EntryPtr& entry : update.removed) entries_.erase(entry);
-  if (update.added != nullptr) entries_.insert(update.added);
+  for (const EntryPtr& entry : update.added) {
+    entries_.insert(entry);
+    if (entry->handle.scope == 0) entry->resource->is_published_ = true;
+  }
+  if (!update.settings) return;
+  const ContainerSettings& settings = update.settings->settings;
+  if (settings.durability || settings.kept_journaled) {
+    settings_[update.settings->container] = settings;
+  } else {
+    settings_.erase(update.settings->container);
+  }
 }
 
 }  // namespace tensoryard

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
 #include "resources/effect.h"
 #include "resources/resource.h"
@@ -15,6 +16,9 @@ namespace tensoryard {
 
 // A resource under its name.
 struct Entry {
+  // Whether it is, or as a draft may become, part of its container's shared state.
+  bool is_shared() const { return resource->handle().scope == 0; }
+
   // Canonical, and pinned to the entry's incarnation.
   Handle handle;
   std::shared_ptr<Resource> resource;
@@ -25,13 +29,43 @@ struct Entry {
 };
 using EntryPtr = std::shared_ptr<const Entry>;
 
-// Which names are bound to which resources. Thread-safe.
+// What a container has in place of the daemon's defaults.
+struct ContainerSettings {
+  std::optional<Durability> durability;
+  // Set if it holds stored data though the daemon's default is `memory`. Lasts for one run.
+  bool kept_journaled = false;
+};
+
+// Which names are bound to which resources, and the containers' settings. Thread-safe.
 class Catalog final : public EffectTarget {
  public:
+  struct SettingsChange {
+    std::string container;
+    ContainerSettings settings;
+    // For the log: whether what it has stored of the container is void, and which of its spools
+    // becomes the container's history.
+    bool clears_log = false;
+    uint64_t promoted_spool = 0;
+  };
+
   struct Update final : Effect {
     std::vector<EntryPtr> removed;
-    EntryPtr added;  // May be null. Its name is free once `removed` is gone.
+    std::vector<EntryPtr> added;  // Their names are free once `removed` is gone.
+    std::optional<SettingsChange> settings;
   };
+
+  explicit Catalog(Durability default_durability) : default_durability_(default_durability) {}
+
+  Durability default_durability() const { return default_durability_; }
+  Durability DurabilityOf(const std::string& container) const;
+  ContainerSettings SettingsOf(const std::string& container) const;
+  size_t settings_count() const;
+  // Of up to `limit` containers that have some and sort after `after`.
+  absl::btree_map<std::string, ContainerSettings> ListSettings(const std::string& after = "",
+                                                               size_t limit = SIZE_MAX) const;
+
+  // The shared entries of one container, or with "" of all, drafts included.
+  std::vector<EntryPtr> SharedEntries(const std::string& container) const;
 
   // The entry with this scope, container, name and kind, or null.
   EntryPtr Find(const Handle& handle) const;
@@ -51,6 +85,8 @@ class Catalog final : public EffectTarget {
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  const Durability default_durability_;
+  absl::btree_map<std::string, ContainerSettings> settings_ ABSL_GUARDED_BY(mu_);
   absl::btree_set<EntryPtr, ByName> entries_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -21,11 +21,12 @@ struct QueuedWrite {
 };
 
 struct Committer::Group {
-  explicit Group(MemoryBudget& budget) : plan(budget) {}
+  explicit Group(MemoryBudget& budget) : plan({.budget = &budget}) {}
 
   absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> members;
   int64_t cost_bytes = 0;
   WritePlan plan;
+  size_t epoch = 0;
 };
 
 void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
@@ -56,9 +57,27 @@ void Committer::RunGroup(std::shared_ptr<QueuedWrite> head) {
     group->cost_bytes += std::min(next->write.cost_bytes, kMaxGroupBytes);
     group->members.push_back(next);
   }
-  if (log_ == nullptr || group->plan.changes_.empty()) return Finish(*group, absl::OkStatus());
-  log_->Append(group->plan.changes_,
-               [this, group](const absl::Status& logged) { Finish(*group, logged); });
+  {
+    const MutexLock lock(mu_);
+    group->epoch = epoch_;
+    ++in_flight_.at(epoch_);
+  }
+  if (log_ == nullptr || group->plan.changes_.empty()) return Finish(*group, 0);
+  log_->Append(group->plan.changes_, group->plan.receipts_,
+               [this, group](const absl::StatusOr<uint64_t>& position) {
+                 // The log's threads have other groups to answer.
+                 if (group->cost_bytes > kMaxInlineBytes && position.value_or(0) != 0) {
+                   return pool_.Schedule([this, group, position] { Finish(*group, position); });
+                 }
+                 Finish(*group, position);
+               });
+}
+
+void Committer::Drain() {
+  const MutexLock one_at_a_time(drain_mu_);
+  const MutexLock lock(mu_);
+  const size_t epoch = std::exchange(epoch_, 1 - epoch_);
+  while (in_flight_.at(epoch) > 0) drained_.wait(mu_);
 }
 
 std::shared_ptr<QueuedWrite> Committer::NextMember(const Group& group) {
@@ -78,11 +97,16 @@ bool Committer::Plan(QueuedWrite& queued, WritePlan& plan) {
   queued.planned = cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
   if (queued.planned.ok()) queued.planned = queued.write.plan(plan);
   if (!queued.planned.ok()) plan.changes_.resize(earlier);
-  for (size_t i = earlier; i < plan.changes_.size(); ++i) plan.changes_[i].cause = queued.origin.id;
+  Outputs result = std::exchange(plan.result_, {});
+  if (plan.changes_.size() > earlier && !queued.origin.receipt.id.client.empty()) {
+    Receipt& receipt = plan.receipts_.emplace_back(std::move(queued.origin.receipt));
+    if (!result.empty()) receipt.results.push_back({receipt.ops_done - 1, std::move(result)});
+  }
   return !std::exchange(plan.postponed_, false);
 }
 
-void Committer::Apply(std::vector<Change>& changes) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+void Committer::Apply(std::vector<Change>& changes,
+                      uint64_t position) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   // All locks are held together, so that a write to several targets is seen whole.
   absl::InlinedVector<EffectTarget*, 4> targets;
   for (const Change& change : changes) targets.push_back(change.target.get());
@@ -90,7 +114,11 @@ void Committer::Apply(std::vector<Change>& changes) ABSL_NO_THREAD_SAFETY_ANALYS
   targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
   for (EffectTarget* target : targets) target->mu_.lock();
   for (const Change& change : changes) change.target->Apply(*change.effect);
-  for (EffectTarget* target : targets) target->mu_.unlock();
+  for (EffectTarget* target : targets) {
+    target->history_ = {target->history_.version + 1,
+                        std::max(target->history_.position, position)};
+    target->mu_.unlock();
+  }
 }
 
 bool Committer::ParkIfBusy(EffectTarget& target, std::function<void()> resume) {
@@ -109,16 +137,20 @@ void Committer::MarkLongApply(const Group& group, bool under_way) {
   }
 }
 
-void Committer::Finish(Group& group, const absl::Status& logged) {
+void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
   const bool is_long = group.members.front()->write.cost_bytes > kMaxGroupBytes;
   if (is_long) MarkLongApply(group, true);
-  if (logged.ok()) Apply(group.plan.changes_);
+  if (position.ok()) {
+    Apply(group.plan.changes_, *position);
+    for (const Receipt& receipt : group.plan.receipts_) ledger_.Add(receipt);
+  }
   if (is_long) MarkLongApply(group, false);
   group.plan.changes_.clear();
 
   absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> heads;
   {
     const MutexLock lock(mu_);
+    if (--in_flight_.at(group.epoch) == 0 && group.epoch != epoch_) drained_.notify_one();
     for (const auto& target : group.members.front()->write.targets) {
       auto& writers = target->writers_;
       writers.erase(writers.begin(), std::next(writers.begin(), group.members.size()));
@@ -129,7 +161,7 @@ void Committer::Finish(Group& group, const absl::Status& logged) {
   for (const auto& member : group.members) {
     member->write = {};  // Its memory is free by the time the caller hears back.
     // Even a refusal may rest on effects that the log has just lost.
-    member->done(logged.ok() ? member->planned : logged);
+    member->done(position.ok() ? member->planned : position.status());
   }
 }
 

@@ -13,29 +13,30 @@ namespace {
 // Holds each append until the test answers it, as a disk would.
 class HeldLog final : public EffectLog {
  public:
-  void Append(absl::Span<const Change> changes, Callback<absl::Status> done) override {
+  void Append(absl::Span<const Change>, absl::Span<const Receipt> receipts,
+              Callback<absl::StatusOr<uint64_t>> done) override {
     const std::lock_guard lock(mu_);
-    appends_.push_back({changes, std::move(done)});
+    appends_.push_back({receipts, std::move(done)});
     appended_.notify_one();
   }
 
   // Waits for the next append, answers it, and gives the ids of the ops in it.
-  std::vector<uint64_t> Answer(const absl::Status& status = absl::OkStatus()) {
+  std::vector<uint64_t> Answer(const absl::StatusOr<uint64_t>& position = 1) {
     std::unique_lock lock(mu_);
     appended_.wait(lock, [&] { return !appends_.empty(); });
     const auto append = std::move(appends_.front());
     appends_.pop_front();
     lock.unlock();
     std::vector<uint64_t> sequences;
-    for (const Change& change : append.first) sequences.push_back(change.cause.sequence);
-    append.second(status);
+    for (const Receipt& receipt : append.first) sequences.push_back(receipt.id.sequence);
+    append.second(position);
     return sequences;
   }
 
  private:
   std::mutex mu_;
   std::condition_variable appended_;
-  std::deque<std::pair<absl::Span<const Change>, Callback<absl::Status>>> appends_;
+  std::deque<std::pair<absl::Span<const Receipt>, Callback<absl::StatusOr<uint64_t>>>> appends_;
 };
 
 using testing::ElementsAre;
@@ -54,7 +55,8 @@ class CommitterTest : public testing::Test {
   std::future<absl::Status> Submit(uint64_t sequence, absl::StatusOr<Write> write,
                                    std::shared_ptr<Cancellation> cancellation = nullptr) {
     auto promise = std::make_shared<std::promise<absl::Status>>();
-    committer_.Submit(std::move(write).value(), {{"client", sequence}, std::move(cancellation)},
+    committer_.Submit(std::move(write).value(),
+                      {{{"client", sequence}, 1}, std::move(cancellation)},
                       [promise](const absl::Status& status) { promise->set_value(status); });
     return promise->get_future();
   }
@@ -65,7 +67,8 @@ class CommitterTest : public testing::Test {
   HeldLog log_;
   std::shared_ptr<Table> table_ = Table::Create({"c", "t"}, {}, budget_).value();
   std::shared_ptr<Variable> variable_;
-  Committer committer_{budget_, pool_, &log_};
+  RequestLedger ledger_{budget_, pool_};
+  Committer committer_{budget_, pool_, ledger_, &log_};
   ThreadPool pool_{2};
 };
 
@@ -74,6 +77,16 @@ TEST_F(CommitterTest, ReadersSeeNothingAndWaitForNothingUntilTheLogAnswers) {
   EXPECT_EQ(table_->size(), 0);
   log_.Answer();
   EXPECT_EQ(table_->size(), 1);
+}
+
+TEST_F(CommitterTest, DrainWaitsForWhatHasReachedTheLog) {
+  Submit(1, Insert(1));
+  auto drained = std::async(std::launch::async, [&] { committer_.Drain(); });
+  EXPECT_EQ(drained.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  log_.Answer(7);
+  drained.get();
+  EXPECT_EQ(table_->CurrentHistory().position, 7);
+  EXPECT_EQ(ledger_.OpsDone({"client", 1}), 1);
 }
 
 TEST_F(CommitterTest, WaitingWritersShareOneAppendInOrder) {

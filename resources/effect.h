@@ -10,11 +10,12 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "resources/cancellation.h"
-#include "resources/mutex.h"
+#include "resources/receipt.h"
 #include "tensor/memory.h"
+#include "tensor/mutex.h"
 
 namespace tensoryard {
 
@@ -29,6 +30,12 @@ struct Effect {
 
 struct QueuedWrite;
 
+// How far a target has come.
+struct History {
+  uint64_t version = 0;   // Counts the effects applied to this object.
+  uint64_t position = 0;  // In the log, of the last of them that was logged.
+};
+
 // State that changes only by applying effects: a resource, or the catalog of resources.
 class EffectTarget {
  public:
@@ -39,11 +46,15 @@ class EffectTarget {
   // slow to free should move into the effect, which is destroyed outside the lock.
   virtual void Apply(Effect& effect) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;
 
+  History history() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return history_; }
+
   // Shared by readers, and exclusive only during Apply.
   mutable SharedMutex mu_;
 
  private:
   friend class Committer;
+
+  History history_ ABSL_GUARDED_BY(mu_);
 
   // Guarded by the Committer's lock.
   std::list<std::shared_ptr<QueuedWrite>> writers_;
@@ -51,32 +62,24 @@ class EffectTarget {
   std::vector<std::function<void()>> parked_readers_;
 };
 
-// Identifies one op of one request across retries. `client` is empty if the request had no id.
-struct OpId {
-  std::string client;
-  uint64_t sequence = 0;
-  uint64_t acknowledged = 0;
-  uint32_t op_index = 0;
-};
-
 // Who asked for a write.
 struct Origin {
-  OpId id;
+  // What the write earns if it has any effect. Its plan may add the result.
+  Receipt receipt;
   // May be null. A write that has not been planned by the time this fails is dropped.
   std::shared_ptr<const Cancellation> cancellation;
 };
 
-// One effect, where it goes, and the op that caused it.
+// One effect and where it goes.
 struct Change {
   std::shared_ptr<EffectTarget> target;
   std::unique_ptr<Effect> effect;
-  OpId cause;
 };
 
 // Collects the effects of a group of writes that commit together.
 class WritePlan {
  public:
-  explicit WritePlan(MemoryBudget& budget) : allocator_{.budget = &budget} {}
+  explicit WritePlan(const Allocator& allocator) : allocator_(allocator) {}
 
   const Allocator& allocator() const { return allocator_; }
 
@@ -84,8 +87,11 @@ class WritePlan {
   absl::Span<const Change> pending() const { return changes_; }
 
   void Add(std::shared_ptr<EffectTarget> target, std::unique_ptr<Effect> effect) {
-    changes_.push_back({std::move(target), std::move(effect), {}});
+    changes_.push_back({std::move(target), std::move(effect)});
   }
+
+  // What the op gives, if anything. It is logged with the effects, for a retry to find.
+  void SetResult(Outputs outputs) { result_ = std::move(outputs); }
 
   // A planner that cannot account for pending() returns this status. It then runs again, at the
   // head of the next group.
@@ -99,6 +105,8 @@ class WritePlan {
 
   const Allocator allocator_;
   std::vector<Change> changes_;
+  std::vector<Receipt> receipts_;
+  Outputs result_;
   bool postponed_ = false;
 };
 
@@ -124,9 +132,11 @@ class EffectLog {
  public:
   virtual ~EffectLog() = default;
 
-  // Records `changes`, all or none, and calls `done` once, on any thread. They are applied only
-  // if it gets OK, and stay valid until then.
-  virtual void Append(absl::Span<const Change> changes, Callback<absl::Status> done) = 0;
+  // Records `changes` and `receipts`, all or none, and calls `done` once, on any thread. It gets
+  // their position, or 0 if they need no record. They stay valid until then, and are applied
+  // unless it gets an error.
+  virtual void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
+                      Callback<absl::StatusOr<uint64_t>> done) = 0;
 };
 
 }  // namespace tensoryard

@@ -1,22 +1,56 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "resources/effect.h"
+#include "resources/encoded.h"
 #include "tensor/status.h"
 #include "tensor/value.h"
 
 namespace tensoryard {
 
+// Random, so that ids from different runs and daemons do not meet. Never 0.
+uint64_t NewId();
+
 // One generation of a named piece of state: an import puts a new object under the old name.
 // Thread-safe. Whoever holds the pointer can go on using it after it is deleted or replaced.
 //
 // A subclass declares `static constexpr absl::string_view kKind`. It reads under `mu_`, and offers
-// each way of changing it as a method that returns a Write.
+// each way of changing it as a method that returns a Write. The methods that deal in Encoded are
+// all that the journal, checkpoints and backups know of a kind.
 class Resource : public EffectTarget, public std::enable_shared_from_this<Resource> {
  public:
+  // Makes an empty resource from what EncodeSpec gave.
+  using Maker = absl::StatusOr<std::shared_ptr<Resource>> (*)(const Handle&, const Encoded& spec,
+                                                              const Allocator&);
+  // Gives the next effect of a snapshot, of about `max_bytes`, or none at the end. The caller
+  // keeps the resource alive during each call.
+  using PageReader =
+      std::function<absl::StatusOr<std::optional<Encoded>>(int64_t max_bytes, const Allocator&)>;
+
+  // Its pages, and then every effect after `start`, rebuild the resource.
+  struct Snapshot {
+    History start;
+    PageReader next_page;
+  };
+
+  // For a static initializer of each kind.
+  static bool RegisterKind(absl::string_view kind, Maker make);
+  static absl::StatusOr<std::shared_ptr<Resource>> FromSpec(const Handle& handle,
+                                                            uint64_t generation,
+                                                            const Encoded& spec,
+                                                            const Allocator& allocator);
+
+  // Tells this object from all others, in the log too.
+  uint64_t generation() const { return generation_; }
+  // Whether it has been given a shared name, as opposed to being private or still a draft.
+  bool is_published() const { return is_published_; }
+
   // The name that it has or, for a draft, will have. Never pins an incarnation.
   const Handle& handle() const { return handle_; }
 
@@ -25,6 +59,17 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
 
   // Whether `draft`, which is of the same kind, may take this resource's place.
   virtual absl::Status CheckReplacement(const Resource& draft) const = 0;
+
+  // What it was created with. Never changes.
+  virtual Encoded EncodeSpec() const = 0;
+  virtual Encoded EncodeEffect(const Effect& effect) const = 0;
+  // A planner that checks a stored effect and adds it.
+  virtual absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) = 0;
+
+  // Roughly what the pages of a snapshot would take.
+  virtual int64_t SnapshotBytes() const = 0;
+  Snapshot StartSnapshot() const;
+  History CurrentHistory() const;
 
   // An error that names this resource.
   template <typename... Args>
@@ -46,13 +91,21 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
  protected:
   explicit Resource(Handle handle) : handle_(std::move(handle)) { handle_.incarnation = 0; }
 
+  // Writes go on between pages. So a kind whose effects can be applied again, on top of a later
+  // state, may read each page when it is asked for. Any other must copy its state here.
+  virtual PageReader ReadPages() const ABSL_SHARED_LOCKS_REQUIRED(mu_) = 0;
+
   // A write to this resource alone, which it keeps alive.
   Write MakeWrite(int64_t cost_bytes, std::function<absl::Status(WritePlan&)> plan) {
     return {.targets = {shared_from_this()}, .cost_bytes = cost_bytes, .plan = std::move(plan)};
   }
 
  private:
+  friend class Catalog;
+
   Handle handle_;
+  uint64_t generation_ = NewId();
+  std::atomic<bool> is_published_ = false;
 };
 
 }  // namespace tensoryard

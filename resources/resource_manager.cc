@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "resources/names.h"
@@ -15,12 +14,6 @@ constexpr int64_t kEntryBytes = 4096;
 
 // Freeing or comparing a resource takes time in proportion to its size.
 constexpr int64_t kAlwaysOnPool = kMaxInlineBytes + 1;
-
-// Random, so that ids from before a restart match nothing after it. Never 0.
-uint64_t NewId() {
-  thread_local absl::BitGen random;
-  return absl::Uniform<uint64_t>(random, 1, INT64_MAX);
-}
 
 absl::Status Missing(const Handle& handle) {
   return Error(absl::StatusCode::kNotFound, "%s does not exist", handle.ToString());
@@ -35,14 +28,6 @@ absl::Status CheckPin(const Handle& wanted, const EntryPtr& entry) {
                "%s was deleted, and another has its name now; open it again", wanted.ToString());
 }
 
-absl::StatusOr<EntryPtr> MakeEntry(Handle handle, std::shared_ptr<Resource> resource,
-                                   std::optional<Handle> destination, const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(Reservation memory, resource->Named(allocator.Reserve(kEntryBytes)));
-  if (handle.incarnation == 0) handle.incarnation = NewId();
-  return std::make_shared<const Entry>(
-      Entry{std::move(handle), std::move(resource), std::move(destination), std::move(memory)});
-}
-
 // Passes on what a planner left in `result`, once its write has committed.
 template <typename T>
 Callback<absl::Status> Deliver(std::shared_ptr<T> result, Callback<absl::StatusOr<T>> done) {
@@ -53,8 +38,21 @@ Callback<absl::Status> Deliver(std::shared_ptr<T> result, Callback<absl::StatusO
 
 }  // namespace
 
-ResourceManager::ResourceManager(MemoryBudget& budget, int thread_count, EffectLog* log)
-    : budget_(budget), committer_(budget, pool_, log), pool_(thread_count) {}
+absl::StatusOr<EntryPtr> MakeEntry(Handle handle, std::shared_ptr<Resource> resource,
+                                   std::optional<Handle> destination, const Allocator& allocator) {
+  TY_ASSIGN_OR_RETURN(Reservation memory, resource->Named(allocator.Reserve(kEntryBytes)));
+  if (handle.incarnation == 0) handle.incarnation = NewId();
+  return std::make_shared<const Entry>(
+      Entry{std::move(handle), std::move(resource), std::move(destination), std::move(memory)});
+}
+
+ResourceManager::ResourceManager(MemoryBudget& budget, int thread_count, EffectLog* log,
+                                 Durability default_durability)
+    : budget_(budget),
+      catalog_(std::make_shared<Catalog>(default_durability)),
+      ledger_(budget, pool_),
+      committer_(budget, pool_, ledger_, log),
+      pool_(thread_count) {}
 
 absl::StatusOr<EntryPtr> ResourceManager::FindEntry(const Handle& handle,
                                                     absl::string_view kind) const {
@@ -79,6 +77,13 @@ absl::StatusOr<EntryPtr> ResourceManager::FindEntry(const Handle& handle,
                      absl::StrJoin(kinds, " and a "));
     }
   }
+  if (found == nullptr && wanted.scope != 0 && !CheckScope(wanted.scope).ok()) {
+    return Error(
+        absl::StatusCode::kNotFound,
+        "%s was private, and went with its client's connection or a restart of the daemon; "
+        "an import that it belonged to has changed nothing, and can be started again",
+        wanted.ToString());
+  }
   if (found == nullptr) return Missing(wanted);
   TY_RETURN_IF_ERROR(CheckPin(wanted, found));
   return found;
@@ -90,7 +95,9 @@ void ResourceManager::UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, 
     if (!plan.pending().empty()) return plan.Postpone();
     auto update = std::make_unique<Catalog::Update>();
     TY_RETURN_IF_ERROR(planner(*update, plan));
-    if (update->added != nullptr || !update->removed.empty()) plan.Add(catalog_, std::move(update));
+    if (!update->added.empty() || !update->removed.empty() || update->settings) {
+      plan.Add(catalog_, std::move(update));
+    }
     return absl::OkStatus();
   };
   committer_.Submit({.targets = {catalog_}, .cost_bytes = cost_bytes, .plan = std::move(plan)},
@@ -115,18 +122,20 @@ void ResourceManager::Create(Handle handle, std::optional<Handle> destination, F
     if (opened->entry != nullptr) return absl::OkStatus();
     if (handle.scope != 0) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
     TY_ASSIGN_OR_RETURN(auto resource, create(destination.value_or(handle), plan));
-    TY_ASSIGN_OR_RETURN(update.added,
+    TY_ASSIGN_OR_RETURN(update.added.emplace_back(),
                         MakeEntry(handle, std::move(resource), destination, plan.allocator()));
-    *opened = {update.added, /*created=*/true};
+    *opened = {update.added.back(), /*created=*/true};
+    plan.SetResult({opened->entry->handle});
     return absl::OkStatus();
   };
   UpdateCatalog(0, std::move(planner), std::move(origin), Deliver(opened, std::move(done)));
 }
 
 void ResourceManager::Delete(const Handle& handle, Origin origin, DeleteCallback done) {
-  auto planner = [this, handle](Catalog::Update& update, WritePlan&) {
+  auto planner = [this, handle](Catalog::Update& update, WritePlan& plan) {
     TY_ASSIGN_OR_RETURN(EntryPtr entry, FindEntry(handle));
     update.removed.push_back(std::move(entry));
+    plan.SetResult({Tensor::Scalar<int64_t>(1)});
     return absl::OkStatus();
   };
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin),
@@ -137,13 +146,14 @@ void ResourceManager::DeleteRange(Handle start, std::function<bool(const Handle&
                                   Origin origin, DeleteCallback done) {
   auto count = std::make_shared<int64_t>(0);
   auto planner = [this, count, start = std::move(start), matches = std::move(matches)](
-                     Catalog::Update& update, WritePlan&) {
+                     Catalog::Update& update, WritePlan& plan) {
     catalog_->Visit(start, [&](const EntryPtr& entry) {
       if (!matches(entry->handle)) return false;
       update.removed.push_back(entry);
       return true;
     });
     *count = update.removed.size();
+    plan.SetResult({Tensor::Scalar(*count)});
     return absl::OkStatus();
   };
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin),
@@ -157,6 +167,16 @@ void ResourceManager::ResetContainer(const std::string& container, Origin origin
       {.container = container},
       [container](const Handle& name) { return name.scope == 0 && name.container == container; },
       std::move(origin), std::move(done));
+}
+
+absl::StatusOr<int64_t> ResourceManager::DeletedCount(const Receipt& receipt) {
+  const Tensor* count = receipt.results.empty()
+                            ? nullptr
+                            : std::get_if<Tensor>(&receipt.results.front().outputs.front());
+  if (count == nullptr || count->dtype() != DType::kInt64 || count->rank() != 0) {
+    return Invalid("request %d of this client was not a deletion", receipt.id.sequence);
+  }
+  return count->values<int64_t>()[0];
 }
 
 uint64_t ResourceManager::OpenScope() {
@@ -207,6 +227,7 @@ void ResourceManager::CommitDraft(const Handle& handle, bool keep_existing, Orig
     update.removed.push_back(draft);
     if (existing != nullptr && keep_existing) {
       *opened = {existing};
+      plan.SetResult({existing->handle});
       return absl::OkStatus();
     }
     if (existing != nullptr) {
@@ -218,14 +239,39 @@ void ResourceManager::CommitDraft(const Handle& handle, bool keep_existing, Orig
     // The incarnation carries over, so that pinned handles follow an import. The new entry takes
     // the place of the draft's, so it needs no further room.
     TY_ASSIGN_OR_RETURN(
-        update.added,
+        update.added.emplace_back(),
         MakeEntry(existing != nullptr ? existing->handle : destination, draft->resource,
                   std::nullopt, {.budget = plan.allocator().budget, .overdraw = true}));
-    *opened = {update.added, /*created=*/existing == nullptr};
+    *opened = {update.added.back(), /*created=*/existing == nullptr};
+    plan.SetResult({opened->entry->handle});
     return absl::OkStatus();
   };
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin),
                 Deliver(opened, std::move(done)));
+}
+
+void ResourceManager::ReplaceContainer(const std::string& container, std::vector<Handle> drafts,
+                                       Outputs result, Origin origin, Callback<absl::Status> done) {
+  auto planner = [this, container, drafts = std::move(drafts), result = std::move(result)](
+                     Catalog::Update& update, WritePlan& plan) {
+    for (const EntryPtr& entry : catalog_->SharedEntries(container)) {
+      if (!entry->destination) update.removed.push_back(entry);
+    }
+    for (const Handle& handle : drafts) {
+      TY_ASSIGN_OR_RETURN(const EntryPtr draft, FindEntry(handle));
+      const EntryPtr existing = catalog_->Find(*draft->destination);
+      const bool follows =
+          existing != nullptr && existing->resource->CheckReplacement(*draft->resource).ok();
+      update.removed.push_back(draft);
+      TY_ASSIGN_OR_RETURN(
+          update.added.emplace_back(),
+          MakeEntry(follows ? existing->handle : *draft->destination, draft->resource, std::nullopt,
+                    {.budget = &budget_, .overdraw = true}));
+    }
+    plan.SetResult(result);
+    return absl::OkStatus();
+  };
+  UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin), std::move(done));
 }
 
 std::vector<ResourceInfo> ResourceManager::ListResources(const std::string& container,
@@ -245,23 +291,35 @@ std::vector<ResourceInfo> ResourceManager::ListResources(const std::string& cont
   return infos;
 }
 
-std::vector<ContainerInfo> ResourceManager::ListContainers(const std::string& after,
-                                                           size_t limit) const {
+ContainerInfo ResourceManager::DescribeContainer(const std::string& container) const {
   std::vector<EntryPtr> entries;
-  size_t count = 0;
-  catalog_->Visit({.container = after + '\0'}, [&](const EntryPtr& entry) {
-    if (entry->handle.scope != 0) return false;
-    if (entries.empty() || entries.back()->handle.container != entry->handle.container) ++count;
-    if (count > limit) return false;
+  catalog_->Visit({.container = container}, [&](const EntryPtr& entry) {
+    if (entry->handle.scope != 0 || entry->handle.container != container) return false;
     entries.push_back(entry);
     return true;
   });
+  ContainerInfo info = {
+      .name = container,
+      .resource_count = std::ssize(entries),
+      .durability = catalog_->DurabilityOf(container),
+      .has_own_durability = catalog_->SettingsOf(container).durability.has_value()};
+  for (const EntryPtr& entry : entries) info.bytes += entry->resource->Describe().bytes;
+  return info;
+}
+
+std::vector<ContainerInfo> ResourceManager::ListContainers(const std::string& after,
+                                                           size_t limit) const {
+  absl::btree_set<std::string> names;
+  catalog_->Visit({.container = after + '\0'}, [&](const EntryPtr& entry) {
+    if (entry->handle.scope == 0) names.insert(entry->handle.container);
+    return entry->handle.scope == 0 && names.size() < limit;
+  });
+  for (const auto& [name, settings] : catalog_->ListSettings(after, limit)) {
+    if (settings.durability) names.insert(name);
+  }
   std::vector<ContainerInfo> containers;
-  for (const EntryPtr& entry : entries) {
-    const std::string& name = entry->handle.container;
-    if (containers.empty() || containers.back().name != name) containers.push_back({name});
-    ++containers.back().resource_count;
-    containers.back().bytes += entry->resource->Describe().bytes;
+  for (const std::string& name : names) {
+    if (containers.size() < limit) containers.push_back(DescribeContainer(name));
   }
   return containers;
 }

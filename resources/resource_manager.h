@@ -28,15 +28,20 @@ class ResourceManager {
     bool created = false;
   };
   using OpenCallback = Callback<absl::StatusOr<Opened>>;
+  // Fills in an update of the catalog, which no other comes before.
+  using CatalogPlanner = std::function<absl::Status(Catalog::Update&, WritePlan&)>;
   // Gets the number of resources that were deleted.
   using DeleteCallback = Callback<absl::StatusOr<int64_t>>;
 
   // `log` may be null. It and `budget` must outlive the manager.
-  ResourceManager(MemoryBudget& budget, int thread_count, EffectLog* log = nullptr);
+  ResourceManager(MemoryBudget& budget, int thread_count, EffectLog* log = nullptr,
+                  Durability default_durability = Durability::kMemory);
 
   MemoryBudget& budget() const { return budget_; }
   ThreadPool& pool() { return pool_; }
   Committer& committer() { return committer_; }
+  RequestLedger& ledger() { return ledger_; }
+  const Catalog& catalog() const { return *catalog_; }
 
   // NOT_FOUND if there is none. A non-empty `kind` is required of the handle; with neither, the
   // name must belong to just one kind.
@@ -54,6 +59,8 @@ class ResourceManager {
 
   void Delete(const Handle& handle, Origin origin, DeleteCallback done);
   void ResetContainer(const std::string& container, Origin origin, DeleteCallback done);
+  // What either of them gave, from the receipt that it earned.
+  static absl::StatusOr<int64_t> DeletedCount(const Receipt& receipt);
 
   // A scope owns the resources whose handles name it. They are unlisted, and closing frees them.
   uint64_t OpenScope();
@@ -66,16 +73,22 @@ class ResourceManager {
   // With `keep_existing`, a resource that already has the name stays and the draft is dropped.
   void CommitDraft(const Handle& draft, bool keep_existing, Origin origin, OpenCallback done);
 
+  // Leaves `container` with these drafts, each at its destination, and nothing else. One that may
+  // replace the resource of its name takes over its incarnation. `result` is for the receipt.
+  void ReplaceContainer(const std::string& container, std::vector<Handle> drafts, Outputs result,
+                        Origin origin, Callback<absl::Status> done);
+
+  // An update must concern one container, unless it only removes private entries.
+  void UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, Origin origin,
+                     Callback<absl::Status> done);
+
+  ContainerInfo DescribeContainer(const std::string& container) const;
   // Up to `limit` entries that sort after `after`. An empty `container` means all of them.
   std::vector<ResourceInfo> ListResources(const std::string& container, const Handle& after,
                                           size_t limit) const;
   std::vector<ContainerInfo> ListContainers(const std::string& after, size_t limit) const;
 
  private:
-  using CatalogPlanner = std::function<absl::Status(Catalog::Update&, WritePlan&)>;
-
-  void UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, Origin origin,
-                     Callback<absl::Status> done);
   void Create(Handle handle, std::optional<Handle> destination, Factory create, Origin origin,
               OpenCallback done);
   // Deletes the run of entries from `start` on for which `matches` holds.
@@ -84,12 +97,17 @@ class ResourceManager {
   absl::Status CheckScope(uint64_t scope) const;
 
   MemoryBudget& budget_;
-  const std::shared_ptr<Catalog> catalog_ = std::make_shared<Catalog>();
+  const std::shared_ptr<Catalog> catalog_;
   mutable Mutex scopes_mu_;
   absl::flat_hash_set<uint64_t> open_scopes_ ABSL_GUARDED_BY(scopes_mu_);
+  RequestLedger ledger_;
   Committer committer_;
   ThreadPool pool_;  // Last, so that its tasks finish while the rest still exists.
 };
+
+// `handle` is given an incarnation if it has none.
+absl::StatusOr<EntryPtr> MakeEntry(Handle handle, std::shared_ptr<Resource> resource,
+                                   std::optional<Handle> destination, const Allocator& allocator);
 
 // What the resource says of itself, under the entry's handle.
 ResourceInfo Describe(const Entry& entry);

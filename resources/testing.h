@@ -1,23 +1,14 @@
 // Blocking wrappers around the manager, for tests.
 #pragma once
 
-#include <future>
 #include <memory>
 #include <utility>
 
+#include "resources/await.h"
 #include "resources/resource_manager.h"
 #include "tensor/testing.h"
 
 namespace tensoryard {
-
-// Calls `start(callback)` and waits for the callback's argument.
-template <typename Result, typename Start>
-Result Await(Start start) {
-  auto promise = std::make_shared<std::promise<Result>>();
-  std::future<Result> future = promise->get_future();
-  start([promise](Result result) { promise->set_value(std::move(result)); });
-  return future.get();
-}
 
 class ResourceTest : public testing::Test {
  protected:

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "resources/mutex.h"
+#include "tensor/mutex.h"
 
 namespace tensoryard {
 

@@ -1,38 +1,45 @@
 #include "server/daemon.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
-#include "resources/resource_manager.h"
+#include "resources/durability/store.h"
+#include "server/health_service.h"
 #include "server/native/service.h"
 
 namespace tensoryard {
 
 struct Daemon::Parts {
-  explicit Parts(const Options& options)
-      : budget(options.memory_limit),
-        manager(budget, std::max(2, static_cast<int>(std::thread::hardware_concurrency()))),
-        native(MakeNativeService(manager, options.max_message_bytes)) {}
+  explicit Parts(const Options& options) : budget(options.memory_limit) {}
 
   MemoryBudget budget;
-  ResourceManager manager;
+  std::unique_ptr<Store> store;
+  std::atomic<bool> is_recovered = false;
+  std::unique_ptr<HealthService> health = HealthService::Create();
   std::unique_ptr<grpc::Service> native;
   std::unique_ptr<grpc::Server> server;
 };
 
 Daemon::Daemon(const Options& options) : parts_(std::make_unique<Parts>(options)) {}
 
-absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Options& options) {
+absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Listen(const Options& options) {
   std::unique_ptr<Daemon> daemon(new Daemon(options));
-  grpc::EnableDefaultHealthCheckService(true);
+  Parts& parts = *daemon->parts_;
+  const Store::Options store_options = {
+      .data_dir = options.data_dir,
+      .durability = options.durability,
+      .checkpoint_threshold = options.checkpoint_threshold,
+      .thread_count = std::max(2, static_cast<int>(std::thread::hardware_concurrency()))};
+  TY_ASSIGN_OR_RETURN(parts.store, Store::Open(store_options, parts.budget));
+  parts.native = MakeNativeService(*parts.store, parts.is_recovered, options.max_message_bytes);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;
@@ -47,24 +54,35 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Options& options) {
   // gRPC inflates a message before it checks the size.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  builder.RegisterService(daemon->parts_->native.get());
+  builder.RegisterService(parts.native.get());
+  builder.RegisterService(&parts.health->service());
 
-  daemon->parts_->server = builder.BuildAndStart();
-  if (daemon->parts_->server == nullptr) {
+  parts.server = builder.BuildAndStart();
+  if (parts.server == nullptr) {
     return Error(absl::StatusCode::kUnavailable,
                  "cannot listen on %s: the port is already in use, or the address is not this "
                  "machine's; choose another with --listen",
                  options.listen);
   }
-  daemon->parts_->server->GetHealthCheckService()->SetServingStatus("tensoryard.v1.Tensoryard",
-                                                                    true);
   daemon->address_ = absl::StrCat(options.listen.substr(0, options.listen.rfind(':')), ":", port);
   return daemon;
 }
 
+absl::Status Daemon::Recover() {
+  TY_RETURN_IF_ERROR(parts_->store->Recover());
+  parts_->is_recovered = true;
+  parts_->health->SetServing(true);
+  return absl::OkStatus();
+}
+
+bool Daemon::is_recovered() const { return parts_->is_recovered; }
+
+const std::string& Daemon::data_dir() const { return parts_->store->path(); }
+
 Daemon::~Daemon() {
   if (parts_->server == nullptr) return;
-  parts_->server->GetHealthCheckService()->Shutdown();
+  parts_->health->SetServing(false);
+  parts_->store->StopCheckpoints();
   parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
 }
 

@@ -1,8 +1,12 @@
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <thread>
 
 #include "absl/synchronization/mutex.h"
+#include "resources/durability/store.h"
 #include "server/daemon.h"
 #include "server/logging.h"
 #include "server/options.h"
@@ -10,6 +14,60 @@
 #include "tensor/memory.h"
 #include "tensor/text.h"
 #include "tensor/version.h"
+
+namespace tensoryard {
+namespace {
+
+int Fail(const absl::Status& status) {
+  spdlog::error("{}", std::string(status.message()));
+  return 1;
+}
+
+int Verify(const Options& options) {
+  const absl::StatusOr<int64_t> count = Store::Verify(options.data_dir);
+  if (!count.ok()) return Fail(count.status());
+  absl::PrintF("%s is sound, and holds %d %s\n", Printable(options.data_dir), *count,
+               *count == 1 ? "resource" : "resources");
+  return 0;
+}
+
+int Serve(const Options& options) {
+  // Blocked before any thread starts, so that only sigwait below receives them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGINT);
+  sigaddset(&stop_signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  // Both would end the daemon for what is only a failed write.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+
+  auto daemon = Daemon::Listen(options);
+  if (!daemon.ok()) return Fail(daemon.status());
+  const std::string address = (*daemon)->address();
+  spdlog::info("version {} on {}, data folder {}, durability {}, memory limit {}, message limit {}",
+               kVersion, address, Printable((*daemon)->data_dir()),
+               std::string(DurabilityName(options.durability)), FormatBytes(options.memory_limit),
+               FormatBytes(options.max_message_bytes));
+
+  std::thread starter([&] {
+    if (const absl::Status status = (*daemon)->Recover(); !status.ok()) _exit(Fail(status));
+    // On stdout, apart from the log, for scripts that wait for the daemon.
+    std::printf("tensoryard-server listening on %s\n", address.c_str());
+    std::fflush(stdout);
+  });
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  spdlog::info("stopping on SIG{}", sigabbrev_np(received));
+  if (!(*daemon)->is_recovered()) _exit(0);  // Recovery can be cut off at any point.
+  starter.join();
+  daemon->reset();
+  spdlog::info("stopped");
+  return 0;
+}
+
+}  // namespace
+}  // namespace tensoryard
 
 int main(int argc, char** argv) {
   const auto parsed = tensoryard::ParseOptions(argc, argv);
@@ -21,31 +79,5 @@ int main(int argc, char** argv) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   tensoryard::KeepMessageBuffersWarm();
-
-  // Blocked before any thread starts, so that only sigwait below receives them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGINT);
-  sigaddset(&stop_signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
-
-  auto daemon = tensoryard::Daemon::Start(options);
-  if (!daemon.ok()) {
-    spdlog::error("{}", std::string(daemon.status().message()));
-    return 1;
-  }
-  spdlog::info("version {}, memory limit {}, message limit {}; state is kept in memory only",
-               tensoryard::kVersion, tensoryard::FormatBytes(options.memory_limit),
-               tensoryard::FormatBytes(options.max_message_bytes));
-  // On stdout, apart from the log, for scripts that wait for the port.
-  std::printf("tensoryard-server listening on %s\n", (*daemon)->address().c_str());
-  std::fflush(stdout);
-
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  spdlog::info("stopping on SIG{}", sigabbrev_np(received));
-  daemon->reset();
-  spdlog::info("stopped");
-  return 0;
+  return options.verify ? tensoryard::Verify(options) : tensoryard::Serve(options);
 }

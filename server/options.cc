@@ -54,6 +54,20 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       ->type_name("HOST:PORT")
       ->check(CheckAddress)
       ->capture_default_str();
+  add("data-dir", options.data_dir, "Where to keep the journal and checkpoints")
+      ->type_name("DIR")
+      ->check([](const std::string& path) { return path.empty() ? "expected a folder" : ""; })
+      ->capture_default_str();
+  std::string durability(DurabilityName(options.durability));
+  add("durability", durability, "For containers that have none of their own")
+      ->transform(CLI::IsMember({"memory", "journal", "sync"}, CLI::ignore_case))
+      ->capture_default_str();
+  add("checkpoint-threshold", options.checkpoint_threshold,
+      "How much of the folder must be outdated before a busy daemon takes a checkpoint")
+      ->type_name("SIZE")
+      ->transform(size)
+      ->check(SizeBetween(1 << 20, int64_t{1} << 60))
+      ->default_str("64MiB");
   add("memory-limit", options.memory_limit,
       "For resources and requests, such as 4GiB; by default 3/4 of the machine's memory")
       ->type_name("SIZE")
@@ -67,11 +81,14 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   add("log-level", options.log_level, "debug also logs every failed request")
       ->transform(CLI::IsMember({"debug", "info", "warning", "error"}, CLI::ignore_case))
       ->capture_default_str();
+  app.add_flag("--verify", options.verify, "Check the data folder without changing it, and exit")
+      ->envname("TENSORYARD_VERIFY");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
+  options.durability = DurabilityFromName(durability).value();
   return options;
 }
 

@@ -2,7 +2,9 @@
 
 #include <array>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "tensor/status.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -30,6 +32,18 @@ std::string Handle::ToString() const {
 absl::string_view AttrTypeName(AttrType type) {
   static constexpr std::array kNames = {"string", "int", "float", "bool", "dtype", "shape"};
   return kNames[static_cast<size_t>(type)];
+}
+
+absl::string_view DurabilityName(Durability durability) {
+  static constexpr std::array kNames = {"memory", "journal", "sync"};
+  return kNames.at(static_cast<size_t>(durability) - 1);
+}
+
+absl::StatusOr<Durability> DurabilityFromName(absl::string_view name) {
+  for (const auto level : {Durability::kMemory, Durability::kJournal, Durability::kSync}) {
+    if (absl::EqualsIgnoreCase(name, DurabilityName(level))) return level;
+  }
+  return Invalid("a durability is memory, journal or sync, got %s", Quote(name));
 }
 
 std::string AttrString(const AttrValue& value) { return std::visit(AttrPrinter{}, value); }

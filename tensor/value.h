@@ -60,10 +60,26 @@ struct ResourceInfo {
   int64_t bytes = 0;
 };
 
+// What a write has gone through when it is acknowledged. The numbers are those of
+// tensoryard.v1.Durability.
+enum class Durability { kMemory = 1, kJournal = 2, kSync = 3 };
+
+// "memory", "journal" or "sync".
+absl::string_view DurabilityName(Durability durability);
+absl::StatusOr<Durability> DurabilityFromName(absl::string_view name);
+
 struct ContainerInfo {
   std::string name;
   int64_t resource_count = 0;
   int64_t bytes = 0;
+  Durability durability = Durability::kMemory;
+  bool has_own_durability = false;  // If false, it follows the daemon's default.
+};
+
+struct BackupInfo {
+  std::string container;  // That was backed up, or restored into.
+  int64_t resource_count = 0;
+  int64_t file_bytes = 0;
 };
 
 }  // namespace tensoryard

@@ -244,4 +244,58 @@ void ToProto(const ResourceInfo& info, v1::ResourceInfo& proto) {
   proto.set_bytes(info.bytes);
 }
 
+absl::StatusOr<Value> FromProto(const v1::Value& proto, const Attachments& attachments,
+                                const Allocator& allocator) {
+  if (proto.has_resource()) return Value(FromProto(proto.resource()));
+  TY_ASSIGN_OR_RETURN(Tensor tensor, FromProto(proto.tensor(), attachments, allocator));
+  return Value(std::move(tensor));
+}
+
+absl::Status ToProto(const Value& value, v1::TensorEncoding encoding, const Allocator& allocator,
+                     v1::Value& proto, Attachments& attachments) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+    return ToProto(*tensor, encoding, allocator, *proto.mutable_tensor(), attachments);
+  }
+  ToProto(std::get<Handle>(value), *proto.mutable_resource());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<Durability>> FromProto(v1::Durability proto) {
+  if (!v1::Durability_IsValid(proto)) {
+    return Invalid("a durability is MEMORY, JOURNAL or SYNC, got %d", static_cast<int>(proto));
+  }
+  if (proto == v1::DURABILITY_UNSPECIFIED) return std::nullopt;
+  return static_cast<Durability>(proto);
+}
+
+v1::Durability ToProto(std::optional<Durability> durability) {
+  return durability ? static_cast<v1::Durability>(*durability) : v1::DURABILITY_UNSPECIFIED;
+}
+
+ContainerInfo FromProto(const v1::ContainerInfo& proto) {
+  return {.name = proto.name(),
+          .resource_count = proto.resource_count(),
+          .bytes = proto.bytes(),
+          .durability = static_cast<Durability>(proto.durability()),
+          .has_own_durability = proto.has_own_durability()};
+}
+
+void ToProto(const ContainerInfo& info, v1::ContainerInfo& proto) {
+  proto.set_name(info.name);
+  proto.set_resource_count(info.resource_count);
+  proto.set_bytes(info.bytes);
+  proto.set_durability(ToProto(info.durability));
+  proto.set_has_own_durability(info.has_own_durability);
+}
+
+BackupInfo FromProto(const v1::BackupInfo& proto) {
+  return {proto.container(), proto.resource_count(), proto.file_bytes()};
+}
+
+void ToProto(const BackupInfo& info, v1::BackupInfo& proto) {
+  proto.set_container(info.container);
+  proto.set_resource_count(info.resource_count);
+  proto.set_file_bytes(info.file_bytes);
+}
+
 }  // namespace tensoryard

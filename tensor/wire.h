@@ -1,11 +1,13 @@
 // Conversion between values and their tensoryard.v1 messages.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensor/tensor.h"
 #include "tensor/value.h"
+#include "tensoryard/v1/backups.pb.h"
 #include "tensoryard/v1/ops.pb.h"
 #include "tensoryard/v1/resources.pb.h"
 #include "tensoryard/v1/values.pb.h"
@@ -33,5 +35,21 @@ void ToProto(const AttrValue& value, v1::AttrValue& proto);
 
 absl::StatusOr<ResourceInfo> FromProto(const v1::ResourceInfo& proto);
 void ToProto(const ResourceInfo& info, v1::ResourceInfo& proto);
+
+// A tensor takes the encoding and the attachments as above.
+absl::StatusOr<Value> FromProto(const v1::Value& proto, const Attachments& attachments,
+                                const Allocator& allocator);
+absl::Status ToProto(const Value& value, v1::TensorEncoding encoding, const Allocator& allocator,
+                     v1::Value& proto, Attachments& attachments);
+
+// None stands for DURABILITY_UNSPECIFIED.
+absl::StatusOr<std::optional<Durability>> FromProto(v1::Durability proto);
+v1::Durability ToProto(std::optional<Durability> durability);
+
+ContainerInfo FromProto(const v1::ContainerInfo& proto);
+void ToProto(const ContainerInfo& info, v1::ContainerInfo& proto);
+
+BackupInfo FromProto(const v1::BackupInfo& proto);
+void ToProto(const BackupInfo& info, v1::BackupInfo& proto);
 
 }  // namespace tensoryard

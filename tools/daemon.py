@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import subprocess
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import IO
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / "out" / "bin"
@@ -17,21 +21,55 @@ def clean_environment() -> dict[str, str]:
 
 
 class Daemon:
-    """A context manager. The daemon is listening once this is constructed."""
+    """A context manager. Unless told not to `wait`, the daemon serves once this is constructed.
 
-    def __init__(self, *flags: str, stderr: int | None = None) -> None:
+    Without a `data_dir` it gets a temporary one, which lasts through restarts.
+    """
+
+    def __init__(
+        self,
+        *flags: str,
+        data_dir: Path | None = None,
+        stderr: int | IO[str] | None = None,
+        variables: Mapping[str, str] | None = None,
+        wait: bool = True,
+    ) -> None:
+        self._scratch = None if data_dir else tempfile.TemporaryDirectory(prefix="tensoryard-")
+        self.data_dir = Path(self._scratch.name if self._scratch else str(data_dir))
+        self._flags = ["--log-level=warning", f"--data-dir={self.data_dir}", *flags]
+        self._stderr = stderr
+        self._variables = clean_environment() | dict(variables or {})
+        self.address = "127.0.0.1:0"
+        self.start(wait=wait)
+
+    def start(self, *flags: str, wait: bool = True) -> None:
+        """On the address and folder that it had, and with these further flags."""
         self.process = subprocess.Popen(
-            [BIN / "tensoryard-server", "--listen=127.0.0.1:0", "--log-level=warning", *flags],
+            [BIN / "tensoryard-server", f"--listen={self.address}", *self._flags, *flags],
             stdout=subprocess.PIPE,
-            stderr=stderr,
+            stderr=self._stderr,
             text=True,
-            env=clean_environment(),
+            env=self._variables,
         )
+        if wait:
+            self.wait_until_serving()
+
+    def wait_until_serving(self) -> None:
         assert self.process.stdout is not None
         announced = re.search(r"listening on (\S+)", self.process.stdout.readline())
         if announced is None:
             raise RuntimeError(f"the daemon exited with {self.process.wait()}")
         self.address = announced[1]
+
+    def stop(self, how: signal.Signals = signal.SIGKILL) -> int:
+        self.process.send_signal(how)
+        self.process.communicate()
+        return self.process.returncode
+
+    def restart(self, *flags: str) -> None:
+        """After a kill."""
+        self.stop()
+        self.start(*flags)
 
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
@@ -41,5 +79,7 @@ class Daemon:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.process.kill()
-        self.process.communicate()
+        if self.process.stdout is not None and not self.process.stdout.closed:
+            self.stop()
+        if self._scratch:
+            self._scratch.cleanup()

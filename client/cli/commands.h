@@ -6,6 +6,8 @@
 
 #include "absl/status/status.h"
 #include "client/cli/formats/row_file.h"
+#include "client/cli/json.h"
+#include "client/cli/terminal.h"
 #include "client/cpp/client.h"
 
 namespace tensoryard::cli {
@@ -25,6 +27,12 @@ struct Context {
   std::string kind;
 };
 
+// Prints one of the two, as --json asks.
+inline void Print(const Context& context, const Json& json,
+                  const std::vector<std::vector<std::string>>& rows) {
+  context.json ? PrintJson(json) : PrintColumns(rows);
+}
+
 // An empty `container` lists the resources of all.
 absl::Status ListResources(const Context& context, const std::string& container);
 absl::Status ListContainers(const Context& context);
@@ -32,6 +40,14 @@ absl::Status Describe(const Context& context, const std::string& ref);
 absl::Status Remove(const Context& context, const std::vector<std::string>& refs, bool force);
 absl::Status ResetContainer(const Context& context, const std::string& container);
 absl::Status Health(const Context& context);
+
+// An empty `level` only shows it, and "default" goes back to the daemon's.
+absl::Status SetDurability(const Context& context, const std::string& container,
+                           const std::string& level);
+absl::Status Checkpoint(const Context& context);
+absl::Status Backup(const Context& context, const std::string& container, const std::string& path);
+// An empty `container` is the one that was backed up.
+absl::Status Restore(const Context& context, const std::string& container, const std::string& path);
 
 // An empty `name` lists all the ops.
 absl::Status ShowOps(const Context& context, const std::string& name);

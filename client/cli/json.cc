@@ -126,6 +126,14 @@ Json ToJson(const AttrValue& value) {
   return std::visit(convert, value);
 }
 
+Json ToJson(const ContainerInfo& info) {
+  return {{"name", info.name},
+          {"resource_count", info.resource_count},
+          {"bytes", info.bytes},
+          {"durability", std::string(DurabilityName(info.durability))},
+          {"has_own_durability", info.has_own_durability}};
+}
+
 Json ToJson(const ResourceInfo& info) {
   Json json = ToJson(info.handle);
   json["spec"] = Json::object();

@@ -20,6 +20,7 @@ absl::StatusOr<Tensor> ElementsFromJson(const Json& json, std::optional<DType> d
 Json ToJson(const Tensor& tensor);
 Json ToJson(const Handle& handle);
 Json ToJson(const AttrValue& value);
+Json ToJson(const ContainerInfo& info);
 Json ToJson(const ResourceInfo& info);
 
 // On one line, safe for a terminal.

@@ -75,6 +75,7 @@ class CommandLine {
     AddOpCommands();
     AddImport();
     AddExport();
+    AddDurabilityCommands();
   }
 
   int Main(int argc, char** argv) {
@@ -150,11 +151,11 @@ class CommandLine {
   }
 
   void AddImport() {
-    CLI::App& import =
+    CLI::App& command =
         Add("import", "Create a table from a file, or replace its rows",
             [this](const Context& context) { return Import(context, name_, path_, read_); });
-    import.add_option("REF", name_)->required();
-    import
+    command.add_option("REF", name_)->required();
+    command
         .add_option("FILE", path_,
                     "safetensors, or text with a key and numbers on each line; - is stdin")
         ->required();
@@ -163,7 +164,7 @@ class CommandLine {
       const auto set = [flag, &target, parse](const std::string& text) {
         target = OrUsageError(flag, parse(text));
       };
-      return import.add_option_function<std::string>(flag, set, help);
+      return command.add_option_function<std::string>(flag, set, help);
     };
     add("--key-dtype", read_.key_dtype, DTypeFromName,
         "int32, int64 or string (the default for text)");
@@ -179,41 +180,68 @@ class CommandLine {
     add("--decimal", read_.decimal,
         std::bind_front(OneOf, std::map<std::string, char>{{"comma", ','}, {"point", '.'}}),
         "point or comma; found by itself otherwise");
-    import.add_flag_callback("--header", [this] { read_.header = true;
-  }, "The first line is a header");
-    import.add_flag_callback("--no-header", [this] { read_.header = false; }, "Every line is a row");
-import.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
-    ->check(CLI::Range(0, INT32_MAX).description(""));
-import.add_option("--tensor", read_.tensor, "safetensors: the tensor that holds the rows");
-import.add_option("--keys", read_.keys_path, "safetensors: a file with one key on each line");
-}  // namespace
+    command.add_flag_callback(
+        "--header", [this] { read_.header = true; }, "The first line is a header");
+    command.add_flag_callback(
+        "--no-header", [this] { read_.header = false; }, "Every line is a row");
+    command.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
+        ->check(CLI::Range(0, INT32_MAX).description(""));
+    command.add_option("--tensor", read_.tensor, "safetensors: the tensor that holds the rows");
+    command.add_option("--keys", read_.keys_path, "safetensors: a file with one key on each line");
+  }
 
-void AddExport() {
-  CLI::App& command =
-      Add("export", "Write a table to a file that import reads back exactly",
-          [this](const Context& context) { return Export(context, name_, path_, format_); });
-  command.add_option("REF", name_)->required();
-  command.add_option("FILE", path_)->required();
-  command.add_option("--format", format_, "By default, the file's extension")
-      ->check(CLI::IsMember({"safetensors", "csv", "tsv", "vec"}));
-}
+  void AddExport() {
+    CLI::App& command =
+        Add("export", "Write a table to a file that import reads back exactly",
+            [this](const Context& context) { return Export(context, name_, path_, format_); });
+    command.add_option("REF", name_)->required();
+    command.add_option("FILE", path_)->required();
+    command.add_option("--format", format_, "By default, the file's extension")
+        ->check(CLI::IsMember({"safetensors", "csv", "tsv", "vec"}));
+  }
 
-CLI::App app_{"The command line of tensoryard.", "tensoryard"};
-Command chosen_;
-std::string address_ = "127.0.0.1:7470";
-double timeout_seconds_ = 60;
-bool json_ = false;
-std::string container_;
-std::string kind_;
-// The commands' own arguments.
-std::string name_;
-std::string path_;
-std::string format_;
-std::vector<std::string> words_;
-bool containers_ = false;
-bool force_ = false;
-ReadOptions read_;
-};  // namespace tensoryard::cli
+  void AddDurabilityCommands() {
+    CLI::App& backup =
+        Add("backup", "Save one instant of a container to a file, while writes go on",
+            [this](const Context& context) { return Backup(context, name_, path_); });
+    backup.add_option("CONTAINER", name_)->required();
+    backup.add_option("FILE", path_, "- is stdout")->required();
+
+    const auto restore = [this](const Context& context) {
+      return Restore(context, words_.size() == 2 ? words_.front() : container_, words_.back());
+    };
+    Add("restore", "Replace all that a container holds with a backup, or change nothing", restore)
+        .add_option("ARGUMENT", words_,
+                    "[CONTAINER] FILE. By default, the container that was backed up; - is stdin")
+        ->expected(1, 2)
+        ->required();
+
+    CLI::App& durability =
+        Add("durability", "Show or set what a container's writes survive",
+            [this](const Context& context) { return SetDurability(context, name_, level_); });
+    durability.add_option("CONTAINER", name_)->required();
+    durability.add_option("LEVEL", level_, "memory, journal, sync, or default for the daemon's");
+
+    Add("checkpoint", "Take a checkpoint now; the daemon also does so by itself", Checkpoint);
+  }
+
+  CLI::App app_{"The command line of tensoryard.", "tensoryard"};
+  Command chosen_;
+  std::string address_ = "127.0.0.1:7470";
+  double timeout_seconds_ = 60;
+  bool json_ = false;
+  std::string container_;
+  std::string kind_;
+  // The commands' own arguments.
+  std::string name_;
+  std::string path_;
+  std::string format_;
+  std::string level_;
+  std::vector<std::string> words_;
+  bool containers_ = false;
+  bool force_ = false;
+  ReadOptions read_;
+};
 
 }  // namespace
 }  // namespace tensoryard::cli

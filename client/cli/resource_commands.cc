@@ -25,11 +25,6 @@ std::string ShortSpec(const Attrs& spec) {
   return spec.contains("key_dtype") ? typed("key_") + " -> " + typed("value_") : typed("");
 }
 
-void Print(const Context& context, const Json& json,
-           const std::vector<std::vector<std::string>>& rows) {
-  context.json ? PrintJson(json) : PrintColumns(rows);
-}
-
 }  // namespace
 
 absl::Status ListResources(const Context& context, const std::string& container) {
@@ -51,10 +46,11 @@ absl::Status ListResources(const Context& context, const std::string& container)
 absl::Status ListContainers(const Context& context) {
   TY_ASSIGN_OR_RETURN(const std::vector<ContainerInfo> infos, context.client.ListContainers());
   Json json = Json::array();
-  std::vector<std::vector<std::string>> rows = {{"CONTAINER", "RESOURCES", "MEMORY"}};
-  for (const auto& [name, count, bytes] : infos) {
-    json.push_back({{"name", name}, {"resource_count", count}, {"bytes", bytes}});
-    rows.push_back({name, absl::StrCat(count), FormatBytes(bytes)});
+  std::vector<std::vector<std::string>> rows = {{"CONTAINER", "RESOURCES", "MEMORY", "DURABILITY"}};
+  for (const ContainerInfo& info : infos) {
+    json.push_back(ToJson(info));
+    rows.push_back({info.name, absl::StrCat(info.resource_count), FormatBytes(info.bytes),
+                    std::string(DurabilityName(info.durability))});
   }
   Print(context, json, rows);
   return absl::OkStatus();
@@ -97,17 +93,28 @@ absl::Status ResetContainer(const Context& context, const std::string& container
 absl::Status Health(const Context& context) {
   TY_RETURN_IF_ERROR(context.client.CheckHealth());
   TY_ASSIGN_OR_RETURN(const client::ServerInfo info, context.client.GetServerInfo());
+  const std::string durability(DurabilityName(info.default_durability));
+  std::vector<std::vector<std::string>> rows = {
+      {"status", "SERVING"},
+      {"version", info.version},
+      {"memory",
+       FormatBytes(info.memory_used_bytes) + " of " + FormatBytes(info.memory_limit_bytes)},
+      {"message limit", FormatBytes(info.max_message_bytes)},
+      {"durability", durability},
+      {"data folder", FormatBytes(info.disk_used_bytes)}};
+  if (!info.disk_problem.empty()) rows.push_back({"disk problem", Printable(info.disk_problem)});
   Print(context,
         {{"status", "SERVING"},
          {"version", info.version},
          {"memory_used_bytes", info.memory_used_bytes},
          {"memory_limit_bytes", info.memory_limit_bytes},
-         {"max_message_bytes", info.max_message_bytes}},
-        {{"status", "SERVING"},
-         {"version", info.version},
-         {"memory",
-          FormatBytes(info.memory_used_bytes) + " of " + FormatBytes(info.memory_limit_bytes)},
-         {"message limit", FormatBytes(info.max_message_bytes)}});
+         {"max_message_bytes", info.max_message_bytes},
+         {"default_durability", durability},
+         {"disk_used_bytes", info.disk_used_bytes},
+         {"disk_problem", info.disk_problem},
+         {"sync_count", info.sync_count},
+         {"checkpoint_count", info.checkpoint_count}},
+        rows);
   return absl::OkStatus();
 }
 

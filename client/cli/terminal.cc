@@ -53,7 +53,7 @@ Progress::Progress(std::string label, int64_t total) : label_(std::move(label)),
 
 Progress::~Progress() { ClearLine(); }
 
-void Progress::Update(int64_t done, int64_t rows) {
+void Progress::Update(int64_t done, const std::string& amount) {
   if (absl::Now() < next_draw_ || isatty(STDERR_FILENO) == 0) return;
   next_draw_ = absl::Now() + absl::Milliseconds(100);
   std::string bar;
@@ -64,7 +64,7 @@ void Progress::Update(int64_t done, int64_t rows) {
                           std::string(static_cast<size_t>(share * kWidth), '#'), 100 * share);
   }
   ClearLine();
-  absl::FPrintF(stderr, "%s%s %d rows", label_, bar, rows);
+  absl::FPrintF(stderr, "%s%s %s", label_, bar, amount);
 }
 
 }  // namespace tensoryard::cli

@@ -24,7 +24,8 @@ class Progress {
   Progress(std::string label, int64_t total);
   ~Progress();
 
-  void Update(int64_t done, int64_t rows);
+  // `amount` is shown beside the bar.
+  void Update(int64_t done, const std::string& amount);
 
  private:
   const std::string label_;

@@ -77,7 +77,7 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
     while (page) {
       TY_RETURN_IF_ERROR(import.Append(*page));
       rows += page->keys.shape()[0];
-      progress.Update(reader->bytes_read(), rows);
+      progress.Update(reader->bytes_read(), absl::StrCat(rows, " rows"));
       TY_ASSIGN_OR_RETURN(page, Annotate(reader->NextPage(), file));
     }
   }
@@ -108,7 +108,7 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
     Progress progress("exporting", size);
     TY_RETURN_IF_ERROR(table.ExportPages([&](const Rows& page) {
       rows += page.keys.shape()[0];
-      progress.Update(rows, rows);
+      progress.Update(rows, absl::StrCat(rows, " rows"));
       return Annotate(writer->Write(page), file);
     }));
     TY_RETURN_IF_ERROR(Annotate(writer->Finish(), file));

@@ -30,6 +30,8 @@ bool Call::Await(absl::Time deadline) {
     if (tag == &incoming_) {
       reading_ = false;
       failed_ |= !ok;
+    } else {
+      succeeded_ = ok;
     }
   }
   return true;
@@ -42,22 +44,43 @@ void Call::StartRead() {
   stream_->Read(&incoming_, &incoming_);
 }
 
-absl::Status Call::Exchange(const grpc::ByteBuffer& request, bool last, absl::Time deadline,
-                            grpc::ByteBuffer& reply) {
+void Call::StartWrite(const grpc::ByteBuffer& request, bool last) {
   ++pending_;
   stream_->Write(request, last ? grpc::WriteOptions().set_last_message() : grpc::WriteOptions(),
                  this);
+}
+
+absl::Status Call::Exchange(const grpc::ByteBuffer& request, bool last, absl::Time deadline,
+                            grpc::ByteBuffer& reply) {
+  StartWrite(request, last);
+  const absl::StatusOr<bool> replied = Receive(deadline, reply);
+  return replied.value_or(true) ? replied.status()
+                                : absl::InternalError("the call ended without a reply");
+}
+
+absl::StatusOr<bool> Call::Send(const grpc::ByteBuffer& request, bool last, absl::Time deadline) {
+  StartWrite(request, last);
+  if (!Await(deadline)) return absl::DeadlineExceededError("not sent");
+  return succeeded_;
+}
+
+absl::StatusOr<bool> Call::Receive(absl::Time deadline, grpc::ByteBuffer& reply) {
   StartRead();
   if (!Await(deadline)) return absl::DeadlineExceededError("no reply");
   if (!failed_) {
     reply.Swap(&incoming_);
-    return absl::OkStatus();
+    return true;
   }
   ++pending_;
   stream_->Finish(&ending_, this);
   if (!Await(deadline)) return absl::DeadlineExceededError("no status");
-  if (ending_.ok()) return absl::InternalError("the call ended without a reply");
-  return {static_cast<absl::StatusCode>(ending_.error_code()), ending_.error_message()};
+  if (ending_.ok()) return false;
+  // These are how gRPC can report a connection that was lost, or a daemon that stopped.
+  const bool is_lost = ending_.error_code() == grpc::CANCELLED ||
+                       ending_.error_message().starts_with("Stream removed");
+  return absl::Status(is_lost ? absl::StatusCode::kUnavailable
+                              : static_cast<absl::StatusCode>(ending_.error_code()),
+                      ending_.error_message());
 }
 
 bool Call::IsOpen() {

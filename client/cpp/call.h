@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "grpcpp/generic/generic_stub.h"
 
@@ -22,12 +22,18 @@ class Call {
   absl::Status Exchange(const grpc::ByteBuffer& request, bool last, absl::Time deadline,
                         grpc::ByteBuffer& reply);
 
+  // The two halves, for calls that stream one way. Both give false once the daemon has ended the
+  // call: Send however it did, and Receive if it did so with OK.
+  absl::StatusOr<bool> Send(const grpc::ByteBuffer& request, bool last, absl::Time deadline);
+  absl::StatusOr<bool> Receive(absl::Time deadline, grpc::ByteBuffer& reply);
+
   // Between exchanges: false once the daemon is seen to have ended the call.
   bool IsOpen();
 
  private:
   // Waits for every pending operation. False if `deadline` passes first.
   bool Await(absl::Time deadline);
+  void StartWrite(const grpc::ByteBuffer& request, bool last);
   void StartRead();
 
   grpc::ClientContext context_;
@@ -37,6 +43,7 @@ class Call {
   grpc::Status ending_;
   int pending_ = 0;
   bool reading_ = false;
+  bool succeeded_ = false;  // Whether the last write did.
   bool failed_ = false;
 };
 

@@ -4,7 +4,6 @@
 
 #include "client/cpp/connection.h"
 #include "client/cpp/layout_attrs.h"
-#include "grpc/health/v1/health.pb.h"
 #include "tensor/status.h"
 #include "tensor/wire.h"
 #include "tensoryard/v1/service.pb.h"
@@ -86,8 +85,26 @@ absl::StatusOr<int64_t> Container::Reset(const CallOptions& options) const {
   v1::ResetContainerRequest request;
   request.set_container(name_);
   v1::ResetContainerResponse response;
-  TY_RETURN_IF_ERROR(connection_->Unary("ResetContainer", request, response, options));
+  TY_RETURN_IF_ERROR(
+      connection_->Unary("ResetContainer", request, response, options, request.mutable_id()));
   return response.deleted_count();
+}
+
+absl::StatusOr<ContainerInfo> Container::Describe(const CallOptions& options) const {
+  v1::DescribeContainerRequest request;
+  request.set_container(name_);
+  v1::DescribeContainerResponse response;
+  TY_RETURN_IF_ERROR(connection_->Unary("DescribeContainer", request, response, options));
+  return FromProto(response.info());
+}
+
+absl::Status Container::SetDurability(std::optional<Durability> durability,
+                                      const CallOptions& options) const {
+  v1::ConfigureContainerRequest request;
+  request.set_container(name_);
+  request.set_durability(ToProto(durability));
+  v1::ConfigureContainerResponse response;
+  return connection_->Unary("ConfigureContainer", request, response, options);
 }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
@@ -131,7 +148,7 @@ absl::StatusOr<std::vector<ContainerInfo>> Client::ListContainers(
     v1::ListContainersResponse page;
     TY_RETURN_IF_ERROR(connection_->Unary("ListContainers", request, page, options));
     for (const v1::ContainerInfo& info : page.containers()) {
-      infos.push_back({info.name(), info.resource_count(), info.bytes()});
+      infos.push_back(FromProto(info));
     }
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
@@ -152,17 +169,25 @@ absl::StatusOr<ServerInfo> Client::GetServerInfo(const CallOptions& options) con
   v1::GetServerInfoResponse info;
   TY_RETURN_IF_ERROR(
       connection_->Unary("GetServerInfo", v1::GetServerInfoRequest(), info, options));
-  return ServerInfo{info.version(), info.max_message_bytes(), info.memory_limit_bytes(),
-                    info.memory_used_bytes()};
+  return ServerInfo{info.version(),
+                    info.max_message_bytes(),
+                    info.memory_limit_bytes(),
+                    info.memory_used_bytes(),
+                    info.recovering(),
+                    static_cast<Durability>(std::max<int>(info.default_durability(), v1::MEMORY)),
+                    info.disk_used_bytes(),
+                    info.disk_problem(),
+                    info.sync_count(),
+                    info.checkpoint_count()};
+}
+
+absl::Status Client::Checkpoint(const CallOptions& options) const {
+  v1::CheckpointResponse response;
+  return connection_->Unary("Checkpoint", v1::CheckpointRequest(), response, options);
 }
 
 absl::Status Client::CheckHealth(const CallOptions& options) const {
-  using Response = grpc::health::v1::HealthCheckResponse;
-  Response response;
-  TY_RETURN_IF_ERROR(connection_->Unary("/grpc.health.v1.Health/Check",
-                                        grpc::health::v1::HealthCheckRequest(), response, options));
-  if (response.status() == Response::SERVING) return absl::OkStatus();
-  return absl::UnavailableError("the daemon is " + Response::ServingStatus_Name(response.status()));
+  return connection_->CheckHealth(options);
 }
 
 }  // namespace tensoryard::client

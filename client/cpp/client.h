@@ -1,7 +1,9 @@
 // The C++ client of tensoryard. Start with Client::Connect.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,12 @@ class ListOpsResponse;
 }
 
 namespace tensoryard::client {
+
+struct BackupOptions {
+  CallOptions call;  // Its timeout is for each part of the file.
+  // Hears how many bytes of the file have been moved.
+  std::function<void(int64_t)> on_progress;
+};
 
 // A namespace of resources. Client::container gives one. Cheap to copy, and thread-safe.
 class Container {
@@ -43,6 +51,21 @@ class Container {
   // Deletes every resource in it, and says how many there were.
   absl::StatusOr<int64_t> Reset(const CallOptions& options = {}) const;
 
+  absl::StatusOr<ContainerInfo> Describe(const CallOptions& options = {}) const;
+  // None goes back to the daemon's default. Leaving kMemory stores the container first, which
+  // takes time in proportion to its size, and entering it discards what was stored.
+  absl::Status SetDurability(std::optional<Durability> durability,
+                             const CallOptions& options = {}) const;
+
+  // Saves the container as it was at one instant during the call, while writes go on. A file at
+  // `path` is replaced only by a whole backup. "-" is standard output.
+  absl::StatusOr<BackupInfo> Backup(const std::string& path,
+                                    const BackupOptions& options = {}) const;
+  // Replaces all that it holds with a backup of any container, at one instant. A failure, such as
+  // DATA_LOSS for a cut or altered file, changes nothing. "-" is standard input.
+  absl::StatusOr<BackupInfo> Restore(const std::string& path,
+                                     const BackupOptions& options = {}) const;
+
  private:
   friend class Client;
 
@@ -65,10 +88,20 @@ struct ServerInfo {
   int64_t max_message_bytes = 0;
   int64_t memory_limit_bytes = 0;
   int64_t memory_used_bytes = 0;
+  bool recovering = false;  // While it is, the fields below say nothing.
+  Durability default_durability = Durability::kMemory;
+  int64_t disk_used_bytes = 0;
+  std::string disk_problem;  // Why the last write was refused, if it was.
+  // Both since the daemon started.
+  int64_t sync_count = 0;
+  int64_t checkpoint_count = 0;
 };
 
 // A connection to one daemon. Cheap to copy, and thread-safe. It closes when the last copy, and
 // the last object that came from it, are gone.
+//
+// A call waits for a daemon that is restarting, and is sent again, until its timeout. A write that
+// is sent again applies once.
 class Client {
  public:
   // `address` is HOST:PORT. UNAVAILABLE if no daemon answers.
@@ -97,8 +130,14 @@ class Client {
   // To use the result, include "tensoryard/v1/ops.pb.h".
   absl::StatusOr<v1::ListOpsResponse> ListOps(const CallOptions& options = {}) const;
 
+  // Restores into the container that the backup was made of. See Container::Restore.
+  absl::StatusOr<BackupInfo> Restore(const std::string& path,
+                                     const BackupOptions& options = {}) const;
+  // Takes a checkpoint now. The daemon also does so by itself.
+  absl::Status Checkpoint(const CallOptions& options = {}) const;
+
   absl::StatusOr<ServerInfo> GetServerInfo(const CallOptions& options = {}) const;
-  // UNAVAILABLE unless the daemon says that it is serving.
+  // UNAVAILABLE unless the daemon says that it is serving. It does not wait for one that is not.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
  private:

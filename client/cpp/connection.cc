@@ -1,11 +1,14 @@
 #include "client/cpp/connection.h"
 
+#include <atomic>
 #include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/cpp/call.h"
+#include "client/cpp/request_ids.h"
+#include "grpc/health/v1/health.pb.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
 #include "grpcpp/security/credentials.h"
@@ -19,9 +22,7 @@ namespace {
 
 using google::protobuf::Message;
 
-std::string MethodPath(const std::string& method) {
-  return method.front() == '/' ? method : "/tensoryard.v1.Tensoryard/" + method;
-}
+std::string MethodPath(const std::string& method) { return "/tensoryard.v1.Tensoryard/" + method; }
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
@@ -68,15 +69,52 @@ absl::Status ReadReply(grpc::ByteBuffer& reply, google::protobuf::Arena& arena,
   for (const v1::OpResult& result : response.results()) {
     Outputs& values = outputs.emplace_back();
     for (const v1::Value& value : result.outputs()) {
-      if (value.has_resource()) {
-        values.emplace_back(FromProto(value.resource()));
-      } else {
-        TY_ASSIGN_OR_RETURN(values.emplace_back(), FromProto(value.tensor(), *attachments, {}));
-      }
+      TY_ASSIGN_OR_RETURN(values.emplace_back(), FromProto(value, *attachments, {}));
     }
   }
   return {static_cast<absl::StatusCode>(response.failure().code()), response.failure().message()};
 }
+
+grpc::ByteBuffer Serialize(const Message& message) {
+  grpc::ByteBuffer bytes;
+  bool is_owned = false;
+  grpc::SerializationTraits<Message>::Serialize(message, &bytes, &is_owned);
+  return bytes;
+}
+
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+  if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError("the reply is not a valid " + message.GetTypeName());
+}
+
+absl::Status Ask(Call& call, const Message& request, Message& response, absl::Time deadline) {
+  grpc::ByteBuffer reply;
+  TY_RETURN_IF_ERROR(call.Exchange(Serialize(request), /*last=*/true, deadline, reply));
+  return Parse(reply, response);
+}
+
+class CallTransfer final : public Transfer {
+ public:
+  CallTransfer(grpc::GenericStub& stub, const std::string& method, absl::Duration timeout)
+      : call_(stub, method), timeout_(timeout) {}
+
+  absl::StatusOr<bool> Send(const Message& request, bool last) override {
+    return call_.Send(Serialize(request), last, absl::Now() + timeout_);
+  }
+
+  absl::StatusOr<bool> Receive(Message& reply) override {
+    grpc::ByteBuffer bytes;
+    TY_ASSIGN_OR_RETURN(const bool replied, call_.Receive(absl::Now() + timeout_, bytes));
+    if (replied) TY_RETURN_IF_ERROR(Parse(bytes, reply));
+    return replied;
+  }
+
+ private:
+  Call call_;
+  const absl::Duration timeout_;
+};
 
 struct CallScope final : Scope {
   explicit CallScope(grpc::GenericStub& stub) : call(stub, MethodPath("OpenScope")) {}
@@ -94,23 +132,46 @@ class GrpcConnection final : public Connection {
       : address_(address), timeout_(timeout), channel_(MakeChannel(address)), stub_(channel_) {}
 
   absl::Status Handshake(absl::Duration timeout) {
-    Call call(stub_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
-    v1::GetServerInfoResponse info;
-    if (!Ask(call, v1::GetServerInfoRequest(), info, {timeout}).ok()) {
-      return Error(absl::StatusCode::kUnavailable,
-                   "no tensoryard daemon answered at %s within %s; is it running?",
-                   Printable(address_), absl::FormatDuration(timeout));
-    }
-    max_message_bytes_ = info.max_message_bytes();
-    return absl::OkStatus();
+    if (AskForInfo(absl::Now() + timeout).ok()) return absl::OkStatus();
+    return Error(absl::StatusCode::kUnavailable,
+                 "no tensoryard daemon answered at %s within %s; is it running?",
+                 Printable(address_), absl::FormatDuration(timeout));
   }
 
   int64_t max_message_bytes() const override { return max_message_bytes_; }
+  int64_t outage_count() const override { return outage_count_; }
 
   absl::Status Unary(const std::string& method, const Message& request, Message& response,
-                     const CallOptions& options) override {
-    Call call(Stub(options), MethodPath(method));
-    return Ask(call, request, response, options);
+                     const CallOptions& options, v1::RequestId* id) override {
+    return Retry(options, id, [&](absl::Time deadline) {
+      Call call(stub_, MethodPath(method));
+      return Ask(call, request, response, deadline);
+    });
+  }
+
+  absl::Status CheckHealth(const CallOptions& options) override {
+    using Response = grpc::health::v1::HealthCheckResponse;
+    const absl::Time deadline = absl::Now() + Timeout(options);
+    // A lost connection comes back only while someone polls for it, for longer than the back-off.
+    const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
+    channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
+    Call call(stub_, "/grpc.health.v1.Health/Check");
+    Response response;
+    TY_RETURN_IF_ERROR(
+        Explain(Ask(call, grpc::health::v1::HealthCheckRequest(), response, deadline), options));
+    if (response.status() == Response::SERVING) return absl::OkStatus();
+    return Error(absl::StatusCode::kUnavailable, "the daemon is %s: it is recovering or stopping",
+                 Response::ServingStatus_Name(response.status()));
+  }
+
+  absl::Status RunTransfer(const std::string& method, const CallOptions& options, v1::RequestId* id,
+                           const std::function<absl::Status(Transfer&)>& attempt) override {
+    return Retry(options, id, [&](absl::Time& deadline) {
+      CallTransfer transfer(stub_, MethodPath(method), Timeout(options));
+      absl::Status status = attempt(transfer);
+      deadline = absl::Now() + Timeout(options);
+      return status;
+    });
   }
 
   absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
@@ -119,27 +180,31 @@ class GrpcConnection final : public Connection {
     auto& request = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena);
     request.set_reply_encoding(v1::ATTACHED);
     request.set_scope(scope);
-    request.set_timeout_micros(std::max<int64_t>(1, absl::ToInt64Microseconds(Timeout(options))));
     Attachments attachments;
     for (const Op& op : ops) TY_RETURN_IF_ERROR(AddOp(op, request, attachments));
-    grpc::ByteBuffer bytes;
-    EncodeFrame(request, attachments, bytes);
-    // gRPC would send all of it, only for the daemon to end the stream.
-    if (const auto size = static_cast<int64_t>(bytes.Length()); size > max_message_bytes_) {
-      return MessageTooLarge("request", size, max_message_bytes_);
-    }
-    const absl::Time now = absl::Now();
-    std::unique_ptr<Call> stream = BorrowStream(now, options);
     grpc::ByteBuffer reply;
-    TY_RETURN_IF_ERROR(
-        Explain(stream->Exchange(bytes, /*last=*/false, now + Timeout(options), reply), options));
-    ReturnStream(std::move(stream));
+    TY_RETURN_IF_ERROR(Retry(options, request.mutable_id(), [&](absl::Time deadline) {
+      const absl::Time now = absl::Now();
+      request.set_timeout_micros(std::max<int64_t>(1, absl::ToInt64Microseconds(deadline - now)));
+      grpc::ByteBuffer bytes;
+      EncodeFrame(request, attachments, bytes);
+      // gRPC would send all of it, only for the daemon to end the stream. A retry adds its age.
+      const int64_t size = bytes.Length() + (request.id().retry_age_micros() == 0 ? 16 : 0);
+      if (size > max_message_bytes_) return MessageTooLarge("request", size, max_message_bytes_);
+      std::unique_ptr<Call> stream = BorrowStream(now);
+      TY_RETURN_IF_ERROR(stream->Exchange(bytes, /*last=*/false, deadline, reply));
+      ReturnStream(std::move(stream));
+      return absl::OkStatus();
+    }));
     return ReadReply(reply, arena, outputs);
   }
 
   absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) override {
-    auto scope = std::make_unique<CallScope>(Stub(options));
-    TY_RETURN_IF_ERROR(Ask(scope->call, v1::OpenScopeRequest(), scope->response, options));
+    std::unique_ptr<CallScope> scope;
+    TY_RETURN_IF_ERROR(Retry(options, nullptr, [&](absl::Time deadline) {
+      scope = std::make_unique<CallScope>(stub_);
+      return Ask(scope->call, v1::OpenScopeRequest(), scope->response, deadline);
+    }));
     return scope;
   }
 
@@ -166,25 +231,33 @@ class GrpcConnection final : public Connection {
     return options.timeout.value_or(timeout_);
   }
 
-  // For a new call. A lost connection comes back only while someone polls for it, which a call
-  // that fails at once does not, so this waits for longer than the back-off.
-  grpc::GenericStub& Stub(const CallOptions& options) {
-    const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
-    channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
-    return stub_;
+  // Waits for a connection too.
+  absl::StatusOr<v1::GetServerInfoResponse> AskForInfo(absl::Time deadline) {
+    Call call(stub_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
+    v1::GetServerInfoResponse info;
+    TY_RETURN_IF_ERROR(Ask(call, v1::GetServerInfoRequest(), info, deadline));
+    max_message_bytes_ = info.max_message_bytes();
+    return info;
   }
 
-  absl::Status Ask(Call& call, const Message& request, Message& response,
-                   const CallOptions& options) const {
-    grpc::ByteBuffer bytes;
-    EncodeFrame(request, {}, bytes);
-    grpc::ByteBuffer reply;
-    TY_RETURN_IF_ERROR(Explain(
-        call.Exchange(bytes, /*last=*/true, absl::Now() + Timeout(options), reply), options));
-    if (grpc::SerializationTraits<Message>::Deserialize(&reply, &response).ok()) {
-      return absl::OkStatus();
+  // Runs `attempt(deadline)` until it gives anything but UNAVAILABLE, or the deadline passes.
+  template <typename Attempt>
+  absl::Status Retry(const CallOptions& options, v1::RequestId* id, Attempt attempt) {
+    const RequestIds::Lease lease(ids_, id);
+    for (absl::Time deadline = absl::Now() + Timeout(options);; lease.MarkRetry()) {
+      absl::Status status = attempt(deadline);
+      if (!absl::IsUnavailable(status)) return Explain(status, options);
+      ++outage_count_;
+      // Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+      for (bool is_back = false; !is_back;) {
+        absl::SleepFor(std::min(absl::Milliseconds(10), deadline - absl::Now()));
+        const auto info = AskForInfo(deadline);
+        is_back = info.ok() && !info->recovering();
+        if (info.ok() && !is_back)
+          status = absl::UnavailableError("it is still recovering its data");
+        if (absl::Now() >= deadline) return Explain(status, options);
+      }
     }
-    return absl::InternalError("the reply is not a valid " + response.GetTypeName());
   }
 
   absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
@@ -196,7 +269,7 @@ class GrpcConnection final : public Connection {
     return Annotate(status, absl::StrCat("the daemon at ", address_, " cannot be reached"));
   }
 
-  std::unique_ptr<Call> BorrowStream(absl::Time now, const CallOptions& options) {
+  std::unique_ptr<Call> BorrowStream(absl::Time now) {
     while (true) {
       IdleStream idle;
       {
@@ -205,11 +278,13 @@ class GrpcConnection final : public Connection {
         idle = std::move(idle_.back());
         idle_.pop_back();
       }
-      // Looking costs a system call, and no daemon restarts as fast as this.
-      if (now - idle.since < absl::Milliseconds(2) || idle.call->IsOpen())
+      // Looking costs a system call, and a stream that has just worked has very likely not ended.
+      if (now - idle.since < absl::Milliseconds(2) || idle.call->IsOpen()) {
         return std::move(idle.call);
+      }
+      ++outage_count_;
     }
-    return std::make_unique<Call>(Stub(options), MethodPath("ExecuteStream"));
+    return std::make_unique<Call>(stub_, MethodPath("ExecuteStream"));
   }
 
   void ReturnStream(std::unique_ptr<Call> stream) {
@@ -222,7 +297,9 @@ class GrpcConnection final : public Connection {
   const absl::Duration timeout_;
   const std::shared_ptr<grpc::Channel> channel_;
   grpc::GenericStub stub_;
-  int64_t max_message_bytes_ = 0;  // Constant after the handshake.
+  std::atomic<int64_t> max_message_bytes_ = 0;
+  std::atomic<int64_t> outage_count_ = 0;
+  RequestIds ids_;
   std::mutex mu_;
   std::vector<IdleStream> idle_;  // Guarded by mu_.
   std::mutex scope_mu_;
@@ -253,7 +330,7 @@ absl::Status Connection::Delete(const Handle& handle, const CallOptions& options
   v1::DeleteResourceRequest request;
   ToProto(handle, *request.mutable_resource());
   v1::DeleteResourceResponse response;
-  return Unary("DeleteResource", request, response, options);
+  return Unary("DeleteResource", request, response, options, request.mutable_id());
 }
 
 absl::StatusOr<Outputs> Connection::Run(const Op& op, const CallOptions& options, uint64_t scope) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,10 @@ namespace google::protobuf {
 class Message;
 }
 
+namespace tensoryard::v1 {
+class RequestId;
+}
+
 namespace tensoryard::client {
 
 // Owns the private resources that requests create under its id. Destroying it frees them.
@@ -21,8 +26,20 @@ class Scope {
   virtual uint64_t id() const = 0;
 };
 
+// One call that carries a file, with the caller's timeout for each message.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  // As in Call.
+  virtual absl::StatusOr<bool> Send(const google::protobuf::Message& request, bool last) = 0;
+  virtual absl::StatusOr<bool> Receive(google::protobuf::Message& reply) = 0;
+};
+
 // The way to one daemon, shared by a Client and the objects that come from it. Thread-safe.
 // Private to the library, and abstract so that gRPC's headers stay in one file.
+//
+// A call that cannot reach the daemon, or loses it, is sent again until its timeout.
 class Connection {
  public:
   static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::string& address,
@@ -34,9 +51,19 @@ class Connection {
   // The size of the pages that this client sends.
   int64_t page_bytes() const { return std::min<int64_t>(4 << 20, max_message_bytes() / 2); }
 
-  // `method` is the whole path, or a name within the Tensoryard service.
+  // `method` is a name within the Tensoryard service. `id`, if any, is the field of `request` that
+  // gets the request's id.
   virtual absl::Status Unary(const std::string& method, const google::protobuf::Message& request,
-                             google::protobuf::Message& response, const CallOptions& options) = 0;
+                             google::protobuf::Message& response, const CallOptions& options,
+                             v1::RequestId* id = nullptr) = 0;
+  // Makes one attempt only.
+  virtual absl::Status CheckHealth(const CallOptions& options) = 0;
+
+  // Runs `attempt` on a new call of `method`, and again while it gives UNAVAILABLE. The timeout
+  // starts anew for each outage. Sets `id`, if any, before each attempt.
+  virtual absl::Status RunTransfer(const std::string& method, const CallOptions& options,
+                                   v1::RequestId* id,
+                                   const std::function<absl::Status(Transfer&)>& attempt) = 0;
 
   // Appends the outputs of the ops that succeed to `outputs`.
   virtual absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
@@ -45,6 +72,19 @@ class Connection {
   virtual absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) = 0;
   // The id of a scope that lasts as long as the connection.
   virtual absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) = 0;
+
+  // Rises whenever the connection is found to have been lost.
+  virtual int64_t outage_count() const = 0;
+  // For a paged transfer, which gives a Status or a StatusOr. Its scope or cursor does not outlive
+  // the connection, so it starts over if it failed for that reason.
+  template <typename Work>
+  auto StartOverAfterOutage(Work work) {
+    while (true) {
+      const int64_t before = outage_count();
+      auto result = work();
+      if (outage_count() == before || !MayComeOfOutage(result)) return result;
+    }
+  }
 
   absl::StatusOr<ResourceInfo> Describe(const Handle& handle, const CallOptions& options);
   absl::Status Delete(const Handle& handle, const CallOptions& options);
@@ -56,6 +96,16 @@ class Connection {
     absl::StatusOr<Outputs> outputs = Run(op, options, scope);
     if (!outputs.ok()) return outputs.status();
     return std::get<T>(std::move(outputs->at(0)));
+  }
+
+ private:
+  static bool MayComeOfOutage(const absl::Status& status) {
+    return absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
+           absl::IsAborted(status);
+  }
+  template <typename T>
+  static bool MayComeOfOutage(const absl::StatusOr<T>& result) {
+    return MayComeOfOutage(result.status());
   }
 };
 

@@ -71,7 +71,11 @@ absl::StatusOr<Rows> Table::Export(const CallOptions& options) const {
     values.push_back(page.values);
     return absl::OkStatus();
   };
-  TY_RETURN_IF_ERROR(ExportPages(keep, options));
+  TY_RETURN_IF_ERROR(connection_->StartOverAfterOutage([&] {
+    keys.clear();
+    values.clear();
+    return ExportPages(keep, options);
+  }));
   Rows rows;
   TY_ASSIGN_OR_RETURN(rows.keys, Tensor::Concatenate(keys));
   TY_ASSIGN_OR_RETURN(rows.values, Tensor::Concatenate(values));
@@ -79,10 +83,12 @@ absl::StatusOr<Rows> Table::Export(const CallOptions& options) const {
 }
 
 absl::Status Table::Replace(const Rows& rows, const CallOptions& options) const {
-  TY_ASSIGN_OR_RETURN(TableImport import,
-                      TableImport::Start(connection_, handle(), layout_, options));
-  TY_RETURN_IF_ERROR(import.Append(rows));
-  return import.Commit().status();
+  return connection_->StartOverAfterOutage([&]() -> absl::Status {
+    TY_ASSIGN_OR_RETURN(TableImport import,
+                        TableImport::Start(connection_, handle(), layout_, options));
+    TY_RETURN_IF_ERROR(import.Append(rows));
+    return import.Commit().status();
+  });
 }
 
 absl::StatusOr<TableImport> TableImport::Start(std::shared_ptr<Connection> connection,

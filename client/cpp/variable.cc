@@ -119,46 +119,54 @@ bool Variable::FitsOneMessage(const Tensor& value) const {
 
 absl::Status Variable::Upload(const Tensor& value, bool keep_existing,
                               const CallOptions& options) const {
-  TY_ASSIGN_OR_RETURN(const auto scope, connection_->OpenScope(options));
-  const Op start = {
-      "VariableDraft",
-      {{"resource", handle()}},
-      {{"dtype", value.dtype()}, {"shape", PartialShape{value.shape()}}, {"validate_shape", true}}};
-  TY_ASSIGN_OR_RETURN(const Handle draft, connection_->RunFor<Handle>(start, options, scope->id()));
-  const Tensor flat = value.Flatten();
-  for (int64_t begin = 0, end = 0; begin < flat.size(); begin = end) {
-    end = begin + flat.Rows(begin, flat.size()).RowsWithin(connection_->page_bytes());
-    const Op page = {
-        "VariableAssignRange",
-        {{"resource", draft}, {"start", Tensor::Scalar(begin)}, {"values", flat.Rows(begin, end)}}};
-    TY_RETURN_IF_ERROR(connection_->Run(page, options).status());
-  }
-  const Op commit = {"CommitDraft", {{"draft", draft}}, {{"keep_existing", keep_existing}}};
-  return connection_->Run(commit, options).status();
+  return connection_->StartOverAfterOutage([&]() -> absl::Status {
+    TY_ASSIGN_OR_RETURN(const auto scope, connection_->OpenScope(options));
+    const Op start = {"VariableDraft",
+                      {{"resource", handle()}},
+                      {{"dtype", value.dtype()},
+                       {"shape", PartialShape{value.shape()}},
+                       {"validate_shape", true}}};
+    TY_ASSIGN_OR_RETURN(const Handle draft,
+                        connection_->RunFor<Handle>(start, options, scope->id()));
+    const Tensor flat = value.Flatten();
+    for (int64_t begin = 0, end = 0; begin < flat.size(); begin = end) {
+      end = begin + flat.Rows(begin, flat.size()).RowsWithin(connection_->page_bytes());
+      const Op page = {"VariableAssignRange",
+                       {{"resource", draft},
+                        {"start", Tensor::Scalar(begin)},
+                        {"values", flat.Rows(begin, end)}}};
+      TY_RETURN_IF_ERROR(connection_->Run(page, options).status());
+    }
+    const Op commit = {"CommitDraft", {{"draft", draft}}, {{"keep_existing", keep_existing}}};
+    return connection_->Run(commit, options).status();
+  });
 }
 
 absl::StatusOr<Tensor> Variable::Download(Op read, const CallOptions& options) const {
   absl::StatusOr<Tensor> whole = connection_->RunFor<Tensor>(read, options);
   if (!absl::IsResourceExhausted(whole.status())) return whole;
 
-  TY_ASSIGN_OR_RETURN(const auto scope, connection_->OpenScope(options));
-  read.discard_outputs = true;
-  const Op hold = {"HoldTensor", {{"value", OutputRef{}}}, {{"container", handle().container}}};
-  std::vector<Outputs> outputs;
-  TY_RETURN_IF_ERROR(connection_->Execute({read, hold}, scope->id(), options, outputs));
-  const Variable held(connection_, std::get<Handle>(outputs.at(1).at(0)), dtype_);
-  TY_ASSIGN_OR_RETURN(const Shape shape, held.GetShape(options));
-  TY_ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate(dtype_, shape));
-  std::vector<Tensor> texts;  // The pages that string elements point into.
-  for (int64_t start = 0; start < value.size();) {
-    const Op op = {"VariableReadRange",
-                   {{"resource", held.handle()}, {"start", Tensor::Scalar(start)}}};
-    TY_ASSIGN_OR_RETURN(const Tensor page, connection_->RunFor<Tensor>(op, options));
-    std::copy_n(page.data(), page.data_bytes(), value.mutable_data() + start * ElementSize(dtype_));
-    start += page.size();
-    if (dtype_ == DType::kString) texts.push_back(page);
-  }
-  return std::move(value).OwnText();
+  return connection_->StartOverAfterOutage([&]() -> absl::StatusOr<Tensor> {
+    TY_ASSIGN_OR_RETURN(const auto scope, connection_->OpenScope(options));
+    read.discard_outputs = true;
+    const Op hold = {"HoldTensor", {{"value", OutputRef{}}}, {{"container", handle().container}}};
+    std::vector<Outputs> outputs;
+    TY_RETURN_IF_ERROR(connection_->Execute({read, hold}, scope->id(), options, outputs));
+    const Variable held(connection_, std::get<Handle>(outputs.at(1).at(0)), dtype_);
+    TY_ASSIGN_OR_RETURN(const Shape shape, held.GetShape(options));
+    TY_ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate(dtype_, shape));
+    std::vector<Tensor> texts;  // The pages that string elements point into.
+    for (int64_t start = 0; start < value.size();) {
+      const Op op = {"VariableReadRange",
+                     {{"resource", held.handle()}, {"start", Tensor::Scalar(start)}}};
+      TY_ASSIGN_OR_RETURN(const Tensor page, connection_->RunFor<Tensor>(op, options));
+      std::copy_n(page.data(), page.data_bytes(),
+                  value.mutable_data() + start * ElementSize(dtype_));
+      start += page.size();
+      if (dtype_ == DType::kString) texts.push_back(page);
+    }
+    return std::move(value).OwnText();
+  });
 }
 
 }  // namespace tensoryard::client

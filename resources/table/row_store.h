@@ -26,6 +26,11 @@ class RowStore {
   int64_t size() const { return static_cast<int64_t>(live_.size() - free_rows_.size()); }
   // Also what the store holds of its budget. Removed rows keep their room for later ones.
   int64_t bytes() const;
+  // Roughly what its keys and rows come to, without the index and the room of removed rows.
+  int64_t content_bytes() const {
+    const auto removed = static_cast<int64_t>(free_rows_.size());
+    return keys_.bytes() + values_.bytes() - removed * (keys_.row_bytes() + values_.row_bytes());
+  }
   // Roughly the most that storing these rows can add to bytes().
   static int64_t GrowthBound(int64_t count, const Tensor& keys, const Tensor& values);
 

@@ -1,26 +1,11 @@
 #include "resources/table/table.h"
 
 #include <utility>
-#include <variant>
 
+#include "resources/table/table_effect.h"
 #include "tensor/strided.h"
 
 namespace tensoryard {
-
-struct Table::TableEffect final : Effect {
-  struct Upsert : Rows {};
-  struct Erase {
-    Tensor keys;
-  };
-  struct Replace {
-    std::unique_ptr<RowStore> store;
-  };
-
-  explicit TableEffect(std::variant<Upsert, Erase, Replace> outcome)
-      : outcome(std::move(outcome)) {}
-
-  std::variant<Upsert, Erase, Replace> outcome;
-};
 
 absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec spec,
                                                      MemoryBudget& budget, bool is_draft) {
@@ -33,6 +18,7 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec sp
 Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
     : Resource(std::move(handle)),
       spec_(std::move(spec)),
+      began_filled_(filled),
       budget_(budget),
       store_(NewStore()),
       filled_(filled) {}
@@ -143,10 +129,16 @@ absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kAborted));
   if (cursor.row != 0 && cursor.contents != store_->id()) {
-    return Fail(absl::StatusCode::kAborted, "an import replaced its rows during this export");
+    return Fail(absl::StatusCode::kAborted,
+                "an import replaced its rows, or the daemon restarted, during this export");
   }
   if (cursor.row < 0) return Reject("the cursor does not come from a scan");
-  const RowStore::Range range = store_->NextRange(cursor.row, max_bytes);
+  return ReadPage(cursor.row, max_bytes, allocator);
+}
+
+absl::StatusOr<Table::Page> Table::ReadPage(int64_t row, int64_t max_bytes,
+                                            const Allocator& allocator) const {
+  const RowStore::Range range = store_->NextRange(row, max_bytes);
   const auto allocate = [&](DType dtype, Dims shape) {
     return Named(Tensor::Allocate(dtype, Concat({range.live_count}, shape), allocator));
   };
@@ -167,7 +159,7 @@ absl::Status Table::PlanUpsert(const Rows& rows, WritePlan& plan) {
     return Fail(absl::StatusCode::kResourceExhausted, "a table holds at most %d rows",
                 RowStore::kMaxRows);
   }
-  auto effect = std::make_unique<TableEffect>(TableEffect::Upsert{rows});
+  auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, rows);
   TY_ASSIGN_OR_RETURN(
       effect->room,
       Named(plan.allocator().Reserve(RowStore::GrowthBound(count, rows.keys, rows.values))));
@@ -198,7 +190,7 @@ absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
   TY_RETURN_IF_ERROR(CheckMutable());
   TY_RETURN_IF_ERROR(CheckArguments(keys, nullptr).status());
   return MakeWrite(Cost(keys), [this, keys](WritePlan& plan) {
-    plan.Add(shared_from_this(), std::make_unique<TableEffect>(TableEffect::Erase{keys}));
+    plan.Add(shared_from_this(), std::make_unique<TableEffect>(TableEffect::kErase, Rows{keys}));
     return absl::OkStatus();
   });
 }
@@ -226,20 +218,21 @@ absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
       if (is_static() && filled_) return absl::OkStatus();
     }
     plan.Add(shared_from_this(),
-             std::make_unique<TableEffect>(TableEffect::Replace{std::move(store)}));
+             std::make_unique<TableEffect>(TableEffect::kReplace, rows, std::move(store)));
     return absl::OkStatus();
   });
 }
 
-void Table::Apply(Effect& effect) {
-  auto& outcome = static_cast<TableEffect&>(effect).outcome;
-  if (const auto* upsert = std::get_if<TableEffect::Upsert>(&outcome)) {
-    store_->Upsert(upsert->keys, upsert->values);
-  } else if (const auto* erase = std::get_if<TableEffect::Erase>(&outcome)) {
-    store_->Erase(erase->keys);
-  } else {
-    store_.swap(std::get<TableEffect::Replace>(outcome).store);
-    filled_ = true;
+void Table::Apply(Effect& applied) {
+  auto& effect = static_cast<TableEffect&>(applied);
+  switch (effect.type) {
+    case TableEffect::kUpsert:
+      return store_->Upsert(effect.rows.keys, effect.rows.values);
+    case TableEffect::kErase:
+      return store_->Erase(effect.rows.keys);
+    case TableEffect::kReplace:
+      store_.swap(effect.store);
+      filled_ = true;
   }
 }
 

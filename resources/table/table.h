@@ -65,12 +65,22 @@ class Table final : public Resource {
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
 
+  static absl::StatusOr<std::shared_ptr<Resource>> Decode(const Handle& handle, const Encoded& spec,
+                                                          const Allocator& allocator);
+  Encoded EncodeSpec() const override;
+  Encoded EncodeEffect(const Effect& effect) const override;
+  absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
+  int64_t SnapshotBytes() const override;
+
  private:
   struct TableEffect;
 
   Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled);
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<Page> ReadPage(int64_t row, int64_t max_bytes, const Allocator& allocator) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   bool is_static() const { return spec_.type == TableSpec::Type::kStatic; }
   std::unique_ptr<RowStore> NewStore() const;
@@ -85,6 +95,7 @@ class Table final : public Resource {
   absl::Status CheckRefill(const RowStore& store) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   const TableSpec spec_;
+  const bool began_filled_;
   MemoryBudget& budget_;
   std::unique_ptr<RowStore> store_ ABSL_GUARDED_BY(mu_);
   bool filled_ ABSL_GUARDED_BY(mu_);

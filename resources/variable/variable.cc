@@ -4,6 +4,7 @@
 #include <utility>
 #include <variant>
 
+#include "resources/variable/variable_effect.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -15,19 +16,11 @@ constexpr int64_t kMaxScatterBytes = int64_t{512} << 20;
 
 }  // namespace
 
-struct Variable::VariableEffect final : Effect {
-  struct Whole {};
-
-  VariableEffect(std::variant<Whole, StridedView, RowSelection> place, Tensor values)
-      : place(std::move(place)), values(std::move(values)) {}
-
-  // This place now holds `values`. They broadcast to a view.
-  std::variant<Whole, StridedView, RowSelection> place;
-  Tensor values;
-};
-
 Variable::Variable(Handle handle, DType dtype, MemoryBudget* budget)
-    : Resource(std::move(handle)), dtype_(dtype), unrefusing_{.budget = budget, .overdraw = true} {}
+    : Resource(std::move(handle)),
+      dtype_(dtype),
+      unrefusing_{.budget = budget, .overdraw = true},
+      value_(Tensor::Zeros(dtype, {0}).value()) {}
 
 std::shared_ptr<Variable> Variable::Create(Handle handle, const Tensor& value, WritePlan& plan) {
   std::shared_ptr<Variable> variable(
@@ -38,9 +31,10 @@ std::shared_ptr<Variable> Variable::Create(Handle handle, const Tensor& value, W
 
 absl::StatusOr<std::shared_ptr<Variable>> Variable::CreateZeros(Handle handle, DType dtype,
                                                                 Dims shape, WritePlan& plan) {
-  TY_ASSIGN_OR_RETURN(const Tensor zeros,
-                      Annotate(Tensor::Zeros(dtype, shape, plan.allocator()), handle.ToString()));
-  return Create(std::move(handle), zeros, plan);
+  std::shared_ptr<Variable> variable(
+      new Variable(std::move(handle), dtype, plan.allocator().budget));
+  TY_RETURN_IF_ERROR(variable->PlanZeros(shape, plan));
+  return variable;
 }
 
 Shape Variable::shape() const {
@@ -110,6 +104,11 @@ absl::StatusOr<Tensor> Variable::ReadRange(int64_t start, int64_t max_bytes,
   if (start < 0 || start > value_.size()) {
     return Reject("start must be in [0, %d], got %d", value_.size(), start);
   }
+  return CopyRange(start, max_bytes, allocator);
+}
+
+absl::StatusOr<Tensor> Variable::CopyRange(int64_t start, int64_t max_bytes,
+                                           const Allocator& allocator) const {
   const Tensor rest = value_.Flatten().Rows(start, value_.size());
   return Named(rest.Rows(0, rest.RowsWithin(max_bytes)).Clone(allocator));
 }
@@ -150,6 +149,13 @@ int64_t Variable::CopyCost() const {
 void Variable::PlanAssign(Tensor value, WritePlan& plan) {
   plan.Add(shared_from_this(),
            std::make_unique<VariableEffect>(VariableEffect::Whole{}, std::move(value)));
+}
+
+absl::Status Variable::PlanZeros(Dims shape, WritePlan& plan) {
+  TY_ASSIGN_OR_RETURN(Tensor zeros, Named(Tensor::Zeros(dtype_, shape, plan.allocator())));
+  plan.Add(shared_from_this(), std::make_unique<VariableEffect>(
+                                   VariableEffect::Whole{.is_zeros = true}, std::move(zeros)));
+  return absl::OkStatus();
 }
 
 absl::Status Variable::PlanPatch(std::unique_ptr<VariableEffect> effect, WritePlan& plan) {
@@ -271,6 +277,7 @@ void Variable::Apply(Effect& applied) {
   auto& effect = static_cast<VariableEffect&>(applied);
   if (std::holds_alternative<VariableEffect::Whole>(effect.place)) {
     std::swap(value_, effect.values);
+    ++assignments_;
     patches_.clear();
     patch_bytes_ = 0;
     return;

@@ -65,12 +65,23 @@ class Variable final : public Resource {
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
 
+  static absl::StatusOr<std::shared_ptr<Resource>> Decode(const Handle& handle, const Encoded& spec,
+                                                          const Allocator& allocator);
+  Encoded EncodeSpec() const override;
+  Encoded EncodeEffect(const Effect& effect) const override;
+  absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
+  int64_t SnapshotBytes() const override;
+
  private:
   struct VariableEffect;
 
   Variable(Handle handle, DType dtype, MemoryBudget* budget);
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<Tensor> CopyRange(int64_t start, int64_t max_bytes,
+                                   const Allocator& allocator) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Keeps the text of a string patch alive, now that value_ points into it.
   void RetainText(const Tensor& patch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
@@ -78,12 +89,14 @@ class Variable final : public Resource {
   Shape LatestShape(const WritePlan& plan) const;
   // What a patch must copy first, because a reader shares the value.
   int64_t CopyCost() const;
+  absl::Status PlanZeros(Dims shape, WritePlan& plan);
   absl::Status PlanSlice(StridedView to, const Tensor& value, WritePlan& plan);
   absl::Status PlanPatch(std::unique_ptr<VariableEffect> effect, WritePlan& plan);
 
   const DType dtype_;
   const Allocator unrefusing_;  // For Apply, whose planner has reserved the room.
   Tensor value_ ABSL_GUARDED_BY(mu_);
+  int64_t assignments_ ABSL_GUARDED_BY(mu_) = 0;  // Of the whole value.
   // For strings: the patches that elements of value_ may point into, until the text is repacked.
   std::vector<Tensor> patches_ ABSL_GUARDED_BY(mu_);
   int64_t patch_bytes_ ABSL_GUARDED_BY(mu_) = 0;

@@ -4,14 +4,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/native/request_id.h"
 #include "server/native/status_conversion.h"
 #include "spdlog/spdlog.h"
 #include "tensor/framing.h"
 
 namespace tensoryard {
 namespace {
-
-constexpr size_t kMaxClientIdBytes = 32;
 
 // Strings that only just fit a request could be stored, but never read again.
 absl::Status CheckTextCanComeBack(const OpCall& call, int64_t max_message_bytes) {
@@ -30,13 +29,7 @@ absl::Status AddResult(const Outputs& outputs, v1::TensorEncoding encoding,
                        Attachments& attachments) {
   v1::OpResult& result = *response.add_results();
   for (const Value& output : outputs) {
-    v1::Value& value = *result.add_outputs();
-    if (const auto* handle = std::get_if<Handle>(&output)) {
-      ToProto(*handle, *value.mutable_resource());
-    } else {
-      TY_RETURN_IF_ERROR(ToProto(std::get<Tensor>(output), encoding, allocator,
-                                 *value.mutable_tensor(), attachments));
-    }
+    TY_RETURN_IF_ERROR(ToProto(output, encoding, allocator, *result.add_outputs(), attachments));
   }
   return absl::OkStatus();
 }
@@ -96,9 +89,8 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
     Reply encoded = EncodeReply(std::move(result), tag, encoding, budget);
     done(std::move(encoded));
   };
-  const v1::RequestId& id = proto_.id();
   OpList list{
-      .origin = {{id.client(), id.sequence(), id.acknowledged()}, std::move(cancellation)},
+      .cancellation = std::move(cancellation),
       .scope = proto_.scope(),
       .max_message_bytes = backend_.max_message_bytes,
       .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); },
@@ -120,10 +112,7 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
     return Invalid("reply_encoding must be PACKED, TYPED or ATTACHED, got %d",
                    static_cast<int>(proto_.reply_encoding()));
   }
-  if (proto_.id().client().size() > kMaxClientIdBytes) {
-    return Invalid("a client id may have at most %d bytes, got %d", kMaxClientIdBytes,
-                   proto_.id().client().size());
-  }
+  TY_ASSIGN_OR_RETURN(list.id, FromProto(proto_.id()));
   list.calls.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     const v1::Op& op = proto_.ops(static_cast<int>(i));

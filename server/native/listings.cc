@@ -61,10 +61,7 @@ absl::Status ListContainers(const ResourceManager& manager,
       response.set_next_page_token(response.containers().rbegin()->name());
       break;
     }
-    v1::ContainerInfo& proto = *response.add_containers();
-    proto.set_name(info.name);
-    proto.set_resource_count(info.resource_count);
-    proto.set_bytes(info.bytes);
+    ToProto(info, *response.add_containers());
   }
   return absl::OkStatus();
 }

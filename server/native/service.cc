@@ -1,7 +1,12 @@
 #include "server/native/service.h"
 
+#include "absl/cleanup/cleanup.h"
+#include "resources/durability/store.h"
+#include "resources/names.h"
+#include "server/native/backup_calls.h"
 #include "server/native/listings.h"
 #include "server/native/reactors.h"
+#include "server/native/request_id.h"
 #include "server/native/status_conversion.h"
 #include "spdlog/spdlog.h"
 #include "tensor/version.h"
@@ -14,13 +19,18 @@ using Api = v1::Tensoryard;
 using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 
-// The two Execute calls take raw bytes, so that tensors bypass protobuf's copies.
-using Base = Api::WithRawCallbackMethod_Execute<
-    Api::WithRawCallbackMethod_ExecuteStream<Api::WithCallbackMethod_OpenScope<
-        Api::WithCallbackMethod_ListOps<Api::WithCallbackMethod_GetServerInfo<
-            Api::WithCallbackMethod_ListContainers<Api::WithCallbackMethod_ListResources<
-                Api::WithCallbackMethod_DescribeResource<Api::WithCallbackMethod_DeleteResource<
-                    Api::WithCallbackMethod_ResetContainer<Api::Service>>>>>>>>>>;
+// The two Execute calls take raw bytes, so that tensors bypass protobuf's copies. The calls that
+// are not listed wait for the disk, each on a thread of its own.
+using Base = Api::WithRawCallbackMethod_Execute<Api::WithRawCallbackMethod_ExecuteStream<
+    Api::WithCallbackMethod_OpenScope<Api::WithCallbackMethod_ListOps<
+        Api::WithCallbackMethod_GetServerInfo<Api::WithCallbackMethod_ListContainers<
+            Api::WithCallbackMethod_ListResources<Api::WithCallbackMethod_DescribeResource<
+                Api::WithCallbackMethod_DeleteResource<Api::WithCallbackMethod_ResetContainer<
+                    Api::WithCallbackMethod_DescribeContainer<Api::Service>>>>>>>>>>>;
+
+constexpr int kMaxBlockingCalls = 64;
+
+absl::Status Recovering() { return absl::UnavailableError("it is still recovering its data"); }
 
 Reactor* Answer(Context* context, const absl::Status& status) {
   Reactor* reactor = context->DefaultReactor();
@@ -28,28 +38,46 @@ Reactor* Answer(Context* context, const absl::Status& status) {
   return reactor;
 }
 
+// A streaming call that ends at once.
+template <typename StreamReactor>
+class Refusal final : public StreamReactor {
+ public:
+  explicit Refusal(const absl::Status& status) { this->Finish(ToGrpc(status)); }
+  void OnDone() override { delete this; }
+};
+
 class NativeService final : public Base {
  public:
-  explicit NativeService(Backend backend) : backend_(backend), manager_(backend.manager) {}
+  NativeService(Store& store, const std::atomic<bool>& is_recovered, int64_t max_message_bytes)
+      : store_(store),
+        is_recovered_(is_recovered),
+        manager_(store.manager()),
+        backend_{manager_, max_message_bytes} {}
 
  private:
+  using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+  using ScopeStream = grpc::ServerWriteReactor<v1::OpenScopeResponse>;
+  using Deletion = std::function<void(Origin, ResourceManager::DeleteCallback)>;
+
   Reactor* Execute(Context* context, const grpc::ByteBuffer* request,
                    grpc::ByteBuffer* response) override {
+    if (!is_recovered_) return Answer(context, Recovering());
     return StartExecute(backend_, *context, *request, *response);
   }
 
-  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* ExecuteStream(
-      Context* context) override {
+  ByteStream* ExecuteStream(Context* context) override {
+    if (!is_recovered_) return new Refusal<ByteStream>(Recovering());
     return StartExecuteStream(backend_, *context);
   }
 
-  grpc::ServerWriteReactor<v1::OpenScopeResponse>* OpenScope(Context*,
-                                                             const v1::OpenScopeRequest*) override {
+  ScopeStream* OpenScope(Context*, const v1::OpenScopeRequest*) override {
+    if (!is_recovered_) return new Refusal<ScopeStream>(Recovering());
     return StartScope(manager_);
   }
 
   Reactor* ListOps(Context* context, const v1::ListOpsRequest*,
                    v1::ListOpsResponse* response) override {
+    if (!is_recovered_) return Answer(context, Recovering());
     tensoryard::ListOps(*response);
     return Answer(context, absl::OkStatus());
   }
@@ -60,7 +88,17 @@ class NativeService final : public Base {
     response->set_max_message_bytes(backend_.max_message_bytes);
     response->set_memory_limit_bytes(manager_.budget().limit());
     response->set_memory_used_bytes(manager_.budget().used());
-    return Answer(context, absl::OkStatus());
+    response->set_recovering(!is_recovered_);
+    if (response->recovering()) return Answer(context, absl::OkStatus());
+    return AnswerOnPool(context, [=, this] {
+      const Store::Health health = store_.health();
+      response->set_default_durability(ToProto(manager_.catalog().default_durability()));
+      response->set_disk_used_bytes(health.disk_used_bytes);
+      response->set_disk_problem(WireMessage(health.disk_problem));
+      response->set_sync_count(health.sync_count);
+      response->set_checkpoint_count(health.checkpoint_count);
+      return absl::OkStatus();
+    });
   }
 
   Reactor* ListContainers(Context* context, const v1::ListContainersRequest* request,
@@ -82,49 +120,126 @@ class NativeService final : public Base {
         context, [=, this] { return tensoryard::DescribeResource(manager_, *request, *response); });
   }
 
+  Reactor* DescribeContainer(Context* context, const v1::DescribeContainerRequest* request,
+                             v1::DescribeContainerResponse* response) override {
+    return AnswerOnPool(context, [=, this] {
+      TY_RETURN_IF_ERROR(CheckContainerName(request->container()));
+      ToProto(manager_.DescribeContainer(request->container()), *response->mutable_info());
+      return absl::OkStatus();
+    });
+  }
+
   Reactor* DeleteResource(Context* context, const v1::DeleteResourceRequest* request,
                           v1::DeleteResourceResponse* response) override {
-    Reactor* reactor = context->DefaultReactor();
     const Handle handle = FromProto(request->resource());
-    manager_.Delete(handle, {}, [=](const absl::StatusOr<int64_t>& deleted) {
-      if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
-      response->set_deleted(deleted.ok());
-      const bool excused = request->allow_missing() && absl::IsNotFound(deleted.status());
-      reactor->Finish(excused ? grpc::Status::OK : ToGrpc(deleted.status()));
-    });
-    return reactor;
+    return DeleteOnce(
+        context, request->id(),
+        [=, this](Origin origin, auto done) { manager_.Delete(handle, std::move(origin), done); },
+        [=](const absl::StatusOr<int64_t>& deleted) {
+          if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
+          response->set_deleted(deleted.ok());
+          const bool excused = request->allow_missing() && absl::IsNotFound(deleted.status());
+          return excused ? absl::OkStatus() : deleted.status();
+        });
   }
 
   Reactor* ResetContainer(Context* context, const v1::ResetContainerRequest* request,
                           v1::ResetContainerResponse* response) override {
-    Reactor* reactor = context->DefaultReactor();
-    manager_.ResetContainer(request->container(), {}, [=](const absl::StatusOr<int64_t>& deleted) {
-      if (deleted.ok()) {
-        spdlog::info("reset container {}: {} resources", Quote(request->container()), *deleted);
+    return DeleteOnce(
+        context, request->id(),
+        [=, this](Origin origin, auto done) {
+          manager_.ResetContainer(request->container(), std::move(origin), done);
+        },
+        [=](const absl::StatusOr<int64_t>& deleted) {
+          if (deleted.ok()) {
+            spdlog::info("reset container {}: {} resources", Quote(request->container()), *deleted);
+          }
+          response->set_deleted_count(deleted.value_or(0));
+          return deleted.status();
+        });
+  }
+
+  grpc::Status ConfigureContainer(grpc::ServerContext*,
+                                  const v1::ConfigureContainerRequest* request,
+                                  v1::ConfigureContainerResponse* response) override {
+    return Block([&] {
+      const std::string& container = request->container();
+      TY_RETURN_IF_ERROR(CheckContainerName(container));
+      if (request->has_durability()) {
+        TY_ASSIGN_OR_RETURN(const auto durability, FromProto(request->durability()));
+        TY_RETURN_IF_ERROR(store_.SetDurability(container, durability));
       }
-      response->set_deleted_count(deleted.value_or(0));
-      reactor->Finish(ToGrpc(deleted.status()));
+      ToProto(manager_.DescribeContainer(container), *response->mutable_info());
+      return absl::OkStatus();
     });
-    return reactor;
+  }
+
+  grpc::Status Backup(grpc::ServerContext*, const v1::BackupRequest* request,
+                      grpc::ServerWriter<v1::BackupResponse>* replies) override {
+    return Block([&] { return ServeBackup(store_, *request, *replies); });
+  }
+
+  grpc::Status Restore(grpc::ServerContext* context,
+                       grpc::ServerReader<v1::RestoreRequest>* requests,
+                       v1::RestoreResponse* response) override {
+    return Block([&] { return ServeRestore(store_, *context, *requests, *response); });
+  }
+
+  grpc::Status Checkpoint(grpc::ServerContext*, const v1::CheckpointRequest*,
+                          v1::CheckpointResponse*) override {
+    return Block([&] { return store_.Checkpoint(); });
   }
 
   // For work that takes resources' locks, which a large write may be holding.
   Reactor* AnswerOnPool(Context* context, std::function<absl::Status()> work) {
+    if (!is_recovered_) return Answer(context, Recovering());
     Reactor* reactor = context->DefaultReactor();
     manager_.pool().Schedule(
         [reactor, work = std::move(work)] { reactor->Finish(ToGrpc(work())); });
     return reactor;
   }
 
-  const Backend backend_;
+  // Gives `answer` the count of this attempt's deletion, or of an earlier attempt's.
+  Reactor* DeleteOnce(Context* context, const v1::RequestId& proto, const Deletion& deletion,
+                      const std::function<absl::Status(const absl::StatusOr<int64_t>&)>& answer) {
+    const absl::StatusOr<RequestId> id = is_recovered_ ? FromProto(proto) : Recovering();
+    if (!id.ok()) return Answer(context, id.status());
+    Reactor* reactor = context->DefaultReactor();
+    manager_.ledger().Begin(*id, [=, this](const absl::StatusOr<Receipt>& earlier) {
+      if (!earlier.ok()) return reactor->Finish(ToGrpc(earlier.status()));
+      const auto finish = [=, this](const absl::StatusOr<int64_t>& deleted) {
+        manager_.ledger().End(*id);
+        reactor->Finish(ToGrpc(answer(deleted)));
+      };
+      if (earlier->ops_done == 0) return deletion({.receipt = {*id, 1}}, finish);
+      finish(ResourceManager::DeletedCount(*earlier));
+    });
+    return reactor;
+  }
+
+  grpc::Status Block(const std::function<absl::Status()>& work) {
+    if (!is_recovered_) return ToGrpc(Recovering());
+    const absl::Cleanup leave = [this] { --blocking_calls_; };
+    if (++blocking_calls_ <= kMaxBlockingCalls) return ToGrpc(work());
+    return ToGrpc(Error(absl::StatusCode::kResourceExhausted,
+                        "%d backups, restores, checkpoints and changes of settings are under way, "
+                        "which is the limit; try again later",
+                        kMaxBlockingCalls));
+  }
+
+  Store& store_;
+  const std::atomic<bool>& is_recovered_;
   ResourceManager& manager_;
+  const Backend backend_;
+  std::atomic<int> blocking_calls_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeNativeService(ResourceManager& manager,
+std::unique_ptr<grpc::Service> MakeNativeService(Store& store,
+                                                 const std::atomic<bool>& is_recovered,
                                                  int64_t max_message_bytes) {
-  return std::make_unique<NativeService>(Backend{manager, max_message_bytes});
+  return std::make_unique<NativeService>(store, is_recovered, max_message_bytes);
 }
 
 }  // namespace tensoryard

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -9,10 +10,12 @@ class Service;
 
 namespace tensoryard {
 
-class ResourceManager;
+class Store;
 
-// The native door: the tensoryard.v1.Tensoryard service. `manager` must outlive its server.
-std::unique_ptr<grpc::Service> MakeNativeService(ResourceManager& manager,
+// The native door: the tensoryard.v1.Tensoryard service. It answers UNAVAILABLE until
+// `is_recovered`. Both references must outlive its server.
+std::unique_ptr<grpc::Service> MakeNativeService(Store& store,
+                                                 const std::atomic<bool>& is_recovered,
                                                  int64_t max_message_bytes);
 
 }  // namespace tensoryard

@@ -1,4 +1,4 @@
-// Reading lines, and writing a file all or nothing.
+// Reading lines.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +8,13 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "client/cpp/files.h"
 
 namespace tensoryard::cli {
 
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
-
-// "-" is standard input.
-absl::StatusOr<File> OpenForReading(const std::string& path);
+using client::File;
+using client::OpenForReading;
+using client::OutputFile;
 
 // Splits a file at LF, CRLF or CR, after any byte-order mark. Refuses, by name, files that
 // are commonly taken for text.
@@ -48,31 +48,6 @@ class LineReader {
   int64_t line_number_ = 0;
   bool keep_ = true;
   bool at_end_ = false;
-};
-
-// Writes beside `path`, and takes that name on Commit.
-class OutputFile {
- public:
-  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path);
-  // Removes what was written, unless it was committed.
-  ~OutputFile();
-
-  absl::Status Append(absl::string_view bytes);
-  // Appends all that `other` holds.
-  absl::Status Append(OutputFile& other);
-  // For a header whose room was reserved. Nothing may be appended afterwards.
-  absl::Status OverwriteStart(absl::string_view bytes);
-  absl::Status Commit();
-
- private:
-  OutputFile(std::string path, std::string temporary, File file)
-      : path_(std::move(path)), temporary_(std::move(temporary)), file_(std::move(file)) {}
-
-  absl::Status Check(bool ok) const;
-
-  const std::string path_;
-  std::string temporary_;
-  File file_;
 };
 
 }  // namespace tensoryard::cli

@@ -20,15 +20,17 @@ from tensoryard._errors import (
     UnauthenticatedError,
     UnavailableError,
     UnimplementedError,
+    UnknownOutcomeError,
 )
 from tensoryard._resource import Resource
 from tensoryard._table import Table
-from tensoryard._values import ContainerInfo, Handle, ResourceInfo, ServerInfo
+from tensoryard._values import BackupInfo, ContainerInfo, Handle, ResourceInfo, ServerInfo
 from tensoryard._variable import Variable
 
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "BackupInfo",
     "Batch",
     "CancelledError",
     "Client",
@@ -53,6 +55,7 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
+    "UnknownOutcomeError",
     "Variable",
     "connect",
 ]

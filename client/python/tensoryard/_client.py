@@ -3,11 +3,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tensoryard import _container, _raw_ops
+from tensoryard import _backup, _container, _raw_ops, _values
 from tensoryard._batch import Batch
 from tensoryard._connection import Connection
 from tensoryard._container import Container
-from tensoryard._values import ContainerInfo, ResourceInfo, ServerInfo, as_name
+from tensoryard._values import BackupInfo, ContainerInfo, ResourceInfo, ServerInfo, as_name
 from tensoryard.v1 import ops_pb2, resources_pb2, service_pb2
 
 
@@ -35,6 +35,9 @@ class Client:
 
     Share it between threads freely. A forked or unpickled copy, and the objects that came from
     it, connect again by themselves.
+
+    A call waits for a daemon that is restarting, and is sent again, until its timeout. A write that
+    is sent again applies once.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -66,11 +69,7 @@ class Client:
         pages = self._connection.pages(
             "ListContainers", request, resources_pb2.ListContainersResponse, timeout
         )
-        return [
-            ContainerInfo(info.name, info.resource_count, info.bytes)
-            for page in pages
-            for info in page.containers
-        ]
+        return [_values.container_from_proto(info) for page in pages for info in page.containers]
 
     def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
         """Those of every container, sorted by container, name and kind."""
@@ -86,8 +85,26 @@ class Client:
             "GetServerInfo", request, service_pb2.GetServerInfoResponse, timeout
         )
         return ServerInfo(
-            info.version, info.max_message_bytes, info.memory_limit_bytes, info.memory_used_bytes
+            info.version,
+            info.max_message_bytes,
+            info.memory_limit_bytes,
+            info.memory_used_bytes,
+            info.recovering,
+            _values.durability_name(info.default_durability),
+            info.disk_used_bytes,
+            info.disk_problem,
+            info.sync_count,
+            info.checkpoint_count,
         )
+
+    def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
+        """Restores into the container that the backup was made of. See `Container.restore`."""
+        return _backup.restore(self._connection, "", path, timeout)
+
+    def checkpoint(self, *, timeout: float | None = None) -> None:
+        """Takes a checkpoint now. The daemon also does so by itself."""
+        request = service_pb2.CheckpointRequest()
+        self._connection.call("Checkpoint", request, service_pb2.CheckpointResponse, timeout)
 
     def close(self) -> None:
         """Ends the connection, and frees the unnamed tables that were made through it."""

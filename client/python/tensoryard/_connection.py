@@ -1,4 +1,4 @@
-"""One client's way to the daemon: its channel, timeouts, scopes, and what happens on a fork."""
+"""One client's way to the daemon: its channel, timeouts, retries, scopes and forks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import contextlib
 import functools
 import os
 import threading
+import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,11 +16,13 @@ from google.protobuf.message import Message
 
 from tensoryard import _errors, _framing, _streams
 from tensoryard._grpc import grpc
+from tensoryard._request_ids import Lane
 from tensoryard.v1 import ops_pb2, service_pb2
 
-_SERVICE = "/tensoryard.v1.Tensoryard/"
+SERVICE = "/tensoryard.v1.Tensoryard/"
 _LONGEST_TIMEOUT = 1e8  # Seconds. Stands for "none", and overflows no clock.
 _PAGE_BYTES = 4 << 20
+_RETRY_FIELD_BYTES = 16  # The most that a retry adds to a request.
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),  # The daemon limits its replies.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -28,6 +31,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.enable_retries", 0),
 ]
 
+T = TypeVar("T")
 ResponseT = TypeVar("ResponseT", bound=Message)
 
 
@@ -40,7 +44,8 @@ class _Channel:
         np.empty(16 << 20, np.uint8)
         self.pid = os.getpid()
         self.grpc: Any = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
-        self.streams = _streams.StreamPool(self.grpc.stream_stream(_SERVICE + "ExecuteStream"))
+        self.streams = _streams.StreamPool(self.grpc.stream_stream(SERVICE + "ExecuteStream"))
+        self.lanes: list[Lane] = []  # Those not in use.
         self.scope_lock = threading.Lock()
         self.scope: tuple[int, Any] | None = None  # The id and the call.
 
@@ -71,8 +76,17 @@ def _request_fields(scope: int, timeout: float) -> bytes:
     return ops_pb2.ExecuteRequest(scope=scope, timeout_micros=micros).SerializeToString()
 
 
+def _is_outage(error: grpc.RpcError) -> bool:
+    """These are how grpcio can report a connection that was lost, or a daemon that stopped."""
+    lost = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+    return lost or (error.details() or "").startswith("Stream removed")
+
+
 class Connection:
-    """Thread-safe. In a forked or unpickled copy it opens a channel of its own on first use."""
+    """Thread-safe. In a forked or unpickled copy it opens a channel of its own on first use.
+
+    A call that cannot reach the daemon, or loses it, is sent again until its timeout.
+    """
 
     def __init__(self, address: str, timeout: float | None, max_message_bytes: int = 0) -> None:
         self.address = address
@@ -81,6 +95,7 @@ class Connection:
         self._timeout = self._seconds(timeout)
         self._channel: _Channel | None = None
         self._closed = False
+        self._outages = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.address, self._timeout, self.max_message_bytes)
@@ -92,17 +107,14 @@ class Connection:
 
     def handshake(self, timeout: float) -> None:
         """Waits for the daemon to answer, and learns its message limit."""
-        method = self._open().grpc.unary_unary(_SERVICE + "GetServerInfo")
         try:
-            reply = method(b"", timeout=self._seconds(timeout), wait_for_ready=True)
+            self._ask_for_info(self._seconds(timeout))
         except grpc.RpcError as error:
             self.close()
             raise _errors.UnavailableError(
                 f"no tensoryard daemon answered at {self.address} within {timeout:g} s; is it "
                 f"running? ({error.details()})"
             ) from None
-        info = service_pb2.GetServerInfoResponse.FromString(reply)
-        self.max_message_bytes = info.max_message_bytes
 
     def close(self) -> None:
         with _channel_lock:
@@ -114,12 +126,32 @@ class Connection:
     def call(
         self, method: str, request: Message, response: type[ResponseT], timeout: float | None
     ) -> ResponseT:
-        stub = self._open().grpc.unary_unary(_SERVICE + method)
-        seconds = self._seconds(timeout)
-        try:
+        """A request that has a field `id` is given one."""
+
+        def attempt(channel: _Channel, lane: Lane, seconds: float) -> ResponseT:
+            if hasattr(request, "id"):
+                request.id.CopyFrom(lane.id)
+            stub = channel.grpc.unary_unary(SERVICE + method)
             return response.FromString(stub(request.SerializeToString(), timeout=seconds))
-        except grpc.RpcError as error:
-            raise self._translate(error, seconds) from None
+
+        return self._retry(attempt, self._seconds(timeout))
+
+    def transfer(self, attempt: Callable[[Any, Lane, float], T], timeout: float | None) -> T:
+        """Calls `attempt` with grpcio's channel. The timeout starts anew for each outage."""
+        seconds = self._seconds(timeout)
+        return self._retry(
+            lambda channel, lane, _: attempt(channel.grpc, lane, seconds), seconds, renew=True
+        )
+
+    def start_over_after_outage(self, work: Callable[[], T]) -> T:
+        """For a paged transfer, whose scope or cursor does not outlive the connection."""
+        while True:
+            before = self._outages, self._open().streams.lost_count
+            try:
+                return work()
+            except (_errors.NotFoundError, _errors.FailedPreconditionError, _errors.AbortedError):
+                if (self._outages, self._open().streams.lost_count) == before:
+                    raise
 
     def pages(
         self, method: str, request: Any, response: type[ResponseT], timeout: float | None
@@ -136,15 +168,14 @@ class Connection:
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
     ) -> _framing.Reply:
         """Raises if no reply comes. The failure of an op is returned in the reply."""
-        seconds = self._seconds(timeout)
-        fields = _request_fields(scope, seconds)
-        request = _framing.encode_request(ops, fields, self.max_message_bytes)
-        try:
-            return _framing.decode_reply(self._open().streams.exchange(request, seconds))
-        except _streams.StreamTimeout:
-            raise self._timed_out(seconds) from None
-        except grpc.RpcError as error:
-            raise self._translate(error, seconds) from None
+
+        def attempt(channel: _Channel, lane: Lane, seconds: float) -> bytes:
+            fields = _request_fields(scope, seconds) + lane.execute_field()
+            spare = 0 if lane.id.retry_age_micros else _RETRY_FIELD_BYTES
+            request = _framing.encode_request(ops, fields, self.max_message_bytes, spare)
+            return channel.streams.exchange(request, seconds)
+
+        return _framing.decode_reply(self._retry(attempt, self._seconds(timeout)))
 
     def run(self, *ops: _framing.Op, timeout: float | None, scope: int = 0) -> list[Any]:
         """The outputs of the last op. Raises if any fails."""
@@ -171,20 +202,70 @@ class Connection:
             return channel.scope[0]
 
     def _open_scope(self, timeout: float | None) -> tuple[int, Any]:
-        seconds = self._seconds(timeout)
-        call = self._open().grpc.unary_stream(_SERVICE + "OpenScope")(b"")
-        # The timeout is for the first reply only, so it cannot be the call's deadline.
-        timer = threading.Timer(seconds, call.cancel)
-        timer.start()
+        def attempt(channel: _Channel, lane: Lane, seconds: float) -> tuple[int, Any]:
+            call = channel.grpc.unary_stream(SERVICE + "OpenScope")(b"")
+            # The timeout is for the first reply only, so it cannot be the call's deadline.
+            timer = threading.Timer(seconds, call.cancel)
+            timer.start()
+            try:
+                return service_pb2.OpenScopeResponse.FromString(next(call)).scope, call
+            except grpc.RpcError:
+                if call.cancelled():
+                    raise _streams.StreamTimeout from None
+                raise
+            finally:
+                timer.cancel()
+
+        return self._retry(attempt, self._seconds(timeout))
+
+    def _retry(
+        self, attempt: Callable[[_Channel, Lane, float], T], seconds: float, renew: bool = False
+    ) -> T:
+        """Calls `attempt` with the seconds that are left, until it meets no outage."""
+        channel = self._open()
         try:
-            return service_pb2.OpenScopeResponse.FromString(next(call)).scope, call
-        except grpc.RpcError as error:
-            cancelled = error.code() == grpc.StatusCode.CANCELLED
-            raise (
-                self._timed_out(seconds) if cancelled else self._translate(error, seconds)
-            ) from None
+            lane = channel.lanes.pop()
+        except IndexError:
+            lane = Lane()
+        start = time.monotonic()
+        lane.begin(start)
+        left = seconds
+        try:
+            while True:
+                try:
+                    return attempt(channel, lane, left)
+                except _streams.StreamTimeout:
+                    raise self._timed_out(seconds) from None
+                except grpc.RpcError as error:
+                    if self._closed or not _is_outage(error):
+                        raise self._translate(error, seconds) from None
+                    cause = error.details() or ""
+                self._outages += 1
+                left = self._await_daemon((time.monotonic() if renew else start) + seconds, cause)
+                lane.mark_retry()
         finally:
-            timer.cancel()
+            channel.lanes.append(lane)
+
+    def _await_daemon(self, deadline: float, cause: str) -> float:
+        """Gives the seconds that are left once the daemon serves again.
+
+        Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+        """
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.01))
+            with contextlib.suppress(grpc.RpcError, ValueError):  # The second if it is closed.
+                if not self._ask_for_info(left).recovering:
+                    return max(deadline - time.monotonic(), 1e-3)
+                cause = "it is still recovering its data"
+        raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
+
+    def _ask_for_info(self, seconds: float) -> service_pb2.GetServerInfoResponse:
+        """Waits for a connection too."""
+        method = self._open().grpc.unary_unary(SERVICE + "GetServerInfo")
+        reply = method(b"", timeout=seconds, wait_for_ready=True)
+        info = service_pb2.GetServerInfoResponse.FromString(reply)
+        self.max_message_bytes = info.max_message_bytes
+        return info
 
     def _open(self) -> _Channel:
         channel = self._channel
@@ -215,6 +296,4 @@ class Connection:
         code, message = error.code(), error.details() or ""
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return self._timed_out(seconds)
-        if code == grpc.StatusCode.UNAVAILABLE:
-            message = f"the daemon at {self.address} cannot be reached: {message}"
         return _errors.from_status(code.value[0], message)

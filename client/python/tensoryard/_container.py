@@ -1,14 +1,15 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Sequence
 from typing import Any
 
-from tensoryard import _errors, _framing, _resource, _tensors, _values, _variable
+from tensoryard import _backup, _errors, _framing, _resource, _tensors, _values, _variable
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
 from tensoryard._table import Table
-from tensoryard._values import Handle, ResourceInfo
+from tensoryard._values import BackupInfo, ContainerInfo, Handle, ResourceInfo
 from tensoryard._variable import Variable
 from tensoryard.v1 import resources_pb2
 
@@ -144,6 +145,54 @@ class Container:
         return self._connection.call(
             "ResetContainer", request, resources_pb2.ResetContainerResponse, timeout
         ).deleted_count
+
+    def info(self, *, timeout: float | None = None) -> ContainerInfo:
+        """Its size and durability."""
+        request = resources_pb2.DescribeContainerRequest(container=self.name)
+        response = self._connection.call(
+            "DescribeContainer", request, resources_pb2.DescribeContainerResponse, timeout
+        )
+        return _values.container_from_proto(response.info)
+
+    def set_durability(self, durability: str | None, *, timeout: float | None = None) -> None:
+        """Sets "memory", "journal" or "sync", or with None goes back to the daemon's default.
+
+        Leaving "memory" stores the container first, which takes time in proportion to its size.
+        Entering it discards what was stored. The setting itself always persists.
+        """
+        level = _values.DURABILITIES.get(str(durability).lower())
+        if level is None and durability is not None:
+            raise _errors.InvalidArgumentError(
+                f'a durability is "memory", "journal", "sync" or None, got {durability!r}'
+            )
+        request = resources_pb2.ConfigureContainerRequest(
+            container=self.name, durability=level or resources_pb2.DURABILITY_UNSPECIFIED
+        )
+        self._connection.call(
+            "ConfigureContainer", request, resources_pb2.ConfigureContainerResponse, timeout
+        )
+
+    def backup(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
+        """Saves the container as it was at one instant during the call, while writes go on.
+
+        A file at `path` is replaced only by a whole backup. `timeout` is for each part of it.
+
+        Raises:
+            NotFoundError: There is no such container.
+            OSError: The file cannot be written.
+        """
+        return _backup.backup(self._connection, self.name, path, timeout)
+
+    def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
+        """Replaces all that the container holds with a backup of any container, at one instant.
+
+        A failure changes nothing. `timeout` is for each part of the file.
+
+        Raises:
+            DataLossError: The file is cut or altered.
+            OSError: The file cannot be read.
+        """
+        return _backup.restore(self._connection, self.name, path, timeout)
 
     def _handle(self, name: str, kind: str) -> Handle:
         return Handle(self.name, _values.as_name(name, "a resource's name"), kind)

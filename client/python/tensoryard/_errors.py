@@ -23,6 +23,12 @@ class CancelledError(Error):
     code = grpc.StatusCode.CANCELLED
 
 
+class UnknownOutcomeError(Error):
+    """A write may or may not have been applied: the disk failed, or a retry came too late."""
+
+    code = grpc.StatusCode.UNKNOWN
+
+
 class InvalidArgumentError(Error):
     """A wrong dtype, shape, name, attribute or input."""
 
@@ -54,7 +60,7 @@ class PermissionDeniedError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """Over the message limit or the memory limit."""
+    """Over the message limit or the memory limit, or the disk is full."""
 
     code = grpc.StatusCode.RESOURCE_EXHAUSTED
 
@@ -90,7 +96,7 @@ class InternalError(Error):
 
 
 class UnavailableError(Error):
-    """The daemon cannot be reached. A write may or may not have been applied."""
+    """The daemon was out of reach until the timeout. A write may or may not have been applied."""
 
     code = grpc.StatusCode.UNAVAILABLE
 

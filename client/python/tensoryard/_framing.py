@@ -97,10 +97,10 @@ def _check_size(size: int, limit: int, op: Op) -> None:
         )
 
 
-def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int) -> bytes:
-    """An ExecuteRequest. `other_fields` is a serialized one that is merged in."""
+def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> bytes:
+    """An ExecuteRequest that leaves `spare` bytes of room. `other_fields` is merged in."""
     parts: list[bytes | memoryview] = [_ASK_FOR_ATTACHMENTS, other_fields]
-    size = len(_ASK_FOR_ATTACHMENTS) + len(other_fields)
+    size = len(_ASK_FOR_ATTACHMENTS) + len(other_fields) + spare
     attachments = 0
     for op in ops:
         inputs: list[tuple[str, _Attached | Handle | OutputRef]] = []

@@ -44,6 +44,7 @@ class StreamPool:
         self._deadlines: dict[_Stream, float] = {}  # Of the streams in use.
         self._next_check = math.inf
         self.closed = False
+        self.lost_count = 0  # Of the idle streams that were found to have ended.
         threading.Thread(target=self._watch, name="tensoryard-watchdog", daemon=True).start()
 
     def exchange(self, request: bytes, timeout: float) -> bytes:
@@ -52,6 +53,7 @@ class StreamPool:
         with self._lock:
             while self._idle and not self._idle[-1].call.is_active():
                 self._idle.pop().close()
+                self.lost_count += 1
             stream = self._idle.pop() if self._idle else _Stream(self._open_call)
             self._deadlines[stream] = deadline
             if deadline < self._next_check:

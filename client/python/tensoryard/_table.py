@@ -70,7 +70,10 @@ class Table(Resource):
 
     def export(self, *, timeout: float | None = None) -> tuple[Array, Array]:
         """All keys and rows, in no set order, however many. See `export_pages`."""
-        keys, values = zip(*self.export_pages(timeout=timeout), strict=True)
+        pages = self._connection.start_over_after_outage(
+            lambda: list(self.export_pages(timeout=timeout))
+        )
+        keys, values = zip(*pages, strict=True)
         return np.concatenate(keys), np.concatenate(values)
 
     def export_pages(self, *, timeout: float | None = None) -> Iterator[tuple[Array, Array]]:
@@ -80,7 +83,7 @@ class Table(Resource):
         that is removed and stored again may come twice, the later row last.
 
         Raises:
-            AbortedError: An import replaced the rows meanwhile.
+            AbortedError: An import replaced the rows meanwhile, or the daemon restarted.
         """
         inputs: dict[str, Any] = {"table_handle": self.handle}
         done = False
@@ -92,7 +95,9 @@ class Table(Resource):
 
     def replace(self, keys: Any, values: Any, *, timeout: float | None = None) -> None:
         """Replaces all the rows, however many. See `replace_pages`."""
-        self.replace_pages([(keys, values)], timeout=timeout)
+        self._connection.start_over_after_outage(
+            lambda: self.replace_pages([(keys, values)], timeout=timeout)
+        )
 
     def replace_pages(
         self, pages: Iterable[tuple[Any, Any]], *, timeout: float | None = None

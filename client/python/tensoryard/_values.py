@@ -51,9 +51,25 @@ class ResourceInfo:
 
 @dataclass(frozen=True)
 class ContainerInfo:
+    """A container at one instant.
+
+    Attributes:
+        durability: "memory", "journal" or "sync".
+        has_own_durability: If false, it follows the daemon's default.
+    """
+
     name: str
     resource_count: int
     bytes: int
+    durability: str
+    has_own_durability: bool
+
+
+@dataclass(frozen=True)
+class BackupInfo:
+    container: str  # That was backed up, or restored into.
+    resource_count: int
+    file_bytes: int
 
 
 @dataclass(frozen=True)
@@ -62,6 +78,23 @@ class ServerInfo:
     max_message_bytes: int
     memory_limit_bytes: int
     memory_used_bytes: int
+    recovering: bool  # While it is, the fields below say nothing.
+    default_durability: str
+    disk_used_bytes: int
+    disk_problem: str  # Why the last write was refused, if it was.
+    sync_count: int  # Since the daemon started.
+    checkpoint_count: int
+
+
+DURABILITIES = {
+    "memory": resources_pb2.MEMORY,
+    "journal": resources_pb2.JOURNAL,
+    "sync": resources_pb2.SYNC,
+}
+
+
+def durability_name(number: int) -> str:
+    return next((name for name, known in DURABILITIES.items() if known == number), "")
 
 
 def as_name(value: Any, what: str) -> str:
@@ -122,3 +155,10 @@ def decode_attr(attr: values_pb2.AttrValue) -> Any:
 def info_from_proto(info: resources_pb2.ResourceInfo) -> ResourceInfo:
     spec = {name: decode_attr(info.spec[name]) for name in sorted(info.spec)}
     return ResourceInfo(handle_from_proto(info.resource), spec, info.size, info.bytes)
+
+
+def container_from_proto(info: resources_pb2.ContainerInfo) -> ContainerInfo:
+    durability = durability_name(info.durability)
+    return ContainerInfo(
+        info.name, info.resource_count, info.bytes, durability, info.has_own_durability
+    )

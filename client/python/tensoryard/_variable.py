@@ -30,14 +30,18 @@ def upload(
     """Assigns a value of any size, or creates the variable with it, in one step at the end."""
     spec = _framing.attrs(dtype=("dtype", value.dtype), shape=("shape", value.shape))
     flat = value.reshape(-1)
-    with connection.new_scope(timeout) as scope:
-        start = Op("VariableDraft", {"resource": handle}, spec + _KEEP_SHAPE)
-        (draft,) = connection.run(start, timeout=timeout, scope=scope)
-        for begin, end in _tensors.page_bounds(connection.page_bytes, flat):
-            page = {"resource": draft, "start": np.array(begin), "values": flat[begin:end]}
-            connection.run(Op("VariableAssignRange", page), timeout=timeout)
-        commit = _framing.attrs(keep_existing=("bool", keep_existing))
-        connection.run(Op("CommitDraft", {"draft": draft}, commit), timeout=timeout)
+
+    def send() -> None:
+        with connection.new_scope(timeout) as scope:
+            start = Op("VariableDraft", {"resource": handle}, spec + _KEEP_SHAPE)
+            (draft,) = connection.run(start, timeout=timeout, scope=scope)
+            for begin, end in _tensors.page_bounds(connection.page_bytes, flat):
+                page = {"resource": draft, "start": np.array(begin), "values": flat[begin:end]}
+                connection.run(Op("VariableAssignRange", page), timeout=timeout)
+            commit = _framing.attrs(keep_existing=("bool", keep_existing))
+            connection.run(Op("CommitDraft", {"draft": draft}, commit), timeout=timeout)
+
+    connection.start_over_after_outage(send)
 
 
 class Variable(Resource):
@@ -127,17 +131,21 @@ class Variable(Resource):
         run = self._connection.run
         container = _framing.attrs(container=("string", self.handle.container))
         hold = Op("HoldTensor", {"value": OutputRef(0, 0)}, container)
-        with self._connection.new_scope(timeout) as scope:
-            (held,) = run(op._replace(discard_outputs=True), hold, timeout=timeout, scope=scope)
-            value = np.empty(self._shape(held, timeout), self.dtype)
-            flat = value.reshape(-1)
-            start = 0
-            while start < flat.size:
-                inputs = {"resource": held, "start": np.array(start)}
-                (page,) = run(Op("VariableReadRange", inputs), timeout=timeout)
-                flat[start : start + page.size] = page
-                start += page.size
-        return value
+
+        def fetch() -> Array:
+            with self._connection.new_scope(timeout) as scope:
+                (held,) = run(op._replace(discard_outputs=True), hold, timeout=timeout, scope=scope)
+                value = np.empty(self._shape(held, timeout), self.dtype)
+                flat = value.reshape(-1)
+                start = 0
+                while start < flat.size:
+                    inputs = {"resource": held, "start": np.array(start)}
+                    (page,) = run(Op("VariableReadRange", inputs), timeout=timeout)
+                    flat[start : start + page.size] = page
+                    start += page.size
+            return value
+
+        return self._connection.start_over_after_outage(fetch)
 
     @contextlib.contextmanager
     def _checking(self, what: str) -> Iterator[None]:

@@ -159,14 +159,16 @@ class OutputRef(_message.Message):
     def __init__(self, op: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
 
 class RequestId(_message.Message):
-    __slots__ = ["acknowledged", "client", "sequence"]
+    __slots__ = ["acknowledged", "client", "retry_age_micros", "sequence"]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     CLIENT_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AGE_MICROS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     acknowledged: int
     client: bytes
+    retry_age_micros: int
     sequence: int
-    def __init__(self, client: _Optional[bytes] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ...) -> None: ...
+    def __init__(self, client: _Optional[bytes] = ..., sequence: _Optional[int] = ..., acknowledged: _Optional[int] = ..., retry_age_micros: _Optional[int] = ...) -> None: ...
 
 class TensorEncoding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

@@ -1,34 +1,72 @@
+from tensoryard.v1 import ops_pb2 as _ops_pb2
 from tensoryard.v1 import values_pb2 as _values_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+DURABILITY_UNSPECIFIED: Durability
+JOURNAL: Durability
+MEMORY: Durability
+SYNC: Durability
+
+class ConfigureContainerRequest(_message.Message):
+    __slots__ = ["container", "durability"]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    DURABILITY_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    durability: Durability
+    def __init__(self, container: _Optional[str] = ..., durability: _Optional[_Union[Durability, str]] = ...) -> None: ...
+
+class ConfigureContainerResponse(_message.Message):
+    __slots__ = ["info"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    info: ContainerInfo
+    def __init__(self, info: _Optional[_Union[ContainerInfo, _Mapping]] = ...) -> None: ...
 
 class ContainerInfo(_message.Message):
-    __slots__ = ["bytes", "name", "resource_count"]
+    __slots__ = ["bytes", "durability", "has_own_durability", "name", "resource_count"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
+    DURABILITY_FIELD_NUMBER: _ClassVar[int]
+    HAS_OWN_DURABILITY_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_COUNT_FIELD_NUMBER: _ClassVar[int]
     bytes: int
+    durability: Durability
+    has_own_durability: bool
     name: str
     resource_count: int
-    def __init__(self, name: _Optional[str] = ..., resource_count: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., resource_count: _Optional[int] = ..., bytes: _Optional[int] = ..., durability: _Optional[_Union[Durability, str]] = ..., has_own_durability: bool = ...) -> None: ...
 
 class DeleteResourceRequest(_message.Message):
-    __slots__ = ["allow_missing", "resource"]
+    __slots__ = ["allow_missing", "id", "resource"]
     ALLOW_MISSING_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     allow_missing: bool
+    id: _ops_pb2.RequestId
     resource: _values_pb2.ResourceRef
-    def __init__(self, resource: _Optional[_Union[_values_pb2.ResourceRef, _Mapping]] = ..., allow_missing: bool = ...) -> None: ...
+    def __init__(self, resource: _Optional[_Union[_values_pb2.ResourceRef, _Mapping]] = ..., allow_missing: bool = ..., id: _Optional[_Union[_ops_pb2.RequestId, _Mapping]] = ...) -> None: ...
 
 class DeleteResourceResponse(_message.Message):
     __slots__ = ["deleted"]
     DELETED_FIELD_NUMBER: _ClassVar[int]
     deleted: bool
     def __init__(self, deleted: bool = ...) -> None: ...
+
+class DescribeContainerRequest(_message.Message):
+    __slots__ = ["container"]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    def __init__(self, container: _Optional[str] = ...) -> None: ...
+
+class DescribeContainerResponse(_message.Message):
+    __slots__ = ["info"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    info: ContainerInfo
+    def __init__(self, info: _Optional[_Union[ContainerInfo, _Mapping]] = ...) -> None: ...
 
 class DescribeResourceRequest(_message.Message):
     __slots__ = ["resource"]
@@ -77,10 +115,12 @@ class ListResourcesResponse(_message.Message):
     def __init__(self, resources: _Optional[_Iterable[_Union[ResourceInfo, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class ResetContainerRequest(_message.Message):
-    __slots__ = ["container"]
+    __slots__ = ["container", "id"]
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
     container: str
-    def __init__(self, container: _Optional[str] = ...) -> None: ...
+    id: _ops_pb2.RequestId
+    def __init__(self, container: _Optional[str] = ..., id: _Optional[_Union[_ops_pb2.RequestId, _Mapping]] = ...) -> None: ...
 
 class ResetContainerResponse(_message.Message):
     __slots__ = ["deleted_count"]
@@ -106,3 +146,6 @@ class ResourceInfo(_message.Message):
     size: int
     spec: _containers.MessageMap[str, _values_pb2.AttrValue]
     def __init__(self, resource: _Optional[_Union[_values_pb2.ResourceRef, _Mapping]] = ..., spec: _Optional[_Mapping[str, _values_pb2.AttrValue]] = ..., size: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+
+class Durability(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

@@ -1,0 +1,43 @@
+// Opening files, and writing one all or nothing. Private to the library and the command line.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace tensoryard::client {
+
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+// "-" is standard input.
+absl::StatusOr<File> OpenForReading(const std::string& path);
+
+// Writes beside `path`, and takes that name on Commit.
+class OutputFile {
+ public:
+  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path);
+  // Removes what was written, unless it was committed.
+  ~OutputFile();
+
+  absl::Status Append(absl::string_view bytes);
+  // Appends all that `other` holds.
+  absl::Status Append(OutputFile& other);
+  // For a header whose room was reserved. Nothing may be appended afterwards.
+  absl::Status OverwriteStart(absl::string_view bytes);
+  absl::Status Commit();
+
+ private:
+  OutputFile(std::string path, std::string temporary, File file)
+      : path_(std::move(path)), temporary_(std::move(temporary)), file_(std::move(file)) {}
+
+  absl::Status Check(bool ok) const;
+
+  const std::string path_;
+  std::string temporary_;
+  File file_;
+};
+
+}  // namespace tensoryard::client

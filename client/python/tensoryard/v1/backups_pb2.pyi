@@ -1,0 +1,46 @@
+from tensoryard.v1 import ops_pb2 as _ops_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BackupInfo(_message.Message):
+    __slots__ = ["container", "file_bytes", "resource_count"]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_COUNT_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    file_bytes: int
+    resource_count: int
+    def __init__(self, container: _Optional[str] = ..., resource_count: _Optional[int] = ..., file_bytes: _Optional[int] = ...) -> None: ...
+
+class BackupRequest(_message.Message):
+    __slots__ = ["container"]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    def __init__(self, container: _Optional[str] = ...) -> None: ...
+
+class BackupResponse(_message.Message):
+    __slots__ = ["data", "info"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    info: BackupInfo
+    def __init__(self, data: _Optional[bytes] = ..., info: _Optional[_Union[BackupInfo, _Mapping]] = ...) -> None: ...
+
+class RestoreRequest(_message.Message):
+    __slots__ = ["container", "data", "id"]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    container: str
+    data: bytes
+    id: _ops_pb2.RequestId
+    def __init__(self, container: _Optional[str] = ..., id: _Optional[_Union[_ops_pb2.RequestId, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class RestoreResponse(_message.Message):
+    __slots__ = ["info"]
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    info: BackupInfo
+    def __init__(self, info: _Optional[_Union[BackupInfo, _Mapping]] = ...) -> None: ...

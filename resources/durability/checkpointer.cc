@@ -1,0 +1,259 @@
+#include "resources/durability/checkpointer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "resources/durability/record.h"
+#include "spdlog/spdlog.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+using std::chrono::milliseconds;
+
+// A resource of this size gets a file of its own.
+constexpr int64_t kOwnSnapshotBytes = 1 << 20;
+// What a record costs beyond its contents, in the time to recover it more than on the disk.
+constexpr int64_t kRecordOverheadBytes = 512;
+
+}  // namespace
+
+Checkpointer::Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes)
+    : parts_(parts),
+      threshold_bytes_(threshold_bytes),
+      stored_(std::move(recovered.checkpoint)),
+      next_id_(stored_.root + 1),
+      journal_bytes_(-recovered.journal_bytes),
+      thread_([this] { Work(); }) {}
+
+Checkpointer::~Checkpointer() {
+  Stop();
+  thread_.join();
+}
+
+void Checkpointer::Stop() {
+  const MutexLock lock(sleep_mu_);
+  stopping_ = true;
+  stopped_.notify_one();
+}
+
+void Checkpointer::Work() {
+  bool was_failing = false;
+  for (Clock::duration pause = milliseconds(50);;) {
+    {
+      const MutexLock lock(sleep_mu_);
+      if (stopped_.wait_for(sleep_mu_, pause, [this] { return stopping_.load(); })) return;
+    }
+    const MutexLock lock(mu_);
+    const Clock::time_point began = Clock::now();
+    const absl::Status status = Tick();
+    if (!status.ok() && !was_failing && !stopping_) {
+      spdlog::warn("cannot take a checkpoint, and will keep trying: {}",
+                   std::string(status.message()));
+    }
+    was_failing = !status.ok();
+    // Looking at very many resources must not take up a core.
+    const Clock::duration spent = Clock::now() - std::max(began, finished_);
+    pause = status.ok() ? milliseconds(50) + 50 * spent : milliseconds(500) + spent;
+    pause = std::min<Clock::duration>(pause, milliseconds(2000));
+  }
+}
+
+absl::Status Checkpointer::Tick() {
+  const storage::Journal::State journal = parts_.journal.state();
+  if (journal.needs_checkpoint) return Take();
+  const absl::Status reclaimed = Reclaim();
+  const bool has_drops = parts_.log.drop_count() != drop_count_;
+  if (journal.last == stored_.position && !has_drops) return reclaimed;
+  if (std::exchange(seen_position_, journal.last) != journal.last) seen_since_ = Clock::now();
+
+  int64_t stored_bytes =
+      journal.bytes - journal_bytes_ +
+      static_cast<int64_t>(journal.last - stored_.position) * kRecordOverheadBytes;
+  TY_ASSIGN_OR_RETURN(const auto snapshots, parts_.database.Snapshots());
+  for (const auto& [id, bytes] : snapshots) stored_bytes += bytes;
+  const Sizes sizes = Measure(StoredEntries({}));
+  TY_ASSIGN_OR_RETURN(const int64_t spare, parts_.room.Spare());
+  const CheckpointFacts facts = {.garbage_bytes = stored_bytes - sizes.live,
+                                 .cost_bytes = sizes.to_write,
+                                 .spare_disk_bytes = spare,
+                                 .has_drops = has_drops,
+                                 .is_idle = Clock::now() - seen_since_ > milliseconds(2000),
+                                 .since_last = Clock::now() - finished_};
+  return IsCheckpointDue(facts, threshold_bytes_) ? Take() : reclaimed;
+}
+
+std::vector<EntryPtr> Checkpointer::StoredEntries(
+    const std::map<std::string, uint64_t>& raising) const {
+  const Catalog& catalog = parts_.manager.catalog();
+  std::vector<EntryPtr> entries = catalog.SharedEntries("");
+  std::erase_if(entries, [&](const EntryPtr& entry) {
+    const std::string& container = entry->handle.container;
+    return catalog.DurabilityOf(container) == Durability::kMemory && !raising.contains(container);
+  });
+  return entries;
+}
+
+const StoredCheckpoint::Snapshot* Checkpointer::Unchanged(const Resource& resource) const {
+  const auto found = stored_.snapshots.find(resource.generation());
+  const bool is_unchanged = found != stored_.snapshots.end() &&
+                            found->second.history.version == resource.CurrentHistory().version;
+  return is_unchanged ? &found->second : nullptr;
+}
+
+Checkpointer::Sizes Checkpointer::Measure(const std::vector<EntryPtr>& entries) const {
+  const int64_t listing =
+      parts_.manager.ledger().bytes() + std::ssize(entries) * kRecordOverheadBytes;
+  Sizes sizes = {.live = listing, .to_write = listing};
+  for (const EntryPtr& entry : entries) {
+    const int64_t bytes = entry->resource->SnapshotBytes();
+    sizes.live += bytes;
+    if (Unchanged(*entry->resource) == nullptr) sizes.to_write += bytes;
+  }
+  return sizes;
+}
+
+absl::Status Checkpointer::TakeNow() {
+  const MutexLock lock(mu_);
+  return Take();
+}
+
+absl::Status Checkpointer::Take() {
+  const auto& [manager, log, database, journal, room] = parts_;
+  const Clock::time_point start_time = Clock::now();
+  const std::map<std::string, uint64_t> raising = log.Raising();
+  const int64_t drop_count = log.drop_count();
+  const storage::Journal::State began = journal.state();
+  manager.committer().Drain();
+  TY_RETURN_IF_ERROR(journal.Sync());
+
+  std::vector<EntryPtr> entries = StoredEntries(raising);
+  int64_t unwritten = Measure(entries).to_write;
+  const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
+  const absl::Cleanup release = [this] { parts_.room.Claim(0); };
+  int64_t written = 0;
+  const auto on_page = [&](int64_t bytes) {
+    if (stopping_) return absl::UnavailableError("the daemon is stopping");
+    written += bytes;
+    unwritten = std::max<int64_t>(unwritten - bytes, 0);
+    TY_RETURN_IF_ERROR(
+        parts_.room.Check(unwritten + parts_.database.buffer_bytes(), /*frees_space=*/true));
+    parts_.room.Claim(unwritten);
+    return absl::OkStatus();
+  };
+  TY_RETURN_IF_ERROR(on_page(0));
+  spdlog::debug("checkpoint started");
+  // Ends the journal's current file here, so that all up to here can be deleted.
+  TY_RETURN_IF_ERROR(database.Flush());
+
+  // The root has the highest id, which is how recovery finds it.
+  StoredCheckpoint next = {.position = began.last, .root = next_id_ + subjects.size()};
+  const absl::Cleanup skip_ids = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { next_id_ = next.root + 1; };
+  Files files(1);
+  TY_ASSIGN_OR_RETURN(files.front(), database.CreateSnapshot(next.root));
+  storage::SnapshotFile& root = *files.front();
+  TY_RETURN_IF_ERROR(WritePreamble(began.last, raising, root));
+  const SnapshotWriter writer(manager.budget(), on_page);
+  for (const SnapshotWriter::Subject& subject : subjects) {
+    const auto spool = raising.find(subject.container());
+    TY_RETURN_IF_ERROR(
+        WriteResource(writer, subject, spool == raising.end() ? 0 : spool->second, next, files));
+  }
+  RecordBuilder end(manager.budget());
+  end.header().set_end(true);
+  end.header().set_position(journal.state().last);
+  TY_RETURN_IF_ERROR(end.WriteTo(root));
+  TY_RETURN_IF_ERROR(root.Close());
+
+  // The pages hold parts of writes up to the end, which only the journal makes whole.
+  TY_RETURN_IF_ERROR(journal.Sync());
+  if (journal.state().failures != began.failures) {
+    return absl::AbortedError("the disk failed during the checkpoint");
+  }
+  is_in_doubt_ = true;
+  TY_RETURN_IF_ERROR(database.Publish(files));
+  is_in_doubt_ = false;
+  journal.Checkpointed(began);
+  stored_ = next;
+  trimmed_.reset();
+  journal_bytes_ = began.bytes;
+  drop_count_ = drop_count;
+  absl::Status reclaimed = Reclaim();
+  finished_ = Clock::now();
+  ++count_;
+  const std::chrono::duration<double> elapsed = finished_ - start_time;
+  spdlog::log(elapsed.count() < 1 ? spdlog::level::debug : spdlog::level::info,
+              "checkpoint finished: {} written in {:.2f} s", FormatBytes(written), elapsed.count());
+  return reclaimed;
+}
+
+absl::Status Checkpointer::WritePreamble(uint64_t position,
+                                         const std::map<std::string, uint64_t>& raising,
+                                         storage::ByteSink& root) const {
+  MemoryBudget& budget = parts_.manager.budget();
+  const RequestLedger::Contents ledger = parts_.manager.ledger().contents();
+  RecordBuilder first(budget);
+  storage::Start& start = *first.header().mutable_start();
+  start.set_position(position);
+  for (const auto& [container, spool] : raising) start.add_spools(spool);
+  if (ledger.forgotten_ago) {
+    start.set_forgotten_micros_ago(*ledger.forgotten_ago / std::chrono::microseconds(1));
+  }
+  TY_RETURN_IF_ERROR(first.WriteTo(root));
+  for (const auto& [container, settings] : parts_.manager.catalog().ListSettings()) {
+    RecordBuilder record(budget, container);
+    record.header().mutable_settings()->set_durability(ToProto(settings.durability));
+    TY_RETURN_IF_ERROR(record.WriteTo(root));
+  }
+  for (const Receipt& receipt : ledger.receipts) {
+    RecordBuilder record(budget);
+    record.AddReceipt(receipt);
+    TY_RETURN_IF_ERROR(record.WriteTo(root));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
+                                         const SnapshotWriter::Subject& subject, uint64_t spool,
+                                         StoredCheckpoint& next, Files& files) {
+  std::optional<Entry> entry = subject.Lock();
+  if (!entry) return absl::OkStatus();
+  const Resource& resource = *entry->resource;
+  storage::SnapshotFile& root = *files.front();
+  // Once a raise is through, its promotion may lie before this checkpoint.
+  if (parts_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory) spool = 0;
+  if (const StoredCheckpoint::Snapshot* kept = Unchanged(resource)) {
+    next.snapshots[resource.generation()] = *kept;
+    return writer.WriteBinding(*entry, kept->history.position, kept->id, spool, root);
+  }
+  const uint64_t id = resource.SnapshotBytes() < kOwnSnapshotBytes ? 0 : next_id_++;
+  Resource::Snapshot snapshot = resource.StartSnapshot();
+  TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, id, spool, root));
+  if (id != 0) next.snapshots[resource.generation()] = {id, snapshot.start};
+  entry.reset();
+  if (id == 0) return writer.WritePages(subject, std::move(snapshot.next_page), root);
+  TY_ASSIGN_OR_RETURN(auto file, parts_.database.CreateSnapshot(id));
+  TY_RETURN_IF_ERROR(writer.WritePages(subject, std::move(snapshot.next_page), *file));
+  return files.emplace_back(std::move(file))->Close();
+}
+
+absl::Status Checkpointer::Reclaim() {
+  const uint64_t limit = std::min(stored_.position, parts_.log.TrimLimit());
+  if (is_in_doubt_ || stored_.root == 0 || trimmed_ == limit) return absl::OkStatus();
+  absl::flat_hash_set<uint64_t> needed = {stored_.root};
+  for (const auto& [generation, snapshot] : stored_.snapshots) needed.insert(snapshot.id);
+  TY_ASSIGN_OR_RETURN(const auto snapshots, parts_.database.Snapshots());
+  std::vector<uint64_t> needless;
+  for (const auto& [id, bytes] : snapshots) {
+    if (!needed.contains(id)) needless.push_back(id);
+  }
+  TY_RETURN_IF_ERROR(parts_.database.DeleteSnapshots(needless));
+  TY_RETURN_IF_ERROR(parts_.database.Trim(limit));
+  trimmed_ = limit;
+  return absl::OkStatus();
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,203 @@
+#include "resources/durability/durable_log.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "resources/durability/record.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kStallLimit(60);
+
+// What a group does to shared state.
+struct Summary {
+  // Null if it does nothing that recovery has to know of.
+  const std::string* container = nullptr;
+  const Catalog::Update* update = nullptr;
+  bool is_visible = false;  // As opposed to a change of drafts alone.
+  bool adds = false;
+  bool drops = false;
+};
+
+const Resource* SharedResource(const Change& change, const Catalog& catalog) {
+  if (change.target.get() == &catalog) return nullptr;
+  const auto& resource = static_cast<const Resource&>(*change.target);
+  return resource.handle().scope == 0 ? &resource : nullptr;
+}
+
+Summary Summarize(absl::Span<const Change> changes, const Catalog& catalog) {
+  Summary summary;
+  const auto note = [&](const std::string& container, bool is_visible) {
+    summary.container = &container;
+    summary.is_visible |= is_visible;
+  };
+  for (const Change& change : changes) {
+    if (const Resource* resource = SharedResource(change, catalog)) {
+      note(resource->handle().container, resource->is_published());
+      summary.adds = true;
+    }
+    if (change.target.get() != &catalog) continue;
+    summary.update = static_cast<const Catalog::Update*>(change.effect.get());
+    for (const EntryPtr& entry : summary.update->added) {
+      if (entry->is_shared()) note(entry->handle.container, !entry->destination);
+      summary.adds = true;
+    }
+    for (const EntryPtr& entry : summary.update->removed) {
+      // Recovery drops drafts anyway, and abandoning one must work on a full disk.
+      if (entry->handle.scope == 0) note(entry->handle.container, true);
+      summary.drops |= entry->is_shared();
+    }
+    if (const auto& settings = summary.update->settings) {
+      note(settings->container, true);
+      summary.drops |= settings->clears_log;
+    }
+  }
+  return summary;
+}
+
+void AddUpdate(const Catalog::Update& update, RecordBuilder& record) {
+  absl::flat_hash_set<uint64_t> removed;
+  for (const EntryPtr& entry : update.removed) removed.insert(entry->resource->generation());
+  for (const EntryPtr& entry : update.added) {
+    record.AddBinding(*entry, /*creates=*/removed.erase(entry->resource->generation()) == 0);
+  }
+  record.header().mutable_dropped()->Assign(removed.begin(), removed.end());
+  if (!update.settings) return;
+  storage::Settings& settings = *record.header().mutable_settings();
+  settings.set_durability(ToProto(update.settings->settings.durability));
+  settings.set_clear(update.settings->clears_log);
+  settings.set_promoted_spool(update.settings->promoted_spool);
+}
+
+}  // namespace
+
+DurableLog::Follower::Follower(DurableLog& log, std::string container, Purpose purpose)
+    : log_(log), container_(std::move(container)), purpose_(purpose), spool_(NewId()) {
+  const MutexLock lock(log_.mu_);
+  start_ = log_.journal_.load()->state().last;
+  renewed_ = Clock::now();
+  log_.followers_.push_back(this);
+}
+
+DurableLog::Follower::~Follower() {
+  const MutexLock lock(log_.mu_);
+  log_.followers_.remove(this);
+}
+
+absl::Status DurableLog::Follower::Renew() {
+  const MutexLock lock(log_.mu_);
+  renewed_ = Clock::now();
+  return status_;
+}
+
+void DurableLog::Follower::StopSpooling() {
+  const MutexLock lock(log_.mu_);
+  is_spooling_ = false;
+}
+
+void DurableLog::Start(const Catalog& catalog, storage::Journal& journal) {
+  catalog_ = &catalog;
+  journal_ = &journal;
+}
+
+void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
+                        Callback<absl::StatusOr<uint64_t>> done) {
+  storage::Journal* journal = journal_;
+  if (journal == nullptr) return done(0);
+  const Summary summary = Summarize(changes, *catalog_);
+  if (summary.drops) ++drop_count_;
+  if (summary.container == nullptr) return done(0);
+  const std::string& container = *summary.container;
+  // In this order, because a raise sets the durability before it ends its spool.
+  const Spool spool = SpoolOf(container);
+  const Durability durability = catalog_->DurabilityOf(container);
+  const bool has_settings = summary.update != nullptr && summary.update->settings;
+  const bool is_spooled = durability == Durability::kMemory && !has_settings;
+  if (is_spooled && spool.id == 0) return done(0);
+
+  const auto record = std::make_shared<RecordBuilder>(budget_, container);
+  if (is_spooled) record->header().set_spool(spool.id);
+  if (summary.update != nullptr) AddUpdate(*summary.update, *record);
+  for (const Change& change : changes) {
+    if (const Resource* resource = SharedResource(change, *catalog_)) {
+      record->AddChange(resource->generation(), resource->EncodeEffect(*change.effect));
+    }
+  }
+  for (const Receipt& receipt : receipts) record->AddReceipt(receipt);
+
+  auto finish = [this, record, is_optional = is_spooled && !spool.is_required,
+                 done = std::move(done)](absl::StatusOr<uint64_t> position) {
+    const std::string& container = record->header().container();
+    record->ReleaseTensors();  // Or a variable would take its tensors for shared, and copy them.
+    if (!position.ok() && is_optional) {
+      BreakSpool(container, position.status());
+      position = 0;
+    }
+    done(position.ok() ? position : Annotate(position, "container " + Quote(container)));
+  };
+  absl::StatusOr<std::vector<absl::string_view>> pieces = record->Finish();
+  if (!pieces.ok()) return finish(pieces.status());
+  journal->Append({.pieces = *std::move(pieces),
+                   .sync = has_settings || (durability == Durability::kSync && summary.is_visible),
+                   .frees_space = summary.drops && !summary.adds,
+                   .done = std::move(finish)});
+}
+
+DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {
+  const MutexLock lock(mu_);
+  Spool spool;
+  for (const Follower* follower : followers_) {
+    if (follower->container_ != container || !follower->is_spooling_) continue;
+    spool = {follower->spool_, follower->purpose_ == Follower::Purpose::kRaise};
+    if (spool.is_required) break;
+  }
+  return spool;
+}
+
+void DurableLog::BreakSpool(const std::string& container, const absl::Status& cause) {
+  const MutexLock lock(mu_);
+  for (Follower* follower : followers_) {
+    if (follower->container_ != container || !follower->is_spooling_ ||
+        follower->purpose_ != Follower::Purpose::kBackup) {
+      continue;
+    }
+    follower->is_spooling_ = false;
+    follower->status_ =
+        Error(absl::StatusCode::kAborted, "the writes during the backup could not be kept: %s",
+              cause.message());
+  }
+}
+
+std::map<std::string, uint64_t> DurableLog::Raising() const {
+  const MutexLock lock(mu_);
+  std::map<std::string, uint64_t> spools;
+  for (const Follower* follower : followers_) {
+    if (follower->purpose_ == Follower::Purpose::kRaise) {
+      spools[follower->container_] = follower->spool_;
+    }
+  }
+  return spools;
+}
+
+uint64_t DurableLog::TrimLimit() {
+  const MutexLock lock(mu_);
+  uint64_t limit = UINT64_MAX;
+  for (Follower* follower : followers_) {
+    if (follower->purpose_ != Follower::Purpose::kBackup) continue;
+    if (Clock::now() - follower->renewed_ > kStallLimit) {
+      follower->is_spooling_ = false;
+      follower->status_ = Error(absl::StatusCode::kAborted,
+                                "the backup was not read for %d seconds", kStallLimit.count());
+    }
+    if (follower->status_.ok()) limit = std::min(limit, follower->start_);
+  }
+  return limit;
+}
+
+}  // namespace tensoryard

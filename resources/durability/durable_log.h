@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "resources/catalog.h"
+#include "resources/effect.h"
+#include "storage/journal.h"
+#include "tensor/mutex.h"
+
+namespace tensoryard {
+
+class RecordBuilder;
+
+// Turns each group of changes into a journal record, as its container's durability asks.
+// Thread-safe.
+class DurableLog final : public EffectLog {
+ public:
+  // Follows one container from the moment that it is made. Meanwhile the container is journaled
+  // even if its durability is `memory`; those records are a spool, which recovery passes over.
+  class Follower {
+   public:
+    enum class Purpose {
+      // Keeps the journal from being trimmed. It gives way, rather than fail a `memory` write or
+      // hold the journal for a reader that has stalled.
+      kBackup,
+      // Makes checkpoints take the container in, so that its spool can be promoted.
+      kRaise,
+    };
+
+    Follower(DurableLog& log, std::string container, Purpose purpose);
+    Follower(const Follower&) = delete;
+    ~Follower();
+
+    // The journal has every change of the container that is logged after this position.
+    uint64_t start() const { return start_; }
+    uint64_t spool() const { return spool_; }
+
+    // Says that it is still making progress. ABORTED if it has had to give way.
+    absl::Status Renew();
+    // It needs no records beyond those that have their positions.
+    void StopSpooling();
+
+   private:
+    friend class DurableLog;
+
+    DurableLog& log_;
+    const std::string container_;
+    const Purpose purpose_;
+    const uint64_t spool_;
+    uint64_t start_ = 0;
+    // Guarded by the log's lock.
+    std::chrono::steady_clock::time_point renewed_;
+    bool is_spooling_ = true;
+    absl::Status status_;
+  };
+
+  explicit DurableLog(MemoryBudget& budget) : budget_(budget) {}
+
+  // Until this, and again after Stop, nothing is recorded. Neither may race with a shared write.
+  void Start(const Catalog& catalog, storage::Journal& journal);
+  void Stop() { journal_ = nullptr; }
+
+  void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
+              Callback<absl::StatusOr<uint64_t>> done) override;
+
+  // The spool of each container that is being raised.
+  std::map<std::string, uint64_t> Raising() const;
+  // The last position that no follower needs.
+  uint64_t TrimLimit();
+  // How often something that may be stored has been deleted, replaced or abandoned.
+  int64_t drop_count() const { return drop_count_; }
+
+ private:
+  struct Spool {
+    uint64_t id = 0;
+    bool is_required = false;
+  };
+
+  Spool SpoolOf(const std::string& container) const;
+  void BreakSpool(const std::string& container, const absl::Status& cause);
+
+  MemoryBudget& budget_;
+  const Catalog* catalog_ = nullptr;
+  std::atomic<storage::Journal*> journal_ = nullptr;
+  std::atomic<int64_t> drop_count_ = 0;
+  mutable Mutex mu_;
+  std::list<Follower*> followers_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,226 @@
+#include "resources/durability/recovery.h"
+
+#include <chrono>
+#include <map>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "resources/await.h"
+#include "resources/durability/rebuilder.h"
+#include "spdlog/spdlog.h"
+#include "storage/journal_mark.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Set = storage::Database::Set;
+
+class Recovery final : public Rebuilder {
+ public:
+  Recovery(const storage::DataFolder& folder, storage::Database& database, ResourceManager& manager)
+      : Rebuilder({.budget = &manager.budget(), .overdraw = true}),
+        folder_(folder),
+        database_(database),
+        manager_(manager),
+        total_bytes_(folder.UsedBytes()) {}
+
+  absl::StatusOr<Recovered> Run() {
+    spdlog::info("recovering {} from {}", FormatBytes(total_bytes_), Printable(folder_.path()));
+    if (const absl::Status status = database_.OpenToRead(); !status.ok()) {
+      if (!absl::IsDataLoss(status)) return status;
+      return folder_.Damaged(absl::StrCat("RocksDB cannot open ",
+                                          Printable(folder_.database_path()),
+                                          " by its CURRENT and MANIFEST: ", status.message()));
+    }
+    TY_ASSIGN_OR_RETURN(const auto snapshots, database_.Snapshots());
+    if (!snapshots.empty()) {
+      result_.checkpoint.root = snapshots.rbegin()->first;
+      TY_RETURN_IF_ERROR(LoadSnapshot(result_.checkpoint.root));
+    }
+    TY_RETURN_IF_ERROR(ReplayJournal());
+    TY_ASSIGN_OR_RETURN(result_.synced, CheckJournalEnd(folder_, database_, result_.last));
+    if (result_.last < checkpoint_end_) {
+      return Blame(absl::DataLossError("the checkpoint needs it, but it is missing"), Set::kJournal,
+                   result_.last + 1);
+    }
+    result_.synced = std::max(result_.synced, checkpoint_end_);
+    TY_RETURN_IF_ERROR(Install());
+    return std::move(result_);
+  }
+
+ private:
+  absl::Status Blame(const absl::Status& status, Set set, uint64_t number) const {
+    // These are not the files' fault.
+    if (status.ok() || absl::IsResourceExhausted(status)) return status;
+    const std::string place = absl::StrCat(set == Set::kJournal ? "journal record " : "snapshot ",
+                                           number, " in ", database_.FileOf(set, number));
+    if (absl::IsFailedPrecondition(status)) return Annotate(status, place);
+    return folder_.Damaged(absl::StrCat(place, ": ", status.message()));
+  }
+
+  absl::StatusOr<Record> ReadRecord(storage::ByteSource& source) {
+    TY_ASSIGN_OR_RETURN(Record record, Record::Read(source, allocator_));
+    read_bytes_ += record.bytes;
+    if (Clock::now() >= next_report_) {
+      next_report_ = Clock::now() + std::chrono::seconds(1);
+      spdlog::info("recovering: {} of about {} read", FormatBytes(read_bytes_),
+                   FormatBytes(total_bytes_));
+    }
+    return record;
+  }
+
+  absl::Status LoadSnapshot(uint64_t id) {
+    const bool is_root = id == result_.checkpoint.root;
+    const auto source = database_.Read(Set::kSnapshots, id);
+    for (bool has_ended = false;;) {
+      TY_ASSIGN_OR_RETURN(const bool at_end, BlameOr(source->AtEnd(), id));
+      if (at_end && (has_ended || !is_root)) return absl::OkStatus();
+      TY_ASSIGN_OR_RETURN(Record record, BlameOr(ReadRecord(*source), id));
+      TY_RETURN_IF_ERROR(Blame(PlayWhole(record, 0), Set::kSnapshots, id));
+      if (!is_root) continue;
+      if (record.header.has_start()) Begin(record.header.start());
+      has_ended = record.header.end();
+      if (has_ended) checkpoint_end_ = record.header.position();
+      for (const storage::Binding& binding : record.header.bindings()) {
+        if (binding.snapshot() == 0) continue;
+        TY_RETURN_IF_ERROR(LoadSnapshot(binding.snapshot()));
+        const Resource& resource = *generations_.at(binding.generation()).resource;
+        result_.checkpoint.snapshots[binding.generation()] = {binding.snapshot(),
+                                                              resource.CurrentHistory()};
+      }
+    }
+  }
+
+  template <typename T>
+  absl::StatusOr<T> BlameOr(absl::StatusOr<T> result, uint64_t snapshot) const {
+    TY_RETURN_IF_ERROR(Blame(result.status(), Set::kSnapshots, snapshot));
+    return result;
+  }
+
+  void Begin(const storage::Start& start) {
+    result_.last = result_.checkpoint.position = start.position();
+    spools_.insert(start.spools().begin(), start.spools().end());
+    if (start.has_forgotten_micros_ago()) {
+      manager_.ledger().NoteForgotten(std::chrono::microseconds(start.forgotten_micros_ago()));
+    }
+  }
+
+  absl::Status ReplayJournal() {
+    for (;; ++result_.last) {
+      const uint64_t position = result_.last + 1;
+      const auto source = database_.Read(Set::kJournal, position);
+      const absl::StatusOr<bool> is_blank = source->AtEnd();
+      if (is_blank.value_or(false)) continue;
+      absl::StatusOr<Record> record = is_blank.ok() ? ReadRecord(*source) : is_blank.status();
+      if (absl::IsNotFound(record.status())) return absl::OkStatus();
+      TY_RETURN_IF_ERROR(Blame(record.status(), Set::kJournal, position));
+      result_.journal_bytes += record->bytes;
+      const uint64_t spool = record->header.spool();
+      if (spool != 0 && !spools_.contains(spool)) continue;
+      TY_RETURN_IF_ERROR(Blame(PlayWhole(*record, position), Set::kJournal, position));
+    }
+  }
+
+  absl::Status PlayWhole(Record& record, uint64_t position) {
+    const storage::Record& header = record.header;
+    if (header.has_settings()) {
+      TY_ASSIGN_OR_RETURN(settings_[header.container()].durability,
+                          FromProto(header.settings().durability()));
+      promoted_spools_.insert(header.settings().promoted_spool());
+    }
+    if (header.settings().clear()) {
+      absl::erase_if(generations_, [&](const auto& item) {
+        return item.second.resource->handle().container == header.container();
+      });
+    }
+    for (const storage::Receipt& proto : header.receipts()) {
+      TY_ASSIGN_OR_RETURN(const Receipt receipt, FromProto(proto, allocator_));
+      manager_.ledger().Add(receipt);
+    }
+    return Play(record, position);
+  }
+
+  absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, uint64_t generation,
+                                                   const Encoded& spec) override {
+    result_.checkpoint.snapshots.erase(generation);
+    return Resource::FromSpec(handle, generation, spec, allocator_);
+  }
+
+  absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
+                     uint64_t position) override {
+    WritePlan plan(allocator_);
+    TY_RETURN_IF_ERROR(resource->PlanEncoded(effect, plan));
+    Committer::Replay(plan, position);
+    return absl::OkStatus();
+  }
+
+  absl::Status Install() {
+    absl::erase_if(generations_, [&](const auto& item) {
+      return item.second.incarnation == 0 || !promoted_spools_.contains(item.second.spool);
+    });
+    if (const absl::Status status = CheckNames(); !status.ok()) {
+      return folder_.Damaged(status.message());
+    }
+    Catalog::Update everything;
+    for (const auto& [id, generation] : generations_) {
+      Handle handle = generation.resource->handle();
+      handle.incarnation = generation.incarnation;
+      KeepJournaled(handle.container);
+      TY_ASSIGN_OR_RETURN(everything.added.emplace_back(),
+                          MakeEntry(handle, generation.resource, std::nullopt, allocator_));
+    }
+    result_.resource_count = std::ssize(generations_);
+    TY_RETURN_IF_ERROR(Commit(everything));
+    for (const auto& [container, settings] : settings_) {
+      Catalog::Update update;
+      update.settings = {container, settings};
+      TY_RETURN_IF_ERROR(Commit(update));
+    }
+    return absl::OkStatus();
+  }
+
+  // A flag alone never discards stored data.
+  void KeepJournaled(const std::string& container) {
+    if (manager_.catalog().default_durability() != Durability::kMemory) return;
+    ContainerSettings& settings = settings_[container];
+    if (settings.durability || std::exchange(settings.kept_journaled, true)) return;
+    spdlog::warn(
+        "container \"{0}\" holds stored data, so it stays journaled; `tensoryard durability {0} "
+        "memory` changes that",
+        container);
+  }
+
+  absl::Status Commit(Catalog::Update& update) {
+    const auto planner = [&](Catalog::Update& planned, WritePlan&) {
+      planned.added = std::move(update.added);
+      planned.settings = std::move(update.settings);
+      return absl::OkStatus();
+    };
+    return Await<absl::Status>([&](auto done) { manager_.UpdateCatalog(0, planner, {}, done); });
+  }
+
+  const storage::DataFolder& folder_;
+  storage::Database& database_;
+  ResourceManager& manager_;
+  const int64_t total_bytes_;
+  int64_t read_bytes_ = 0;
+  Clock::time_point next_report_ = Clock::now() + std::chrono::seconds(1);
+
+  Recovered result_;
+  uint64_t checkpoint_end_ = 0;  // The snapshots are consistent only from this position on.
+  absl::flat_hash_set<uint64_t> spools_;
+  absl::flat_hash_set<uint64_t> promoted_spools_ = {0};
+  std::map<std::string, ContainerSettings> settings_;
+};
+
+}  // namespace
+
+absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
+                                  ResourceManager& manager) {
+  return Recovery(folder, database, manager).Run();
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,40 @@
+// Loads the newest checkpoint and the journal after it.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "resources/resource_manager.h"
+#include "storage/data_folder.h"
+#include "storage/database.h"
+
+namespace tensoryard {
+
+// What the newest checkpoint has on the disk.
+struct StoredCheckpoint {
+  struct Snapshot {
+    uint64_t id = 0;
+    History history;  // The resource is unchanged while it has this version.
+  };
+
+  uint64_t position = 0;  // The journal goes on after it.
+  uint64_t root = 0;      // The snapshot that lists the others. 0 if there is no checkpoint.
+  // Of the resources that are large enough to have their own, by generation.
+  absl::flat_hash_map<uint64_t, Snapshot> snapshots;
+};
+
+struct Recovered {
+  StoredCheckpoint checkpoint;
+  uint64_t last = 0;    // The journal's last position.
+  uint64_t synced = 0;  // The last that is known to be on the disk.
+  int64_t journal_bytes = 0;
+  int64_t resource_count = 0;
+};
+
+// Fills `manager`, which must be empty and not yet logging, and changes no file. It logs its
+// progress, and may overdraw the memory budget. Damage is DATA_LOSS, and names the file.
+absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
+                                  ResourceManager& manager);
+
+}  // namespace tensoryard

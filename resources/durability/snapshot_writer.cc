@@ -1,0 +1,55 @@
+#include "resources/durability/snapshot_writer.h"
+
+#include "resources/durability/record.h"
+
+namespace tensoryard {
+namespace {
+
+// A page holds the resource's shared lock for some tens of microseconds.
+constexpr int64_t kPageBytes = 256 << 10;
+
+}  // namespace
+
+std::optional<Entry> SnapshotWriter::Subject::Lock() const {
+  std::shared_ptr<Resource> resource = resource_.lock();
+  if (resource == nullptr) return std::nullopt;
+  return Entry{handle_, std::move(resource), destination_};
+}
+
+std::vector<SnapshotWriter::Subject> SnapshotWriter::SubjectsOf(
+    const std::vector<EntryPtr>& entries) {
+  std::vector<Subject> subjects;
+  subjects.reserve(entries.size());
+  for (const EntryPtr& entry : entries) subjects.emplace_back(*entry);
+  return subjects;
+}
+
+absl::Status SnapshotWriter::WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
+                                          uint64_t spool, storage::ByteSink& sink) const {
+  RecordBuilder record(budget_, entry.handle.container);
+  record.header().set_spool(spool);
+  storage::Binding& binding = record.AddBinding(entry, /*creates=*/true);
+  binding.set_position(position);
+  binding.set_snapshot(snapshot);
+  return record.WriteTo(sink);
+}
+
+absl::Status SnapshotWriter::WritePages(const Subject& subject, Resource::PageReader next_page,
+                                        storage::ByteSink& sink) const {
+  // A daemon at its memory limit must still be able to take a checkpoint.
+  const Allocator allocator = {.budget = &budget_, .overdraw = true};
+  while (std::optional<Entry> entry = subject.Lock()) {
+    TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page, next_page(kPageBytes, allocator));
+    if (!page) break;
+    RecordBuilder record(budget_);
+    record.AddChange(entry->resource->generation(), *page);
+    entry.reset();
+    TY_RETURN_IF_ERROR(record.WriteTo(sink));
+    int64_t bytes = 0;
+    for (const Tensor& tensor : page->tensors) bytes += tensor.HeldBytes();
+    TY_RETURN_IF_ERROR(on_page_(bytes));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,174 @@
+#include "resources/durability/store.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "resources/await.h"
+#include "resources/durability/backup.h"
+#include "resources/durability/checkpointer.h"
+#include "resources/durability/durable_log.h"
+#include "resources/durability/recovery.h"
+#include "resources/names.h"
+#include "spdlog/spdlog.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+constexpr size_t kMaxConfiguredContainers = 100'000;
+
+// Larger buffers save little, and the disk's reserve and the daemon's memory grow with them.
+int64_t BufferBytes(int64_t memory_limit, int64_t disk_capacity) {
+  return std::clamp<int64_t>(std::min(memory_limit / 32, disk_capacity / 64), 256 << 10, 16 << 20);
+}
+
+}  // namespace
+
+struct Store::Parts {
+  Parts(const Options& options, MemoryBudget& budget, std::unique_ptr<storage::DataFolder> opened,
+        int64_t disk_capacity)
+      : checkpoint_threshold(std::min(options.checkpoint_threshold, disk_capacity / 8)),
+        folder(std::move(opened)),
+        database(folder->database_path(), BufferBytes(budget.limit(), disk_capacity)),
+        room(*folder, database),
+        log(budget),
+        manager(budget, options.thread_count, &log, options.durability) {}
+
+  StoreParts running() { return {manager, log, database, *journal, room}; }
+
+  // With `only_if_empty`, gives false and does nothing if the container holds anything.
+  absl::StatusOr<bool> ChangeSettings(const Catalog::SettingsChange& change, bool only_if_empty) {
+    bool changed = false;
+    const auto planner = [&](Catalog::Update& update, WritePlan&) {
+      changed = !only_if_empty || manager.catalog().SharedEntries(change.container).empty();
+      if (changed) update.settings = change;
+      return absl::OkStatus();
+    };
+    TY_RETURN_IF_ERROR(
+        Await<absl::Status>([&](auto done) { manager.UpdateCatalog(0, planner, {}, done); }));
+    return changed;
+  }
+
+  const int64_t checkpoint_threshold;
+  const std::unique_ptr<storage::DataFolder> folder;
+  storage::Database database;
+  storage::DiskRoom room;
+  DurableLog log;
+  ResourceManager manager;
+  std::unique_ptr<storage::Journal> journal;
+  std::unique_ptr<Checkpointer> checkpointer;
+  Mutex settings_mu;  // Held throughout a change of settings.
+};
+
+Store::Store(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Options& options, MemoryBudget& budget) {
+  TY_ASSIGN_OR_RETURN(auto folder, storage::DataFolder::Open(options.data_dir, /*create=*/true));
+  TY_ASSIGN_OR_RETURN(const storage::DataFolder::Space space, folder->space());
+  return std::unique_ptr<Store>(
+      new Store(std::make_unique<Parts>(options, budget, std::move(folder), space.capacity)));
+}
+
+absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
+  TY_ASSIGN_OR_RETURN(const auto folder, storage::DataFolder::Open(data_dir, /*create=*/false));
+  storage::Database database(folder->database_path(), BufferBytes(INT64_MAX, INT64_MAX));
+  MemoryBudget budget(INT64_MAX);
+  ResourceManager manager(budget, 1, nullptr, Durability::kJournal);
+  TY_ASSIGN_OR_RETURN(const Recovered recovered, tensoryard::Recover(*folder, database, manager));
+  if (const absl::Status status = database.VerifyChecksums(); !status.ok()) {
+    return folder->Damaged(status.message());
+  }
+  return recovered.resource_count;
+}
+
+Store::~Store() { parts_->log.Stop(); }
+
+absl::Status Store::Recover() {
+  Parts& parts = *parts_;
+  const auto start = std::chrono::steady_clock::now();
+  TY_ASSIGN_OR_RETURN(Recovered recovered,
+                      tensoryard::Recover(*parts.folder, parts.database, parts.manager));
+  // A daemon that stopped at its limit must start again, and may come back a little larger.
+  if (const MemoryBudget& budget = parts.manager.budget();
+      budget.used() - budget.limit() > budget.limit() / 8) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
+                 Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));
+  }
+  TY_ASSIGN_OR_RETURN(parts.journal,
+                      storage::Journal::Start(*parts.folder, parts.database, parts.room,
+                                              recovered.last, recovered.synced));
+  parts.log.Start(parts.manager.catalog(), *parts.journal);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  spdlog::info("recovered {} resources in {:.2f} s", recovered.resource_count, elapsed.count());
+  parts.checkpointer = std::make_unique<Checkpointer>(parts.running(), std::move(recovered),
+                                                      parts.checkpoint_threshold);
+  return absl::OkStatus();
+}
+
+const std::string& Store::path() const { return parts_->folder->path(); }
+
+ResourceManager& Store::manager() { return parts_->manager; }
+
+Store::Health Store::health() const {
+  const storage::Journal::State journal = parts_->journal->state();
+  return {parts_->folder->UsedBytes(), journal.problem, journal.syncs,
+          parts_->checkpointer->count()};
+}
+
+absl::Status Store::Checkpoint() {
+  return Annotate(parts_->checkpointer->TakeNow(), "cannot take a checkpoint");
+}
+
+void Store::StopCheckpoints() {
+  if (parts_->checkpointer != nullptr) parts_->checkpointer->Stop();
+}
+
+absl::Status Store::SetDurability(const std::string& container,
+                                  std::optional<Durability> durability) {
+  TY_RETURN_IF_ERROR(CheckContainerName(container));
+  const MutexLock lock(parts_->settings_mu);
+  const Catalog& catalog = manager().catalog();
+  const ContainerSettings old = catalog.SettingsOf(container);
+  if (old.durability == durability && !old.kept_journaled) return absl::OkStatus();
+  if (!old.durability && durability && catalog.settings_count() >= kMaxConfiguredContainers) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "container %s: at most %d containers can have settings of their own",
+                 Quote(container), kMaxConfiguredContainers);
+  }
+  const bool from_memory = catalog.DurabilityOf(container) == Durability::kMemory;
+  const bool to_memory = durability.value_or(catalog.default_durability()) == Durability::kMemory;
+  Catalog::SettingsChange change = {container, {durability}, from_memory || to_memory};
+  TY_ASSIGN_OR_RETURN(const bool changed,
+                      parts_->ChangeSettings(change, /*only_if_empty=*/from_memory && !to_memory));
+  if (changed) return absl::OkStatus();
+
+  const DurableLog::Follower follower(parts_->log, container,
+                                      DurableLog::Follower::Purpose::kRaise);
+  TY_RETURN_IF_ERROR(Annotate(Checkpoint(), "container " + Quote(container)));
+  change.clears_log = false;
+  change.promoted_spool = follower.spool();
+  absl::Status status = parts_->ChangeSettings(change, /*only_if_empty=*/false).status();
+  // Once the spool has ended, checkpoints no longer list it, so none of it may be in flight.
+  manager().committer().Drain();
+  return status;
+}
+
+absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
+                                         std::function<absl::Status(std::string)> emit) {
+  return WriteBackup(parts_->running(), container, std::move(emit));
+}
+
+absl::StatusOr<BackupInfo> Store::Restore(const std::string& container, const RequestId& id,
+                                          storage::ByteSource& file) {
+  TY_ASSIGN_OR_RETURN(const Restored restored, RestoreBackup(manager(), container, id, file));
+  const std::string& name = restored.info.container;
+  if (restored.durability && !manager().catalog().SettingsOf(name).durability) {
+    TY_RETURN_IF_ERROR(Annotate(SetDurability(name, restored.durability),
+                                "the backup is restored, but its durability is not"));
+  }
+  return restored.info;
+}
+
+}  // namespace tensoryard

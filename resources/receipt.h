@@ -1,0 +1,48 @@
+// What identifies a request across retries, and what is kept of one that has written.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "tensor/value.h"
+
+namespace tensoryard {
+
+using Outputs = absl::InlinedVector<Value, 1>;
+
+// As tensoryard.v1.RequestId. `client` is empty if the request had none.
+struct RequestId {
+  std::string client;
+  uint64_t sequence = 0;
+  uint64_t acknowledged = 0;
+  std::chrono::microseconds retry_age{0};
+};
+
+// Says that the first `ops_done` ops of a request have run. It is logged together with the effects
+// of the last of them.
+struct Receipt {
+  struct Result {
+    uint32_t op = 0;
+    Outputs outputs;
+  };
+
+  RequestId id;
+  uint32_t ops_done = 0;
+  std::vector<Result> results;  // Of some of those ops, in order.
+};
+
+// Roughly the memory that keeping `outputs` takes.
+inline int64_t KeptBytes(const Outputs& outputs) {
+  int64_t bytes = 0;
+  for (const Value& value : outputs) {
+    const auto* handle = std::get_if<Handle>(&value);
+    bytes += sizeof(Value) + (handle != nullptr ? handle->container.size() + handle->name.size()
+                                                : std::get<Tensor>(value).HeldBytes());
+  }
+  return bytes;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,172 @@
+#include "resources/request_ledger.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tensor/status.h"
+
+namespace tensoryard {
+namespace {
+
+// Roughly, with the containers that hold them.
+constexpr int64_t kClientBytes = 256;
+constexpr int64_t kReceiptBytes = 192;
+
+// How much later than its stated age a retry may arrive, and still be judged safely after the
+// ledger has been full.
+constexpr std::chrono::seconds kTransitTime(10);
+
+int64_t BytesOf(const Receipt& receipt) {
+  int64_t bytes = kReceiptBytes;
+  for (const Receipt::Result& result : receipt.results) bytes += KeptBytes(result.outputs);
+  return bytes;
+}
+
+absl::Status Unknown(const RequestId& id, absl::string_view reason) {
+  return Error(absl::StatusCode::kUnknown,
+               "the outcome of request %d is unknown, and it was not run again: %s", id.sequence,
+               reason);
+}
+
+}  // namespace
+
+RequestLedger::RequestLedger(MemoryBudget& budget, ThreadPool& pool,
+                             std::function<Clock::time_point()> now)
+    : max_bytes_(std::min<int64_t>(budget.limit() / 32, 256 << 20)),
+      pool_(pool),
+      now_(std::move(now)),
+      memory_(&budget) {}
+
+void RequestLedger::Begin(const RequestId& id, std::function<void(absl::StatusOr<Receipt>)> start) {
+  if (id.client.empty()) return start(Receipt{});
+  absl::StatusOr<Receipt> earlier;
+  {
+    const MutexLock lock(mu_);
+    if (const auto found = running_.find({id.client, id.sequence}); found != running_.end()) {
+      return found->second.push_back([this, id, start = std::move(start), parked = now_()] {
+        RequestId aged = id;
+        aged.retry_age += std::chrono::ceil<std::chrono::microseconds>(now_() - parked);
+        Begin(aged, start);
+      });
+    }
+    earlier = Look(id);
+    if (earlier.ok()) running_.try_emplace({id.client, id.sequence});
+  }
+  start(std::move(earlier));
+}
+
+void RequestLedger::End(const RequestId& id) {
+  if (id.client.empty()) return;
+  const MutexLock lock(mu_);
+  auto ended = running_.extract({id.client, id.sequence});
+  for (Attempt& retry : ended.mapped()) pool_.Schedule(std::move(retry));
+}
+
+absl::StatusOr<Receipt> RequestLedger::Look(const RequestId& id) {
+  if (const auto found = by_id_.find(id.client); found != by_id_.end()) {
+    const Client& client = *found->second;
+    if (id.sequence <= client.acknowledged) {
+      return Unknown(id, "its client has acknowledged it, or has too many open after it");
+    }
+    const auto receipt = client.receipts.find(id.sequence);
+    if (receipt != client.receipts.end()) return receipt->second;
+  }
+  if (id.retry_age > kRetryWindow) {
+    return Unknown(
+        id, absl::StrFormat("it was first sent more than %d minutes ago", kRetryWindow.count()));
+  }
+  if (id.retry_age.count() > 0 && forgotten_until_ &&
+      now_() - id.retry_age - kTransitTime <= *forgotten_until_) {
+    return Unknown(id, "the daemon ran out of room for request ids; raise its --memory-limit");
+  }
+  return Receipt{.id = id};
+}
+
+void RequestLedger::Add(const Receipt& receipt) {
+  const RequestId& id = receipt.id;
+  const MutexLock lock(mu_);
+  if (const auto found = by_id_.find(id.client); found != by_id_.end()) {
+    clients_.splice(clients_.end(), clients_, found->second);
+  } else {
+    Count(clients_.emplace_back(Client{.id = id.client}), kClientBytes);
+    by_id_.emplace(clients_.back().id, std::prev(clients_.end()));
+  }
+  Client& client = clients_.back();
+  client.last_write = now_();
+  Acknowledge(client, id.acknowledged);
+  if (id.sequence > client.acknowledged) {
+    const auto [place, is_new] = client.receipts.try_emplace(id.sequence, Receipt{.id = id});
+    Receipt& kept = place->second;
+    if (is_new) Count(client, kReceiptBytes);
+    for (const Receipt::Result& result : receipt.results) {
+      if (result.op < kept.ops_done) continue;
+      kept.results.push_back(result);
+      Count(client, KeptBytes(result.outputs));
+    }
+    kept.ops_done = std::max(kept.ops_done, receipt.ops_done);
+  }
+  // So that one client that never acknowledges does not push out all the others.
+  while (client.bytes > max_bytes_ / 4 && client.receipts.size() > 1) {
+    Acknowledge(client, client.receipts.begin()->first);
+  }
+  Forget(client.last_write);
+  memory_.Resize(bytes_);
+}
+
+uint32_t RequestLedger::OpsDone(const RequestId& id) {
+  const MutexLock lock(mu_);
+  const auto client = by_id_.find(id.client);
+  if (client == by_id_.end()) return 0;
+  const auto receipt = client->second->receipts.find(id.sequence);
+  return receipt == client->second->receipts.end() ? 0 : receipt->second.ops_done;
+}
+
+void RequestLedger::Acknowledge(Client& client, uint64_t sequence) {
+  client.acknowledged = std::max(client.acknowledged, sequence);
+  while (!client.receipts.empty() && client.receipts.begin()->first <= sequence) {
+    Count(client, -BytesOf(client.receipts.begin()->second));
+    client.receipts.erase(client.receipts.begin());
+  }
+}
+
+void RequestLedger::Count(Client& client, int64_t bytes) {
+  client.bytes += bytes;
+  bytes_ += bytes;
+}
+
+void RequestLedger::Forget(Clock::time_point now) {
+  while (clients_.size() > 1) {
+    const Client& oldest = clients_.front();
+    const bool has_expired = now - oldest.last_write > 2 * kRetryWindow;
+    if (!has_expired && bytes_ <= max_bytes_) return;
+    if (!has_expired) forgotten_until_ = oldest.last_write;
+    bytes_ -= oldest.bytes;
+    by_id_.erase(oldest.id);
+    clients_.pop_front();
+  }
+}
+
+void RequestLedger::NoteForgotten(Clock::duration ago) {
+  const MutexLock lock(mu_);
+  forgotten_until_ = now_() - ago;
+}
+
+int64_t RequestLedger::bytes() const {
+  const MutexLock lock(mu_);
+  return bytes_;
+}
+
+RequestLedger::Contents RequestLedger::contents() const {
+  const MutexLock lock(mu_);
+  Contents contents;
+  if (forgotten_until_) contents.forgotten_ago = now_() - *forgotten_until_;
+  for (const Client& client : clients_) {
+    if (now_() - client.last_write > 2 * kRetryWindow) continue;
+    for (const auto& [sequence, receipt] : client.receipts) {
+      contents.receipts.emplace_back(receipt).id.acknowledged = client.acknowledged;
+    }
+  }
+  return contents;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,49 @@
+// Streams of bytes that are stored or sent in chunks.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace tensoryard::storage {
+
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+
+  // DATA_LOSS if fewer than `count` bytes are left.
+  absl::Status Read(void* destination, size_t count);
+  absl::StatusOr<bool> AtEnd();
+  // Reads to the end, and keeps nothing.
+  absl::Status Skip();
+
+ protected:
+  // Empty at the end, and only then. Valid until the next call.
+  virtual absl::StatusOr<absl::string_view> NextChunk() = 0;
+
+ private:
+  absl::string_view unread_;
+};
+
+class ByteSink {
+ public:
+  // Large enough to spread the cost of a chunk, and small enough to stay in the processor's cache.
+  static constexpr size_t kChunkBytes = 256 << 10;
+
+  virtual ~ByteSink() = default;
+
+  absl::Status Write(absl::string_view bytes);
+  // Nothing may be written afterwards.
+  absl::Status Close() { return WriteChunk(buffer_, /*last=*/true); }
+
+ protected:
+  // Only the last chunk is shorter than kChunkBytes.
+  virtual absl::Status WriteChunk(absl::string_view chunk, bool last) = 0;
+
+ private:
+  std::string buffer_;
+};
+
+}  // namespace tensoryard::storage

@@ -1,0 +1,386 @@
+#include "storage/database.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <filesystem>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "rocksdb/convenience.h"
+#include "rocksdb/db.h"
+#include "rocksdb/sst_file_writer.h"
+#include "storage/rocksdb_options.h"
+#include "tensor/mutex.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::storage {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<const char*, 2> kFamilyNames = {"default", "snapshots"};  // By Set.
+constexpr char kUnpublished[] = ".partial";
+
+// A value is one of these bytes, then a chunk of the string.
+constexpr char kLastChunk = 0;
+constexpr char kMoreChunks = 1;
+
+// Bounds the copy that is made of a record.
+constexpr size_t kMaxRecordChunkBytes = 1 << 20;
+
+// A string's number, then a chunk's. Big-endian, so that keys sort as their numbers do.
+class Key {
+ public:
+  static Key Last(uint64_t number) { return {number, UINT32_MAX}; }
+  static uint64_t NumberOf(const std::string& key) {
+    uint64_t number = 0;
+    key.copy(reinterpret_cast<char*>(&number), sizeof(number));
+    return be64toh(number);
+  }
+
+  Key(uint64_t number, uint32_t chunk) : number_(htobe64(number)), chunk_(htobe32(chunk)) {}
+
+  rocksdb::Slice slice() const {
+    return {reinterpret_cast<const char*>(this), sizeof(number_) + sizeof(chunk_)};
+  }
+
+ private:
+  uint64_t number_;
+  uint32_t chunk_;
+};
+
+std::vector<std::string> FilesEndingIn(const std::string& folder, const std::string& extension) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error); !error && file != end(file);
+       file.increment(error)) {
+    if (file->path().extension() == extension) paths.push_back(file->path());
+  }
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+class SstSnapshot final : public SnapshotFile {
+ public:
+  SstSnapshot(uint64_t id, const std::string& folder, const rocksdb::Options& options)
+      : id_(id),
+        path_(absl::StrCat(folder, "/snapshot-", id, kUnpublished)),
+        writer_(std::make_unique<rocksdb::SstFileWriter>(Writeback(), options, nullptr,
+                                                         /*invalidate_page_cache=*/false)) {}
+  ~SstSnapshot() override { std::remove(path_.c_str()); }
+
+  uint64_t id() const override { return id_; }
+  const std::string& path() const { return path_; }
+  absl::Status Open() { return FromRocksDb(writer_->Open(path_)); }
+
+ private:
+  // So that the last sync has little to write, and does not hold up the journal's.
+  static rocksdb::EnvOptions Writeback() {
+    rocksdb::EnvOptions options;
+    options.bytes_per_sync = 8 << 20;
+    options.allow_fallocate = false;
+    return options;
+  }
+
+  absl::Status WriteChunk(absl::string_view chunk, bool last) override {
+    std::string value(1, last ? kLastChunk : kMoreChunks);
+    absl::StrAppend(&value, chunk);
+    TY_RETURN_IF_ERROR(FromRocksDb(writer_->Put(Key(id_, chunks_++).slice(), value)));
+    if (last) return FromRocksDb(std::exchange(writer_, nullptr)->Finish());
+    std::this_thread::yield();  // A request that waits for this core need not wait out a time
+                                // slice.
+    return absl::OkStatus();
+  }
+
+  const uint64_t id_;
+  const std::string path_;
+  std::unique_ptr<rocksdb::SstFileWriter> writer_;
+  uint32_t chunks_ = 0;
+};
+
+// Holds nothing of the database between chunks, so a slow reader pins no file.
+class ChunkSource final : public ByteSource {
+ public:
+  using Getter = std::function<absl::Status(uint32_t chunk, std::string& value)>;
+
+  explicit ChunkSource(Getter get) : get_(std::move(get)) {}
+
+ private:
+  absl::StatusOr<absl::string_view> NextChunk() override {
+    if (!value_.empty() && value_.front() == kLastChunk) return "";
+    TY_RETURN_IF_ERROR(get_(chunks_++, value_));
+    if (value_.empty()) return absl::DataLossError("a chunk is empty");
+    return absl::string_view(value_).substr(1);
+  }
+
+  const Getter get_;
+  std::string value_;
+  uint32_t chunks_ = 0;
+};
+
+// An open RocksDB.
+struct Instance {
+  ~Instance() {
+    for (rocksdb::ColumnFamilyHandle* handle : families) delete handle;
+    delete db;
+  }
+
+  rocksdb::ColumnFamilyHandle* family(Database::Set set) const {
+    return families.at(static_cast<size_t>(set));
+  }
+  rocksdb::ColumnFamilyHandle* journal() const { return family(Database::Set::kJournal); }
+  rocksdb::ColumnFamilyHandle* snapshots() const { return family(Database::Set::kSnapshots); }
+
+  std::vector<rocksdb::SstFileMetaData> Files(Database::Set set) const {
+    rocksdb::ColumnFamilyMetaData metadata;
+    db->GetColumnFamilyMetaData(family(set), &metadata);
+    std::vector<rocksdb::SstFileMetaData> files;
+    for (const auto& level : metadata.levels) {
+      files.insert(files.end(), level.files.begin(), level.files.end());
+    }
+    return files;
+  }
+
+  rocksdb::DB* db = nullptr;
+  std::vector<rocksdb::ColumnFamilyHandle*> families;
+};
+
+}  // namespace
+
+struct Database::State {
+  State(std::string path, int64_t buffer_bytes)
+      : path(std::move(path)),
+        options(MakeOptions(buffer_bytes, kBufferCount, [this](const absl::Status& error) {
+          const MutexLock lock(error_mu);
+          background_error.Update(error);
+        })) {}
+
+  absl::Status Open(bool writable) {
+    const WriterLock reopening(mu);
+    instance.reset();
+    {
+      const MutexLock lock(error_mu);
+      background_error = absl::OkStatus();
+    }
+    std::vector<rocksdb::ColumnFamilyDescriptor> families;
+    for (const char* name : kFamilyNames) families.emplace_back(name, options);
+    auto opened = std::make_unique<Instance>();
+    TY_RETURN_IF_ERROR(FromRocksDb(
+        writable ? rocksdb::DB::Open(options, path, families, &opened->families, &opened->db)
+                 : rocksdb::DB::OpenForReadOnly(options, path, families, &opened->families,
+                                                &opened->db)));
+    instance = std::move(opened);
+    return absl::OkStatus();
+  }
+
+  // Runs `use`, which gives a rocksdb::Status, while the database stays open.
+  template <typename Use>
+  absl::Status With(Use use) const {
+    const ReaderLock lock(mu);
+    if (instance == nullptr) return absl::InternalError("the disk has failed");
+    return FromRocksDb(use(*instance));
+  }
+
+  const std::string path;
+  mutable Mutex error_mu;
+  absl::Status background_error ABSL_GUARDED_BY(error_mu);
+  rocksdb::Options options;
+  rocksdb::WriteBatch batch;  // Append's, kept for its buffer.
+  mutable SharedMutex mu;
+  std::unique_ptr<Instance> instance ABSL_GUARDED_BY(mu);
+};
+
+absl::Status Database::Create(const std::string& path) {
+  State state(path, 1 << 20);
+  state.options.create_if_missing = state.options.create_missing_column_families = true;
+  return state.Open(/*writable=*/true);
+}
+
+Database::Database(std::string path, int64_t buffer_bytes)
+    : state_(std::make_unique<State>(std::move(path), buffer_bytes)) {}
+
+Database::~Database() = default;
+
+int64_t Database::buffer_bytes() const { return state_->options.write_buffer_size; }
+
+absl::Status Database::OpenToRead() { return state_->Open(/*writable=*/false); }
+
+absl::Status Database::OpenToWrite() {
+  for (const std::string& path : FilesEndingIn(state_->path, kUnpublished)) {
+    std::remove(path.c_str());
+  }
+  return state_->Open(/*writable=*/true);
+}
+
+std::unique_ptr<ByteSource> Database::Read(Set set, uint64_t number) const {
+  return std::make_unique<ChunkSource>([=, this](uint32_t chunk, std::string& value) {
+    bool missing = false;
+    absl::Status status = state_->With([&](const Instance& open) {
+      rocksdb::Status got = open.db->Get({}, open.family(set), Key(number, chunk).slice(), &value);
+      missing = got.IsNotFound();
+      return got;
+    });
+    return missing ? absl::NotFoundError("a part of it is missing") : status;
+  });
+}
+
+absl::Status Database::VerifyChecksums() const {
+  return state_->With([](const Instance& open) { return open.db->VerifyChecksum(); });
+}
+
+std::string Database::FileOf(Set set, uint64_t number) const {
+  std::vector<std::string> paths = FilesEndingIn(state_->path, ".log");
+  if (set == Set::kSnapshots || paths.empty()) {
+    paths = {state_->path + (set == Set::kSnapshots ? "/*.sst" : "/*.log")};
+  }
+  state_
+      ->With([&](const Instance& open) {
+        for (const rocksdb::SstFileMetaData& file : open.Files(set)) {
+          if (Key::NumberOf(file.smallestkey) > number) continue;
+          if (Key::NumberOf(file.largestkey) >= number) paths = {file.db_path + file.name};
+        }
+        return rocksdb::Status::OK();
+      })
+      .IgnoreError();
+  return Printable(absl::StrJoin(paths, " or "));
+}
+
+absl::Status Database::Append(absl::Span<const Record> records) {
+  return state_->With([&, &batch = state_->batch](const Instance& open) {
+    batch.Clear();
+    std::vector<rocksdb::Slice> parts;
+    for (const Record& record : records) {
+      uint32_t chunks = 0;
+      size_t room = kMaxRecordChunkBytes;
+      parts.resize(1);
+      const auto put_chunk = [&](char flag) {
+        parts.front() = {&flag, 1};
+        const Key key(record.position, chunks++);
+        const rocksdb::Slice key_part = key.slice();
+        rocksdb::Status status =
+            batch.Put({&key_part, 1}, {parts.data(), static_cast<int>(parts.size())});
+        parts.resize(1);
+        room = kMaxRecordChunkBytes;
+        const bool ends_all = flag == kLastChunk && &record == &records.back();
+        if (!status.ok() || (!ends_all && batch.GetDataSize() < kMaxRecordChunkBytes))
+          return status;
+        status = open.db->Write({}, &batch);
+        batch.Clear();
+        return status;
+      };
+      for (absl::string_view piece : record.pieces) {
+        while (!piece.empty()) {
+          if (room == 0) {
+            if (rocksdb::Status status = put_chunk(kMoreChunks); !status.ok()) return status;
+          }
+          const size_t taken = std::min(room, piece.size());
+          parts.emplace_back(piece.data(), taken);
+          piece.remove_prefix(taken);
+          room -= taken;
+        }
+      }
+      if (rocksdb::Status status = put_chunk(kLastChunk); !status.ok()) return status;
+    }
+    return rocksdb::Status::OK();
+  });
+}
+
+absl::Status Database::Sync() {
+  return state_->With([](const Instance& open) { return open.db->SyncWAL(); });
+}
+
+absl::Status Database::Erase(uint64_t first, uint64_t last) {
+  return state_->With([&](const Instance& open) {
+    rocksdb::WriteBatch batch;
+    const std::unique_ptr<rocksdb::Iterator> keys(open.db->NewIterator({}, open.journal()));
+    for (keys->Seek(Key(first, 0).slice());
+         keys->Valid() && Key::NumberOf(keys->key().ToString()) <= last; keys->Next()) {
+      if (rocksdb::Status status = batch.Delete(keys->key()); !status.ok()) return status;
+    }
+    return !keys->status().ok() || batch.Count() == 0 ? keys->status() : open.db->Write({}, &batch);
+  });
+}
+
+absl::Status Database::Trim(uint64_t position) {
+  return state_->With([&](const Instance& open) {
+    const Key last = Key::Last(position);
+    const rocksdb::Slice end = last.slice();
+    // Only files of the last level can be deleted. This flushes, and waits for them to move there.
+    rocksdb::CompactRangeOptions options;
+    options.exclusive_manual_compaction = false;
+    options.allow_write_stall = true;  // Or it waits for a lull that may never come.
+    const rocksdb::Status status = open.db->CompactRange(options, open.journal(), nullptr, &end);
+    return status.ok() ? rocksdb::DeleteFilesInRange(open.db, open.journal(), nullptr, &end)
+                       : status;
+  });
+}
+
+absl::Status Database::Flush() {
+  return state_->With([](const Instance& open) {
+    rocksdb::FlushOptions options;
+    options.allow_write_stall = true;
+    return open.db->Flush(options, open.journal());
+  });
+}
+
+absl::Status Database::BackgroundError() const {
+  const MutexLock lock(state_->error_mu);
+  return state_->background_error;
+}
+
+absl::StatusOr<Database::Log> Database::CurrentLog() const {
+  std::unique_ptr<rocksdb::LogFile> file;
+  TY_RETURN_IF_ERROR(
+      state_->With([&](const Instance& open) { return open.db->GetCurrentWalFile(&file); }));
+  return Log{file->LogNumber(), static_cast<int64_t>(file->SizeFileBytes())};
+}
+
+std::string Database::LogPath(uint64_t number) const {
+  return absl::StrFormat("%s/%06d.log", state_->path, number);
+}
+
+absl::StatusOr<std::map<uint64_t, int64_t>> Database::Snapshots() const {
+  std::map<uint64_t, int64_t> sizes;
+  TY_RETURN_IF_ERROR(state_->With([&](const Instance& open) {
+    for (const rocksdb::SstFileMetaData& file : open.Files(Set::kSnapshots)) {
+      sizes[Key::NumberOf(file.smallestkey)] += static_cast<int64_t>(file.size);
+    }
+    return rocksdb::Status::OK();
+  }));
+  return sizes;
+}
+
+absl::StatusOr<std::unique_ptr<SnapshotFile>> Database::CreateSnapshot(uint64_t id) const {
+  auto file = std::make_unique<SstSnapshot>(id, state_->path, state_->options);
+  TY_RETURN_IF_ERROR(file->Open());
+  return file;
+}
+
+absl::Status Database::Publish(absl::Span<const std::unique_ptr<SnapshotFile>> files) {
+  std::vector<std::string> paths;
+  for (const auto& file : files) paths.push_back(static_cast<const SstSnapshot&>(*file).path());
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;
+  return state_->With([&](const Instance& open) {
+    return open.db->IngestExternalFile(open.snapshots(), paths, options);
+  });
+}
+
+absl::Status Database::DeleteSnapshots(absl::Span<const uint64_t> ids) {
+  std::vector<Key> keys;
+  for (const uint64_t id : ids) keys.insert(keys.end(), {Key(id, 0), Key::Last(id)});
+  std::vector<rocksdb::Slice> bounds;
+  for (const Key& key : keys) bounds.push_back(key.slice());
+  std::vector<rocksdb::RangePtr> ranges;
+  for (size_t i = 0; i < bounds.size(); i += 2) ranges.emplace_back(&bounds[i], &bounds[i + 1]);
+  return state_->With([&](const Instance& open) {
+    return rocksdb::DeleteFilesInRanges(open.db, open.snapshots(), ranges.data(), ranges.size());
+  });
+}
+
+}  // namespace tensoryard::storage

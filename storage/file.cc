@@ -1,0 +1,69 @@
+#include "storage/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::storage {
+namespace {
+
+absl::Status Cannot(absl::string_view verb, const std::string& path, int error = errno) {
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", Printable(path)));
+}
+
+}  // namespace
+
+absl::StatusOr<File> File::Open(const std::string& path, int flags) {
+  File file;
+  file.path_ = path;
+  file.descriptor_ = open(path.c_str(), flags | O_CLOEXEC, 0666);
+  if (file.descriptor_ < 0) return Cannot("open", path);
+  return file;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+absl::Status File::Write(absl::string_view bytes) const {
+  const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), 0);
+  if (written == static_cast<ssize_t>(bytes.size())) return absl::OkStatus();
+  return Cannot("write", path_, written < 0 ? errno : ENOSPC);
+}
+
+absl::Status File::Sync() const {
+  return fsync(descriptor_) == 0 ? absl::OkStatus() : Cannot("sync", path_);
+}
+
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
+  TY_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
+  std::string bytes(4096, '\0');
+  const ssize_t count = read(file.descriptor(), bytes.data(), bytes.size());
+  if (count < 0) return Cannot("read", path);
+  bytes.resize(count);
+  return bytes;
+}
+
+absl::Status RenameDurably(const std::string& from, const std::string& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) return Cannot("rename", from);
+  TY_ASSIGN_OR_RETURN(const File folder,
+                      File::Open(std::filesystem::path(to).parent_path(), O_RDONLY));
+  return folder.Sync();
+}
+
+absl::Status ReplaceFile(const std::string& path, absl::string_view bytes) {
+  const std::string temporary = path + ".new";
+  TY_ASSIGN_OR_RETURN(const File file, File::Open(temporary, O_WRONLY | O_CREAT | O_TRUNC));
+  TY_RETURN_IF_ERROR(file.Write(bytes));
+  TY_RETURN_IF_ERROR(file.Sync());
+  return RenameDurably(temporary, path);
+}
+
+}  // namespace tensoryard::storage

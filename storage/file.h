@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace tensoryard::storage {
+
+// An open file or folder. Errors name its path.
+class File {
+ public:
+  // `flags` are those of open(2).
+  static absl::StatusOr<File> Open(const std::string& path, int flags);
+
+  File() = default;
+  File(File&& other) noexcept { *this = std::move(other); }
+  File& operator=(File&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    std::swap(path_, other.path_);
+    return *this;
+  }
+  ~File();
+
+  int descriptor() const { return descriptor_; }
+
+  // Overwrites the start of the file.
+  absl::Status Write(absl::string_view bytes) const;
+  absl::Status Sync() const;
+
+ private:
+  int descriptor_ = -1;
+  std::string path_;
+};
+
+// The first 4 KiB of a file. NOT_FOUND if there is none.
+absl::StatusOr<std::string> ReadSmallFile(const std::string& path);
+
+// Renames within one folder, and syncs that.
+absl::Status RenameDurably(const std::string& from, const std::string& to);
+
+// After a crash, the file is as it was or holds all of `bytes`.
+absl::Status ReplaceFile(const std::string& path, absl::string_view bytes);
+
+}  // namespace tensoryard::storage

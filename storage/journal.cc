@@ -1,0 +1,310 @@
+#include "storage/journal.h"
+
+#include <fcntl.h>
+
+#include <future>
+#include <optional>
+#include <utility>
+
+#include "spdlog/spdlog.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::storage {
+namespace {
+
+using std::chrono::milliseconds;
+
+// One can write, one sync, and one run callbacks, each with no hand-over to another thread.
+constexpr int kThreadCount = 3;
+constexpr milliseconds kTick(100);
+// With a tick, this leaves the disk half of the promised second.
+constexpr milliseconds kSyncDelay(400);
+constexpr milliseconds kRepairDelay(500);
+
+int64_t BytesOf(const Journal::Entry& entry) {
+  int64_t bytes = 0;
+  for (const absl::string_view piece : entry.pieces) bytes += piece.size();
+  return bytes;
+}
+
+}  // namespace
+
+Journal::Journal(const DataFolder& folder, Database& database, const DiskRoom& room, uint64_t last,
+                 uint64_t synced)
+    : folder_(folder),
+      database_(database),
+      room_(room),
+      state_{.last = last},
+      mark_{.written = last, .synced = synced} {}
+
+absl::StatusOr<std::unique_ptr<Journal>> Journal::Start(const DataFolder& folder,
+                                                        Database& database, const DiskRoom& room,
+                                                        uint64_t last, uint64_t synced) {
+  std::unique_ptr<Journal> journal(new Journal(folder, database, room, last, synced));
+  {
+    const MutexLock lock(journal->mu_);
+    if (const absl::Status status = journal->Repair(); !status.ok()) {
+      if (!absl::IsResourceExhausted(status)) return status;
+      journal->Fail(status);
+    }
+  }
+  for (int i = 0; i < kThreadCount; ++i) journal->threads_.emplace_back(&Journal::Work, &*journal);
+  return journal;
+}
+
+Journal::~Journal() {
+  if (threads_.empty()) return;
+  const absl::Status synced = Sync();
+  {
+    const MutexLock lock(mu_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+  if (!synced.ok()) return;
+  mark_file_.Sync().IgnoreError();
+  if (room_.Check(0, /*frees_space=*/false).ok()) database_.Flush().IgnoreError();
+}
+
+void Journal::Append(Entry entry) {
+  {
+    const MutexLock lock(mu_);
+    queue_.push_back(std::move(entry));
+    if (writing_) return;
+  }
+  changed_.notify_one();
+}
+
+absl::Status Journal::Sync() {
+  const auto synced = std::make_shared<std::promise<absl::Status>>();
+  Append({.sync = true, .done = [synced](const absl::StatusOr<uint64_t>& position) {
+            synced->set_value(position.status());
+          }});
+  return synced->get_future().get();
+}
+
+void Journal::Checkpointed(const State& began) {
+  const MutexLock lock(mu_);
+  if (!began.needs_checkpoint || began.failures != state_.failures) return;
+  state_.needs_checkpoint = false;
+  mark_.written = mark_.synced = state_.last;
+  NoteProblem(absl::OkStatus());
+}
+
+Journal::State Journal::state() const {
+  const MutexLock lock(mu_);
+  return state_;
+}
+
+bool Journal::CanWrite() const { return !queue_.empty() && !writing_; }
+
+bool Journal::CanSync() const {
+  return !syncing_ && (!awaiting_sync_.empty() || Clock::now() >= sync_due_);
+}
+
+bool Journal::CanRepair() const {
+  return !error_.ok() && !writing_ && !syncing_ && !repairing_ && !stopping_ &&
+         Clock::now() >= repair_due_;
+}
+
+void Journal::Work() {
+  const MutexLock lock(mu_);
+  while (true) {
+    std::vector<Outcome> finished;
+    if (CanSync()) {
+      if (CanWrite()) changed_.notify_one();
+      finished = SyncWritten();
+    } else if (CanRepair()) {
+      if (CanWrite()) changed_.notify_one();
+      if (const absl::Status status = Repair(); !status.ok()) error_ = status;
+    } else if (CanWrite()) {
+      finished = WriteQueue();
+    } else if (stopping_) {
+      return;
+    } else {
+      changed_.wait_for(mu_, kTick);
+      if (error_.ok()) Fail(database_.BackgroundError());
+    }
+    if (finished.empty()) continue;
+    if (CanWrite() || CanSync()) changed_.notify_one();
+    mu_.unlock();
+    for (Outcome& outcome : finished) outcome.entry.done(std::move(outcome.position));
+    finished.clear();
+    mu_.lock();
+  }
+}
+
+std::vector<Journal::Outcome> Journal::WriteQueue() {
+  if (error_.ok()) Fail(database_.BackgroundError());
+  const absl::Status refusal = Refusal();
+  const absl::Status sync_refusal = error_.ok() ? absl::OkStatus() : refusal;
+  uint64_t last = state_.last;
+  std::vector<Outcome> outcomes;
+  for (Entry& entry : queue_) outcomes.push_back({std::move(entry), last});
+  queue_.clear();
+  writing_ = true;
+  mu_.unlock();
+
+  // A record is on the disk twice for a while: in the log, and in the file that replaces that.
+  int64_t bytes = 0;
+  for (const Outcome& outcome : outcomes) bytes += BytesOf(outcome.entry);
+  const bool all_fit = bytes == 0 || room_.Check(2 * bytes, /*frees_space=*/false).ok();
+  bytes = 0;
+  std::vector<Database::Record> records;
+  std::optional<absl::Status> problem;
+  for (auto& [entry, position] : outcomes) {
+    absl::Status status = entry.pieces.empty() ? sync_refusal : refusal;
+    if (status.ok() && !all_fit && !entry.pieces.empty()) {
+      status = room_.Check(2 * (bytes + BytesOf(entry)), entry.frees_space);
+    }
+    if (!entry.pieces.empty() && (!status.ok() || !entry.frees_space)) problem = status;
+    if (!status.ok()) {
+      position = std::move(status);
+    } else if (!entry.pieces.empty()) {
+      position = ++last;
+      records.push_back({last, entry.pieces});
+      bytes += BytesOf(entry);
+    }
+  }
+  absl::StatusOr<Database::Log> log = Database::Log{};
+  if (!records.empty()) {
+    const absl::Status status = database_.Append(records);
+    log = status.ok() ? database_.CurrentLog() : status;
+  }
+
+  mu_.lock();
+  if (problem) NoteProblem(*problem);
+  state_.last = last;
+  state_.bytes += bytes;
+  Fail(log.status());
+  const bool is_written = error_.ok();  // A sync may have failed meanwhile, too.
+  if (is_written && !records.empty()) {
+    mark_.written = last;
+    mark_.log = *log;
+    sync_due_ = std::min(sync_due_, Clock::now() + kSyncDelay);
+    StoreMark();
+  }
+  std::vector<Outcome> finished;
+  for (Outcome& outcome : outcomes) {
+    if (!is_written && outcome.position.ok()) FailWritten(outcome);
+    const bool waits = outcome.position.ok() && outcome.entry.sync;
+    (waits ? awaiting_sync_ : finished).push_back(std::move(outcome));
+  }
+  writing_ = false;
+  return finished;
+}
+
+std::vector<Journal::Outcome> Journal::SyncWritten() {
+  std::vector<Outcome> outcomes = std::exchange(awaiting_sync_, {});
+  sync_due_ = Clock::time_point::max();
+  const uint64_t written = mark_.written;
+  syncing_ = true;
+  if (error_.ok() && written > mark_.synced) {
+    mu_.unlock();
+    const absl::Status status = database_.Sync();
+    mu_.lock();
+    ++state_.syncs;
+    Fail(status);
+  }
+  if (error_.ok()) {
+    mark_.synced = written;
+    StoreMark();
+  } else {
+    for (Outcome& outcome : outcomes) FailWritten(outcome);
+  }
+  syncing_ = false;
+  return outcomes;
+}
+
+void Journal::StoreMark() {
+  mark_is_stale_ = true;
+  if (std::exchange(storing_mark_, true)) return;
+  while (std::exchange(mark_is_stale_, false)) {
+    const JournalMark mark = mark_;
+    mu_.unlock();
+    mark_file_.Write(mark.Encode()).IgnoreError();  // An old mark is never wrong.
+    mu_.lock();
+  }
+  storing_mark_ = false;
+}
+
+void Journal::Fail(const absl::Status& error) {
+  if (error.ok() || !error_.ok()) return;
+  error_ = error;
+  ++state_.failures;
+  repair_due_ = Clock::now();
+  NoteProblem(Refusal());
+}
+
+void Journal::FailWritten(Outcome& outcome) {
+  if (outcome.entry.pieces.empty()) {
+    outcome.position = Refusal();
+    return;
+  }
+  failed_positions_.push_back(*outcome.position);
+  outcome.position = Error(absl::StatusCode::kUnknown,
+                           "the outcome of this write is unknown: the disk of the data folder %s "
+                           "failed (%s). It is not applied now, but may be if the daemon restarts "
+                           "before the disk works again",
+                           Printable(folder_.path()), error_.message());
+}
+
+absl::Status Journal::Refusal() const {
+  if (error_.ok() && !state_.needs_checkpoint) return absl::OkStatus();
+  const bool is_full = absl::IsResourceExhausted(error_);
+  return Error(is_full ? error_.code() : absl::StatusCode::kFailedPrecondition,
+               "the disk of the data folder %s %s (%s); writes resume once it works again",
+               Printable(folder_.path()), is_full ? "is full" : "has failed",
+               error_.ok() ? "a checkpoint is replacing what it lost" : error_.message());
+}
+
+void Journal::NoteProblem(const absl::Status& problem) {
+  if (problem.ok() && !state_.problem.ok()) spdlog::warn("writes have resumed");
+  if (!problem.ok() && state_.problem.ok()) {
+    spdlog::error("refusing writes: {}", std::string(problem.message()));
+  }
+  state_.problem = problem;
+}
+
+absl::Status Journal::Repair() {
+  repairing_ = true;
+  const std::vector<uint64_t> failed = failed_positions_;
+  const uint64_t last = state_.last;
+  // A failed sync can lose records that had reached the kernel, so the mark stops asking for them.
+  const JournalMark lowered = {.written = mark_.synced, .synced = mark_.synced};
+  mu_.unlock();
+  const absl::StatusOr<bool> is_whole = [&]() -> absl::StatusOr<bool> {
+    TY_RETURN_IF_ERROR(ReplaceFile(folder_.mark_path(), lowered.Encode()));
+    TY_ASSIGN_OR_RETURN(mark_file_, File::Open(folder_.mark_path(), O_WRONLY));
+    return Reopen(failed, lowered.synced + 1, last);
+  }();
+  mu_.lock();
+  repairing_ = false;
+  repair_due_ = Clock::now() + kRepairDelay;
+  TY_RETURN_IF_ERROR(is_whole.status());
+  failed_positions_.clear();
+  state_.needs_checkpoint = !*is_whole;
+  mark_ = *is_whole ? JournalMark{.written = last, .synced = last} : lowered;
+  error_ = absl::OkStatus();
+  NoteProblem(Refusal());
+  StoreMark();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Journal::Reopen(absl::Span<const uint64_t> failed, uint64_t first,
+                                     uint64_t last) {
+  TY_RETURN_IF_ERROR(database_.OpenToWrite());  // This syncs what it finds in the logs.
+  TY_RETURN_IF_ERROR(database_.Erase(last + 1, UINT64_MAX));
+  // Later records may have been acknowledged, so a failed one leaves an empty record and no gap.
+  for (const uint64_t position : failed) TY_RETURN_IF_ERROR(database_.Append({{position, {}}}));
+  TY_RETURN_IF_ERROR(database_.Sync());
+  for (uint64_t position = first; position <= last; ++position) {
+    const absl::Status status = database_.Read(Database::Set::kJournal, position)->Skip();
+    if (absl::IsNotFound(status)) return false;
+    TY_RETURN_IF_ERROR(status);
+  }
+  return true;
+}
+
+}  // namespace tensoryard::storage

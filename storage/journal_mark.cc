@@ -1,0 +1,78 @@
+#include "storage/journal_mark.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <filesystem>
+
+#include "spdlog/spdlog.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+#include "xxhash.h"
+
+namespace tensoryard::storage {
+namespace {
+
+// Changes when the machine restarts, which is the only way to lose what has reached the kernel.
+uint64_t BootId() {
+  static const std::string text = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or("");
+  return XXH3_64bits(text.data(), text.size());
+}
+
+std::string EncodeWithBoot(const JournalMark& mark, uint64_t boot) {
+  const std::string line = absl::StrFormat("%016x %016x %016x %016x %016x ", mark.written,
+                                           mark.synced, mark.log.number, mark.log.bytes, boot);
+  return absl::StrFormat("%s%016x\n", line, XXH3_64bits(line.data(), line.size()));
+}
+
+}  // namespace
+
+std::string JournalMark::Encode() const { return EncodeWithBoot(*this, BootId()); }
+
+absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Database& database,
+                                         uint64_t last) {
+  const absl::StatusOr<std::string> text = ReadSmallFile(folder.mark_path());
+  if (absl::IsNotFound(text.status())) {
+    if (last > 0) {
+      spdlog::warn("{} is missing, so the journal is taken to end where it can last be read",
+                   Printable(folder.mark_path()));
+    }
+    return 0;
+  }
+  TY_RETURN_IF_ERROR(text.status());
+  JournalMark mark;
+  uint64_t log_bytes = 0;
+  uint64_t boot = 0;
+  std::sscanf(text->c_str(), "%" SCNx64 "%" SCNx64 "%" SCNx64 "%" SCNx64 "%" SCNx64, &mark.written,
+              &mark.synced, &mark.log.number, &log_bytes, &boot);
+  mark.log.bytes = static_cast<int64_t>(log_bytes);
+  if (EncodeWithBoot(mark, boot) != *text) {
+    return folder.Damaged(Printable(folder.mark_path()) +
+                          " fails its checksum (it holds no data, and without it the daemon takes "
+                          "the journal to end where it can last be read)");
+  }
+  if (last >= mark.written) return mark.synced;
+
+  const std::string log = database.LogPath(mark.log.number);
+  const std::string lost = absl::StrFormat("journal records %d to %d", last + 1, mark.written);
+  std::error_code error;
+  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(log, error));
+  const bool is_cut = !error && bytes < mark.log.bytes;
+  if (last >= mark.synced && (is_cut || boot != BootId())) {
+    spdlog::warn("dropping a torn tail: {} were not yet synced", lost);
+    return mark.synced;
+  }
+  // A cut is a torn tail only if the reading got as far as that file.
+  if (is_cut && bytes > 0 && database.FileOf(Database::Set::kJournal, last + 1) == Printable(log)) {
+    spdlog::error("dropping a torn tail: {} are cut off {}, though the disk had confirmed a sync",
+                  lost, Printable(log));
+    return last;
+  }
+  const std::string file =
+      error && mark.log.number != 0
+          ? Printable(log) + ": it is missing, or the MANIFEST beside it has lost its end"
+          : database.FileOf(Database::Set::kJournal, last + 1);
+  return folder.Damaged(absl::StrFormat("%s cannot be read from %s", lost, file));
+}
+
+}  // namespace tensoryard::storage

@@ -1,0 +1,29 @@
+// The journal's mark: a note of how far the journal has got, kept beside it. Without one, a log
+// whose end is damaged or gone would look just like a log that was torn by a power cut.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "storage/data_folder.h"
+#include "storage/database.h"
+
+namespace tensoryard::storage {
+
+// It is written after what it tells of, so an old one asks for less and is never wrong.
+struct JournalMark {
+  // One line of a fixed length within one sector, so that it can be overwritten in place.
+  std::string Encode() const;
+
+  uint64_t written = 0;  // The last record that reached the kernel.
+  uint64_t synced = 0;   // The last that reached the disk.
+  Database::Log log;     // As `written` left it.
+};
+
+// Judges a journal that can be read through position `last` and no further. OK if it is whole or
+// has only a torn tail, and DATA_LOSS otherwise. Gives the last position known to be synced.
+absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Database& database,
+                                         uint64_t last);
+
+}  // namespace tensoryard::storage

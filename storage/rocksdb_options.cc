@@ -1,0 +1,91 @@
+#include "storage/rocksdb_options.h"
+
+#include <memory>
+#include <utility>
+
+#include "rocksdb/cache.h"
+#include "rocksdb/env.h"
+#include "rocksdb/listener.h"
+#include "rocksdb/table.h"
+#include "tensor/text.h"
+
+namespace tensoryard::storage {
+namespace {
+
+// RocksDB's own log would grow in the folder without bound, and its errors come back as statuses.
+class SilentLogger final : public rocksdb::Logger {
+ public:
+  SilentLogger() : rocksdb::Logger(rocksdb::InfoLogLevel::NUM_INFO_LOG_LEVELS) {}
+  using rocksdb::Logger::Logv;
+  void Logv(const char*, va_list) override {}
+};
+
+class ErrorListener final : public rocksdb::EventListener {
+ public:
+  explicit ErrorListener(std::function<void(absl::Status)> on_error)
+      : on_error_(std::move(on_error)) {}
+
+  void OnBackgroundError(rocksdb::BackgroundErrorReason, rocksdb::Status* error) override {
+    on_error_(FromRocksDb(*error));
+  }
+
+  // Resuming in place can leave a failed write's record behind, so the journal reopens instead.
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
+                            bool* auto_recovery) override {
+    *auto_recovery = false;
+  }
+
+ private:
+  const std::function<void(absl::Status)> on_error_;
+};
+
+}  // namespace
+
+rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
+                             std::function<void(absl::Status)> on_error) {
+  rocksdb::Options options;
+  options.info_log = std::make_shared<SilentLogger>();
+  options.stats_dump_period_sec = options.stats_persist_period_sec = 0;
+  options.listeners.push_back(std::make_shared<ErrorListener>(std::move(on_error)));
+  options.max_bgerror_resume_count = 0;
+  // The stricter modes refuse what a power cut can leave, and miss a log that is gone. The
+  // journal's mark tells a torn tail from damage instead.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
+
+  options.write_buffer_size = buffer_bytes;
+  options.max_write_buffer_number = buffer_count;
+  options.allow_concurrent_memtable_write = false;
+  options.allow_fallocate = false;
+  options.max_manifest_file_size = 1 << 20;
+  options.max_open_files = 128;
+  options.max_file_opening_threads = 1;
+  options.advise_random_on_open = false;  // Everything is read in order.
+
+  // A new file moves to the last level at once, by its name alone, and stays there.
+  options.num_levels = 2;
+  options.level0_file_num_compaction_trigger = 1;
+  options.soft_pending_compaction_bytes_limit = options.hard_pending_compaction_bytes_limit = 0;
+  options.ttl = 0;
+  options.compression = rocksdb::kNoCompression;  // Weights barely compress.
+
+  rocksdb::BlockBasedTableOptions table;
+  table.format_version = 5;  // Fixed, so that a later RocksDB does not change the folder's format.
+  table.checksum = rocksdb::kXXH3;
+  table.block_size = 16 << 10;
+  table.block_cache = rocksdb::NewLRUCache(1 << 20, /*num_shard_bits=*/0);
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return options;
+}
+
+absl::Status FromRocksDb(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  absl::StatusCode code = absl::StatusCode::kInternal;
+  if (status.IsNoSpace()) code = absl::StatusCode::kResourceExhausted;
+  if (status.IsCorruption() || status.IsPathNotFound() || status.IsNotFound() ||
+      status.IsInvalidArgument() || status.IsNotSupported()) {
+    code = absl::StatusCode::kDataLoss;  // Our arguments are fixed, so the files are to blame.
+  }
+  return {code, Printable(status.ToString())};
+}
+
+}  // namespace tensoryard::storage

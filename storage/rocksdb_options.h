@@ -1,0 +1,18 @@
+// How RocksDB is configured, and how its errors are read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "absl/status/status.h"
+#include "rocksdb/options.h"
+
+namespace tensoryard::storage {
+
+// For both column families. `on_error` hears of failures in RocksDB's own threads.
+rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
+                             std::function<void(absl::Status)> on_error);
+
+absl::Status FromRocksDb(const rocksdb::Status& status);
+
+}  // namespace tensoryard::storage
