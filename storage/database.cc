@@ -234,6 +234,10 @@ absl::Status Database::VerifyChecksums() const {
 
 std::string Database::FileOf(Set set, uint64_t number) const {
   std::vector<std::string> paths = FilesEndingIn(state_->path, ".log");
+  std::erase_if(paths, [](const std::string& path) {
+    std::error_code error;
+    return fs::is_empty(path, error);
+  });
   if (set == Set::kSnapshots || paths.empty()) {
     paths = {state_->path + (set == Set::kSnapshots ? "/*.sst" : "/*.log")};
   }

@@ -44,7 +44,7 @@ class Database {
   // It is closed at first. RocksDB holds up to kBufferCount buffers of `buffer_bytes` in memory.
   Database(std::string path, int64_t buffer_bytes);
   ~Database();
-  static constexpr int kBufferCount = 3;
+  static constexpr int kBufferCount = 8;  // Two are in use; the rest ride out a busy disk.
   int64_t buffer_bytes() const;
 
   // Both close it first, and end at the first record in a log that they cannot read: the caller

@@ -68,10 +68,11 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
                   lost, Printable(log));
     return last;
   }
-  const std::string file =
-      error && mark.log.number != 0
-          ? Printable(log) + ": it is missing, or the MANIFEST beside it has lost its end"
-          : database.FileOf(Database::Set::kJournal, last + 1);
+  std::string file = database.FileOf(Database::Set::kJournal, last + 1);
+  if (is_cut && bytes == 0) file = Printable(log) + ", which is empty";
+  if (error && mark.log.number != 0) {
+    file = Printable(log) + ": it is missing, or the MANIFEST beside it has lost its end";
+  }
   return folder.Damaged(absl::StrFormat("%s cannot be read from %s", lost, file));
 }
 

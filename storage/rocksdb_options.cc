@@ -45,6 +45,7 @@ rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
                              std::function<void(absl::Status)> on_error) {
   rocksdb::Options options;
   options.info_log = std::make_shared<SilentLogger>();
+  options.db_host_id.clear();
   options.stats_dump_period_sec = options.stats_persist_period_sec = 0;
   options.listeners.push_back(std::make_shared<ErrorListener>(std::move(on_error)));
   options.max_bgerror_resume_count = 0;
@@ -54,6 +55,7 @@ rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
 
   options.write_buffer_size = buffer_bytes;
   options.max_write_buffer_number = buffer_count;
+  options.delayed_write_rate = 1 << 30;  // It stops when out of buffers, and need not crawl before.
   options.allow_concurrent_memtable_write = false;
   options.allow_fallocate = false;
   options.max_manifest_file_size = 1 << 20;

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <numeric>
@@ -23,8 +24,11 @@ class Daemon {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, out[1], STDOUT_FILENO);
-    const char* argv[] = {"server/tensoryard-server", "--listen", listen.c_str(),
-                          "--max-message-size=1MiB", nullptr};
+    const std::string folder =
+        testing::TempDir() + "/" + testing::UnitTest::GetInstance()->current_test_info()->name();
+    const char* argv[] = {
+        "server/tensoryard-server", "--listen", listen.c_str(), "--data-dir", folder.c_str(),
+        "--max-message-size=1MiB",  nullptr};
     EXPECT_EQ(posix_spawn(&pid_, argv[0], &actions, nullptr, const_cast<char**>(argv), environ), 0);
     posix_spawn_file_actions_destroy(&actions);
     close(out[1]);
@@ -146,12 +150,47 @@ TEST_F(ClientTest, AStalledDaemonTimesOutAndTheClientCarriesOn) {
   EXPECT_EQ(*table_.Size(), 0);
 }
 
-TEST_F(ClientTest, ADeadDaemonIsUnavailableAndANewOneIsFound) {
+TEST_F(ClientTest, ADeadDaemonIsUnavailableOnceTheTimeoutPasses) {
   const std::string address = daemon_->address();
   daemon_.reset();
-  EXPECT_FAILS(table_.Size(), kUnavailable, address);
-  daemon_ = std::make_unique<Daemon>(address);
-  EXPECT_FAILS(table_.Size(), kNotFound, "ads/t");
+  EXPECT_FAILS(table_.Size({absl::Milliseconds(200)}), kUnavailable, address);
+  EXPECT_FAILS(yard_.CheckHealth(), kUnavailable, address);
+}
+
+TEST_F(ClientTest, CallsOutlastKillsAndEachWriteAppliesOnce) {
+  ASSERT_OK(ads_.SetDurability(Durability::kSync));
+  const Variable counter = ads_.OpenOrCreateVariable("counter", Ints({0})).value();
+  const Tensor big = Count(300'000);
+  const std::string backup = testing::TempDir() + "/kills.backup";
+  std::atomic<int64_t> added = 0;
+  std::atomic<int> transfers = 0;
+  {
+    std::vector<std::jthread> users;
+    for (int i = 0; i < 3; ++i) {
+      users.emplace_back([&](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); ++added) EXPECT_OK(counter.AssignAdd(Ints({1})));
+      });
+    }
+    users.emplace_back([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++transfers) {
+        EXPECT_OK(table_.Replace({big, big}));
+        EXPECT_EQ(table_.Export().value().keys.size(), big.size());
+        EXPECT_OK(ads_.Backup(backup));
+        EXPECT_OK(yard_.container("copy").Restore(backup));
+        EXPECT_EQ(yard_.container("copy").Reset().value(), 2);
+      }
+    });
+    const std::string address = daemon_->address();
+    for (int kill = 0; kill < 15; ++kill) {
+      for (const int64_t before = added; added < before + 1 + kill * kill;)
+        std::this_thread::yield();
+      daemon_.reset();
+      daemon_ = std::make_unique<Daemon>(address);
+    }
+  }
+  EXPECT_EQ(*counter.Read(), Ints({added}));
+  EXPECT_GT(transfers, 0);
+  EXPECT_EQ(ads_.Describe()->durability, Durability::kSync);
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
+import subprocess
 import time
 
 import numpy as np
+
+from tools.daemon import BIN, clean_environment
 
 DTYPES = [
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -43,3 +46,26 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < give_up, "the condition never came true"
         time.sleep(0.01)
+
+
+def everything(container):
+    """Each resource's spec and contents, bit for bit."""
+    found = {}
+    for info in container.resources():
+        name, kind = info.handle.name, info.handle.kind
+        if kind == "variable":
+            found[name, kind] = info.spec, bits(container.variable(name).read())
+        else:
+            found[name, kind] = info.spec, info.size and contents(container.table(name))
+    return found
+
+
+def run_server(*flags, **variables):
+    """For a daemon that is to exit by itself."""
+    return subprocess.run(
+        [BIN / "tensoryard-server", *flags],
+        capture_output=True,
+        text=True,
+        timeout=20,
+        env=clean_environment() | variables,
+    )

@@ -8,25 +8,16 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tools.daemon import BIN, Daemon, clean_environment
-
-
-def run_server(*flags, **variables):
-    return subprocess.run(
-        [BIN / "tensoryard-server", *flags],
-        capture_output=True,
-        text=True,
-        timeout=20,
-        env=clean_environment() | variables,
-    )
+from tests.helpers import run_server
+from tools.daemon import Daemon
 
 
 def test_the_default_address_is_on_loopback():
     assert "127.0.0.1:7470" in run_server("--help").stdout
 
 
-def test_a_taken_port_is_a_clear_failure(daemon):
-    result = run_server(TENSORYARD_LISTEN=daemon.address)
+def test_a_taken_port_is_a_clear_failure(daemon, tmp_path):
+    result = run_server(TENSORYARD_LISTEN=daemon.address, TENSORYARD_DATA_DIR=str(tmp_path))
     assert result.returncode == 1
     assert f"cannot listen on {daemon.address}: the port is already in use" in result.stderr
     assert result.stdout == ""
@@ -34,7 +25,14 @@ def test_a_taken_port_is_a_clear_failure(daemon):
 
 @pytest.mark.parametrize(
     "flag",
-    ["--listen=7470", "--listen=127.0.0.1:70000", "--memory-limit=lots", "--max-message-size=2GiB"],
+    [
+        "--listen=7470",
+        "--listen=127.0.0.1:70000",
+        "--memory-limit=lots",
+        "--max-message-size=2GiB",
+        "--durability=always",
+        "--checkpoint-threshold=0",
+    ],
 )
 def test_a_bad_flag_is_named(flag):
     result = run_server("--listen=127.0.0.1:0", flag)
@@ -45,7 +43,7 @@ def test_a_bad_flag_is_named(flag):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_it_cleanly_under_load(stop):
     with Daemon("--log-level=info", stderr=subprocess.PIPE) as daemon:
-        yard = tensoryard.connect(daemon.address)
+        yard = tensoryard.connect(daemon.address, timeout=3)
         yard.raw_ops.MutableHashTableV2(key_dtype="int64", value_dtype="int64")  # Opens a scope.
         variable = yard.container().variable("v", np.zeros(1 << 20))
         errors = []

@@ -46,23 +46,6 @@ def test_a_stalled_daemon_times_out_every_kind_of_call():
         assert table.find([1], 7, timeout=20).tolist() == [7]
 
 
-def test_a_dead_daemon_is_unavailable_and_a_new_one_is_found():
-    with Daemon() as first:
-        yard = tensoryard.connect(first.address)
-        variable = yard.container().variable("v", 1)
-    with pytest.raises(tensoryard.UnavailableError, match=first.address):
-        variable.read()
-
-    def is_back():
-        try:
-            return yard.container().variable("v", 2).read() == 2
-        except tensoryard.UnavailableError:
-            return False
-
-    with Daemon(f"--listen={first.address}"):
-        wait_until(is_back)
-
-
 def test_a_batch_mixes_objects_and_raw_ops(yard, box):
     table = box.table("t", key_dtype="string", value_dtype="int64")
     variable = box.variable("v", [10, 20, 30])

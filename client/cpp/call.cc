@@ -77,7 +77,8 @@ absl::StatusOr<bool> Call::Receive(absl::Time deadline, grpc::ByteBuffer& reply)
   if (ending_.ok()) return false;
   // These are how gRPC can report a connection that was lost, or a daemon that stopped.
   const bool is_lost = ending_.error_code() == grpc::CANCELLED ||
-                       ending_.error_message().starts_with("Stream removed");
+                       (ending_.error_code() == grpc::UNKNOWN &&
+                        ending_.error_message().starts_with("Stream removed"));
   return absl::Status(is_lost ? absl::StatusCode::kUnavailable
                               : static_cast<absl::StatusCode>(ending_.error_code()),
                       ending_.error_message());

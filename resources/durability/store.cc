@@ -20,7 +20,7 @@ constexpr size_t kMaxConfiguredContainers = 100'000;
 
 // Larger buffers save little, and the disk's reserve and the daemon's memory grow with them.
 int64_t BufferBytes(int64_t memory_limit, int64_t disk_capacity) {
-  return std::clamp<int64_t>(std::min(memory_limit / 32, disk_capacity / 64), 256 << 10, 16 << 20);
+  return std::clamp<int64_t>(std::min(memory_limit / 64, disk_capacity / 128), 128 << 10, 16 << 20);
 }
 
 }  // namespace

@@ -78,8 +78,9 @@ def _request_fields(scope: int, timeout: float) -> bytes:
 
 def _is_outage(error: grpc.RpcError) -> bool:
     """These are how grpcio can report a connection that was lost, or a daemon that stopped."""
-    lost = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-    return lost or (error.details() or "").startswith("Stream removed")
+    if error.code() == grpc.StatusCode.UNKNOWN:
+        return (error.details() or "").startswith("Stream removed")
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class Connection:

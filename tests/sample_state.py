@@ -1,0 +1,81 @@
+"""A container with every type of spec and effect that is stored.
+
+tests/fixtures holds what released daemons made of it, so what these functions do must not change:
+add new ones instead. `python -m tests.sample_state FOLDER` writes a new set of fixtures.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tensoryard
+from tests.helpers import DTYPES
+from tools.daemon import Daemon
+
+
+def counting(dtype, shape, start=0):
+    numbers = np.arange(start, start + int(np.prod(shape))).reshape(shape)
+    if dtype == "string":
+        return np.vectorize(lambda n: b"\xff" * (n % 3) + b"%d" % n, [object])(numbers)
+    return numbers % 2 == 1 if dtype == "bool" else numbers.astype(dtype)
+
+
+def create(yard, box):
+    ops, names = yard.raw_ops, {"container": box.name}
+    for dtype in DTYPES:
+        box.variable(dtype, counting(dtype, (4, 3)))
+        table = box.table(dtype, key_dtype="int64", value_dtype=dtype, value_shape=2)
+        table.insert([1, 2, 3], counting(dtype, (3, 2)))
+    box.table("words", key_dtype="string", value_dtype="int32").insert(["", "é"], [1, 2])
+    box.variable("scalar", 1.5)
+    box.variable("empty", dtype="string", shape=(0, 2))
+    box.variable("doomed", 1)
+    dense = ops.MutableDenseHashTableV2(
+        empty_key=[0, 0], deleted_key=[0, 1], value_dtype="float32", shared_name="dense", **names
+    )
+    ops.LookupTableInsertV2(table_handle=dense, keys=[[1, 2]], values=[3.0])
+    for name in ("static", "filled later", "never filled"):
+        ops.HashTableV2(key_dtype="int32", value_dtype="int32", shared_name=name, **names)
+    ops.InitializeTableV2(table_handle=box.table("static"), keys=[1], values=[2])
+
+
+def change(yard, box):
+    for dtype in DTYPES:
+        variable, table = box.variable(dtype), box.table(dtype)
+        variable[::-2, 1:] = counting(dtype, (2,), 20)
+        yard.raw_ops.ResourceScatterUpdate(
+            resource=variable, indices=[2, 0], updates=counting(dtype, (2, 3), 30)
+        )
+        table.remove([2])
+        table.insert([3, 4], counting(dtype, (2, 2), 40))
+    box.table("words").replace(["imported"], [7])
+    box.variable("scalar").assign_add(1)
+    box.variable("zeros", dtype="float32", shape=(1000,))
+    box.delete("doomed")
+    yard.raw_ops.InitializeTableV2(table_handle=box.table("filled later"), keys=[3], values=[4])
+
+
+def large_value():
+    """Just enough for a snapshot of its own, and it compresses to nothing."""
+    return np.ones(1 << 20, np.int8)
+
+
+def write_fixtures(folder):
+    """A killed daemon's folder, with a checkpoint and a journal after it, and a backup."""
+    with Daemon("--checkpoint-threshold=1GiB") as daemon:
+        yard = tensoryard.connect(daemon.address)
+        box = yard.container("sample")
+        box.set_durability("sync")
+        create(yard, box)
+        yard.container("large").variable("v", large_value())
+        yard.checkpoint()
+        change(yard, box)
+        box.backup(folder / "sample.backup")
+        daemon.stop()
+        shutil.make_archive(folder / "data", "xztar", daemon.data_dir, owner="root", group="root")
+
+
+if __name__ == "__main__":
+    write_fixtures(Path(sys.argv[1]))
