@@ -35,7 +35,7 @@ interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlo
 	$(BAZEL) build //benchmarks/...
 	$(PYTEST) tests/interop
 
-sanitize: ## Run the resource and executor tests under ASan with UBSan, then TSan
+sanitize: ## Run the storage, resource and executor tests under ASan with UBSan, then TSan
 	tools/install-packages build
 	$(BAZEL) test --config=asan --symlink_prefix=/ //kernels/... //resources/... //storage/... //tensor:tensor_test
 	$(BAZEL) test --config=tsan --symlink_prefix=/ //kernels/... //resources/... //storage/... \

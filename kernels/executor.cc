@@ -150,8 +150,14 @@ class Execution final : public OpContext {
       }
     }
     for (const uint32_t source : sources) ReleaseIfUnneeded(source, index());
-    if (std::optional<Outputs> outputs = EarlierOutputs()) return Return(*std::move(outputs));
-    return call.def->kernel(*this);
+    std::optional<Outputs> outputs = EarlierOutputs();
+    if (!outputs) return call.def->kernel(*this);
+    for (size_t i = 0; i < outputs->size(); ++i) {
+      if (std::holds_alternative<Handle>((*outputs)[i]) != call.def->outputs[i].is_resource) {
+        return Invalid("request %d of this client had other ops", list_.id.sequence);
+      }
+    }
+    return Return(*std::move(outputs));
   }
 
   // What the op gave in an earlier attempt. None if it is to run.

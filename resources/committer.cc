@@ -57,6 +57,8 @@ void Committer::RunGroup(std::shared_ptr<QueuedWrite> head) {
     group->cost_bytes += std::min(next->write.cost_bytes, kMaxGroupBytes);
     group->members.push_back(next);
   }
+  for (const Change& change : group->plan.changes_)
+    group->cost_bytes += change.effect->repeated_bytes;
   {
     const MutexLock lock(mu_);
     group->epoch = epoch_;

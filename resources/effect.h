@@ -26,6 +26,10 @@ struct Effect {
 
   // Keeps room free for what applying it allocates.
   Reservation room;
+  // What applying it writes beyond what it holds, as when a scalar fills a slice.
+  int64_t repeated_bytes = 0;
+  // Whether it only takes data away, and so is welcome on a full disk.
+  bool only_removes = false;
 };
 
 struct QueuedWrite;

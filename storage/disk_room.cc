@@ -17,7 +17,7 @@ absl::Status DiskRoom::Check(int64_t bytes, bool frees_space) const {
   if (bytes <= space.free - kept) return absl::OkStatus();
   return Error(absl::StatusCode::kResourceExhausted,
                "the disk of the data folder %s is full: this needs %s, and of the %s that are free "
-               "%s are kept in reserve; make room there or delete a resource",
+               "%s are kept for checkpoints; make room there or delete a resource",
                Printable(folder_.path()), FormatBytes(bytes), FormatBytes(space.free),
                FormatBytes(kept));
 }

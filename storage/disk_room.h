@@ -22,7 +22,7 @@ class DiskRoom {
   // RESOURCE_EXHAUSTED unless `bytes` more fit. What `frees_space` may use the reserve.
   absl::Status Check(int64_t bytes, bool frees_space) const;
 
-  // Keeps writes from taking what a running checkpoint still has to write.
+  // Keeps writes from taking what the next checkpoint, or the running one, has to write.
   void Claim(int64_t bytes) { claimed_ = bytes; }
 
  private:

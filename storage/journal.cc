@@ -104,7 +104,7 @@ bool Journal::CanSync() const {
 }
 
 bool Journal::CanRepair() const {
-  return !error_.ok() && !writing_ && !syncing_ && !repairing_ && !stopping_ &&
+  return !error_.ok() && !writing_ && !syncing_ && !repairing_ && !storing_mark_ && !stopping_ &&
          Clock::now() >= repair_due_;
 }
 
@@ -243,6 +243,7 @@ void Journal::FailWritten(Outcome& outcome) {
     return;
   }
   failed_positions_.push_back(*outcome.position);
+  ++state_.failures;  // Again, for whoever has looked between the error and this.
   outcome.position = Error(absl::StatusCode::kUnknown,
                            "the outcome of this write is unknown: the disk of the data folder %s "
                            "failed (%s). It is not applied now, but may be if the daemon restarts "

@@ -39,7 +39,7 @@ class Journal {
     uint64_t last = 0;  // The last position given out.
     int64_t bytes = 0;  // Of the records since the start.
     int64_t syncs = 0;  // Since the start.
-    // I/O errors since the start. While this stays the same, every record that is given a position
+    // Rises with each I/O error. While this stays the same, every record that is given a position
     // is applied and can be read back.
     int64_t failures = 0;
     // Whether acknowledged records went missing, so that only a checkpoint lets writes go on.

@@ -13,6 +13,8 @@
 namespace tensoryard::storage {
 namespace {
 
+constexpr int64_t kMaxTornBytes = 64 << 10;
+
 // Changes when the machine restarts, which is the only way to lose what has reached the kernel.
 uint64_t BootId() {
   static const std::string text = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or("");
@@ -62,8 +64,11 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
     spdlog::warn("dropping a torn tail: {} were not yet synced", lost);
     return mark.synced;
   }
-  // A cut is a torn tail only if the reading got as far as that file.
-  if (is_cut && bytes > 0 && database.FileOf(Database::Set::kJournal, last + 1) == Printable(log)) {
+  // A torn write can take synced bytes near it along. A larger loss is damage, such as a copy that
+  // was cut short, and so is any where the reading did not get as far as that file.
+  const bool is_small = last + 1 == mark.written || mark.log.bytes - bytes <= kMaxTornBytes;
+  if (is_cut && bytes > 0 && is_small &&
+      database.FileOf(Database::Set::kJournal, last + 1) == Printable(log)) {
     spdlog::error("dropping a torn tail: {} are cut off {}, though the disk had confirmed a sync",
                   lost, Printable(log));
     return last;
@@ -73,7 +78,9 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   if (error && mark.log.number != 0) {
     file = Printable(log) + ": it is missing, or the MANIFEST beside it has lost its end";
   }
-  return folder.Damaged(absl::StrFormat("%s cannot be read from %s", lost, file));
+  return folder.Damaged(
+      absl::StrFormat("%s cannot be read from %s (to start without them, remove %s)", lost, file,
+                      Printable(folder.mark_path())));
 }
 
 }  // namespace tensoryard::storage

@@ -142,6 +142,7 @@ absl::StatusOr<StridedView> SliceView(Dims shape, const SliceSpec& slice) {
     }
   }
   keep_axes(shape.size() - axis);
+  TY_RETURN_IF_ERROR(CheckShape(view.shape));  // New axes can take it past the highest rank.
   return view;
 }
 

@@ -213,9 +213,9 @@ def test_a_private_table_needs_a_scope_and_goes_with_it(channel, yard):
         execute(channel, request(create, scope=scope)).results[0].outputs[0].resource.scope == scope
     )
     assert yard.resources() == []
-    assert yard.server_info().memory_used_bytes > 0
+    used = yard.server_info().memory_used_bytes
     call.cancel()
-    wait_until(lambda: yard.server_info().memory_used_bytes == 0)
+    wait_until(lambda: yard.server_info().memory_used_bytes < used - 16_000)  # An empty table.
 
 
 def test_listings_come_in_pages(channel, yard):

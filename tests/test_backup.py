@@ -109,6 +109,19 @@ def test_a_bad_file_changes_nothing(yard, box, saved, spoil, error, words):
     wait_until(lambda: yard.server_info().memory_used_bytes < used + 10_000)
 
 
+def test_a_restore_brings_the_durability_along_unless_there_is_one(tmp_path):
+    with Daemon("--durability=memory") as daemon, tensoryard.connect(daemon.address) as yard:
+        yard.container("box").set_durability("sync")
+        yard.container("box").variable("v", 1)
+        yard.container("box").backup(tmp_path / "b")
+        yard.container("own").set_durability("journal")
+        for name in ("own", "new"):
+            yard.container(name).restore(tmp_path / "b")
+        daemon.restart()
+        found = {info.name: (info.durability, info.resource_count) for info in yard.containers()}
+        assert found == {"box": ("sync", 1), "own": ("journal", 1), "new": ("sync", 1)}
+
+
 def test_a_restore_that_does_not_fit_changes_nothing(saved):
     with Daemon("--memory-limit=1MiB") as daemon, tensoryard.connect(daemon.address) as yard:
         with pytest.raises(tensoryard.ResourceExhaustedError, match="--memory-limit"):

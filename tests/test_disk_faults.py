@@ -1,5 +1,6 @@
 """A disk that fills up or fails."""
 
+import contextlib
 import errno
 import os
 import resource
@@ -65,6 +66,22 @@ def test_a_full_disk_refuses_only_durable_writes_until_there_is_room(disk, daemo
     daemon.restart()
     assert [info.handle.name for info in yard.resources()] == ["v"]
     assert variable.read() == 2
+
+
+def test_room_for_a_checkpoint_is_kept_and_removing_rows_gives_it_back(disk, yard):
+    table = yard.container().table("t", key_dtype="int64", value_dtype="int8", value_shape=MIB)
+    table.insert(np.arange(30), np.ones((30, MIB), np.int8))
+    variable = yard.container().variable("v", 0)
+    disk.leave_free((144 + 20) * MIB)
+
+    def is_refused():
+        with contextlib.suppress(tensoryard.ResourceExhaustedError):
+            return variable.assign_add(1)
+        return True
+
+    wait_until(is_refused)
+    table.remove(np.arange(20))
+    add_when_possible(variable)
 
 
 @pytest.mark.parametrize("level", ["journal", "sync"])

@@ -181,6 +181,17 @@ def test_what_is_gone_stays_gone_and_its_space_comes_back(how):
         assert kept.read().sum() == MIB
 
 
+def test_small_records_that_are_slow_to_replay_bring_on_a_checkpoint():
+    with (
+        Daemon("--checkpoint-threshold=1MiB") as daemon,
+        tensoryard.connect(daemon.address) as yard,
+    ):
+        variable = yard.container().variable("v", dtype="int64", shape=MIB)
+        for step in range(40):
+            variable[:] = step
+        wait_until(lambda: yard.server_info().checkpoint_count > 0)
+
+
 def test_a_checkpoint_does_not_rewrite_what_is_unchanged():
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         cold = yard.container().variable("cold", np.ones(8 * MIB, np.int8))

@@ -97,7 +97,7 @@ def test_at_the_memory_limit_a_write_fails_whole_and_deleting_makes_room():
         assert len(table) in range(25_000, 32_000, 1000)
         assert table.find([0]).all()
         table.delete()
-        assert yard.server_info().memory_used_bytes == 0
+        assert yard.server_info().memory_used_bytes < 1000  # The receipt of one request.
 
 
 def test_whatever_string_can_be_stored_can_be_read_back(box):

@@ -118,7 +118,9 @@ def test_listing_describing_and_deleting(yard, box):
         12,
         {"dtype": "int16", "shape": (2, 3)},
     )
-    assert yard.containers() == [tensoryard.ContainerInfo("box", 2, table.bytes + 12)]
+    assert yard.containers() == [
+        tensoryard.ContainerInfo("box", 2, table.bytes + 12, "journal", False)
+    ]
     box.delete("x", kind="table")
     box.delete("x", kind="table", missing_ok=True)
     assert box.describe("x") == variable

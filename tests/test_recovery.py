@@ -89,6 +89,19 @@ def test_a_torn_tail_is_dropped(folder, cut, lost):
     assert count_in(folder) == count_in(folder) == WRITES - lost
 
 
+def test_a_log_that_has_lost_much_of_what_was_synced_is_damage(tmp_path):
+    with Daemon("--durability=sync", data_dir=tmp_path) as daemon:
+        variable = tensoryard.connect(daemon.address).container().variable("v", np.zeros(10_000))
+        for _ in range(9):
+            variable.assign_add(np.ones(10_000))
+    log = max(tmp_path.rglob("*.log"))
+    os.truncate(log, log.stat().st_size // 2 + 1000)
+    assert_refused(tmp_path, log.name, f"to start without them, remove {tmp_path}/MARK")
+    (tmp_path / "MARK").unlink()
+    with Daemon(data_dir=tmp_path) as daemon, tensoryard.connect(daemon.address) as yard:
+        assert yard.container().variable("v")[0] == 4
+
+
 def test_a_torn_tail_is_dropped_in_a_folder_that_has_only_a_log():
     with Daemon("--durability=sync") as daemon, tensoryard.connect(daemon.address) as yard:
         variable = yard.container().variable("v", 1)

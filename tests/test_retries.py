@@ -87,6 +87,21 @@ def test_a_retry_that_cannot_be_judged_is_not_run(daemon, box):
     assert counter.read() == 2
 
 
+def test_an_id_that_is_reused_for_other_ops_is_refused(daemon, box):
+    box.variable("counter", 0)
+    request = add_one(sequence=1)
+    send(
+        daemon,
+        "DeleteResource",
+        resources_pb2.DeleteResourceRequest(resource=COUNTER, id=request.id),
+    )
+    spec = {"dtype": {"dtype": values_pb2.INT32}, "shape": {"shape": {}}}
+    request.ops.insert(0, ops_pb2.Op(op="VarHandleOp", attrs=spec))
+    request.ops[1].inputs["resource"].output.op = 0
+    with pytest.raises(grpc.RpcError, match="had other ops"):
+        send(daemon, "Execute", request)
+
+
 def test_a_call_waits_for_a_restart_until_its_timeout(daemon, box):
     variable = box.variable("v", 1)
     daemon.stop()

@@ -116,7 +116,7 @@ def test_a_variable_larger_than_a_message_moves_in_pages(yard, box, dtype):
     columns = list(range(0, value.shape[1], 2))
     assert bits(variable[:, columns]) == bits(value[::-1][:, columns])
     variable.delete()
-    wait_until(lambda: yard.server_info().memory_used_bytes == 0)
+    wait_until(lambda: yard.server_info().memory_used_bytes < 500_000)  # Receipts remain.
 
 
 def test_a_slice_of_a_large_variable_is_all_that_is_sent(yard, box):

@@ -64,8 +64,7 @@ class Backup {
       if (!entry->destination) named_.insert(entry->resource->generation());
       Resource::Snapshot snapshot = entry->resource->StartSnapshot();
       TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, 0, 0, file_));
-      entry.reset();
-      TY_RETURN_IF_ERROR(writer.WritePages(subject, std::move(snapshot.next_page), file_));
+      TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), std::move(snapshot.next_page), file_));
     }
     return absl::OkStatus();
   }

@@ -21,9 +21,17 @@ struct Restored {
   std::optional<Durability> durability;  // That the container had as its own when backed up.
 };
 
+struct RestoreHooks {
+  // Asked before each change, since one small part of a file can stand for much work.
+  std::function<absl::Status()> check_wanted;
+  // Called once the whole file has been read and checked.
+  std::function<absl::Status(const Restored&)> before_swap;
+};
+
 // Fills drafts from `file`, and then swaps them in for all that `container` holds. An empty
 // `container` is the one in the file. Blocks. A failure changes nothing.
 absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& container,
-                                       const RequestId& id, storage::ByteSource& file);
+                                       const RequestId& id, storage::ByteSource& file,
+                                       const RestoreHooks& hooks);
 
 }  // namespace tensoryard

@@ -19,6 +19,9 @@ constexpr int64_t kOwnSnapshotBytes = 1 << 20;
 // What a record costs beyond its contents, in the time to recover it more than on the disk.
 constexpr int64_t kRecordOverheadBytes = 512;
 
+// Filling memory is this many times as fast as replaying stored bytes.
+constexpr int64_t kRepeatedBytesPerByte = 16;
+
 }  // namespace
 
 Checkpointer::Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes)
@@ -26,7 +29,7 @@ Checkpointer::Checkpointer(StoreParts parts, Recovered recovered, int64_t thresh
       threshold_bytes_(threshold_bytes),
       stored_(std::move(recovered.checkpoint)),
       next_id_(stored_.root + 1),
-      journal_bytes_(-recovered.journal_bytes),
+      journal_bytes_(-recovered.journal_bytes - recovered.repeated_bytes / kRepeatedBytesPerByte),
       thread_([this] { Work(); }) {}
 
 Checkpointer::~Checkpointer() {
@@ -71,11 +74,13 @@ absl::Status Checkpointer::Tick() {
   if (std::exchange(seen_position_, journal.last) != journal.last) seen_since_ = Clock::now();
 
   int64_t stored_bytes =
-      journal.bytes - journal_bytes_ +
+      JournalBytes(journal) - journal_bytes_ +
       static_cast<int64_t>(journal.last - stored_.position) * kRecordOverheadBytes;
   TY_ASSIGN_OR_RETURN(const auto snapshots, parts_.database.Snapshots());
   for (const auto& [id, bytes] : snapshots) stored_bytes += bytes;
   const Sizes sizes = Measure(StoredEntries({}));
+  // Only a checkpoint frees space, so there must always be room for one.
+  parts_.room.Claim(sizes.to_write);
   TY_ASSIGN_OR_RETURN(const int64_t spare, parts_.room.Spare());
   const CheckpointFacts facts = {.garbage_bytes = stored_bytes - sizes.live,
                                  .cost_bytes = sizes.to_write,
@@ -84,6 +89,10 @@ absl::Status Checkpointer::Tick() {
                                  .is_idle = Clock::now() - seen_since_ > milliseconds(2000),
                                  .since_last = Clock::now() - finished_};
   return IsCheckpointDue(facts, threshold_bytes_) ? Take() : reclaimed;
+}
+
+int64_t Checkpointer::JournalBytes(const storage::Journal::State& journal) const {
+  return journal.bytes + parts_.log.repeated_bytes() / kRepeatedBytesPerByte;
 }
 
 std::vector<EntryPtr> Checkpointer::StoredEntries(
@@ -127,13 +136,14 @@ absl::Status Checkpointer::Take() {
   const std::map<std::string, uint64_t> raising = log.Raising();
   const int64_t drop_count = log.drop_count();
   const storage::Journal::State began = journal.state();
+  const int64_t journal_bytes = JournalBytes(began);
   manager.committer().Drain();
   TY_RETURN_IF_ERROR(journal.Sync());
 
   std::vector<EntryPtr> entries = StoredEntries(raising);
   int64_t unwritten = Measure(entries).to_write;
   const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
-  const absl::Cleanup release = [this] { parts_.room.Claim(0); };
+  const absl::Cleanup release = [this] { parts_.room.Claim(0); };  // Until the next tick.
   int64_t written = 0;
   const auto on_page = [&](int64_t bytes) {
     if (stopping_) return absl::UnavailableError("the daemon is stopping");
@@ -179,7 +189,7 @@ absl::Status Checkpointer::Take() {
   journal.Checkpointed(began);
   stored_ = next;
   trimmed_.reset();
-  journal_bytes_ = began.bytes;
+  journal_bytes_ = journal_bytes;
   drop_count_ = drop_count;
   absl::Status reclaimed = Reclaim();
   finished_ = Clock::now();
@@ -233,15 +243,17 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
   Resource::Snapshot snapshot = resource.StartSnapshot();
   TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, id, spool, root));
   if (id != 0) next.snapshots[resource.generation()] = {id, snapshot.start};
-  entry.reset();
-  if (id == 0) return writer.WritePages(subject, std::move(snapshot.next_page), root);
+  if (id == 0) return writer.WritePages(std::move(entry), std::move(snapshot.next_page), root);
   TY_ASSIGN_OR_RETURN(auto file, parts_.database.CreateSnapshot(id));
-  TY_RETURN_IF_ERROR(writer.WritePages(subject, std::move(snapshot.next_page), *file));
+  TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), std::move(snapshot.next_page), *file));
   return files.emplace_back(std::move(file))->Close();
 }
 
 absl::Status Checkpointer::Reclaim() {
-  const uint64_t limit = std::min(stored_.position, parts_.log.TrimLimit());
+  // A slow backup must not cost every container its writes.
+  const bool is_tight = !parts_.room.Check(threshold_bytes_, /*frees_space=*/false).ok();
+  const uint64_t limit =
+      std::min(stored_.position, parts_.log.TrimLimit(is_tight ? stored_.position : 0));
   if (is_in_doubt_ || stored_.root == 0 || trimmed_ == limit) return absl::OkStatus();
   absl::flat_hash_set<uint64_t> needed = {stored_.root};
   for (const auto& [generation, snapshot] : stored_.snapshots) needed.insert(snapshot.id);

@@ -55,6 +55,8 @@ class Checkpointer {
   // Deletes the snapshots and the journal that neither the checkpoint nor a follower needs.
   absl::Status Reclaim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  // Since the start, with an allowance for records that take long to replay.
+  int64_t JournalBytes(const storage::Journal::State& journal) const;
   std::vector<EntryPtr> StoredEntries(const std::map<std::string, uint64_t>& raising) const;
   Sizes Measure(const std::vector<EntryPtr>& entries) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Its snapshot in the last checkpoint, if it has not changed since.

@@ -40,7 +40,7 @@ Summary Summarize(absl::Span<const Change> changes, const Catalog& catalog) {
   for (const Change& change : changes) {
     if (const Resource* resource = SharedResource(change, catalog)) {
       note(resource->handle().container, resource->is_published());
-      summary.adds = true;
+      summary.adds |= !change.effect->only_removes;
     }
     if (change.target.get() != &catalog) continue;
     summary.update = static_cast<const Catalog::Update*>(change.effect.get());
@@ -127,6 +127,7 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
   for (const Change& change : changes) {
     if (const Resource* resource = SharedResource(change, *catalog_)) {
       record->AddChange(resource->generation(), resource->EncodeEffect(*change.effect));
+      repeated_bytes_ += change.effect->repeated_bytes;
     }
   }
   for (const Receipt& receipt : receipts) record->AddReceipt(receipt);
@@ -145,7 +146,7 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
   if (!pieces.ok()) return finish(pieces.status());
   journal->Append({.pieces = *std::move(pieces),
                    .sync = has_settings || (durability == Durability::kSync && summary.is_visible),
-                   .frees_space = summary.drops && !summary.adds,
+                   .frees_space = !summary.adds,
                    .done = std::move(finish)});
 }
 
@@ -185,7 +186,7 @@ std::map<std::string, uint64_t> DurableLog::Raising() const {
   return spools;
 }
 
-uint64_t DurableLog::TrimLimit() {
+uint64_t DurableLog::TrimLimit(uint64_t needed_through) {
   const MutexLock lock(mu_);
   uint64_t limit = UINT64_MAX;
   for (Follower* follower : followers_) {
@@ -194,6 +195,11 @@ uint64_t DurableLog::TrimLimit() {
       follower->is_spooling_ = false;
       follower->status_ = Error(absl::StatusCode::kAborted,
                                 "the backup was not read for %d seconds", kStallLimit.count());
+    }
+    if (follower->start_ < needed_through) {
+      follower->is_spooling_ = false;
+      follower->status_ =
+          absl::AbortedError("the daemon's disk has no room for the writes during the backup");
     }
     if (follower->status_.ok()) limit = std::min(limit, follower->start_);
   }

@@ -71,10 +71,13 @@ class DurableLog final : public EffectLog {
 
   // The spool of each container that is being raised.
   std::map<std::string, uint64_t> Raising() const;
-  // The last position that no follower needs.
-  uint64_t TrimLimit();
+  // The last position that no follower needs, once those that would keep the journal from being
+  // trimmed through `needed_through` have given way.
+  uint64_t TrimLimit(uint64_t needed_through);
   // How often something that may be stored has been deleted, replaced or abandoned.
   int64_t drop_count() const { return drop_count_; }
+  // The sum of Effect::repeated_bytes over all that has been logged.
+  int64_t repeated_bytes() const { return repeated_bytes_; }
 
  private:
   struct Spool {
@@ -89,6 +92,7 @@ class DurableLog final : public EffectLog {
   const Catalog* catalog_ = nullptr;
   std::atomic<storage::Journal*> journal_ = nullptr;
   std::atomic<int64_t> drop_count_ = 0;
+  std::atomic<int64_t> repeated_bytes_ = 0;
   mutable Mutex mu_;
   std::list<Follower*> followers_ ABSL_GUARDED_BY(mu_);
 };

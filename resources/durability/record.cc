@@ -11,6 +11,7 @@ namespace {
 constexpr uint32_t kMaxHeaderBytes = 1 << 30;
 // The most memory that one byte of a header can turn into.
 constexpr int64_t kHeaderExpansion = 128;
+constexpr int64_t kAttachmentOverheadBytes = 512;
 
 std::string Serialize(const storage::Record& header) {
   const std::string message = header.SerializeAsString();
@@ -102,6 +103,9 @@ absl::StatusOr<Record> Record::ReadHeader(storage::ByteSource& source, const All
 
 absl::StatusOr<Record> Record::Read(storage::ByteSource& source, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(Record record, ReadHeader(source, allocator));
+  TY_ASSIGN_OR_RETURN(record.memory, allocator.Reserve(record.bytes * kHeaderExpansion +
+                                                       record.header.attachment_sizes_size() *
+                                                           kAttachmentOverheadBytes));
   for (const int64_t size : record.header.attachment_sizes()) {
     TY_ASSIGN_OR_RETURN(Tensor attachment, Tensor::Allocate(DType::kUint8, {size}, allocator));
     TY_RETURN_IF_ERROR(source.Read(attachment.mutable_data(), size));

@@ -153,6 +153,8 @@ class Recovery final : public Rebuilder {
                      uint64_t position) override {
     WritePlan plan(allocator_);
     TY_RETURN_IF_ERROR(resource->PlanEncoded(effect, plan));
+    for (const Change& change : plan.pending())
+      result_.repeated_bytes += change.effect->repeated_bytes;
     Committer::Replay(plan, position);
     return absl::OkStatus();
   }

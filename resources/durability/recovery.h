@@ -29,6 +29,7 @@ struct Recovered {
   uint64_t last = 0;    // The journal's last position.
   uint64_t synced = 0;  // The last that is known to be on the disk.
   int64_t journal_bytes = 0;
+  int64_t repeated_bytes = 0;  // As in Effect.
   int64_t resource_count = 0;
 };
 

@@ -33,8 +33,11 @@ absl::StatusOr<Restored> FromReceipt(const Receipt& receipt) {
 // Its drafts go through the committer like any others, so they are journaled and checkpointed.
 class Restore final : public Rebuilder {
  public:
-  explicit Restore(ResourceManager& manager)
-      : Rebuilder({.budget = &manager.budget()}), manager_(manager), scope_(manager.OpenScope()) {}
+  Restore(ResourceManager& manager, const RestoreHooks& hooks)
+      : Rebuilder({.budget = &manager.budget()}),
+        manager_(manager),
+        hooks_(hooks),
+        scope_(manager.OpenScope()) {}
   ~Restore() override { manager_.CloseScope(scope_); }
 
   absl::StatusOr<Restored> Run(const std::string& given, const RequestId& id,
@@ -61,6 +64,7 @@ class Restore final : public Rebuilder {
     }
     restored.info.resource_count = std::ssize(named);
     restored.info.file_bytes = file.file_bytes();
+    TY_RETURN_IF_ERROR(hooks_.before_swap(restored));
     TY_RETURN_IF_ERROR(Await<absl::Status>([&](auto done) {
       manager_.ReplaceContainer(container, std::move(named), ToOutputs(restored),
                                 {.receipt = {id, 1}}, done);
@@ -71,6 +75,7 @@ class Restore final : public Rebuilder {
  private:
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, uint64_t /*generation*/,
                                                    const Encoded& spec) override {
+    TY_RETURN_IF_ERROR(hooks_.check_wanted());
     // A new generation, because this daemon may hold the old one, or restore it twice.
     const auto make = [&](const Handle& name, WritePlan& plan) {
       return Resource::FromSpec(name, NewId(), spec, plan.allocator());
@@ -85,6 +90,7 @@ class Restore final : public Rebuilder {
 
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
                      uint64_t /*position*/) override {
+    TY_RETURN_IF_ERROR(hooks_.check_wanted());
     Write write = {.targets = {resource},
                    .plan = [&](WritePlan& plan) { return resource->PlanEncoded(effect, plan); }};
     for (const Tensor& tensor : effect.tensors) write.cost_bytes += tensor.HeldBytes();
@@ -99,6 +105,7 @@ class Restore final : public Rebuilder {
   }
 
   ResourceManager& manager_;
+  const RestoreHooks& hooks_;
   const uint64_t scope_;
   absl::flat_hash_map<const Resource*, Handle> drafts_;
 };
@@ -106,14 +113,15 @@ class Restore final : public Rebuilder {
 }  // namespace
 
 absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& container,
-                                       const RequestId& id, storage::ByteSource& file) {
+                                       const RequestId& id, storage::ByteSource& file,
+                                       const RestoreHooks& hooks) {
   if (!container.empty()) TY_RETURN_IF_ERROR(CheckContainerName(container));
   TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](auto start) {
                         manager.ledger().Begin(id, start);
                       }));
   const absl::Cleanup end = [&] { manager.ledger().End(id); };
   if (earlier.ops_done > 0) return FromReceipt(earlier);
-  return Restore(manager).Run(container, id, file);
+  return Restore(manager, hooks).Run(container, id, file);
 }
 
 }  // namespace tensoryard

@@ -34,11 +34,11 @@ absl::Status SnapshotWriter::WriteBinding(const Entry& entry, uint64_t position,
   return record.WriteTo(sink);
 }
 
-absl::Status SnapshotWriter::WritePages(const Subject& subject, Resource::PageReader next_page,
+absl::Status SnapshotWriter::WritePages(std::optional<Entry> entry, Resource::PageReader next_page,
                                         storage::ByteSink& sink) const {
   // A daemon at its memory limit must still be able to take a checkpoint.
   const Allocator allocator = {.budget = &budget_, .overdraw = true};
-  while (std::optional<Entry> entry = subject.Lock()) {
+  for (const Subject subject(*entry); entry; entry = subject.Lock()) {
     TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page, next_page(kPageBytes, allocator));
     if (!page) break;
     RecordBuilder record(budget_);

@@ -39,7 +39,9 @@ class SnapshotWriter {
   // in the checkpoint's snapshot `snapshot`, or follow if that is 0.
   absl::Status WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
                             uint64_t spool, storage::ByteSink& sink) const;
-  absl::Status WritePages(const Subject& subject, Resource::PageReader next_page,
+  // Takes the entry that the snapshot was started under, and lets go of it after the first page.
+  // Without that page, the journal might not fit what is stored.
+  absl::Status WritePages(std::optional<Entry> entry, Resource::PageReader next_page,
                           storage::ByteSink& sink) const;
 
  private:

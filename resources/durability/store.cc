@@ -152,7 +152,7 @@ absl::Status Store::SetDurability(const std::string& container,
   absl::Status status = parts_->ChangeSettings(change, /*only_if_empty=*/false).status();
   // Once the spool has ended, checkpoints no longer list it, so none of it may be in flight.
   manager().committer().Drain();
-  return status;
+  return status.ok() ? parts_->journal->Sync() : status;
 }
 
 absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
@@ -161,14 +161,34 @@ absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
 }
 
 absl::StatusOr<BackupInfo> Store::Restore(const std::string& container, const RequestId& id,
-                                          storage::ByteSource& file) {
-  TY_ASSIGN_OR_RETURN(const Restored restored, RestoreBackup(manager(), container, id, file));
-  const std::string& name = restored.info.container;
-  if (restored.durability && !manager().catalog().SettingsOf(name).durability) {
-    TY_RETURN_IF_ERROR(Annotate(SetDurability(name, restored.durability),
+                                          storage::ByteSource& file,
+                                          std::function<absl::Status()> check_wanted) {
+  const auto adopts = [this](const Restored& restored) {
+    return restored.durability &&
+           !manager().catalog().SettingsOf(restored.info.container).durability;
+  };
+  // The swap must be as durable as the new level, and the old contents as durable as they were
+  // until then. So `memory` is set after it, and the others before.
+  std::optional<std::string> set_early;
+  const auto before_swap = [&](const Restored& restored) {
+    if (!adopts(restored) || restored.durability == Durability::kMemory) return absl::OkStatus();
+    set_early = restored.info.container;
+    return SetDurability(*set_early, restored.durability);
+  };
+  const absl::StatusOr<Restored> restored =
+      RestoreBackup(manager(), container, id, file, {std::move(check_wanted), before_swap});
+  if (!restored.ok()) {
+    // Going back to a default of `memory` would discard what `kept_journaled` was keeping.
+    if (set_early && manager().catalog().default_durability() != Durability::kMemory) {
+      SetDurability(*set_early, std::nullopt).IgnoreError();
+    }
+    return restored.status();
+  }
+  if (adopts(*restored)) {
+    TY_RETURN_IF_ERROR(Annotate(SetDurability(restored->info.container, restored->durability),
                                 "the backup is restored, but its durability is not"));
   }
-  return restored.info;
+  return restored->info;
 }
 
 }  // namespace tensoryard

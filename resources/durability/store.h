@@ -61,7 +61,8 @@ class Store {
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
   absl::StatusOr<BackupInfo> Restore(const std::string& container, const RequestId& id,
-                                     storage::ByteSource& file);
+                                     storage::ByteSource& file,
+                                     std::function<absl::Status()> check_wanted);
 
  private:
   struct Parts;

@@ -126,7 +126,7 @@ class StoreTest : public testing::Test {
 
   absl::Status Restore(const std::string& container, const std::string& file) {
     storage::StringSource source(file);
-    return store_->Restore(container, {}, source).status();
+    return store_->Restore(container, {}, source, absl::OkStatus).status();
   }
 
   // Takes a few steps after each part of the file, and gives every state that there was.
@@ -196,6 +196,41 @@ TEST_F(StoreTest, RaisingKeepsWritesThatRaceWithItAndLoweringLeavesNothing) {
     Start(Durability::kMemory);
     ASSERT_EQ(Read(), model_) << round;
   }
+}
+
+TEST_F(StoreTest, AVariableThatGoesRightAfterItsBindingStillFitsItsJournal) {
+  Start(Durability::kMemory);
+  // Tries the end of the first frame at every place around the second variable's binding.
+  int deletions = 0;
+  for (int64_t size = 32'720; size < 32'768; ++size) {
+    Commit(Open<Variable>("a")->Assign(*Tensor::Zeros(DType::kInt64, {size}), false));
+    Commit(Open<Variable>("b")->Assign(Ints({1, 2}), false));
+    std::string file;
+    ASSERT_OK(store_->Backup("c", [&](const std::string& bytes) {
+      if (file.empty()) {
+        Commit(Open<Variable>("b")->Scatter(std::nullopt, {Ints({1})}, Ints({3})));
+        deletions += Await<absl::StatusOr<int64_t>>([&](auto done) {
+                       store_->manager().Delete({"c", "b"}, {}, done);
+                     }).value();
+      }
+      file += bytes;
+      return absl::OkStatus();
+    }));
+    ASSERT_OK(Restore("copy", file)) << size;
+  }
+  EXPECT_EQ(deletions, 48);
+}
+
+TEST_F(StoreTest, AWriteThatRecoveryWouldRefuseIsRefused) {
+  Start();
+  const auto variable = Open<Variable>("v");
+  Commit(variable->Assign(*Tensor::Zeros(DType::kInt64, Shape(kMaxRank, 1)), false));
+  const SliceSpec one_more_axis = {{0}, {0}, {1}, 0, 0, 0, /*new_axis_mask=*/1};
+  EXPECT_FAILS(Await<absl::Status>([&](auto done) {
+                 store_->manager().committer().Submit(
+                     *variable->AssignSlice(one_more_axis, Tensor::Scalar<int64_t>(1)), {}, done);
+               }),
+               kInvalidArgument, "254");
 }
 
 TEST_F(StoreTest, AnyRecordsInSoundFramesAreRestoredOrRefused) {

@@ -13,7 +13,9 @@ struct Table::TableEffect final : Effect {
   enum Type : uint32_t { kUpsert = 1, kErase = 2, kReplace = 3 };
 
   TableEffect(Type type, Rows rows, std::unique_ptr<RowStore> store = nullptr)
-      : type(type), rows(std::move(rows)), store(std::move(store)) {}
+      : type(type), rows(std::move(rows)), store(std::move(store)) {
+    only_removes = type == kErase;
+  }
 
   Type type;
   Rows rows;                        // kErase has only keys.

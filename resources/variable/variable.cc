@@ -174,7 +174,10 @@ absl::Status Variable::PlanSlice(StridedView to, const Tensor& value, WritePlan&
   TY_ASSIGN_OR_RETURN(Tensor values, dtype_ == DType::kString
                                          ? Named(Broadcast(value, to.shape, plan.allocator()))
                                          : value);
-  return PlanPatch(std::make_unique<VariableEffect>(std::move(to), std::move(values)), plan);
+  const int64_t repeated_bytes = (NumElements(to.shape) - values.size()) * ElementSize(dtype_);
+  auto effect = std::make_unique<VariableEffect>(std::move(to), std::move(values));
+  effect->repeated_bytes = repeated_bytes;
+  return PlanPatch(std::move(effect), plan);
 }
 
 absl::Status Variable::PlanRows(RowSelection selection, Tensor values, WritePlan& plan) {

@@ -63,7 +63,8 @@ absl::Status ServeRestore(Store& store, grpc::ServerContext& context,
   TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(first.id()));
   const std::string container = first.container();
   UploadedFile file(context, requests, std::move(first));
-  TY_ASSIGN_OR_RETURN(const BackupInfo info, store.Restore(container, id, file));
+  const auto check_wanted = [&] { return context.IsCancelled() ? Gone() : absl::OkStatus(); };
+  TY_ASSIGN_OR_RETURN(const BackupInfo info, store.Restore(container, id, file, check_wanted));
   ToProto(info, *response.mutable_info());
   Log("restored", info);
   return absl::OkStatus();
