@@ -15,11 +15,14 @@ absl::Status DiskRoom::Check(int64_t bytes, bool frees_space) const {
   TY_ASSIGN_OR_RETURN(const DataFolder::Space space, folder_.space());
   const int64_t kept = frees_space ? kBookkeepingBytes : reserve_ + claimed_;
   if (bytes <= space.free - kept) return absl::OkStatus();
+  // Deleting takes a record, and frees space only through a checkpoint.
+  const bool deleting_helps = !frees_space && space.free > claimed_ + reserve_ / 4;
   return Error(absl::StatusCode::kResourceExhausted,
-               "the disk of the data folder %s is full: this needs %s, and of the %s that are free "
-               "%s are kept for checkpoints; make room there or delete a resource",
-               Printable(folder_.path()), FormatBytes(bytes), FormatBytes(space.free),
-               FormatBytes(kept));
+               "the disk of the data folder %s is full: it has %s free, but must keep %s for "
+               "checkpoints and take %s for this; make room for %s more there%s",
+               Printable(folder_.path()), FormatBytes(space.free), FormatBytes(kept),
+               FormatBytes(bytes), FormatBytes(bytes + kept - space.free),
+               deleting_helps ? ", or delete a resource" : "");
 }
 
 }  // namespace tensoryard::storage

@@ -94,7 +94,9 @@ void Journal::Checkpointed(const State& began) {
 
 Journal::State Journal::state() const {
   const MutexLock lock(mu_);
-  return state_;
+  State state = state_;
+  state.refusal = Refusal();
+  return state;
 }
 
 bool Journal::CanWrite() const { return !queue_.empty() && !writing_; }
@@ -261,11 +263,9 @@ absl::Status Journal::Refusal() const {
 }
 
 void Journal::NoteProblem(const absl::Status& problem) {
-  if (problem.ok() && !state_.problem.ok()) spdlog::warn("writes have resumed");
-  if (!problem.ok() && state_.problem.ok()) {
-    spdlog::error("refusing writes: {}", std::string(problem.message()));
-  }
-  state_.problem = problem;
+  if (std::exchange(is_refusing_, !problem.ok()) == !problem.ok()) return;
+  if (problem.ok()) return spdlog::warn("writes have resumed");
+  spdlog::error("refusing writes: {}", std::string(problem.message()));
 }
 
 absl::Status Journal::Repair() {

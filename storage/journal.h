@@ -44,7 +44,7 @@ class Journal {
     int64_t failures = 0;
     // Whether acknowledged records went missing, so that only a checkpoint lets writes go on.
     bool needs_checkpoint = false;
-    absl::Status problem;  // Why the last record was refused.
+    absl::Status refusal;  // That a failed disk gives every record.
   };
 
   // Goes on after position `last`, and drops any record beyond it. On a full disk it starts out
@@ -110,6 +110,7 @@ class Journal {
   absl::Status error_ ABSL_GUARDED_BY(mu_);
   std::vector<uint64_t> failed_positions_ ABSL_GUARDED_BY(mu_);
   Clock::time_point repair_due_ ABSL_GUARDED_BY(mu_);
+  bool is_refusing_ ABSL_GUARDED_BY(mu_) = false;  // As the log was last told.
   bool writing_ ABSL_GUARDED_BY(mu_) = false;
   bool syncing_ ABSL_GUARDED_BY(mu_) = false;
   bool repairing_ ABSL_GUARDED_BY(mu_) = false;

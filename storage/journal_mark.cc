@@ -13,7 +13,7 @@
 namespace tensoryard::storage {
 namespace {
 
-constexpr int64_t kMaxTornBytes = 64 << 10;
+constexpr int64_t kMaxTornBytes = 4096;  // A page.
 
 // Changes when the machine restarts, which is the only way to lose what has reached the kernel.
 uint64_t BootId() {
@@ -61,7 +61,7 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(log, error));
   const bool is_cut = !error && bytes < mark.log.bytes;
   if (last >= mark.synced && (is_cut || boot != BootId())) {
-    spdlog::warn("dropping a torn tail: {} were not yet synced", lost);
+    spdlog::warn("a torn tail is left out: {} were not yet synced", lost);
     return mark.synced;
   }
   // A torn write can take synced bytes near it along. A larger loss is damage, such as a copy that
@@ -69,8 +69,9 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   const bool is_small = last + 1 == mark.written || mark.log.bytes - bytes <= kMaxTornBytes;
   if (is_cut && bytes > 0 && is_small &&
       database.FileOf(Database::Set::kJournal, last + 1) == Printable(log)) {
-    spdlog::error("dropping a torn tail: {} are cut off {}, though the disk had confirmed a sync",
-                  lost, Printable(log));
+    spdlog::error(
+        "a torn tail is left out: {} are cut off {}, though the disk had confirmed a sync", lost,
+        Printable(log));
     return last;
   }
   std::string file = database.FileOf(Database::Set::kJournal, last + 1);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
 #include "rocksdb/listener.h"
@@ -87,7 +88,8 @@ absl::Status FromRocksDb(const rocksdb::Status& status) {
       status.IsInvalidArgument() || status.IsNotSupported()) {
     code = absl::StatusCode::kDataLoss;  // Our arguments are fixed, so the files are to blame.
   }
-  return {code, Printable(status.ToString())};
+  // For a missing table file, RocksDB reports the last name that it tried, which is LevelDB's.
+  return {code, Printable(absl::StrReplaceAll(status.ToString(), {{".ldb", ".sst"}}))};
 }
 
 }  // namespace tensoryard::storage

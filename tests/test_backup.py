@@ -122,6 +122,15 @@ def test_a_restore_brings_the_durability_along_unless_there_is_one(tmp_path):
         assert found == {"box": ("sync", 1), "own": ("journal", 1), "new": ("sync", 1)}
 
 
+def test_a_restore_never_lowers_the_durability(yard, box, tmp_path):
+    box.variable("v", 1)
+    box.set_durability("memory")
+    box.backup(tmp_path / "b")
+    box.set_durability(None)
+    box.restore(tmp_path / "b")
+    assert box.info().durability == "journal"
+
+
 def test_a_restore_that_does_not_fit_changes_nothing(saved):
     with Daemon("--memory-limit=1MiB") as daemon, tensoryard.connect(daemon.address) as yard:
         with pytest.raises(tensoryard.ResourceExhaustedError, match="--memory-limit"):

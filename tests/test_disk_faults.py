@@ -61,8 +61,8 @@ def test_a_full_disk_refuses_only_durable_writes_until_there_is_room(disk, daemo
     assert box.backup(tmp_path / "rescued").resource_count == 1
 
     disk.heal()
-    variable.assign_add(1)
     assert yard.server_info().disk_problem == ""
+    variable.assign_add(1)
     daemon.restart()
     assert [info.handle.name for info in yard.resources()] == ["v"]
     assert variable.read() == 2

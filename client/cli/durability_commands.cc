@@ -69,8 +69,8 @@ absl::Status SetDurability(const Context& context, const std::string& name,
   }
   TY_ASSIGN_OR_RETURN(const ContainerInfo info, container.Describe());
   Print(context, ToJson(info),
-        {{absl::StrFormat("%s%s", DurabilityName(info.durability),
-                          info.has_own_durability ? "" : " (not set for this container)")}});
+        {{absl::StrFormat("container %s: %s%s", Quote(info.name), DurabilityName(info.durability),
+                          info.has_own_durability ? "" : " (it has none of its own)")}});
   return absl::OkStatus();
 }
 

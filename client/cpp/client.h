@@ -91,7 +91,7 @@ struct ServerInfo {
   bool recovering = false;  // While it is, the fields below say nothing.
   Durability default_durability = Durability::kMemory;
   int64_t disk_used_bytes = 0;
-  std::string disk_problem;  // Why the last write was refused, if it was.
+  std::string disk_problem;  // Why a write would be refused now, if it would.
   // Both since the daemon started.
   int64_t sync_count = 0;
   int64_t checkpoint_count = 0;

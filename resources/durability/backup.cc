@@ -62,9 +62,9 @@ class Backup {
       std::optional<Entry> entry = subject.Lock();
       if (!entry) continue;
       if (!entry->destination) named_.insert(entry->resource->generation());
-      Resource::Snapshot snapshot = entry->resource->StartSnapshot();
+      const Resource::Snapshot snapshot = entry->resource->StartSnapshot();
       TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, 0, 0, file_));
-      TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), std::move(snapshot.next_page), file_));
+      TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, file_));
     }
     return absl::OkStatus();
   }

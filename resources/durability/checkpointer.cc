@@ -45,7 +45,7 @@ void Checkpointer::Stop() {
 
 void Checkpointer::Work() {
   bool was_failing = false;
-  for (Clock::duration pause = milliseconds(50);;) {
+  for (Clock::duration pause{0};;) {
     {
       const MutexLock lock(sleep_mu_);
       if (stopped_.wait_for(sleep_mu_, pause, [this] { return stopping_.load(); })) return;
@@ -58,10 +58,9 @@ void Checkpointer::Work() {
                    std::string(status.message()));
     }
     was_failing = !status.ok();
-    // Looking at very many resources must not take up a core.
-    const Clock::duration spent = Clock::now() - std::max(began, finished_);
-    pause = status.ok() ? milliseconds(50) + 50 * spent : milliseconds(500) + spent;
-    pause = std::min<Clock::duration>(pause, milliseconds(2000));
+    // Neither failing again and again nor looking at very many resources may take up a core.
+    pause = status.ok() ? milliseconds(20) + entry_count_ * std::chrono::microseconds(10)
+                        : milliseconds(500) + (Clock::now() - began);
   }
 }
 
@@ -78,7 +77,9 @@ absl::Status Checkpointer::Tick() {
       static_cast<int64_t>(journal.last - stored_.position) * kRecordOverheadBytes;
   TY_ASSIGN_OR_RETURN(const auto snapshots, parts_.database.Snapshots());
   for (const auto& [id, bytes] : snapshots) stored_bytes += bytes;
-  const Sizes sizes = Measure(StoredEntries({}));
+  std::vector<EntryPtr> entries = StoredEntries({});
+  entry_count_ = std::ssize(entries);
+  const Sizes sizes = Measure(std::exchange(entries, {}));
   // Only a checkpoint frees space, so there must always be room for one.
   parts_.room.Claim(sizes.to_write);
   TY_ASSIGN_OR_RETURN(const int64_t spare, parts_.room.Spare());
@@ -240,12 +241,12 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
     return writer.WriteBinding(*entry, kept->history.position, kept->id, spool, root);
   }
   const uint64_t id = resource.SnapshotBytes() < kOwnSnapshotBytes ? 0 : next_id_++;
-  Resource::Snapshot snapshot = resource.StartSnapshot();
+  const Resource::Snapshot snapshot = resource.StartSnapshot();
   TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, id, spool, root));
   if (id != 0) next.snapshots[resource.generation()] = {id, snapshot.start};
-  if (id == 0) return writer.WritePages(std::move(entry), std::move(snapshot.next_page), root);
+  if (id == 0) return writer.WritePages(std::move(entry), snapshot.next_page, root);
   TY_ASSIGN_OR_RETURN(auto file, parts_.database.CreateSnapshot(id));
-  TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), std::move(snapshot.next_page), *file));
+  TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, *file));
   return files.emplace_back(std::move(file))->Close();
 }
 

@@ -85,6 +85,7 @@ class Checkpointer {
   int64_t journal_bytes_ ABSL_GUARDED_BY(mu_);
   int64_t drop_count_ ABSL_GUARDED_BY(mu_) = -1;
   Clock::time_point finished_ ABSL_GUARDED_BY(mu_) = Clock::now();
+  int64_t entry_count_ ABSL_GUARDED_BY(mu_) = 0;  // At the last tick.
   // The journal's last position, and since when it has been that.
   uint64_t seen_position_ ABSL_GUARDED_BY(mu_) = 0;
   Clock::time_point seen_since_ ABSL_GUARDED_BY(mu_) = Clock::now();

@@ -34,7 +34,8 @@ absl::Status SnapshotWriter::WriteBinding(const Entry& entry, uint64_t position,
   return record.WriteTo(sink);
 }
 
-absl::Status SnapshotWriter::WritePages(std::optional<Entry> entry, Resource::PageReader next_page,
+absl::Status SnapshotWriter::WritePages(std::optional<Entry> entry,
+                                        const Resource::PageReader& next_page,
                                         storage::ByteSink& sink) const {
   // A daemon at its memory limit must still be able to take a checkpoint.
   const Allocator allocator = {.budget = &budget_, .overdraw = true};

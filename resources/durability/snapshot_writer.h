@@ -41,7 +41,7 @@ class SnapshotWriter {
                             uint64_t spool, storage::ByteSink& sink) const;
   // Takes the entry that the snapshot was started under, and lets go of it after the first page.
   // Without that page, the journal might not fit what is stored.
-  absl::Status WritePages(std::optional<Entry> entry, Resource::PageReader next_page,
+  absl::Status WritePages(std::optional<Entry> entry, const Resource::PageReader& next_page,
                           storage::ByteSink& sink) const;
 
  private:

@@ -113,8 +113,9 @@ ResourceManager& Store::manager() { return parts_->manager; }
 
 Store::Health Store::health() const {
   const storage::Journal::State journal = parts_->journal->state();
-  return {parts_->folder->UsedBytes(), journal.problem, journal.syncs,
-          parts_->checkpointer->count()};
+  return {parts_->folder->UsedBytes(),
+          journal.refusal.ok() ? parts_->room.Check(0, /*frees_space=*/false) : journal.refusal,
+          journal.syncs, parts_->checkpointer->count()};
 }
 
 absl::Status Store::Checkpoint() {
@@ -163,32 +164,17 @@ absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
 absl::StatusOr<BackupInfo> Store::Restore(const std::string& container, const RequestId& id,
                                           storage::ByteSource& file,
                                           std::function<absl::Status()> check_wanted) {
-  const auto adopts = [this](const Restored& restored) {
-    return restored.durability &&
-           !manager().catalog().SettingsOf(restored.info.container).durability;
+  // Before the swap, so that the swap is as durable as the new level.
+  const auto raise = [this](const Restored& restored) {
+    const Catalog& catalog = manager().catalog();
+    const std::string& name = restored.info.container;
+    const bool adopts =
+        !catalog.SettingsOf(name).durability && restored.durability >= catalog.DurabilityOf(name);
+    return adopts ? SetDurability(name, restored.durability) : absl::OkStatus();
   };
-  // The swap must be as durable as the new level, and the old contents as durable as they were
-  // until then. So `memory` is set after it, and the others before.
-  std::optional<std::string> set_early;
-  const auto before_swap = [&](const Restored& restored) {
-    if (!adopts(restored) || restored.durability == Durability::kMemory) return absl::OkStatus();
-    set_early = restored.info.container;
-    return SetDurability(*set_early, restored.durability);
-  };
-  const absl::StatusOr<Restored> restored =
-      RestoreBackup(manager(), container, id, file, {std::move(check_wanted), before_swap});
-  if (!restored.ok()) {
-    // Going back to a default of `memory` would discard what `kept_journaled` was keeping.
-    if (set_early && manager().catalog().default_durability() != Durability::kMemory) {
-      SetDurability(*set_early, std::nullopt).IgnoreError();
-    }
-    return restored.status();
-  }
-  if (adopts(*restored)) {
-    TY_RETURN_IF_ERROR(Annotate(SetDurability(restored->info.container, restored->durability),
-                                "the backup is restored, but its durability is not"));
-  }
-  return restored->info;
+  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), container, id, file,
+                                                       {std::move(check_wanted), raise}));
+  return std::move(restored.info);
 }
 
 }  // namespace tensoryard

@@ -27,7 +27,7 @@ class Store {
 
   struct Health {
     int64_t disk_used_bytes = 0;
-    absl::Status disk_problem;  // Why the last write was refused.
+    absl::Status disk_problem;  // Why a write would be refused now.
     int64_t sync_count = 0;
     int64_t checkpoint_count = 0;
   };
@@ -57,7 +57,7 @@ class Store {
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
 
   // As in resources/durability/backup.h. A restored container that has no durability of its own
-  // takes the backup's.
+  // takes the backup's, unless that is lower.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
   absl::StatusOr<BackupInfo> Restore(const std::string& container, const RequestId& id,

@@ -134,7 +134,9 @@ class NativeService final : public Base {
     const Handle handle = FromProto(request->resource());
     return DeleteOnce(
         context, request->id(),
-        [=, this](Origin origin, auto done) { manager_.Delete(handle, std::move(origin), done); },
+        [=, this](Origin origin, ResourceManager::DeleteCallback done) {
+          manager_.Delete(handle, std::move(origin), std::move(done));
+        },
         [=](const absl::StatusOr<int64_t>& deleted) {
           if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
           response->set_deleted(deleted.ok());
@@ -147,8 +149,8 @@ class NativeService final : public Base {
                           v1::ResetContainerResponse* response) override {
     return DeleteOnce(
         context, request->id(),
-        [=, this](Origin origin, auto done) {
-          manager_.ResetContainer(request->container(), std::move(origin), done);
+        [=, this](Origin origin, ResourceManager::DeleteCallback done) {
+          manager_.ResetContainer(request->container(), std::move(origin), std::move(done));
         },
         [=](const absl::StatusOr<int64_t>& deleted) {
           if (deleted.ok()) {

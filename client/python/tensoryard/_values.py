@@ -81,7 +81,7 @@ class ServerInfo:
     recovering: bool  # While it is, the fields below say nothing.
     default_durability: str
     disk_used_bytes: int
-    disk_problem: str  # Why the last write was refused, if it was.
+    disk_problem: str  # Why a write would be refused now, if it would.
     sync_count: int  # Since the daemon started.
     checkpoint_count: int
 
