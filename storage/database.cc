@@ -323,9 +323,10 @@ absl::Status Database::Trim(uint64_t position) {
   });
 }
 
-absl::Status Database::Flush() {
-  return state_->With([](const Instance& open) {
+absl::Status Database::Flush(bool wait) {
+  return state_->With([=](const Instance& open) {
     rocksdb::FlushOptions options;
+    options.wait = wait;
     options.allow_write_stall = true;
     return open.db->Flush(options, open.journal());
   });

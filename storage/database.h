@@ -67,7 +67,7 @@ class Database {
   // Frees the files that hold only records up to `position`.
   absl::Status Trim(uint64_t position);
   // Empties the logs into files that have no torn tail to allow for.
-  absl::Status Flush();
+  absl::Status Flush(bool wait = true);
   // An error of RocksDB's own threads. It takes no more writes until it is opened again.
   absl::Status BackgroundError() const;
 

@@ -137,12 +137,16 @@ def test_endless_overwrites_keep_the_folder_in_proportion():
         tensoryard.connect(daemon.address) as yard,
     ):
         table = yard.container().table("t", key_dtype="int64", value_dtype="int8", value_shape=4096)
-        keys, largest = np.arange(256), 0
+        keys = np.arange(256)
+
+        def has_caught_up():
+            table.remove([-1])  # It is never idle.
+            return yard.server_info().disk_used_bytes < 30 * MIB
+
         for step in range(400):
             table.insert(keys + step % 4 * 256, np.full((256, 4096), step % 100, np.int8))
-            if step % 10 == 0:
-                largest = max(largest, yard.server_info().disk_used_bytes)
-        assert largest < 200 * MIB
+            if step % 50 == 0:
+                wait_until(has_caught_up)
         wait_until(lambda: folder_bytes(daemon) < 8 * MIB)
         daemon.restart()
         assert table.find([0, 1023])[:, 0].tolist() == [96, 99]

@@ -138,8 +138,8 @@ absl::Status Checkpointer::Take() {
   const int64_t drop_count = log.drop_count();
   const storage::Journal::State began = journal.state();
   const int64_t journal_bytes = JournalBytes(began);
+  if (!began.needs_checkpoint) TY_RETURN_IF_ERROR(began.refusal);
   manager.committer().Drain();
-  TY_RETURN_IF_ERROR(journal.Sync());
 
   std::vector<EntryPtr> entries = StoredEntries(raising);
   int64_t unwritten = Measure(entries).to_write;
@@ -158,7 +158,7 @@ absl::Status Checkpointer::Take() {
   TY_RETURN_IF_ERROR(on_page(0));
   spdlog::debug("checkpoint started");
   // Ends the journal's current file here, so that all up to here can be deleted.
-  TY_RETURN_IF_ERROR(database.Flush());
+  TY_RETURN_IF_ERROR(database.Flush(/*wait=*/false));
 
   // The root has the highest id, which is how recovery finds it.
   StoredCheckpoint next = {.position = began.last, .root = next_id_ + subjects.size()};
