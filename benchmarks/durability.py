@@ -124,7 +124,7 @@ def watch_checkpoints(daemon: Daemon, driver: CppDriver, rows: int, rounds: int)
             peak_resident_bytes(daemon)
             before, start = daemon.resident_bytes(), time.perf_counter()
             checkpoint = pool.submit(yard.checkpoint, timeout=600)
-            while not checkpoint.done():
+            while not (busy and checkpoint.done()):
                 busy += look_up()
             checkpoint.result()
             seconds.append(time.perf_counter() - start)

@@ -157,6 +157,16 @@ def test_a_transfer_times_out_on_a_daemon_that_hangs(daemon, box, saved):
         daemon.process.send_signal(signal.SIGCONT)
 
 
+def test_an_interrupted_backup_leaves_no_file(daemon, box, tmp_path):
+    box.variable("v", dtype="int8", shape=500 << 20)
+    command = [BIN / "tensoryard", "--address", daemon.address, "backup", "box", tmp_path / "b"]
+    with subprocess.Popen(command, env=clean_environment()) as process:
+        wait_until(lambda: any(tmp_path.iterdir()))
+        process.terminate()
+    assert process.returncode == -signal.SIGTERM
+    assert not any(tmp_path.iterdir())
+
+
 def test_the_command_line(cli, yard, box, saved):
     assert cli("backup", "box", "b").stdout == 'backed up container "box": 1 resource, 1.1 MiB\n'
     box.reset()

@@ -1,12 +1,15 @@
 // The command line's flags.
+#include <csignal>
 #include <cstdio>
 #include <functional>
 #include <map>
+#include <thread>
 
 #include "CLI/CLI.hpp"
 #include "client/cli/commands.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
+#include "client/cpp/files.h"
 #include "tensor/status.h"
 #include "tensor/version.h"
 
@@ -50,6 +53,26 @@ std::vector<std::string> Shield(CLI::App& app, int argc, char** argv) {
   return reversed;
 }
 
+// So that an interrupted backup or export leaves no half-written file. For before any thread
+// starts.
+void CleanUpOnInterrupt() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction inherited = {};
+    sigaction(number, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaddset(&signals, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread([signals] {
+    int received = 0;
+    sigwait(&signals, &received);
+    client::OutputFile::RemoveAllUncommitted();
+    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+    std::raise(received);
+  }).detach();
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -79,6 +102,7 @@ class CommandLine {
   }
 
   int Main(int argc, char** argv) {
+    CleanUpOnInterrupt();
     try {
       app_.parse(Shield(app_, argc, argv));
       // Checked last, so that an unknown command is named.

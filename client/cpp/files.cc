@@ -5,6 +5,8 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -12,6 +14,17 @@
 #include "tensor/status.h"
 
 namespace tensoryard::client {
+namespace {
+
+std::mutex uncommitted_mu;
+
+// The temporary names of the OutputFiles that exist. Guarded by uncommitted_mu.
+std::set<std::string>& Uncommitted() {
+  static auto* names = new std::set<std::string>();
+  return *names;
+}
+
+}  // namespace
 
 absl::StatusOr<File> OpenForReading(const std::string& path) {
   File file(path == "-" ? stdin : std::fopen(path.c_str(), "rb"), std::fclose);
@@ -30,14 +43,23 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   absl::BitGen random;
   std::string temporary =
       absl::StrCat(target.string(), ".", absl::Hex(absl::Uniform<uint32_t>(random)), ".partial");
+  const std::lock_guard lock(uncommitted_mu);
   File file(std::fopen(temporary.c_str(), "w+bx"), std::fclose);
   if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot write it");
+  Uncommitted().insert(temporary);
   if (exists(old)) std::filesystem::permissions(temporary, old.permissions(), error);
   return std::unique_ptr<OutputFile>(new OutputFile(target, std::move(temporary), std::move(file)));
 }
 
 OutputFile::~OutputFile() {
-  if (!temporary_.empty()) std::remove(temporary_.c_str());
+  const std::lock_guard lock(uncommitted_mu);
+  std::remove(temporary_.c_str());  // After a commit, there is nothing by that name.
+  Uncommitted().erase(temporary_);
+}
+
+void OutputFile::RemoveAllUncommitted() {
+  const std::lock_guard lock(uncommitted_mu);
+  for (const std::string& name : Uncommitted()) std::remove(name.c_str());
 }
 
 absl::Status OutputFile::Check(bool ok) const {
@@ -66,7 +88,6 @@ absl::Status OutputFile::OverwriteStart(absl::string_view bytes) {
 absl::Status OutputFile::Commit() {
   TY_RETURN_IF_ERROR(Check(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0 &&
                            std::rename(temporary_.c_str(), path_.c_str()) == 0));
-  temporary_.clear();
   // Makes the name last too. Some folders cannot be read or synced, and the file is in place
   // anyway.
   const int folder =

@@ -22,6 +22,9 @@ class OutputFile {
   // Removes what was written, unless it was committed.
   ~OutputFile();
 
+  // For a process that is about to exit without running destructors.
+  static void RemoveAllUncommitted();
+
   absl::Status Append(absl::string_view bytes);
   // Appends all that `other` holds.
   absl::Status Append(OutputFile& other);
@@ -36,7 +39,7 @@ class OutputFile {
   absl::Status Check(bool ok) const;
 
   const std::string path_;
-  std::string temporary_;
+  const std::string temporary_;
   File file_;
 };
 
