@@ -2,6 +2,7 @@
 
 BAZEL ?= bazel
 PYTHON ?= /usr/bin/python3
+PREFIX ?= /usr/local
 VENV := .venv/bin
 BUILT := out/bazel-bin
 SOURCE_FOLDERS := benchmarks client examples kernels resources server storage tensor tests
@@ -14,7 +15,8 @@ WITH_CLANG = --config=$(1) '--per_file_copt=^(client|kernels|resources|server|st
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve build test crash-test interop-test sanitize bench lint format generate clean
+.PHONY: help serve build install package test crash-test interop-test deploy-test image-test \
+	language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
@@ -27,6 +29,14 @@ build: ## Leave optimized binaries in out/bin
 	$(BAZEL) build //:binaries
 	install -D -t out/bin $(BUILT)/server/tensoryard-server $(BUILT)/client/cli/tensoryard
 
+install: build ## Install the programs and the C++ client under PREFIX
+	$(BAZEL) build //client/cpp:tensoryard
+	PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" deploy/install
+
+package: build ## Leave a Debian package in out/
+	tools/install-packages package
+	deploy/debian/build
+
 test: build .venv/test.stamp ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
 	$(PYTEST)
@@ -35,9 +45,29 @@ crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 time
 	$(BAZEL) build //tests:disk_shim.so
 	$(VENV)/python -m tests.crash $(ARGS)
 
-interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, grpcurl and a real model
+interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, Chromium, grpcurl and a real model
 	$(BAZEL) build //benchmarks/...
 	$(PYTEST) tests/interop
+
+deploy-test: package .venv/test.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart
+	tools/install-packages deploy
+	$(PYTEST) tests/deploy/test_install.py tests/deploy/test_compose.py tests/deploy/test_chart.py
+
+image-test: .venv/test.stamp ## As root: build the image on a bare Debian, and run it
+	tools/install-packages image
+	$(PYTEST) tests/deploy/test_image.py
+
+language-test: build .venv/test.stamp ## Run the Go and Java examples
+	tools/install-packages languages
+	$(PYTEST) tests/deploy/test_languages.py
+
+soak: build .venv/test.stamp ## Load the daemon for 20 minutes while clients are killed; flags go in ARGS
+	$(VENV)/python -m tests.soak $(ARGS)
+
+fuzz: build .venv/test.stamp ## Run each fuzzer for 10 minutes; flags go in ARGS
+	tools/install-packages sanitize
+	$(BAZEL) build $(call WITH_CLANG,fuzz,-O1) --symlink_prefix=out/fuzz- //tests/fuzz:fuzzers
+	$(VENV)/python -m tests.fuzz $(ARGS)
 
 sanitize: ## Run the storage, resource and executor tests under ASan with UBSan, and the first two under TSan
 	tools/install-packages build sanitize
@@ -85,3 +115,8 @@ clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
 # The last release that Debian 12's Go can build.
 out/tools/grpcurl: | .venv/interop.stamp
 	GOBIN=$(CURDIR)/out/tools /usr/bin/go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
+
+out/conda: tools/packages/conda-deploy.txt
+	@command -v micromamba >/dev/null || { echo "This needs micromamba, for conda-forge's builds of Helm and Kubernetes." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge --file $<
+	touch $@

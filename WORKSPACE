@@ -34,6 +34,7 @@ system_libraries(
         ],
         "cli11": ["CLI11"],
         "eigen": ["eigen3"],
+        "gnutls": ["gnutls"],
         "grpc": ["grpc++"],
         "gtest": [
             "gmock",
@@ -43,6 +44,8 @@ system_libraries(
         "hiredis": ["hiredis"],
         "isal": ["libisal"],
         "json": ["nlohmann_json"],
+        "microhttpd": ["libmicrohttpd"],
+        "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],
         "rocksdb": ["rocksdb"],
         "spdlog": ["spdlog"],

@@ -104,7 +104,7 @@ absl::Status MakeSummaries(OpContext& ctx) {
     for (const Tensor& values : features) {
       TY_ASSIGN_OR_RETURN(summaries.emplace_back(),
                           boosted_trees::Summarize(values.values<float>(), weights.values<float>(),
-                                                   epsilon, {.budget = &ctx.manager().budget()}));
+                                                   epsilon, ctx.scratch()));
       TY_RETURN_IF_ERROR(CheckSummary<float>(summaries.back()));
     }
     return Outputs{std::move(summaries)};

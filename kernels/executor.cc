@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/op_access.h"
 
 namespace tensoryard {
 namespace {
@@ -112,7 +113,11 @@ class Execution final : public OpContext {
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
 
   Origin origin() const override {
-    Origin origin = {.cancellation = list_.cancellation, .waited = list_.waited};
+    Origin origin = {
+        .cancellation = list_.cancellation, .waited = list_.waited, .may_use_spare = MayUseSpare()};
+    if (call().def->only_opens) {
+      origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
+    }
     if (index() >= earlier_.ops_done && call().def->writes) {
       origin.receipt = {list_.id, static_cast<uint32_t>(index() + 1), unlogged_results_};
     }
@@ -134,13 +139,15 @@ class Execution final : public OpContext {
   void MustDeliver() override { must_deliver_ = true; }
 
   Allocator allocator() const override {
-    return {.budget = &manager_.budget(),
-            .max_reply_bytes = call().discard_outputs ? INT64_MAX : list_.max_message_bytes};
+    return {.budget = budget_,
+            .max_reply_bytes = call().discard_outputs ? INT64_MAX : list_.max_message_bytes,
+            .may_use_spare = MayUseSpare()};
   }
 
   void Finish(absl::StatusOr<Outputs> outputs) override {
     absl::Status status = outputs.status();
     if (status.ok()) status = CountReplyBytes(*outputs);
+    if (list_.observer != nullptr) list_.observer->OnOp(call(), status, Now() - started_);
     if (status.ok()) {
       for (size_t i = 0; i < outputs->size(); ++i) {
         auto* handle = std::get_if<Handle>(&(*outputs)[i]);
@@ -161,6 +168,8 @@ class Execution final : public OpContext {
   void AddCost(int64_t bytes) override { held_bytes_ += bytes; }
 
   size_t index() const { return result_.outputs.size(); }
+
+  bool MayUseSpare() const { return !call().def->writes || call().def->frees; }
 
   // The kernel's return and its Finish race. Whichever comes second carries on, so ops that finish
   // at once form a loop and not a recursion.
@@ -192,16 +201,41 @@ class Execution final : public OpContext {
     return false;
   }
 
+  // The request came in before it was known whose it is and what it does, on the terms of a read.
+  absl::Status ChargeInputs(OpCall& call) {
+    const bool has_quotas = !manager_.budget().quotas().empty();
+    if (has_quotas) budget_ = &budget_->For(SubjectOf(call).value_or(Handle()).container);
+    // What a read keeps in its scope must leave room for the reads that come and go.
+    const bool stays = call.def->uses_scope;
+    if (!has_quotas && MayUseSpare() && !stays) return absl::OkStatus();
+    int64_t bytes = 0;
+    absl::Status status;
+    const auto charge = [&](Tensor& tensor) {
+      if (has_quotas) status.Update(tensor.ChargeTo(scratch()));
+      bytes += tensor.HeldBytes();
+    };
+    // While an op waits, it keeps the inputs of those after it too.
+    for (OpCall& each :
+         absl::MakeSpan(list_.calls).subspan(index(), call.def->waits ? SIZE_MAX : 1)) {
+      for (OpCall::Input& input : each.inputs) {
+        if (auto* tensor = std::get_if<Tensor>(&input)) charge(*tensor);
+        if (auto* list = std::get_if<TensorList>(&input)) std::ranges::for_each(*list, charge);
+      }
+    }
+    const double share_of_spare = !MayUseSpare() ? 0 : stays ? 0.5 : 1;
+    if (bytes > 0) status.Update(budget_->CheckHolds(bytes, share_of_spare));
+    const std::optional<Handle> subject = status.ok() ? std::nullopt : SubjectOf(call);
+    return subject ? Annotate(status, subject->ToString()) : status;
+  }
+
   absl::Status StartOp() {
+    started_ = Now();
     // What has been done is reported even late, since a failure would say that it has not.
     if (list_.cancellation != nullptr && index() >= earlier_.ops_done) {
       TY_RETURN_IF_ERROR(list_.cancellation->Check());
     }
     TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin));
     OpCall& call = list_.calls[index()];
-    if (call.def->waits && !waiting_room_) {
-      TY_ASSIGN_OR_RETURN(waiting_room_, manager_.budget().Reserve(WaitingBytes(list_.calls)));
-    }
     absl::InlinedVector<uint32_t, 4> sources;
     for (OpCall::Input& input : call.inputs) {
       if (const auto* ref = std::get_if<OutputRef>(&input)) {
@@ -210,6 +244,11 @@ class Execution final : public OpContext {
       }
     }
     for (const uint32_t source : sources) ReleaseIfUnneeded(source, index());
+    if (list_.access != Access::Unrestricted()) TY_RETURN_IF_ERROR(Authorize(*list_.access, call));
+    if (index() >= earlier_.ops_done) TY_RETURN_IF_ERROR(ChargeInputs(call));
+    if (call.def->waits && !waiting_room_) {
+      TY_ASSIGN_OR_RETURN(waiting_room_, scratch().Reserve(WaitingBytes(list_.calls)));
+    }
     if (const Outputs* kept = earlier_result();
         kept != nullptr && kept->empty() && call.def->writes) {
       return Error(absl::StatusCode::kUnknown,
@@ -267,7 +306,8 @@ class Execution final : public OpContext {
     // each overdraw for it.
     MemoryBudget& budget = manager_.budget();
     const bool may_overdraw = call().def->writes && budget.used() <= budget.limit();
-    const Allocator allocator = {.budget = &budget, .overdraw = must_deliver_ || may_overdraw};
+    const Allocator allocator = {
+        .budget = &budget, .overdraw = must_deliver_ || may_overdraw, .may_use_spare = true};
     TY_ASSIGN_OR_RETURN(const Reservation room, allocator.Reserve(copied));
     result_.reply_room.Resize(copied_bytes_);
     AddCost(copied);
@@ -283,6 +323,9 @@ class Execution final : public OpContext {
   OpList list_;
   Callback<OpListResult> done_;
   OpListResult result_;
+  // Of the op that is running.
+  MemoryBudget* budget_ = &manager_.budget();
+  Instant started_;
   std::optional<Reservation> waiting_room_;
   size_t writes_end_ = 0;  // One past the last op that writes.
   Receipt earlier_;        // Of earlier attempts at this request.

@@ -13,13 +13,23 @@ namespace tensoryard {
 
 inline constexpr size_t kMaxOpsPerRequest = 4096;
 
+// Hears of every op that has ended, on the thread that ends it.
+class OpObserver {
+ public:
+  virtual ~OpObserver() = default;
+  virtual void OnOp(const OpCall& call, const absl::Status& status,
+                    std::chrono::nanoseconds took) = 0;
+};
+
 struct OpList {
+  AccessPtr access;           // Required.
   std::vector<OpCall> calls;  // Each complete.
   RequestId id;
   std::shared_ptr<const Cancellation> cancellation;  // May be null.
   std::chrono::microseconds waited{0};  // In earlier requests, by its first op that can wait.
   uint64_t scope = 0;
   DatasetEngine* datasets = nullptr;
+  OpObserver* observer = nullptr;
   // The op whose outputs would take the reply past this fails.
   int64_t max_message_bytes = INT64_MAX;
   // What one output adds to the reply, in the door's encoding.

@@ -28,13 +28,13 @@ class ExecutorTest : public ResourceTest {
   std::future<OpListResult> Start() {
     auto promise = std::make_shared<std::promise<OpListResult>>();
     std::future<OpListResult> future = promise->get_future();
-    Execute(*manager_, std::exchange(list_, {}),
+    Execute(*manager_, std::exchange(list_, {.access = list_.access}),
             [promise](OpListResult result) { promise->set_value(std::move(result)); });
     return future;
   }
 
   const Handle variable_ = {"c", "v"};
-  OpList list_;
+  OpList list_ = {.access = Access::Unrestricted()};
 };
 
 TEST_F(ExecutorTest, AWaitingOpHoldsNoThreadAndTheListResumesAfterIt) {

@@ -33,8 +33,10 @@ absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
   if (status.ok() && check != nullptr) status = check(spec);
   TY_RETURN_IF_ERROR(Annotate(status, handle.ToString()));
   // Creating earns no receipt, or a retry would take the op for done.
+  const Origin origin = ctx.origin();
   ctx.manager().FindOrCreate(
-      handle, MapFactory(std::move(spec)), {.cancellation = ctx.origin().cancellation},
+      handle, MapFactory(std::move(spec)),
+      {.cancellation = origin.cancellation, .may_create = origin.may_create},
       [&ctx, use = std::move(use)](const absl::StatusOr<ResourceManager::Opened>& opened) {
         const absl::Status used = opened.ok() ? use(*opened->entry) : opened.status();
         if (!used.ok()) ctx.Finish(used);
@@ -140,23 +142,27 @@ absl::Status Clear(OpContext& ctx) {
                   "Waits for a complete tuple under `key`, and gives its components `indices`, "
                   "whose `dtypes` must be given.",
                   FetchKey<true>,
-                  [](OpDef& def) { WithIndices(WithKey(def)).ListOutput("values").Waits(); }) &&
-    RegisterMapOp("Unstage",
-                  "Like OrderedMapPeek, and takes those components out for good. The tuple goes "
-                  "with its last component.",
-                  FetchKey<false>,
-                  [](OpDef& def) { WithIndices(WithKey(def)).ListOutput("values").Waits(); }) &&
+                  [](OpDef& def) {
+                    WithIndices(WithKey(def)).ListOutput("values").Waits().Opens().Frees();
+                  }) &&
+    RegisterMapOp(
+        "Unstage",
+        "Like OrderedMapPeek, and takes those components out for good. The tuple goes "
+        "with its last component.",
+        FetchKey<false>,
+        [](OpDef& def) { WithIndices(WithKey(def)).ListOutput("values").Waits().Frees(); }) &&
     RegisterMapOp(
         "UnstageNoKey",
         "Like OrderedMapUnstage, for the smallest key. An unordered map gives the tuple "
         "that became complete first.",
         [](OpContext& ctx) { return Fetch(ctx, {}); },
-        [](OpDef& def) { WithIndices(def).Output("key").ListOutput("values").Waits(); }) &&
+        [](OpDef& def) { WithIndices(def).Output("key").ListOutput("values").Waits().Frees(); }) &&
     RegisterMapOp("Size", "The number of ready tuples, as an int32.", Count<TupleState::kReady>,
-                  [](OpDef& def) { def.Output("size"); }) &&
+                  [](OpDef& def) { def.Output("size").Opens(); }) &&
     RegisterMapOp("IncompleteSize", "The number of incomplete tuples, as an int32.",
-                  Count<TupleState::kIncomplete>, [](OpDef& def) { def.Output("size"); }) &&
-    RegisterMapOp("Clear", "Drops every tuple. Consumers go on waiting.", Clear, [](OpDef&) {});
+                  Count<TupleState::kIncomplete>, [](OpDef& def) { def.Output("size").Opens(); }) &&
+    RegisterMapOp("Clear", "Drops every tuple. Consumers go on waiting.", Clear,
+                  [](OpDef& def) { def.Frees(); });
 
 }  // namespace
 }  // namespace tensoryard

@@ -12,6 +12,14 @@
 
 namespace tensoryard {
 
+// The place of `name` among AttrDefs or ArgDefs, or their count if it is absent.
+template <typename Def>
+size_t IndexOf(const std::vector<Def>& defs, absl::string_view name) {
+  size_t index = 0;
+  while (index < defs.size() && defs[index].name != name) ++index;
+  return index;
+}
+
 // An output of an earlier op in the same list.
 struct OutputRef {
   uint32_t op = 0;
@@ -33,6 +41,12 @@ struct OpCall {
   // Fails if something required has not been set.
   absl::Status CheckComplete() const;
 
+  // Of a complete call. Throws for an attribute that the op does not declare.
+  template <typename T>
+  const T& attr(absl::string_view name) const {
+    return std::get<T>(*attrs.at(IndexOf(def->attrs, name)));
+  }
+
   const OpDef* def;
   std::string node_name;
   bool discard_outputs = false;
@@ -40,13 +54,5 @@ struct OpCall {
   std::vector<std::optional<AttrValue>> attrs;
   std::vector<Input> inputs;
 };
-
-// The place of `name` among AttrDefs or ArgDefs, or their count if it is absent.
-template <typename Def>
-size_t IndexOf(const std::vector<Def>& defs, absl::string_view name) {
-  size_t index = 0;
-  while (index < defs.size() && defs[index].name != name) ++index;
-  return index;
-}
 
 }  // namespace tensoryard

@@ -27,7 +27,7 @@ class OpContext {
 
   template <typename T>
   const T& attr(absl::string_view name) const {
-    return std::get<T>(*call().attrs.at(IndexOf(call().def->attrs, name)));
+    return call().attr<T>(name);
   }
   // A shape attribute with every size known.
   absl::StatusOr<Shape> KnownShape(absl::string_view name) const;
@@ -66,6 +66,12 @@ class OpContext {
   virtual Origin origin() const = 0;
   // For outputs: it refuses what could not be sent.
   virtual Allocator allocator() const = 0;
+  // For what is not sent as it is.
+  Allocator scratch() const {
+    Allocator terms = allocator();
+    terms.max_reply_bytes = INT64_MAX;
+    return terms;
+  }
   virtual int64_t max_message_bytes() const = 0;
   virtual ReplyRoom reply_room() const = 0;
   // In a retry, what the op's write gave to WritePlan::SetResult. A kernel sees it only if it is

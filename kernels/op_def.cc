@@ -69,7 +69,8 @@ OpDef& OpDef::Reads(std::string input, absl::string_view kind) {
 
 OpDef& OpDef::Writes(std::string input, absl::string_view kind) {
   writes = true;
-  return Reads(std::move(input), kind);
+  Reads(std::move(input), kind).inputs.back().is_written = true;
+  return *this;
 }
 
 OpDef& OpDef::Output(std::string output) {
@@ -95,6 +96,21 @@ OpDef& OpDef::PinnedOutput(std::string output, absl::string_view kind) {
 
 OpDef& OpDef::Creates() {
   writes = true;
+  return *this;
+}
+
+OpDef& OpDef::Opens() {
+  only_opens = true;
+  return Creates();
+}
+
+OpDef& OpDef::NameFromAttrs(Handle (*name)(const OpCall&)) {
+  name_from_attrs = name;
+  return *this;
+}
+
+OpDef& OpDef::Frees() {
+  frees = true;
   return *this;
 }
 

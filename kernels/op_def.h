@@ -33,6 +33,7 @@ struct ArgDef {
   std::string dtype_group;
   std::optional<DType> dtype;  // What clients should make of plain numbers.
   bool is_pinned = false;
+  bool is_written = false;
 };
 
 // The one declaration of an op. It drives argument checks, ListOps, the clients' raw ops and the
@@ -70,6 +71,12 @@ struct OpDef {
   // It can create a shared resource, or one that is private to the request's scope.
   OpDef& Creates();
   OpDef& UsesScope();
+  // It changes nothing unless it has to create its resource, so until then a reader may run it.
+  OpDef& Opens();
+  // For an op whose container is not simply its attribute `container`.
+  OpDef& NameFromAttrs(Handle (*name)(const OpCall&));
+  // It writes, but only to remove or to consume, and so goes on at the memory limit as reads do.
+  OpDef& Frees();
   // It can wait for other ops.
   OpDef& Waits();
   // Its outputs follow from its arguments alone. It has no optional input, and one list at most.
@@ -84,6 +91,9 @@ struct OpDef {
   std::vector<ArgDef> inputs;
   std::vector<ArgDef> outputs;
   bool writes = false;
+  bool only_opens = false;
+  bool frees = false;
+  Handle (*name_from_attrs)(const OpCall&) = nullptr;
   bool uses_scope = false;
   bool waits = false;
   bool is_stateless = false;

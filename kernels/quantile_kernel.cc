@@ -38,8 +38,8 @@ absl::Status CheckBoundariesFit(const OpContext& ctx, const TensorList& boundari
 
 absl::Status CommitBoundaries(OpContext& ctx, QuantileStream& stream,
                               const TensorList& boundaries) {
-  TY_ASSIGN_OR_RETURN(TensorList wide, stream.Named(CastAll(boundaries, DType::kFloat64,
-                                                            {.budget = &ctx.manager().budget()})));
+  TY_ASSIGN_OR_RETURN(TensorList wide,
+                      stream.Named(CastAll(boundaries, DType::kFloat64, ctx.scratch())));
   TY_RETURN_IF_ERROR(stream.Named(CheckBoundariesFit(ctx, wide)));
   return ctx.Commit(stream.SetBoundaries(std::move(wide)));
 }

@@ -24,8 +24,6 @@ bool IsFloat32Or64(const Tensor& tensor) {
   return tensor.dtype() == DType::kFloat32 || tensor.dtype() == DType::kFloat64;
 }
 
-Allocator Scratch(const OpContext& ctx) { return {.budget = &ctx.manager().budget()}; }
-
 absl::Status Open(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, ctx.NamedHandle(QuantileStream::kKind));
   if (handle.name.empty()) return Invalid("a quantile stream needs a name");
@@ -51,7 +49,7 @@ TY_REGISTER_OP(OpDef("OpenQuantileStream")
                    .AttrOr("names", StringList())
                    .AttrOr("epsilon", 0.001)
                    .PinnedOutput("stream", QuantileStream::kKind)
-                   .Creates()
+                   .Opens()
                    .Doc("Creates a quantile stream whose ranks are off by at most `epsilon` of the "
                         "weight, or opens the one of that name if all attributes match."),
                Open);
@@ -94,7 +92,7 @@ Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
     return Invalid("weights must be float32 or float64, a scalar or of shape [%d]; got %s", rows,
                    weights.spec());
   }
-  TY_ASSIGN_OR_RETURN(weights, CastFloats(weights, DType::kFloat64, Scratch(ctx)));
+  TY_ASSIGN_OR_RETURN(weights, CastFloats(weights, DType::kFloat64, ctx.scratch()));
   constexpr double kMaxWeight = 1e290;  // No request has enough of these to overflow.
   const auto all = weights.values<double>();
   const auto* bad = std::ranges::find_if(
@@ -103,7 +101,7 @@ Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
     return Invalid("weights must be from 0 to %g, but row %d has %g", kMaxWeight, bad - all.begin(),
                    *bad);
   }
-  return sketch::Summarize(values, all, spec.epsilon, Scratch(ctx));
+  return sketch::Summarize(values, all, spec.epsilon, ctx.scratch());
 }
 
 absl::Status Add(OpContext& ctx) {
@@ -147,7 +145,7 @@ absl::Status MergeStreams(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const StreamPtr stream, ctx.resource<QuantileStream>("stream"));
   TY_ASSIGN_OR_RETURN(const StreamPtr source, ctx.resource<QuantileStream>("source"));
   return AddBatches(ctx, stream, source->Cost(),
-                    [&ctx, stream, source] { return stream->BatchesFrom(*source, Scratch(ctx)); });
+                    [&ctx, stream, source] { return stream->BatchesFrom(*source, ctx.scratch()); });
 }
 TY_REGISTER_OP(
     Writing("Merge")
@@ -162,7 +160,7 @@ absl::StatusOr<Outputs> ReadQuantiles(const OpContext& ctx, const QuantileStream
   const Tensor& given = ctx.input("probabilities");
   if (!IsFloat32Or64(given))
     return Invalid("probabilities must be float32 or float64, got %s", given.spec());
-  TY_ASSIGN_OR_RETURN(const Tensor wide, CastFloats(given, DType::kFloat64, Scratch(ctx)));
+  TY_ASSIGN_OR_RETURN(const Tensor wide, CastFloats(given, DType::kFloat64, ctx.scratch()));
   const auto probabilities = wide.values<double>();
   for (const double p : probabilities) {
     if (!(p >= 0 && p <= 1)) return Invalid("probabilities must be from 0 to 1, got %g", p);
@@ -178,7 +176,7 @@ absl::StatusOr<Outputs> ReadQuantiles(const OpContext& ctx, const QuantileStream
   std::vector<int64_t> counts;
   std::vector<int64_t> nan_counts;
   for (size_t column = 0; column < features.size(); ++column) {
-    TY_ASSIGN_OR_RETURN(const Tensor summary, features[column].WideSummary(Scratch(ctx)));
+    TY_ASSIGN_OR_RETURN(const Tensor summary, features[column].WideSummary(ctx.scratch()));
     const SummaryRows<double> rows = RowsOf<double>(summary);
     for (size_t i = 0; i < probabilities.size(); ++i) {
       cells[i * features.size() + column] = sketch::Quantile(rows, probabilities[i]);

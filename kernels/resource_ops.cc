@@ -15,6 +15,7 @@ absl::Status Destroy(OpContext& ctx) {
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("DestroyResourceOp")
+                   .Frees()
                    .Writes("resource", "")
                    .AttrOr("ignore_lookup_error", true)
                    .Doc("Deletes a resource. A missing one is NOT_FOUND only if "

@@ -88,7 +88,7 @@ TY_REGISTER_OP(
         .AttrOr("max_attempts", StagingSpec::kDefaultMaxAttempts)
         .AttrOr("expire_after", 0.0)
         .PinnedOutput("map", "")
-        .Creates()
+        .Opens()
         .Doc("Creates a staging map, or opens the one of that name if all attributes match. "
              "Components without `names` are called 0, 1 and so on. A tuple fails after "
              "`max_attempts` lost leases, and an incomplete one is dropped after "
@@ -189,7 +189,7 @@ absl::Status Take(OpContext& ctx) {
   return Answer(ctx, *entry, std::move(request));
 }
 TY_REGISTER_OP(
-    WithTupleOutputs(MapOp("Take").OptionalInput("key").As(DType::kInt64))
+    WithTupleOutputs(MapOp("Take").Frees().OptionalInput("key").As(DType::kInt64))
         .AttrOr("at_least", int64_t{1})
         .AttrOr("at_most", int64_t{1})
         .AttrOr("within", -1.0)
@@ -249,23 +249,27 @@ absl::Status ForEach(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     MapOp("Ack")
+        .Frees()
         .Input("leases")
         .As(DType::kInt64)
         .Doc("Removes leased tuples for good. Acknowledging twice is harmless. If a lease "
              "has been lost, it is ABORTED and none is acknowledged."),
     ForEach<&StagingMap::Acknowledge>);
 TY_REGISTER_OP(MapOp("Renew")
+                   .Frees()
                    .Input("leases")
                    .As(DType::kInt64)
                    .Doc("Starts the terms of leases again. Fails as StagingMapAck does."),
                ForEach<&StagingMap::Renew>);
 TY_REGISTER_OP(MapOp("Release")
+                   .Frees()
                    .Input("leases")
                    .As(DType::kInt64)
                    .Doc("Ends leases as if they had run out. One that is not held is passed over."),
                ForEach<&StagingMap::Release>);
 TY_REGISTER_OP(
     MapOp("Discard")
+        .Frees()
         .Input("keys")
         .As(DType::kInt64)
         .Doc("Drops the failed and the incomplete tuples under `keys`, where there are any."),
@@ -277,6 +281,7 @@ absl::Status Requeue(OpContext& ctx) {
   return CommitOrWait(ctx, *entry, [key](StagingMap& map, Outputs&) { return map.Requeue(key); });
 }
 TY_REGISTER_OP(MapOp("Requeue")
+                   .Frees()
                    .Input("key")
                    .As(DType::kInt64)
                    .Waits()
@@ -289,12 +294,13 @@ absl::Status ForAll(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
   return ctx.Commit((MapOf(*entry).*kMethod)());
 }
+TY_REGISTER_OP(MapOp("Clear").Frees().Doc(
+                   "Drops every tuple, and so ends every lease. A closed map stays closed."),
+               ForAll<&StagingMap::Clear>);
 TY_REGISTER_OP(
-    MapOp("Clear").Doc("Drops every tuple, and so ends every lease. A closed map stays closed."),
-    ForAll<&StagingMap::Clear>);
-TY_REGISTER_OP(MapOp("Close").Doc("From now on puts fail, waiting ones too. Consumers get what is "
-                                  "left, and then OUT_OF_RANGE."),
-               ForAll<&StagingMap::Close>);
+    MapOp("Close").Frees().Doc("From now on puts fail, waiting ones too. Consumers get what is "
+                               "left, and then OUT_OF_RANGE."),
+    ForAll<&StagingMap::Close>);
 
 }  // namespace
 }  // namespace tensoryard

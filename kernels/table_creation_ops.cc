@@ -71,7 +71,7 @@ OpDef TensorFlowTable(const std::string& name) {
       .AttrOr("use_node_name_sharing", false)
       .Attr("value_dtype", AttrType::kDType)
       .ResourceOutput("table_handle", Table::kKind)
-      .Creates()
+      .Opens()
       .UsesScope();
 }
 
@@ -163,7 +163,7 @@ absl::Status OpenTable(OpContext& ctx) {
 }
 TY_REGISTER_OP(WithLayoutAttrs(OpDef("OpenTable").NameAttrs())
                    .PinnedOutput("table_handle", Table::kKind)
-                   .Creates()
+                   .Opens()
                    .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
                         "and shapes all match. The handle is pinned to its incarnation."),
                OpenTable);

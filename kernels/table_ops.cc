@@ -57,6 +57,7 @@ absl::Status Remove(OpContext& ctx) {
   return ctx.Commit(table->Remove(ctx.input("keys")));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
+                   .Frees()
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
                    .Doc("Removes the keys. An absent key is no error."),
@@ -132,8 +133,8 @@ absl::Status Import(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   Table::Rows rows = {ctx.input("keys"), ctx.input("values")};
   if (table->spec().type == TableSpec::Type::kDense) {
-    TY_ASSIGN_OR_RETURN(rows, table->Named(WithoutPadding(table->spec(), std::move(rows),
-                                                          {.budget = &ctx.manager().budget()})));
+    TY_ASSIGN_OR_RETURN(
+        rows, table->Named(WithoutPadding(table->spec(), std::move(rows), ctx.scratch())));
   }
   return ctx.Commit(table->Import(rows.keys, rows.values));
 }

@@ -65,7 +65,7 @@ TY_REGISTER_OP(OpDef("OpenVariable")
                    .Attr("shape", AttrType::kShape)
                    .OptionalInput("initial_value")
                    .PinnedOutput("resource", Variable::kKind)
-                   .Creates()
+                   .Opens()
                    .Doc("Creates a variable that holds `initial_value`, or zeros. If it exists "
                         "with this dtype and shape it is opened, and keeps its value. The handle "
                         "is pinned to its incarnation."),

@@ -15,6 +15,11 @@ size_t Catalog::settings_count() const {
   return settings_.size();
 }
 
+size_t Catalog::entry_count() const {
+  const ReaderLock lock(mu_);
+  return entries_.size();
+}
+
 Durability Catalog::DurabilityOf(const std::string& container) const {
   const ContainerSettings settings = SettingsOf(container);
   return settings.durability.value_or(settings.kept_journaled ? Durability::kJournal

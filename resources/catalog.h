@@ -60,6 +60,8 @@ class Catalog final : public EffectTarget {
   Durability DurabilityOf(const std::string& container) const;
   ContainerSettings SettingsOf(const std::string& container) const;
   size_t settings_count() const;
+  // Private ones included.
+  size_t entry_count() const;
   // Of up to `limit` containers that have some and sort after `after`.
   absl::btree_map<std::string, ContainerSettings> ListSettings(const std::string& after = "",
                                                                size_t limit = SIZE_MAX) const;

@@ -33,6 +33,7 @@ struct Committer::Group {
 void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
   auto queued = std::make_shared<QueuedWrite>(
       QueuedWrite{std::move(write), std::move(origin), std::move(done)});
+  unanswered_.fetch_add(1, std::memory_order_relaxed);
   if (queued->write.give_up != nullptr) {
     queued->ticket = {Now() - queued->origin.waited, ++tickets_issued_};
   }
@@ -106,6 +107,8 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
   WritePlan& plan = group.plan;
   const size_t earlier = plan.changes_.size();
   plan.ticket_ = queued.ticket;
+  plan.allocator_ = {.budget = &budget_.For(queued.write.targets.front()->container()),
+                     .may_use_spare = queued.origin.may_use_spare};
   if (queued.has_parked) {
     queued.planned = Resume(queued, plan);
   } else {
@@ -113,7 +116,15 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
     if (queued.planned.ok()) queued.planned = queued.write.plan(plan);
   }
   if (!queued.planned.ok()) plan.changes_.resize(earlier);
-  if (const auto until = std::exchange(plan.parked_until_, std::nullopt)) Park(queued, *until);
+  if (const auto until = std::exchange(plan.parked_until_, std::nullopt)) {
+    if (absl::Status refusal = queued.has_parked ? absl::OkStatus() : CheckMayPark(plan.allocator_);
+        refusal.ok()) {
+      Park(queued, *until);
+    } else {
+      queued.write.give_up(plan, absl::StatusCode::kCancelled).IgnoreError();
+      queued.planned = queued.write.targets.front()->Blame(refusal);
+    }
+  }
   Outputs result = std::exchange(plan.result_, {});
   group.cost_bytes += KeptBytes(result);
   if (plan.changes_.size() > earlier && !queued.origin.receipt.id.client.empty()) {
@@ -198,7 +209,9 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
   for (const auto& member : group.members) {
     member->write = {};  // Its memory is free by the time the caller hears back.
     // Even a refusal may rest on effects that the log has just lost.
-    if (member->done != nullptr) member->done(position.ok() ? member->planned : position.status());
+    if (member->done == nullptr) continue;
+    unanswered_.fetch_sub(1, std::memory_order_relaxed);
+    member->done(position.ok() ? member->planned : position.status());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <functional>
 #include <memory>
+#include <set>
 
 #include "resources/effect.h"
 #include "resources/request_ledger.h"
@@ -23,6 +24,12 @@ namespace tensoryard {
 // itself, so the two commit together and no later arrival comes between them.
 class Committer {
  public:
+  struct Backlog {
+    int64_t writes = 0;  // That have been submitted, and have neither parked nor ended.
+    int64_t waiters = 0;
+    Instant oldest_waiter = kNever;
+  };
+
   // `log` may be null. All five must outlive every write.
   Committer(MemoryBudget& budget, ThreadPool& pool, Timer& timer, RequestLedger& ledger,
             EffectLog* log)
@@ -31,6 +38,10 @@ class Committer {
   // Calls `done` once, holding no lock. Writes to one target apply in the order submitted. With no
   // log, a small write that finds no queue finishes before this returns.
   void Submit(Write write, Origin origin, Callback<absl::Status> done);
+
+  // A write that would park beside this many gets RESOURCE_EXHAUSTED. For before any other use.
+  void LimitWaiters(size_t count) { max_waiters_ = count; }
+  Backlog backlog();
 
   // Puts a target into service, unless it is already.
   void StartUpkeep(const std::shared_ptr<EffectTarget>& target);
@@ -66,6 +77,7 @@ class Committer {
 
   // These are in committer_waits.cc.
 
+  absl::Status CheckMayPark(const Allocator& allocator);
   // Leaves `queued` a husk that only holds its place in its group.
   void Park(QueuedWrite& queued, Instant until);
   // Runs the planner or, if the write has waited in vain, `give_up`.
@@ -87,6 +99,9 @@ class Committer {
   // Guards every target's queue. One lock lets a write join several queues at one instant, which
   // keeps their orders consistent and so rules out deadlock.
   Mutex mu_;
+  size_t max_waiters_ = SIZE_MAX;
+  std::set<Ticket> waiters_ ABSL_GUARDED_BY(mu_);  // Those parked at all targets.
+  std::atomic<int64_t> unanswered_ = 0;
   // Groups between log and apply, in two counts. Drain turns to the other and waits out the one.
   std::array<int64_t, 2> in_flight_ ABSL_GUARDED_BY(mu_) = {};
   size_t epoch_ ABSL_GUARDED_BY(mu_) = 0;

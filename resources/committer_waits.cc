@@ -5,8 +5,26 @@
 
 #include "resources/committer.h"
 #include "resources/queued_write.h"
+#include "tensor/status.h"
 
 namespace tensoryard {
+
+Committer::Backlog Committer::backlog() {
+  const MutexLock lock(mu_);
+  return {std::max<int64_t>(unanswered_ - std::ssize(waiters_), 0), std::ssize(waiters_),
+          waiters_.empty() ? kNever : waiters_.begin()->since};
+}
+
+absl::Status Committer::CheckMayPark(const Allocator& allocator) {
+  // Waiters stay, so they must leave room for the reads that come and go.
+  TY_RETURN_IF_ERROR(
+      Annotate(allocator.budget->CheckHolds(0, /*share_of_spare=*/0.5), "it has no room to wait"));
+  const MutexLock lock(mu_);
+  if (waiters_.size() < max_waiters_) return absl::OkStatus();
+  return Error(absl::StatusCode::kResourceExhausted,
+               "it would have to wait, but %d ops are waiting, which is the daemon's --max-waiters",
+               max_waiters_);
+}
 
 void Committer::Park(QueuedWrite& queued, Instant until) {
   const QueuedPtr parked = queued.Detach();
@@ -21,6 +39,7 @@ void Committer::Park(QueuedWrite& queued, Instant until) {
   {
     const MutexLock lock(mu_);
     target->parked_.emplace(parked->ticket, parked);
+    waiters_.insert(parked->ticket);
   }
   // Nothing else can plan it yet, since this thread is at the head of its queue.
   if (const auto& cancellation = parked->origin.cancellation) {
@@ -45,6 +64,7 @@ void Committer::WakeNext(EffectTarget& target, WritePlan& plan, size_t place) {
     const MutexLock lock(mu_);
     auto parked = target.parked_.extract(*ticket);
     if (parked.empty()) continue;  // It has been interrupted, and is in the queue.
+    waiters_.erase(*ticket);
     target.writers_.insert(std::next(target.writers_.begin(), place), std::move(parked.mapped()));
     return;
   }
@@ -53,6 +73,7 @@ void Committer::WakeNext(EffectTarget& target, WritePlan& plan, size_t place) {
 void Committer::Unpark(EffectTarget& target, const Ticket& ticket) {
   auto parked = target.parked_.extract(ticket);
   if (parked.empty()) return;
+  waiters_.erase(ticket);
   target.writers_.push_back(parked.mapped());
   if (target.writers_.size() > 1) return;
   pool_.Schedule([this, head = std::move(parked.mapped())] { RunGroup(head); });
@@ -92,7 +113,8 @@ void Committer::ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant d
       }
       return target.PlanUpkeep(plan);
     };
-    Submit({.targets = {target}, .plan = std::move(plan)}, {}, [](const absl::Status&) {});
+    Submit({.targets = {target}, .plan = std::move(plan)}, {.may_use_spare = true},
+           [](const absl::Status&) {});
   });
 }
 

@@ -66,6 +66,11 @@ class EffectTarget {
   // Whether it has been deleted or replaced. Nothing waits at it from then on.
   bool is_retired() const { return is_retired_; }
 
+  // Puts the target's name, if it has one, before an error.
+  virtual absl::Status Blame(const absl::Status& status) const { return status; }
+  // Whose quota its writes count toward. Empty for none.
+  virtual absl::string_view container() const { return ""; }
+
  protected:
   // Takes an effect of the target's own type, and may move from it. Whatever it displaces that is
   // slow to free should move into the effect, which is destroyed outside the lock.
@@ -108,6 +113,10 @@ struct Origin {
   std::shared_ptr<const Cancellation> cancellation;
   // How long it has waited before it was submitted.
   std::chrono::microseconds waited{0};
+  // For a write that frees memory, or is part of a read.
+  bool may_use_spare = false;
+  // Why the caller may open a resource but not create it, if so.
+  absl::Status may_create;
 };
 
 // One effect and where it goes.
@@ -122,6 +131,8 @@ class WritePlan {
   explicit WritePlan(const Allocator& allocator) : allocator_(allocator) {}
 
   const Allocator& allocator() const { return allocator_; }
+  // For the rest of a write to the catalog, which belongs to no container.
+  void ChargeTo(absl::string_view container) { allocator_ = allocator_.For(container); }
 
   // What earlier writes of the group have planned. None of it has been applied yet.
   absl::Span<const Change> pending() const { return changes_; }
@@ -155,7 +166,7 @@ class WritePlan {
  private:
   friend class Committer;
 
-  const Allocator allocator_;
+  Allocator allocator_;
   std::vector<Change> changes_;
   std::vector<Receipt> receipts_;
   Outputs result_;

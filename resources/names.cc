@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -24,6 +25,10 @@ absl::Status CheckContainerName(absl::string_view container) {
         kMaxContainerBytes, Quote(container));
   }
   return absl::OkStatus();
+}
+
+bool IsContainerPattern(absl::string_view pattern) {
+  return pattern == "*" || CheckContainerName(absl::StripSuffix(pattern, "*")).ok();
 }
 
 absl::StatusOr<Handle> Canonical(Handle handle, absl::string_view kind) {

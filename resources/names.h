@@ -11,6 +11,8 @@ inline constexpr size_t kMaxContainerBytes = 255;
 inline constexpr size_t kMaxNameBytes = 1024;
 
 absl::Status CheckContainerName(absl::string_view container);
+// Whether it is a container's name, or the start of one and then "*".
+bool IsContainerPattern(absl::string_view pattern);
 
 // Checks `handle` and fills in its default container. If `kind` is not empty, the handle must be
 // of that kind or of none, and is given it.

@@ -53,6 +53,8 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
 
   // The name that it has or, for a draft, will have. Never pins an incarnation.
   const Handle& handle() const { return handle_; }
+  absl::Status Blame(const absl::Status& status) const final { return Named(status); }
+  absl::string_view container() const final { return handle_.container; }
 
   // All but the handle, which the manager fills in.
   virtual ResourceInfo Describe() const = 0;

@@ -40,7 +40,8 @@ Callback<absl::Status> Deliver(std::shared_ptr<T> result, Callback<absl::StatusO
 
 absl::StatusOr<EntryPtr> MakeEntry(Handle handle, std::shared_ptr<Resource> resource,
                                    std::optional<Handle> destination, const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(Reservation memory, resource->Named(allocator.Reserve(kEntryBytes)));
+  TY_ASSIGN_OR_RETURN(Reservation memory,
+                      resource->Named(allocator.For(handle.container).Reserve(kEntryBytes)));
   if (handle.incarnation == 0) handle.incarnation = NewId();
   return std::make_shared<const Entry>(
       Entry{std::move(handle), std::move(resource), std::move(destination), std::move(memory)});
@@ -134,12 +135,23 @@ void ResourceManager::FindOrCreate(const Handle& handle, Factory create, Origin 
 
 void ResourceManager::Create(Handle handle, std::optional<Handle> destination, Factory create,
                              Origin origin, OpenCallback done) {
+  if (!origin.may_create.ok()) {
+    return done(Annotate(origin.may_create, handle.ToString() + " does not exist"));
+  }
   auto opened = std::make_shared<Opened>();
   auto planner = [this, opened, handle = std::move(handle), destination = std::move(destination),
                   create = std::move(create)](Catalog::Update& update, WritePlan& plan) {
     opened->entry = catalog_->Find(handle);
     if (opened->entry != nullptr) return absl::OkStatus();
     if (handle.scope != 0) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
+    // What a read holds for a while has room beyond the limit, as in memory.
+    if (catalog_->entry_count() / (plan.allocator().may_use_spare ? 2 : 1) >= max_resources_) {
+      return Error(
+          absl::StatusCode::kResourceExhausted,
+          "%s cannot be created: the daemon holds %d resources, which is its --max-resources",
+          destination.value_or(handle).ToString(), max_resources_);
+    }
+    plan.ChargeTo(handle.container);
     TY_ASSIGN_OR_RETURN(auto resource, create(destination.value_or(handle), plan));
     TY_ASSIGN_OR_RETURN(update.added.emplace_back(),
                         MakeEntry(handle, std::move(resource), destination, plan.allocator()));
@@ -293,7 +305,8 @@ void ResourceManager::ReplaceContainer(const std::string& container, std::vector
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin), std::move(done));
 }
 
-std::vector<ResourceInfo> ResourceManager::ListResources(const std::string& container,
+std::vector<ResourceInfo> ResourceManager::ListResources(const Access& access,
+                                                         const std::string& container,
                                                          const Handle& after, size_t limit) const {
   Handle start = {after.container, after.name, after.kind + '\0'};
   if (start.container < container) start = {.container = container};
@@ -301,7 +314,7 @@ std::vector<ResourceInfo> ResourceManager::ListResources(const std::string& cont
   catalog_->Visit(start, [&](const EntryPtr& entry) {
     if (entry->handle.scope != 0) return false;
     if (!container.empty() && entry->handle.container != container) return false;
-    entries.push_back(entry);
+    if (access.Allows(Right::kRead, entry->handle.container)) entries.push_back(entry);
     return entries.size() < limit;
   });
   std::vector<ResourceInfo> infos;
@@ -326,15 +339,17 @@ ContainerInfo ResourceManager::DescribeContainer(const std::string& container) c
   return info;
 }
 
-std::vector<ContainerInfo> ResourceManager::ListContainers(const std::string& after,
+std::vector<ContainerInfo> ResourceManager::ListContainers(const Access& access,
+                                                           const std::string& after,
                                                            size_t limit) const {
   absl::btree_set<std::string> names;
   catalog_->Visit({.container = after + '\0'}, [&](const EntryPtr& entry) {
-    if (entry->handle.scope == 0) names.insert(entry->handle.container);
-    return entry->handle.scope == 0 && names.size() < limit;
+    if (entry->handle.scope != 0) return false;
+    if (access.Allows(Right::kRead, entry->handle.container)) names.insert(entry->handle.container);
+    return names.size() < limit;
   });
-  for (const auto& [name, settings] : catalog_->ListSettings(after, limit)) {
-    if (settings.durability) names.insert(name);
+  for (const auto& [name, settings] : catalog_->ListSettings(after)) {
+    if (settings.durability && access.Allows(Right::kRead, name)) names.insert(name);
   }
   std::vector<ContainerInfo> containers;
   for (const std::string& name : names) {

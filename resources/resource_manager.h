@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "resources/access.h"
 #include "resources/catalog.h"
 #include "resources/committer.h"
 #include "resources/resource.h"
@@ -44,6 +45,9 @@ class ResourceManager {
   Committer& committer() { return committer_; }
   RequestLedger& ledger() { return ledger_; }
   const Catalog& catalog() const { return *catalog_; }
+
+  // No resource is created beside this many, private ones included. For before any other use.
+  void LimitResources(size_t count) { max_resources_ = count; }
 
   // NOT_FOUND if there is none. A non-empty `kind` is required of the handle; with neither, the
   // name must belong to just one kind.
@@ -85,10 +89,12 @@ class ResourceManager {
                      Callback<absl::Status> done);
 
   ContainerInfo DescribeContainer(const std::string& container) const;
-  // Up to `limit` entries that sort after `after`. An empty `container` means all of them.
-  std::vector<ResourceInfo> ListResources(const std::string& container, const Handle& after,
-                                          size_t limit) const;
-  std::vector<ContainerInfo> ListContainers(const std::string& after, size_t limit) const;
+  // Up to `limit` entries that sort after `after` and that `access` may read. An empty `container`
+  // means all of them.
+  std::vector<ResourceInfo> ListResources(const Access& access, const std::string& container,
+                                          const Handle& after, size_t limit) const;
+  std::vector<ContainerInfo> ListContainers(const Access& access, const std::string& after,
+                                            size_t limit) const;
 
  private:
   void Create(Handle handle, std::optional<Handle> destination, Factory create, Origin origin,
@@ -99,6 +105,7 @@ class ResourceManager {
   absl::Status CheckScope(uint64_t scope) const;
 
   MemoryBudget& budget_;
+  size_t max_resources_ = SIZE_MAX;
   const std::shared_ptr<Catalog> catalog_;
   mutable Mutex scopes_mu_;
   absl::flat_hash_set<uint64_t> open_scopes_ ABSL_GUARDED_BY(scopes_mu_);

@@ -94,8 +94,8 @@ TEST_P(ManagerTest, APinnedHandleFollowsAnImportButNotARecreation) {
 TEST_P(ManagerTest, ADraftIsHiddenAndGoesWithItsScope) {
   const uint64_t scope = manager_->OpenScope();
   const Handle draft = Draft(Name("a"), scope);
-  EXPECT_THAT(manager_->ListResources("", {}, 10), testing::IsEmpty());
-  EXPECT_THAT(manager_->ListContainers("", 10), testing::IsEmpty());
+  EXPECT_THAT(manager_->ListResources(*Access::Unrestricted(), "", {}, 10), testing::IsEmpty());
+  EXPECT_THAT(manager_->ListContainers(*Access::Unrestricted(), "", 10), testing::IsEmpty());
   manager_->CloseScope(scope);
   EXPECT_FAILS(Publish(draft), kNotFound, "draft");
   EXPECT_EQ(budget_.used(), 0);
@@ -112,17 +112,19 @@ TEST_P(ManagerTest, ListingsResumeAfterANameAndResetTakesOneContainer) {
   for (const Handle& name : {Name("b"), Name("a"), Name("a", "c/d"), Name("z", "b")}) {
     ASSERT_OK(Open(name));
   }
-  const std::vector<ResourceInfo> rest = manager_->ListResources("c", Name("a"), 10);
+  const std::vector<ResourceInfo> rest =
+      manager_->ListResources(*Access::Unrestricted(), "c", Name("a"), 10);
   ASSERT_EQ(rest.size(), 1);
   EXPECT_EQ(rest[0].handle.name, "b");
-  const std::vector<ContainerInfo> containers = manager_->ListContainers("b", 1);
+  const std::vector<ContainerInfo> containers =
+      manager_->ListContainers(*Access::Unrestricted(), "b", 1);
   ASSERT_EQ(containers.size(), 1);
   EXPECT_EQ(containers[0].resource_count, 2);
 
   EXPECT_EQ(*Await<absl::StatusOr<int64_t>>(
                 [&](const auto& done) { manager_->ResetContainer("c", {}, done); }),
             2);
-  EXPECT_EQ(manager_->ListResources("", {}, 10).size(), 2);
+  EXPECT_EQ(manager_->ListResources(*Access::Unrestricted(), "", {}, 10).size(), 2);
 }
 
 TEST_P(ManagerTest, DeletingDuringOpsIsSafe) {

@@ -29,6 +29,11 @@ void ThreadPool::Schedule(std::function<void()> task) {
   changed_.notify_one();
 }
 
+size_t ThreadPool::task_count() {
+  const MutexLock lock(mu_);
+  return tasks_.size();
+}
+
 std::function<void()> ThreadPool::Take() {
   const MutexLock lock(mu_);
   while (tasks_.empty() && !stopping_) changed_.wait(mu_);

@@ -23,6 +23,8 @@ class ThreadPool {
   ~ThreadPool();
 
   void Schedule(std::function<void()> task);
+  // Those that have not started.
+  size_t task_count();
 
  private:
   // Waits for a task. Returns none once the pool is stopping and has run dry.

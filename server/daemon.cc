@@ -5,107 +5,230 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
+#include <list>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/impl/service_type.h"
-#include "grpcpp/security/server_credentials.h"
-#include "grpcpp/server.h"
-#include "grpcpp/server_builder.h"
 #include "resources/durability/store.h"
+#include "server/address.h"
 #include "server/health_service.h"
+#include "server/listener.h"
+#include "server/machine.h"
+#include "server/monitor/routes.h"
 #include "server/native/service.h"
 #include "server/tf_data/dialer.h"
 #include "server/tf_data/door.h"
+#include "spdlog/spdlog.h"
 
 namespace tensoryard {
+namespace {
 
-struct Daemon::Parts {
+constexpr std::chrono::milliseconds kHousekeepingPeriod(250);
+
+int ThreadCount() { return std::max(2, static_cast<int>(std::thread::hardware_concurrency())); }
+
+// For the tf.data services on the main address.
+absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
+  if (options.tokens.empty() && options.tensorflow_listen.empty()) return Access::Unrestricted();
+  return absl::UnauthenticatedError(
+      "this daemon serves TensorFlow's clients only on the address of its --tensorflow-listen");
+}
+
+}  // namespace
+
+// Members are destroyed from the last up, so each may use those before it.
+class Daemon::Parts {
+ public:
   explicit Parts(const Options& options)
-      : budget(options.memory_limit), dialer(options.allow_dial) {}
+      : options_(options),
+        budget_(options.memory_limit, options.spare_bytes()),
+        activity_(std::chrono::ceil<std::chrono::nanoseconds>(
+            std::chrono::duration<double>(options.slow_op_seconds))),
+        calls_(options.max_streams),
+        dialer_(options.allow_dial) {
+    for (const auto& [pattern, bytes] : options.quotas) budget_.AddQuota(pattern, bytes);
+  }
 
-  MemoryBudget budget;
-  std::unique_ptr<Store> store;
-  std::atomic<bool> is_recovered = false;
-  std::unique_ptr<HealthService> health = HealthService::Create();
-  TfDataDialer dialer;
-  std::string advertised;
-  std::unique_ptr<DatasetEngine> datasets;
-  std::vector<std::unique_ptr<grpc::Service>> doors;
-  std::unique_ptr<grpc::Server> server;
+  ~Parts() {
+    if (phase_ != Phase::kServing) return;
+    phase_ = Phase::kStopping;
+    health_->SetServing(false);
+    store_->StopCheckpoints();
+    calls_.StopAll();
+  }
+
+  absl::Status Start() {
+    TY_RETURN_IF_ERROR(LoadSecrets());
+    TY_RETURN_IF_ERROR(OpenStore());
+    TY_RETURN_IF_ERROR(StartGrpc());
+    monitored_.emplace(Monitored{
+        *store_, *datasets_, *gate_, activity_, calls_, {secrets_.begin(), secrets_.end()}});
+    if (absl::Status status = StartHttp(options_.http); !status.ok()) {
+      if (!options_.may_do_without_http) return status;
+      spdlog::warn("there is no status page, and there are no metrics: {}",
+                   std::string(status.message()));
+    }
+    if (http_ != nullptr)
+      addresses_.page_url = absl::StrCat(tls_ ? "https://" : "http://", http_->address());
+    housekeeper_ = std::jthread(std::bind_front(&Parts::KeepHouse, this));
+    return absl::OkStatus();
+  }
+
+  absl::Status Recover() {
+    TY_RETURN_IF_ERROR(store_->Recover());
+    datasets_->StartExpiry();
+    phase_ = Phase::kServing;
+    health_->SetServing(true);
+    return absl::OkStatus();
+  }
+
+  Phase phase() const { return phase_; }
+  const std::string& data_dir() const { return store_->path(); }
+  const Addresses& addresses() const { return addresses_; }
+
+ private:
+  absl::Status LoadSecrets() {
+    if (!options_.tokens.empty())
+      secrets_.push_back(&tokens_.emplace("the token file", StringList{options_.tokens}));
+    if (!options_.tls_files.empty())
+      secrets_.push_back(&tls_.emplace("the TLS files", options_.tls_files));
+    for (WatchedFiles* files : secrets_) TY_RETURN_IF_ERROR(files->Load());
+    if (tokens_ && !tls_ && !IsLoopback(options_.listen)) {
+      spdlog::warn("without --tls-cert, tokens cross the network in the clear");
+    }
+    gate_.emplace(phase_, activity_, tokens_ ? &*tokens_ : nullptr);
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenStore() {
+    const Store::Options store_options = {.data_dir = options_.data_dir,
+                                          .durability = options_.durability,
+                                          .checkpoint_threshold = options_.checkpoint_threshold,
+                                          .thread_count = ThreadCount()};
+    TY_ASSIGN_OR_RETURN(store_, Store::Open(store_options, budget_));
+    store_->manager().LimitResources(options_.max_resources);
+    store_->manager().committer().LimitWaiters(options_.max_waiters);
+    TY_ASSIGN_OR_RETURN(DatasetRoot root, DatasetRoot::Create(options_.dataset_root));
+    datasets_ = std::make_unique<DatasetEngine>(
+        store_->manager(), std::move(root), std::chrono::seconds(options_.dataset_expiry_seconds),
+        dialer_);
+    return absl::OkStatus();
+  }
+
+  std::vector<grpc::Service*> MakeTensorFlowDoor(absl::StatusOr<AccessPtr> rights) {
+    const Gate& gate =
+        tensorflow_gates_.emplace_back(phase_, activity_, nullptr, std::move(rights));
+    std::vector<grpc::Service*> services;
+    for (auto& service :
+         MakeTfDataServices(*datasets_, gate, advertised_, options_.max_message_bytes)) {
+      services.push_back(services_.emplace_back(std::move(service)).get());
+    }
+    return services;
+  }
+
+  absl::Status StartGrpc() {
+    std::shared_ptr<grpc::ResourceQuota> quota;
+    Listener::Terms main = {options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
+                            MakeTensorFlowDoor(TensorFlowAtMainAddress(options_))};
+    services_.push_back(MakeNativeService(
+        *store_,
+        {store_->manager(), *datasets_, *gate_, activity_, calls_, options_.max_message_bytes}));
+    main.services.insert(main.services.end(), {services_.back().get(), &health_->service()});
+    TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, std::move(main), quota));
+    advertised_ = addresses_.grpc = listener_->address();
+
+    if (!options_.tensorflow_listen.empty()) {
+      const auto rights =
+          std::make_shared<const Access>("", "--tensorflow-rights", options_.tensorflow_rights);
+      TY_ASSIGN_OR_RETURN(tensorflow_listener_,
+                          Listener::Start(options_,
+                                          {options_.tensorflow_listen, "--tensorflow-listen",
+                                           nullptr, MakeTensorFlowDoor(rights)},
+                                          quota));
+      advertised_ = addresses_.tensorflow = tensorflow_listener_->address();
+    }
+    dialer_.AddOwnAddress(addresses_.grpc);
+    dialer_.AddOwnAddress(advertised_);
+    if (!options_.advertise.empty()) advertised_ = options_.advertise;
+    if (char host[HOST_NAME_MAX + 1] = {};
+        IsWildcard(advertised_) && gethostname(host, HOST_NAME_MAX) == 0) {
+      advertised_ = host + advertised_.substr(advertised_.rfind(':'));
+    }
+    dialer_.AddOwnAddress(advertised_);
+    return absl::OkStatus();
+  }
+
+  absl::Status StartHttp(const std::string& address) {
+    if (address.empty()) return absl::OkStatus();
+    const bool is_local = !tokens_ && !options_.allow_anonymous;
+    http_.reset();
+    TY_ASSIGN_OR_RETURN(
+        http_, HttpServer::Start(address, tls_ ? tls_->current() : nullptr,
+                                 std::bind_front(Route, std::cref(*monitored_), is_local)));
+    return absl::OkStatus();
+  }
+
+  void KeepHouse(const std::stop_token& stop) {
+    MemoryReturner returner(std::clamp<int64_t>(options_.memory_limit / 16, 8 << 20, 128 << 20));
+    const std::string http_address = http_ != nullptr ? http_->address() : "";
+    std::mutex mu;
+    std::unique_lock lock(mu);
+    std::condition_variable_any pause;
+    while (
+        !pause.wait_for(lock, stop, kHousekeepingPeriod, [&] { return stop.stop_requested(); })) {
+      if (tokens_) tokens_->Poll();
+      // The HTTP library takes its certificate only as it starts. If that fails, it is tried again.
+      if ((tls_ && tls_->Poll()) || http_ == nullptr) StartHttp(http_address).IgnoreError();
+      calls_.DropStalled(std::chrono::seconds(options_.peer_timeout_seconds));
+      if (phase_ == Phase::kServing) returner.Poll(budget_.used());
+    }
+  }
+
+  const Options options_;
+  Addresses addresses_;
+  std::atomic<Phase> phase_ = Phase::kRecovering;
+  MemoryBudget budget_;
+  Activity activity_;
+  OpenCalls calls_;
+
+  std::optional<Watched<Tokens>> tokens_;
+  std::optional<Watched<TlsFiles>> tls_;
+  std::vector<WatchedFiles*> secrets_;
+  std::optional<Gate> gate_;
+  std::list<Gate> tensorflow_gates_;
+
+  std::unique_ptr<Store> store_;
+  TfDataDialer dialer_;
+  std::string advertised_;
+  std::unique_ptr<DatasetEngine> datasets_;
+  std::optional<Monitored> monitored_;
+  std::unique_ptr<HttpServer> http_;  // The housekeeper's, once that runs.
+
+  std::unique_ptr<HealthService> health_ = HealthService::Create();
+  std::vector<std::unique_ptr<grpc::Service>> services_;
+  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<Listener> tensorflow_listener_;
+  std::jthread housekeeper_;
 };
 
 Daemon::Daemon(const Options& options) : parts_(std::make_unique<Parts>(options)) {}
 
+Daemon::~Daemon() = default;
+
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Listen(const Options& options) {
   std::unique_ptr<Daemon> daemon(new Daemon(options));
-  Parts& parts = *daemon->parts_;
-  const Store::Options store_options = {
-      .data_dir = options.data_dir,
-      .durability = options.durability,
-      .checkpoint_threshold = options.checkpoint_threshold,
-      .thread_count = std::max(2, static_cast<int>(std::thread::hardware_concurrency()))};
-  TY_ASSIGN_OR_RETURN(parts.store, Store::Open(store_options, parts.budget));
-  TY_ASSIGN_OR_RETURN(DatasetRoot root, DatasetRoot::Create(options.dataset_root));
-  parts.datasets = std::make_unique<DatasetEngine>(
-      parts.store->manager(), std::move(root), std::chrono::seconds(options.dataset_expiry_seconds),
-      parts.dialer);
-  parts.doors = MakeTfDataServices(*parts.datasets, parts.is_recovered, parts.advertised,
-                                   options.max_message_bytes);
-  parts.doors.push_back(MakeNativeService(*parts.store, *parts.datasets, parts.is_recovered,
-                                          options.max_message_bytes));
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-
-  grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
-  // By default gRPC would share a taken port with the other daemon, and split the clients.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // Finds clients that vanished without closing, so that their scopes are freed.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 300'000);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
-  // gRPC inflates a message before it checks the size.
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  for (const auto& door : parts.doors) builder.RegisterService(door.get());
-  builder.RegisterService(&parts.health->service());
-
-  parts.server = builder.BuildAndStart();
-  if (parts.server == nullptr) {
-    return Error(absl::StatusCode::kUnavailable,
-                 "cannot listen on %s: the port is already in use, or the address is not this "
-                 "machine's; choose another with --listen",
-                 options.listen);
-  }
-  daemon->address_ = absl::StrCat(options.listen.substr(0, options.listen.rfind(':')), ":", port);
-  parts.advertised = options.advertise.empty() ? daemon->address_ : options.advertise;
-  if (char host[HOST_NAME_MAX + 1] = {};
-      IsWildcard(parts.advertised) && gethostname(host, HOST_NAME_MAX) == 0) {
-    parts.advertised = absl::StrCat(host, ":", port);
-  }
-  parts.dialer.SetOwnAddresses(daemon->address_, parts.advertised);
+  TY_RETURN_IF_ERROR(daemon->parts_->Start());
   return daemon;
 }
 
-absl::Status Daemon::Recover() {
-  TY_RETURN_IF_ERROR(parts_->store->Recover());
-  parts_->datasets->StartExpiry();
-  parts_->is_recovered = true;
-  parts_->health->SetServing(true);
-  return absl::OkStatus();
-}
+absl::Status Daemon::Recover() { return parts_->Recover(); }
 
-bool Daemon::is_recovered() const { return parts_->is_recovered; }
+bool Daemon::is_recovered() const { return parts_->phase() != Phase::kRecovering; }
 
-const std::string& Daemon::data_dir() const { return parts_->store->path(); }
+const std::string& Daemon::data_dir() const { return parts_->data_dir(); }
 
-Daemon::~Daemon() {
-  if (parts_->server == nullptr) return;
-  parts_->health->SetServing(false);
-  parts_->store->StopCheckpoints();
-  parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
-}
+const Daemon::Addresses& Daemon::addresses() const { return parts_->addresses(); }
 
 }  // namespace tensoryard

@@ -11,10 +11,18 @@ namespace tensoryard {
 // The resources and the doors onto them. It serves from Recover until it is destroyed.
 class Daemon {
  public:
-  // Takes the data folder and the port. Until Recover is done, health says NOT_SERVING.
+  // With the ports that were really bound. The last two are empty if there is none.
+  struct Addresses {
+    std::string grpc;
+    std::string tensorflow;
+    std::string page_url;
+  };
+
+  // Takes the data folder and the ports. Until Recover is done, health says NOT_SERVING.
   static absl::StatusOr<std::unique_ptr<Daemon>> Listen(const Options& options);
 
-  // Gives calls a second to finish, cancels the rest, waits for ops that are running, and syncs.
+  // Ends the waits, gives other calls a second to finish, waits for ops that are running, and
+  // syncs.
   ~Daemon();
 
   absl::Status Recover();
@@ -22,16 +30,14 @@ class Daemon {
 
   // Absolute.
   const std::string& data_dir() const;
-  // HOST:PORT, with the port that was really bound.
-  const std::string& address() const { return address_; }
+  const Addresses& addresses() const;
 
  private:
-  struct Parts;
+  class Parts;
 
   explicit Daemon(const Options& options);
 
   const std::unique_ptr<Parts> parts_;
-  std::string address_;
 };
 
 }  // namespace tensoryard

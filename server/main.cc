@@ -9,9 +9,9 @@
 #include "resources/durability/store.h"
 #include "server/daemon.h"
 #include "server/logging.h"
+#include "server/machine.h"
 #include "server/options.h"
 #include "spdlog/spdlog.h"
-#include "tensor/memory.h"
 #include "tensor/text.h"
 #include "tensor/version.h"
 
@@ -41,19 +41,23 @@ int Serve(const Options& options) {
   // Both would end the daemon for what is only a failed write.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  RaiseDescriptorLimit();
 
   auto daemon = Daemon::Listen(options);
   if (!daemon.ok()) return Fail(daemon.status());
-  const std::string address = (*daemon)->address();
+  const Daemon::Addresses addresses = (*daemon)->addresses();
   spdlog::info("version {} on {}, data folder {}, durability {}, memory limit {}, message limit {}",
-               kVersion, address, Printable((*daemon)->data_dir()),
+               kVersion, addresses.grpc, Printable((*daemon)->data_dir()),
                std::string(DurabilityName(options.durability)), FormatBytes(options.memory_limit),
                FormatBytes(options.max_message_bytes));
 
   std::thread starter([&] {
     if (const absl::Status status = (*daemon)->Recover(); !status.ok()) _exit(Fail(status));
     // On stdout, apart from the log, for scripts that wait for the daemon.
-    std::printf("tensoryard-server listening on %s\n", address.c_str());
+    std::printf("tensoryard-server listening on %s\n", addresses.grpc.c_str());
+    if (!addresses.tensorflow.empty())
+      std::printf("TensorFlow on %s\n", addresses.tensorflow.c_str());
+    if (!addresses.page_url.empty()) std::printf("status page on %s\n", addresses.page_url.c_str());
     std::fflush(stdout);
   });
   int received = 0;
@@ -73,11 +77,11 @@ int main(int argc, char** argv) {
   const auto parsed = tensoryard::ParseOptions(argc, argv);
   if (const int* exit_code = std::get_if<int>(&parsed)) return *exit_code;
   const auto& options = std::get<tensoryard::Options>(parsed);
-  tensoryard::SetUpLogging(options.log_level);
+  tensoryard::SetUpLogging(options.log_level, options.log_format == "json");
 
   // Debian's Abseil has its debug checks on, and they cost gRPC a global lock on every mutex.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  tensoryard::KeepMessageBuffersWarm();
+  tensoryard::TuneMalloc(options.memory_limit);
   return options.verify ? tensoryard::Verify(options) : tensoryard::Serve(options);
 }

@@ -1,18 +1,26 @@
 #include "server/options.h"
 
-#include <unistd.h>
-
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "resources/names.h"
+#include "server/address.h"
+#include "server/machine.h"
 #include "tensor/text.h"
 #include "tensor/version.h"
 
 namespace tensoryard {
 namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+constexpr int64_t kLargestSize = int64_t{1} << 60;
 
 std::string CheckAddress(const std::string& address) {
   const size_t colon = address.rfind(':');
@@ -24,92 +32,252 @@ std::string CheckAddress(const std::string& address) {
   return "expected HOST:PORT, got " + Quote(address);
 }
 
-CLI::Validator SizeBetween(int64_t least, int64_t most) {
-  const auto check = [=](const std::string& text) -> std::string {
+// An empty path must not be taken for none, which would turn a safeguard off.
+std::string CheckPath(const std::string& path) { return path.empty() ? "expected a path" : ""; }
+
+// Turns "4GiB" into its bytes.
+CLI::Validator Size(int64_t most) {
+  const auto convert = [=](std::string& text) -> std::string {
+    std::string error = CLI::AsSizeValue(/*kb_is_1000=*/true)(text);
+    if (!error.empty()) return error;
     int64_t bytes = 0;
-    if (absl::SimpleAtoi(text, &bytes) && bytes >= least && bytes <= most) return "";
-    return "expected a size from " + FormatBytes(least) + " to " + FormatBytes(most);
+    if (absl::SimpleAtoi(text, &bytes) && bytes >= kMiB && bytes <= most) return "";
+    return "expected a size from " + FormatBytes(kMiB) + " to " + FormatBytes(most);
   };
-  return {check, ""};
+  return {convert, ""};
 }
+
+// Small daemons need as much again for their buffers, and large ones a little over 2 GiB.
+int64_t DefaultMemoryLimit() {
+  const int64_t available = AvailableMemory();
+  return std::max(available / 2, available / 4 * 3 - 1024 * kMiB);
+}
+
+class Flags {
+ public:
+  Flags() {
+    app_.footer("Each flag can also be set in the environment, for example TENSORYARD_LISTEN.");
+    app_.set_version_flag("--version", kVersion);
+    AddServing();
+    AddStorage();
+    AddAccess();
+    AddLimits();
+    AddDatasets();
+    AddLogging();
+  }
+
+  std::variant<Options, int> Parse(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      Complete();
+      if (!options_.verify) CheckExposure();
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    return options_;
+  }
+
+ private:
+  CLI::Option* Name(CLI::Option* option) const {
+    const std::string flag = option->get_single_name();
+    return option->group(group_)->envname(
+        "TENSORYARD_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}})));
+  }
+  template <typename T>
+  CLI::Option* Add(const std::string& flag, T& value, const std::string& type,
+                   const std::string& help) {
+    return Name(app_.add_option("--" + flag, value, help))
+        ->type_name(type)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  }
+  CLI::Option* AddList(const std::string& flag, StringList& values, const std::string& type,
+                       const std::string& help) {
+    return Add(flag, values, type + ",...", help)
+        ->delimiter(',')
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
+  void AddCount(const std::string& flag, int64_t& value, const std::string& type,
+                const std::string& help) {
+    Add(flag, value, type, help)
+        ->check(CLI::Range(1, 1'000'000'000).description(""))
+        ->capture_default_str();
+  }
+  void AddChoice(const std::string& flag, std::string& value, const StringList& choices,
+                 const std::string& help) {
+    Add(flag, value, "", help)
+        ->transform(CLI::IsMember(choices, CLI::ignore_case))
+        ->capture_default_str();
+  }
+
+  void AddServing() {
+    group_ = "Serving";
+    Add("listen", options_.listen, "HOST:PORT", "Where to serve gRPC; port 0 picks a free one")
+        ->check(CheckAddress)
+        ->capture_default_str();
+    Add("http", options_.http, "HOST:PORT|off",
+        "Where to serve the status page, metrics and health checks")
+        ->check([](const std::string& text) {
+          return absl::EqualsIgnoreCase(text, "off") ? "" : CheckAddress(text);
+        })
+        ->capture_default_str();
+  }
+
+  void AddStorage() {
+    group_ = "Storage";
+    Add("data-dir", options_.data_dir, "DIR", "Where to keep the journal and checkpoints")
+        ->check([](const std::string& path) { return path.empty() ? "expected a folder" : ""; })
+        ->capture_default_str();
+    AddChoice("durability", durability_, {"memory", "journal", "sync"},
+              "For containers that have none of their own");
+    Add("checkpoint-threshold", options_.checkpoint_threshold, "SIZE",
+        "How much of the folder must be outdated before a busy daemon takes a checkpoint")
+        ->transform(Size(kLargestSize))
+        ->default_str("64MiB");
+    Name(app_.add_flag("--verify", options_.verify,
+                       "Check the data folder without changing it, and exit"));
+  }
+
+  void AddAccess() {
+    group_ = "Access";
+    Add("tokens", options_.tokens, "FILE",
+        "Lines of NAME TOKEN RIGHT:CONTAINER...; read again when it changes")
+        ->check(CheckPath);
+    Name(app_.add_flag(
+        "--allow-anonymous", options_.allow_anonymous,
+        "Listen beyond loopback without tokens; whoever can connect may do everything"));
+    auto* certificate = Add("tls-cert", tls_[0], "FILE", "The daemon's certificate chain, in PEM")
+                            ->check(CheckPath);
+    auto* key =
+        Add("tls-key", tls_[1], "FILE", "Its private key")->check(CheckPath)->needs(certificate);
+    certificate->needs(key);
+    Add("tls-client-ca", tls_[2], "FILE",
+        "Require of clients a certificate that one of these has signed")
+        ->check(CheckPath)
+        ->needs(certificate);
+    auto* listen = Add("tensorflow-listen", options_.tensorflow_listen, "HOST:PORT",
+                       "Serve TensorFlow's clients here alone, without TLS or tokens")
+                       ->check(CheckAddress);
+    listen->needs(AddList("tensorflow-rights", tensorflow_rights_, "RIGHT:CONTAINER",
+                          "What they may do there, such as write:default")
+                      ->needs(listen));
+  }
+
+  void AddLimits() {
+    group_ = "Limits";
+    Add("memory-limit", options_.memory_limit, "SIZE",
+        "For resources and requests, such as 4GiB; by default a share of the cgroup's or the "
+        "machine's memory")
+        ->transform(Size(kLargestSize));
+    AddList("quota", quotas_, "CONTAINER=SIZE",
+            "The most that a container may take of it, or all that start with PREFIX*");
+    Add("max-message-size", options_.max_message_bytes, "SIZE",
+        "The largest request or reply; by default 1/16 of the memory limit, and at most 256MiB")
+        ->transform(Size(1024 * kMiB));
+    AddCount("max-resources", options_.max_resources, "COUNT", "In all containers");
+    AddCount("max-waiters", options_.max_waiters, "COUNT", "Ops that wait at once");
+    AddCount("max-streams", options_.max_streams, "COUNT",
+             "Streams, scopes and Execute calls that are open at once");
+    Add("peer-timeout", options_.peer_timeout_seconds, "SECONDS",
+        "How long a client may answer no ping, or leave a reply unread")
+        ->check(CLI::Range(2, 86400).description(""))
+        ->capture_default_str();
+  }
+
+  void AddDatasets() {
+    group_ = "Datasets";
+    Add("dataset-root", options_.dataset_root, "DIR",
+        "The folder under which pipelines may read files; without it they read none")
+        ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
+    AddCount("dataset-expiry", options_.dataset_expiry_seconds, "SECONDS",
+             "How long a dataset with a generated id stays unused before it goes");
+    Add("advertise", options_.advertise, "HOST:PORT",
+        "The address at which TensorFlow's clients reach the daemon; by default where it listens")
+        ->check(CheckAddress);
+    AddList("allow-dial", options_.allow_dial, "HOST:PORT",
+            "Servers at which clients may have the daemon register datasets; PORT may be *")
+        ->check([](const std::string& address) {
+          return CheckAddress(absl::StrReplaceAll(address, {{":*", ":0"}}));
+        });
+  }
+
+  void AddLogging() {
+    group_ = "Logging";
+    AddChoice("log-level", options_.log_level, {"debug", "info", "warning", "error"},
+              "debug also logs every failed request");
+    AddChoice("log-format", options_.log_format, {"text", "json"}, "json is one object a line");
+    Add("slow-op", options_.slow_op_seconds, "SECONDS",
+        "Log the ops that take this long; 0 logs none")
+        ->check(CLI::Range(0.0, 1e6).description(""))
+        ->capture_default_str();
+  }
+
+  void AddQuota(const std::string& text) {
+    auto [pattern, size] =
+        std::pair<std::string, std::string>(absl::StrSplit(text, absl::MaxSplits('=', 1)));
+    absl::StripAsciiWhitespace(&pattern);
+    if (!IsContainerPattern(pattern) || size.empty()) {
+      throw CLI::ValidationError("--quota",
+                                 "expected CONTAINER=SIZE or PREFIX*=SIZE, got " + Quote(text));
+    }
+    std::string error = Size(kLargestSize)(size);
+    if (std::ranges::count(options_.quotas, pattern,
+                           [](const auto& quota) { return quota.first; }) > 0)
+      error = "it is given twice";
+    if (!error.empty()) throw CLI::ValidationError("--quota " + pattern, error);
+    options_.quotas.emplace_back(pattern, std::stoll(size));
+  }
+
+  void Complete() {
+    // CLI11 passes over an empty variable, as a template with a missing value leaves it.
+    for (const char* name :
+         {"TENSORYARD_TOKENS", "TENSORYARD_TLS_CERT", "TENSORYARD_TLS_CLIENT_CA"}) {
+      if (const char* path = std::getenv(name); path != nullptr && *path == '\0')
+        throw CLI::ValidationError(name, CheckPath(path));
+    }
+    options_.durability = DurabilityFromName(durability_).value();
+    options_.may_do_without_http = app_.count("--http") == 0;
+    if (absl::EqualsIgnoreCase(options_.http, "off")) options_.http.clear();
+    std::ranges::copy_if(tls_, std::back_inserter(options_.tls_files),
+                         [](const std::string& path) { return !path.empty(); });
+    for (const std::string& text : tensorflow_rights_) {
+      const absl::StatusOr<Grant> grant = ParseGrant(absl::StripAsciiWhitespace(text));
+      if (!grant.ok()) {
+        throw CLI::ValidationError("--tensorflow-rights",
+                                   std::string(grant.status().message()) + ", got " + Quote(text));
+      }
+      options_.tensorflow_rights.push_back(*grant);
+    }
+    for (const std::string& text : quotas_) AddQuota(text);
+    if (options_.memory_limit == 0) options_.memory_limit = DefaultMemoryLimit();
+    // The largest holds a million rows of 64 float32 with their keys. Larger transfers go in pages.
+    if (options_.max_message_bytes == 0)
+      options_.max_message_bytes = std::clamp(options_.memory_limit / 16, kMiB, 256 * kMiB);
+  }
+
+  void CheckExposure() const {
+    if (!options_.tokens.empty() || options_.allow_anonymous) return;
+    for (const auto& [flag, address] :
+         {std::pair("--listen", options_.listen), std::pair("--http", options_.http),
+          std::pair("--tensorflow-listen", options_.tensorflow_listen)}) {
+      if (address.empty() || IsLoopback(address)) continue;
+      throw CLI::ValidationError(flag, Quote(address) +
+                                           " is not a loopback address, so others could connect; "
+                                           "give --tokens, or --allow-anonymous to let anyone in");
+    }
+  }
+
+  CLI::App app_{"Holds the state that ML jobs share, and runs ops on them.", "tensoryard-server"};
+  std::string group_;  // Of the flags that are added next.
+  Options options_;
+  // As they are typed.
+  std::string durability_{DurabilityName(options_.durability)};
+  std::array<std::string, 3> tls_;
+  StringList tensorflow_rights_;
+  StringList quotas_;
+};
 
 }  // namespace
 
-std::variant<Options, int> ParseOptions(int argc, char** argv) {
-  Options options;
-  options.memory_limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4 * 3;
-
-  CLI::App app("Holds the state that ML jobs share, and runs ops on them.", "tensoryard-server");
-  app.footer("Each flag can also be set in the environment, for example TENSORYARD_LISTEN.");
-  app.set_version_flag("--version", kVersion);
-  const auto add = [&](const std::string& flag, auto& value, const std::string& help) {
-    const std::string variable = absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}}));
-    return app.add_option("--" + flag, value, help)
-        ->envname("TENSORYARD_" + variable)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  };
-  const auto size = CLI::AsSizeValue(/*kb_is_1000=*/true).description("");
-  add("listen", options.listen, "Where to serve gRPC; port 0 picks a free one")
-      ->type_name("HOST:PORT")
-      ->check(CheckAddress)
-      ->capture_default_str();
-  add("data-dir", options.data_dir, "Where to keep the journal and checkpoints")
-      ->type_name("DIR")
-      ->check([](const std::string& path) { return path.empty() ? "expected a folder" : ""; })
-      ->capture_default_str();
-  std::string durability(DurabilityName(options.durability));
-  add("durability", durability, "For containers that have none of their own")
-      ->transform(CLI::IsMember({"memory", "journal", "sync"}, CLI::ignore_case))
-      ->capture_default_str();
-  add("checkpoint-threshold", options.checkpoint_threshold,
-      "How much of the folder must be outdated before a busy daemon takes a checkpoint")
-      ->type_name("SIZE")
-      ->transform(size)
-      ->check(SizeBetween(1 << 20, int64_t{1} << 60))
-      ->default_str("64MiB");
-  add("memory-limit", options.memory_limit,
-      "For resources and requests, such as 4GiB; by default 3/4 of the machine's memory")
-      ->type_name("SIZE")
-      ->transform(size)
-      ->check(SizeBetween(1 << 20, int64_t{1} << 60));
-  add("max-message-size", options.max_message_bytes, "The largest request or reply")
-      ->type_name("SIZE")
-      ->transform(size)
-      ->check(SizeBetween(1 << 20, 1 << 30))
-      ->default_str("256MiB");
-  add("dataset-root", options.dataset_root,
-      "The folder under which pipelines may read files; without it they read none")
-      ->type_name("DIR")
-      ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
-  add("dataset-expiry", options.dataset_expiry_seconds,
-      "How long a dataset with a generated id stays unused before it goes")
-      ->type_name("SECONDS")
-      ->check(CLI::Range(1, INT32_MAX).description(""))
-      ->capture_default_str();
-  add("advertise", options.advertise,
-      "The address at which TensorFlow's clients reach the daemon; by default where it listens")
-      ->type_name("HOST:PORT")
-      ->check(CheckAddress);
-  add("allow-dial", options.allow_dial,
-      "Servers at which clients may have the daemon register datasets; PORT may be *")
-      ->type_name("HOST:PORT,...")
-      ->delimiter(',')
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->check([](const std::string& address) {
-        return CheckAddress(absl::StrReplaceAll(address, {{":*", ":0"}}));
-      });
-  add("log-level", options.log_level, "debug also logs every failed request")
-      ->transform(CLI::IsMember({"debug", "info", "warning", "error"}, CLI::ignore_case))
-      ->capture_default_str();
-  app.add_flag("--verify", options.verify, "Check the data folder without changing it, and exit")
-      ->envname("TENSORYARD_VERIFY");
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  }
-  options.durability = DurabilityFromName(durability).value();
-  return options;
-}
+std::variant<Options, int> ParseOptions(int argc, char** argv) { return Flags().Parse(argc, argv); }
 
 }  // namespace tensoryard

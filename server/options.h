@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "resources/access.h"
 #include "tensor/value.h"
 
 namespace tensoryard {
@@ -16,16 +19,42 @@ struct Options {
   Durability durability = Durability::kJournal;
   // Replaying this much adds a fraction of a second to a start.
   int64_t checkpoint_threshold = 64 << 20;
+
+  std::string http = "127.0.0.1:7471";  // Empty for none.
+  // Several daemons on one machine need not each be given a port for it.
+  bool may_do_without_http = true;
+
+  std::string tokens;
+  bool allow_anonymous = false;
+  std::vector<std::string> tls_files;  // As TlsFiles takes them, or none.
+  std::string tensorflow_listen;
+  std::vector<Grant> tensorflow_rights;
+
   int64_t memory_limit = 0;
-  // Holds a million rows of 64 float32 with their keys. Larger transfers go in pages.
-  int64_t max_message_bytes = 256 << 20;
+  std::vector<std::pair<std::string, int64_t>> quotas;
+  int64_t max_message_bytes = 0;
+  int64_t max_resources = 1'000'000;
+  int64_t max_waiters = 100'000;
+  int64_t max_streams = 20'000;
+  // Outlasts a trainer's long pause, such as for a checkpoint or a garbage collection.
+  int64_t peer_timeout_seconds = 120;
+
   std::string dataset_root;
   // Outlasts a night's pause of a training run.
   int64_t dataset_expiry_seconds = 24 * 3600;
   std::string advertise;
   std::vector<std::string> allow_dial;
   std::string log_level = "info";
+  std::string log_format = "text";
+  double slow_op_seconds = 1;
   bool verify = false;
+
+  // What reads and deletions may take beyond the limit.
+  int64_t spare_bytes() const { return std::min(4 * max_message_bytes, memory_limit / 4); }
+  // For what gRPC has received and not yet handed over.
+  int64_t grpc_bytes() const {
+    return std::max({4 * max_message_bytes, memory_limit / 8, int64_t{32} << 20});
+  }
 };
 
 // From the command line and TENSORYARD_* variables. After printing help or an error, gives the

@@ -1,6 +1,8 @@
 #include "tensor/memory.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <functional>
 
 #include "tensor/status.h"
 #include "tensor/text.h"
@@ -8,27 +10,73 @@
 namespace tensoryard {
 
 void Reservation::Resize(int64_t bytes) {
-  if (budget_ != nullptr) budget_->used_.fetch_add(bytes - bytes_, std::memory_order_relaxed);
+  for (MemoryBudget* budget = budget_; budget != nullptr; budget = budget->whole_) {
+    budget->used_.fetch_add(bytes - bytes_, std::memory_order_relaxed);
+  }
   bytes_ = bytes;
 }
 
-absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes) {
+void MemoryBudget::AddQuota(std::string pattern, int64_t limit) {
+  MemoryBudget& quota = *quotas_.emplace_back(std::make_unique<MemoryBudget>(limit, spare_));
+  quota.whole_ = this;
+  quota.pattern_ = std::move(pattern);
+  std::ranges::stable_sort(quotas_, std::greater(), [](const auto& each) {
+    return std::pair(!each->pattern_.ends_with('*'), each->pattern_.size());
+  });
+}
+
+MemoryBudget& MemoryBudget::For(absl::string_view container) {
+  if (whole_ != nullptr) return whole_->For(container);
+  for (const auto& quota : quotas_) {
+    if (!container.empty() && MatchesPattern(quota->pattern_, container)) return *quota;
+  }
+  return *this;
+}
+
+absl::Status MemoryBudget::Refusal(int64_t bytes, int64_t used) const {
+  const bool is_quota = whole_ != nullptr;
+  return Error(absl::StatusCode::kResourceExhausted,
+               "this needs %s, but %s of the %s of %s%s is in use; delete something or raise the "
+               "daemon's %s",
+               FormatBytes(bytes), FormatBytes(used), is_quota ? "quota" : "memory limit",
+               FormatBytes(limit_), is_quota ? " for " + Quote(pattern_) : "",
+               is_quota ? "--quota" : "--memory-limit");
+}
+
+absl::Status MemoryBudget::Take(int64_t bytes, bool may_use_spare) {
+  const int64_t most = limit_ + (may_use_spare ? spare_ : 0);
   int64_t before = used();
   do {
-    if (bytes > limit_ - before) {
-      return Error(absl::StatusCode::kResourceExhausted,
-                   "this needs %s, but %s of the memory limit of %s is in use; delete something "
-                   "or raise the daemon's --memory-limit",
-                   FormatBytes(bytes), FormatBytes(before), FormatBytes(limit_));
-    }
+    if (bytes > most - before) return Refusal(bytes, before);
   } while (!used_.compare_exchange_weak(before, before + bytes, std::memory_order_relaxed));
+  if (whole_ == nullptr) return absl::OkStatus();
+  absl::Status status = whole_->Take(bytes, may_use_spare);
+  if (!status.ok()) used_.fetch_sub(bytes, std::memory_order_relaxed);
+  return status;
+}
+
+absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, bool may_use_spare) {
+  TY_RETURN_IF_ERROR(Take(bytes, may_use_spare));
   Reservation reservation(this);
   reservation.bytes_ = bytes;
   return reservation;
 }
 
+absl::Status MemoryBudget::CheckHolds(int64_t bytes, double share_of_spare) const {
+  if (const int64_t now = used(); now - limit_ > static_cast<int64_t>(spare_ * share_of_spare)) {
+    return Refusal(bytes, std::max<int64_t>(now - bytes, 0));
+  }
+  return whole_ != nullptr ? whole_->CheckHolds(bytes, share_of_spare) : absl::OkStatus();
+}
+
+Allocator Allocator::For(absl::string_view container) const {
+  Allocator allocator = *this;
+  if (budget != nullptr) allocator.budget = &budget->For(container);
+  return allocator;
+}
+
 absl::StatusOr<Reservation> Allocator::Reserve(int64_t bytes) const {
-  if (budget != nullptr && !overdraw) return budget->Reserve(bytes);
+  if (budget != nullptr && !overdraw) return budget->Reserve(bytes, may_use_spare);
   Reservation reservation(budget);
   reservation.Resize(bytes);
   return reservation;

@@ -3,9 +3,13 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace tensoryard {
 
@@ -28,6 +32,8 @@ class Reservation {
   // once another reservation has made sure of the room.
   void Resize(int64_t bytes);
 
+  const MemoryBudget* budget() const { return budget_; }
+
  private:
   friend class MemoryBudget;
 
@@ -35,22 +41,45 @@ class Reservation {
   int64_t bytes_ = 0;
 };
 
-// Counts bytes against a limit. Thread-safe. Must outlive its reservations.
+// Counts bytes against a limit: the daemon's, or a quota within it. Thread-safe. Must outlive its
+// reservations.
 class MemoryBudget {
  public:
-  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+  // Only reads and deletions may use the `spare` bytes beyond the limit, so that they go on when
+  // writes have filled it.
+  explicit MemoryBudget(int64_t limit, int64_t spare = 0) : limit_(limit), spare_(spare) {}
+
+  // Has the containers that match `pattern` share `limit`. For before any other use.
+  void AddQuota(std::string pattern, int64_t limit);
+  // From any budget of the daemon: the quota whose pattern fits most closely, or else the daemon's.
+  MemoryBudget& For(absl::string_view container);
+  const std::vector<std::unique_ptr<MemoryBudget>>& quotas() const { return quotas_; }
+  const std::string& pattern() const { return pattern_; }
 
   // RESOURCE_EXHAUSTED if `bytes` more would pass the limit.
-  absl::StatusOr<Reservation> Reserve(int64_t bytes);
+  absl::StatusOr<Reservation> Reserve(int64_t bytes, bool may_use_spare = false);
+  // The same for `bytes` that are counted already, with this share of the spare bytes allowed.
+  absl::Status CheckHolds(int64_t bytes, double share_of_spare) const;
+
+  bool HasRoom() const { return used() <= limit_ && (whole_ == nullptr || whole_->HasRoom()); }
 
   int64_t limit() const { return limit_; }
+  int64_t spare() const { return spare_; }
   int64_t used() const { return used_.load(std::memory_order_relaxed); }
 
  private:
   friend class Reservation;
 
+  absl::Status Take(int64_t bytes, bool may_use_spare);
+  absl::Status Refusal(int64_t bytes, int64_t used) const;
+
   const int64_t limit_;
+  const int64_t spare_;
   std::atomic<int64_t> used_ = 0;
+  std::vector<std::unique_ptr<MemoryBudget>> quotas_;  // The closest fits first.
+  // Of a quota.
+  MemoryBudget* whole_ = nullptr;
+  std::string pattern_;
 };
 
 // The terms on which tensors are allocated. The default refuses nothing, which suits clients.
@@ -60,7 +89,10 @@ struct Allocator {
   int64_t max_reply_bytes = INT64_MAX;
   // Counts the bytes without ever refusing them, for a step that must not fail.
   bool overdraw = false;
+  bool may_use_spare = false;
 
+  // The same terms, under the budget of that container.
+  Allocator For(absl::string_view container) const;
   absl::StatusOr<Reservation> Reserve(int64_t bytes) const;
 };
 

@@ -150,6 +150,19 @@ absl::StatusOr<Tensor> Tensor::OwnText(const Allocator& allocator) && {
   return std::move(*this);
 }
 
+absl::Status Tensor::ChargeTo(const Allocator& allocator) {
+  for (const std::shared_ptr<Buffer>* part : {&buffer_, &text_}) {
+    if (*part == nullptr || (*part)->reservation.budget() == allocator.budget) continue;
+    if (part->use_count() > 1) {
+      TY_ASSIGN_OR_RETURN(*this, Clone(allocator));
+      break;
+    }
+    (*part)->reservation = Reservation(allocator.budget);
+    (*part)->reservation.Resize((*part)->bytes);
+  }
+  return absl::OkStatus();
+}
+
 bool Tensor::IsShared() const {
   // use_count() alone orders nothing. Dropping a copy is an acquire, which puts the caller's
   // writes after the reads of whoever let go last.

@@ -99,6 +99,10 @@ class Tensor {
   // Copies the text that the elements point to into the tensor. Does nothing to numbers.
   absl::StatusOr<Tensor> OwnText(const Allocator& allocator = {}) &&;
 
+  // Has its memory count toward the allocator's budget, which may be overdrawn by that. What
+  // another tensor shares and another budget counts is copied, on the allocator's terms.
+  absl::Status ChargeTo(const Allocator& allocator);
+
   // Whether another tensor can see these elements.
   bool IsShared() const;
 

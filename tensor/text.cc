@@ -3,8 +3,10 @@
 #include <array>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "google/protobuf/stubs/common.h"
 
 namespace tensoryard {
@@ -36,6 +38,10 @@ std::string Printable(absl::string_view text) {
 std::string Quote(absl::string_view text) {
   const absl::string_view shown = Truncate(text, 200);
   return absl::StrCat("\"", Printable(shown), shown.size() < text.size() ? "...\"" : "\"");
+}
+
+bool MatchesPattern(absl::string_view pattern, absl::string_view name) {
+  return absl::ConsumeSuffix(&pattern, "*") ? absl::StartsWith(name, pattern) : name == pattern;
 }
 
 std::string FormatBytes(int64_t bytes) {

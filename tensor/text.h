@@ -22,6 +22,9 @@ std::string Printable(absl::string_view text);
 // Printable, shortened if long, and in double quotes.
 std::string Quote(absl::string_view text);
 
+// Whether `name` is `pattern` or, if that ends in "*", starts with the rest of it.
+bool MatchesPattern(absl::string_view pattern, absl::string_view name);
+
 // For example "512 B" or "1.5 MiB".
 std::string FormatBytes(int64_t bytes);
 

@@ -1,8 +1,11 @@
 import subprocess
 import time
+import urllib.error
+import urllib.request
 
 import numpy as np
 
+import tensoryard
 from tools.daemon import BIN, clean_environment
 
 DTYPES = [
@@ -96,3 +99,25 @@ def run_server(*flags, **variables):
         timeout=20,
         env=clean_environment() | variables,
     )
+
+
+def fetch(url, token=None, context=None, **headers):
+    """Gives an HTTP status and the body."""
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
+    )
+    try:
+        with opener.open(urllib.request.Request(url, headers=headers), timeout=20) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def succeeds(action):
+    try:
+        action()
+    except (tensoryard.Error, OSError):
+        return False
+    return True

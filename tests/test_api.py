@@ -194,10 +194,10 @@ def test_a_client_that_stops_reading_cannot_pile_up_replies(channel, yard, box):
     for tag in range(3000):  # 1.5 GB of replies, which is more than the daemon may hold.
         find = {"op": "LookupTableFindV2", "inputs": inputs}
         stream.requests.put(request(find, tag=tag, reply_encoding="ATTACHED"))
-    wait_until(lambda: yard.server_info().memory_used_bytes > 60 << 20)
+    wait_until(lambda: yard.server_info().memory_used_bytes > 30 << 20)
     for _ in range(100):
         assert len(table) == 0
-        assert yard.server_info().memory_used_bytes < 80 << 20
+        assert yard.server_info().memory_used_bytes < 40 << 20
     stream.call.cancel()
     wait_until(lambda: yard.server_info().memory_used_bytes < 1 << 20)
 
@@ -258,7 +258,10 @@ def test_an_attachment_serves_one_tensor(channel):
 
 
 def test_inline_tensors_count_toward_the_memory_limit():
-    with Daemon("--memory-limit=16MiB") as daemon, grpc.insecure_channel(daemon.address) as own:
+    with (
+        Daemon("--memory-limit=16MiB", "--max-message-size=16MiB") as daemon,
+        grpc.insecure_channel(daemon.address) as own,
+    ):
         stream = Stream(own)
         numbers = ops_pb2.ExecuteRequest.FromString(request(assign(dtype="INT8"), tag=1))
         numbers.ops[0].inputs["value"].tensor.ints.extend([0] * 2_000_000)

@@ -273,7 +273,10 @@ def test_a_retried_move_between_maps_gives_the_tuple_that_it_moved(channel, box,
 
 
 def test_a_batch_too_large_to_keep_for_a_retry_is_not_taken_twice_and_costs_nothing():
-    with Daemon("--memory-limit=64MiB") as daemon, tensoryard.connect(daemon.address) as yard:
+    with (
+        Daemon("--memory-limit=64MiB", "--max-message-size=64MiB") as daemon,
+        tensoryard.connect(daemon.address) as yard,
+    ):
         staged = yard.container("box").staging_map("m", ["uint8"])
         for key in range(41):
             staged.put(key, [np.zeros(1 << 20, np.uint8)])

@@ -33,10 +33,12 @@ class Daemon:
         stderr: int | IO[str] | None = None,
         variables: Mapping[str, str] | None = None,
         wait: bool = True,
+        programs: Path = BIN,
     ) -> None:
+        self._program = programs / "tensoryard-server"
         self._scratch = None if data_dir else tempfile.TemporaryDirectory(prefix="tensoryard-")
         self.data_dir = Path(self._scratch.name if self._scratch else str(data_dir))
-        self._flags = ["--log-level=warning", f"--data-dir={self.data_dir}", *flags]
+        self._flags = ["--log-level=warning", "--http=off", f"--data-dir={self.data_dir}", *flags]
         self._stderr = stderr
         self._variables = clean_environment() | dict(variables or {})
         self.address = "127.0.0.1:0"
@@ -45,7 +47,7 @@ class Daemon:
     def start(self, *flags: str, wait: bool = True) -> None:
         """On the address and folder that it had, and with these further flags."""
         self.process = subprocess.Popen(
-            [BIN / "tensoryard-server", f"--listen={self.address}", *self._flags, *flags],
+            [self._program, f"--listen={self.address}", *self._flags, *flags],
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             text=True,
@@ -60,6 +62,11 @@ class Daemon:
         if announced is None:
             raise RuntimeError(f"the daemon exited with {self.process.wait()}")
         self.address = announced[1]
+
+    def announced(self, what: str) -> str:
+        """The address of "TensorFlow" or the "status page". Ask in that order, and once a start."""
+        assert self.process.stdout is not None
+        return next(line for line in self.process.stdout if line.startswith(what)).split()[-1]
 
     def stop(self, how: signal.Signals = signal.SIGKILL) -> int:
         self.process.send_signal(how)
@@ -77,6 +84,13 @@ class Daemon:
 
     def thread_count(self) -> int:
         return len(os.listdir(f"/proc/{self.process.pid}/task"))
+
+    def descriptor_count(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
+    def peak_resident_bytes(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
 
     def __enter__(self) -> Daemon:
         return self

@@ -102,6 +102,7 @@ class CommandLine {
         ->check(CLI::IsMember({"table", "variable", "ordered_map", "unordered_map",
                                "quantile_stream", "dataset"})
                     .description(""));
+    AddCredentials();
     AddResourceCommands();
     AddOpCommands();
     AddDatasetCommands();
@@ -135,12 +136,37 @@ class CommandLine {
   }
 
   absl::Status Run() {
-    client::ClientOptions options = {.timeout = absl::Seconds(timeout_seconds_)};
+    client::ClientOptions options = {.timeout = absl::Seconds(timeout_seconds_),
+                                     .credentials = credentials_};
     client::CallOptions waiting;
     if (app_.count("--timeout") > 0) waiting.timeout = options.timeout;
     options.connect_timeout = std::min(options.connect_timeout, options.timeout);
-    TY_ASSIGN_OR_RETURN(client::Client client, client::Client::Connect(address_, options));
-    return chosen_({std::move(client), json_, container_, kind_, waiting});
+    absl::StatusOr<client::Client> client = client::Client::Connect(address_, options);
+    if (absl::IsUnauthenticated(client.status()) && credentials_.token.empty() &&
+        app_.got_subcommand("health")) {
+      TY_RETURN_IF_ERROR(client::Client::Probe(address_, options));
+      json_ ? PrintJson({{"status", "SERVING"}}) : PrintColumns({{"status", "SERVING"}});
+      return absl::OkStatus();
+    }
+    TY_RETURN_IF_ERROR(client.status());
+    return chosen_({*std::move(client), json_, container_, kind_, waiting});
+  }
+
+  void AddCredentials() {
+    const std::string group = "Access, also as TENSORYARD_TOKEN and so on";
+    const auto add = [&](const std::string& flag, std::string& value, const std::string& type,
+                         const std::string& help) {
+      app_.add_option(flag, value, help)->type_name(type)->group(group);
+    };
+    add("--token", credentials_.token, "TOKEN",
+        "Prefer the variable, which other users cannot see");
+    app_.add_flag("--tls", credentials_.tls, "Use TLS, as the next four also do")->group(group);
+    add("--ca-cert", credentials_.ca_cert, "FILE",
+        "That has signed the daemon's certificate; by default the system's");
+    add("--client-cert", credentials_.client_cert, "FILE", "For mutual TLS");
+    add("--client-key", credentials_.client_key, "FILE", "Its private key");
+    add("--server-name", credentials_.server_name, "NAME",
+        "In the daemon's certificate, if that is not the address's host");
   }
 
   void AddResourceCommands() {
@@ -297,6 +323,7 @@ class CommandLine {
   Command chosen_;
   std::string address_ = "127.0.0.1:7470";
   double timeout_seconds_ = 60;
+  client::Credentials credentials_ = client::Credentials::FromEnvironment();
   PipelineOptions pipeline_;
   client::ReadOptions reading_;
   int64_t limit_ = -1;

@@ -2,11 +2,12 @@
 
 namespace tensoryard::client {
 
-Call::Call(grpc::GenericStub& stub, const std::string& method, bool wait_for_ready) {
+Call::Call(Channel& channel, const std::string& method, bool wait_for_ready) {
   context_.set_wait_for_ready(wait_for_ready);
   // The headers go out with the first request, so starting the call is no operation of its own.
   context_.set_initial_metadata_corked(true);
-  stream_ = stub.PrepareCall(&context_, method, &queue_);
+  if (!channel.authorization.empty()) context_.AddMetadata("authorization", channel.authorization);
+  stream_ = channel.stub.PrepareCall(&context_, method, &queue_);
   stream_->StartCall(nullptr);
 }
 
@@ -75,8 +76,11 @@ absl::StatusOr<bool> Call::Receive(absl::Time deadline, grpc::ByteBuffer& reply)
   stream_->Finish(&ending_, this);
   if (!Await(deadline)) return absl::DeadlineExceededError("no status");
   if (ending_.ok()) return false;
-  // These are how gRPC can report a connection that was lost, or a daemon that stopped.
+  // These are how gRPC can report a connection that was lost, a daemon that stopped, or one whose
+  // buffers were full.
   const bool is_lost = ending_.error_code() == grpc::CANCELLED ||
+                       (ending_.error_code() == grpc::RESOURCE_EXHAUSTED &&
+                        ending_.error_message().find("RST_STREAM") != std::string::npos) ||
                        (ending_.error_code() == grpc::UNKNOWN &&
                         ending_.error_message().starts_with("Stream removed"));
   return absl::Status(is_lost ? absl::StatusCode::kUnavailable

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "grpcpp/generic/generic_stub.h"
+#include "client/cpp/channel.h"
 
 namespace tensoryard::client {
 
@@ -13,7 +13,7 @@ namespace tensoryard::client {
 // does the polling itself and so gets its reply with no hand-over.
 class Call {
  public:
-  Call(grpc::GenericStub& stub, const std::string& method, bool wait_for_ready = false);
+  Call(Channel& channel, const std::string& method, bool wait_for_ready = false);
   // Cancels the call if it is still open.
   ~Call();
 

@@ -108,9 +108,12 @@ absl::Status Container::SetDurability(std::optional<Durability> durability,
 }
 
 absl::StatusOr<Client> Client::Connect(const std::string& address, const ClientOptions& options) {
-  TY_ASSIGN_OR_RETURN(auto connection,
-                      Connection::Open(address, options.timeout, options.connect_timeout));
+  TY_ASSIGN_OR_RETURN(auto connection, Connection::Open(address, options));
   return Client(std::move(connection));
+}
+
+absl::Status Client::Probe(const std::string& address, const ClientOptions& options) {
+  return Connection::Probe(address, options);
 }
 
 Container Client::container(const std::string& name) const {

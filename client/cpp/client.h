@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "client/cpp/dataset.h"
 #include "client/cpp/op.h"
+#include "client/cpp/options.h"
 #include "client/cpp/pipeline.h"
 #include "client/cpp/quantile_stream.h"
 #include "client/cpp/staging_map.h"
@@ -101,15 +102,6 @@ class Container {
   std::string name_;
 };
 
-struct ClientOptions {
-  // For a call that is not given its own. absl::InfiniteDuration() is no limit. A call that
-  // waits by its nature has only its own; for it this is how long a daemon that is down is waited
-  // for.
-  absl::Duration timeout = absl::Seconds(60);
-  // Long enough for a daemon that is just starting, short enough to show a wrong address.
-  absl::Duration connect_timeout = absl::Seconds(3);
-};
-
 struct ServerInfo {
   std::string version;
   int64_t max_message_bytes = 0;
@@ -131,9 +123,13 @@ struct ServerInfo {
 // is sent again applies once.
 class Client {
  public:
-  // `address` is HOST:PORT. UNAVAILABLE if no daemon answers.
+  // `address` is HOST:PORT. UNAVAILABLE if no daemon answers, and UNAUTHENTICATED if it refuses the
+  // token.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {});
+
+  // As CheckHealth, and needs no token.
+  static absl::Status Probe(const std::string& address, const ClientOptions& options = {});
 
   // Sends nothing: a container exists once it holds a resource.
   Container container(const std::string& name) const;

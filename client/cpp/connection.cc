@@ -11,9 +11,7 @@
 #include "client/cpp/call.h"
 #include "client/cpp/request_ids.h"
 #include "grpc/health/v1/health.pb.h"
-#include "grpcpp/create_channel.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
-#include "grpcpp/security/credentials.h"
 #include "tensor/framing.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
@@ -31,17 +29,6 @@ constexpr absl::Duration kWaitSlice = absl::Minutes(4);
 constexpr absl::Duration kWaitGrace = absl::Seconds(2);
 
 std::string MethodPath(const std::string& method) { return "/tensoryard.v1.Tensoryard/" + method; }
-
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);  // The daemon limits its replies.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  // So that no other channel's back-off delays this one.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-}
 
 absl::Status AddOp(const Op& op, v1::ExecuteRequest& request, Attachments& attachments) {
   v1::Op& proto = *request.add_ops();
@@ -128,8 +115,8 @@ absl::Status Ask(Call& call, const Message& request, Message& response, absl::Ti
 
 class CallTransfer final : public Transfer {
  public:
-  CallTransfer(grpc::GenericStub& stub, const std::string& method, absl::Duration timeout)
-      : call_(stub, method), timeout_(timeout) {}
+  CallTransfer(Channel& channel, const std::string& method, absl::Duration timeout)
+      : call_(channel, method), timeout_(timeout) {}
 
   absl::StatusOr<bool> Send(const Message& request, bool last) override {
     return call_.Send(Serialize(request), last, absl::Now() + timeout_);
@@ -148,7 +135,7 @@ class CallTransfer final : public Transfer {
 };
 
 struct CallScope final : Scope {
-  explicit CallScope(grpc::GenericStub& stub) : call(stub, MethodPath("OpenScope")) {}
+  explicit CallScope(Channel& channel) : call(channel, MethodPath("OpenScope")) {}
   uint64_t id() const override { return response.scope(); }
 
   Call call;
@@ -159,14 +146,23 @@ struct CallScope final : Scope {
 // request and lets a timeout simply end the stream.
 class GrpcConnection final : public Connection {
  public:
-  GrpcConnection(const std::string& address, absl::Duration timeout)
-      : address_(address), timeout_(timeout), channel_(MakeChannel(address)), stub_(channel_) {}
+  GrpcConnection(const std::string& address, absl::Duration timeout,
+                 std::unique_ptr<Channel> channel)
+      : address_(address), timeout_(timeout), channel_(std::move(channel)) {}
 
   absl::Status Handshake(absl::Duration timeout) {
-    if (AskForInfo(absl::Now() + timeout).ok()) return absl::OkStatus();
+    const absl::Time deadline = absl::Now() + timeout;
+    absl::Status status = AskForInfo(deadline).status();
+    while (absl::IsUnavailable(status) && absl::Now() < deadline) {
+      absl::SleepFor(absl::Milliseconds(10));
+      status = AskForInfo(deadline).status();
+    }
+    if (status.ok() || absl::IsUnauthenticated(status)) return status;
     return Error(absl::StatusCode::kUnavailable,
-                 "no tensoryard daemon answered at %s within %s; is it running?",
-                 Printable(address_), absl::FormatDuration(timeout));
+                 "no tensoryard daemon answered at %s within %s; is it running%s?",
+                 Printable(address_), absl::FormatDuration(timeout),
+                 channel_->uses_tls ? " with TLS, and does each side trust the other's certificate"
+                                    : ", and without TLS");
   }
 
   int64_t max_message_bytes() const override { return max_message_bytes_; }
@@ -175,7 +171,7 @@ class GrpcConnection final : public Connection {
   absl::Status Unary(const std::string& method, const Message& request, Message& response,
                      const CallOptions& options, v1::RequestId* id) override {
     return Retry(options, id, [&](absl::Time deadline) {
-      Call call(stub_, MethodPath(method));
+      Call call(*channel_, MethodPath(method));
       return Ask(call, request, response, deadline);
     });
   }
@@ -185,8 +181,8 @@ class GrpcConnection final : public Connection {
     const absl::Time deadline = absl::Now() + Timeout(options);
     // A lost connection comes back only while someone polls for it, for longer than the back-off.
     const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
-    channel_->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
-    Call call(stub_, "/grpc.health.v1.Health/Check");
+    channel_->link->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
+    Call call(*channel_, "/grpc.health.v1.Health/Check");
     Response response;
     TY_RETURN_IF_ERROR(
         Explain(Ask(call, grpc::health::v1::HealthCheckRequest(), response, deadline), options));
@@ -198,7 +194,7 @@ class GrpcConnection final : public Connection {
   absl::Status RunTransfer(const std::string& method, const CallOptions& options, v1::RequestId* id,
                            const std::function<absl::Status(Transfer&)>& attempt) override {
     return Retry(options, id, [&](absl::Time& deadline) {
-      CallTransfer transfer(stub_, MethodPath(method), Timeout(options));
+      CallTransfer transfer(*channel_, MethodPath(method), Timeout(options));
       absl::Status status = attempt(transfer);
       deadline = absl::Now() + Timeout(options);
       return status;
@@ -264,7 +260,7 @@ class GrpcConnection final : public Connection {
   absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) override {
     std::unique_ptr<CallScope> scope;
     TY_RETURN_IF_ERROR(Retry(options, nullptr, [&](absl::Time deadline) {
-      scope = std::make_unique<CallScope>(stub_);
+      scope = std::make_unique<CallScope>(*channel_);
       return Ask(scope->call, v1::OpenScopeRequest(), scope->response, deadline);
     }));
     return scope;
@@ -313,7 +309,7 @@ class GrpcConnection final : public Connection {
 
   // Waits for a connection too.
   absl::StatusOr<v1::GetServerInfoResponse> AskForInfo(absl::Time deadline) {
-    Call call(stub_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
+    Call call(*channel_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
     v1::GetServerInfoResponse info;
     TY_RETURN_IF_ERROR(Ask(call, v1::GetServerInfoRequest(), info, deadline));
     max_message_bytes_ = info.max_message_bytes();
@@ -332,6 +328,7 @@ class GrpcConnection final : public Connection {
       for (bool is_back = false; !is_back;) {
         absl::SleepFor(std::min(absl::Milliseconds(10), deadline - absl::Now()));
         const auto info = AskForInfo(deadline);
+        if (absl::IsUnauthenticated(info.status())) return info.status();
         is_back = info.ok() && !info->recovering();
         if (info.ok() && !is_back)
           status = absl::UnavailableError("it is still recovering its data");
@@ -364,7 +361,7 @@ class GrpcConnection final : public Connection {
       }
       ++outage_count_;
     }
-    return std::make_unique<Call>(stub_, MethodPath("ExecuteStream"));
+    return std::make_unique<Call>(*channel_, MethodPath("ExecuteStream"));
   }
 
   void ReturnStream(std::unique_ptr<Call> stream) {
@@ -375,8 +372,7 @@ class GrpcConnection final : public Connection {
 
   const std::string address_;
   const absl::Duration timeout_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  grpc::GenericStub stub_;
+  const std::unique_ptr<Channel> channel_;
   std::atomic<int64_t> max_message_bytes_ = 0;
   std::atomic<int64_t> outage_count_ = 0;
   RequestIds ids_;
@@ -390,12 +386,17 @@ class GrpcConnection final : public Connection {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& address,
-                                                             absl::Duration timeout,
-                                                             absl::Duration connect_timeout) {
+                                                             const ClientOptions& options) {
   KeepMessageBuffersWarm();
-  auto connection = std::make_shared<GrpcConnection>(address, timeout);
-  TY_RETURN_IF_ERROR(connection->Handshake(connect_timeout));
+  TY_ASSIGN_OR_RETURN(auto channel, Channel::Open(address, options.credentials));
+  auto connection = std::make_shared<GrpcConnection>(address, options.timeout, std::move(channel));
+  TY_RETURN_IF_ERROR(connection->Handshake(options.connect_timeout));
   return connection;
+}
+
+absl::Status Connection::Probe(const std::string& address, const ClientOptions& options) {
+  TY_ASSIGN_OR_RETURN(auto channel, Channel::Open(address, options.credentials));
+  return GrpcConnection(address, options.connect_timeout, std::move(channel)).CheckHealth({});
 }
 
 absl::StatusOr<ResourceInfo> Connection::Describe(const Handle& handle,

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "client/cpp/op.h"
+#include "client/cpp/options.h"
 
 namespace google::protobuf {
 class Message;
@@ -43,8 +44,9 @@ class Transfer {
 class Connection {
  public:
   static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::string& address,
-                                                          absl::Duration timeout,
-                                                          absl::Duration connect_timeout);
+                                                          const ClientOptions& options);
+  // As CheckHealth, without the first exchange that needs a token.
+  static absl::Status Probe(const std::string& address, const ClientOptions& options);
   virtual ~Connection() = default;
 
   virtual int64_t max_message_bytes() const = 0;

@@ -23,12 +23,12 @@ class LazyProgram {
         constants_(dataset.constants()),
         program_(std::move(program)) {}
 
-  absl::StatusOr<ProgramPtr> Get(MemoryBudget& budget) {
+  absl::StatusOr<ProgramPtr> Get(const Allocator& allocator) {
     const MutexLock lock(mu_);
     TY_RETURN_IF_ERROR(definition_.status());
     if (program_ != nullptr) return program_;
-    TY_ASSIGN_OR_RETURN(
-        program_, Program::Compile(Text(definition_->graph), constants_, {.budget = &budget}));
+    TY_ASSIGN_OR_RETURN(program_,
+                        Program::Compile(Text(definition_->graph), constants_, allocator));
     return program_;
   }
 
@@ -74,14 +74,13 @@ absl::StatusOr<bool> HaveOneStructure(const graph::Metadata& first, const graph:
 }
 
 absl::Status CheckSameContent(Dataset& existing, const Program& program,
-                              const graph::Metadata& metadata, MemoryBudget& budget) {
+                              const graph::Metadata& metadata, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, existing.definition());
   TY_ASSIGN_OR_RETURN(const ProgramPtr kept,
-                      existing.Named(PlaybackOf(existing).program->Get(budget)));
+                      existing.Named(PlaybackOf(existing).program->Get(allocator)));
   graph::Metadata kept_metadata;
   kept_metadata.ParseFromString(std::string(Text(definition.metadata)));
-  TY_ASSIGN_OR_RETURN(const bool is_same,
-                      HaveOneStructure(kept_metadata, metadata, {.budget = &budget}));
+  TY_ASSIGN_OR_RETURN(const bool is_same, HaveOneStructure(kept_metadata, metadata, allocator));
   if (is_same && kept->fingerprint == program.fingerprint) return absl::OkStatus();
   return existing.Reject(
       "it exists with %s; delete it first, or choose another name",
@@ -132,16 +131,16 @@ std::string DatasetEngine::GenerateName() {
 }
 
 absl::StatusOr<std::pair<ProgramPtr, int64_t>> DatasetEngine::Examine(
-    absl::string_view graph, const TensorList& constants, const Cancellation* cancellation) const {
+    absl::string_view graph, const TensorList& constants, const Allocator& allocator,
+    const Cancellation* cancellation) const {
   constexpr std::chrono::seconds kLongest(30);
   const auto check_wanted = [=, end = Now() + kLongest] {
     if (Now() > end)
       return absl::ResourceExhaustedError("the ops that build a pipeline may take at most 30 s");
     return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
   };
-  const GraphHost host = {manager_, check_wanted};
-  TY_ASSIGN_OR_RETURN(const ProgramPtr program,
-                      Program::Compile(graph, constants, host.allocator()));
+  const GraphHost host = {manager_, check_wanted, allocator};
+  TY_ASSIGN_OR_RETURN(const ProgramPtr program, Program::Compile(graph, constants, host.allocator));
   TY_ASSIGN_OR_RETURN(const StagePtr last, program->Build(host));
   return std::pair(program, last->cardinality);
 }
@@ -155,7 +154,8 @@ void DatasetEngine::Register(Registration registration, Callback<absl::StatusOr<
 
 absl::Status DatasetEngine::Publish(Registration& registration,
                                     const Callback<absl::StatusOr<Handle>>& done) {
-  const Allocator allocator = {.budget = &manager_.budget()};
+  const Allocator allocator = {.budget = &manager_.budget().For(registration.name.container)};
+  TY_RETURN_IF_ERROR(registration.graph.ChargeTo(allocator));
   DatasetPtr draft;
   if (registration.draft) {
     TY_ASSIGN_OR_RETURN(draft, manager_.Find<Dataset>(*registration.draft));
@@ -163,7 +163,7 @@ absl::Status DatasetEngine::Publish(Registration& registration,
   TY_ASSIGN_OR_RETURN(
       const auto examined,
       Examine(Text(registration.graph), draft != nullptr ? draft->constants() : TensorList(),
-              registration.cancellation.get()));
+              allocator, registration.cancellation.get()));
   const ProgramPtr program = examined.first;
   if (!program->file_op.empty()) TY_RETURN_IF_ERROR(Annotate(root_.CheckIsSet(), program->file_op));
 
@@ -177,7 +177,7 @@ absl::Status DatasetEngine::Publish(Registration& registration,
                                     .element = program->ElementSpec()};
   TY_ASSIGN_OR_RETURN(definition.metadata, TextScalar(metadata.SerializeAsString(), allocator));
 
-  auto finish = [this, program, metadata,
+  auto finish = [this, program, metadata, allocator,
                  done](const absl::StatusOr<ResourceManager::Opened>& opened) {
     if (!opened.ok()) return done(opened.status());
     auto& dataset = static_cast<Dataset&>(*opened->entry->resource);
@@ -186,8 +186,8 @@ absl::Status DatasetEngine::Publish(Registration& registration,
       PlaybackOf(dataset, program);
       return done(opened->entry->handle);
     }
-    helpers_.Schedule([this, program, metadata, done, &dataset, entry = opened->entry] {
-      const absl::Status same = CheckSameContent(dataset, *program, metadata, manager_.budget());
+    helpers_.Schedule([program, metadata, allocator, done, &dataset, entry = opened->entry] {
+      const absl::Status same = CheckSameContent(dataset, *program, metadata, allocator);
       done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
     });
   };
@@ -232,8 +232,10 @@ absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
   Playback& playback = PlaybackOf(dataset);
   std::erase_if(playback.runs, [](const auto& entry) { return entry.second->is_stopped(); });
   complete(options);
-  options.program = [program = playback.program, &budget = manager_.budget()] {
-    return program->Get(budget);
+  options.allocator = {.budget = &manager_.budget().For(dataset.container()),
+                       .may_use_spare = true};
+  options.program = [program = playback.program, allocator = options.allocator] {
+    return program->Get(allocator);
   };
   options.wake = [weak = dataset.weak_from_this(), topic, &committer = manager_.committer()] {
     if (const auto alive = std::static_pointer_cast<Dataset>(weak.lock()))

@@ -73,6 +73,7 @@ class DatasetEngine {
   // Compiles a graph and checks its stages' arguments. It may take long.
   absl::StatusOr<std::pair<ProgramPtr, int64_t>> Examine(absl::string_view graph,
                                                          const TensorList& constants,
+                                                         const Allocator& allocator,
                                                          const Cancellation* cancellation) const;
 
   // The three below are for the planners of `dataset`, whose waiters at `topic` the run wakes.

@@ -19,7 +19,7 @@ OpDef ReaderOp(const std::string& name) {
       .AttrOr("epoch", int64_t{0});
 }
 OpDef JobOp(const std::string& verb) {
-  return ReaderOp("DatasetJob" + verb).Attr("job", AttrType::kString).Creates();
+  return ReaderOp("DatasetJob" + verb).Attr("job", AttrType::kString).Creates().Frees();
 }
 
 OpDef WithPage(OpDef def) {
@@ -81,7 +81,7 @@ absl::StatusOr<Outputs> PageOutputs(const Page& page, const Allocator& allocator
 absl::Status Answer(OpContext& ctx, Write write, const std::shared_ptr<Page>& page) {
   ctx.manager().committer().Submit(
       std::move(write), ctx.origin(), [&ctx, page](const absl::Status& status) {
-        ctx.Finish(status.ok() ? PageOutputs(*page, {.budget = &ctx.manager().budget()}) : status);
+        ctx.Finish(status.ok() ? PageOutputs(*page, ctx.scratch()) : status);
       });
   return absl::OkStatus();
 }
@@ -209,6 +209,7 @@ absl::Status Delete(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   return ctx.Commit(DeleteJob(engine, dataset, ctx.attr<std::string>("job")));
 }
 TY_REGISTER_OP(OpDef("DatasetJobDelete")
+                   .Frees()
                    .Writes("dataset", Dataset::kKind)
                    .Attr("job", AttrType::kString)
                    .Doc("Forgets a job, so that its name starts afresh."),

@@ -21,9 +21,9 @@ absl::StatusOr<absl::string_view> TextInput(const OpContext& ctx, absl::string_v
   return Invalid("%s must be a string scalar, got %s", name, tensor.spec());
 }
 
-Handle RequestedName(const OpContext& ctx) {
-  const auto& container = ctx.attr<std::string>("container");
-  const auto& id = ctx.attr<std::string>("requested_dataset_id");
+Handle RequestedName(const OpCall& call) {
+  const auto& container = call.attr<std::string>("container");
+  const auto& id = call.attr<std::string>("requested_dataset_id");
   return container.empty() ? DatasetEngine::NameOf(id)
                            : Handle{container, id, std::string(Dataset::kKind)};
 }
@@ -62,7 +62,7 @@ absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Re
     constants = draft->constants();
   }
   const auto examined = engine.Examine(ctx.input("dataset").values<absl::string_view>()[0],
-                                       constants, request.cancellation.get());
+                                       constants, ctx.scratch(), request.cancellation.get());
   if (!examined.ok() && !absl::IsUnimplemented(examined.status())) return examined.status();
   request.metadata.set_cardinality(examined.ok() ? examined->second : Stage::kUnknown);
   if (request.metadata.compression() == 0) request.metadata.set_compression(1);
@@ -81,8 +81,7 @@ absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Re
       return Error(absl::StatusCode::kResourceExhausted,
                    "a pipeline for another server may take at most %s", FormatBytes(kMaxSentBytes));
     }
-    TY_ASSIGN_OR_RETURN(room.emplace_back(),
-                        ctx.manager().budget().Reserve(3 * constant.HeldBytes()));
+    TY_ASSIGN_OR_RETURN(room.emplace_back(), ctx.scratch().Reserve(3 * constant.HeldBytes()));
     node.mutable_attrs()->erase("_constant");
     ToProto(constant, *(*node.mutable_attrs())["value"].mutable_tensor());
   }
@@ -94,7 +93,7 @@ absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Re
 }
 
 absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
-  const Allocator allocator = {.budget = &ctx.manager().budget()};
+  const Allocator allocator = ctx.scratch();
   TY_ASSIGN_OR_RETURN(const absl::string_view bytes, TextInput(ctx, "dataset"));
   TY_ASSIGN_OR_RETURN(absl::string_view address, TextInput(ctx, "address"));
   TY_ASSIGN_OR_RETURN(const absl::string_view protocol, TextInput(ctx, "protocol"));
@@ -119,7 +118,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
   TY_ASSIGN_OR_RETURN(const Reservation room, ParseWeighed("dataset", bytes, allocator, graph));
   TY_RETURN_IF_ERROR(ApplyStatePolicy(graph, policy));
 
-  const Handle name = RequestedName(ctx);
+  const Handle name = RequestedName(ctx.call());
   std::string id = ctx.attr<std::string>("requested_dataset_id");
   if (!id.empty() && !ctx.attr<std::string>("container").empty()) id = DatasetEngine::IdOf(name);
   if (!is_here)
@@ -156,6 +155,7 @@ TY_REGISTER_OP(OpDef("RegisterDatasetV2")
                    .AttrOr("container", std::string())
                    .Output("dataset_id")
                    .Creates()
+                   .NameFromAttrs(RequestedName)
                    .Doc("Registers `dataset`, a serialized graph, at `address`, which is this "
                         "daemon if it is empty or its own. "
                         "`requested_dataset_id` is a name in `container` or, without that, "
@@ -169,7 +169,7 @@ TY_REGISTER_OP(OpDef("RegisterDatasetV2")
                StartRegistering);
 
 absl::Status Draft(OpContext& ctx) {
-  Handle name = RequestedName(ctx);
+  Handle name = RequestedName(ctx.call());
   if (name.name.empty()) name.name = DatasetEngine::GenerateName();
   TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
   const auto create = [](const Handle& handle, WritePlan& plan) {
@@ -183,6 +183,7 @@ TY_REGISTER_OP(OpDef("DatasetDraft")
                    .AttrOr("container", std::string())
                    .PinnedOutput("draft", Dataset::kKind)
                    .Creates()
+                   .NameFromAttrs(RequestedName)
                    .UsesScope()
                    .Doc("For a pipeline whose arrays do not fit one message: a hidden dataset to "
                         "fill with DatasetDraftAppend, "

@@ -28,7 +28,7 @@ void Run::Work(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot&
 
 absl::Status Run::Produce(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot& root) {
   TY_ASSIGN_OR_RETURN(const ProgramPtr program, std::exchange(options_.program, nullptr)());
-  const GraphHost host = {manager, [this] { return CheckNotStopped(); }};
+  const GraphHost host = {manager, [this] { return CheckNotStopped(); }, options_.allocator};
   RunContext context(
       host, [this] { return PauseIfUnused(); }, helpers, root, options_.pass,
       std::bind_front(&Run::CheckFile, this));
@@ -36,7 +36,7 @@ absl::Status Run::Produce(ResourceManager& manager, ThreadPool& helpers, const D
   Iterator elements = last->start(context);
   for (Element element; elements.Next(element);) {
     TY_RETURN_IF_ERROR(program->Check(element));
-    TY_RETURN_IF_ERROR(Keep(std::exchange(element, {}), host.allocator()));
+    TY_RETURN_IF_ERROR(Keep(std::exchange(element, {}), host.allocator));
   }
   return context.status();
 }
@@ -67,7 +67,8 @@ absl::Status Run::Keep(Element element, const Allocator& allocator) {
 }
 
 bool Run::IsAheadBy(int64_t elements, int64_t bytes) const {
-  return ahead_elements_ >= elements || (ahead_elements_ >= 2 && ahead_bytes_ >= bytes);
+  return ahead_elements_ >= elements ||
+         (ahead_elements_ >= 2 && (ahead_bytes_ >= bytes || !options_.allocator.budget->HasRoom()));
 }
 
 void Run::Wait(const std::function<bool()>& is_ready) {

@@ -16,7 +16,8 @@ namespace tensoryard {
 // where the readers are.
 class Run {
  public:
-  // It works ahead until it has this many elements, or this many bytes in two or more.
+  // It works ahead until it has this many elements, or this many bytes in two or more. At the
+  // memory limit, two are enough.
   static constexpr int64_t kAheadElements = 16384;
   static constexpr int64_t kAheadBytes = 16 << 20;
   // With no reader for the first it pauses, even within an element, and for the second it stops.
@@ -30,6 +31,7 @@ class Run {
     int64_t shard = 0;
     IndexSet unwanted;
     Fingerprints files;  // As they must still be.
+    Allocator allocator;
     std::function<absl::StatusOr<ProgramPtr>()> program;
     std::function<void()> wake;  // Called with no lock held.
   };

@@ -60,7 +60,7 @@ class RunContext {
   bool MayGoOn();
 
   const GraphHost& host() const { return host_; }
-  Allocator allocator() const { return host_.allocator(); }
+  Allocator allocator() const { return host_.allocator; }
   ThreadPool& helpers() const { return helpers_; }
   const Pass& pass() const { return pass_; }
   // Counts from 1, to tell apart the shuffles that take their seed from the pass.

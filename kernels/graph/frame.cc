@@ -40,12 +40,10 @@ class Frame::Step final : public OpContext {
     list_memory_.clear();
   }
 
-  const OpCall& call() const override {
-    return call_.value();
-  }  // NOLINT(bugprone-unchecked-optional-access)
+  const OpCall& call() const override { return call_.value(); }
   ResourceManager& manager() const override { return frame_.host_.manager; }
   Origin origin() const override { return {}; }
-  Allocator allocator() const override { return frame_.host_.allocator(); }
+  Allocator allocator() const override { return frame_.host_.allocator; }
   int64_t max_message_bytes() const override { return INT64_MAX; }
   ReplyRoom reply_room() const override { return {}; }
   const Outputs* earlier_result() const override { return nullptr; }
@@ -148,7 +146,7 @@ class Frame::Step final : public OpContext {
 
 absl::StatusOr<std::unique_ptr<Frame>> Frame::Create(FunctionPtr function, const GraphHost& host) {
   TY_ASSIGN_OR_RETURN(Reservation memory,
-                      host.allocator().Reserve(kFrameBytes + function->frame_bytes));
+                      host.allocator.Reserve(kFrameBytes + function->frame_bytes));
   return std::unique_ptr<Frame>(new Frame(std::move(function), host, std::move(memory)));
 }
 

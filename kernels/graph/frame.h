@@ -15,8 +15,7 @@ struct GraphHost {
   ResourceManager& manager;
   // Asked before each node. Any thread may do so.
   std::function<absl::Status()> check_wanted;
-
-  Allocator allocator() const { return {.budget = &manager.budget()}; }
+  Allocator allocator;
 };
 
 // Runs a function as dataflow: a node starts once those before it have finished, and may itself

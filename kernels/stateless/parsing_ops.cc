@@ -227,7 +227,7 @@ absl::StatusOr<Outputs> ParseExamples(const OpContext& ctx) {
     if (!columns.emplace(key, columns.size()).second)
       return Invalid("dense_keys has %s twice", Quote(key));
   }
-  const Allocator scratch = {.budget = &ctx.manager().budget()};
+  const Allocator scratch = ctx.scratch();
   TY_ASSIGN_OR_RETURN(const Reservation room,
                       scratch.Reserve(SaturatingProduct(
                           std::ssize(records), std::ssize(keys) * int64_t{sizeof(Feature)})));

@@ -24,6 +24,8 @@ struct Restored {
 struct RestoreHooks {
   // Asked before each change, since one small part of a file can stand for much work.
   std::function<absl::Status()> check_wanted;
+  // Called as soon as the container is known.
+  std::function<absl::Status(const std::string&)> check_container;
   // Called once the whole file has been read and checked.
   std::function<absl::Status(const Restored&)> before_swap;
 };

@@ -23,10 +23,21 @@ absl::Status Rebuilder::Play(Record& record, uint64_t position) {
     if (position != 0 && position <= target.position) continue;
     TY_ASSIGN_OR_RETURN(Encoded effect,
                         target.resource->Named(record.Take(change.effect(), allocator_)));
+    TY_RETURN_IF_ERROR(target.resource->Named(ChargeTo(target.resource->container(), effect)));
     TY_RETURN_IF_ERROR(
         Apply(target.resource, std::move(effect), std::max(position, target.position)));
   }
   return absl::OkStatus();
+}
+
+absl::Status Rebuilder::ChargeTo(absl::string_view container, Encoded& effect) const {
+  const Allocator allocator = allocator_.For(container);
+  int64_t bytes = 0;
+  for (Tensor& tensor : effect.tensors) {
+    TY_RETURN_IF_ERROR(tensor.ChargeTo(allocator));
+    bytes += tensor.HeldBytes();
+  }
+  return allocator.overdraw ? absl::OkStatus() : allocator.budget->CheckHolds(bytes, 0);
 }
 
 absl::Status Rebuilder::Bind(Record& record, const storage::Binding& binding) {

@@ -45,6 +45,8 @@ class Rebuilder {
   absl::flat_hash_map<uint64_t, Generation> generations_;
 
  private:
+  // A resource may keep the effect's tensors as they are.
+  absl::Status ChargeTo(absl::string_view container, Encoded& effect) const;
   absl::Status Bind(Record& record, const storage::Binding& binding);
 };
 

@@ -146,12 +146,12 @@ class Recovery final : public Rebuilder {
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, uint64_t generation,
                                                    const Encoded& spec) override {
     result_.checkpoint.snapshots.erase(generation);
-    return Resource::FromSpec(handle, generation, spec, allocator_);
+    return Resource::FromSpec(handle, generation, spec, allocator_.For(handle.container));
   }
 
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
                      uint64_t position) override {
-    WritePlan plan(allocator_);
+    WritePlan plan(allocator_.For(resource->container()));
     TY_RETURN_IF_ERROR(resource->PlanEncoded(effect, plan));
     for (const Change& change : plan.pending())
       result_.repeated_bytes += change.effect->repeated_bytes;

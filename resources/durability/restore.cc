@@ -48,6 +48,7 @@ class Restore final : public Rebuilder {
     Restored restored = {{.container = given.empty() ? record.header.container() : given}};
     const std::string& container = restored.info.container;
     TY_RETURN_IF_ERROR(CheckContainerName(container));
+    TY_RETURN_IF_ERROR(hooks_.check_container(container));
     TY_ASSIGN_OR_RETURN(restored.durability, FromProto(record.header.settings().durability()));
     while (!record.header.end()) {
       TY_ASSIGN_OR_RETURN(record, Record::Read(file, allocator_));

@@ -97,7 +97,7 @@ absl::Status Store::Recover() {
                       tensoryard::Recover(*parts.folder, parts.database, parts.manager));
   // A daemon that stopped at its limit must start again, and may come back a little larger.
   if (const MemoryBudget& budget = parts.manager.budget();
-      budget.used() - budget.limit() > budget.limit() / 8) {
+      budget.used() - budget.limit() > std::max(budget.limit() / 8, budget.spare())) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
                  Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));
@@ -123,7 +123,10 @@ Store::Health Store::health() const {
   const storage::Journal::State journal = parts_->journal->state();
   return {parts_->folder->UsedBytes(),
           journal.refusal.ok() ? parts_->room.Check(0, /*frees_space=*/false) : journal.refusal,
-          journal.syncs, parts_->checkpointer->count()};
+          journal.syncs,
+          parts_->checkpointer->count(),
+          journal.bytes,
+          journal.failures};
 }
 
 absl::Status Store::Checkpoint() {
@@ -169,8 +172,8 @@ absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
   return WriteBackup(parts_->running(), container, std::move(emit));
 }
 
-absl::StatusOr<BackupInfo> Store::Restore(const std::string& container, const RequestId& id,
-                                          storage::ByteSource& file,
+absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::string& container,
+                                          const RequestId& id, storage::ByteSource& file,
                                           std::function<absl::Status()> check_wanted) {
   // Before the swap, so that the swap is as durable as the new level.
   const auto raise = [this](const Restored& restored) {
@@ -180,8 +183,11 @@ absl::StatusOr<BackupInfo> Store::Restore(const std::string& container, const Re
         !catalog.SettingsOf(name).durability && restored.durability >= catalog.DurabilityOf(name);
     return adopts ? SetDurability(name, restored.durability) : absl::OkStatus();
   };
-  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), container, id, file,
-                                                       {std::move(check_wanted), raise}));
+  const auto authorize = [&](const std::string& name) { return access.Check(Right::kAdmin, name); };
+  if (!container.empty()) TY_RETURN_IF_ERROR(authorize(container));
+  TY_ASSIGN_OR_RETURN(
+      Restored restored,
+      RestoreBackup(manager(), container, id, file, {std::move(check_wanted), authorize, raise}));
   return std::move(restored.info);
 }
 

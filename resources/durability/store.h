@@ -30,6 +30,8 @@ class Store {
     absl::Status disk_problem;  // Why a write would be refused now.
     int64_t sync_count = 0;
     int64_t checkpoint_count = 0;
+    int64_t journal_bytes = 0;  // Like the two counts, since the start.
+    int64_t journal_failures = 0;
   };
 
   // Locks the folder, and sets it up if it is new. `budget` must outlive the store.
@@ -57,11 +59,11 @@ class Store {
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
 
   // As in resources/durability/backup.h. A restored container that has no durability of its own
-  // takes the backup's, unless that is lower.
+  // takes the backup's, unless that is lower. `access` is checked once the container is known.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
-  absl::StatusOr<BackupInfo> Restore(const std::string& container, const RequestId& id,
-                                     storage::ByteSource& file,
+  absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
+                                     const RequestId& id, storage::ByteSource& file,
                                      std::function<absl::Status()> check_wanted);
 
  private:

@@ -127,7 +127,7 @@ class StoreTest : public testing::Test {
 
   absl::Status Restore(const std::string& container, const std::string& file) {
     storage::StringSource source(file);
-    return store_->Restore(container, {}, source, absl::OkStatus).status();
+    return store_->Restore(*Access::Unrestricted(), container, {}, source, absl::OkStatus).status();
   }
 
   // Takes a few steps after each part of the file, and gives every state that there was.

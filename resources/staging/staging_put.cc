@@ -6,14 +6,6 @@
 #include "resources/staging/staging_map.h"
 
 namespace tensoryard {
-namespace {
-
-// Producers leave this much of the daemon's memory free, so that consumers' requests still get in.
-int64_t Headroom(const MemoryBudget& budget) {
-  return std::min<int64_t>(budget.limit() / 16, 4 << 20);
-}
-
-}  // namespace
 
 absl::StatusOr<Write> StagingMap::Put(PutRequest request) {
   TY_ASSIGN_OR_RETURN(Tuple given, Named(MakeTuple(spec_, request.key, request.indices,
@@ -65,8 +57,6 @@ absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Co
                      [](const Component& a, const Component& b) { return a.index < b.index; });
 
   TY_RETURN_IF_ERROR(Named(CheckTupleFits(spec_, *tuple, request.max_reply_bytes)));
-  const Allocator& allocator = plan.allocator();
-  TY_RETURN_IF_ERROR(Named(allocator.Reserve(Headroom(*allocator.budget)).status()));
   const bool completes = std::ssize(tuple->components) == spec_.width();
   if (auto need = RoomNeeded(key, bytes, completes, view.totals())) {
     need->minds_repeats = request.on_repeat != OnRepeat::kAsTensorFlow;

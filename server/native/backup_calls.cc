@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
 #include "server/native/request_id.h"
 #include "spdlog/spdlog.h"
@@ -12,6 +13,28 @@ namespace tensoryard {
 namespace {
 
 absl::Status Gone() { return absl::CancelledError("the client has gone"); }
+
+// Has the call dropped if its client holds a step up for too long.
+class TimedCall final : public OpenCalls::Call {
+ public:
+  TimedCall(OpenCalls& calls, grpc::ServerContext& context) : calls_(calls), context_(context) {}
+  ~TimedCall() override { calls_.Leave(*this); }
+
+  absl::Status Enter() { return calls_.Enter(*this); }
+  bool Time(absl::FunctionRef<bool()> step) {
+    NoteSending(0);
+    const bool succeeded = step();
+    NoteSent();
+    return succeeded;
+  }
+
+ private:
+  void Stop() override {}
+  void Drop() override { context_.TryCancel(); }
+
+  OpenCalls& calls_;
+  grpc::ServerContext& context_;
+};
 
 class UploadedFile final : public storage::ByteSource {
  public:
@@ -41,12 +64,16 @@ void Log(const char* verb, const BackupInfo& info) {
 
 }  // namespace
 
-absl::Status ServeBackup(Store& store, const v1::BackupRequest& request,
+absl::Status ServeBackup(Store& store, OpenCalls& calls, const Access& access,
+                         grpc::ServerContext& context, const v1::BackupRequest& request,
                          grpc::ServerWriter<v1::BackupResponse>& replies) {
+  TY_RETURN_IF_ERROR(access.Check(Right::kRead, request.container()));
+  TimedCall call(calls, context);
+  TY_RETURN_IF_ERROR(call.Enter());
   v1::BackupResponse reply;
   const auto emit = [&](std::string bytes) {
     reply.set_data(std::move(bytes));
-    return replies.Write(reply) ? absl::OkStatus() : Gone();
+    return call.Time([&] { return replies.Write(reply); }) ? absl::OkStatus() : Gone();
   };
   TY_ASSIGN_OR_RETURN(const BackupInfo info, store.Backup(request.container(), emit));
   ToProto(info, *reply.mutable_info());
@@ -55,16 +82,22 @@ absl::Status ServeBackup(Store& store, const v1::BackupRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status ServeRestore(Store& store, grpc::ServerContext& context,
+absl::Status ServeRestore(Store& store, OpenCalls& calls, const Access& access,
+                          grpc::ServerContext& context,
                           grpc::ServerReader<v1::RestoreRequest>& requests,
                           v1::RestoreResponse& response) {
   v1::RestoreRequest first;
-  if (!requests.Read(&first)) return Invalid("a restore needs the bytes of a backup, got none");
-  TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(first.id()));
+  TimedCall call(calls, context);
+  TY_RETURN_IF_ERROR(call.Enter());
+  // Only the first is timed. After it the caller is an administrator, whose file may come slowly.
+  if (!call.Time([&] { return requests.Read(&first); }))
+    return Invalid("a restore needs the bytes of a backup, got none");
+  TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(first.id(), access));
   const std::string container = first.container();
   UploadedFile file(context, requests, std::move(first));
   const auto check_wanted = [&] { return context.IsCancelled() ? Gone() : absl::OkStatus(); };
-  TY_ASSIGN_OR_RETURN(const BackupInfo info, store.Restore(container, id, file, check_wanted));
+  TY_ASSIGN_OR_RETURN(const BackupInfo info,
+                      store.Restore(access, container, id, file, check_wanted));
   ToProto(info, *response.mutable_info());
   Log("restored", info);
   return absl::OkStatus();

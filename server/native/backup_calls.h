@@ -5,14 +5,17 @@
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/sync_stream.h"
 #include "resources/durability/store.h"
+#include "server/open_calls.h"
 #include "tensoryard/v1/backups.pb.h"
 
 namespace tensoryard {
 
-absl::Status ServeBackup(Store& store, const v1::BackupRequest& request,
+absl::Status ServeBackup(Store& store, OpenCalls& calls, const Access& access,
+                         grpc::ServerContext& context, const v1::BackupRequest& request,
                          grpc::ServerWriter<v1::BackupResponse>& replies);
 
-absl::Status ServeRestore(Store& store, grpc::ServerContext& context,
+absl::Status ServeRestore(Store& store, OpenCalls& calls, const Access& access,
+                          grpc::ServerContext& context,
                           grpc::ServerReader<v1::RestoreRequest>& requests,
                           v1::RestoreResponse& response);
 

@@ -60,16 +60,16 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
 }  // namespace
 
 absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
-  absl::Status status =
-      DecodeFrame(bytes, {.budget = &backend_.manager.budget()}, proto_, attachments_);
+  absl::Status status = DecodeFrame(bytes, allocator(), proto_, attachments_);
   bytes.Clear();
+  if (!status.ok()) backend_.activity.OnBadRequest();
   return status;
 }
 
-bool ExecuteRequest::waits() const {
-  return std::any_of(proto_.ops().begin(), proto_.ops().end(), [](const v1::Op& op) {
+bool ExecuteRequest::HasOpThat(bool OpDef::*trait) const {
+  return std::any_of(proto_.ops().begin(), proto_.ops().end(), [trait](const v1::Op& op) {
     const absl::StatusOr<const OpDef*> def = FindOp(op.op());
-    return def.ok() && (*def)->waits;
+    return def.ok() && (*def)->*trait;
   });
 }
 
@@ -90,25 +90,31 @@ std::shared_ptr<Cancellation> ExecuteRequest::MakeCancellation(
 
 void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done) {
   const v1::TensorEncoding encoding = proto_.reply_encoding();
-  auto reply = [tag = tag(), encoding, &budget = backend_.manager.budget(),
+  auto reply = [tag = tag(), encoding, &backend = backend_,
                 done = std::move(done)](OpListResult result) {
+    if (absl::IsCancelled(result.status) && backend.gate.phase() == Phase::kStopping) {
+      result.status = CheckServing(Phase::kStopping);
+    }
     // Two statements, so that the outputs are released before the client can hear back.
-    Reply encoded = EncodeReply(std::move(result), tag, encoding, budget);
+    Reply encoded = EncodeReply(std::move(result), tag, encoding, backend.manager.budget());
     done(std::move(encoded));
   };
   OpList list{
+      .access = access_,
       .cancellation = std::move(cancellation),
       .waited = FromMicros(proto_.waited_micros()),
       .scope = proto_.scope(),
       .datasets = &backend_.datasets,
+      .observer = &backend_.activity,
       .max_message_bytes = backend_.max_message_bytes,
       .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); },
       .reply_copies = encoding == v1::ATTACHED ? 0 : 2};
   OpListResult refusal;
   refusal.status = Bind(list, refusal.failed_op);
   attachments_ = Attachments();
-  if (!refusal.status.ok()) return reply(std::move(refusal));
-  Execute(backend_.manager, std::move(list), std::move(reply));
+  if (refusal.status.ok()) return Execute(backend_.manager, std::move(list), std::move(reply));
+  backend_.activity.OnBadRequest();
+  reply(std::move(refusal));
 }
 
 absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op) {
@@ -121,7 +127,7 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
     return Invalid("reply_encoding must be PACKED, TYPED or ATTACHED, got %d",
                    static_cast<int>(proto_.reply_encoding()));
   }
-  TY_ASSIGN_OR_RETURN(list.id, FromProto(proto_.id()));
+  TY_ASSIGN_OR_RETURN(list.id, FromProto(proto_.id(), *access_));
   list.calls.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     const v1::Op& op = proto_.ops(static_cast<int>(i));
@@ -158,7 +164,7 @@ absl::StatusOr<Tensor> ExecuteRequest::DecodeTensor(const v1::Tensor& tensor) {
   if (tensor.has_attachment() && !used_attachments_.insert(tensor.attachment()).second) {
     return Invalid("attachment %d belongs to another tensor", tensor.attachment());
   }
-  return FromProto(tensor, *attachments_, {.budget = &backend_.manager.budget()});
+  return FromProto(tensor, *attachments_, allocator());
 }
 
 absl::StatusOr<OpCall::Input> ExecuteRequest::DecodeInput(const v1::Input& input) {

@@ -6,16 +6,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "kernels/executor.h"
+#include "server/native/backend.h"
 #include "tensor/wire.h"
 
 namespace tensoryard {
-
-// What every call of the native door works with.
-struct Backend {
-  ResourceManager& manager;
-  DatasetEngine& datasets;
-  int64_t max_message_bytes;
-};
 
 // One ExecuteRequest, from its bytes to those of its reply.
 class ExecuteRequest {
@@ -26,15 +20,18 @@ class ExecuteRequest {
     std::optional<size_t> failed_op;
   };
 
-  explicit ExecuteRequest(Backend backend) : backend_(backend) {}
+  ExecuteRequest(const Backend& backend, AccessPtr access)
+      : backend_(backend), access_(std::move(access)) {}
 
   // Consumes `bytes`. A failure here leaves nothing to run or to tag a reply with.
   absl::Status Parse(grpc::ByteBuffer& bytes);
 
   uint64_t tag() const { return proto_.tag(); }
   bool is_cancel() const { return proto_.cancel(); }
-  // Whether it has an op that can wait for others.
-  bool waits() const;
+  bool has_id() const { return !proto_.id().client().empty(); }
+  // Whether it has an op that can wait for others, or one that writes.
+  bool waits() const { return HasOpThat(&OpDef::waits); }
+  bool writes() const { return HasOpThat(&OpDef::writes); }
 
   // The earlier of the request's own timeout and its call's `deadline`.
   std::shared_ptr<Cancellation> MakeCancellation(
@@ -44,12 +41,18 @@ class ExecuteRequest {
   void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done);
 
  private:
+  bool HasOpThat(bool OpDef::*trait) const;
+  // Until its ops have started, a request may be a read or a deletion.
+  Allocator allocator() const {
+    return {.budget = &backend_.manager.budget(), .may_use_spare = true};
+  }
   absl::Status Bind(OpList& list, std::optional<size_t>& failed_op);
   absl::Status BindOp(const v1::Op& op, std::vector<OpCall>& calls);
   absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& tensor);
   absl::StatusOr<OpCall::Input> DecodeInput(const v1::Input& input);
 
-  const Backend backend_;
+  const Backend& backend_;
+  const AccessPtr access_;
   google::protobuf::Arena arena_;
   v1::ExecuteRequest& proto_ = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena_);
   absl::StatusOr<Attachments> attachments_;

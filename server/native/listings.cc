@@ -52,14 +52,15 @@ void ListOps(v1::ListOpsResponse& response) {
   }
 }
 
-absl::Status ListContainers(const ResourceManager& manager,
+absl::Status ListContainers(const ResourceManager& manager, const Access& access,
                             const v1::ListContainersRequest& request,
                             v1::ListContainersResponse& response) {
   const size_t page_size = PageSize(request.page_size());
   if (!request.page_token().empty() && !CheckContainerName(request.page_token()).ok()) {
     return Invalid("page_token must come from ListContainers, got %s", Quote(request.page_token()));
   }
-  for (const ContainerInfo& info : manager.ListContainers(request.page_token(), page_size + 1)) {
+  for (const ContainerInfo& info :
+       manager.ListContainers(access, request.page_token(), page_size + 1)) {
     if (static_cast<size_t>(response.containers_size()) == page_size) {
       response.set_next_page_token(response.containers().rbegin()->name());
       break;
@@ -69,9 +70,13 @@ absl::Status ListContainers(const ResourceManager& manager,
   return absl::OkStatus();
 }
 
-absl::Status ListResources(const ResourceManager& manager, const v1::ListResourcesRequest& request,
-                           int64_t max_message_bytes, v1::ListResourcesResponse& response) {
-  if (!request.container().empty()) TY_RETURN_IF_ERROR(CheckContainerName(request.container()));
+absl::Status ListResources(const ResourceManager& manager, const Access& access,
+                           const v1::ListResourcesRequest& request, int64_t max_message_bytes,
+                           v1::ListResourcesResponse& response) {
+  if (!request.container().empty()) {
+    TY_RETURN_IF_ERROR(CheckContainerName(request.container()));
+    TY_RETURN_IF_ERROR(access.Check(Right::kRead, request.container()));
+  }
   Handle after;
   if (const std::string& token = request.page_token(); !token.empty()) {
     const std::vector<std::string> parts =
@@ -84,7 +89,7 @@ absl::Status ListResources(const ResourceManager& manager, const v1::ListResourc
   const size_t page_size = PageSize(request.page_size());
   int64_t room = max_message_bytes / 2;
   for (const ResourceInfo& info :
-       manager.ListResources(request.container(), after, page_size + 1)) {
+       manager.ListResources(access, request.container(), after, page_size + 1)) {
     if (static_cast<size_t>(response.resources_size()) == page_size || room < 0) {
       const v1::ResourceRef& last = response.resources().rbegin()->resource();
       response.set_next_page_token(absl::StrCat(last.container(), kTokenSeparator, last.name(),
@@ -98,9 +103,10 @@ absl::Status ListResources(const ResourceManager& manager, const v1::ListResourc
   return absl::OkStatus();
 }
 
-absl::Status DescribeResource(const ResourceManager& manager,
+absl::Status DescribeResource(const ResourceManager& manager, const Access& access,
                               const v1::DescribeResourceRequest& request,
                               v1::DescribeResourceResponse& response) {
+  TY_RETURN_IF_ERROR(access.Check(Right::kRead, request.resource().container()));
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, manager.FindEntry(FromProto(request.resource())));
   ToProto(Describe(*entry), *response.mutable_info());
   return absl::OkStatus();

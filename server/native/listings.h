@@ -10,14 +10,15 @@ namespace tensoryard {
 
 void ListOps(v1::ListOpsResponse& response);
 
-absl::Status ListContainers(const ResourceManager& manager,
+absl::Status ListContainers(const ResourceManager& manager, const Access& access,
                             const v1::ListContainersRequest& request,
                             v1::ListContainersResponse& response);
 
-absl::Status ListResources(const ResourceManager& manager, const v1::ListResourcesRequest& request,
-                           int64_t max_message_bytes, v1::ListResourcesResponse& response);
+absl::Status ListResources(const ResourceManager& manager, const Access& access,
+                           const v1::ListResourcesRequest& request, int64_t max_message_bytes,
+                           v1::ListResourcesResponse& response);
 
-absl::Status DescribeResource(const ResourceManager& manager,
+absl::Status DescribeResource(const ResourceManager& manager, const Access& access,
                               const v1::DescribeResourceRequest& request,
                               v1::DescribeResourceResponse& response);
 

@@ -9,21 +9,44 @@
 namespace tensoryard {
 namespace {
 
-class UnaryExecute final : public grpc::ServerUnaryReactor {
+// A reactor that counts among the open calls.
+template <typename Reactor>
+class Counted : public Reactor, public OpenCalls::Call {
+ protected:
+  Counted(const Backend& backend, grpc::CallbackServerContext& context)
+      : backend_(backend), context_(context) {}
+
+  void OnDone() override {
+    backend_.calls.Leave(*this);
+    delete this;
+  }
+
+  const Backend& backend_;
+  grpc::CallbackServerContext& context_;
+
+ private:
+  void Drop() final { context_.TryCancel(); }
+};
+
+class UnaryExecute final : public Counted<grpc::ServerUnaryReactor> {
  public:
-  UnaryExecute(Backend backend, grpc::CallbackServerContext& context, grpc::ByteBuffer bytes,
-               grpc::ByteBuffer& response) {
-    ExecuteRequest request(backend);
-    const absl::Status parsed = request.Parse(bytes);
+  UnaryExecute(const Backend& backend, AccessPtr access, grpc::CallbackServerContext& context,
+               grpc::ByteBuffer bytes, grpc::ByteBuffer& response)
+      : Counted(backend, context) {
+    ExecuteRequest request(backend, std::move(access));
+    absl::Status status = request.Parse(bytes);
     cancellation_ = request.MakeCancellation(context.deadline());
-    if (!parsed.ok()) {
-      Finish(ToGrpc(parsed));
+    waits_ = request.waits();
+    if (status.ok()) status = backend.calls.Enter(*this);
+    if (!status.ok()) {
+      Finish(ToGrpc(status));
       return;
     }
-    request.Run(cancellation_, [this, &context, &response](ExecuteRequest::Reply reply) {
+    request.Run(cancellation_, [this, &response](ExecuteRequest::Reply reply) {
       if (reply.failed_op) {
-        context.AddTrailingMetadata("tensoryard-failed-op", std::to_string(*reply.failed_op));
+        context_.AddTrailingMetadata("tensoryard-failed-op", std::to_string(*reply.failed_op));
       }
+      NoteSending(reply.message.Length());
       response.Swap(&reply.message);
       Finish(ToGrpc(reply.status));
     });
@@ -31,23 +54,38 @@ class UnaryExecute final : public grpc::ServerUnaryReactor {
 
  private:
   void OnCancel() override { cancellation_->Cancel(); }
-  void OnDone() override { delete this; }
+  void Stop() override {
+    if (waits_) cancellation_->Cancel();
+  }
 
   std::shared_ptr<Cancellation> cancellation_;
+  bool waits_ = false;
 };
 
-class StreamExecute final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
+class StreamExecute final
+    : public Counted<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
-  StreamExecute(Backend backend, grpc::CallbackServerContext& context)
-      : backend_(backend), deadline_(context.deadline()) {
-    Advance([] {});
+  StreamExecute(const Backend& backend, grpc::CallbackServerContext& context)
+      : Counted(backend, context),
+        max_unread_bytes_(std::min<int64_t>(64 << 20, backend.manager.budget().limit() / 32)) {
+    const absl::Status entered = backend.calls.Enter(*this);
+    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+      input_ended_ |= !entered.ok();
+      ending_.Update(entered);
+    });
   }
 
  private:
-  // Reading pauses at either of these, so a client that does not read cannot pile up replies.
+  struct Running {
+    std::shared_ptr<Cancellation> cancellation;
+    bool waits = false;
+  };
+
+  // Reading pauses at any of these limits, so a client that does not read cannot pile up replies.
   // Requests that can wait do not count, since a later one may be what they wait for.
   static constexpr size_t kMaxUnanswered = 1024;
-  static constexpr size_t kMaxUnreadBytes = 64 << 20;
+  // Of requests that only read. Each may yet become a whole message, and the spare room holds four.
+  static constexpr size_t kMaxRunningReads = 3;
 
   void OnReadDone(bool ok) override {
     const absl::Status status = ok ? Dispatch() : absl::OkStatus();
@@ -59,27 +97,34 @@ class StreamExecute final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   }
 
   absl::Status Dispatch() {
-    ExecuteRequest request(backend_);
+    TY_ASSIGN_OR_RETURN(AccessPtr access, backend_.gate.Identify(authorization_));
+    ExecuteRequest request(backend_, std::move(access));
     TY_RETURN_IF_ERROR(request.Parse(incoming_));
     const uint64_t tag = request.tag();
-    const std::shared_ptr<Cancellation> cancellation = request.MakeCancellation(deadline_);
-    const size_t waits = request.waits() ? 1 : 0;
+    const Running running = {request.MakeCancellation(deadline_), request.waits()};
+    const bool only_reads = !running.waits && !request.writes();
     {
       const MutexLock lock(mu_);
+      if (is_stopping_) return absl::OkStatus();
       if (request.is_cancel()) {
-        if (const auto found = running_.find(tag); found != running_.end()) found->second->Cancel();
+        if (const auto found = running_.find(tag); found != running_.end())
+          found->second.cancellation->Cancel();
         return absl::OkStatus();
       }
-      if (!running_.emplace(tag, cancellation).second) {
+      if (!running_.emplace(tag, running).second) {
         return Invalid("tag %d belongs to a request that is still in flight", tag);
       }
-      waiting_ += waits;
+      waiting_ += running.waits;
+      reads_ += only_reads;
     }
-    request.Run(cancellation, [this, tag, waits](ExecuteRequest::Reply reply) {
+    request.Run(running.cancellation, [this, tag, waits = running.waits, only_reads,
+                                       has_id = request.has_id()](ExecuteRequest::Reply reply) {
       Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
         running_.erase(tag);
         waiting_ -= waits;
-        if (output_ended_) return;
+        reads_ -= only_reads;
+        // One that can be sent again learns from the stream's end that it should be.
+        if (output_ended_ || (has_id && absl::IsUnavailable(reply.status) && is_stopping_)) return;
         unread_bytes_ += reply.message.Length();
         replies_.emplace_back().Swap(&reply.message);
       });
@@ -87,9 +132,20 @@ class StreamExecute final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
     return absl::OkStatus();
   }
 
+  void Stop() override {
+    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+      is_stopping_ = input_ended_ = true;
+      ending_.Update(CheckServing(Phase::kStopping));
+      for (const auto& [tag, running] : running_) {
+        if (running.waits) running.cancellation->Cancel();
+      }
+    });
+  }
+
   void OnWriteDone(bool ok) override {
     Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
       writing_ = false;
+      NoteSent();
       unread_bytes_ -= outgoing_bytes_;
       outgoing_.Clear();
       if (!ok) Abandon();
@@ -100,12 +156,10 @@ class StreamExecute final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
     Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { Abandon(); });
   }
 
-  void OnDone() override { delete this; }
-
   void Abandon() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     input_ended_ = output_ended_ = true;
     replies_.clear();
-    for (const auto& [tag, cancellation] : running_) cancellation->Cancel();
+    for (const auto& [tag, running] : running_) running.cancellation->Cancel();
   }
 
   // Runs `update` under the lock, then starts whatever has become possible. gRPC may react on
@@ -123,76 +177,104 @@ class StreamExecute final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
         outgoing_.Swap(&replies_.front());
         outgoing_bytes_ = outgoing_.Length();
         replies_.pop_front();
+        NoteSending(outgoing_bytes_);
       }
       if (!reading_ && !input_ended_ &&
           running_.size() - waiting_ + replies_.size() < kMaxUnanswered &&
-          unread_bytes_ < kMaxUnreadBytes) {
+          reads_ < kMaxRunningReads && unread_bytes_ < max_unread_bytes_) {
         read = reading_ = true;
+        ++starting_reads_;
       }
-      if (input_ended_ && !reading_ && !writing_ && running_.empty() &&
-          !std::exchange(finished_, true)) {
+      if (input_ended_ && (!reading_ || is_stopping_) && starting_reads_ == 0 && !writing_ &&
+          running_.empty() && !std::exchange(finished_, true)) {
         finish = ToGrpc(ending_);
       }
     }
     if (write) StartWrite(&outgoing_);
-    if (read) StartRead(&incoming_);
+    if (read) {
+      StartRead(&incoming_);
+      return NoteReadStarted();
+    }
     if (finish) Finish(*finish);
   }
 
-  const Backend backend_;
-  const std::chrono::system_clock::time_point deadline_;
+  // A stream that is stopping ends with a read still open, but not with one that is yet to start.
+  void NoteReadStarted() {
+    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { --starting_reads_; });
+  }
+
+  const absl::string_view authorization_ = Gate::AuthorizationOf(context_);
+  const std::chrono::system_clock::time_point deadline_ = context_.deadline();
+  const size_t max_unread_bytes_;
   grpc::ByteBuffer incoming_;  // gRPC's while reading_.
   grpc::ByteBuffer outgoing_;  // gRPC's while writing_.
 
   Mutex mu_;
-  absl::flat_hash_map<uint64_t, std::shared_ptr<Cancellation>> running_ ABSL_GUARDED_BY(mu_);
+  absl::flat_hash_map<uint64_t, Running> running_ ABSL_GUARDED_BY(mu_);
   size_t waiting_ ABSL_GUARDED_BY(mu_) = 0;  // Of running_, those that can wait.
+  size_t reads_ ABSL_GUARDED_BY(mu_) = 0;    // And those that only read.
   std::deque<grpc::ByteBuffer> replies_ ABSL_GUARDED_BY(mu_);
   size_t outgoing_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   size_t unread_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // Of replies_ and outgoing_.
   absl::Status ending_ ABSL_GUARDED_BY(mu_);
+  int starting_reads_ ABSL_GUARDED_BY(mu_) = 0;
   bool reading_ ABSL_GUARDED_BY(mu_) = false;
   bool writing_ ABSL_GUARDED_BY(mu_) = false;
   bool input_ended_ ABSL_GUARDED_BY(mu_) = false;
   bool output_ended_ ABSL_GUARDED_BY(mu_) = false;
+  bool is_stopping_ ABSL_GUARDED_BY(mu_) = false;
   bool finished_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 // Holds a scope open for as long as its call lasts.
-class ScopeCall final : public grpc::ServerWriteReactor<v1::OpenScopeResponse> {
+class ScopeCall final : public Counted<grpc::ServerWriteReactor<v1::OpenScopeResponse>> {
  public:
-  explicit ScopeCall(ResourceManager& manager) : manager_(manager) {
-    response_.set_scope(manager.OpenScope());
-    StartWrite(&response_);
+  ScopeCall(const Backend& backend, grpc::CallbackServerContext& context)
+      : Counted(backend, context) {
+    if (const absl::Status entered = backend.calls.Enter(*this); !entered.ok()) {
+      End(entered);
+      return;
+    }
+    response_.set_scope(backend.manager.OpenScope());
+    const MutexLock lock(mu_);
+    if (!finished_) StartWrite(&response_);  // gRPC only notes it until the handler returns.
   }
+  ~ScopeCall() override { backend_.manager.CloseScope(response_.scope()); }
 
  private:
-  void OnCancel() override { Finish(grpc::Status::CANCELLED); }
+  void OnCancel() override { End(absl::CancelledError()); }
+  void Stop() override { End(CheckServing(Phase::kStopping)); }
 
-  void OnDone() override {
-    manager_.CloseScope(response_.scope());
-    delete this;
+  void End(const absl::Status& status) {
+    {
+      const MutexLock lock(mu_);
+      if (std::exchange(finished_, true)) return;
+    }
+    Finish(ToGrpc(status));
   }
 
-  ResourceManager& manager_;
+  Mutex mu_;
+  bool finished_ ABSL_GUARDED_BY(mu_) = false;
   v1::OpenScopeResponse response_;
 };
 
 }  // namespace
 
-grpc::ServerUnaryReactor* StartExecute(Backend backend, grpc::CallbackServerContext& context,
+grpc::ServerUnaryReactor* StartExecute(const Backend& backend, AccessPtr access,
+                                       grpc::CallbackServerContext& context,
                                        const grpc::ByteBuffer& request,
                                        grpc::ByteBuffer& response) {
-  return new UnaryExecute(backend, context, request, response);
+  return new UnaryExecute(backend, std::move(access), context, request, response);
 }
 
 grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* StartExecuteStream(
-    Backend backend, grpc::CallbackServerContext& context) {
+    const Backend& backend, grpc::CallbackServerContext& context) {
   return new StreamExecute(backend, context);
 }
 
-grpc::ServerWriteReactor<v1::OpenScopeResponse>* StartScope(ResourceManager& manager) {
-  return new ScopeCall(manager);
+grpc::ServerWriteReactor<v1::OpenScopeResponse>* StartScope(const Backend& backend,
+                                                            grpc::CallbackServerContext& context) {
+  return new ScopeCall(backend, context);
 }
 
 }  // namespace tensoryard

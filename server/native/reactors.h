@@ -8,12 +8,15 @@
 
 namespace tensoryard {
 
-grpc::ServerUnaryReactor* StartExecute(Backend backend, grpc::CallbackServerContext& context,
+grpc::ServerUnaryReactor* StartExecute(const Backend& backend, AccessPtr access,
+                                       grpc::CallbackServerContext& context,
                                        const grpc::ByteBuffer& request, grpc::ByteBuffer& response);
 
+// It checks the token again for each request, so that a token that is withdrawn ends the stream.
 grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* StartExecuteStream(
-    Backend backend, grpc::CallbackServerContext& context);
+    const Backend& backend, grpc::CallbackServerContext& context);
 
-grpc::ServerWriteReactor<v1::OpenScopeResponse>* StartScope(ResourceManager& manager);
+grpc::ServerWriteReactor<v1::OpenScopeResponse>* StartScope(const Backend& backend,
+                                                            grpc::CallbackServerContext& context);
 
 }  // namespace tensoryard

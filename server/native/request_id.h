@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "resources/access.h"
 #include "resources/receipt.h"
 #include "tensor/status.h"
 #include "tensoryard/v1/ops.pb.h"
@@ -13,7 +14,8 @@ inline std::chrono::microseconds FromMicros(uint64_t micros) {
   return std::chrono::microseconds(std::min(micros, uint64_t{1} << 50));
 }
 
-inline absl::StatusOr<RequestId> FromProto(const v1::RequestId& proto) {
+// No caller can name another's requests, and so get their results.
+inline absl::StatusOr<RequestId> FromProto(const v1::RequestId& proto, const Access& caller) {
   constexpr size_t kMaxClientBytes = 32;
   if (proto.client().size() > kMaxClientBytes) {
     return Invalid("a client id may have at most %d bytes, got %d", kMaxClientBytes,
@@ -23,8 +25,9 @@ inline absl::StatusOr<RequestId> FromProto(const v1::RequestId& proto) {
     return Invalid("a request's sequence must be above the %d that it acknowledges, got %d",
                    proto.acknowledged(), proto.sequence());
   }
-  return RequestId{proto.client(), proto.sequence(), proto.acknowledged(),
-                   FromMicros(proto.retry_age_micros())};
+  const bool is_plain = proto.client().empty() || caller.name().empty();
+  return RequestId{is_plain ? proto.client() : caller.name() + ":" + proto.client(),
+                   proto.sequence(), proto.acknowledged(), FromMicros(proto.retry_age_micros())};
 }
 
 }  // namespace tensoryard

@@ -30,8 +30,6 @@ using Base = Api::WithRawCallbackMethod_Execute<Api::WithRawCallbackMethod_Execu
 
 constexpr int kMaxBlockingCalls = 64;
 
-absl::Status Recovering() { return absl::UnavailableError("it is still recovering its data"); }
-
 Reactor* Answer(Context* context, const absl::Status& status) {
   Reactor* reactor = context->DefaultReactor();
   reactor->Finish(ToGrpc(status));
@@ -48,12 +46,8 @@ class Refusal final : public StreamReactor {
 
 class NativeService final : public Base {
  public:
-  NativeService(Store& store, DatasetEngine& datasets, const std::atomic<bool>& is_recovered,
-                int64_t max_message_bytes)
-      : store_(store),
-        is_recovered_(is_recovered),
-        manager_(store.manager()),
-        backend_{manager_, datasets, max_message_bytes} {}
+  NativeService(Store& store, const Backend& backend)
+      : store_(store), manager_(backend.manager), backend_(backend) {}
 
  private:
   using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
@@ -62,36 +56,40 @@ class NativeService final : public Base {
 
   Reactor* Execute(Context* context, const grpc::ByteBuffer* request,
                    grpc::ByteBuffer* response) override {
-    if (!is_recovered_) return Answer(context, Recovering());
-    return StartExecute(backend_, *context, *request, *response);
+    absl::StatusOr<AccessPtr> access = backend_.gate.Admit(*context, __func__);
+    if (!access.ok()) return Answer(context, access.status());
+    return StartExecute(backend_, *std::move(access), *context, *request, *response);
   }
 
   ByteStream* ExecuteStream(Context* context) override {
-    if (!is_recovered_) return new Refusal<ByteStream>(Recovering());
-    return StartExecuteStream(backend_, *context);
+    const absl::Status admitted = backend_.gate.Admit(*context, __func__).status();
+    return admitted.ok() ? StartExecuteStream(backend_, *context)
+                         : new Refusal<ByteStream>(admitted);
   }
 
-  ScopeStream* OpenScope(Context*, const v1::OpenScopeRequest*) override {
-    if (!is_recovered_) return new Refusal<ScopeStream>(Recovering());
-    return StartScope(manager_);
+  ScopeStream* OpenScope(Context* context, const v1::OpenScopeRequest*) override {
+    const absl::Status admitted = backend_.gate.Admit(*context, __func__).status();
+    return admitted.ok() ? StartScope(backend_, *context) : new Refusal<ScopeStream>(admitted);
   }
 
   Reactor* ListOps(Context* context, const v1::ListOpsRequest*,
                    v1::ListOpsResponse* response) override {
-    if (!is_recovered_) return Answer(context, Recovering());
-    tensoryard::ListOps(*response);
-    return Answer(context, absl::OkStatus());
+    const absl::Status admitted = backend_.gate.Admit(*context, __func__).status();
+    if (admitted.ok()) tensoryard::ListOps(*response);
+    return Answer(context, admitted);
   }
 
   Reactor* GetServerInfo(Context* context, const v1::GetServerInfoRequest*,
                          v1::GetServerInfoResponse* response) override {
+    const auto access = backend_.gate.Admit(*context, __func__, /*even_in_recovery=*/true);
+    if (!access.ok()) return Answer(context, access.status());
     response->set_version(kVersion);
     response->set_max_message_bytes(backend_.max_message_bytes);
     response->set_memory_limit_bytes(manager_.budget().limit());
     response->set_memory_used_bytes(manager_.budget().used());
-    response->set_recovering(!is_recovered_);
+    response->set_recovering(backend_.gate.phase() == Phase::kRecovering);
     if (response->recovering()) return Answer(context, absl::OkStatus());
-    return AnswerOnPool(context, [=, this] {
+    return OnPool(context, [=, this] {
       const Store::Health health = store_.health();
       response->set_default_durability(ToProto(manager_.catalog().default_durability()));
       response->set_disk_used_bytes(health.disk_used_bytes);
@@ -104,27 +102,31 @@ class NativeService final : public Base {
 
   Reactor* ListContainers(Context* context, const v1::ListContainersRequest* request,
                           v1::ListContainersResponse* response) override {
-    return AnswerOnPool(
-        context, [=, this] { return tensoryard::ListContainers(manager_, *request, *response); });
+    return AnswerOnPool(context, __func__, [=, this](const Access& access) {
+      return tensoryard::ListContainers(manager_, access, *request, *response);
+    });
   }
 
   Reactor* ListResources(Context* context, const v1::ListResourcesRequest* request,
                          v1::ListResourcesResponse* response) override {
-    return AnswerOnPool(context, [=, this] {
-      return tensoryard::ListResources(manager_, *request, backend_.max_message_bytes, *response);
+    return AnswerOnPool(context, __func__, [=, this](const Access& access) {
+      return tensoryard::ListResources(manager_, access, *request, backend_.max_message_bytes,
+                                       *response);
     });
   }
 
   Reactor* DescribeResource(Context* context, const v1::DescribeResourceRequest* request,
                             v1::DescribeResourceResponse* response) override {
-    return AnswerOnPool(
-        context, [=, this] { return tensoryard::DescribeResource(manager_, *request, *response); });
+    return AnswerOnPool(context, __func__, [=, this](const Access& access) {
+      return tensoryard::DescribeResource(manager_, access, *request, *response);
+    });
   }
 
   Reactor* DescribeContainer(Context* context, const v1::DescribeContainerRequest* request,
                              v1::DescribeContainerResponse* response) override {
-    return AnswerOnPool(context, [=, this] {
+    return AnswerOnPool(context, __func__, [=, this](const Access& access) {
       TY_RETURN_IF_ERROR(CheckContainerName(request->container()));
+      TY_RETURN_IF_ERROR(access.Check(Right::kRead, request->container()));
       ToProto(manager_.DescribeContainer(request->container()), *response->mutable_info());
       return absl::OkStatus();
     });
@@ -134,7 +136,7 @@ class NativeService final : public Base {
                           v1::DeleteResourceResponse* response) override {
     const Handle handle = FromProto(request->resource());
     return DeleteOnce(
-        context, request->id(),
+        context, __func__, Right::kWrite, handle.container, request->id(),
         [=, this](Origin origin, ResourceManager::DeleteCallback done) {
           manager_.Delete(handle, std::move(origin), std::move(done));
         },
@@ -149,7 +151,7 @@ class NativeService final : public Base {
   Reactor* ResetContainer(Context* context, const v1::ResetContainerRequest* request,
                           v1::ResetContainerResponse* response) override {
     return DeleteOnce(
-        context, request->id(),
+        context, __func__, Right::kAdmin, request->container(), request->id(),
         [=, this](Origin origin, ResourceManager::DeleteCallback done) {
           manager_.ResetContainer(request->container(), std::move(origin), std::move(done));
         },
@@ -162,12 +164,13 @@ class NativeService final : public Base {
         });
   }
 
-  grpc::Status ConfigureContainer(grpc::ServerContext*,
+  grpc::Status ConfigureContainer(grpc::ServerContext* context,
                                   const v1::ConfigureContainerRequest* request,
                                   v1::ConfigureContainerResponse* response) override {
-    return Block([&] {
+    return Block(*context, __func__, [&](const Access& access) {
       const std::string& container = request->container();
       TY_RETURN_IF_ERROR(CheckContainerName(container));
+      TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, container));
       if (request->has_durability()) {
         TY_ASSIGN_OR_RETURN(const auto durability, FromProto(request->durability()));
         TY_RETURN_IF_ERROR(store_.SetDurability(container, durability));
@@ -177,25 +180,38 @@ class NativeService final : public Base {
     });
   }
 
-  grpc::Status Backup(grpc::ServerContext*, const v1::BackupRequest* request,
+  grpc::Status Backup(grpc::ServerContext* context, const v1::BackupRequest* request,
                       grpc::ServerWriter<v1::BackupResponse>* replies) override {
-    return Block([&] { return ServeBackup(store_, *request, *replies); });
+    return Block(*context, __func__, [&](const Access& access) {
+      return ServeBackup(store_, backend_.calls, access, *context, *request, *replies);
+    });
   }
 
   grpc::Status Restore(grpc::ServerContext* context,
                        grpc::ServerReader<v1::RestoreRequest>* requests,
                        v1::RestoreResponse* response) override {
-    return Block([&] { return ServeRestore(store_, *context, *requests, *response); });
+    return Block(*context, __func__, [&](const Access& access) {
+      return ServeRestore(store_, backend_.calls, access, *context, *requests, *response);
+    });
   }
 
-  grpc::Status Checkpoint(grpc::ServerContext*, const v1::CheckpointRequest*,
+  grpc::Status Checkpoint(grpc::ServerContext* context, const v1::CheckpointRequest*,
                           v1::CheckpointResponse*) override {
-    return Block([&] { return store_.Checkpoint(); });
+    return Block(*context, __func__, [&](const Access& access) {
+      TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, "*"));
+      return store_.Checkpoint();
+    });
   }
 
   // For work that takes resources' locks, which a large write may be holding.
-  Reactor* AnswerOnPool(Context* context, std::function<absl::Status()> work) {
-    if (!is_recovered_) return Answer(context, Recovering());
+  Reactor* AnswerOnPool(Context* context, absl::string_view method,
+                        std::function<absl::Status(const Access&)> work) {
+    const absl::StatusOr<AccessPtr> access = backend_.gate.Admit(*context, method);
+    if (!access.ok()) return Answer(context, access.status());
+    return OnPool(context, [access = *access, work = std::move(work)] { return work(*access); });
+  }
+
+  Reactor* OnPool(Context* context, std::function<absl::Status()> work) {
     Reactor* reactor = context->DefaultReactor();
     manager_.pool().Schedule(
         [reactor, work = std::move(work)] { reactor->Finish(ToGrpc(work())); });
@@ -203,9 +219,15 @@ class NativeService final : public Base {
   }
 
   // Gives `answer` the count of this attempt's deletion, or of an earlier attempt's.
-  Reactor* DeleteOnce(Context* context, const v1::RequestId& proto, const Deletion& deletion,
+  Reactor* DeleteOnce(Context* context, absl::string_view method, Right right,
+                      const std::string& container, const v1::RequestId& proto,
+                      const Deletion& deletion,
                       const std::function<absl::Status(const absl::StatusOr<int64_t>&)>& answer) {
-    const absl::StatusOr<RequestId> id = is_recovered_ ? FromProto(proto) : Recovering();
+    const absl::StatusOr<RequestId> id = [&]() -> absl::StatusOr<RequestId> {
+      TY_ASSIGN_OR_RETURN(const AccessPtr access, backend_.gate.Admit(*context, method));
+      TY_RETURN_IF_ERROR(access->Check(right, container));
+      return FromProto(proto, *access);
+    }();
     if (!id.ok()) return Answer(context, id.status());
     Reactor* reactor = context->DefaultReactor();
     manager_.ledger().Begin(*id, [=, this](const absl::StatusOr<Receipt>& earlier) {
@@ -220,10 +242,12 @@ class NativeService final : public Base {
     return reactor;
   }
 
-  grpc::Status Block(const std::function<absl::Status()>& work) {
-    if (!is_recovered_) return ToGrpc(Recovering());
+  grpc::Status Block(const grpc::ServerContext& context, absl::string_view method,
+                     const std::function<absl::Status(const Access&)>& work) {
+    const absl::StatusOr<AccessPtr> access = backend_.gate.Admit(context, method);
+    if (!access.ok()) return ToGrpc(access.status());
     const absl::Cleanup leave = [this] { --blocking_calls_; };
-    if (++blocking_calls_ <= kMaxBlockingCalls) return ToGrpc(work());
+    if (++blocking_calls_ <= kMaxBlockingCalls) return ToGrpc(work(**access));
     return ToGrpc(Error(absl::StatusCode::kResourceExhausted,
                         "%d backups, restores, checkpoints and changes of settings are under way, "
                         "which is the limit; try again later",
@@ -231,7 +255,6 @@ class NativeService final : public Base {
   }
 
   Store& store_;
-  const std::atomic<bool>& is_recovered_;
   ResourceManager& manager_;
   const Backend backend_;
   std::atomic<int> blocking_calls_ = 0;
@@ -239,10 +262,8 @@ class NativeService final : public Base {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeNativeService(Store& store, DatasetEngine& datasets,
-                                                 const std::atomic<bool>& is_recovered,
-                                                 int64_t max_message_bytes) {
-  return std::make_unique<NativeService>(store, datasets, is_recovered, max_message_bytes);
+std::unique_ptr<grpc::Service> MakeNativeService(Store& store, const Backend& backend) {
+  return std::make_unique<NativeService>(store, backend);
 }
 
 }  // namespace tensoryard

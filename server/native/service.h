@@ -1,8 +1,8 @@
 #pragma once
 
-#include <atomic>
-#include <cstdint>
 #include <memory>
+
+#include "server/native/backend.h"
 
 namespace grpc {
 class Service;
@@ -10,13 +10,9 @@ class Service;
 
 namespace tensoryard {
 
-class DatasetEngine;
 class Store;
 
-// The native door: the tensoryard.v1.Tensoryard service. It answers UNAVAILABLE until
-// `is_recovered`. The references must outlive its server.
-std::unique_ptr<grpc::Service> MakeNativeService(Store& store, DatasetEngine& datasets,
-                                                 const std::atomic<bool>& is_recovered,
-                                                 int64_t max_message_bytes);
+// The native door: the tensoryard.v1.Tensoryard service. `store` must outlive its server.
+std::unique_ptr<grpc::Service> MakeNativeService(Store& store, const Backend& backend);
 
 }  // namespace tensoryard

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
+#include "server/address.h"
 #include "tensor/text.h"
 #include "tensorflow/data/service.grpc.pb.h"
 
@@ -18,19 +19,14 @@ namespace tf = tensorflow::data;
 
 constexpr std::chrono::seconds kDialTimeout(30);
 
-std::string HostOf(const std::string& address) { return address.substr(0, address.rfind(':')); }
-
 }  // namespace
 
-bool IsWildcard(const std::string& address) {
-  return HostOf(address) == "0.0.0.0" || HostOf(address) == "[::]";
-}
-
-void TfDataDialer::SetOwnAddresses(const std::string& bound, const std::string& advertised) {
-  own_ = {bound, advertised};
-  if (!IsWildcard(bound) && HostOf(bound) != "127.0.0.1" && HostOf(bound) != "localhost") return;
+void TfDataDialer::AddOwnAddress(const std::string& address) {
+  own_.push_back(address);
+  if (!IsWildcard(address) && HostOf(address) != "127.0.0.1" && HostOf(address) != "localhost")
+    return;
   for (const char* host : {"127.0.0.1", "localhost"})
-    own_.push_back(host + bound.substr(bound.rfind(':')));
+    own_.push_back(host + address.substr(address.rfind(':')));
 }
 
 bool TfDataDialer::IsOwnAddress(const std::string& address) const {

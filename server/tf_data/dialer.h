@@ -13,8 +13,8 @@ class TfDataDialer final : public Dialer {
   // Each of `allowed` is HOST:PORT or HOST:*.
   explicit TfDataDialer(std::vector<std::string> allowed) : allowed_(std::move(allowed)) {}
 
-  // Before any other call: where the daemon listens, and what it advertises.
-  void SetOwnAddresses(const std::string& bound, const std::string& advertised);
+  // Before any other call: where the daemon listens, or what it advertises.
+  void AddOwnAddress(const std::string& address);
 
   bool IsOwnAddress(const std::string& address) const override;
   absl::Status CheckAllowed(const std::string& address) const override;
@@ -24,8 +24,5 @@ class TfDataDialer final : public Dialer {
   const std::vector<std::string> allowed_;
   std::vector<std::string> own_;
 };
-
-// Whether the host of HOST:PORT stands for all of the machine's addresses.
-bool IsWildcard(const std::string& address);
 
 }  // namespace tensoryard

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "server/access/gate.h"
 #include "server/native/status_conversion.h"
 #include "server/tf_data/iterations.h"
 #include "tensor/framing.h"
@@ -26,7 +27,7 @@ constexpr int64_t kIdleTask = 0;
 
 struct Shared {
   DatasetEngine& engine;
-  const std::atomic<bool>& is_recovered;
+  const Gate& gate;
   const std::string& advertised;
   const int64_t max_message_bytes;
   Iterations iterations{engine};
@@ -81,21 +82,32 @@ class Call {
 };
 
 // `start` returns an error, or sees to it that the call is ended.
-Reactor* Serve(const Shared& shared, Context* context,
-               absl::FunctionRef<absl::Status(Call&)> start) {
+Reactor* Serve(const Shared& shared, Context* context, absl::string_view method,
+               absl::FunctionRef<absl::Status(const Access&, Call&)> start) {
   auto* call = new Call;
-  const absl::Status status = shared.is_recovered
-                                  ? start(*call)
-                                  : absl::UnavailableError("it is still recovering its data");
+  const absl::StatusOr<AccessPtr> access = shared.gate.Admit(*context, method);
+  const absl::Status status = access.ok() ? start(**access, *call) : access.status();
   if (!status.ok()) call->End(status);
   return call->TakeReactor(*context);
 }
 
-Reactor* Answer(const Shared& shared, Context* context, absl::FunctionRef<absl::Status()> work) {
-  return Serve(shared, context, [&](Call& call) {
-    call.End(work());
+Reactor* Answer(const Shared& shared, Context* context, absl::string_view method,
+                absl::FunctionRef<absl::Status(const Access&)> work) {
+  return Serve(shared, context, method, [&](const Access& access, Call& call) {
+    call.End(work(access));
     return absl::OkStatus();
   });
+}
+
+absl::Status Succeed(const Access&) { return absl::OkStatus(); }
+
+// All of a door's callers have the same rights, so the ids of jobs and clients that follow from
+// this need no further check.
+absl::StatusOr<EntryPtr> FindDataset(const Shared& shared, const Access& access,
+                                     const std::string& id) {
+  const Handle name = DatasetEngine::NameOf(id);
+  TY_RETURN_IF_ERROR(access.Check(Right::kRead, name.container));
+  return shared.engine.manager().FindEntry(name);
 }
 
 class Dispatcher final : public tf::DispatcherService::CallbackService {
@@ -105,15 +117,15 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
  private:
   Reactor* GetVersion(Context* context, const tf::Nothing*, tf::Version* reply) override {
     reply->set_version(kProtocolVersion);
-    return Answer(*shared_, context, absl::OkStatus);
+    return Answer(*shared_, context, __func__, Succeed);
   }
 
   Reactor* GetDataServiceConfig(Context* context, const tf::Nothing*, tf::Nothing*) override {
-    return Answer(*shared_, context, absl::OkStatus);
+    return Answer(*shared_, context, __func__, Succeed);
   }
 
   Reactor* WorkerHeartbeat(Context* context, const tf::Nothing*, tf::Nothing*) override {
-    return Answer(*shared_, context, [] {
+    return Answer(*shared_, context, __func__, [](const Access&) {
       return absl::UnimplementedError(
           "tensoryard runs pipelines itself and takes no workers; start none");
     });
@@ -121,11 +133,13 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
 
   Reactor* GetOrRegisterDataset(Context* context, const tf::Registration* request,
                                 tf::DatasetId* reply) override {
-    return Serve(*shared_, context, [&](Call& call) {
-      const Allocator allocator = {.budget = &shared_->engine.manager().budget()};
+    return Serve(*shared_, context, __func__, [&](const Access& access, Call& call) {
       DatasetEngine::Registration registration = {.name = DatasetEngine::NameOf(request->id()),
                                                   .knows_cardinality = true,
                                                   .cancellation = call.cancellation};
+      TY_RETURN_IF_ERROR(access.Check(Right::kWrite, registration.name.container));
+      const Allocator allocator = {
+          .budget = &shared_->engine.manager().budget().For(registration.name.container)};
       TY_ASSIGN_OR_RETURN(registration.graph, TextScalar(request->dataset().graph(), allocator));
       TY_RETURN_IF_ERROR(
           ParseWeighed("metadata", request->metadata(), allocator, registration.metadata).status());
@@ -141,8 +155,8 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
 
   Reactor* GetDataServiceMetadata(Context* context, const tf::DatasetId* request,
                                   tf::MetadataReply* reply) override {
-    return Answer(*shared_, context, [&] {
-      TY_ASSIGN_OR_RETURN(*reply->mutable_metadata(), MetadataOf(request->id()));
+    return Answer(*shared_, context, __func__, [&](const Access& access) {
+      TY_ASSIGN_OR_RETURN(*reply->mutable_metadata(), MetadataOf(access, request->id()));
       return absl::OkStatus();
     });
   }
@@ -150,8 +164,8 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
   // The map that compresses was left out when the graph was compiled.
   Reactor* DisableCompressionAtRuntime(Context* context, const tf::DatasetId* request,
                                        tf::CompressionReply* reply) override {
-    return Answer(*shared_, context, [&] {
-      TY_ASSIGN_OR_RETURN(const std::string bytes, MetadataOf(request->id()));
+    return Answer(*shared_, context, __func__, [&](const Access& access) {
+      TY_ASSIGN_OR_RETURN(const std::string bytes, MetadataOf(access, request->id()));
       graph::Metadata metadata;
       metadata.ParseFromString(bytes);
       metadata.compression() == kCompressionOff ? reply->set_nothing_to_disable(true)
@@ -162,7 +176,7 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
 
   Reactor* GetOrCreateJob(Context* context, const tf::JobRequest* request,
                           tf::JobId* reply) override {
-    return Answer(*shared_, context, [&] {
+    return Answer(*shared_, context, __func__, [&](const Access& access) {
       // With one worker, the two modes are the same.
       const int sharding = request->mode().sharding();
       if (sharding != kShardingOff && sharding != kShardingDynamic) {
@@ -175,8 +189,8 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
             "tensoryard has no coordinated reads; leave num_consumers out");
       if (request->uses_cross_trainer_cache())
         return absl::UnimplementedError("tensoryard has no cross_trainer_cache; leave it out");
-      TY_ASSIGN_OR_RETURN(const EntryPtr entry, shared_->engine.manager().FindEntry(
-                                                    DatasetEngine::NameOf(request->dataset_id())));
+      TY_ASSIGN_OR_RETURN(const EntryPtr entry,
+                          FindDataset(*shared_, access, request->dataset_id()));
       TY_ASSIGN_OR_RETURN(const int64_t id,
                           shared_->iterations.OpenJob(
                               entry->handle, sharding,
@@ -188,7 +202,7 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
 
   Reactor* GetOrCreateIteration(Context* context, const tf::IterationRequest* request,
                                 tf::ClientId* reply) override {
-    return Answer(*shared_, context, [&] {
+    return Answer(*shared_, context, __func__, [&](const Access&) {
       TY_ASSIGN_OR_RETURN(const int64_t id,
                           shared_->iterations.Join(request->job_id(), request->repetition()));
       reply->set_id(id);
@@ -198,7 +212,7 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
 
   Reactor* ClientHeartbeat(Context* context, const tf::ClientId* request,
                            tf::Heartbeat* reply) override {
-    return Answer(*shared_, context, [&] {
+    return Answer(*shared_, context, __func__, [&](const Access&) {
       TY_ASSIGN_OR_RETURN(const auto iteration, shared_->iterations.IterationOf(request->id()));
       reply->set_is_finished(iteration->is_finished);
       for (const int64_t id : {request->id(), kIdleTask}) {
@@ -218,15 +232,15 @@ class Dispatcher final : public tf::DispatcherService::CallbackService {
 
   Reactor* ReleaseIterationClient(Context* context, const tf::ClientId* request,
                                   tf::Nothing*) override {
-    return Answer(*shared_, context, [&] {
+    return Answer(*shared_, context, __func__, [&](const Access&) {
       shared_->iterations.Release(request->id());
       return absl::OkStatus();
     });
   }
 
-  absl::StatusOr<std::string> MetadataOf(const std::string& id) const {
-    TY_ASSIGN_OR_RETURN(const DatasetPtr dataset,
-                        shared_->engine.manager().Find<Dataset>(DatasetEngine::NameOf(id)));
+  absl::StatusOr<std::string> MetadataOf(const Access& access, const std::string& id) const {
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindDataset(*shared_, access, id));
+    const auto dataset = std::static_pointer_cast<Dataset>(entry->resource);
     TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, dataset->definition());
     dataset->NoteUse();
     return std::string(definition.metadata.values<absl::string_view>()[0]);
@@ -282,7 +296,7 @@ class Worker final
   // A client's task has its own id.
   Reactor* GetElement(Context* context, const grpc::ByteBuffer* bytes,
                       grpc::ByteBuffer* reply) override {
-    return Serve(*shared_, context, [&](Call& call) {
+    return Serve(*shared_, context, __func__, [&](const Access&, Call& call) {
       tf::ElementRequest request;
       grpc::ByteBuffer unread = *bytes;
       if (!grpc::SerializationTraits<tf::ElementRequest>::Deserialize(&unread, &request).ok())
@@ -318,11 +332,11 @@ class Worker final
 
 }  // namespace
 
-std::vector<std::unique_ptr<grpc::Service>> MakeTfDataServices(
-    DatasetEngine& engine, const std::atomic<bool>& is_recovered, const std::string& advertised,
-    int64_t max_message_bytes) {
-  const std::shared_ptr<Shared> shared(
-      new Shared{engine, is_recovered, advertised, max_message_bytes});
+std::vector<std::unique_ptr<grpc::Service>> MakeTfDataServices(DatasetEngine& engine,
+                                                               const Gate& gate,
+                                                               const std::string& advertised,
+                                                               int64_t max_message_bytes) {
+  const std::shared_ptr<Shared> shared(new Shared{engine, gate, advertised, max_message_bytes});
   std::vector<std::unique_ptr<grpc::Service>> services;
   services.push_back(std::make_unique<Dispatcher>(shared));
   services.push_back(std::make_unique<Worker>(shared));

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import tensoryard
 from tensoryard import data
+from tests.credentials import write_tokens
 from tools import loopback_only
 from tools.daemon import ROOT, Daemon
 
@@ -275,3 +276,15 @@ def test_clients_fetch_elements_from_the_advertised_address(daemon):
             read(own.address)
         own.restart(f"--advertise={own.address}")
         assert read(own.address) == flat(D.range(3))
+
+
+def test_with_tokens_tensorflow_is_served_on_its_own_address(tmp_path):
+    flags = "--tensorflow-listen=127.0.0.1:0", "--tensorflow-rights=write:default"
+    with Daemon(write_tokens(tmp_path / "tokens", root="admin:*"), *flags) as daemon:
+        address = daemon.announced("TensorFlow")
+        served = D.range(3).apply(service.distribute("parallel_epochs", address))
+        assert list(served.as_numpy_iterator()) == [0, 1, 2]
+        with pytest.raises(tf.errors.PermissionDeniedError, match="--tensorflow-rights"):
+            service.register_dataset(address, D.range(3), dataset_id="ads/d")
+        with pytest.raises(tf.errors.UnauthenticatedError, match="--tensorflow-listen"):
+            service.register_dataset(daemon.address, D.range(3))

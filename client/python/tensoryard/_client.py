@@ -7,12 +7,22 @@ from tensoryard import _backup, _container, _raw_ops, _values
 from tensoryard._batch import Batch
 from tensoryard._connection import Connection
 from tensoryard._container import Container
+from tensoryard._credentials import Credentials, FilePath
 from tensoryard._values import BackupInfo, ContainerInfo, ResourceInfo, ServerInfo, as_name
 from tensoryard.v1 import ops_pb2, resources_pb2, service_pb2
 
 
 def connect(
-    address: str | None = None, *, timeout: float | None = 60.0, connect_timeout: float = 3.0
+    address: str | None = None,
+    *,
+    timeout: float | None = 60.0,
+    connect_timeout: float = 3.0,
+    token: str | None = None,
+    tls: bool | None = None,
+    ca_cert: FilePath | None = None,
+    client_cert: FilePath | None = None,
+    client_key: FilePath | None = None,
+    server_name: str | None = None,
 ) -> Client:
     """Connects to a daemon.
 
@@ -22,12 +32,21 @@ def connect(
             call that waits by its nature, such as a take from a staging map, has only its own; for
             it this is how long a daemon that is down is waited for.
         connect_timeout: Seconds to wait for the daemon's first answer.
+        token: For a daemon that has tokens. It and the rest default to $TENSORYARD_TOKEN,
+            $TENSORYARD_TLS, $TENSORYARD_CA_CERT and so on.
+        tls: Whether to use TLS. Any of the next four implies it.
+        ca_cert: A PEM file of who has signed the daemon's certificate. By default, the system's.
+        client_cert: A PEM file, for mutual TLS.
+        client_key: A PEM file of its key.
+        server_name: That the daemon's certificate must have, if it is not the address's host.
 
     Raises:
+        UnauthenticatedError: The daemon needs a token, or does not know this one.
         UnavailableError: No daemon answered.
     """
     address = address or os.environ.get("TENSORYARD_ADDRESS") or "127.0.0.1:7470"
-    connection = Connection(as_name(address, "address"), timeout)
+    credentials = Credentials.load(token, tls, ca_cert, client_cert, client_key, server_name)
+    connection = Connection(as_name(address, "address"), credentials, timeout)
     connection.handshake(connect_timeout)
     return Client(connection)
 

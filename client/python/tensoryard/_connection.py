@@ -16,6 +16,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from tensoryard import _errors, _framing, _streams
+from tensoryard._credentials import Credentials
 from tensoryard._grpc import grpc
 from tensoryard._request_ids import Lane
 from tensoryard.v1 import ops_pb2, service_pb2
@@ -37,6 +38,10 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 500),
     ("grpc.use_local_subchannel_pool", 1),  # So that no other channel's back-off delays this one.
     ("grpc.enable_retries", 0),
+    # They find a daemon whose machine has vanished.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
 ]
 
 T = TypeVar("T")
@@ -50,12 +55,12 @@ class _Silence(Exception):
 class _Channel:
     """What belongs to one process."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, credentials: Credentials) -> None:
         # Freeing one large block makes glibc reuse those below it, where it would otherwise pay
         # for a large reply's page faults on every call.
         np.empty(16 << 20, np.uint8)
         self.pid = os.getpid()
-        self.grpc: Any = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self.grpc: Any = credentials.open_channel(address, _CHANNEL_OPTIONS)
         self.streams = _streams.StreamPool(self.grpc.stream_stream(SERVICE + "ExecuteStream"))
         self.lanes: list[Lane] = []  # Those not in use.
         self.scope_lock = threading.Lock()
@@ -93,6 +98,8 @@ def _is_outage(error: grpc.RpcError) -> bool:
     """These are how grpcio can report a connection that was lost, or a daemon that stopped."""
     if error.code() == grpc.StatusCode.UNKNOWN:
         return (error.details() or "").startswith("Stream removed")
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:  # The daemon's buffers were full.
+        return "RST_STREAM" in (error.details() or "")
     return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
@@ -102,8 +109,15 @@ class Connection:
     A call that cannot reach the daemon, or loses it, is sent again until its timeout.
     """
 
-    def __init__(self, address: str, timeout: float | None, max_message_bytes: int = 0) -> None:
+    def __init__(
+        self,
+        address: str,
+        credentials: Credentials,
+        timeout: float | None,
+        max_message_bytes: int = 0,
+    ) -> None:
         self.address = address
+        self._credentials = credentials
         self.max_message_bytes = max_message_bytes
         self._timeout = _LONGEST_TIMEOUT
         self._timeout = self._seconds(timeout)
@@ -112,7 +126,7 @@ class Connection:
         self._outages = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Connection, (self.address, self._timeout, self.max_message_bytes)
+        return Connection, (self.address, self._credentials, self._timeout, self.max_message_bytes)
 
     @property
     def page_bytes(self) -> int:
@@ -121,14 +135,36 @@ class Connection:
 
     def handshake(self, timeout: float) -> None:
         """Waits for the daemon to answer, and learns its message limit."""
+        deadline = time.monotonic() + self._seconds(timeout)
         try:
-            self._ask_for_info(self._seconds(timeout))
+            while True:
+                try:
+                    self._ask_for_info(max(deadline - time.monotonic(), 1e-3))
+                    return
+                except grpc.RpcError as error:
+                    if not _is_outage(error) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
         except grpc.RpcError as error:
+            cause = self._refusal(error)
             self.close()
+            if cause.code() == grpc.StatusCode.UNAUTHENTICATED:
+                raise _errors.UnauthenticatedError(cause.details()) from None
+            how = ", and without TLS"
+            if self._credentials.tls:
+                how = " with TLS, and does each side trust the other's certificate"
             raise _errors.UnavailableError(
                 f"no tensoryard daemon answered at {self.address} within {timeout:g} s; is it "
-                f"running? ({error.details()})"
+                f"running{how}? ({cause.details()})"
             ) from None
+
+    def _refusal(self, error: grpc.RpcError) -> grpc.RpcError:
+        """A call that does not wait for a connection says why there is none."""
+        try:
+            self._open().grpc.unary_unary(SERVICE + "GetServerInfo")(b"", timeout=0.1)
+        except grpc.RpcError as cause:
+            return cause if cause.code() == grpc.StatusCode.UNAVAILABLE else error
+        return error
 
     def close(self) -> None:
         with _channel_lock:
@@ -364,10 +400,15 @@ class Connection:
         """
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, 0.01))
-            with contextlib.suppress(grpc.RpcError, ValueError):  # The second if it is closed.
+            try:
                 if not self._ask_for_info(left).recovering:
                     return max(deadline - time.monotonic(), 1e-3)
                 cause = "it is still recovering its data"
+            except grpc.RpcError as error:
+                if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                    raise _errors.UnauthenticatedError(error.details()) from None
+            except ValueError:
+                break  # The client has been closed.
         raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
 
     def _ask_for_info(self, seconds: float) -> service_pb2.GetServerInfoResponse:
@@ -386,7 +427,7 @@ class Connection:
             if self._closed:
                 raise _errors.FailedPreconditionError("this client has been closed")
             if self._channel is None or self._channel.pid != os.getpid():
-                self._channel = _Channel(self.address)
+                self._channel = _Channel(self.address, self._credentials)
                 # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
                 weakref.finalize(self, self._channel.close_soon).atexit = False
             return self._channel

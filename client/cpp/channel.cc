@@ -1,0 +1,73 @@
+#include "client/cpp/channel.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/security/credentials.h"
+#include "tensor/small_file.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::client {
+namespace {
+
+absl::StatusOr<std::string> ReadPem(const std::string& path) {
+  if (path.empty()) return "";
+  TY_ASSIGN_OR_RETURN(std::string text, ReadSmallFile(path));
+  if (!absl::StrContains(text, "-----BEGIN "))
+    return Invalid("%s must be a file in PEM", Printable(path));
+  return text;
+}
+
+}  // namespace
+
+Credentials Credentials::FromEnvironment() {
+  const auto get = [](const std::string& name) -> std::string {
+    return std::string(absl::NullSafeStringView(std::getenv(("TENSORYARD_" + name).c_str())));
+  };
+  const std::set<std::string> off = {"", "0", "false", "no", "off"};
+  return {get("TOKEN"),      !off.contains(absl::AsciiStrToLower(get("TLS"))),
+          get("CA_CERT"),    get("CLIENT_CERT"),
+          get("CLIENT_KEY"), get("SERVER_NAME")};
+}
+
+absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(const std::string& address,
+                                                       const Credentials& given) {
+  const absl::string_view token = absl::StripAsciiWhitespace(given.token);
+  if (!std::ranges::all_of(token, absl::ascii_isgraph))
+    return Invalid("a token must be printable ASCII without spaces");
+  if (given.client_cert.empty() != given.client_key.empty())
+    return Invalid("a client certificate and its key go together");
+  grpc::SslCredentialsOptions files;
+  TY_ASSIGN_OR_RETURN(files.pem_root_certs, ReadPem(given.ca_cert));
+  TY_ASSIGN_OR_RETURN(files.pem_cert_chain, ReadPem(given.client_cert));
+  TY_ASSIGN_OR_RETURN(files.pem_private_key, ReadPem(given.client_key));
+  const bool uses_tls = given.tls || !given.ca_cert.empty() || !given.client_cert.empty() ||
+                        !given.server_name.empty();
+
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);  // The daemon limits its replies.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  // So that no other channel's back-off delays this one.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Finds a daemon whose machine has vanished.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (!given.server_name.empty()) arguments.SetSslTargetNameOverride(given.server_name);
+  return std::unique_ptr<Channel>(new Channel{
+      .link = grpc::CreateCustomChannel(
+          address, uses_tls ? grpc::SslCredentials(files) : grpc::InsecureChannelCredentials(),
+          arguments),
+      .uses_tls = uses_tls,
+      .authorization = token.empty() ? "" : absl::StrCat("Bearer ", token)});
+}
+
+}  // namespace tensoryard::client

@@ -1,0 +1,52 @@
+#include "resources/access.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/match.h"
+#include "resources/names.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+constexpr std::array<absl::string_view, 3> kRightNames = {"read", "write", "admin"};
+
+}  // namespace
+
+absl::StatusOr<Grant> ParseGrant(absl::string_view text) {
+  const size_t colon = text.find(':');
+  const auto* name = std::ranges::find_if(kRightNames, [&](absl::string_view known) {
+    return absl::EqualsIgnoreCase(known, text.substr(0, colon));
+  });
+  if (colon == absl::string_view::npos || name == kRightNames.end() ||
+      !IsContainerPattern(text.substr(colon + 1))) {
+    return Invalid(
+        "expected read:, write: or admin: and then a container's name, or a prefix that ends in *");
+  }
+  return Grant{static_cast<Right>(name - kRightNames.begin()), std::string(text.substr(colon + 1))};
+}
+
+const AccessPtr& Access::Unrestricted() {
+  static const auto* const access = new AccessPtr(new Access("", "", {{Right::kAdmin, "*"}}));
+  return *access;
+}
+
+bool Access::Allows(Right right, absl::string_view container) const {
+  if (container.empty()) container = kDefaultContainer;
+  return std::ranges::any_of(grants_, [&](const Grant& grant) {
+    return grant.right >= right && MatchesPattern(grant.pattern, container);
+  });
+}
+
+absl::Status Access::Check(Right right, absl::string_view container) const {
+  if (Allows(right, container)) return absl::OkStatus();
+  if (container.empty()) container = kDefaultContainer;
+  return Error(absl::StatusCode::kPermissionDenied,
+               "this needs the right to %s on %s, which %s lacks",
+               kRightNames.at(static_cast<size_t>(right)),
+               container == "*" ? "all containers" : "container " + Quote(container), who_);
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,46 @@
+#include "server/access/gate.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "grpcpp/server_context.h"
+
+namespace tensoryard {
+
+absl::Status CheckServing(Phase phase) {
+  if (phase == Phase::kServing) return absl::OkStatus();
+  return absl::UnavailableError(phase == Phase::kRecovering ? "it is still recovering its data"
+                                                            : "it is stopping");
+}
+
+absl::string_view Gate::AuthorizationOf(const grpc::ServerContextBase& context) {
+  const auto& metadata = context.client_metadata();
+  const auto found = metadata.find("authorization");
+  if (found == metadata.end()) return "";
+  return {found->second.data(), found->second.size()};
+}
+
+absl::StatusOr<AccessPtr> Gate::Identify(absl::string_view authorization) const {
+  constexpr absl::string_view kScheme = "bearer ";
+  if (tokens_ == nullptr) return everyone_;
+  if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
+    return absl::UnauthenticatedError(
+        "this daemon needs a token, sent as \"authorization: Bearer TOKEN\"; tensoryard's clients "
+        "take it from TENSORYARD_TOKEN");
+  }
+  AccessPtr access =
+      tokens_->current()->Find(absl::StripAsciiWhitespace(authorization.substr(kScheme.size())));
+  if (access != nullptr) return access;
+  return absl::UnauthenticatedError("this daemon does not know the token, or no longer does");
+}
+
+absl::StatusOr<AccessPtr> Gate::Admit(const grpc::ServerContextBase& context,
+                                      absl::string_view method, bool even_in_recovery) const {
+  absl::StatusOr<AccessPtr> access = Identify(has_tokens() ? AuthorizationOf(context) : "");
+  const Phase phase = phase_;
+  const bool is_excused = even_in_recovery && phase == Phase::kRecovering;
+  if (access.ok() && phase != Phase::kServing && !is_excused) access = CheckServing(phase);
+  activity_.OnCall(method, access.status().code());
+  return access;
+}
+
+}  // namespace tensoryard

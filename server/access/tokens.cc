@@ -1,0 +1,98 @@
+#include "server/access/tokens.h"
+
+#include <gnutls/crypto.h>
+#include <gnutls/gnutls.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+constexpr size_t kMaxNameBytes = 64;
+constexpr size_t kMinTokenBytes = 16;
+constexpr size_t kMaxTokenBytes = 1024;
+
+bool IsMadeOf(absl::string_view text, absl::string_view punctuation) {
+  return std::ranges::all_of(
+      text, [&](char c) { return absl::ascii_isalnum(c) || absl::StrContains(punctuation, c); });
+}
+
+}  // namespace
+
+absl::StatusOr<Tokens> Tokens::Parse(const std::vector<std::string>& contents) {
+  const absl::string_view text = absl::StripPrefix(contents.front(), "\xEF\xBB\xBF");
+  if (absl::StrContains(text, '\0'))
+    return Invalid("expected UTF-8 text, got UTF-16 or binary data");
+  const absl::string_view line_end = absl::StrContains(text, '\n') ? "\n" : "\r";
+  Tokens tokens;
+  int number = 0;
+  for (const absl::string_view line : absl::StrSplit(text, line_end)) {
+    TY_RETURN_IF_ERROR(
+        Annotate(tokens.Add(line.substr(0, line.find('#'))), absl::StrCat("line ", ++number)));
+  }
+  return tokens;
+}
+
+absl::Status Tokens::Add(absl::string_view line) {
+  const std::vector<absl::string_view> fields =
+      absl::StrSplit(line, absl::ByAnyChar(" \t\r,;|\"'"), absl::SkipEmpty());
+  if (fields.empty()) return absl::OkStatus();
+  if (fields.size() < 3) {
+    return Invalid(
+        "expected a name, a token and its rights, got %d field%s; a comment starts with #",
+        fields.size(), fields.size() == 1 ? "" : "s");
+  }
+  const absl::string_view name = fields[0];
+  const absl::string_view token = fields[1];
+  if (name.size() > kMaxNameBytes || !IsMadeOf(name, "._-@")) {
+    return Invalid("a name must be at most %d letters, digits and \"._-@\"", kMaxNameBytes);
+  }
+  if (token.size() < kMinTokenBytes || token.size() > kMaxTokenBytes ||
+      !IsMadeOf(token, "._-~+/=")) {
+    return Invalid(
+        "the token, which comes second, must be %d to %d letters, digits and \"._-~+/=\"; a "
+        "comment "
+        "starts with #",
+        kMinTokenBytes, kMaxTokenBytes);
+  }
+  std::vector<Grant> grants;
+  for (size_t i = 2; i < fields.size(); ++i) {
+    TY_ASSIGN_OR_RETURN(grants.emplace_back(),
+                        Annotate(ParseGrant(fields[i]), absl::StrCat("field ", i + 1)));
+  }
+  const Digest digest = DigestOf(token);
+  auto access = std::make_shared<const Access>(std::string(name), "the token of " + Quote(name),
+                                               std::move(grants));
+  if (entries_.try_emplace(digest[0], Entry{digest, std::move(access)}).second) {
+    return absl::OkStatus();
+  }
+  return Invalid("an earlier line has the same token; put all its rights on one");
+}
+
+Tokens::Digest Tokens::DigestOf(absl::string_view token) {
+  Digest digest;
+  // It fails only if the library is unusable, and then no token can be told from another.
+  if (gnutls_hash_fast(GNUTLS_DIG_SHA256, token.data(), token.size(), digest.data()) != 0)
+    std::abort();
+  return digest;
+}
+
+AccessPtr Tokens::Find(absl::string_view token) const {
+  const Digest digest = DigestOf(token);
+  const auto found = entries_.find(digest[0]);
+  const bool is_known =
+      found != entries_.end() && gnutls_memcmp(&found->second.digest, &digest, sizeof(digest)) == 0;
+  return is_known ? found->second.access : nullptr;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,28 @@
+// Addresses of the form HOST:PORT.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace tensoryard {
+
+std::string HostOf(const std::string& address);
+std::string WithPort(const std::string& address, int port);
+
+// Whether it stands for all of the machine's addresses.
+bool IsWildcard(const std::string& address);
+
+// Those of IPv4 first. None if the host is unknown.
+std::vector<sockaddr_storage> Resolve(const std::string& address);
+
+// Whether it can be reached from this machine alone.
+bool IsLoopback(const std::string& address);
+
+// The error of a server that could not bind what `flag` gave.
+absl::Status CannotListen(const std::string& address, const std::string& flag);
+
+}  // namespace tensoryard

@@ -1,0 +1,61 @@
+#include "server/listener.h"
+
+#include <chrono>
+
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/resource_quota.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "server/address.h"
+
+namespace tensoryard {
+namespace {
+
+// For the calls that keep one: backups, restores, checkpoints, settings and reflection.
+constexpr int kMaxThreads = 256;
+constexpr int kShortestClientPingMs = 5000;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
+    const Options& options, Terms terms, std::shared_ptr<grpc::ResourceQuota>& quota) {
+  if (quota == nullptr) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    quota = std::make_shared<grpc::ResourceQuota>("tensoryard");
+    quota->Resize(options.grpc_bytes()).SetMaxThreads(kMaxThreads);
+  }
+  std::unique_ptr<Listener> listener(new Listener);
+  listener->credentials_ =
+      terms.credentials != nullptr ? terms.credentials : grpc::InsecureServerCredentials();
+  grpc::ServerBuilder builder;
+  int port = 0;
+  builder.AddListeningPort(terms.address, listener->credentials_, &port);
+  builder.SetResourceQuota(*quota);
+  // By default gRPC would share a taken port with the other daemon, and split the clients.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Finds clients that vanished without closing, so that their scopes and waits are freed.
+  const int half_timeout_ms = static_cast<int>(options.peer_timeout_seconds * 500);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, half_timeout_ms);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half_timeout_ms);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kShortestClientPingMs);
+  builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
+  // gRPC inflates a message before it checks the size.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  for (grpc::Service* service : terms.services) builder.RegisterService(service);
+  listener->server_ = builder.BuildAndStart();
+  if (listener->server_ == nullptr) return CannotListen(terms.address, terms.flag);
+  listener->address_ = WithPort(terms.address, port);
+  return listener;
+}
+
+Listener::~Listener() {
+  if (server_ != nullptr)
+    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/options.h"
+
+namespace grpc {
+class ResourceQuota;
+class Server;
+class ServerCredentials;
+class Service;
+}  // namespace grpc
+
+namespace tensoryard {
+
+// A gRPC server on one address, within the limits of the options.
+class Listener {
+ public:
+  struct Terms {
+    std::string address;
+    std::string flag;                                      // That gave the address.
+    std::shared_ptr<grpc::ServerCredentials> credentials;  // Null for none.
+    std::vector<grpc::Service*> services;                  // They must outlive it.
+  };
+
+  // The listeners of a daemon share `quota`, which the first one sets.
+  static absl::StatusOr<std::unique_ptr<Listener>> Start(
+      const Options& options, Terms terms, std::shared_ptr<grpc::ResourceQuota>& quota);
+  // Gives calls a second to finish, cancels the rest, and waits for ops that are running.
+  ~Listener();
+
+  // With the port that was really bound.
+  const std::string& address() const { return address_; }
+
+ private:
+  Listener() = default;
+
+  std::shared_ptr<grpc::ServerCredentials> credentials_;
+  std::unique_ptr<grpc::Server> server_;
+  std::string address_;
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,62 @@
+#include "server/monitor/activity.h"
+
+#include <algorithm>
+
+#include "kernels/op_access.h"
+#include "spdlog/spdlog.h"
+
+namespace tensoryard {
+
+Activity::Activity(std::chrono::nanoseconds slow) : slow_(slow) {
+  for (const OpDef* def : AllOps()) ops_.try_emplace(def);
+}
+
+void Activity::OnOp(const OpCall& call, const absl::Status& status, std::chrono::nanoseconds took) {
+  const double seconds = std::chrono::duration<double>(took).count();
+  const size_t bucket = std::ranges::lower_bound(kLatencyBounds, seconds) - kLatencyBounds.begin();
+  auto& counts = ops_.at(call.def);
+  counts.by_code.at(static_cast<size_t>(status.code())).fetch_add(1, std::memory_order_relaxed);
+  counts.by_latency.at(bucket).fetch_add(1, std::memory_order_relaxed);
+  counts.nanoseconds.fetch_add(took.count(), std::memory_order_relaxed);
+  if (slow_.count() > 0 && took >= slow_ && !call.def->waits) LogSlow(call, status, seconds);
+}
+
+void Activity::LogSlow(const OpCall& call, const absl::Status& status, double seconds) {
+  ++slow_ops_;
+  {
+    const MutexLock lock(mu_);
+    if (const Instant now = Now(); now - second_start_ >= std::chrono::seconds(1)) {
+      second_start_ = now;
+      slow_lines_ = 0;
+    }
+    if (++slow_lines_ > kMaxSlowLinesPerSecond) return;
+  }
+  const std::optional<Handle> subject = SubjectOf(call);
+  spdlog::warn("slow op: {}{} took {:.3f} s, and gave {}", call.def->name,
+               subject ? " on " + subject->ToString() : "", seconds,
+               absl::StatusCodeToString(status.code()));
+}
+
+void Activity::OnCall(absl::string_view method, absl::StatusCode admission) {
+  const MutexLock lock(mu_);
+  ++calls_[{method, admission}];
+}
+
+std::vector<std::pair<const OpDef*, Activity::Counts<uint64_t>>> Activity::ops() const {
+  std::vector<std::pair<const OpDef*, Counts<uint64_t>>> all;
+  for (const OpDef* def : AllOps()) {
+    const auto& live = ops_.at(def);
+    Counts<uint64_t> counts = {.nanoseconds = live.nanoseconds};
+    std::copy(live.by_code.begin(), live.by_code.end(), counts.by_code.begin());
+    std::copy(live.by_latency.begin(), live.by_latency.end(), counts.by_latency.begin());
+    if (std::ranges::max(counts.by_code) > 0) all.emplace_back(def, counts);
+  }
+  return all;
+}
+
+Activity::CallCounts Activity::calls() const {
+  const MutexLock lock(mu_);
+  return calls_;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,136 @@
+#include "server/monitor/metrics.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "prometheus/metric_family.h"
+#include "prometheus/text_serializer.h"
+#include "server/machine.h"
+#include "tensor/version.h"
+
+namespace tensoryard {
+namespace {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+class Families {
+ public:
+  // Starts a family, whose name tells its type.
+  Families& Of(const std::string& name, std::string help) {
+    using enum prometheus::MetricType;
+    const auto type = name.ends_with("_total")              ? Counter
+                      : name.ends_with("_duration_seconds") ? Histogram
+                                                            : Gauge;
+    families_.push_back(
+        {name.starts_with("process_") ? name : "tensoryard_" + name, std::move(help), type});
+    return *this;
+  }
+
+  prometheus::ClientMetric& Add(double value, Labels labels = {}) {
+    return families_.back().metric.emplace_back(
+        prometheus::ClientMetric{.label = std::move(labels), .counter = {value}, .gauge = {value}});
+  }
+
+  std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void AddActivity(const Activity& activity, Families& all) {
+  const auto ops = activity.ops();
+  all.Of("ops_total", "Ops that have ended, by status code.");
+  for (const auto& [def, counts] : ops) {
+    for (size_t code = 0; code < Activity::kCodes; ++code) {
+      if (code != 0 && counts.by_code.at(code) == 0) continue;
+      all.Add(counts.by_code.at(code),
+              {{"op", def->name},
+               {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}});
+    }
+  }
+  all.Of("op_duration_seconds", "From an op's start to its end, any wait included.");
+  for (const auto& [def, counts] : ops) {
+    auto& histogram =
+        all.Add(0, {{"op", def->name}, {"waits", def->waits ? "true" : "false"}}).histogram;
+    histogram.sample_sum = counts.nanoseconds / 1e9;
+    for (size_t i = 0; i < counts.by_latency.size(); ++i) {
+      histogram.sample_count += counts.by_latency.at(i);
+      histogram.bucket.push_back({histogram.sample_count, i < Activity::kLatencyBounds.size()
+                                                              ? Activity::kLatencyBounds.at(i)
+                                                              : INFINITY});
+    }
+  }
+  all.Of("slow_ops_total", "Ops that took longer than --slow-op.").Add(activity.slow_ops());
+  all.Of("bad_requests_total", "Execute requests that were refused before any op ran.")
+      .Add(activity.bad_requests());
+  all.Of("calls_total", "gRPC calls, by whether they were let in.");
+  for (const auto& [kind, count] : activity.calls()) {
+    all.Add(count, {{"method", std::string(kind.first)},
+                    {"admission", absl::StatusCodeToString(kind.second)}});
+  }
+}
+
+void AddMemory(const Monitored& daemon, const Access& access, Families& all) {
+  const MemoryBudget& budget = daemon.store.manager().budget();
+  all.Of("memory_used_bytes", "What counts toward --memory-limit.").Add(budget.used());
+  all.Of("memory_limit_bytes", "--memory-limit.").Add(budget.limit());
+  const std::vector<const MemoryBudget*> quotas = daemon.QuotasFor(access);
+  all.Of("quota_used_bytes", "What counts toward each --quota.");
+  for (const MemoryBudget* quota : quotas) all.Add(quota->used(), {{"quota", quota->pattern()}});
+  all.Of("quota_limit_bytes", "Each --quota.");
+  for (const MemoryBudget* quota : quotas) all.Add(quota->limit(), {{"quota", quota->pattern()}});
+}
+
+void AddQueues(const Monitored& daemon, Families& all) {
+  ResourceManager& manager = daemon.store.manager();
+  const Committer::Backlog backlog = manager.committer().backlog();
+  all.Of("resources", "Private ones included.").Add(manager.catalog().entry_count());
+  all.Of("queue_depth", "Writes that are queued or committing, and tasks that wait for a thread.");
+  all.Add(backlog.writes, {{"queue", "writes"}});
+  all.Add(manager.pool().task_count(), {{"queue", "pool"}});
+  all.Of("waiters", "Ops that wait for a tuple, for room or for an element.").Add(backlog.waiters);
+  all.Of("oldest_waiter_seconds", "0 if none waits.").Add(SecondsSince(backlog.oldest_waiter));
+  all.Of("streams", "What counts toward --max-streams.").Add(daemon.calls.size());
+  all.Of("stalled_streams_total", "Calls that were ended because their client read no reply.")
+      .Add(daemon.calls.dropped_count());
+}
+
+void AddJournal(const Store::Health& health, Families& all) {
+  all.Of("journal_written_bytes_total", "Of records.").Add(health.journal_bytes);
+  all.Of("journal_syncs_total", "Syncs of the journal.").Add(health.sync_count);
+  all.Of("journal_failures_total", "I/O errors.").Add(health.journal_failures);
+  all.Of("journal_writable", "0 while the disk is full or has failed.")
+      .Add(health.disk_problem.ok());
+  all.Of("checkpoints_total", "Checkpoints taken.").Add(health.checkpoint_count);
+  all.Of("disk_used_bytes", "By the data folder.").Add(health.disk_used_bytes);
+}
+
+void AddProcess(const Monitored& daemon, Families& all) {
+  const ProcessUse use = MeasureProcess();
+  all.Of("process_resident_memory_bytes", "Resident memory.").Add(use.resident_bytes);
+  all.Of("process_threads", "Threads.").Add(use.threads);
+  all.Of("process_open_fds", "Open descriptors.").Add(use.descriptors);
+  all.Of("process_cpu_seconds_total", "User and system time.").Add(use.cpu_seconds);
+  all.Of("process_start_time_seconds", "Since 1970.")
+      .Add(std::chrono::system_clock::to_time_t(daemon.started));
+}
+
+}  // namespace
+
+std::string MetricsText(const Monitored& daemon, const Access& access) {
+  const Phase phase = daemon.gate.phase();
+  Families all;
+  all.Of("build_info", "Always 1.").Add(1, {{"version", kVersion}});
+  all.Of("serving", "0 while it recovers or stops.").Add(phase == Phase::kServing);
+  all.Of("secrets_stale",
+         "1 while the token file or the TLS files are bad, and older ones are in force.")
+      .Add(std::ranges::any_of(daemon.secrets, &WatchedFiles::is_stale));
+  AddActivity(daemon.activity, all);
+  AddMemory(daemon, access, all);
+  AddQueues(daemon, all);
+  if (phase != Phase::kRecovering) AddJournal(daemon.store.health(), all);
+  AddProcess(daemon, all);
+  return all.Text();
+}
+
+}  // namespace tensoryard

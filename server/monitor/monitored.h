@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "resources/durability/store.h"
+#include "server/access/gate.h"
+#include "server/open_calls.h"
+
+namespace tensoryard {
+
+// The parts of the daemon that its metrics and its status page tell of.
+struct Monitored {
+  Store& store;
+  DatasetEngine& datasets;
+  const Gate& gate;
+  const Activity& activity;
+  const OpenCalls& calls;
+  std::vector<const WatchedFiles*> secrets;
+  std::chrono::system_clock::time_point started = std::chrono::system_clock::now();
+
+  // The quotas that `access` may know of.
+  std::vector<const MemoryBudget*> QuotasFor(const Access& access) const {
+    std::vector<const MemoryBudget*> visible;
+    for (const auto& quota : store.manager().budget().quotas()) {
+      if (access.Allows(Right::kRead, quota->pattern())) visible.push_back(quota.get());
+    }
+    return visible;
+  }
+};
+
+inline double SecondsSince(Instant start) {
+  return start == kNever ? 0 : std::chrono::duration<double>(Now() - start).count();
+}
+
+}  // namespace tensoryard
