@@ -1,0 +1,18 @@
+groups:
+  - name: tensoryard
+    rules:
+      - alert: TensoryardDown
+        expr: up{job="tensoryard"} == 0 or tensoryard_serving == 0
+        for: 5m
+      - alert: TensoryardDiskRefusesWrites
+        expr: tensoryard_journal_writable == 0
+        for: 1m
+      - alert: TensoryardMemoryNearLimit
+        expr: tensoryard_memory_used_bytes / tensoryard_memory_limit_bytes > 0.9
+        for: 10m
+      - alert: TensoryardQuotaNearLimit
+        expr: tensoryard_quota_used_bytes / tensoryard_quota_limit_bytes > 0.9
+        for: 10m
+      - alert: TensoryardSecretsNotReloaded
+        expr: tensoryard_secrets_stale == 1
+        for: 1m

@@ -1,0 +1,64 @@
+"""The Compose file is validated. Its daemon and Prometheus run too, but not in containers."""
+
+import json
+import shutil
+import subprocess
+import urllib.parse
+
+from tests.deploy.helpers import CONDA, free_port, run
+from tests.helpers import fetch, succeeds, wait_until
+from tools.daemon import ROOT, Daemon
+
+
+def test_prometheus_scrapes_the_daemon_with_its_token(tmp_path):
+    folder = shutil.copytree(
+        ROOT / "deploy/compose", tmp_path / "compose", ignore=shutil.ignore_patterns("secrets")
+    )
+    run(folder / "make-secrets")
+    compose = CONDA / "docker-compose"
+    services = json.loads(run(compose, "config", "--format=json", cwd=folder))["services"]
+    mounts = [
+        each
+        for service in services.values()
+        for each in service["volumes"]
+        if each["type"] == "bind"
+    ]
+    assert [(folder / mount["source"]).exists() for mount in mounts] == [True] * 4
+    run("promtool", "check", "config", "prometheus.yml", cwd=folder)
+
+    variables = {
+        name: value.replace("/secrets", f"{folder}/secrets/daemon")
+        for name, value in services["tensoryard"]["environment"].items()
+    }
+    with Daemon("--http=127.0.0.1:0", variables=variables) as daemon:
+        page, web = daemon.announced("status page"), f"127.0.0.1:{free_port()}"
+        run(
+            "promtool",
+            "check",
+            "metrics",
+            input=fetch(
+                page + "/metrics", (folder / "secrets/prometheus/token").read_text().strip()
+            )[1],
+        )
+        config = folder / "prometheus.yml"
+        config.write_text(
+            config.read_text()
+            .replace("tensoryard:7471", page.removeprefix("http://"))
+            .replace("10s", "1s")
+        )
+        query = f"http://{web}/api/v1/query?query={urllib.parse.quote('tensoryard_serving == 1')}"
+        command = [
+            "prometheus",
+            f"--config.file={config}",
+            f"--web.listen-address={web}",
+            f"--storage.tsdb.path={tmp_path}/metrics",
+        ]
+        with subprocess.Popen(command) as prometheus:
+            try:
+                wait_until(
+                    lambda: (
+                        succeeds(lambda: fetch(query)) and '"job":"tensoryard"' in fetch(query)[1]
+                    )
+                )
+            finally:
+                prometheus.terminate()
