@@ -1,0 +1,135 @@
+"""Makes the fuzzers' first inputs, mostly from what the tests send to the daemon."""
+
+import collections
+import gzip
+import hashlib
+import re
+import subprocess
+import zlib
+from unittest import mock
+
+import pytest
+from google.protobuf import wrappers_pb2
+
+import tensoryard
+from tensoryard import _framing
+from tensoryard.v1 import ops_pb2
+from tests import sample_state
+from tests.conformance import replay
+from tests.test_conformance import CASE_FILES
+from tests.test_dataset_files import tfrecords
+from tools.daemon import BIN, ROOT, Daemon
+
+MAX_BYTES = 32 << 10
+MAX_REQUESTS = 16
+
+
+def save(folder, content):
+    folder.mkdir(parents=True, exist_ok=True)
+    if len(content) <= MAX_BYTES:
+        (folder / hashlib.sha1(content).hexdigest()).write_bytes(content)
+
+
+class Recorder:
+    """Keeps each test's requests, and each conformance case's."""
+
+    def __init__(self):
+        self.scripts, self.test = collections.defaultdict(list), None
+        self._encode = _framing.encode_request
+
+    def pytest_runtest_setup(self, item):
+        self.test = item.nodeid
+
+    def encode(self, *arguments):
+        encoded = self._encode(*arguments)
+        if len(encoded) < MAX_BYTES:
+            case = re.search(rb"run[0-9a-f]{12}-\d+x", encoded)
+            self.test = case[0] if case else self.test
+            self.scripts[self.test].append(ops_pb2.ExecuteRequest.FromString(encoded))
+        return encoded
+
+
+def inline(request):
+    """So that one change can reach a tensor's shape and its bytes, and handles fit a new daemon."""
+    for source in (source for op in request.ops for source in op.inputs.values()):
+        if source.HasField("resource"):
+            source.resource.incarnation = 0
+        for tensor in (source.tensor, *source.tensor_list.tensors):
+            if tensor.HasField("attachment"):
+                tensor.data = request.attachments[tensor.attachment]
+                tensor.ClearField("attachment")
+    del request.attachments[:]
+    return request
+
+
+def write_requests_and_graphs(corpus, daemon):
+    recorder = Recorder()
+    with mock.patch.object(_framing, "encode_request", recorder.encode):
+        replay.main(["--backend", "tensoryard", "--address", daemon.address, *map(str, CASE_FILES)])
+        names = "datasets", "dataset_jobs", "quantiles", "staging", "tables"
+        pytest.main(
+            [
+                "-q",
+                "-k",
+                "not killed and not mutated",
+                *(str(ROOT / f"tests/test_{name}.py") for name in names),
+            ],
+            [recorder],
+        )
+    for requests in recorder.scripts.values():
+        fields = [
+            wrappers_pb2.BytesValue(value=inline(each).SerializeToString()) for each in requests
+        ]
+        save(
+            corpus / "execute",
+            b"".join(field.SerializeToString() for field in fields[:MAX_REQUESTS]),
+        )
+        for op in (
+            op for request in requests for op in request.ops if op.op == "RegisterDatasetV2"
+        ):
+            save(corpus / "graphs", op.inputs["dataset"].tensor.data[4:])
+
+
+def write_records(corpus, yard, scratch):
+    for name, steps in sample_state.SAMPLES.items():
+        box = yard.container(name)
+        for step in steps:
+            step(yard, box)
+        # Each time with one resource less, the largest.
+        for info in sorted(box.resources(), key=lambda info: -info.bytes):
+            box.backup(scratch / "backup")
+            # A small file has one frame.
+            save(corpus / "records", (scratch / "backup").read_bytes().partition(b"\n")[2][8:-8])
+            box.delete(info.handle.name, kind=info.handle.kind)
+
+
+def write_files(corpus, yard, scratch):
+    texts = [
+        b'a,b,c\r\n1,"x,""y""\nz",0.5\n2,w,1e3\n',
+        b"2 2\nthe 0.1 2\nof -1 3e2\n",
+        b"\xef\xbb\xbfTitle\n\nkey;x\n1;2,5\n2;3,5\n",
+    ]
+    files = [(reader, text) for reader in range(3) for text in texts]
+    for dtype, value in (("float16", 1.5), ("string", "text")):
+        yard.container().table(dtype, key_dtype="string", value_dtype=dtype).insert(
+            ["a", "b"], [value] * 2
+        )
+        formats = (3, "rows.safetensors"), (0, "rows.csv")
+        for reader, name in formats[: 1 if dtype == "string" else 2]:
+            subprocess.run(
+                [BIN / "tensoryard", "--address", yard.address, "export", dtype, scratch / name],
+                check=True,
+            )
+            files.append((reader, (scratch / name).read_bytes()))
+    for group, compress in enumerate((bytes, gzip.compress, zlib.compress), 1):
+        contents = texts[0], texts[1], tfrecords(b"first", b""), b"hh111222f"
+        files += [(4 * group + i, compress(content)) for i, content in enumerate(contents)]
+    for reader, content in files:
+        save(corpus / "files", bytes([reader]) + content)
+
+
+def write(corpus, scratch):
+    with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
+        write_files(corpus, yard, scratch)
+        write_records(corpus, yard, scratch)
+        write_requests_and_graphs(corpus, daemon)
