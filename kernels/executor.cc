@@ -141,7 +141,7 @@ class Execution final : public OpContext {
   Allocator allocator() const override {
     return {.budget = budget_,
             .max_reply_bytes = call().discard_outputs ? INT64_MAX : list_.max_message_bytes,
-            .may_use_spare = MayUseSpare()};
+            .share_of_spare = MayUseSpare() ? 1.0 : 0.0};
   }
 
   void Finish(absl::StatusOr<Outputs> outputs) override {
@@ -307,7 +307,7 @@ class Execution final : public OpContext {
     MemoryBudget& budget = manager_.budget();
     const bool may_overdraw = call().def->writes && budget.used() <= budget.limit();
     const Allocator allocator = {
-        .budget = &budget, .overdraw = must_deliver_ || may_overdraw, .may_use_spare = true};
+        .budget = &budget, .overdraw = must_deliver_ || may_overdraw, .share_of_spare = 1};
     TY_ASSIGN_OR_RETURN(const Reservation room, allocator.Reserve(copied));
     result_.reply_room.Resize(copied_bytes_);
     AddCost(copied);

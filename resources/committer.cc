@@ -108,7 +108,7 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
   const size_t earlier = plan.changes_.size();
   plan.ticket_ = queued.ticket;
   plan.allocator_ = {.budget = &budget_.For(queued.write.targets.front()->container()),
-                     .may_use_spare = queued.origin.may_use_spare};
+                     .share_of_spare = queued.origin.may_use_spare ? 1.0 : 0.0};
   if (queued.has_parked) {
     queued.planned = Resume(queued, plan);
   } else {

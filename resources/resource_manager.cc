@@ -145,7 +145,7 @@ void ResourceManager::Create(Handle handle, std::optional<Handle> destination, F
     if (opened->entry != nullptr) return absl::OkStatus();
     if (handle.scope != 0) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
     // What a read holds for a while has room beyond the limit, as in memory.
-    if (catalog_->entry_count() / (plan.allocator().may_use_spare ? 2 : 1) >= max_resources_) {
+    if (catalog_->entry_count() / (plan.allocator().share_of_spare > 0 ? 2 : 1) >= max_resources_) {
       return Error(
           absl::StatusCode::kResourceExhausted,
           "%s cannot be created: the daemon holds %d resources, which is its --max-resources",

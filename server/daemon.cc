@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "grpcpp/impl/service_type.h"
 #include "resources/durability/store.h"
 #include "server/address.h"
 #include "server/health_service.h"
@@ -78,6 +77,7 @@ class Daemon::Parts {
 
   absl::Status Recover() {
     TY_RETURN_IF_ERROR(store_->Recover());
+    budget_.ExcuseOverdrawnQuotas();
     datasets_->StartExpiry();
     phase_ = Phase::kServing;
     health_->SetServing(true);
@@ -121,9 +121,9 @@ class Daemon::Parts {
     const Gate& gate =
         tensorflow_gates_.emplace_back(phase_, activity_, nullptr, std::move(rights));
     std::vector<grpc::Service*> services;
-    for (auto& service :
-         MakeTfDataServices(*datasets_, gate, advertised_, options_.max_message_bytes)) {
-      services.push_back(services_.emplace_back(std::move(service)).get());
+    for (auto& service : MakeTfDataServices(*datasets_, {&gate, calls_, budget_}, advertised_,
+                                            options_.max_message_bytes)) {
+      services.push_back(&services_.emplace_back(std::move(service))->for_grpc());
     }
     return services;
   }
@@ -135,7 +135,8 @@ class Daemon::Parts {
     services_.push_back(MakeNativeService(
         *store_,
         {store_->manager(), *datasets_, *gate_, activity_, calls_, options_.max_message_bytes}));
-    main.services.insert(main.services.end(), {services_.back().get(), &health_->service()});
+    main.services.insert(main.services.end(),
+                         {&services_.back()->for_grpc(), &health_->for_grpc()});
     TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, std::move(main), quota));
     advertised_ = addresses_.grpc = listener_->address();
 
@@ -206,8 +207,8 @@ class Daemon::Parts {
   std::optional<Monitored> monitored_;
   std::unique_ptr<HttpServer> http_;  // The housekeeper's, once that runs.
 
-  std::unique_ptr<HealthService> health_ = HealthService::Create();
-  std::vector<std::unique_ptr<grpc::Service>> services_;
+  std::unique_ptr<HealthService> health_ = HealthService::Create(calls_, budget_);
+  std::vector<std::unique_ptr<Service>> services_;
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<Listener> tensorflow_listener_;
   std::jthread housekeeper_;

@@ -1,10 +1,11 @@
 #include "server/health_service.h"
 
 #include <mutex>
-#include <optional>
 #include <set>
 
-#include "grpc/health/v1/health.grpc.pb.h"
+#include "grpc/health/v1/health.pb.h"
+#include "server/rpc/stream.h"
+#include "tensor/framing.h"
 
 namespace tensoryard {
 namespace {
@@ -12,13 +13,25 @@ namespace {
 using Request = grpc::health::v1::HealthCheckRequest;
 using Response = grpc::health::v1::HealthCheckResponse;
 
+// Apart from --max-streams, which callers without a token must not use up.
+constexpr size_t kMaxWatchers = 4096;
+
 bool IsKnown(const Request& request) {
   return request.service().empty() || request.service() == "tensoryard.v1.Tensoryard";
 }
 
-class Health final : public HealthService, public grpc::health::v1::Health::CallbackService {
+class Health final : public HealthService {
  public:
-  grpc::Service& service() override { return *this; }
+  Health(OpenCalls& calls, MemoryBudget& budget)
+      : HealthService("grpc.health.v1.Health", {nullptr, calls, budget}) {
+    Add("Check", &Health::Check);
+    AddStream("Watch", [this](auto&, const AccessPtr&) -> ByteStream* {
+      const std::lock_guard lock(mu_);
+      if (watchers_.size() < kMaxWatchers) return *watchers_.insert(new Watcher(*this)).first;
+      return new RefusedStream(Error(absl::StatusCode::kResourceExhausted,
+                                     "at most %d clients may watch at once", kMaxWatchers));
+    });
+  }
 
   void SetServing(bool serving) override {
     const std::lock_guard lock(mu_);
@@ -27,62 +40,61 @@ class Health final : public HealthService, public grpc::health::v1::Health::Call
   }
 
  private:
-  // Sends the status, and then each change of it.
-  class Watcher final : public grpc::ServerWriteReactor<Response> {
+  // Reads its request, sends the status, and then each change of it.
+  class Watcher final : public ByteStream {
    public:
-    Watcher(Health& health, bool is_known) : health_(health), is_known_(is_known) {
-      const std::lock_guard lock(health_.mu_);
-      health_.watchers_.insert(this);
-      Advance();
-    }
+    explicit Watcher(Health& health) : health_(health) { StartRead(&bytes_); }
 
     // Under the service's lock.
     void Advance() {
       const auto status = is_known_ ? health_.status_ : Response::SERVICE_UNKNOWN;
-      if (writing_ || status == response_.status()) return;
-      writing_ = true;
+      if (is_busy_ || status == response_.status() || !health_.watchers_.contains(this)) return;
+      is_busy_ = true;
       response_.set_status(status);
-      StartWrite(&response_);
+      EncodeFrame(response_, {}, bytes_);
+      StartWrite(&bytes_);
     }
 
    private:
+    void OnReadDone(bool ok) override {
+      Request request;
+      const Allocator allocator = {.budget = &health_.terms().budget};
+      const absl::Status status =
+          ok ? ParseWeighed(bytes_, allocator, request).status() : Invalid("no request came");
+      if (!status.ok()) return End(status);
+      const std::lock_guard lock(health_.mu_);
+      is_known_ = IsKnown(request);
+      OnWriteDone(true);
+    }
+
     void OnWriteDone(bool ok) override {
       const std::lock_guard lock(health_.mu_);
-      writing_ = !ok;
-      if (health_.watchers_.contains(this)) Advance();
+      is_busy_ = !ok;
+      Advance();
     }
 
-    void OnCancel() override {
-      {
-        const std::lock_guard lock(health_.mu_);
-        health_.watchers_.erase(this);
-      }
-      Finish(grpc::Status::CANCELLED);
-    }
-
+    void OnCancel() override { End(absl::CancelledError()); }
     void OnDone() override { delete this; }
 
+    void End(const absl::Status& status) {
+      {
+        const std::lock_guard lock(health_.mu_);
+        if (health_.watchers_.erase(this) == 0) return;
+      }
+      Finish(ToGrpc(status));
+    }
+
     Health& health_;
-    const bool is_known_;
+    grpc::ByteBuffer bytes_;
     Response response_;
-    bool writing_ = false;
+    bool is_known_ = false;
+    bool is_busy_ = true;
   };
 
-  grpc::ServerUnaryReactor* Check(grpc::CallbackServerContext* context, const Request* request,
-                                  Response* response) override {
-    {
-      const std::lock_guard lock(mu_);
-      response->set_status(status_);
-    }
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(IsKnown(*request) ? grpc::Status::OK
-                                      : grpc::Status(grpc::NOT_FOUND, "there is no such service"));
-    return reactor;
-  }
-
-  grpc::ServerWriteReactor<Response>* Watch(grpc::CallbackServerContext*,
-                                            const Request* request) override {
-    return new Watcher(*this, IsKnown(*request));
+  absl::Status Check(UnaryCall&, const Request& request, Response& response) {
+    const std::lock_guard lock(mu_);
+    response.set_status(status_);
+    return IsKnown(request) ? absl::OkStatus() : absl::NotFoundError("there is no such service");
   }
 
   std::recursive_mutex mu_;  // gRPC may react to a write on the thread that starts it.
@@ -92,6 +104,8 @@ class Health final : public HealthService, public grpc::health::v1::Health::Call
 
 }  // namespace
 
-std::unique_ptr<HealthService> HealthService::Create() { return std::make_unique<Health>(); }
+std::unique_ptr<HealthService> HealthService::Create(OpenCalls& calls, MemoryBudget& budget) {
+  return std::make_unique<Health>(calls, budget);
+}
 
 }  // namespace tensoryard

@@ -2,21 +2,20 @@
 
 #include <memory>
 
-namespace grpc {
-class Service;
-}
+#include "server/rpc/service.h"
 
 namespace tensoryard {
 
-// grpc.health.v1, for "" and the native service. Unlike gRPC's own, it starts out NOT_SERVING.
-// Thread-safe.
-class HealthService {
+// grpc.health.v1, for "" and the native service. It needs no token. Unlike gRPC's own, it starts
+// out NOT_SERVING. Thread-safe.
+class HealthService : public Service {
  public:
-  static std::unique_ptr<HealthService> Create();
-  virtual ~HealthService() = default;
+  static std::unique_ptr<HealthService> Create(OpenCalls& calls, MemoryBudget& budget);
 
-  virtual grpc::Service& service() = 0;
   virtual void SetServing(bool serving) = 0;
+
+ protected:
+  using Service::Service;
 };
 
 }  // namespace tensoryard

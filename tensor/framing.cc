@@ -169,4 +169,21 @@ absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
   return absl::OkStatus();
 }
 
+absl::StatusOr<Reservation> ParseWeighed(grpc::ByteBuffer& buffer, const Allocator& allocator,
+                                         google::protobuf::Message& message) {
+  constexpr int64_t kTinyBytes = 1024;
+  grpc::ByteBuffer bytes;
+  bytes.Swap(&buffer);
+  Reservation room;
+  if (const auto size = static_cast<int64_t>(bytes.Length()); size > kTinyBytes) {
+    grpc::ProtoBufferReader reader(&bytes);
+    CodedInputStream fields(&reader);
+    TY_ASSIGN_OR_RETURN(
+        room, ReserveToParse("the message", fields, size, *message.GetDescriptor(), allocator));
+  }
+  grpc::ProtoBufferReader reader(&bytes);
+  if (message.ParseFromZeroCopyStream(&reader)) return room;
+  return Invalid("the message is not a valid %s", message.GetTypeName());
+}
+
 }  // namespace tensoryard

@@ -48,4 +48,9 @@ absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);
 
+// For a message without attachments. Consumes `buffer`. The result keeps the room that `message`
+// takes, unless it is tiny: that one is never refused, so that a full daemon passes its probes.
+absl::StatusOr<Reservation> ParseWeighed(grpc::ByteBuffer& buffer, const Allocator& allocator,
+                                         google::protobuf::Message& message);
+
 }  // namespace tensoryard

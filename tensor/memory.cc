@@ -43,27 +43,38 @@ absl::Status MemoryBudget::Refusal(int64_t bytes, int64_t used) const {
                is_quota ? "--quota" : "--memory-limit");
 }
 
-absl::Status MemoryBudget::Take(int64_t bytes, bool may_use_spare) {
-  const int64_t most = limit_ + (may_use_spare ? spare_ : 0);
+void MemoryBudget::ExcuseOverdrawnQuotas() {
+  for (const auto& quota : quotas_)
+    quota->excused_ = std::max<int64_t>(quota->used() - quota->limit_, 0);
+}
+
+int64_t MemoryBudget::Most(double share_of_spare) const {
+  if (share_of_spare == 0) return limit_;
+  return limit_ + excused_.load(std::memory_order_relaxed) +
+         static_cast<int64_t>(static_cast<double>(spare_) * share_of_spare);
+}
+
+absl::Status MemoryBudget::Take(int64_t bytes, double share_of_spare) {
+  const int64_t most = Most(share_of_spare);
   int64_t before = used();
   do {
     if (bytes > most - before) return Refusal(bytes, before);
   } while (!used_.compare_exchange_weak(before, before + bytes, std::memory_order_relaxed));
   if (whole_ == nullptr) return absl::OkStatus();
-  absl::Status status = whole_->Take(bytes, may_use_spare);
+  absl::Status status = whole_->Take(bytes, share_of_spare);
   if (!status.ok()) used_.fetch_sub(bytes, std::memory_order_relaxed);
   return status;
 }
 
-absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, bool may_use_spare) {
-  TY_RETURN_IF_ERROR(Take(bytes, may_use_spare));
+absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, double share_of_spare) {
+  TY_RETURN_IF_ERROR(Take(bytes, share_of_spare));
   Reservation reservation(this);
   reservation.bytes_ = bytes;
   return reservation;
 }
 
 absl::Status MemoryBudget::CheckHolds(int64_t bytes, double share_of_spare) const {
-  if (const int64_t now = used(); now - limit_ > static_cast<int64_t>(spare_ * share_of_spare)) {
+  if (const int64_t now = used(); now > Most(share_of_spare)) {
     return Refusal(bytes, std::max<int64_t>(now - bytes, 0));
   }
   return whole_ != nullptr ? whole_->CheckHolds(bytes, share_of_spare) : absl::OkStatus();
@@ -76,7 +87,7 @@ Allocator Allocator::For(absl::string_view container) const {
 }
 
 absl::StatusOr<Reservation> Allocator::Reserve(int64_t bytes) const {
-  if (budget != nullptr && !overdraw) return budget->Reserve(bytes, may_use_spare);
+  if (budget != nullptr && !overdraw) return budget->Reserve(bytes, share_of_spare);
   Reservation reservation(budget);
   reservation.Resize(bytes);
   return reservation;

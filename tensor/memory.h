@@ -56,9 +56,13 @@ class MemoryBudget {
   const std::vector<std::unique_ptr<MemoryBudget>>& quotas() const { return quotas_; }
   const std::string& pattern() const { return pattern_; }
 
-  // RESOURCE_EXHAUSTED if `bytes` more would pass the limit.
-  absl::StatusOr<Reservation> Reserve(int64_t bytes, bool may_use_spare = false);
-  // The same for `bytes` that are counted already, with this share of the spare bytes allowed.
+  // Has the spare bytes of each quota that is overdrawn begin at what it holds now, so that it can
+  // still be read and emptied. For after recovery.
+  void ExcuseOverdrawnQuotas();
+
+  // RESOURCE_EXHAUSTED if `bytes` more would pass the limit and this share of the spare bytes.
+  absl::StatusOr<Reservation> Reserve(int64_t bytes, double share_of_spare = 0);
+  // The same for `bytes` that are counted already.
   absl::Status CheckHolds(int64_t bytes, double share_of_spare) const;
 
   bool HasRoom() const { return used() <= limit_ && (whole_ == nullptr || whole_->HasRoom()); }
@@ -70,7 +74,8 @@ class MemoryBudget {
  private:
   friend class Reservation;
 
-  absl::Status Take(int64_t bytes, bool may_use_spare);
+  int64_t Most(double share_of_spare) const;
+  absl::Status Take(int64_t bytes, double share_of_spare);
   absl::Status Refusal(int64_t bytes, int64_t used) const;
 
   const int64_t limit_;
@@ -80,6 +85,7 @@ class MemoryBudget {
   // Of a quota.
   MemoryBudget* whole_ = nullptr;
   std::string pattern_;
+  std::atomic<int64_t> excused_ = 0;
 };
 
 // The terms on which tensors are allocated. The default refuses nothing, which suits clients.
@@ -89,7 +95,8 @@ struct Allocator {
   int64_t max_reply_bytes = INT64_MAX;
   // Counts the bytes without ever refusing them, for a step that must not fail.
   bool overdraw = false;
-  bool may_use_spare = false;
+  // Of the budget's spare bytes. What outlasts its request takes half at most.
+  double share_of_spare = 0;
 
   // The same terms, under the budget of that container.
   Allocator For(absl::string_view container) const;

@@ -48,22 +48,27 @@ CodedInputStream Reading(absl::string_view bytes) {
                           static_cast<int>(bytes.size()));
 }
 
-absl::StatusOr<Reservation> ParseWeighed(absl::string_view what, absl::string_view bytes,
-                                         const Allocator& allocator,
-                                         google::protobuf::Message& message) {
+absl::StatusOr<Reservation> ReserveToParse(absl::string_view what, CodedInputStream& input,
+                                           int64_t bytes, const Descriptor& type,
+                                           const Allocator& allocator) {
   constexpr int64_t kFieldBytes = 64;
   Weight weight;
-  CodedInputStream fields = Reading(bytes);
-  const bool is_sound =
-      bytes.size() <= INT32_MAX && Weigh(fields, *message.GetDescriptor(), weight);
+  const bool is_sound = bytes <= INT32_MAX && Weigh(input, type, weight);
   if (weight.fields > kMaxMessageFields) {
     return Error(absl::StatusCode::kResourceExhausted, "%s may have at most %d protobuf fields",
                  what, kMaxMessageFields);
   }
-  TY_ASSIGN_OR_RETURN(Reservation room,
-                      allocator.Reserve(std::ssize(bytes) + kFieldBytes * weight.fields +
-                                        16 * weight.varint_bytes));
-  if (is_sound && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return room;
+  if (!is_sound) return Invalid("%s is not a valid %s", what, type.full_name());
+  return allocator.Reserve(bytes + kFieldBytes * weight.fields + 16 * weight.varint_bytes);
+}
+
+absl::StatusOr<Reservation> ParseWeighed(absl::string_view what, absl::string_view bytes,
+                                         const Allocator& allocator,
+                                         google::protobuf::Message& message) {
+  CodedInputStream fields = Reading(bytes);
+  TY_ASSIGN_OR_RETURN(Reservation room, ReserveToParse(what, fields, std::ssize(bytes),
+                                                       *message.GetDescriptor(), allocator));
+  if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return room;
   return Invalid("%s is not a valid %s", what, message.GetTypeName());
 }
 

@@ -26,6 +26,12 @@ google::protobuf::io::CodedInputStream Reading(absl::string_view bytes);
 bool Weigh(google::protobuf::io::CodedInputStream& input, const google::protobuf::Descriptor& type,
            Weight& weight);
 
+// Weighs the `bytes` of `input`, which errors call `what`, and reserves what parsing them takes.
+absl::StatusOr<Reservation> ReserveToParse(absl::string_view what,
+                                           google::protobuf::io::CodedInputStream& input,
+                                           int64_t bytes, const google::protobuf::Descriptor& type,
+                                           const Allocator& allocator);
+
 // Parses `bytes`, which errors call `what`. The result keeps the room that `message` takes.
 absl::StatusOr<Reservation> ParseWeighed(absl::string_view what, absl::string_view bytes,
                                          const Allocator& allocator,

@@ -95,6 +95,19 @@ def test_every_rpc_but_health_needs_a_token(daemon, tmp_path):
             assert call(daemon.address, method, token=token)[0] == wanted, method
 
 
+def test_no_rpc_parses_a_flood_of_fields(daemon, tmp_path):
+    flood = b"\xfa\x01\x00" * 340_000  # Each would become a string.
+    before = daemon.peak_resident_bytes()
+    for method in served_methods(daemon, tmp_path):
+        if not method.startswith("/grpc.health."):
+            assert call(daemon.address, method, flood)[0] == Code.UNAUTHENTICATED, method
+    assert daemon.peak_resident_bytes() < before + (12 << 20)
+    with Daemon() as own:
+        for method in ("/grpc.health.v1.Health/Check", SERVICE + "ListOps", SERVICE + "Backup"):
+            code, details = call(own.address, method, flood * 4)
+            assert (code, "1048576 protobuf fields" in details) == (Code.RESOURCE_EXHAUSTED, True)
+
+
 def test_every_rpc_checks_its_container(daemon, yard, tmp_path):
     yard.container("ads").variable("v", 1)
     yard.container("ads").backup(tmp_path / "backup")

@@ -182,3 +182,30 @@ def test_what_a_waiting_request_carries_counts_toward_its_quota():
             return "quota" in str(caught.value)
 
         assert sum(pool.map(wait, range(8))) >= 5
+
+
+def test_a_container_far_over_a_lowered_quota_can_be_read_and_emptied():
+    with Daemon("--max-message-size=1MiB") as daemon:
+        box = tensoryard.connect(daemon.address).container("box")
+        staged = box.staging_map("m", {"x": "int64"})
+        for key in range(40):
+            staged.put(key, {"x": np.arange(1 << 16)})
+        table = box.table("t", **ROWS)
+        daemon.restart("--quota=box=1MiB")
+        with pytest.raises(Exhausted, match="quota"):
+            table.insert([1], np.ones((1, 128), np.int64))
+        assert not table.find(np.arange(500)).any()
+        assert sorted(staged.pop().key for _ in range(40)) == list(range(40))
+
+
+def test_a_pipeline_that_caches_too_much_leaves_room_for_reads():
+    with Daemon("--memory-limit=32MiB", "--max-message-size=2MiB") as daemon:
+        box = tensoryard.connect(daemon.address).container("box")
+        table = box.table("t", **ROWS)
+        for _ in iter_until_exhausted(box.dataset("d", data.range(1 << 40).batch(4096).cache())):
+            assert not table.find(np.arange(1500)).any()
+
+
+def iter_until_exhausted(elements):
+    with pytest.raises(Exhausted, match="memory limit"):
+        yield from elements

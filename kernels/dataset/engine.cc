@@ -233,7 +233,7 @@ absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
   std::erase_if(playback.runs, [](const auto& entry) { return entry.second->is_stopped(); });
   complete(options);
   options.allocator = {.budget = &manager_.budget().For(dataset.container()),
-                       .may_use_spare = true};
+                       .share_of_spare = 0.5};
   options.program = [program = playback.program, allocator = options.allocator] {
     return program->Get(allocator);
   };

@@ -80,7 +80,8 @@ absl::StatusOr<Tensor> ToInt64(const Tensor& integers, absl::string_view name,
 }
 
 absl::StatusOr<RowSelection> Indexing::Select(Dims shape, const Allocator& allocator) const {
-  const Allocator scratch = {.budget = allocator.budget, .may_use_spare = allocator.may_use_spare};
+  const Allocator scratch = {.budget = allocator.budget,
+                             .share_of_spare = allocator.share_of_spare};
   TY_ASSIGN_OR_RETURN(const Tensor wide, ToInt64(indices, "indices", scratch));
   return coordinates ? SelectByCoordinates(shape, wide, scratch)
                      : SelectAlongAxis(shape, wide, batch_dims, scratch);

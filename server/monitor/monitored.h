@@ -5,7 +5,7 @@
 
 #include "resources/durability/store.h"
 #include "server/access/gate.h"
-#include "server/open_calls.h"
+#include "server/rpc/open_calls.h"
 
 namespace tensoryard {
 

@@ -4,7 +4,7 @@
 
 #include "resources/resource_manager.h"
 #include "server/access/gate.h"
-#include "server/open_calls.h"
+#include "server/rpc/open_calls.h"
 
 namespace tensoryard {
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/native/request_id.h"
-#include "server/native/status_conversion.h"
+#include "server/rpc/status_conversion.h"
 #include "spdlog/spdlog.h"
 #include "tensor/framing.h"
 

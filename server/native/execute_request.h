@@ -44,7 +44,7 @@ class ExecuteRequest {
   bool HasOpThat(bool OpDef::*trait) const;
   // Until its ops have started, a request may be a read or a deletion.
   Allocator allocator() const {
-    return {.budget = &backend_.manager.budget(), .may_use_spare = true};
+    return {.budget = &backend_.manager.budget(), .share_of_spare = 1};
   }
   absl::Status Bind(OpList& list, std::optional<size_t>& failed_op);
   absl::Status BindOp(const v1::Op& op, std::vector<OpCall>& calls);

@@ -6,11 +6,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
 #include "server/address.h"
+#include "server/rpc/peer.h"
+#include "tensor/framing.h"
 #include "tensor/text.h"
-#include "tensorflow/data/service.grpc.pb.h"
+#include "tensorflow/data/service.pb.h"
 
 namespace tensoryard {
 namespace {
@@ -18,6 +18,7 @@ namespace {
 namespace tf = tensorflow::data;
 
 constexpr std::chrono::seconds kDialTimeout(30);
+constexpr int64_t kMaxReplyBytes = 64 << 10;
 
 }  // namespace
 
@@ -49,42 +50,20 @@ absl::Status TfDataDialer::CheckAllowed(const std::string& address) const {
 }
 
 void TfDataDialer::Register(Request request, Callback<absl::StatusOr<std::string>> done) {
-  struct Call {
-    std::unique_ptr<tf::DispatcherService::Stub> stub;
-    grpc::ClientContext context;
-    tf::Registration registration;
+  tf::Registration registration;
+  registration.mutable_dataset()->set_graph(std::move(request.graph));
+  registration.set_metadata(request.metadata.SerializeAsString());
+  if (!request.requested_id.empty()) registration.set_id(request.requested_id);
+  const auto read_id = [](absl::StatusOr<grpc::ByteBuffer*> bytes) -> absl::StatusOr<std::string> {
+    TY_RETURN_IF_ERROR(bytes.status());
     tf::DatasetId reply;
+    TY_RETURN_IF_ERROR(ParseWeighed(**bytes, {}, reply).status());
+    return reply.id();
   };
-  grpc::ChannelArguments arguments;
-  // Neither a proxy nor a name server's records may send the call anywhere else.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  const auto call = std::make_shared<Call>();
-  call->stub = tf::DispatcherService::NewStub(grpc::CreateCustomChannel(
-      "dns:///" + request.address, grpc::InsecureChannelCredentials(), arguments));
-  call->registration.mutable_dataset()->set_graph(std::move(request.graph));
-  call->registration.set_metadata(request.metadata.SerializeAsString());
-  if (!request.requested_id.empty()) call->registration.set_id(request.requested_id);
-  const Instant deadline =
-      std::min(Now() + kDialTimeout,
-               request.cancellation != nullptr ? request.cancellation->deadline() : kNever);
-  call->context.set_deadline(std::chrono::system_clock::now() + (deadline - Now()));
-  if (request.cancellation != nullptr) {
-    request.cancellation->Watch([weak = std::weak_ptr(call)] {
-      if (const auto running = weak.lock()) running->context.TryCancel();
-    });
-  }
-  call->stub->async()->GetOrRegisterDataset(
-      &call->context, &call->registration, &call->reply,
-      [call, address = request.address, done = std::move(done)](const grpc::Status& status) {
-        if (status.ok()) return done(call->reply.id());
-        // UNAVAILABLE would say that this daemon is.
-        const bool is_outage = status.error_code() == grpc::UNAVAILABLE;
-        done(Error(is_outage ? absl::StatusCode::kFailedPrecondition
-                             : static_cast<absl::StatusCode>(status.error_code()),
-                   "the server at %s %s: %s", address, is_outage ? "cannot be reached" : "answered",
-                   Printable(status.error_message())));
-      });
+  Peer(request.address, kMaxReplyBytes)
+      .Call("/tensorflow.data.DispatcherService/GetOrRegisterDataset", registration,
+            Now() + kDialTimeout, request.cancellation.get(),
+            [read_id, done = std::move(done)](auto bytes) { done(read_id(std::move(bytes))); });
 }
 
 }  // namespace tensoryard

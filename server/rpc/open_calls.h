@@ -38,6 +38,8 @@ class OpenCalls {
   // RESOURCE_EXHAUSTED at the limit. A call must leave before it is destroyed, even if it is
   // refused.
   absl::Status Enter(Call& call);
+  // For a call that has run, and has only its reply to send.
+  void EnterAnyway(Call& call);
   void Leave(Call& call);
 
   // Drops the calls whose client has not read a reply within `patience`.

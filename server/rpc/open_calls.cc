@@ -1,4 +1,4 @@
-#include "server/open_calls.h"
+#include "server/rpc/open_calls.h"
 
 #include <vector>
 
@@ -16,6 +16,11 @@ absl::Status OpenCalls::Enter(Call& call) {
   }
   calls_.insert(&call);
   return absl::OkStatus();
+}
+
+void OpenCalls::EnterAnyway(Call& call) {
+  const std::lock_guard lock(mu_);
+  calls_.insert(&call);
 }
 
 void OpenCalls::Leave(Call& call) {

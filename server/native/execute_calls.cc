@@ -1,72 +1,22 @@
-#include "server/native/reactors.h"
+#include "server/native/execute_calls.h"
 
 #include <deque>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/native/status_conversion.h"
+#include "server/native/execute_request.h"
+#include "server/rpc/stream.h"
+#include "tensor/framing.h"
+#include "tensoryard/v1/service.pb.h"
 
 namespace tensoryard {
 namespace {
 
-// A reactor that counts among the open calls.
-template <typename Reactor>
-class Counted : public Reactor, public OpenCalls::Call {
- protected:
-  Counted(const Backend& backend, grpc::CallbackServerContext& context)
-      : backend_(backend), context_(context) {}
-
-  void OnDone() override {
-    backend_.calls.Leave(*this);
-    delete this;
-  }
-
-  const Backend& backend_;
-  grpc::CallbackServerContext& context_;
-
- private:
-  void Drop() final { context_.TryCancel(); }
-};
-
-class UnaryExecute final : public Counted<grpc::ServerUnaryReactor> {
- public:
-  UnaryExecute(const Backend& backend, AccessPtr access, grpc::CallbackServerContext& context,
-               grpc::ByteBuffer bytes, grpc::ByteBuffer& response)
-      : Counted(backend, context) {
-    ExecuteRequest request(backend, std::move(access));
-    absl::Status status = request.Parse(bytes);
-    cancellation_ = request.MakeCancellation(context.deadline());
-    waits_ = request.waits();
-    if (status.ok()) status = backend.calls.Enter(*this);
-    if (!status.ok()) {
-      Finish(ToGrpc(status));
-      return;
-    }
-    request.Run(cancellation_, [this, &response](ExecuteRequest::Reply reply) {
-      if (reply.failed_op) {
-        context_.AddTrailingMetadata("tensoryard-failed-op", std::to_string(*reply.failed_op));
-      }
-      NoteSending(reply.message.Length());
-      response.Swap(&reply.message);
-      Finish(ToGrpc(reply.status));
-    });
-  }
-
- private:
-  void OnCancel() override { cancellation_->Cancel(); }
-  void Stop() override {
-    if (waits_) cancellation_->Cancel();
-  }
-
-  std::shared_ptr<Cancellation> cancellation_;
-  bool waits_ = false;
-};
-
-class StreamExecute final
-    : public Counted<grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
+class StreamExecute final : public OpenStream {
  public:
   StreamExecute(const Backend& backend, grpc::CallbackServerContext& context)
-      : Counted(backend, context),
+      : OpenStream(backend.calls, context),
+        backend_(backend),
         max_unread_bytes_(std::min<int64_t>(64 << 20, backend.manager.budget().limit() / 32)) {
     const absl::Status entered = backend.calls.Enter(*this);
     Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
@@ -203,6 +153,7 @@ class StreamExecute final
     Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { --starting_reads_; });
   }
 
+  const Backend& backend_;
   const absl::string_view authorization_ = Gate::AuthorizationOf(context_);
   const std::chrono::system_clock::time_point deadline_ = context_.deadline();
   const size_t max_unread_bytes_;
@@ -227,19 +178,20 @@ class StreamExecute final
 };
 
 // Holds a scope open for as long as its call lasts.
-class ScopeCall final : public Counted<grpc::ServerWriteReactor<v1::OpenScopeResponse>> {
+class ScopeCall final : public OpenStream {
  public:
   ScopeCall(const Backend& backend, grpc::CallbackServerContext& context)
-      : Counted(backend, context) {
+      : OpenStream(backend.calls, context), manager_(backend.manager) {
     if (const absl::Status entered = backend.calls.Enter(*this); !entered.ok()) {
       End(entered);
       return;
     }
-    response_.set_scope(backend.manager.OpenScope());
+    response_.set_scope(manager_.OpenScope());
+    EncodeFrame(response_, {}, bytes_);
     const MutexLock lock(mu_);
-    if (!finished_) StartWrite(&response_);  // gRPC only notes it until the handler returns.
+    if (!finished_) StartWrite(&bytes_);  // gRPC only notes it until the handler returns.
   }
-  ~ScopeCall() override { backend_.manager.CloseScope(response_.scope()); }
+  ~ScopeCall() override { manager_.CloseScope(response_.scope()); }
 
  private:
   void OnCancel() override { End(absl::CancelledError()); }
@@ -253,27 +205,33 @@ class ScopeCall final : public Counted<grpc::ServerWriteReactor<v1::OpenScopeRes
     Finish(ToGrpc(status));
   }
 
+  ResourceManager& manager_;
   Mutex mu_;
   bool finished_ ABSL_GUARDED_BY(mu_) = false;
   v1::OpenScopeResponse response_;
+  grpc::ByteBuffer bytes_;
 };
 
 }  // namespace
 
-grpc::ServerUnaryReactor* StartExecute(const Backend& backend, AccessPtr access,
-                                       grpc::CallbackServerContext& context,
-                                       const grpc::ByteBuffer& request,
-                                       grpc::ByteBuffer& response) {
-  return new UnaryExecute(backend, std::move(access), context, request, response);
+absl::Status ServeExecute(const Backend& backend, UnaryCall& call) {
+  ExecuteRequest request(backend, call.access());
+  TY_RETURN_IF_ERROR(request.Parse(call.request_bytes()));
+  const std::shared_ptr<Cancellation> cancellation = request.MakeCancellation(call.deadline());
+  TY_RETURN_IF_ERROR(call.Open(cancellation, request.waits()));
+  request.Run(cancellation, [&call](ExecuteRequest::Reply reply) {
+    if (reply.failed_op) call.AddTrailer("tensoryard-failed-op", std::to_string(*reply.failed_op));
+    call.reply_bytes().Swap(&reply.message);
+    call.End(reply.status);
+  });
+  return call.Later();
 }
 
-grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* StartExecuteStream(
-    const Backend& backend, grpc::CallbackServerContext& context) {
+ByteStream* StartExecuteStream(const Backend& backend, grpc::CallbackServerContext& context) {
   return new StreamExecute(backend, context);
 }
 
-grpc::ServerWriteReactor<v1::OpenScopeResponse>* StartScope(const Backend& backend,
-                                                            grpc::CallbackServerContext& context) {
+ByteStream* StartScope(const Backend& backend, grpc::CallbackServerContext& context) {
   return new ScopeCall(backend, context);
 }
 

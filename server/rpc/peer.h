@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "google/protobuf/message.h"
+#include "resources/cancellation.h"
+#include "resources/effect.h"
+
+namespace grpc {
+class ByteBuffer;
+class Channel;
+}  // namespace grpc
+
+namespace tensoryard {
+
+// Another gRPC server, without TLS. It connects on the first call. Thread-safe.
+class Peer {
+ public:
+  // `address` is HOST:PORT. Neither a proxy nor a name server's records send calls anywhere else.
+  Peer(std::string address, int64_t max_reply_bytes);
+
+  // Calls `done` once, on one of gRPC's threads, with a reply that lasts until it returns. This
+  // object need not live that long. `cancellation` may be null.
+  void Call(const std::string& path, const google::protobuf::Message& request, Instant deadline,
+            const Cancellation* cancellation,
+            Callback<absl::StatusOr<grpc::ByteBuffer*>> done) const;
+
+  const std::string& address() const { return address_; }
+
+ private:
+  std::string address_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+}  // namespace tensoryard
