@@ -8,6 +8,8 @@ BUILT := out/bazel-bin
 SOURCE_FOLDERS := benchmarks client examples kernels resources server storage tensor tests
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.cc' -o -name '*.h')
 PYTEST := $(VENV)/pytest -q
+# Runs a Python module without the network, on all of which TensorFlow would listen.
+LOOPBACK_ONLY := unshare --map-root-user --net $(VENV)/python -m tools.loopback_only
 # The flags for a configuration that Clang builds. It must be told where its precompiled headers are,
 # and every file must have their level of optimization.
 WITH_CLANG = --config=$(1) '--per_file_copt=^(client|kernels|resources|server|storage|tensor)/@$(2),-include-pch,'"$$( \
@@ -48,6 +50,7 @@ crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 time
 interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, Chromium, grpcurl and a real model
 	$(BAZEL) build //benchmarks/...
 	$(PYTEST) tests/interop
+	$(LOOPBACK_ONLY) pytest -q tests/parameter_server
 
 deploy-test: package .venv/test.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart
 	tools/install-packages deploy
@@ -77,7 +80,7 @@ sanitize: ## Run the storage, resource and executor tests under ASan with UBSan,
 
 bench: build .venv/interop.stamp ## Race Redis and a TensorFlow parameter server; flags go in ARGS
 	$(BAZEL) build //benchmarks/...
-	$(VENV)/python -m benchmarks.run $(ARGS)
+	$(LOOPBACK_ONLY) benchmarks.run $(ARGS)
 
 lint: .venv/test.stamp ## Check formatting, lint and types
 	tools/install-packages build lint

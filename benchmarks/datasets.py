@@ -21,7 +21,6 @@ import numpy as np
 import tensoryard
 from benchmarks.report import Target, print_header, print_row
 from tensoryard import data
-from tools import loopback_only
 from tools.daemon import ROOT, Daemon
 
 TURN_SECONDS = 1.0
@@ -50,7 +49,7 @@ def rate(elements: Iterable[Any], step: int, period: int) -> float:
     return count / seconds
 
 
-def measure(rounds: int) -> list[Target]:
+def run(rounds: int) -> list[Target]:
     import tensorflow as tf
 
     service, targets = tf.data.experimental.service, []
@@ -109,14 +108,3 @@ def measure(rounds: int) -> list[Target]:
                 Target(f"{name} from TensorFlow, times the stock service", door / max(peers), 1.5)
             )
     return targets
-
-
-def run(rounds: int) -> list[Target]:
-    command = loopback_only.command("benchmarks.datasets", str(rounds))
-    *tables, targets = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
-    print("\n".join(tables))
-    return [Target(*fields) for fields in json.loads(targets)]
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(int(sys.argv[1]))))

@@ -7,49 +7,14 @@ import contextlib
 import functools
 import statistics
 import sys
-import time
-from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks import datasets, durability, quantiles, staging, stores
+from benchmarks import datasets, durability, parameter_server, quantiles, staging, stores
 from benchmarks.driver import CppDriver
 from benchmarks.report import Target, print_header, print_row, print_targets
+from benchmarks.turns import BATCH_SIZES, TARGET_BATCH, Timer, race, time_python
 from tools.daemon import Daemon
-
-BATCH_SIZES = (1, 64, 1024, 16384)
-TARGET_BATCH = 1024
-
-# Times `calls` calls of (op, keys a call), in microseconds.
-Timer = Callable[[str, int, int], list[float]]
-
-
-def time_python(
-    store: stores.Store, random: np.random.Generator, rows: int, op: str, batch: int, calls: int
-) -> list[float]:
-    times = []
-    for _ in range(calls):
-        keys = random.integers(0, rows, batch)
-        expected = stores.rows_for(keys)
-        start = time.perf_counter()
-        if op == "find":
-            found = store.find(keys)
-        else:
-            store.insert(keys, expected)
-        times.append((time.perf_counter() - start) * 1e6)
-        if op == "find" and not np.array_equal(found, expected):
-            raise RuntimeError(f"{type(store).__name__} gave wrong rows")
-    return times
-
-
-def race(timers: dict[str, Timer], op: str, batch: int, rounds: int) -> dict[str, float]:
-    """Median microseconds. Contestants take turns, so that drift in the machine hits all alike."""
-    calls = max(4, min(200, 65536 // batch))
-    times: dict[str, list[float]] = {name: [] for name in timers}
-    for _ in range(rounds):
-        for name, timer in timers.items():
-            times[name] += timer(op, batch, calls + 2)[2:]  # The first two warm up.
-    return {name: statistics.median(samples) for name, samples in times.items()}
 
 
 def run_races(rows: int, rounds: int, redis_port: int) -> dict[str, float]:
@@ -75,7 +40,7 @@ def run_races(rows: int, rounds: int, redis_port: int) -> dict[str, float]:
                 for name in ("tensoryard", "Redis")
             },
             "Python": {
-                name: functools.partial(time_python, store, random, rows)
+                name: functools.partial(time_python, store.find, store.insert, random, rows)
                 for name, store in python_stores.items()
             },
         }
@@ -155,7 +120,7 @@ def main() -> int:
     )
     parser.add_argument("--rounds", type=int, default=10, help="turns that each contestant takes")
     parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
-    parts = ("memory", "durability", "staging", "quantiles", "datasets")
+    parts = ("memory", "durability", "staging", "quantiles", "datasets", "tensorflow")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts, help="run just these")
     options = parser.parse_args()
 
@@ -170,6 +135,8 @@ def main() -> int:
         quantiles.run(10 * options.rows, min(options.rounds, 5))
     if "datasets" in options.only:
         targets += datasets.run(min(options.rounds, 5))
+    if "tensorflow" in options.only:
+        targets += parameter_server.run(options.rows, options.rounds)
     all_met = not targets or print_targets(targets)
     return int(options.check and not all_met)
 

@@ -94,14 +94,14 @@ class TensorFlowStore:
         self._session.close()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
 
 
 @contextlib.contextmanager
-def _server(command: list[str], port: int, folder: str | None = None) -> Iterator[int]:
+def listening(command: list[str], port: int, folder: str | None = None) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryDirectory() as scratch:
         # In a group of its own, so that a child that it has forked ends with it.
         process = subprocess.Popen(
@@ -115,25 +115,31 @@ def _server(command: list[str], port: int, folder: str | None = None) -> Iterato
                         break
                 if process.poll() is not None or time.monotonic() > give_up:
                     raise RuntimeError(f"{command[0]} did not start")
-                time.sleep(0.05)
-            yield port
+                time.sleep(0.005)
+            yield process
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
-def redis_server(*flags: str, folder: str | None = None) -> contextlib.AbstractContextManager[int]:
+@contextlib.contextmanager
+def redis_server(*flags: str, folder: str | None = None) -> Iterator[int]:
     """Without persistence, unless `flags` ask for it. Gives its port."""
-    port = _free_port()
+    port = free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags]
-    return _server(command, port, folder)
+    with listening(command, port, folder):
+        yield port
 
 
-def tensorflow_server() -> contextlib.AbstractContextManager[int]:
-    """One `ps` task. Gives its port."""
-    os.environ.setdefault("NO_GCE_CHECK", "true")  # Or TensorFlow looks for a cloud's metadata.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    port = _free_port()
+def ps_command(port: int) -> list[str]:
     serve = f"import tensorflow as tf; tf.distribute.Server({{'ps': ['127.0.0.1:{port}']}}).join()"
-    return _server([sys.executable, "-c", serve], port)
+    return [sys.executable, "-c", serve]
+
+
+@contextlib.contextmanager
+def tensorflow_server() -> Iterator[int]:
+    """One `ps` task. Gives its port."""
+    port = free_port()
+    with listening(ps_command(port), port):
+        yield port

@@ -115,6 +115,7 @@ class Execution final : public OpContext {
   Origin origin() const override {
     Origin origin = {
         .cancellation = list_.cancellation, .waited = list_.waited, .may_use_spare = MayUseSpare()};
+    if (call().def->waits) origin.on_wait = list_.on_wait;
     if (call().def->only_opens) {
       origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
     }
@@ -139,9 +140,11 @@ class Execution final : public OpContext {
   void MustDeliver() override { must_deliver_ = true; }
 
   Allocator allocator() const override {
+    const bool is_sent = !call().discard_outputs && !list_.keeps_outputs;
+    const double share_of_spare = list_.keeps_outputs ? 0.5 : 1;
     return {.budget = budget_,
-            .max_reply_bytes = call().discard_outputs ? INT64_MAX : list_.max_message_bytes,
-            .share_of_spare = MayUseSpare() ? 1.0 : 0.0};
+            .max_reply_bytes = is_sent ? list_.max_message_bytes : INT64_MAX,
+            .share_of_spare = MayUseSpare() ? share_of_spare : 0};
   }
 
   void Finish(absl::StatusOr<Outputs> outputs) override {

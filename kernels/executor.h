@@ -36,6 +36,9 @@ struct OpList {
   std::function<int64_t(const Value&)> reply_bytes;
   // How many copies of those bytes the door makes.
   int reply_copies = 0;
+  // The outputs stay in the daemon, so they need not fit a message, and outlast the request.
+  bool keeps_outputs = false;
+  std::function<void()> on_wait;  // As in Origin.
 };
 
 struct OpListResult {

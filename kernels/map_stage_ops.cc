@@ -16,11 +16,10 @@ using SpecCheck = std::function<absl::Status(const StagingSpec&)>;
 
 absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
   const bool is_ordered = absl::StartsWith(ctx.call().def->name, "Ordered");
-  Handle handle = {ctx.attr<std::string>("container"), ctx.attr<std::string>("shared_name")};
+  const auto kind = is_ordered ? StagingMap::kOrderedKind : StagingMap::kUnorderedKind;
+  TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(kind));
   if (handle.name.empty()) handle.name = ctx.call().node_name;
-  TY_ASSIGN_OR_RETURN(
-      handle, Canonical(std::move(handle),
-                        is_ordered ? StagingMap::kOrderedKind : StagingMap::kUnorderedKind));
+  TY_ASSIGN_OR_RETURN(handle, Canonical(std::move(handle), kind));
   if (const auto found = ctx.manager().FindEntry(handle); found.ok()) return use(**found);
 
   if (absl::StartsWith(handle.name, "_")) {

@@ -50,6 +50,8 @@ struct OpCall {
   const OpDef* def;
   std::string node_name;
   bool discard_outputs = false;
+  // The resource that its attributes name belongs to the request's scope.
+  bool is_private = false;
   // In the order of the declaration.
   std::vector<std::optional<AttrValue>> attrs;
   std::vector<Input> inputs;

@@ -39,7 +39,10 @@ absl::StatusOr<std::vector<int64_t>> OpContext::IntegersInput(absl::string_view 
 }
 
 absl::StatusOr<Handle> OpContext::NamedHandle(absl::string_view kind) const {
-  return Canonical({attr<std::string>("container"), attr<std::string>("shared_name")}, kind);
+  return Canonical({.container = attr<std::string>("container"),
+                    .name = attr<std::string>("shared_name"),
+                    .scope = call().is_private ? scope() : 0},
+                   kind);
 }
 
 absl::StatusOr<uint64_t> OpContext::RequireScope() const {

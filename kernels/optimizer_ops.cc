@@ -59,16 +59,29 @@ TY_REGISTER_OP(OptimizerOp("ResourceApplyAdam", {"var", "m", "v"},
                    .Doc("One step of Adam on `var` and its slots `m` and `v`."),
                ApplyAdam);
 
-absl::Status SparseApplyAdagrad(OpContext& ctx) {
-  return Apply(ctx, Adagrad{.update_slots = ctx.attr<bool>("update_slots")},
-               {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad",
-               ctx.input("indices"));
+template <bool kHasEpsilon, bool kIsSparse>
+absl::Status ApplyAdagrad(OpContext& ctx) {
+  const Adagrad options = {.update_slots = ctx.attr<bool>("update_slots")};
+  const std::optional<Tensor> indices = kIsSparse ? ctx.optional_input("indices") : std::nullopt;
+  if (!kHasEpsilon) return Apply(ctx, options, {{"lr", &Adagrad::lr}}, "grad", indices);
+  return Apply(ctx, options, {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad",
+               indices);
 }
-TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyAdagradV2", {"var", "accum"},
-                           {"lr", "epsilon", "grad", "indices"})
-                   .AttrOr("update_slots", true)
+OpDef AdagradOp(std::string name, Names tensors) {
+  return OptimizerOp(std::move(name), {"var", "accum"}, tensors).AttrOr("update_slots", true);
+}
+TY_REGISTER_OP(AdagradOp("ResourceApplyAdagradV2", {"lr", "epsilon", "grad"})
+                   .Doc("One step of Adagrad on `var` and its slot `accum`."),
+               ApplyAdagrad<true, false>);
+TY_REGISTER_OP(AdagradOp("ResourceApplyAdagrad", {"lr", "grad"})
+                   .Doc("Like ResourceApplyAdagradV2, with an `epsilon` of 0."),
+               ApplyAdagrad<false, false>);
+TY_REGISTER_OP(AdagradOp("ResourceSparseApplyAdagradV2", {"lr", "epsilon", "grad", "indices"})
                    .Doc("One step of Adagrad for each index in order; repeats are not summed."),
-               SparseApplyAdagrad);
+               ApplyAdagrad<true, true>);
+TY_REGISTER_OP(AdagradOp("ResourceSparseApplyAdagrad", {"lr", "grad", "indices"})
+                   .Doc("Like ResourceSparseApplyAdagradV2, with an `epsilon` of 0."),
+               ApplyAdagrad<false, true>);
 
 absl::Status SparseApplyFtrl(OpContext& ctx) {
   return Apply(

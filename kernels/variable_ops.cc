@@ -136,6 +136,11 @@ TY_REGISTER_OP(OpDef("VarIsInitializedOp")
                    .Doc("Whether the variable exists."),
                IsInitialized);
 
+TY_REGISTER_OP(OpDef("DisableCopyOnRead")
+                   .Reads("resource", Variable::kKind)
+                   .Doc("Does nothing. TensorFlow sends it before it saves a variable."),
+               [](OpContext& ctx) { return ctx.Return({}); });
+
 absl::Status ShapeOf(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto variable, ctx.resource<Variable>("input"));
   const Shape shape = variable->shape();

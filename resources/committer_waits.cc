@@ -47,6 +47,7 @@ void Committer::Park(QueuedWrite& queued, Instant until) {
     until = std::min(until, cancellation->deadline());
   }
   parked->alarm = timer_.Set(until, interrupt);
+  if (parked->origin.on_wait != nullptr) parked->origin.on_wait();
   if (target->is_retired() || !parked->CheckWanted().ok()) interrupt();
 }
 

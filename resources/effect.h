@@ -117,6 +117,8 @@ struct Origin {
   bool may_use_spare = false;
   // Why the caller may open a resource but not create it, if so.
   absl::Status may_create;
+  // May be null. It hears each time that the write parks, and must be quick.
+  std::function<void()> on_wait;
 };
 
 // One effect and where it goes.

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "tensor/status.h"
@@ -16,6 +18,18 @@ std::string HostOf(const std::string& address) { return address.substr(0, addres
 
 std::string WithPort(const std::string& address, int port) {
   return absl::StrCat(HostOf(address), ":", port);
+}
+
+bool HasPort(const std::string& address) {
+  const std::string port = address.substr(std::min(HostOf(address).size() + 1, address.size()));
+  return !port.empty() && std::ranges::all_of(port, absl::ascii_isdigit);
+}
+
+bool IsListed(const std::string& address, const std::vector<std::string>& list) {
+  return HasPort(address) && std::ranges::any_of(list, [&](const std::string& listed) {
+           return absl::EqualsIgnoreCase(listed, address) ||
+                  absl::EqualsIgnoreCase(listed, HostOf(address) + ":*");
+         });
 }
 
 bool IsWildcard(const std::string& address) {
@@ -35,6 +49,13 @@ std::vector<sockaddr_storage> Resolve(const std::string& address) {
   freeaddrinfo(first);
   std::ranges::stable_sort(found, {}, &sockaddr_storage::ss_family);
   return found;
+}
+
+std::string NumericHost(const sockaddr_storage& address) {
+  char host[NI_MAXHOST] = {};
+  getnameinfo(reinterpret_cast<const sockaddr*>(&address), sizeof(address), host, sizeof(host),
+              nullptr, 0, NI_NUMERICHOST);
+  return address.ss_family == AF_INET6 ? absl::StrCat("[", host, "]") : host;
 }
 
 bool IsLoopback(const std::string& address) {

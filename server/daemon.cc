@@ -19,6 +19,7 @@
 #include "server/native/service.h"
 #include "server/tf_data/dialer.h"
 #include "server/tf_data/door.h"
+#include "server/tf_ps/door.h"
 #include "spdlog/spdlog.h"
 
 namespace tensoryard {
@@ -28,7 +29,7 @@ constexpr std::chrono::milliseconds kHousekeepingPeriod(250);
 
 int ThreadCount() { return std::max(2, static_cast<int>(std::thread::hardware_concurrency())); }
 
-// For the tf.data services on the main address.
+// For TensorFlow's services on the main address.
 absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
   if (options.tokens.empty() && options.tensorflow_listen.empty()) return Access::Unrestricted();
   return absl::UnauthenticatedError(
@@ -120,16 +121,22 @@ class Daemon::Parts {
   std::vector<grpc::Service*> MakeTensorFlowDoor(absl::StatusOr<AccessPtr> rights) {
     const Gate& gate =
         tensorflow_gates_.emplace_back(phase_, activity_, nullptr, std::move(rights));
+    const Service::Terms terms = {&gate, calls_, budget_};
+    auto made = MakeTfDataServices(*datasets_, terms, advertised_, options_.max_message_bytes);
+    std::ranges::move(parameter_server_->MakeServices(terms), std::back_inserter(made));
     std::vector<grpc::Service*> services;
-    for (auto& service : MakeTfDataServices(*datasets_, {&gate, calls_, budget_}, advertised_,
-                                            options_.max_message_bytes)) {
+    for (auto& service : made)
       services.push_back(&services_.emplace_back(std::move(service))->for_grpc());
-    }
     return services;
   }
 
   absl::Status StartGrpc() {
-    std::shared_ptr<grpc::ResourceQuota> quota;
+    const std::shared_ptr<grpc::ResourceQuota> quota = Listener::MakeQuota(options_);
+    const bool is_local = IsLoopback(options_.listen) && (options_.tensorflow_listen.empty() ||
+                                                          IsLoopback(options_.tensorflow_listen));
+    parameter_server_.emplace(
+        store_->manager(), activity_,
+        tf_ps::Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
     Listener::Terms main = {options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
                             MakeTensorFlowDoor(TensorFlowAtMainAddress(options_))};
     services_.push_back(MakeNativeService(
@@ -137,7 +144,7 @@ class Daemon::Parts {
         {store_->manager(), *datasets_, *gate_, activity_, calls_, options_.max_message_bytes}));
     main.services.insert(main.services.end(),
                          {&services_.back()->for_grpc(), &health_->for_grpc()});
-    TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, std::move(main), quota));
+    TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, std::move(main), *quota));
     advertised_ = addresses_.grpc = listener_->address();
 
     if (!options_.tensorflow_listen.empty()) {
@@ -147,7 +154,7 @@ class Daemon::Parts {
                           Listener::Start(options_,
                                           {options_.tensorflow_listen, "--tensorflow-listen",
                                            nullptr, MakeTensorFlowDoor(rights)},
-                                          quota));
+                                          *quota));
       advertised_ = addresses_.tensorflow = tensorflow_listener_->address();
     }
     dialer_.AddOwnAddress(addresses_.grpc);
@@ -183,6 +190,7 @@ class Daemon::Parts {
       // The HTTP library takes its certificate only as it starts. If that fails, it is tried again.
       if ((tls_ && tls_->Poll()) || http_ == nullptr) StartHttp(http_address).IgnoreError();
       calls_.DropStalled(std::chrono::seconds(options_.peer_timeout_seconds));
+      parameter_server_->Sweep();
       if (phase_ == Phase::kServing) returner.Poll(budget_.used());
     }
   }
@@ -204,6 +212,7 @@ class Daemon::Parts {
   TfDataDialer dialer_;
   std::string advertised_;
   std::unique_ptr<DatasetEngine> datasets_;
+  std::optional<tf_ps::Door> parameter_server_;
   std::optional<Monitored> monitored_;
   std::unique_ptr<HttpServer> http_;  // The housekeeper's, once that runs.
 

@@ -18,20 +18,22 @@ constexpr int kShortestClientPingMs = 5000;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
-    const Options& options, Terms terms, std::shared_ptr<grpc::ResourceQuota>& quota) {
-  if (quota == nullptr) {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    quota = std::make_shared<grpc::ResourceQuota>("tensoryard");
-    quota->Resize(options.grpc_bytes()).SetMaxThreads(kMaxThreads);
-  }
+std::shared_ptr<grpc::ResourceQuota> Listener::MakeQuota(const Options& options) {
+  auto quota = std::make_shared<grpc::ResourceQuota>("tensoryard");
+  quota->Resize(options.grpc_bytes()).SetMaxThreads(kMaxThreads);
+  return quota;
+}
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options, Terms terms,
+                                                          const grpc::ResourceQuota& quota) {
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Listener> listener(new Listener);
   listener->credentials_ =
       terms.credentials != nullptr ? terms.credentials : grpc::InsecureServerCredentials();
   grpc::ServerBuilder builder;
   int port = 0;
   builder.AddListeningPort(terms.address, listener->credentials_, &port);
-  builder.SetResourceQuota(*quota);
+  builder.SetResourceQuota(quota);
   // By default gRPC would share a taken port with the other daemon, and split the clients.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Finds clients that vanished without closing, so that their scopes and waits are freed.

@@ -26,9 +26,10 @@ class Listener {
     std::vector<grpc::Service*> services;                  // They must outlive it.
   };
 
-  // The listeners of a daemon share `quota`, which the first one sets.
-  static absl::StatusOr<std::unique_ptr<Listener>> Start(
-      const Options& options, Terms terms, std::shared_ptr<grpc::ResourceQuota>& quota);
+  // One for all of a daemon's connections.
+  static std::shared_ptr<grpc::ResourceQuota> MakeQuota(const Options& options);
+  static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options, Terms terms,
+                                                         const grpc::ResourceQuota& quota);
   // Gives calls a second to finish, cancels the rest, and waits for ops that are running.
   ~Listener();
 

@@ -194,7 +194,8 @@ class Flags {
         "The address at which TensorFlow's clients reach the daemon; by default where it listens")
         ->check(CheckAddress);
     AddList("allow-dial", options_.allow_dial, "HOST:PORT",
-            "Servers at which clients may have the daemon register datasets; PORT may be *")
+            "Servers at which clients may have the daemon register datasets, and TensorFlow tasks "
+ "on other hosts than the caller's that it may take tensors from; PORT may be *")
         ->check([](const std::string& address) {
           return CheckAddress(absl::StrReplaceAll(address, {{":*", ":0"}}));
         });

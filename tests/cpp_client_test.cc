@@ -35,6 +35,7 @@ class Daemon {
                           folder.c_str(),
                           "--max-message-size=1MiB",
                           "--log-level=warning",
+                          "--http=off",
                           nullptr};
     EXPECT_EQ(posix_spawn(&pid_, argv[0], &actions, nullptr, const_cast<char**>(argv), environ), 0);
     posix_spawn_file_actions_destroy(&actions);

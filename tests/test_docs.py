@@ -16,6 +16,7 @@ import pytest
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TENSORFLOW_PAGE = ROOT / "docs/tensorflow.md"  # tests/parameter_server runs it.
 DOCUMENTED_ADDRESS = "127.0.0.1:7470"
 MATCHING = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
@@ -25,7 +26,7 @@ def blocks(page):
 
 
 def needs_downloads(page):
-    return any(
+    return page != TENSORFLOW_PAGE and any(
         re.search(r"^\$ (grpcurl|python examples/(?!pipeline))", text, re.M)
         for _, text in blocks(page)
     )
@@ -76,7 +77,7 @@ def run_page(page, folder):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page) and not needs_downloads(page)],
+    [page for page in PAGES if blocks(page) and not needs_downloads(page) and page != TENSORFLOW_PAGE],
     ids=lambda p: p.name,
 )
 def test_examples_give_what_they_show(page, tmp_path):

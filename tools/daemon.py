@@ -20,6 +20,11 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("TENSORYARD_")}
 
 
+def resident_bytes(pid: int) -> int:
+    pages = Path(f"/proc/{pid}/statm").read_text().split()[1]
+    return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+
 class Daemon:
     """A context manager. Unless told not to `wait`, the daemon serves once this is constructed.
 
@@ -34,6 +39,7 @@ class Daemon:
         variables: Mapping[str, str] | None = None,
         wait: bool = True,
         programs: Path = BIN,
+        host: str = "127.0.0.1",
     ) -> None:
         self._program = programs / "tensoryard-server"
         self._scratch = None if data_dir else tempfile.TemporaryDirectory(prefix="tensoryard-")
@@ -41,7 +47,7 @@ class Daemon:
         self._flags = ["--log-level=warning", "--http=off", f"--data-dir={self.data_dir}", *flags]
         self._stderr = stderr
         self._variables = clean_environment() | dict(variables or {})
-        self.address = "127.0.0.1:0"
+        self.address = f"{host}:0"
         self.start(wait=wait)
 
     def start(self, *flags: str, wait: bool = True) -> None:
@@ -79,8 +85,7 @@ class Daemon:
         self.start(*flags)
 
     def resident_bytes(self) -> int:
-        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+        return resident_bytes(self.process.pid)
 
     def thread_count(self) -> int:
         return len(os.listdir(f"/proc/{self.process.pid}/task"))

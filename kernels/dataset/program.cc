@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "kernels/dataset/stage_arguments.h"
 #include "kernels/graph/compiler.h"
+#include "tensor/text.h"
 #include "tensor/weigh.h"
 
 namespace tensoryard {
@@ -59,10 +60,18 @@ absl::Status ReadElementSpec(const graph::Node& last, Program& program) {
                  Program::kMaxComponents);
 }
 
-absl::StatusOr<Function::Custom> CompileStage(const graph::Node& node, Compiler& compiler,
-                                              Program& program) {
+absl::StatusOr<Function::Action> CompileStateless(const graph::Node& node) {
+  const absl::StatusOr<const OpDef*> def = FindOp(node.op());
+  if (def.ok() && (*def)->is_stateless) return Compiler::Bind(**def, node);
+  return Error(absl::StatusCode::kUnimplemented,
+               "the daemon cannot run the op %s in a pipeline; move that step to the trainer",
+               Quote(node.op()));
+}
+
+absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& compiler,
+                                           Program& program) {
   const StageDef* def = FindStage(node.op());
-  if (def == nullptr) return Function::Custom();
+  if (def == nullptr) return CompileStateless(node);
   if (def->reads_files) program.file_op = node.op();
   FunctionPtr function;
   if (!def->function_attr.empty()) {
@@ -99,10 +108,22 @@ absl::StatusOr<ProgramPtr> Program::Compile(absl::string_view bytes, const Tenso
                       ParseWeighed("a pipeline's graph", bytes, allocator, graph));
   TY_ASSIGN_OR_RETURN(const graph::Node* last, LastStage(graph));
   auto program = std::make_shared<Program>();
-  Compiler compiler(graph, constants, allocator, [&](const graph::Node& node, Compiler& owner) {
-    return CompileStage(node, owner, *program);
-  });
-  TY_ASSIGN_OR_RETURN(program->root, compiler.CompileGraph(last->name()));
+  absl::flat_hash_map<absl::string_view, const graph::Function*> library;
+  for (const graph::Function& function : graph.library().functions())
+    library.emplace(function.signature().name(), &function);
+  const auto find = [&](const std::string& name) -> absl::StatusOr<const graph::Function*> {
+    if (library.contains(name)) return library[name];
+    return Invalid("the graph has no function %s", Quote(name));
+  };
+  const auto compile = [&](const graph::Node& node, Compiler& owner) {
+    return CompileOp(node, owner, *program);
+  };
+  Compiler compiler({.find_function = find,
+                     .compile_op = compile,
+                     .constants = constants,
+                     .allocator = allocator});
+  const Compiler::Nodes nodes(graph.nodes().pointer_begin(), graph.nodes().pointer_end());
+  TY_ASSIGN_OR_RETURN(program->root, compiler.CompileGraph(nodes, {}, {last->name()}, {}));
   TY_RETURN_IF_ERROR(ReadElementSpec(*last, *program));
   program->fingerprint = compiler.fingerprint();
   TY_ASSIGN_OR_RETURN(program->memory, allocator.Reserve(compiler.bytes()));

@@ -1,8 +1,8 @@
 // Shuffling, in TensorFlow's order for the same seeds.
-#include <array>
 #include <deque>
 
 #include "kernels/dataset/stage_arguments.h"
+#include "kernels/stateless/philox.h"
 
 namespace tensoryard {
 namespace {
@@ -12,20 +12,8 @@ struct Seeds {
   uint64_t second = 0;
 };
 
-// Word number `index` of Philox4x32-10 (Salmon and others, 2011).
 uint32_t RandomWord(Seeds seeds, uint64_t index) {
-  const auto low = [](uint64_t number) { return static_cast<uint32_t>(number); };
-  const auto high = [](uint64_t number) { return static_cast<uint32_t>(number >> 32); };
-  std::array<uint32_t, 4> block = {low(index / 4), high(index / 4), low(seeds.second),
-                                   high(seeds.second)};
-  std::array<uint32_t, 2> key = {low(seeds.first), high(seeds.first)};
-  for (int round = 0; round < 10; ++round, key[0] += 0x9E3779B9, key[1] += 0xBB67AE85) {
-    const uint64_t left = uint64_t{0xD2511F53} * block[0];
-    const uint64_t right = uint64_t{0xCD9E8D57} * block[2];
-    block = {high(right) ^ block[1] ^ key[0], low(right), high(left) ^ block[3] ^ key[1],
-             low(left)};
-  }
-  return block.at(index % 4);
+  return Philox{seeds.first, index / 4, seeds.second}.Block().at(index % 4);
 }
 
 // What the passes over one shuffle share.

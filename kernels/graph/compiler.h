@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -10,29 +11,45 @@
 
 namespace tensoryard {
 
-// Turns a graph into Functions. It accepts stateless ops, calls, and what `custom` knows.
+// Turns graphs and functions into Functions. It knows constants, calls and control flow, and leaves
+// other ops to its user.
 class Compiler {
  public:
-  // The longest chain of nodes, through the functions that they call too. It bounds every
-  // recursion.
-  static constexpr int kMaxDepth = 1000;
+  // The longest chain of a pipeline's nodes, through the functions that they call too, and how deep
+  // a program's calls and loops may nest. They bound every recursion.
+  static constexpr int kMaxChain = 1000;
+  static constexpr int kMaxNesting = 100;
   static constexpr int64_t kMaxNodes = 100'000;
 
-  // Gives an empty Custom for an op that it does not know.
-  using CustomCompiler =
-      std::function<absl::StatusOr<Function::Custom>(const graph::Node&, Compiler&)>;
+  using Nodes = std::vector<const graph::Node*>;
 
-  // A Const node with the attribute `_constant` stands for that one of `constants`. All must
-  // outlive this.
-  Compiler(const graph::Graph& graph, const TensorList& constants, const Allocator& allocator,
-           CustomCompiler custom);
+  struct Options {
+    // A program may loop and transfer, and every node of its functions runs. A pipeline runs only
+    // what its results need, and has a fingerprint.
+    bool is_program = false;
+    // The function must outlive the compiler.
+    std::function<absl::StatusOr<const graph::Function*>(const std::string& name)> find_function;
+    std::function<absl::StatusOr<Function::Action>(const graph::Node&, Compiler&)> compile_op;
+    // A Const node with the attribute `_constant` stands for that one of these.
+    absl::Span<const Tensor> constants;
+    Allocator allocator;
+  };
 
-  // A function without arguments that gives this value of the graph.
-  absl::StatusOr<FunctionPtr> CompileGraph(const std::string& result);
-  // For `custom`: the function that an attribute of its node names.
+  explicit Compiler(Options options) : options_(std::move(options)) {}
+
+  // A function that takes the values `feeds`, runs the nodes `targets` and gives `fetches`.
+  absl::StatusOr<FunctionPtr> CompileGraph(const Nodes& nodes, const StringList& feeds,
+                                           const StringList& fetches, const StringList& targets);
+  absl::StatusOr<FunctionPtr> CompileFunction(const std::string& name);
+  // A function that takes the node's inputs and gives all of its outputs.
+  absl::StatusOr<FunctionPtr> CompileNode(const graph::Node& node, int input_count);
+
+  // For `compile_op`: the function that an attribute of its node names, and a call with the node's
+  // name and attributes.
   absl::StatusOr<FunctionPtr> FunctionOf(const graph::Node& node, const std::string& attr);
+  static absl::StatusOr<OpCall> Bind(const OpDef& def, const graph::Node& node);
 
-  // Equal for graphs that differ only in names and hints. Valid after CompileGraph.
+  // Equal for pipelines that differ only in names and hints. Valid after CompileGraph.
   uint64_t fingerprint() const { return fingerprint_; }
   // Roughly the memory that the results take, tensors apart.
   int64_t bytes() const { return bytes_; }
@@ -49,14 +66,20 @@ class Compiler {
     Traits traits;
   };
 
-  absl::StatusOr<const Compiled*> Compile(const std::string& name);
-  absl::Status CompileAction(const graph::Node& proto, Function::Node& node, uint64_t& fingerprint);
+  static void Mix(uint64_t& hash, absl::string_view bytes);
+  static void Mix(uint64_t& hash, uint64_t number);
+  static void Mix(uint64_t& hash, const Tensor& tensor);
+  static absl::Status CheckInputCount(const Function::Node& node);
 
-  const graph::Graph& graph_;
-  const TensorList& constants_;
-  const Allocator allocator_;
-  const CustomCompiler custom_;
-  absl::flat_hash_map<absl::string_view, const graph::Function*> library_;
+  absl::Status CheckDepth(int depth) const;
+  absl::StatusOr<const Compiled*> Compile(const std::string& name);
+  absl::StatusOr<Function::Action> CompileAction(const graph::Node& node, uint64_t& fingerprint);
+  absl::StatusOr<Function::Action> CompileConstant(const graph::Node& node, uint64_t& fingerprint);
+  // None if the op is no such thing.
+  absl::StatusOr<std::optional<Function::Action>> CompileCall(const graph::Node& node);
+  absl::Status NoteAttrs(const graph::Node& node, Traits& traits);
+
+  const Options options_;
   std::map<std::string, Compiled> compiled_;
   absl::flat_hash_map<int64_t, uint64_t> constant_fingerprints_;
   int nesting_ = 0;
@@ -64,5 +87,8 @@ class Compiler {
   int64_t bytes_ = 0;
   uint64_t fingerprint_ = 0;
 };
+
+// The node's attribute, or else an empty one.
+const graph::Attr& AttrOf(const graph::Node& node, const std::string& name);
 
 }  // namespace tensoryard

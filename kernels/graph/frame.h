@@ -10,28 +10,60 @@
 
 namespace tensoryard {
 
+using GraphResult = absl::StatusOr<GraphValues>;
+
+// Which run of a loop's body this is, in TensorFlow's numbers. Both are 0 outside of loops.
+struct Iteration {
+  uint64_t loop = 0;
+  int64_t number = 0;
+};
+
+// What the nodes of a program reach beyond their graph. Callbacks run once, on any thread.
+class GraphEffects {
+ public:
+  virtual ~GraphEffects() = default;
+
+  virtual void RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) = 0;
+  // Makes a value of an op's output.
+  virtual HandlePtr Hold(Handle handle) = 0;
+  virtual absl::Status Send(const std::string& key, GraphValue value) = 0;
+  virtual void Receive(const std::string& sender, const std::string& key,
+                       Callback<absl::StatusOr<GraphValue>> done) = 0;
+  // Ends every wait, since the program has failed.
+  virtual void Abort(const absl::Status& status) = 0;
+
+  // True now and then, when the program should let other work have its thread.
+  bool ShouldYield() { return ++steps_ % 64 == 0; }
+
+ private:
+  std::atomic<uint32_t> steps_ = 0;
+};
+
 // What the nodes of a graph run in. It must outlive its frames.
 struct GraphHost {
   ResourceManager& manager;
   // Asked before each node. Any thread may do so.
   std::function<absl::Status()> check_wanted;
   Allocator allocator;
+  // Required for a program. Without it, kernels compute on the thread that starts them, so that
+  // must not be one of gRPC's.
+  GraphEffects* effects = nullptr;
 };
 
 // Runs a function as dataflow: a node starts once those before it have finished, and may itself
-// finish later, on any thread. No thread waits meanwhile. Kernels compute on the thread that starts
-// them, so that must not be one of gRPC's.
+// finish later, on any thread. No thread waits meanwhile.
 //
 // A frame holds the state of one call at a time, and is reused so that a call allocates little.
 class Frame {
  public:
-  using Result = absl::StatusOr<GraphValues>;
+  using Result = GraphResult;
 
   static absl::StatusOr<std::unique_ptr<Frame>> Create(FunctionPtr function, const GraphHost& host);
   ~Frame();
 
-  // Calls `done` once no node is running, with the results or the first error.
-  void Start(GraphValues arguments, Callback<Result> done);
+  // Calls `done` once no node is running, with the results or the first error. `done` may destroy
+  // the frame, or start it again.
+  void Start(GraphValues arguments, Callback<Result> done, Iteration iteration = {});
   // The same, for a thread that may block.
   Result Call(GraphValues arguments);
 
@@ -52,12 +84,14 @@ class Frame {
   const Reservation memory_;
   std::vector<std::unique_ptr<Step>> steps_;
   GraphValues arguments_;
+  Iteration iteration_;
   Callback<Result> done_;
 
   Mutex mu_;
   std::vector<int> unmet_ ABSL_GUARDED_BY(mu_);  // Prerequisites, by node.
   std::vector<int> ready_ ABSL_GUARDED_BY(mu_);
   int running_ ABSL_GUARDED_BY(mu_) = 0;
+  size_t unstarted_ ABSL_GUARDED_BY(mu_) = 0;
   bool is_driven_ ABSL_GUARDED_BY(mu_) = false;
   absl::Status status_ ABSL_GUARDED_BY(mu_);
 };

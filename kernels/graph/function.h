@@ -19,8 +19,17 @@ class Opaque {
   virtual ~Opaque() = default;
 };
 
-using GraphValue = std::variant<Tensor, std::shared_ptr<Opaque>>;
+// A resource as a value. An anonymous one goes with the last copy of this.
+using HandlePtr = std::shared_ptr<const Handle>;
+
+// What the side of a Switch that was not taken carries. A node that gets it is skipped, and gives
+// the same.
+struct Dead {};
+
+using GraphValue = std::variant<Tensor, std::shared_ptr<Opaque>, HandlePtr, Dead>;
 using GraphValues = absl::InlinedVector<GraphValue, 2>;
+
+inline bool IsDead(const GraphValue& value) { return std::holds_alternative<Dead>(value); }
 
 struct Function;
 using FunctionPtr = std::shared_ptr<const Function>;
@@ -29,6 +38,7 @@ struct Function {
   // Where a value comes from.
   struct Source {
     static constexpr int kArgument = -1;
+    static constexpr int kAll = -1;  // As the index of a result.
 
     int node = kArgument;
     int output = 0;  // Among the op's declared outputs.
@@ -39,26 +49,65 @@ struct Function {
   struct Pass {
     std::optional<GraphValue> constant;
   };
-  // Runs the one function, or with two the first if its first input is true.
-  struct Call {
-    std::vector<FunctionPtr> branches;
-  };
   // Makes one value, at once.
   using Custom =
       std::function<absl::StatusOr<GraphValue>(absl::Span<const GraphValue>, const Allocator&)>;
 
+  // What picks a branch: a bool counts as 0 or 1, and an int32 that is out of range as the last.
+  enum class Selector { kNone, kBool, kIndex };
+  // Runs one branch. Its first input is the selector, if it has one.
+  struct Call {
+    Selector selector = Selector::kNone;
+    std::vector<FunctionPtr> branches;
+  };
+  struct While {
+    FunctionPtr condition;
+    FunctionPtr body;
+  };
+
+  // Gives its first input as the output that its second picks. The others are dead.
+  struct Switch {
+    Selector selector = Selector::kBool;
+    int outputs = 2;
+  };
+  // Gives its first live input, and that one's place.
+  struct Merge {};
+  // The nodes between the Enters and Exits of one name. They run once for each iteration, for as
+  // long as one of the values that they carry over is live.
+  struct Loop {
+    struct Argument {
+      enum class Kind { kConstant, kInitial, kCarried } kind;
+      int index;  // Among the loop's inputs or, if it is carried, the body's results.
+    };
+
+    std::string name;
+    FunctionPtr body;
+    std::vector<Argument> arguments;
+    std::vector<int> exits;  // The results that are the loop's outputs.
+  };
+  // Hands a value, dead or live, to another task's share of the graph, or gets one from it.
+  struct Transfer {
+    bool is_send = false;
+    std::string sender;  // A device.
+    std::string key;     // Without the iteration.
+  };
+
+  // An OpCall has its attributes but no inputs.
+  using Action = std::variant<Pass, OpCall, Custom, Call, While, Switch, Merge, Loop, Transfer>;
+
   struct Node {
     std::string op;
-    // An OpCall has its attributes but no inputs.
-    std::variant<Pass, OpCall, Call, Custom> action;
+    Action action;
     std::vector<Source> inputs;
-    int prerequisites = 0;       // Its inputs from other nodes, and its control inputs.
+    std::vector<int> controls;   // Nodes that only have to run first.
+    int prerequisites = 0;       // Its inputs from other nodes, and its controls.
     std::vector<int> followers;  // Once for each prerequisite that it is.
+    int uses = 0;                // Of its outputs, as inputs and results.
   };
 
   std::string name;
   int argument_count = 0;
-  std::vector<Node> nodes;  // Only those that the results need.
+  std::vector<Node> nodes;  // Only those that are to run.
   std::vector<Source> results;
   int64_t frame_bytes = 0;  // Roughly what one call at a time takes, tensors apart.
 };

@@ -8,11 +8,6 @@
 namespace tensoryard {
 namespace {
 
-absl::StatusOr<Shape> ShapeInput(const OpContext& ctx, absl::string_view name) {
-  TY_ASSIGN_OR_RETURN(const auto sizes, ctx.IntegersInput(name, kMaxRank));
-  return ToShape(sizes);
-}
-
 absl::StatusOr<Tensor> Reshape(const OpContext& ctx) {
   const Tensor& tensor = ctx.input("tensor");
   TY_ASSIGN_OR_RETURN(Shape shape, ShapeInput(ctx, "shape"));
@@ -225,18 +220,10 @@ TY_REGISTER_OP(StatelessOp("Unpack")
                    .Doc("The `num` entries of an axis."),
                Pure<Unpack>);
 
-absl::StatusOr<Tensor> WideIndices(const OpContext& ctx) {
-  const Tensor& indices = ctx.input("indices");
-  const DType dtype = indices.dtype();
-  if (IsFloating(dtype) || IsComplex(dtype) || dtype == DType::kBool)
-    return Invalid("indices must be integers, got %s", indices.spec());
-  return Cast(indices, DType::kInt64, ctx.allocator());
-}
-
 absl::StatusOr<Tensor> Gather(const OpContext& ctx) {
   const Tensor& params = ctx.input("params");
   const Dims shape = params.shape();
-  TY_ASSIGN_OR_RETURN(const Tensor indices, WideIndices(ctx));
+  TY_ASSIGN_OR_RETURN(const Tensor indices, WideIntegers(ctx, "indices"));
   TY_ASSIGN_OR_RETURN(int64_t axis, ctx.IntegerInput("axis"));
   TY_ASSIGN_OR_RETURN(axis, Axis(axis, shape.size()));
   for (const int64_t index : indices.values<int64_t>()) {
@@ -274,7 +261,7 @@ absl::StatusOr<Tensor> OneHot(const OpContext& ctx) {
   TY_RETURN_IF_ERROR(CheckSameDType(on, off));
   if (on.rank() + off.rank() != 0)
     return Invalid("on_value and off_value must be scalars, got %s and %s", on.spec(), off.spec());
-  TY_ASSIGN_OR_RETURN(const Tensor indices, WideIndices(ctx));
+  TY_ASSIGN_OR_RETURN(const Tensor indices, WideIntegers(ctx, "indices"));
   TY_ASSIGN_OR_RETURN(const int64_t depth, ctx.IntegerInput("depth"));
   Shape shape = indices.shape();
   TY_ASSIGN_OR_RETURN(const int64_t axis, Axis(ctx.attr<int64_t>("axis"), shape.size() + 1));
@@ -321,6 +308,45 @@ TY_REGISTER_OP(StatelessOp("ZerosLike")
                    .Output("y")
                    .Doc("Zeros or empty strings, in the dtype and shape of `x`."),
                Pure<ZerosLike>);
+
+absl::StatusOr<Tensor> OnesLike(const OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const Tensor one,
+                      Cast(Tensor::Scalar(true), ctx.input("x").dtype(), ctx.allocator()));
+  return Broadcast(one, ctx.input("x").shape(), ctx.allocator());
+}
+TY_REGISTER_OP(
+    StatelessOp("OnesLike").Input("x").Output("y").Doc("Ones, in the dtype and shape of `x`."),
+    Pure<OnesLike>);
+
+absl::StatusOr<Tensor> BroadcastTo(const OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const Shape shape, ShapeInput(ctx, "shape"));
+  TY_RETURN_IF_ERROR(CheckShape(shape));
+  return Broadcast(ctx.input("input"), shape, ctx.allocator());
+}
+TY_REGISTER_OP(StatelessOp("BroadcastTo")
+                   .Input("input")
+                   .Input("shape")
+                   .Output("output")
+                   .Doc("`input`, repeated to fill `shape`."),
+               Pure<BroadcastTo, true>);
+
+absl::StatusOr<Tensor> ShardedFilename(const OpContext& ctx) {
+  const Tensor& basename = ctx.input("basename");
+  if (basename.spec() != "string[]")
+    return Invalid("basename must be a string scalar, got %s", basename.spec());
+  TY_ASSIGN_OR_RETURN(const int64_t shard, ctx.IntegerInput("shard"));
+  TY_ASSIGN_OR_RETURN(const int64_t count, ctx.IntegerInput("num_shards"));
+  const std::string name =
+      absl::StrFormat("%s-%05d-of-%05d", basename.values<absl::string_view>()[0], shard, count);
+  return Tensor::Scalar<absl::string_view>(name).Clone(ctx.allocator());
+}
+TY_REGISTER_OP(StatelessOp("ShardedFilename")
+                   .Input("basename")
+                   .Input("shard")
+                   .Input("num_shards")
+                   .Output("filename")
+                   .Doc("The name of a part of a TensorFlow checkpoint. It touches no file."),
+               Pure<ShardedFilename>);
 
 absl::StatusOr<Tensor> Range(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const int64_t start, ctx.IntegerInput("start"));

@@ -170,6 +170,10 @@ constexpr auto kSquare = []<RealElement T>(T x) -> T {
     return x * x;
 };
 constexpr auto kSqrt = []<FloatElement T>(T x) -> T { return T(std::sqrt(Widen(x))); };
+constexpr auto kRsqrt = []<FloatElement T>(T x) -> T { return T(1 / std::sqrt(Widen(x))); };
+constexpr auto kSign = []<RealElement T>(T x) -> T {
+  return x > T(0) ? T(1) : x == T(0) || x != x ? x : Negate(T(1));
+};
 constexpr auto kExp = []<FloatElement T>(T x) -> T { return T(std::exp(Widen(x))); };
 constexpr auto kLog = []<FloatElement T>(T x) -> T { return T(std::log(Widen(x))); };
 constexpr auto kFloor = []<FloatElement T>(T x) -> T { return T(std::floor(Widen(x))); };
@@ -211,6 +215,8 @@ TY_REGISTER_OP(UnaryOpDef("Neg", "`-x`"), Pure<Unary<kNeg>>);
 TY_REGISTER_OP(UnaryOpDef("Abs", "`abs(x)`"), Pure<Unary<kAbs>>);
 TY_REGISTER_OP(UnaryOpDef("Square", "`x * x`"), Pure<Unary<kSquare>>);
 TY_REGISTER_OP(UnaryOpDef("Sqrt", "The square root of floats"), Pure<Unary<kSqrt>>);
+TY_REGISTER_OP(UnaryOpDef("Rsqrt", "`1 / sqrt(x)` for floats"), Pure<Unary<kRsqrt>>);
+TY_REGISTER_OP(UnaryOpDef("Sign", "-1, 0 or 1, and NaN for NaN"), Pure<Unary<kSign>>);
 TY_REGISTER_OP(UnaryOpDef("Exp", "The exponential of floats"), Pure<Unary<kExp>>);
 TY_REGISTER_OP(UnaryOpDef("Log", "The natural logarithm of floats"), Pure<Unary<kLog>>);
 TY_REGISTER_OP(UnaryOpDef("Floor", "Floats, rounded down"), Pure<Unary<kFloor>>);

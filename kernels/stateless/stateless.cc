@@ -52,6 +52,19 @@ int64_t InputBytes(const OpContext& ctx) {
   return bytes;
 }
 
+absl::StatusOr<Shape> ShapeInput(const OpContext& ctx, absl::string_view name) {
+  TY_ASSIGN_OR_RETURN(const auto sizes, ctx.IntegersInput(name, kMaxRank));
+  return ToShape(sizes);
+}
+
+absl::StatusOr<Tensor> WideIntegers(const OpContext& ctx, absl::string_view name) {
+  const Tensor& tensor = ctx.input(name);
+  const DType dtype = tensor.dtype();
+  if (IsFloating(dtype) || IsComplex(dtype) || dtype == DType::kBool)
+    return Invalid("%s must be integers, got %s", name, tensor.spec());
+  return Cast(tensor, DType::kInt64, ctx.allocator());
+}
+
 absl::StatusOr<Shape> BroadcastShapes(Dims first, Dims second) {
   Shape shape = ToShape(first.size() >= second.size() ? first : second);
   const Dims other = first.size() >= second.size() ? second : first;

@@ -26,6 +26,11 @@ absl::Status Pure(OpContext& ctx) {
 
 inline OpDef StatelessOp(std::string name) { return OpDef(std::move(name)).Stateless(); }
 
+// The sizes that an int32 or int64 input lists, unchecked.
+absl::StatusOr<Shape> ShapeInput(const OpContext& ctx, absl::string_view name);
+// An input of any integer dtype, as int64.
+absl::StatusOr<Tensor> WideIntegers(const OpContext& ctx, absl::string_view name);
+
 absl::StatusOr<Shape> BroadcastShapes(Dims first, Dims second);
 absl::Status CheckSameDType(const Tensor& first, const Tensor& second);
 // An axis from -`rank` to `rank` - 1, counted from the front.

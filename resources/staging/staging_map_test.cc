@@ -131,7 +131,8 @@ TEST_F(StagingTest, ALeaseThatEndsBeforeTheFirstUpkeepLeavesNoDeadlineBehind) {
 TEST_F(StagingTest, AProducerDoesNotWaitInTheMemoryThatConsumersNeed) {
   Open({.capacity = 1});
   ASSERT_OK(Put(1).status.get());
-  const Reservation others = budget_.Reserve(kMemoryLimit - (1 << 20)).value();
+  Reservation reads(&budget_);
+  reads.Resize(kMemoryLimit);
   EXPECT_FAILS(Put(2).status.get(), kResourceExhausted, "memory limit");
 }
 

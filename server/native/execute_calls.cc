@@ -1,6 +1,5 @@
 #include "server/native/execute_calls.h"
 
-#include <deque>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,17 +11,11 @@
 namespace tensoryard {
 namespace {
 
-class StreamExecute final : public OpenStream {
+class StreamExecute final : public ReplyingStream {
  public:
   StreamExecute(const Backend& backend, grpc::CallbackServerContext& context)
-      : OpenStream(backend.calls, context),
-        backend_(backend),
-        max_unread_bytes_(std::min<int64_t>(64 << 20, backend.manager.budget().limit() / 32)) {
-    const absl::Status entered = backend.calls.Enter(*this);
-    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-      input_ended_ |= !entered.ok();
-      ending_.Update(entered);
-    });
+      : ReplyingStream(backend.calls, context, backend.manager.budget()), backend_(backend) {
+    Open();
   }
 
  private:
@@ -37,25 +30,16 @@ class StreamExecute final : public OpenStream {
   // Of requests that only read. Each may yet become a whole message, and the spare room holds four.
   static constexpr size_t kMaxRunningReads = 3;
 
-  void OnReadDone(bool ok) override {
-    const absl::Status status = ok ? Dispatch() : absl::OkStatus();
-    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-      reading_ = false;
-      input_ended_ |= !ok || !status.ok();
-      ending_.Update(status);
-    });
-  }
-
-  absl::Status Dispatch() {
+  absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
     TY_ASSIGN_OR_RETURN(AccessPtr access, backend_.gate.Identify(authorization_));
     ExecuteRequest request(backend_, std::move(access));
-    TY_RETURN_IF_ERROR(request.Parse(incoming_));
+    TY_RETURN_IF_ERROR(request.Parse(bytes));
     const uint64_t tag = request.tag();
     const Running running = {request.MakeCancellation(deadline_), request.waits()};
     const bool only_reads = !running.waits && !request.writes();
     {
       const MutexLock lock(mu_);
-      if (is_stopping_) return absl::OkStatus();
+      if (ends_early()) return absl::OkStatus();
       if (request.is_cancel()) {
         if (const auto found = running_.find(tag); found != running_.end())
           found->second.cancellation->Cancel();
@@ -74,107 +58,30 @@ class StreamExecute final : public OpenStream {
         waiting_ -= waits;
         reads_ -= only_reads;
         // One that can be sent again learns from the stream's end that it should be.
-        if (output_ended_ || (has_id && absl::IsUnavailable(reply.status) && is_stopping_)) return;
-        unread_bytes_ += reply.message.Length();
-        replies_.emplace_back().Swap(&reply.message);
+        if (!has_id || !absl::IsUnavailable(reply.status) || !ends_early()) Reply(reply.message);
       });
     });
     return absl::OkStatus();
   }
 
-  void Stop() override {
-    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-      is_stopping_ = input_ended_ = true;
-      ending_.Update(CheckServing(Phase::kStopping));
-      for (const auto& [tag, running] : running_) {
-        if (running.waits) running.cancellation->Cancel();
-      }
-    });
+  bool WantsMore() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    return running_.size() - waiting_ + unread_replies() < kMaxUnanswered &&
+           reads_ < kMaxRunningReads;
   }
-
-  void OnWriteDone(bool ok) override {
-    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-      writing_ = false;
-      NoteSent();
-      unread_bytes_ -= outgoing_bytes_;
-      outgoing_.Clear();
-      if (!ok) Abandon();
-    });
-  }
-
-  void OnCancel() override {
-    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { Abandon(); });
-  }
-
-  void Abandon() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-    input_ended_ = output_ended_ = true;
-    replies_.clear();
-    for (const auto& [tag, running] : running_) running.cancellation->Cancel();
-  }
-
-  // Runs `update` under the lock, then starts whatever has become possible. gRPC may react on
-  // this thread, so it is called unlocked; the flags keep the reactor alive until then.
-  template <typename Update>
-  void Advance(Update update) {
-    bool write = false;
-    bool read = false;
-    std::optional<grpc::Status> finish;
-    {
-      const MutexLock lock(mu_);
-      [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { update(); }();
-      if (!writing_ && !replies_.empty()) {
-        write = writing_ = true;
-        outgoing_.Swap(&replies_.front());
-        outgoing_bytes_ = outgoing_.Length();
-        replies_.pop_front();
-        NoteSending(outgoing_bytes_);
-      }
-      if (!reading_ && !input_ended_ &&
-          running_.size() - waiting_ + replies_.size() < kMaxUnanswered &&
-          reads_ < kMaxRunningReads && unread_bytes_ < max_unread_bytes_) {
-        read = reading_ = true;
-        ++starting_reads_;
-      }
-      if (input_ended_ && (!reading_ || is_stopping_) && starting_reads_ == 0 && !writing_ &&
-          running_.empty() && !std::exchange(finished_, true)) {
-        finish = ToGrpc(ending_);
-      }
+  bool IsIdle() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { return running_.empty(); }
+  void CancelRequests(bool only_waits) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    for (const auto& [tag, running] : running_) {
+      if (running.waits || !only_waits) running.cancellation->Cancel();
     }
-    if (write) StartWrite(&outgoing_);
-    if (read) {
-      StartRead(&incoming_);
-      return NoteReadStarted();
-    }
-    if (finish) Finish(*finish);
-  }
-
-  // A stream that is stopping ends with a read still open, but not with one that is yet to start.
-  void NoteReadStarted() {
-    Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { --starting_reads_; });
   }
 
   const Backend& backend_;
   const absl::string_view authorization_ = Gate::AuthorizationOf(context_);
   const std::chrono::system_clock::time_point deadline_ = context_.deadline();
-  const size_t max_unread_bytes_;
-  grpc::ByteBuffer incoming_;  // gRPC's while reading_.
-  grpc::ByteBuffer outgoing_;  // gRPC's while writing_.
 
-  Mutex mu_;
   absl::flat_hash_map<uint64_t, Running> running_ ABSL_GUARDED_BY(mu_);
   size_t waiting_ ABSL_GUARDED_BY(mu_) = 0;  // Of running_, those that can wait.
   size_t reads_ ABSL_GUARDED_BY(mu_) = 0;    // And those that only read.
-  std::deque<grpc::ByteBuffer> replies_ ABSL_GUARDED_BY(mu_);
-  size_t outgoing_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  size_t unread_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // Of replies_ and outgoing_.
-  absl::Status ending_ ABSL_GUARDED_BY(mu_);
-  int starting_reads_ ABSL_GUARDED_BY(mu_) = 0;
-  bool reading_ ABSL_GUARDED_BY(mu_) = false;
-  bool writing_ ABSL_GUARDED_BY(mu_) = false;
-  bool input_ended_ ABSL_GUARDED_BY(mu_) = false;
-  bool output_ended_ ABSL_GUARDED_BY(mu_) = false;
-  bool is_stopping_ ABSL_GUARDED_BY(mu_) = false;
-  bool finished_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 // Holds a scope open for as long as its call lasts.

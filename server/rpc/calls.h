@@ -22,7 +22,7 @@ class UnaryCall {
  public:
   virtual const AccessPtr& access() const = 0;
   virtual std::chrono::system_clock::time_point deadline() const = 0;
-  // The caller's IP address, with brackets around one of IPv6.
+  // As PeerHost gives it.
   virtual std::string peer_host() const = 0;
 
   // For a method without message types. A reply left here goes in place of the typed one.

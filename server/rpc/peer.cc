@@ -4,6 +4,7 @@
 
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/credentials.h"
 #include "tensor/framing.h"
 #include "tensor/status.h"
@@ -11,8 +12,11 @@
 
 namespace tensoryard {
 
-Peer::Peer(std::string address, int64_t max_reply_bytes) : address_(std::move(address)) {
+Peer::Peer(std::string address, int64_t max_reply_bytes, const grpc::ResourceQuota* quota) : address_(std::move(address)) {
   grpc::ChannelArguments arguments;
+  if (quota != nullptr) arguments.SetResourceQuota(*quota);
+  // A shared connection that has failed would refuse this peer's calls for a while.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   // gRPC inflates a message before it checks the size.
@@ -26,12 +30,14 @@ void Peer::Call(const std::string& path, const google::protobuf::Message& reques
                 const Cancellation* cancellation,
                 Callback<absl::StatusOr<grpc::ByteBuffer*>> done) const {
   struct State {
+    std::shared_ptr<grpc::Channel> channel;
     std::string path;
     grpc::ClientContext context;
     grpc::ByteBuffer request;
     grpc::ByteBuffer reply;
   };
   const auto call = std::make_shared<State>();
+  call->channel = channel_;
   call->path = path;
   EncodeFrame(request, {}, call->request);
   if (cancellation != nullptr) {

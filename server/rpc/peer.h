@@ -11,6 +11,7 @@
 namespace grpc {
 class ByteBuffer;
 class Channel;
+class ResourceQuota;
 }  // namespace grpc
 
 namespace tensoryard {
@@ -19,7 +20,7 @@ namespace tensoryard {
 class Peer {
  public:
   // `address` is HOST:PORT. Neither a proxy nor a name server's records send calls anywhere else.
-  Peer(std::string address, int64_t max_reply_bytes);
+  Peer(std::string address, int64_t max_reply_bytes, const grpc::ResourceQuota* quota = nullptr);
 
   // Calls `done` once, on one of gRPC's threads, with a reply that lasts until it returns. This
   // object need not live that long. `cancellation` may be null.

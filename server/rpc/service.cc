@@ -63,11 +63,7 @@ class Unary final : public UnaryCall, public Holder, OpenCalls::Call {
   ByteBuffer& request_bytes() override { return request_bytes_; }
   ByteBuffer& reply_bytes() override { return reply_bytes_; }
 
-  std::string peer_host() const override {
-    const std::string uri = absl::StrReplaceAll(context_->peer(), {{"%5B", "["}, {"%5D", "]"}});
-    const size_t start = uri.find(':') + 1;
-    return uri.substr(start, uri.rfind(':') - start);
-  }
+  std::string peer_host() const override { return PeerHost(*context_); }
 
   void AddTrailer(const std::string& name, const std::string& value) override {
     context_->AddTrailingMetadata(name, value);
@@ -192,6 +188,12 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
 };
 
 }  // namespace
+
+std::string PeerHost(const grpc::CallbackServerContext& context) {
+  const std::string uri = absl::StrReplaceAll(context.peer(), {{"%5B", "["}, {"%5D", "]"}});
+  const size_t start = uri.find(':') + 1;
+  return uri.substr(start, uri.rfind(':') - start);
+}
 
 class Service::Methods final : public grpc::Service,
                                public grpc::MessageAllocator<ByteBuffer, ByteBuffer> {

@@ -19,6 +19,9 @@ namespace tensoryard {
 
 using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
+// The caller's IP address, with brackets around one of IPv6.
+std::string PeerHost(const grpc::CallbackServerContext& context);
+
 // The base of every gRPC service. Unlike generated code, it parses no byte of a call before the
 // gate has let it in, and weighs each message first. A subclass adds its methods in its
 // constructor.

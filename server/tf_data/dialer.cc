@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -36,14 +35,7 @@ bool TfDataDialer::IsOwnAddress(const std::string& address) const {
 }
 
 absl::Status TfDataDialer::CheckAllowed(const std::string& address) const {
-  const std::string host = HostOf(address);
-  const std::string port = address.substr(std::min(host.size() + 1, address.size()));
-  const bool has_port = !port.empty() && std::ranges::all_of(port, absl::ascii_isdigit);
-  for (const std::string& allowed : allowed_) {
-    if (has_port &&
-        (absl::EqualsIgnoreCase(allowed, address) || absl::EqualsIgnoreCase(allowed, host + ":*")))
-      return absl::OkStatus();
-  }
+  if (IsListed(address, allowed_)) return absl::OkStatus();
   return Error(absl::StatusCode::kPermissionDenied,
                "the daemon dials only what its --allow-dial lists, and %s is not there",
                Quote(address));

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "server/tf_data/iterations.h"
-#include "tensor/framing.h"
+#include "tensor/graph_framing.h"
 #include "tensor/weigh.h"
 #include "tensorflow/data/service.pb.h"
 
@@ -165,35 +165,18 @@ class Dispatcher final : public Service {
   const std::shared_ptr<Shared> shared_;
 };
 
-// An ElementReply that shares the memory of the element's numbers.
+// It has left its run, and so goes out even at the memory limit.
 void EncodeElement(const Element& element, MemoryBudget& budget, grpc::ByteBuffer& reply) {
   constexpr int kComponent = tf::ElementReply::Element::kComponentsFieldNumber;
-  constexpr int kContent = graph::Tensor::kContentFieldNumber;
-  std::vector<graph::Tensor> heads(element.size());
-  std::vector<size_t> lengths;
+  std::vector<FramedTensor> components;
   size_t total = 0;
-  for (size_t i = 0; i < element.size(); ++i) {
-    const Tensor& tensor = element[i];
-    size_t content = 0;
-    if (tensor.dtype() == DType::kString) {
-      ToProto(tensor, heads[i]);
-    } else {
-      heads[i].set_dtype(static_cast<int>(tensor.dtype()));
-      ToProto(PartialShape{tensor.shape()}, *heads[i].mutable_shape());
-      content = FrameWriter::HeaderBytes(kContent, tensor.data_bytes()) + tensor.data_bytes();
-    }
-    lengths.push_back(heads[i].ByteSizeLong() + content);
-    total += FrameWriter::HeaderBytes(kComponent, lengths[i]) + lengths[i];
+  for (const Tensor& tensor : element) {
+    components.push_back(FramedTensor::Of(tensor, {.budget = &budget, .overdraw = true}).value());
+    total += components.back().BytesAs(kComponent);
   }
   FrameWriter frame;
   frame.AddHeader(tf::ElementReply::kElementFieldNumber, total);
-  for (size_t i = 0; i < element.size(); ++i) {
-    frame.AddHeader(kComponent, lengths[i]);
-    frame.AddMessage(heads[i], &budget);
-    if (element[i].dtype() == DType::kString) continue;
-    frame.AddHeader(kContent, element[i].data_bytes());
-    frame.AddData(element[i]);
-  }
+  for (const FramedTensor& component : components) component.AddTo(frame, kComponent);
   std::move(frame).Finish(reply);
 }
 

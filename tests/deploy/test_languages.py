@@ -1,4 +1,4 @@
-"""The Go and Java examples, with stubs generated from protos/."""
+"""The Go and Java examples, with stubs generated from protos/, and TensorFlow Java's."""
 
 import shutil
 import subprocess
@@ -47,3 +47,15 @@ def test_it_uses_a_table_over_tls_with_a_token(language, tmp_path):
             text=True,
         )
         assert refusal in result.stdout + result.stderr
+
+
+@pytest.mark.timeout(900)
+def test_tensorflow_java_uses_a_table_and_an_ordered_map(tmp_path):
+    folder = shutil.copytree(ROOT / "examples/tensorflow-java", tmp_path / "example")
+    with Daemon() as daemon:
+        environment = clean_environment() | {"TENSORYARD_ADDRESS": daemon.address}
+        printed = run("sh", "-c", COMMANDS["java"][0], cwd=folder, env=environment)
+        assert "key 8 has the bid 2.0" in printed
+        ads = tensoryard.connect(daemon.address).container("ads")
+        assert ads.table("bids").find(7) == 0.5
+        assert [item.key for item in ads.staging_map("queue").scan("ready")] == [9]

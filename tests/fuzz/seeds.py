@@ -14,7 +14,7 @@ from google.protobuf import wrappers_pb2
 import tensoryard
 from tensoryard import _framing
 from tensoryard.v1 import ops_pb2
-from tests import sample_state
+from tests import sample_state, tensorflow_wire
 from tests.conformance import replay
 from tests.test_conformance import CASE_FILES
 from tests.test_dataset_files import tfrecords
@@ -90,6 +90,38 @@ def write_requests_and_graphs(corpus, daemon):
             save(corpus / "graphs", op.inputs["dataset"].tensor.data[4:])
 
 
+class CallRecorder:
+    """Keeps the messages that each test makes for TensorFlow's door, as fields of one message."""
+
+    KINDS = ("ContextRequest", "Batch", "", "Function", "ComponentCall", "Graph", "StepRequest", "Transfer")
+
+    def __init__(self):
+        self.scripts, self.test = collections.defaultdict(bytes), None
+        self._make = tensorflow_wire.message
+
+    def pytest_runtest_setup(self, item):
+        self.test = item.nodeid
+
+    def make(self, name, /, **fields):
+        made, kind = self._make(name, **fields), name.split(".")[-1]
+        defines = kind == "Batch" and any(item.HasField("define") for item in made.items)
+        if kind in self.KINDS and not defines and 0 < made.ByteSize() < MAX_BYTES // 2:
+            number = self.KINDS.index(kind) + 1
+            number += kind == "Batch" and made.ByteSize() % 2  # Half of them are streamed.
+            field = wrappers_pb2.BytesValue(value=made.SerializeToString()).SerializeToString()
+            self.scripts[self.test] += bytes([number << 3 | 2]) + field[1:]
+        return made
+
+
+def write_tensorflow_calls(corpus):
+    recorder = CallRecorder()
+    with mock.patch.object(tensorflow_wire, "message", recorder.make):
+        tests = str(ROOT / "tests/test_parameter_server.py")
+        pytest.main(["-q", "-k", "not endless", tests], [recorder])
+    for script in recorder.scripts.values():
+        save(corpus / "tensorflow", script)
+
+
 def write_records(corpus, yard, scratch):
     for name, steps in sample_state.SAMPLES.items():
         box = yard.container(name)
@@ -133,3 +165,4 @@ def write(corpus, scratch):
         write_files(corpus, yard, scratch)
         write_records(corpus, yard, scratch)
         write_requests_and_graphs(corpus, daemon)
+    write_tensorflow_calls(corpus)

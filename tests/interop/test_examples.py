@@ -13,6 +13,7 @@ from examples import bin_features
 from examples.load_embeddings import MODEL, read_model
 from tests.helpers import bits
 from tests.test_docs import PAGES, needs_downloads, run_page
+from tools import loopback_only
 from tools.daemon import ROOT, clean_environment
 
 
@@ -56,10 +57,11 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("staging", "| 256 |"),
         ("quantiles", "| tensoryard, weighted |"),
         ("datasets", "| 256 KiB batches |"),
+        ("tensorflow", "| Eager | 1,024 |"),
     ],
 )
 def test_the_benchmark_runs_and_every_store_gives_the_right_rows(part, row):
-    command = [sys.executable, "-m", "benchmarks.run", "--rows=20000", "--rounds=1", "--only", part]
+    command = loopback_only.command("benchmarks.run", "--rows=20000", "--rounds=1", "--only", part)
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert row in result.stdout

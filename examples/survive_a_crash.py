@@ -1,0 +1,50 @@
+"""Writes a table from TensorFlow, kills the daemon, starts it again, and reads from plain Python."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+
+import tensoryard
+
+
+def start_daemon(folder: str) -> tuple[subprocess.Popen[str], str]:
+    flags = ["--listen=127.0.0.1:0", "--http=off", "--log-level=warning", f"--data-dir={folder}"]
+    daemon = subprocess.Popen(["tensoryard-server", *flags], stdout=subprocess.PIPE, text=True)
+    assert daemon.stdout is not None
+    return daemon, daemon.stdout.readline().split()[-1]
+
+
+def write_from_tensorflow(address: str) -> None:
+    import tensorflow as tf
+
+    import tensoryard.tensorflow
+
+    tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec({"ps": [address]}))
+    shop = tensoryard.connect(address).container("shop")
+    prices = tensoryard.tensorflow.table(
+        shop.table("prices", key_dtype="string", value_dtype="float32")
+    )
+    prices.insert(tf.constant(["tea", "milk"]), tf.constant([3.5, 1.25]))
+    # TensorFlow does not wait for a write. A read that follows it does.
+    print("TensorFlow wrote", prices.size().numpy(), "rows", flush=True)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        daemon, address = start_daemon(folder)
+        try:
+            subprocess.run([sys.executable, __file__, address], check=True)
+            daemon.kill()
+            daemon.wait()
+            daemon, address = start_daemon(folder)
+            prices = tensoryard.connect(address).container("shop").table("prices")
+            print("After a kill, Python reads", prices.find(["tea", "milk"]))
+        finally:
+            daemon.kill()
+            daemon.wait()
+
+
+if __name__ == "__main__":
+    write_from_tensorflow(sys.argv[1]) if sys.argv[1:] else main()

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/rpc/peer.h"
+#include "server/tf_ps/host.h"
+
+namespace tensoryard::tf_ps {
+
+// Pulls over the network. Clients supply the addresses, so it dials only their own hosts and what
+// the operator allows. No pull may be under way when it is destroyed.
+class Dialer final : public Puller {
+ public:
+  struct Options {
+    StringList allowed;  // Each HOST:PORT or HOST:*.
+    bool allows_loopback = false;
+    int64_t max_message_bytes = 0;
+    std::shared_ptr<grpc::ResourceQuota> quota;
+  };
+
+  explicit Dialer(Options options) : options_(std::move(options)) {}
+
+  void Pull(const Route& route, int64_t step_id, const std::string& key,
+            std::shared_ptr<const Cancellation> cancellation, Done done) override;
+  void HangUpIdle();
+
+ private:
+  struct Connection {
+    std::shared_ptr<const Peer> peer;
+    Instant last_use;
+  };
+
+  // What to dial, or PERMISSION_DENIED. It may wait for a name server.
+  absl::StatusOr<std::string> Choose(const Route& route) const;
+  absl::StatusOr<std::shared_ptr<const Peer>> Connect(const Route& route);
+
+  const Options options_;
+  Mutex mu_;
+  std::map<Route, Connection> connections_ ABSL_GUARDED_BY(mu_);
+  ThreadPool resolver_{1};
+};
+
+}  // namespace tensoryard::tf_ps

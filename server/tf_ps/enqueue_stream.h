@@ -1,0 +1,12 @@
+#pragma once
+
+#include "server/rpc/service.h"
+#include "server/tf_ps/contexts.h"
+
+namespace tensoryard::tf_ps {
+
+// Serves StreamingEnqueue.
+ByteStream* StartEnqueueStream(Contexts& contexts, OpenCalls& calls,
+                               grpc::CallbackServerContext& context, AccessPtr access);
+
+}  // namespace tensoryard::tf_ps

@@ -1,0 +1,133 @@
+#include "server/tf_ps/workspace.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "server/tf_ps/values.h"
+
+namespace tensoryard::tf_ps {
+namespace {
+
+constexpr absl::string_view kAnonymousPrefix = "anonymous ";
+constexpr int64_t kWorkspaceBytes = 4096;
+
+// Null if the op has no such attribute.
+template <typename T>
+T* FindAttr(OpCall& call, absl::string_view name) {
+  const size_t index = IndexOf(call.def->attrs, name);
+  return index < call.attrs.size() ? std::get_if<T>(&*call.attrs[index]) : nullptr;
+}
+
+bool IsCounter(absl::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
+}
+
+// Whether one of TensorFlow's classes has made it up for this op, as it would in any program.
+bool IsGenerated(absl::string_view name, absl::string_view op) {
+  constexpr size_t kUuidLength = 36;
+  if (absl::StrContains(op, "HashTable")) {
+    if (absl::ConsumePrefix(&name, "hash_table_"))
+      return name.size() == kUuidLength && std::ranges::count(name, '-') == 4;
+    return IsCounter(absl::StripPrefix(name, "table_"));
+  }
+  return absl::StrContains(op, "Map") && absl::ConsumePrefix(&name, "MapStagingArea") &&
+         (name.empty() || (absl::ConsumePrefix(&name, "_") && IsCounter(name)));
+}
+
+absl::Status Closed() { return absl::AbortedError("the context or session has been closed"); }
+
+}  // namespace
+
+Workspace::Workspace(const Host& host, std::string device, std::chrono::seconds max_idle)
+    : host_(host), device_(std::move(device)), max_idle_(max_idle) {
+  memory_.Resize(kWorkspaceBytes);
+}
+
+void Workspace::Prepare(OpCall& call, absl::string_view function) {
+  if (FindAttr<int64_t>(call, "drawn") != nullptr) return ContinueSequence(call, function);
+  auto* const name = FindAttr<std::string>(call, "shared_name");
+  if (name == nullptr) return;
+  if (*name == kAnonymous) {
+    *name = absl::StrCat(kAnonymousPrefix, absl::Hex(NewId()));
+    call.is_private = true;
+  } else {
+    call.is_private =
+        call.attr<std::string>("container").empty() && IsGenerated(*name, call.def->name);
+  }
+}
+
+void Workspace::ContinueSequence(OpCall& call, absl::string_view function) {
+  // Under a global seed, each eager op has seeds of its own. Past this many, all start again.
+  constexpr size_t kMaxSequences = 100'000;
+  constexpr int64_t kSequenceBytes = 40;
+  const Tensor& shape = std::get<Tensor>(call.inputs.front());
+  uint64_t count = 1;
+  const auto multiply = [&](auto sizes) {
+    for (const auto size : sizes.subspan(0, kMaxRank)) count *= size;
+  };
+  if (shape.dtype() == DType::kInt32) multiply(shape.values<int32_t>());
+  if (shape.dtype() == DType::kInt64) multiply(shape.values<int64_t>());
+
+  std::string op = absl::StrCat(function, " ", call.node_name);
+  for (const auto& attr : call.attrs) absl::StrAppend(&op, " ", AttrString(*attr));
+  const MutexLock lock(mu_);
+  if (drawn_.size() >= kMaxSequences) drawn_.clear();
+  uint64_t& drawn = drawn_[std::hash<std::string>()(op)];
+  *FindAttr<int64_t>(call, "drawn") = static_cast<int64_t>(std::exchange(drawn, drawn + count));
+  memory_.Resize(kWorkspaceBytes + kSequenceBytes * std::ssize(drawn_));
+}
+
+HandlePtr Workspace::Hold(Handle handle) const {
+  if (handle.scope == 0 || !absl::StartsWith(handle.name, kAnonymousPrefix))
+    return std::make_shared<const Handle>(std::move(handle));
+  return {new Handle(std::move(handle)), [&manager = host_.manager](const Handle* last) {
+            manager.Delete(*last, {.may_use_spare = true}, [](const absl::StatusOr<int64_t>&) {});
+            delete last;
+          }};
+}
+
+absl::StatusOr<GraphValue> Workspace::Decode(const graph::Tensor& proto) const {
+  return tf_ps::Decode(proto, device_, scope_, host_.allocator());
+}
+
+absl::Status Workspace::Enter(const std::shared_ptr<GraphEffects>& step) {
+  const MutexLock lock(mu_);
+  if (is_closed_) return Closed();
+  steps_.emplace(step.get(), step);
+  return absl::OkStatus();
+}
+
+void Workspace::Leave(const GraphEffects& step) {
+  NoteUse();
+  {
+    const MutexLock lock(mu_);
+    steps_.erase(&step);
+    if (!is_closed_) return;
+  }
+  host_.rendezvous->DropValuesOf(scope_);
+}
+
+bool Workspace::HasExpired() const {
+  const MutexLock lock(mu_);
+  return steps_.empty() && Now() - last_use_.load() > max_idle_;
+}
+
+void Workspace::Close() {
+  decltype(steps_) steps;
+  {
+    const MutexLock lock(mu_);
+    is_closed_ = true;
+    steps.swap(steps_);
+  }
+  for (const auto& [address, weak] : steps) {
+    if (const auto step = weak.lock()) step->Abort(Closed());
+  }
+  host_.rendezvous->DropValuesOf(scope_);
+  host_.manager.CloseScope(scope_);
+}
+
+}  // namespace tensoryard::tf_ps

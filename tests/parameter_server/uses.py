@@ -1,0 +1,262 @@
+"""Programs that must give the same values wherever their state lives.
+
+Each takes TensorFlow and a function that enters the device scope, and yields values.
+"""
+
+import tempfile
+
+import numpy as np
+
+USES = {}
+
+
+def use(function):
+    USES[function.__name__] = function
+    return function
+
+
+def sorted_rows(tf, table):
+    keys, values = (part.numpy() for part in table.export())
+    return np.sort(keys), values[np.argsort(keys)]
+
+
+@use
+def mutable_tables(tf, scope):
+    for anonymous in (False, True):
+        for default in (-1.0, [0.5, 2.0]):
+            with scope():
+                table = tf.lookup.experimental.MutableHashTable(
+                    tf.string, tf.float32, default, experimental_is_anonymous=anonymous
+                )
+            rows = np.arange(3 * np.size(default), dtype="float32").reshape(3, *np.shape(default))
+            table.insert(tf.constant(["a", "", "é"]), rows)
+            table.remove(tf.constant([""]))
+            yield table.lookup(tf.constant([["é", "x"], ["", "a"]])), table.size()
+            yield sorted_rows(tf, table)
+
+
+@use
+def dense_tables(tf, scope):
+    for anonymous in (False, True):
+        with scope():
+            table = tf.lookup.experimental.DenseHashTable(
+                tf.int64, tf.int64, [0, 0], -1, -2, 8, experimental_is_anonymous=anonymous
+            )
+        table.insert(np.arange(20), np.arange(40).reshape(20, 2))
+        table.erase(np.array([3]))
+        yield table.lookup(np.array([19, 3, 99])), table.size()
+
+
+@use
+def static_tables(tf, scope):
+    for anonymous in (False, True):
+        with scope():
+            words = tf.lookup.KeyValueTensorInitializer(["a", "b"], np.array([0, 1]))
+            table = tf.lookup.StaticHashTable(words, -1, experimental_is_anonymous=anonymous)
+            words = tf.lookup.KeyValueTensorInitializer(["a", "b"], np.array([0, 1]))
+            vocabulary = tf.lookup.StaticVocabularyTable(words, 5)
+        asked = tf.constant(["b", "zebra"])
+        yield table.lookup(asked), vocabulary.lookup(asked), table.size(), vocabulary.size()
+
+
+@use
+def variables_of_every_dtype(tf, scope):
+    for dtype in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    ):
+        value = tf.cast(tf.reshape(tf.range(6), [2, 3]), dtype)
+        with scope():
+            variable = tf.Variable(value)
+        yield variable.numpy()
+    with scope():
+        texts, empty = tf.Variable([b"", b"\xff" * 200]), tf.Variable(np.zeros((0, 3)))
+    yield texts.numpy(), empty.numpy()
+
+
+@use
+def initial_values(tf, scope):
+    tf.random.set_seed(7)
+    with scope():
+        yield tf.Variable(tf.zeros([40, 30])), tf.Variable(tf.ones([40, 30], tf.int64))
+        for dtype in (tf.float32, tf.float64):
+            for draw in (tf.random.normal, tf.random.uniform, tf.random.truncated_normal):
+                yield tf.Variable(draw([7, 3], 1, 3, dtype))
+                yield [draw([5], dtype=dtype, seed=3) for _ in range(3)]
+        for dtype in (tf.float16, tf.bfloat16):
+            yield tf.random.uniform([9], dtype=dtype), tf.random.normal([9], dtype=dtype)
+        for dtype in (tf.int32, tf.int64):
+            yield tf.random.uniform([9], -5, 1000, dtype)
+            yield tf.random.stateless_uniform([9], [-1, 2], -5, 1000, dtype)
+        kinds = "GlorotUniform", "GlorotNormal", "HeNormal", "RandomNormal", "RandomUniform"
+        for name in (*kinds, "TruncatedNormal", "Zeros", "Ones"):
+            initializer = getattr(tf.keras.initializers, name)
+            seeds = {} if name in ("Zeros", "Ones") else {"seed": 11}
+            yield tf.Variable(initializer(**seeds)((6, 5)))
+
+
+@use
+def reads_and_assignments(tf, scope):
+    with scope():
+        v = tf.Variable(np.arange(12, dtype="float32").reshape(4, 3))
+    before = v.read_value()
+    yield v.numpy(), v[1:3], v * 2, repr(v), v.is_initialized()
+    v.assign(v + 1)
+    v.assign_add(tf.ones([4, 3]))
+    yield v.assign_sub(tf.fill([4, 3], 0.5))
+    v[1:3, ::2].assign(-tf.ones([2, 2]))
+    yield before, v, v.sparse_read([3, 0]), tf.gather(v, [[1]]), tf.nn.embedding_lookup(v, [2])
+    with scope():
+        yield v.numpy(), v[1:3], v * 2, tf.nn.embedding_lookup(v, [2])
+        v[0].assign(v[1])
+    yield v
+
+
+@use
+def scatters(tf, scope):
+    with scope():
+        v = tf.Variable(np.arange(12, dtype="float32").reshape(4, 3))
+    rows = tf.IndexedSlices(tf.constant([[2.0, 9, 4], [8, 1, 3]]), tf.constant([3, 1]))
+    for verb in ("update", "add", "sub", "mul", "div", "min", "max"):
+        yield getattr(v, f"scatter_{verb}")(rows).numpy()
+    for verb in ("update", "add", "sub"):
+        yield getattr(v, f"scatter_nd_{verb}")([[0, 1], [2, 2]], [7.0, 5.0]).numpy()
+
+
+def train(tf, scope, make_optimizer, in_scope, wrap):
+    with scope():
+        table = tf.Variable(np.linspace(-1, 1, 20, dtype="float32").reshape(10, 2))
+        bias = tf.Variable([0.5, -0.5])
+        optimizer = make_optimizer()
+        if hasattr(optimizer, "build"):
+            optimizer.build([table, bias])
+
+    def gradients(ids):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(tf.nn.embedding_lookup(table, ids) + bias - 1))
+        return list(zip(tape.gradient(loss, [table, bias]), [table, bias], strict=True))
+
+    step = wrap(lambda ids: [optimizer.apply_gradients(gradients(ids)), ids][1])
+    for ids in ([1, 4, 1], [0, 4, 9], [2, 2, 2]):
+        if in_scope:
+            pairs = gradients(tf.constant(ids))
+            with scope():
+                optimizer.apply_gradients(pairs)
+        else:
+            step(tf.constant(ids))
+    return table, bias
+
+
+@use
+def keras_optimizers(tf, scope):
+    for name in ("SGD", "Adam", "Adagrad", "RMSprop", "AdamW", "Ftrl"):
+        make = getattr(tf.keras.optimizers, name)
+        yield train(tf, scope, lambda make=make: make(0.1), False, lambda step: step)
+        yield train(tf, scope, lambda make=make: make(0.1), False, tf.function)
+        if name in ("SGD", "Adam"):
+            yield train(tf, scope, lambda make=make: make(0.1), True, lambda step: step)
+
+
+@use
+def v1_optimizers(tf, scope):
+    for name in ("GradientDescent", "Adagrad", "Adam"):
+        make = getattr(tf.compat.v1.train, f"{name}Optimizer")
+        for in_scope in (False, True):
+            yield train(tf, scope, lambda make=make: make(0.1), in_scope, lambda step: step)
+
+
+@use
+def keras_model(tf, scope):
+    tf.keras.utils.set_random_seed(1)
+    layers = tf.keras.layers
+    with scope():
+        model = tf.keras.Sequential(
+            [layers.Input([3]), layers.Embedding(9, 4), layers.Flatten(), layers.Dense(1)]
+        )
+        model.compile("adam", "mse")
+    ids = np.arange(48).reshape(16, 3) % 9
+    yield model.fit(ids, ids.sum(1), 8, 2, verbose=0, shuffle=False).history["loss"]
+    yield model.get_weights()
+
+
+@use
+def checkpoints(tf, scope):
+    with scope():
+        table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.string, "")
+        dense = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, 0, -1, -2, 8)
+        v = tf.Variable([1.0, 2.0])
+    table.insert(np.array([4]), ["four"])
+    dense.insert(np.array([4, 5]), np.array([1, 2]))
+    checkpoint = tf.train.Checkpoint(table=table, dense=dense, v=v)
+    options = tf.train.CheckpointOptions(experimental_io_device="/job:localhost")
+    with tempfile.TemporaryDirectory() as folder:
+        path = checkpoint.save(f"{folder}/model", options)
+        v.assign([0, 0])
+        table.insert(np.array([5]), ["five"])
+        dense.erase(np.array([4]))
+        checkpoint.restore(path, options).assert_consumed()
+        yield v, sorted_rows(tf, table), dense.lookup(np.array([4, 5, 6]))
+
+
+@use
+def staging_maps(tf, scope):
+    from tensorflow.python.ops.data_flow_ops import MapStagingArea
+
+    for ordered in (True, False):
+        with scope():
+            area = MapStagingArea([tf.float32, tf.string], names=["x", "text"], ordered=ordered)
+            area.put(tf.constant(7, tf.int64), {"x": tf.ones(2), "text": tf.constant("7")})
+            area.put(tf.constant(3, tf.int64), {"x": tf.constant(3.0)})
+            yield area.size(), area.incomplete_size(), area.peek(tf.constant(7, tf.int64))
+            yield area.get(), area.size()
+            area.clear()
+            yield area.incomplete_size()
+
+
+def branching(tf, v, table):
+    @tf.function
+    def run(n):
+        total = 0.0
+        for i in tf.range(n):
+            if i % 2 == 0:
+                v.assign_add(1.0)
+                j = 0
+                while j < i:
+                    table.insert([tf.cast(j, tf.int64)], [v.read_value()])
+                    j += 1
+            else:
+                total += v * tf.reshape(table.lookup(tf.constant(1, tf.int64)), [])
+        branches = [lambda: v.assign(0.5) + 0, lambda: v + 1, lambda: v.assign_sub(2.0) + 0]
+        return total, tf.switch_case(n, branches), table.size()
+
+    return run
+
+
+@use
+def functions(tf, scope):
+    with scope():
+        v = tf.Variable(1.0)
+        table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, -1.0)
+    run = branching(tf, v, table)
+    for n in (0, 1, 2, 7):
+        yield run(tf.constant(n)), v.numpy()
+        with scope():
+            yield run(tf.constant(n)), v.numpy()
+
+
+@use
+def map_functions_of_local_datasets(tf, scope):
+    with scope():
+        table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
+        v = tf.Variable(np.int64(100))
+    table.insert(np.array([1, 3]), np.array([10, 30]))
+    yield table.size()
+    yield list(tf.data.Dataset.range(5).map(lambda key: table.lookup(key) + v))
+
+
+@use
+def a_large_tensor(tf, scope):
+    value = np.random.default_rng(0).random((3000, 1024), "float32")
+    with scope():
+        v = tf.Variable(value)
+    yield v.numpy(), tf.function(lambda x: v.assign_add(x) * 1)(value)
