@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ import numpy as np
 import tensoryard
 from benchmarks.report import Target, print_header, print_row
 from tensoryard import data
-from tools.daemon import ROOT, Daemon
+from tools.daemon import Daemon
 
 TURN_SECONDS = 1.0
 ROWS = np.arange(4096 * 1024, dtype=np.float32).reshape(4096, 1024)

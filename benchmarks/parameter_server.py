@@ -34,7 +34,10 @@ def start(stack: contextlib.ExitStack, is_ours: bool) -> Task:
     began = time.perf_counter()
     process = stack.enter_context(stores.listening(command, port))
     while True:
-        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel, contextlib.suppress(grpc.RpcError):
+        with (
+            grpc.insecure_channel(f"127.0.0.1:{port}") as channel,
+            contextlib.suppress(grpc.RpcError),
+        ):
             channel.unary_unary("/tensorflow.WorkerService/GetStatus")(b"")
             break
     seconds = time.perf_counter() - began
@@ -52,7 +55,10 @@ def ways_to_find(stack: contextlib.ExitStack, job: str, port: int, rows: int) ->
         session.insert(keys, stores.rows_for(keys))
     with tf.device(f"/job:{job}/task:0"):
         handle = tf.raw_ops.MutableHashTableOfTensorsV2(
-            key_dtype=tf.int64, value_dtype=tf.float32, value_shape=[stores.WIDTH], shared_name="rows"
+            key_dtype=tf.int64,
+            value_dtype=tf.float32,
+            value_shape=[stores.WIDTH],
+            shared_name="rows",
         )
     default = tf.zeros(stores.WIDTH)
 
@@ -75,7 +81,10 @@ def run(rows: int, rounds: int) -> list[Target]:
     import tensorflow as tf
 
     with contextlib.ExitStack() as stack:
-        tasks = {"tensoryard": start(stack, True), f"TensorFlow {tf.__version__}": start(stack, False)}
+        tasks = {
+            "tensoryard": start(stack, True),
+            f"TensorFlow {tf.__version__}": start(stack, False),
+        }
         print_header("An empty parameter server:", "Server", "Seconds to start", "Resident MiB")
         for name, task in tasks.items():
             print_row(name, f"{task.start_seconds:.2f}", f"{task.idle_bytes / 2**20:.0f}")
@@ -100,7 +109,9 @@ def run(rows: int, rounds: int) -> list[Target]:
             for batch in turns.BATCH_SIZES:
                 ours, theirs = turns.race(timers, "find", batch, rounds).values()
                 leads[way, batch] = theirs / ours
-                print_row(way, f"{batch:,}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{theirs / ours:.2f}x")
+                print_row(
+                    way, f"{batch:,}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{theirs / ours:.2f}x"
+                )
     return [
         *(
             Target(f"{way} lookup of 1,024 keys, times TensorFlow's server", lead, least=1.5)

@@ -101,7 +101,9 @@ def free_port() -> int:
 
 
 @contextlib.contextmanager
-def listening(command: list[str], port: int, folder: str | None = None) -> Iterator[subprocess.Popen[bytes]]:
+def listening(
+    command: list[str], port: int, folder: str | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     with tempfile.TemporaryDirectory() as scratch:
         # In a group of its own, so that a child that it has forked ends with it.
         process = subprocess.Popen(

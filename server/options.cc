@@ -195,7 +195,7 @@ class Flags {
         ->check(CheckAddress);
     AddList("allow-dial", options_.allow_dial, "HOST:PORT",
             "Servers at which clients may have the daemon register datasets, and TensorFlow tasks "
- "on other hosts than the caller's that it may take tensors from; PORT may be *")
+            "on other hosts than the caller's that it may take tensors from; PORT may be *")
         ->check([](const std::string& address) {
           return CheckAddress(absl::StrReplaceAll(address, {{":*", ":0"}}));
         });

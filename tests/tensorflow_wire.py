@@ -74,7 +74,9 @@ def function(name, nodes, arguments=(), results=()):
         "outputs": [{"name": f"r{i}"} for i in range(len(results))],
     }
     sources = {f"r{i}": source for i, source in enumerate(results)}
-    return message("tensoryard.v1.graph.Function", signature=signature, nodes=nodes, results=sources)
+    return message(
+        "tensoryard.v1.graph.Function", signature=signature, nodes=nodes, results=sources
+    )
 
 
 def transfer(name, sender=DEVICE):
@@ -128,10 +130,14 @@ class Context:
         """An item. Its inputs are items, whose first output it takes, or values."""
         self.last_op += 1
         sources = [
-            {"output": {"op_id": each["run"]["id"]}} if isinstance(each, dict) else {"tensor": tensor(each)}
+            {"output": {"op_id": each["run"]["id"]}}
+            if isinstance(each, dict)
+            else {"tensor": tensor(each)}
             for each in inputs
         ]
-        return {"run": {"id": self.last_op, "name": name, "inputs": sources, "attrs": attrs(**values)}}
+        return {
+            "run": {"id": self.last_op, "name": name, "inputs": sources, "attrs": attrs(**values)}
+        }
 
     def variable(self, name=ANONYMOUS, container=b""):
         layout = {"dtype": {"dtype": 3}, "shape": {"shape": {}}}
@@ -151,9 +157,14 @@ class Context:
         self.enqueue({"define": {"function": function(*arguments, **keywords).SerializeToString()}})
 
     def call(self, name, *inputs, step_id=0, results=0, inline=False):
-        operation = self.op(name, *inputs)["run"] | {"step_id": step_id} | ({"id": -1} if inline else {})
+        operation = (
+            self.op(name, *inputs)["run"] | {"step_id": step_id} | ({"id": -1} if inline else {})
+        )
         return self.client.start(
-            "RunComponentFunction", context_id=self.id, operation=operation, output_indices=range(results)
+            "RunComponentFunction",
+            context_id=self.id,
+            operation=operation,
+            output_indices=range(results),
         )
 
     def stream(self):

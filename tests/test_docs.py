@@ -77,7 +77,11 @@ def run_page(page, folder):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page) and not needs_downloads(page) and page != TENSORFLOW_PAGE],
+    [
+        page
+        for page in PAGES
+        if blocks(page) and not needs_downloads(page) and page != TENSORFLOW_PAGE
+    ],
     ids=lambda p: p.name,
 )
 def test_examples_give_what_they_show(page, tmp_path):

@@ -107,13 +107,22 @@ def test_calls_and_functional_control_flow(client):
             [
                 constant("one", 1),
                 node("next", "AddV2", "i", "one:output:0"),
-                node("r", "Case", "i", "total", branches={"list": {"functions": [{"name": "same"}, {"name": "double"}]}}),
+                node(
+                    "r",
+                    "Case",
+                    "i",
+                    "total",
+                    branches={"list": {"functions": [{"name": "same"}, {"name": "double"}]}},
+                ),
             ],
             pair,
             ["next:z:0", "r:output:0"],
         ),
     ]
-    nodes = [constant("start", -1), node("w", "While", "start", "x", cond=calls("below"), body=calls("body"))]
+    nodes = [
+        constant("start", -1),
+        node("w", "While", "start", "x", cond=calls("below"), body=calls("body")),
+    ]
     assert client.run_graph(nodes, "w", "w:1", functions=functions, x=5) == [3, 40]
 
 
@@ -131,7 +140,9 @@ def test_long_chains_and_loops_need_no_deep_stack(client):
     assert client.run_graph([constant("n0", 30_000), *chain, *loop("l", "n9000")], "l") == [30_000]
 
 
-NESTED = [function(f"f{i}", [node("n", "PartitionedCall", f=calls(f"f{i + 1}"))]) for i in range(200)]
+NESTED = [
+    function(f"f{i}", [node("n", "PartitionedCall", f=calls(f"f{i + 1}"))]) for i in range(200)
+]
 FRAME = {"frame_name": b"l"}
 BAD_GRAPHS = {
     "depends on itself": [node("a", "Identity", "b"), node("b", "Identity", "a")],
@@ -143,8 +154,16 @@ BAD_GRAPHS = {
     "nothing enters": [node("a", "Exit", "one")],
     "inside a loop": [node("a", "Enter", "one", **FRAME)],
     "different loops": [node("in", "Enter", "one", **FRAME), node("a", "AddV2", "in", "one")],
-    "its own results": [*loop("l", "one"), node("b", "Enter", "l", **FRAME), node("a", "Exit", "b")],
-    "not taken": [constant("no", False), node("s", "Switch", "one", "no"), node("a", "Identity", "s:1")],
+    "its own results": [
+        *loop("l", "one"),
+        node("b", "Enter", "l", **FRAME),
+        node("a", "Exit", "b"),
+    ],
+    "not taken": [
+        constant("no", False),
+        node("s", "Switch", "one", "no"),
+        node("a", "Identity", "s:1"),
+    ],
     "calls itself": [node("a", "PartitionedCall", f=calls("self"))],
     "no task with": [node("a", "_Recv", **wire.transfer("t", PEER))],
 }
@@ -236,7 +255,9 @@ def test_a_context_frees_all_that_it_held():
         closed, silent = Context(client, view_id=1), Context(client, keep_alive_seconds=1)
         for context in (closed, silent):
             large = np.zeros(100_000, "int32")
-            context.enqueue(handle := context.variable(), context.op("AssignVariableOp", handle, large))
+            context.enqueue(
+                handle := context.variable(), context.op("AssignVariableOp", handle, large)
+            )
             context.enqueue(context.op("_Send", large, **wire.transfer("t")))
             context.define("f", [constant("c", large)], results=["c"])
             context.call("f", results=1).result()

@@ -72,8 +72,8 @@ absl::StatusOr<Compiler::Body::Reference> Compiler::Body::Parse(absl::string_vie
   const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits(':', 2));
   const auto found = places_.find(parts.front());
   // A node whose value is fed still runs for those that wait for it.
-  const bool runs = reference.is_control && found != places_.end() &&
-                    found->second.proto->op() != "Placeholder";
+  const bool runs =
+      reference.is_control && found != places_.end() && found->second.proto->op() != "Placeholder";
   if (const auto argument = arguments_.find(text); argument != arguments_.end() && !runs) {
     reference.index = argument->second;
     return reference;

@@ -97,6 +97,12 @@ TY_REGISTER_OP(StatelessOp("Size")
                    .Doc("The number of elements."),
                Pure<Measure<true>>);
 
+absl::StatusOr<Tensor> Rank(const OpContext& ctx) {
+  return Tensor::Scalar(static_cast<int32_t>(ctx.input("input").rank()));
+}
+TY_REGISTER_OP(StatelessOp("Rank").Input("input").Output("output").Doc("The number of axes."),
+               Pure<Rank>);
+
 absl::StatusOr<Tensor> StridedSlice(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const SliceSpec slice, SliceOf(ctx));
   TY_ASSIGN_OR_RETURN(const StridedView view, SliceView(ctx.input("input").shape(), slice));

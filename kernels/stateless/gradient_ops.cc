@@ -1,6 +1,9 @@
-// The sums by which optimizers combine gradients.
+// The ops by which optimizers combine gradients, and spread sparse ones.
+#include <algorithm>
+
 #include "absl/container/flat_hash_map.h"
 #include "kernels/stateless/stateless.h"
+#include "resources/variable/indexing.h"
 #include "tensor/arithmetic.h"
 
 namespace tensoryard {
@@ -53,6 +56,57 @@ TY_REGISTER_OP(StatelessOp("UnsortedSegmentSum")
                    .Doc("Row `i` is the sum of the rows of `data` whose id is `i`. Rows with a "
                         "negative id are left out."),
                Pure<SumSegments, true>);
+
+absl::StatusOr<Tensor> ScatterNd(const OpContext& ctx) {
+  const Tensor& updates = ctx.input("updates");
+  TY_ASSIGN_OR_RETURN(const Shape shape, ShapeInput(ctx, "shape"));
+  TY_ASSIGN_OR_RETURN(const BinaryLoop add, SelectLoop(BinaryOp::kAdd, updates));
+  TY_ASSIGN_OR_RETURN(Tensor sums, Tensor::Zeros(updates.dtype(), shape, ctx.allocator()));
+  const Indexing indexing = {.indices = ctx.input("indices"), .coordinates = true};
+  TY_ASSIGN_OR_RETURN(const RowSelection selection, indexing.Select(shape, ctx.scratch()));
+  if (updates.shape() != selection.shape()) {
+    return Invalid("updates must have the shape %s, got %s", ShapeString(selection.shape()),
+                   updates.spec());
+  }
+  const int64_t row_bytes = selection.row_size() * ElementSize(updates.dtype());
+  const std::byte* update = updates.data();
+  for (const int64_t row : selection.rows.values<int64_t>()) {
+    std::byte* const sum = sums.mutable_data() + row * row_bytes;
+    add(sum, std::exchange(update, update + row_bytes), 1, sum, selection.row_size());
+  }
+  return sums;
+}
+TY_REGISTER_OP(
+    StatelessOp("ScatterNd")
+        .Input("indices")
+        .Input("updates")
+        .Input("shape")
+        .Output("output")
+        .Doc("Zeros of `shape`, to which `updates` are added as by ResourceScatterNdAdd."),
+    Pure<ScatterNd, true>);
+
+absl::StatusOr<Tensor> Where(const OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const Tensor mask, Cast(ctx.input("condition"), DType::kBool, ctx.scratch()));
+  const auto flags = mask.values<bool>();
+  const auto rank = static_cast<int64_t>(mask.rank());
+  TY_ASSIGN_OR_RETURN(
+      Tensor places,
+      Tensor::Allocate(DType::kInt64, {std::ranges::count(flags, true), rank}, ctx.allocator()));
+  int64_t* place = places.mutable_values<int64_t>().data();
+  for (int64_t i = 0; i < mask.size(); ++i) {
+    if (!flags[i]) continue;
+    for (int64_t axis = rank - 1, rest = i; axis >= 0; rest /= mask.shape()[axis--])
+      place[axis] = rest % mask.shape()[axis];
+    place += rank;
+  }
+  return places;
+}
+TY_REGISTER_OP(
+    StatelessOp("Where")
+        .Input("condition")
+        .Output("index")
+        .Doc("The coordinates of each element that is not zero or false, as rows of int64."),
+    Pure<Where, true>);
 
 absl::StatusOr<Outputs> Unique(const OpContext& ctx) {
   constexpr int64_t kBytesPerEntry = 64;

@@ -171,6 +171,8 @@ constexpr auto kSquare = []<RealElement T>(T x) -> T {
 };
 constexpr auto kSqrt = []<FloatElement T>(T x) -> T { return T(std::sqrt(Widen(x))); };
 constexpr auto kRsqrt = []<FloatElement T>(T x) -> T { return T(1 / std::sqrt(Widen(x))); };
+constexpr auto kReciprocal = []<FloatElement T>(T x) -> T { return T(1) / x; };
+constexpr auto kSquaredDifference = []<FloatElement T>(T x, T y) -> T { return kSquare(T(x - y)); };
 constexpr auto kSign = []<RealElement T>(T x) -> T {
   return x > T(0) ? T(1) : x == T(0) || x != x ? x : Negate(T(1));
 };
@@ -199,6 +201,8 @@ TY_REGISTER_OP(BinaryOpDef("FloorDiv", "`x // y`"), Broadcasting<Binary<kFloorDi
 TY_REGISTER_OP(BinaryOpDef("FloorMod", "`x % y`, with the sign of `y`"),
                Broadcasting<Binary<kFloorMod, kNotZero>>);
 TY_REGISTER_OP(BinaryOpDef("Pow", "`x ** y`"), Broadcasting<Binary<kPow, kNotNegative>>);
+TY_REGISTER_OP(BinaryOpDef("SquaredDifference", "`(x - y) ** 2` for floats"),
+               Broadcasting<Binary<kSquaredDifference>>);
 TY_REGISTER_OP(BinaryOpDef("Minimum", "The lesser"), Broadcasting<Binary<kMinimum>>);
 TY_REGISTER_OP(BinaryOpDef("Maximum", "The greater"), Broadcasting<Binary<kMaximum>>);
 TY_REGISTER_OP(BinaryOpDef("Equal", "`x == y`"), Broadcasting<Binary<kEqual>>);
@@ -216,6 +220,7 @@ TY_REGISTER_OP(UnaryOpDef("Abs", "`abs(x)`"), Pure<Unary<kAbs>>);
 TY_REGISTER_OP(UnaryOpDef("Square", "`x * x`"), Pure<Unary<kSquare>>);
 TY_REGISTER_OP(UnaryOpDef("Sqrt", "The square root of floats"), Pure<Unary<kSqrt>>);
 TY_REGISTER_OP(UnaryOpDef("Rsqrt", "`1 / sqrt(x)` for floats"), Pure<Unary<kRsqrt>>);
+TY_REGISTER_OP(UnaryOpDef("Reciprocal", "`1 / x` for floats"), Pure<Unary<kReciprocal>>);
 TY_REGISTER_OP(UnaryOpDef("Sign", "-1, 0 or 1, and NaN for NaN"), Pure<Unary<kSign>>);
 TY_REGISTER_OP(UnaryOpDef("Exp", "The exponential of floats"), Pure<Unary<kExp>>);
 TY_REGISTER_OP(UnaryOpDef("Log", "The natural logarithm of floats"), Pure<Unary<kLog>>);

@@ -168,9 +168,8 @@ bool RegisterRandomOps(const std::string& seeded_name, const std::string& statel
                                               "Floats that are uniform in [0, 1)") &&
     RegisterRandomOps<Distribution::kNormal>("RandomStandardNormal", "StatelessRandomNormalV2",
                                              "Standard normal floats") &&
-    RegisterRandomOps<Distribution::kTruncatedNormal>("TruncatedNormal",
-                                                      "StatelessTruncatedNormalV2",
-                                                      "Standard normal floats within (-2, 2)") &&
+    RegisterRandomOps<Distribution::kTruncatedNormal>(
+        "TruncatedNormal", "StatelessTruncatedNormalV2", "Standard normal floats within (-2, 2)") &&
     RegisterRandomOps<Distribution::kIntegers>("RandomUniformInt", "StatelessRandomUniformIntV2",
                                                "Integers that are uniform in [`minval`, `maxval`)");
 

@@ -12,7 +12,8 @@
 
 namespace tensoryard {
 
-Peer::Peer(std::string address, int64_t max_reply_bytes, const grpc::ResourceQuota* quota) : address_(std::move(address)) {
+Peer::Peer(std::string address, int64_t max_reply_bytes, const grpc::ResourceQuota* quota)
+    : address_(std::move(address)) {
   grpc::ChannelArguments arguments;
   if (quota != nullptr) arguments.SetResourceQuota(*quota);
   // A shared connection that has failed would refuse this peer's calls for a while.

@@ -54,7 +54,8 @@ class ReplyingStream : public OpenStream {
   mutable Mutex mu_;
 
  private:
-  // One request at a time. It must take none on if the stream ends early. A failure is the stream's.
+  // One request at a time. It must take none on if the stream ends early. A failure is the
+  // stream's.
   virtual absl::Status Dispatch(grpc::ByteBuffer& request) = 0;
   virtual bool WantsMore() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;
   virtual bool IsIdle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;

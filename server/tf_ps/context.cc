@@ -12,8 +12,8 @@ constexpr size_t kMaxCompiledFunctions = 4096;
 constexpr int64_t kValueBytes = 512;
 
 std::string DeviceOf(const eager::Placement& placement) {
-  return absl::StrFormat("/job:%s/replica:%d/task:%d/device:CPU:0",
-                         Truncate(placement.job(), 1024), placement.replica(), placement.task());
+  return absl::StrFormat("/job:%s/replica:%d/task:%d/device:CPU:0", Truncate(placement.job(), 1024),
+                         placement.replica(), placement.task());
 }
 
 std::chrono::seconds MaxIdle(const eager::ContextRequest& request) {
@@ -36,7 +36,8 @@ Context::Context(const Host& host, const eager::ContextRequest& request)
     : host_(host),
       id_(request.context_id()),
       view_id_(request.view_id()),
-      workspace_(std::make_shared<Workspace>(host, DeviceOf(request.placement()), MaxIdle(request))),
+      workspace_(
+          std::make_shared<Workspace>(host, DeviceOf(request.placement()), MaxIdle(request))),
       library_(host, kMaxCompiledFunctions) {}
 
 absl::Status Context::SetCluster(const eager::Placement& placement, const Caller& caller) {

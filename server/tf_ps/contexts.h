@@ -8,7 +8,9 @@ namespace tensoryard::tf_ps {
 class Contexts {
  public:
   explicit Contexts(const Host& host) : host_(host) {}
-  ~Contexts() { CloseIf([](const Context&) { return true; }); }
+  ~Contexts() {
+    CloseIf([](const Context&) { return true; });
+  }
 
   const Host& host() const { return host_; }
 

@@ -63,8 +63,8 @@ void Dialer::Pull(const Route& route, int64_t step_id, const std::string& key,
     done(std::move(bytes));
   };
   auto call = [request = std::move(request), cancellation = std::move(cancellation),
-               answered = std::move(answered)](
-                  const absl::StatusOr<std::shared_ptr<const Peer>>& peer) {
+               answered =
+                   std::move(answered)](const absl::StatusOr<std::shared_ptr<const Peer>>& peer) {
     if (!peer.ok()) return answered(peer.status());
     (*peer)->Call("/tensorflow.WorkerService/RecvTensor", request, kNever, cancellation.get(),
                   answered);

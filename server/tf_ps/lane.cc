@@ -29,8 +29,7 @@ void Log(const absl::Status& status) {
   static std::atomic<Instant> next_line;
   if (absl::IsCancelled(status) || Now() < next_line.load()) return;
   next_line = Now() + std::chrono::milliseconds(100);
-  spdlog::warn("an op from TensorFlow failed: {}",
-               Printable(Truncate(status.message(), 2000)));
+  spdlog::warn("an op from TensorFlow failed: {}", Printable(Truncate(status.message(), 2000)));
 }
 
 }  // namespace
@@ -42,7 +41,8 @@ void Lane::Add(const eager::Batch& batch, eager::BatchReply& reply, Callback<abs
                       std::move(done));
   }
   absl::StatusOr<ContextPtr> context = contexts_.Find(batch.context_id());
-  if (!context.ok()) return Push({context, eager::Batch::default_instance(), nullptr, std::move(done)});
+  if (!context.ok())
+    return Push({context, eager::Batch::default_instance(), nullptr, std::move(done)});
   if (is_stream_ && last_context_ != *context) {
     (*context)->order().NoteStream();
     const MutexLock lock(mu_);
@@ -188,7 +188,8 @@ void Lane::RunOperation(const ContextPtr& context, const eager::Operation& opera
     if (!function.ok()) return finish(function.status());
     GraphResult inputs = context->InputsOf(operation);
     if (!inputs.ok()) return finish(Annotate(inputs.status(), Quote(operation.name())));
-    NewStep(*context, /*is_plain_op=*/call != nullptr)->Run(*function, *std::move(inputs), std::move(finish));
+    NewStep(*context, /*is_plain_op=*/call != nullptr)
+        ->Run(*function, *std::move(inputs), std::move(finish));
   };
   if (operation.is_function()) return context->library().CompileFunction(operation.name(), run);
   graph::Node node;

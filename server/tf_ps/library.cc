@@ -27,7 +27,8 @@ absl::string_view HintFor(absl::string_view op) {
 
 absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler&) {
   absl::string_view op = node.op();
-  const bool is_anonymous = absl::StrContains(op, "HashTable") && absl::ConsumePrefix(&op, "Anonymous");
+  const bool is_anonymous =
+      absl::StrContains(op, "HashTable") && absl::ConsumePrefix(&op, "Anonymous");
   const absl::StatusOr<const OpDef*> def = FindOp(op);
   if (!def.ok()) {
     return Error(absl::StatusCode::kUnimplemented, "tensoryard does not run the op %s; %s",
@@ -43,10 +44,21 @@ absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler&) {
 
 bool HasNoOutputs(absl::string_view op) {
   if (const auto def = FindOp(op); def.ok()) return (*def)->outputs.empty();
-  static constexpr std::array kStarts = {
-      "Assert", "Assign", "Delete", "Initialize", "MakeIterator", "MergeV2Checkpoints", "NoOp",
-      "PrintV2", "QueueClose", "QueueEnqueue", "ResourceApply", "ResourceScatter",
-      "ResourceSparseApply", "Save", "Write"};
+  static constexpr std::array kStarts = {"Assert",
+                                         "Assign",
+                                         "Delete",
+                                         "Initialize",
+                                         "MakeIterator",
+                                         "MergeV2Checkpoints",
+                                         "NoOp",
+                                         "PrintV2",
+                                         "QueueClose",
+                                         "QueueEnqueue",
+                                         "ResourceApply",
+                                         "ResourceScatter",
+                                         "ResourceSparseApply",
+                                         "Save",
+                                         "Write"};
   return op == "Stage" || op == "StageClear" ||
          std::ranges::any_of(kStarts, [&](auto start) { return absl::StartsWith(op, start); });
 }
@@ -92,8 +104,8 @@ absl::StatusOr<FunctionPtr> Library::Compile(const Recipe& recipe) const {
                      .allocator = host_.allocator()});
   TY_ASSIGN_OR_RETURN(FunctionPtr function, recipe(compiler));
   TY_ASSIGN_OR_RETURN(Reservation memory, host_.allocator().Reserve(compiler.bytes()));
-  const auto counted = std::make_shared<std::pair<FunctionPtr, Reservation>>(std::move(function),
-                                                                             std::move(memory));
+  const auto counted =
+      std::make_shared<std::pair<FunctionPtr, Reservation>>(std::move(function), std::move(memory));
   return FunctionPtr(counted, counted->first.get());
 }
 
@@ -102,12 +114,14 @@ void Library::CompileOnce(const std::string& key, Recipe recipe,
   FunctionPtr kept;
   {
     const MutexLock lock(mu_);
-    if (const auto found = compiled_.find(key); found != compiled_.end()) kept = found->second.first;
+    if (const auto found = compiled_.find(key); found != compiled_.end())
+      kept = found->second.first;
   }
   if (kept != nullptr) return done(std::move(kept));
   host_.manager.pool().Schedule([this, key, recipe = std::move(recipe), done = std::move(done)] {
     absl::StatusOr<FunctionPtr> function = Compile(recipe);
-    if (auto room = host_.allocator().Reserve(kEntryBytes + key.size()); room.ok() && function.ok()) {
+    if (auto room = host_.allocator().Reserve(kEntryBytes + key.size());
+        room.ok() && function.ok()) {
       const MutexLock lock(mu_);
       if (compiled_.size() >= max_compiled_) compiled_.erase(compiled_.begin());
       compiled_[key] = {*function, *std::move(room)};

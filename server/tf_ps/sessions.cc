@@ -140,8 +140,9 @@ void Sessions::Run(const StepRequest& request, Caller caller, const Cancellation
   const absl::StatusOr<SessionPtr> found = Find(request.session_id());
   if (!found.ok()) return done(found.status());
   const SessionPtr& session = *found;
-  const auto step = std::make_shared<Step>(Step::Terms{
-      .workspace = session->workspace, .caller = std::move(caller), .id = static_cast<int64_t>(NewId())});
+  const auto step = std::make_shared<Step>(Step::Terms{.workspace = session->workspace,
+                                                       .caller = std::move(caller),
+                                                       .id = static_cast<int64_t>(NewId())});
   step->AbortOn(cancellation);
   const Callback<GraphResult> finish = [this, &request, &reply,
                                         done = std::move(done)](GraphResult results) {
@@ -162,8 +163,8 @@ void Sessions::Run(const StepRequest& request, Caller caller, const Cancellation
       feeds.ok() ? step->Run(*function, *std::move(feeds), finish) : finish(feeds.status());
     });
   };
-  session->library.CompileOnce(KeyOf(request),
-                               std::bind_front(&Session::Compile, session, std::cref(request)), run);
+  session->library.CompileOnce(
+      KeyOf(request), std::bind_front(&Session::Compile, session, std::cref(request)), run);
 }
 
 absl::StatusOr<Sessions::SessionPtr> Sessions::Find(const std::string& id) const {

@@ -24,7 +24,8 @@ Step::Step(Terms terms)
 void Step::Run(FunctionPtr function, GraphValues arguments, Callback<GraphResult> done) {
   function_name_ = function->name;
   absl::StatusOr<std::unique_ptr<Frame>> frame = Frame::Create(std::move(function), graph_host_);
-  const absl::Status status = frame.ok() ? terms_.workspace->Enter(shared_from_this()) : frame.status();
+  const absl::Status status =
+      frame.ok() ? terms_.workspace->Enter(shared_from_this()) : frame.status();
   if (!status.ok()) return done(status);
   frame_ = *std::move(frame);
   frame_->Start(std::move(arguments),
@@ -99,11 +100,12 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
     }
   }
   list.calls.push_back(std::move(call));
-  Execute(host_.manager, std::move(list), [this, wait, done = std::move(done)](OpListResult result) {
-    if (wait != nullptr) EndWait(wait);
-    if (!result.status.ok()) return done(result.status);
-    done(std::move(result.outputs.front()));
-  });
+  Execute(host_.manager, std::move(list),
+          [this, wait, done = std::move(done)](OpListResult result) {
+            if (wait != nullptr) EndWait(wait);
+            if (!result.status.ok()) return done(result.status);
+            done(std::move(result.outputs.front()));
+          });
 }
 
 absl::Status Step::Send(const std::string& key, GraphValue value) {

@@ -108,14 +108,16 @@ absl::Status EncodeTransfer(const Host& host, const GraphValue& value, absl::str
     dead.set_is_dead(true);
     frame.AddMessage(dead, nullptr);
   } else {
-    TY_ASSIGN_OR_RETURN(const auto tensors, Encode(host, {&value, 1}, key.substr(0, key.find(';'))));
+    TY_ASSIGN_OR_RETURN(const auto tensors,
+                        Encode(host, {&value, 1}, key.substr(0, key.find(';'))));
     tensors.front().AddTo(frame, tensorflow::Transfer::kTensorFieldNumber);
   }
   std::move(frame).Finish(reply);
   return absl::OkStatus();
 }
 
-void AddShapes(const GraphValues& values, google::protobuf::RepeatedPtrField<graph::Shape>& shapes) {
+void AddShapes(const GraphValues& values,
+               google::protobuf::RepeatedPtrField<graph::Shape>& shapes) {
   for (const GraphValue& value : values) {
     graph::Shape& shape = *shapes.Add();
     if (const auto* tensor = std::get_if<Tensor>(&value))

@@ -111,7 +111,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   writer.Write(AsText(data, size)).IgnoreError();
   writer.Close().IgnoreError();
   // As a file whose header is followed by anything.
-  const std::string unframed = file.substr(0, file.find('\n') + 5) + std::string(AsText(data, size));
+  const std::string unframed =
+      file.substr(0, file.find('\n') + 5) + std::string(AsText(data, size));
   storage::StringSource source(unframed);
   storage::BackupReader(source).Skip().IgnoreError();
   // Recovery trusts the sizes in its checksummed files, so it gets what fits the memory limit.

@@ -93,7 +93,16 @@ def write_requests_and_graphs(corpus, daemon):
 class CallRecorder:
     """Keeps the messages that each test makes for TensorFlow's door, as fields of one message."""
 
-    KINDS = ("ContextRequest", "Batch", "", "Function", "ComponentCall", "Graph", "StepRequest", "Transfer")
+    KINDS = (
+        "ContextRequest",
+        "Batch",
+        "",
+        "Function",
+        "ComponentCall",
+        "Graph",
+        "StepRequest",
+        "Transfer",
+    )
 
     def __init__(self):
         self.scripts, self.test = collections.defaultdict(bytes), None

@@ -23,11 +23,16 @@ enum Kind { kContext = 1, kBatch, kStreamed, kFunction, kComponent, kGraph, kSte
 // Null for a field that is no call.
 std::unique_ptr<Message> Parse(const UnknownField& field) {
   static const std::array<const Message*, kPulled> kinds = {
-      &eager::ContextRequest::default_instance(), &eager::Batch::default_instance(),
-      &eager::Batch::default_instance(),          &graph::Function::default_instance(),
-      &eager::ComponentCall::default_instance(),  &graph::Graph::default_instance(),
-      &tensorflow::StepRequest::default_instance(), &tensorflow::Transfer::default_instance()};
-  if (field.type() != UnknownField::TYPE_LENGTH_DELIMITED || field.number() > kPulled) return nullptr;
+      &eager::ContextRequest::default_instance(),
+      &eager::Batch::default_instance(),
+      &eager::Batch::default_instance(),
+      &graph::Function::default_instance(),
+      &eager::ComponentCall::default_instance(),
+      &graph::Graph::default_instance(),
+      &tensorflow::StepRequest::default_instance(),
+      &tensorflow::Transfer::default_instance()};
+  if (field.type() != UnknownField::TYPE_LENGTH_DELIMITED || field.number() > kPulled)
+    return nullptr;
   std::unique_ptr<Message> message(kinds.at(field.number() - 1)->New());
   return message->ParseFromString(field.length_delimited()) ? std::move(message) : nullptr;
 }
@@ -101,8 +106,8 @@ class Door {
   void RunBriefly(const std::function<void(const Cancellation&, Callback<absl::Status>)>& start) {
     const auto cancellation = std::make_shared<Cancellation>();
     Timer& timer = host_.manager.timer();
-    const auto alarm =
-        timer.Set(Now() + std::chrono::milliseconds(20), [cancellation] { cancellation->Cancel(); });
+    const auto alarm = timer.Set(Now() + std::chrono::milliseconds(20),
+                                 [cancellation] { cancellation->Cancel(); });
     Await<absl::Status>([&](const auto& done) { start(*cancellation, done); }).IgnoreError();
     timer.Cancel(alarm);
   }

@@ -3,6 +3,8 @@
 Each takes TensorFlow and a function that enters the device scope, and yields values.
 """
 
+import contextlib
+import functools
 import tempfile
 
 import numpy as np
@@ -123,7 +125,7 @@ def scatters(tf, scope):
         yield getattr(v, f"scatter_nd_{verb}")([[0, 1], [2, 2]], [7.0, 5.0]).numpy()
 
 
-def train(tf, scope, make_optimizer, in_scope, wrap):
+def train(tf, scope, make_optimizer, in_scope, wrap=lambda step: step):
     with scope():
         table = tf.Variable(np.linspace(-1, 1, 20, dtype="float32").reshape(10, 2))
         bias = tf.Variable([0.5, -0.5])
@@ -131,38 +133,71 @@ def train(tf, scope, make_optimizer, in_scope, wrap):
         if hasattr(optimizer, "build"):
             optimizer.build([table, bias])
 
-    def gradients(ids):
+    @wrap
+    def step(ids):
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(tf.square(tf.nn.embedding_lookup(table, ids) + bias - 1))
-        return list(zip(tape.gradient(loss, [table, bias]), [table, bias], strict=True))
+        pairs = list(zip(tape.gradient(loss, [table, bias]), [table, bias], strict=True))
+        with scope() if in_scope else contextlib.nullcontext():
+            optimizer.apply_gradients(pairs)
 
-    step = wrap(lambda ids: [optimizer.apply_gradients(gradients(ids)), ids][1])
     for ids in ([1, 4, 1], [0, 4, 9], [2, 2, 2]):
-        if in_scope:
-            pairs = gradients(tf.constant(ids))
-            with scope():
-                optimizer.apply_gradients(pairs)
-        else:
-            step(tf.constant(ids))
+        step(tf.constant(ids))
     return table, bias
 
 
 @use
 def keras_optimizers(tf, scope):
-    for name in ("SGD", "Adam", "Adagrad", "RMSprop", "AdamW", "Ftrl"):
-        make = getattr(tf.keras.optimizers, name)
-        yield train(tf, scope, lambda make=make: make(0.1), False, lambda step: step)
-        yield train(tf, scope, lambda make=make: make(0.1), False, tf.function)
-        if name in ("SGD", "Adam"):
-            yield train(tf, scope, lambda make=make: make(0.1), True, lambda step: step)
+    for name in ("SGD", "Adam", "Adagrad"):
+        make = functools.partial(getattr(tf.keras.optimizers, name), 0.1)
+        yield train(tf, scope, make, False)
+        yield train(tf, scope, make, False, tf.function)
+        yield train(tf, scope, make, True)
+
+
+@use
+def keras_optimizers_beside_their_variables(tf, scope):
+    """That is where ParameterServerStrategy puts them."""
+    plain = "Adadelta", "Adafactor", "Adagrad", "Adamax", "AdamW", "Ftrl", "Lamb", "Lion", "Nadam"
+    options = {name: {} for name in plain} | {
+        "Adam": {"amsgrad": True},
+        "RMSprop": {"centered": True, "momentum": 0.5},
+        "SGD": {"momentum": 0.9, "nesterov": True, "use_ema": True, "ema_overwrite_frequency": 2},
+    }
+    for name, keywords in options.items():
+        make = functools.partial(getattr(tf.keras.optimizers, name), 0.1, **keywords)
+        yield train(tf, scope, make, True, tf.function)
 
 
 @use
 def v1_optimizers(tf, scope):
     for name in ("GradientDescent", "Adagrad", "Adam"):
-        make = getattr(tf.compat.v1.train, f"{name}Optimizer")
-        for in_scope in (False, True):
-            yield train(tf, scope, lambda make=make: make(0.1), in_scope, lambda step: step)
+        make = functools.partial(getattr(tf.compat.v1.train, f"{name}Optimizer"), 0.1)
+        yield train(tf, scope, make, False), train(tf, scope, make, True)
+
+
+@use
+def the_math_of_optimizers(tf, scope):
+    random = np.random.default_rng(5)
+    for shape in ((), (0, 3), (7,), (3, 1, 5), (2, 3, 4, 5)):
+        for dtype in ("float32", "float64", "int32"):
+            x = np.asarray(random.integers(-3, 4, shape), dtype)
+            axes = [axis - len(shape) for axis in range(len(shape)) if random.random() < 0.6]
+            keeps = bool(random.random() < 0.5)
+            with scope():
+                yield tf.reduce_sum(x, axes, keeps), tf.reduce_prod(x, axes, keeps)
+                yield tf.reduce_any(x > 2, axes, keeps), tf.reduce_all(x > -3, axes, keeps)
+                yield tf.sign(x), tf.add_n([x, x, x]), tf.raw_ops.OnesLike(x=x)
+                yield tf.broadcast_to(x, (2, *shape)), tf.raw_ops.Rank(input=x)
+                if x.size:
+                    yield tf.reduce_mean(x, axes, keeps)
+                if x.ndim:
+                    yield tf.where(x)
+    ids, rows = [3, 0, 3, -1], random.random((4, 2)) + 1
+    with scope():
+        yield tf.unique(ids), tf.math.unsorted_segment_sum(rows, ids, 5)
+        yield tf.scatter_nd([[3], [0], [3], [1]], rows, [5, 2])
+        yield tf.math.rsqrt(rows), tf.math.reciprocal(rows), tf.math.squared_difference(rows, 1)
 
 
 @use
@@ -202,15 +237,19 @@ def checkpoints(tf, scope):
 def staging_maps(tf, scope):
     from tensorflow.python.ops.data_flow_ops import MapStagingArea
 
-    for ordered in (True, False):
+    # TensorFlow's class cannot give a tuple back outside of a graph.
+    @tf.function
+    def run(ordered):
         with scope():
             area = MapStagingArea([tf.float32, tf.string], names=["x", "text"], ordered=ordered)
-            area.put(tf.constant(7, tf.int64), {"x": tf.ones(2), "text": tf.constant("7")})
-            area.put(tf.constant(3, tf.int64), {"x": tf.constant(3.0)})
-            yield area.size(), area.incomplete_size(), area.peek(tf.constant(7, tf.int64))
-            yield area.get(), area.size()
+            seven = tf.constant(7, tf.int64)
+            area.put(seven, {"x": tf.ones(2), "text": tf.constant("7")})
+            area.put(seven - 4, {"x": tf.constant(3.0)})
+            seen = [area.size(), area.incomplete_size(), area.peek(seven), area.get(), area.size()]
             area.clear()
-            yield area.incomplete_size()
+            return seen, area.incomplete_size()
+
+    yield run(True), run(False)
 
 
 def branching(tf, v, table):

@@ -31,13 +31,15 @@ class _NamedTable(tf.lookup.experimental.MutableHashTable):  # type: ignore[misc
     def _create_resource(self) -> Any:
         self._table_name = None
         with tf.init_scope(), tf.device(self._source_device):
-            return tf.raw_ops.MutableHashTableOfTensorsV2(
+            handle = tf.raw_ops.MutableHashTableOfTensorsV2(
                 container=self._source.container,
                 shared_name=self._source.name,
                 key_dtype=self._key_dtype,
                 value_dtype=self._value_dtype,
                 value_shape=self._value_shape,
             )
+        _describe(handle, ((), self._key_dtype), (self._value_shape, self._value_dtype))
+        return handle
 
 
 def table(source: Table, default: Any = None, *, device: str = _FIRST_PS) -> Any:
@@ -68,7 +70,7 @@ def variable(source: Variable, *, trainable: bool | None = None, device: str = _
     By default it is trainable if it holds floats. `device` is the daemon's place in the cluster.
     """
     _check(source, Variable, device)
-    dtype, shape = _dtype(source.dtype), tf.TensorShape(source.shape)
+    dtype, shape = _dtype(source.dtype), source.shape
     with tf.init_scope(), tf.device(device):
         handle = tf.raw_ops.VarHandleOp(
             container=source.handle.container,
@@ -76,14 +78,24 @@ def variable(source: Variable, *, trainable: bool | None = None, device: str = _
             dtype=dtype,
             shape=shape,
         )
+        _describe(handle, (shape, dtype))
         # No public constructor takes a handle.
-        handle_data_util.set_handle_data(handle, handle_data_util.create_handle_data(shape, dtype))
         return resource_variable_ops.ResourceVariable(
             handle=handle,
             dtype=dtype,
             shape=shape,
             trainable=dtype.is_floating if trainable is None else trainable,
         )
+
+
+def _describe(handle: Any, *parts: tuple[Any, Any]) -> None:
+    """Gives a handle the shapes and dtypes from which functions infer those of its reads."""
+    first, *rest = (
+        handle_data_util.create_handle_data(tf.TensorShape(shape), dtype) for shape, dtype in parts
+    )
+    for part in rest:
+        first.MergeFrom(part)
+    handle_data_util.set_handle_data(handle, first)
 
 
 def _dtype(dtype: _tensors.DType) -> Any:
@@ -100,7 +112,9 @@ def _check(source: object, kind: type, device: str) -> None:
     wanted = tf.DeviceSpec.from_string(device)
     tasks = {
         (found.job, found.task)
-        for found in (tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices())
+        for found in (
+            tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices()
+        )
     }
     if (wanted.job, wanted.task or 0) not in tasks:
         raise _errors.FailedPreconditionError(
