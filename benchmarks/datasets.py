@@ -1,8 +1,4 @@
-"""Reading a dataset, beside the stock tf.data service. See docs/benchmarks.md.
-
-`benchmarks.run` starts this in a network namespace of its own, and reads the targets from its last
-line.
-"""
+"""Reading a dataset, beside the stock tf.data service. See docs/benchmarks.md."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ def start(stack: contextlib.ExitStack, is_ours: bool) -> Task:
             grpc.insecure_channel(f"127.0.0.1:{port}") as channel,
             contextlib.suppress(grpc.RpcError),
         ):
-            channel.unary_unary("/tensorflow.WorkerService/GetStatus")(b"")
+            channel.unary_unary("/tensorflow.WorkerService/GetStatus", bytes, bytes)(b"")
             break
     seconds = time.perf_counter() - began
     time.sleep(0.5)
@@ -98,7 +98,7 @@ def run(rows: int, rounds: int) -> list[Target]:
             for job, (name, task) in zip(cluster, tasks.items(), strict=True)
         }
         random = np.random.default_rng(1)
-        title = f"Median microseconds for TensorFlow to find in {rows:,} rows of {stores.WIDTH} float32:"
+        title = f"Median microseconds to find in {rows:,} rows of {stores.WIDTH} float32:"
         print_header(title, "Client", "Keys a call", *tasks, "Lead")
         leads = {}
         for way in finds["tensoryard"]:

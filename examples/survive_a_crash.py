@@ -1,4 +1,4 @@
-"""Writes a table from TensorFlow, kills the daemon, starts it again, and reads from plain Python."""
+"""Writes a table from TensorFlow, kills and restarts the daemon, and reads it from plain Python."""
 
 from __future__ import annotations
 

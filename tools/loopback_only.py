@@ -1,6 +1,7 @@
 """Runs a Python module in a network namespace that has only loopback.
 
-TensorFlow's servers, and its eager clients, listen on every address that there is, and cannot be told otherwise.
+TensorFlow's servers, and its eager clients, listen on every address that there is, and cannot be
+told otherwise.
 """
 
 from __future__ import annotations

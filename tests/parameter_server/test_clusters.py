@@ -68,7 +68,9 @@ def test_with_tokens_it_has_its_own_address_and_rights(tmp_path):
     with tf.device(PS):
         print(tf.Variable(3).numpy())
         try:
-            handle = tf.raw_ops.VarHandleOp(dtype=tf.int32, shape=[], container="ads", shared_name="v")
+            handle = tf.raw_ops.VarHandleOp(
+                dtype=tf.int32, shape=[], container="ads", shared_name="v"
+            )
             tf.raw_ops.VarIsInitializedOp(resource=handle).numpy()
         except tf.errors.OpError as error:
             print("ads" in error.message)

@@ -40,7 +40,7 @@ def test_the_helpers_objects_are_the_native_resources(tf, helper, box):
     step(tf.constant(["a", "b"]))
     assert native.find("b").tolist() == [-3, -3]
     assert box.variable("w").read().tolist() == [0.5, 0]
-    del table, weights, step
+    table = weights = step = None
     gc.collect()
     assert len(box.resources()) == 2
 

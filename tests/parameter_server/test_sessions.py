@@ -26,7 +26,7 @@ def test_it_feeds_prunes_and_extends(tf, v1, session, yard):
     assert session.run([doubled + 1, doubled], {doubled: 7}) == [8, 7]
     assert yard.container().variable("weights").read().tolist() == [2, 3]
     assert [device.device_type for device in session.list_devices()] == ["CPU"]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="Placeholder.* must be fed"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"Placeholder.* must be fed"):
         session.run(doubled)
     with pytest.raises(tf.errors.UnimplementedError, match='"MatrixInverse"'):
         session.run(unused)

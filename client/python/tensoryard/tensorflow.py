@@ -118,6 +118,6 @@ def _check(source: object, kind: type, device: str) -> None:
     }
     if (wanted.job, wanted.task or 0) not in tasks:
         raise _errors.FailedPreconditionError(
-            f"TensorFlow has no task {device}; call tf.config.experimental_connect_to_cluster first, "
-            "and pass the daemon's place in the cluster as `device`"
+            f"TensorFlow has no task {device}; call tf.config.experimental_connect_to_cluster "
+            "first, and pass the daemon's place in the cluster as `device`"
         )
