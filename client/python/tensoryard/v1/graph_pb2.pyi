@@ -13,16 +13,18 @@ class Attr(_message.Message):
         name: str
         def __init__(self, name: _Optional[str] = ...) -> None: ...
     class List(_message.Message):
-        __slots__ = ["dtypes", "ints", "shapes", "strings"]
+        __slots__ = ["dtypes", "functions", "ints", "shapes", "strings"]
         DTYPES_FIELD_NUMBER: _ClassVar[int]
+        FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
         INTS_FIELD_NUMBER: _ClassVar[int]
         SHAPES_FIELD_NUMBER: _ClassVar[int]
         STRINGS_FIELD_NUMBER: _ClassVar[int]
         dtypes: _containers.RepeatedScalarFieldContainer[int]
+        functions: _containers.RepeatedCompositeFieldContainer[Attr.FunctionName]
         ints: _containers.RepeatedScalarFieldContainer[int]
         shapes: _containers.RepeatedCompositeFieldContainer[Shape]
         strings: _containers.RepeatedScalarFieldContainer[bytes]
-        def __init__(self, strings: _Optional[_Iterable[bytes]] = ..., ints: _Optional[_Iterable[int]] = ..., dtypes: _Optional[_Iterable[int]] = ..., shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ...) -> None: ...
+        def __init__(self, strings: _Optional[_Iterable[bytes]] = ..., ints: _Optional[_Iterable[int]] = ..., dtypes: _Optional[_Iterable[int]] = ..., shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[Attr.FunctionName, _Mapping]]] = ...) -> None: ...
     BOOL_VALUE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     FLOAT_VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -190,7 +192,18 @@ class Structure(_message.Message):
     def __init__(self, tensor: _Optional[_Union[Structure.TensorSpec, _Mapping]] = ..., list: _Optional[_Union[Structure.Sequence, _Mapping]] = ..., tuple: _Optional[_Union[Structure.Sequence, _Mapping]] = ..., dict: _Optional[_Union[Structure.Dict, _Mapping]] = ..., named_tuple: _Optional[_Union[Structure.NamedTuple, _Mapping]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ["bools", "complex128_parts", "complex64_parts", "content", "doubles", "dtype", "floats", "half_bits", "int32s", "int64s", "shape", "strings", "uint32s", "uint64s"]
+    __slots__ = ["bools", "complex128_parts", "complex64_parts", "content", "doubles", "dtype", "floats", "half_bits", "int32s", "int64s", "resources", "shape", "strings", "uint32s", "uint64s"]
+    class Resource(_message.Message):
+        __slots__ = ["container", "device", "name", "type_name"]
+        CONTAINER_FIELD_NUMBER: _ClassVar[int]
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
+        container: str
+        device: str
+        name: str
+        type_name: str
+        def __init__(self, device: _Optional[str] = ..., container: _Optional[str] = ..., name: _Optional[str] = ..., type_name: _Optional[str] = ...) -> None: ...
     BOOLS_FIELD_NUMBER: _ClassVar[int]
     COMPLEX128_PARTS_FIELD_NUMBER: _ClassVar[int]
     COMPLEX64_PARTS_FIELD_NUMBER: _ClassVar[int]
@@ -201,6 +214,7 @@ class Tensor(_message.Message):
     HALF_BITS_FIELD_NUMBER: _ClassVar[int]
     INT32S_FIELD_NUMBER: _ClassVar[int]
     INT64S_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     STRINGS_FIELD_NUMBER: _ClassVar[int]
     UINT32S_FIELD_NUMBER: _ClassVar[int]
@@ -215,8 +229,9 @@ class Tensor(_message.Message):
     half_bits: _containers.RepeatedScalarFieldContainer[int]
     int32s: _containers.RepeatedScalarFieldContainer[int]
     int64s: _containers.RepeatedScalarFieldContainer[int]
+    resources: _containers.RepeatedCompositeFieldContainer[Tensor.Resource]
     shape: Shape
     strings: _containers.RepeatedScalarFieldContainer[bytes]
     uint32s: _containers.RepeatedScalarFieldContainer[int]
     uint64s: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., content: _Optional[bytes] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., int32s: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., complex64_parts: _Optional[_Iterable[float]] = ..., int64s: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., complex128_parts: _Optional[_Iterable[float]] = ..., half_bits: _Optional[_Iterable[int]] = ..., uint32s: _Optional[_Iterable[int]] = ..., uint64s: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ..., content: _Optional[bytes] = ..., floats: _Optional[_Iterable[float]] = ..., doubles: _Optional[_Iterable[float]] = ..., int32s: _Optional[_Iterable[int]] = ..., strings: _Optional[_Iterable[bytes]] = ..., complex64_parts: _Optional[_Iterable[float]] = ..., int64s: _Optional[_Iterable[int]] = ..., bools: _Optional[_Iterable[bool]] = ..., complex128_parts: _Optional[_Iterable[float]] = ..., half_bits: _Optional[_Iterable[int]] = ..., resources: _Optional[_Iterable[_Union[Tensor.Resource, _Mapping]]] = ..., uint32s: _Optional[_Iterable[int]] = ..., uint64s: _Optional[_Iterable[int]] = ...) -> None: ...
