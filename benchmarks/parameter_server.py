@@ -60,7 +60,8 @@ def ways_to_find(stack: contextlib.ExitStack, job: str, port: int, rows: int) ->
             value_shape=[stores.WIDTH],
             shared_name="rows",
         )
-    default = tf.zeros(stores.WIDTH)
+        # Beside the table, where TensorFlow's own table classes keep it.
+        default = tf.convert_to_tensor([0.0] * stores.WIDTH)
 
     def find(keys: Any) -> Any:
         return tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=keys, default_value=default)
