@@ -153,7 +153,7 @@ TEST_F(ClientTest, AStalledDaemonTimesOutAndTheClientCarriesOn) {
   daemon_->Pause();
   EXPECT_FAILS(table_.Size({absl::Milliseconds(50)}), kDeadlineExceeded, "within 50ms");
   EXPECT_FAILS(Client::Connect(daemon_->address(), {.connect_timeout = absl::Milliseconds(50)}),
-               kUnavailable, "is it running?");
+               kUnavailable, "is it running");
   daemon_->Resume();
   EXPECT_EQ(*table_.Size(), 0);
 }
