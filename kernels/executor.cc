@@ -225,7 +225,8 @@ class Execution final : public OpContext {
         if (auto* list = std::get_if<TensorList>(&input)) std::ranges::for_each(*list, charge);
       }
     }
-    const double share_of_spare = !MayUseSpare() ? 0 : stays ? 0.5 : 1;
+    double share_of_spare = call.def->copies_inputs ? 0.5 : 0;
+    if (MayUseSpare()) share_of_spare = stays ? 0.5 : 1;
     if (bytes > 0) status.Update(budget_->CheckHolds(bytes, share_of_spare));
     const std::optional<Handle> subject = status.ok() ? std::nullopt : SubjectOf(call);
     return subject ? Annotate(status, subject->ToString()) : status;

@@ -114,6 +114,11 @@ OpDef& OpDef::Frees() {
   return *this;
 }
 
+OpDef& OpDef::CopiesInputs() {
+  copies_inputs = true;
+  return *this;
+}
+
 OpDef& OpDef::UsesScope() {
   uses_scope = true;
   return *this;

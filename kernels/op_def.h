@@ -77,6 +77,9 @@ struct OpDef {
   OpDef& NameFromAttrs(Handle (*name)(const OpCall&));
   // It writes, but only to remove or to consume, and so goes on at the memory limit as reads do.
   OpDef& Frees();
+  // It copies what it keeps of its inputs and reserves that itself, so they may lie above the
+  // limit.
+  OpDef& CopiesInputs();
   // It can wait for other ops.
   OpDef& Waits();
   // Its outputs follow from its arguments alone. It has no optional input, and one list at most.
@@ -93,6 +96,7 @@ struct OpDef {
   bool writes = false;
   bool only_opens = false;
   bool frees = false;
+  bool copies_inputs = false;
   Handle (*name_from_attrs)(const OpCall&) = nullptr;
   bool uses_scope = false;
   bool waits = false;

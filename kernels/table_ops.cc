@@ -46,6 +46,7 @@ absl::Status Insert(OpContext& ctx) {
   return ctx.Commit(table->Insert(ctx.input("keys"), ctx.input("values")));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
+                   .CopiesInputs()
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
                    .Input("values")

@@ -36,8 +36,8 @@ MemoryBudget& MemoryBudget::For(absl::string_view container) {
 absl::Status MemoryBudget::Refusal(int64_t bytes, int64_t used) const {
   const bool is_quota = whole_ != nullptr;
   return Error(absl::StatusCode::kResourceExhausted,
-               "this needs %s, but %s of the %s of %s%s is in use; delete something or raise the "
-               "daemon's %s",
+               "this needs %s, but %s of the %s of %s%s is in use, requests included; delete "
+               "something, send less at once, or raise the daemon's %s",
                FormatBytes(bytes), FormatBytes(used), is_quota ? "quota" : "memory limit",
                FormatBytes(limit_), is_quota ? " for " + Quote(pattern_) : "",
                is_quota ? "--quota" : "--memory-limit");

@@ -209,3 +209,36 @@ def test_a_pipeline_that_caches_too_much_leaves_room_for_reads():
 def iter_until_exhausted(elements):
     with pytest.raises(Exhausted, match="memory limit"):
         yield from elements
+
+
+@pytest.mark.parametrize("flag", ["--memory-limit=32MiB", "--quota=box=20MiB"])
+def test_removing_rows_makes_room_in_a_full_table(flag):
+    with Daemon(flag, "--max-message-size=2MiB") as daemon:
+        box = tensoryard.connect(daemon.address).container("box")
+        fill(box, "table")
+        table = box.table("filler")
+        keys, rows = table.export()
+        table.insert(keys[:1000], rows[:1000] * 2)
+
+        table.remove(keys[::2])
+        for start in range(0, len(keys) // 2 - 1000, 1000):
+            table.insert(-1 - keys[start : start + 1000], rows[:1000])
+        with pytest.raises(Exhausted):
+            table.insert(keys[::2][:1900], rows[:1900])
+
+        full = daemon.resident_bytes()
+        table.remove(np.random.default_rng(1).permutation([*keys, *(-1 - keys)]))
+        assert table.describe().bytes < MIB
+        wait_until(lambda: daemon.resident_bytes() < full - 12 * MIB)
+        box.variable("v", np.zeros(MIB, np.uint8))
+        table.insert(keys[:1000], rows[:1000] * 3)
+        assert (table.find(keys[:1000]) == 3).all()
+
+
+def test_a_request_that_fits_its_quota_is_not_counted_twice():
+    with Daemon("--quota=box=20MiB") as daemon:
+        table = tensoryard.connect(daemon.address).container("box").table("t", **ROWS)
+        table.insert(np.arange(12_000), np.ones((12_000, 128), np.int64))
+        with pytest.raises(Exhausted, match="quota"):
+            table.insert(-np.arange(12_000), np.ones((12_000, 128), np.int64))
+        assert len(table) == 12_000

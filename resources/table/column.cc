@@ -1,6 +1,7 @@
 #include "resources/table/column.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -81,6 +82,22 @@ void Column::Grow() {
                                          width_);
   }
   ++row_count_;
+}
+
+void Column::Discard(int64_t begin, int64_t end) {
+  static const uintptr_t page_bytes = sysconf(_SC_PAGESIZE);
+  for (size_t slab = 0; slab < slab_count_; ++slab) {
+    const int64_t first = std::max(begin, ((int64_t{1} << slab) - 1) << first_shift_);
+    const int64_t last = std::min(end, ((int64_t{2} << slab) - 1) << first_shift_);
+    if (first >= last) continue;
+    // Or the kernel would in time fill the gap, to make a huge page of it again.
+    if (SlabBytes(slab) >= kHugePageBytes)
+      madvise(slabs_[slab], RoundUp(SlabBytes(slab)), MADV_NOHUGEPAGE);
+    void* start = Address(first);
+    size_t bytes = (last - first) * row_bytes_;
+    if (std::align(page_bytes, page_bytes, start, bytes) != nullptr)
+      madvise(start, bytes / page_bytes * page_bytes, MADV_DONTNEED);
+  }
 }
 
 void Column::StoreStrings(RowNumber row, const std::byte* elements) {

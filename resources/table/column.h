@@ -32,7 +32,7 @@ class Column {
   ~Column();
 
   int64_t row_bytes() const { return row_bytes_; }
-  int64_t bytes() const { return row_count_ * row_bytes_ + text_bytes_; }
+  int64_t text_bytes() const { return text_bytes_; }
 
   // Adds a row, which must be stored to before it is read.
   void Grow();
@@ -48,6 +48,9 @@ class Column {
   void Release(RowNumber row) {
     if (is_string_) StoreStrings(row, nullptr);
   }
+
+  // Gives the pages of these released rows back to the system. They can be stored to again.
+  void Discard(int64_t begin, int64_t end);
 
   // Asks the processor for the start of a row; its own prefetcher follows longer ones.
   void Prefetch(RowNumber row) const {

@@ -26,14 +26,15 @@ void KeyIndex::Grow(uint32_t part_number) {
   uint64_t capacity = std::max<uint64_t>(4, uint64_t{part.capacity} * 2);
   if (part.capacity == kStaggerAt) capacity += capacity * part_number / kPartCount;
   capacity = std::min<uint64_t>(capacity, UINT32_MAX);
-  if (capacity == part.capacity) return;
+  if (capacity != part.capacity) Rehash(part, capacity);
+}
 
-  const Part old = std::exchange(
-      part, Part{std::make_unique<Slot[]>(capacity), static_cast<uint32_t>(capacity)});
+void KeyIndex::Rehash(Part& part, uint32_t capacity) {
+  const Part old = std::exchange(part, Part{std::make_unique<Slot[]>(capacity), capacity});
   for (uint32_t at = 0; at < old.capacity; ++at) {
     if (old.slots[at].row != kNoRow) part.Place(old.slots[at]);
   }
-  slot_count_ += part.capacity - old.capacity;
+  slot_count_ += int64_t{part.capacity} - old.capacity;
 }
 
 void KeyIndex::Erase(KeyHash hash, RowNumber row) {
@@ -50,7 +51,7 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row) {
     hole = at;
   }
   part.slots[hole] = {};
-  --part.size;
+  if (--part.size < part.capacity / 16) Rehash(part, part.capacity / 4);
 }
 
 }  // namespace tensoryard

@@ -31,6 +31,9 @@ class KeyIndex {
 
   int64_t bytes() const { return sizeof(parts_) + slot_count_ * sizeof(Slot); }
 
+  // Whether the sub-maps can, on average, hold this many keys as they are.
+  bool HasRoomFor(int64_t keys) const { return keys * 10 <= slot_count_ * 7; }
+
   void Prefetch(KeyHash hash) const {
     const Part& part = parts_[hash.part];
     tensoryard::Prefetch(part.slots.get() + part.Home(hash.tag));
@@ -67,6 +70,7 @@ class KeyIndex {
   };
 
   void Grow(uint32_t part_number);
+  void Rehash(Part& part, uint32_t capacity);
 
   std::array<Part, kPartCount> parts_;
   int64_t slot_count_ = 0;

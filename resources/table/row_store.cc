@@ -61,13 +61,13 @@ RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_
       seed_(Random()),
       keys_(key_dtype, key_width),
       values_(value_dtype, value_width),
+      numbers_(fixed_row_bytes()),
       memory_(budget) {
   memory_.Resize(bytes());
 }
 
 int64_t RowStore::bytes() const {
-  return index_.bytes() + keys_.bytes() + values_.bytes() + live_.capacity() / 8 +
-         free_rows_.capacity() * sizeof(RowNumber);
+  return index_.bytes() + content_bytes() + numbers_.holes() * fixed_row_bytes() + numbers_.bytes();
 }
 
 int64_t RowStore::GrowthBound(int64_t count, const Tensor& keys, const Tensor& values) {
@@ -144,19 +144,25 @@ void RowStore::Contains(const Tensor& keys, Tensor& found) const {
                     [&](int64_t i, const std::byte*, RowNumber row) { out[i] = row != kNoRow; });
 }
 
+int64_t RowStore::Growth(const Tensor& keys, const Tensor& values) const {
+  int64_t absent = 0;
+  ForEachKey<false>(keys,
+                    [&](int64_t, const std::byte*, RowNumber row) { absent += row == kNoRow; });
+  if (absent == 0) return TextBound(values);
+  return std::max<int64_t>(absent - numbers_.holes(), 0) * fixed_row_bytes() +
+         (index_.HasRoomFor(size() + absent) ? 0 : absent * KeyIndex::kBytesPerKey) +
+         TextBound(keys) + TextBound(values);
+}
+
 RowNumber RowStore::FindOrAddRow(const std::byte* key) {
   const KeyHash hash = Hash(key);
   RowNumber row = Locate(key, hash);
   if (row != kNoRow) return row;
-  row = live_.size();
-  if (free_rows_.empty()) {
+  const int64_t end = numbers_.end();
+  row = numbers_.Take();
+  if (row == end) {
     keys_.Grow();
     values_.Grow();
-    live_.push_back(true);
-  } else {
-    row = free_rows_.back();
-    free_rows_.pop_back();
-    live_[row] = true;
   }
   keys_.Store(row, key);
   index_.Insert(hash, row);
@@ -173,12 +179,14 @@ void RowStore::Upsert(const Tensor& keys, const Tensor& values) {
 
 void RowStore::Erase(const Tensor& keys) {
   ForEachKey<false>(keys, [&](int64_t, const std::byte* key, RowNumber row) {
-    if (row == kNoRow || !live_[row]) return;
+    if (row == kNoRow || !numbers_.IsLive(row)) return;
     index_.Erase(Hash(key), row);
     keys_.Release(row);
     values_.Release(row);
-    live_[row] = false;
-    free_rows_.push_back(row);
+    if (const auto unused = numbers_.Free(row)) {
+      keys_.Discard(unused->begin, unused->end);
+      values_.Discard(unused->begin, unused->end);
+    }
   });
   memory_.Resize(bytes());
 }
@@ -198,7 +206,7 @@ int64_t RowStore::FindConflict(const Tensor& keys, const Tensor& values) const {
 bool RowStore::HasSameRows(const RowStore& other) const {
   if (size() != other.size()) return false;
   for (int64_t row = 0; row < end_of_rows(); ++row) {
-    if (!live_[row]) continue;
+    if (!numbers_.IsLive(row)) continue;
     const RowNumber twin = other.Locate(keys_.At(row), other.Hash(keys_.At(row)));
     if (twin == kNoRow ||
         !ElementsEqual(value_dtype_, values_.At(row), other.values_.At(twin), value_width_)) {
@@ -211,7 +219,7 @@ bool RowStore::HasSameRows(const RowStore& other) const {
 RowStore::Range RowStore::NextRange(int64_t begin, int64_t max_bytes) const {
   Range range{.begin = begin, .end = begin};
   for (; range.end < end_of_rows(); ++range.end) {
-    if (!live_[range.end]) continue;
+    if (!numbers_.IsLive(range.end)) continue;
     max_bytes -= keys_.row_bytes() + RowTextBytes(key_dtype_, keys_.At(range.end), key_width_) +
                  values_.row_bytes() +
                  RowTextBytes(value_dtype_, values_.At(range.end), value_width_);
@@ -225,7 +233,7 @@ void RowStore::CopyRange(const Range& range, Tensor& keys, Tensor& values) const
   std::byte* next_key = keys.mutable_data();
   std::byte* next_value = values.mutable_data();
   for (int64_t row = range.begin; row < range.end; ++row) {
-    if (!live_[row]) continue;
+    if (!numbers_.IsLive(row)) continue;
     next_key = std::copy_n(keys_.At(row), keys_.row_bytes(), next_key);
     next_value = std::copy_n(values_.At(row), values_.row_bytes(), next_value);
   }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "resources/table/column.h"
 #include "resources/table/key_index.h"
+#include "resources/table/row_numbers.h"
 #include "tensor/tensor.h"
 
 namespace tensoryard {
@@ -23,16 +23,17 @@ class RowStore {
 
   // Random, and so different for every store.
   int64_t id() const { return id_; }
-  int64_t size() const { return static_cast<int64_t>(live_.size() - free_rows_.size()); }
-  // Also what the store holds of its budget. Removed rows keep their room for later ones.
+  int64_t size() const { return numbers_.size(); }
+  // Also what the store holds of its budget, the holes that removed rows leave included.
   int64_t bytes() const;
   // Roughly what its keys and rows come to, without the index and the room of removed rows.
   int64_t content_bytes() const {
-    const auto removed = static_cast<int64_t>(free_rows_.size());
-    return keys_.bytes() + values_.bytes() - removed * (keys_.row_bytes() + values_.row_bytes());
+    return size() * fixed_row_bytes() + keys_.text_bytes() + values_.text_bytes();
   }
   // Roughly the most that storing these rows can add to bytes().
   static int64_t GrowthBound(int64_t count, const Tensor& keys, const Tensor& values);
+  // A closer bound, which takes a lookup. Overwriting numbers and filling holes add nothing.
+  int64_t Growth(const Tensor& keys, const Tensor& values) const;
 
   // Copies each key's row into `values`. Absent key i gets the row at
   // `defaults + i * default_stride`.
@@ -54,13 +55,15 @@ class RowStore {
     int64_t end = 0;
     int64_t live_count = 0;
   };
-  int64_t end_of_rows() const { return static_cast<int64_t>(live_.size()); }
+  int64_t end_of_rows() const { return numbers_.end(); }
   // The longest range from `begin` whose rows pack into `max_bytes`, with one row at least.
   Range NextRange(int64_t begin, int64_t max_bytes) const;
   // Copies its `live_count` keys and rows out.
   void CopyRange(const Range& range, Tensor& keys, Tensor& values) const;
 
  private:
+  int64_t fixed_row_bytes() const { return keys_.row_bytes() + values_.row_bytes(); }
+
   KeyHash Hash(const std::byte* key) const;
   RowNumber Locate(const std::byte* key, KeyHash hash) const;
   bool HasKey(RowNumber row, const std::byte* key) const;
@@ -81,8 +84,7 @@ class RowStore {
   KeyIndex index_;
   Column keys_;
   Column values_;
-  std::vector<bool> live_;
-  std::vector<RowNumber> free_rows_;
+  RowNumbers numbers_;
   Reservation memory_;
 };
 

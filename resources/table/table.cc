@@ -6,6 +6,22 @@
 #include "tensor/strided.h"
 
 namespace tensoryard {
+namespace {
+
+// For what stays after `passing_bytes`, which are counted now, have gone. Until then those may lie
+// in half of the spare room. Reserving nothing never fails.
+absl::StatusOr<Reservation> ReserveBeyond(Allocator allocator, int64_t passing_bytes,
+                                          int64_t bytes) {
+  const MemoryBudget& budget = *allocator.budget;
+  if (bytes == 0) return Reservation();
+  if (budget.spare() > 0 && budget.used() - passing_bytes + bytes <= budget.limit()) {
+    const double share = static_cast<double>(passing_bytes) / static_cast<double>(budget.spare());
+    allocator.share_of_spare = std::min(share, 0.5);
+  }
+  return allocator.Reserve(bytes);
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec spec,
                                                      MemoryBudget& budget, bool is_draft) {
@@ -160,9 +176,15 @@ absl::Status Table::PlanUpsert(const Rows& rows, WritePlan& plan) {
                 RowStore::kMaxRows);
   }
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, rows);
-  TY_ASSIGN_OR_RETURN(
-      effect->room,
-      Named(plan.allocator().Reserve(RowStore::GrowthBound(count, rows.keys, rows.values))));
+  absl::StatusOr<Reservation> room =
+      plan.allocator().Reserve(RowStore::GrowthBound(count, rows.keys, rows.values));
+  if (!room.ok()) {
+    if (!plan.pending().empty()) return plan.Postpone();
+    const ReaderLock lock(mu_);
+    room = ReserveBeyond(plan.allocator(), rows.keys.HeldBytes() + rows.values.HeldBytes(),
+                         store_->Growth(rows.keys, rows.values));
+  }
+  TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "resources/testing.h"
@@ -35,6 +36,32 @@ class TableTest : public ResourceTest {
     return Table::Create({"c", "t", "table"}, std::move(spec), budget_, is_draft).value();
   }
 };
+
+TEST(RowNumbersTest, FillsHolesFirstAndReturnsOnlyFreeRows) {
+  for (const int64_t row_bytes : {1 << 10, 32 << 10, 1 << 20}) {
+    RowNumbers numbers(row_bytes);
+    std::set<RowNumber> live;
+    std::mt19937 random(row_bytes);
+    for (int step = 0; step < 20'000; ++step) {
+      const bool is_draining = step / 2500 % 2 == 1;
+      if (live.empty() || random() % 10 < (is_draining ? 1U : 8U)) {
+        const int64_t held = numbers.size() + numbers.holes();
+        const bool had_holes = numbers.holes() > 0;
+        ASSERT_TRUE(live.insert(numbers.Take()).second);
+        ASSERT_EQ(numbers.size() + numbers.holes() == held, had_holes);
+      } else {
+        auto chosen = live.lower_bound(random() % numbers.end());
+        if (chosen == live.end()) --chosen;
+        if (const auto unused = numbers.Free(live.extract(chosen).value())) {
+          ASSERT_EQ(live.lower_bound(unused->begin), live.lower_bound(unused->end));
+        }
+      }
+      ASSERT_EQ(numbers.size(), std::ssize(live));
+    }
+    for (const RowNumber row : live) numbers.Free(row);
+    EXPECT_LE(numbers.holes() * row_bytes, 256 << 10);
+  }
+}
 
 TEST_F(TableTest, AgreesWithAMapUnderRandomOps) {
   for (const DType dtype : {DType::kInt32, DType::kInt64, DType::kString}) {
