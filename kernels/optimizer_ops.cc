@@ -35,6 +35,11 @@ absl::Status Apply(OpContext& ctx, Options options,
   return ctx.Commit(ApplyGradient(options, std::move(variables), ctx.input(gradient), indices));
 }
 
+template <bool kIsSparse>
+std::optional<Tensor> Indices(const OpContext& ctx) {
+  return kIsSparse ? ctx.optional_input("indices") : std::nullopt;
+}
+
 absl::Status ApplyGradientDescent(OpContext& ctx) {
   return Apply(ctx, GradientDescent{}, {{"alpha", &GradientDescent::alpha}}, "delta");
 }
@@ -62,7 +67,7 @@ TY_REGISTER_OP(OptimizerOp("ResourceApplyAdam", {"var", "m", "v"},
 template <bool kHasEpsilon, bool kIsSparse>
 absl::Status ApplyAdagrad(OpContext& ctx) {
   const Adagrad options = {.update_slots = ctx.attr<bool>("update_slots")};
-  const std::optional<Tensor> indices = kIsSparse ? ctx.optional_input("indices") : std::nullopt;
+  const std::optional<Tensor> indices = Indices<kIsSparse>(ctx);
   if (!kHasEpsilon) return Apply(ctx, options, {{"lr", &Adagrad::lr}}, "grad", indices);
   return Apply(ctx, options, {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad",
                indices);
@@ -83,17 +88,57 @@ TY_REGISTER_OP(AdagradOp("ResourceSparseApplyAdagrad", {"lr", "grad", "indices"}
                    .Doc("Like ResourceSparseApplyAdagradV2, with an `epsilon` of 0."),
                ApplyAdagrad<false, true>);
 
-absl::Status SparseApplyFtrl(OpContext& ctx) {
+template <bool kIsSparse>
+absl::Status ApplyFtrl(OpContext& ctx) {
   return Apply(
       ctx, Ftrl{.multiply_linear_by_lr = ctx.attr<bool>("multiply_linear_by_lr")},
       {{"lr", &Ftrl::lr}, {"l1", &Ftrl::l1}, {"l2", &Ftrl::l2}, {"lr_power", &Ftrl::lr_power}},
-      "grad", ctx.input("indices"));
+      "grad", Indices<kIsSparse>(ctx));
 }
-TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyFtrl", {"var", "accum", "linear"},
-                           {"grad", "indices", "lr", "l1", "l2", "lr_power"})
-                   .AttrOr("multiply_linear_by_lr", false)
+OpDef FtrlOp(std::string name, Names tensors) {
+  return OptimizerOp(std::move(name), {"var", "accum", "linear"}, tensors)
+      .AttrOr("multiply_linear_by_lr", false);
+}
+TY_REGISTER_OP(FtrlOp("ResourceApplyFtrl", {"grad", "lr", "l1", "l2", "lr_power"})
+                   .Doc("One step of FTRL on `var` and its slots `accum` and `linear`."),
+               ApplyFtrl<false>);
+TY_REGISTER_OP(FtrlOp("ResourceSparseApplyFtrl", {"grad", "indices", "lr", "l1", "l2", "lr_power"})
                    .Doc("One step of FTRL for each index in order; repeats are not summed."),
-               SparseApplyFtrl);
+               ApplyFtrl<true>);
+
+template <bool kIsSparse>
+absl::Status ApplyMomentum(OpContext& ctx) {
+  return Apply(ctx, Momentum{.use_nesterov = ctx.attr<bool>("use_nesterov")},
+               {{"lr", &Momentum::lr}, {"momentum", &Momentum::momentum}}, "grad",
+               Indices<kIsSparse>(ctx));
+}
+OpDef MomentumOp(std::string name, Names tensors) {
+  return OptimizerOp(std::move(name), {"var", "accum"}, tensors).AttrOr("use_nesterov", false);
+}
+TY_REGISTER_OP(MomentumOp("ResourceApplyMomentum", {"lr", "grad", "momentum"})
+                   .Doc("One step with momentum on `var` and its slot `accum`."),
+               ApplyMomentum<false>);
+TY_REGISTER_OP(MomentumOp("ResourceSparseApplyMomentum", {"lr", "grad", "indices", "momentum"})
+                   .Doc("One step with momentum for each index in order; repeats are not summed."),
+               ApplyMomentum<true>);
+
+template <bool kIsSparse>
+absl::Status ApplyRmsProp(OpContext& ctx) {
+  return Apply(ctx, RmsProp{},
+               {{"lr", &RmsProp::lr},
+                {"rho", &RmsProp::rho},
+                {"momentum", &RmsProp::momentum},
+                {"epsilon", &RmsProp::epsilon}},
+               "grad", Indices<kIsSparse>(ctx));
+}
+TY_REGISTER_OP(OptimizerOp("ResourceApplyRMSProp", {"var", "ms", "mom"},
+                           {"lr", "rho", "momentum", "epsilon", "grad"})
+                   .Doc("One step of RMSProp on `var` and its slots `ms` and `mom`."),
+               ApplyRmsProp<false>);
+TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyRMSProp", {"var", "ms", "mom"},
+                           {"lr", "rho", "momentum", "epsilon", "grad", "indices"})
+                   .Doc("One step of RMSProp for each index in order; repeats are not summed."),
+               ApplyRmsProp<true>);
 
 }  // namespace
 }  // namespace tensoryard

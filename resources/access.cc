@@ -43,8 +43,7 @@ bool Access::Allows(Right right, absl::string_view container) const {
 absl::Status Access::Check(Right right, absl::string_view container) const {
   if (Allows(right, container)) return absl::OkStatus();
   if (container.empty()) container = kDefaultContainer;
-  return Error(absl::StatusCode::kPermissionDenied,
-               "this needs the right to %s on %s, which %s lacks",
+  return Error(absl::StatusCode::kPermissionDenied, "this needs the %s right on %s, which %s lacks",
                kRightNames.at(static_cast<size_t>(right)),
                container == "*" ? "all containers" : "container " + Quote(container), who_);
 }

@@ -121,7 +121,7 @@ absl::Status Frame::Step::Begin(const OpCall& bound) {
   OpCall call = bound;
   TY_RETURN_IF_ERROR(BindInputs(call));
   frame_.host_.effects->RunOp(std::move(call), [this](absl::StatusOr<Outputs> outputs) {
-    End(outputs.ok() ? KeepOutputs(*std::move(outputs)) : outputs.status());
+    End(outputs.ok() ? KeepOutputs(*outputs) : outputs.status());
   });
   return absl::OkStatus();
 }
@@ -151,10 +151,10 @@ absl::Status Frame::Step::BindInputs(OpCall& call) {
 }
 
 void Frame::Step::Finish(absl::StatusOr<Outputs> result) {
-  End(Annotate(result.ok() ? KeepOutputs(*std::move(result)) : result.status(), node_.op));
+  End(Annotate(result.ok() ? KeepOutputs(*result) : result.status(), node_.op));
 }
 
-absl::Status Frame::Step::KeepOutputs(Outputs outputs) {
+absl::Status Frame::Step::KeepOutputs(Outputs& outputs) {
   starts_.clear();
   for (Value& output : outputs) {
     starts_.push_back(static_cast<int>(values_.size()));
@@ -203,8 +203,9 @@ absl::Status Frame::Step::Begin(const Function::Transfer& transfer) {
     return Succeed();
   }
   effects.Receive(transfer.sender, key, [this](absl::StatusOr<GraphValue> value) {
-    if (value.ok()) is_dead_ |= IsDead(values_.emplace_back(*std::move(value)));
-    End(value.status());
+    if (!value.ok()) return End(value.status());
+    is_dead_ |= IsDead(values_.emplace_back(*std::move(value)));
+    End(absl::OkStatus());
   });
   return absl::OkStatus();
 }
@@ -225,8 +226,9 @@ absl::Status Frame::Step::Begin(const Function::Call& call) {
   }
   TY_ASSIGN_OR_RETURN(Frame* const callee, Callee(branch, call.branches[branch]));
   callee->Start(std::move(inputs_), [this](Result result) {
-    if (result.ok()) values_ = *std::move(result);
-    End(result.status());
+    if (!result.ok()) return End(result.status());
+    values_ = *std::move(result);
+    End(absl::OkStatus());
   });
   return absl::OkStatus();
 }

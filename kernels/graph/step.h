@@ -61,7 +61,7 @@ class Frame::Step final : public OpContext {
   absl::Status Begin(const Function::Transfer& transfer);
 
   absl::Status BindInputs(OpCall& call);
-  absl::Status KeepOutputs(Outputs outputs);
+  absl::Status KeepOutputs(Outputs& outputs);  // Moves from them.
   absl::StatusOr<Frame*> Callee(size_t index, const FunctionPtr& function);
 
   // Makes the calls of a loop, one after another, and ends the step.

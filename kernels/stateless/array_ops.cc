@@ -136,6 +136,31 @@ TY_REGISTER_OP(StatelessOp("Transpose")
                    .Doc("Puts the axes in the order `perm`."),
                Pure<Transpose>);
 
+absl::StatusOr<Tensor> Tile(const OpContext& ctx) {
+  const Tensor& input = ctx.input("input");
+  TY_ASSIGN_OR_RETURN(const Shape counts, ShapeInput(ctx, "multiples"));
+  if (counts.size() != input.rank())
+    return Invalid("multiples must have one for each axis of %s, got %s", input.spec(),
+                   ShapeString(counts));
+  const StridedView whole = WholeView(input.shape());
+  StridedView view;
+  for (size_t axis = 0; axis < counts.size(); ++axis) {
+    view.shape.insert(view.shape.end(), {counts[axis], whole.shape[axis]});
+    view.strides.insert(view.strides.end(), {0, whole.strides[axis]});
+  }
+  TY_RETURN_IF_ERROR(CheckShape(view.shape));
+  Shape shape = counts;
+  for (size_t axis = 0; axis < counts.size(); ++axis) shape[axis] *= whole.shape[axis];
+  TY_ASSIGN_OR_RETURN(const Tensor copies, Extract(input, view, ctx.allocator()));
+  return copies.Reshape(shape);
+}
+TY_REGISTER_OP(StatelessOp("Tile")
+                   .Input("input")
+                   .Input("multiples")
+                   .Output("output")
+                   .Doc("Repeats `input` so many times along each axis."),
+               Pure<Tile, true>);
+
 absl::StatusOr<Tensor> Join(const TensorList& parts, int64_t given_axis,
                             const Allocator& allocator) {
   if (parts.empty()) return Invalid("values must not be empty");

@@ -68,6 +68,24 @@ absl::StatusOr<Tensor> Arithmetic(const OpContext& ctx) {
   return result;
 }
 
+absl::StatusOr<Tensor> Add(const OpContext& ctx) {
+  if (ctx.input("x").dtype() != DType::kString) return Arithmetic<BinaryOp::kAdd>(ctx);
+  TY_ASSIGN_OR_RETURN(const Operands in, Spread(ctx));
+  const auto x = in.x.values<absl::string_view>();
+  const auto y = in.y.values<absl::string_view>();
+  const size_t step = y.size() == 1 ? 0 : 1;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < x.size(); ++i) bytes += std::ssize(x[i]) + std::ssize(y[i * step]);
+  TY_ASSIGN_OR_RETURN(Tensor text, Tensor::Allocate(DType::kUint8, {bytes}, ctx.allocator()));
+  TY_ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(DType::kString, in.shape, ctx.allocator()));
+  char* next = reinterpret_cast<char*>(text.mutable_data());
+  for (size_t i = 0; i < x.size(); ++i) {
+    result.mutable_values<absl::string_view>()[i] = {next, x[i].size() + y[i * step].size()};
+    next = std::ranges::copy(y[i * step], std::ranges::copy(x[i], next).out).out;
+  }
+  return std::move(result).OwnText(ctx.allocator());
+}
+
 constexpr auto kAny = [](auto) { return true; };
 
 // `kRule` takes the element types that the op works on. An integer `y` must pass `kAllows`.
@@ -178,6 +196,8 @@ constexpr auto kSign = []<RealElement T>(T x) -> T {
 };
 constexpr auto kExp = []<FloatElement T>(T x) -> T { return T(std::exp(Widen(x))); };
 constexpr auto kLog = []<FloatElement T>(T x) -> T { return T(std::log(Widen(x))); };
+constexpr auto kCos = []<FloatElement T>(T x) -> T { return T(std::cos(Widen(x))); };
+constexpr auto kIsFinite = []<FloatElement T>(T x) -> bool { return std::isfinite(Widen(x)); };
 constexpr auto kFloor = []<FloatElement T>(T x) -> T { return T(std::floor(Widen(x))); };
 constexpr auto kCeil = []<FloatElement T>(T x) -> T { return T(std::ceil(Widen(x))); };
 constexpr auto kIsNan = []<FloatElement T>(T x) -> bool { return std::isnan(Widen(x)); };
@@ -190,8 +210,8 @@ OpDef UnaryOpDef(const std::string& name, absl::string_view result) {
   return StatelessOp(name).Input("x").Output("y").Doc(absl::StrCat(result, "."));
 }
 
-TY_REGISTER_OP(BinaryOpDef("AddV2", "`x + y`").Alias("Add"),
-               Broadcasting<Arithmetic<BinaryOp::kAdd>>);
+TY_REGISTER_OP(BinaryOpDef("AddV2", "`x + y`, which joins strings").Alias("Add"),
+               Broadcasting<Add>);
 TY_REGISTER_OP(BinaryOpDef("Sub", "`x - y`"), Broadcasting<Arithmetic<BinaryOp::kSubtract>>);
 TY_REGISTER_OP(BinaryOpDef("Mul", "`x * y`"), Broadcasting<Arithmetic<BinaryOp::kMultiply>>);
 TY_REGISTER_OP(
@@ -224,6 +244,8 @@ TY_REGISTER_OP(UnaryOpDef("Reciprocal", "`1 / x` for floats"), Pure<Unary<kRecip
 TY_REGISTER_OP(UnaryOpDef("Sign", "-1, 0 or 1, and NaN for NaN"), Pure<Unary<kSign>>);
 TY_REGISTER_OP(UnaryOpDef("Exp", "The exponential of floats"), Pure<Unary<kExp>>);
 TY_REGISTER_OP(UnaryOpDef("Log", "The natural logarithm of floats"), Pure<Unary<kLog>>);
+TY_REGISTER_OP(UnaryOpDef("Cos", "The cosine of floats"), Pure<Unary<kCos>>);
+TY_REGISTER_OP(UnaryOpDef("IsFinite", "Whether floats are finite"), Pure<Unary<kIsFinite>>);
 TY_REGISTER_OP(UnaryOpDef("Floor", "Floats, rounded down"), Pure<Unary<kFloor>>);
 TY_REGISTER_OP(UnaryOpDef("Ceil", "Floats, rounded up"), Pure<Unary<kCeil>>);
 TY_REGISTER_OP(UnaryOpDef("IsNan", "Whether floats are NaN"), Pure<Unary<kIsNan>>);
@@ -238,8 +260,12 @@ TY_REGISTER_OP(
         .Attr("DstT", AttrType::kDType),
     Pure<CastInput>);
 
+template <bool kPicksRows>
 absl::StatusOr<Tensor> Select(const OpContext& ctx) {
   std::array<Tensor, 3> in = {ctx.input("condition"), ctx.input("t"), ctx.input("e")};
+  if (kPicksRows && in[0].rank() == 1 && in[1].rank() > 1) {
+    TY_ASSIGN_OR_RETURN(in[0], in[0].Reshape(Concat(in[0].shape(), Shape(in[1].rank() - 1, 1))));
+  }
   if (in[0].dtype() != DType::kBool) return Invalid("condition must be bool, got %s", in[0].spec());
   TY_RETURN_IF_ERROR(CheckSameDType(in[1], in[2]));
   Shape shape;
@@ -264,7 +290,14 @@ TY_REGISTER_OP(StatelessOp("SelectV2")
                    .Input("e", "T")
                    .Output("output")
                    .Doc("`t` where `condition` holds and `e` elsewhere, with broadcasting."),
-               Pure<Select, true>);
+               Pure<Select<false>, true>);
+TY_REGISTER_OP(StatelessOp("Select")
+                   .Input("condition")
+                   .Input("t", "T")
+                   .Input("e", "T")
+                   .Output("output")
+                   .Doc("Like SelectV2, but a vector `condition` picks along the first axis."),
+               Pure<Select<true>, true>);
 
 }  // namespace
 }  // namespace tensoryard

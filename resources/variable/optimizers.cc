@@ -20,6 +20,27 @@ auto Rule(const GradientDescent& o) {
 }
 
 template <typename Real>
+auto Rule(const Momentum& o) {
+  return [lr = Real(o.lr), momentum = Real(o.momentum), nesterov = o.use_nesterov](
+             std::array<Real, 2>& x, Real g) {
+    auto& [var, accum] = x;
+    accum = accum * momentum + g;
+    var -= lr * (nesterov ? g + momentum * accum : accum);
+  };
+}
+
+template <typename Real>
+auto Rule(const RmsProp& o) {
+  return [lr = Real(o.lr), rho = Real(o.rho), momentum = Real(o.momentum),
+          epsilon = Real(o.epsilon)](std::array<Real, 3>& x, Real g) {
+    auto& [var, ms, mom] = x;
+    ms += (g * g - ms) * (1 - rho);
+    mom = mom * momentum + lr * g / std::sqrt(ms + epsilon);
+    var -= mom;
+  };
+}
+
+template <typename Real>
 auto Rule(const Adam& o) {
   const Real rate = Real(o.lr) * std::sqrt(1 - Real(o.beta2_power)) / (1 - Real(o.beta1_power));
   return [rate, beta1 = Real(o.beta1), beta2 = Real(o.beta2), epsilon = Real(o.epsilon),
@@ -59,9 +80,10 @@ auto Rule(const Ftrl& o) {
 }
 
 template <typename Options>
-constexpr size_t kStateSize = std::is_same_v<Options, GradientDescent> ? 1
-                              : std::is_same_v<Options, Adagrad>       ? 2
-                                                                       : 3;
+constexpr size_t kStateSize =
+    std::is_same_v<Options, GradientDescent>                                ? 1
+    : std::is_same_v<Options, Adagrad> || std::is_same_v<Options, Momentum> ? 2
+                                                                            : 3;
 
 // Steps row places[i] of each tensor in `state` by row i of `gradient`.
 template <typename T, typename Options>
@@ -188,13 +210,18 @@ absl::StatusOr<Write> ApplyGradient(const Optimizer& optimizer, Variables variab
     return first.Reject("indices must be a vector, got %s", indices->spec());
   }
   Write write{.cost_bytes = SaturatingProduct(gradient.data_bytes(), 2 * variables.size())};
+  const Variable* shared = nullptr;
   for (const auto& variable : variables) {
     TY_RETURN_IF_ERROR(variable->CheckDType("the gradient", gradient.dtype()));
     if (std::count(variables.begin(), variables.end(), variable) > 1) {
       return variable->Reject("a variable and its slots must all be different resources");
     }
-    if (variable->handle().container != first.handle().container) {
-      return variable->Reject("a slot must be in the container of %s", first.handle().ToString());
+    // One record of the journal holds one container's changes, and none of private variables.
+    if (variable->handle().scope == 0) {
+      if (shared == nullptr) shared = variable.get();
+      if (variable->container() != shared->container())
+        return variable->Reject("a slot must be in the container of %s",
+                                shared->handle().ToString());
     }
     write.targets.push_back(variable);
   }

@@ -16,6 +16,17 @@ struct GradientDescent {
   double alpha;
 };
 
+// Slot: accum.
+struct Momentum {
+  double lr, momentum;
+  bool use_nesterov;
+};
+
+// Slots: ms, mom.
+struct RmsProp {
+  double lr, rho, momentum, epsilon;
+};
+
 // Slots: m, v.
 struct Adam {
   double beta1_power, beta2_power, lr, beta1, beta2, epsilon;
@@ -34,7 +45,7 @@ struct Ftrl {
   bool multiply_linear_by_lr;
 };
 
-using Optimizer = std::variant<GradientDescent, Adam, Adagrad, Ftrl>;
+using Optimizer = std::variant<GradientDescent, Momentum, RmsProp, Adam, Adagrad, Ftrl>;
 
 // The value of the hyperparameter `name`, which must be a scalar of `variable`'s floating dtype.
 absl::StatusOr<double> Hyperparameter(const Variable& variable, absl::string_view name,

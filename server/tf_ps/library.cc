@@ -18,15 +18,19 @@ constexpr int64_t kEntryBytes = 256;
 
 absl::string_view HintFor(absl::string_view op) {
   if (op == "SaveV2" || op == "RestoreV2" || op == "MergeV2Checkpoints") {
-    return "it keeps no files for clients, so pass options=tf.train.CheckpointOptions("
-           "experimental_io_device=\"/job:localhost\")";
+    return "it keeps no files for clients, so set experimental_io_device in the CheckpointOptions, "
+           "SaveOptions or LoadOptions to "
+           "this program's task, such as \"/job:localhost\" or \"/job:chief/replica:0/task:0\"";
   }
   if (op == "VariableV2" || op == "Variable") return "use a resource variable (VarHandleOp)";
-  return "move it out of the device scope, or out of the session's graph";
+  return "move it out of the device scope, or out of the session's graph. If it is outside "
+         "already, TensorFlow has placed it beside a variable, and it needs another form";
 }
 
 absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler&) {
   absl::string_view op = node.op();
+  // With oneDNN, a worker renames some of the ops in the functions that it sends.
+  if (!absl::ConsumePrefix(&op, "_MklNative")) absl::ConsumePrefix(&op, "_Mkl");
   const bool is_anonymous =
       absl::StrContains(op, "HashTable") && absl::ConsumePrefix(&op, "Anonymous");
   const absl::StatusOr<const OpDef*> def = FindOp(op);

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "server/tf_ps/values.h"
 
@@ -29,9 +30,19 @@ bool IsCounter(absl::string_view text) {
 // Whether one of TensorFlow's classes has made it up for this op, as it would in any program.
 bool IsGenerated(absl::string_view name, absl::string_view op) {
   constexpr size_t kUuidLength = 36;
+  // Loading a SavedModel adds _load_N or _load_N_N to every name.
+  if (const size_t load = name.rfind("_load_"); load != name.npos) {
+    const std::pair<absl::string_view, absl::string_view> counters =
+        absl::StrSplit(name.substr(load + 6), absl::MaxSplits('_', 1));
+    if (IsCounter(counters.first) && (counters.second.empty() || IsCounter(counters.second)))
+      return true;
+  }
   if (absl::StrContains(op, "HashTable")) {
-    if (absl::ConsumePrefix(&name, "hash_table_"))
-      return name.size() == kUuidLength && std::ranges::count(name, '-') == 4;
+    // A UUID, or a file's name and its columns, of which the whole line is -2 and its number -1.
+    if (absl::ConsumePrefix(&name, "hash_table_")) {
+      return (name.size() == kUuidLength && std::ranges::count(name, '-') == 4) ||
+             absl::StrContains(name, "_-1") || absl::StrContains(name, "_-2");
+    }
     return IsCounter(absl::StripPrefix(name, "table_"));
   }
   return absl::StrContains(op, "Map") && absl::ConsumePrefix(&name, "MapStagingArea") &&

@@ -45,6 +45,20 @@ def test_the_helpers_objects_are_the_native_resources(tf, helper, box):
     assert len(box.resources()) == 2
 
 
+def test_the_helpers_objects_take_private_slots_and_can_be_saved(tf, helper, box, tmp_path):
+    model = tf.Module()
+    model.weights = helper.variable(box.variable("w", [1.0]))
+    tf.compat.v1.train.MomentumOptimizer(0.5, 0.9).apply_gradients([(tf.ones(1), model.weights)])
+    assert model.weights.numpy() == box.variable("w").read() == 0.5
+
+    native = box.table("t", key_dtype="int64", value_dtype="int64")
+    model.table = helper.table(native)
+    model.find = tf.function(model.table.lookup, input_signature=[tf.TensorSpec([], tf.int64)])
+    options = tf.saved_model.SaveOptions(experimental_io_device="/job:localhost")
+    tf.saved_model.save(model, str(tmp_path), options=options)
+    assert (tmp_path / "saved_model.pb").exists()
+
+
 def test_the_helper_refuses_what_cannot_work(helper, box):
     table = box.table("t", key_dtype="int64", value_dtype="int64", value_shape=[2])
     with pytest.raises(tensoryard.FailedPreconditionError, match="no task /job:other"):

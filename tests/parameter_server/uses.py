@@ -171,8 +171,11 @@ def keras_optimizers_beside_their_variables(tf, scope):
 
 @use
 def v1_optimizers(tf, scope):
-    for name in ("GradientDescent", "Adagrad", "Adam"):
-        make = functools.partial(getattr(tf.compat.v1.train, f"{name}Optimizer"), 0.1)
+    for name, *options in (
+        *(["GradientDescent"], ["Adagrad"], ["Adam"], ["Ftrl"], ["RMSProp", 0.9, 0.5]),
+        *(["Momentum", 0.9], ["Momentum", 0.9, False, "nesterov", True]),
+    ):
+        make = functools.partial(getattr(tf.compat.v1.train, f"{name}Optimizer"), 0.1, *options)
         yield train(tf, scope, make, False), train(tf, scope, make, True)
 
 
@@ -198,6 +201,56 @@ def the_math_of_optimizers(tf, scope):
         yield tf.unique(ids), tf.math.unsorted_segment_sum(rows, ids, 5)
         yield tf.scatter_nd([[3], [0], [3], [1]], rows, [5, 2])
         yield tf.math.rsqrt(rows), tf.math.reciprocal(rows), tf.math.squared_difference(rows, 1)
+
+
+@use
+def matrices(tf, scope):
+    random = np.random.default_rng(6)
+    for shape in ((3, 5), (2, 4, 3), (1, 1), (0, 2, 2)):
+        x = random.random(shape)
+        with scope():
+            yield tf.linalg.qr(x), tf.linalg.qr(x, full_matrices=True), tf.linalg.diag_part(x)
+            yield tf.linalg.diag(x), tf.tile(x, [2, 1, 3][: x.ndim])
+            yield tf.compat.v1.where(np.arange(len(x)) % 2 == 0, x, -x)
+    with scope():
+        yield tf.keras.initializers.Orthogonal(seed=1)((3, 4))
+        yield tf.keras.initializers.Identity()((3, 3)), tf.eye(2, 3)
+        yield tf.constant(["a", ""]) + tf.constant([["b"], ["cd"]]), tf.constant(["a", "b"]) + "c"
+        rows = tf.Variable([[3.0, 4.0], [0.1, 0.2]])
+    yield tf.nn.embedding_lookup(rows, [1, 0], max_norm=1.0)
+
+
+@use
+def wrapped_optimizers(tf, scope):
+    kinds = tf.keras.optimizers
+    for make in (
+        lambda: kinds.Adam(kinds.schedules.CosineDecay(0.1, 5), clipnorm=1.0),
+        lambda: kinds.LossScaleOptimizer(kinds.SGD(0.1), initial_scale=2.0),
+    ):
+        with scope():
+            weights, optimizer = tf.Variable([1.0, 2.0]), make()
+            for _ in range(2):
+                optimizer.apply_gradients([(tf.constant([3.0, -1.0]), weights)])
+        yield weights
+
+
+@use
+def saved_models(tf, scope):
+    model = tf.Module()
+    model.fixed = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1]), -1)
+    model.table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, -1)
+    model.table.insert(["a"], [10])
+    model.bias = tf.Variable(100)
+    model.score = tf.function(
+        lambda word: model.fixed[word] + model.table.lookup(word) + model.bias,
+        input_signature=[tf.TensorSpec([None], tf.string)],
+    )
+    options = tf.saved_model.LoadOptions(experimental_io_device="/job:localhost")
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(model, folder)
+        with scope():
+            loaded = tf.saved_model.load(folder, options=options)
+    yield loaded.score(["a", "b"])
 
 
 @use

@@ -30,7 +30,7 @@ class _NamedTable(tf.lookup.experimental.MutableHashTable):  # type: ignore[misc
 
     def _create_resource(self) -> Any:
         self._table_name = None
-        with tf.init_scope(), tf.device(self._source_device):
+        with tf.device(self._source_device):
             handle = tf.raw_ops.MutableHashTableOfTensorsV2(
                 container=self._source.container,
                 shared_name=self._source.name,
@@ -61,7 +61,8 @@ def table(source: Table, default: Any = None, *, device: str = _FIRST_PS) -> Any
             f"{source.handle}: default must be a scalar or have shape {list(source.value_shape)}, "
             f"got {list(row.shape)}"
         )
-    return _NamedTable(source, np.broadcast_to(row, source.value_shape).copy(), device)
+    with tf.init_scope():
+        return _NamedTable(source, np.broadcast_to(row, source.value_shape).copy(), device)
 
 
 def variable(source: Variable, *, trainable: bool | None = None, device: str = _FIRST_PS) -> Any:
