@@ -21,6 +21,7 @@
 #include "server/tf_data/door.h"
 #include "server/tf_ps/door.h"
 #include "spdlog/spdlog.h"
+#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -92,13 +93,16 @@ class Daemon::Parts {
  private:
   absl::Status LoadSecrets() {
     if (!options_.tokens.empty())
-      secrets_.push_back(&tokens_.emplace("the token file", StringList{options_.tokens}));
+      secrets_.push_back(&tokens_.emplace("the token file " + Printable(options_.tokens),
+                                          StringList{options_.tokens}));
     if (!options_.tls_files.empty())
       secrets_.push_back(&tls_.emplace("the TLS files", options_.tls_files));
     for (WatchedFiles* files : secrets_) TY_RETURN_IF_ERROR(files->Load());
     if (tokens_ && !tls_ && !IsLoopback(options_.listen)) {
       spdlog::warn("without --tls-cert, tokens cross the network in the clear");
     }
+    if (tokens_ && options_.allow_anonymous)
+      spdlog::warn("--allow-anonymous has no effect beside --tokens");
     gate_.emplace(phase_, activity_, tokens_ ? &*tokens_ : nullptr);
     return absl::OkStatus();
   }
@@ -144,7 +148,7 @@ class Daemon::Parts {
         {store_->manager(), *datasets_, *gate_, activity_, calls_, options_.max_message_bytes}));
     main.services.insert(main.services.end(),
                          {&services_.back()->for_grpc(), &health_->for_grpc()});
-    TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, std::move(main), *quota));
+    TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, main, *quota));
     advertised_ = addresses_.grpc = listener_->address();
 
     if (!options_.tensorflow_listen.empty()) {

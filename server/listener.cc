@@ -24,7 +24,8 @@ std::shared_ptr<grpc::ResourceQuota> Listener::MakeQuota(const Options& options)
   return quota;
 }
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options, Terms terms,
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options,
+                                                          const Terms& terms,
                                                           const grpc::ResourceQuota& quota) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Listener> listener(new Listener);

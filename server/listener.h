@@ -28,7 +28,7 @@ class Listener {
 
   // One for all of a daemon's connections.
   static std::shared_ptr<grpc::ResourceQuota> MakeQuota(const Options& options);
-  static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options, Terms terms,
+  static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options, const Terms& terms,
                                                          const grpc::ResourceQuota& quota);
   // Gives calls a second to finish, cancels the rest, and waits for ops that are running.
   ~Listener();

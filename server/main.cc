@@ -41,15 +41,22 @@ int Serve(const Options& options) {
   // Both would end the daemon for what is only a failed write.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGHUP, SIG_IGN);  // Operators send it for a reload, which needs no signal.
   RaiseDescriptorLimit();
 
   auto daemon = Daemon::Listen(options);
   if (!daemon.ok()) return Fail(daemon.status());
   const Daemon::Addresses addresses = (*daemon)->addresses();
-  spdlog::info("version {} on {}, data folder {}, durability {}, memory limit {}, message limit {}",
-               kVersion, addresses.grpc, Printable((*daemon)->data_dir()),
-               std::string(DurabilityName(options.durability)), FormatBytes(options.memory_limit),
-               FormatBytes(options.max_message_bytes));
+  spdlog::info(
+      "version {} on {} ({} tokens, {} TLS), data folder {}, durability {}, memory limit {}, "
+      "message limit {}",
+      kVersion, addresses.grpc, options.tokens.empty() ? "without" : "with",
+      options.tls_files.empty() ? "without" : "with", Printable((*daemon)->data_dir()),
+      std::string(DurabilityName(options.durability)), FormatBytes(options.memory_limit),
+      FormatBytes(options.max_message_bytes));
+
+  if (const int64_t available = AvailableMemory(); options.memory_limit > available)
+    spdlog::warn("the memory limit is over the {} that there is", FormatBytes(available));
 
   std::thread starter([&] {
     if (const absl::Status status = (*daemon)->Recover(); !status.ok()) _exit(Fail(status));

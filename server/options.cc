@@ -35,14 +35,21 @@ std::string CheckAddress(const std::string& address) {
 // An empty path must not be taken for none, which would turn a safeguard off.
 std::string CheckPath(const std::string& path) { return path.empty() ? "expected a path" : ""; }
 
-// Turns "4GiB" into its bytes.
+// Turns "1.5GiB" into its bytes. CLI11 knows the units, but takes no fraction.
 CLI::Validator Size(int64_t most) {
   const auto convert = [=](std::string& text) -> std::string {
-    std::string error = CLI::AsSizeValue(/*kb_is_1000=*/true)(text);
-    if (!error.empty()) return error;
-    int64_t bytes = 0;
-    if (absl::SimpleAtoi(text, &bytes) && bytes >= kMiB && bytes <= most) return "";
-    return "expected a size from " + FormatBytes(kMiB) + " to " + FormatBytes(most);
+    const size_t split = std::min(text.find_first_not_of(" +.0123456789"), text.size());
+    std::string unit = "1" + text.substr(split);
+    double number = 0;
+    double factor = 0;
+    if (!absl::SimpleAtod(text.substr(0, split), &number) ||
+        !CLI::AsSizeValue(/*kb_is_1000=*/true)(unit).empty() || !absl::SimpleAtod(unit, &factor) ||
+        number * factor < kMiB || number * factor > static_cast<double>(most)) {
+      return absl::StrFormat("expected a size from %s to %s, such as 512MiB, got %s",
+                             FormatBytes(kMiB), FormatBytes(most), Quote(text));
+    }
+    text = std::to_string(static_cast<int64_t>(number * factor));
+    return "";
   };
   return {convert, ""};
 }
@@ -204,7 +211,7 @@ class Flags {
   void AddLogging() {
     group_ = "Logging";
     AddChoice("log-level", options_.log_level, {"debug", "info", "warning", "error"},
-              "debug also logs every failed request");
+              "debug also logs every failed gRPC request");
     AddChoice("log-format", options_.log_format, {"text", "json"}, "json is one object a line");
     Add("slow-op", options_.slow_op_seconds, "SECONDS",
         "Log the ops that take this long; 0 logs none")

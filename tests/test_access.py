@@ -3,6 +3,7 @@
 import base64
 import pickle
 import re
+import signal
 import subprocess
 import time
 
@@ -205,7 +206,10 @@ def test_every_op_checks_each_container_that_it_names(daemon, yard):
                 or not any(arg.type == "resource" for arg in definition.inputs)
                 or not definition.writes
             )
-    assert only_compute == {"BoostedTreesBucketize", "BoostedTreesMakeQuantileSummaries"}
+    assert only_compute == {
+        *("BoostedTreesBucketize", "BoostedTreesMakeQuantileSummaries"),
+        *("RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal"),
+    }
     assert yard.resources() == []
 
 
@@ -243,7 +247,7 @@ def test_a_reader_can_read_everything_and_change_nothing(daemon, yard):
         lambda: ads.table("new", **INT64S),
         lambda: ads.dataset("new", data.range(3)),
     ):
-        with pytest.raises(Denied, match="right to write"):
+        with pytest.raises(Denied, match="write right"):
             action()
     assert everything(yard.container("ads")) == before
 
@@ -344,6 +348,10 @@ def test_tokens_are_reloaded_and_never_logged(tmp_path):
         wait_until(lambda: succeeds(lambda: connect(daemon, "new")))
         with pytest.raises(Denied):  # On the stream that it has open.
             variable.assign(2)
+        with pytest.raises(Denied):
+            variable.delete()
+        assert re.search(r'DeleteResource .* PERMISSION_DENIED: .*"old"', log.read_text())
+        daemon.process.send_signal(signal.SIGHUP)
 
         path.write_text(f"{token_of('new')} write:*\n")
         wait_until(lambda: "line 1" in log.read_text())
@@ -354,6 +362,8 @@ def test_tokens_are_reloaded_and_never_logged(tmp_path):
         wait_until(lambda: not succeeds(variable.read))
         with pytest.raises(tensoryard.UnauthenticatedError):
             variable.read()
+        path.write_text("")
+        wait_until(lambda: "nobody is let in" in log.read_text())
     assert "secret-of" not in log.read_text()
 
 
@@ -373,6 +383,7 @@ def test_a_token_file_may_be_typed_in_many_ways(tmp_path):
     [
         ("a TOKEN", "line 1: expected a name, a token and its rights"),
         ("\nTOKEN a read:x", "line 2: the token, which comes second"),
+        ("9f2c41d07be35a68c1f0 search-team-production read:x", "the name comes first"),
         ("a TOKEN x", "field 3: expected read:"),
         ("a TOKEN read:a*b", "field 3: expected read:"),
         ("a TOKEN read:", "field 3: expected read:"),

@@ -138,10 +138,10 @@ def test_sigterm_wakes_waiters_and_keeps_what_was_written():
 
         assert daemon.stop(signal.SIGTERM) == 0
         assert stream.receive().failure == ops_pb2.Failure(
-            code=Code.UNAVAILABLE.value[0], message="it is stopping", op=0
+            code=Code.UNAVAILABLE.value[0], message="the daemon is stopping", op=0
         )
         for call in (unary, scope, stream.call):
-            assert (call.code(), call.details()) == (Code.UNAVAILABLE, "it is stopping")
+            assert (call.code(), call.details()) == (Code.UNAVAILABLE, "the daemon is stopping")
         daemon.start()
         staged.put(1, {"x": 2})
         assert patient.result()["x"] == 2

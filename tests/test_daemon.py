@@ -64,3 +64,8 @@ def test_a_signal_stops_it_cleanly_under_load(stop):
             writer.join()
         assert errors == [tensoryard.UnavailableError] * 3
         assert f"stopping on {stop.name}" in daemon.process.stderr.read()
+
+
+def test_a_size_may_have_a_fraction():
+    with Daemon("--memory-limit=1.5Gi", "--quota=a=0.25 GB") as daemon:
+        assert tensoryard.connect(daemon.address).server_info().memory_limit_bytes == 3 << 29

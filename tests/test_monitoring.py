@@ -104,7 +104,7 @@ def test_it_is_alive_but_not_ready_while_it_recovers():
         daemon.stop()
         daemon.start(f"--http={page.removeprefix('http://')}", wait=False)
         wait_until(lambda: succeeds(lambda: fetch(page + "/healthz")))
-        assert fetch(page + "/readyz") == (503, "it is still recovering its data\n")
+        assert fetch(page + "/readyz") == (503, "the daemon is still recovering its data\n")
         assert fetch(page + "/healthz")[0] == fetch(page + "/metrics")[0] == 200
         daemon.wait_until_serving()
         assert fetch(page + "/readyz")[0] == 200

@@ -51,6 +51,10 @@ def test_a_client_checks_the_daemon(ours, theirs, tmp_path):
         assert not gets_in(daemon)
         with pytest.raises(tensoryard.UnavailableError, match=r"(?i)certificate.verify"):
             tensoryard.connect(daemon.address, ca_cert=theirs.cert, connect_timeout=0.5)
+        for path, cause in ((theirs.cert, "verify"), (ours.folder / "ca.key", "a certificate")):
+            flags = f"--address={daemon.address}", "--timeout=0.5", f"--ca-cert={path}"
+            result = subprocess.run([BIN / "tensoryard", *flags, "ls"], capture_output=True)
+            assert cause in result.stderr.decode().splitlines()[-1].lower()
         box = tensoryard.connect(daemon.address, ca_cert=ours.cert, token="unasked").container()
         box.variable("v", 1)
         box.backup(tmp_path / "backup")
@@ -98,7 +102,10 @@ def test_a_renewed_certificate_is_taken_up_once_its_key_is_there(ours, theirs, t
 def test_bad_files_stop_the_start(ours, tmp_path):
     cert, key = ours.server_flags()
     rest = f"--data-dir={tmp_path}/data", "--listen=127.0.0.1:0"
+    expire = "-in", ours.folder / "server.crt", "-key", ours.folder / "server.key", "-days", "-1"
+    subprocess.run(["openssl", "x509", *expire, "-out", tmp_path / "old.crt"], check=True)
     for flags, code, cause in (
+        ([f"--tls-cert={tmp_path}/old.crt", key], 1, "expired at"),
         ([cert], 2, "--tls-key"),
         ([cert, f"--tls-key={ours.issue('other')[1]}"], 1, "do not match"),
         ([cert, key, "--tls-client-ca=/dev/null"], 1, "holds no certificate"),

@@ -16,11 +16,11 @@
 namespace tensoryard::client {
 namespace {
 
-absl::StatusOr<std::string> ReadPem(const std::string& path) {
+absl::StatusOr<std::string> ReadPem(const std::string& path, absl::string_view label) {
   if (path.empty()) return "";
   TY_ASSIGN_OR_RETURN(std::string text, ReadSmallFile(path));
-  if (!absl::StrContains(text, "-----BEGIN "))
-    return Invalid("%s must be a file in PEM", Printable(path));
+  if (!absl::StrContains(text, absl::StrCat(label, "-----")))
+    return Invalid("%s must be a %s in PEM", Printable(path), absl::AsciiStrToLower(label));
   return text;
 }
 
@@ -44,9 +44,9 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(const std::string& addres
   if (given.client_cert.empty() != given.client_key.empty())
     return Invalid("a client certificate and its key go together");
   grpc::SslCredentialsOptions files;
-  TY_ASSIGN_OR_RETURN(files.pem_root_certs, ReadPem(given.ca_cert));
-  TY_ASSIGN_OR_RETURN(files.pem_cert_chain, ReadPem(given.client_cert));
-  TY_ASSIGN_OR_RETURN(files.pem_private_key, ReadPem(given.client_key));
+  TY_ASSIGN_OR_RETURN(files.pem_root_certs, ReadPem(given.ca_cert, "CERTIFICATE"));
+  TY_ASSIGN_OR_RETURN(files.pem_cert_chain, ReadPem(given.client_cert, "CERTIFICATE"));
+  TY_ASSIGN_OR_RETURN(files.pem_private_key, ReadPem(given.client_key, "PRIVATE KEY"));
   const bool uses_tls = given.tls || !given.ca_cert.empty() || !given.client_cert.empty() ||
                         !given.server_name.empty();
 

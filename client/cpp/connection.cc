@@ -158,11 +158,18 @@ class GrpcConnection final : public Connection {
       status = AskForInfo(deadline).status();
     }
     if (status.ok() || absl::IsUnauthenticated(status)) return status;
+    std::string question = ", and without TLS?";
+    if (channel_->uses_tls) {
+      // Only a call that does not wait hears why the last connection failed.
+      Call call(*channel_, MethodPath("GetServerInfo"));
+      v1::GetServerInfoResponse info;
+      status = Ask(call, v1::GetServerInfoRequest(), info, absl::Now() + absl::Milliseconds(100));
+      question = absl::StrCat(" with TLS, and does each side trust the other's certificate? (",
+                              Printable(status.message()), ")");
+    }
     return Error(absl::StatusCode::kUnavailable,
-                 "no tensoryard daemon answered at %s within %s; is it running%s?",
-                 Printable(address_), absl::FormatDuration(timeout),
-                 channel_->uses_tls ? " with TLS, and does each side trust the other's certificate"
-                                    : ", and without TLS");
+                 "no tensoryard daemon answered at %s within %s; is it running%s",
+                 Printable(address_), absl::FormatDuration(timeout), question);
   }
 
   int64_t max_message_bytes() const override { return max_message_bytes_; }

@@ -3,13 +3,16 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "grpcpp/server_context.h"
+#include "spdlog/spdlog.h"
+#include "tensor/text.h"
 
 namespace tensoryard {
 
 absl::Status CheckServing(Phase phase) {
   if (phase == Phase::kServing) return absl::OkStatus();
-  return absl::UnavailableError(phase == Phase::kRecovering ? "it is still recovering its data"
-                                                            : "it is stopping");
+  return absl::UnavailableError(phase == Phase::kRecovering
+                                    ? "the daemon is still recovering its data"
+                                    : "the daemon is stopping");
 }
 
 absl::string_view Gate::AuthorizationOf(const grpc::ServerContextBase& context) {
@@ -41,6 +44,15 @@ absl::StatusOr<AccessPtr> Gate::Admit(const grpc::ServerContextBase& context,
   if (access.ok() && phase != Phase::kServing && !is_excused) access = CheckServing(phase);
   activity_.OnCall(method, access.status().code());
   return access;
+}
+
+void Gate::NoteEnd(const grpc::ServerContextBase& context, absl::string_view method,
+                   const absl::Status& status) const {
+  if (status.ok()) return;
+  activity_.OnCallError(method, status.code());
+  if (!spdlog::should_log(spdlog::level::debug)) return;
+  spdlog::debug("{} from {} failed with {}: {}", std::string(method), context.peer(),
+                absl::StatusCodeToString(status.code()), Printable(status.message()));
 }
 
 }  // namespace tensoryard

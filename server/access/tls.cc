@@ -1,10 +1,12 @@
 #include "server/access/tls.h"
 
 #include <gnutls/gnutls.h>
+#include <gnutls/x509.h>
 
 #include <list>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "grpc/grpc.h"
 #include "grpc/grpc_security.h"
 #include "grpcpp/security/server_credentials.h"
@@ -14,6 +16,17 @@ namespace {
 
 gnutls_datum_t Datum(std::string& text) {
   return {reinterpret_cast<unsigned char*>(text.data()), static_cast<unsigned>(text.size())};
+}
+
+absl::Status CheckNotExpired(const gnutls_datum_t& chain) {
+  gnutls_x509_crt_t first = nullptr;
+  if (gnutls_x509_crt_init(&first) != 0) return absl::InternalError("no memory");
+  const absl::Cleanup release = [&] { gnutls_x509_crt_deinit(first); };
+  if (gnutls_x509_crt_import(first, &chain, GNUTLS_X509_FMT_PEM) != 0)
+    return Invalid("--tls-cert holds no certificate in PEM");
+  const absl::Time end = absl::FromTimeT(gnutls_x509_crt_get_expiration_time(first));
+  if (end >= absl::Now()) return absl::OkStatus();
+  return Invalid("the certificate expired at %s", absl::FormatTime(end, absl::UTCTimeZone()));
 }
 
 // gRPC's own file watcher would take up a certificate without its key, and refuse every client.
@@ -73,6 +86,7 @@ absl::StatusOr<TlsFiles> TlsFiles::Parse(const std::vector<std::string>& content
     return Invalid("expected a certificate and its unencrypted key, both in PEM (%s)",
                    gnutls_strerror(error));
   }
+  TY_RETURN_IF_ERROR(CheckNotExpired(certificate));
   // An empty file must not turn the check of clients off.
   if (contents.size() > 2 &&
       gnutls_certificate_set_x509_trust_mem(trial, &client_ca, GNUTLS_X509_FMT_PEM) <= 0) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "spdlog/spdlog.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -27,6 +28,11 @@ bool IsMadeOf(absl::string_view text, absl::string_view punctuation) {
       text, [&](char c) { return absl::ascii_isalnum(c) || absl::StrContains(punctuation, c); });
 }
 
+bool LooksRandom(absl::string_view text) {
+  return text.size() >= kMinTokenBytes && std::ranges::count_if(text, absl::ascii_isdigit) > 0 &&
+         (IsMadeOf(text, "") || std::ranges::count_if(text, absl::ascii_isupper) > 2);
+}
+
 }  // namespace
 
 absl::StatusOr<Tokens> Tokens::Parse(const std::vector<std::string>& contents) {
@@ -40,6 +46,7 @@ absl::StatusOr<Tokens> Tokens::Parse(const std::vector<std::string>& contents) {
     TY_RETURN_IF_ERROR(
         Annotate(tokens.Add(line.substr(0, line.find('#'))), absl::StrCat("line ", ++number)));
   }
+  if (tokens.entries_.empty()) spdlog::warn("the token file has no token, so nobody is let in");
   return tokens;
 }
 
@@ -61,10 +68,12 @@ absl::Status Tokens::Add(absl::string_view line) {
       !IsMadeOf(token, "._-~+/=")) {
     return Invalid(
         "the token, which comes second, must be %d to %d letters, digits and \"._-~+/=\"; a "
-        "comment "
-        "starts with #",
+        "comment starts with #",
         kMinTokenBytes, kMaxTokenBytes);
   }
+  // Names show in errors, and the name that would then be the token is easy to guess.
+  if (LooksRandom(name) && !LooksRandom(token))
+    return Invalid("the first field looks like the token; the name comes first");
   std::vector<Grant> grants;
   for (size_t i = 2; i < fields.size(); ++i) {
     TY_ASSIGN_OR_RETURN(grants.emplace_back(),

@@ -42,6 +42,11 @@ void Activity::OnCall(absl::string_view method, absl::StatusCode admission) {
   ++calls_[{method, admission}];
 }
 
+void Activity::OnCallError(absl::string_view method, absl::StatusCode code) {
+  const MutexLock lock(mu_);
+  ++call_errors_[{method, code}];
+}
+
 std::vector<std::pair<const OpDef*, Activity::Counts<uint64_t>>> Activity::ops() const {
   std::vector<std::pair<const OpDef*, Counts<uint64_t>>> all;
   for (const OpDef* def : AllOps()) {
@@ -57,6 +62,11 @@ std::vector<std::pair<const OpDef*, Activity::Counts<uint64_t>>> Activity::ops()
 Activity::CallCounts Activity::calls() const {
   const MutexLock lock(mu_);
   return calls_;
+}
+
+Activity::CallCounts Activity::call_errors() const {
+  const MutexLock lock(mu_);
+  return call_errors_;
 }
 
 }  // namespace tensoryard

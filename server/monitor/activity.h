@@ -35,12 +35,15 @@ class Activity final : public OpObserver {
   void OnOp(const OpCall& call, const absl::Status& status, std::chrono::nanoseconds took) override;
   // `method` must be a literal.
   void OnCall(absl::string_view method, absl::StatusCode admission);
+  // For one that ends with an error, whether or not it was let in.
+  void OnCallError(absl::string_view method, absl::StatusCode code);
   // For a request of which no op has run, since it was malformed or too large.
   void OnBadRequest() { ++bad_requests_; }
 
   // Of those that have run, by name.
   std::vector<std::pair<const OpDef*, Counts<uint64_t>>> ops() const;
   CallCounts calls() const;
+  CallCounts call_errors() const;
   uint64_t slow_ops() const { return slow_ops_; }
   uint64_t bad_requests() const { return bad_requests_; }
 
@@ -54,6 +57,7 @@ class Activity final : public OpObserver {
 
   mutable Mutex mu_;
   CallCounts calls_ ABSL_GUARDED_BY(mu_);
+  CallCounts call_errors_ ABSL_GUARDED_BY(mu_);
   Instant second_start_ ABSL_GUARDED_BY(mu_);
   int slow_lines_ ABSL_GUARDED_BY(mu_) = 0;  // Since then.
 };

@@ -68,6 +68,11 @@ void AddActivity(const Activity& activity, Families& all) {
     all.Add(count, {{"method", std::string(kind.first)},
                     {"admission", absl::StatusCodeToString(kind.second)}});
   }
+  all.Of("call_errors_total", "gRPC calls that failed, other than streams that were let in.");
+  for (const auto& [kind, count] : activity.call_errors()) {
+    all.Add(count,
+            {{"method", std::string(kind.first)}, {"code", absl::StatusCodeToString(kind.second)}});
+  }
 }
 
 void AddMemory(const Monitored& daemon, const Access& access, Families& all) {

@@ -38,10 +38,11 @@ class Unary final : public UnaryCall, public Holder, OpenCalls::Call {
   }
 
   template <typename Handler>
-  grpc::ServerUnaryReactor* Serve(Context& context, absl::StatusOr<AccessPtr> access,
-                                  const Message* request, const Message* reply,
-                                  const Handler& handler) {
+  grpc::ServerUnaryReactor* Serve(Context& context, const char* method,
+                                  absl::StatusOr<AccessPtr> access, const Message* request,
+                                  const Message* reply, const Handler& handler) {
     context_ = &context;
+    method_ = method;
     const absl::Status status = [&] {
       TY_ASSIGN_OR_RETURN(access_, std::move(access));
       if (request == nullptr) return handler(*this, nullptr, nullptr);
@@ -85,6 +86,7 @@ class Unary final : public UnaryCall, public Holder, OpenCalls::Call {
     const bool is_stopped = absl::IsCancelled(status) && terms_.gate != nullptr &&
                             terms_.gate->phase() == Phase::kStopping;
     status_ = is_stopped ? CheckServing(Phase::kStopping) : status;
+    if (terms_.gate != nullptr) terms_.gate->NoteEnd(*context_, method_, status_);
     if (status_.ok() && reply_ != nullptr && !reply_bytes_.Valid())
       EncodeFrame(*reply_, {}, reply_bytes_, &terms_.budget);
     if (const size_t bytes = reply_bytes_.Length(); bytes >= kMinWatchedReplyBytes) {
@@ -125,6 +127,7 @@ class Unary final : public UnaryCall, public Holder, OpenCalls::Call {
 
   const Service::Terms& terms_;
   Context* context_ = nullptr;
+  const char* method_ = nullptr;
   AccessPtr access_;
   ByteBuffer request_bytes_;
   ByteBuffer reply_bytes_;
@@ -214,6 +217,11 @@ class Service::Methods final : public grpc::Service,
     return terms.gate->Admit(context, method, even_in_recovery);
   }
 
+  void NoteEnd(const grpc::ServerContextBase& context, const char* method,
+               const absl::Status& status) const {
+    if (terms.gate != nullptr) terms.gate->NoteEnd(context, method, status);
+  }
+
   Holder* AllocateMessages() override { return new Unary(terms); }
 
   const Terms terms;
@@ -238,8 +246,8 @@ void Service::AddUnary(const char* method, const Message* request, const Message
   auto* bridge = new grpc::internal::CallbackUnaryHandler<ByteBuffer, ByteBuffer>(
       [=, this, handler = std::move(handler)](Context* context, const ByteBuffer*, ByteBuffer*) {
         return static_cast<Unary*>(context->GetRpcAllocatorState())
-            ->Serve(*context, methods_->Admit(*context, method, even_in_recovery), request, reply,
-                    handler);
+            ->Serve(*context, method, methods_->Admit(*context, method, even_in_recovery), request,
+                    reply, handler);
       });
   bridge->SetMessageAllocator(methods_.get());
   methods_->Add(method, Methods::Type::NORMAL_RPC, bridge, /*blocks=*/false);
@@ -255,6 +263,7 @@ void Service::AddRaw(const char* method, std::function<absl::Status(UnaryCall&)>
 void Service::AddStream(const char* method, std::function<ByteStream*(Context&, AccessPtr)> start) {
   auto bridge = [=, this, start = std::move(start)](Context* context) {
     absl::StatusOr<AccessPtr> access = methods_->Admit(*context, method);
+    methods_->NoteEnd(*context, method, access.status());
     return access.ok() ? start(*context, *std::move(access)) : new RefusedStream(access.status());
   };
   methods_->Add(method, Methods::Type::BIDI_STREAMING,
@@ -280,9 +289,11 @@ void Service::AddBlocking(const char* method, const Message& request,
     TY_ASSIGN_OR_RETURN(const bool came, call.Read(*first, /*is_timed=*/true));
     return came ? handler(call, *first) : Invalid("%s needs a request, got none", method);
   };
-  auto bridge = [serve = std::move(serve)](Methods* methods, grpc::ServerContext* context,
-                                           Blocking::Stream* stream) {
-    return ToGrpc(serve(*methods, *context, *stream));
+  auto bridge = [method, serve = std::move(serve)](Methods* methods, grpc::ServerContext* context,
+                                                   Blocking::Stream* stream) {
+    const absl::Status status = serve(*methods, *context, *stream);
+    methods->NoteEnd(*context, method, status);
+    return ToGrpc(status);
   };
   methods_->Add(method, Methods::Type::BIDI_STREAMING,
                 new grpc::internal::BidiStreamingHandler<Methods, ByteBuffer, ByteBuffer>(

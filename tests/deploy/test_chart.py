@@ -191,7 +191,13 @@ def test_the_daemon_runs_with_the_charts_arguments_and_tokens(cluster, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "setting", ["tls.mutual=true", "resources.limits.memory=lots", "tokens.rights.a=read:x"]
+    "setting",
+    [
+        "tls.mutual=true",
+        "resources.limits.memory=lots",
+        "tokens.rights.a=read:x",
+        "tokens.rights.a={wirte:x}",
+    ],
 )
 def test_a_bad_value_is_named(setting):
     result = subprocess.run(
