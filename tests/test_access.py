@@ -215,7 +215,7 @@ def test_every_op_checks_each_container_that_it_names(daemon, yard):
 
 def test_a_handle_carries_no_right(daemon, yard):
     handle = yard.container("ads").variable("v", 1).handle
-    with pytest.raises(Denied, match='read on container "ads", which the token of "search" lacks'):
+    with pytest.raises(Denied, match='right on container "ads", which the token of "search" lacks'):
         connect(daemon, "search").raw_ops.ReadVariableOp(resource=handle, dtype="int64")
     definitions = {op.name: op for op in yard.ops()}
     spell = sample_call(definitions["VarHandleOp"], {"container": "ads"})

@@ -185,7 +185,7 @@ def recovering(folder):
     mark.unlink()
     os.mkfifo(mark)
     with Daemon("--log-level=info", data_dir=folder, stderr=subprocess.PIPE, wait=False) as daemon:
-        daemon.address = daemon.process.stderr.readline().split(" on ")[1].split(",")[0]
+        daemon.address = daemon.process.stderr.readline().split(" on ")[1].split()[0]
         assert "recovering" in daemon.process.stderr.readline()
         daemon.release = lambda: mark.write_bytes(text)
         yield daemon
