@@ -40,7 +40,10 @@ system_libraries(
             "gmock",
             "gtest_main",
         ],
-        "highway": ["libhwy-contrib"],
+        "highway": [
+            "libhwy",
+            "libhwy-contrib",
+        ],
         "hiredis": ["hiredis"],
         "isal": ["libisal"],
         "json": ["nlohmann_json"],

@@ -63,7 +63,7 @@ class Execution final : public OpContext {
     result_.outputs.reserve(list_.calls.size());
     result_.reply_room = Reservation(&manager.budget());
     for (size_t op = 0; op < list_.calls.size(); ++op) {
-      if (list_.calls[op].def->writes) writes_end_ = op + 1;
+      if (!list_.calls[op].def->runs_as_read()) writes_end_ = op + 1;
       for (const OpCall::Input& input : list_.calls[op].inputs) {
         if (const auto* ref = std::get_if<OutputRef>(&input)) last_use_[ref->op] = op;
       }
@@ -113,13 +113,14 @@ class Execution final : public OpContext {
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
 
   Origin origin() const override {
-    Origin origin = {
-        .cancellation = list_.cancellation, .waited = list_.waited, .may_use_spare = MayUseSpare()};
+    Origin origin = {.cancellation = list_.cancellation,
+                     .waited = list_.waited,
+                     .may_use_spare = MayUseSpare() && !call().def->mostly_reads};
     if (call().def->waits) origin.on_wait = list_.on_wait;
     if (call().def->only_opens) {
       origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
     }
-    if (index() >= earlier_.ops_done && call().def->writes) {
+    if (index() >= earlier_.ops_done && !call().def->runs_as_read()) {
       origin.receipt = {list_.id, static_cast<uint32_t>(index() + 1), unlogged_results_};
     }
     return origin;
@@ -172,7 +173,7 @@ class Execution final : public OpContext {
 
   size_t index() const { return result_.outputs.size(); }
 
-  bool MayUseSpare() const { return !call().def->writes || call().def->frees; }
+  bool MayUseSpare() const { return call().def->runs_as_read() || call().def->frees; }
 
   // The kernel's return and its Finish race. Whichever comes second carries on, so ops that finish
   // at once form a loop and not a recursion.
@@ -191,7 +192,7 @@ class Execution final : public OpContext {
 
   // Parks a read that would otherwise block its thread on a resource's lock.
   bool WaitsForLongWrite() {
-    if (!manager_.committer().HasLongApply() || call().def->writes) return false;
+    if (!manager_.committer().HasLongApply() || !call().def->runs_as_read()) return false;
     for (const OpCall::Input& input : call().inputs) {
       const auto* handle = std::get_if<Handle>(&input);
       if (handle == nullptr) continue;
@@ -254,7 +255,7 @@ class Execution final : public OpContext {
       TY_ASSIGN_OR_RETURN(waiting_room_, scratch().Reserve(WaitingBytes(list_.calls)));
     }
     if (const Outputs* kept = earlier_result();
-        kept != nullptr && kept->empty() && call.def->writes) {
+        kept != nullptr && kept->empty() && !call.def->runs_as_read()) {
       return Error(absl::StatusCode::kUnknown,
                    "it has run, but its reply was lost, and the daemon had no room to keep that "
                    "for a retry");
@@ -288,7 +289,7 @@ class Execution final : public OpContext {
       unlogged_results_.clear();  // They went with this op's receipt.
     }
     if (outputs.empty()) return;
-    if (!call().def->writes) {
+    if (call().def->runs_as_read()) {
       if (KeptBytes(outputs) > kMaxKeptReadBytes - kept_read_bytes_) return;
       kept_read_bytes_ += KeptBytes(outputs);
     }
@@ -309,7 +310,7 @@ class Execution final : public OpContext {
     // A consumer must be able to drain a full daemon, but many that wait for one tuple must not
     // each overdraw for it.
     MemoryBudget& budget = manager_.budget();
-    const bool may_overdraw = call().def->writes && budget.used() <= budget.limit();
+    const bool may_overdraw = !call().def->runs_as_read() && budget.used() <= budget.limit();
     const Allocator allocator = {
         .budget = &budget, .overdraw = must_deliver_ || may_overdraw, .share_of_spare = 1};
     TY_ASSIGN_OR_RETURN(const Reservation room, allocator.Reserve(copied));

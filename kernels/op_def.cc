@@ -109,6 +109,11 @@ OpDef& OpDef::NameFromAttrs(Handle (*name)(const OpCall&)) {
   return *this;
 }
 
+OpDef& OpDef::MostlyReads() {
+  mostly_reads = true;
+  return *this;
+}
+
 OpDef& OpDef::Frees() {
   frees = true;
   return *this;

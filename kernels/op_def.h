@@ -77,6 +77,9 @@ struct OpDef {
   OpDef& NameFromAttrs(Handle (*name)(const OpCall&));
   // It writes, but only to remove or to consume, and so goes on at the memory limit as reads do.
   OpDef& Frees();
+  // It writes only what a second run would find done. So it needs the right to write, but runs on
+  // the terms of a read: it earns no receipt, and a retry runs it again.
+  OpDef& MostlyReads();
   // It copies what it keeps of its inputs and reserves that itself, so they may lie above the
   // limit.
   OpDef& CopiesInputs();
@@ -87,6 +90,8 @@ struct OpDef {
   // For attributes with which it can never run, so that a graph is refused before it starts.
   OpDef& CheckAttrs(absl::Status (*check)(const OpCall&));
 
+  bool runs_as_read() const { return !writes || mostly_reads; }
+
   std::string name;
   std::vector<std::string> aliases;
   std::string doc;
@@ -96,6 +101,7 @@ struct OpDef {
   bool writes = false;
   bool only_opens = false;
   bool frees = false;
+  bool mostly_reads = false;
   bool copies_inputs = false;
   Handle (*name_from_attrs)(const OpCall&) = nullptr;
   bool uses_scope = false;

@@ -16,10 +16,12 @@ namespace {
 absl::Status CheckSpec(const OpContext& ctx, const Handle& handle, const TableSpec& spec) {
   TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
   // A table whose rows could never travel is refused now, not on first use.
-  if (spec.row_bytes() <= ctx.max_message_bytes() / 2) return absl::OkStatus();
-  return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s",
+  const int64_t bytes = spec.row_bytes() + spec.slot_bytes();
+  if (bytes <= ctx.max_message_bytes() / 2) return absl::OkStatus();
+  return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s%s",
                  handle.ToString(), FormatBytes(ctx.max_message_bytes() / 2),
-                 SpecString(spec.value_dtype, spec.value_shape), FormatBytes(spec.row_bytes()));
+                 SpecString(spec.value_dtype, spec.value_shape), FormatBytes(bytes),
+                 spec.slot_bytes() > 0 ? " with its slots" : "");
 }
 
 ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
@@ -141,16 +143,23 @@ TY_REGISTER_OP(TensorFlowTable("MutableDenseHashTable")
                Dense);
 
 OpDef WithLayoutAttrs(OpDef def) {
-  return def.Attr("key_dtype", AttrType::kDType)
+  def.Attr("key_dtype", AttrType::kDType)
       .AttrOr("key_shape", PartialShape{})
       .Attr("value_dtype", AttrType::kDType)
       .AttrOr("value_shape", PartialShape{});
+  for (const auto& [name, value] : TableSettings::Defaults()) def.AttrOr(name, value);
+  return def;
 }
 
-absl::StatusOr<TableSpec> LayoutOf(const OpContext& ctx) {
+absl::StatusOr<TableSpec> LayoutOf(const OpContext& ctx, const Handle& handle) {
   TableSpec spec = DTypesOf(ctx);
   TY_ASSIGN_OR_RETURN(spec.key_shape, ctx.KnownShape("key_shape"));
   TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
+  Attrs given;
+  for (const auto& [name, unused] : TableSettings::Defaults()) {
+    given[name] = *ctx.call().attrs.at(IndexOf(ctx.call().def->attrs, name));
+  }
+  TY_ASSIGN_OR_RETURN(spec.settings, Annotate(TableSettings::FromAttrs(given), handle.ToString()));
   return spec;
 }
 
@@ -158,22 +167,25 @@ absl::Status OpenTable(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, ctx.NamedHandle(Table::kKind));
   if (handle.name.empty()) return Invalid("a table needs a name");
   TY_RETURN_IF_ERROR(CheckSharedName(handle));
-  TY_ASSIGN_OR_RETURN(const TableSpec spec, LayoutOf(ctx));
+  TY_ASSIGN_OR_RETURN(const TableSpec spec, LayoutOf(ctx, handle));
   return Open(ctx, handle, spec, /*strict=*/true);
 }
-TY_REGISTER_OP(WithLayoutAttrs(OpDef("OpenTable").NameAttrs())
-                   .PinnedOutput("table_handle", Table::kKind)
-                   .Opens()
-                   .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
-                        "and shapes all match. The handle is pinned to its incarnation."),
-               OpenTable);
+TY_REGISTER_OP(
+    WithLayoutAttrs(OpDef("OpenTable").NameAttrs())
+        .PinnedOutput("table_handle", Table::kKind)
+        .Opens()
+        .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
+             "and shapes all match, and it has whatever initializer, optimizer and bounds "
+             "are given. docs/training.md describes those. The handle is pinned to its "
+             "incarnation."),
+    OpenTable);
 
 absl::Status TableDraft(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
   TY_ASSIGN_OR_RETURN(Handle destination, Canonical(ctx.handle("table_handle"), Table::kKind));
   if (destination.name.empty()) return Invalid("a table needs a name");
   TY_RETURN_IF_ERROR(CheckSharedName(destination));
-  TY_ASSIGN_OR_RETURN(TableSpec spec, LayoutOf(ctx));
+  TY_ASSIGN_OR_RETURN(TableSpec spec, LayoutOf(ctx, destination));
   TY_RETURN_IF_ERROR(CheckSpec(ctx, destination, spec));
   const absl::StatusOr<EntryPtr> existing = ctx.manager().FindEntry(destination);
   if (existing.ok()) {
@@ -193,7 +205,8 @@ TY_REGISTER_OP(WithLayoutAttrs(OpDef("TableDraft").Writes("table_handle", Table:
                    .UsesScope()
                    .Doc("Starts a paged import: gives an empty private table to fill with "
                         "TableDraftAppend. CommitDraft then replaces the rows of `table_handle` "
-                        "with it, or creates that table. If it exists, its layout must match."),
+                        "with it, or creates that table. If it exists, it must match as in "
+                        "OpenTable, and keeps its settings."),
                TableDraft);
 
 }  // namespace

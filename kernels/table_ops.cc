@@ -86,7 +86,7 @@ absl::Status Export(OpContext& ctx) {
   }
   return ctx.Compute(table->Describe().bytes, [&ctx, &spec, table]() -> absl::StatusOr<Outputs> {
     TY_ASSIGN_OR_RETURN(const Table::Page page, table->Scan({}, INT64_MAX, ctx.allocator()));
-    const auto& [keys, values] = page.rows;
+    const auto& [keys, values, no_slots] = page.rows;
     if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
     const int64_t count = keys.shape().front();
     return Outputs{*keys.Reshape({count, spec.key_width()}),
@@ -154,6 +154,7 @@ TY_REGISTER_OP(TensorFlowOp("InitializeTable")
                    .Doc("The same as LookupTableImportV2."),
                Import);
 
+template <bool kWithSlots>
 absl::Status Scan(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const int64_t max_bytes, ctx.PageBytes());
@@ -165,38 +166,55 @@ absl::Status Scan(OpContext& ctx) {
     cursor = {given->values<int64_t>()[0], given->values<int64_t>()[1]};
   }
   return ctx.Compute(max_bytes, [=, &ctx]() -> absl::StatusOr<Outputs> {
-    TY_ASSIGN_OR_RETURN(const Table::Page page, table->Scan(cursor, max_bytes, ctx.allocator()));
-    return Outputs{page.rows.keys, page.rows.values,
-                   Tensor::Vector<int64_t>({page.next.contents, page.next.row}),
-                   Tensor::Scalar(page.last)};
+    TY_ASSIGN_OR_RETURN(const Table::Page page,
+                        table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
+    Outputs outputs = {page.rows.keys, page.rows.values,
+                       Tensor::Vector<int64_t>({page.next.contents, page.next.row}),
+                       Tensor::Scalar(page.last)};
+    if (kWithSlots) outputs.emplace_back(*page.rows.slots);
+    return outputs;
   });
 }
-TY_REGISTER_OP(OpDef("TableScan")
-                   .Reads("table_handle", Table::kKind)
-                   .OptionalInput("cursor")
-                   .AttrOr("max_bytes", int64_t{4} << 20)
-                   .Output("keys")
-                   .Output("values")
-                   .Output("cursor")
-                   .Output("done")
+OpDef ScanOp(const std::string& name) {
+  return OpDef(name)
+      .Reads("table_handle", Table::kKind)
+      .OptionalInput("cursor")
+      .AttrOr("max_bytes", int64_t{4} << 20)
+      .Output("keys")
+      .Output("values")
+      .Output("cursor")
+      .Output("done");
+}
+TY_REGISTER_OP(ScanOp("TableScan")
                    .Doc("One page of an export. Pass each page's `cursor` on until `done`. A row "
                         "that is there throughout comes once and whole. ABORTED if an import "
                         "replaces the rows meanwhile."),
-               Scan);
+               Scan<false>);
+TY_REGISTER_OP(
+    ScanOp("TableScanWithSlots")
+        .Output("slots")
+        .Doc("Like TableScan, with each row's optimizer state from the same instant, as a "
+             "float32 matrix. It has no columns if there is none."),
+    Scan<true>);
 
 absl::Status DraftAppend(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr draft,
                       ctx.manager().FindEntry(ctx.handle("draft"), Table::kKind));
   if (!draft->destination) return Invalid("expected a draft, got %s", draft->handle.ToString());
   return ctx.Commit(
-      static_cast<Table&>(*draft->resource).ImportPage(ctx.input("keys"), ctx.input("values")));
+      static_cast<Table&>(*draft->resource)
+          .ImportPage(ctx.input("keys"), ctx.input("values"), ctx.optional_input("slots")));
 }
-TY_REGISTER_OP(OpDef("TableDraftAppend")
-                   .Writes("draft", Table::kKind)
-                   .Input("keys")
-                   .Input("values")
-                   .Doc("Adds one page of rows to a draft from TableDraft."),
-               DraftAppend);
+TY_REGISTER_OP(
+    OpDef("TableDraftAppend")
+        .Writes("draft", Table::kKind)
+        .Input("keys")
+        .Input("values")
+        .OptionalInput("slots")
+        .As(DType::kFloat32)
+        .Doc("Adds one page of rows to a draft from TableDraft. Without `slots`, as "
+             "TableScanWithSlots gives them, the optimizer starts afresh on these rows."),
+    DraftAppend);
 
 }  // namespace
 }  // namespace tensoryard

@@ -134,15 +134,18 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
   return !std::exchange(plan.postponed_, false);
 }
 
-void Committer::Apply(std::vector<Change>& changes,
-                      uint64_t position) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+void Committer::Apply(std::vector<Change>& changes, uint64_t position,
+                      const Observer& observer) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   // All locks are held together, so that a write to several targets is seen whole.
   absl::InlinedVector<EffectTarget*, 4> targets;
   for (const Change& change : changes) targets.push_back(change.target.get());
   std::sort(targets.begin(), targets.end());
   targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
   for (EffectTarget* target : targets) target->mu_.lock();
-  for (const Change& change : changes) change.target->Apply(*change.effect);
+  for (const Change& change : changes) {
+    if (observer != nullptr) observer(change);
+    change.target->Apply(*change.effect);
+  }
   for (EffectTarget* target : targets) {
     target->history_ = {target->history_.version + 1,
                         std::max(target->history_.position, position)};
@@ -170,7 +173,7 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
   const bool is_long = group.members.front()->write.cost_bytes > kMaxGroupBytes;
   if (is_long) MarkLongApply(group, true);
   if (position.ok()) {
-    Apply(group.plan.changes_, *position);
+    Apply(group.plan.changes_, *position, observer_);
     for (const Receipt& receipt : group.plan.receipts_) ledger_.Add(receipt);
   }
   if (is_long) MarkLongApply(group, false);

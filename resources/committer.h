@@ -30,6 +30,8 @@ class Committer {
     Instant oldest_waiter = kNever;
   };
 
+  using Observer = std::function<void(const Change&)>;
+
   // `log` may be null. All five must outlive every write.
   Committer(MemoryBudget& budget, ThreadPool& pool, Timer& timer, RequestLedger& ledger,
             EffectLog* log)
@@ -41,6 +43,8 @@ class Committer {
 
   // A write that would park beside this many gets RESOURCE_EXHAUSTED. For before any other use.
   void LimitWaiters(size_t count) { max_waiters_ = count; }
+  // It sees each change just before it is applied, under its target's lock. Likewise.
+  void Observe(Observer observer) { observer_ = std::move(observer); }
   Backlog backlog();
 
   // Puts a target into service, unless it is already.
@@ -52,7 +56,9 @@ class Committer {
   void Drain();
 
   // Applies a plan that came from the log at `position`, while nothing else writes.
-  static void Replay(WritePlan& plan, uint64_t position) { Apply(plan.changes_, position); }
+  static void Replay(WritePlan& plan, uint64_t position) {
+    Apply(plan.changes_, position, nullptr);
+  }
 
   // A large write can hold its target's lock for seconds. Meanwhile this gives true, and runs
   // `resume` on the pool afterwards, so that a reader need not block its thread.
@@ -66,7 +72,7 @@ class Committer {
   using QueuedPtr = std::shared_ptr<QueuedWrite>;
 
   static bool IsFirstInLine(const QueuedWrite& queued);
-  static void Apply(std::vector<Change>& changes, uint64_t position);
+  static void Apply(std::vector<Change>& changes, uint64_t position, const Observer& observer);
 
   void RunGroup(QueuedPtr head);
   // False if the write was postponed.
@@ -96,6 +102,7 @@ class Committer {
   Timer& timer_;
   RequestLedger& ledger_;
   EffectLog* const log_;
+  Observer observer_;
   // Guards every target's queue. One lock lets a write join several queues at one instant, which
   // keeps their orders consistent and so rules out deadlock.
   Mutex mu_;

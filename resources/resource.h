@@ -39,6 +39,11 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
     PageReader next_page;
   };
 
+  struct KeyChange {
+    Tensor keys;  // One for each entry of the first axis.
+    bool are_removed = false;
+  };
+
   // For a static initializer of each kind.
   static bool RegisterKind(absl::string_view kind, Maker make);
   static absl::StatusOr<std::shared_ptr<Resource>> FromSpec(const Handle& handle,
@@ -67,6 +72,9 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   virtual Encoded EncodeEffect(const Effect& effect) const = 0;
   // A planner that checks a stored effect and adds it.
   virtual absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) = 0;
+
+  // For the change feed: the keys of the rows that an effect stores or removes, if that is all.
+  virtual std::optional<KeyChange> KeysOf(const Effect& /*effect*/) const { return std::nullopt; }
 
   // Roughly what the pages of a snapshot would take.
   virtual int64_t SnapshotBytes() const = 0;

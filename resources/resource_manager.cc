@@ -53,8 +53,11 @@ ResourceManager::ResourceManager(MemoryBudget& budget, int thread_count, EffectL
       catalog_(std::make_shared<Catalog>(default_durability)),
       timer_(pool_),
       ledger_(budget, pool_),
+      feed_(budget),
       committer_(budget, pool_, timer_, ledger_, log),
-      pool_(thread_count) {}
+      pool_(thread_count) {
+  committer_.Observe([this](const Change& change) { feed_.Record(change); });
+}
 
 absl::StatusOr<EntryPtr> ResourceManager::FindEntry(const Handle& handle,
                                                     absl::string_view kind) const {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "resources/access.h"
 #include "resources/catalog.h"
+#include "resources/change_feed.h"
 #include "resources/committer.h"
 #include "resources/resource.h"
 #include "resources/thread_pool.h"
@@ -44,6 +45,7 @@ class ResourceManager {
   Timer& timer() { return timer_; }
   Committer& committer() { return committer_; }
   RequestLedger& ledger() { return ledger_; }
+  ChangeFeed& feed() { return feed_; }
   const Catalog& catalog() const { return *catalog_; }
 
   // No resource is created beside this many, private ones included. For before any other use.
@@ -111,6 +113,7 @@ class ResourceManager {
   absl::flat_hash_set<uint64_t> open_scopes_ ABSL_GUARDED_BY(scopes_mu_);
   Timer timer_;
   RequestLedger ledger_;
+  ChangeFeed feed_;
   Committer committer_;
   ThreadPool pool_;  // Last, so that its tasks finish while the rest still exists.
 };

@@ -17,6 +17,14 @@ inline void Prefetch(const void* address) {
   asm volatile("");  // Without it GCC sees no effect in a loop of prefetches, and removes it.
 }
 
+// Asks the processor for the start of a row, if there is one. Its own prefetcher follows longer
+// ones.
+inline void PrefetchRow(const std::byte* start, int64_t bytes) {
+  constexpr int64_t kCacheLine = 64;
+  if (start == nullptr) return;
+  for (int64_t at = 0; at < bytes && at < 8 * kCacheLine; at += kCacheLine) Prefetch(start + at);
+}
+
 // A growing array of rows, each `width` elements laid out as in a tensor. It owns the text of
 // string elements. Not thread-safe.
 //
@@ -38,6 +46,8 @@ class Column {
   void Grow();
 
   const std::byte* At(RowNumber row) const { return Address(row); }
+  // For numbers.
+  std::byte* MutableAt(RowNumber row) { return Address(row); }
 
   void Store(RowNumber row, const std::byte* elements) {
     if (is_string_) return StoreStrings(row, elements);
@@ -52,14 +62,7 @@ class Column {
   // Gives the pages of these released rows back to the system. They can be stored to again.
   void Discard(int64_t begin, int64_t end);
 
-  // Asks the processor for the start of a row; its own prefetcher follows longer ones.
-  void Prefetch(RowNumber row) const {
-    constexpr int64_t kCacheLine = 64;
-    const std::byte* start = At(row);
-    for (int64_t at = 0; at < row_bytes_ && at < 8 * kCacheLine; at += kCacheLine) {
-      tensoryard::Prefetch(start + at);
-    }
-  }
+  void Prefetch(RowNumber row) const { PrefetchRow(At(row), row_bytes_); }
 
  private:
   // Slab i holds 2^(first_shift_ + i) rows.

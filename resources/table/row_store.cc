@@ -5,6 +5,8 @@
 #include <cstring>
 
 #include "absl/random/random.h"
+#include "resources/table/key_format.h"
+#include "tensor/status.h"
 
 #define XXH_INLINE_ALL
 #include "xxhash.h"
@@ -16,6 +18,7 @@ constexpr RowNumber kNoRow = KeyIndex::kNoRow;
 
 // Keys are located this many at a time, so that what one pass prefetches stays in cache.
 constexpr int64_t kChunk = 256;
+constexpr int64_t kLead = 16;  // How many rows ahead values are prefetched.
 
 uint64_t Random() {
   thread_local absl::BitGen random;
@@ -41,10 +44,12 @@ int64_t TextBound(const Tensor& tensor) {
   return tensor.TextBytes() + tensor.size() * Column::kStringOverheadBytes;
 }
 
-int64_t RowTextBytes(DType dtype, const std::byte* row, int64_t width) {
+// `overhead` counts for each string that is not empty.
+int64_t RowTextBytes(DType dtype, const std::byte* row, int64_t width, int64_t overhead = 0) {
   int64_t bytes = 0;
   for (int64_t i = 0; dtype == DType::kString && i < width; ++i) {
-    bytes += reinterpret_cast<const absl::string_view*>(row)[i].size();
+    const absl::string_view text = reinterpret_cast<const absl::string_view*>(row)[i];
+    if (!text.empty()) bytes += text.size() + overhead;
   }
   return bytes;
 }
@@ -52,7 +57,7 @@ int64_t RowTextBytes(DType dtype, const std::byte* row, int64_t width) {
 }  // namespace
 
 RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
-                   MemoryBudget* budget)
+                   SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget)
     : key_dtype_(key_dtype),
       key_width_(key_width),
       value_dtype_(value_dtype),
@@ -61,6 +66,10 @@ RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_
       seed_(Random()),
       keys_(key_dtype, key_width),
       values_(value_dtype, value_width),
+      slot_layout_(slot_layout),
+      slots_(slot_layout.width > 0 ? std::make_unique<Column>(DType::kFloat32, slot_layout.width)
+                                   : nullptr),
+      usage_(tracks_use ? std::make_unique<RowUsage>() : nullptr),
       numbers_(fixed_row_bytes()),
       memory_(budget) {
   memory_.Resize(bytes());
@@ -70,9 +79,23 @@ int64_t RowStore::bytes() const {
   return index_.bytes() + content_bytes() + numbers_.holes() * fixed_row_bytes() + numbers_.bytes();
 }
 
-int64_t RowStore::GrowthBound(int64_t count, const Tensor& keys, const Tensor& values) {
-  return count * KeyIndex::kBytesPerKey + keys.data_bytes() + values.data_bytes() +
-         TextBound(keys) + TextBound(values);
+int64_t RowStore::GrowthBound(const Tensor& keys, const Tensor& values) const {
+  return keys.size() / key_width_ * (KeyIndex::kBytesPerKey + fixed_row_bytes()) + TextBound(keys) +
+         TextBound(values);
+}
+
+int64_t RowStore::KeyBytesOf(RowNumber row) const {
+  return keys_.row_bytes() + RowTextBytes(key_dtype_, keys_.At(row), key_width_);
+}
+
+int64_t RowStore::ValueBytesOf(RowNumber row) const {
+  return values_.row_bytes() + RowTextBytes(value_dtype_, values_.At(row), value_width_);
+}
+
+int64_t RowStore::BytesOf(const std::byte* key, const std::byte* values) const {
+  return fixed_row_bytes() + KeyIndex::kBytesPerKey +
+         RowTextBytes(key_dtype_, key, key_width_, Column::kStringOverheadBytes) +
+         RowTextBytes(value_dtype_, values, value_width_, Column::kStringOverheadBytes);
 }
 
 inline KeyHash RowStore::Hash(const std::byte* key) const {
@@ -111,7 +134,6 @@ void RowStore::LocateAll(const std::byte* keys, int64_t count, RowNumber* rows) 
 
 template <bool kPrefetchValues, typename Visitor>
 void RowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
-  constexpr int64_t kLead = 16;  // How many rows ahead values are prefetched.
   std::array<RowNumber, kChunk> rows;
   const int64_t total = keys.size() / key_width_;
   const int64_t key_bytes = keys_.row_bytes();
@@ -132,7 +154,10 @@ void RowStore::Find(const Tensor& keys, const std::byte* defaults, int64_t defau
                     Tensor& values) const {
   const int64_t row_bytes = values_.row_bytes();
   std::byte* out = values.mutable_data();
+  RowUsage* const usage = usage_.get();
+  const Instant now = usage != nullptr ? Now() : Instant();
   ForEachKey<true>(keys, [&](int64_t i, const std::byte*, RowNumber row) {
+    if (usage != nullptr && row != kNoRow) usage->Touch(row, now);
     const std::byte* source = row != kNoRow ? values_.At(row) : defaults + i * default_stride;
     std::memcpy(out + i * row_bytes, source, row_bytes);
   });
@@ -144,13 +169,45 @@ void RowStore::Contains(const Tensor& keys, Tensor& found) const {
                     [&](int64_t i, const std::byte*, RowNumber row) { out[i] = row != kNoRow; });
 }
 
-int64_t RowStore::Growth(const Tensor& keys, const Tensor& values) const {
+std::vector<RowNumber> RowStore::Locate(const Tensor& keys) const {
+  std::vector<RowNumber> rows(keys.size() / key_width_);
+  ForEachKey<false>(keys, [&](int64_t i, const std::byte*, RowNumber row) { rows[i] = row; });
+  return rows;
+}
+
+void RowStore::Touch(absl::Span<const RowNumber> rows) const {
+  if (usage_ == nullptr) return;
+  const Instant now = Now();
+  for (const RowNumber row : rows) {
+    if (row != kNoRow) usage_->Touch(row, now);
+  }
+}
+
+absl::StatusOr<RowStore::Load> RowStore::LoadAfter(const Tensor& keys, const Tensor& values,
+                                                   const Allocator& allocator) const {
+  TY_ASSIGN_OR_RETURN(const DistinctKeys distinct,
+                      DistinctKeys::Of({key_dtype_, key_width_}, keys, allocator));
+  TY_ASSIGN_OR_RETURN(const Reservation memory,
+                      allocator.Reserve(distinct.keys.size() * sizeof(uint32_t)));
+  std::vector<uint32_t> last(distinct.keys.size());
+  for (size_t i = 0; i < distinct.places.size(); ++i) last[distinct.places[i]] = i;
+  Load after = load();
+  ForEachKey<false>(keys, [&](int64_t i, const std::byte* key, RowNumber row) {
+    if (last[distinct.places[i]] != i) return;
+    after.rows += row == kNoRow;
+    after.bytes +=
+        BytesOf(key, values.data() + i * values_.row_bytes()) - (row == kNoRow ? 0 : BytesOf(row));
+  });
+  return after;
+}
+
+int64_t RowStore::Growth(const Tensor& keys, const Tensor& values, int64_t leaving) const {
   int64_t absent = 0;
   ForEachKey<false>(keys,
                     [&](int64_t, const std::byte*, RowNumber row) { absent += row == kNoRow; });
   if (absent == 0) return TextBound(values);
-  return std::max<int64_t>(absent - numbers_.holes(), 0) * fixed_row_bytes() +
-         (index_.HasRoomFor(size() + absent) ? 0 : absent * KeyIndex::kBytesPerKey) +
+  return std::max<int64_t>(absent - leaving - numbers_.holes(), 0) * fixed_row_bytes() +
+         (index_.HasRoomFor(size() + absent - leaving) ? 0 : absent * KeyIndex::kBytesPerKey) +
          TextBound(keys) + TextBound(values);
 }
 
@@ -160,20 +217,31 @@ RowNumber RowStore::FindOrAddRow(const std::byte* key) {
   if (row != kNoRow) return row;
   const int64_t end = numbers_.end();
   row = numbers_.Take();
-  if (row == end) {
-    keys_.Grow();
-    values_.Grow();
-  }
+  if (row == end) ForEachColumn([](Column& column) { column.Grow(); });
+  if (usage_) usage_->Start(row);
   keys_.Store(row, key);
   index_.Insert(hash, row);
   return row;
 }
 
-void RowStore::Upsert(const Tensor& keys, const Tensor& values) {
-  ForEachKey<true>(keys, [&](int64_t i, const std::byte* key, RowNumber row) {
+void RowStore::Upsert(const Tensor& keys, const Tensor& values, const std::optional<Tensor>& slots,
+                      absl::Span<const RowNumber> numbers) {
+  const bool has_more = slots_ != nullptr || usage_ != nullptr;
+  const Instant now = usage_ ? Now() : Instant();
+  const auto store = [&](int64_t i, const std::byte* key, RowNumber row) {
     if (row == kNoRow) row = FindOrAddRow(key);  // An equal key may have come just before.
     values_.Store(row, values.data() + i * values_.row_bytes());
-  });
+    if (!has_more) return;
+    if (usage_) usage_->Touch(row, now);
+    if (slots) {
+      slots_->Store(row, slots->data() + i * slot_bytes());
+    } else if (slots_) {
+      slot_layout_.Start(reinterpret_cast<float*>(slots_->MutableAt(row)));
+    }
+  };
+  if (numbers.empty()) ForEachKey<true>(keys, store);
+  for (size_t i = 0; i < numbers.size(); ++i)
+    store(i, keys.data() + i * keys_.row_bytes(), numbers[i]);
   memory_.Resize(bytes());
 }
 
@@ -184,8 +252,7 @@ void RowStore::Erase(const Tensor& keys) {
     keys_.Release(row);
     values_.Release(row);
     if (const auto unused = numbers_.Free(row)) {
-      keys_.Discard(unused->begin, unused->end);
-      values_.Discard(unused->begin, unused->end);
+      ForEachColumn([&](Column& column) { column.Discard(unused->begin, unused->end); });
     }
   });
   memory_.Resize(bytes());
@@ -216,26 +283,27 @@ bool RowStore::HasSameRows(const RowStore& other) const {
   return true;
 }
 
-RowStore::Range RowStore::NextRange(int64_t begin, int64_t max_bytes) const {
+RowStore::Range RowStore::NextRange(int64_t begin, int64_t max_bytes, bool with_slots) const {
   Range range{.begin = begin, .end = begin};
   for (; range.end < end_of_rows(); ++range.end) {
     if (!numbers_.IsLive(range.end)) continue;
-    max_bytes -= keys_.row_bytes() + RowTextBytes(key_dtype_, keys_.At(range.end), key_width_) +
-                 values_.row_bytes() +
-                 RowTextBytes(value_dtype_, values_.At(range.end), value_width_);
+    max_bytes -= KeyBytesOf(range.end) + ValueBytesOf(range.end) + (with_slots ? slot_bytes() : 0);
     if (max_bytes < 0 && range.live_count > 0) break;
     ++range.live_count;
   }
   return range;
 }
 
-void RowStore::CopyRange(const Range& range, Tensor& keys, Tensor& values) const {
+void RowStore::CopyRange(const Range& range, Tensor& keys, Tensor& values,
+                         std::optional<Tensor>& slots) const {
   std::byte* next_key = keys.mutable_data();
   std::byte* next_value = values.mutable_data();
+  std::byte* next_slots = slots && slots_ ? slots->mutable_data() : nullptr;
   for (int64_t row = range.begin; row < range.end; ++row) {
     if (!numbers_.IsLive(row)) continue;
     next_key = std::copy_n(keys_.At(row), keys_.row_bytes(), next_key);
     next_value = std::copy_n(values_.At(row), values_.row_bytes(), next_value);
+    if (next_slots != nullptr) next_slots = std::copy_n(slots_->At(row), slot_bytes(), next_slots);
   }
 }
 

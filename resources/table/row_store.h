@@ -1,10 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
 
 #include "resources/table/column.h"
 #include "resources/table/key_index.h"
+#include "resources/table/row_kernels.h"
 #include "resources/table/row_numbers.h"
+#include "resources/table/row_usage.h"
 #include "tensor/tensor.h"
 
 namespace tensoryard {
@@ -17,9 +22,15 @@ class RowStore {
  public:
   static constexpr int64_t kMaxRows = 4'000'000'000;
 
+  // What counts toward a cap: keys, rows, slots and their share of the index.
+  struct Load {
+    int64_t rows = 0;
+    int64_t bytes = 0;
+  };
+
   // A key is `key_width` elements, at least one, and a row is `value_width`.
   RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
-           MemoryBudget* budget);
+           SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget);
 
   // Random, and so different for every store.
   int64_t id() const { return id_; }
@@ -31,18 +42,42 @@ class RowStore {
     return size() * fixed_row_bytes() + keys_.text_bytes() + values_.text_bytes();
   }
   // Roughly the most that storing these rows can add to bytes().
-  static int64_t GrowthBound(int64_t count, const Tensor& keys, const Tensor& values);
-  // A closer bound, which takes a lookup. Overwriting numbers and filling holes add nothing.
-  int64_t Growth(const Tensor& keys, const Tensor& values) const;
+  int64_t GrowthBound(const Tensor& keys, const Tensor& values) const;
+  // A closer bound, which takes a lookup, for after `leaving` rows are removed. Overwriting numbers
+  // and filling holes add nothing.
+  int64_t Growth(const Tensor& keys, const Tensor& values, int64_t leaving) const;
+
+  Load load() const { return {size(), content_bytes() + size() * KeyIndex::kBytesPerKey}; }
+  absl::StatusOr<Load> LoadAfter(const Tensor& keys, const Tensor& values,
+                                 const Allocator& allocator) const;
 
   // Copies each key's row into `values`. Absent key i gets the row at
-  // `defaults + i * default_stride`.
+  // `defaults + i * default_stride`. This and Upsert count as a use.
   void Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
             Tensor& values) const;
   void Contains(const Tensor& keys, Tensor& found) const;
 
-  // The last of equal keys wins.
-  void Upsert(const Tensor& keys, const Tensor& values);
+  // Each key's row number, or KeyIndex::kNoRow.
+  std::vector<RowNumber> Locate(const Tensor& keys) const;
+  // Counts a use of each that is a row.
+  void Touch(absl::Span<const RowNumber> rows) const;
+
+  // By the number of a live row.
+  const std::byte* KeyAt(RowNumber row) const { return keys_.At(row); }
+  const std::byte* ValuesAt(RowNumber row) const { return values_.At(row); }
+  const std::byte* SlotsAt(RowNumber row) const { return slots_ ? slots_->At(row) : nullptr; }
+  // With their text.
+  int64_t KeyBytesOf(RowNumber row) const;
+  int64_t ValueBytesOf(RowNumber row) const;
+  // Its part of the load.
+  int64_t BytesOf(RowNumber row) const { return BytesOf(keys_.At(row), values_.At(row)); }
+  // Null unless it tracks use.
+  RowUsage* usage() const { return usage_.get(); }
+
+  // The last of equal keys wins. Without `slots`, the rows get fresh ones. `numbers` is empty, or
+  // spares the search for those keys whose row number it has.
+  void Upsert(const Tensor& keys, const Tensor& values, const std::optional<Tensor>& slots,
+              absl::Span<const RowNumber> numbers = {});
   void Erase(const Tensor& keys);
 
   // The first of `keys` that the store holds with a row other than its own in `values`, or -1.
@@ -56,13 +91,28 @@ class RowStore {
     int64_t live_count = 0;
   };
   int64_t end_of_rows() const { return numbers_.end(); }
+  bool IsLive(RowNumber row) const { return numbers_.IsLive(row); }
   // The longest range from `begin` whose rows pack into `max_bytes`, with one row at least.
-  Range NextRange(int64_t begin, int64_t max_bytes) const;
+  Range NextRange(int64_t begin, int64_t max_bytes, bool with_slots) const;
   // Copies its `live_count` keys and rows out.
-  void CopyRange(const Range& range, Tensor& keys, Tensor& values) const;
+  void CopyRange(const Range& range, Tensor& keys, Tensor& values,
+                 std::optional<Tensor>& slots) const;
 
  private:
-  int64_t fixed_row_bytes() const { return keys_.row_bytes() + values_.row_bytes(); }
+  int64_t fixed_row_bytes() const {
+    return keys_.row_bytes() + values_.row_bytes() + slot_bytes() +
+           (usage_ ? usage_->column().row_bytes() : 0);
+  }
+  int64_t slot_bytes() const { return slot_layout_.width * sizeof(float); }
+  int64_t BytesOf(const std::byte* key, const std::byte* values) const;
+
+  template <typename Visitor>
+  void ForEachColumn(Visitor visit) {
+    visit(keys_);
+    visit(values_);
+    if (slots_) visit(*slots_);
+    if (usage_) visit(usage_->column());
+  }
 
   KeyHash Hash(const std::byte* key) const;
   RowNumber Locate(const std::byte* key, KeyHash hash) const;
@@ -84,6 +134,9 @@ class RowStore {
   KeyIndex index_;
   Column keys_;
   Column values_;
+  const SlotLayout slot_layout_;
+  const std::unique_ptr<Column> slots_;  // Null if a row has none.
+  const std::unique_ptr<RowUsage> usage_;
   RowNumbers numbers_;
   Reservation memory_;
 };

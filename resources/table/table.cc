@@ -34,14 +34,20 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec sp
 Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
     : Resource(std::move(handle)),
       spec_(std::move(spec)),
+      key_format_(spec_.key_dtype, spec_.key_width()),
+      slots_(SlotsFor(spec_.settings, spec_.value_width())),
       began_filled_(filled),
       budget_(budget),
       store_(NewStore()),
-      filled_(filled) {}
+      filled_(filled) {
+  if (spec_.settings.time_to_live > 0) sweep_.emplace(spec_.settings.time_to_live);
+  if (spec_.settings.admit_after > 1) sightings_ = std::make_unique<Sightings>(budget);
+}
 
 std::unique_ptr<RowStore> Table::NewStore() const {
   return std::make_unique<RowStore>(spec_.key_dtype, spec_.key_width(), spec_.value_dtype,
-                                    spec_.value_width(), &budget_);
+                                    spec_.value_width(), slots_, spec_.settings.tracks_use(),
+                                    &budget_);
 }
 
 int64_t Table::size() const {
@@ -57,7 +63,12 @@ int64_t Table::Cost(const Tensor& keys) const {
 
 ResourceInfo Table::Describe() const {
   const ReaderLock lock(mu_);
-  return {.spec = spec_.ToAttrs(), .size = store_->size(), .bytes = store_->bytes()};
+  ResourceInfo info = {.spec = spec_.ToAttrs(), .size = store_->size(), .bytes = store_->bytes()};
+  if (sightings_) info.bytes += sightings_->bytes();
+  if (slots_.width > 0) info.state["slot_width"] = slots_.width;
+  if (spec_.settings.is_capped()) info.state["evicted"] = evicted_;
+  if (sweep_) info.state["expired"] = expired_;
+  return info;
 }
 
 absl::StatusOr<Shape> Table::CheckArguments(const Tensor& keys, const Tensor* values) const {
@@ -70,6 +81,17 @@ absl::StatusOr<Shape> Table::CheckArguments(const Tensor& keys, const Tensor* va
     }
   }
   return batch;
+}
+
+absl::Status Table::CheckRows(const Rows& rows) const {
+  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(rows.keys, &rows.values));
+  if (!rows.slots) return absl::OkStatus();
+  if (slots_.width == 0) return Reject("its rows have no slots, got %s", rows.slots->spec());
+  const Shape shape = Concat(batch, {slots_.width});
+  if (rows.slots->dtype() == DType::kFloat32 && rows.slots->shape() == shape)
+    return absl::OkStatus();
+  return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape),
+                rows.keys.spec(), rows.slots->spec());
 }
 
 absl::Status Table::CheckMutable() const {
@@ -100,8 +122,10 @@ absl::Status Table::CheckRefill(const RowStore& store) const {
 absl::Status Table::CheckReplacement(const Resource& draft) const {
   const auto& other = static_cast<const Table&>(draft);
   TY_RETURN_IF_ERROR(Named(spec_.CheckSameLayout(other.spec_)));
-  if (spec_.type != other.spec_.type || spec_.reserved_keys != other.spec_.reserved_keys) {
-    return Fail(absl::StatusCode::kAborted, "it was created as another type during the import");
+  if (spec_.type != other.spec_.type || spec_.reserved_keys != other.spec_.reserved_keys ||
+      spec_.settings != other.spec_.settings) {
+    return Fail(absl::StatusCode::kAborted,
+                "it was created with another type or other settings during the import");
   }
   const ReaderLock lock(mu_);
   const ReaderLock other_lock(other.mu_);
@@ -140,8 +164,35 @@ absl::StatusOr<Tensor> Table::Contains(const Tensor& keys, const Allocator& allo
   return found;
 }
 
+absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, int64_t max_bytes,
+                                                            const Allocator& allocator) const {
+  constexpr int64_t kBytesPerKey = 32;  // Of the vectors here.
+  const int64_t most =
+      std::min(keys.shape()[0], max_bytes / (spec_.row_bytes() + kBytesPerKey) + 1);
+  TY_ASSIGN_OR_RETURN(const Reservation memory, Named(allocator.Reserve(most * kBytesPerKey)));
+  const ReaderLock lock(mu_);
+  std::vector<const std::byte*> found_keys;
+  std::vector<const std::byte*> found_rows;
+  int64_t taken = 0;
+  for (const RowNumber row : store_->Locate(keys.Rows(0, most))) {
+    if (row != KeyIndex::kNoRow) {
+      max_bytes -= store_->KeyBytesOf(row) + store_->ValueBytesOf(row);
+      if (max_bytes < 0 && taken > 0) break;
+      found_keys.push_back(store_->KeyAt(row));
+      found_rows.push_back(store_->ValuesAt(row));
+    }
+    ++taken;
+  }
+  Rows rows;
+  TY_ASSIGN_OR_RETURN(rows.keys,
+                      Named(Collect(spec_.key_dtype, spec_.key_shape, found_keys, allocator)));
+  TY_ASSIGN_OR_RETURN(rows.values,
+                      Named(Collect(spec_.value_dtype, spec_.value_shape, found_rows, allocator)));
+  return std::pair(std::move(rows), taken);
+}
+
 absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
-                                        const Allocator& allocator) const {
+                                        const Allocator& allocator, bool with_slots) const {
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kAborted));
   if (cursor.row != 0 && cursor.contents != store_->id()) {
@@ -149,63 +200,82 @@ absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
                 "an import replaced its rows, or the daemon restarted, during this export");
   }
   if (cursor.row < 0) return Reject("the cursor does not come from a scan");
-  return ReadPage(cursor.row, max_bytes, allocator);
+  return ReadPage(cursor.row, max_bytes, with_slots, allocator);
 }
 
-absl::StatusOr<Table::Page> Table::ReadPage(int64_t row, int64_t max_bytes,
+absl::StatusOr<Table::Page> Table::ReadPage(int64_t row, int64_t max_bytes, bool with_slots,
                                             const Allocator& allocator) const {
-  const RowStore::Range range = store_->NextRange(row, max_bytes);
+  const RowStore::Range range = store_->NextRange(row, max_bytes, with_slots);
   const auto allocate = [&](DType dtype, Dims shape) {
     return Named(Tensor::Allocate(dtype, Concat({range.live_count}, shape), allocator));
   };
   TY_ASSIGN_OR_RETURN(Tensor keys, allocate(spec_.key_dtype, spec_.key_shape));
   TY_ASSIGN_OR_RETURN(Tensor values, allocate(spec_.value_dtype, spec_.value_shape));
-  store_->CopyRange(range, keys, values);
   Page page{.next = {store_->id(), range.end}, .last = range.end >= store_->end_of_rows()};
+  if (with_slots) {
+    TY_ASSIGN_OR_RETURN(page.rows.slots, allocate(DType::kFloat32, {slots_.width}));
+  }
+  store_->CopyRange(range, keys, values, page.rows.slots);
   TY_ASSIGN_OR_RETURN(page.rows.keys, Named(std::move(keys).OwnText(allocator)));
   TY_ASSIGN_OR_RETURN(page.rows.values, Named(std::move(values).OwnText(allocator)));
   return page;
 }
 
-absl::Status Table::PlanUpsert(const Rows& rows, WritePlan& plan) {
-  const int64_t count = rows.keys.size() / spec_.key_width();
+absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan) {
+  std::unique_ptr<TableEffect> eviction;
+  if (spec_.settings.is_capped() && rows.keys.size() > 0) {
+    if (!plan.pending().empty()) return plan.Postpone();
+    TY_ASSIGN_OR_RETURN(eviction, MakeRoom(rows, used_keys, Passing(plan.allocator())));
+  }
+  return PlanUpsert(std::move(rows), std::move(eviction), plan);
+}
+
+absl::Status Table::PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction, WritePlan& plan) {
+  const int64_t count = key_format_.Count(rows.keys);
   if (count == 0) return absl::OkStatus();
   // The rest of the group adds far fewer rows than lie between kMaxRows and 2^32.
-  if (size() + count > RowStore::kMaxRows) {
+  if (store_->size() + count > RowStore::kMaxRows) {
     return Fail(absl::StatusCode::kResourceExhausted, "a table holds at most %d rows",
                 RowStore::kMaxRows);
   }
-  auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, rows);
   absl::StatusOr<Reservation> room =
-      plan.allocator().Reserve(RowStore::GrowthBound(count, rows.keys, rows.values));
+      plan.allocator().Reserve(store_->GrowthBound(rows.keys, rows.values));
   if (!room.ok()) {
     if (!plan.pending().empty()) return plan.Postpone();
-    const ReaderLock lock(mu_);
+    const int64_t leaving = eviction ? key_format_.Count(eviction->rows.keys) : 0;
     room = ReserveBeyond(plan.allocator(), rows.keys.HeldBytes() + rows.values.HeldBytes(),
-                         store_->Growth(rows.keys, rows.values));
+                         store_->Growth(rows.keys, rows.values, leaving));
   }
+  auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
+  if (eviction) plan.Add(shared_from_this(), std::move(eviction));
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckMutable());
-  return ImportPage(keys, values);
+  TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
+  return MakeWrite(std::max(Cost(keys), values.HeldBytes()),
+                   [this, rows = Rows{keys, values}](WritePlan& plan) {
+                     const ReaderLock lock(mu_);
+                     return PlanStore(rows, &rows.keys, plan);
+                   });
 }
 
-absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values) {
-  TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
-  return MakeWrite(
-      std::max(Cost(keys), values.HeldBytes()), [this, rows = Rows{keys, values}](WritePlan& plan) {
-        if (is_static()) {
-          if (!plan.pending().empty()) return plan.Postpone();
-          TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
-          const ReaderLock lock(mu_);
-          TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows));
-        }
-        return PlanUpsert(rows, plan);
-      });
+absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values,
+                                        const std::optional<Tensor>& slots) {
+  const Rows rows = {keys, values, slots};
+  TY_RETURN_IF_ERROR(CheckRows(rows));
+  return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows](WritePlan& plan) {
+    if (is_static()) {
+      if (!plan.pending().empty()) return plan.Postpone();
+      TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
+    }
+    const ReaderLock lock(mu_);
+    if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows));
+    return PlanStore(rows, nullptr, plan);
+  });
 }
 
 absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
@@ -219,11 +289,10 @@ absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
 
 absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
                                                             WritePlan& plan) const {
-  const int64_t bound =
-      RowStore::GrowthBound(rows.keys.size() / spec_.key_width(), rows.keys, rows.values);
-  TY_ASSIGN_OR_RETURN(const Reservation room, Named(plan.allocator().Reserve(bound)));
   std::unique_ptr<RowStore> store = NewStore();
-  store->Upsert(rows.keys, rows.values);
+  TY_ASSIGN_OR_RETURN(const Reservation room,
+                      Named(plan.allocator().Reserve(store->GrowthBound(rows.keys, rows.values))));
+  store->Upsert(rows.keys, rows.values, rows.slots);
   if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store, rows));
   return store;
 }
@@ -234,6 +303,7 @@ absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
   return MakeWrite(cost, [this, rows = Rows{keys, values}](WritePlan& plan) {
     if (is_static() && !plan.pending().empty()) return plan.Postpone();
     TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
+    TY_RETURN_IF_ERROR(CheckWithinCap(store->load(), "the import has"));
     {
       const ReaderLock lock(mu_);
       TY_RETURN_IF_ERROR(CheckRefill(*store));
@@ -245,12 +315,22 @@ absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
   });
 }
 
+std::optional<Resource::KeyChange> Table::KeysOf(const Effect& any) const {
+  const auto& effect = static_cast<const TableEffect&>(any);
+  if (effect.type == TableEffect::kReplace) return std::nullopt;
+  const Tensor& keys = effect.rows.keys;
+  return KeyChange{*keys.Reshape(Concat({key_format_.Count(keys)}, spec_.key_shape)),
+                   effect.type == TableEffect::kErase};
+}
+
 void Table::Apply(Effect& applied) {
   auto& effect = static_cast<TableEffect&>(applied);
   switch (effect.type) {
     case TableEffect::kUpsert:
-      return store_->Upsert(effect.rows.keys, effect.rows.values);
+      return store_->Upsert(effect.rows.keys, effect.rows.values, effect.rows.slots,
+                            effect.numbers);
     case TableEffect::kErase:
+      if (effect.counter != nullptr) this->*effect.counter += key_format_.Count(effect.rows.keys);
       return store_->Erase(effect.rows.keys);
     case TableEffect::kReplace:
       store_.swap(effect.store);

@@ -2,10 +2,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "resources/resource.h"
+#include "resources/table/bags.h"
+#include "resources/table/eviction.h"
+#include "resources/table/key_format.h"
 #include "resources/table/row_store.h"
+#include "resources/table/sightings.h"
 #include "resources/table/table_spec.h"
 
 namespace tensoryard {
@@ -21,6 +26,8 @@ class Table final : public Resource {
   struct Rows {
     Tensor keys;
     Tensor values;
+    // The optimizer's state, float32 of shape K + [n]. A row that is stored without starts afresh.
+    std::optional<Tensor> slots;
   };
 
   // Where a scan stands. The default is the start.
@@ -48,9 +55,18 @@ class Table final : public Resource {
                               const Allocator& allocator) const;
   absl::StatusOr<Tensor> Contains(const Tensor& keys, const Allocator& allocator) const;
 
+  // One row for each bag. An absent key counts as zeros.
+  absl::StatusOr<Tensor> FindPooled(const Tensor& keys, const Pooling& pooling,
+                                    const Allocator& allocator) const;
+  // The rows that exist, for as many of the keys as come to about `max_bytes`, and how many keys
+  // that was. `keys` is shaped [n] + key_shape. It counts as no use.
+  absl::StatusOr<std::pair<Rows, int64_t>> Peek(const Tensor& keys, int64_t max_bytes,
+                                                const Allocator& allocator) const;
+
   // The next rows, up to about `max_bytes`. A scan returns once each row that is there throughout,
   // and is ABORTED if an import overtakes it.
-  absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator) const;
+  absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator,
+                            bool with_slots = false) const;
 
   // The last of equal keys wins. Both are UNIMPLEMENTED on a static table.
   absl::StatusOr<Write> Insert(const Tensor& keys, const Tensor& values);
@@ -60,7 +76,20 @@ class Table final : public Resource {
   // accepts only the rows it has.
   absl::StatusOr<Write> Import(const Tensor& keys, const Tensor& values);
   // Adds one page of an import to a draft.
-  absl::StatusOr<Write> ImportPage(const Tensor& keys, const Tensor& values);
+  absl::StatusOr<Write> ImportPage(const Tensor& keys, const Tensor& values,
+                                   const std::optional<Tensor>& slots = std::nullopt);
+
+  // Sets `values` to the keys' rows, or to one for each bag. If rows have to be created first, it
+  // gives a write that does both, which `values` must outlive.
+  absl::StatusOr<std::optional<Write>> Lookup(const Tensor& keys,
+                                              const std::optional<Pooling>& pooling,
+                                              const Allocator& allocator, Tensor& values);
+  // One step on each distinct key, by the sum of its gradients. They are of what Lookup gives, and
+  // are summed before this returns.
+  absl::StatusOr<Write> ApplyGradients(const Tensor& keys, const Tensor& gradients,
+                                       const std::optional<Pooling>& pooling,
+                                       std::optional<double> learning_rate,
+                                       const Allocator& allocator);
 
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
@@ -71,34 +100,90 @@ class Table final : public Resource {
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
   int64_t SnapshotBytes() const override;
+  std::optional<KeyChange> KeysOf(const Effect& effect) const override;
 
  private:
   struct TableEffect;
+  struct Located;
+  struct Pending;
 
   Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled);
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  absl::StatusOr<Page> ReadPage(int64_t row, int64_t max_bytes, const Allocator& allocator) const
-      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<Page> ReadPage(int64_t row, int64_t max_bytes, bool with_slots,
+                                const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   bool is_static() const { return spec_.type == TableSpec::Type::kStatic; }
   std::unique_ptr<RowStore> NewStore() const;
   absl::StatusOr<std::unique_ptr<RowStore>> BuildStore(const Rows& rows, WritePlan& plan) const;
-  absl::Status PlanUpsert(const Rows& rows, WritePlan& plan);
+  // Keeps within the cap by evicting rows other than those of `used_keys` or, if that is null, by
+  // refusing.
+  absl::Status PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan)
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Heeds no cap. `eviction`, which comes first, may be null.
+  absl::Status PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction, WritePlan& plan)
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   // The batch shape. `values` may be null.
   absl::StatusOr<Shape> CheckArguments(const Tensor& keys, const Tensor* values) const;
+  absl::Status CheckRows(const Rows& rows) const;
   absl::Status CheckMutable() const;
   absl::Status CheckFilled(absl::StatusCode code) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status CheckNoConflict(const RowStore& store, const Rows& rows) const;
   absl::Status CheckRefill(const RowStore& store) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
+  // These are in table_bounds.cc.
+
+  RowStore::Load Excess(RowStore::Load load) const;
+  absl::Status CheckWithinCap(RowStore::Load load, absl::string_view what) const;
+  // Null if no row has to go.
+  absl::StatusOr<std::unique_ptr<TableEffect>> MakeRoom(const Rows& rows, const Tensor* used_keys,
+                                                        const Allocator& allocator) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<std::unique_ptr<TableEffect>> Removal(absl::Span<const RowNumber> rows,
+                                                       int64_t Table::*counter,
+                                                       const Allocator& allocator) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  bool NeedsUpkeep() const override { return sweep_.has_value(); }
+  Instant UpkeepDue() const override { return sweep_ ? sweep_->due() : kNever; }
+  absl::Status PlanUpkeep(WritePlan& plan) override;
+
+  // These are in table_training.cc.
+
+  absl::StatusOr<Bags> CheckBags(const Tensor& keys, const std::optional<Pooling>& pooling) const;
+  absl::StatusOr<Located> Locate(const Tensor& keys, const Allocator& allocator) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // As the plan's pending effects leave them.
+  absl::StatusOr<Located> LocateLatest(const Tensor& keys, WritePlan& plan) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<Tensor> Combine(const Located& located, const Bags& bags,
+                                 const Allocator& allocator) const;
+  absl::StatusOr<Tensor> NewRows(absl::Span<const std::byte* const> keys,
+                                 const Allocator& allocator) const;
+  absl::Status PlanLookup(const Tensor& keys, const Bags& bags, const Allocator& for_reply,
+                          Tensor& values, WritePlan& plan);
+  // The distinct keys, each with its gradient as float32.
+  absl::StatusOr<Rows> SumGradients(const Tensor& keys, const Tensor& gradients, const Bags& bags,
+                                    const Allocator& allocator) const;
+  absl::Status PlanSteps(const Rows& sums, float rate, WritePlan& plan);
+  // Fills in `stepped`, which has the keys of the rows that are not absent.
+  absl::Status Step(const Located& located, const Tensor& gradients, float rate,
+                    const Allocator& allocator, Rows& stepped) const;
+
   const TableSpec spec_;
+  const KeyFormat key_format_;
+  const SlotLayout slots_;
   const bool began_filled_;
   MemoryBudget& budget_;
   std::unique_ptr<RowStore> store_ ABSL_GUARDED_BY(mu_);
   bool filled_ ABSL_GUARDED_BY(mu_);
+  // Rows, since this object was made.
+  int64_t evicted_ ABSL_GUARDED_BY(mu_) = 0;
+  int64_t expired_ ABSL_GUARDED_BY(mu_) = 0;
+  // For planners, in the tables that need them.
+  std::optional<ExpirySweep> sweep_;
+  std::unique_ptr<Sightings> sightings_;
 };
 
 }  // namespace tensoryard

@@ -8,6 +8,43 @@ namespace {
 // By stored number, from 1.
 constexpr std::array kTypes = {TableSpec::Type::kMutable, TableSpec::Type::kDense,
                                TableSpec::Type::kStatic};
+// A mutable table with settings: their names, then a scalar for each.
+constexpr uint32_t kWithSettings = 4;
+constexpr size_t kLayoutTensors = 3;
+
+void EncodeSettings(const TableSettings& settings, std::vector<Tensor>& tensors) {
+  const Attrs attrs = settings.ToAttrs();
+  std::vector<std::string> names;
+  for (const auto& [name, value] : attrs) names.push_back(name);
+  tensors.push_back(EncodeTexts(names));
+  for (const auto& [name, value] : attrs) {
+    const auto* text = std::get_if<std::string>(&value);
+    const auto* integer = std::get_if<int64_t>(&value);
+    tensors.push_back(text != nullptr      ? Tensor::Scalar<absl::string_view>(*text)
+                      : integer != nullptr ? Tensor::Scalar(*integer)
+                                           : Tensor::Scalar(std::get<double>(value)));
+  }
+}
+
+absl::StatusOr<TableSettings> DecodeSettings(const Encoded& encoded) {
+  TY_ASSIGN_OR_RETURN(const auto names, encoded.Texts(kLayoutTensors, /*max_size=*/256));
+  TY_RETURN_IF_ERROR(encoded.CheckCount(kLayoutTensors + 1 + names.size()));
+  Attrs attrs;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Tensor& value = encoded.tensors[kLayoutTensors + 1 + i];
+    const auto is = [&](DType dtype) { return value.dtype() == dtype && value.rank() == 0; };
+    if (is(DType::kString)) {
+      attrs[names[i]] = std::string(value.values<absl::string_view>()[0]);
+    } else if (is(DType::kInt64)) {
+      attrs[names[i]] = value.values<int64_t>()[0];
+    } else if (is(DType::kFloat64)) {
+      attrs[names[i]] = value.values<double>()[0];
+    } else {
+      return Invalid("a setting must be a string, int64 or float64 scalar, got %s", value.spec());
+    }
+  }
+  return TableSettings::FromAttrs(attrs);
+}
 
 [[maybe_unused]] const bool kRegistered = Resource::RegisterKind(Table::kKind, Table::Decode);
 
@@ -21,21 +58,28 @@ Encoded Table::EncodeSpec() const {
                                 static_cast<int64_t>(spec_.value_dtype), began_filled_}),
        Tensor::Vector<int64_t>(spec_.key_shape), Tensor::Vector<int64_t>(spec_.value_shape)}};
   spec.tensors.insert(spec.tensors.end(), spec_.reserved_keys.begin(), spec_.reserved_keys.end());
+  if (spec_.settings != TableSettings()) {
+    spec.type = kWithSettings;
+    EncodeSettings(spec_.settings, spec.tensors);
+  }
   return spec;
 }
 
 absl::StatusOr<std::shared_ptr<Resource>> Table::Decode(const Handle& handle,
                                                         const Encoded& encoded,
                                                         const Allocator& allocator) {
-  if (encoded.type < 1 || encoded.type > kTypes.size()) return encoded.UnknownType();
+  if (encoded.type < 1 || encoded.type > kWithSettings) return encoded.UnknownType();
   TY_ASSIGN_OR_RETURN(const Dims numbers, encoded.Numbers(0));
   TY_ASSIGN_OR_RETURN(const Dims key_shape, encoded.Numbers(1));
   TY_ASSIGN_OR_RETURN(const Dims value_shape, encoded.Numbers(2));
-  if (numbers.size() != 3 || encoded.tensors.size() > 5) return Invalid("its spec is malformed");
-  TableSpec spec = {.type = kTypes.at(encoded.type - 1),
-                    .key_shape = ToShape(key_shape),
-                    .value_shape = ToShape(value_shape),
-                    .reserved_keys = {encoded.tensors.begin() + 3, encoded.tensors.end()}};
+  TableSpec spec = {.key_shape = ToShape(key_shape), .value_shape = ToShape(value_shape)};
+  if (encoded.type == kWithSettings) {
+    TY_ASSIGN_OR_RETURN(spec.settings, DecodeSettings(encoded));
+  } else {
+    spec.type = kTypes.at(encoded.type - 1);
+    spec.reserved_keys = {encoded.tensors.begin() + kLayoutTensors, encoded.tensors.end()};
+  }
+  if (numbers.size() != 3 || spec.reserved_keys.size() > 2) return Invalid("its spec is malformed");
   TY_ASSIGN_OR_RETURN(spec.key_dtype, DTypeFromNumber(static_cast<int>(numbers[0])));
   TY_ASSIGN_OR_RETURN(spec.value_dtype, DTypeFromNumber(static_cast<int>(numbers[1])));
   TY_RETURN_IF_ERROR(CheckShape(spec.key_shape));
@@ -47,8 +91,7 @@ absl::StatusOr<std::shared_ptr<Resource>> Table::Decode(const Handle& handle,
 
 Encoded Table::EncodeEffect(const Effect& any) const {
   const auto& effect = static_cast<const TableEffect&>(any);
-  if (effect.type == TableEffect::kErase) return {effect.type, {effect.rows.keys}};
-  return {effect.type, {effect.rows.keys, effect.rows.values}};
+  return TableEffect::Encode(effect.type, effect.rows);
 }
 
 absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
@@ -59,13 +102,17 @@ absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
              std::make_unique<TableEffect>(TableEffect::kErase, Rows{effect.tensors[0]}));
     return absl::OkStatus();
   }
-  if (effect.type != TableEffect::kUpsert && effect.type != TableEffect::kReplace) {
+  if (effect.type < 1 || effect.type > TableEffect::kReplaceWithSlots)
     return Named(effect.UnknownType());
+  const bool has_slots = effect.type >= TableEffect::kUpsertWithSlots;
+  TY_RETURN_IF_ERROR(Named(effect.CheckCount(has_slots ? 3 : 2)));
+  Rows rows = {effect.tensors[0], effect.tensors[1]};
+  if (has_slots) rows.slots = effect.tensors[2];
+  TY_RETURN_IF_ERROR(CheckRows(rows));
+  if (effect.type == TableEffect::kUpsert || effect.type == TableEffect::kUpsertWithSlots) {
+    const ReaderLock lock(mu_);
+    return PlanUpsert(rows, nullptr, plan);
   }
-  TY_RETURN_IF_ERROR(Named(effect.CheckCount(2)));
-  const Rows rows = {effect.tensors[0], effect.tensors[1]};
-  TY_RETURN_IF_ERROR(CheckArguments(rows.keys, &rows.values).status());
-  if (effect.type == TableEffect::kUpsert) return PlanUpsert(rows, plan);
   TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
   plan.Add(shared_from_this(),
            std::make_unique<TableEffect>(TableEffect::kReplace, rows, std::move(store)));
@@ -85,11 +132,11 @@ Resource::PageReader Table::ReadPages() const {
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     const ReaderLock lock(mu_);
     if (!filled || store_->id() != contents || (!is_first && row >= end)) return std::nullopt;
-    TY_ASSIGN_OR_RETURN(const Page page, ReadPage(row, max_bytes, allocator));
+    TY_ASSIGN_OR_RETURN(const Page page, ReadPage(row, max_bytes, slots_.width > 0, allocator));
     row = page.next.row;
     // The first page replaces, which is what fills a static table.
-    return Encoded{std::exchange(is_first, false) ? TableEffect::kReplace : TableEffect::kUpsert,
-                   {page.rows.keys, page.rows.values}};
+    return TableEffect::Encode(
+        std::exchange(is_first, false) ? TableEffect::kReplace : TableEffect::kUpsert, page.rows);
   };
 }
 

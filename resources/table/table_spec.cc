@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "resources/table/initializer.h"
+#include "resources/table/row_kernels.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -32,7 +34,24 @@ absl::Status TableSpec::Check() const {
     return Invalid("empty_key and deleted_key must differ, but both are %s",
                    KeyString(reserved_keys[0], 0));
   }
-  return absl::OkStatus();
+  if (settings.optimizer != Optimizer::kNone)
+    TY_RETURN_IF_ERROR(CheckHasArithmetic("an optimizer"));
+  if (settings.initializer == Initializer::kNone) return absl::OkStatus();
+  TY_RETURN_IF_ERROR(CheckHasArithmetic("an initializer"));
+  if (static_cast<float>(InitialBound(settings)) < OverflowBound(value_dtype))
+    return absl::OkStatus();
+  return Invalid("the initializer can give %g, which %s cannot hold", InitialBound(settings),
+                 DTypeName(value_dtype));
+}
+
+absl::Status TableSpec::CheckHasArithmetic(absl::string_view what) const {
+  if (HasRowKernels(value_dtype) && value_width() > 0) return absl::OkStatus();
+  return Invalid("%s needs rows of one or more float32, float16 or bfloat16, but they are %s", what,
+                 SpecString(value_dtype, value_shape));
+}
+
+int64_t TableSpec::slot_bytes() const {
+  return SlotsFor(settings, value_width()).width * sizeof(float);
 }
 
 absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys) const {
@@ -91,17 +110,28 @@ absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, bool compare_sh
   if (compare_shapes && value_shape != wanted.value_shape) {
     compare("value_shape", ShapeString(value_shape), ShapeString(wanted.value_shape));
   }
+  const Attrs own = settings.ToAttrs();
+  for (const auto& [name, asked] : wanted.settings.ToAttrs()) {
+    const auto has = own.find(name);
+    // What only goes with another setting differs because that does.
+    const bool follows = name != "initializer" && name != "optimizer" && name != "admit_after" &&
+                         name != "max_rows" && name != "max_bytes" && name != "time_to_live";
+    if (has == own.end() ? follows : has->second == asked) continue;
+    compare(name, has == own.end() ? "none" : AttrString(has->second), AttrString(asked));
+  }
   if (differences.empty()) return absl::OkStatus();
   return Invalid("it exists with %s", absl::StrJoin(differences, "; "));
 }
 
 Attrs TableSpec::ToAttrs() const {
   static constexpr std::array kTypeNames = {"mutable", "dense", "static"};
-  return {{"type", std::string(kTypeNames[static_cast<size_t>(type)])},
-          {"key_dtype", key_dtype},
-          {"key_shape", PartialShape{key_shape}},
-          {"value_dtype", value_dtype},
-          {"value_shape", PartialShape{value_shape}}};
+  Attrs attrs = settings.ToAttrs();
+  attrs.insert({{"type", std::string(kTypeNames[static_cast<size_t>(type)])},
+                {"key_dtype", key_dtype},
+                {"key_shape", PartialShape{key_shape}},
+                {"value_dtype", value_dtype},
+                {"value_shape", PartialShape{value_shape}}});
+  return attrs;
 }
 
 }  // namespace tensoryard

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "resources/table/table_settings.h"
 #include "tensor/tensor.h"
 #include "tensor/value.h"
 
@@ -21,10 +22,13 @@ struct TableSpec {
   static constexpr int64_t kMaxKeyWidth = 1024;
 
   absl::Status Check() const;
+  // Fails unless rows are of a kind that the daemon can compute with, as `what` needs.
+  absl::Status CheckHasArithmetic(absl::string_view what) const;
 
   int64_t key_width() const { return NumElements(key_shape); }
   int64_t value_width() const { return NumElements(value_shape); }
   int64_t row_bytes() const { return value_width() * ElementSize(value_dtype); }
+  int64_t slot_bytes() const;
 
   // The batch shape K of keys shaped K + key_shape.
   absl::StatusOr<Shape> BatchShape(const Tensor& keys) const;
@@ -36,7 +40,8 @@ struct TableSpec {
   // Key number `i` of `keys`, for a message.
   std::string KeyString(const Tensor& keys, int64_t i) const;
 
-  // Fails, naming both, unless `wanted` has the same dtypes and, if asked, the same shapes.
+  // Fails, naming both, unless `wanted` has the same dtypes and, if asked, the same shapes. It may
+  // lack settings, but those that it has must be the same too.
   absl::Status CheckSameLayout(const TableSpec& wanted, bool compare_shapes = true) const;
 
   Attrs ToAttrs() const;
@@ -47,6 +52,7 @@ struct TableSpec {
   DType value_dtype = DType::kFloat32;
   Shape value_shape;
   std::vector<Tensor> reserved_keys;  // Each of key_shape.
+  TableSettings settings;             // Only of a mutable table.
 };
 
 }  // namespace tensoryard

@@ -197,6 +197,47 @@ TEST_F(TableTest, RemovedRowsAndTheirTextAreReused) {
   EXPECT_THAT(bytes, testing::Each(bytes[0]));
 }
 
+TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
+  for (const int64_t max_rows : {0, 150}) {
+    const auto table = Make({.key_dtype = DType::kString,
+                             .settings = {.initializer = Initializer::kConstant,
+                                          .optimizer = Optimizer::kSgd,
+                                          .learning_rate = 1,
+                                          .max_rows = max_rows}});
+    std::vector<std::jthread> threads;
+    for (int64_t trainer = 0; trainer < 4; ++trainer) {
+      threads.emplace_back([&, trainer] {
+        for (int64_t round = 0; round < 40; ++round) {
+          const int64_t first = (trainer + round) % 4 * 50;
+          const Tensor keys = As(DType::kString, Count(first, first + 50));
+          Tensor rows;
+          std::optional<Write> creation = table->Lookup(keys, {}, allocator_, rows).value();
+          if (creation) EXPECT_OK(Commit(*std::move(creation)));
+          EXPECT_EQ(rows.size(), 50);
+          EXPECT_OK(Commit(
+              table->ApplyGradients(keys, Floats(std::vector<float>(50, -1)), {}, {}, allocator_)));
+          EXPECT_EQ(table->Peek(keys, 1 << 20, allocator_)->second, 50);
+        }
+      });
+    }
+    threads.clear();
+    const Tensor rows = table->Scan({}, INT64_MAX, allocator_)->rows.values;
+    EXPECT_EQ(rows.size(), max_rows > 0 ? max_rows : 200);
+    if (max_rows == 0) EXPECT_THAT(rows.values<float>(), testing::Each(40));
+  }
+}
+
+TEST(SightingsTest, RemembersRecentKeysInTheMemoryThatThereIs) {
+  MemoryBudget budget(100'000);
+  Sightings sightings(budget);
+  for (int64_t key = 0; key < 20'000; ++key) {
+    sightings.Add(key + 100, 1);
+    if (key % 100 == 0) ASSERT_EQ(sightings.Add(7, 1), key / 100 + 1);
+  }
+  EXPECT_LE(budget.used(), 150'000);
+  EXPECT_EQ(sightings.Add(100, 1), 1);
+}
+
 TEST_F(TableTest, AStaticDraftFindsConflictsAcrossPages) {
   const auto draft = Make({.type = TableSpec::Type::kStatic}, /*is_draft=*/true);
   ASSERT_OK(Commit(draft->ImportPage(Ints({1, 2}), Floats({1, 2}))));

@@ -66,10 +66,10 @@ absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
   return status;
 }
 
-bool ExecuteRequest::HasOpThat(bool OpDef::*trait) const {
+bool ExecuteRequest::HasOpThat(bool (*trait)(const OpDef&)) const {
   return std::any_of(proto_.ops().begin(), proto_.ops().end(), [trait](const v1::Op& op) {
     const absl::StatusOr<const OpDef*> def = FindOp(op.op());
-    return def.ok() && (*def)->*trait;
+    return def.ok() && trait(**def);
   });
 }
 

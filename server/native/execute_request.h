@@ -29,9 +29,13 @@ class ExecuteRequest {
   uint64_t tag() const { return proto_.tag(); }
   bool is_cancel() const { return proto_.cancel(); }
   bool has_id() const { return !proto_.id().client().empty(); }
-  // Whether it has an op that can wait for others, or one that writes.
-  bool waits() const { return HasOpThat(&OpDef::waits); }
-  bool writes() const { return HasOpThat(&OpDef::writes); }
+  // Whether it has an op that can wait for others, or one that does not run as a read.
+  bool waits() const {
+    return HasOpThat([](const OpDef& def) { return def.waits; });
+  }
+  bool writes() const {
+    return HasOpThat([](const OpDef& def) { return !def.runs_as_read(); });
+  }
 
   // The earlier of the request's own timeout and its call's `deadline`.
   std::shared_ptr<Cancellation> MakeCancellation(
@@ -41,7 +45,7 @@ class ExecuteRequest {
   void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done);
 
  private:
-  bool HasOpThat(bool OpDef::*trait) const;
+  bool HasOpThat(bool (*trait)(const OpDef&)) const;
   // Until its ops have started, a request may be a read or a deletion.
   Allocator allocator() const {
     return {.budget = &backend_.manager.budget(), .share_of_spare = 1};

@@ -1,0 +1,157 @@
+#include "resources/change_feed.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "resources/catalog.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+int64_t BytesOf(const ChangeFeed::Event& event) {
+  constexpr int64_t kAllocationBytes = 192;
+  return sizeof(event) + kAllocationBytes + event.handle.container.size() +
+         event.handle.name.size() + event.keys.HeldBytes();
+}
+
+}  // namespace
+
+absl::StatusOr<ChangeFeed::Position> ChangeFeed::Position::Parse(absl::string_view text) {
+  const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits('-', 3));
+  Position position;
+  if (parts.size() == 3 && absl::SimpleHexAtoi(parts[0], &position.history) &&
+      absl::SimpleAtoi(parts[1], &position.event) && absl::SimpleAtoi(parts[2], &position.key)) {
+    return position;
+  }
+  return Invalid("a position must be one that the feed has given, got %s", Quote(text));
+}
+
+std::string ChangeFeed::Position::ToString() const {
+  return absl::StrCat(absl::Hex(history), "-", event, "-", key);
+}
+
+ChangeFeed::ChangeFeed(MemoryBudget& budget)
+    : max_bytes_(std::min<int64_t>(budget.limit() / 16, 1 << 30)), memory_(&budget) {}
+
+void ChangeFeed::Record(const Change& change) {
+  if (!has_logs_) return;
+  if (const auto* update = dynamic_cast<const Catalog::Update*>(change.effect.get())) {
+    absl::flat_hash_set<std::pair<absl::string_view, absl::string_view>> bound;
+    for (const EntryPtr& entry : update->added) {
+      if (entry->handle.scope != 0 || !IsFollowed(entry->handle.container)) continue;
+      bound.emplace(entry->handle.name, entry->handle.kind);
+      Add(*entry->resource, Type::kChanged);
+    }
+    for (const EntryPtr& entry : update->removed) {
+      if (entry->handle.scope != 0 || bound.contains({entry->handle.name, entry->handle.kind}))
+        continue;
+      Add(*entry->resource, Type::kDeleted);
+    }
+    return;
+  }
+  const auto* resource = dynamic_cast<const Resource*>(change.target.get());
+  if (resource == nullptr || !resource->is_published() || !IsFollowed(resource->container()))
+    return;
+  const std::optional<Resource::KeyChange> keys = resource->KeysOf(*change.effect);
+  if (!keys) return Add(*resource, Type::kChanged);
+  if (keys->keys.size() == 0) return;
+  // The keys may share their memory with much else.
+  Add(*resource, keys->are_removed ? Type::kRemoved : Type::kStored, keys->keys.Clone().value());
+}
+
+bool ChangeFeed::IsFollowed(absl::string_view container) {
+  const MutexLock lock(mu_);
+  ForgetIdle();
+  return logs_.contains(container);
+}
+
+void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys) {
+  auto event =
+      std::make_shared<const Event>(Event{type, resource.handle(), resource.generation(), keys});
+  const MutexLock lock(mu_);
+  const auto found = logs_.find(resource.container());
+  if (found == logs_.end()) return;
+  found->second.bytes += BytesOf(*event);
+  bytes_ += BytesOf(*event);
+  found->second.events.push_back(std::move(event));
+  while (bytes_ > max_bytes_) {
+    // A busy container loses its own past before a quiet one does.
+    Log& largest = std::ranges::max_element(logs_, {}, [](const auto& each) {
+                     return each.second.bytes;
+                   })->second;
+    for (const int64_t goal = largest.bytes - largest.bytes / 64; largest.bytes >= goal;
+         ++largest.first) {
+      largest.bytes -= BytesOf(*largest.events.front());
+      bytes_ -= BytesOf(*largest.events.front());
+      largest.events.pop_front();
+    }
+  }
+  memory_.Resize(bytes_);
+}
+
+void ChangeFeed::ForgetIdle() {
+  const Instant now = Now();
+  if (now < next_idle_check_) return;
+  next_idle_check_ = now + std::chrono::minutes(1);
+  for (auto next = logs_.begin(); next != logs_.end();) {
+    const auto log = next++;
+    if (log->second.last_read + kIdleLife > now) continue;
+    bytes_ -= log->second.bytes;
+    logs_.erase(log);
+  }
+  has_logs_ = !logs_.empty();
+  memory_.Resize(bytes_);
+}
+
+absl::StatusOr<ChangeFeed::Position> ChangeFeed::Follow(const std::string& container) {
+  const MutexLock lock(mu_);
+  ForgetIdle();
+  if (logs_.size() >= kMaxContainers && !logs_.contains(container)) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "the daemon keeps the changes of at most %d containers, and that many have been "
+                 "followed within the last hour",
+                 kMaxContainers);
+  }
+  Log& log = logs_[container];
+  log.last_read = Now();
+  has_logs_ = true;
+  return Position{log.history, log.first + std::ssize(log.events)};
+}
+
+absl::StatusOr<ChangeFeed::Events> ChangeFeed::Read(const std::string& container,
+                                                    const Position& position, size_t limit) {
+  const auto too_old = [&](const std::string& reason) {
+    return Error(absl::StatusCode::kOutOfRange,
+                 "position %s is too old: %s; take a new position, then copy the container again",
+                 position.ToString(), reason);
+  };
+  const MutexLock lock(mu_);
+  const auto found = logs_.find(container);
+  if (found == logs_.end() || found->second.history != position.history) {
+    return too_old(
+        "the daemon has restarted since, nobody has followed this container for an hour, "
+        "or it is another container's");
+  }
+  Log& log = found->second;
+  log.last_read = Now();
+  if (position.event < log.first) {
+    return too_old(absl::StrCat("the daemon keeps only ", FormatBytes(max_bytes_), " of changes"));
+  }
+  const int64_t skipped = position.event - log.first;
+  const int64_t left = std::ssize(log.events) - skipped;
+  if (left < 0 ||
+      (position.key > 0 && (left == 0 || position.key >= log.events[skipped]->keys.shape()[0]))) {
+    return Invalid("a position must be one that the feed has given, got %s",
+                   Quote(position.ToString()));
+  }
+  const auto begin = log.events.begin() + skipped;
+  const int64_t count = std::min<int64_t>(left, limit);
+  return Events{position, {begin, begin + count}, count == left};
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "tensor/tensor.h"
+
+namespace tensoryard {
+
+// What a caller says of how rows are pooled.
+struct Pooling {
+  // An int32 or int64 vector: where each bag starts among the keys, which are then a vector too.
+  // Without it, a bag is the last axis of the keys.
+  std::optional<Tensor> offsets;
+  std::optional<Tensor> weights;  // float32, one for each key.
+  bool is_mean = false;           // Divides by the sum of the weights.
+};
+
+// The keys of a call, divided into runs that each give one row.
+class Bags {
+ public:
+  // Each key is a bag, unless there is `pooling`.
+  static absl::StatusOr<Bags> Of(Dims batch, const std::optional<Pooling>& pooling);
+
+  bool is_pooled() const { return is_pooled_; }
+  const Shape& shape() const { return shape_; }
+
+  // Calls `visit(bag, key, factor)` for each key in order. The bag's row is the sum of its keys'
+  // rows times their factors.
+  template <typename Visitor>
+  void ForEachKey(Visitor visit) const {
+    const float* weights = pooling_.weights ? pooling_.weights->values<float>().data() : nullptr;
+    for (int64_t bag = 0, begin = 0; begin < key_count_; ++bag) {
+      const int64_t end = Start(bag + 1);
+      const float scale = pooling_.is_mean ? MeanScale(begin, end) : 1;
+      for (; begin < end; ++begin) visit(bag, begin, weights ? weights[begin] * scale : scale);
+    }
+  }
+
+ private:
+  absl::Status CheckOffsets() const;
+  int64_t Start(int64_t bag) const;
+  float MeanScale(int64_t begin, int64_t end) const;
+
+  Pooling pooling_;
+  bool is_pooled_ = false;
+  Shape shape_;
+  int64_t key_count_ = 0;
+  int64_t bag_size_ = 1;  // Without offsets.
+};
+
+}  // namespace tensoryard
