@@ -66,6 +66,26 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);
 
+// The variable in which a mirror keeps its source's name and position.
+inline constexpr char kMirrorRecord[] = "_mirror";
+
+inline bool IsMirrored(const Handle& handle) {
+  return handle.kind == "table" || (handle.kind == "variable" && handle.name != kMirrorRecord);
+}
+
+struct MirrorOptions {
+  std::string container;
+  std::string address;
+  std::string target_container;  // Empty: the same name.
+  client::ClientOptions connection;
+  bool once = false;
+  bool overwrite = false;
+};
+// Unless `once` is set, it returns only with an error that trying again would not mend.
+absl::Status KeepMirror(const Context& context, const MirrorOptions& options);
+// `name` is a container or a REF.
+absl::Status PrintDigest(const Context& context, const std::string& name);
+
 struct PipelineOptions {
   std::string format;  // "tfrecord", "lines" or "csv".
   std::string compression;

@@ -109,6 +109,7 @@ class CommandLine {
     AddImport();
     AddExport();
     AddDurabilityCommands();
+    AddMirrorCommands();
   }
 
   int Main(int argc, char** argv) {
@@ -319,11 +320,47 @@ class CommandLine {
     Add("checkpoint", "Take a checkpoint now; the daemon also does so by itself", Checkpoint);
   }
 
+  void AddMirrorCommands() {
+    const auto keep = [this](const Context& context) {
+      mirror_.connection = {.timeout = absl::Seconds(timeout_seconds_),
+                            .credentials = credentials_};
+      for (const auto& [member, value] : target_credentials_)
+        mirror_.connection.credentials.*member = value;
+      return KeepMirror(context, mirror_);
+    };
+    CLI::App& mirror =
+        Add("mirror", "Keep a copy of a container's tables and variables on another daemon", keep);
+    mirror.add_option("CONTAINER", mirror_.container)->required();
+    mirror.add_option("--to", mirror_.address, "The daemon that gets the copy")
+        ->type_name("HOST:PORT")
+        ->required();
+    mirror.add_option("--to-container", mirror_.target_container, "By default, the same name");
+    mirror.add_flag("--once", mirror_.once, "Stop when the copy has caught up");
+    mirror.add_flag("--overwrite", mirror_.overwrite,
+                    "Replace the tables and variables of a container that is no mirror yet");
+    const auto add = [&](const std::string& flag, std::string client::Credentials::*member) {
+      const auto set = [this, member](const std::string& value) {
+        target_credentials_.emplace_back(member, value);
+      };
+      return mirror.add_option_function<std::string>("--to-" + flag, set,
+                                                     "For that daemon, in place of --" + flag);
+    };
+    add("token", &client::Credentials::token)->envname("TENSORYARD_TO_TOKEN");
+    add("ca-cert", &client::Credentials::ca_cert);
+    add("server-name", &client::Credentials::server_name);
+
+    Add("digest", "Print a hash of tables and variables, which is equal wherever they are",
+        [this](const Context& context) { return PrintDigest(context, name_); })
+        .add_option("WHAT", name_, "A CONTAINER, or a REF");
+  }
+
   CLI::App app_{"The command line of tensoryard.", "tensoryard"};
   Command chosen_;
   std::string address_ = "127.0.0.1:7470";
   double timeout_seconds_ = 60;
   client::Credentials credentials_ = client::Credentials::FromEnvironment();
+  MirrorOptions mirror_;
+  std::vector<std::pair<std::string client::Credentials::*, std::string>> target_credentials_;
   PipelineOptions pipeline_;
   client::ReadOptions reading_;
   int64_t limit_ = -1;

@@ -31,9 +31,10 @@ absl::StatusOr<std::unique_ptr<RowReader>> OpenReader(const std::string& path,
 
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
                                                         const std::string& format,
-                                                        const TableLayout& layout) {
+                                                        const TableLayout& layout,
+                                                        int64_t slot_width) {
   if (path == "-") return Invalid("export writes a file, not stdout; give it a name");
-  if (format == "safetensors") return CreateSafetensors(path, layout);
+  if (format == "safetensors") return CreateSafetensors(path, layout, slot_width);
   if (format == "csv") return CreateText(path, ',', layout);
   if (format == "tsv" || format == "txt") return CreateText(path, '\t', layout);
   if (format == "vec") return CreateText(path, ' ', layout);
@@ -75,7 +76,7 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
     std::error_code unknown;
     Progress progress("importing", static_cast<int64_t>(std::filesystem::file_size(path, unknown)));
     while (page) {
-      TY_RETURN_IF_ERROR(import.Append(*page));
+      TY_RETURN_IF_ERROR(import.Append(*page, page->slots));
       rows += page->keys.shape()[0];
       progress.Update(reader->bytes_read(), absl::StrCat(rows, " rows"));
       TY_ASSIGN_OR_RETURN(page, Annotate(reader->NextPage(), file));
@@ -98,19 +99,28 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
                       AsTable(found.ok() ? found->handle : context.Resolve(ref)));
   TY_ASSIGN_OR_RETURN(const client::Table table,
                       context.client.container(handle.container).OpenTable(handle.name));
-  TY_ASSIGN_OR_RETURN(const int64_t size, table.Size());
+  TY_ASSIGN_OR_RETURN(const ResourceInfo info, table.Describe());
   if (format.empty()) format = absl::AsciiStrToLower(path.substr(path.rfind('.') + 1));
   const std::string file = Printable(path);
+  const bool keeps_all = format == "safetensors";
+  const auto slots = info.state.find("slot_width");
+  const int64_t slot_width =
+      keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0;
   TY_ASSIGN_OR_RETURN(const auto writer,
-                      Annotate(CreateWriter(path, format, table.layout()), file));
+                      Annotate(CreateWriter(path, format, table.layout(), slot_width), file));
+  if (!keeps_all && !table.layout().settings.empty()) {
+    PrintNotice(file + ": text holds only keys and rows; safetensors keep settings and slots too");
+  }
   int64_t rows = 0;
   {
-    Progress progress("exporting", size);
-    TY_RETURN_IF_ERROR(table.ExportPages([&](const Rows& page) {
+    Progress progress("exporting", info.size);
+    const auto write = [&](const client::Rows& page, const std::optional<Tensor>& slots = {}) {
       rows += page.keys.shape()[0];
       progress.Update(rows, absl::StrCat(rows, " rows"));
-      return Annotate(writer->Write(page), file);
-    }));
+      return Annotate(writer->Write({page, slots}), file);
+    };
+    TY_RETURN_IF_ERROR(slot_width > 0 ? table.ExportPagesWithSlots(write)
+                                      : table.ExportPages(write));
     TY_RETURN_IF_ERROR(Annotate(writer->Finish(), file));
   }
   Report(context, "exported", table, rows);

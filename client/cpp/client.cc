@@ -32,8 +32,7 @@ absl::StatusOr<std::vector<ResourceInfo>> ListResourcesOf(Connection& connection
 
 absl::StatusOr<Table> Container::OpenTable(const std::string& name,
                                            const CallOptions& options) const {
-  TY_ASSIGN_OR_RETURN(ResourceInfo info, connection_->Describe({name_, name, "table"}, options));
-  return Table(connection_, std::move(info.handle), LayoutOf(info.spec));
+  return Table::Open(connection_, {name_, name, "table"}, options);
 }
 
 absl::StatusOr<Variable> Container::OpenVariable(const std::string& name,
@@ -47,8 +46,8 @@ absl::StatusOr<Table> Container::OpenOrCreateTable(const std::string& name,
                                                    const CallOptions& options) const {
   Op open = {"OpenTable", {}, ToAttrs(layout)};
   open.attrs.insert({{"container", name_}, {"shared_name", name}});
-  TY_ASSIGN_OR_RETURN(Handle handle, connection_->RunFor<Handle>(open, options));
-  return Table(connection_, std::move(handle), layout);
+  TY_ASSIGN_OR_RETURN(const Handle handle, connection_->RunFor<Handle>(open, options));
+  return Table::Open(connection_, handle, options);
 }
 
 absl::StatusOr<Variable> Container::OpenOrCreateVariable(const std::string& name,

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "client/cpp/changes.h"
 #include "client/cpp/dataset.h"
 #include "client/cpp/op.h"
 #include "client/cpp/options.h"
@@ -71,6 +72,11 @@ class Container {
   // The table need not exist. If it does, it must have this layout.
   absl::StatusOr<TableImport> ImportTable(const std::string& name, const TableLayout& layout,
                                           const CallOptions& options = {}) const;
+
+  // About `max_bytes` of the changes after `position`. An empty one gives only the present
+  // position. It does not wait for changes. OUT_OF_RANGE if the position is too old.
+  absl::StatusOr<ChangePage> ReadChanges(const std::string& position, int64_t max_bytes = 4 << 20,
+                                         const CallOptions& options = {}) const;
 
   // Sorted by name and kind.
   absl::StatusOr<std::vector<ResourceInfo>> ListResources(const CallOptions& options = {}) const;

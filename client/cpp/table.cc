@@ -7,6 +7,45 @@
 #include "tensor/status.h"
 
 namespace tensoryard::client {
+namespace {
+
+Op Pooled(Op op, const std::optional<Pooling>& pooling) {
+  if (!pooling) return op;
+  op.attrs["combiner"] =
+      std::string(pooling->combiner == Pooling::Combiner::kMean ? "mean" : "sum");
+  if (pooling->offsets) op.inputs.emplace_back("offsets", *pooling->offsets);
+  if (pooling->weights) op.inputs.emplace_back("weights", *pooling->weights);
+  return op;
+}
+
+Rows RowsOf(const Outputs& page) {
+  return {std::get<Tensor>(page.at(0)), std::get<Tensor>(page.at(1))};
+}
+
+}  // namespace
+
+absl::StatusOr<Table> Table::Open(std::shared_ptr<Connection> connection, const Handle& handle,
+                                  const CallOptions& options) {
+  TY_ASSIGN_OR_RETURN(ResourceInfo info, connection->Describe(handle, options));
+  return Table(std::move(connection), std::move(info.handle), LayoutOf(info.spec));
+}
+
+Op Table::LookupOp(const Tensor& keys, const std::optional<Pooling>& pooling) const {
+  return Pooled({"TableLookup", {{"table_handle", handle()}, {"keys", keys}}}, pooling);
+}
+
+Op Table::FindPooledOp(const Tensor& keys, const Pooling& pooling) const {
+  return Pooled({"TableFindPooled", {{"table_handle", handle()}, {"keys", keys}}}, pooling);
+}
+
+Op Table::ApplyGradientsOp(const Tensor& keys, const Tensor& gradients,
+                           const StepOptions& step) const {
+  Op op = {"TableApplyGradients",
+           {{"table_handle", handle()}, {"keys", keys}, {"gradients", gradients}}};
+  if (step.learning_rate)
+    op.inputs.emplace_back("learning_rate", Tensor::Scalar(*step.learning_rate));
+  return Pooled(std::move(op), step.pooling);
+}
 
 Op Table::FindOp(const Tensor& keys) const {
   return {"LookupTableFindV2", {{"table_handle", handle()}, {"keys", keys}}};
@@ -51,16 +90,50 @@ absl::StatusOr<int64_t> Table::Size(const CallOptions& options) const {
   return size.values<int64_t>()[0];
 }
 
-absl::Status Table::ExportPages(const std::function<absl::Status(const Rows&)>& consume,
-                                const CallOptions& options) const {
-  Op scan = {"TableScan", {{"table_handle", handle()}}};
+absl::StatusOr<Tensor> Table::Lookup(const Tensor& keys, const CallOptions& options) const {
+  return connection_->RunFor<Tensor>(LookupOp(keys), options);
+}
+
+absl::StatusOr<Tensor> Table::LookupPooled(const Tensor& keys, const Pooling& pooling,
+                                           const CallOptions& options) const {
+  return connection_->RunFor<Tensor>(LookupOp(keys, pooling), options);
+}
+
+absl::StatusOr<Tensor> Table::FindPooled(const Tensor& keys, const Pooling& pooling,
+                                         const CallOptions& options) const {
+  return connection_->RunFor<Tensor>(FindPooledOp(keys, pooling), options);
+}
+
+absl::Status Table::ApplyGradients(const Tensor& keys, const Tensor& gradients,
+                                   const StepOptions& step, const CallOptions& options) const {
+  return connection_->Run(ApplyGradientsOp(keys, gradients, step), options).status();
+}
+
+absl::Status Table::Scan(const std::string& op,
+                         const std::function<absl::Status(const Outputs&)>& consume,
+                         const CallOptions& options) const {
+  Op scan = {op, {{"table_handle", handle()}}};
   while (true) {
     TY_ASSIGN_OR_RETURN(const Outputs page, connection_->Run(scan, options));
-    const auto output = [&](size_t index) { return std::get<Tensor>(page.at(index)); };
-    TY_RETURN_IF_ERROR(consume({output(0), output(1)}));
-    if (output(3).values<bool>()[0]) return absl::OkStatus();
-    scan.inputs = {{"table_handle", handle()}, {"cursor", output(2)}};
+    TY_RETURN_IF_ERROR(consume(page));
+    if (std::get<Tensor>(page.at(3)).values<bool>()[0]) return absl::OkStatus();
+    scan.inputs = {{"table_handle", handle()}, {"cursor", std::get<Tensor>(page.at(2))}};
   }
+}
+
+absl::Status Table::ExportPages(const std::function<absl::Status(const Rows&)>& consume,
+                                const CallOptions& options) const {
+  return Scan(
+      "TableScan", [&](const Outputs& page) { return consume(RowsOf(page)); }, options);
+}
+
+absl::Status Table::ExportPagesWithSlots(
+    const std::function<absl::Status(const Rows&, const Tensor& slots)>& consume,
+    const CallOptions& options) const {
+  const auto pass_on = [&](const Outputs& page) {
+    return consume(RowsOf(page), std::get<Tensor>(page.at(4)));
+  };
+  return Scan("TableScanWithSlots", pass_on, options);
 }
 
 absl::StatusOr<Rows> Table::Export(const CallOptions& options) const {
@@ -99,30 +172,40 @@ absl::StatusOr<TableImport> TableImport::Start(std::shared_ptr<Connection> conne
   const Op start = {"TableDraft", {{"table_handle", table}}, ToAttrs(layout)};
   TY_ASSIGN_OR_RETURN(import.draft_,
                       connection->RunFor<Handle>(start, options, import.scope_->id()));
+  TY_ASSIGN_OR_RETURN(const Table draft, Table::Open(connection, import.draft_, options));
   import.connection_ = std::move(connection);
-  import.layout_ = layout;
+  import.layout_ = draft.layout();
   import.options_ = options;
   return import;
 }
 
-absl::Status TableImport::Append(const Rows& rows) {
+absl::Status TableImport::Append(const Rows& rows, const std::optional<Tensor>& slots) {
   if (rows.keys.rank() == 0 || rows.values.rank() == 0 ||
       rows.keys.shape()[0] != rows.values.shape()[0]) {
     return Invalid("keys and values must have equally long first axes, got %s and %s",
                    rows.keys.spec(), rows.values.spec());
   }
   const int64_t count = rows.keys.shape()[0];
+  if (slots && (slots->rank() == 0 || slots->shape()[0] != count)) {
+    return Invalid("slots must have a row for each of the %d keys, got %s", count, slots->spec());
+  }
   const int64_t room = connection_->page_bytes() / 2;
   for (int64_t begin = 0, end = 0; begin < count; begin = end) {
     end = begin + rows.values.Rows(begin, count).RowsWithin(room);
     end = begin + rows.keys.Rows(begin, end).RowsWithin(room);
-    const Op append = {"TableDraftAppend",
-                       {{"draft", draft_},
-                        {"keys", rows.keys.Rows(begin, end)},
-                        {"values", rows.values.Rows(begin, end)}}};
+    if (slots) end = begin + slots->Rows(begin, end).RowsWithin(room);
+    Op append = {"TableDraftAppend",
+                 {{"draft", draft_},
+                  {"keys", rows.keys.Rows(begin, end)},
+                  {"values", rows.values.Rows(begin, end)}}};
+    if (slots) append.inputs.emplace_back("slots", slots->Rows(begin, end));
     TY_RETURN_IF_ERROR(connection_->Run(append, options_).status());
   }
   return absl::OkStatus();
+}
+
+absl::Status TableImport::Remove(const Tensor& keys) {
+  return Table(connection_, draft_, layout_).Remove(keys, options_);
 }
 
 absl::StatusOr<int64_t> TableImport::Size() const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "client/cpp/resource.h"
 
@@ -14,6 +15,8 @@ struct TableLayout {
   DType value_dtype = DType::kFloat32;
   Shape value_shape = {};
   Shape key_shape = {};  // Empty unless keys are vectors.
+  // The initializer, optimizer and bounds, as in docs/training.md: {{"optimizer", "adagrad"}}.
+  Attrs settings = {};
 
   bool operator==(const TableLayout&) const = default;
 };
@@ -22,6 +25,21 @@ struct TableLayout {
 struct Rows {
   Tensor keys;
   Tensor values;
+};
+
+// How the rows of several keys become one.
+struct Pooling {
+  enum class Combiner { kSum, kMean };
+
+  Combiner combiner = Combiner::kSum;
+  // Where each bag starts in a vector of keys. Without it, a bag is the keys' last axis.
+  std::optional<Tensor> offsets = {};
+  std::optional<Tensor> weights = {};  // float32, one for each key. A mean divides by their sum.
+};
+
+struct StepOptions {
+  std::optional<double> learning_rate = {};  // In place of the table's.
+  std::optional<Pooling> pooling = {};       // As in the lookup that the gradients are of.
 };
 
 // A hash table from keys to rows. Container::OpenTable gives one.
@@ -46,15 +64,34 @@ class Table : public Resource {
   absl::Status Remove(const Tensor& keys, const CallOptions& options = {}) const;
   absl::StatusOr<int64_t> Size(const CallOptions& options = {}) const;
 
+  // Like Find, but an absent key gets a new row from the table's initializer.
+  absl::StatusOr<Tensor> Lookup(const Tensor& keys, const CallOptions& options = {}) const;
+  // Both give one row for each bag.
+  absl::StatusOr<Tensor> LookupPooled(const Tensor& keys, const Pooling& pooling,
+                                      const CallOptions& options = {}) const;
+  absl::StatusOr<Tensor> FindPooled(const Tensor& keys, const Pooling& pooling,
+                                    const CallOptions& options = {}) const;
+  // Sums the gradients of equal keys, and has the table's optimizer take one step on each row.
+  absl::Status ApplyGradients(const Tensor& keys, const Tensor& gradients,
+                              const StepOptions& step = {}, const CallOptions& options = {}) const;
+
   // The same calls as ops, to send several in one round trip with Client::Execute.
   Op FindOp(const Tensor& keys) const;
   Op InsertOp(const Tensor& keys, const Tensor& values) const;
   Op RemoveOp(const Tensor& keys) const;
+  Op LookupOp(const Tensor& keys, const std::optional<Pooling>& pooling = {}) const;
+  Op FindPooledOp(const Tensor& keys, const Pooling& pooling) const;
+  Op ApplyGradientsOp(const Tensor& keys, const Tensor& gradients,
+                      const StepOptions& step = {}) const;
 
   // Passes all the rows to `consume`, a few megabytes at a time, and stops if it fails. A row that
   // is there throughout comes once and whole. ABORTED if an import replaces the rows meanwhile.
   absl::Status ExportPages(const std::function<absl::Status(const Rows&)>& consume,
                            const CallOptions& options = {}) const;
+  // Likewise, with the rows' optimizer state as a float32 matrix.
+  absl::Status ExportPagesWithSlots(
+      const std::function<absl::Status(const Rows&, const Tensor& slots)>& consume,
+      const CallOptions& options = {}) const;
   absl::StatusOr<Rows> Export(const CallOptions& options = {}) const;
 
   // Replaces all the rows in one step, however many. See TableImport.
@@ -67,6 +104,13 @@ class Table : public Resource {
   Table(std::shared_ptr<Connection> connection, Handle handle, TableLayout layout)
       : Resource(std::move(connection), std::move(handle)), layout_(std::move(layout)) {}
 
+  // Has the daemon say what its layout is.
+  static absl::StatusOr<Table> Open(std::shared_ptr<Connection> connection, const Handle& handle,
+                                    const CallOptions& options);
+  absl::Status Scan(const std::string& op,
+                    const std::function<absl::Status(const Outputs&)>& consume,
+                    const CallOptions& options) const;
+
   TableLayout layout_;
 };
 
@@ -75,8 +119,11 @@ class Table : public Resource {
 // Container::ImportTable gives one.
 class TableImport {
  public:
-  // Rows of any size. The last of equal keys wins.
-  absl::Status Append(const Rows& rows);
+  // Rows of any size. The last of equal keys wins. Without `slots`, as ExportPagesWithSlots gives
+  // them, the optimizer starts afresh on these rows.
+  absl::Status Append(const Rows& rows, const std::optional<Tensor>& slots = {});
+  // Takes back rows that have been appended. The keys must fit one message.
+  absl::Status Remove(const Tensor& keys);
   // The rows so far.
   absl::StatusOr<int64_t> Size() const;
   absl::StatusOr<Table> Commit();

@@ -11,8 +11,11 @@
 
 namespace tensoryard::cli {
 
-using client::Rows;
 using client::TableLayout;
+
+struct Rows : client::Rows {
+  std::optional<Tensor> slots = {};  // The optimizer's state, which only safetensors hold.
+};
 
 // About what a reader puts in one page.
 inline constexpr int64_t kPageBytes = 2 << 20;

@@ -14,7 +14,9 @@ bool IsSafetensors(const std::string& path);
 absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(const std::string& path,
                                                            const ReadOptions& options);
 
+// Pages must have slots unless `slot_width` is 0.
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateSafetensors(const std::string& path,
-                                                             const TableLayout& layout);
+                                                             const TableLayout& layout,
+                                                             int64_t slot_width);
 
 }  // namespace tensoryard::cli

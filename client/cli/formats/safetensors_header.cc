@@ -20,6 +20,8 @@ constexpr int64_t kLengthBytes = sizeof(uint64_t);
 // The format has no complex128. It is stored as float64 pairs, and marked in the metadata.
 constexpr char kMetadata[] = "__metadata__";
 constexpr char kComplexMark[] = "tensoryard.complex128";
+// Metadata can only be text, so this is JSON within JSON.
+constexpr char kSettings[] = "tensoryard.settings";
 
 constexpr std::pair<DType, absl::string_view> kDTypeNames[] = {
     {DType::kBool, "BOOL"},     {DType::kInt8, "I8"},      {DType::kInt16, "I16"},
@@ -48,9 +50,31 @@ absl::StatusOr<StoredTensor> ParseEntry(const json& entry, int64_t data_start, i
   return tensor;
 }
 
+Attrs ParseSettings(const std::string& text) {
+  const json object =
+      json::parse(text, [](int depth, json::parse_event_t, json&) { return depth <= 1; });
+  Attrs settings;
+  for (const auto& [name, value] : object.get_ref<const json::object_t&>()) {
+    settings[name] = value.is_string()           ? AttrValue(value.get<std::string>())
+                     : value.is_number_integer() ? AttrValue(value.get<int64_t>())
+                                                 : AttrValue(value.get<double>());
+  }
+  return settings;
+}
+
+std::string EncodeSettings(const Attrs& settings) {
+  json object = json::object();
+  for (const auto& [name, value] : settings) {
+    if (const auto* text = std::get_if<std::string>(&value)) object[name] = *text;
+    if (const auto* integer = std::get_if<int64_t>(&value)) object[name] = *integer;
+    if (const auto* number = std::get_if<double>(&value)) object[name] = *number;
+  }
+  return object.dump();
+}
+
 }  // namespace
 
-absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file) {
+absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file, Attrs& settings) {
   struct stat info = {};
   uint64_t length = 0;
   if (fstat(fileno(file), &info) != 0 || std::fread(&length, kLengthBytes, 1, file) != 1 ||
@@ -78,14 +102,18 @@ absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file) {
         pairs->second.shape.pop_back();
       }
     }
+    if (root.contains(kMetadata) && root[kMetadata].contains(kSettings)) {
+      settings = ParseSettings(root[kMetadata][kSettings].get<std::string>());
+    }
     return header;
   } catch (const json::exception& error) {
     return Invalid("its safetensors header is malformed: %s", Quote(error.what()));
   }
 }
 
-std::string EncodeHeader(const SafetensorsHeader& header) {
+std::string EncodeHeader(const SafetensorsHeader& header, const Attrs& settings) {
   json root = json::object();
+  if (!settings.empty()) root[kMetadata][kSettings] = EncodeSettings(settings);
   for (const auto& [name, tensor] : header) {
     DType stored = *tensor.dtype;
     std::vector<int64_t> shape(tensor.shape.begin(), tensor.shape.end());

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "tensor/shape.h"
+#include "tensor/value.h"
 
 namespace tensoryard::cli {
 
@@ -22,11 +22,11 @@ struct StoredTensor {
 };
 using SafetensorsHeader = std::map<std::string, StoredTensor>;
 
-// Checks that every tensor lies within the file.
-absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file);
+// Checks that every tensor lies within the file. `settings` gets those of the table, if it has any.
+absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file, Attrs& settings);
 
 // The bytes that EncodeHeader gives, whatever the sizes.
 inline constexpr int64_t kEncodedHeaderBytes = 8192;
-std::string EncodeHeader(const SafetensorsHeader& header);
+std::string EncodeHeader(const SafetensorsHeader& header, const Attrs& settings);
 
 }  // namespace tensoryard::cli

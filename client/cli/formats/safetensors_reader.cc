@@ -115,18 +115,28 @@ absl::StatusOr<std::string> ChooseValues(const SafetensorsHeader& header,
                  names.size(), listed, names.size() > 8 ? "\n  ..." : "");
 }
 
+// Equal for settings whose slots can be exchanged, and empty for those that have none.
+std::string SlotMeaning(const Attrs& settings) {
+  const auto optimizer = settings.find("optimizer");
+  const auto momentum = settings.find("momentum");
+  const bool is_plain_sgd = momentum != settings.end() && momentum->second == AttrValue(0.0);
+  return optimizer == settings.end() || is_plain_sgd ? "" : AttrString(optimizer->second);
+}
+
 class SafetensorsReader final : public RowReader {
  public:
   explicit SafetensorsReader(File file) : file_(std::move(file)) {}
 
   absl::Status Open(const ReadOptions& options) {
-    TY_ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadHeader(file_.get()));
+    Attrs settings;
+    TY_ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadHeader(file_.get(), settings));
     TY_ASSIGN_OR_RETURN(const std::string name, ChooseValues(header, options.tensor));
     TY_ASSIGN_OR_RETURN(values_, ColumnReader::Open(file_.get(), header, name));
     layout_ = {.value_dtype = values_.dtype(),
                .value_shape = options.value_shape.value_or(values_.row_shape())};
     TY_RETURN_IF_ERROR(CheckShape(layout_.value_shape));
     TY_RETURN_IF_ERROR(OpenKeys(header, options));
+    if (name == "values") TY_RETURN_IF_ERROR(OpenSlots(header, settings, options));
     if (options.key_dtype.value_or(layout_.key_dtype) != layout_.key_dtype ||
         options.value_dtype.value_or(layout_.value_dtype) != layout_.value_dtype) {
       return Invalid("it holds %s keys and %s values, and safetensors are not converted",
@@ -139,7 +149,8 @@ class SafetensorsReader final : public RowReader {
   int64_t bytes_read() const override { return bytes_read_; }
 
   absl::StatusOr<std::optional<Rows>> NextPage() override {
-    const int64_t row_bytes = values_.row_bytes() + (keys_ ? keys_->row_bytes() : 0) + 16;
+    const int64_t row_bytes = values_.row_bytes() + (keys_ ? keys_->row_bytes() : 0) +
+                              (slots_ ? slots_->row_bytes() : 0) + 16;
     const int64_t count =
         std::min(values_.row_count() - next_row_, std::max<int64_t>(1, kPageBytes / row_bytes));
     if (count == 0) {
@@ -151,10 +162,29 @@ class SafetensorsReader final : public RowReader {
     TY_ASSIGN_OR_RETURN(values, values.Reshape(Concat({count}, layout_.value_shape)));
     next_row_ += count;
     bytes_read_ += values.PackedBytes();
-    return Rows{std::move(keys), std::move(values)};
+    Rows page = {{std::move(keys), std::move(values)}};
+    if (slots_) {
+      TY_ASSIGN_OR_RETURN(page.slots, slots_->Read(count));
+      bytes_read_ += page.slots->PackedBytes();
+    }
+    return page;
   }
 
  private:
+  // A new table gets the file's settings. One that exists keeps its own.
+  absl::Status OpenSlots(const SafetensorsHeader& header, const Attrs& settings,
+                         const ReadOptions& options) {
+    layout_.settings = options.existing ? options.existing->settings : settings;
+    if (!header.contains("slots") || SlotMeaning(settings).empty()) return absl::OkStatus();
+    if (SlotMeaning(layout_.settings) != SlotMeaning(settings)) {
+      options.note("its slots are left out, since the table does not have their optimizer");
+      return absl::OkStatus();
+    }
+    TY_ASSIGN_OR_RETURN(slots_, ColumnReader::Open(file_.get(), header, "slots"));
+    if (slots_->row_count() == values_.row_count()) return absl::OkStatus();
+    return Invalid("it has %d rows of slots for %d rows", slots_->row_count(), values_.row_count());
+  }
+
   absl::Status OpenKeys(const SafetensorsHeader& header, const ReadOptions& options) {
     const auto dtype_or = [&](DType usual) {
       return options.key_dtype.value_or(options.existing ? options.existing->key_dtype : usual);
@@ -217,6 +247,7 @@ class SafetensorsReader final : public RowReader {
   TableLayout layout_;
   ColumnReader values_;
   std::optional<ColumnReader> keys_;
+  std::optional<ColumnReader> slots_;
   std::optional<LineReader> key_lines_;
   std::string keys_path_;
   int64_t next_row_ = 0;

@@ -11,15 +11,20 @@ namespace {
 
 class SafetensorsWriter final : public RowWriter {
  public:
-  absl::Status Open(const std::string& path, const TableLayout& layout) {
+  absl::Status Open(const std::string& path, const TableLayout& layout, int64_t slot_width) {
+    settings_ = layout.settings;
     TY_RETURN_IF_ERROR(AddSections(path, "values", layout.value_dtype, layout.value_shape));
     TY_RETURN_IF_ERROR(AddSections(path, "keys", layout.key_dtype, layout.key_shape));
+    if (slot_width > 0)
+      TY_RETURN_IF_ERROR(AddSections(path, "slots", DType::kFloat32, {slot_width}));
     return sections_.front().file->Append(std::string(kEncodedHeaderBytes, ' '));
   }
 
   absl::Status Write(const Rows& page) override {
     auto section = sections_.begin();
-    for (const Tensor& tensor : {page.values, page.keys}) {
+    std::vector<Tensor> tensors = {page.values, page.keys};
+    if (page.slots) tensors.push_back(*page.slots);
+    for (const Tensor& tensor : tensors) {
       TY_ASSIGN_OR_RETURN(const Tensor packed, tensor.Pack());
       const absl::string_view bytes(reinterpret_cast<const char*>(packed.data()), packed.size());
       const size_t fixed = tensor.size() * ElementSize(section->dtype);
@@ -39,7 +44,7 @@ class SafetensorsWriter final : public RowWriter {
       offset += NumElements(section.shape) * ElementSize(section.dtype);
       if (section.file.get() != &file) TY_RETURN_IF_ERROR(file.Append(*section.file));
     }
-    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header)));
+    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header, settings_)));
     return file.Commit();
   }
 
@@ -69,14 +74,16 @@ class SafetensorsWriter final : public RowWriter {
   }
 
   std::vector<Section> sections_;
+  Attrs settings_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateSafetensors(const std::string& path,
-                                                             const TableLayout& layout) {
+                                                             const TableLayout& layout,
+                                                             int64_t slot_width) {
   auto writer = std::make_unique<SafetensorsWriter>();
-  TY_RETURN_IF_ERROR(writer->Open(path, layout));
+  TY_RETURN_IF_ERROR(writer->Open(path, layout, slot_width));
   return writer;
 }
 

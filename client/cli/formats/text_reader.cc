@@ -123,7 +123,7 @@ class TextReader final : public RowReader {
       return std::nullopt;
     }
     TY_ASSIGN_OR_RETURN(keys, keys.Rows(0, count).OwnText());
-    return Rows{keys, values.Rows(0, count)};
+    return Rows{{keys, values.Rows(0, count)}};
   }
 
  private:

@@ -2,6 +2,7 @@
 
 from tensoryard import data
 from tensoryard._batch import Batch, Pending
+from tensoryard._changes import Change, ChangeFeed
 from tensoryard._client import Client, connect
 from tensoryard._container import Container
 from tensoryard._dataset import Dataset, JobInfo
@@ -29,16 +30,34 @@ from tensoryard._resource import Resource
 from tensoryard._staged import StagedBatch, StagedTuple
 from tensoryard._staging_map import StagingMap, StagingStats
 from tensoryard._table import Table
+from tensoryard._training import (
+    SGD,
+    Adagrad,
+    Adam,
+    Constant,
+    Ftrl,
+    Initializer,
+    Normal,
+    Optimizer,
+    RowwiseAdagrad,
+    Uniform,
+)
 from tensoryard._values import BackupInfo, ContainerInfo, Handle, ResourceInfo, ServerInfo
 from tensoryard._variable import Variable
 
 __all__ = [
+    "SGD",
     "AbortedError",
+    "Adagrad",
+    "Adam",
     "AlreadyExistsError",
     "BackupInfo",
     "Batch",
     "CancelledError",
+    "Change",
+    "ChangeFeed",
     "Client",
+    "Constant",
     "Container",
     "ContainerInfo",
     "DataLossError",
@@ -46,11 +65,15 @@ __all__ = [
     "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
+    "Ftrl",
     "Handle",
+    "Initializer",
     "InternalError",
     "InvalidArgumentError",
     "JobInfo",
+    "Normal",
     "NotFoundError",
+    "Optimizer",
     "OutOfRangeError",
     "Pending",
     "PermissionDeniedError",
@@ -59,6 +82,7 @@ __all__ = [
     "Resource",
     "ResourceExhaustedError",
     "ResourceInfo",
+    "RowwiseAdagrad",
     "ServerInfo",
     "StagedBatch",
     "StagedTuple",
@@ -67,6 +91,7 @@ __all__ = [
     "Table",
     "UnauthenticatedError",
     "UnavailableError",
+    "Uniform",
     "UnimplementedError",
     "UnknownOutcomeError",
     "Variable",

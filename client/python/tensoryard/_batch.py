@@ -60,8 +60,42 @@ class Batch:
         """Like `Client.raw_ops`, giving a Pending for each output."""
         return _raw_ops.RawOps(self._catalog, self._add_raw)
 
-    def find(self, table: Table, keys: Any, default: Any = None) -> Pending[Array]:
-        return self._add(table._find(keys, default), table)
+    def find(
+        self,
+        table: Table,
+        keys: Any,
+        default: Any = None,
+        *,
+        combiner: str | None = None,
+        offsets: Any = None,
+        weights: Any = None,
+    ) -> Pending[Array]:
+        return self._add(table._find(keys, default, combiner, offsets, weights), table)
+
+    def lookup(
+        self,
+        table: Table,
+        keys: Any,
+        *,
+        combiner: str | None = None,
+        offsets: Any = None,
+        weights: Any = None,
+    ) -> Pending[Array]:
+        return self._add(table._lookup(keys, combiner, offsets, weights), table)
+
+    def apply_gradients(
+        self,
+        table: Table,
+        keys: Any,
+        gradients: Any,
+        *,
+        learning_rate: float | None = None,
+        combiner: str | None = None,
+        offsets: Any = None,
+        weights: Any = None,
+    ) -> Pending[None]:
+        call = table._apply_gradients(keys, gradients, learning_rate, combiner, offsets, weights)
+        return self._add(call, table)
 
     def contains(self, table: Table, keys: Any) -> Pending[Array]:
         return self._add(table._contains(keys), table)

@@ -1,13 +1,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensoryard import _backup, _dataset, _errors, _framing, _resource, _tensors, _values, _variable
+from tensoryard import (
+    _backup,
+    _dataset,
+    _errors,
+    _framing,
+    _resource,
+    _tensors,
+    _training,
+    _values,
+    _variable,
+)
+from tensoryard._changes import ChangeFeed
 from tensoryard._connection import Connection
 from tensoryard._dataset import Dataset
 from tensoryard._framing import Op
@@ -15,11 +27,22 @@ from tensoryard._pipeline import Pipeline
 from tensoryard._quantile_stream import QuantileStream
 from tensoryard._staging_map import StagingMap
 from tensoryard._table import Table
+from tensoryard._training import Initializer, Optimizer
 from tensoryard._values import BackupInfo, ContainerInfo, Handle, ResourceInfo
 from tensoryard._variable import Variable
 from tensoryard.v1 import resources_pb2, values_pb2
 
 _MAP_KINDS = ("ordered_map", "unordered_map")
+# What a table's spec leaves out.
+_UNSET_TABLE_SETTINGS = {
+    "initializer": None,
+    "optimizer": None,
+    "max_rows": 0,
+    "max_bytes": 0,
+    "eviction": "lru",
+    "time_to_live": 0,
+    "admit_after": 1,
+}
 
 
 def list_resources(
@@ -51,6 +74,13 @@ class Container:
         key_dtype: Any = None,
         value_dtype: Any = None,
         value_shape: Sequence[int] | int | None = None,
+        initializer: Initializer | None = None,
+        optimizer: Optimizer | None = None,
+        max_rows: int | None = None,
+        max_bytes: int | None = None,
+        eviction: str | None = None,
+        time_to_live: float | None = None,
+        admit_after: int | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Creates a table if both dtypes are given and there is none, and opens it.
@@ -58,6 +88,13 @@ class Container:
         Args:
             key_dtype: "int32", "int64" or "string".
             value_shape: Of one row. A new table's rows are scalars unless it is given.
+            initializer: Makes the rows that `lookup` does not find.
+            optimizer: For `apply_gradients`.
+            max_rows: New rows evict old ones beyond this. 0, the default, is no limit.
+            max_bytes: Likewise, for the memory of keys, rows and slots.
+            eviction: "lru", the default, or "lfu".
+            time_to_live: Seconds without use until a row is removed. 0, the default, is never.
+            admit_after: A key gets its row when `lookup` has seen it this often. 1 by default.
 
         Raises:
             NotFoundError: There is no such table, and a dtype was left out.
@@ -71,17 +108,31 @@ class Container:
         can_create = len(wanted) == 2
         if value_shape is not None:
             wanted["value_shape"] = _values.as_shape(value_shape, "value_shape")
+        attrs, settings = _encode_given(
+            {
+                **_training.to_attrs(Initializer, initializer),
+                **_training.to_attrs(Optimizer, optimizer),
+                "max_rows": ("int", max_rows),
+                "max_bytes": ("int", max_bytes),
+                "eviction": ("string", eviction.lower() if isinstance(eviction, str) else eviction),
+                "time_to_live": ("float", time_to_live),
+                "admit_after": ("int", admit_after),
+            }
+        )
         info = self._find(handle, can_create, timeout)
         if info is None:
-            layout = _framing.attrs(
+            attrs += _framing.attrs(
                 key_dtype=("dtype", key_dtype),
                 value_dtype=("dtype", value_dtype),
                 value_shape=("shape", wanted.get("value_shape", ())),
             )
-            create = Op("OpenTable", {}, _name_attrs(handle) + layout)
+            create = Op("OpenTable", {}, _name_attrs(handle) + attrs)
             (handle,) = self._connection.run(create, timeout=timeout)
             info = _resource.describe(self._connection, handle, timeout)
-        _check_spec(info, wanted)
+        # A setting of another initializer or optimizer differs only because that does.
+        spec = _UNSET_TABLE_SETTINGS | info.spec
+        wanted |= {attr: value for attr, value in settings.items() if attr in spec}
+        _check_spec(dataclasses.replace(info, spec=spec), wanted)
         return Table(self._connection, info)
 
     def variable(
@@ -251,6 +302,14 @@ class Container:
             name = name or dataset_id.rpartition("/")[2]
         info = _resource.describe(self._connection, self._handle(name, "dataset"), timeout)
         return Dataset(self._connection, info.handle, timeout)
+
+    def changes(self, position: str | None = None, *, timeout: float | None = None) -> ChangeFeed:
+        """Follows what happens in the container after `position`, or from now on.
+
+        Raises:
+            OutOfRangeError: The position is too old. Start a new feed, then read all again.
+        """
+        return ChangeFeed(self._connection, self.name, position, timeout)
 
     def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
         """Sorted by name and kind."""

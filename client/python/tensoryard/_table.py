@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensoryard import _framing, _tensors
+from tensoryard import _framing, _tensors, _training
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
 from tensoryard._resource import Call, Resource, command, query
 from tensoryard._tensors import Array
 from tensoryard._values import ResourceInfo
+
+_FLOAT32 = np.dtype(np.float32)
+_COMBINERS = {name: _framing.attrs(combiner=("string", name)) for name in ("sum", "mean")}
 
 
 class Table(Resource):
@@ -22,6 +25,14 @@ class Table(Resource):
     Strings may be `str` (stored as UTF-8) or `bytes`, and come back as `bytes`.
 
     Each call but the paged ones is atomic, and must fit the daemon's message limit.
+
+    With a `combiner`, "sum" or "mean", a call deals in one row for each bag of keys. Bags start at
+    `offsets` in a flat list of keys, or else are the last axis of K. `weights` has a factor for
+    each key, and a mean divides by their sum.
+
+    Attributes:
+        initializer: As the table was created with, or None.
+        optimizer: Likewise.
     """
 
     def __init__(self, connection: Connection, info: ResourceInfo) -> None:
@@ -30,18 +41,65 @@ class Table(Resource):
         self.key_shape: tuple[int, ...] = info.spec["key_shape"]  # () unless keys are vectors.
         self.value_dtype = _tensors.as_dtype(info.spec["value_dtype"])
         self.value_shape: tuple[int, ...] = info.spec["value_shape"]
+        self.initializer = _training.from_spec(_training.Initializer, info.spec)
+        self.optimizer = _training.from_spec(_training.Optimizer, info.spec)
 
     def __repr__(self) -> str:
         keys, values = map(_tensors.dtype_name, (self.key_dtype, self.value_dtype))
         return f"<{self.handle}: {keys} -> {values}{list(self.value_shape)}>"
 
-    def find(self, keys: Any, default: Any = None, *, timeout: float | None = None) -> Array:
+    def find(
+        self,
+        keys: Any,
+        default: Any = None,
+        *,
+        combiner: str | None = None,
+        offsets: Any = None,
+        weights: Any = None,
+        timeout: float | None = None,
+    ) -> Array:
         """The keys' rows.
 
         An absent key gets `default`: a scalar, one row, or a row for each key. Without one it
-        gets zeros or empty strings; `contains` tells which keys those are.
+        gets zeros or empty strings; `contains` tells which keys those are. In a bag it
+        counts as zeros.
         """
-        return self._run(self._find(keys, default), timeout)
+        return self._run(self._find(keys, default, combiner, offsets, weights), timeout)
+
+    def lookup(
+        self,
+        keys: Any,
+        *,
+        combiner: str | None = None,
+        offsets: Any = None,
+        weights: Any = None,
+        timeout: float | None = None,
+    ) -> Array:
+        """The keys' rows. The initializer creates the missing ones, once they are admitted."""
+        return self._run(self._lookup(keys, combiner, offsets, weights), timeout)
+
+    def apply_gradients(
+        self,
+        keys: Any,
+        gradients: Any,
+        *,
+        learning_rate: float | None = None,
+        combiner: str | None = None,
+        offsets: Any = None,
+        weights: Any = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Sums the gradients of equal keys, and has the optimizer take one step on each row.
+
+        Args:
+            gradients: Of what `lookup` gives for the same arguments. Rounded to float32.
+            learning_rate: For this call, in place of the optimizer's.
+
+        Raises:
+            InvalidArgumentError: A gradient or a result is not finite. No row has changed.
+        """
+        call = self._apply_gradients(keys, gradients, learning_rate, combiner, offsets, weights)
+        self._run(call, timeout)
 
     def contains(self, keys: Any, *, timeout: float | None = None) -> Array:
         """One bool for each key."""
@@ -70,11 +128,13 @@ class Table(Resource):
 
     def export(self, *, timeout: float | None = None) -> tuple[Array, Array]:
         """All keys and rows, in no set order, however many. See `export_pages`."""
-        pages = self._connection.start_over_after_outage(
-            lambda: list(self.export_pages(timeout=timeout))
-        )
-        keys, values = zip(*pages, strict=True)
-        return np.concatenate(keys), np.concatenate(values)
+        keys, values = self._export("TableScan", timeout)
+        return keys, values
+
+    def export_with_slots(self, *, timeout: float | None = None) -> tuple[Array, Array, Array]:
+        """Like `export`, with each row's optimizer state as a float32 matrix, for `replace`."""
+        keys, values, slots = self._export("TableScanWithSlots", timeout)
+        return keys, values, slots
 
     def export_pages(self, *, timeout: float | None = None) -> Iterator[tuple[Array, Array]]:
         """Yields keys and rows a few megabytes at a time. `timeout` is for each page.
@@ -85,25 +145,22 @@ class Table(Resource):
         Raises:
             AbortedError: An import replaced the rows meanwhile, or the daemon restarted.
         """
-        inputs: dict[str, Any] = {"table_handle": self.handle}
-        done = False
-        while not done:
-            keys, values, inputs["cursor"], done = self._connection.run(
-                Op("TableScan", inputs), timeout=timeout
-            )
-            yield keys, values
+        return ((keys, values) for keys, values in self._scan("TableScan", timeout))
 
-    def replace(self, keys: Any, values: Any, *, timeout: float | None = None) -> None:
+    def replace(
+        self, keys: Any, values: Any, slots: Any = None, *, timeout: float | None = None
+    ) -> None:
         """Replaces all the rows, however many. See `replace_pages`."""
         self._connection.start_over_after_outage(
-            lambda: self.replace_pages([(keys, values)], timeout=timeout)
+            lambda: self.replace_pages([(keys, values, slots)], timeout=timeout)
         )
 
     def replace_pages(
-        self, pages: Iterable[tuple[Any, Any]], *, timeout: float | None = None
+        self, pages: Iterable[tuple[Any, ...]], *, timeout: float | None = None
     ) -> None:
         """Replaces all the rows with those of the `(keys, values)` pairs, of any size.
 
+        A page may have its slots as a third item. Without them the optimizer starts afresh.
         Readers see the old rows until the end, and then the new. If anything fails, `pages`
         included, the table stays as it was. `timeout` is for each message.
         """
@@ -118,11 +175,26 @@ class Table(Resource):
             start = Op("TableDraft", {"table_handle": self.handle}, layout)
             (draft,) = run(start, timeout=timeout, scope=scope)
             for page in pages:
-                keys, values = self._flat_rows(*page)
-                for begin, end in _tensors.page_bounds(self._connection.page_bytes, keys, values):
-                    rows = {"keys": keys[begin:end], "values": values[begin:end]}
+                columns = self._columns(*page)
+                for begin, end in _tensors.page_bounds(
+                    self._connection.page_bytes, *columns.values()
+                ):
+                    rows = {name: column[begin:end] for name, column in columns.items()}
                     run(Op("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
             run(Op("CommitDraft", {"draft": draft}), timeout=timeout)
+
+    def _scan(self, op: str, timeout: float | None) -> Iterator[list[Array]]:
+        inputs: dict[str, Any] = {"table_handle": self.handle}
+        done = False
+        while not done:
+            keys, values, inputs["cursor"], done, *slots = self._connection.run(
+                Op(op, inputs), timeout=timeout
+            )
+            yield [keys, values, *slots]
+
+    def _export(self, op: str, timeout: float | None) -> list[Array]:
+        pages = self._connection.start_over_after_outage(lambda: list(self._scan(op, timeout)))
+        return [np.concatenate(column) for column in zip(*pages, strict=True)]
 
     def _rows(self, keys: Any, values: Any) -> tuple[Array, Array]:
         key_array = self._keys(keys)
@@ -131,7 +203,7 @@ class Table(Resource):
             return key_array, value_array.reshape(0, *self.value_shape)
         return key_array, value_array
 
-    def _flat_rows(self, keys: Any, values: Any) -> tuple[Array, Array]:
+    def _columns(self, keys: Any, values: Any, slots: Any = None) -> dict[str, Array]:
         keys, values = self._rows(keys, values)
         batch = keys.shape[: keys.ndim - len(self.key_shape)]
         if keys.shape != batch + self.key_shape or values.shape != batch + self.value_shape:
@@ -140,12 +212,79 @@ class Table(Resource):
                 f"{list(self.value_shape)}, got {list(keys.shape)} and {list(values.shape)}"
             )
         count = math.prod(batch)
-        return keys.reshape(count, *self.key_shape), values.reshape(count, *self.value_shape)
+        columns = {
+            "keys": keys.reshape(count, *self.key_shape),
+            "values": values.reshape(count, *self.value_shape),
+        }
+        if slots is not None:
+            slots = self._convert(slots, _FLOAT32, "slots")
+            if slots.shape[:-1] != batch or slots.ndim == 0:
+                raise self._invalid(
+                    f"slots must have a row for each key of {list(batch)}, got {list(slots.shape)}"
+                )
+            if slots.size:
+                columns["slots"] = slots.reshape(count, -1)
+        return columns
 
     def _keys(self, keys: Any) -> Array:
         return self._convert(keys, self.key_dtype, "keys")
 
-    def _find(self, keys: Any, default: Any) -> Call[Array]:
+    def _floats(self, value: Any, what: str) -> Array:
+        if type(value) is np.ndarray and value.dtype == _FLOAT32:
+            return value
+        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "iuf":
+            with np.errstate(over="ignore"):  # The daemon refuses what is not finite.
+                value = np.asarray(value).astype(_FLOAT32)
+        return self._convert(value, _FLOAT32, what)
+
+    def _bag_inputs(self, offsets: Any, weights: Any) -> dict[str, Array]:
+        inputs = {}
+        if offsets is not None:
+            inputs["offsets"] = self._convert(offsets, np.dtype(np.int64), "offsets")
+        if weights is not None:
+            inputs["weights"] = self._floats(weights, "weights")
+        return inputs
+
+    def _pooled_op(
+        self, name: str, keys: Any, combiner: str | None, offsets: Any, weights: Any, **more: Array
+    ) -> Op:
+        inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys), **more}
+        if combiner is None and offsets is None and weights is None:
+            return Op(name, inputs)
+        if combiner not in ("sum", "mean"):
+            raise self._invalid(f'pooling needs a combiner of "sum" or "mean", got {combiner!r}')
+        return Op(name, inputs | self._bag_inputs(offsets, weights), _COMBINERS[combiner])
+
+    def _lookup(self, keys: Any, combiner: str | None, offsets: Any, weights: Any) -> Call[Array]:
+        return query(self._pooled_op("TableLookup", keys, combiner, offsets, weights))
+
+    def _apply_gradients(
+        self,
+        keys: Any,
+        gradients: Any,
+        learning_rate: float | None,
+        combiner: str | None,
+        offsets: Any,
+        weights: Any,
+    ) -> Call[None]:
+        if not isinstance(gradients, np.ndarray) or gradients.dtype != self.value_dtype:
+            gradients = self._floats(gradients, "gradients")
+        more = {"gradients": gradients}
+        if more["gradients"].shape == (0,):  # An empty list.
+            more["gradients"] = more["gradients"].reshape(0, *self.value_shape)
+        if learning_rate is not None:
+            more["learning_rate"] = self._floats(learning_rate, "learning_rate")
+        return command(
+            self._pooled_op("TableApplyGradients", keys, combiner, offsets, weights, **more)
+        )
+
+    def _find(
+        self, keys: Any, default: Any, combiner: str | None, offsets: Any, weights: Any
+    ) -> Call[Array]:
+        if combiner is not None or offsets is not None or weights is not None:
+            if default is not None:
+                raise self._invalid("a pooled find takes no default; absent keys count as zeros")
+            return query(self._pooled_op("TableFindPooled", keys, combiner, offsets, weights))
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys)}
         if default is not None:
             inputs["default_value"] = self._convert(default, self.value_dtype, "default")

@@ -1,4 +1,4 @@
-"""Feeds PyTorch from a dataset. See docs/datasets.md."""
+"""For PyTorch: embeddings in tables (docs/pytorch.md), and loaders (docs/datasets.md)."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import torch.utils.data
 
 from tensoryard import _errors, _reader
 from tensoryard._dataset import DEFAULT_LEASE, Dataset
+from tensoryard._embedding import Embedding, EmbeddingBag, EmbeddingCollection
 
-__all__ = ["DataLoader", "IterableDataset"]
+__all__ = ["DataLoader", "Embedding", "EmbeddingBag", "EmbeddingCollection", "IterableDataset"]
 
 
 class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]

@@ -1,0 +1,348 @@
+"""PyTorch modules whose rows live in tables. tensoryard.torch exports them."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from tensoryard import _errors
+from tensoryard._resource import Call
+from tensoryard._table import Table
+from tensoryard._tensors import Array
+
+
+def _to_torch(array: Array) -> torch.Tensor:
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _to_numpy(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.is_floating_point() else value).numpy(force=True)
+
+
+@dataclasses.dataclass(eq=False)
+class _Request:
+    """One table's part of a lookup. The arrays are copies, since the update comes later."""
+
+    table: Table
+    keys: Array
+    device: torch.device | None
+    combiner: str | None = None
+    offsets: Array | None = None
+    weights: Array | None = None
+
+    def read(self, creates: bool) -> Call[Array]:
+        pooling = self.combiner, self.offsets, self.weights
+        if creates and self.table.initializer is not None:
+            return self.table._lookup(self.keys, *pooling)
+        return self.table._find(self.keys, None, *pooling)
+
+    def asks_the_same(self, other: _Request) -> bool:
+        arrays = ((r.keys, r.offsets, r.weights) for r in (self, other))
+        return (self.table, self.combiner) == (other.table, other.combiner) and all(
+            a is b or np.array_equal(a, b) for a, b in zip(*arrays, strict=True)
+        )
+
+    def unpool(self, gradients: Array) -> tuple[Array, Array]:
+        """A flat list of keys, and the gradient of each."""
+        keys = self.keys.reshape(-1, *self.table.key_shape)
+        gradients = gradients.reshape(-1, math.prod(self.table.value_shape))
+        if self.combiner is not None:
+            bags, factors = self.bags(self.weights)
+            gradients = gradients[bags.numpy()] * factors.numpy()[:, None]
+        return keys, gradients.reshape(-1, *self.table.value_shape)
+
+    def bags(self, weights: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each key's bag and its factor there, as the daemon works them out."""
+        batch = self.keys.shape[: self.keys.ndim - len(self.table.key_shape)]
+        if self.offsets is None:
+            sizes = np.full(math.prod(batch[:-1]), batch[-1])
+        else:
+            sizes = np.diff(self.offsets, append=batch[0])
+        factors = torch.ones(batch) if weights is None else torch.as_tensor(weights).float()
+        factors = factors.flatten()
+        bags = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes)).to(factors.device)
+        if self.combiner == "mean":
+            totals = factors.new_zeros(len(sizes)).index_add(0, bags, factors)[bags]
+            factors = factors / totals.masked_fill(totals == 0, math.inf)
+        return bags, factors
+
+
+def _run(requests: Sequence[_Request], calls: Sequence[Call[Any]]) -> list[Any]:
+    outputs, error = requests[0].table._connection.execute([call.op for call in calls], None)
+    if error is not None:
+        raise error
+    return [call.read(each) for call, each in zip(calls, outputs, strict=True)]
+
+
+def _read(requests: Sequence[_Request], creates: bool) -> list[Array]:
+    return _run(requests, [request.read(creates) for request in requests])
+
+
+class _Rows(torch.autograd.Function):  # type: ignore[misc]
+    """Gives rows to autograd, and their gradients to the module that read them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, anchor: torch.Tensor, module: _Module, requests: list[_Request], rows: list[Any]
+    ) -> tuple[torch.Tensor, ...]:
+        ctx.module, ctx.requests = module, requests
+        ctx.set_materialize_grads(False)
+        tensors = tuple(module._place(*pair) for pair in zip(requests, rows, strict=True))
+        frozen = (t for t, r in zip(tensors, requests, strict=True) if r.table.optimizer is None)
+        ctx.mark_non_differentiable(*frozen)
+        return tensors
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, ...]:
+        ctx.module._collect(ctx.requests, gradients)
+        return None, None, None, None
+
+
+class _Module(torch.nn.Module):  # type: ignore[misc]
+    """What the three modules share.
+
+    Attributes:
+        learning_rate: For the steps from now on. None is each table's own.
+        auto_step: Whether `backward` ends with `step`. If not, gradients gather until that.
+    """
+
+    def __init__(self, learning_rate: float | None, auto_step: bool) -> None:
+        super().__init__()
+        self.learning_rate = learning_rate
+        self.auto_step = auto_step
+        # Empty, and no parameter. It follows `to`, and so says where rows belong.
+        self.register_buffer("_home", torch.empty(0), persistent=False)
+        self._gradients: list[tuple[_Request, Array]] = []
+        self._backward_pass = -1
+
+    def step(self) -> None:
+        """Sends the gradients that have gathered, as one step on each table, in one call."""
+        gathered, self._gradients = self._gradients, []
+        by_table: dict[Any, list[tuple[_Request, Array]]] = {}
+        for request, gradients in gathered:
+            by_table.setdefault(request.table.handle, []).append((request, gradients))
+        calls = []
+        for parts in by_table.values():
+            first, gradients = parts[0]
+            keys, pooling = first.keys, (first.combiner, first.offsets, first.weights)
+            if len(parts) > 1:
+                keys, gradients = map(
+                    np.concatenate, zip(*(r.unpool(g) for r, g in parts), strict=True)
+                )
+                pooling = None, None, None
+            calls.append(
+                first.table._apply_gradients(keys, gradients, self.learning_rate, *pooling)
+            )
+        if calls:
+            _run([gathered[0][0]], calls)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients that have gathered."""
+        super().zero_grad(set_to_none)
+        self._gradients = []
+
+    def _collect(self, requests: list[_Request], gradients: Iterable[torch.Tensor | None]) -> None:
+        if self.auto_step and self._backward_pass != (now := torch._C._current_graph_task_id()):
+            # One step for all uses in this pass. What is left of a pass that failed is dropped.
+            self._backward_pass, self._gradients = now, []
+            torch.autograd.Variable._execution_engine.queue_callback(self.step)
+        for request, gradient in zip(requests, gradients, strict=True):
+            if gradient is not None and request.table.optimizer is not None:
+                array = _to_numpy(gradient)
+                self._gradients.append((request, array if self.auto_step else array.copy()))
+
+    def _place(self, request: _Request, rows: Array) -> torch.Tensor:
+        follows_keys = self._home.device.type == "cpu" and request.device is not None
+        return _to_torch(rows).to(request.device if follows_keys else self._home.device)
+
+    def _attach(self, requests: list[_Request], rows: list[Array]) -> Sequence[torch.Tensor]:
+        if not self.training or not torch.is_grad_enabled():
+            return [self._place(*pair) for pair in zip(requests, rows, strict=True)]
+        anchor = torch.empty(0, requires_grad=True)
+        tensors: Sequence[torch.Tensor] = _Rows.apply(anchor, self, requests, rows)
+        return tensors
+
+
+class Embedding(_Module):
+    """Like `torch.nn.Embedding`, for any ids. The table's own optimizer trains it.
+
+    In training mode it creates missing rows, and `backward` updates them. In eval mode it only
+    reads, and an absent id gives zeros. A table without an optimizer is frozen.
+    """
+
+    def __init__(
+        self, table: Table, *, learning_rate: float | None = None, auto_step: bool = True
+    ) -> None:
+        super().__init__(learning_rate, auto_step)
+        if not isinstance(table, Table):
+            raise _errors.InvalidArgumentError(
+                f"expected a table from Container.table, got {type(table).__name__}"
+            )
+        self.table = table
+
+    def extra_repr(self) -> str:
+        return repr(self.table)
+
+    def forward(self, input: Any) -> torch.Tensor:
+        return self._look_up(input)
+
+    def _look_up(self, *arguments: Any) -> torch.Tensor:
+        requests = [self._request(*arguments)]
+        (rows,) = self._attach(requests, _read(requests, self.training))
+        return self._finish(rows, *arguments)
+
+    def _request(self, input: Any, *rest: Any) -> _Request:
+        if rest:
+            raise self.table._invalid("an Embedding takes only ids; an EmbeddingBag takes offsets")
+        device = input.device if isinstance(input, torch.Tensor) else None
+        return _Request(self.table, self.table._keys(_to_numpy(input)).copy(), device)
+
+    def _finish(self, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
+        return rows
+
+
+class EmbeddingBag(Embedding):
+    """Like `torch.nn.EmbeddingBag`, with a `mode` of "sum" or "mean". The daemon pools the rows.
+
+    A mean with weights divides by their sum. Weights that need a gradient of their own have the
+    rows pooled here instead.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        mode: str = "mean",
+        *,
+        learning_rate: float | None = None,
+        auto_step: bool = True,
+    ) -> None:
+        super().__init__(table, learning_rate=learning_rate, auto_step=auto_step)
+        if mode not in ("sum", "mean"):
+            raise table._invalid(f'mode must be "sum" or "mean", got {mode!r}')
+        self.mode = mode
+
+    def forward(
+        self, input: Any, offsets: Any = None, per_sample_weights: Any = None
+    ) -> torch.Tensor:
+        return self._look_up(input, offsets, per_sample_weights)
+
+    def _request(self, input: Any, *rest: Any) -> _Request:
+        offsets, weights = (*rest, None, None)[:2]
+        return (
+            super()._request(input)
+            if _is_learned(weights)
+            else self._pooled(input, offsets, weights)
+        )
+
+    def _pooled(self, input: Any, offsets: Any, weights: Any) -> _Request:
+        request = super()._request(input)
+        inputs = self.table._bag_inputs(_to_numpy(offsets), _to_numpy(weights))
+        copies = {name: array.copy() for name, array in inputs.items()}
+        return dataclasses.replace(request, combiner=self.mode, **copies)  # type: ignore[arg-type]
+
+    def _finish(self, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
+        input, offsets, weights = (*arguments, None, None)[:3]
+        if weights is None or not _is_learned(weights):
+            return rows
+        request, shape = self._pooled(input, offsets, weights), self.table.value_shape
+        if weights.shape + shape != rows.shape:
+            raise self.table._invalid(
+                f"there must be a weight for each id, got {list(weights.shape)}"
+            )
+        bags, factors = request.bags(weights)
+        outer = weights.shape[:-1] if offsets is None else (len(offsets),)
+        scaled = rows.reshape(len(bags), math.prod(shape)) * factors[:, None]
+        sums = scaled.new_zeros(math.prod(outer), math.prod(shape)).index_add(0, bags, scaled)
+        return sums.reshape((*outer, *shape)).to(rows.dtype)
+
+
+def _is_learned(weights: Any) -> bool:
+    return isinstance(weights, torch.Tensor) and weights.requires_grad and torch.is_grad_enabled()
+
+
+class EmbeddingCollection(_Module):
+    """Several embeddings of one daemon, with one lookup call and one update call a step.
+
+    Args:
+        embeddings: By feature name: a table, an Embedding or an EmbeddingBag. Features may share a
+            table, which then takes one step by the sum of their gradients. The collection's
+            `learning_rate`, `auto_step` and mode hold for all.
+    """
+
+    def __init__(
+        self,
+        embeddings: Mapping[str, Table | Embedding],
+        *,
+        learning_rate: float | None = None,
+        auto_step: bool = True,
+    ) -> None:
+        super().__init__(learning_rate, auto_step)
+        self.embeddings = {
+            name: each if isinstance(each, Embedding) else Embedding(each)
+            for name, each in embeddings.items()
+        }
+        addresses = {each.table._connection.address for each in self.embeddings.values()}
+        if len(addresses) != 1:
+            raise _errors.InvalidArgumentError(
+                f"a collection takes tables of one daemon, got tables of {sorted(addresses)}"
+            )
+        self._prefetched: tuple[list[_Request], bool, concurrent.futures.Future[Any]] | None = None
+
+    def extra_repr(self) -> str:
+        return "\n".join(f"({name}): {each!r}" for name, each in self.embeddings.items())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_prefetched": None}
+
+    def forward(self, features: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        """Takes ids by name, or for a bag a tuple of its arguments, and gives rows by name."""
+        requests = self._requests(features)
+        prefetched, self._prefetched = self._prefetched, None
+        if (
+            prefetched is not None
+            and (len(prefetched[0]), prefetched[1]) == (len(requests), self.training)
+            and all(map(_Request.asks_the_same, requests, prefetched[0]))
+        ):
+            rows = prefetched[2].result()
+        else:
+            rows = _read(requests, self.training)
+        tensors = self._attach(requests, rows)
+        return {
+            name: self.embeddings[name]._finish(tensor, *_arguments(features[name]))
+            for name, tensor in zip(features, tensors, strict=True)
+        }
+
+    def prefetch(self, features: Mapping[str, Any]) -> None:
+        """Starts the lookup for the next `forward`, which uses it if it gets the same features.
+
+        Called before `backward`, it overlaps with that, and its rows may be one step stale.
+        """
+        requests = self._requests(features)
+        # A thread for each, so that none is lost to a fork or outlives the module.
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        self._prefetched = requests, self.training, pool.submit(_read, requests, self.training)
+        pool.shutdown(wait=False)
+
+    def _requests(self, features: Mapping[str, Any]) -> list[_Request]:
+        if not isinstance(features, Mapping) or not features or features.keys() - self.embeddings:
+            given = list(features) if isinstance(features, Mapping) else type(features).__name__
+            raise _errors.InvalidArgumentError(
+                f"expected a dict with some of the features {list(self.embeddings)}, got {given}"
+            )
+        return [self.embeddings[name]._request(*_arguments(x)) for name, x in features.items()]
+
+
+def _arguments(feature: Any) -> tuple[Any, ...]:
+    return feature if isinstance(feature, tuple) else (feature,)
