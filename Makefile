@@ -47,9 +47,10 @@ crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 time
 	$(BAZEL) build //tests:disk_shim.so
 	$(VENV)/python -m tests.crash $(ARGS)
 
-interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, Chromium, grpcurl and a real model
+interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, PyTorch, Chromium, grpcurl and a real model
 	$(BAZEL) build //benchmarks/...
 	$(PYTEST) tests/interop
+	$(PYTEST) tests/pytorch
 	$(LOOPBACK_ONLY) pytest -q tests/parameter_server
 
 deploy-test: package .venv/test.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart

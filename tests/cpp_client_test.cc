@@ -77,6 +77,39 @@ class ClientTest : public testing::Test {
   const Table table_ = ads_.OpenOrCreateTable("t", {.value_dtype = DType::kInt64}).value();
 };
 
+TEST_F(ClientTest, TrainsATableAndFollowsIt) {
+  const Container box = yard_.container("box");
+  const Attrs settings = {{"initializer", "constant"},
+                          {"value", 4},
+                          {"optimizer", "adagrad"},
+                          {"initial_accumulator", 0}};
+  ASSERT_OK(box.OpenOrCreateTable("t", {.settings = settings}));
+  const Table table = box.OpenOrCreateTable("t", {}).value();
+  EXPECT_EQ(table.layout().settings.at("learning_rate"), AttrValue(0.01));
+  EXPECT_FAILS(box.OpenOrCreateTable("t", {.settings = {{"optimizer", "sgd"}}}), kInvalidArgument,
+               "optimizer");
+  const std::string start = box.ReadChanges("").value().position;
+
+  const Pooling bags = {.offsets = Ints({0, 2}), .weights = Floats({1, 2, 0})};
+  EXPECT_EQ(table.LookupPooled(Ints({1, 1, 2}), bags).value(), Floats({12, 0}));
+  ASSERT_OK(
+      table.ApplyGradients(Ints({1, 1, 2}), Floats({2, 2}), {.learning_rate = 1, .pooling = bags}));
+  EXPECT_EQ(table.Lookup(Ints({1, 2})).value(), Floats({3, 4}));
+  EXPECT_EQ(table.FindPooled(Ints({1, 9}), {Pooling::Combiner::kMean}).value(),
+            Tensor::Scalar(1.5F));
+  ASSERT_OK(table.Remove(Ints({2})));
+  ASSERT_OK(table.ExportPagesWithSlots([](const Rows&, const Tensor& slots) {
+    EXPECT_EQ(slots.Flatten(), Floats({36}));
+    return absl::OkStatus();
+  }));
+
+  const ChangePage page = box.ReadChanges(start).value();
+  ASSERT_EQ(page.changes.size(), 3);
+  EXPECT_EQ(page.changes[1].rows.values, Floats({3}));
+  EXPECT_EQ(page.changes[2].type, Change::Type::kRemoved);
+  EXPECT_TRUE(page.caught_up);
+}
+
 TEST_F(ClientTest, TablesAreSharedCheckedAndPinned) {
   ASSERT_OK(table_.Insert(Ints({1, 2}), Ints({10, 20})));
   const Table again = Client::Connect(daemon_->address())->container("ads").OpenTable("t").value();

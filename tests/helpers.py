@@ -44,6 +44,12 @@ def contents(table):
     return rows
 
 
+def with_slots(table):
+    """A table's keys, rows and slots in order, bit for bit."""
+    keys, *columns = table.export_with_slots()
+    return [bits(column[np.argsort(keys)]) for column in (keys, *columns)]
+
+
 def wait_until(condition):
     give_up = time.monotonic() + 20
     while not condition():
@@ -72,6 +78,8 @@ def everything(container):
         name, kind = info.handle.name, info.handle.kind
         if kind == "variable":
             found[name, kind] = info.spec, bits(container.variable(name).read())
+        elif "optimizer" in info.spec:
+            found[name, kind] = info.spec, with_slots(container.table(name))
         elif kind == "table":
             found[name, kind] = info.spec, info.size and contents(container.table(name))
         elif kind == "dataset":

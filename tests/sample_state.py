@@ -119,11 +119,45 @@ def change_datasets(yard, box):
     yard.raw_ops.DatasetJobAck(dataset=dataset, job="held", epoch=2, reader=1, indices=[0, 4, 5])
 
 
+def create_training_tables(yard, box):
+    layout = {"key_dtype": "string", "value_dtype": "float16", "value_shape": 19}
+    for name, initializer, optimizer in [
+        ("plain sgd", tensoryard.Constant(2), tensoryard.SGD(0.5)),
+        ("sgd", tensoryard.Uniform(-1, 2, 3), tensoryard.SGD(0.5, 0.9)),
+        ("adagrad", tensoryard.Normal(1, 2, -3), tensoryard.Adagrad(0.5, 0.2, 1e-3)),
+        ("row-wise", tensoryard.Uniform(), tensoryard.RowwiseAdagrad()),
+        ("adam", tensoryard.Normal(), tensoryard.Adam(0.5, 0.8, 0.9, 1e-3)),
+        ("ftrl", tensoryard.Uniform(), tensoryard.Ftrl(0.5, 0.2, 0.1, 0.3, 0.4)),
+    ]:
+        table = box.table(name, initializer=initializer, optimizer=optimizer, **layout)
+        table.apply_gradients(["a", "b", "a"], counting("float32", (3, 19)))
+    bounds = {
+        "max_rows": 2,
+        "max_bytes": 9999,
+        "eviction": "lfu",
+        "time_to_live": 1e6,
+        "admit_after": 2,
+    }
+    layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 5}
+    box.table("bounded", initializer=tensoryard.Normal(seed=1), **layout, **bounds).lookup(
+        [1, 1, 1, 2, 2, 3]
+    )
+
+
+def change_training_tables(yard, box):
+    for name in ("plain sgd", "sgd", "adagrad", "row-wise", "adam", "ftrl"):
+        box.table(name).apply_gradients(["b", "c"], counting("float32", (2, 19)))
+        box.table(name).lookup(["d"])
+    box.table("adam").replace(*box.table("adam").export_with_slots())
+    box.table("bounded").lookup([1, 3])
+
+
 # By the name of their folder in tests/fixtures.
 SAMPLES = {
     "format-1": (create, change),
     "format-1-maps-and-streams": (create_maps_and_streams, change_maps_and_streams),
     "format-1-datasets": (create_datasets, change_datasets),
+    "format-1-training": (create_training_tables, change_training_tables),
 }
 
 

@@ -17,6 +17,8 @@ from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TENSORFLOW_PAGE = ROOT / "docs/tensorflow.md"  # tests/parameter_server runs it.
+PYTORCH_PAGE = ROOT / "docs/pytorch.md"  # And tests/pytorch this.
+PAGES_APART = TENSORFLOW_PAGE, PYTORCH_PAGE
 DOCUMENTED_ADDRESS = "127.0.0.1:7470"
 MATCHING = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
@@ -26,7 +28,7 @@ def blocks(page):
 
 
 def needs_downloads(page):
-    return page != TENSORFLOW_PAGE and any(
+    return page not in PAGES_APART and any(
         re.search(r"^\$ (grpcurl|python examples/(?!pipeline))", text, re.M)
         for _, text in blocks(page)
     )
@@ -80,7 +82,7 @@ def run_page(page, folder):
     [
         page
         for page in PAGES
-        if blocks(page) and not needs_downloads(page) and page != TENSORFLOW_PAGE
+        if blocks(page) and not needs_downloads(page) and page not in PAGES_APART
     ],
     ids=lambda p: p.name,
 )

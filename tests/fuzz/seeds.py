@@ -66,12 +66,21 @@ def write_requests_and_graphs(corpus, daemon):
     recorder = Recorder()
     with mock.patch.object(_framing, "encode_request", recorder.encode):
         replay.main(["--backend", "tensoryard", "--address", daemon.address, *map(str, CASE_FILES)])
-        names = "datasets", "dataset_jobs", "quantiles", "staging", "tables"
+        names = (
+            "datasets",
+            "dataset_jobs",
+            "quantiles",
+            "staging",
+            "tables",
+            "training",
+            "bounded_tables",
+            "changes",
+        )
         pytest.main(
             [
                 "-q",
                 "-k",
-                "not killed and not mutated",
+                "not kill and not mutated and not mirror",
                 *(str(ROOT / f"tests/test_{name}.py") for name in names),
             ],
             [recorder],
@@ -151,10 +160,10 @@ def write_files(corpus, yard, scratch):
         b"\xef\xbb\xbfTitle\n\nkey;x\n1;2,5\n2;3,5\n",
     ]
     files = [(reader, text) for reader in range(3) for text in texts]
-    for dtype, value in (("float16", 1.5), ("string", "text")):
-        yard.container().table(dtype, key_dtype="string", value_dtype=dtype).insert(
-            ["a", "b"], [value] * 2
-        )
+    for dtype, value, optimizer in (("float16", 1.5, tensoryard.Adam()), ("string", "text", None)):
+        yard.container().table(
+            dtype, key_dtype="string", value_dtype=dtype, optimizer=optimizer
+        ).insert(["a", "b"], [value] * 2)
         formats = (3, "rows.safetensors"), (0, "rows.csv")
         for reader, name in formats[: 1 if dtype == "string" else 2]:
             subprocess.run(
