@@ -40,10 +40,14 @@ class ChangePage {
           std::tie(rows, taken),
           static_cast<const Table&>(*entry->resource).Peek(rest, room_, ctx_.allocator()));
     }
+    const int64_t bytes = rows.keys.PackedBytes() + rows.values.PackedBytes();
+    if (bytes > room_ && !names_.empty()) {  // One row may need a whole reply.
+      room_ = 0;
+      return absl::OkStatus();
+    }
     position_.key += taken;
     if (position_.key == key_count) position_ = {position_.history, position_.event + 1};
-    room_ -= kBytesPerChange + event.handle.name.size() + taken * sizeof(int64_t) +
-             rows.keys.PackedBytes() + rows.values.PackedBytes();
+    room_ -= kBytesPerChange + event.handle.name.size() + taken * sizeof(int64_t) + bytes;
     if (event.type != kDeleted &&
         (!is_current || (event.type != kChanged && rows.keys.size() == 0))) {
       return absl::OkStatus();

@@ -84,11 +84,14 @@ class Execution final : public OpContext {
   }
 
   // Runs ops until one is left to finish later, or none remain.
-  void Run() {
+  void Run(bool has_own_thread = false) {
     while (true) {
       if (held_bytes_ > kMaxInlineBytes) {
         held_bytes_ = 0;
-        return manager_.pool().Schedule([this] { Run(); });
+        // Moving to another thread costs a wake-up and a warm cache, so it must help someone.
+        if (!has_own_thread || manager_.pool().task_count() > 0) {
+          return manager_.pool().Schedule([this] { Run(/*has_own_thread=*/true); });
+        }
       }
       if (index() > 0) ReleaseValuesOf(index() - 1);
       if (!result_.status.ok() || index() == list_.calls.size()) break;
@@ -132,6 +135,8 @@ class Execution final : public OpContext {
                              [&](const Receipt::Result& result) { return result.op < index(); });
     return kept != earlier_.results.end() && kept->op == index() ? &kept->outputs : nullptr;
   }
+
+  bool is_repeated() const override { return index() < earlier_.ops_done; }
 
   ReplyRoom reply_room() const override {
     if (call().discard_outputs || list_.reply_bytes == nullptr) return {};

@@ -77,6 +77,8 @@ class OpContext {
   // In a retry, what the op's write gave to WritePlan::SetResult. A kernel sees it only if it is
   // not the op's whole outputs, which it must then rebuild. Otherwise null.
   virtual const Outputs* earlier_result() const = 0;
+  // Whether an earlier attempt at the request got past this op, which must then change nothing.
+  virtual bool is_repeated() const { return false; }
   // Says that the outputs have left their resource for good, so that they go out even if that
   // overdraws the memory limit.
   virtual void MustDeliver() = 0;

@@ -41,8 +41,8 @@ absl::Status Lookup(OpContext& ctx) {
       CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, pooling]() -> absl::Status {
         auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
         TY_ASSIGN_OR_RETURN(std::optional<Write> creation,
-                            table->Lookup(ctx.input("keys"), pooling, ctx.allocator(),
-                                          std::get<Tensor>(outputs->front())));
+                            table->Lookup(ctx.input("keys"), pooling, /*stores=*/!ctx.is_repeated(),
+                                          ctx.allocator(), std::get<Tensor>(outputs->front())));
         return creation ? ctx.Commit(*std::move(creation), outputs)
                         : ctx.Return(std::move(*outputs));
       });

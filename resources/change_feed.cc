@@ -36,7 +36,9 @@ std::string ChangeFeed::Position::ToString() const {
 }
 
 ChangeFeed::ChangeFeed(MemoryBudget& budget)
-    : max_bytes_(std::min<int64_t>(budget.limit() / 16, 1 << 30)), memory_(&budget) {}
+    : budget_(budget),
+      max_bytes_(std::min<int64_t>(budget.limit() / 16, 1 << 30)),
+      memory_(&budget) {}
 
 void ChangeFeed::Record(const Change& change) {
   if (!has_logs_) return;
@@ -76,10 +78,13 @@ void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys) {
   const MutexLock lock(mu_);
   const auto found = logs_.find(resource.container());
   if (found == logs_.end()) return;
+  const bool has_room = budget_.used() + BytesOf(*event) <= budget_.limit();
+  const int64_t most =
+      has_room ? max_bytes_ : std::min(max_bytes_, std::max(bytes_, budget_.spare() / 4));
   found->second.bytes += BytesOf(*event);
   bytes_ += BytesOf(*event);
   found->second.events.push_back(std::move(event));
-  while (bytes_ > max_bytes_) {
+  while (bytes_ > most) {
     // A busy container loses its own past before a quiet one does.
     Log& largest = std::ranges::max_element(logs_, {}, [](const auto& each) {
                      return each.second.bytes;
@@ -140,7 +145,8 @@ absl::StatusOr<ChangeFeed::Events> ChangeFeed::Read(const std::string& container
   Log& log = found->second;
   log.last_read = Now();
   if (position.event < log.first) {
-    return too_old(absl::StrCat("the daemon keeps only ", FormatBytes(max_bytes_), " of changes"));
+    return too_old(absl::StrCat("the daemon keeps only ", FormatBytes(max_bytes_),
+                                " of changes, or less at its memory limit"));
   }
   const int64_t skipped = position.event - log.first;
   const int64_t left = std::ssize(log.events) - skipped;

@@ -56,7 +56,8 @@ class ChangeFeed {
     bool is_all = true;
   };
 
-  // It takes a sixteenth of the budget, and 1 GiB, at most.
+  // It takes a sixteenth of the budget, and 1 GiB, at most. Once that is full, it grows only to a
+  // quarter of the spare room.
   explicit ChangeFeed(MemoryBudget& budget);
 
   // For each change, under its target's lock and before it is applied. So whoever learns of it here
@@ -81,6 +82,7 @@ class ChangeFeed {
   bool IsFollowed(absl::string_view container);
   void ForgetIdle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
+  const MemoryBudget& budget_;
   const int64_t max_bytes_;
   std::atomic<bool> has_logs_ = false;
   Mutex mu_;

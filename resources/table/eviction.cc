@@ -100,12 +100,13 @@ ExpirySweep::ExpirySweep(double seconds_to_live)
 
 std::vector<RowNumber> ExpirySweep::Step(const RowStore& store) {
   const Instant now = Now();
+  if (!first_step_) first_step_ = now;
   if (next_row_ == 0) started_ = oldest_ = now;
   std::vector<RowNumber> expired;
   const int64_t end = std::min(store.end_of_rows(), next_row_ + kRowsPerStep);
   for (int64_t bytes = 0; next_row_ < end && bytes < kKeyBytesPerStep; ++next_row_) {
     if (!store.IsLive(next_row_)) continue;
-    const Instant used_at = store.usage()->UsedAt(next_row_);
+    const Instant used_at = std::max(store.usage()->UsedAt(next_row_), *first_step_);
     if (used_at + time_to_live_ > now) {
       oldest_ = std::min(oldest_, used_at);
     } else {

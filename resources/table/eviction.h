@@ -29,6 +29,8 @@ class ExpirySweep {
  private:
   const Instant::duration time_to_live_;
   Instant due_;
+  // Nobody could use a row while its table was being loaded, however long that took.
+  std::optional<Instant> first_step_;
   // Of the pass under way.
   int64_t next_row_ = 0;
   Instant started_;

@@ -1,6 +1,7 @@
 #include "resources/table/key_format.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "resources/resource.h"
 
@@ -33,21 +34,30 @@ KeyTraits::KeyTraits(KeyFormat format) : format(format), seed(NewId()) {}
 
 absl::StatusOr<DistinctKeys> DistinctKeys::Of(const KeyFormat& format, const Tensor& batch,
                                               const Allocator& allocator) {
-  constexpr int64_t kMapBytesPerKey = 40;
+  constexpr uint32_t kFree = UINT32_MAX;
   const int64_t count = format.Count(batch);
-  if (count > UINT32_MAX) return Invalid("a call takes at most %d keys, got %d", UINT32_MAX, count);
+  if (count >= kFree) return Invalid("a call takes fewer than %d keys, got %d", kFree, count);
   DistinctKeys distinct;
   TY_ASSIGN_OR_RETURN(distinct.memory,
                       allocator.Reserve(count * (sizeof(void*) + sizeof(uint32_t))));
-  TY_ASSIGN_OR_RETURN(const Reservation map_memory, allocator.Reserve(count * kMapBytesPerKey));
-  KeyMap<uint32_t> places((KeyTraits(format)));
-  places.reserve(count);
+  // Linear probing over places takes a third of a KeyMap's time.
+  const size_t slot_count = std::bit_ceil<size_t>(3 * count);
+  TY_ASSIGN_OR_RETURN(const Reservation slot_memory,
+                      allocator.Reserve(slot_count * sizeof(uint32_t)));
+  std::vector<uint32_t> slots(slot_count, kFree);
+  const uint64_t seed = NewId();
   distinct.keys.reserve(count);
   distinct.places.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
-    const auto [entry, is_new] = places.try_emplace(format.At(batch, i), distinct.keys.size());
-    if (is_new) distinct.keys.push_back(entry->first);
-    distinct.places.push_back(entry->second);
+    const std::byte* key = format.At(batch, i);
+    size_t at = format.Hash(key, seed) & (slot_count - 1);
+    while (slots[at] != kFree && !format.Equal(distinct.keys[slots[at]], key))
+      at = (at + 1) & (slot_count - 1);
+    if (slots[at] == kFree) {
+      slots[at] = distinct.keys.size();
+      distinct.keys.push_back(key);
+    }
+    distinct.places.push_back(slots[at]);
   }
   return distinct;
 }

@@ -148,13 +148,18 @@ struct Kernels {
 
   static void RowwiseAdagrad(const TableSettings& settings, float rate, int64_t width,
                              RowStep step) {
-    std::array<float, kMaxLanes> squares = {};
-    for (int64_t start = 0; start < width; start += kMaxLanes) {
-      ForLanes(std::min(kMaxLanes, width - start), [&](auto d, int64_t i) HWY_ATTR {
-        const auto g = hn::LoadU(d, step.gradient + start + i);
-        hn::StoreU(hn::Add(hn::LoadU(d, &squares[i]), hn::Mul(g, g)), d, &squares[i]);
-      });
-    }
+    std::array<float, kMaxLanes> squares;
+    const int64_t whole = width - width % kMaxLanes;
+    ForLanes(kMaxLanes, [&](auto d, int64_t i) HWY_ATTR {
+      auto sum = hn::Zero(d);
+      for (int64_t at = i; at < whole; at += kMaxLanes) {
+        const auto g = hn::LoadU(d, step.gradient + at);
+        sum = hn::Add(sum, hn::Mul(g, g));
+      }
+      hn::StoreU(sum, d, &squares[i]);
+    });
+    for (int64_t at = whole; at < width; ++at)
+      squares[at - whole] += step.gradient[at] * step.gradient[at];
     const auto column = [&](size_t i) {
       return (squares[i] + squares[i + 4]) + (squares[i + 8] + squares[i + 12]);
     };

@@ -80,9 +80,10 @@ class Table final : public Resource {
                                    const std::optional<Tensor>& slots = std::nullopt);
 
   // Sets `values` to the keys' rows, or to one for each bag. If rows have to be created first, it
-  // gives a write that does both, which `values` must outlive.
+  // gives a write that does both, which `values` must outlive. Unless it `stores`, that changes
+  // nothing.
   absl::StatusOr<std::optional<Write>> Lookup(const Tensor& keys,
-                                              const std::optional<Pooling>& pooling,
+                                              const std::optional<Pooling>& pooling, bool stores,
                                               const Allocator& allocator, Tensor& values);
   // One step on each distinct key, by the sum of its gradients. They are of what Lookup gives, and
   // are summed before this returns.
@@ -106,6 +107,7 @@ class Table final : public Resource {
   struct TableEffect;
   struct Located;
   struct Pending;
+  struct Sums;
 
   Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled);
 
@@ -161,14 +163,13 @@ class Table final : public Resource {
                                  const Allocator& allocator) const;
   absl::StatusOr<Tensor> NewRows(absl::Span<const std::byte* const> keys,
                                  const Allocator& allocator) const;
-  absl::Status PlanLookup(const Tensor& keys, const Bags& bags, const Allocator& for_reply,
-                          Tensor& values, WritePlan& plan);
-  // The distinct keys, each with its gradient as float32.
-  absl::StatusOr<Rows> SumGradients(const Tensor& keys, const Tensor& gradients, const Bags& bags,
+  absl::Status PlanLookup(const Tensor& keys, const Bags& bags, bool stores,
+                          const Allocator& for_reply, Tensor& values, WritePlan& plan);
+  absl::StatusOr<Sums> SumGradients(const Tensor& keys, const Tensor& gradients, const Bags& bags,
                                     const Allocator& allocator) const;
-  absl::Status PlanSteps(const Rows& sums, float rate, WritePlan& plan);
+  absl::Status PlanSteps(const Sums& sums, float rate, WritePlan& plan);
   // Fills in `stepped`, which has the keys of the rows that are not absent.
-  absl::Status Step(const Located& located, const Tensor& gradients, float rate,
+  absl::Status Step(const Located& located, const Sums& sums, float rate,
                     const Allocator& allocator, Rows& stepped) const;
 
   const TableSpec spec_;

@@ -17,10 +17,10 @@ absl::Status Table::CheckWithinCap(RowStore::Load load, absl::string_view what) 
   const RowStore::Load excess = Excess(load);
   if (excess.rows == 0 && excess.bytes == 0) return absl::OkStatus();
   const TableSettings& settings = spec_.settings;
-  return Fail(absl::StatusCode::kResourceExhausted, "its %s, but %s %d rows of %d bytes in all",
+  return Fail(absl::StatusCode::kResourceExhausted, "its %s, but %s %d row%s of %d bytes in all",
               excess.rows > 0 ? absl::StrCat("max_rows is ", settings.max_rows)
                               : absl::StrCat("max_bytes is ", settings.max_bytes),
-              what, load.rows, load.bytes);
+              what, load.rows, load.rows == 1 ? "" : "s", load.bytes);
 }
 
 absl::StatusOr<std::unique_ptr<Table::TableEffect>> Table::MakeRoom(

@@ -211,7 +211,8 @@ TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
           const int64_t first = (trainer + round) % 4 * 50;
           const Tensor keys = As(DType::kString, Count(first, first + 50));
           Tensor rows;
-          std::optional<Write> creation = table->Lookup(keys, {}, allocator_, rows).value();
+          std::optional<Write> creation =
+              table->Lookup(keys, {}, /*stores=*/true, allocator_, rows).value();
           if (creation) EXPECT_OK(Commit(*std::move(creation)));
           EXPECT_EQ(rows.size(), 50);
           EXPECT_OK(Commit(

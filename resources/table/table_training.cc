@@ -63,6 +63,15 @@ struct Table::Pending {
   size_t effect_count = 0;
 };
 
+// The distinct keys of a call, and the sum of each one's gradients.
+struct Table::Sums {
+  Tensor keys;
+  std::vector<const float*> rows;  // Into `given` where there is nothing to add or scale.
+  Tensor given;
+  Tensor added;
+  Reservation memory;
+};
+
 absl::StatusOr<Table::Located> Table::Locate(const Tensor& keys, const Allocator& allocator) const {
   const int64_t count = key_format_.Count(keys);
   Located located;
@@ -172,7 +181,8 @@ absl::StatusOr<Tensor> Table::FindPooled(const Tensor& keys, const Pooling& pool
 
 absl::StatusOr<std::optional<Write>> Table::Lookup(const Tensor& keys,
                                                    const std::optional<Pooling>& pooling,
-                                                   const Allocator& allocator, Tensor& values) {
+                                                   bool stores, const Allocator& allocator,
+                                                   Tensor& values) {
   if (spec_.settings.initializer == Initializer::kNone) {
     return Fail(
         absl::StatusCode::kFailedPrecondition,
@@ -188,7 +198,7 @@ absl::StatusOr<std::optional<Write>> Table::Lookup(const Tensor& keys,
     }
   }
   return MakeWrite(Cost(keys), [=, this, &values, bags = std::move(bags)](WritePlan& plan) {
-    return PlanLookup(keys, bags, allocator, values, plan);
+    return PlanLookup(keys, bags, stores, allocator, values, plan);
   });
 }
 
@@ -205,8 +215,8 @@ absl::StatusOr<Tensor> Table::NewRows(absl::Span<const std::byte* const> keys,
   return FromFloat32(rows, spec_.value_dtype, allocator);
 }
 
-absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, const Allocator& for_reply,
-                               Tensor& values, WritePlan& plan) {
+absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, bool stores,
+                               const Allocator& for_reply, Tensor& values, WritePlan& plan) {
   // A write that has counted sightings must not be planned a second time.
   const bool may_postpone = spec_.settings.is_capped() || sightings_ != nullptr;
   if (may_postpone && !plan.pending().empty()) return plan.Postpone();
@@ -226,8 +236,8 @@ absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, const Alloc
   const auto hash = [&](const std::byte* key) { return key_format_.Hash(key, generation()); };
   for (size_t i = 0; i < distinct.keys.size(); ++i) {
     if (misses[i] == 0) continue;
-    if (sightings_ &&
-        sightings_->Add(hash(distinct.keys[i]), misses[i]) < spec_.settings.admit_after) {
+    if (sightings_ && (!stores || sightings_->Add(hash(distinct.keys[i]), misses[i]) <
+                                      spec_.settings.admit_after)) {
       continue;
     }
     places[i] = admitted.size();
@@ -243,6 +253,7 @@ absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, const Alloc
     if (place != kNoRow) located.rows[i].values = created.values.data() + place * spec_.row_bytes();
   }
   TY_ASSIGN_OR_RETURN(values, Combine(located, bags, for_reply));
+  if (!stores) return absl::OkStatus();
   TY_RETURN_IF_ERROR(PlanStore(std::move(created), &keys, plan));
   if (sightings_) {
     for (const std::byte* key : admitted) sightings_->Forget(hash(key));
@@ -250,7 +261,7 @@ absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, const Alloc
   return absl::OkStatus();
 }
 
-absl::StatusOr<Table::Rows> Table::SumGradients(const Tensor& keys, const Tensor& gradients,
+absl::StatusOr<Table::Sums> Table::SumGradients(const Tensor& keys, const Tensor& gradients,
                                                 const Bags& bags,
                                                 const Allocator& allocator) const {
   const Shape shape = Concat(bags.shape(), spec_.value_shape);
@@ -268,20 +279,33 @@ absl::StatusOr<Table::Rows> Table::SumGradients(const Tensor& keys, const Tensor
                    wide.values<float>()[bad]);
   }
   TY_ASSIGN_OR_RETURN(const DistinctKeys distinct, DistinctKeys::Of(key_format_, keys, allocator));
-  Rows sums;
+  const int64_t count = std::ssize(distinct.keys);
+  const int64_t most_added =
+      bags.is_pooled() ? count : std::min(count, std::ssize(distinct.places) - count);
+  Sums sums = {.given = wide};
   TY_ASSIGN_OR_RETURN(sums.keys,
                       Collect(spec_.key_dtype, spec_.key_shape, distinct.keys, allocator));
-  if (!bags.is_pooled() && distinct.keys.size() == distinct.places.size()) {
-    sums.values = wide;
-    return sums;
-  }
-  TY_ASSIGN_OR_RETURN(
-      sums.values, Tensor::Zeros(DType::kFloat32, {std::ssize(distinct.keys), width}, allocator));
-  float* const totals = sums.values.mutable_values<float>().data();
+  TY_ASSIGN_OR_RETURN(sums.added,
+                      Tensor::Allocate(DType::kFloat32, {most_added, width}, allocator));
+  TY_ASSIGN_OR_RETURN(sums.memory, allocator.Reserve(count * 2 * sizeof(float*)));
+  sums.rows.resize(count);
+  std::vector<float*> totals(count);
+  float* unused = sums.added.mutable_values<float>().data();
   const auto add_scaled = BestRowKernels().add_scaled;
   bags.ForEachKey([&](int64_t bag, int64_t key, float factor) {
-    add_scaled(Floats(wide.data()) + bag * width, factor, width,
-               totals + distinct.places[key] * width);
+    const float* gradient = Floats(wide.data()) + bag * width;
+    const float*& row = sums.rows[distinct.places[key]];
+    float*& total = totals[distinct.places[key]];
+    if (row == nullptr && factor == 1) {
+      row = gradient;
+      return;
+    }
+    if (total == nullptr) {
+      total = std::exchange(unused, unused + width);
+      row != nullptr ? std::copy_n(row, width, total) : std::fill_n(total, width, 0);
+      row = total;
+    }
+    add_scaled(gradient, factor, width, total);
   });
   return sums;
 }
@@ -297,15 +321,16 @@ absl::StatusOr<Write> Table::ApplyGradients(const Tensor& keys, const Tensor& gr
   const double rate = learning_rate.value_or(spec_.settings.learning_rate);
   TY_RETURN_IF_ERROR(Named(spec_.settings.CheckLearningRate(rate)));
   TY_ASSIGN_OR_RETURN(const Bags bags, CheckBags(keys, pooling));
-  TY_ASSIGN_OR_RETURN(Rows sums, Named(SumGradients(keys, gradients, bags, Passing(allocator))));
+  TY_ASSIGN_OR_RETURN(Sums sums, Named(SumGradients(keys, gradients, bags, Passing(allocator))));
   const int64_t cost =
       Cost(sums.keys) + key_format_.Count(sums.keys) * slots_.width * sizeof(float);
-  return MakeWrite(cost, [this, rate, sums = std::move(sums)](WritePlan& plan) {
-    return PlanSteps(sums, rate, plan);
-  });
+  return MakeWrite(cost, [this, rate, sums = std::make_shared<Sums>(std::move(sums))](
+                             WritePlan& plan) { return PlanSteps(*sums, rate, plan); });
 }
 
-absl::Status Table::PlanSteps(const Rows& sums, float rate, WritePlan& plan) {
+absl::Status Table::PlanSteps(const Sums& sums, float rate, WritePlan& plan) {
+  // It costs nothing, and so can be in a group with a write of any size.
+  if (sums.keys.size() == 0) return absl::OkStatus();
   const Allocator passing = Passing(plan.allocator());
   const ReaderLock lock(mu_);
   TY_ASSIGN_OR_RETURN(Located located, LocateLatest(sums.keys, plan));
@@ -335,7 +360,7 @@ absl::Status Table::PlanSteps(const Rows& sums, float rate, WritePlan& plan) {
     }
   }
   if (stepped.keys.size() == 0) return absl::OkStatus();
-  TY_RETURN_IF_ERROR(Named(Step(located, sums.values, rate, passing, stepped)));
+  TY_RETURN_IF_ERROR(Named(Step(located, sums, rate, passing, stepped)));
   if (new_rows.size() > 0) return PlanStore(std::move(stepped), &sums.keys, plan);
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(stepped));
   if (located.absent_count == 0) effect->numbers = std::move(located.numbers);
@@ -343,7 +368,7 @@ absl::Status Table::PlanSteps(const Rows& sums, float rate, WritePlan& plan) {
   return absl::OkStatus();
 }
 
-absl::Status Table::Step(const Located& located, const Tensor& gradients, float rate,
+absl::Status Table::Step(const Located& located, const Sums& sums, float rate,
                          const Allocator& allocator, Rows& stepped) const {
   const RowKernels& kernels = BestRowKernels();
   const DType dtype = spec_.value_dtype;
@@ -367,7 +392,7 @@ absl::Status Table::Step(const Located& located, const Tensor& gradients, float 
     if (dtype != DType::kFloat32) kernels.widen(dtype, row.values, width, new_row);
     if (row.slots == nullptr) slots_.Start(new_slots);
     kernels.step(spec_.settings, rate, width,
-                 {.gradient = Floats(gradients.data()) + i * width,
+                 {.gradient = sums.rows[i],
                   .row = dtype == DType::kFloat32 ? Floats(row.values) : new_row,
                   .slots = row.slots != nullptr ? Floats(row.slots) : new_slots,
                   .new_row = new_row,
