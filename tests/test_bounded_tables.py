@@ -100,7 +100,7 @@ def test_what_cannot_fit_is_refused(box):
 
 
 def test_a_capped_table_goes_on_training_in_a_daemon_that_is_full():
-    with Daemon("--memory-limit=64MiB", "--durability=memory") as daemon:
+    with Daemon("--memory-limit=64MiB", "--max-message-size=1MiB", "--durability=memory") as daemon:
         box = tensoryard.connect(daemon.address).container("box")
         table, filler = make(box, width=64, max_rows=5000), make(box, "filler", width=64)
         for keys in np.arange(20_000).reshape(-1, 500):
@@ -109,6 +109,10 @@ def test_a_capped_table_goes_on_training_in_a_daemon_that_is_full():
             list(map(filler.lookup, np.arange(10**6).reshape(-1, 500)))
         for keys in np.arange(20_000, 30_000).reshape(-1, 500):
             table.apply_gradients(keys, table.lookup(keys))
+        box.changes()  # What is kept for a follower must not take their room.
+        for _ in range(100):
+            table.remove(np.arange(-10_000, 0))
+        table.apply_gradients(keys, table.lookup(keys))
         assert filler.lookup(range(500)).any()
 
 
@@ -163,3 +167,16 @@ def test_evictions_and_expiries_outlast_a_kill():
         wait_until(lambda: len(brief) == 0)
         capped.lookup(range(-100, 0))
         assert len(capped) == 500
+
+
+def test_time_to_live_starts_when_a_slow_import_lands(box):
+    table = make(box, time_to_live=1)
+
+    def pages():
+        yield [1], np.ones((1, 5), np.float32)
+        time.sleep(1.1)
+
+    start = time.monotonic()
+    table.replace_pages(pages())
+    wait_until(lambda: len(table) == 0)
+    assert time.monotonic() - start >= 2.1

@@ -76,6 +76,13 @@ def test_a_follower_that_pages_at_random_ends_with_the_same_rows(box):
     assert copy == dict(zip(*table.export(), strict=True))
 
 
+def test_a_row_that_fills_a_message_gets_a_page_of_its_own(box):
+    table, feed = box.table("t", key_dtype="int64", value_dtype="string"), box.changes()
+    for key, size in enumerate([60_000, 1_000_000]):
+        table.insert([key], [b"x" * size])
+    assert [len(change.values[0]) for change in drain(feed)] == [60_000, 1_000_000]
+
+
 def test_a_position_that_is_too_old_or_made_up_is_refused():
     with Daemon("--memory-limit=64MiB") as daemon:
         yard = tensoryard.connect(daemon.address)
@@ -148,8 +155,12 @@ def test_a_mirror_equals_its_source_after_evictions_and_restarts(tmp_path, durab
             for action in (lambda: None, target.restart, source.restart):
                 train_during(action)
                 settle()
-            target.restart()  # While nothing is written.
-            settle()
+            for action in (
+                target.restart,
+                tensoryard.connect(target.address).container("box").reset,
+            ):
+                action()  # While nothing is written.
+                settle()
         assert table.describe().state["evicted"] > 0
 
         copies = log.read_text().count("copying")
@@ -186,6 +197,14 @@ def test_a_mirror_harms_nothing_by_mistake(yard, box, cli):
     assert other.variable("precious").read() == 2
     cli("mirror", "box", *to, "--overwrite")
     assert [info.handle.name for info in other.resources()] == ["_mirror", "v"]
+    with Daemon() as stranger:
+        tensoryard.connect(stranger.address).container("box").variable("w", 1)
+        mistake = command(stranger.address, "mirror", "box", *to)
+        assert b"is no mirror" in subprocess.run(mistake, capture_output=True).stderr
+    other.variable("v").assign(5)
+    cli("mirror", "box", *to, "--overwrite")
+    assert other.variable("v").read() == 1
+    assert "no tables" in cli("digest", "typo", code=1).stderr
 
 
 def test_a_digest_sees_every_difference_but_order(yard, cli):

@@ -8,6 +8,7 @@ import pytest
 
 import tensoryard
 from tensoryard.v1 import backups_pb2, ops_pb2, resources_pb2, values_pb2
+from tests.test_training import make
 from tools.daemon import Daemon
 
 COUNTER = values_pb2.ResourceRef(container="box", name="counter")
@@ -38,6 +39,20 @@ def add_one(**request_id):
         ops=[ops_pb2.Op(op="AssignAddVariableOp", inputs=inputs)],
         id=ops_pb2.RequestId(client=b"me", **request_id),
     )
+
+
+def test_a_repeated_lookup_does_not_undo_what_followed_it(daemon, box):
+    table = make(box, width=20_000)  # Too large for its result to be kept.
+    inputs = {
+        "table_handle": ops_pb2.Input(resource=values_pb2.ResourceRef(container="box", name="t")),
+        "keys": ops_pb2.Input(tensor=values_pb2.Tensor(dtype=values_pb2.INT64, ints=[1])),
+    }
+    request = ops_pb2.ExecuteRequest(
+        ops=[ops_pb2.Op(op=op, inputs=inputs) for op in ("TableLookup", "LookupTableRemoveV2")],
+        id=ops_pb2.RequestId(client=b"me", sequence=1),
+    )
+    assert send(daemon, "Execute", request) == send(daemon, "Execute", request)
+    assert len(table) == 0
 
 
 @pytest.mark.parametrize("between", ["nothing", "kill", "checkpoint and kill"])

@@ -66,7 +66,7 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);
 
-// The variable in which a mirror keeps its source's name and position.
+// The variable in which a mirror keeps its source's address, name and position.
 inline constexpr char kMirrorRecord[] = "_mirror";
 
 inline bool IsMirrored(const Handle& handle) {
@@ -74,6 +74,7 @@ inline bool IsMirrored(const Handle& handle) {
 }
 
 struct MirrorOptions {
+  std::string source_address;
   std::string container;
   std::string address;
   std::string target_container;  // Empty: the same name.

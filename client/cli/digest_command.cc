@@ -83,7 +83,8 @@ absl::Status PrintDigest(const Context& context, const std::string& name) {
     TY_ASSIGN_OR_RETURN(infos, container.ListResources());
     std::erase_if(infos, [](const ResourceInfo& info) { return !IsMirrored(info.handle); });
     if (infos.empty())
-      PrintNotice("container " + Quote(container.name()) + " has no tables or variables");
+      return Error(absl::StatusCode::kNotFound, "container %s has no tables or variables",
+                   Quote(container.name()));
   }
   Digest total = 0;
   Json parts = Json::array();

@@ -322,6 +322,7 @@ class CommandLine {
 
   void AddMirrorCommands() {
     const auto keep = [this](const Context& context) {
+      mirror_.source_address = address_;
       mirror_.connection = {.timeout = absl::Seconds(timeout_seconds_),
                             .credentials = credentials_};
       for (const auto& [member, value] : target_credentials_)
@@ -337,7 +338,7 @@ class CommandLine {
     mirror.add_option("--to-container", mirror_.target_container, "By default, the same name");
     mirror.add_flag("--once", mirror_.once, "Stop when the copy has caught up");
     mirror.add_flag("--overwrite", mirror_.overwrite,
-                    "Replace the tables and variables of a container that is no mirror yet");
+                    "Copy everything afresh, even into a container that is no mirror of this one");
     const auto add = [&](const std::string& flag, std::string client::Credentials::*member) {
       const auto set = [this, member](const std::string& value) {
         target_credentials_.emplace_back(member, value);

@@ -61,13 +61,18 @@ class Mirror {
   absl::Status Start(bool start_afresh) {
     TY_ASSIGN_OR_RETURN(const client::ServerInfo info, target_.GetServerInfo());
     page_bytes_ = std::min<int64_t>(4 << 20, info.max_message_bytes / 4);
-    TY_ASSIGN_OR_RETURN(const client::Outputs made,
-                        target_.Run({"MutableHashTableV2",
-                                     {},
-                                     {{"container", to_.name()},
-                                      {"key_dtype", DType::kInt64},
-                                      {"value_dtype", DType::kInt64}}}));
-    witness_ = std::get<Handle>(made.at(0));
+    const absl::StatusOr<client::Outputs> made = target_.Run({"MutableHashTableV2",
+                                                              {},
+                                                              {{"container", to_.name()},
+                                                               {"key_dtype", DType::kInt64},
+                                                               {"value_dtype", DType::kInt64}}});
+    if (absl::IsPermissionDenied(made.status())) {
+      return Error(made.status().code(),
+                   "a mirror needs the write right on container %s at %s; see --to-token",
+                   Quote(to_.name()), Printable(options_.address));
+    }
+    TY_RETURN_IF_ERROR(made.status());
+    witness_ = std::get<Handle>(made->at(0));
     if (from_.name() == to_.name() && context_.client.Describe(witness_).ok()) {
       return Invalid(
           "container %s cannot be its own mirror; give another daemon, or --to-container",
@@ -110,19 +115,25 @@ class Mirror {
     TY_RETURN_IF_ERROR(UnlessMissing(record.status()));
     if (record.ok()) {
       TY_ASSIGN_OR_RETURN(const Tensor value, record->Read());
-      if (value.dtype() == DType::kString && value.size() == 2 &&
-          value.values<absl::string_view>()[0] == from_.name()) {
-        return std::string(value.values<absl::string_view>()[1]);
+      if (value.dtype() == DType::kString && value.size() == 3) {
+        const auto texts = value.values<absl::string_view>();
+        const std::string position(texts[2]);
+        // Only the source itself knows the position, whatever address it has now.
+        if (texts[1] == from_.name() &&
+            (texts[0] == options_.source_address ||
+             (!position.empty() && from_.ReadChanges(position, 1).ok()))) {
+          return position;
+        }
       }
     }
     TY_ASSIGN_OR_RETURN(const std::set<Name> names, NamesIn(to_));
     if (!names.empty() && !options_.overwrite) {
       return Error(
           absl::StatusCode::kAlreadyExists,
-          "container %s at %s is no mirror of %s, and its tables and variables, such as %s, "
+          "container %s at %s is no mirror of %s at %s, and its tables and variables, such as %s, "
           "would be lost; pass --overwrite if they may go",
           Quote(to_.name()), Printable(options_.address), Quote(from_.name()),
-          Quote(names.begin()->first));
+          Printable(options_.source_address), Quote(names.begin()->first));
     }
     if (record.ok()) TY_RETURN_IF_ERROR(record->Delete());
     return "";
@@ -132,13 +143,19 @@ class Mirror {
   // rows that this position would cover.
   absl::Status Record(const std::string& position) {
     if (recorded_ == position && absl::Now() < witnessed_ + kWitnessPause) return absl::OkStatus();
+    const Handle record = {to_.name(), kMirrorRecord, "variable"};
     std::vector<client::Op> ops = {{"LookupTableSizeV2", {{"table_handle", witness_}}}};
+    if (has_started()) ops.push_back({"VariableShape", {{"input", record}}});
     if (recorded_ != position) {
-      ops.push_back({"AssignVariableOp",
-                     {{"resource", Handle{to_.name(), kMirrorRecord, "variable"}},
-                      {"value", Tensor::Vector<absl::string_view>({from_.name(), position})}}});
+      const Tensor value =
+          Tensor::Vector<absl::string_view>({options_.source_address, from_.name(), position});
+      ops.push_back({"AssignVariableOp", {{"resource", record}, {"value", value}}});
     }
-    TY_RETURN_IF_ERROR(target_.Execute(ops).status());
+    const absl::Status status = target_.Execute(ops).status();
+    if (absl::IsNotFound(status)) {
+      return absl::AbortedError("the target has restarted, been cut off or been emptied");
+    }
+    TY_RETURN_IF_ERROR(status);
     recorded_ = position;
     witnessed_ = absl::Now();
     return absl::OkStatus();
@@ -181,7 +198,9 @@ class Mirror {
   absl::Status CopyVariable(const Handle& copy) {
     TY_ASSIGN_OR_RETURN(const client::Variable original, from_.OpenVariable(copy.name));
     TY_ASSIGN_OR_RETURN(const Tensor value, original.Read());
-    if (const auto existing = to_.OpenVariable(copy.name); existing.ok()) {
+    const absl::StatusOr<client::Variable> existing = to_.OpenVariable(copy.name);
+    TY_RETURN_IF_ERROR(UnlessMissing(existing.status()));
+    if (existing.ok()) {
       TY_ASSIGN_OR_RETURN(const Shape shape, existing->GetShape());
       if (existing->dtype() == value.dtype() && shape == value.shape())
         return existing->Assign(value);
@@ -196,7 +215,9 @@ class Mirror {
     TY_ASSIGN_OR_RETURN(const client::Table original, from_.OpenTable(name.first));
     TableLayout layout = original.layout();
     layout.settings.clear();
-    if (const auto existing = to_.OpenTable(name.first); existing.ok()) {
+    const absl::StatusOr<client::Table> existing = to_.OpenTable(name.first);
+    TY_RETURN_IF_ERROR(UnlessMissing(existing.status()));
+    if (existing.ok()) {
       TY_ASSIGN_OR_RETURN(const ResourceInfo info, existing->Describe());
       const bool is_plain = std::get<std::string>(info.spec.at("type")) == "mutable";
       if (!is_plain || existing->layout() != layout) TY_RETURN_IF_ERROR(existing->Delete());
@@ -248,20 +269,23 @@ class Mirror {
 
 absl::Status KeepMirror(const Context& context, const MirrorOptions& options) {
   TY_ASSIGN_OR_RETURN(const client::Client target,
-                      client::Client::Connect(options.address, options.connection));
-  bool start_afresh = false;
+                      Annotate(client::Client::Connect(options.address, options.connection),
+                               "the target (--to, --to-token)"));
+  bool start_afresh = options.overwrite;
   for (int setbacks = 0;; absl::SleepFor(kRetryPause)) {
     Mirror mirror(context, target, options);
     const absl::Status status = mirror.Run(start_afresh);
     if (mirror.has_caught_up()) setbacks = 0;
-    start_afresh = absl::IsOutOfRange(status);
+    const bool is_too_old = absl::IsOutOfRange(status);
+    start_afresh = is_too_old || (start_afresh && !mirror.has_started());
     const bool is_outage = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
     // These come of a restart, or of a resource that was replaced or deleted while it was in use.
-    const bool is_setback = start_afresh || absl::IsAborted(status) ||
+    const bool is_setback = is_too_old || absl::IsAborted(status) ||
                             absl::IsFailedPrecondition(status) ||
                             (absl::IsNotFound(status) && mirror.has_started());
     if (is_outage ? options.once : !is_setback || ++setbacks == kMaxSetbacks) return status;
-    PrintNotice(Printable(status.message()) + "; the mirror goes on");
+    const absl::string_view message = status.message();  // Less its advice to followers.
+    PrintNotice(Printable(message.substr(0, message.rfind("; take a new"))) + "; trying again");
   }
 }
 

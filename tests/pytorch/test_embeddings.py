@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import tensoryard
 from tensoryard import SGD, Adagrad, Adam, RowwiseAdagrad
@@ -83,7 +84,6 @@ def test_an_embedding_that_is_used_twice_takes_one_step(box):
             (embed(first) * embed(second) - 1).square().sum().backward()
         optimizer.step()
     assert_same(table, weights)
-    assert list(ours.parameters()) == list(ours.state_dict()) == []
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_collection_makes_two_calls_a_step_and_prefetches_stale_rows(box):
         sum(each.sum() for each in rows.values()).backward()
         assert torch.equal(model(features)["user"], rows["user"])
         assert [len(call.args[1]) for call in calls.mock_calls] == [4, 4, 2]
-    assert (rows["tag"].dtype, rows["tag"].requires_grad) == (torch.bfloat16, False)
+    assert (rows["tag"].dtype, rows["tag"].requires_grad) == (torch.float32, False)
     np.testing.assert_allclose((before - items.find([1, 2, 3]))[:, 0], [3, 1, 1], 1e-6)
     model.prefetch(features)
     copy = pickle.loads(pickle.dumps(model))
@@ -156,7 +156,7 @@ def test_eval_only_reads_and_steps_can_be_taken_by_hand(box):
     assert not embedding.eval()(ids).any()
     assert len(table) == 0
     embedding.train()(ids).sum().backward()
-    embedding.zero_grad()
+    torch.nn.Sequential(embedding).zero_grad()
     before = contents(table)
     for _ in range(3):
         loss = embedding(ids).sum()
@@ -174,8 +174,49 @@ def test_a_bad_gradient_fails_backward_and_is_dropped(box):
     embedding, ids = Embedding(table), torch.tensor([1])
     with pytest.raises(tensoryard.InvalidArgumentError, match="finite"):
         (embedding(ids) * torch.nan).sum().backward()
+    failing = torch.ones(1, requires_grad=True)
+    failing.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        (failing * 2 + embedding(ids)).sum().backward()
     embedding(ids).sum().backward()
     assert table.find(1)[0] == 0
+
+
+@pytest.mark.parametrize("use_reentrant", [True, False])
+def test_checkpointed_segments_share_one_step(box, use_reentrant):
+    table = make(box)
+    ours, weights, ids, gradients = Embedding(table), twin(table), torch.tensor([1, 2]), []
+    for embed in ours, lambda ids: weights[ids]:
+        x = start = torch.ones(2, 5, requires_grad=True)
+        for _ in range(2):
+            x = checkpoint(
+                lambda x, f=embed: x * (f(ids) + 1), x + embed(ids), use_reentrant=use_reentrant
+            )
+        x.sum().backward()
+        gradients.append(start.grad)
+    torch.optim.Adagrad([weights], **ADAGRAD).step()
+    torch.testing.assert_close(*gradients)
+    assert_same(table, weights)
+
+
+def test_a_model_is_cast_compiled_and_frozen_as_a_whole(box):
+    table, ids = make(box, initializer=tensoryard.Constant(1), optimizer=SGD(1)), torch.tensor([1])
+    model = torch.nn.Sequential(Embedding(table), torch.nn.Linear(5, 1)).to(torch.bfloat16)
+    torch.nn.init.ones_(model[1].weight)
+    torch.compile(model, backend="eager")(ids).sum().backward()
+    assert table.find(1)[0] == 0
+    model.requires_grad_(False)[1].requires_grad_(True)
+    model(ids).sum().backward()
+    assert table.find(1)[0] == 0
+
+
+def test_a_collection_takes_what_a_loader_collates(box):
+    words, numbers = make(box, "words", key_dtype="string"), make(box)
+    model = EmbeddingCollection({"word": words, "bag": EmbeddingBag(numbers)})
+    rows = model({"word": ("a",), "bag": [torch.tensor([5, 6, 7]), torch.tensor([0, 1, 2])]})
+    assert (rows["word"].shape, rows["bag"].shape, len(numbers)) == ((1, 5), (3, 5), 3)
+    with pytest.raises(tensoryard.InvalidArgumentError, match="offsets"):
+        model({"bag": torch.tensor([5, 6])})
 
 
 def test_the_page_and_its_example_give_what_they_show(tmp_path):

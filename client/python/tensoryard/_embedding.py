@@ -5,7 +5,8 @@ from __future__ import annotations
 import concurrent.futures
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -105,9 +106,36 @@ class _Rows(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, ...]:
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[Any, ...]:
         ctx.module._collect(ctx.requests, gradients)
-        return None, None, None, None
+        return torch.zeros_like(ctx.module._anchor), None, None, None
+
+
+_Gradients = list[tuple[_Request, Array]]
+
+
+class _BackwardPass:
+    """Gathers gradients until the pass ends. Only autograd holds it, so it goes if that fails."""
+
+    def __init__(self, finish: Callable[[_Gradients], None]) -> None:
+        self.gradients: _Gradients = []
+        self._finish = finish
+        self._await_end()
+
+    def _await_end(self) -> None:
+        torch.autograd.Variable._execution_engine.queue_callback(self._end)
+
+    def _end(self) -> None:
+        # Reentrant checkpointing runs a pass of its own within a node of the real one.
+        outer = torch._C._current_autograd_node()
+        if outer is None:
+            return self._finish(self.gradients)
+
+        def rejoin(*_: Any) -> None:
+            hook.remove()
+            self._await_end()
+
+        hook = outer.register_hook(rejoin)
 
 
 class _Module(torch.nn.Module):  # type: ignore[misc]
@@ -115,22 +143,39 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
 
     Attributes:
         learning_rate: For the steps from now on. None is each table's own.
-        auto_step: Whether `backward` ends with `step`. If not, gradients gather until that.
+        auto_step: Whether `backward` ends with a step. If not, gradients gather until `step`.
     """
 
-    def __init__(self, learning_rate: float | None, auto_step: bool) -> None:
+    def __init__(self, tables: list[Table], learning_rate: float | None, auto_step: bool) -> None:
         super().__init__()
         self.learning_rate = learning_rate
         self.auto_step = auto_step
-        # Empty, and no parameter. It follows `to`, and so says where rows belong.
-        self.register_buffer("_home", torch.empty(0), persistent=False)
-        self._gradients: list[tuple[_Request, Array]] = []
-        self._backward_pass = -1
+        # It stands for the rows, so that `to`, `requires_grad_` and `zero_grad` reach them.
+        dtypes = {getattr(torch, table.value_dtype.name, torch.int8) for table in tables}
+        floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+        self._anchor = torch.nn.Parameter(
+            torch.zeros(1, dtype=floats[0] if len(floats) == 1 else torch.float32),
+            requires_grad=any(table.optimizer is not None for table in tables),
+        )
+        self._gradients: _Gradients = []
+        self._pass: weakref.ref[_BackwardPass] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_gradients": [], "_pass": None}
 
     def step(self) -> None:
         """Sends the gradients that have gathered, as one step on each table, in one call."""
-        gathered, self._gradients = self._gradients, []
-        by_table: dict[Any, list[tuple[_Request, Array]]] = {}
+        gathered, self._gradients = self._gathered(), []
+        self._send(gathered)
+
+    def _gathered(self) -> _Gradients:
+        if self._anchor.grad is None:  # Since a `zero_grad`.
+            self._gradients = []
+        return self._gradients
+
+    def _send(self, gathered: _Gradients) -> None:
+        self._pass = None
+        by_table: dict[Any, _Gradients] = {}
         for request, gradients in gathered:
             by_table.setdefault(request.table.handle, []).append((request, gradients))
         calls = []
@@ -148,30 +193,31 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         if calls:
             _run([gathered[0][0]], calls)
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the gradients that have gathered."""
-        super().zero_grad(set_to_none)
-        self._gradients = []
-
     def _collect(self, requests: list[_Request], gradients: Iterable[torch.Tensor | None]) -> None:
-        if self.auto_step and self._backward_pass != (now := torch._C._current_graph_task_id()):
-            # One step for all uses in this pass. What is left of a pass that failed is dropped.
-            self._backward_pass, self._gradients = now, []
-            torch.autograd.Variable._execution_engine.queue_callback(self.step)
+        current = None if self._pass is None else self._pass()
+        if current is None:
+            current = _BackwardPass(self._send if self.auto_step else self._keep)
+            self._pass, self._gradients = weakref.ref(current), self._gathered()
         for request, gradient in zip(requests, gradients, strict=True):
             if gradient is not None and request.table.optimizer is not None:
-                array = _to_numpy(gradient)
-                self._gradients.append((request, array if self.auto_step else array.copy()))
+                current.gradients.append((request, _to_numpy(gradient)))
+
+    def _keep(self, gathered: _Gradients) -> None:
+        self._pass = None
+        self._gradients += [(request, gradients.copy()) for request, gradients in gathered]
 
     def _place(self, request: _Request, rows: Array) -> torch.Tensor:
-        follows_keys = self._home.device.type == "cpu" and request.device is not None
-        return _to_torch(rows).to(request.device if follows_keys else self._home.device)
+        tensor, anchor = _to_torch(rows), self._anchor
+        follows_keys = anchor.device.type == "cpu" and request.device is not None
+        return tensor.to(
+            request.device if follows_keys else anchor.device,
+            anchor.dtype if tensor.is_floating_point() else tensor.dtype,
+        )
 
     def _attach(self, requests: list[_Request], rows: list[Array]) -> Sequence[torch.Tensor]:
-        if not self.training or not torch.is_grad_enabled():
+        if not self.training or not self._anchor.requires_grad or not torch.is_grad_enabled():
             return [self._place(*pair) for pair in zip(requests, rows, strict=True)]
-        anchor = torch.empty(0, requires_grad=True)
-        tensors: Sequence[torch.Tensor] = _Rows.apply(anchor, self, requests, rows)
+        tensors: Sequence[torch.Tensor] = _Rows.apply(self._anchor, self, requests, rows)
         return tensors
 
 
@@ -185,27 +231,32 @@ class Embedding(_Module):
     def __init__(
         self, table: Table, *, learning_rate: float | None = None, auto_step: bool = True
     ) -> None:
-        super().__init__(learning_rate, auto_step)
         if not isinstance(table, Table):
             raise _errors.InvalidArgumentError(
                 f"expected a table from Container.table, got {type(table).__name__}"
             )
+        super().__init__([table], learning_rate, auto_step)
         self.table = table
+        self.embedding_dim = math.prod(table.value_shape)
 
     def extra_repr(self) -> str:
         return repr(self.table)
 
     def forward(self, input: Any) -> torch.Tensor:
-        return self._look_up(input)
+        rows: torch.Tensor = self._look_up(input)
+        return rows
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, *arguments: Any) -> torch.Tensor:
         requests = [self._request(*arguments)]
         (rows,) = self._attach(requests, _read(requests, self.training))
         return self._finish(rows, *arguments)
 
+    def _arguments(self, feature: Any) -> tuple[Any, ...]:
+        """From its entry in a collection's features."""
+        return (feature,)
+
     def _request(self, input: Any, *rest: Any) -> _Request:
-        if rest:
-            raise self.table._invalid("an Embedding takes only ids; an EmbeddingBag takes offsets")
         device = input.device if isinstance(input, torch.Tensor) else None
         return _Request(self.table, self.table._keys(_to_numpy(input)).copy(), device)
 
@@ -236,7 +287,19 @@ class EmbeddingBag(Embedding):
     def forward(
         self, input: Any, offsets: Any = None, per_sample_weights: Any = None
     ) -> torch.Tensor:
-        return self._look_up(input, offsets, per_sample_weights)
+        rows: torch.Tensor = self._look_up(input, offsets, per_sample_weights)
+        return rows
+
+    def _arguments(self, feature: Any) -> tuple[Any, ...]:
+        # A DataLoader turns tuples into lists. A list of lists is ids.
+        parts = (torch.Tensor, np.ndarray, *([list] if isinstance(feature, tuple) else []))
+        if not isinstance(feature, (tuple, list)) or not any(isinstance(x, parts) for x in feature):
+            return (feature,)
+        if len(feature) > 3:
+            raise self.table._invalid(
+                f"a bag takes ids, offsets and weights, got {len(feature)} items"
+            )
+        return tuple(feature)
 
     def _request(self, input: Any, *rest: Any) -> _Request:
         offsets, weights = (*rest, None, None)[:2]
@@ -248,6 +311,8 @@ class EmbeddingBag(Embedding):
 
     def _pooled(self, input: Any, offsets: Any, weights: Any) -> _Request:
         request = super()._request(input)
+        if offsets is None and request.keys.ndim - len(self.table.key_shape) < 2:
+            raise self.table._invalid("a bag needs offsets, or ids with two axes, got only one")
         inputs = self.table._bag_inputs(_to_numpy(offsets), _to_numpy(weights))
         copies = {name: array.copy() for name, array in inputs.items()}
         return dataclasses.replace(request, combiner=self.mode, **copies)  # type: ignore[arg-type]
@@ -288,16 +353,17 @@ class EmbeddingCollection(_Module):
         learning_rate: float | None = None,
         auto_step: bool = True,
     ) -> None:
-        super().__init__(learning_rate, auto_step)
-        self.embeddings = {
+        members = {
             name: each if isinstance(each, Embedding) else Embedding(each)
             for name, each in embeddings.items()
         }
-        addresses = {each.table._connection.address for each in self.embeddings.values()}
+        addresses = {each.table._connection.address for each in members.values()}
         if len(addresses) != 1:
             raise _errors.InvalidArgumentError(
                 f"a collection takes tables of one daemon, got tables of {sorted(addresses)}"
             )
+        super().__init__([each.table for each in members.values()], learning_rate, auto_step)
+        self.embeddings = members
         self._prefetched: tuple[list[_Request], bool, concurrent.futures.Future[Any]] | None = None
 
     def extra_repr(self) -> str:
@@ -306,6 +372,7 @@ class EmbeddingCollection(_Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_prefetched": None}
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, features: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """Takes ids by name, or for a bag a tuple of its arguments, and gives rows by name."""
         requests = self._requests(features)
@@ -320,10 +387,13 @@ class EmbeddingCollection(_Module):
             rows = _read(requests, self.training)
         tensors = self._attach(requests, rows)
         return {
-            name: self.embeddings[name]._finish(tensor, *_arguments(features[name]))
+            name: self.embeddings[name]._finish(
+                tensor, *self.embeddings[name]._arguments(features[name])
+            )
             for name, tensor in zip(features, tensors, strict=True)
         }
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def prefetch(self, features: Mapping[str, Any]) -> None:
         """Starts the lookup for the next `forward`, which uses it if it gets the same features.
 
@@ -341,8 +411,8 @@ class EmbeddingCollection(_Module):
             raise _errors.InvalidArgumentError(
                 f"expected a dict with some of the features {list(self.embeddings)}, got {given}"
             )
-        return [self.embeddings[name]._request(*_arguments(x)) for name, x in features.items()]
-
-
-def _arguments(feature: Any) -> tuple[Any, ...]:
-    return feature if isinstance(feature, tuple) else (feature,)
+        members = (self.embeddings[name] for name in features)
+        return [
+            each._request(*each._arguments(x))
+            for each, x in zip(members, features.values(), strict=True)
+        ]

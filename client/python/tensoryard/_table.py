@@ -232,9 +232,11 @@ class Table(Resource):
     def _floats(self, value: Any, what: str) -> Array:
         if type(value) is np.ndarray and value.dtype == _FLOAT32:
             return value
-        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "iuf":
-            with np.errstate(over="ignore"):  # The daemon refuses what is not finite.
-                value = np.asarray(value).astype(_FLOAT32)
+        if not _tensors.is_plain(value):
+            value = _tensors.as_array(value, f"{self.handle}: {what}")
+            if value.dtype.kind in "iuf":
+                with np.errstate(over="ignore"):  # The daemon refuses what is not finite.
+                    value = value.astype(_FLOAT32)
         return self._convert(value, _FLOAT32, what)
 
     def _bag_inputs(self, offsets: Any, weights: Any) -> dict[str, Array]:
