@@ -1,33 +1,37 @@
 import java.lang.reflect.Constructor;
 import java.lang.reflect.Field;
-import java.lang.reflect.Method;
 import java.util.List;
 import org.tensorflow.Graph;
 import org.tensorflow.Result;
 import org.tensorflow.Session;
 import org.tensorflow.internal.c_api.TF_Graph;
 import org.tensorflow.internal.c_api.TF_Session;
+import org.tensorflow.internal.c_api.TF_SessionOptions;
+import org.tensorflow.internal.c_api.TF_Status;
+import org.tensorflow.internal.c_api.global.tensorflow;
 import org.tensorflow.op.Ops;
 import org.tensorflow.op.core.MutableHashTable;
 import org.tensorflow.op.core.OrderedMapStage;
 import org.tensorflow.op.core.OrderedMapUnstageNoKey;
-import org.tensorflow.proto.ConfigProto;
 import org.tensorflow.types.TFloat32;
 import org.tensorflow.types.TInt64;
 import org.tensorflow.types.family.TType;
 
 /** Uses a table and an ordered map on the daemon at TENSORYARD_ADDRESS, from TensorFlow Java. */
 public final class UseSession {
-  /** TensorFlow Java can open a session on a server, but has no public constructor for that. */
+  /** Session has no constructor that takes a target, so this opens one through the C API. */
   static Session connect(Graph graph, String target) throws ReflectiveOperationException {
     Field handle = Graph.class.getDeclaredField("nativeHandle");
-    Method allocate =
-        Session.class.getDeclaredMethod("allocate", TF_Graph.class, String.class, ConfigProto.class);
     Constructor<Session> wrap = Session.class.getDeclaredConstructor(Graph.class, TF_Session.class);
     handle.setAccessible(true);
-    allocate.setAccessible(true);
     wrap.setAccessible(true);
-    return wrap.newInstance(graph, allocate.invoke(null, handle.get(graph), target, null));
+    try (TF_Status status = TF_Status.newStatus();
+        TF_SessionOptions options = TF_SessionOptions.newSessionOptions()) {
+      tensorflow.TF_SetTarget(options, target);
+      TF_Session session = TF_Session.newSession((TF_Graph) handle.get(graph), options, status);
+      status.throwExceptionIfNotOK();
+      return wrap.newInstance(graph, session);
+    }
   }
 
   public static void main(String[] arguments) throws ReflectiveOperationException {
