@@ -309,6 +309,14 @@ def test_slots_and_settings_travel_with_their_rows(yard, box, cli, tmp_path, rul
         )
 
 
+@pytest.mark.parametrize("rule", OPTIMIZERS, ids=repr)
+def test_the_command_line_shows_a_table_with_settings(box, cli, rule):
+    make(box, optimizer=rule, max_rows=5, time_to_live=99).lookup([1])
+    assert "int64 -> float32[5]" in cli("ls").stdout
+    assert all(word in cli("describe", "box/t").stdout for word in ("learning_rate", "evicted"))
+    assert cli("get", "box/t", "1").stdout.startswith("1  [")
+
+
 def test_slots_that_cannot_be_kept_are_mentioned(box, cli):
     table = make(box)
     table.apply_gradients([1], np.ones((1, 5)))
