@@ -16,6 +16,13 @@ from tests.test_training import make
 from tools.daemon import BIN, Daemon, clean_environment
 
 
+@pytest.fixture(scope="module")
+def daemon():
+    """Of its own, since a container that has been followed keeps its changes in memory."""
+    with Daemon("--max-message-size=1MiB") as running:
+        yield running
+
+
 def drain(feed):
     changes = feed.poll()
     while not feed.caught_up:

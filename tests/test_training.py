@@ -273,7 +273,8 @@ def test_eight_trainers_lose_no_update_even_across_a_kill(durability):
         assert ([(batches == key).any(-1).sum() for key in keys] == slots.T).all()
 
 
-def test_a_lookup_of_keys_that_exist_writes_nothing(yard, box):
+def test_a_lookup_of_keys_that_exist_writes_nothing(yard):
+    box = yard.container("followed")
     box.set_durability("sync")
     table, feed = make(box), box.changes()
     table.lookup([1, 2])
