@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-USERS, ITEMS, RANK, BATCH, STEPS = 200, 100, 4, 512, 400
+USERS, ITEMS, RANK, BATCH, STEPS = 200, 100, 4, 2048, 400
 TASK = """
 import tensorflow as tf
 tf.distribute.Server({cluster}, job_name={job!r}, task_index={index}).join()
@@ -56,7 +56,7 @@ def train(cluster: dict[str, list[str]]) -> None:
         users.build(None)
         items.build(None)
         weights = [*users.trainable_variables, *items.trainable_variables]
-        optimizer = tf.keras.optimizers.Adagrad(1.0)
+        optimizer = tf.keras.optimizers.Adagrad(0.3)
         optimizer.build(weights)
 
     def loss(user_ids: Any, item_ids: Any) -> Any:

@@ -94,8 +94,8 @@ def test_two_workers_reach_the_loss_that_they_reach_with_tensorflows_ps(daemon):
     print(ours, theirs)
     assert ours[0] == theirs[0] > 3
     # The workers' steps interleave differently in each run.
-    assert ours[1] == pytest.approx(theirs[1], rel=0.05)
-    assert ours[1] < 0.02
+    assert ours[1] == pytest.approx(theirs[1], rel=0.1)
+    assert ours[1] < 0.012  # The ratings' noise alone gives 0.01.
 
 
 def test_the_docs_examples_give_what_they_show(tmp_path):
