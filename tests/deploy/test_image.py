@@ -71,6 +71,8 @@ def test_it_writes_stops_cleanly_and_reads_back_from_its_volume(buildah, tmp_pat
 
     def inside(*options):
         container = run(*buildah, "from", "--pull-never", "tensoryard").strip()
+        # Buildah would mount a scratch folder for the declared volume, in place of ours.
+        run(*buildah, "config", "--volume=/data-", container)
         return [*buildah, "run", f"--env=TENSORYARD_ADDRESS={address}", *options, container, "--"]
 
     def is_healthy():
