@@ -108,6 +108,7 @@ def test_a_variable_larger_than_a_message_moves_in_pages(yard, box, dtype):
     value = np.arange(600_000).reshape(3, -1)
     if dtype == "string":
         value = strings([[b"%d" % (i * j) * 9000 for i in range(100)] for j in range(3)])
+    used = yard.server_info().memory_used_bytes
     variable = box.variable("v", value)
     assert bits(variable.read()) == bits(value)
     variable.assign(value[::-1])
@@ -116,7 +117,7 @@ def test_a_variable_larger_than_a_message_moves_in_pages(yard, box, dtype):
     columns = list(range(0, value.shape[1], 2))
     assert bits(variable[:, columns]) == bits(value[::-1][:, columns])
     variable.delete()
-    wait_until(lambda: yard.server_info().memory_used_bytes < 500_000)  # Receipts remain.
+    wait_until(lambda: yard.server_info().memory_used_bytes < used + 20_000)  # Receipts remain.
 
 
 def test_a_slice_of_a_large_variable_is_all_that_is_sent(yard, box):
