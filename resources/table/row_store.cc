@@ -4,8 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "absl/random/random.h"
-#include "resources/table/key_format.h"
+#include "resources/resource.h"
 #include "tensor/status.h"
 
 #define XXH_INLINE_ALL
@@ -20,23 +19,9 @@ constexpr RowNumber kNoRow = KeyIndex::kNoRow;
 constexpr int64_t kChunk = 256;
 constexpr int64_t kLead = 16;  // How many rows ahead values are prefetched.
 
-uint64_t Random() {
-  thread_local absl::BitGen random;
-  return absl::Uniform<uint64_t>(random);
-}
-
 inline KeyHash HashBytes(const void* bytes, size_t length, uint64_t seed) {
   return {.part = static_cast<uint32_t>(XXH3_64bits(bytes, length) % KeyIndex::kPartCount),
           .tag = static_cast<uint32_t>(XXH3_64bits_withSeed(bytes, length, seed))};
-}
-
-KeyHash HashStrings(absl::Span<const absl::string_view> texts, uint64_t seed) {
-  uint64_t stable = 0;
-  for (const absl::string_view text : texts) {
-    stable = XXH3_64bits_withSeed(text.data(), text.size(), stable);
-    seed = XXH3_64bits_withSeed(text.data(), text.size(), seed);
-  }
-  return {static_cast<uint32_t>(stable % KeyIndex::kPartCount), static_cast<uint32_t>(seed)};
 }
 
 int64_t TextBound(const Tensor& tensor) {
@@ -60,10 +45,11 @@ RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_
                    SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget)
     : key_dtype_(key_dtype),
       key_width_(key_width),
+      key_format_(key_dtype, key_width),
       value_dtype_(value_dtype),
       value_width_(value_width),
-      id_(static_cast<int64_t>(Random())),
-      seed_(Random()),
+      id_(static_cast<int64_t>(NewId())),
+      seed_(NewId()),
       keys_(key_dtype, key_width),
       values_(value_dtype, value_width),
       slot_layout_(slot_layout),
@@ -102,14 +88,12 @@ inline KeyHash RowStore::Hash(const std::byte* key) const {
   // A constant length lets the compiler reduce the hash to a few instructions.
   if (keys_.row_bytes() == sizeof(int64_t)) return HashBytes(key, sizeof(int64_t), seed_);
   if (key_dtype_ != DType::kString) return HashBytes(key, keys_.row_bytes(), seed_);
-  return HashStrings({reinterpret_cast<const absl::string_view*>(key), size_t(key_width_)}, seed_);
+  return {static_cast<uint32_t>(key_format_.Hash(key, 0) % KeyIndex::kPartCount),
+          static_cast<uint32_t>(key_format_.Hash(key, seed_))};
 }
 
 inline bool RowStore::HasKey(RowNumber row, const std::byte* key) const {
-  if (keys_.row_bytes() == sizeof(int64_t)) {
-    return std::memcmp(keys_.At(row), key, sizeof(int64_t)) == 0;
-  }
-  return ElementsEqual(key_dtype_, keys_.At(row), key, key_width_);
+  return key_format_.Equal(keys_.At(row), key);
 }
 
 RowNumber RowStore::Locate(const std::byte* key, KeyHash hash) const {
@@ -185,8 +169,7 @@ void RowStore::Touch(absl::Span<const RowNumber> rows) const {
 
 absl::StatusOr<RowStore::Load> RowStore::LoadAfter(const Tensor& keys, const Tensor& values,
                                                    const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const DistinctKeys distinct,
-                      DistinctKeys::Of({key_dtype_, key_width_}, keys, allocator));
+  TY_ASSIGN_OR_RETURN(const DistinctKeys distinct, DistinctKeys::Of(key_format_, keys, allocator));
   TY_ASSIGN_OR_RETURN(const Reservation memory,
                       allocator.Reserve(distinct.keys.size() * sizeof(uint32_t)));
   std::vector<uint32_t> last(distinct.keys.size());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "resources/table/column.h"
+#include "resources/table/key_format.h"
 #include "resources/table/key_index.h"
 #include "resources/table/row_kernels.h"
 #include "resources/table/row_numbers.h"
@@ -127,6 +128,7 @@ class RowStore {
 
   const DType key_dtype_;
   const int64_t key_width_;
+  const KeyFormat key_format_;
   const DType value_dtype_;
   const int64_t value_width_;
   const int64_t id_;
