@@ -1,6 +1,7 @@
 #include "resources/resource_manager.h"
 
 #include <atomic>
+#include <chrono>
 #include <set>
 #include <thread>
 
@@ -98,6 +99,9 @@ TEST_P(ManagerTest, ADraftIsHiddenAndGoesWithItsScope) {
   EXPECT_THAT(manager_->ListContainers(*Access::Unrestricted(), "", 10), testing::IsEmpty());
   manager_->CloseScope(scope);
   EXPECT_FAILS(Publish(draft), kNotFound, "draft");
+  // Closing does not wait, and frees on a thread that may run beside the next write.
+  const Instant give_up = Now() + std::chrono::seconds(10);
+  while (budget_.used() != 0 && Now() < give_up) std::this_thread::yield();
   EXPECT_EQ(budget_.used(), 0);
   EXPECT_FAILS(Open({"c", "x", GetParam(), 0, scope}), kFailedPrecondition, "not open");
 }
