@@ -72,6 +72,13 @@ class Execution final : public OpContext {
 
   void Start() {
     if (writes_end_ == 0) list_.id = {};  // Reads can simply run again.
+    if (list_.router != nullptr) {
+      // A cluster sends an op again by itself.
+      if (writes_end_ > 0 && list_.id.client.empty())
+        list_.id = *(lent_id_ = list_.router->LendId());
+      return Run();
+    }
+    is_in_ledger_ = true;
     manager_.ledger().Begin(list_.id, [this](absl::StatusOr<Receipt> earlier) {
       result_.status = earlier.status();
       if (earlier.ok()) {
@@ -103,7 +110,7 @@ class Execution final : public OpContext {
     for (size_t i = 0; i < result_.outputs.size(); ++i) {
       if (list_.calls[i].discard_outputs) result_.outputs[i].clear();
     }
-    manager_.ledger().End(list_.id);
+    LeaveLedger();
     const Callback<OpListResult> done = std::move(done_);
     OpListResult result = std::move(result_);
     delete this;  // The inputs' memory is free by the time the client hears back.
@@ -123,24 +130,31 @@ class Execution final : public OpContext {
     if (call().def->only_opens) {
       origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
     }
-    if (index() >= earlier_.ops_done && !call().def->runs_as_read()) {
-      origin.receipt = {list_.id, static_cast<uint32_t>(index() + 1), unlogged_results_};
+    if (wait_ != nullptr) origin.cancellation = wait_;
+    if (is_repeated() || call().def->runs_as_read()) return origin;
+    if (is_one_part()) {
+      origin.receipt = {.id = list_.id, .reaches = {{number() + 1, *list_.routing.slots}}};
+    } else {
+      origin.receipt = {list_.id, number() + 1, unlogged_results_};
     }
     return origin;
   }
 
+  const SlotPart* part() const override { return part_ ? &*part_ : nullptr; }
+
   const Outputs* earlier_result() const override {
     const auto kept =
         std::partition_point(earlier_.results.begin(), earlier_.results.end(),
-                             [&](const Receipt::Result& result) { return result.op < index(); });
-    return kept != earlier_.results.end() && kept->op == index() ? &kept->outputs : nullptr;
+                             [&](const Receipt::Result& result) { return result.op < number(); });
+    const bool is_kept = kept != earlier_.results.end() && kept->op == number();
+    return is_kept && !is_one_part() ? &kept->outputs : nullptr;
   }
 
-  bool is_repeated() const override { return index() < earlier_.ops_done; }
+  bool is_repeated() const override { return number() < earlier_.ops_done || is_part_done_; }
 
   ReplyRoom reply_room() const override {
     if (call().discard_outputs || list_.reply_bytes == nullptr) return {};
-    return {list_.max_message_bytes - reply_bytes_ - kReplyMargin, list_.reply_bytes};
+    return {max_reply_bytes() - reply_bytes_ - kReplyMargin, list_.reply_bytes};
   }
 
   void MustDeliver() override { must_deliver_ = true; }
@@ -149,11 +163,16 @@ class Execution final : public OpContext {
     const bool is_sent = !call().discard_outputs && !list_.keeps_outputs;
     const double share_of_spare = list_.keeps_outputs ? 0.5 : 1;
     return {.budget = budget_,
-            .max_reply_bytes = is_sent ? list_.max_message_bytes : INT64_MAX,
+            .max_reply_bytes = is_sent ? max_reply_bytes() : INT64_MAX,
             .share_of_spare = MayUseSpare() ? share_of_spare : 0};
   }
 
   void Finish(absl::StatusOr<Outputs> outputs) override {
+    if (pass_ != nullptr) {
+      absl::Status standing = HandBackPass(outputs.status());
+      if (!standing.ok() && !list_.routing.is_direct) return Relay();
+      if (!standing.ok()) outputs = std::move(standing);
+    }
     absl::Status status = outputs.status();
     if (status.ok()) status = CountReplyBytes(*outputs);
     if (list_.observer != nullptr) list_.observer->OnOp(call(), status, Now() - started_);
@@ -166,7 +185,9 @@ class Execution final : public OpContext {
       if (call().def->waits) list_.waited = {};
       result_.outputs.push_back(*std::move(outputs));
     } else {
-      result_.status = BlameOp(status, call().def->name, index(), list_.calls.size());
+      result_.status = list_.routing.is_relayed
+                           ? status
+                           : BlameOp(status, call().def->name, index(), list_.calls.size());
       result_.failed_op = index();
     }
     if (Arrive()) Run();
@@ -177,6 +198,12 @@ class Execution final : public OpContext {
   void AddCost(int64_t bytes) override { held_bytes_ += bytes; }
 
   size_t index() const { return result_.outputs.size(); }
+  int64_t max_reply_bytes() const {
+    return list_.max_reply_bytes.value_or(list_.max_message_bytes);
+  }
+  // In the client's request.
+  uint32_t number() const { return list_.routing.first_op + index(); }
+  bool is_one_part() const { return list_.routing.slots.has_value(); }
 
   bool MayUseSpare() const { return call().def->runs_as_read() || call().def->frees; }
 
@@ -238,12 +265,15 @@ class Execution final : public OpContext {
     return subject ? Annotate(status, subject->ToString()) : status;
   }
 
+  // What has been done is reported even late, since a failure would say that it has not.
+  absl::Status CheckWanted() const {
+    return list_.cancellation == nullptr || is_repeated() ? absl::OkStatus()
+                                                          : list_.cancellation->Check();
+  }
+
   absl::Status StartOp() {
     started_ = Now();
-    // What has been done is reported even late, since a failure would say that it has not.
-    if (list_.cancellation != nullptr && index() >= earlier_.ops_done) {
-      TY_RETURN_IF_ERROR(list_.cancellation->Check());
-    }
+    if (list_.router == nullptr) TY_RETURN_IF_ERROR(CheckWanted());
     TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin));
     OpCall& call = list_.calls[index()];
     absl::InlinedVector<uint32_t, 4> sources;
@@ -255,7 +285,83 @@ class Execution final : public OpContext {
     }
     for (const uint32_t source : sources) ReleaseIfUnneeded(source, index());
     if (list_.access != Access::Unrestricted()) TY_RETURN_IF_ERROR(Authorize(*list_.access, call));
-    if (index() >= earlier_.ops_done) TY_RETURN_IF_ERROR(ChargeInputs(call));
+    return list_.router != nullptr ? Route() : RunKernel();
+  }
+
+  absl::Status Route() {
+    part_.reset();
+    is_part_done_ = is_elsewhere_ = false;
+    wait_ = nullptr;
+    if (call().def->waits) {
+      wait_ = std::make_shared<Cancellation>(list_.cancellation ? list_.cancellation->deadline()
+                                                                : kNever);
+    }
+    TY_ASSIGN_OR_RETURN(pass_, list_.router->Admit(call(), list_.routing, wait_));
+    if (pass_ == nullptr) {
+      Relay();
+      return absl::OkStatus();
+    }
+    // Slots bring their receipts with them.
+    if (std::exchange(ledger_epoch_, pass_->epoch) != pass_->epoch) LeaveLedger();
+    if (is_in_ledger_ || list_.id.client.empty()) return RunAdmitted();
+    manager_.ledger().Begin(list_.id, [this](absl::StatusOr<Receipt> earlier) {
+      is_in_ledger_ = earlier.ok();
+      if (earlier.ok()) earlier_ = *std::move(earlier);
+      if (absl::Status status = is_in_ledger_ ? RunAdmitted() : earlier.status(); !status.ok())
+        Finish(std::move(status));
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status RunAdmitted() {
+    if (pass_->slots) {
+      const SlotSet done =
+          call().def->runs_as_read() ? SlotSet() : earlier_.SlotsDoneWith(number()) & *pass_->slots;
+      part_ = {*pass_->slots & ~done, done.any()};
+      is_part_done_ = done.any() && part_->slots.none();
+    }
+    if (wait_ != nullptr && list_.cancellation != nullptr)
+      list_.cancellation->Watch([wait = wait_] { wait->Cancel(); });
+    TY_RETURN_IF_ERROR(CheckWanted());
+    return RunKernel();
+  }
+
+  // UNAVAILABLE if the op's outcome does not count, and it must be tried again.
+  absl::Status HandBackPass(const absl::Status& outcome) {
+    absl::Status standing = std::exchange(pass_, nullptr)->Check(outcome);
+    if (wait_ != nullptr && list_.cancellation != nullptr) list_.cancellation->Watch(nullptr);
+    return standing;
+  }
+
+  void Relay() {
+    // The attempt that it waits for elsewhere may be waiting for this one here.
+    LeaveLedger();
+    is_elsewhere_ = true;
+    must_deliver_ = !call().def->runs_as_read();
+    const auto spent = std::chrono::floor<std::chrono::microseconds>(Now() - started_);
+    list_.router->Dispatch({.call = &call(),
+                            .is_direct = list_.routing.is_direct,
+                            .access = list_.access,
+                            .id = call().def->runs_as_read() ? RequestId() : list_.id,
+                            .number = number(),
+                            .scope = list_.scope,
+                            .cancellation = list_.cancellation,
+                            .waited = list_.waited + spent,
+                            .on_wait = list_.on_wait,
+                            .reply_bytes = list_.keeps_outputs || call().discard_outputs
+                                               ? INT64_MAX
+                                               : max_reply_bytes() - reply_bytes_,
+                            .reply_encoding = list_.routing.reply_encoding},
+                           [this](absl::StatusOr<Outputs> outputs) { Finish(std::move(outputs)); });
+  }
+
+  void LeaveLedger() {
+    if (std::exchange(is_in_ledger_, false)) manager_.ledger().End(list_.id);
+  }
+
+  absl::Status RunKernel() {
+    OpCall& call = list_.calls[index()];
+    if (!is_repeated()) TY_RETURN_IF_ERROR(ChargeInputs(call));
     if (call.def->waits && !waiting_room_) {
       TY_ASSIGN_OR_RETURN(waiting_room_, scratch().Reserve(WaitingBytes(list_.calls)));
     }
@@ -278,7 +384,7 @@ class Execution final : public OpContext {
 
   // What the op gave in an earlier attempt. None if it is to run.
   std::optional<Outputs> EarlierOutputs() const {
-    if (index() >= earlier_.ops_done) return std::nullopt;
+    if (!is_repeated()) return std::nullopt;
     const size_t count = call().def->outputs.size();
     if (count == 0) return Outputs{};
     const Outputs* kept = earlier_result();
@@ -286,11 +392,12 @@ class Execution final : public OpContext {
   }
 
   void KeepForRetry(const Outputs& outputs) {
-    if (list_.id.client.empty() || index() + 1 < earlier_.ops_done || index() + 1 >= writes_end_) {
+    if (list_.id.client.empty() || number() + 1 < earlier_.ops_done || index() + 1 >= writes_end_ ||
+        is_one_part() || is_elsewhere_) {
       return;
     }
     if (call().def->writes && !unlogged_results_.empty() &&
-        manager_.ledger().OpsDone(list_.id) > index()) {
+        manager_.ledger().OpsDone(list_.id) > number()) {
       unlogged_results_.clear();  // They went with this op's receipt.
     }
     if (outputs.empty()) return;
@@ -298,7 +405,7 @@ class Execution final : public OpContext {
       if (KeptBytes(outputs) > kMaxKeptReadBytes - kept_read_bytes_) return;
       kept_read_bytes_ += KeptBytes(outputs);
     }
-    unlogged_results_.push_back({static_cast<uint32_t>(index()), outputs});
+    unlogged_results_.push_back({number(), outputs});
   }
 
   absl::Status CountReplyBytes(const Outputs& outputs) {
@@ -325,8 +432,8 @@ class Execution final : public OpContext {
   }
 
   absl::Status CheckReplyFits(int64_t margin) const {
-    if (reply_bytes_ <= list_.max_message_bytes - margin) return absl::OkStatus();
-    return MessageTooLarge("reply", reply_bytes_ + margin, list_.max_message_bytes);
+    if (reply_bytes_ <= max_reply_bytes() - margin) return absl::OkStatus();
+    return MessageTooLarge("reply", reply_bytes_ + margin, max_reply_bytes());
   }
 
   ResourceManager& manager_;
@@ -337,6 +444,16 @@ class Execution final : public OpContext {
   MemoryBudget* budget_ = &manager_.budget();
   Instant started_;
   std::optional<Reservation> waiting_room_;
+  // Likewise, in a cluster.
+  std::unique_ptr<Router::Pass> pass_;
+  std::shared_ptr<Cancellation> wait_;  // Ends its wait if its slot leaves, too.
+  std::optional<SlotPart> part_;
+  bool is_part_done_ = false;
+  bool is_elsewhere_ = false;
+
+  std::shared_ptr<const RequestId> lent_id_;
+  bool is_in_ledger_ = false;
+  uint64_t ledger_epoch_ = 0;
   size_t writes_end_ = 0;  // One past the last op that writes.
   Receipt earlier_;        // Of earlier attempts at this request.
   std::vector<Receipt::Result> unlogged_results_;

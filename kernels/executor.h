@@ -8,6 +8,7 @@
 
 #include "kernels/op_call.h"
 #include "kernels/op_context.h"
+#include "kernels/router.h"
 
 namespace tensoryard {
 
@@ -39,6 +40,10 @@ struct OpList {
   // The outputs stay in the daemon, so they need not fit a message, and outlast the request.
   bool keeps_outputs = false;
   std::function<void()> on_wait;  // As in Origin.
+  Router* router = nullptr;       // Null outside a cluster.
+  Routing routing;
+  // For a relayed op, what is left of its client's reply, in place of the message limit.
+  std::optional<int64_t> max_reply_bytes;
 };
 
 struct OpListResult {

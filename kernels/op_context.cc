@@ -6,8 +6,8 @@
 
 namespace tensoryard {
 
-absl::StatusOr<Shape> OpContext::KnownShape(absl::string_view name) const {
-  const auto& shape = attr<PartialShape>(name);
+absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name) {
+  const auto& shape = call.attr<PartialShape>(name);
   if (shape.unknown_rank || std::count(shape.dims.begin(), shape.dims.end(), -1) > 0) {
     return Invalid("%s must be fully known, got %s", name, AttrString(shape));
   }

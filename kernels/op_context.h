@@ -18,6 +18,16 @@ struct ReplyRoom {
   std::function<int64_t(const Value&)> bytes_of = [](const Value&) { return 0; };
 };
 
+// A shape attribute with every size known.
+absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name);
+
+// A shard's share of an op on a sharded table.
+struct SlotPart {
+  SlotSet slots;
+  // Whether the op's keys may include others, which an earlier attempt has dealt with.
+  bool has_other_keys = false;
+};
+
 // What a kernel sees of one op. It stays valid until Finish. Each executor subclasses it.
 //
 // Asking for an attribute or input that the op does not declare is a bug, and throws.
@@ -29,8 +39,9 @@ class OpContext {
   const T& attr(absl::string_view name) const {
     return call().attr<T>(name);
   }
-  // A shape attribute with every size known.
-  absl::StatusOr<Shape> KnownShape(absl::string_view name) const;
+  absl::StatusOr<Shape> KnownShape(absl::string_view name) const {
+    return KnownShapeOf(call(), name);
+  }
 
   const Tensor& input(absl::string_view name) const { return std::get<Tensor>(argument(name)); }
   std::optional<Tensor> optional_input(absl::string_view name) const;
@@ -64,6 +75,8 @@ class OpContext {
   // Null where there is none.
   virtual DatasetEngine* datasets() const { return nullptr; }
   virtual Origin origin() const = 0;
+  // Null unless the op is on a cluster's sharded table.
+  virtual const SlotPart* part() const { return nullptr; }
   // For outputs: it refuses what could not be sent.
   virtual Allocator allocator() const = 0;
   // For what is not sent as it is.

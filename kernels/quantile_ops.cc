@@ -126,7 +126,7 @@ TY_REGISTER_OP(
 absl::Status NewPart(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const StreamPtr stream, ctx.resource<QuantileStream>("stream"));
   Handle handle = stream->handle();
-  handle.name = absl::StrCat("part ", absl::Hex(NewId()));
+  handle.name = absl::StrCat("part ", absl::Hex(NewId()), SuffixBeside(handle));
   TY_ASSIGN_OR_RETURN(handle.scope, ctx.RequireScope());
   ctx.manager().FindOrCreate(handle, StreamFactory(stream->spec()), ctx.origin(),
                              ctx.ReturnOpened());

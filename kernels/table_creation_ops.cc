@@ -6,23 +6,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "kernels/op_context.h"
+#include "kernels/table_kernel.h"
 #include "resources/names.h"
 #include "resources/table/table.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
-
-absl::Status CheckSpec(const OpContext& ctx, const Handle& handle, const TableSpec& spec) {
-  TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
-  // A table whose rows could never travel is refused now, not on first use.
-  const int64_t bytes = spec.row_bytes() + spec.slot_bytes();
-  if (bytes <= ctx.max_message_bytes() / 2) return absl::OkStatus();
-  return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s%s",
-                 handle.ToString(), FormatBytes(ctx.max_message_bytes() / 2),
-                 SpecString(spec.value_dtype, spec.value_shape), FormatBytes(bytes),
-                 spec.slot_bytes() > 0 ? " with its slots" : "");
-}
 
 ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
   return [spec = std::move(spec), is_draft](const Handle& handle, WritePlan& plan) {
@@ -32,18 +21,13 @@ ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
 
 // A strict opening compares shapes too.
 absl::Status Open(OpContext& ctx, const Handle& handle, const TableSpec& spec, bool strict) {
-  TY_RETURN_IF_ERROR(CheckSpec(ctx, handle, spec));
+  TY_RETURN_IF_ERROR(CheckTableSpec(handle, spec, ctx.max_message_bytes()));
   auto check = [spec, strict](const Resource& table) {
     return table.Named(static_cast<const Table&>(table).spec().CheckSameLayout(spec, strict));
   };
   ctx.manager().FindOrCreate(handle, TableFactory(spec, /*is_draft=*/false), ctx.origin(),
                              ctx.ReturnOpened(std::move(check)));
   return absl::OkStatus();
-}
-
-absl::Status CheckSharedName(const Handle& handle) {
-  if (!absl::StartsWith(handle.name, "_")) return absl::OkStatus();
-  return Invalid("a table's name must not start with \"_\", got %s", Quote(handle.name));
 }
 
 // Opens the table that TensorFlow's naming rules choose.
@@ -62,7 +46,7 @@ absl::Status OpenAsTensorFlow(OpContext& ctx, const TableSpec& spec) {
     handle.name = absl::StrCat("unnamed ", absl::Hex(std::hash<std::string>()(call)));
     TY_ASSIGN_OR_RETURN(handle.scope, ctx.RequireScope());
   }
-  TY_RETURN_IF_ERROR(CheckSharedName(handle));
+  TY_RETURN_IF_ERROR(CheckTableName(handle));
   return Open(ctx, handle, spec, /*strict=*/false);
 }
 
@@ -146,28 +130,16 @@ OpDef WithLayoutAttrs(OpDef def) {
   def.Attr("key_dtype", AttrType::kDType)
       .AttrOr("key_shape", PartialShape{})
       .Attr("value_dtype", AttrType::kDType)
-      .AttrOr("value_shape", PartialShape{});
+      .AttrOr("value_shape", PartialShape{})
+      .AttrOr("sharded", false);
   for (const auto& [name, value] : TableSettings::Defaults()) def.AttrOr(name, value);
   return def;
 }
 
-absl::StatusOr<TableSpec> LayoutOf(const OpContext& ctx, const Handle& handle) {
-  TableSpec spec = DTypesOf(ctx);
-  TY_ASSIGN_OR_RETURN(spec.key_shape, ctx.KnownShape("key_shape"));
-  TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
-  Attrs given;
-  for (const auto& [name, unused] : TableSettings::Defaults()) {
-    given[name] = *ctx.call().attrs.at(IndexOf(ctx.call().def->attrs, name));
-  }
-  TY_ASSIGN_OR_RETURN(spec.settings, Annotate(TableSettings::FromAttrs(given), handle.ToString()));
-  return spec;
-}
-
 absl::Status OpenTable(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, ctx.NamedHandle(Table::kKind));
-  if (handle.name.empty()) return Invalid("a table needs a name");
-  TY_RETURN_IF_ERROR(CheckSharedName(handle));
-  TY_ASSIGN_OR_RETURN(const TableSpec spec, LayoutOf(ctx, handle));
+  TY_ASSIGN_OR_RETURN(const TableSpec spec,
+                      TableSpecOf(ctx.call(), handle, ctx.max_message_bytes()));
   return Open(ctx, handle, spec, /*strict=*/true);
 }
 TY_REGISTER_OP(
@@ -176,22 +148,23 @@ TY_REGISTER_OP(
         .Opens()
         .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
              "and shapes all match, and it has whatever initializer, optimizer and bounds "
-             "are given. docs/training.md describes those. The handle is pinned to its "
+             "are given. docs/training.md describes those. A cluster spreads the rows of a "
+             "`sharded` table over "
+             "its shards. The handle is pinned to its "
              "incarnation."),
     OpenTable);
 
 absl::Status TableDraft(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
   TY_ASSIGN_OR_RETURN(Handle destination, Canonical(ctx.handle("table_handle"), Table::kKind));
-  if (destination.name.empty()) return Invalid("a table needs a name");
-  TY_RETURN_IF_ERROR(CheckSharedName(destination));
-  TY_ASSIGN_OR_RETURN(TableSpec spec, LayoutOf(ctx, destination));
-  TY_RETURN_IF_ERROR(CheckSpec(ctx, destination, spec));
+  TY_ASSIGN_OR_RETURN(TableSpec spec,
+                      TableSpecOf(ctx.call(), destination, ctx.max_message_bytes()));
   const absl::StatusOr<EntryPtr> existing = ctx.manager().FindEntry(destination);
   if (existing.ok()) {
     const auto& table = static_cast<const Table&>(*(*existing)->resource);
     TY_RETURN_IF_ERROR(table.Named(table.spec().CheckSameLayout(spec)));
     spec = table.spec();
+    if (spec.is_sharded()) spec.edition = NewId();
     destination = (*existing)->handle;
   } else if (destination.incarnation != 0) {
     return existing.status();

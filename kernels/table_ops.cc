@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "kernels/op_context.h"
-#include "resources/table/table.h"
+#include "kernels/table_kernel.h"
 
 namespace tensoryard {
 namespace {
@@ -43,7 +43,9 @@ TY_REGISTER_OP(OpDef("TableContains")
 
 absl::Status Insert(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  return ctx.Commit(table->Insert(ctx.input("keys"), ctx.input("values")));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table));
+  TY_ASSIGN_OR_RETURN(const Tensor values, share.Take(ctx.input("values")));
+  return ctx.Commit(table->Insert(share.keys(), values));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
                    .CopiesInputs()
@@ -55,7 +57,8 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
 
 absl::Status Remove(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  return ctx.Commit(table->Remove(ctx.input("keys")));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table));
+  return ctx.Commit(table->Remove(share.keys()));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
                    .Frees()
@@ -66,7 +69,8 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
 
 absl::Status Size(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  return ctx.Return({Tensor::Scalar<int64_t>(table->size())});
+  const SlotPart* part = PartOf(ctx, *table);
+  return ctx.Return({Tensor::Scalar(part != nullptr ? table->SizeIn(part->slots) : table->size())});
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableSize")
                    .Reads("table_handle", Table::kKind)
@@ -85,7 +89,12 @@ absl::Status Export(OpContext& ctx) {
                          DTypeName(key_dtype), DTypeName(value_dtype));
   }
   return ctx.Compute(table->Describe().bytes, [&ctx, &spec, table]() -> absl::StatusOr<Outputs> {
-    TY_ASSIGN_OR_RETURN(const Table::Page page, table->Scan({}, INT64_MAX, ctx.allocator()));
+    const SlotPart* part = PartOf(ctx, *table);
+    TY_ASSIGN_OR_RETURN(const Table::Page page,
+                        part != nullptr
+                            ? table->ScanSlots({}, part->slots, /*skips=*/true, INT64_MAX,
+                                               ctx.allocator(), /*with_slots=*/false)
+                            : table->Scan({}, INT64_MAX, ctx.allocator()));
     const auto& [keys, values, no_slots] = page.rows;
     if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
     const int64_t count = keys.shape().front();
@@ -166,8 +175,12 @@ absl::Status Scan(OpContext& ctx) {
     cursor = {given->values<int64_t>()[0], given->values<int64_t>()[1]};
   }
   return ctx.Compute(max_bytes, [=, &ctx]() -> absl::StatusOr<Outputs> {
+    const SlotPart* part = PartOf(ctx, *table);
     TY_ASSIGN_OR_RETURN(const Table::Page page,
-                        table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
+                        part != nullptr
+                            ? table->ScanSlots(cursor, part->slots, /*skips=*/false, max_bytes,
+                                               ctx.allocator(), kWithSlots)
+                            : table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
     Outputs outputs = {page.rows.keys, page.rows.values,
                        Tensor::Vector<int64_t>({page.next.contents, page.next.row}),
                        Tensor::Scalar(page.last)};

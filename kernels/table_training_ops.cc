@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "kernels/op_context.h"
-#include "resources/table/table.h"
+#include "kernels/table_kernel.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -37,12 +37,14 @@ int64_t CostOf(const Table& table, const Tensor& keys, const std::optional<Pooli
 absl::Status Lookup(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
   return ctx.Continue(
-      CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, pooling]() -> absl::Status {
+      CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share]() -> absl::Status {
         auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
-        TY_ASSIGN_OR_RETURN(std::optional<Write> creation,
-                            table->Lookup(ctx.input("keys"), pooling, /*stores=*/!ctx.is_repeated(),
-                                          ctx.allocator(), std::get<Tensor>(outputs->front())));
+        TY_ASSIGN_OR_RETURN(
+            std::optional<Write> creation,
+            table->Lookup(share.keys(), share.pooling(), /*stores=*/!ctx.is_repeated(),
+                          ctx.allocator(), std::get<Tensor>(outputs->front())));
         return creation ? ctx.Commit(*std::move(creation), outputs)
                         : ctx.Return(std::move(*outputs));
       });
@@ -58,9 +60,10 @@ TY_REGISTER_OP(WithPooling(OpDef("TableLookup").Writes("table_handle", Table::kK
 absl::Status FindPooled(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
   if (!pooling) return table->Reject("combiner must be \"sum\" or \"mean\", got none");
-  return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, pooling] {
-    return OneOutput(table->FindPooled(ctx.input("keys"), *pooling, ctx.allocator()));
+  return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share] {
+    return OneOutput(table->FindPooled(share.keys(), *share.pooling(), ctx.allocator()));
   });
 }
 TY_REGISTER_OP(
@@ -83,10 +86,12 @@ absl::StatusOr<std::optional<double>> LearningRateOf(const OpContext& ctx) {
 absl::Status ApplyGradients(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
   TY_ASSIGN_OR_RETURN(const auto rate, table->Named(LearningRateOf(ctx)));
-  return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx] {
-    return ctx.Commit(table->ApplyGradients(ctx.input("keys"), ctx.input("gradients"), pooling,
-                                            rate, ctx.scratch()));
+  return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
+    TY_ASSIGN_OR_RETURN(const Tensor gradients, share.Take(ctx.input("gradients")));
+    return ctx.Commit(
+        table->ApplyGradients(share.keys(), gradients, share.pooling(), rate, ctx.scratch()));
   });
 }
 TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")

@@ -34,6 +34,9 @@ class Access {
 
   const std::string& name() const { return name_; }
 
+  const std::string& who() const { return who_; }
+  const std::vector<Grant>& grants() const { return grants_; }
+
   // An empty `container` is the default one, and "*" stands for all at once.
   bool Allows(Right right, absl::string_view container) const;
   // PERMISSION_DENIED, whether or not the container exists.

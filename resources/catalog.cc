@@ -54,6 +54,15 @@ std::vector<EntryPtr> Catalog::SharedEntries(const std::string& container) const
   return entries;
 }
 
+std::vector<EntryPtr> Catalog::EntriesOf(uint64_t scope) const {
+  std::vector<EntryPtr> entries;
+  Visit({.scope = scope}, [&](const EntryPtr& entry) {
+    if (entry->handle.scope == scope) entries.push_back(entry);
+    return entry->handle.scope == scope;
+  });
+  return entries;
+}
+
 EntryPtr Catalog::Find(const Handle& handle) const {
   const ReaderLock lock(mu_);
   const auto found = entries_.find(handle);

@@ -14,6 +14,11 @@
 
 namespace tensoryard {
 
+// The scope of drafts that all shards of a cluster swap in together. No call keeps it open: its
+// drafts outlast a restart and a failover, until etcd says what becomes of them.
+inline uint64_t NewCommitScope() { return NewId() | uint64_t{1} << 63; }
+inline bool IsCommitScope(uint64_t scope) { return scope >> 63 != 0; }
+
 // A resource under its name.
 struct Entry {
   // Whether it is, or as a draft may become, part of its container's shared state.
@@ -52,6 +57,8 @@ class Catalog final : public EffectTarget {
     std::vector<EntryPtr> removed;
     std::vector<EntryPtr> added;  // Their names are free once `removed` is gone.
     std::optional<SettingsChange> settings;
+    // It changes nothing, and is logged for the receipts that come with it.
+    bool carries_receipts = false;
   };
 
   explicit Catalog(Durability default_durability) : default_durability_(default_durability) {}
@@ -68,6 +75,8 @@ class Catalog final : public EffectTarget {
 
   // The shared entries of one container, or with "" of all, drafts included.
   std::vector<EntryPtr> SharedEntries(const std::string& container) const;
+
+  std::vector<EntryPtr> EntriesOf(uint64_t scope) const;
 
   // The entry with this scope, container, name and kind, or null.
   EntryPtr Find(const Handle& handle) const;

@@ -113,6 +113,13 @@ void ChangeFeed::ForgetIdle() {
   memory_.Resize(bytes_);
 }
 
+void ChangeFeed::Clear() {
+  const MutexLock lock(mu_);
+  logs_.clear();
+  has_logs_ = false;
+  memory_.Resize(bytes_ = 0);
+}
+
 absl::StatusOr<ChangeFeed::Position> ChangeFeed::Follow(const std::string& container) {
   const MutexLock lock(mu_);
   ForgetIdle();
@@ -139,8 +146,8 @@ absl::StatusOr<ChangeFeed::Events> ChangeFeed::Read(const std::string& container
   const auto found = logs_.find(container);
   if (found == logs_.end() || found->second.history != position.history) {
     return too_old(
-        "the daemon has restarted since, nobody has followed this container for an hour, "
-        "or it is another container's");
+        "the daemon has restarted or handed slots over since, nobody has followed this container "
+        "for an hour, or it is another container's");
   }
   Log& log = found->second;
   log.last_read = Now();

@@ -69,6 +69,9 @@ class ChangeFeed {
   // OUT_OF_RANGE if what came after `position` is no longer known.
   absl::StatusOr<Events> Read(const std::string& container, const Position& position, size_t limit);
 
+  // Makes every position too old. For when the contents change in a way that it does not record.
+  void Clear();
+
  private:
   struct Log {
     uint64_t history = NewId();

@@ -145,10 +145,11 @@ void Committer::Apply(std::vector<Change>& changes, uint64_t position,
   for (const Change& change : changes) {
     if (observer != nullptr) observer(change);
     change.target->Apply(*change.effect);
+    change.target->history_.sequence = change.effect->sequence;
   }
   for (EffectTarget* target : targets) {
-    target->history_ = {target->history_.version + 1,
-                        std::max(target->history_.position, position)};
+    ++target->history_.version;
+    target->history_.position = std::max(target->history_.position, position);
     target->mu_.unlock();
   }
 }

@@ -36,6 +36,8 @@ struct Effect {
   int64_t repeated_bytes = 0;
   // Whether it only takes data away, and so is welcome on a full disk.
   bool only_removes = false;
+  // Its number in the stream that standbys follow, which the log fills in.
+  uint64_t sequence = 0;
 };
 
 struct QueuedWrite;
@@ -53,6 +55,7 @@ struct Ticket {
 struct History {
   uint64_t version = 0;   // Counts the effects applied to this object.
   uint64_t position = 0;  // In the log, of the last of them that was logged.
+  uint64_t sequence = 0;  // Likewise, in the stream.
 };
 
 // State that changes only by applying effects: a resource, or the catalog of resources.
@@ -145,6 +148,8 @@ class WritePlan {
 
   // What the op gives, if anything. It is logged with the effects, for a retry to find.
   void SetResult(Outputs outputs) { result_ = std::move(outputs); }
+  // For a receipt that was earned elsewhere. The write must have an effect, and must not fail.
+  void AddReceipt(Receipt receipt) { receipts_.push_back(std::move(receipt)); }
 
   // A planner that cannot account for pending() returns this status. It then runs again, at the
   // head of the next group.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "tensor/slots.h"
 #include "tensor/value.h"
 
 namespace tensoryard {
@@ -22,16 +23,31 @@ struct RequestId {
 };
 
 // Says that the first `ops_done` ops of a request have run. It is logged together with the effects
-// of the last of them.
+// of the last of them. It is true wherever it is, so the shards of a cluster merge theirs.
 struct Receipt {
   struct Result {
     uint32_t op = 0;
     Outputs outputs;  // None if they have been given up for room.
   };
 
+  // The shards each run their part of an op on a sharded table, and so can be apart.
+  struct Reach {
+    uint32_t ops_done = 0;
+    SlotSet slots;
+  };
+
+  SlotSet SlotsDoneWith(uint32_t op) const {
+    SlotSet done;
+    for (const Reach& reach : reaches) {
+      if (op < reach.ops_done) done |= reach.slots;
+    }
+    return op < ops_done ? AllSlots() : done;
+  }
+
   RequestId id;
   uint32_t ops_done = 0;
   std::vector<Result> results;  // Of some of those ops, in order.
+  std::vector<Reach> reaches;   // Where it has got further than `ops_done`.
 };
 
 // Roughly the memory that keeping `outputs` takes.

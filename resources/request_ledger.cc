@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t kClientBytes = 256;
 constexpr int64_t kReceiptBytes = 192;
 constexpr int64_t kResultBytes = 64;
+constexpr int64_t kReachBytes = sizeof(Receipt::Reach);
 // Above any handle.
 constexpr int64_t kMinBulkBytes = 2048;
 
@@ -23,6 +24,17 @@ absl::Status Unknown(const RequestId& id, absl::string_view reason) {
   return Error(absl::StatusCode::kUnknown,
                "the outcome of request %d is unknown, and it was not run again: %s", id.sequence,
                reason);
+}
+
+// Leaves each slot in one reach, its furthest.
+void AddReach(Receipt::Reach added, Receipt& receipt) {
+  for (Receipt::Reach& reach : receipt.reaches) {
+    if (reach.ops_done > added.ops_done) added.slots &= ~reach.slots;
+    if (reach.ops_done == added.ops_done) added.slots |= reach.slots;
+  }
+  for (Receipt::Reach& reach : receipt.reaches) reach.slots &= ~added.slots;
+  receipt.reaches.push_back(added);
+  std::erase_if(receipt.reaches, [](const Receipt::Reach& reach) { return reach.slots.none(); });
 }
 
 }  // namespace
@@ -99,16 +111,20 @@ void RequestLedger::Add(const Receipt& receipt) {
     Receipt& kept = place->second;
     if (is_new) Count(client, kReceiptBytes);
     for (const Receipt::Result& result : receipt.results) {
-      if (receipt.ops_done <= kept.ops_done) break;
       auto slot = std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
       if (slot == kept.results.end() || slot->op != result.op) {
         slot = kept.results.insert(slot, {result.op});
-      } else {
+      } else if (receipt.ops_done > kept.ops_done) {
         CountResult(client, slot->outputs, -1);
+      } else {
+        continue;
       }
       CountResult(client, slot->outputs = result.outputs, 1);
     }
     kept.ops_done = std::max(kept.ops_done, receipt.ops_done);
+    const int64_t reach_count = std::ssize(kept.reaches);
+    for (const Receipt::Reach& reach : receipt.reaches) AddReach(reach, kept);
+    Count(client, (std::ssize(kept.reaches) - reach_count) * kReachBytes);
   }
   // So that one client that never acknowledges does not push out all the others.
   while (client.bytes > max_bytes_ / 4 && client.receipts.size() > 1) {
@@ -131,7 +147,8 @@ uint32_t RequestLedger::OpsDone(const RequestId& id) {
 void RequestLedger::Acknowledge(Client& client, uint64_t sequence) {
   client.acknowledged = std::max(client.acknowledged, sequence);
   while (!client.receipts.empty() && client.receipts.begin()->first <= sequence) {
-    Count(client, -kReceiptBytes);
+    Count(client,
+          -kReceiptBytes - std::ssize(client.receipts.begin()->second.reaches) * kReachBytes);
     for (const Receipt::Result& result : client.receipts.begin()->second.results) {
       CountResult(client, result.outputs, -1);
     }
@@ -182,7 +199,16 @@ void RequestLedger::Forget(Clock::time_point now) {
 
 void RequestLedger::NoteForgotten(Clock::duration ago) {
   const MutexLock lock(mu_);
-  forgotten_until_ = now_() - ago;
+  forgotten_until_ = std::max(forgotten_until_, std::optional(now_() - ago));
+}
+
+void RequestLedger::Clear() {
+  const MutexLock lock(mu_);
+  by_id_.clear();
+  with_bulk_.clear();
+  clients_.clear();
+  bulk_bytes_ = 0;
+  memory_.Resize(bytes_ = 0);
 }
 
 int64_t RequestLedger::bytes() const {

@@ -53,6 +53,8 @@ class RequestLedger {
   // As the request's receipts have it.
   uint32_t OpsDone(const RequestId& id);
   void NoteForgotten(Clock::duration ago);
+  // For when the writes that earned them have been dropped.
+  void Clear();
 
   Contents contents() const;
   int64_t bytes() const;

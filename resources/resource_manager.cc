@@ -82,7 +82,7 @@ absl::StatusOr<EntryPtr> ResourceManager::FindEntry(const Handle& handle,
                      absl::StrJoin(kinds, " and a "));
     }
   }
-  if (found == nullptr && wanted.scope != 0 && !CheckScope(wanted.scope).ok()) {
+  if (found == nullptr && wanted.scope != 0 && !IsOpen(wanted.scope)) {
     return Error(
         absl::StatusCode::kNotFound,
         "%s was private, and went with its client's connection or a restart of the daemon; "
@@ -108,9 +108,11 @@ void ResourceManager::UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, 
     for (const EntryPtr& entry : update->removed) turnover->ended.insert(entry->resource);
     for (const EntryPtr& entry : update->added) {
       turnover->ended.erase(entry->resource);
-      if (!entry->destination) turnover->started.push_back(entry->resource);
+      if (!entry->destination && (has_upkeep_ || !entry->is_shared()))
+        turnover->started.push_back(entry->resource);
     }
-    if (!update->added.empty() || !update->removed.empty() || update->settings) {
+    if (!update->added.empty() || !update->removed.empty() || update->settings ||
+        update->carries_receipts) {
       plan.Add(catalog_, std::move(update));
     }
     return absl::OkStatus();
@@ -127,6 +129,22 @@ void ResourceManager::UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, 
                     std::move(origin), std::move(finish));
 }
 
+void ResourceManager::SetUpkeep(bool is_on) {
+  has_upkeep_ = is_on;
+  if (!is_on) return;
+  for (const EntryPtr& entry : catalog_->EntriesOf(0)) committer_.StartUpkeep(entry->resource);
+}
+
+void ResourceManager::Replay(std::unique_ptr<Catalog::Update> update) {
+  absl::flat_hash_set<std::shared_ptr<Resource>> ended;
+  for (const EntryPtr& entry : update->removed) ended.insert(entry->resource);
+  for (const EntryPtr& entry : update->added) ended.erase(entry->resource);
+  WritePlan plan({.budget = &budget_});
+  plan.Add(catalog_, std::move(update));
+  Committer::Replay(plan, 0);
+  for (const auto& resource : ended) committer_.Retire(*resource);
+}
+
 void ResourceManager::FindOrCreate(const Handle& handle, Factory create, Origin origin,
                                    OpenCallback done) {
   absl::StatusOr<EntryPtr> found = FindEntry(handle);
@@ -137,16 +155,17 @@ void ResourceManager::FindOrCreate(const Handle& handle, Factory create, Origin 
 }
 
 void ResourceManager::Create(Handle handle, std::optional<Handle> destination, Factory create,
-                             Origin origin, OpenCallback done) {
+                             Origin origin, OpenCallback done, bool is_for_commit) {
   if (!origin.may_create.ok()) {
     return done(Annotate(origin.may_create, handle.ToString() + " does not exist"));
   }
   auto opened = std::make_shared<Opened>();
   auto planner = [this, opened, handle = std::move(handle), destination = std::move(destination),
+                  is_for_commit,
                   create = std::move(create)](Catalog::Update& update, WritePlan& plan) {
     opened->entry = catalog_->Find(handle);
     if (opened->entry != nullptr) return absl::OkStatus();
-    if (handle.scope != 0) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
+    if (handle.scope != 0 && !is_for_commit) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
     // What a read holds for a while has room beyond the limit, as in memory.
     if (catalog_->entry_count() / (plan.allocator().share_of_spare > 0 ? 2 : 1) >= max_resources_) {
       return Error(
@@ -229,24 +248,31 @@ void ResourceManager::CloseScope(uint64_t scope) {
       [](const absl::StatusOr<int64_t>&) {});
 }
 
-absl::Status ResourceManager::CheckScope(uint64_t scope) const {
+bool ResourceManager::IsOpen(uint64_t scope) const {
   const MutexLock lock(scopes_mu_);
-  if (open_scopes_.contains(scope)) return absl::OkStatus();
+  return open_scopes_.contains(scope);
+}
+
+absl::Status ResourceManager::CheckScope(uint64_t scope) const {
+  if (IsOpen(scope)) return absl::OkStatus();
   return Error(absl::StatusCode::kFailedPrecondition,
                "scope %d is not open; its OpenScope call has ended", scope);
 }
 
 void ResourceManager::CreateDraft(const Handle& destination, uint64_t scope, Factory create,
-                                  Origin origin, OpenCallback done) {
+                                  Origin origin, OpenCallback done, std::string name) {
   absl::StatusOr<Handle> canonical = Canonical(destination, "");
   if (!canonical.ok()) return done(canonical.status());
-  if (absl::Status status = CheckScope(scope); !status.ok()) return done(status);
+  // A scope from the network comes without a name, and so cannot pass for a commit's.
+  const bool is_for_commit = !name.empty() && IsCommitScope(scope);
+  if (absl::Status status = CheckScope(scope); !status.ok() && !is_for_commit) return done(status);
+  if (name.empty()) name = absl::StrCat("draft ", absl::Hex(NewId()), SuffixBeside(*canonical));
   Handle draft = {.container = canonical->container,
-                  .name = absl::StrCat("draft ", absl::Hex(NewId())),
+                  .name = std::move(name),
                   .kind = canonical->kind,
                   .scope = scope};
   Create(std::move(draft), *std::move(canonical), std::move(create), std::move(origin),
-         std::move(done));
+         std::move(done), is_for_commit);
 }
 
 void ResourceManager::CommitDraft(const Handle& handle, bool keep_existing, Origin origin,
@@ -308,9 +334,9 @@ void ResourceManager::ReplaceContainer(const std::string& container, std::vector
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin), std::move(done));
 }
 
-std::vector<ResourceInfo> ResourceManager::ListResources(const Access& access,
-                                                         const std::string& container,
-                                                         const Handle& after, size_t limit) const {
+std::vector<EntryPtr> ResourceManager::ListEntries(const Access& access,
+                                                   const std::string& container,
+                                                   const Handle& after, size_t limit) const {
   Handle start = {after.container, after.name, after.kind + '\0'};
   if (start.container < container) start = {.container = container};
   std::vector<EntryPtr> entries;
@@ -320,9 +346,15 @@ std::vector<ResourceInfo> ResourceManager::ListResources(const Access& access,
     if (access.Allows(Right::kRead, entry->handle.container)) entries.push_back(entry);
     return entries.size() < limit;
   });
+  return entries;
+}
+
+std::vector<ResourceInfo> ResourceManager::ListResources(const Access& access,
+                                                         const std::string& container,
+                                                         const Handle& after, size_t limit) const {
   std::vector<ResourceInfo> infos;
-  infos.reserve(entries.size());
-  for (const EntryPtr& entry : entries) infos.push_back(Describe(*entry));
+  for (const EntryPtr& entry : ListEntries(access, container, after, limit))
+    infos.push_back(Describe(*entry));
   return infos;
 }
 

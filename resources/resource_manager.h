@@ -73,11 +73,13 @@ class ResourceManager {
   // A scope owns the resources whose handles name it. They are unlisted, and closing frees them.
   uint64_t OpenScope();
   void CloseScope(uint64_t scope);
+  bool IsOpen(uint64_t scope) const;
 
   // A draft is a private resource that is filled over many requests and then takes the name
-  // `destination` in one step. If that is pinned, only its incarnation can be replaced.
+  // `destination` in one step. If that is pinned, only its incarnation can be replaced. Without
+  // a `name` for the draft itself, it gets a new one.
   void CreateDraft(const Handle& destination, uint64_t scope, Factory create, Origin origin,
-                   OpenCallback done);
+                   OpenCallback done, std::string name = "");
   // With `keep_existing`, a resource that already has the name stays and the draft is dropped.
   void CommitDraft(const Handle& draft, bool keep_existing, Origin origin, OpenCallback done);
 
@@ -90,9 +92,17 @@ class ResourceManager {
   void UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, Origin origin,
                      Callback<absl::Status> done);
 
+  // A standby's shared resources change only by what it is sent, so they get no upkeep until it is
+  // promoted. No shared resource may be created during this call.
+  void SetUpkeep(bool is_on);
+  // Applies an update that has been logged by other means, or need not be.
+  void Replay(std::unique_ptr<Catalog::Update> update);
+
   ContainerInfo DescribeContainer(const std::string& container) const;
   // Up to `limit` entries that sort after `after` and that `access` may read. An empty `container`
   // means all of them.
+  std::vector<EntryPtr> ListEntries(const Access& access, const std::string& container,
+                                    const Handle& after, size_t limit) const;
   std::vector<ResourceInfo> ListResources(const Access& access, const std::string& container,
                                           const Handle& after, size_t limit) const;
   std::vector<ContainerInfo> ListContainers(const Access& access, const std::string& after,
@@ -100,7 +110,7 @@ class ResourceManager {
 
  private:
   void Create(Handle handle, std::optional<Handle> destination, Factory create, Origin origin,
-              OpenCallback done);
+              OpenCallback done, bool is_for_commit = false);
   // Deletes the run of entries from `start` on for which `matches` holds.
   void DeleteRange(Handle start, std::function<bool(const Handle&)> matches, Origin origin,
                    DeleteCallback done);
@@ -108,6 +118,7 @@ class ResourceManager {
 
   MemoryBudget& budget_;
   size_t max_resources_ = SIZE_MAX;
+  std::atomic<bool> has_upkeep_ = true;
   const std::shared_ptr<Catalog> catalog_;
   mutable Mutex scopes_mu_;
   absl::flat_hash_set<uint64_t> open_scopes_ ABSL_GUARDED_BY(scopes_mu_);

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "resources/durability/store.h"
 #include "server/address.h"
+#include "server/cluster/cluster.h"
 #include "server/health_service.h"
 #include "server/listener.h"
 #include "server/machine.h"
@@ -29,6 +30,13 @@ namespace {
 constexpr std::chrono::milliseconds kHousekeepingPeriod(250);
 
 int ThreadCount() { return std::max(2, static_cast<int>(std::thread::hardware_concurrency())); }
+
+// One that others can dial.
+std::string WithHostName(const std::string& address) {
+  char host[HOST_NAME_MAX + 1] = {};
+  if (!IsWildcard(address) || gethostname(host, HOST_NAME_MAX) != 0) return address;
+  return host + address.substr(address.rfind(':'));
+}
 
 // For TensorFlow's services on the main address.
 absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
@@ -55,17 +63,25 @@ class Daemon::Parts {
   ~Parts() {
     if (phase_ != Phase::kServing) return;
     phase_ = Phase::kStopping;
+    housekeeper_ = {};
     health_->SetServing(false);
     store_->StopCheckpoints();
     calls_.StopAll();
+    if (cluster_ != nullptr) cluster_->Stop();
   }
 
   absl::Status Start() {
     TY_RETURN_IF_ERROR(LoadSecrets());
     TY_RETURN_IF_ERROR(OpenStore());
     TY_RETURN_IF_ERROR(StartGrpc());
-    monitored_.emplace(Monitored{
-        *store_, *datasets_, *gate_, activity_, calls_, {secrets_.begin(), secrets_.end()}});
+    monitored_.emplace(Monitored{*store_,
+                                 *datasets_,
+                                 *gate_,
+                                 activity_,
+                                 calls_,
+                                 {secrets_.begin(), secrets_.end()},
+                                 holdings(),
+                                 is_ready_});
     if (absl::Status status = StartHttp(options_.http); !status.ok()) {
       if (!options_.may_do_without_http) return status;
       spdlog::warn("there is no status page, and there are no metrics: {}",
@@ -81,8 +97,9 @@ class Daemon::Parts {
     TY_RETURN_IF_ERROR(store_->Recover());
     budget_.ExcuseOverdrawnQuotas();
     datasets_->StartExpiry();
+    if (cluster_ != nullptr) TY_RETURN_IF_ERROR(cluster_->Start(PeerAddress()));
     phase_ = Phase::kServing;
-    health_->SetServing(true);
+    if (cluster_ == nullptr) health_->SetServing(is_ready_ = true);
     return absl::OkStatus();
   }
 
@@ -108,10 +125,12 @@ class Daemon::Parts {
   }
 
   absl::Status OpenStore() {
-    const Store::Options store_options = {.data_dir = options_.data_dir,
-                                          .durability = options_.durability,
-                                          .checkpoint_threshold = options_.checkpoint_threshold,
-                                          .thread_count = ThreadCount()};
+    const Store::Options store_options = {
+        .data_dir = options_.data_dir,
+        .durability = options_.durability,
+        .checkpoint_threshold = options_.checkpoint_threshold,
+        .thread_count = ThreadCount(),
+        .stream_bytes = options_.cluster.is_on() ? options_.cluster.buffer_bytes : 0};
     TY_ASSIGN_OR_RETURN(store_, Store::Open(store_options, budget_));
     store_->manager().LimitResources(options_.max_resources);
     store_->manager().committer().LimitWaiters(options_.max_waiters);
@@ -119,18 +138,33 @@ class Daemon::Parts {
     datasets_ = std::make_unique<DatasetEngine>(
         store_->manager(), std::move(root), std::chrono::seconds(options_.dataset_expiry_seconds),
         dialer_);
+    tf_data_.emplace(*datasets_, advertised_, options_.max_message_bytes);
+    own_holdings_ = Holdings::Of(*store_);
+    if (!options_.cluster.is_on()) return absl::OkStatus();
+    TY_ASSIGN_OR_RETURN(cluster_, Cluster::Create(options_.cluster, *store_, *datasets_,
+                                                  options_.max_message_bytes));
     return absl::OkStatus();
   }
 
+  Holdings& holdings() { return cluster_ != nullptr ? *cluster_ : *own_holdings_; }
+  Router* router() { return cluster_ != nullptr ? &cluster_->router() : nullptr; }
+
+  Backend BackendBehind(const Gate& gate) {
+    return {store_->manager(),          *datasets_, gate, activity_, calls_,
+            options_.max_message_bytes, router()};
+  }
+
+  void Keep(std::unique_ptr<Service> service, std::vector<grpc::Service*>& served) {
+    served.push_back(&services_.emplace_back(std::move(service))->for_grpc());
+  }
+
   std::vector<grpc::Service*> MakeTensorFlowDoor(absl::StatusOr<AccessPtr> rights) {
-    const Gate& gate =
-        tensorflow_gates_.emplace_back(phase_, activity_, nullptr, std::move(rights));
+    const Gate& gate = other_gates_.emplace_back(phase_, activity_, nullptr, std::move(rights));
     const Service::Terms terms = {&gate, calls_, budget_};
-    auto made = MakeTfDataServices(*datasets_, terms, advertised_, options_.max_message_bytes);
-    std::ranges::move(parameter_server_->MakeServices(terms), std::back_inserter(made));
     std::vector<grpc::Service*> services;
-    for (auto& service : made)
-      services.push_back(&services_.emplace_back(std::move(service))->for_grpc());
+    for (auto& service : tf_data_->MakeServices(terms, {cluster_.get()}))
+      Keep(std::move(service), services);
+    for (auto& service : parameter_server_->MakeServices(terms)) Keep(std::move(service), services);
     return services;
   }
 
@@ -139,15 +173,18 @@ class Daemon::Parts {
     const bool is_local = IsLoopback(options_.listen) && (options_.tensorflow_listen.empty() ||
                                                           IsLoopback(options_.tensorflow_listen));
     parameter_server_.emplace(
-        store_->manager(), activity_,
+        store_->manager(), activity_, router(),
         tf_ps::Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
     Listener::Terms main = {options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
                             MakeTensorFlowDoor(TensorFlowAtMainAddress(options_))};
-    services_.push_back(MakeNativeService(
-        *store_,
-        {store_->manager(), *datasets_, *gate_, activity_, calls_, options_.max_message_bytes}));
-    main.services.insert(main.services.end(),
-                         {&services_.back()->for_grpc(), &health_->for_grpc()});
+    Keep(MakeNativeService(*store_, holdings(), BackendBehind(*gate_)), main.services);
+    main.services.push_back(&health_->for_grpc());
+    if (cluster_ != nullptr) {
+      const Gate& gate = other_gates_.emplace_back(gate_->ForPeers());
+      Keep(cluster_->MakePeerService(BackendBehind(gate)), main.services);
+      for (auto& service : tf_data_->MakeServices({&gate, calls_, budget_}, {cluster_.get(), true}))
+        Keep(std::move(service), main.services);
+    }
     TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, main, *quota));
     advertised_ = addresses_.grpc = listener_->address();
 
@@ -164,12 +201,16 @@ class Daemon::Parts {
     dialer_.AddOwnAddress(addresses_.grpc);
     dialer_.AddOwnAddress(advertised_);
     if (!options_.advertise.empty()) advertised_ = options_.advertise;
-    if (char host[HOST_NAME_MAX + 1] = {};
-        IsWildcard(advertised_) && gethostname(host, HOST_NAME_MAX) == 0) {
-      advertised_ = host + advertised_.substr(advertised_.rfind(':'));
-    }
+    if (options_.advertise.empty() && options_.tensorflow_listen.empty())
+      advertised_ = PeerAddress();
+    advertised_ = WithHostName(advertised_);
     dialer_.AddOwnAddress(advertised_);
     return absl::OkStatus();
+  }
+
+  std::string PeerAddress() const {
+    return options_.cluster.address.empty() ? WithHostName(addresses_.grpc)
+                                            : options_.cluster.address;
   }
 
   absl::Status StartHttp(const std::string& address) {
@@ -195,13 +236,19 @@ class Daemon::Parts {
       if ((tls_ && tls_->Poll()) || http_ == nullptr) StartHttp(http_address).IgnoreError();
       calls_.DropStalled(std::chrono::seconds(options_.peer_timeout_seconds));
       parameter_server_->Sweep();
-      if (phase_ == Phase::kServing) returner.Poll(budget_.used());
+      if (phase_ != Phase::kServing) continue;
+      returner.Poll(budget_.used());
+      if (cluster_ == nullptr) continue;
+      cluster_->Sweep();
+      // So that a rolling update does not go on to a shard's only whole copy.
+      if (!is_ready_ && cluster_->HasCaughtUp()) health_->SetServing(is_ready_ = true);
     }
   }
 
   const Options options_;
   Addresses addresses_;
   std::atomic<Phase> phase_ = Phase::kRecovering;
+  std::atomic<bool> is_ready_ = false;
   MemoryBudget budget_;
   Activity activity_;
   OpenCalls calls_;
@@ -210,12 +257,15 @@ class Daemon::Parts {
   std::optional<Watched<TlsFiles>> tls_;
   std::vector<WatchedFiles*> secrets_;
   std::optional<Gate> gate_;
-  std::list<Gate> tensorflow_gates_;
+  std::list<Gate> other_gates_;
 
   std::unique_ptr<Store> store_;
   TfDataDialer dialer_;
   std::string advertised_;
   std::unique_ptr<DatasetEngine> datasets_;
+  std::unique_ptr<Holdings> own_holdings_;
+  std::unique_ptr<Cluster> cluster_;  // Null without --etcd.
+  std::optional<TfDataDoor> tf_data_;
   std::optional<tf_ps::Door> parameter_server_;
   std::optional<Monitored> monitored_;
   std::unique_ptr<HttpServer> http_;  // The housekeeper's, once that runs.

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "resources/names.h"
 #include "server/address.h"
 #include "server/machine.h"
@@ -35,6 +36,15 @@ std::string CheckAddress(const std::string& address) {
 
 // An empty path must not be taken for none, which would turn a safeguard off.
 std::string CheckPath(const std::string& path) { return path.empty() ? "expected a path" : ""; }
+
+// They go into keys, positions and host names.
+std::string CheckLabel(const std::string& name) {
+  const auto is_allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+  };
+  if (!name.empty() && name.size() <= 63 && std::ranges::all_of(name, is_allowed)) return "";
+  return "expected 1 to 63 letters, digits and \"._-\", got " + Quote(name);
+}
 
 // Turns "1.5GiB" into its bytes. CLI11 knows the units, but takes no fraction.
 CLI::Validator Size(int64_t most) {
@@ -71,6 +81,7 @@ class Flags {
     AddAccess();
     AddLimits();
     AddDatasets();
+    AddCluster();
     AddLogging();
   }
 
@@ -209,6 +220,78 @@ class Flags {
         });
   }
 
+  void AddCluster() {
+    group_ = "Cluster";
+    cluster::Settings& cluster = options_.cluster;
+    auto* etcd =
+        AddList("etcd", cluster.etcd, "HOST:PORT",
+                "Join a cluster that this etcd coordinates; https:// before each is for TLS");
+    const auto add = [&](const std::string& flag, auto& value, const std::string& type,
+                         const std::string& help) {
+      return Add(flag, value, type, help)->needs(etcd);
+    };
+    etcd->needs(
+        add("shard", cluster.shard, "NAME", "Daemons with one name are a primary and its standbys")
+            ->check(CheckLabel));
+    add("cluster", cluster.name, "NAME", "Tells apart the clusters that share an etcd")
+        ->check(CheckLabel)
+        ->capture_default_str();
+    add("peer-address", cluster.address, "HOST:PORT",
+        "At which other daemons and clients reach --listen; by default that, or the host's name")
+        ->check(CheckAddress);
+    AddChoice(
+        "replication", replication_, {"sync", "async"},
+        "Whether a write waits for the standbys that are in sync; a failover loses writes without");
+    add("lease", cluster.lease_seconds, "SECONDS",
+        "How long a daemon may be silent before it is replaced")
+        ->check(CLI::Range(2, 600).description(""))
+        ->capture_default_str();
+    add("replication-buffer", cluster.buffer_bytes, "SIZE",
+        "For the writes that come while a standby or a move copies; by default 1/8 of the memory "
+        "limit")
+        ->transform(Size(kLargestSize));
+    add("peer-token-file", cluster.peer_token_file, "FILE",
+        "A token with admin:*, to show the other daemons")
+        ->check(CheckPath);
+    add("peer-ca", cluster.peer_tls.authorities, "FILE",
+        "That has signed their --tls-cert; by default --tls-client-ca, or else the system's")
+        ->check(CheckPath);
+    add("peer-server-name", cluster.peer_tls.server_name, "NAME",
+        "In their certificates, if that is not the host of their --peer-address");
+    add("etcd-login-file", cluster.etcd_login_file, "FILE", "USER:PASSWORD, for etcd")
+        ->check(CheckPath);
+    add("etcd-ca", cluster.etcd_tls.authorities, "FILE",
+        "That has signed etcd's certificate; it turns TLS on")
+        ->check(CheckPath);
+    auto* certificate =
+        add("etcd-cert", cluster.etcd_tls.certificate, "FILE", "To show etcd")->check(CheckPath);
+    certificate->needs(add("etcd-key", cluster.etcd_tls.key, "FILE", "Its private key")
+                           ->check(CheckPath)
+                           ->needs(certificate));
+  }
+
+  void CompleteCluster() {
+    cluster::Settings& cluster = options_.cluster;
+    if (app_.count("--replication") > 0 && !cluster.is_on())
+      throw CLI::RequiresError("--replication", "--etcd");
+    cluster.waits_for_standbys = replication_ == "sync";
+    if (cluster.buffer_bytes == 0) cluster.buffer_bytes = options_.memory_limit / 8;
+    for (std::string& endpoint : cluster.etcd) {
+      absl::string_view address = absl::StripSuffix(absl::StripAsciiWhitespace(endpoint), "/");
+      cluster.etcd_tls.is_on |= absl::ConsumePrefix(&address, "https://");
+      endpoint = std::string(absl::StripPrefix(address, "http://"));
+      if (const std::string error = CheckAddress(endpoint); !error.empty())
+        throw CLI::ValidationError("--etcd", error);
+    }
+    cluster::Settings::Tls& peers = cluster.peer_tls;
+    if (tls_[0].empty() && !(peers.authorities + peers.server_name).empty())
+      throw CLI::RequiresError("--peer-ca or --peer-server-name", "--tls-cert");
+    peers = {!tls_[0].empty(), peers.authorities.empty() ? tls_[2] : peers.authorities, tls_[0],
+             tls_[1], peers.server_name};
+    if (cluster.is_on() && !options_.tokens.empty() && cluster.peer_token_file.empty())
+      throw CLI::RequiresError("--tokens with --etcd", "--peer-token-file");
+  }
+
   void AddLogging() {
     group_ = "Logging";
     AddChoice("log-level", options_.log_level, {"debug", "info", "warning", "error"},
@@ -238,8 +321,8 @@ class Flags {
 
   void Complete() {
     // CLI11 passes over an empty variable, as a template with a missing value leaves it.
-    for (const char* name :
-         {"TENSORYARD_TOKENS", "TENSORYARD_TLS_CERT", "TENSORYARD_TLS_CLIENT_CA"}) {
+    for (const char* name : {"TENSORYARD_TOKENS", "TENSORYARD_TLS_CERT", "TENSORYARD_TLS_CLIENT_CA",
+                             "TENSORYARD_ETCD_CA"}) {
       if (const char* path = std::getenv(name); path != nullptr && *path == '\0')
         throw CLI::ValidationError(name, CheckPath(path));
     }
@@ -261,6 +344,7 @@ class Flags {
     // The largest holds a million rows of 64 float32 with their keys. Larger transfers go in pages.
     if (options_.max_message_bytes == 0)
       options_.max_message_bytes = std::clamp(options_.memory_limit / 16, kMiB, 256 * kMiB);
+    CompleteCluster();
   }
 
   void CheckExposure() const {
@@ -280,6 +364,7 @@ class Flags {
   Options options_;
   // As they are typed.
   std::string durability_{DurabilityName(options_.durability)};
+  std::string replication_ = "sync";
   std::array<std::string, 3> tls_;
   StringList tensorflow_rights_;
   StringList quotas_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "resources/access.h"
+#include "server/cluster/settings.h"
 #include "tensor/value.h"
 
 namespace tensoryard {
@@ -44,6 +45,8 @@ struct Options {
   int64_t dataset_expiry_seconds = 24 * 3600;
   std::string advertise;
   std::vector<std::string> allow_dial;
+  cluster::Settings cluster;
+
   std::string log_level = "info";
   std::string log_format = "text";
   double slow_op_seconds = 1;

@@ -30,6 +30,14 @@ absl::Status ByteSource::Skip() {
   return absl::OkStatus();
 }
 
+absl::Status ByteSource::CopyTo(ByteSink& sink) {
+  do {
+    TY_RETURN_IF_ERROR(sink.Write(unread_));
+    TY_ASSIGN_OR_RETURN(unread_, NextChunk());
+  } while (!unread_.empty());
+  return absl::OkStatus();
+}
+
 absl::Status ByteSink::Write(absl::string_view bytes) {
   while (!bytes.empty()) {
     if (buffer_.size() == kChunkBytes) {

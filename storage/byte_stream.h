@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 namespace tensoryard::storage {
+
+class ByteSink;
 
 class ByteSource {
  public:
@@ -18,6 +22,8 @@ class ByteSource {
   absl::StatusOr<bool> AtEnd();
   // Reads to the end, and keeps nothing.
   absl::Status Skip();
+  // Likewise, and writes it all to `sink`.
+  absl::Status CopyTo(ByteSink& sink);
 
  protected:
   // Empty at the end, and only then. Valid until the next call.
@@ -44,6 +50,35 @@ class ByteSink {
 
  private:
   std::string buffer_;
+};
+
+// Gets its chunks from a function.
+class FunctionSource final : public ByteSource {
+ public:
+  explicit FunctionSource(std::function<absl::StatusOr<absl::string_view>()> next)
+      : next_(std::move(next)) {}
+  // `bytes` must outlive it.
+  explicit FunctionSource(absl::string_view bytes)
+      : next_([bytes]() mutable { return std::exchange(bytes, {}); }) {}
+
+ private:
+  absl::StatusOr<absl::string_view> NextChunk() override { return next_(); }
+
+  const std::function<absl::StatusOr<absl::string_view>()> next_;
+};
+
+// Gives its chunks to a function.
+class FunctionSink final : public ByteSink {
+ public:
+  explicit FunctionSink(std::function<absl::Status(absl::string_view)> take)
+      : take_(std::move(take)) {}
+
+ private:
+  absl::Status WriteChunk(absl::string_view chunk, bool /*last*/) override {
+    return chunk.empty() ? absl::OkStatus() : take_(chunk);
+  }
+
+  const std::function<absl::Status(absl::string_view)> take_;
 };
 
 }  // namespace tensoryard::storage

@@ -76,6 +76,7 @@ def everything(container):
     found = {}
     for info in container.resources():
         name, kind = info.handle.name, info.handle.kind
+        state = {key: value for key, value in info.state.items() if key not in ("shard", "slot")}
         if kind == "variable":
             found[name, kind] = info.spec, bits(container.variable(name).read())
         elif "optimizer" in info.spec:
@@ -91,10 +92,10 @@ def everything(container):
                 list(map(repr, dataset)),
             )
         elif kind == "quantile_stream":
-            found[name, kind] = info.spec, info.state, distribution(container.quantile_stream(name))
+            found[name, kind] = info.spec, state, distribution(container.quantile_stream(name))
         else:
             staged = container.staging_map(name, ordered=kind == "ordered_map")
-            found[name, kind] = info.spec, info.state, tuples(staged)
+            found[name, kind] = info.spec, state, tuples(staged)
     return found
 
 

@@ -126,8 +126,13 @@ std::string DatasetEngine::IdOf(const Handle& name) {
   return needs_none ? name.name : absl::StrCat(name.container, "/", name.name);
 }
 
-std::string DatasetEngine::GenerateName() {
-  return absl::StrCat("generated-", absl::Hex(NewId(), absl::kZeroPad16));
+std::string DatasetEngine::GenerateName(const std::string& container) {
+  Handle handle = {container};
+  const int slot = SlotOfName(handle);
+  do {
+    handle.name = absl::StrCat("generated-", absl::Hex(NewId(), absl::kZeroPad16));
+  } while (SlotOfName(handle) != slot);
+  return handle.name;
 }
 
 absl::StatusOr<std::pair<ProgramPtr, int64_t>> DatasetEngine::Examine(
@@ -202,7 +207,7 @@ absl::Status DatasetEngine::Publish(Registration& registration,
         });
     return absl::OkStatus();
   }
-  if (definition.expires) registration.name.name = GenerateName();
+  if (definition.expires) registration.name.name = GenerateName(registration.name.container);
   TY_ASSIGN_OR_RETURN(const Handle name, Canonical(registration.name, Dataset::kKind));
   auto create = [definition](const Handle& handle,
                              WritePlan& plan) -> absl::StatusOr<std::shared_ptr<Resource>> {

@@ -61,7 +61,8 @@ class DatasetEngine {
   // The name that a dataset id spells: CONTAINER/NAME, or else a name in the default container.
   static Handle NameOf(const std::string& id);
   static std::string IdOf(const Handle& name);
-  static std::string GenerateName();
+  // It is in the slot of the empty name, to which a cluster has sent the registration.
+  static std::string GenerateName(const std::string& container);
 
   ResourceManager& manager() const { return manager_; }
   Dialer& dialer() const { return dialer_; }

@@ -170,7 +170,7 @@ TY_REGISTER_OP(OpDef("RegisterDatasetV2")
 
 absl::Status Draft(OpContext& ctx) {
   Handle name = RequestedName(ctx.call());
-  if (name.name.empty()) name.name = DatasetEngine::GenerateName();
+  if (name.name.empty()) name.name = DatasetEngine::GenerateName(name.container);
   TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
   const auto create = [](const Handle& handle, WritePlan& plan) {
     return Dataset::Create(handle, plan.allocator());

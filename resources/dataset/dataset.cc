@@ -123,6 +123,7 @@ void Dataset::Renew(const std::string& name, int64_t reader) {
 
 absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
   if (!std::exchange(is_in_service_, true)) {
+    NoteUse();  // A standby has seen none of its readers.
     for (const auto& [name, job] : jobs_) {
       for (const auto& [reader, holding] : job.readers) Renew(name, reader);
     }

@@ -5,7 +5,6 @@
 #include "absl/container/flat_hash_set.h"
 #include "resources/durability/record.h"
 #include "resources/durability/snapshot_writer.h"
-#include "resources/names.h"
 #include "storage/backup_file.h"
 #include "tensor/text.h"
 
@@ -14,19 +13,20 @@ namespace {
 
 class Backup {
  public:
-  Backup(const StoreParts& parts, const std::string& container,
-         std::function<absl::Status(std::string)> emit)
+  Backup(const StoreParts& parts, const std::string& container, const SlotSet& slots,
+         storage::ByteSink& sink)
       : parts_(parts),
         budget_(parts.manager.budget()),
         container_(container),
         failures_(parts.journal.state().failures),
         follower_(parts.log, container, DurableLog::Follower::Purpose::kBackup),
-        file_([this, emit = std::move(emit)](std::string bytes) {
+        slots_(slots),
+        file_([this, &sink](absl::string_view bytes) {
           TY_RETURN_IF_ERROR(follower_.Renew());
-          return emit(std::move(bytes));
+          return sink.Write(bytes);
         }) {}
 
-  absl::StatusOr<BackupInfo> Run() {
+  absl::StatusOr<int64_t> Run() {
     Committer& committer = parts_.manager.committer();
     committer.Drain();
     TY_RETURN_IF_ERROR(WriteSnapshots());
@@ -41,27 +41,19 @@ class Backup {
       TY_RETURN_IF_ERROR(follower_.Renew());  // First, since it may be why the record is gone.
       TY_RETURN_IF_ERROR(copied);
     }
-    RecordBuilder last(budget_);
-    last.header().set_end(true);
-    TY_RETURN_IF_ERROR(last.WriteTo(file_));
     TY_RETURN_IF_ERROR(file_.Close());
-    return BackupInfo{container_, std::ssize(named_), file_.file_bytes()};
+    return std::ssize(named_);
   }
 
  private:
   absl::Status WriteSnapshots() {
     const Catalog& catalog = parts_.manager.catalog();
-    RecordBuilder first(budget_, container_);
-    first.header().mutable_start();
-    first.header().mutable_settings()->set_durability(
-        ToProto(catalog.SettingsOf(container_).durability));
-    TY_RETURN_IF_ERROR(first.WriteTo(file_));
-
     const SnapshotWriter writer(budget_, [](int64_t) { return absl::OkStatus(); });
     for (const auto& subject : SnapshotWriter::SubjectsOf(catalog.SharedEntries(container_))) {
       std::optional<Entry> entry = subject.Lock();
       if (!entry) continue;
-      if (!entry->destination) named_.insert(entry->resource->generation());
+      if (!entry->destination && slots_[SlotOfName(entry->handle)])
+        named_.insert(entry->resource->generation());
       const Resource::Snapshot snapshot = entry->resource->StartSnapshot();
       TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, 0, 0, file_));
       TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, file_));
@@ -92,20 +84,46 @@ class Backup {
   const std::string container_;
   const int64_t failures_;
   DurableLog::Follower follower_;
-  storage::BackupWriter file_;
+  const SlotSet slots_;
+  storage::FunctionSink file_;
   absl::flat_hash_set<uint64_t> named_;  // The generations that are not drafts.
 };
 
 }  // namespace
 
-absl::StatusOr<BackupInfo> WriteBackup(const StoreParts& parts, const std::string& container,
+absl::StatusOr<int64_t> WriteBackupPart(const StoreParts& parts, const std::string& container,
+                                        const SlotSet& slots, storage::ByteSink& sink) {
+  return Backup(parts, container, slots, sink).Run();
+}
+
+absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
+                                       absl::Span<const PartWriter> parts,
                                        std::function<absl::Status(std::string)> emit) {
-  TY_RETURN_IF_ERROR(CheckContainerName(container));
-  const ContainerInfo info = parts.manager.DescribeContainer(container);
-  if (info.resource_count == 0 && !info.has_own_durability) {
-    return Error(absl::StatusCode::kNotFound, "container %s does not exist", Quote(container));
-  }
-  return Annotate(Backup(parts, container, std::move(emit)).Run(), "container " + Quote(container));
+  if (container.resource_count == 0 && !container.has_own_durability)
+    return Error(absl::StatusCode::kNotFound, "container %s does not exist", Quote(container.name));
+  storage::BackupWriter file(std::move(emit));
+  BackupInfo info = {container.name};
+  const absl::Status status = [&] {
+    RecordBuilder first(budget, container.name);
+    first.header().mutable_start();
+    first.header().mutable_settings()->set_durability(
+        ToProto(container.has_own_durability ? std::optional(container.durability) : std::nullopt));
+    TY_RETURN_IF_ERROR(first.WriteTo(file));
+    for (const PartWriter& write : parts) {
+      RecordBuilder opening(budget);
+      opening.header().set_part(true);
+      if (parts.size() > 1) TY_RETURN_IF_ERROR(opening.WriteTo(file));
+      TY_ASSIGN_OR_RETURN(const int64_t count, write(file));
+      info.resource_count += count;
+    }
+    RecordBuilder last(budget);
+    last.header().set_end(true);
+    TY_RETURN_IF_ERROR(last.WriteTo(file));
+    return file.Close();
+  }();
+  TY_RETURN_IF_ERROR(Annotate(status, "container " + Quote(container.name)));
+  info.file_bytes = file.file_bytes();
+  return info;
 }
 
 }  // namespace tensoryard

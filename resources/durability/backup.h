@@ -12,8 +12,16 @@
 
 namespace tensoryard {
 
+// Writes the records of what one daemon has of a container, and gives the number of resources.
+using PartWriter = std::function<absl::StatusOr<int64_t>(storage::ByteSink&)>;
+
+// It counts only the resources whose names are in `slots`, so that a sharded table counts once.
+absl::StatusOr<int64_t> WriteBackupPart(const StoreParts& parts, const std::string& container,
+                                        const SlotSet& slots, storage::ByteSink& sink);
+
 // Gives the bytes of the file to `emit`, in order. Blocks. NOT_FOUND if there is no such container.
-absl::StatusOr<BackupInfo> WriteBackup(const StoreParts& parts, const std::string& container,
+absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
+                                       absl::Span<const PartWriter> parts,
                                        std::function<absl::Status(std::string)> emit);
 
 struct Restored {
@@ -35,5 +43,20 @@ struct RestoreHooks {
 absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& container,
                                        const RequestId& id, storage::ByteSource& file,
                                        const RestoreHooks& hooks);
+
+// The steps of that, for a cluster.
+
+// Reads the first record. `container` is as above.
+absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std::string& container,
+                                         MemoryBudget& budget);
+// Reads the others, and leaves what belongs in `slots` as the drafts of `commit`. Gives the number
+// of resources whose names are in those slots.
+absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
+                                   storage::ByteSource& records, const SlotSet& slots,
+                                   uint64_t commit,
+                                   const std::function<absl::Status()>& check_wanted);
+// For the receipt, from which a retry is answered.
+Outputs ToOutputs(const Restored& restored);
+absl::StatusOr<Restored> RestoredFrom(const Receipt& receipt);
 
 }  // namespace tensoryard

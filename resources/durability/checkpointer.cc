@@ -136,12 +136,14 @@ absl::Status Checkpointer::Take() {
   const Clock::time_point start_time = Clock::now();
   const std::map<std::string, uint64_t> raising = log.Raising();
   const int64_t drop_count = log.drop_count();
+  std::unique_lock between_records(log.replay_mutex());
   const storage::Journal::State began = journal.state();
   const int64_t journal_bytes = JournalBytes(began);
   if (!began.needs_checkpoint) TY_RETURN_IF_ERROR(began.refusal);
   manager.committer().Drain();
 
   std::vector<EntryPtr> entries = StoredEntries(raising);
+  between_records.unlock();
   int64_t unwritten = Measure(entries).to_write;
   const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
   const absl::Cleanup release = [this] { parts_.room.Claim(0); };  // Until the next tick.
@@ -210,21 +212,10 @@ absl::Status Checkpointer::WritePreamble(uint64_t position,
   storage::Start& start = *first.header().mutable_start();
   start.set_position(position);
   for (const auto& [container, spool] : raising) start.add_spools(spool);
-  if (ledger.forgotten_ago) {
-    start.set_forgotten_micros_ago(*ledger.forgotten_ago / std::chrono::microseconds(1));
-  }
+  NoteForgotten(ledger, start);
   TY_RETURN_IF_ERROR(first.WriteTo(root));
-  for (const auto& [container, settings] : parts_.manager.catalog().ListSettings()) {
-    RecordBuilder record(budget, container);
-    record.header().mutable_settings()->set_durability(ToProto(settings.durability));
-    TY_RETURN_IF_ERROR(record.WriteTo(root));
-  }
-  for (const Receipt& receipt : ledger.receipts) {
-    RecordBuilder record(budget);
-    record.AddReceipt(receipt);
-    TY_RETURN_IF_ERROR(record.WriteTo(root));
-  }
-  return absl::OkStatus();
+  TY_RETURN_IF_ERROR(WriteSettings(parts_.manager.catalog(), budget, root));
+  return WriteReceipts(ledger.receipts, budget, root);
 }
 
 absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
@@ -241,7 +232,10 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
     return writer.WriteBinding(*entry, kept->history.position, kept->id, spool, root);
   }
   const uint64_t id = resource.SnapshotBytes() < kOwnSnapshotBytes ? 0 : next_id_++;
-  const Resource::Snapshot snapshot = resource.StartSnapshot();
+  const Resource::Snapshot snapshot = [&] {
+    const MutexLock between_records(parts_.log.replay_mutex());
+    return resource.StartSnapshot();
+  }();
   TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, id, spool, root));
   if (id != 0) next.snapshots[resource.generation()] = {id, snapshot.start};
   if (id == 0) return writer.WritePages(std::move(entry), snapshot.next_page, root);

@@ -4,8 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
-#include "resources/durability/record.h"
+#include "resources/durability/group_record.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -14,66 +13,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kStallLimit(60);
-
-// What a group does to shared state.
-struct Summary {
-  // Null if it does nothing that recovery has to know of.
-  const std::string* container = nullptr;
-  const Catalog::Update* update = nullptr;
-  bool is_visible = false;  // As opposed to a change of drafts alone.
-  bool adds = false;
-  bool drops = false;
-};
-
-const Resource* SharedResource(const Change& change, const Catalog& catalog) {
-  if (change.target.get() == &catalog) return nullptr;
-  const auto& resource = static_cast<const Resource&>(*change.target);
-  return resource.handle().scope == 0 ? &resource : nullptr;
-}
-
-Summary Summarize(absl::Span<const Change> changes, const Catalog& catalog) {
-  Summary summary;
-  const auto note = [&](const std::string& container, bool is_visible) {
-    summary.container = &container;
-    summary.is_visible |= is_visible;
-  };
-  for (const Change& change : changes) {
-    if (const Resource* resource = SharedResource(change, catalog)) {
-      note(resource->handle().container, resource->is_published());
-      summary.adds |= !change.effect->only_removes;
-    }
-    if (change.target.get() != &catalog) continue;
-    summary.update = static_cast<const Catalog::Update*>(change.effect.get());
-    for (const EntryPtr& entry : summary.update->added) {
-      if (entry->is_shared()) note(entry->handle.container, !entry->destination);
-      summary.adds = true;
-    }
-    for (const EntryPtr& entry : summary.update->removed) {
-      // Recovery drops drafts anyway, and abandoning one must work on a full disk.
-      if (entry->handle.scope == 0) note(entry->handle.container, true);
-      summary.drops |= entry->is_shared();
-    }
-    if (const auto& settings = summary.update->settings) {
-      note(settings->container, true);
-      summary.drops |= settings->clears_log;
-    }
-  }
-  return summary;
-}
-
-void AddUpdate(const Catalog::Update& update, RecordBuilder& record) {
-  absl::flat_hash_set<uint64_t> removed;
-  for (const EntryPtr& entry : update.removed) removed.insert(entry->resource->generation());
-  for (const EntryPtr& entry : update.added) {
-    record.AddBinding(*entry, /*creates=*/removed.erase(entry->resource->generation()) == 0);
-  }
-  record.header().mutable_dropped()->Assign(removed.begin(), removed.end());
-  if (!update.settings) return;
-  storage::Settings& settings = *record.header().mutable_settings();
-  settings.set_durability(ToProto(update.settings->settings.durability));
-  settings.set_clear(update.settings->clears_log);
-  settings.set_promoted_spool(update.settings->promoted_spool);
-}
 
 }  // namespace
 
@@ -110,7 +49,7 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
                         Callback<absl::StatusOr<uint64_t>> done) {
   storage::Journal* journal = journal_;
   if (journal == nullptr) return done(0);
-  const Summary summary = Summarize(changes, *catalog_);
+  const GroupSummary summary = Summarize(changes, *catalog_);
   if (summary.drops) ++drop_count_;
   if (summary.container == nullptr) return done(0);
   const std::string& container = *summary.container;
@@ -118,19 +57,13 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
   const Spool spool = SpoolOf(container);
   const Durability durability = catalog_->DurabilityOf(container);
   const bool has_settings = summary.update != nullptr && summary.update->settings;
-  const bool is_spooled = durability == Durability::kMemory && !has_settings;
+  const bool is_spooled = durability == Durability::kMemory && !has_settings && !container.empty();
   if (is_spooled && spool.id == 0) return done(0);
 
   const auto record = std::make_shared<RecordBuilder>(budget_, container);
   if (is_spooled) record->header().set_spool(spool.id);
-  if (summary.update != nullptr) AddUpdate(*summary.update, *record);
-  for (const Change& change : changes) {
-    if (const Resource* resource = SharedResource(change, *catalog_)) {
-      record->AddChange(resource->generation(), resource->EncodeEffect(*change.effect));
-      repeated_bytes_ += change.effect->repeated_bytes;
-    }
-  }
-  for (const Receipt& receipt : receipts) record->AddReceipt(receipt);
+  AddGroup(changes, receipts, *catalog_, *record);
+  repeated_bytes_ += summary.repeated_bytes;
 
   auto finish = [this, record, is_optional = is_spooled && !spool.is_required,
                  done = std::move(done)](absl::StatusOr<uint64_t> position) {
@@ -148,6 +81,19 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
                    .sync = has_settings || (durability == Durability::kSync && summary.is_visible),
                    .frees_space = !summary.adds,
                    .done = std::move(finish)});
+}
+
+void DurableLog::AppendSent(const storage::Record& header, absl::string_view bytes,
+                            Callback<absl::StatusOr<uint64_t>> done) {
+  if (!header.dropped().empty()) ++drop_count_;
+  const Durability durability = header.container().empty()
+                                    ? Durability::kJournal
+                                    : catalog_->DurabilityOf(header.container());
+  if (durability == Durability::kMemory) return done(0);
+  journal_.load()->Append({.pieces = {bytes},
+                           .sync = durability == Durability::kSync,
+                           .frees_space = header.changes().empty() && header.bindings().empty(),
+                           .done = std::move(done)});
 }
 
 DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {

@@ -15,7 +15,9 @@
 
 namespace tensoryard {
 
-class RecordBuilder;
+namespace storage {
+class Record;
+}
 
 // Turns each group of changes into a journal record, as its container's durability asks.
 // Thread-safe.
@@ -69,6 +71,13 @@ class DurableLog final : public EffectLog {
   void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
               Callback<absl::StatusOr<uint64_t>> done) override;
 
+  // As Append, for a record that a standby has been sent. It may not have settings.
+  void AppendSent(const storage::Record& header, absl::string_view bytes,
+                  Callback<absl::StatusOr<uint64_t>> done);
+  // A standby holds this from logging records until it has applied them, which it does one change
+  // at a time. So whoever else holds it sees only whole records.
+  Mutex& replay_mutex() { return replay_mu_; }
+
   // The spool of each container that is being raised.
   std::map<std::string, uint64_t> Raising() const;
   // The last position that no follower needs, once those that would keep the journal from being
@@ -93,6 +102,7 @@ class DurableLog final : public EffectLog {
   std::atomic<storage::Journal*> journal_ = nullptr;
   std::atomic<int64_t> drop_count_ = 0;
   std::atomic<int64_t> repeated_bytes_ = 0;
+  Mutex replay_mu_;
   mutable Mutex mu_;
   std::list<Follower*> followers_ ABSL_GUARDED_BY(mu_);
 };

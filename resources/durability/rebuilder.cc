@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "resources/names.h"
+#include "resources/resource_manager.h"
 
 namespace tensoryard {
 
@@ -49,11 +50,40 @@ absl::Status Rebuilder::Bind(Record& record, const storage::Binding& binding) {
   TY_ASSIGN_OR_RETURN(const Handle handle,
                       Canonical({record.header.container(), binding.name(), binding.kind()}, ""));
   TY_ASSIGN_OR_RETURN(const Encoded spec, record.Take(binding.spec(), allocator_));
-  TY_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource,
-                      Create(handle, binding.generation(), spec));
-  generations_[binding.generation()] = {std::move(resource), binding.incarnation(),
-                                        binding.position(), record.header.spool()};
+  TY_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, Create(handle, binding, spec));
+  if (resource == nullptr) return absl::OkStatus();
+  generations_[binding.generation()] = {
+      std::move(resource),
+      binding.incarnation(),
+      binding.position(),
+      record.header.spool(),
+      {handle.container, binding.draft_name(), handle.kind, 0, binding.commit()}};
   return absl::OkStatus();
+}
+
+absl::StatusOr<EntryPtr> Rebuilder::EntryOf(const Generation& generation,
+                                            uint64_t draft_scope) const {
+  const Resource& resource = *generation.resource;
+  Handle handle = resource.handle();
+  handle.incarnation = generation.incarnation;
+  if (handle.incarnation != 0)
+    return MakeEntry(handle, generation.resource, std::nullopt, allocator_);
+  Handle draft = generation.draft;
+  if (draft.scope == 0) {
+    draft.scope = draft_scope;
+    draft.name = std::to_string(resource.generation());
+  }
+  return MakeEntry(draft, generation.resource, handle, allocator_);
+}
+
+absl::StatusOr<int64_t> Rebuilder::Replay(Resource& resource, const Encoded& effect,
+                                          uint64_t position) const {
+  WritePlan plan(allocator_.For(resource.container()));
+  TY_RETURN_IF_ERROR(resource.PlanEncoded(effect, plan));
+  int64_t repeated_bytes = 0;
+  for (const Change& change : plan.pending()) repeated_bytes += change.effect->repeated_bytes;
+  Committer::Replay(plan, position);
+  return repeated_bytes;
 }
 
 absl::Status Rebuilder::CheckNames() const {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace tensoryard {
 namespace {
@@ -41,6 +42,10 @@ storage::Binding& RecordBuilder::AddBinding(const Entry& entry, bool creates) {
   binding.set_name(resource.handle().name);
   binding.set_kind(resource.handle().kind);
   if (!entry.destination) binding.set_incarnation(entry.handle.incarnation);
+  if (IsCommitScope(entry.handle.scope)) {
+    binding.set_commit(entry.handle.scope);
+    binding.set_draft_name(entry.handle.name);
+  }
   if (creates) Add(resource.EncodeSpec(), *binding.mutable_spec());
   return binding;
 }
@@ -57,6 +62,11 @@ void RecordBuilder::AddReceipt(const Receipt& receipt) {
   proto.set_sequence(receipt.id.sequence);
   proto.set_acknowledged(receipt.id.acknowledged);
   proto.set_ops_done(receipt.ops_done);
+  for (const auto& [ops_done, slots] : receipt.reaches) {
+    storage::Receipt::Reach& reach = *proto.add_reaches();
+    reach.set_ops_done(ops_done);
+    reach.set_slots(SlotsToBytes(slots));
+  }
   for (const auto& [op, outputs] : receipt.results) {
     storage::Receipt::Result& result = *proto.add_results();
     result.set_op(op);
@@ -85,6 +95,11 @@ absl::Status RecordBuilder::WriteTo(storage::ByteSink& sink) {
   TY_ASSIGN_OR_RETURN(const std::vector<absl::string_view> pieces, Finish());
   for (const absl::string_view piece : pieces) TY_RETURN_IF_ERROR(sink.Write(piece));
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> RecordBuilder::ToString() {
+  TY_ASSIGN_OR_RETURN(const std::vector<absl::string_view> pieces, Finish());
+  return absl::StrJoin(pieces, "");
 }
 
 absl::StatusOr<Record> Record::ReadHeader(storage::ByteSource& source, const Allocator& allocator) {
@@ -146,7 +161,27 @@ absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator
       TY_ASSIGN_OR_RETURN(outputs.emplace_back(), FromProto(value, {}, allocator));
     }
   }
+  for (const storage::Receipt::Reach& reach : proto.reaches()) {
+    TY_ASSIGN_OR_RETURN(const SlotSet slots, SlotsFromBytes(reach.slots()));
+    receipt.reaches.push_back({reach.ops_done(), slots});
+  }
   return receipt;
+}
+
+void NoteForgotten(const RequestLedger::Contents& ledger, storage::Start& start) {
+  if (ledger.forgotten_ago)
+    start.set_forgotten_micros_ago(*ledger.forgotten_ago / std::chrono::microseconds(1));
+}
+
+absl::Status AddReceipts(const storage::Record& header, const Allocator& allocator,
+                         RequestLedger& ledger) {
+  if (header.start().has_forgotten_micros_ago())
+    ledger.NoteForgotten(std::chrono::microseconds(header.start().forgotten_micros_ago()));
+  for (const storage::Receipt& proto : header.receipts()) {
+    TY_ASSIGN_OR_RETURN(const Receipt receipt, FromProto(proto, allocator));
+    ledger.Add(receipt);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tensoryard

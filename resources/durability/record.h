@@ -9,6 +9,7 @@
 #include "resources/catalog.h"
 #include "resources/encoded.h"
 #include "resources/receipt.h"
+#include "resources/request_ledger.h"
 #include "storage/byte_stream.h"
 #include "storage/record.pb.h"
 #include "tensor/wire.h"
@@ -32,6 +33,7 @@ class RecordBuilder {
   // Lets go of the tensors, and so ends the bytes' life.
   void ReleaseTensors() { attachments_.clear(); }
   absl::Status WriteTo(storage::ByteSink& sink);
+  absl::StatusOr<std::string> ToString();
 
  private:
   void Add(const Encoded& encoded, storage::Encoded& proto);
@@ -62,5 +64,10 @@ struct Record {
 };
 
 absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator& allocator);
+
+void NoteForgotten(const RequestLedger::Contents& ledger, storage::Start& start);
+// Gives `ledger` the receipts that a record has, and what it says of those that were given up.
+absl::Status AddReceipts(const storage::Record& header, const Allocator& allocator,
+                         RequestLedger& ledger);
 
 }  // namespace tensoryard

@@ -20,11 +20,13 @@ using Set = storage::Database::Set;
 
 class Recovery final : public Rebuilder {
  public:
-  Recovery(const storage::DataFolder& folder, storage::Database& database, ResourceManager& manager)
+  Recovery(const storage::DataFolder& folder, storage::Database& database, ResourceManager& manager,
+           bool keeps_commits)
       : Rebuilder({.budget = &manager.budget(), .overdraw = true}),
         folder_(folder),
         database_(database),
         manager_(manager),
+        keeps_commits_(keeps_commits),
         total_bytes_(folder.UsedBytes()) {}
 
   absl::StatusOr<Recovered> Run() {
@@ -103,9 +105,6 @@ class Recovery final : public Rebuilder {
   void Begin(const storage::Start& start) {
     result_.last = result_.checkpoint.position = start.position();
     spools_.insert(start.spools().begin(), start.spools().end());
-    if (start.has_forgotten_micros_ago()) {
-      manager_.ledger().NoteForgotten(std::chrono::microseconds(start.forgotten_micros_ago()));
-    }
   }
 
   absl::Status ReplayJournal() {
@@ -136,43 +135,37 @@ class Recovery final : public Rebuilder {
         return item.second.resource->handle().container == header.container();
       });
     }
-    for (const storage::Receipt& proto : header.receipts()) {
-      TY_ASSIGN_OR_RETURN(const Receipt receipt, FromProto(proto, allocator_));
-      manager_.ledger().Add(receipt);
-    }
+    TY_RETURN_IF_ERROR(AddReceipts(header, allocator_, manager_.ledger()));
     return Play(record, position);
   }
 
-  absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, uint64_t generation,
+  absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle,
+                                                   const storage::Binding& binding,
                                                    const Encoded& spec) override {
-    result_.checkpoint.snapshots.erase(generation);
-    return Resource::FromSpec(handle, generation, spec, allocator_.For(handle.container));
+    result_.checkpoint.snapshots.erase(binding.generation());
+    return Resource::FromSpec(handle, binding.generation(), spec, allocator_.For(handle.container));
   }
 
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
                      uint64_t position) override {
-    WritePlan plan(allocator_.For(resource->container()));
-    TY_RETURN_IF_ERROR(resource->PlanEncoded(effect, plan));
-    for (const Change& change : plan.pending())
-      result_.repeated_bytes += change.effect->repeated_bytes;
-    Committer::Replay(plan, position);
+    TY_ASSIGN_OR_RETURN(const int64_t repeated_bytes, Replay(*resource, effect, position));
+    result_.repeated_bytes += repeated_bytes;
     return absl::OkStatus();
   }
 
   absl::Status Install() {
     absl::erase_if(generations_, [&](const auto& item) {
-      return item.second.incarnation == 0 || !promoted_spools_.contains(item.second.spool);
+      const bool stays =
+          item.second.incarnation != 0 || (keeps_commits_ && item.second.draft.scope != 0);
+      return !stays || !promoted_spools_.contains(item.second.spool);
     });
     if (const absl::Status status = CheckNames(); !status.ok()) {
       return folder_.Damaged(status.message());
     }
     Catalog::Update everything;
     for (const auto& [id, generation] : generations_) {
-      Handle handle = generation.resource->handle();
-      handle.incarnation = generation.incarnation;
-      KeepJournaled(handle.container);
-      TY_ASSIGN_OR_RETURN(everything.added.emplace_back(),
-                          MakeEntry(handle, generation.resource, std::nullopt, allocator_));
+      KeepJournaled(generation.resource->handle().container);
+      TY_ASSIGN_OR_RETURN(everything.added.emplace_back(), EntryOf(generation, 0));
     }
     result_.resource_count = std::ssize(generations_);
     TY_RETURN_IF_ERROR(Commit(everything));
@@ -208,6 +201,7 @@ class Recovery final : public Rebuilder {
   const storage::DataFolder& folder_;
   storage::Database& database_;
   ResourceManager& manager_;
+  const bool keeps_commits_;
   const int64_t total_bytes_;
   int64_t read_bytes_ = 0;
   Clock::time_point next_report_ = Clock::now() + std::chrono::seconds(1);
@@ -222,8 +216,8 @@ class Recovery final : public Rebuilder {
 }  // namespace
 
 absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
-                                  ResourceManager& manager) {
-  return Recovery(folder, database, manager).Run();
+                                  ResourceManager& manager, bool keeps_commits) {
+  return Recovery(folder, database, manager, keeps_commits).Run();
 }
 
 }  // namespace tensoryard

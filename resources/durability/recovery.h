@@ -34,8 +34,9 @@ struct Recovered {
 };
 
 // Fills `manager`, which must be empty and not yet logging, and changes no file. It logs its
-// progress, and may overdraw the memory budget. Damage is DATA_LOSS, and names the file.
+// progress, and may overdraw the memory budget. Damage is DATA_LOSS, and names the file. Drafts
+// are dropped, unless they are a commit's and it `keeps_commits`.
 absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
-                                  ResourceManager& manager);
+                                  ResourceManager& manager, bool keeps_commits = false);
 
 }  // namespace tensoryard

@@ -1,23 +1,138 @@
-#include <utility>
-
 #include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
 #include "resources/await.h"
 #include "resources/durability/backup.h"
 #include "resources/durability/rebuilder.h"
 #include "resources/names.h"
+#include "resources/table/table.h"
 #include "storage/backup_file.h"
 
 namespace tensoryard {
 namespace {
 
-// For the receipt, from which a retry is answered.
+// Its drafts go through the committer like any others, so they are journaled and checkpointed.
+class Restore final : public Rebuilder {
+ public:
+  Restore(ResourceManager& manager, const SlotSet& slots, uint64_t scope,
+          const std::function<absl::Status()>& check_wanted)
+      : Rebuilder({.budget = &manager.budget()}),
+        manager_(manager),
+        slots_(slots),
+        scope_(scope),
+        check_wanted_(check_wanted) {}
+
+  // Gives the drafts that are to take their names. No others are left.
+  absl::StatusOr<std::vector<EntryPtr>> Run(const std::string& container,
+                                            storage::ByteSource& records) {
+    for (bool has_ended = false; !has_ended;) {
+      TY_ASSIGN_OR_RETURN(Record record, Record::Read(records, allocator_));
+      has_ended = record.header.end();
+      has_parts_ |= record.header.part();
+      if (record.header.part()) EndPart();
+      record.header.set_container(container);
+      TY_RETURN_IF_ERROR(Play(record, record.header.position()));
+    }
+    TY_ASSIGN_OR_RETURN(const bool at_end, records.AtEnd());
+    if (!at_end) return absl::DataLossError("the backup goes on after its last record");
+    EndPart();
+
+    std::vector<EntryPtr> named;
+    for (const auto& [resource, draft] : drafts_) {
+      if (!named_.contains(resource)) Delete(*draft);
+      if (!named_.contains(resource)) continue;
+      generations_[resource->generation()] = {draft->resource, /*incarnation=*/1};
+      named.push_back(draft);
+    }
+    TY_RETURN_IF_ERROR(deletions_);
+    TY_RETURN_IF_ERROR(CheckNames());
+    return named;
+  }
+
+ private:
+  void EndPart() {
+    for (const auto& [id, generation] : std::exchange(generations_, {})) {
+      if (generation.incarnation != 0) named_.insert(generation.resource.get());
+    }
+  }
+
+  absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, const storage::Binding&,
+                                                   const Encoded& spec) override {
+    TY_RETURN_IF_ERROR(check_wanted_());
+    // A new generation, because this daemon may hold the old one, or restore it twice.
+    const Allocator allocator = allocator_.For(handle.container);
+    TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec, allocator));
+    const std::shared_ptr<Table> sharded = Table::AsSharded(made);
+    if (sharded == nullptr) return slots_[SlotOfName(handle)] ? AddDraft(made) : nullptr;
+
+    // The pieces that the backup's shards had become one.
+    std::shared_ptr<Resource>& merged = sharded_[{handle.name, sharded->spec().edition}];
+    if (merged != nullptr) return merged;
+    TableSpec renewed = sharded->spec();
+    renewed.edition = MixBits(renewed.edition ^ scope_) >> 1 | 1;
+    TY_ASSIGN_OR_RETURN(const auto table, Table::Create(handle, renewed, *allocator.budget));
+    TY_ASSIGN_OR_RETURN(merged, AddDraft(table));
+    return merged;
+  }
+
+  absl::StatusOr<std::shared_ptr<Resource>> AddDraft(const std::shared_ptr<Resource>& resource) {
+    TY_ASSIGN_OR_RETURN(const ResourceManager::Opened draft,
+                        Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
+                          manager_.CreateDraft(
+                              resource->handle(), scope_,
+                              [&](const Handle&, WritePlan&) { return resource; }, {}, done,
+                              std::to_string(resource->generation()));
+                        }));
+    drafts_[resource.get()] = draft.entry;
+    return resource;
+  }
+
+  absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
+                     uint64_t /*position*/) override {
+    TY_RETURN_IF_ERROR(check_wanted_());
+    if (const std::shared_ptr<Table> table = Table::AsSharded(resource)) {
+      TY_ASSIGN_OR_RETURN(effect, table->Restrict(std::move(effect), slots_, has_parts_,
+                                                  allocator_.For(resource->container())));
+    }
+    Write write = {.targets = {resource},
+                   .plan = [&](WritePlan& plan) { return resource->PlanEncoded(effect, plan); }};
+    for (const Tensor& tensor : effect.tensors) write.cost_bytes += tensor.HeldBytes();
+    return Await<absl::Status>(
+        [&](const auto& done) { manager_.committer().Submit(std::move(write), {}, done); });
+  }
+
+  void Drop(const Resource& resource) override {
+    const bool may_come_again = std::ranges::any_of(
+        sharded_, [&](const auto& table) { return table.second.get() == &resource; });
+    if (!may_come_again) Delete(*drafts_.extract(&resource).mapped());
+  }
+
+  void Delete(const Entry& draft) {
+    deletions_.Update(Await<absl::StatusOr<int64_t>>([&](const auto& done) {
+                        manager_.Delete(draft.handle, {}, done);
+                      }).status());
+  }
+
+  ResourceManager& manager_;
+  const SlotSet slots_;
+  const uint64_t scope_;
+  const std::function<absl::Status()>& check_wanted_;
+  bool has_parts_ = false;
+  absl::Status deletions_;
+  absl::flat_hash_map<const Resource*, EntryPtr> drafts_;
+  absl::flat_hash_set<const Resource*> named_;
+  // By name and the edition that the backup has.
+  std::map<std::pair<std::string, uint64_t>, std::shared_ptr<Resource>> sharded_;
+};
+
+}  // namespace
+
 Outputs ToOutputs(const Restored& restored) {
   return {Handle{.container = restored.info.container},
           Tensor::Vector<int64_t>({restored.info.resource_count, restored.info.file_bytes,
                                    ToProto(restored.durability)})};
 }
 
-absl::StatusOr<Restored> FromReceipt(const Receipt& receipt) {
+absl::StatusOr<Restored> RestoredFrom(const Receipt& receipt) {
   const Outputs outputs = receipt.results.empty() ? Outputs() : receipt.results.front().outputs;
   const Handle* handle = outputs.size() == 2 ? std::get_if<Handle>(&outputs[0]) : nullptr;
   const Tensor* tensor = outputs.size() == 2 ? std::get_if<Tensor>(&outputs[1]) : nullptr;
@@ -30,99 +145,54 @@ absl::StatusOr<Restored> FromReceipt(const Receipt& receipt) {
   return restored;
 }
 
-// Its drafts go through the committer like any others, so they are journaled and checkpointed.
-class Restore final : public Rebuilder {
- public:
-  Restore(ResourceManager& manager, const RestoreHooks& hooks)
-      : Rebuilder({.budget = &manager.budget()}),
-        manager_(manager),
-        hooks_(hooks),
-        scope_(manager.OpenScope()) {}
-  ~Restore() override { manager_.CloseScope(scope_); }
+absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std::string& container,
+                                         MemoryBudget& budget) {
+  TY_ASSIGN_OR_RETURN(const Record record, Record::Read(records, {.budget = &budget}));
+  if (!record.header.has_start()) return absl::DataLossError("the backup has no first record");
+  Restored restored = {{.container = container.empty() ? record.header.container() : container}};
+  TY_RETURN_IF_ERROR(CheckContainerName(restored.info.container));
+  TY_ASSIGN_OR_RETURN(restored.durability, FromProto(record.header.settings().durability()));
+  return restored;
+}
 
-  absl::StatusOr<Restored> Run(const std::string& given, const RequestId& id,
-                               storage::ByteSource& bytes) {
-    storage::BackupReader file(bytes);
-    TY_ASSIGN_OR_RETURN(Record record, Record::Read(file, allocator_));
-    if (!record.header.has_start()) return absl::DataLossError("the backup has no first record");
-    Restored restored = {{.container = given.empty() ? record.header.container() : given}};
-    const std::string& container = restored.info.container;
-    TY_RETURN_IF_ERROR(CheckContainerName(container));
-    TY_RETURN_IF_ERROR(hooks_.check_container(container));
-    TY_ASSIGN_OR_RETURN(restored.durability, FromProto(record.header.settings().durability()));
-    while (!record.header.end()) {
-      TY_ASSIGN_OR_RETURN(record, Record::Read(file, allocator_));
-      record.header.set_container(container);
-      TY_RETURN_IF_ERROR(Play(record, record.header.position()));
-    }
-    TY_ASSIGN_OR_RETURN(const bool at_end, file.AtEnd());
-    if (!at_end) return absl::DataLossError("the backup goes on after its last record");
-    TY_RETURN_IF_ERROR(CheckNames());
+absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
+                                   storage::ByteSource& records, const SlotSet& slots,
+                                   uint64_t commit,
+                                   const std::function<absl::Status()>& check_wanted) {
+  TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
+                      Restore(manager, slots, commit, check_wanted).Run(container, records));
+  return std::ranges::count_if(
+      drafts, [&](const EntryPtr& draft) { return slots[SlotOfName(*draft->destination)]; });
+}
 
-    std::vector<Handle> named;
-    for (const auto& [generation, rebuilt] : generations_) {
-      if (rebuilt.incarnation != 0) named.push_back(drafts_.at(rebuilt.resource.get()));
-    }
-    restored.info.resource_count = std::ssize(named);
-    restored.info.file_bytes = file.file_bytes();
-    TY_RETURN_IF_ERROR(hooks_.before_swap(restored));
-    TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
-      manager_.ReplaceContainer(container, std::move(named), ToOutputs(restored),
-                                {.receipt = {id, 1}}, done);
-    }));
-    return restored;
-  }
-
- private:
-  absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, uint64_t /*generation*/,
-                                                   const Encoded& spec) override {
-    TY_RETURN_IF_ERROR(hooks_.check_wanted());
-    // A new generation, because this daemon may hold the old one, or restore it twice.
-    const auto make = [&](const Handle& name, WritePlan& plan) {
-      return Resource::FromSpec(name, NewId(), spec, plan.allocator());
-    };
-    TY_ASSIGN_OR_RETURN(const ResourceManager::Opened draft,
-                        Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
-                          manager_.CreateDraft(handle, scope_, make, {}, done);
-                        }));
-    drafts_[draft.entry->resource.get()] = draft.entry->handle;
-    return draft.entry->resource;
-  }
-
-  absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
-                     uint64_t /*position*/) override {
-    TY_RETURN_IF_ERROR(hooks_.check_wanted());
-    Write write = {.targets = {resource},
-                   .plan = [&](WritePlan& plan) { return resource->PlanEncoded(effect, plan); }};
-    for (const Tensor& tensor : effect.tensors) write.cost_bytes += tensor.HeldBytes();
-    return Await<absl::Status>(
-        [&](const auto& done) { manager_.committer().Submit(std::move(write), {}, done); });
-  }
-
-  void Drop(const Resource& resource) override {
-    Await<absl::StatusOr<int64_t>>([&](const auto& done) {
-      manager_.Delete(drafts_.extract(&resource).mapped(), {}, done);
-    }).IgnoreError();  // Closing the scope frees it in any case.
-  }
-
-  ResourceManager& manager_;
-  const RestoreHooks& hooks_;
-  const uint64_t scope_;
-  absl::flat_hash_map<const Resource*, Handle> drafts_;
-};
-
-}  // namespace
-
-absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& container,
-                                       const RequestId& id, storage::ByteSource& file,
+absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& given,
+                                       const RequestId& id, storage::ByteSource& bytes,
                                        const RestoreHooks& hooks) {
-  if (!container.empty()) TY_RETURN_IF_ERROR(CheckContainerName(container));
+  if (!given.empty()) TY_RETURN_IF_ERROR(CheckContainerName(given));
   TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](const auto& start) {
                         manager.ledger().Begin(id, start);
                       }));
   const absl::Cleanup end = [&] { manager.ledger().End(id); };
-  if (earlier.ops_done > 0) return FromReceipt(earlier);
-  return Restore(manager, hooks).Run(container, id, file);
+  if (earlier.ops_done > 0) return RestoredFrom(earlier);
+
+  storage::BackupReader file(bytes);
+  TY_ASSIGN_OR_RETURN(Restored restored, ReadBackupStart(file, given, manager.budget()));
+  const std::string& container = restored.info.container;
+  TY_RETURN_IF_ERROR(hooks.check_container(container));
+  const uint64_t scope = manager.OpenScope();
+  const absl::Cleanup close = [&] { manager.CloseScope(scope); };
+  TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
+                      Restore(manager, AllSlots(), scope, hooks.check_wanted).Run(container, file));
+  std::vector<Handle> named;
+  for (const EntryPtr& draft : drafts) named.push_back(draft->handle);
+  restored.info.resource_count = std::ssize(named);
+  restored.info.file_bytes = file.file_bytes();
+  TY_RETURN_IF_ERROR(hooks.before_swap(restored));
+  TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
+    manager.ReplaceContainer(container, std::move(named), ToOutputs(restored), {.receipt = {id, 1}},
+                             done);
+  }));
+  return restored;
 }
 
 }  // namespace tensoryard

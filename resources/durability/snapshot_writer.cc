@@ -53,4 +53,23 @@ absl::Status SnapshotWriter::WritePages(std::optional<Entry> entry,
   return absl::OkStatus();
 }
 
+absl::Status WriteSettings(const Catalog& catalog, MemoryBudget& budget, storage::ByteSink& sink) {
+  for (const auto& [container, settings] : catalog.ListSettings()) {
+    RecordBuilder record(budget, container);
+    record.header().mutable_settings()->set_durability(ToProto(settings.durability));
+    TY_RETURN_IF_ERROR(record.WriteTo(sink));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteReceipts(absl::Span<const Receipt> receipts, MemoryBudget& budget,
+                           storage::ByteSink& sink) {
+  for (const Receipt& receipt : receipts) {
+    RecordBuilder record(budget);
+    record.AddReceipt(receipt);
+    TY_RETURN_IF_ERROR(record.WriteTo(sink));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace tensoryard

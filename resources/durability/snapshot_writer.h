@@ -49,4 +49,9 @@ class SnapshotWriter {
   const std::function<absl::Status(int64_t)> on_page_;
 };
 
+// A record for each container that has settings, and one for each receipt.
+absl::Status WriteSettings(const Catalog& catalog, MemoryBudget& budget, storage::ByteSink& sink);
+absl::Status WriteReceipts(absl::Span<const Receipt> receipts, MemoryBudget& budget,
+                           storage::ByteSink& sink);
+
 }  // namespace tensoryard

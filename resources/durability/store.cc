@@ -8,6 +8,7 @@
 #include "resources/durability/backup.h"
 #include "resources/durability/checkpointer.h"
 #include "resources/durability/durable_log.h"
+#include "resources/durability/effect_stream.h"
 #include "resources/durability/recovery.h"
 #include "resources/names.h"
 #include "spdlog/spdlog.h"
@@ -33,7 +34,13 @@ struct Store::Parts {
         database(folder->database_path(), BufferBytes(budget.limit(), disk_capacity)),
         room(*folder, database),
         log(budget),
-        manager(budget, options.thread_count, &log, options.durability) {}
+        stream(options.stream_bytes > 0
+                   ? std::make_unique<EffectStream>(budget, log, options.stream_bytes)
+                   : nullptr),
+        manager(budget, options.thread_count, stream ? static_cast<EffectLog*>(stream.get()) : &log,
+                options.durability) {
+    manager.SetUpkeep(stream == nullptr);
+  }
 
   StoreParts running() { return {manager, log, database, *journal, room}; }
 
@@ -55,6 +62,7 @@ struct Store::Parts {
   storage::Database database;
   storage::DiskRoom room;
   DurableLog log;
+  const std::unique_ptr<EffectStream> stream;
   ResourceManager manager;
   std::unique_ptr<storage::Journal> journal;
   std::unique_ptr<Checkpointer> checkpointer;
@@ -94,7 +102,8 @@ absl::Status Store::Recover() {
   const auto start = std::chrono::steady_clock::now();
   parts.manager.timer().SetPaused(true);  // Until what upkeep does can be logged.
   TY_ASSIGN_OR_RETURN(Recovered recovered,
-                      tensoryard::Recover(*parts.folder, parts.database, parts.manager));
+                      tensoryard::Recover(*parts.folder, parts.database, parts.manager,
+                                          /*keeps_commits=*/parts.stream != nullptr));
   // A daemon that stopped at its limit must start again, and may come back a little larger.
   if (const MemoryBudget& budget = parts.manager.budget();
       budget.used() - budget.limit() > std::max(budget.limit() / 8, budget.spare())) {
@@ -106,6 +115,7 @@ absl::Status Store::Recover() {
                       storage::Journal::Start(*parts.folder, parts.database, parts.room,
                                               recovered.last, recovered.synced));
   parts.log.Start(parts.manager.catalog(), *parts.journal);
+  if (parts.stream != nullptr) parts.stream->Start(parts.manager.catalog());
   parts.manager.timer().SetPaused(false);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   spdlog::info("recovered {} resource{} in {:.2f} s", recovered.resource_count,
@@ -118,6 +128,10 @@ absl::Status Store::Recover() {
 const std::string& Store::path() const { return parts_->folder->path(); }
 
 ResourceManager& Store::manager() { return parts_->manager; }
+
+EffectStream* Store::stream() { return parts_->stream.get(); }
+
+StoreParts Store::parts() { return parts_->running(); }
 
 Store::Health Store::health() const {
   const storage::Journal::State journal = parts_->journal->state();
@@ -169,7 +183,12 @@ absl::Status Store::SetDurability(const std::string& container,
 
 absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
                                          std::function<absl::Status(std::string)> emit) {
-  return WriteBackup(parts_->running(), container, std::move(emit));
+  TY_RETURN_IF_ERROR(CheckContainerName(container));
+  const PartWriter all = [&](storage::ByteSink& sink) {
+    return WriteBackupPart(parts(), container, AllSlots(), sink);
+  };
+  return WriteBackup(manager().DescribeContainer(container), manager().budget(), {all},
+                     std::move(emit));
 }
 
 absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::string& container,
@@ -177,10 +196,8 @@ absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::strin
                                           std::function<absl::Status()> check_wanted) {
   // Before the swap, so that the swap is as durable as the new level.
   const auto raise = [this](const Restored& restored) {
-    const Catalog& catalog = manager().catalog();
     const std::string& name = restored.info.container;
-    const bool adopts =
-        !catalog.SettingsOf(name).durability && restored.durability >= catalog.DurabilityOf(name);
+    const bool adopts = Adopts(manager().DescribeContainer(name), restored.durability);
     return adopts ? SetDurability(name, restored.durability) : absl::OkStatus();
   };
   const auto authorize = [&](const std::string& name) { return access.Check(Right::kAdmin, name); };

@@ -12,6 +12,9 @@
 
 namespace tensoryard {
 
+class EffectStream;
+struct StoreParts;
+
 // A resource manager together with the data folder that makes it durable. Thread-safe.
 //
 // Methods that give a status block, so they are not for gRPC's callback threads or the pool.
@@ -23,6 +26,8 @@ class Store {
     // The garbage that a checkpoint waits for, at least. An eighth of a small disk takes its place.
     int64_t checkpoint_threshold = 64 << 20;
     int thread_count = 2;
+    // If not 0, it is part of a cluster, and its stream may hold this much for those that follow.
+    int64_t stream_bytes = 0;
   };
 
   struct Health {
@@ -50,6 +55,9 @@ class Store {
   const std::string& path() const;
   ResourceManager& manager();
   Health health() const;
+  // For replication. The first is null outside a cluster.
+  EffectStream* stream();
+  StoreParts parts();
 
   absl::Status Checkpoint();
   // Makes checkpoints fail from now on, so that no call keeps the daemon from stopping.
@@ -58,8 +66,13 @@ class Store {
   // None goes back to the default. Leaving `memory` takes a checkpoint first.
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
 
-  // As in resources/durability/backup.h. A restored container that has no durability of its own
-  // takes the backup's, unless that is lower. `access` is checked once the container is known.
+  // A restored container that has no durability of its own takes the backup's, unless that is
+  // lower.
+  static bool Adopts(const ContainerInfo& container, std::optional<Durability> backed_up) {
+    return !container.has_own_durability && backed_up >= container.durability;
+  }
+
+  // As in resources/durability/backup.h. `access` is checked once the container is known.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
   absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,

@@ -26,7 +26,7 @@ absl::StatusOr<Bags> Bags::Of(Dims batch, const std::optional<Pooling>& pooling)
   }
   if (pooling->offsets) {
     TY_RETURN_IF_ERROR(bags.CheckOffsets());
-    bags.shape_ = pooling->offsets->shape();
+    bags.shape_ = pooling->bag_shape.value_or(pooling->offsets->shape());
     return bags;
   }
   if (batch.empty()) return Invalid("pooling needs keys with an axis to pool over, got one key");

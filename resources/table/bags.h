@@ -15,6 +15,8 @@ struct Pooling {
   std::optional<Tensor> offsets;
   std::optional<Tensor> weights;  // float32, one for each key.
   bool is_mean = false;           // Divides by the sum of the weights.
+  // With `offsets`, another shape for the bags than theirs.
+  std::optional<Shape> bag_shape;
 };
 
 // The keys of a call, divided into runs that each give one row.

@@ -37,7 +37,7 @@ void KeyIndex::Rehash(Part& part, uint32_t capacity) {
   slot_count_ += int64_t{part.capacity} - old.capacity;
 }
 
-void KeyIndex::Erase(KeyHash hash, RowNumber row) {
+void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
   Part& part = parts_[hash.part];
   uint32_t hole = part.Home(hash.tag);
   while (part.slots[hole].row != row) hole = part.Next(hole);
@@ -51,7 +51,29 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row) {
     hole = at;
   }
   part.slots[hole] = {};
-  if (--part.size < part.capacity / 16) Rehash(part, part.capacity / 4);
+  constexpr uint32_t kFewKeys = 1024;
+  if (--part.size < part.capacity / 16 && (shrinks_early || part.size < kFewKeys))
+    Rehash(part, part.capacity / 4);
+}
+
+std::vector<KeyIndex::Slot> KeyIndex::List(uint32_t part_number, uint32_t first_tag,
+                                           int64_t count) const {
+  const Part& part = parts_[part_number];
+  std::vector<Slot> listed;
+  if (part.size == 0) return listed;
+  // Homes rise with tags, and no entry lies beyond a free place after its home.
+  for (uint64_t step = part.Home(first_tag);; ++step) {
+    const bool has_wrapped = step >= part.capacity;
+    const uint32_t at = has_wrapped ? step - part.capacity : step;
+    const Slot slot = part.slots[at];
+    if (slot.row == kNoRow) {
+      if (has_wrapped || std::ssize(listed) >= count) break;
+    } else if (slot.tag >= first_tag && (part.Home(slot.tag) > at) == has_wrapped) {
+      listed.push_back(slot);
+    }
+  }
+  std::ranges::sort(listed, {}, &Slot::tag);
+  return listed;
 }
 
 }  // namespace tensoryard

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "resources/table/column.h"
 
@@ -52,13 +53,18 @@ class KeyIndex {
 
   // `row` must be absent for Insert and present for Erase.
   void Insert(KeyHash hash, RowNumber row);
-  void Erase(KeyHash hash, RowNumber row);
+  void Erase(KeyHash hash, RowNumber row, bool shrinks_early);
 
- private:
   struct Slot {
     uint32_t tag = 0;
     RowNumber row = kNoRow;
   };
+  int64_t SizeOf(uint32_t part) const { return parts_[part].size; }
+  // The entries of a sub-map from `first_tag` on, by tag, leaving none out up to the last. There
+  // are at least `count`, unless those are all.
+  std::vector<Slot> List(uint32_t part, uint32_t first_tag, int64_t count) const;
+
+ private:
   struct Part {
     uint32_t Home(uint32_t tag) const { return (uint64_t{tag} * capacity) >> 32; }
     uint32_t Next(uint32_t at) const { return at + 1 == capacity ? 0 : at + 1; }

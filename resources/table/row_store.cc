@@ -42,14 +42,15 @@ int64_t RowTextBytes(DType dtype, const std::byte* row, int64_t width, int64_t o
 }  // namespace
 
 RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
-                   SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget)
+                   SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget, uint64_t edition)
     : key_dtype_(key_dtype),
       key_width_(key_width),
       key_format_(key_dtype, key_width),
       value_dtype_(value_dtype),
       value_width_(value_width),
       id_(static_cast<int64_t>(NewId())),
-      seed_(NewId()),
+      seed_(edition != 0 ? edition : NewId()),
+      is_by_slot_(edition != 0),
       keys_(key_dtype, key_width),
       values_(value_dtype, value_width),
       slot_layout_(slot_layout),
@@ -85,6 +86,14 @@ int64_t RowStore::BytesOf(const std::byte* key, const std::byte* values) const {
 }
 
 inline KeyHash RowStore::Hash(const std::byte* key) const {
+  if (is_by_slot_) {
+    if (key_dtype_ != DType::kInt64 || key_width_ != 1) {
+      return {static_cast<uint32_t>(SlotOfKey(key_dtype_, key, key_width_)),
+              static_cast<uint32_t>(key_format_.Hash(key, seed_))};
+    }
+    return {static_cast<uint32_t>(SlotOfHash(MixBits(*reinterpret_cast<const uint64_t*>(key)))),
+            static_cast<uint32_t>(XXH3_64bits_withSeed(key, sizeof(int64_t), seed_))};
+  }
   // A constant length lets the compiler reduce the hash to a few instructions.
   if (keys_.row_bytes() == sizeof(int64_t)) return HashBytes(key, sizeof(int64_t), seed_);
   if (key_dtype_ != DType::kString) return HashBytes(key, keys_.row_bytes(), seed_);
@@ -231,7 +240,9 @@ void RowStore::Upsert(const Tensor& keys, const Tensor& values, const std::optio
 void RowStore::Erase(const Tensor& keys) {
   ForEachKey<false>(keys, [&](int64_t, const std::byte* key, RowNumber row) {
     if (row == kNoRow || !numbers_.IsLive(row)) return;
-    index_.Erase(Hash(key), row);
+    // Such rows are listed by tag. If they go in that order, the rest crowd one end of their
+    // sub-map, and would take quadratic time to move into a smaller one.
+    index_.Erase(Hash(key), row, /*shrinks_early=*/!is_by_slot_);
     keys_.Release(row);
     values_.Release(row);
     if (const auto unused = numbers_.Free(row)) {

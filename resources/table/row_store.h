@@ -29,9 +29,10 @@ class RowStore {
     int64_t bytes = 0;
   };
 
-  // A key is `key_width` elements, at least one, and a row is `value_width`.
+  // A key is `key_width` elements, at least one, and a row is `value_width`. With an `edition`, the
+  // index has a sub-map for each slot, and every store of that edition has the same tags.
   RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
-           SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget);
+           SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget, uint64_t edition = 0);
 
   // Random, and so different for every store.
   int64_t id() const { return id_; }
@@ -72,6 +73,7 @@ class RowStore {
   int64_t ValueBytesOf(RowNumber row) const;
   // Its part of the load.
   int64_t BytesOf(RowNumber row) const { return BytesOf(keys_.At(row), values_.At(row)); }
+  const KeyIndex& index() const { return index_; }
   // Null unless it tracks use.
   RowUsage* usage() const { return usage_.get(); }
 
@@ -133,6 +135,7 @@ class RowStore {
   const int64_t value_width_;
   const int64_t id_;
   const uint64_t seed_;
+  const bool is_by_slot_;
   KeyIndex index_;
   Column keys_;
   Column values_;

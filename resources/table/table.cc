@@ -47,7 +47,7 @@ Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
 std::unique_ptr<RowStore> Table::NewStore() const {
   return std::make_unique<RowStore>(spec_.key_dtype, spec_.key_width(), spec_.value_dtype,
                                     spec_.value_width(), slots_, spec_.settings.tracks_use(),
-                                    &budget_);
+                                    &budget_, spec_.edition);
 }
 
 int64_t Table::size() const {
@@ -123,7 +123,7 @@ absl::Status Table::CheckReplacement(const Resource& draft) const {
   const auto& other = static_cast<const Table&>(draft);
   TY_RETURN_IF_ERROR(Named(spec_.CheckSameLayout(other.spec_)));
   if (spec_.type != other.spec_.type || spec_.reserved_keys != other.spec_.reserved_keys ||
-      spec_.settings != other.spec_.settings) {
+      spec_.settings != other.spec_.settings || spec_.is_sharded() != other.spec_.is_sharded()) {
     return Fail(absl::StatusCode::kAborted,
                 "it was created with another type or other settings during the import");
   }

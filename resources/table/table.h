@@ -92,6 +92,23 @@ class Table final : public Resource {
                                        std::optional<double> learning_rate,
                                        const Allocator& allocator);
 
+  // Null unless `resource` is a sharded table. In a cluster it is then one shard's piece of that.
+  static std::shared_ptr<Table> AsSharded(const std::shared_ptr<Resource>& resource);
+  // These four are for such a table alone, and are in table_slots.cc.
+  int64_t SizeIn(const SlotSet& slots) const;
+  // As Scan, slot by slot and in an order that every copy of the table has. So a cursor outlasts a
+  // failover and a move. A page ends at the first slot that is not among `slots`, unless it `skips`
+  // those.
+  absl::StatusOr<Page> ScanSlots(Cursor cursor, const SlotSet& slots, bool skips, int64_t max_bytes,
+                                 const Allocator& allocator, bool with_slots) const;
+  static int SlotOf(Cursor cursor) { return (cursor.row >> 32) & (kSlotCount - 1); }
+  // As StartSnapshot, with upserts of the rows in `slots` alone.
+  Snapshot StartSnapshotOf(const SlotSet& slots) const;
+  // What a stored effect does to `slots`. With `merges`, one that replaces all rows only adds its
+  // own.
+  absl::StatusOr<Encoded> Restrict(Encoded effect, const SlotSet& slots, bool merges,
+                                   const Allocator& allocator) const;
+
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
 
@@ -116,6 +133,8 @@ class Table final : public Resource {
   absl::StatusOr<Page> ReadPage(int64_t row, int64_t max_bytes, bool with_slots,
                                 const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
+  absl::StatusOr<Rows> CopyRows(absl::Span<const RowNumber> numbers, bool with_slots,
+                                const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   bool is_static() const { return spec_.type == TableSpec::Type::kStatic; }
   std::unique_ptr<RowStore> NewStore() const;
   absl::StatusOr<std::unique_ptr<RowStore>> BuildStore(const Rows& rows, WritePlan& plan) const;

@@ -10,6 +10,8 @@ constexpr std::array kTypes = {TableSpec::Type::kMutable, TableSpec::Type::kDens
                                TableSpec::Type::kStatic};
 // A mutable table with settings: their names, then a scalar for each.
 constexpr uint32_t kWithSettings = 4;
+// The same, with the edition as a fourth number.
+constexpr uint32_t kSharded = 5;
 constexpr size_t kLayoutTensors = 3;
 
 void EncodeSettings(const TableSettings& settings, std::vector<Tensor>& tensors) {
@@ -58,8 +60,12 @@ Encoded Table::EncodeSpec() const {
                                 static_cast<int64_t>(spec_.value_dtype), began_filled_}),
        Tensor::Vector<int64_t>(spec_.key_shape), Tensor::Vector<int64_t>(spec_.value_shape)}};
   spec.tensors.insert(spec.tensors.end(), spec_.reserved_keys.begin(), spec_.reserved_keys.end());
-  if (spec_.settings != TableSettings()) {
-    spec.type = kWithSettings;
+  if (spec_.is_sharded()) {
+    spec.tensors[0] = Tensor::Vector<int64_t>(
+        Concat(spec.tensors[0].values<int64_t>(), {static_cast<int64_t>(spec_.edition)}));
+  }
+  if (spec_.is_sharded() || spec_.settings != TableSettings()) {
+    spec.type = spec_.is_sharded() ? kSharded : kWithSettings;
     EncodeSettings(spec_.settings, spec.tensors);
   }
   return spec;
@@ -68,18 +74,20 @@ Encoded Table::EncodeSpec() const {
 absl::StatusOr<std::shared_ptr<Resource>> Table::Decode(const Handle& handle,
                                                         const Encoded& encoded,
                                                         const Allocator& allocator) {
-  if (encoded.type < 1 || encoded.type > kWithSettings) return encoded.UnknownType();
+  if (encoded.type < 1 || encoded.type > kSharded) return encoded.UnknownType();
   TY_ASSIGN_OR_RETURN(const Dims numbers, encoded.Numbers(0));
   TY_ASSIGN_OR_RETURN(const Dims key_shape, encoded.Numbers(1));
   TY_ASSIGN_OR_RETURN(const Dims value_shape, encoded.Numbers(2));
   TableSpec spec = {.key_shape = ToShape(key_shape), .value_shape = ToShape(value_shape)};
-  if (encoded.type == kWithSettings) {
+  if (encoded.type >= kWithSettings) {
     TY_ASSIGN_OR_RETURN(spec.settings, DecodeSettings(encoded));
   } else {
     spec.type = kTypes.at(encoded.type - 1);
     spec.reserved_keys = {encoded.tensors.begin() + kLayoutTensors, encoded.tensors.end()};
   }
-  if (numbers.size() != 3 || spec.reserved_keys.size() > 2) return Invalid("its spec is malformed");
+  if (numbers.size() != (encoded.type == kSharded ? 4 : 3) || spec.reserved_keys.size() > 2)
+    return Invalid("its spec is malformed");
+  if (encoded.type == kSharded) spec.edition = numbers[3];
   TY_ASSIGN_OR_RETURN(spec.key_dtype, DTypeFromNumber(static_cast<int>(numbers[0])));
   TY_ASSIGN_OR_RETURN(spec.value_dtype, DTypeFromNumber(static_cast<int>(numbers[1])));
   TY_RETURN_IF_ERROR(CheckShape(spec.key_shape));

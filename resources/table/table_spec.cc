@@ -119,6 +119,7 @@ absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, bool compare_sh
     if (has == own.end() ? follows : has->second == asked) continue;
     compare(name, has == own.end() ? "none" : AttrString(has->second), AttrString(asked));
   }
+  if (wanted.is_sharded() && !is_sharded()) compare("sharded", "false", "true");
   if (differences.empty()) return absl::OkStatus();
   return Invalid("it exists with %s", absl::StrJoin(differences, "; "));
 }
@@ -131,6 +132,7 @@ Attrs TableSpec::ToAttrs() const {
                 {"key_shape", PartialShape{key_shape}},
                 {"value_dtype", value_dtype},
                 {"value_shape", PartialShape{value_shape}}});
+  if (is_sharded()) attrs["sharded"] = true;
   return attrs;
 }
 

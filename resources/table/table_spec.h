@@ -40,6 +40,8 @@ struct TableSpec {
   // Key number `i` of `keys`, for a message.
   std::string KeyString(const Tensor& keys, int64_t i) const;
 
+  bool is_sharded() const { return edition != 0; }
+
   // Fails, naming both, unless `wanted` has the same dtypes and, if asked, the same shapes. It may
   // lack settings, but those that it has must be the same too.
   absl::Status CheckSameLayout(const TableSpec& wanted, bool compare_shapes = true) const;
@@ -53,6 +55,9 @@ struct TableSpec {
   Shape value_shape;
   std::vector<Tensor> reserved_keys;  // Each of key_shape.
   TableSettings settings;             // Only of a mutable table.
+  // Not 0 for a mutable table whose rows a cluster spreads over its shards. It is random, the same
+  // in the piece that each shard has, and new with each import.
+  uint64_t edition = 0;
 };
 
 }  // namespace tensoryard

@@ -101,7 +101,7 @@ TEST(KeyIndexTest, SurvivesRunsThatCollideAndWrapAround) {
   for (int step = 0; step < 5000; ++step) {
     const RowNumber row = random() % 40;
     if (const auto present = model.find(row); present != model.end()) {
-      index.Erase(present->second, row);
+      index.Erase(present->second, row, /*shrinks_early=*/true);
       model.erase(present);
     } else {
       model[row] = {

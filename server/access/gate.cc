@@ -32,6 +32,9 @@ absl::StatusOr<AccessPtr> Gate::Identify(absl::string_view authorization) const 
   }
   AccessPtr access =
       tokens_->current()->Find(absl::StripAsciiWhitespace(authorization.substr(kScheme.size())));
+  if (access != nullptr && is_for_peers_ && !access->Allows(Right::kAdmin, "*"))
+    return absl::UnauthenticatedError(
+        "this is for the cluster's daemons, whose token must have admin:*");
   if (access != nullptr) return access;
   return absl::UnauthenticatedError("this daemon does not know the token, or no longer does");
 }

@@ -28,6 +28,13 @@ class Gate {
        absl::StatusOr<AccessPtr> everyone = Access::Unrestricted())
       : phase_(phase), activity_(activity), tokens_(tokens), everyone_(std::move(everyone)) {}
 
+  // The gate of the services that a cluster's daemons have for each other.
+  Gate ForPeers() const {
+    Gate gate = *this;
+    gate.is_for_peers_ = true;
+    return gate;
+  }
+
   // The call's metadata `authorization`.
   static absl::string_view AuthorizationOf(const grpc::ServerContextBase& context);
 
@@ -49,6 +56,7 @@ class Gate {
   Activity& activity_;
   const Watched<Tokens>* const tokens_;
   const absl::StatusOr<AccessPtr> everyone_;
+  bool is_for_peers_ = false;
 };
 
 }  // namespace tensoryard

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
 #include "server/machine.h"
@@ -110,6 +111,28 @@ void AddJournal(const Store::Health& health, Families& all) {
   all.Of("disk_used_bytes", "By the data folder.").Add(health.disk_used_bytes);
 }
 
+void AddCluster(const v1::ClusterInfo& info, Families& all) {
+  all.Of("cluster_has_lease", "0 while etcd cannot be reached.").Add(info.problem().empty());
+  all.Of("cluster_slots_to_move", "By the plan of the last rebalance or drain.")
+      .Add(info.slots_to_move());
+  const auto for_each_shard = [&](const auto& value_of) {
+    for (const v1::ShardInfo& shard : info.shards())
+      all.Add(value_of(shard), {{"shard", shard.name()}});
+  };
+  all.Of("shard_slots", "That each shard owns.");
+  for_each_shard(std::mem_fn(&v1::ShardInfo::slot_count));
+  all.Of("shard_term", "Rises with each new primary.");
+  for_each_shard(std::mem_fn(&v1::ShardInfo::term));
+  all.Of("shard_daemons", "Of each shard, by role.");
+  for (const v1::ShardInfo& shard : info.shards()) {
+    for (int role = v1::DaemonInfo::PRIMARY; role <= v1::DaemonInfo::Role_MAX; ++role) {
+      all.Add(std::ranges::count(shard.daemons(), role, &v1::DaemonInfo::role),
+              {{"shard", shard.name()},
+               {"role", absl::AsciiStrToLower(v1::DaemonInfo::Role_Name(role))}});
+    }
+  }
+}
+
 void AddProcess(const Monitored& daemon, Families& all) {
   const ProcessUse use = MeasureProcess();
   all.Of("process_resident_memory_bytes", "Resident memory.").Add(use.resident_bytes);
@@ -134,6 +157,8 @@ std::string MetricsText(const Monitored& daemon, const Access& access) {
   AddMemory(daemon, access, all);
   AddQueues(daemon, all);
   if (phase != Phase::kRecovering) AddJournal(daemon.store.health(), all);
+  if (phase != Phase::kRecovering && !daemon.holdings.cluster_name().empty())
+    AddCluster(daemon.holdings.DescribeCluster().value(), all);
   AddProcess(daemon, all);
   return all.Text();
 }

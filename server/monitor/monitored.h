@@ -5,6 +5,7 @@
 
 #include "resources/durability/store.h"
 #include "server/access/gate.h"
+#include "server/native/holdings.h"
 #include "server/rpc/open_calls.h"
 
 namespace tensoryard {
@@ -17,6 +18,8 @@ struct Monitored {
   const Activity& activity;
   const OpenCalls& calls;
   std::vector<const WatchedFiles*> secrets;
+  Holdings& holdings;
+  const std::atomic<bool>& is_ready;  // False in a cluster until it has caught up.
   std::chrono::system_clock::time_point started = std::chrono::system_clock::now();
 
   // The quotas that `access` may know of.

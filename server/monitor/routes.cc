@@ -43,7 +43,9 @@ HttpResponse Route(const Monitored& daemon, bool is_local, const HttpRequest& re
   if (path == "/healthz") return {200, "ok\n"};
   if (path == "/readyz") {
     const absl::Status status = CheckServing(daemon.gate.phase());
-    return status.ok() ? HttpResponse{200, "ok\n"} : Refuse(503, status.message());
+    if (!status.ok()) return Refuse(503, status.message());
+    return daemon.is_ready ? HttpResponse{200, "ok\n"}
+                           : Refuse(503, "the daemon has not caught up with its shard yet");
   }
 
   if (is_local && !NamesThisMachine(request.host)) {

@@ -146,6 +146,28 @@ void AddContainers(const Monitored& daemon, const Access& access, Json& report) 
   }
 }
 
+void AddCluster(const v1::ClusterInfo& info, Json& report) {
+  Json& cluster = report["cluster"];
+  cluster["name"] = info.name();
+  cluster["address"] = info.address();
+  cluster["slots_to_move"] = info.slots_to_move();
+  cluster["activity"] = info.activity();
+  cluster["problem"] = info.problem();
+  Json& shards = cluster["shards"] = Json::array();
+  for (const v1::ShardInfo& shard : info.shards()) {
+    Json& json = shards.emplace_back();
+    json["name"] = shard.name();
+    json["term"] = shard.term();
+    json["slots"] = shard.slot_count();
+    json["planned_slots"] = shard.planned_slot_count();
+    json["drained"] = shard.drained();
+    Json& daemons = json["daemons"] = Json::array();
+    for (const v1::DaemonInfo& daemon : shard.daemons())
+      daemons.push_back(
+          {{"address", daemon.address()}, {"role", v1::DaemonInfo::Role_Name(daemon.role())}});
+  }
+}
+
 void AddOps(const Activity& activity, Json& report) {
   report["latency_bounds"] = Activity::kLatencyBounds;
   Json& ops = report["ops"] = Json::object();
@@ -177,6 +199,8 @@ std::string StatusReport(const Monitored& daemon, const AccessPtr& access,
   report["waiters"] = backlog.waiters;
   report["oldest_waiter"] = SecondsSince(backlog.oldest_waiter);
   report["streams"] = daemon.calls.size();
+  if (const auto cluster = daemon.holdings.DescribeCluster(); cluster.ok())
+    AddCluster(*cluster, report);
   AddContainers(daemon, *access, report);
   AddResources(daemon, access, container, report);
   return report.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/router.h"
 #include "resources/resource_manager.h"
 #include "server/access/gate.h"
 #include "server/rpc/open_calls.h"
@@ -16,6 +17,7 @@ struct Backend {
   Activity& activity;
   OpenCalls& calls;
   int64_t max_message_bytes;
+  Router* router = nullptr;  // Null outside a cluster.
 };
 
 }  // namespace tensoryard

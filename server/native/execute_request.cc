@@ -88,7 +88,8 @@ std::shared_ptr<Cancellation> ExecuteRequest::MakeCancellation(
                           : std::make_shared<Cancellation>(Cancellation::Clock::now() + left);
 }
 
-void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done) {
+void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done,
+                         const std::function<void(OpList&)>& adjust) {
   const v1::TensorEncoding encoding = proto_.reply_encoding();
   auto reply = [tag = tag(), encoding, &backend = backend_,
                 done = std::move(done)](OpListResult result) {
@@ -108,10 +109,12 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
       .observer = &backend_.activity,
       .max_message_bytes = backend_.max_message_bytes,
       .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); },
-      .reply_copies = encoding == v1::ATTACHED ? 0 : 2};
+      .reply_copies = encoding == v1::ATTACHED ? 0 : 2,
+      .router = backend_.router};
   OpListResult refusal;
   refusal.status = Bind(list, refusal.failed_op);
   attachments_ = Attachments();
+  if (adjust != nullptr) adjust(list);
   if (refusal.status.ok()) return Execute(backend_.manager, std::move(list), std::move(reply));
   backend_.activity.OnBadRequest();
   reply(std::move(refusal));
@@ -128,6 +131,13 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
                    static_cast<int>(proto_.reply_encoding()));
   }
   TY_ASSIGN_OR_RETURN(list.id, FromProto(proto_.id(), *access_));
+  if (!proto_.slots().empty()) {
+    if (backend_.router == nullptr)
+      return Invalid("slots is for a cluster, and this daemon is in none");
+    TY_ASSIGN_OR_RETURN(list.routing.slots, SlotsFromBytes(proto_.slots()));
+  }
+  list.routing.is_direct = proto_.direct() || list.routing.slots;
+  list.routing.reply_encoding = proto_.reply_encoding();
   list.calls.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     const v1::Op& op = proto_.ops(static_cast<int>(i));

@@ -22,6 +22,13 @@ class ExecuteRequest {
 
   ExecuteRequest(const Backend& backend, AccessPtr access)
       : backend_(backend), access_(std::move(access)) {}
+  // For one that has come within another message, which must outlive this.
+  ExecuteRequest(const Backend& backend, AccessPtr access, v1::ExecuteRequest& proto,
+                 absl::StatusOr<Attachments> attachments)
+      : backend_(backend),
+        access_(std::move(access)),
+        proto_(proto),
+        attachments_(std::move(attachments)) {}
 
   // Consumes `bytes`. A failure here leaves nothing to run or to tag a reply with.
   absl::Status Parse(grpc::ByteBuffer& bytes);
@@ -41,8 +48,10 @@ class ExecuteRequest {
   std::shared_ptr<Cancellation> MakeCancellation(
       std::chrono::system_clock::time_point deadline) const;
 
-  // Calls `done` once, possibly before returning. This object need not live that long.
-  void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done);
+  // Calls `done` once, possibly before returning. This object need not live that long. `adjust`
+  // sees the ops before they run.
+  void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done,
+           const std::function<void(OpList&)>& adjust = nullptr);
 
  private:
   bool HasOpThat(bool (*trait)(const OpDef&)) const;

@@ -52,15 +52,16 @@ void ListOps(v1::ListOpsResponse& response) {
   }
 }
 
-absl::Status ListContainers(const ResourceManager& manager, const Access& access,
+absl::Status ListContainers(Holdings& holdings, const Access& access,
                             const v1::ListContainersRequest& request,
                             v1::ListContainersResponse& response) {
   const size_t page_size = PageSize(request.page_size());
   if (!request.page_token().empty() && !CheckContainerName(request.page_token()).ok()) {
     return Invalid("page_token must come from ListContainers, got %s", Quote(request.page_token()));
   }
-  for (const ContainerInfo& info :
-       manager.ListContainers(access, request.page_token(), page_size + 1)) {
+  TY_ASSIGN_OR_RETURN(const auto infos,
+                      holdings.ListContainers(access, request.page_token(), page_size + 1));
+  for (const ContainerInfo& info : infos) {
     if (static_cast<size_t>(response.containers_size()) == page_size) {
       response.set_next_page_token(response.containers().rbegin()->name());
       break;
@@ -70,7 +71,7 @@ absl::Status ListContainers(const ResourceManager& manager, const Access& access
   return absl::OkStatus();
 }
 
-absl::Status ListResources(const ResourceManager& manager, const Access& access,
+absl::Status ListResources(Holdings& holdings, const Access& access,
                            const v1::ListResourcesRequest& request, int64_t max_message_bytes,
                            v1::ListResourcesResponse& response) {
   if (!request.container().empty()) {
@@ -88,8 +89,9 @@ absl::Status ListResources(const ResourceManager& manager, const Access& access,
   }
   const size_t page_size = PageSize(request.page_size());
   int64_t room = max_message_bytes / 2;
-  for (const ResourceInfo& info :
-       manager.ListResources(access, request.container(), after, page_size + 1)) {
+  TY_ASSIGN_OR_RETURN(const auto infos,
+                      holdings.ListResources(access, request.container(), after, page_size + 1));
+  for (const ResourceInfo& info : infos) {
     if (static_cast<size_t>(response.resources_size()) == page_size || room < 0) {
       const v1::ResourceRef& last = response.resources().rbegin()->resource();
       response.set_next_page_token(absl::StrCat(last.container(), kTokenSeparator, last.name(),
@@ -103,12 +105,12 @@ absl::Status ListResources(const ResourceManager& manager, const Access& access,
   return absl::OkStatus();
 }
 
-absl::Status DescribeResource(const ResourceManager& manager, const Access& access,
+absl::Status DescribeResource(Holdings& holdings, const Access& access,
                               const v1::DescribeResourceRequest& request,
                               v1::DescribeResourceResponse& response) {
   TY_RETURN_IF_ERROR(access.Check(Right::kRead, request.resource().container()));
-  TY_ASSIGN_OR_RETURN(const EntryPtr entry, manager.FindEntry(FromProto(request.resource())));
-  ToProto(Describe(*entry), *response.mutable_info());
+  TY_ASSIGN_OR_RETURN(const ResourceInfo info, holdings.Describe(FromProto(request.resource())));
+  ToProto(info, *response.mutable_info());
   return absl::OkStatus();
 }
 

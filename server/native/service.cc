@@ -17,10 +17,11 @@ namespace {
 
 class NativeService final : public Service {
  public:
-  NativeService(Store& store, const Backend& backend)
+  NativeService(Store& store, Holdings& holdings, const Backend& backend)
       : Service("tensoryard.v1.Tensoryard",
                 {&backend.gate, backend.calls, backend.manager.budget()}),
         store_(store),
+        holdings_(holdings),
         manager_(backend.manager),
         backend_(backend) {
     AddRaw("Execute", std::bind_front(ServeExecute, std::cref(backend_)));
@@ -41,11 +42,12 @@ class NativeService final : public Service {
     AddBlocking("Backup", &NativeService::Backup);
     AddBlocking("Restore", &NativeService::Restore);
     AddBlocking("Checkpoint", &NativeService::Checkpoint);
+    Add("DescribeCluster", &NativeService::DescribeCluster);
+    Add("Rebalance", &NativeService::Rebalance);
+    Add("Promote", &NativeService::Promote);
   }
 
  private:
-  using Deletion = std::function<void(Origin, ResourceManager::DeleteCallback)>;
-
   absl::Status ListOps(UnaryCall&, const v1::ListOpsRequest&, v1::ListOpsResponse& response) {
     tensoryard::ListOps(response);
     return absl::OkStatus();
@@ -58,8 +60,9 @@ class NativeService final : public Service {
     response.set_memory_limit_bytes(manager_.budget().limit());
     response.set_memory_used_bytes(manager_.budget().used());
     response.set_recovering(backend_.gate.phase() == Phase::kRecovering);
+    response.set_cluster(holdings_.cluster_name());
     if (response.recovering()) return absl::OkStatus();
-    return OnPool(call, [&] {
+    return RunLater(call, [&] {
       const Store::Health health = store_.health();
       response.set_default_durability(ToProto(manager_.catalog().default_durability()));
       response.set_disk_used_bytes(health.disk_used_bytes);
@@ -72,23 +75,23 @@ class NativeService final : public Service {
 
   absl::Status ListContainers(UnaryCall& call, const v1::ListContainersRequest& request,
                               v1::ListContainersResponse& response) {
-    return OnPool(call, [&] {
-      return tensoryard::ListContainers(manager_, *call.access(), request, response);
+    return RunLater(call, [&] {
+      return tensoryard::ListContainers(holdings_, *call.access(), request, response);
     });
   }
 
   absl::Status ListResources(UnaryCall& call, const v1::ListResourcesRequest& request,
                              v1::ListResourcesResponse& response) {
-    return OnPool(call, [&] {
-      return tensoryard::ListResources(manager_, *call.access(), request,
+    return RunLater(call, [&] {
+      return tensoryard::ListResources(holdings_, *call.access(), request,
                                        backend_.max_message_bytes, response);
     });
   }
 
   absl::Status DescribeResource(UnaryCall& call, const v1::DescribeResourceRequest& request,
                                 v1::DescribeResourceResponse& response) {
-    return OnPool(call, [&] {
-      return tensoryard::DescribeResource(manager_, *call.access(), request, response);
+    return RunLater(call, [&] {
+      return tensoryard::DescribeResource(holdings_, *call.access(), request, response);
     });
   }
 
@@ -96,8 +99,10 @@ class NativeService final : public Service {
                                  v1::DescribeContainerResponse& response) {
     TY_RETURN_IF_ERROR(CheckContainerName(request.container()));
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kRead, request.container()));
-    return OnPool(call, [&] {
-      ToProto(manager_.DescribeContainer(request.container()), *response.mutable_info());
+    return RunLater(call, [&] {
+      TY_ASSIGN_OR_RETURN(const ContainerInfo info,
+                          holdings_.DescribeContainer(request.container()));
+      ToProto(info, *response.mutable_info());
       return absl::OkStatus();
     });
   }
@@ -106,34 +111,27 @@ class NativeService final : public Service {
                               v1::DeleteResourceResponse& response) {
     const Handle handle = FromProto(request.resource());
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kWrite, handle.container));
-    return DeleteOnce(
-        call, request.id(),
-        [this, handle](Origin origin, ResourceManager::DeleteCallback done) {
-          manager_.Delete(handle, std::move(origin), std::move(done));
-        },
-        [&, handle](const absl::StatusOr<int64_t>& deleted) {
-          if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
-          response.set_deleted(deleted.ok());
-          const bool excused = request.allow_missing() && absl::IsNotFound(deleted.status());
-          return excused ? absl::OkStatus() : deleted.status();
-        });
+    TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
+    holdings_.Delete(handle, id, [&, handle](const absl::StatusOr<int64_t>& deleted) {
+      if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
+      response.set_deleted(deleted.ok());
+      const bool excused = request.allow_missing() && absl::IsNotFound(deleted.status());
+      call.End(excused ? absl::OkStatus() : deleted.status());
+    });
+    return call.Later();
   }
 
   absl::Status ResetContainer(UnaryCall& call, const v1::ResetContainerRequest& request,
                               v1::ResetContainerResponse& response) {
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, request.container()));
-    return DeleteOnce(
-        call, request.id(),
-        [&](Origin origin, ResourceManager::DeleteCallback done) {
-          manager_.ResetContainer(request.container(), std::move(origin), std::move(done));
-        },
-        [&](const absl::StatusOr<int64_t>& deleted) {
-          if (deleted.ok()) {
-            spdlog::info("reset container {}: {} resources", Quote(request.container()), *deleted);
-          }
-          response.set_deleted_count(deleted.value_or(0));
-          return deleted.status();
-        });
+    TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
+    holdings_.ResetContainer(request.container(), id, [&](const absl::StatusOr<int64_t>& deleted) {
+      if (deleted.ok())
+        spdlog::info("reset container {}: {} resources", Quote(request.container()), *deleted);
+      response.set_deleted_count(deleted.value_or(0));
+      call.End(deleted.status());
+    });
+    return call.Later();
   }
 
   absl::Status ConfigureContainer(BlockingCall& call, v1::ConfigureContainerRequest& request) {
@@ -142,19 +140,20 @@ class NativeService final : public Service {
     TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, container));
     if (request.has_durability()) {
       TY_ASSIGN_OR_RETURN(const auto durability, FromProto(request.durability()));
-      TY_RETURN_IF_ERROR(store_.SetDurability(container, durability));
+      TY_RETURN_IF_ERROR(holdings_.SetDurability(container, durability));
     }
     v1::ConfigureContainerResponse response;
-    ToProto(manager_.DescribeContainer(container), *response.mutable_info());
+    TY_ASSIGN_OR_RETURN(const ContainerInfo info, holdings_.DescribeContainer(container));
+    ToProto(info, *response.mutable_info());
     return call.Write(response);
   }
 
   absl::Status Backup(BlockingCall& call, v1::BackupRequest& request) {
-    return ServeBackup(store_, call, request);
+    return ServeBackup(holdings_, call, request);
   }
 
   absl::Status Restore(BlockingCall& call, v1::RestoreRequest& first) {
-    return ServeRestore(store_, call, first);
+    return ServeRestore(holdings_, call, first);
   }
 
   absl::Status Checkpoint(BlockingCall& call, v1::CheckpointRequest&) {
@@ -163,38 +162,43 @@ class NativeService final : public Service {
     return call.Write(v1::CheckpointResponse());
   }
 
-  // For work that takes resources' locks, which a large write may be holding.
-  absl::Status OnPool(UnaryCall& call, std::function<absl::Status()> work) {
-    manager_.pool().Schedule([&call, work = std::move(work)] { call.End(work()); });
-    return call.Later();
+  absl::Status DescribeCluster(UnaryCall&, const v1::DescribeClusterRequest&,
+                               v1::DescribeClusterResponse& response) {
+    TY_ASSIGN_OR_RETURN(*response.mutable_info(), holdings_.DescribeCluster());
+    return absl::OkStatus();
   }
 
-  // Gives `answer` the count of this attempt's deletion, or of an earlier attempt's.
-  absl::Status DeleteOnce(
-      UnaryCall& call, const v1::RequestId& proto, const Deletion& deletion,
-      const std::function<absl::Status(const absl::StatusOr<int64_t>&)>& answer) {
-    TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(proto, *call.access()));
-    manager_.ledger().Begin(id, [=, this, &call](const absl::StatusOr<Receipt>& earlier) {
-      if (!earlier.ok()) return call.End(earlier.status());
-      const auto finish = [=, this, &call](const absl::StatusOr<int64_t>& deleted) {
-        manager_.ledger().End(id);
-        call.End(answer(deleted));
-      };
-      if (earlier->ops_done == 0) return deletion({.receipt = {id, 1}}, finish);
-      finish(ResourceManager::DeletedCount(*earlier));
+  absl::Status Rebalance(UnaryCall& call, const v1::RebalanceRequest& request,
+                         v1::RebalanceResponse& response) {
+    TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, "*"));
+    return RunLater(call, [&] {
+      TY_RETURN_IF_ERROR(holdings_.Rebalance(request));
+      TY_ASSIGN_OR_RETURN(*response.mutable_info(), holdings_.DescribeCluster());
+      return absl::OkStatus();
     });
+  }
+
+  absl::Status Promote(UnaryCall& call, const v1::PromoteRequest& request, v1::PromoteResponse&) {
+    TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, "*"));
+    return RunLater(call, [&] { return holdings_.Promote(request.address()); });
+  }
+
+  absl::Status RunLater(UnaryCall& call, std::function<absl::Status()> work) {
+    holdings_.Run(std::move(work), std::bind_front(&UnaryCall::End, &call));
     return call.Later();
   }
 
   Store& store_;
+  Holdings& holdings_;
   ResourceManager& manager_;
   const Backend backend_;
 };
 
 }  // namespace
 
-std::unique_ptr<Service> MakeNativeService(Store& store, const Backend& backend) {
-  return std::make_unique<NativeService>(store, backend);
+std::unique_ptr<Service> MakeNativeService(Store& store, Holdings& holdings,
+                                           const Backend& backend) {
+  return std::make_unique<NativeService>(store, holdings, backend);
 }
 
 }  // namespace tensoryard

@@ -52,6 +52,8 @@ class BlockingCall {
   virtual absl::StatusOr<bool> Read(google::protobuf::Message& message, bool is_timed) = 0;
   // Timed.
   virtual absl::Status Write(const google::protobuf::Message& message) = 0;
+  // Makes both fail. Another thread may call this, and one may read while the call's own writes.
+  virtual void Cancel() = 0;
 
  protected:
   ~BlockingCall() = default;

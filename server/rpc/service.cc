@@ -179,9 +179,11 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
     return went ? absl::OkStatus() : Gone();
   }
 
+  void Cancel() override { context_.TryCancel(); }
+
  private:
   void Stop() override {}
-  void Drop() override { context_.TryCancel(); }
+  void Drop() override { Cancel(); }
 
   const Service::Terms& terms_;
   const AccessPtr access_;

@@ -70,14 +70,16 @@ class Service {
                 });
   }
 
+  // What Add is made of.
+  using UnaryHandler = std::function<absl::Status(UnaryCall&, const Message*, Message*)>;
+  void AddUnary(const char* method, const Message* request, const Message* reply,
+                bool even_in_recovery, UnaryHandler handler);
+
   const Terms& terms() const;
 
  private:
   class Methods;
-  using UnaryHandler = std::function<absl::Status(UnaryCall&, const Message*, Message*)>;
 
-  void AddUnary(const char* method, const Message* request, const Message* reply,
-                bool even_in_recovery, UnaryHandler handler);
   void AddBlocking(const char* method, const Message& request,
                    std::function<absl::Status(BlockingCall&, Message&)> handler);
 

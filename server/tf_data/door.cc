@@ -8,6 +8,14 @@
 #include "tensorflow/data/service.pb.h"
 
 namespace tensoryard {
+
+struct TfDataDoor::Shared {
+  DatasetEngine& engine;
+  const std::string& advertised;
+  const int64_t max_message_bytes;
+  Iterations iterations{engine};
+};
+
 namespace {
 
 namespace tf = tensorflow::data;
@@ -17,38 +25,47 @@ constexpr int64_t kProtocolVersion = 9;
 constexpr int kShardingOff = 0;
 constexpr int kShardingDynamic = 1;
 constexpr int kCompressionOff = 1;
-// No client has this id.
-constexpr int64_t kIdleTask = 0;
 
-struct Shared {
-  DatasetEngine& engine;
-  const std::string& advertised;
-  const int64_t max_message_bytes;
-  Iterations iterations{engine};
-};
+using Shared = TfDataDoor::Shared;
 
 // All of a door's callers have the same rights, so the ids of jobs and clients that follow from
 // this need no further check.
-absl::StatusOr<EntryPtr> FindDataset(const Shared& shared, const Access& access,
-                                     const std::string& id) {
-  const Handle name = DatasetEngine::NameOf(id);
-  TY_RETURN_IF_ERROR(access.Check(Right::kRead, name.container));
-  return shared.engine.manager().FindEntry(name);
+template <auto kId, Right kRight = Right::kRead, typename Request>
+absl::StatusOr<int> SlotOfDataset(const Access& access, const Request& request) {
+  const Handle name = DatasetEngine::NameOf((request.*kId)());
+  TY_RETURN_IF_ERROR(access.Check(kRight, name.container));
+  return SlotOfName(name);
 }
 
-class Dispatcher final : public Service {
+template <auto kId, typename Request>
+absl::StatusOr<int> SlotOfId(const Access&, const Request& request) {
+  return Iterations::SlotOf((request.*kId)());
+}
+
+absl::StatusOr<EntryPtr> FindDataset(const Shared& shared, const std::string& id) {
+  return shared.engine.manager().FindEntry(DatasetEngine::NameOf(id));
+}
+
+class Dispatcher final : public RoutedService {
  public:
-  Dispatcher(const Terms& terms, std::shared_ptr<Shared> shared)
-      : Service("tensorflow.data.DispatcherService", terms), shared_(std::move(shared)) {
+  Dispatcher(const Terms& terms, const Way& way, std::shared_ptr<Shared> shared)
+      : RoutedService("tensorflow.data", "DispatcherService", terms, way),
+        shared_(std::move(shared)) {
     Add("GetVersion", &Dispatcher::GetVersion);
     Add("GetDataServiceConfig", &Dispatcher::GetDataServiceConfig);
-    Add("GetOrRegisterDataset", &Dispatcher::GetOrRegisterDataset);
-    Add("GetDataServiceMetadata", &Dispatcher::GetDataServiceMetadata);
-    Add("DisableCompressionAtRuntime", &Dispatcher::DisableCompressionAtRuntime);
-    Add("GetOrCreateJob", &Dispatcher::GetOrCreateJob);
-    Add("GetOrCreateIteration", &Dispatcher::GetOrCreateIteration);
-    Add("ClientHeartbeat", &Dispatcher::ClientHeartbeat);
-    Add("ReleaseIterationClient", &Dispatcher::ReleaseIterationClient);
+    AddRouted("GetOrRegisterDataset", &Dispatcher::GetOrRegisterDataset,
+              SlotOfDataset<&tf::Registration::id, Right::kWrite>);
+    AddRouted("GetDataServiceMetadata", &Dispatcher::GetDataServiceMetadata,
+              SlotOfDataset<&tf::DatasetId::id>);
+    AddRouted("DisableCompressionAtRuntime", &Dispatcher::DisableCompressionAtRuntime,
+              SlotOfDataset<&tf::DatasetId::id>);
+    AddRouted("GetOrCreateJob", &Dispatcher::GetOrCreateJob,
+              SlotOfDataset<&tf::JobRequest::dataset_id>);
+    AddRouted("GetOrCreateIteration", &Dispatcher::GetOrCreateIteration,
+              SlotOfId<&tf::IterationRequest::job_id>);
+    AddRouted("ClientHeartbeat", &Dispatcher::ClientHeartbeat, SlotOfId<&tf::ClientId::id>);
+    AddRouted("ReleaseIterationClient", &Dispatcher::ReleaseIterationClient,
+              SlotOfId<&tf::ClientId::id>);
     AddRaw("WorkerHeartbeat", [](UnaryCall&) {
       return absl::UnimplementedError(
           "tensoryard runs pipelines itself and takes no workers; start none");
@@ -72,7 +89,6 @@ class Dispatcher final : public Service {
     DatasetEngine::Registration registration = {.name = DatasetEngine::NameOf(request.id()),
                                                 .knows_cardinality = true,
                                                 .cancellation = cancellation};
-    TY_RETURN_IF_ERROR(call.access()->Check(Right::kWrite, registration.name.container));
     const Allocator allocator = {.budget = &terms().budget.For(registration.name.container)};
     TY_ASSIGN_OR_RETURN(registration.graph, TextScalar(request.dataset().graph(), allocator));
     TY_RETURN_IF_ERROR(
@@ -84,16 +100,16 @@ class Dispatcher final : public Service {
     return call.Later();
   }
 
-  absl::Status GetDataServiceMetadata(UnaryCall& call, const tf::DatasetId& request,
+  absl::Status GetDataServiceMetadata(UnaryCall&, const tf::DatasetId& request,
                                       tf::MetadataReply& reply) {
-    TY_ASSIGN_OR_RETURN(*reply.mutable_metadata(), MetadataOf(*call.access(), request.id()));
+    TY_ASSIGN_OR_RETURN(*reply.mutable_metadata(), MetadataOf(request.id()));
     return absl::OkStatus();
   }
 
   // The map that compresses was left out when the graph was compiled.
-  absl::Status DisableCompressionAtRuntime(UnaryCall& call, const tf::DatasetId& request,
+  absl::Status DisableCompressionAtRuntime(UnaryCall&, const tf::DatasetId& request,
                                            tf::CompressionReply& reply) {
-    TY_ASSIGN_OR_RETURN(const std::string bytes, MetadataOf(*call.access(), request.id()));
+    TY_ASSIGN_OR_RETURN(const std::string bytes, MetadataOf(request.id()));
     graph::Metadata metadata;
     metadata.ParseFromString(bytes);
     metadata.compression() == kCompressionOff ? reply.set_nothing_to_disable(true)
@@ -101,7 +117,7 @@ class Dispatcher final : public Service {
     return absl::OkStatus();
   }
 
-  absl::Status GetOrCreateJob(UnaryCall& call, const tf::JobRequest& request, tf::JobId& reply) {
+  absl::Status GetOrCreateJob(UnaryCall&, const tf::JobRequest& request, tf::JobId& reply) {
     // With one worker, the two modes are the same.
     const int sharding = request.mode().sharding();
     if (sharding != kShardingOff && sharding != kShardingDynamic) {
@@ -114,8 +130,7 @@ class Dispatcher final : public Service {
           "tensoryard has no coordinated reads; leave num_consumers out");
     if (request.uses_cross_trainer_cache())
       return absl::UnimplementedError("tensoryard has no cross_trainer_cache; leave it out");
-    TY_ASSIGN_OR_RETURN(const EntryPtr entry,
-                        FindDataset(*shared_, *call.access(), request.dataset_id()));
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindDataset(*shared_, request.dataset_id()));
     TY_ASSIGN_OR_RETURN(const int64_t id,
                         shared_->iterations.OpenJob(
                             entry->handle, sharding,
@@ -135,7 +150,9 @@ class Dispatcher final : public Service {
   absl::Status ClientHeartbeat(UnaryCall&, const tf::ClientId& request, tf::Heartbeat& reply) {
     TY_ASSIGN_OR_RETURN(const auto iteration, shared_->iterations.IterationOf(request.id()));
     reply.set_is_finished(iteration->is_finished);
-    for (const int64_t id : {request.id(), kIdleTask}) {
+    // No client has this id.
+    const int64_t idle_task = Iterations::SlotOf(request.id());
+    for (const int64_t id : {request.id(), idle_task}) {
       tf::Heartbeat::Task& task = *reply.add_tasks();
       task.set_id(id);
       task.set_worker_address(shared_->advertised);
@@ -144,7 +161,7 @@ class Dispatcher final : public Service {
       server.set_address(shared_->advertised);
       // A client that has passed over such a task ends at the last element, and not up to a
       // second later at its next heartbeat.
-      if (id == kIdleTask) task.add_worker_tags("COLOCATED");
+      if (id == idle_task) task.add_worker_tags("COLOCATED");
     }
     return absl::OkStatus();
   }
@@ -154,8 +171,8 @@ class Dispatcher final : public Service {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::string> MetadataOf(const Access& access, const std::string& id) const {
-    TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindDataset(*shared_, access, id));
+  absl::StatusOr<std::string> MetadataOf(const std::string& id) const {
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindDataset(*shared_, id));
     const auto dataset = std::static_pointer_cast<Dataset>(entry->resource);
     TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, dataset->definition());
     dataset->NoteUse();
@@ -180,11 +197,11 @@ void EncodeElement(const Element& element, MemoryBudget& budget, grpc::ByteBuffe
   std::move(frame).Finish(reply);
 }
 
-class Worker final : public Service {
+class Worker final : public RoutedService {
  public:
-  Worker(const Terms& terms, std::shared_ptr<Shared> shared)
-      : Service("tensorflow.data.WorkerService", terms), shared_(std::move(shared)) {
-    Add("GetElement", &Worker::GetElement);
+  Worker(const Terms& terms, const Way& way, std::shared_ptr<Shared> shared)
+      : RoutedService("tensorflow.data", "WorkerService", terms, way), shared_(std::move(shared)) {
+    AddRouted("GetElement", &Worker::GetElement, SlotOfId<&tf::ElementRequest::task_id>);
   }
 
  private:
@@ -192,7 +209,7 @@ class Worker final : public Service {
   absl::Status GetElement(UnaryCall& call, const tf::ElementRequest& request,
                           tf::ElementReply& reply) {
     reply.set_is_end(true);
-    if (request.task_id() == kIdleTask) return absl::OkStatus();
+    if (request.task_id() == Iterations::SlotOf(request.task_id())) return absl::OkStatus();
     ResourceManager& manager = shared_->engine.manager();
     TY_ASSIGN_OR_RETURN(const auto iteration, shared_->iterations.IterationOf(request.task_id()));
     TY_ASSIGN_OR_RETURN(const DatasetPtr dataset, manager.Find<Dataset>(iteration->dataset));
@@ -219,14 +236,15 @@ class Worker final : public Service {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Service>> MakeTfDataServices(DatasetEngine& engine,
-                                                         const Service::Terms& terms,
-                                                         const std::string& advertised,
-                                                         int64_t max_message_bytes) {
-  const std::shared_ptr<Shared> shared(new Shared{engine, advertised, max_message_bytes});
+TfDataDoor::TfDataDoor(DatasetEngine& engine, const std::string& advertised,
+                       int64_t max_message_bytes)
+    : shared_(new Shared{engine, advertised, max_message_bytes}) {}
+
+std::vector<std::unique_ptr<Service>> TfDataDoor::MakeServices(const Service::Terms& terms,
+                                                               const RoutedService::Way& way) {
   std::vector<std::unique_ptr<Service>> services;
-  services.push_back(std::make_unique<Dispatcher>(terms, shared));
-  services.push_back(std::make_unique<Worker>(terms, shared));
+  services.push_back(std::make_unique<Dispatcher>(terms, way, shared_));
+  services.push_back(std::make_unique<Worker>(terms, way, shared_));
   return services;
 }
 

@@ -1,21 +1,30 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "server/rpc/service.h"
+#include "server/rpc/routed_service.h"
 
 namespace tensoryard {
 
 class DatasetEngine;
 
-// The tf.data service's dispatcher and its one worker. Once their gate lets calls in, they tell
-// clients to dial `advertised`. The references must outlive their server.
-std::vector<std::unique_ptr<Service>> MakeTfDataServices(DatasetEngine& engine,
-                                                         const Service::Terms& terms,
-                                                         const std::string& advertised,
-                                                         int64_t max_message_bytes);
+// The tf.data service's dispatcher and its one worker. In a cluster, those of a dataset are at the
+// primary of its slot.
+class TfDataDoor {
+ public:
+  // Once their gate lets calls in, the services tell clients to dial `advertised`. The references
+  // must outlive their servers.
+  TfDataDoor(DatasetEngine& engine, const std::string& advertised, int64_t max_message_bytes);
+
+  std::vector<std::unique_ptr<Service>> MakeServices(const Service::Terms& terms,
+                                                     const RoutedService::Way& way);
+
+  struct Shared;
+
+ private:
+  const std::shared_ptr<Shared> shared_;
+};
 
 }  // namespace tensoryard

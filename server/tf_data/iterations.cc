@@ -11,7 +11,9 @@ namespace {
 constexpr size_t kMaxJobNameBytes = 4096;
 
 // Random, so that a client from before a restart meets no other's.
-int64_t NewPositiveId() { return static_cast<int64_t>(NewId() >> 2) + 1; }
+int64_t NewIdFor(const Handle& dataset) {
+  return static_cast<int64_t>((NewId() >> 12) + 1) * kSlotCount + SlotOfName(dataset);
+}
 
 absl::Status Forgotten() {
   return absl::NotFoundError(
@@ -38,7 +40,7 @@ absl::StatusOr<int64_t> Iterations::OpenJob(const Handle& dataset, int sharding,
     }
     EraseJob(named->second);
   }
-  const int64_t id = NewPositiveId();
+  const int64_t id = NewIdFor(dataset);
   jobs_.emplace(id, Job{dataset, sharding, name});
   if (name) named_jobs_.emplace(*name, id);
   return id;
@@ -56,11 +58,11 @@ absl::StatusOr<int64_t> Iterations::Join(int64_t job_id, int64_t repetition) {
     iteration = std::make_shared<Iteration>();
     iteration->dataset = job.dataset;
     // As in the stock service, each epoch starts afresh: only a shuffle without a seed changes.
-    iteration->cursor = std::make_shared<Cursor>(Cursor{NewPositiveId(), {.seed = NewId()}});
+    iteration->cursor = std::make_shared<Cursor>(Cursor{NewIdFor(job.dataset), {.seed = NewId()}});
   }
   ++job.clients;
   ++iteration->clients;
-  const int64_t id = NewPositiveId();
+  const int64_t id = NewIdFor(job.dataset);
   clients_.emplace(id, Client{job_id, iteration});
   return id;
 }

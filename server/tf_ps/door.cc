@@ -13,8 +13,9 @@
 namespace tensoryard::tf_ps {
 
 struct Door::State {
-  State(ResourceManager& manager, OpObserver& observer, const Dialer::Options& options)
-      : dialer(options), host{manager, observer, dialer, options.max_message_bytes} {}
+  State(ResourceManager& manager, OpObserver& observer, Router* router,
+        const Dialer::Options& options)
+      : dialer(options), host{manager, observer, dialer, options.max_message_bytes, router} {}
 
   void Describe(absl::string_view name, tensorflow::Device& device) const {
     device.set_name(std::string(name));
@@ -219,12 +220,14 @@ class MasterService final : public Service {
   void ResetEach(UnaryCall& call, StringList containers) {
     const std::string last = std::move(containers.back());
     containers.pop_back();
-    state_.host.manager.ResetContainer(
-        last, {.may_use_spare = true},
-        [this, &call, last, rest = std::move(containers)](const absl::StatusOr<int64_t>& deleted) {
-          if (deleted.ok()) spdlog::info("reset container {}: {} resources", Quote(last), *deleted);
-          deleted.ok() && !rest.empty() ? ResetEach(call, rest) : call.End(deleted.status());
-        });
+    const auto next = [this, &call, last,
+                       rest = std::move(containers)](const absl::StatusOr<int64_t>& deleted) {
+      if (deleted.ok()) spdlog::info("reset container {}: {} resources", Quote(last), *deleted);
+      deleted.ok() && !rest.empty() ? ResetEach(call, rest) : call.End(deleted.status());
+    };
+    const Host& host = state_.host;
+    host.router != nullptr ? host.router->ResetContainer(last, {}, next)
+                           : host.manager.ResetContainer(last, {.may_use_spare = true}, next);
   }
 
   Door::State& state_;
@@ -232,8 +235,9 @@ class MasterService final : public Service {
 
 }  // namespace
 
-Door::Door(ResourceManager& manager, OpObserver& observer, const Dialer::Options& options)
-    : state_(std::make_unique<State>(manager, observer, options)) {}
+Door::Door(ResourceManager& manager, OpObserver& observer, Router* router,
+           const Dialer::Options& options)
+    : state_(std::make_unique<State>(manager, observer, router, options)) {}
 
 Door::~Door() = default;
 

@@ -12,8 +12,9 @@ namespace tensoryard::tf_ps {
 // session. Thread-safe.
 class Door {
  public:
-  // The references must outlive it.
-  Door(ResourceManager& manager, OpObserver& observer, const Dialer::Options& options);
+  // The references must outlive it. `router` is null outside a cluster of daemons.
+  Door(ResourceManager& manager, OpObserver& observer, Router* router,
+       const Dialer::Options& options);
   ~Door();
 
   // For one listener, which must go before the door does.

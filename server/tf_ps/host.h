@@ -55,6 +55,7 @@ struct Host {
   OpObserver& observer;
   Puller& puller;
   const int64_t max_message_bytes;
+  Router* const router = nullptr;  // Null outside a cluster of daemons.
   const std::shared_ptr<Rendezvous> rendezvous = std::make_shared<Rendezvous>(manager);
 };
 

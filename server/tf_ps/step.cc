@@ -88,7 +88,8 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
                  .scope = terms_.workspace->scope(),
                  .observer = &host_.observer,
                  .max_message_bytes = host_.max_message_bytes,
-                 .keeps_outputs = true};
+                 .keeps_outputs = true,
+                 .router = host_.router};
   Wait wait;
   if (call.def->waits) {
     list.cancellation = wait = StartWait();

@@ -12,11 +12,12 @@ _sym_db = _symbol_database.Default()
 
 
 from tensoryard.v1 import backups_pb2 as tensoryard_dot_v1_dot_backups__pb2
+from tensoryard.v1 import cluster_pb2 as tensoryard_dot_v1_dot_cluster__pb2
 from tensoryard.v1 import ops_pb2 as tensoryard_dot_v1_dot_ops__pb2
 from tensoryard.v1 import resources_pb2 as tensoryard_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensoryard/v1/service.proto\x12\rtensoryard.v1\x1a\x1btensoryard/v1/backups.proto\x1a\x17tensoryard/v1/ops.proto\x1a\x1dtensoryard/v1/resources.proto\"\x13\n\x11\x43heckpointRequest\"\x14\n\x12\x43heckpointResponse\"\x12\n\x10OpenScopeRequest\"\"\n\x11OpenScopeResponse\x12\r\n\x05scope\x18\x01 \x01(\x06\"\x16\n\x14GetServerInfoRequest\"\xa2\x02\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x19\n\x11max_message_bytes\x18\x02 \x01(\x03\x12\x1a\n\x12memory_limit_bytes\x18\x03 \x01(\x03\x12\x19\n\x11memory_used_bytes\x18\x04 \x01(\x03\x12\x12\n\nrecovering\x18\x05 \x01(\x08\x12\x35\n\x12\x64\x65\x66\x61ult_durability\x18\x06 \x01(\x0e\x32\x19.tensoryard.v1.Durability\x12\x17\n\x0f\x64isk_used_bytes\x18\x07 \x01(\x03\x12\x14\n\x0c\x64isk_problem\x18\x08 \x01(\t\x12\x12\n\nsync_count\x18\t \x01(\x03\x12\x18\n\x10\x63heckpoint_count\x18\n \x01(\x03\x32\xbb\n\n\nTensoryard\x12H\n\x07\x45xecute\x12\x1d.tensoryard.v1.ExecuteRequest\x1a\x1e.tensoryard.v1.ExecuteResponse\x12R\n\rExecuteStream\x12\x1d.tensoryard.v1.ExecuteRequest\x1a\x1e.tensoryard.v1.ExecuteResponse(\x01\x30\x01\x12P\n\tOpenScope\x12\x1f.tensoryard.v1.OpenScopeRequest\x1a .tensoryard.v1.OpenScopeResponse0\x01\x12H\n\x07ListOps\x12\x1d.tensoryard.v1.ListOpsRequest\x1a\x1e.tensoryard.v1.ListOpsResponse\x12Z\n\rGetServerInfo\x12#.tensoryard.v1.GetServerInfoRequest\x1a$.tensoryard.v1.GetServerInfoResponse\x12]\n\x0eListContainers\x12$.tensoryard.v1.ListContainersRequest\x1a%.tensoryard.v1.ListContainersResponse\x12Z\n\rListResources\x12#.tensoryard.v1.ListResourcesRequest\x1a$.tensoryard.v1.ListResourcesResponse\x12\x63\n\x10\x44\x65scribeResource\x12&.tensoryard.v1.DescribeResourceRequest\x1a\'.tensoryard.v1.DescribeResourceResponse\x12]\n\x0e\x44\x65leteResource\x12$.tensoryard.v1.DeleteResourceRequest\x1a%.tensoryard.v1.DeleteResourceResponse\x12]\n\x0eResetContainer\x12$.tensoryard.v1.ResetContainerRequest\x1a%.tensoryard.v1.ResetContainerResponse\x12\x66\n\x11\x44\x65scribeContainer\x12\'.tensoryard.v1.DescribeContainerRequest\x1a(.tensoryard.v1.DescribeContainerResponse\x12i\n\x12\x43onfigureContainer\x12(.tensoryard.v1.ConfigureContainerRequest\x1a).tensoryard.v1.ConfigureContainerResponse\x12G\n\x06\x42\x61\x63kup\x12\x1c.tensoryard.v1.BackupRequest\x1a\x1d.tensoryard.v1.BackupResponse0\x01\x12J\n\x07Restore\x12\x1d.tensoryard.v1.RestoreRequest\x1a\x1e.tensoryard.v1.RestoreResponse(\x01\x12Q\n\nCheckpoint\x12 .tensoryard.v1.CheckpointRequest\x1a!.tensoryard.v1.CheckpointResponseB\x11\n\rtensoryard.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensoryard/v1/service.proto\x12\rtensoryard.v1\x1a\x1btensoryard/v1/backups.proto\x1a\x1btensoryard/v1/cluster.proto\x1a\x17tensoryard/v1/ops.proto\x1a\x1dtensoryard/v1/resources.proto\"\x13\n\x11\x43heckpointRequest\"\x14\n\x12\x43heckpointResponse\"\x12\n\x10OpenScopeRequest\"\"\n\x11OpenScopeResponse\x12\r\n\x05scope\x18\x01 \x01(\x06\"\x16\n\x14GetServerInfoRequest\"\xb3\x02\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x19\n\x11max_message_bytes\x18\x02 \x01(\x03\x12\x1a\n\x12memory_limit_bytes\x18\x03 \x01(\x03\x12\x19\n\x11memory_used_bytes\x18\x04 \x01(\x03\x12\x12\n\nrecovering\x18\x05 \x01(\x08\x12\x35\n\x12\x64\x65\x66\x61ult_durability\x18\x06 \x01(\x0e\x32\x19.tensoryard.v1.Durability\x12\x17\n\x0f\x64isk_used_bytes\x18\x07 \x01(\x03\x12\x14\n\x0c\x64isk_problem\x18\x08 \x01(\t\x12\x12\n\nsync_count\x18\t \x01(\x03\x12\x18\n\x10\x63heckpoint_count\x18\n \x01(\x03\x12\x0f\n\x07\x63luster\x18\x0b \x01(\t2\xb7\x0c\n\nTensoryard\x12H\n\x07\x45xecute\x12\x1d.tensoryard.v1.ExecuteRequest\x1a\x1e.tensoryard.v1.ExecuteResponse\x12R\n\rExecuteStream\x12\x1d.tensoryard.v1.ExecuteRequest\x1a\x1e.tensoryard.v1.ExecuteResponse(\x01\x30\x01\x12P\n\tOpenScope\x12\x1f.tensoryard.v1.OpenScopeRequest\x1a .tensoryard.v1.OpenScopeResponse0\x01\x12H\n\x07ListOps\x12\x1d.tensoryard.v1.ListOpsRequest\x1a\x1e.tensoryard.v1.ListOpsResponse\x12Z\n\rGetServerInfo\x12#.tensoryard.v1.GetServerInfoRequest\x1a$.tensoryard.v1.GetServerInfoResponse\x12]\n\x0eListContainers\x12$.tensoryard.v1.ListContainersRequest\x1a%.tensoryard.v1.ListContainersResponse\x12Z\n\rListResources\x12#.tensoryard.v1.ListResourcesRequest\x1a$.tensoryard.v1.ListResourcesResponse\x12\x63\n\x10\x44\x65scribeResource\x12&.tensoryard.v1.DescribeResourceRequest\x1a\'.tensoryard.v1.DescribeResourceResponse\x12]\n\x0e\x44\x65leteResource\x12$.tensoryard.v1.DeleteResourceRequest\x1a%.tensoryard.v1.DeleteResourceResponse\x12]\n\x0eResetContainer\x12$.tensoryard.v1.ResetContainerRequest\x1a%.tensoryard.v1.ResetContainerResponse\x12\x66\n\x11\x44\x65scribeContainer\x12\'.tensoryard.v1.DescribeContainerRequest\x1a(.tensoryard.v1.DescribeContainerResponse\x12i\n\x12\x43onfigureContainer\x12(.tensoryard.v1.ConfigureContainerRequest\x1a).tensoryard.v1.ConfigureContainerResponse\x12G\n\x06\x42\x61\x63kup\x12\x1c.tensoryard.v1.BackupRequest\x1a\x1d.tensoryard.v1.BackupResponse0\x01\x12J\n\x07Restore\x12\x1d.tensoryard.v1.RestoreRequest\x1a\x1e.tensoryard.v1.RestoreResponse(\x01\x12Q\n\nCheckpoint\x12 .tensoryard.v1.CheckpointRequest\x1a!.tensoryard.v1.CheckpointResponse\x12`\n\x0f\x44\x65scribeCluster\x12%.tensoryard.v1.DescribeClusterRequest\x1a&.tensoryard.v1.DescribeClusterResponse\x12N\n\tRebalance\x12\x1f.tensoryard.v1.RebalanceRequest\x1a .tensoryard.v1.RebalanceResponse\x12H\n\x07Promote\x12\x1d.tensoryard.v1.PromoteRequest\x1a\x1e.tensoryard.v1.PromoteResponseB\x11\n\rtensoryard.v1P\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensoryard.v1.service_pb2', globals())
@@ -24,18 +25,18 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'\n\rtensoryard.v1P\001'
-  _CHECKPOINTREQUEST._serialized_start=131
-  _CHECKPOINTREQUEST._serialized_end=150
-  _CHECKPOINTRESPONSE._serialized_start=152
-  _CHECKPOINTRESPONSE._serialized_end=172
-  _OPENSCOPEREQUEST._serialized_start=174
-  _OPENSCOPEREQUEST._serialized_end=192
-  _OPENSCOPERESPONSE._serialized_start=194
-  _OPENSCOPERESPONSE._serialized_end=228
-  _GETSERVERINFOREQUEST._serialized_start=230
-  _GETSERVERINFOREQUEST._serialized_end=252
-  _GETSERVERINFORESPONSE._serialized_start=255
-  _GETSERVERINFORESPONSE._serialized_end=545
-  _TENSORYARD._serialized_start=548
-  _TENSORYARD._serialized_end=1887
+  _CHECKPOINTREQUEST._serialized_start=160
+  _CHECKPOINTREQUEST._serialized_end=179
+  _CHECKPOINTRESPONSE._serialized_start=181
+  _CHECKPOINTRESPONSE._serialized_end=201
+  _OPENSCOPEREQUEST._serialized_start=203
+  _OPENSCOPEREQUEST._serialized_end=221
+  _OPENSCOPERESPONSE._serialized_start=223
+  _OPENSCOPERESPONSE._serialized_end=257
+  _GETSERVERINFOREQUEST._serialized_start=259
+  _GETSERVERINFOREQUEST._serialized_end=281
+  _GETSERVERINFORESPONSE._serialized_start=284
+  _GETSERVERINFORESPONSE._serialized_end=591
+  _TENSORYARD._serialized_start=594
+  _TENSORYARD._serialized_end=2185
 # @@protoc_insertion_point(module_scope)

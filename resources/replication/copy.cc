@@ -1,0 +1,57 @@
+#include "resources/replication/copy.h"
+
+#include "resources/durability/record.h"
+#include "resources/durability/snapshot_writer.h"
+#include "resources/table/table.h"
+
+namespace tensoryard {
+namespace {
+
+// With `slots`, only what is in those.
+absl::Status WriteResources(ResourceManager& manager, const std::optional<SlotSet>& slots,
+                            storage::ByteSink& sink) {
+  const SnapshotWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });
+  for (const auto& subject : SnapshotWriter::SubjectsOf(manager.catalog().SharedEntries(""))) {
+    std::optional<Entry> entry = subject.Lock();
+    if (!entry) continue;
+    const Table* piece = slots ? Table::AsSharded(entry->resource).get() : nullptr;
+    if (slots && piece == nullptr && !(*slots)[SlotOfName(entry->resource->handle())]) continue;
+    const Resource::Snapshot snapshot =
+        piece != nullptr ? piece->StartSnapshotOf(*slots) : entry->resource->StartSnapshot();
+    TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.sequence, 0, 0, sink));
+    TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, sink));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<EffectStream::Reader>> OpenReaderForCopy(Store& store) {
+  store.stream()->ExpectReader();
+  store.manager().committer().Drain();
+  std::unique_ptr<EffectStream::Reader> reader = store.stream()->OpenReader(std::nullopt);
+  if (reader == nullptr) return absl::UnavailableError("this daemon is not its shard's primary");
+  store.manager().committer().Drain();
+  return reader;
+}
+
+absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink) {
+  TY_RETURN_IF_ERROR(WriteSettings(manager.catalog(), manager.budget(), sink));
+  TY_RETURN_IF_ERROR(WriteLedger(manager, sink));
+  return WriteResources(manager, std::nullopt, sink);
+}
+
+absl::Status WriteSlots(ResourceManager& manager, const SlotSet& slots, storage::ByteSink& sink) {
+  TY_RETURN_IF_ERROR(WriteSettings(manager.catalog(), manager.budget(), sink));
+  return WriteResources(manager, slots, sink);
+}
+
+absl::Status WriteLedger(ResourceManager& manager, storage::ByteSink& sink) {
+  const RequestLedger::Contents ledger = manager.ledger().contents();
+  RecordBuilder first(manager.budget());
+  NoteForgotten(ledger, *first.header().mutable_start());
+  TY_RETURN_IF_ERROR(first.WriteTo(sink));
+  return WriteReceipts(ledger.receipts, manager.budget(), sink);
+}
+
+}  // namespace tensoryard

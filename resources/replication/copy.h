@@ -1,0 +1,23 @@
+// Snapshots for another daemon. They are records, as in a checkpoint, taken while writes go on.
+// The stream's items from before the snapshot began until it ended make them agree.
+#pragma once
+
+#include <memory>
+
+#include "resources/durability/effect_stream.h"
+#include "resources/durability/store.h"
+
+namespace tensoryard {
+
+// A reader of what comes next, once all before it has been applied. Blocks.
+absl::StatusOr<std::unique_ptr<EffectStream::Reader>> OpenReaderForCopy(Store& store);
+
+// For a standby: settings, receipts, resources and drafts.
+absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink);
+
+// For a move: settings, the resources in these slots, and their rows of each sharded table.
+absl::Status WriteSlots(ResourceManager& manager, const SlotSet& slots, storage::ByteSink& sink);
+
+absl::Status WriteLedger(ResourceManager& manager, storage::ByteSink& sink);
+
+}  // namespace tensoryard

@@ -1,0 +1,170 @@
+#include "resources/replication/shard_contents.h"
+
+#include "resources/await.h"
+#include "resources/durability/checkpointer.h"
+#include "resources/durability/effect_stream.h"
+#include "resources/durability/record.h"
+#include "resources/names.h"
+
+namespace tensoryard {
+namespace {
+
+absl::Status Update(ResourceManager& manager, const ResourceManager::CatalogPlanner& planner,
+                    Origin origin = {}) {
+  return Await<absl::Status>([&](const auto& done) {
+    manager.UpdateCatalog(kMaxInlineBytes + 1, planner, std::move(origin), done);
+  });
+}
+
+absl::Status RemoveRows(ResourceManager& manager, Table& piece, const SlotSet& slots,
+                        const std::function<absl::Status()>& check_wanted) {
+  constexpr int64_t kPageBytes = 1 << 20;
+  const Resource::PageReader next_page = piece.StartSnapshotOf(slots).next_page;
+  while (true) {
+    TY_RETURN_IF_ERROR(check_wanted());
+    TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page,
+                        next_page(kPageBytes, {.budget = &manager.budget(), .overdraw = true}));
+    if (!page) return absl::OkStatus();
+    TY_ASSIGN_OR_RETURN(Write removal, piece.Remove(page->tensors.front()));
+    TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
+      manager.committer().Submit(std::move(removal), {.may_use_spare = true}, done);
+    }));
+  }
+}
+
+// Every shard must come to the same one for its piece.
+uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
+  const EntryPtr existing = catalog.Find(*draft.destination);
+  if (existing != nullptr && existing->resource->CheckReplacement(*draft.resource).ok())
+    return existing->handle.incarnation;
+  const std::shared_ptr<Table> piece = Table::AsSharded(draft.resource);
+  return piece != nullptr ? MixBits(~piece->spec().edition) >> 2 | 1 : NewId();
+}
+
+}  // namespace
+
+EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle) {
+  if (!handle.kind.empty() && handle.kind != Table::kKind) return nullptr;
+  const EntryPtr entry = manager.catalog().Find(
+      {handle.container.empty() ? std::string(kDefaultContainer) : handle.container, handle.name,
+       std::string(Table::kKind), 0, handle.scope});
+  return entry != nullptr && Table::AsSharded(entry->resource) != nullptr ? entry : nullptr;
+}
+
+absl::StatusOr<std::string> Define(const Entry& piece, MemoryBudget& budget) {
+  RecordBuilder record(budget, piece.handle.container);
+  record.AddBinding(piece, /*creates=*/true);
+  return record.ToString();
+}
+
+absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definition,
+                                                      MemoryBudget& budget) {
+  storage::FunctionSource bytes(definition);
+  const Allocator allocator = {.budget = &budget};
+  TY_ASSIGN_OR_RETURN(Record record, Record::Read(bytes, allocator));
+  if (record.header.bindings_size() != 1) return Invalid("a definition must have one binding");
+  const storage::Binding& binding = record.header.bindings(0);
+  TY_ASSIGN_OR_RETURN(const Handle handle,
+                      Canonical({record.header.container(), binding.name()}, Table::kKind));
+  TY_ASSIGN_OR_RETURN(const Encoded spec, record.Take(binding.spec(), allocator));
+  TY_ASSIGN_OR_RETURN(const auto made,
+                      Resource::FromSpec(handle, NewId(), spec, allocator.For(handle.container)));
+  if (std::shared_ptr<Table> piece = Table::AsSharded(made)) return piece;
+  return made->Reject("expected a sharded table");
+}
+
+std::optional<ResourceInfo> DescribeIn(const Entry& entry, const SlotSet& slots) {
+  const std::shared_ptr<Table> piece = Table::AsSharded(entry.resource);
+  if (piece == nullptr && !slots[SlotOfName(entry.handle)]) return std::nullopt;
+  ResourceInfo info = Describe(entry);
+  if (piece != nullptr) info.size = piece->SizeIn(slots);
+  return info;
+}
+
+ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& container,
+                         const SlotSet& slots) {
+  ContainerInfo info = manager.DescribeContainer(container);
+  info.resource_count = 0;
+  manager.catalog().Visit({.container = container}, [&](const EntryPtr& entry) {
+    if (entry->handle.scope != 0 || entry->handle.container != container) return false;
+    info.resource_count += slots[SlotOfName(entry->handle)];
+    return true;
+  });
+  return info;
+}
+
+bool HasUnfinishedUpload(const ResourceManager& manager, const SlotSet& slots) {
+  bool found = false;
+  manager.catalog().Visit({.scope = 1}, [&](const EntryPtr& entry) {
+    const Handle& handle = entry->handle;
+    found = !IsCommitScope(handle.scope) && IsBeside(handle) && slots[SlotOfName(handle)];
+    return !found;
+  });
+  return found;
+}
+
+absl::Status RemoveAllBut(ResourceManager& manager, const SlotSet& kept,
+                          const std::function<absl::Status()>& check_wanted) {
+  std::map<std::string, std::vector<EntryPtr>> strays;
+  for (const EntryPtr& entry : manager.catalog().EntriesOf(0)) {
+    const std::shared_ptr<Table> piece = Table::AsSharded(entry->resource);
+    if (piece != nullptr && kept.any()) {
+      TY_RETURN_IF_ERROR(RemoveRows(manager, *piece, ~kept, check_wanted));
+    } else if (!kept[SlotOfName(entry->handle)]) {
+      strays[entry->handle.container].push_back(entry);
+    }
+  }
+  for (auto& [container, entries] : strays) {
+    TY_RETURN_IF_ERROR(Update(manager, [&entries = entries](Catalog::Update& update, WritePlan&) {
+      update.removed = std::move(entries);
+      return absl::OkStatus();
+    }));
+  }
+  manager.feed().Clear();  // It has these down as removals.
+  return absl::OkStatus();
+}
+
+absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
+  const Catalog& catalog = manager.catalog();
+  const auto planner = [&](Catalog::Update& update, WritePlan& plan) {
+    for (const EntryPtr& entry : catalog.SharedEntries(swap.container)) {
+      const Handle& name = entry->handle;
+      if (name.scope == 0 &&
+          (!swap.table || (name.name == swap.table && name.kind == Table::kKind)))
+        update.removed.push_back(entry);
+    }
+    for (const EntryPtr& draft : catalog.EntriesOf(swap.commit)) {
+      Handle handle = draft->resource->handle();
+      handle.incarnation = swap.table ? swap.incarnation : RestoredIncarnation(catalog, *draft);
+      update.removed.push_back(draft);
+      TY_ASSIGN_OR_RETURN(update.added.emplace_back(),
+                          MakeEntry(handle, draft->resource, std::nullopt,
+                                    {.budget = &manager.budget(), .overdraw = true}));
+    }
+    update.carries_receipts = update.removed.empty();
+    if (!swap.receipt.id.client.empty()) plan.AddReceipt(swap.receipt);
+    return absl::OkStatus();
+  };
+  return Update(manager, planner);
+}
+
+void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t commit)>& has_ended) {
+  std::vector<EntryPtr> ended;
+  manager.catalog().Visit({.scope = uint64_t{1} << 63}, [&](const EntryPtr& draft) {
+    if (has_ended(draft->handle.scope)) ended.push_back(draft);
+    return true;
+  });
+  if (ended.empty()) return;
+  // What is left after a failure is found again the next time.
+  Update(manager, [&](Catalog::Update& update, WritePlan&) {
+    update.removed = std::move(ended);
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::Status Secure(Store& store) {
+  TY_RETURN_IF_ERROR(store.parts().journal.Sync());
+  return store.stream()->AwaitReaders();
+}
+
+}  // namespace tensoryard

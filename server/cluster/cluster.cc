@@ -1,0 +1,230 @@
+#include "server/cluster/cluster.h"
+
+#include "grpcpp/support/byte_buffer.h"
+#include "resources/names.h"
+#include "server/cluster/op_router.h"
+#include "server/cluster/peer_service.h"
+#include "spdlog/spdlog.h"
+#include "tensor/framing.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace cluster {
+namespace {
+
+// Members are destroyed from the last up, so each may use those before it.
+class Member final : public Cluster {
+ public:
+  Member(Settings settings, Store& store, DatasetEngine& datasets, int64_t max_message_bytes)
+      : settings_(std::move(settings)),
+        peers_(directory_, store.manager()),
+        parts_{store, store.manager(), directory_, admission_, peers_, max_message_bytes},
+        router_(parts_, datasets, holds_, relay_, swaps_, containers_, workers_) {}
+
+  ~Member() override { Stop(); }
+
+  absl::Status CheckFiles() const {
+    TY_RETURN_IF_ERROR(Annotate(Etcd(settings_).CheckFiles(), "for etcd"));
+    return Annotate(peers_.CheckFiles(), "for the other daemons");
+  }
+
+  Router& router() override { return router_; }
+
+  std::unique_ptr<Service> MakePeerService(const Backend& backend) override {
+    return cluster::MakePeerService(parts_, backend, roles_, surveys_, scopes_);
+  }
+
+  absl::Status Start(const std::string& address) override {
+    const std::string& folder = parts_.store.path();
+    absl::StatusOr<MemberFile> file = MemberFile::Read(folder);
+    if (absl::IsNotFound(file.status())) {
+      const Catalog& catalog = parts_.manager.catalog();
+      if (catalog.entry_count() + catalog.settings_count() > 0) {
+        return Error(
+            absl::StatusCode::kFailedPrecondition,
+            "%s holds the data of a daemon that was in no cluster, which joining one would drop; "
+            "start it without --etcd, back its containers up, and restore them into the cluster",
+            Printable(folder));
+      }
+      file = MemberFile{NewId(), 0, settings_.shard};
+    }
+    TY_RETURN_IF_ERROR(file.status());
+    if (file->shard != settings_.shard) {
+      return Error(absl::StatusCode::kFailedPrecondition,
+                   "%s belongs to shard %s, but --shard is %s", Printable(folder),
+                   Printable(file->shard), settings_.shard);
+    }
+    spdlog::info("joining shard {} of cluster {} as {}", settings_.shard, settings_.name, address);
+    directory_.Start(folder, *std::move(file), address);
+    roles_.Start();
+    return absl::OkStatus();
+  }
+
+  void Sweep() override {
+    scopes_.Sweep();
+    swaps_.Sweep();
+  }
+
+  void Stop() override {
+    peers_.Stop();
+    roles_.Stop();
+    directory_.Stop();
+  }
+
+  bool HasCaughtUp() override {
+    const ViewPtr view = directory_.view();
+    if (const auto shard = view->shards.find(settings_.shard); shard != view->shards.end()) {
+      for (const state::Shard::Copy& copy : shard->second.in_sync())
+        has_caught_up_ = has_caught_up_ || copy.run() == directory_.self().run();
+    }
+    return has_caught_up_;
+  }
+
+  void Run(std::function<absl::Status()> work, Callback<absl::Status> done) override {
+    workers_.Run(std::move(work), std::move(done));
+  }
+
+  absl::StatusOr<ResourceInfo> Describe(const Handle& given) override {
+    TY_ASSIGN_OR_RETURN(const Handle handle, Canonical(given, ""));
+    if (handle.scope == 0 || IsBeside(handle)) return surveys_.Describe(handle);
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, parts_.manager.FindEntry(handle));
+    return tensoryard::Describe(*entry);
+  }
+
+  absl::StatusOr<ContainerInfo> DescribeContainer(const std::string& container) override {
+    return surveys_.DescribeContainer(container);
+  }
+
+  absl::StatusOr<std::vector<ResourceInfo>> ListResources(const Access& access,
+                                                          const std::string& container,
+                                                          const Handle& after,
+                                                          size_t limit) override {
+    return surveys_.ListResources(access, container, after, limit);
+  }
+
+  absl::StatusOr<std::vector<ContainerInfo>> ListContainers(const Access& access,
+                                                            const std::string& after,
+                                                            size_t limit) override {
+    return surveys_.ListContainers(access, after, limit);
+  }
+
+  void Delete(const Handle& handle, const RequestId& id,
+              ResourceManager::DeleteCallback done) override {
+    const OpDef& def = *FindOp("DestroyResourceOp").value();
+    OpList list = {.access = Access::Unrestricted(),
+                   .calls = {OpCall(def, def.name)},
+                   .id = id,
+                   .router = &router_};
+    list.calls[0].inputs = {handle};
+    list.calls[0].SetAttr("ignore_lookup_error", false).IgnoreError();
+    list.routing.is_relayed = true;
+    Execute(parts_.manager, std::move(list), [done = std::move(done)](const OpListResult& result) {
+      result.status.ok() ? done(1) : done(result.status);
+    });
+  }
+
+  void ResetContainer(const std::string& container, const RequestId& id,
+                      ResourceManager::DeleteCallback done) override {
+    router_.ResetContainer(container, id, std::move(done));
+  }
+
+  absl::Status SetDurability(const std::string& container,
+                             std::optional<Durability> durability) override {
+    return containers_.SetDurability(container, durability);
+  }
+
+  absl::StatusOr<BackupInfo> Backup(const std::string& container,
+                                    std::function<absl::Status(std::string)> emit) override {
+    return containers_.Backup(container, std::move(emit));
+  }
+
+  absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
+                                     const RequestId& id, storage::ByteSource& file,
+                                     std::function<absl::Status()>) override {
+    return containers_.Restore(access, container, id, file);
+  }
+
+  std::string cluster_name() const override { return settings_.name; }
+
+  absl::StatusOr<v1::ClusterInfo> DescribeCluster() override {
+    v1::ClusterInfo info = cluster::Describe(*directory_.view());
+    info.set_name(settings_.name);
+    info.set_problem(std::string(directory_.problem().message()));
+    info.set_address(directory_.self().address());
+    return info;
+  }
+
+  absl::Status Rebalance(const v1::RebalanceRequest& request) override {
+    TY_RETURN_IF_ERROR(directory_.Refresh().status());
+    return directory_.Update(std::bind_front(cluster::Rebalance, std::cref(request))).status();
+  }
+
+  absl::Status Promote(const std::string& address) override {
+    TY_RETURN_IF_ERROR(directory_.Refresh().status());
+    return directory_.Update(std::bind_front(cluster::Promote, std::cref(address))).status();
+  }
+
+  absl::StatusOr<std::unique_ptr<Router::Pass>> Enter(int slot,
+                                                      std::shared_ptr<Cancellation> wait) override {
+    return admission_.Enter({.slots = OneSlot(slot), .wait = std::move(wait)});
+  }
+
+  void Forward(int slot, const std::string& method, const google::protobuf::Message& request,
+               std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
+               Callback<absl::Status> done) override {
+    const Peers::Question question = {
+        .path = std::string("/") + kPackage + "." + method,
+        .slots = OneSlot(slot),
+        .write =
+            [&request](const Peers::Part& part, grpc::ByteBuffer& bytes) {
+              if (part.is_given_up) return absl::CancelledError("the client has gone");
+              EncodeFrame(request, {}, bytes);
+              return absl::OkStatus();
+            },
+        .read =
+            [&reply](const Peers::Part&, grpc::ByteBuffer& bytes) {
+              reply.Swap(&bytes);
+              return absl::OkStatus();
+            },
+        .cancellation = std::move(cancellation),
+        .waits = true};
+    if (directory_.view()->is_assigned()) return peers_.Ask(question, std::move(done));
+    workers_.Run<absl::Status>([this] { return holds_.AssignSlots(); },
+                               [=, this, done = std::move(done)](const absl::Status& status) {
+                                 status.ok() ? peers_.Ask(question, done) : done(status);
+                               });
+  }
+
+ private:
+  const Settings settings_;
+  Directory directory_{settings_, [this](const View& view) {
+                         admission_.Adopt(view);
+                         peers_.Adopt(view);
+                       }};
+  Admission admission_{directory_};
+  Peers peers_;
+  const Parts parts_;
+  Holds holds_{parts_};
+  Roles roles_{parts_, holds_};
+  GuestScopes scopes_{parts_};
+  Relay relay_{parts_, scopes_};
+  Surveys surveys_{parts_};
+  TableSwaps swaps_{parts_, holds_, surveys_, relay_};
+  Containers containers_{parts_, holds_, surveys_};
+  OpRouter router_;
+  Workers workers_;
+  std::atomic<bool> has_caught_up_ = false;
+};
+
+}  // namespace
+}  // namespace cluster
+
+absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Create(const cluster::Settings& settings,
+                                                         Store& store, DatasetEngine& datasets,
+                                                         int64_t max_message_bytes) {
+  auto member = std::make_unique<cluster::Member>(settings, store, datasets, max_message_bytes);
+  TY_RETURN_IF_ERROR(member->CheckFiles());
+  return member;
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <string>
+#include <thread>
+
+#include "absl/functional/function_ref.h"
+#include "server/cluster/etcd.h"
+#include "server/cluster/member_file.h"
+#include "server/cluster/state.h"
+
+namespace tensoryard::etcd {
+class RangeReply;
+}
+
+namespace tensoryard::cluster {
+
+// This daemon's membership, its lease, and its view of the cluster's keys in etcd. Thread-safe.
+// Whatever gives a status blocks.
+class Directory {
+ public:
+  // Sees each view before anyone else does. It must be quick, and must not call etcd.
+  using Listener = std::function<void(const View&)>;
+
+  // `settings` must outlive it.
+  Directory(const Settings& settings, Listener listener)
+      : settings_(settings), listener_(std::move(listener)) {}
+
+  // Starts to join, and keeps at it. `file` has no cluster if the folder is new to one.
+  void Start(std::string data_dir, MemberFile file, std::string address);
+  // Gives up the lease, so that a standby need not wait for it to run out.
+  void Stop();
+
+  const Settings& settings() const { return settings_; }
+  // All but `session`, which changes when a lease has been lost.
+  const state::Member& self() const { return self_; }
+  uint64_t session() const { return session_; }
+  // Whether etcd cannot have ended the session yet.
+  bool HasLease() const;
+  // Why it has no lease or its view is old, if so.
+  absl::Status problem() const;
+
+  // Never null. Its revision is 0 until etcd has answered.
+  ViewPtr view() const;
+  absl::StatusOr<ViewPtr> Refresh();
+  absl::StatusOr<ViewPtr> ViewFrom(int64_t revision);
+  // Asks for a refresh, without waiting for it.
+  void Poke();
+  // Returns early if the view is no longer `seen`, or on Wake.
+  void AwaitChange(const ViewPtr& seen, Instant::duration timeout);
+  void Wake();
+
+  // Stores what `change` makes of the latest state, unless it fails. It runs again if another
+  // daemon comes first, and even on a state that has its change, if a reply was lost. A success
+  // voids every earlier transaction that is still on its way.
+  absl::StatusOr<ViewPtr> Update(absl::FunctionRef<absl::Status(State&)> change);
+
+ private:
+  void Run(const std::stop_token& stop);
+  absl::Status Join();
+  absl::Status Renew();
+  // Gives the term of etcd's own leader.
+  absl::StatusOr<uint64_t> Read() ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  absl::Status Adopt(const etcd::RangeReply& reply, int64_t revision)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  std::map<std::string, std::string> Encode(const State& state) const;
+  void NoteProblem(const absl::Status& problem);
+
+  const Settings& settings_;
+  const Listener listener_;
+  const std::string prefix_ = "/tensoryard/" + settings_.name + "/";
+  // Set by Start.
+  std::string data_dir_;
+  state::Member self_;
+
+  std::atomic<uint64_t> cluster_id_ = 0;
+  std::atomic<uint64_t> session_ = 0;
+  std::atomic<int64_t> lease_end_ = 0;  // In nanoseconds since the boot.
+
+  Mutex etcd_mu_;
+  Etcd etcd_ ABSL_GUARDED_BY(etcd_mu_){settings_};
+
+  mutable Mutex mu_;
+  std::condition_variable_any changed_;
+  std::condition_variable_any poked_;
+  ViewPtr view_ ABSL_GUARDED_BY(mu_) = std::make_shared<View>();
+  absl::Status problem_ ABSL_GUARDED_BY(mu_) = absl::UnavailableError("it has not joined yet");
+  bool has_warned_ ABSL_GUARDED_BY(mu_) = false;
+  bool is_poked_ ABSL_GUARDED_BY(mu_) = false;
+  uint64_t wakes_ ABSL_GUARDED_BY(mu_) = 0;
+  std::jthread thread_;
+};
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/cluster/link.h"
+
+namespace tensoryard::cluster {
+
+// Calls etcd at whichever of its endpoints answers. Not thread-safe.
+class Etcd {
+ public:
+  explicit Etcd(const Settings& settings) : settings_(settings) {}
+
+  // Whether the files that it will need can be used.
+  absl::Status CheckFiles() const;
+
+  // `method` is SERVICE/METHOD. It tries each endpoint once, so a request may arrive twice, and one
+  // that fails may still take effect.
+  absl::Status Call(const std::string& method, const google::protobuf::Message& request,
+                    google::protobuf::Message& reply);
+
+ private:
+  absl::Status Connect();
+  // Several calls must fit one lease.
+  Instant::duration timeout() const { return settings_.lease() / 5; }
+
+  const Settings& settings_;
+  size_t endpoint_ = 0;
+  std::shared_ptr<Link> link_;
+};
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,107 @@
+#include "server/cluster/flow.h"
+
+#include "tensor/status.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+// Each is answered, so a large record does not pass for silence.
+constexpr size_t kMessageBytes = 1 << 20;
+
+}  // namespace
+
+FlowSender::FlowSender(BlockingCall& call, std::shared_ptr<Follower> follower)
+    : call_(call), follower_(std::move(follower)), listener_([this] {
+        for (peer::Progress progress; call_.Read(progress, /*is_timed=*/false).value_or(false);) {
+          follower_->heard = Now();
+          follower_->is_stored = progress.is_stored();
+          follower_->reader->Acknowledge(progress.sequence());
+        }
+        follower_->has_ended = true;
+        follower_->reader->Close();
+      }) {}
+
+FlowSender::~FlowSender() {
+  call_.Cancel();
+  listener_.join();
+}
+
+absl::Status FlowSender::SendSnapshot(const EffectStream& stream, StreamPosition after,
+                                      absl::FunctionRef<absl::Status(storage::ByteSink&)> write) {
+  peer::Flow flow;
+  flow.mutable_snapshot_after()->set_history(after.history);
+  flow.mutable_snapshot_after()->set_sequence(after.sequence);
+  TY_RETURN_IF_ERROR(call_.Write(flow));
+  flow.Clear();
+  storage::FunctionSink sink([&](absl::string_view bytes) {
+    // There is no use in going on once the items that it needs are gone.
+    TY_RETURN_IF_ERROR(follower_->reader->Read(0, {}).status());
+    flow.mutable_snapshot()->assign(bytes.data(), bytes.size());
+    return call_.Write(flow);
+  });
+  TY_RETURN_IF_ERROR(write(sink));
+  TY_RETURN_IF_ERROR(sink.Close());
+  flow.Clear();
+  flow.set_whole_at(stream.position().sequence);
+  return call_.Write(flow);
+}
+
+absl::Status FlowSender::SendItems(Instant until) {
+  TY_ASSIGN_OR_RETURN(const auto items, follower_->reader->Read(kMessageBytes, until));
+  peer::Flow flow;
+  for (const EffectStream::ItemPtr& item : items) {
+    for (absl::string_view rest = item->record; !rest.empty();) {
+      peer::Flow::Record& record = *flow.add_records();
+      record.set_history(item->position.history);
+      record.set_sequence(item->position.sequence);
+      record.set_data(rest.data(), std::min(rest.size(), kMessageBytes));
+      rest.remove_prefix(record.data().size());
+      if (rest.empty()) break;
+      record.set_goes_on(true);
+      TY_RETURN_IF_ERROR(call_.Write(flow));
+      flow.Clear();
+    }
+  }
+  return call_.Write(flow);
+}
+
+absl::Status FlowReceiver::Next() {
+  TY_ASSIGN_OR_RETURN(const bool came, stream_->Receive(flow_));
+  return came ? absl::OkStatus() : absl::UnavailableError("it has ended the call");
+}
+
+absl::StatusOr<FlowReceiver::Delivery> FlowReceiver::Receive() {
+  TY_RETURN_IF_ERROR(Next());
+  Delivery delivery;
+  if (flow_.has_snapshot_after())
+    delivery.snapshot_after = {flow_.snapshot_after().history(), flow_.snapshot_after().sequence()};
+  for (peer::Flow::Record& record : *flow_.mutable_records()) {
+    unfinished_.empty() ? unfinished_.swap(*record.mutable_data())
+                        : void(unfinished_ += record.data());
+    if (record.goes_on()) continue;
+    delivery.items.push_back(std::make_shared<EffectStream::Item>(
+        EffectStream::Item{{record.history(), record.sequence()}, std::exchange(unfinished_, {})}));
+  }
+  return delivery;
+}
+
+absl::Status FlowReceiver::Answer(uint64_t sequence, bool is_stored) {
+  peer::Progress progress;
+  progress.set_sequence(sequence);
+  progress.set_is_stored(is_stored);
+  return stream_->Send(progress);
+}
+
+absl::StatusOr<uint64_t> FlowReceiver::ReadSnapshot(
+    absl::FunctionRef<absl::Status(storage::ByteSource&)> read) {
+  storage::FunctionSource source([this]() -> absl::StatusOr<absl::string_view> {
+    if (flow_.has_whole_at()) return "";
+    TY_RETURN_IF_ERROR(Answer(0));
+    TY_RETURN_IF_ERROR(Next());
+    return flow_.snapshot();
+  });
+  TY_RETURN_IF_ERROR(read(source));
+  return flow_.whole_at();
+}
+
+}  // namespace tensoryard::cluster

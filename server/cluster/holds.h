@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "cluster/peer.pb.h"
+#include "server/cluster/parts.h"
+
+namespace tensoryard::cluster {
+
+// Work on all shards at once, as the daemon that leads it sees it. Thread-safe. It blocks, and
+// UNAVAILABLE means that nothing has changed, or that the same request will find out what has.
+//
+// A swap is a commit in two phases. Every shard stops serving what is to be replaced, and makes its
+// drafts safe. One write of the generation key then decides, and each shard serves again once it
+// has swapped. Whatever fails before that write, the hold is dropped, and its drafts with it.
+class Holds {
+ public:
+  // No slot moves while it exists.
+  class Hold {
+   public:
+    Hold(const Hold&) = delete;
+    ~Hold();
+
+    uint64_t id() const { return id_; }
+    // In which it began. Its owners stay as they are.
+    const View& view() const { return *view_; }
+    peer::Task task() const;
+
+   private:
+    friend class Holds;
+    Hold(Holds& holds, uint64_t id) : holds_(holds), id_(id) {}
+
+    Holds& holds_;
+    const uint64_t id_;
+    ViewPtr view_;
+  };
+  using HoldPtr = std::shared_ptr<const Hold>;
+
+  struct Request {
+    RequestId id;
+    uint32_t op = 0;
+  };
+
+  explicit Holds(const Parts& parts) : parts_(parts) {}
+
+  // Shares the slots out, if they have no owners yet.
+  absl::Status AssignSlots();
+  // Waits for the move that is under way. It fills in the id, the session and the shards.
+  absl::StatusOr<HoldPtr> Take(state::Hold hold);
+  // Has the primary of each of `slots` do `method`, one of the peer service's tasks.
+  absl::Status RunTask(
+      const std::string& method, const SlotSet& slots, const peer::Task& task,
+      const std::function<void(const std::string& shard, peer::TaskReply&)>& take = nullptr);
+  // Swaps the drafts in. `outputs` gets the number of resources that go, and gives what the request
+  // is to be answered with. A request that has committed before gets what it got then.
+  absl::StatusOr<Outputs> Commit(const Hold& hold, const Request& request,
+                                 const std::function<Outputs(int64_t replaced)>& outputs);
+
+  // Erases this daemon's holds that have been let go of. Gives whether there were any.
+  bool EraseReleased(State& state);
+
+ private:
+  // Tries `change` again while it gives UNAVAILABLE because of other work.
+  absl::StatusOr<ViewPtr> UpdateWhenFree(absl::FunctionRef<absl::Status(State&)> change);
+
+  const Parts parts_;
+  Mutex mu_;
+  std::set<uint64_t> held_ ABSL_GUARDED_BY(mu_);
+};
+
+absl::StatusOr<Receipt> FromProto(const state::Hold::Receipt& proto);
+absl::Status ToProto(const Holds::Request& request, const Outputs& outputs,
+                     state::Hold::Receipt& proto);
+
+}  // namespace tensoryard::cluster

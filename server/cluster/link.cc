@@ -1,0 +1,111 @@
+#include "server/cluster/link.h"
+
+#include "absl/time/clock.h"
+#include "client/cpp/call.h"
+#include "tensor/framing.h"
+#include "tensor/status.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+using google::protobuf::Message;
+
+absl::Time After(Instant::duration time) { return absl::Now() + absl::FromChrono(time); }
+
+absl::Status Silent() { return absl::UnavailableError("it has stopped answering"); }
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Link>> Link::Open(const std::string& address,
+                                                 const Settings::Tls& tls,
+                                                 std::string authorization) {
+  TY_ASSIGN_OR_RETURN(std::shared_ptr<client::Channel> channel,
+                      client::Channel::Open("dns:///" + address,
+                                            {"", tls.is_on, tls.authorities, tls.certificate,
+                                             tls.key, tls.server_name},
+                                            client::Channel::Use::kDaemon));
+  channel->authorization = std::move(authorization);
+  return std::shared_ptr<Link>(new Link(std::move(channel)));
+}
+
+Link::~Link() = default;
+
+void Link::Authorize(std::string authorization) {
+  channel_->authorization = std::move(authorization);
+}
+
+absl::Status Link::Exchange(const std::string& path, const Message& request, Message& reply,
+                            Instant::duration timeout) {
+  grpc::ByteBuffer sent;
+  grpc::ByteBuffer received;
+  EncodeFrame(request, {}, sent);
+  const absl::Status status =
+      client::Call(*channel_, path).Exchange(sent, /*last=*/true, After(timeout), received);
+  TY_RETURN_IF_ERROR(absl::IsDeadlineExceeded(status) ? Silent() : status);
+  return ParseWeighed(received, {}, reply).status();
+}
+
+absl::StatusOr<std::function<void()>> Link::Start(
+    const std::string& path, const std::function<absl::Status(grpc::ByteBuffer&)>& write,
+    Instant deadline, Callback<absl::StatusOr<grpc::ByteBuffer*>> done) {
+  struct State {
+    std::shared_ptr<client::Channel> channel;
+    std::string path;
+    grpc::ClientContext context;
+    grpc::ByteBuffer request;
+    grpc::ByteBuffer reply;
+  };
+  const auto call = std::make_shared<State>();
+  call->channel = channel_;
+  call->path = path;
+  TY_RETURN_IF_ERROR(write(call->request));
+  if (!channel_->authorization.empty())
+    call->context.AddMetadata("authorization", channel_->authorization);
+  if (deadline != kNever)
+    call->context.set_deadline(std::chrono::system_clock::now() + (deadline - Now()));
+  channel_->stub.UnaryCall(&call->context, call->path, {}, &call->request, &call->reply,
+                           [call, done = std::move(done)](const grpc::Status& status) {
+                             status.ok() ? done(&call->reply) : done(client::FromGrpc(status));
+                           });
+  return [weak = std::weak_ptr(call)] {
+    if (const auto running = weak.lock()) running->context.TryCancel();
+  };
+}
+
+LinkStream::LinkStream(std::shared_ptr<Link> link, const std::string& path,
+                       Instant::duration patience, std::function<absl::Status()> check_wanted)
+    : link_(std::move(link)),
+      call_(std::make_unique<client::Call>(*link_->channel_, path)),
+      patience_(patience),
+      check_wanted_(std::move(check_wanted)) {}
+
+LinkStream::~LinkStream() = default;
+
+absl::Status LinkStream::Send(const Message& message, bool is_last) {
+  TY_RETURN_IF_ERROR(check_wanted_());
+  grpc::ByteBuffer bytes;
+  EncodeFrame(message, {}, bytes);
+  const absl::StatusOr<bool> went = call_->Send(bytes, is_last, After(patience_));
+  if (!went.ok()) return Silent();
+  // The call has ended, and says why after the messages that are left.
+  for (absl::StatusOr<bool> came = !*went; came.value_or(true);) {
+    TY_RETURN_IF_ERROR(absl::IsDeadlineExceeded(came.status()) ? Silent() : came.status());
+    came = call_->Receive(After(patience_), bytes);
+  }
+  return *went ? absl::OkStatus() : absl::UnavailableError("it has ended the call");
+}
+
+absl::StatusOr<bool> LinkStream::Receive(Message& message) {
+  constexpr std::chrono::milliseconds kCheckPeriod(50);
+  grpc::ByteBuffer bytes;
+  for (const Instant end = Now() + patience_; Now() < end;) {
+    TY_RETURN_IF_ERROR(check_wanted_());
+    const absl::StatusOr<bool> came = call_->Receive(After(kCheckPeriod), bytes);
+    if (absl::IsDeadlineExceeded(came.status()) && !call_->has_ended()) continue;
+    if (came.value_or(false)) TY_RETURN_IF_ERROR(ParseWeighed(bytes, {}, message).status());
+    return came;
+  }
+  return Silent();
+}
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "server/cluster/containers.h"
+#include "server/cluster/table_swaps.h"
+#include "server/cluster/workers.h"
+
+namespace tensoryard {
+class DatasetEngine;
+}
+
+namespace tensoryard::cluster {
+
+class OpRouter final : public Router {
+ public:
+  // The references must outlive it.
+  OpRouter(const Parts& parts, DatasetEngine& datasets, Holds& holds, Relay& relay,
+           TableSwaps& swaps, Containers& containers, Workers& workers)
+      : parts_(parts),
+        datasets_(datasets),
+        holds_(holds),
+        relay_(relay),
+        swaps_(swaps),
+        containers_(containers),
+        workers_(workers) {}
+
+  absl::StatusOr<std::unique_ptr<Pass>> Admit(const OpCall& call, const Routing& routing,
+                                              std::shared_ptr<Cancellation> wait) override;
+  void Dispatch(Errand errand, Callback<absl::StatusOr<Outputs>> done) override;
+  std::shared_ptr<const RequestId> LendId() override;
+  void ResetContainer(const std::string& container, const RequestId& id,
+                      Callback<absl::StatusOr<int64_t>> done) override;
+
+ private:
+  // For before the first resource has been made.
+  void DispatchFirst(const Errand& errand, const Placement& placement,
+                     Callback<absl::StatusOr<Outputs>> done);
+
+  const Parts parts_;
+  DatasetEngine& datasets_;
+  Holds& holds_;
+  Relay& relay_;
+  TableSwaps& swaps_;
+  Containers& containers_;
+  Workers& workers_;
+
+  Mutex mu_;
+  // Each has a client of its own, and so acknowledges its last use, as clients' ids do.
+  std::vector<RequestId> idle_ids_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,124 @@
+#include "server/cluster/peer_service.h"
+
+#include "server/cluster/tasks.h"
+#include "server/cluster/workers.h"
+#include "server/native/execute_request.h"
+#include "server/native/request_id.h"
+#include "tensor/framing.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+class PeerService final : public Service {
+ public:
+  PeerService(const Parts& parts, const Backend& backend, Roles& roles, Surveys& surveys,
+              GuestScopes& scopes)
+      : Service(kPeerService, {&backend.gate, backend.calls, parts.manager.budget()}),
+        parts_(parts),
+        backend_(backend),
+        roles_(roles),
+        surveys_(surveys),
+        scopes_(scopes) {
+    AddRaw("Run", std::bind_front(&PeerService::Run, this));
+    Add("KeepScopes", &PeerService::KeepScopes);
+    Add("Survey", &PeerService::Survey);
+    Add("Draft", &PeerService::DoTask<MakeDraft>);
+    Add("Prepare", &PeerService::DoTask<Prepare>);
+    Add("Finish", &PeerService::DoTask<Finish>);
+    Add("Configure", &PeerService::DoTask<Configure>);
+    AddBlocking("Backup", &PeerService::DoStreamingTask<SendBackupPart>);
+    AddBlocking("Restore", &PeerService::DoStreamingTask<ReceiveRestore>);
+    AddBlocking("Follow", &PeerService::Follow);
+    AddBlocking("Move", &PeerService::Move);
+  }
+
+ private:
+  absl::Status Run(UnaryCall& call) {
+    peer::Relay relay;
+    absl::StatusOr<Attachments> attachments;
+    TY_RETURN_IF_ERROR(DecodeFrame(call.request_bytes(),
+                                   {.budget = &parts_.manager.budget(), .share_of_spare = 1}, relay,
+                                   attachments));
+    call.request_bytes().Clear();
+    const v1::TensorEncoding encoding = relay.request().reply_encoding();
+    if (!v1::TensorEncoding_IsValid(encoding))
+      return Invalid("there is no encoding %d", static_cast<int>(encoding));
+    relay.mutable_request()->set_reply_encoding(v1::ATTACHED);
+    ExecuteRequest request(backend_,
+                           relay.only_reader().empty()
+                               ? Access::Unrestricted()
+                               : std::make_shared<Access>("", relay.only_reader(),
+                                                          std::vector<Grant>{{Right::kRead, "*"}}),
+                           *relay.mutable_request(), std::move(attachments));
+    const std::shared_ptr<Cancellation> cancellation = request.MakeCancellation(call.deadline());
+    if (relay.is_given_up()) cancellation->Cancel();
+    TY_RETURN_IF_ERROR(call.Open(cancellation, request.waits()));
+    const auto adjust = [&](OpList& list) {
+      const v1::RequestId& id = relay.id();
+      list.id = {id.client(), id.sequence(), id.acknowledged(), FromMicros(id.retry_age_micros())};
+      list.routing.is_direct = list.routing.is_relayed = true;
+      list.routing.first_op = relay.op_number();
+      list.routing.reply_encoding = encoding;
+      list.scope = relay.scope() == 0 ? 0 : scopes_.StandIn(relay.session(), relay.scope());
+      // As the client is to get them, within what gRPC can carry at all.
+      list.reply_bytes = [encoding](const Value& value) {
+        return EncodedBytesBound(value, encoding);
+      };
+      list.max_reply_bytes = std::clamp<int64_t>(relay.reply_bytes(), 0, INT32_MAX - (1 << 20));
+    };
+    request.Run(
+        cancellation,
+        [&call](ExecuteRequest::Reply reply) {
+          call.reply_bytes().Swap(&reply.message);
+          call.End(reply.status);
+        },
+        adjust);
+    return call.Later();
+  }
+
+  absl::Status KeepScopes(UnaryCall&, const peer::Scopes& news, peer::Nothing&) {
+    scopes_.Hear(news);
+    return absl::OkStatus();
+  }
+
+  absl::Status Survey(UnaryCall& call, const peer::Survey& survey, peer::SurveyReply& reply) {
+    parts_.manager.pool().Schedule([&] { call.End(surveys_.Answer(survey, reply)); });
+    return call.Later();
+  }
+
+  template <auto kTask>
+  absl::Status DoTask(UnaryCall& call, const peer::Task& task, peer::TaskReply& reply) {
+    workers_.Run<absl::Status>([&] { return kTask(parts_, task, reply); },
+                               std::bind_front(&UnaryCall::End, &call));
+    return call.Later();
+  }
+
+  template <auto kTask>
+  absl::Status DoStreamingTask(BlockingCall& call, peer::Task& task) {
+    return kTask(parts_, task, call);
+  }
+
+  absl::Status Follow(BlockingCall& call, peer::Hello& hello) {
+    return roles_.standbys().Serve(call, hello);
+  }
+  absl::Status Move(BlockingCall& call, peer::Hello& hello) {
+    return roles_.moves().Serve(call, hello);
+  }
+
+  const Parts parts_;
+  const Backend backend_;
+  Roles& roles_;
+  Surveys& surveys_;
+  GuestScopes& scopes_;
+  // Apart from those that lead, which wait for these.
+  Workers workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Service> MakePeerService(const Parts& parts, const Backend& backend, Roles& roles,
+                                         Surveys& surveys, GuestScopes& scopes) {
+  return std::make_unique<PeerService>(parts, backend, roles, surveys, scopes);
+}
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "server/cluster/guest_scopes.h"
+#include "server/cluster/roles.h"
+#include "server/cluster/surveys.h"
+#include "server/native/backend.h"
+#include "server/rpc/service.h"
+
+namespace tensoryard::cluster {
+
+// What protos/cluster/peer.proto describes. The references must outlive its server.
+std::unique_ptr<Service> MakePeerService(const Parts& parts, const Backend& backend, Roles& roles,
+                                         Surveys& surveys, GuestScopes& scopes);
+
+}  // namespace tensoryard::cluster

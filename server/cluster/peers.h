@@ -1,0 +1,118 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "resources/resource_manager.h"
+#include "server/cluster/directory.h"
+#include "server/cluster/link.h"
+
+namespace tensoryard::cluster {
+
+inline constexpr char kPeerService[] = "tensoryard.cluster.Peer";
+// How long a shard that does not serve is waited for, as clients wait for a daemon.
+inline constexpr std::chrono::seconds kLongestOutage(60);
+
+inline std::string PeerPath(const std::string& method) {
+  return std::string("/") + kPeerService + "/" + method;
+}
+
+// Takes calls to the primaries of slots, this daemon included. Thread-safe.
+class Peers {
+ public:
+  // One attempt at one shard's share of a question.
+  struct Part {
+    SlotSet slots;
+    std::string shard;
+    uint64_t session = 0;
+    std::chrono::microseconds age{0};  // Since an earlier attempt may have run, if one may have.
+    bool is_given_up = false;          // It only asks what has become of the earlier ones.
+  };
+
+  struct Question {
+    std::string path;
+    SlotSet slots;
+    // Both run one at a time. Each slot is read once.
+    std::function<absl::Status(const Part&, grpc::ByteBuffer& request)> write;
+    std::function<absl::Status(const Part&, grpc::ByteBuffer& reply)> read;
+    std::shared_ptr<const Cancellation> cancellation;  // May be null.
+    bool waits = false;  // For other ops. Only then does a cancellation end a call.
+    // If set, the error for when the slots are on several shards.
+    absl::Status if_divided;
+  };
+
+  // The references must outlive it.
+  Peers(Directory& directory, ResourceManager& manager)
+      : directory_(directory), manager_(manager) {}
+  // Waits for the questions that are open, which Stop ends.
+  ~Peers();
+
+  // As the directory's listener: gives up on the calls to daemons that have gone.
+  void Adopt(const View& view);
+  void Stop();
+  absl::Status CheckRunning() const;
+
+  // Blocks, and waits for etcd as for a shard.
+  absl::StatusOr<ViewPtr> AwaitLatestView();
+
+  // Asks the shards at once, and again for the slots that move or fail over meanwhile. The slots
+  // must have owners. It ends with the first other failure, once no call is left.
+  void Ask(Question question, Callback<absl::Status> done);
+
+  // The same for plain messages of the peer service. `fill` and `take` are as `write` and `read`.
+  template <typename Request, typename Reply>
+  static Question Plain(const std::string& method, const SlotSet& slots,
+                        std::function<void(const Part&, Request&)> fill,
+                        std::function<absl::Status(const Part&, Reply&)> take) {
+    return {PeerPath(method), slots,
+            [fill = std::move(fill)](const Part& part, grpc::ByteBuffer& bytes) {
+              Request request;
+              fill(part, request);
+              return Encode(request, bytes);
+            },
+            [take = std::move(take)](const Part& part, grpc::ByteBuffer& bytes) {
+              Reply reply;
+              TY_RETURN_IF_ERROR(Decode(bytes, reply));
+              return take(part, reply);
+            }};
+  }
+
+  // One attempt, whose outcome nobody hears.
+  void Tell(uint64_t session, const std::string& method, const google::protobuf::Message& message);
+
+  // On a connection of its own. It ends if `member` loses its lease, or this daemon stops.
+  absl::StatusOr<std::unique_ptr<LinkStream>> OpenStream(
+      const state::Member& member, const std::string& method, Instant::duration patience,
+      std::function<absl::Status()> check_wanted);
+
+  // Whether the files that it will need can be used.
+  absl::Status CheckFiles() const { return Connect("localhost:1").status(); }
+
+ private:
+  class Asking;
+
+  static absl::Status Encode(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
+  static absl::Status Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
+  absl::StatusOr<std::shared_ptr<Link>> Connect(const std::string& address) const;
+  absl::StatusOr<std::shared_ptr<Link>> LinkTo(const state::Member& member);
+  // The next call makes a new one, with the credentials that are in force then.
+  void DropLink(uint64_t session, const Link* link);
+  std::set<std::shared_ptr<Asking>> askings();
+  bool IsGone(uint64_t session);
+
+  Directory& directory_;
+  ResourceManager& manager_;
+  std::atomic<bool> is_stopping_ = false;
+
+  Mutex mu_;
+  std::condition_variable_any ended_;
+  std::map<uint64_t, std::pair<std::shared_ptr<Link>, Instant>> links_
+      ABSL_GUARDED_BY(mu_);                           // By session.
+  std::set<uint64_t> sessions_ ABSL_GUARDED_BY(mu_);  // Of the members in the latest view.
+  std::set<std::shared_ptr<Asking>> askings_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace tensoryard::cluster

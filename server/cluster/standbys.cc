@@ -1,0 +1,138 @@
+#include "server/cluster/standbys.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "resources/replication/copy.h"
+#include "spdlog/spdlog.h"
+#include "tensor/text.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kHeartbeatPeriod(100);
+// A standby that is further behind would make writers wait noticeably as it joins.
+constexpr milliseconds kLagToJoin(200);
+
+}  // namespace
+
+absl::Status Standbys::Replace(uint64_t id, const Cancellation& call) {
+  while (true) {
+    TY_RETURN_IF_ERROR(call.Check());
+    {
+      const MutexLock lock(mu_);
+      const auto earlier =
+          std::ranges::find(standbys_, id, [](const StandbyPtr& each) { return each->copy.id(); });
+      if (earlier == standbys_.end()) return absl::OkStatus();
+      (*earlier)->call->Cancel();
+    }
+    parts_.directory.Wake();
+    std::this_thread::sleep_for(milliseconds(10));
+  }
+}
+
+absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
+  const auto standby = std::make_shared<Standby>();
+  standby->copy.set_id(hello.id());
+  standby->copy.set_run(hello.run());
+  standby->copy.set_address(hello.address());
+  standby->call = std::make_shared<Cancellation>();
+  TY_ASSIGN_OR_RETURN(const ViewPtr view, parts_.directory.ViewFrom(hello.revision()));
+  TY_ASSIGN_OR_RETURN(const Admission::PassPtr pass,
+                      parts_.admission.Enter({.wait = standby->call}));
+  if (parts_.directory.view()->TermOf(parts_.shard()) != hello.term())
+    return absl::UnavailableError("its term has ended");
+  standby->call->Watch([&call] { call.Cancel(); });
+  const absl::Cleanup unwatch = [&] { standby->call->Watch(nullptr); };
+  TY_RETURN_IF_ERROR(Replace(hello.id(), *standby->call));
+
+  EffectStream& stream = *parts_.store.stream();
+  standby->reader = stream.OpenReader(StreamPosition{hello.history(), hello.sequence()});
+  const bool copies = standby->reader == nullptr;
+  if (copies) {
+    TY_ASSIGN_OR_RETURN(standby->reader, OpenReaderForCopy(parts_.store));
+  }
+  {
+    const MutexLock lock(mu_);
+    if (std::ranges::count(standbys_, hello.id(),
+                           [](const StandbyPtr& each) { return each->copy.id(); }) > 0)
+      return absl::UnavailableError("that daemon has called twice");
+    standbys_.push_back(standby);
+  }
+  spdlog::info("standby {} {}", Printable(hello.address()),
+               copies ? "gets a copy" : "goes on where it was");
+  absl::Status status;
+  {
+    FlowSender sender(call, standby);
+    if (copies) {
+      status = sender.SendSnapshot(stream, standby->reader->start(),
+                                   std::bind_front(WriteEverything, std::ref(parts_.manager)));
+    }
+    for (Instant until = Now(); status.ok(); until = Now() + kHeartbeatPeriod)
+      status = sender.SendItems(until);
+  }
+  if (absl::IsResourceExhausted(status))
+    spdlog::warn("standby {} has to start again: {}", Printable(hello.address()),
+                 std::string(status.message()));
+  parts_.directory.Wake();
+  return status;
+}
+
+void Standbys::Maintain(uint64_t term) {
+  const ViewPtr view = parts_.directory.view();
+  const Instant::duration patience = parts_.settings().lease() * 2 / 5;
+  state::Shard wanted;
+  *wanted.add_in_sync() = CopyOf(parts_.directory.self());
+  std::vector<StandbyPtr> leaving;
+  {
+    const MutexLock lock(mu_);
+    std::erase_if(standbys_,
+                  [](const StandbyPtr& each) { return each->has_ended && !each->required_from; });
+    for (const StandbyPtr& standby : standbys_) {
+      const auto member = view->members.find(standby->copy.id());
+      const bool is_member =
+          member != view->members.end() && member->second.run() == standby->copy.run();
+      if (!is_member) standby->call->Cancel();
+      const Instant::duration behind =
+          std::max(standby->reader->lag(), Now() - standby->heard.load());
+      const bool is_sound = is_member && !standby->has_ended && standby->is_stored;
+      if (!standby->required_from && is_sound && behind < kLagToJoin)
+        standby->required_from = standby->reader->SetRequired(true);
+      if (!standby->required_from) continue;
+      if (!is_sound || behind > patience) {
+        leaving.push_back(standby);
+      } else if (standby->reader->acknowledged() >= *standby->required_from) {
+        *wanted.add_in_sync() = standby->copy;
+      }
+    }
+  }
+  const auto runs = [](const state::Shard& shard) {
+    std::set<uint64_t> all;
+    for (const state::Shard::Copy& copy : shard.in_sync()) all.insert(copy.run());
+    return all;
+  };
+  const auto shard = view->shards.find(parts_.shard());
+  if (shard == view->shards.end() || (leaving.empty() && runs(wanted) == runs(shard->second)))
+    return;
+  const absl::StatusOr<ViewPtr> stored = parts_.directory.Update([&](State& state) {
+    if (state.TermOf(parts_.shard()) != term || state.PrimaryOf(parts_.shard()) == nullptr)
+      return absl::AbortedError("its term has ended");
+    *state.shards[parts_.shard()].mutable_in_sync() = wanted.in_sync();
+    return absl::OkStatus();
+  });
+  if (!stored.ok()) return;
+  spdlog::log(leaving.empty() ? spdlog::level::info : spdlog::level::warn, "standbys in sync: {}",
+              wanted.in_sync_size() - 1);
+  for (const StandbyPtr& standby : leaving) {
+    standby->reader->SetRequired(false);
+    const MutexLock lock(mu_);
+    standby->required_from.reset();
+  }
+}
+
+void Standbys::Clear() {
+  const MutexLock lock(mu_);
+  standbys_.clear();
+}
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,319 @@
+#include "server/cluster/state.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+using Places = google::protobuf::RepeatedField<uint32_t>;
+
+SlotSet SlotsAt(const state::Slots& slots, const Places& places, const std::string& shard) {
+  const auto place = std::ranges::find(slots.shards(), shard) - slots.shards().begin();
+  SlotSet found;
+  for (int slot = 0; slot < places.size(); ++slot) found[slot] = places[slot] == place;
+  return found;
+}
+
+uint32_t PlaceOf(state::Slots& slots, const std::string& shard) {
+  const auto place = std::ranges::find(slots.shards(), shard) - slots.shards().begin();
+  if (place == slots.shards_size()) slots.add_shards(shard);
+  return place;
+}
+
+bool HasMember(const State& state, const std::string& shard) {
+  return std::ranges::any_of(state.members,
+                             [&](const auto& member) { return member.second.shard() == shard; });
+}
+
+absl::Status Plan(State& state) {
+  // Those that have most keep the slots that do not divide evenly.
+  std::vector<std::pair<std::string, SlotSet>> takers;
+  for (const auto& [name, shard] : state.shards) {
+    const SlotSet owned = state.SlotsOf(name);
+    if (!shard.drained() && (owned.any() || HasMember(state, name)))
+      takers.emplace_back(name, owned);
+  }
+  if (takers.empty()) {
+    return absl::FailedPreconditionError(
+        "no shard would be left to hold the slots; start one that is not drained");
+  }
+  std::ranges::stable_sort(takers, std::greater(),
+                           [](const auto& one) { return one.second.count(); });
+
+  state.slots.mutable_planned()->Resize(kSlotCount, 0);
+  std::vector<size_t> lacking;
+  SlotSet kept;
+  for (const auto& [name, owned] : takers) {
+    size_t share = kSlotCount / takers.size() + (lacking.size() < kSlotCount % takers.size());
+    for (int slot = 0; slot < kSlotCount && share > 0; ++slot) {
+      if (!owned[slot]) continue;
+      state.slots.set_planned(slot, PlaceOf(state.slots, name));
+      kept[slot] = true;
+      --share;
+    }
+    lacking.push_back(share);
+  }
+  for (int slot = 0, taker = 0; slot < kSlotCount; ++slot) {
+    if (kept[slot]) continue;
+    while (lacking[taker] == 0) ++taker;
+    --lacking[taker];
+    state.slots.set_planned(slot, PlaceOf(state.slots, takers[taker].first));
+  }
+  return absl::OkStatus();
+}
+
+bool LeadsIn(const State& state, const std::string& shard, uint64_t term) {
+  return state.PrimaryOf(shard) != nullptr && state.TermOf(shard) == term;
+}
+
+void EndMove(State& state, const std::string& with_leftovers) {
+  state.shards[with_leftovers].set_has_leftovers(true);
+  state.slots.clear_move();
+}
+
+std::string ActivityOf(const View& view, const SlotSet& misplaced) {
+  const std::string& failure = view.slots.last_failure();
+  const std::string after = failure.empty() ? "" : " (the last attempt failed: " + failure + ")";
+  if (const state::Move& move = view.slots.move(); view.slots.has_move()) {
+    return absl::StrCat("moving ", SlotsFromBytes(move.slots()).value_or(SlotSet()).count(),
+                        " slots from shard ", move.from(), " to ", move.to(), after);
+  }
+  for (const auto& [name, shard] : view.shards) {
+    const bool is_awaited = ((view.SlotsOf(name) | view.PlannedFor(name)) & misplaced).any();
+    if (view.PrimaryOf(name) == nullptr) {
+      if (is_awaited) return absl::StrCat("waiting for shard ", name, " to have a primary");
+    } else if (shard.has_leftovers()) {
+      return absl::StrCat("shard ", name, " is removing what it no longer owns", after);
+    }
+  }
+  if (misplaced.none()) return "";
+  return view.generation.holds().empty() ? "starting the next move" + after
+                                         : "waiting for an import, a restore or a backup to end";
+}
+
+void AddDaemons(const View& view, const std::string& name, v1::ShardInfo& info) {
+  const state::Shard& shard = view.shards.at(name);
+  const auto add = [&](const std::string& address, v1::DaemonInfo::Role role) {
+    v1::DaemonInfo& daemon = *info.add_daemons();
+    daemon.set_address(address);
+    daemon.set_role(role);
+  };
+  for (const auto& [id, member] : view.members) {
+    if (member.shard() != name) continue;
+    const bool is_in_sync = std::ranges::any_of(
+        shard.in_sync(), [run = member.run()](const auto& copy) { return copy.run() == run; });
+    add(member.address(), member.session() == shard.primary() ? v1::DaemonInfo::PRIMARY
+                          : is_in_sync                        ? v1::DaemonInfo::IN_SYNC
+                                                              : v1::DaemonInfo::CATCHING_UP);
+  }
+  for (const state::Shard::Copy& copy : shard.in_sync()) {
+    if (!view.members.contains(copy.id())) add(copy.address(), v1::DaemonInfo::DOWN);
+  }
+  std::sort(info.mutable_daemons()->pointer_begin(), info.mutable_daemons()->pointer_end(),
+            [](const v1::DaemonInfo* a, const v1::DaemonInfo* b) {
+              return std::pair(a->role(), a->address()) < std::pair(b->role(), b->address());
+            });
+}
+
+}  // namespace
+
+const state::Member* State::MemberWith(uint64_t session) const {
+  for (const auto& [id, member] : members) {
+    if (member.session() == session) return &member;
+  }
+  return nullptr;
+}
+
+const state::Member* State::PrimaryOf(const std::string& shard) const {
+  const auto found = shards.find(shard);
+  return found == shards.end() ? nullptr : MemberWith(found->second.primary());
+}
+
+uint64_t State::TermOf(const std::string& shard) const {
+  const auto found = shards.find(shard);
+  return found == shards.end() ? 0 : found->second.term();
+}
+
+SlotSet State::SlotsOf(const std::string& shard) const {
+  return SlotsAt(slots, slots.owners(), shard);
+}
+
+SlotSet State::PlannedFor(const std::string& shard) const {
+  return SlotsAt(slots, slots.planned(), shard);
+}
+
+bool State::IsSettled() const {
+  return !slots.has_move() && std::ranges::none_of(shards, [this](const auto& shard) {
+    return shard.second.has_leftovers() && SlotsOf(shard.first).any();
+  });
+}
+
+const state::Hold* State::FindHold(uint64_t id) const {
+  const auto found = std::ranges::find(generation.holds(), id, &state::Hold::id);
+  return found == generation.holds().end() ? nullptr : &*found;
+}
+
+state::Hold* State::FindHold(uint64_t id) {
+  return const_cast<state::Hold*>(std::as_const(*this).FindHold(id));
+}
+
+void State::EraseHolds(const std::function<bool(const state::Hold&)>& matches) {
+  auto& holds = *generation.mutable_holds();
+  holds.erase(std::remove_if(holds.begin(), holds.end(), matches), holds.end());
+}
+
+View::View(State state, int64_t revision, int64_t written_at)
+    : State(std::move(state)), revision(revision), written_at(written_at) {
+  for (const std::string& shard : slots.shards()) {
+    if (const SlotSet owned = SlotsOf(shard); owned.any())
+      owners.push_back({shard, owned, PrimaryOf(shard)});
+  }
+}
+
+state::Shard::Copy CopyOf(const state::Member& member) {
+  state::Shard::Copy copy;
+  copy.set_id(member.id());
+  copy.set_run(member.run());
+  copy.set_address(member.address());
+  return copy;
+}
+
+absl::Status Assign(State& state) {
+  if (state.is_assigned()) return absl::OkStatus();
+  TY_RETURN_IF_ERROR(Plan(state));
+  *state.slots.mutable_owners() = state.slots.planned();
+  return absl::OkStatus();
+}
+
+absl::Status Rebalance(const v1::RebalanceRequest& request, State& state) {
+  for (const bool drains : {false, true}) {
+    for (const std::string& name : drains ? request.drain() : request.include()) {
+      const auto shard = state.shards.find(name);
+      if (shard == state.shards.end()) {
+        const auto print_name = [](std::string* out, const auto& each) { *out += each.first; };
+        return Error(absl::StatusCode::kNotFound, "there is no shard %s; there are %s", Quote(name),
+                     absl::StrJoin(state.shards, ", ", print_name));
+      }
+      shard->second.set_drained(drains);
+    }
+  }
+  TY_RETURN_IF_ERROR(Plan(state));
+  if (!state.is_assigned()) state.slots.Clear();  // They are shared out when they are first needed.
+  state.slots.clear_last_failure();
+  return absl::OkStatus();
+}
+
+absl::Status Promote(const std::string& address, State& state) {
+  const auto found = std::ranges::find_if(
+      state.members, [&](const auto& member) { return member.second.address() == address; });
+  if (found == state.members.end())
+    return Error(absl::StatusCode::kNotFound, "no daemon of the cluster runs at %s",
+                 Quote(address));
+  const state::Member& member = found->second;
+  state::Shard& shard = state.shards[member.shard()];
+  for (const state::Shard::Copy& copy : shard.in_sync()) {
+    if (copy.id() == member.id() || !state.members.contains(copy.id())) continue;
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "shard %s has every write at %s, which is running; stop a primary to have a "
+                 "standby that is in sync take over",
+                 member.shard(), copy.address());
+  }
+  if (shard.primary() == member.session()) return absl::OkStatus();
+  shard.clear_in_sync();
+  *shard.add_in_sync() = CopyOf(member);
+  shard.set_has_leftovers(state.is_assigned());  // It may be from before a move.
+  return absl::OkStatus();
+}
+
+state::Move NextMove(const State& state, const std::string& shard, int most) {
+  const auto is_free = [&](const std::string& name) {
+    return state.PrimaryOf(name) != nullptr && !state.shards.at(name).has_leftovers();
+  };
+  state::Move move;
+  if (state.slots.has_move() || !state.generation.holds().empty() || !is_free(shard)) return move;
+  for (const std::string& from : state.slots.shards()) {
+    SlotSet slots = state.PlannedFor(shard) & state.SlotsOf(from);
+    if (from == shard || slots.none() || !is_free(from)) continue;
+    for (int slot = 0; slot < kSlotCount; ++slot) slots[slot] = slots[slot] && most-- > 0;
+    move.set_from(from);
+    move.set_to(shard);
+    move.set_from_term(state.TermOf(from));
+    move.set_to_term(state.TermOf(shard));
+    move.set_slots(SlotsToBytes(slots));
+    break;
+  }
+  return move;
+}
+
+void CompleteMove(State& state) {
+  const state::Move move = state.slots.move();
+  const SlotSet slots = SlotsFromBytes(move.slots()).value_or(SlotSet());
+  for (int slot = 0; slot < kSlotCount; ++slot) {
+    if (slots[slot]) state.slots.set_owners(slot, PlaceOf(state.slots, move.to()));
+  }
+  state.slots.clear_last_failure();
+  EndMove(state, move.from());
+}
+
+void AbortMove(State& state, absl::string_view reason) {
+  state.slots.set_last_failure(Printable(Truncate(reason, 500)));
+  EndMove(state, std::string(state.slots.move().to()));
+}
+
+bool Tidy(State& state) {
+  const auto sizes = [&] {
+    return std::tuple(state.slots.has_move(), state.generation.holds_size(), state.shards.size());
+  };
+  const auto before = sizes();
+  if (const state::Move& move = state.slots.move();
+      state.slots.has_move() && !(LeadsIn(state, move.from(), move.from_term()) &&
+                                  LeadsIn(state, move.to(), move.to_term()))) {
+    AbortMove(state, "one of its shards lost its primary");
+  }
+  state.EraseHolds([&](const state::Hold& hold) {
+    const auto stands = [&](const auto& shard) {
+      return LeadsIn(state, shard.first, shard.second);
+    };
+    return hold.stage() != state::Hold::COMMITTED &&
+           (state.MemberWith(hold.session()) == nullptr ||
+            !std::all_of(hold.shards().begin(), hold.shards().end(), stands));
+  });
+  std::erase_if(state.shards, [&](const auto& shard) {
+    const std::string& name = shard.first;
+    return shard.second.drained() && !HasMember(state, name) && state.SlotsOf(name).none() &&
+           state.PlannedFor(name).none();
+  });
+  return sizes() != before;
+}
+
+v1::ClusterInfo Describe(const View& view) {
+  v1::ClusterInfo info;
+  info.set_revision(view.revision);
+  info.mutable_slot_shards()->Resize(view.slots.owners_size(), 0);
+  SlotSet misplaced;
+  for (const auto& [name, shard] : view.shards) {
+    const SlotSet owned = view.SlotsOf(name);
+    const SlotSet planned = view.PlannedFor(name);
+    for (int slot = 0; slot < kSlotCount; ++slot) {
+      if (owned[slot]) info.set_slot_shards(slot, info.shards_size());
+    }
+    misplaced |= owned & ~planned;
+    v1::ShardInfo& proto = *info.add_shards();
+    proto.set_name(name);
+    proto.set_term(shard.term());
+    proto.set_slot_count(owned.count());
+    proto.set_planned_slot_count(planned.count());
+    proto.set_drained(shard.drained());
+    AddDaemons(view, name, proto);
+  }
+  info.set_slots_to_move(misplaced.count());
+  info.set_activity(ActivityOf(view, misplaced));
+  return info;
+}
+
+}  // namespace tensoryard::cluster
