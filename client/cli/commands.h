@@ -50,6 +50,11 @@ absl::Status Backup(const Context& context, const std::string& container, const 
 // An empty `container` is the one that was backed up.
 absl::Status Restore(const Context& context, const std::string& container, const std::string& path);
 
+absl::Status ShowCluster(const Context& context);
+// If it `waits`, it shows the moves' progress until they are done.
+absl::Status Rebalance(const Context& context, const client::RebalanceOptions& options, bool waits);
+absl::Status Promote(const Context& context, const std::string& address);
+
 // An empty `name` lists all the ops.
 absl::Status ShowOps(const Context& context, const std::string& name);
 // Each argument is NAME=VALUE.
@@ -61,7 +66,7 @@ absl::Status Get(const Context& context, const std::string& ref,
                  const std::vector<std::string>& selectors);
 
 absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
-                    ReadOptions options);
+                    ReadOptions options, bool sharded);
 // An empty `format` goes by the file's extension.
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);

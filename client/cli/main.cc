@@ -84,8 +84,8 @@ class CommandLine {
     app_.require_subcommand(0, 1)->fallthrough()->set_version_flag("--version", kVersion);
     app_.footer(
         "A REF is CONTAINER/NAME, split at its first \"/\". With --container it is only the name.");
-    app_.add_option("--address", address_, "The daemon")
-        ->type_name("HOST:PORT")
+    app_.add_option("--address", address_, "The daemon, or some of a cluster's")
+        ->type_name("HOST:PORT,...")
         ->envname("TENSORYARD_ADDRESS")
         ->capture_default_str();
     app_.add_option("--timeout", timeout_seconds_,
@@ -110,6 +110,7 @@ class CommandLine {
     AddExport();
     AddDurabilityCommands();
     AddMirrorCommands();
+    AddClusterCommands();
   }
 
   int Main(int argc, char** argv) {
@@ -250,9 +251,9 @@ class CommandLine {
   }
 
   void AddImport() {
-    CLI::App& command =
-        Add("import", "Create a table from a file, or replace its rows",
-            [this](const Context& context) { return Import(context, name_, path_, read_); });
+    CLI::App& command = Add(
+        "import", "Create a table from a file, or replace its rows",
+        [this](const Context& context) { return Import(context, name_, path_, read_, sharded_); });
     command.add_option("REF", name_)->required();
     command
         .add_option("FILE", path_,
@@ -281,6 +282,7 @@ class CommandLine {
         "--no-header", [this] { read_.header = false; }, "Every line is a row");
     command.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
         ->check(CLI::Range(0, INT32_MAX).description(""));
+    command.add_flag("--sharded", sharded_, "Have a cluster spread a new table over its shards");
     command.add_option("--tensor", read_.tensor, "safetensors: the tensor that holds the rows");
     command.add_option("--keys", read_.keys_path, "safetensors: a file with one key on each line");
   }
@@ -318,6 +320,37 @@ class CommandLine {
     durability.add_option("LEVEL", level_, "memory, journal, sync, or default for the daemon's");
 
     Add("checkpoint", "Take a checkpoint now; the daemon also does so by itself", Checkpoint);
+  }
+
+  void AddClusterCommands() {
+    CLI::App& cluster =
+        *app_.add_subcommand("cluster", "Show a cluster's shards, and move slots among them")
+             ->require_subcommand(1)
+             ->fallthrough();
+    const auto add = [&](const std::string& name, const std::string& help, const Command& command) {
+      return cluster.add_subcommand(name, help)->callback([this, command] { chosen_ = command; });
+    };
+    add("status", "Show the shards, their daemons and their slots", ShowCluster);
+    CLI::App* rebalance =
+        add("rebalance", "Spread the slots evenly over the shards that are not drained",
+            [this](const Context& context) {
+              return Rebalance(context, {.include = words_}, !no_wait_);
+            });
+    rebalance->add_option("--include", words_, "Drained shards that are to get slots again")
+        ->type_name("SHARD");
+    CLI::App* drain = add("drain", "Move all slots off some shards, so that they can be stopped",
+                          [this](const Context& context) {
+                            return Rebalance(context, {.drain = words_}, !no_wait_);
+                          });
+    drain->add_option("SHARD", words_)->required();
+    for (CLI::App* command : {rebalance, drain})
+      command->add_flag("--no-wait", no_wait_, "Return at once; the daemons carry on either way");
+    add("promote",
+        "Make a standby the primary though it lacks writes, when those that have them are gone for "
+        "good",
+        [this](const Context& context) { return Promote(context, name_); })
+        ->add_option("HOST:PORT", name_, "As `cluster status` shows it")
+        ->required();
   }
 
   void AddMirrorCommands() {
@@ -376,6 +409,8 @@ class CommandLine {
   std::vector<std::string> words_;
   bool containers_ = false;
   bool force_ = false;
+  bool sharded_ = false;
+  bool no_wait_ = false;
   ReadOptions read_;
 };
 

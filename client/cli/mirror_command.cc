@@ -214,7 +214,7 @@ class Mirror {
   absl::Status CopyTable(const Name& name, int64_t size) {
     TY_ASSIGN_OR_RETURN(const client::Table original, from_.OpenTable(name.first));
     TableLayout layout = original.layout();
-    layout.settings.clear();
+    std::erase_if(layout.settings, [](const auto& setting) { return setting.first != "sharded"; });
     const absl::StatusOr<client::Table> existing = to_.OpenTable(name.first);
     TY_RETURN_IF_ERROR(UnlessMissing(existing.status()));
     if (existing.ok()) {

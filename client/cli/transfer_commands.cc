@@ -57,7 +57,7 @@ void Report(const Context& context, absl::string_view verb, const client::Table&
 }  // namespace
 
 absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
-                    ReadOptions options) {
+                    ReadOptions options, bool sharded) {
   TY_ASSIGN_OR_RETURN(const Handle handle, AsTable(context.Resolve(ref)));
   const client::Container container = context.client.container(handle.container);
   if (const auto existing = container.OpenTable(handle.name); existing.ok()) {
@@ -70,7 +70,9 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
   TY_ASSIGN_OR_RETURN(const auto reader, Annotate(OpenReader(path, options), file));
   // The first page is read early, so that a bad line is reported before the layout it suggested.
   TY_ASSIGN_OR_RETURN(std::optional<Rows> page, Annotate(reader->NextPage(), file));
-  TY_ASSIGN_OR_RETURN(auto import, container.ImportTable(handle.name, reader->layout()));
+  TableLayout layout = reader->layout();
+  if (sharded) layout.settings["sharded"] = true;
+  TY_ASSIGN_OR_RETURN(auto import, container.ImportTable(handle.name, layout));
   int64_t rows = 0;
   {
     std::error_code unknown;
@@ -108,7 +110,7 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
       keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0;
   TY_ASSIGN_OR_RETURN(const auto writer,
                       Annotate(CreateWriter(path, format, table.layout(), slot_width), file));
-  if (!keeps_all && !table.layout().settings.empty()) {
+  if (!keeps_all && table.layout().settings.size() > table.layout().settings.count("sharded")) {
     PrintNotice(file + ": text holds only keys and rows; safetensors keep settings and slots too");
   }
   int64_t rows = 0;

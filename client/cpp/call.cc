@@ -1,8 +1,24 @@
 #include "client/cpp/call.h"
 
+#include "absl/time/clock.h"
+#include "tensor/status.h"
+
 namespace tensoryard::client {
 
-Call::Call(Channel& channel, const std::string& method, bool wait_for_ready) {
+absl::Status FromGrpc(const grpc::Status& status) {
+  // These are how gRPC can report a connection that was lost, a daemon that stopped, or one whose
+  // buffers were full.
+  const bool is_lost = status.error_code() == grpc::CANCELLED ||
+                       (status.error_code() == grpc::RESOURCE_EXHAUSTED &&
+                        status.error_message().find("RST_STREAM") != std::string::npos) ||
+                       (status.error_code() == grpc::UNKNOWN &&
+                        status.error_message().starts_with("Stream removed"));
+  return absl::Status(
+      is_lost ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()),
+      status.error_message());
+}
+
+Call::Call(Channel& channel, const std::string& method, bool wait_for_ready) : channel_(channel) {
   context_.set_wait_for_ready(wait_for_ready);
   // The headers go out with the first request, so starting the call is no operation of its own.
   context_.set_initial_metadata_corked(true);
@@ -20,8 +36,18 @@ Call::~Call() {
   while (queue_.Next(&tag, &ok)) continue;
 }
 
-bool Call::Await(absl::Time deadline) {
-  for (; pending_ > 0; --pending_) {
+absl::Status Call::AwaitWhileAlive(absl::Time deadline, bool spares_read) {
+  const bool is_watched = channel_.is_worth_waiting != nullptr;
+  while (!Await(is_watched ? std::min(deadline, absl::Now() + absl::Seconds(1)) : deadline,
+                spares_read)) {
+    if (!is_watched || absl::Now() >= deadline) return absl::DeadlineExceededError("no answer");
+    if (!channel_.is_worth_waiting()) return absl::UnavailableError("it has stopped serving");
+  }
+  return absl::OkStatus();
+}
+
+bool Call::Await(absl::Time deadline, bool spares_read) {
+  for (; pending_ > (spares_read && reading_ ? 1 : 0); --pending_) {
     void* tag = nullptr;
     bool ok = false;
     if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(deadline)) !=
@@ -61,31 +87,26 @@ absl::Status Call::Exchange(const grpc::ByteBuffer& request, bool last, absl::Ti
 
 absl::StatusOr<bool> Call::Send(const grpc::ByteBuffer& request, bool last, absl::Time deadline) {
   StartWrite(request, last);
-  if (!Await(deadline)) return absl::DeadlineExceededError("not sent");
+  TY_RETURN_IF_ERROR(AwaitWhileAlive(deadline, /*spares_read=*/true));
   return succeeded_;
 }
 
 absl::StatusOr<bool> Call::Receive(absl::Time deadline, grpc::ByteBuffer& reply) {
-  StartRead();
-  if (!Await(deadline)) return absl::DeadlineExceededError("no reply");
+  if (!incoming_.Valid()) StartRead();
+  TY_RETURN_IF_ERROR(AwaitWhileAlive(deadline));
   if (!failed_) {
     reply.Swap(&incoming_);
+    incoming_.Clear();
     return true;
   }
-  ++pending_;
-  stream_->Finish(&ending_, this);
-  if (!Await(deadline)) return absl::DeadlineExceededError("no status");
+  if (!std::exchange(is_finishing_, true)) {
+    ++pending_;
+    stream_->Finish(&ending_, this);
+  }
+  TY_RETURN_IF_ERROR(AwaitWhileAlive(deadline));
+  has_ended_ = true;
   if (ending_.ok()) return false;
-  // These are how gRPC can report a connection that was lost, a daemon that stopped, or one whose
-  // buffers were full.
-  const bool is_lost = ending_.error_code() == grpc::CANCELLED ||
-                       (ending_.error_code() == grpc::RESOURCE_EXHAUSTED &&
-                        ending_.error_message().find("RST_STREAM") != std::string::npos) ||
-                       (ending_.error_code() == grpc::UNKNOWN &&
-                        ending_.error_message().starts_with("Stream removed"));
-  return absl::Status(is_lost ? absl::StatusCode::kUnavailable
-                              : static_cast<absl::StatusCode>(ending_.error_code()),
-                      ending_.error_message());
+  return FromGrpc(ending_);
 }
 
 bool Call::IsOpen() {

@@ -9,6 +9,9 @@
 
 namespace tensoryard::client {
 
+// Whatever says that the connection was lost becomes UNAVAILABLE.
+absl::Status FromGrpc(const grpc::Status& status);
+
 // One gRPC call of any shape, with a deadline for each exchange. For one thread at a time, which
 // does the polling itself and so gets its reply with no hand-over.
 class Call {
@@ -27,15 +30,21 @@ class Call {
   absl::StatusOr<bool> Send(const grpc::ByteBuffer& request, bool last, absl::Time deadline);
   absl::StatusOr<bool> Receive(absl::Time deadline, grpc::ByteBuffer& reply);
 
+  // If not, a Receive that has passed its deadline can be called again.
+  bool has_ended() const { return has_ended_; }
+
   // Between exchanges: false once the daemon is seen to have ended the call.
   bool IsOpen();
 
  private:
-  // Waits for every pending operation. False if `deadline` passes first.
-  bool Await(absl::Time deadline);
+  // Waits for every pending operation, or all but a read. False if `deadline` passes first.
+  bool Await(absl::Time deadline, bool spares_read = false);
+  // The same, as a status, and only as long as the channel finds it worth it.
+  absl::Status AwaitWhileAlive(absl::Time deadline, bool spares_read = false);
   void StartWrite(const grpc::ByteBuffer& request, bool last);
   void StartRead();
 
+  const Channel& channel_;
   grpc::ClientContext context_;
   grpc::CompletionQueue queue_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
@@ -45,6 +54,8 @@ class Call {
   bool reading_ = false;
   bool succeeded_ = false;  // Whether the last write did.
   bool failed_ = false;
+  bool is_finishing_ = false;
+  bool has_ended_ = false;
 };
 
 }  // namespace tensoryard::client

@@ -37,7 +37,7 @@ Credentials Credentials::FromEnvironment() {
 }
 
 absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(const std::string& address,
-                                                       const Credentials& given) {
+                                                       const Credentials& given, Use use) {
   const absl::string_view token = absl::StripAsciiWhitespace(given.token);
   if (!std::ranges::all_of(token, absl::ascii_isgraph))
     return Invalid("a token must be printable ASCII without spaces");
@@ -57,9 +57,16 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(const std::string& addres
   // So that no other channel's back-off delays this one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // Finds a daemon whose machine has vanished.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
+  // Finds a daemon whose machine has vanished. Neither it nor etcd takes a ping every 5 s or less.
+  const int keepalive_ms = use == Use::kDaemon ? 10'000 : 60'000;
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  if (use == Use::kDaemon) {
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                     2000);  // This bounds a connection's set-up.
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  }
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (!given.server_name.empty()) arguments.SetSslTargetNameOverride(given.server_name);
   return std::unique_ptr<Channel>(new Channel{

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -12,13 +13,18 @@ namespace tensoryard::client {
 
 // A gRPC channel to one daemon, and what each call on it shows.
 struct Channel {
+  enum class Use { kClient, kDaemon };
+
   static absl::StatusOr<std::unique_ptr<Channel>> Open(const std::string& address,
-                                                       const Credentials& credentials);
+                                                       const Credentials& credentials,
+                                                       Use use = Use::kClient);
 
   std::shared_ptr<grpc::Channel> link;
   grpc::GenericStub stub{link};
   bool uses_tls = false;
   std::string authorization;  // Empty for none.
+  // If set, a call that has waited for a second asks this, and is UNAVAILABLE if it says no.
+  std::function<bool()> is_worth_waiting;
 };
 
 }  // namespace tensoryard::client

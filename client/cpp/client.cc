@@ -134,11 +134,10 @@ absl::StatusOr<std::vector<Outputs>> Client::Execute(absl::Span<const Op> ops,
 absl::Status Client::ExecuteInto(absl::Span<const Op> ops, std::vector<Outputs>& outputs,
                                  const CallOptions& options) const {
   outputs.clear();
-  // Any op may be one that creates a private resource.
-  TY_ASSIGN_OR_RETURN(const uint64_t scope, connection_->OwnScope(options));
-  TY_ASSIGN_OR_RETURN(const bool waits, connection_->AnyWaits(ops, options));
-  return waits ? connection_->ExecuteWaiting(ops, scope, options, outputs)
-               : connection_->Execute(ops, scope, options, outputs);
+  TY_ASSIGN_OR_RETURN(const Connection::Traits traits, connection_->TraitsOf(ops, options));
+  TY_ASSIGN_OR_RETURN(const uint64_t scope, traits.uses_scope ? connection_->OwnScope(options) : 0);
+  return traits.waits ? connection_->ExecuteWaiting(ops, scope, options, outputs)
+                      : connection_->Execute(ops, scope, options, outputs);
 }
 
 absl::StatusOr<ResourceInfo> Client::Describe(const Handle& handle,
@@ -194,6 +193,29 @@ absl::StatusOr<ServerInfo> Client::GetServerInfo(const CallOptions& options) con
 absl::Status Client::Checkpoint(const CallOptions& options) const {
   v1::CheckpointResponse response;
   return connection_->Unary("Checkpoint", v1::CheckpointRequest(), response, options);
+}
+
+absl::StatusOr<v1::ClusterInfo> Client::DescribeCluster(const CallOptions& options) const {
+  v1::DescribeClusterResponse response;
+  TY_RETURN_IF_ERROR(
+      connection_->Unary("DescribeCluster", v1::DescribeClusterRequest(), response, options));
+  return response.info();
+}
+
+absl::StatusOr<v1::ClusterInfo> Client::Rebalance(const RebalanceOptions& options) const {
+  v1::RebalanceRequest request;
+  request.mutable_drain()->Assign(options.drain.begin(), options.drain.end());
+  request.mutable_include()->Assign(options.include.begin(), options.include.end());
+  v1::RebalanceResponse response;
+  TY_RETURN_IF_ERROR(connection_->Unary("Rebalance", request, response, options.call));
+  return response.info();
+}
+
+absl::Status Client::Promote(const std::string& address, const CallOptions& options) const {
+  v1::PromoteRequest request;
+  request.set_address(address);
+  v1::PromoteResponse response;
+  return connection_->Unary("Promote", request, response, options);
 }
 
 absl::Status Client::CheckHealth(const CallOptions& options) const {

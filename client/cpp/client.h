@@ -20,8 +20,9 @@
 #include "client/cpp/variable.h"
 
 namespace tensoryard::v1 {
+class ClusterInfo;
 class ListOpsResponse;
-}
+}  // namespace tensoryard::v1
 
 namespace tensoryard::client {
 
@@ -122,15 +123,21 @@ struct ServerInfo {
   int64_t checkpoint_count = 0;
 };
 
-// A connection to one daemon. Cheap to copy, and thread-safe. It closes when the last copy, and
-// the last object that came from it, are gone.
+struct RebalanceOptions {
+  StringList drain = {};  // Shards that are to give up all their slots, and get none from then on.
+  StringList include = {};  // Drained shards that are to get slots again.
+  CallOptions call = {};
+};
+
+// A connection to a daemon or a cluster. Cheap to copy, and thread-safe. It closes when the last
+// copy, and the last object that came from it, are gone.
 //
 // A call waits for a daemon that is restarting, and is sent again, until its timeout. A write that
 // is sent again applies once.
 class Client {
  public:
-  // `address` is HOST:PORT. UNAVAILABLE if no daemon answers, and UNAUTHENTICATED if it refuses the
-  // token.
+  // `address` is HOST:PORT or, for a cluster, one or more of those with commas between. UNAVAILABLE
+  // if no daemon answers, and UNAUTHENTICATED if it refuses the token.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {});
 
@@ -169,6 +176,15 @@ class Client {
   absl::Status Checkpoint(const CallOptions& options = {}) const;
 
   absl::StatusOr<ServerInfo> GetServerInfo(const CallOptions& options = {}) const;
+
+  // These three are FAILED_PRECONDITION outside a cluster. To use a ClusterInfo, include
+  // "tensoryard/v1/cluster.pb.h".
+  absl::StatusOr<v1::ClusterInfo> DescribeCluster(const CallOptions& options = {}) const;
+  // Plans the moves that spread the slots evenly, and returns. The daemons carry them out.
+  absl::StatusOr<v1::ClusterInfo> Rebalance(const RebalanceOptions& options = {}) const;
+  // For a shard whose in-sync daemons are gone for good. The writes that this one lacks are lost.
+  absl::Status Promote(const std::string& address, const CallOptions& options = {}) const;
+
   // UNAVAILABLE unless the daemon says that it is serving. It does not wait for one that is not.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 

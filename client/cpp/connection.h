@@ -37,8 +37,8 @@ class Transfer {
   virtual absl::StatusOr<bool> Receive(google::protobuf::Message& reply) = 0;
 };
 
-// The way to one daemon, shared by a Client and the objects that come from it. Thread-safe.
-// Private to the library, and abstract so that gRPC's headers stay in one file.
+// The way to a daemon or a cluster, shared by a Client and the objects that come from it.
+// Thread-safe. Private to the library, and abstract so that gRPC's headers stay in one file.
 //
 // A call that cannot reach the daemon, or loses it, is sent again until its timeout.
 class Connection {
@@ -75,23 +75,29 @@ class Connection {
   virtual absl::Status ExecuteWaiting(absl::Span<const Op> ops, uint64_t scope,
                                       const CallOptions& options,
                                       std::vector<Outputs>& outputs) = 0;
-  // By the daemon's declarations, which are fetched once.
-  virtual absl::StatusOr<bool> AnyWaits(absl::Span<const Op> ops, const CallOptions& options) = 0;
+  struct Traits {
+    bool waits = false;
+    bool uses_scope = false;
+  };
+  // Those that any of `ops` has, by the daemon's declarations, which are fetched once.
+  virtual absl::StatusOr<Traits> TraitsOf(absl::Span<const Op> ops, const CallOptions& options) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) = 0;
   // The id of a scope that lasts as long as the connection.
   virtual absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) = 0;
 
-  // Rises whenever the connection is found to have been lost.
-  virtual int64_t outage_count() const = 0;
+  // Rises whenever the connection is found to have been lost, or a cluster to have changed.
+  virtual int64_t CountOutages(bool after_failure) = 0;
+  // So that the ops on a sharded table can be divided among the shards.
+  virtual void NoteTable(const ResourceInfo& info) = 0;
   // For a paged transfer, which gives a Status or a StatusOr. Its scope or cursor does not outlive
   // the connection, so it starts over if it failed for that reason.
   template <typename Work>
   auto StartOverAfterOutage(Work work) {
     while (true) {
-      const int64_t before = outage_count();
+      const int64_t before = CountOutages(/*after_failure=*/false);
       auto result = work();
-      if (outage_count() == before || !MayComeOfOutage(result)) return result;
+      if (!MayComeOfOutage(result) || CountOutages(/*after_failure=*/true) == before) return result;
     }
   }
 

@@ -16,6 +16,7 @@ struct TableLayout {
   Shape value_shape = {};
   Shape key_shape = {};  // Empty unless keys are vectors.
   // The initializer, optimizer and bounds, as in docs/training.md: {{"optimizer", "adagrad"}}.
+  // With {"sharded", true}, a cluster spreads the rows over its shards.
   Attrs settings = {};
 
   bool operator==(const TableLayout&) const = default;
@@ -45,7 +46,8 @@ struct StepOptions {
 // A hash table from keys to rows. Container::OpenTable gives one.
 //
 // Keys come in a tensor of any shape K, and their rows have shape K + value_shape. Each call but
-// the paged ones is atomic, and must fit the daemon's message limit.
+// the paged ones is atomic, and must fit the daemon's message limit. On a sharded table it is
+// atomic on each shard.
 class Table : public Resource {
  public:
   const TableLayout& layout() const { return layout_; }

@@ -56,6 +56,7 @@ Attrs ParseSettings(const std::string& text) {
   Attrs settings;
   for (const auto& [name, value] : object.get_ref<const json::object_t&>()) {
     settings[name] = value.is_string()           ? AttrValue(value.get<std::string>())
+                     : value.is_boolean()        ? AttrValue(value.get<bool>())
                      : value.is_number_integer() ? AttrValue(value.get<int64_t>())
                                                  : AttrValue(value.get<double>());
   }
@@ -66,6 +67,7 @@ std::string EncodeSettings(const Attrs& settings) {
   json object = json::object();
   for (const auto& [name, value] : settings) {
     if (const auto* text = std::get_if<std::string>(&value)) object[name] = *text;
+    if (const auto* flag = std::get_if<bool>(&value)) object[name] = *flag;
     if (const auto* integer = std::get_if<int64_t>(&value)) object[name] = *integer;
     if (const auto* number = std::get_if<double>(&value)) object[name] = *number;
   }

@@ -42,7 +42,15 @@ from tensoryard._training import (
     RowwiseAdagrad,
     Uniform,
 )
-from tensoryard._values import BackupInfo, ContainerInfo, Handle, ResourceInfo, ServerInfo
+from tensoryard._values import (
+    BackupInfo,
+    ClusterInfo,
+    ContainerInfo,
+    Handle,
+    ResourceInfo,
+    ServerInfo,
+    ShardInfo,
+)
 from tensoryard._variable import Variable
 
 __all__ = [
@@ -57,6 +65,7 @@ __all__ = [
     "Change",
     "ChangeFeed",
     "Client",
+    "ClusterInfo",
     "Constant",
     "Container",
     "ContainerInfo",
@@ -84,6 +93,7 @@ __all__ = [
     "ResourceInfo",
     "RowwiseAdagrad",
     "ServerInfo",
+    "ShardInfo",
     "StagedBatch",
     "StagedTuple",
     "StagingMap",

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensoryard import _errors
-from tensoryard._connection import SERVICE, Connection
+from tensoryard._channel import SERVICE
+from tensoryard._connection import Connection
 from tensoryard._grpc import grpc
 from tensoryard._request_ids import Lane
 from tensoryard._streams import StreamTimeout

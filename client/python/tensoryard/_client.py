@@ -5,11 +5,19 @@ from typing import Any
 
 from tensoryard import _backup, _container, _raw_ops, _values
 from tensoryard._batch import Batch
+from tensoryard._cluster_connection import open_connection
 from tensoryard._connection import Connection
 from tensoryard._container import Container
 from tensoryard._credentials import Credentials, FilePath
-from tensoryard._values import BackupInfo, ContainerInfo, ResourceInfo, ServerInfo, as_name
-from tensoryard.v1 import ops_pb2, resources_pb2, service_pb2
+from tensoryard._values import (
+    BackupInfo,
+    ClusterInfo,
+    ContainerInfo,
+    ResourceInfo,
+    ServerInfo,
+    as_name,
+)
+from tensoryard.v1 import cluster_pb2, ops_pb2, resources_pb2, service_pb2
 
 
 def connect(
@@ -24,10 +32,12 @@ def connect(
     client_key: FilePath | None = None,
     server_name: str | None = None,
 ) -> Client:
-    """Connects to a daemon.
+    """Connects to a daemon, or to the cluster that it is in.
 
     Args:
-        address: HOST:PORT. By default $TENSORYARD_ADDRESS, or else 127.0.0.1:7470.
+        address: HOST:PORT. For a cluster, one or more of its daemons, with commas between; the
+            rest are learnt from any that answers. By default $TENSORYARD_ADDRESS, or else
+            127.0.0.1:7470.
         timeout: Seconds that a call may take unless it is given its own. None is no limit. A
             call that waits by its nature, such as a take from a staging map, has only its own; for
             it this is how long a daemon that is down is waited for.
@@ -46,13 +56,13 @@ def connect(
     """
     address = address or os.environ.get("TENSORYARD_ADDRESS") or "127.0.0.1:7470"
     credentials = Credentials.load(token, tls, ca_cert, client_cert, client_key, server_name)
-    connection = Connection(as_name(address, "address"), credentials, timeout)
-    connection.handshake(connect_timeout)
-    return Client(connection)
+    return Client(
+        open_connection(as_name(address, "address"), credentials, timeout, connect_timeout)
+    )
 
 
 class Client:
-    """A connection to one daemon. `connect` makes one.
+    """A connection to a daemon or a cluster. `connect` makes one.
 
     Share it between threads freely. A forked or unpickled copy, and the objects that came from
     it, connect again by themselves.
@@ -116,7 +126,16 @@ class Client:
             info.disk_problem,
             info.sync_count,
             info.checkpoint_count,
+            info.cluster,
         )
+
+    def cluster_info(self, *, timeout: float | None = None) -> ClusterInfo:
+        """The shards and their daemons. Raises FailedPreconditionError outside a cluster."""
+        request = cluster_pb2.DescribeClusterRequest()
+        response = self._connection.call(
+            "DescribeCluster", request, cluster_pb2.DescribeClusterResponse, timeout
+        )
+        return _values.cluster_from_proto(response.info)
 
     def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
         """Restores into the container that the backup was made of. See `Container.restore`."""

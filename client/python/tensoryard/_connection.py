@@ -12,16 +12,15 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 from google.protobuf.message import Message
 
 from tensoryard import _errors, _framing, _streams
+from tensoryard._channel import SERVICE, Channel, channel_lock
 from tensoryard._credentials import Credentials
 from tensoryard._grpc import grpc
 from tensoryard._request_ids import Lane
 from tensoryard.v1 import ops_pb2, service_pb2
 
-SERVICE = "/tensoryard.v1.Tensoryard/"
 _LONGEST_TIMEOUT = 1e8  # Seconds. Stands for "none", and overflows no clock.
 _PAGE_BYTES = 4 << 20
 _RETRY_FIELD_BYTES = 32  # The most that a retry adds to a request.
@@ -32,59 +31,13 @@ _WAIT_SLICE = 240.0
 _WAIT_GRACE = 2.0
 # How long a read that is sent ahead waits. If that is too short, it is sent again when needed.
 _EARLY_WAIT = 0.5
-_CHANNEL_OPTIONS = [
-    ("grpc.max_receive_message_length", -1),  # The daemon limits its replies.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.use_local_subchannel_pool", 1),  # So that no other channel's back-off delays this one.
-    ("grpc.enable_retries", 0),
-    # They find a daemon whose machine has vanished.
-    ("grpc.keepalive_time_ms", 60_000),
-    ("grpc.keepalive_timeout_ms", 60_000),
-    ("grpc.http2.max_pings_without_data", 0),
-]
 
 T = TypeVar("T")
 ResponseT = TypeVar("ResponseT", bound=Message)
 
 
-class _Silence(Exception):
-    """A wait that has time left got no answer when one was due."""
-
-
-class _Channel:
-    """What belongs to one process."""
-
-    def __init__(self, address: str, credentials: Credentials) -> None:
-        # Freeing one large block makes glibc reuse those below it, where it would otherwise pay
-        # for a large reply's page faults on every call.
-        np.empty(16 << 20, np.uint8)
-        self.pid = os.getpid()
-        self.grpc: Any = credentials.open_channel(address, _CHANNEL_OPTIONS)
-        self.streams = _streams.StreamPool(self.grpc.stream_stream(SERVICE + "ExecuteStream"))
-        self.lanes: list[Lane] = []  # Those not in use.
-        self.scope_lock = threading.Lock()
-        self.scope: tuple[int, Any] | None = None  # The id and the call.
-
-    def close(self) -> None:
-        if self.pid == os.getpid():
-            self.streams.close()
-            self.grpc.close()
-
-    def close_soon(self) -> None:
-        """For the garbage collector, which may run on a thread that holds one of our locks."""
-        if self.pid == os.getpid() and not self.streams.closed:
-            threading.Thread(target=self.close, daemon=True).start()
-
-
-# Held across a fork, so that the child never inherits it locked.
-_channel_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_channel_lock.acquire,
-        after_in_parent=_channel_lock.release,
-        after_in_child=_channel_lock.release,
-    )
+class Unserved(Exception):
+    """An attempt has met an outage that is no error of gRPC's."""
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,7 +47,7 @@ def _request_fields(scope: int, timeout: float, waited: float) -> bytes:
     ).SerializeToString()
 
 
-def _is_outage(error: grpc.RpcError) -> bool:
+def is_outage(error: grpc.RpcError) -> bool:
     """These are how grpcio can report a connection that was lost, or a daemon that stopped."""
     if error.code() == grpc.StatusCode.UNKNOWN:
         return (error.details() or "").startswith("Stream removed")
@@ -120,10 +73,11 @@ class Connection:
         self._credentials = credentials
         self.max_message_bytes = max_message_bytes
         self._timeout = _LONGEST_TIMEOUT
-        self._timeout = self._seconds(timeout)
-        self._channel: _Channel | None = None
+        self._timeout = self.seconds(timeout)
+        self._channel: Channel | None = None
         self._closed = False
         self._outages = 0
+        self.cluster = ""  # Its name, once the daemon has said that it is in one.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.address, self._credentials, self._timeout, self.max_message_bytes)
@@ -135,14 +89,14 @@ class Connection:
 
     def handshake(self, timeout: float) -> None:
         """Waits for the daemon to answer, and learns its message limit."""
-        deadline = time.monotonic() + self._seconds(timeout)
+        deadline = time.monotonic() + self.seconds(timeout)
         try:
             while True:
                 try:
                     self._ask_for_info(max(deadline - time.monotonic(), 1e-3))
                     return
                 except grpc.RpcError as error:
-                    if not _is_outage(error) or time.monotonic() > deadline:
+                    if not is_outage(error) or time.monotonic() > deadline:
                         raise
                     time.sleep(0.01)
         except grpc.RpcError as error:
@@ -167,7 +121,7 @@ class Connection:
         return error
 
     def close(self) -> None:
-        with _channel_lock:
+        with channel_lock:
             self._closed = True
             channel, self._channel = self._channel, None
         if channel is not None:
@@ -178,17 +132,17 @@ class Connection:
     ) -> ResponseT:
         """A request that has a field `id` is given one."""
 
-        def attempt(channel: _Channel, lane: Lane, seconds: float) -> ResponseT:
+        def attempt(channel: Channel, lane: Lane, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
                 request.id.CopyFrom(lane.id)
             stub = channel.grpc.unary_unary(SERVICE + method)
             return response.FromString(stub(request.SerializeToString(), timeout=seconds))
 
-        return self._retry(attempt, self._seconds(timeout))
+        return self._retry(attempt, self.seconds(timeout))
 
     def transfer(self, attempt: Callable[[Any, Lane, float], T], timeout: float | None) -> T:
         """Calls `attempt` with grpcio's channel. The timeout starts anew for each outage."""
-        seconds = self._seconds(timeout)
+        seconds = self.seconds(timeout)
         return self._retry(
             lambda channel, lane, _: attempt(channel.grpc, lane, seconds), seconds, renew=True
         )
@@ -196,12 +150,15 @@ class Connection:
     def start_over_after_outage(self, work: Callable[[], T]) -> T:
         """For a paged transfer, whose scope or cursor does not outlive the connection."""
         while True:
-            before = self._outages, self._open().streams.lost_count
+            before = self._outage_count(after_failure=False)
             try:
                 return work()
             except (_errors.NotFoundError, _errors.FailedPreconditionError, _errors.AbortedError):
-                if (self._outages, self._open().streams.lost_count) == before:
+                if self._outage_count(after_failure=True) == before:
                     raise
+
+    def _outage_count(self, after_failure: bool) -> object:
+        return self._outages, self._open().streams.lost_count
 
     def pages(
         self, method: str, request: Any, response: type[ResponseT], timeout: float | None
@@ -221,14 +178,29 @@ class Connection:
         for op in ops:
             if op.waits:
                 return self._wait(
-                    ops, math.inf if timeout is None else self._seconds(timeout), scope
+                    ops, math.inf if timeout is None else self.seconds(timeout), scope
                 )
 
-        def attempt(channel: _Channel, lane: Lane, seconds: float) -> bytes:
-            request = self._encode(ops, lane, _request_fields(scope, seconds, 0))
-            return channel.streams.exchange(request, seconds)
+        def attempt(channel: Channel, lane: Lane, seconds: float) -> _framing.Reply:
+            return self._exchange(
+                channel, ops, lane, _request_fields(scope, seconds, 0), seconds, scope
+            )
 
-        return _framing.decode_reply(self._retry(attempt, self._seconds(timeout)))
+        return self._retry(attempt, self.seconds(timeout))
+
+    def _exchange(
+        self,
+        channel: Channel,
+        ops: Sequence[_framing.Op],
+        lane: Lane,
+        fields: bytes,
+        seconds: float,
+        scope: int,
+    ) -> _framing.Reply:
+        """One attempt. `fields` has the scope already."""
+        return _framing.decode_reply(
+            channel.streams.exchange(self._encode(ops, lane, fields), seconds)
+        )
 
     def _encode(self, ops: Sequence[_framing.Op], lane: Lane, fields: bytes) -> bytes:
         spare = 0 if lane.id.retry_age_micros else _RETRY_FIELD_BYTES
@@ -266,20 +238,19 @@ class Connection:
     ) -> _framing.Reply:
         start = time.monotonic()
 
-        def attempt(channel: _Channel, lane: Lane, _: float) -> bytes:
+        def attempt(channel: Channel, lane: Lane, _: float) -> _framing.Reply:
             spent = time.monotonic() - start if lane.id.retry_age_micros else 0
-            request = self._encode(
-                ops, lane, _request_fields(scope, length - spent, waited + spent)
-            )
+            fields = _request_fields(scope, length - spent, waited + spent)
             try:
-                return channel.streams.exchange(request, max(length - spent, 0) + _WAIT_GRACE)
+                return self._exchange(
+                    channel, ops, lane, fields, max(length - spent, 0) + _WAIT_GRACE, scope
+                )
             except _streams.StreamTimeout:
                 if time.monotonic() < deadline:
-                    raise _Silence from None
+                    raise Unserved("it has stopped answering") from None
                 raise self._timed_out(length + waited) from None
 
-        reply = self._retry(attempt, self._timeout, renew=True, deadline=deadline)
-        return _framing.decode_reply(reply)
+        return self._retry(attempt, self._timeout, renew=True, deadline=deadline)
 
     def run(self, *ops: _framing.Op, timeout: float | None, scope: int = 0) -> list[Any]:
         """The outputs of the last op. Raises if any fails."""
@@ -298,7 +269,7 @@ class Connection:
 
         The ops must only read. Their arrays may be read-only views of a whole reply.
         """
-        early = min(self._seconds(timeout), _EARLY_WAIT)
+        early = min(self.seconds(timeout), _EARLY_WAIT)
         channel, sent = self._open(), None
         try:
             while op is not None:
@@ -308,14 +279,17 @@ class Connection:
                     with contextlib.suppress(_streams.StreamTimeout, grpc.RpcError):
                         data = channel.streams.receive(stream, early + _WAIT_GRACE)
                         reply = _framing.decode_reply(data, copy=False)
-                if reply is None or isinstance(reply.error, _errors.DeadlineExceededError):
+                if reply is None or isinstance(
+                    reply.error, (_errors.DeadlineExceededError, _errors.UnavailableError)
+                ):
                     reply = self.execute([op], timeout)
                 if reply.error is not None:
                     raise reply.error
                 if (op := after(reply.outputs[0])) is not None:
                     fields, channel = _request_fields(0, early, 0), self._open()
                     request = _framing.encode_request([op], fields, self.max_message_bytes, 0)
-                    sent = channel.streams.send(request)
+                    with contextlib.suppress(ValueError):  # The channel has been closed.
+                        sent = channel.streams.send(request)
                 yield reply.outputs[0]
         finally:
             if sent is not None and channel.pid == os.getpid():
@@ -339,7 +313,7 @@ class Connection:
             return channel.scope[0]
 
     def _open_scope(self, timeout: float | None) -> tuple[int, Any]:
-        def attempt(channel: _Channel, lane: Lane, seconds: float) -> tuple[int, Any]:
+        def attempt(channel: Channel, lane: Lane, seconds: float) -> tuple[int, Any]:
             call = channel.grpc.unary_stream(SERVICE + "OpenScope")(b"")
             # The timeout is for the first reply only, so it cannot be the call's deadline.
             timer = threading.Timer(seconds, call.cancel)
@@ -353,11 +327,11 @@ class Connection:
             finally:
                 timer.cancel()
 
-        return self._retry(attempt, self._seconds(timeout))
+        return self._retry(attempt, self.seconds(timeout))
 
     def _retry(
         self,
-        attempt: Callable[[_Channel, Lane, float], T],
+        attempt: Callable[[Channel, Lane, float], T],
         seconds: float,
         renew: bool = False,
         deadline: float = math.inf,
@@ -367,8 +341,9 @@ class Connection:
         With `renew` each outage gets all of `seconds`, up to `deadline`.
         """
         channel = self._open()
+        lanes = channel.lanes
         try:
-            lane = channel.lanes.pop()
+            lane = lanes.pop()
         except IndexError:
             lane = Lane()
         start = time.monotonic()
@@ -376,22 +351,30 @@ class Connection:
         left = seconds
         try:
             while True:
+                channel.calls[lane] = start
                 try:
                     return attempt(channel, lane, left)
                 except _streams.StreamTimeout:
                     raise self._timed_out(seconds) from None
-                except _Silence:
-                    cause = "it has stopped answering"
+                except Unserved as error:
+                    cause = str(error)
+                except ValueError:
+                    if not channel.closed:
+                        raise
+                    cause = "its channel has been closed"
                 except grpc.RpcError as error:
-                    if self._closed or not _is_outage(error):
+                    if self._closed or not is_outage(error):
                         raise self._translate(error, seconds) from None
                     cause = error.details() or ""
+                finally:
+                    del channel.calls[lane]
                 self._outages += 1
                 give_up = (time.monotonic() if renew else start) + seconds
                 left = self._await_daemon(min(give_up, deadline), cause)
                 lane.mark_retry()
+                channel = self._open()
         finally:
-            channel.lanes.append(lane)
+            lanes.append(lane)
 
     def _await_daemon(self, deadline: float, cause: str) -> float:
         """Gives the seconds that are left once the daemon serves again.
@@ -416,23 +399,26 @@ class Connection:
         method = self._open().grpc.unary_unary(SERVICE + "GetServerInfo")
         reply = method(b"", timeout=seconds, wait_for_ready=True)
         info = service_pb2.GetServerInfoResponse.FromString(reply)
-        self.max_message_bytes = info.max_message_bytes
+        self.max_message_bytes, self.cluster = info.max_message_bytes, info.cluster
         return info
 
-    def _open(self) -> _Channel:
+    def _open(self) -> Channel:
         channel = self._channel
         if channel is not None and channel.pid == os.getpid():
             return channel
-        with _channel_lock:
-            if self._closed:
-                raise _errors.FailedPreconditionError("this client has been closed")
+        with channel_lock:
+            self._check_not_closed()
             if self._channel is None or self._channel.pid != os.getpid():
-                self._channel = _Channel(self.address, self._credentials)
+                self._channel = Channel(self.address, self._credentials)
                 # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
                 weakref.finalize(self, self._channel.close_soon).atexit = False
             return self._channel
 
-    def _seconds(self, timeout: float | None) -> float:
+    def _check_not_closed(self) -> None:
+        if self._closed:
+            raise _errors.FailedPreconditionError("this client has been closed")
+
+    def seconds(self, timeout: float | None) -> float:
         if timeout is None:
             return self._timeout
         if not isinstance(timeout, (int, float)) or not timeout > 0:

@@ -42,6 +42,7 @@ _UNSET_TABLE_SETTINGS = {
     "eviction": "lru",
     "time_to_live": 0,
     "admit_after": 1,
+    "sharded": False,
 }
 
 
@@ -81,6 +82,7 @@ class Container:
         eviction: str | None = None,
         time_to_live: float | None = None,
         admit_after: int | None = None,
+        sharded: bool | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Creates a table if both dtypes are given and there is none, and opens it.
@@ -95,6 +97,8 @@ class Container:
             eviction: "lru", the default, or "lfu".
             time_to_live: Seconds without use until a row is removed. 0, the default, is never.
             admit_after: A key gets its row when `lookup` has seen it this often. 1 by default.
+            sharded: Has a cluster spread the rows over all its shards. The caps are then for each
+                shard. One daemon keeps such a table whole.
 
         Raises:
             NotFoundError: There is no such table, and a dtype was left out.
@@ -117,6 +121,7 @@ class Container:
                 "eviction": ("string", eviction.lower() if isinstance(eviction, str) else eviction),
                 "time_to_live": ("float", time_to_live),
                 "admit_after": ("int", admit_after),
+                "sharded": ("bool", sharded),
             }
         )
         info = self._find(handle, can_create, timeout)

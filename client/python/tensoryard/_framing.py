@@ -37,6 +37,8 @@ class Op(NamedTuple):
     node_name: str = ""
     discard_outputs: bool = False
     waits: bool = False  # For other ops, by its nature.
+    # For an op on the keys of a sharded table: the shapes of a key and of a row.
+    sharding: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
 class Reply(NamedTuple):

@@ -15,12 +15,13 @@ class Lane:
     receipts of others.
     """
 
-    __slots__ = ("_first_sent", "_request", "id")
+    __slots__ = ("_first_sent", "_request", "id", "revision")
 
     def __init__(self) -> None:
         self._request = ops_pb2.ExecuteRequest(id=ops_pb2.RequestId(client=os.urandom(15)))
         self._first_sent = 0.0
         self.id = self._request.id
+        self.revision = 0  # Of the cluster's map, at the last attempt.
 
     def begin(self, now: float) -> None:
         """Moves on to a new request."""

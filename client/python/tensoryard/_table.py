@@ -33,6 +33,8 @@ class Table(Resource):
     Attributes:
         initializer: As the table was created with, or None.
         optimizer: Likewise.
+        sharded: Whether a cluster spreads its rows over the shards. A call is then atomic on each
+            shard, but one that fails on some may have been applied on others.
     """
 
     def __init__(self, connection: Connection, info: ResourceInfo) -> None:
@@ -43,6 +45,8 @@ class Table(Resource):
         self.value_shape: tuple[int, ...] = info.spec["value_shape"]
         self.initializer = _training.from_spec(_training.Initializer, info.spec)
         self.optimizer = _training.from_spec(_training.Optimizer, info.spec)
+        self.sharded = "sharded" in info.spec
+        self._sharding = (self.key_shape, self.value_shape) if self.sharded else None
 
     def __repr__(self) -> str:
         keys, values = map(_tensors.dtype_name, (self.key_dtype, self.value_dtype))
@@ -180,7 +184,7 @@ class Table(Resource):
                     self._connection.page_bytes, *columns.values()
                 ):
                     rows = {name: column[begin:end] for name, column in columns.items()}
-                    run(Op("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
+                    run(self._keyed("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
             run(Op("CommitDraft", {"draft": draft}), timeout=timeout)
 
     def _scan(self, op: str, timeout: float | None) -> Iterator[list[Array]]:
@@ -226,6 +230,9 @@ class Table(Resource):
                 columns["slots"] = slots.reshape(count, -1)
         return columns
 
+    def _keyed(self, name: str, inputs: dict[str, Any]) -> Op:
+        return Op(name, inputs, sharding=self._sharding)
+
     def _keys(self, keys: Any) -> Array:
         return self._convert(keys, self.key_dtype, "keys")
 
@@ -252,10 +259,11 @@ class Table(Resource):
     ) -> Op:
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys), **more}
         if combiner is None and offsets is None and weights is None:
-            return Op(name, inputs)
+            return self._keyed(name, inputs)
         if combiner not in ("sum", "mean"):
             raise self._invalid(f'pooling needs a combiner of "sum" or "mean", got {combiner!r}')
-        return Op(name, inputs | self._bag_inputs(offsets, weights), _COMBINERS[combiner])
+        inputs |= self._bag_inputs(offsets, weights)
+        return Op(name, inputs, _COMBINERS[combiner], sharding=self._sharding)
 
     def _lookup(self, keys: Any, combiner: str | None, offsets: Any, weights: Any) -> Call[Array]:
         return query(self._pooled_op("TableLookup", keys, combiner, offsets, weights))
@@ -290,16 +298,18 @@ class Table(Resource):
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys)}
         if default is not None:
             inputs["default_value"] = self._convert(default, self.value_dtype, "default")
-        return query(Op("LookupTableFindV2", inputs))
+        return query(self._keyed("LookupTableFindV2", inputs))
 
     def _contains(self, keys: Any) -> Call[Array]:
-        return query(Op("TableContains", {"table_handle": self.handle, "keys": self._keys(keys)}))
+        return query(
+            self._keyed("TableContains", {"table_handle": self.handle, "keys": self._keys(keys)})
+        )
 
     def _insert(self, keys: Any, values: Any) -> Call[None]:
         keys, values = self._rows(keys, values)
         inputs = {"table_handle": self.handle, "keys": keys, "values": values}
-        return command(Op("LookupTableInsertV2", inputs))
+        return command(self._keyed("LookupTableInsertV2", inputs))
 
     def _remove(self, keys: Any) -> Call[None]:
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys)}
-        return command(Op("LookupTableRemoveV2", inputs))
+        return command(self._keyed("LookupTableRemoveV2", inputs))

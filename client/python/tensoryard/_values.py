@@ -11,7 +11,7 @@ import numpy as np
 
 from tensoryard import _tensors
 from tensoryard._errors import InvalidArgumentError
-from tensoryard.v1 import resources_pb2, values_pb2
+from tensoryard.v1 import cluster_pb2, resources_pb2, values_pb2
 
 
 class Handle(NamedTuple):
@@ -88,6 +88,52 @@ class ServerInfo:
     disk_problem: str  # Why a write would be refused now, if it would.
     sync_count: int  # Since the daemon started.
     checkpoint_count: int
+    cluster: str = ""  # The name of the one that it is in, if any.
+
+
+@dataclass(frozen=True)
+class ShardInfo:
+    """One shard of a cluster.
+
+    Attributes:
+        term: Rises with each new primary.
+        daemons: Each one's role by its address: "primary", "in_sync", "catching_up" or "down".
+        planned_slot_count: What it will own once all moves are done.
+    """
+
+    name: str
+    term: int
+    daemons: dict[str, str]
+    slot_count: int
+    planned_slot_count: int
+    drained: bool
+
+
+@dataclass(frozen=True)
+class ClusterInfo:
+    """A cluster, as one of its daemons sees it.
+
+    Attributes:
+        activity: What the moves are doing or waiting for. Empty once they are all done.
+        problem: Why that daemon cannot vouch for this, if it cannot.
+    """
+
+    name: str
+    shards: tuple[ShardInfo, ...]
+    slots_to_move: int
+    activity: str
+    problem: str
+
+
+def cluster_from_proto(info: cluster_pb2.ClusterInfo) -> ClusterInfo:
+    def shard_from_proto(shard: cluster_pb2.ShardInfo) -> ShardInfo:
+        roles = {each.address: each.Role.Name(each.role).lower() for each in shard.daemons}
+        return ShardInfo(
+            shard.name, shard.term, roles, shard.slot_count, shard.planned_slot_count, shard.drained
+        )
+
+    shards = tuple(map(shard_from_proto, info.shards))
+    return ClusterInfo(info.name, shards, info.slots_to_move, info.activity, info.problem)
 
 
 DURABILITIES = {

@@ -1,0 +1,110 @@
+// cluster status, rebalance, drain and promote.
+#include <unistd.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "client/cli/commands.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+#include "tensoryard/v1/cluster.pb.h"
+
+namespace tensoryard::cli {
+namespace {
+
+std::string RoleOf(const v1::DaemonInfo& daemon) {
+  return absl::AsciiStrToLower(v1::DaemonInfo::Role_Name(daemon.role()));
+}
+
+Json ToJson(const v1::ClusterInfo& info) {
+  Json shards = Json::array();
+  for (const v1::ShardInfo& shard : info.shards()) {
+    Json daemons = Json::object();
+    for (const v1::DaemonInfo& daemon : shard.daemons()) daemons[daemon.address()] = RoleOf(daemon);
+    shards.push_back({{"name", shard.name()},
+                      {"term", shard.term()},
+                      {"daemons", daemons},
+                      {"slot_count", shard.slot_count()},
+                      {"planned_slot_count", shard.planned_slot_count()},
+                      {"drained", shard.drained()}});
+  }
+  return {{"name", info.name()},
+          {"shards", shards},
+          {"slots_to_move", info.slots_to_move()},
+          {"activity", info.activity()},
+          {"problem", info.problem()}};
+}
+
+void PrintCluster(const Context& context, const v1::ClusterInfo& info) {
+  std::vector<std::vector<std::string>> rows = {{"SHARD", "SLOTS", "TERM", "DAEMON", "ROLE"}};
+  for (const v1::ShardInfo& shard : info.shards()) {
+    std::string slots = std::to_string(shard.slot_count());
+    if (shard.planned_slot_count() != shard.slot_count())
+      absl::StrAppend(&slots, " -> ", shard.planned_slot_count());
+    if (shard.drained()) slots += " (drained)";
+    for (const v1::DaemonInfo& daemon : shard.daemons()) {
+      const bool is_first = &daemon == &shard.daemons(0);
+      rows.push_back({is_first ? Printable(shard.name()) : "", is_first ? slots : "",
+                      is_first ? std::to_string(shard.term()) : "", Printable(daemon.address()),
+                      absl::StrReplaceAll(RoleOf(daemon), {{"_", " "}})});
+    }
+  }
+  Print(context, ToJson(info), rows);
+  if (context.json) return;
+  if (info.slot_shards().empty() && info.problem().empty())
+    PrintColumns(
+        {{"the shards that are there when the first resource is made will share the slots"}});
+  if (!info.activity().empty())
+    PrintColumns(
+        {{absl::StrCat(info.slots_to_move(), " slots to move: ", Printable(info.activity()))}});
+}
+
+}  // namespace
+
+absl::Status ShowCluster(const Context& context) {
+  TY_ASSIGN_OR_RETURN(const v1::ClusterInfo info, context.client.DescribeCluster());
+  PrintCluster(context, info);
+  if (info.problem().empty()) return absl::OkStatus();
+  return Error(absl::StatusCode::kUnavailable,
+               "this may be out of date, since the daemon at %s has no lease: %s",
+               Printable(info.address()), Printable(info.problem()));
+}
+
+absl::Status Rebalance(const Context& context, const client::RebalanceOptions& options,
+                       bool waits) {
+  TY_ASSIGN_OR_RETURN(v1::ClusterInfo info, context.client.Rebalance(options));
+  const int64_t planned_at = info.revision();
+  const int64_t total = info.slots_to_move();
+  {
+    Progress progress("moving", total);
+    absl::Time next_line = absl::Now();
+    std::string last_line;
+    while (waits && (info.revision() < planned_at || !info.activity().empty())) {
+      const int64_t moved = std::max<int64_t>(total - info.slots_to_move(), 0);
+      const std::string line =
+          absl::StrCat(moved, " of ", total, " slots; ",
+                       Printable(info.problem().empty() ? info.activity() : info.problem()));
+      progress.Update(moved, absl::StrCat(moved, " of ", total, " slots"));
+      // A terminal has the bar, and needs words only for what holds it up.
+      const bool is_news = isatty(STDERR_FILENO) == 0 || line == last_line;
+      if (absl::Now() >= next_line) {
+        if (is_news) PrintNotice(line);
+        last_line = line;
+        next_line = absl::Now() + absl::Seconds(5);
+      }
+      absl::SleepFor(absl::Milliseconds(100));
+      TY_ASSIGN_OR_RETURN(info, context.client.DescribeCluster());
+    }
+  }
+  PrintCluster(context, info);
+  return absl::OkStatus();
+}
+
+absl::Status Promote(const Context& context, const std::string& address) {
+  TY_RETURN_IF_ERROR(context.client.Promote(address));
+  Print(context, {{"address", address}}, {{Printable(address) + " takes over its shard"}});
+  return absl::OkStatus();
+}
+
+}  // namespace tensoryard::cli

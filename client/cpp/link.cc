@@ -1,0 +1,123 @@
+#include "client/cpp/link.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "grpcpp/impl/codegen/proto_utils.h"
+#include "tensor/status.h"
+#include "tensor/text.h"
+
+namespace tensoryard::client {
+
+using google::protobuf::Message;
+
+grpc::ByteBuffer Serialize(const Message& message) {
+  grpc::ByteBuffer bytes;
+  bool is_owned = false;
+  grpc::SerializationTraits<Message>::Serialize(message, &bytes, &is_owned);
+  return bytes;
+}
+
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+  if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError("the reply is not a valid " + message.GetTypeName());
+}
+
+absl::Status Ask(Call& call, const Message& request, Message& response, absl::Time deadline) {
+  grpc::ByteBuffer reply;
+  TY_RETURN_IF_ERROR(call.Exchange(Serialize(request), /*last=*/true, deadline, reply));
+  return Parse(reply, response);
+}
+
+std::vector<std::string> SplitAddresses(const std::string& text) {
+  // These have commas in gRPC's own syntax.
+  if (text.starts_with("ipv4:") || text.starts_with("ipv6:") || text.starts_with("unix:"))
+    return {text};
+  std::vector<std::string> addresses = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  for (std::string& address : addresses) absl::StripAsciiWhitespace(&address);
+  return addresses.empty() ? std::vector{text} : addresses;
+}
+
+absl::StatusOr<LinkPtr> Link::Open(const std::string& address, const Credentials& credentials) {
+  TY_ASSIGN_OR_RETURN(auto channel, Channel::Open(address, credentials));
+  return LinkPtr(new Link(address, std::move(channel)));
+}
+
+absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> Link::Greet(
+    absl::Span<const std::string> addresses, const ClientOptions& options) {
+  std::vector<LinkPtr> links;
+  for (const std::string& address : addresses) {
+    TY_ASSIGN_OR_RETURN(links.emplace_back(), Open(address, options.credentials));
+  }
+  const absl::Time deadline = absl::Now() + options.connect_timeout;
+  absl::Duration patience = links.size() == 1 ? options.connect_timeout : absl::Milliseconds(100);
+  do {
+    for (const LinkPtr& link : links) {
+      const auto info = link->AskForInfo(std::min(deadline, absl::Now() + patience));
+      if (info.ok()) return std::pair(link, *info);
+      if (absl::IsUnauthenticated(info.status())) return info.status();
+    }
+    patience *= 2;
+    absl::SleepFor(absl::Milliseconds(10));
+  } while (absl::Now() < deadline);
+
+  std::string question = ", and without TLS?";
+  if (Channel& channel = links.front()->channel(); channel.uses_tls) {
+    // Only a call that does not wait hears why the last connection failed.
+    Call call(channel, MethodPath("GetServerInfo"));
+    v1::GetServerInfoResponse info;
+    const absl::Status status =
+        Ask(call, v1::GetServerInfoRequest(), info, absl::Now() + absl::Milliseconds(100));
+    question = absl::StrCat(" with TLS, and does each side trust the other's certificate? (",
+                            Printable(status.message()), ")");
+  }
+  return Error(absl::StatusCode::kUnavailable,
+               "no tensoryard daemon answered at %s within %s; is it running%s",
+               Printable(absl::StrJoin(addresses, ", ")),
+               absl::FormatDuration(options.connect_timeout), question);
+}
+
+absl::StatusOr<v1::GetServerInfoResponse> Link::AskForInfo(absl::Time deadline) {
+  Call call(*channel_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
+  v1::GetServerInfoResponse info;
+  TY_RETURN_IF_ERROR(Ask(call, v1::GetServerInfoRequest(), info, deadline));
+  max_message_bytes_ = info.max_message_bytes();
+  return info;
+}
+
+absl::StatusOr<v1::ClusterInfo> Link::AskForCluster(absl::Time deadline) {
+  // A channel of its own in all but the connection, so that this call is not itself watched.
+  Channel unwatched = {.link = channel_->link, .authorization = channel_->authorization};
+  Call call(unwatched, MethodPath("DescribeCluster"));
+  v1::DescribeClusterResponse response;
+  TY_RETURN_IF_ERROR(Ask(call, v1::DescribeClusterRequest(), response, deadline));
+  return response.info();
+}
+
+std::unique_ptr<Call> Link::BorrowStream() {
+  for (const absl::Time now = absl::Now();; ++lost_streams_) {
+    IdleStream idle;
+    {
+      const std::lock_guard lock(mu_);
+      if (idle_.empty()) break;
+      idle = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    // Looking costs a system call, and a stream that has just worked has very likely not ended.
+    if (now - idle.since < absl::Milliseconds(2) || idle.call->IsOpen())
+      return std::move(idle.call);
+  }
+  return std::make_unique<Call>(*channel_, MethodPath("ExecuteStream"));
+}
+
+void Link::ReturnStream(std::unique_ptr<Call> stream) {
+  constexpr size_t kMaxIdle = 64;
+  const std::lock_guard lock(mu_);
+  if (idle_.size() < kMaxIdle) idle_.push_back({std::move(stream), absl::Now()});
+}
+
+}  // namespace tensoryard::client

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "client/cpp/link.h"
+#include "client/cpp/op.h"
+#include "tensor/wire.h"
+
+namespace tensoryard::client {
+
+// An ExecuteRequest, which may be sent several times, and its last reply. Private to the library.
+class Request {
+  google::protobuf::Arena arena_;
+  Attachments attachments_;
+
+ public:
+  // `ops` must outlive it.
+  Request(absl::Span<const Op> ops, uint64_t scope);
+
+  // The daemon is told `deadline`.
+  absl::Status Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteBuffer& bytes);
+  absl::Status Read(grpc::ByteBuffer& reply);
+
+  const absl::Span<const Op> ops;
+  // It gets the ops when it is first encoded.
+  v1::ExecuteRequest& proto = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena_);
+  int64_t revision = -1;  // Of a cluster's map, at the last attempt.
+
+  std::vector<Outputs> outputs;  // Of the ops that have succeeded.
+  absl::Status status;
+};
+
+// One attempt, for which the daemon has `grace` beyond the deadline. OK if it has replied.
+absl::Status Exchange(Link& link, Request& request, absl::Time deadline, absl::Duration grace,
+                      int64_t max_bytes);
+
+}  // namespace tensoryard::client

@@ -1,0 +1,252 @@
+"""A client's way to a cluster: straight to the shards where it can, and else through any daemon."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tensoryard import _errors, _framing, _slots, _split
+from tensoryard._channel import Channel, channel_lock
+from tensoryard._connection import Connection, Unserved, is_outage
+from tensoryard._credentials import Credentials
+from tensoryard._framing import Op, OutputRef, Reply
+from tensoryard._grpc import grpc
+from tensoryard._request_ids import Lane
+from tensoryard._roster import Roster, Routes
+from tensoryard._values import Handle
+from tensoryard.v1 import ops_pb2
+
+_DIRECT = ops_pb2.ExecuteRequest(direct=True).SerializeToString()
+_VIEW_LAG = 0.25  # How far a daemon's map may be behind etcd's.
+
+
+def open_connection(
+    address: str, credentials: Credentials, timeout: float | None, connect_timeout: float
+) -> Connection:
+    """`address` is one daemon's, or those of some of a cluster's with commas between."""
+    is_one = address.startswith(("ipv4:", "ipv6:", "unix:"))  # In gRPC's own syntax.
+    addresses = [address] if is_one else [each.strip() for each in address.split(",")]
+    addresses = [each for each in addresses if each] or [address]
+    first = _first_to_answer(addresses, credentials, timeout, connect_timeout)
+    if not first.cluster and len(addresses) == 1:
+        return first
+    first.close()
+    if not first.cluster:
+        raise _errors.FailedPreconditionError(
+            f"several addresses must be those of one cluster, but {first.address} is in none"
+        )
+    addresses.sort(key=lambda each: each != first.address)
+    connection = ClusterConnection(
+        address, credentials, timeout, first.max_message_bytes, addresses
+    )
+    connection.roster().refresh(connect_timeout)
+    return connection
+
+
+def _first_to_answer(
+    addresses: list[str], credentials: Credentials, timeout: float | None, connect_timeout: float
+) -> Connection:
+    connection = Connection(addresses[0], credentials, timeout)
+    if len(addresses) == 1:
+        connection.handshake(connect_timeout)
+        return connection
+    deadline = time.monotonic() + connection.seconds(connect_timeout)
+    patience = 0.1
+    while True:
+        for address in addresses:
+            connection = Connection(address, credentials, timeout)
+            try:
+                connection.handshake(min(patience, max(deadline - time.monotonic(), 1e-3)))
+                return connection
+            except _errors.UnavailableError as error:
+                if time.monotonic() >= deadline:
+                    raise _errors.UnavailableError(
+                        f"none of {', '.join(addresses)} answered within {connect_timeout:g} s; "
+                        f"the last attempt: {error}"
+                    ) from None
+        patience *= 2
+
+
+def _only_shard(ops: Sequence[Op], routes: Routes) -> int | None:
+    """The one that has all that `ops` name, if there is one."""
+    assert routes.shard_of_slot is not None
+    shards = set()
+    for op in ops:
+        sources = [value for value in op.inputs.values() if isinstance(value, tuple)]
+        if not sources or any(isinstance(each, OutputRef) or each.scope for each in sources):
+            return None
+        shards.update(
+            routes.shard_of_slot[_slots.of_name(each.container, each.name)]
+            for each in sources
+            if isinstance(each, Handle)
+        )
+    return int(shards.pop()) if len(shards) == 1 else None
+
+
+class ClusterConnection(Connection):
+    def __init__(
+        self,
+        address: str,
+        credentials: Credentials,
+        timeout: float | None,
+        max_message_bytes: int,
+        addresses: list[str],
+    ) -> None:
+        super().__init__(address, credentials, timeout, max_message_bytes)
+        self._addresses = addresses
+        self._roster: Roster | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ClusterConnection, (*super().__reduce__()[1], self._known_addresses())
+
+    def close(self) -> None:
+        super().close()
+        if self._roster is not None and self._roster.pid == os.getpid():
+            self._roster.close()
+
+    def roster(self) -> Roster:
+        roster = self._roster
+        if roster is not None and roster.pid == os.getpid() and not self._closed:
+            return roster
+        with channel_lock:
+            self._check_not_closed()
+            if self._roster is None or self._roster.pid != os.getpid():
+                self._roster = Roster(self._known_addresses(), self._credentials)
+                weakref.finalize(self, self._roster.close_soon).atexit = False
+            return self._roster
+
+    def _known_addresses(self) -> list[str]:
+        roster = self._roster
+        if roster is None:
+            return self._addresses
+        return list(dict.fromkeys([roster.home.address, *roster.addresses]))
+
+    def _open(self) -> Channel:
+        return self.roster().home
+
+    def _await_daemon(self, deadline: float, cause: str) -> float:
+        while (left := deadline - time.monotonic()) > 0:
+            with contextlib.suppress(ValueError):  # Another thread has closed a channel.
+                if not (problem := self.roster().refresh(left)):
+                    return max(deadline - time.monotonic(), 1e-3)
+                cause = problem
+            time.sleep(min(left, 0.1))
+        raise _errors.UnavailableError(f"the cluster at {self.address} is not serving: {cause}")
+
+    def _outage_count(self, after_failure: bool) -> object:
+        """A failover or a move ends scopes and cursors too, though no call may have met it."""
+        if after_failure:
+            time.sleep(_VIEW_LAG)
+            self.roster().refresh(self._timeout)
+        return self._outages, self.roster().changes
+
+    def _exchange(
+        self,
+        channel: Channel,
+        ops: Sequence[Op],
+        lane: Lane,
+        fields: bytes,
+        seconds: float,
+        scope: int,
+    ) -> Reply:
+        roster = self.roster()
+        routes = roster.routes
+        # Until the map changes, a daemon that has turned it away would do so again.
+        is_new_map = not lane.id.retry_age_micros or lane.revision != routes.revision
+        lane.revision = routes.revision
+        reply = None
+        if routes.shard_of_slot is None:
+            roster.refresh_soon()
+        elif is_new_map and not scope and ops:
+            reply = self._try_direct(roster, routes, ops, lane, fields, seconds)
+        if reply is None:
+            reply = super()._exchange(channel, ops, lane, fields, seconds, scope)
+            if isinstance(reply.error, _errors.UnavailableError):
+                time.sleep(0.01)
+        if isinstance(reply.error, _errors.UnavailableError):
+            raise Unserved(str(reply.error))
+        return reply
+
+    def _try_direct(
+        self,
+        roster: Roster,
+        routes: Routes,
+        ops: Sequence[Op],
+        lane: Lane,
+        fields: bytes,
+        seconds: float,
+    ) -> Reply | None:
+        assert routes.shard_of_slot is not None
+        keyed = []
+        if all(op.sharding is not None for op in ops):
+            maybe = [
+                _split.KeyedOp.of(op, routes.shard_of_slot, len(routes.primaries)) for op in ops
+            ]
+            keyed = [each for each in maybe if each is not None]
+            shards = [
+                shard
+                for shard in range(len(routes.primaries))
+                if len(keyed) == len(ops) and any(len(each.places[shard]) for each in keyed)
+            ]
+        else:
+            shards = [] if (only := _only_shard(ops, routes)) is None else [only]
+        channels = [
+            each for shard in shards if (each := routes.primaries[shard]) and not each.closed
+        ]
+        if len(channels) < len(shards):
+            roster.refresh_soon()
+        if len(channels) < len(shards) or not shards:
+            return None
+        if not keyed:
+            (data,) = self._fan(
+                roster, channels, [self._encode(ops, lane, fields + _DIRECT)], seconds
+            )
+            return _framing.decode_reply(data)
+        requests = [
+            self._encode(
+                [each.part(shard) for each in keyed], lane, fields + routes.slot_fields[shard]
+            )
+            for shard in shards
+        ]
+        if len(requests) > 1 and sum(map(len, requests)) > self.max_message_bytes:
+            self._encode(
+                ops, lane, fields
+            )  # What could not be forwarded must not work only at times.
+        replies = [
+            _framing.decode_reply(data, copy=False)
+            for data in self._fan(roster, channels, requests, seconds)
+        ]
+        for reply in replies:
+            if isinstance(reply.error, _errors.UnavailableError):
+                return reply
+        return _split.join_replies(keyed, shards, replies)
+
+    def _fan(
+        self, roster: Roster, channels: list[Channel], requests: list[bytes], seconds: float
+    ) -> list[bytes]:
+        """Sends all before it waits for any."""
+        deadline = time.monotonic() + seconds
+        streams, replies = [], []
+        channel = channels[0]
+        try:
+            for channel, request in zip(channels, requests, strict=True):
+                streams.append(channel.streams.send(request))
+            for channel, stream in zip(channels, streams, strict=True):
+                channel.calls[stream] = time.monotonic()
+                try:
+                    replies.append(channel.streams.receive(stream, deadline - time.monotonic()))
+                finally:
+                    del channel.calls[stream]
+            return replies
+        except (grpc.RpcError, ValueError) as error:
+            if isinstance(error, grpc.RpcError) and not is_outage(error):
+                raise
+            roster.drop(channel)
+            raise Unserved(f"the daemon at {channel.address} cannot be reached") from None
+        finally:
+            for stream in streams[len(replies) :]:
+                stream.close()
