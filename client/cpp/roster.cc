@@ -16,6 +16,8 @@ constexpr absl::Duration kFirstContact = absl::Milliseconds(500);
 // Between attempts at a primary that this process cannot reach, as from outside Kubernetes.
 constexpr absl::Duration kLongestShun = absl::Seconds(30);
 constexpr absl::Duration kViewLag = absl::Milliseconds(250);  // Of a daemon's map behind etcd's.
+// So that it has heard of a new standby by the time that it needs one.
+constexpr absl::Duration kMapLife = absl::Seconds(3);
 constexpr size_t kMaxTables = 100'000;
 
 auto KeyOf(const Handle& handle) {
@@ -282,7 +284,9 @@ std::optional<absl::Status> Roster::TryDirect(Request& request, absl::Time deadl
     return (shard.slots & wanted).any() && (shard.primary == nullptr || shard.primary->is_dropped);
   };
   std::shared_ptr<const Routes> map = routes();
-  if (map->shards.empty() || std::ranges::any_of(map->shards, is_cut_off)) {
+  const absl::Time now = absl::Now();
+  const bool is_old = now > map->fetched + kMapLife && deadline - now > 2 * kSignOfLife;
+  if (is_old || map->shards.empty() || std::ranges::any_of(map->shards, is_cut_off)) {
     RefreshIfDue();
     map = routes();
   }

@@ -42,6 +42,7 @@ class Roster {
     };
     int64_t revision = 0;
     std::vector<Shard> shards;  // Those that have slots.
+    absl::Time fetched = absl::Now();
   };
   struct Shun {
     absl::Time until;

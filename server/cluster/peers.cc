@@ -17,6 +17,8 @@ constexpr milliseconds kFirstPause(2);
 constexpr milliseconds kLongestPause(100);
 // How long after a deadline the answer may come. Hanging up could lose a tuple on its way.
 constexpr milliseconds kGrace(1500);
+// A caller that hangs up at its deadline must have heard by then why it has waited.
+constexpr milliseconds kTimeToAnswer(50);
 constexpr milliseconds kShortestLinkLife(1000);
 
 }  // namespace
@@ -157,6 +159,10 @@ class Peers::Asking : public std::enable_shared_from_this<Asking> {
     if (trouble.pause < kLongestPause) peers_.directory_.Poke();
     const Instant next =
         Now() + std::exchange(trouble.pause, std::min(2 * trouble.pause, kLongestPause));
+    if (!question_.waits && question_.cancellation != nullptr &&
+        next + kTimeToAnswer > question_.cancellation->deadline()) {
+      return give_up(absl::StatusCode::kDeadlineExceeded);
+    }
     peers_.manager_.timer().Set(next, [self = shared_from_this(), slots = part.slots, trouble] {
       self->Send(slots, trouble);
     });

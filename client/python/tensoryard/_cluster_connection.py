@@ -137,6 +137,13 @@ class ClusterConnection(Connection):
             time.sleep(min(left, 0.1))
         raise _errors.UnavailableError(f"the cluster at {self.address} is not serving: {cause}")
 
+    def _timed_out(self, seconds: float) -> _errors.Error:
+        trouble = self._roster and self._roster.trouble()
+        return _errors.DeadlineExceededError(
+            f"the cluster at {self.address} did not answer within {seconds:g} s"
+            + (f": {trouble}" if trouble else "")
+        )
+
     def _outage_count(self, after_failure: bool) -> object:
         """A failover or a move ends scopes and cursors too, though no call may have met it."""
         if after_failure:
@@ -154,6 +161,7 @@ class ClusterConnection(Connection):
         scope: int,
     ) -> Reply:
         roster = self.roster()
+        roster.refresh_if_due(seconds)
         routes = roster.routes
         # Until the map changes, a daemon that has turned it away would do so again.
         is_new_map = not lane.id.retry_age_micros or lane.revision != routes.revision
@@ -212,10 +220,9 @@ class ClusterConnection(Connection):
             )
             for shard in shards
         ]
+        # What could not be forwarded must not work only at times.
         if len(requests) > 1 and sum(map(len, requests)) > self.max_message_bytes:
-            self._encode(
-                ops, lane, fields
-            )  # What could not be forwarded must not work only at times.
+            self._encode(ops, lane, fields)
         replies = [
             _framing.decode_reply(data, copy=False)
             for data in self._fan(roster, channels, requests, seconds)

@@ -25,6 +25,7 @@ from tensoryard.v1 import cluster_pb2, ops_pb2
 _STALL = 1.0
 _SIGN_OF_LIFE = 3.0
 _FIRST_CONTACT = 0.5
+_MAP_LIFE = 3.0  # So that it has heard of a new standby by the time that it needs one.
 # Between attempts at a primary that this process cannot reach, as from outside Kubernetes.
 _SHORTEST_SHUN, _LONGEST_SHUN = 0.5, 30.0
 
@@ -73,7 +74,8 @@ class Roster:
         self._primaries: dict[str, Channel] = {}
         self._shunned: dict[str, tuple[float, float]] = {}  # Until when, and for how long.
         self._info = cluster_pb2.ClusterInfo()
-        self._refreshed = -math.inf
+        self._refreshed = self._due = -math.inf
+        self._problem = ""
         self.routes = Routes()
         self.changes = 0
         self.closed = False
@@ -89,9 +91,21 @@ class Roster:
         if not self._lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
             return "no daemon answers"
         try:
-            return "" if self._refreshed > asked else self._refresh(asked + seconds)
+            self._problem = "" if self._refreshed > asked else self._refresh(asked + seconds)
+            return self._problem
         finally:
             self._lock.release()
+
+    def refresh_if_due(self, seconds: float) -> None:
+        """On the caller's thread, since a call on another must not be under way during a fork."""
+        if (now := time.monotonic()) > self._due and seconds > 2 * _SIGN_OF_LIFE:
+            self._due = now + _MAP_LIFE
+            self.refresh(_SIGN_OF_LIFE)
+
+    def trouble(self) -> str:
+        """What it has last heard that could hold a call up."""
+        idle = [each.name for each in self._info.shards if each.slot_count and not _primary(each)]
+        return self._problem or ", ".join(f"shard {name} has no primary" for name in idle)
 
     def drop(self, channel: Channel) -> None:
         """For a channel that has failed. The calls on it fail too, and are sent again."""
@@ -137,7 +151,7 @@ class Roster:
                     self.home.close()
                     self.home = channel
                 self._adopt(info)
-                self._refreshed = began
+                self._refreshed, self._due = began, began + _MAP_LIFE
                 return ""
             if not is_home:
                 channel.close()
