@@ -16,3 +16,9 @@ groups:
       - alert: TensoryardSecretsNotReloaded
         expr: tensoryard_secrets_stale == 1
         for: 1m
+      - alert: TensoryardCannotReachEtcd
+        expr: tensoryard_cluster_has_lease == 0
+        for: 1m
+      - alert: TensoryardShardHasNoStandby
+        expr: max by (job, shard) (tensoryard_shard_daemons{role="in_sync"}) == 0
+        for: 30m

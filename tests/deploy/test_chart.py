@@ -11,6 +11,7 @@ import pytest
 import tensoryard
 from tests.credentials import Authority
 from tests.deploy.helpers import CONDA, free_port, run
+from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon, clean_environment
 
 CHART = ROOT / "deploy/helm/tensoryard"
@@ -108,7 +109,7 @@ def cluster(tmp_path_factory):
         yield environment
 
 
-def install(cluster, name, values):
+def install(cluster, name, values, suffix=""):
     """Gives the pod's spec and the token Secret's contents, as the server holds them."""
     run(
         "helm",
@@ -129,7 +130,7 @@ def install(cluster, name, values):
         input=json.dumps(values),
         env=cluster,
     )
-    wanted = f"statefulset/{name}-tensoryard", f"secret/{name}-tensoryard-tokens"
+    wanted = f"statefulset/{name}-tensoryard{suffix}", f"secret/{name}-tensoryard-tokens"
     stateful, secret = json.loads(run("kubectl", "get", "-ojson", *wanted, env=cluster))["items"]
     spec = stateful["spec"]["template"]["spec"]
     claim = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
@@ -190,9 +191,52 @@ def test_the_daemon_runs_with_the_charts_arguments_and_tokens(cluster, tmp_path)
             yard.container("ads").variable("v", dtype="int8", shape=[200 << 20])
 
 
+def test_shards_and_replicas_form_a_cluster_with_the_charts_arguments(cluster, tmp_path):
+    secrets = tmp_path / "secrets"
+    (secrets / "tokens").mkdir(parents=True)
+    authority = Authority(secrets / "tls")
+    authority.issue("tls", "DNS:many-tensoryard.default.svc,IP:127.0.0.1")
+    with Cluster("") as daemons:
+        values = {
+            "shards": 2,
+            "replicas": 2,
+            "etcd": {"endpoints": [daemons.etcd.address]},
+            "tls": {"secret": "certificate"},
+        }
+        for shard in "0011":
+            container, secret = install(cluster, "many", values, f"-{shard}")
+            for key in ("tokens", "daemons.token"):
+                (secrets / "tokens" / key).write_text(secret[key])
+            flags = [flag.replace("=/", f"={tmp_path}/") for flag in container["args"]]
+            # These depend on the pod.
+            flags.remove("--peer-address=$(POD_NAME).many-tensoryard-pods.default.svc:7470")
+            flags.remove(f"--data-dir={tmp_path}/data/tensoryard")
+            daemons.add("", *flags)
+        daemons.client_flags = [f"--token={secret['admin.token']}", f"--ca-cert={authority.cert}"]
+        daemons.wait_until_whole()
+        assert {name: len(roles) for name, roles in daemons.roles().items()} == {"0": 2, "1": 2}
+
+    found = run(
+        *("kubectl", "get", "statefulsets,poddisruptionbudgets,services", "-oname"),
+        "--selector=app.kubernetes.io/instance=many",
+        env=cluster,
+    )
+    endings = [name.partition("/many-tensoryard")[2] for name in found.split()]
+    assert endings == ["-0", "-1", "-0", "-1", "", "-pods"]
+    values["etcd"] |= {"tlsSecret": "etcd", "mutual": True, "loginSecret": "login"}
+    container, _ = install(cluster, "many", values | {"shards": 3}, "-2")
+    mounts = [mount["mountPath"] for mount in container["volumeMounts"]]
+    files = [flag.partition("=")[2] for flag in container["args"] if flag.startswith("--etcd-")]
+    assert [file.rpartition("/")[0] in mounts for file in files] == [True] * 4
+
+
 @pytest.mark.parametrize(
     "setting",
     [
+        "shards=2",
+        "replicas=0",
+        "etcd.endpoints=etcd:2379",
+        "etcd.mutual=true",
         "tls.mutual=true",
         "resources.limits.memory=lots",
         "tokens.rights.a=read:x",

@@ -14,6 +14,7 @@ import tensoryard
 from tensoryard import data
 from tests.credentials import token_of, write_tokens
 from tests.helpers import wait_until
+from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon
 
 MARKUP = (
@@ -139,3 +140,20 @@ def test_names_stay_text_and_odd_values_draw(browser, tmp_path):
         assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
         assert browser.get_log("browser") == []
         photograph(browser, "markup")
+
+
+def test_it_shows_the_cluster_and_follows_a_failover(browser):
+    with Cluster("aabb", "--lease=2", "--http=127.0.0.1:0") as cluster:
+        primary, (standby,) = cluster.primary("a"), cluster.with_role("a", "in_sync")
+        tensoryard.connect(cluster.address).container("ads").table(
+            "users", key_dtype="int64", value_dtype="float32", sharded=True
+        ).insert(np.arange(1000), np.ones(1000, np.float32))
+        browser.get(standby.announced("status page"))
+        wait_until(lambda: text(browser, "#cluster").count("512") >= 2)
+        assert f"{standby.address} (this one)in sync" in text(browser, "#cluster")
+        assert count(browser, "#cluster tr") == 5
+        photograph(browser, "cluster")
+        primary.stop()
+        wait_until(lambda: "(this one)primary" in text(browser, "#cluster"))
+        cluster.etcd.stop()
+        wait_until(lambda: "has no lease" in text(browser, "#problem"))

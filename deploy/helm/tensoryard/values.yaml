@@ -5,6 +5,21 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# More than one of either needs etcd.endpoints. Drain a shard before you remove it.
+shards: 1
+# The daemons of each shard: a primary and its standbys.
+replicas: 1
+etcd:
+  # With any, such as ["etcd-0.etcd:2379", "etcd-1.etcd:2379"], the daemons form a cluster.
+  endpoints: []
+  # A Secret with the ca.crt that has signed etcd's certificate. It turns TLS on.
+  tlsSecret: ""
+  # Show etcd that Secret's tls.crt and tls.key.
+  mutual: false
+  # A Secret with USER:PASSWORD under the key `login`.
+  loginSecret: ""
+
+# Of each daemon.
 resources:
   requests:
     cpu: "1"
@@ -23,14 +38,15 @@ storage:
   className: ""
 
 tokens:
-  # A Secret of your own, with the token file under the key `tokens`.
+  # A Secret of your own, with the token file under the key `tokens`. For a cluster, it also has
+  # one of its tokens, with admin:*, under `daemons.token`.
   existingSecret: ""
   # Otherwise the chart makes a token for each name, and keeps it through upgrades.
   rights:
     admin: ["admin:*"]
 
 tls:
-  # A Secret with tls.crt and tls.key, such as cert-manager makes.
+  # A Secret with tls.crt and tls.key, such as cert-manager makes. A cluster also needs its ca.crt.
   secret: ""
   # Require of clients a certificate that the Secret's ca.crt has signed.
   mutual: false

@@ -5,6 +5,7 @@ const PERIOD_MS = 1000;
 const KEPT_SAMPLES = 180;
 const RATE_SAMPLES = 5;
 const CHARTED_MAPS = 24;
+const SLOT_COUNT = 1024;
 
 const container = new URLSearchParams(location.search).get("container") ?? "";
 let samples = []; // What the charts need of each report, oldest first.
@@ -124,6 +125,31 @@ const sections = {
         report.waiters ? `the oldest for ${duration(report.oldest_waiter)}` : "none now",
       ),
     ];
+  },
+
+  cluster({ cluster }) {
+    if (!cluster) return [];
+    const rows = cluster.shards.flatMap((shard) => {
+      const plan = shard.planned_slots === shard.slots ? "" : ` → ${whole(shard.planned_slots)}`;
+      const facts = [
+        shard.name + (shard.drained ? " (drained)" : ""),
+        whole(shard.slots) + plan,
+        bar(shard.slots, SLOT_COUNT),
+        whole(shard.term),
+      ];
+      return shard.daemons.map(({ address, role }, i) => [
+        ...facts.map((fact) => (i === 0 ? fact : "")),
+        address + (address === cluster.address ? " (this one)" : ""),
+        role.toLowerCase().replace("_", " "),
+      ]);
+    });
+    const moves =
+      cluster.activity && `${whole(cluster.slots_to_move)} slots to move: ${cluster.activity}. `;
+    return table(
+      ["Shard", "Slots#", "", "Term#", "Daemon", "Role"],
+      rows,
+      `${moves}The rest of this page is of this daemon alone.`,
+    );
   },
 
   charts() {
@@ -318,7 +344,8 @@ async function poll() {
     if (!response.ok) throw new Error(await response.text());
     const report = await response.json();
     draw(report);
-    problem = report.disk_problem;
+    const unleased = report.cluster?.problem;
+    problem = report.disk_problem || (unleased ? `This daemon has no lease: ${unleased}` : "");
   } catch (error) {
     problem = `The daemon gave no report, so this page may be out of date: ${error.message}`;
   }

@@ -1,6 +1,6 @@
-{{/* A StatefulSet's name must leave room for the hash in its pods' labels. */}}
+{{/* A StatefulSet's name must leave room for a shard's number, and the hash in its pods' labels. */}}
 {{- define "tensoryard.name" -}}
-{{- ternary .Release.Name (printf "%s-tensoryard" .Release.Name) (contains "tensoryard" .Release.Name) | trunc 52 | trimSuffix "-" -}}
+{{- ternary .Release.Name (printf "%s-tensoryard" .Release.Name) (contains "tensoryard" .Release.Name) | trunc (ternary 47 52 (not (empty .Values.etcd.endpoints))) | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "tensoryard.labels" -}}
@@ -34,4 +34,33 @@ httpGet: {port: 7471, scheme: HTTPS, path: {{ last . }}}
 grpc: {port: 7470}
 {{- end }}
 timeoutSeconds: 5
+{{- end }}
+
+{{/* Takes the root and a shard's name, which is empty outside a cluster. */}}
+{{- define "tensoryard.shardLabels" -}}
+{{- include "tensoryard.labels" (first .) }}
+{{- with last . }}
+tensoryard/shard: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "tensoryard.check" -}}
+{{- if and .Values.tls.mutual (not .Values.tls.secret) }}
+{{- fail "tls.mutual needs tls.secret" }}
+{{- end }}
+{{- if and .Values.etcd.mutual (not .Values.etcd.tlsSecret) }}
+{{- fail "etcd.mutual needs etcd.tlsSecret" }}
+{{- end }}
+{{- if not (kindIs "slice" .Values.etcd.endpoints) }}
+{{- fail "etcd.endpoints must be a list, such as {etcd-0:2379,etcd-1:2379}" }}
+{{- end }}
+{{- range $key := list "shards" "replicas" }}
+{{- $count := toString (get $.Values $key) }}
+{{- if not (and (regexMatch "^[1-9][0-9]{0,3}$" $count) (le (int $count) 1024)) }}
+{{- fail (printf "%s must be from 1 to 1024, got %q" $key $count) }}
+{{- end }}
+{{- if and (ne $count "1") (not $.Values.etcd.endpoints) }}
+{{- fail (printf "%s above 1 needs etcd.endpoints" $key) }}
+{{- end }}
+{{- end }}
 {{- end }}

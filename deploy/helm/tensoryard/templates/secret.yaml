@@ -2,13 +2,14 @@
 {{- $name := printf "%s-tokens" (include "tensoryard.name" .) }}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
 {{- $file := "" }}
+{{- $own := ternary (dict) (dict "daemons" (list "admin:*")) (empty .Values.etcd.endpoints) }}
 apiVersion: v1
 kind: Secret
 metadata:
   name: {{ $name }}
   labels: {{- include "tensoryard.labels" . | nindent 4 }}
 data:
-  {{- range $who, $rights := .Values.tokens.rights }}
+  {{- range $who, $rights := merge $own .Values.tokens.rights }}
   {{- if not (and (regexMatch "^[A-Za-z0-9._-]{1,64}$" $who) (kindIs "slice" $rights) $rights) }}
   {{- fail (printf "tokens.rights: %q must be letters, digits and ._-, and have a list of rights" $who) }}
   {{- end }}

@@ -1,21 +1,41 @@
+{{- include "tensoryard.check" . }}
 {{- $name := include "tensoryard.name" . }}
-{{- if and .Values.tls.mutual (not .Values.tls.secret) }}
-{{- fail "tls.mutual needs tls.secret" }}
+{{- $pod := printf "$(POD_NAME).%s-pods.%s.svc" $name .Release.Namespace }}
+{{- range $number := until (int .Values.shards) }}
+{{- with $ }}
+{{- $shard := ternary "" (toString $number) (empty .Values.etcd.endpoints) }}
+{{- $set := list $name $shard | compact | join "-" }}
+{{- $labels := include "tensoryard.shardLabels" (list . $shard) }}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $set }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
 {{- end }}
+---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ $name }}
-  labels: {{- include "tensoryard.labels" . | nindent 4 }}
+  name: {{ $set }}
+  labels: {{- $labels | nindent 4 }}
 spec:
-  # A second daemon would hold other data.
-  replicas: 1
-  serviceName: {{ $name }}
+  replicas: {{ int .Values.replicas }}
+  serviceName: {{ $name }}{{ if $shard }}-pods{{ end }}
+  {{- if $shard }}
+  # After a crash of them all, the first may have to wait for the one that has every write.
+  podManagementPolicy: Parallel
+  {{- end }}
   selector:
-    matchLabels: {{- include "tensoryard.labels" . | nindent 6 }}
+    matchLabels: {{- $labels | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "tensoryard.labels" . | nindent 8 }}
+      labels: {{- $labels | nindent 8 }}
       annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
       automountServiceAccountToken: false
@@ -26,6 +46,14 @@ spec:
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
+      {{- if $shard }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $labels | nindent 14 }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 7470
@@ -37,6 +65,10 @@ spec:
         - name: tensoryard
           image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- if $shard }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+          {{- end }}
           args:
             - --data-dir=/data/tensoryard
             - {{ printf "--durability=%s" .Values.durability | quote }}
@@ -56,7 +88,28 @@ spec:
             {{- with .Values.tensorflow.rights }}
             - --tensorflow-listen=0.0.0.0:7472
             - {{ printf "--tensorflow-rights=%s" (join "," .) | quote }}
-            - --advertise={{ $name }}.{{ $.Release.Namespace }}.svc:7472
+            - --advertise={{ ternary (printf "%s.%s.svc" $name $.Release.Namespace) $pod (empty $shard) }}:7472
+            {{- end }}
+            {{- if $shard }}
+            - {{ printf "--etcd=%s" (join "," .Values.etcd.endpoints) | quote }}
+            - --cluster={{ printf "%s.%s" .Release.Name .Release.Namespace | trunc 54 }}.{{ printf "%s/%s" .Release.Namespace .Release.Name | sha256sum | trunc 8 }}
+            - --shard={{ $shard }}
+            - --peer-address={{ $pod }}:7470
+            - --peer-token-file=/secrets/tokens/daemons.token
+            {{- if .Values.tls.secret }}
+            - --peer-ca=/secrets/tls/ca.crt
+            - --peer-server-name={{ $name }}.{{ .Release.Namespace }}.svc
+            {{- end }}
+            {{- if .Values.etcd.tlsSecret }}
+            - --etcd-ca=/secrets/etcd-tls/ca.crt
+            {{- end }}
+            {{- if .Values.etcd.mutual }}
+            - --etcd-cert=/secrets/etcd-tls/tls.crt
+            - --etcd-key=/secrets/etcd-tls/tls.key
+            {{- end }}
+            {{- if .Values.etcd.loginSecret }}
+            - --etcd-login-file=/secrets/etcd-login/login
+            {{- end }}
             {{- end }}
             {{- if .Values.datasetClaim }}
             - --dataset-root=/datasets
@@ -88,6 +141,12 @@ spec:
             {{- if .Values.tls.secret }}
             - {name: tls, mountPath: /secrets/tls, readOnly: true}
             {{- end }}
+            {{- if .Values.etcd.tlsSecret }}
+            - {name: etcd-tls, mountPath: /secrets/etcd-tls, readOnly: true}
+            {{- end }}
+            {{- if .Values.etcd.loginSecret }}
+            - {name: etcd-login, mountPath: /secrets/etcd-login, readOnly: true}
+            {{- end }}
             {{- if .Values.datasetClaim }}
             - {name: datasets, mountPath: /datasets, readOnly: true}
             {{- end }}
@@ -95,7 +154,19 @@ spec:
         - name: tokens
           secret:
             secretName: {{ .Values.tokens.existingSecret | default (printf "%s-tokens" $name) | quote }}
-            items: [{key: tokens, path: tokens}]
+            items:
+              - {key: tokens, path: tokens}
+              {{- if $shard }}
+              - {key: daemons.token, path: daemons.token}
+              {{- end }}
+        {{- with .Values.etcd.tlsSecret }}
+        - name: etcd-tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with .Values.etcd.loginSecret }}
+        - name: etcd-login
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         {{- with .Values.tls.secret }}
         - name: tls
           secret: {secretName: {{ quote . }}}
@@ -115,3 +186,5 @@ spec:
         resources:
           requests:
             storage: {{ .Values.storage.size | quote }}
+{{- end }}
+{{- end }}
