@@ -10,7 +10,16 @@ import sys
 
 import numpy as np
 
-from benchmarks import datasets, durability, parameter_server, quantiles, staging, stores, training
+from benchmarks import (
+    cluster,
+    datasets,
+    durability,
+    parameter_server,
+    quantiles,
+    staging,
+    stores,
+    training,
+)
 from benchmarks.driver import CppDriver
 from benchmarks.report import Target, print_header, print_row, print_targets
 from benchmarks.turns import BATCH_SIZES, TARGET_BATCH, Timer, race, time_python
@@ -120,7 +129,16 @@ def main() -> int:
     )
     parser.add_argument("--rounds", type=int, default=10, help="turns that each contestant takes")
     parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
-    parts = ("memory", "durability", "staging", "quantiles", "datasets", "tensorflow", "training")
+    parts = (
+        "memory",
+        "durability",
+        "staging",
+        "quantiles",
+        "datasets",
+        "tensorflow",
+        "training",
+        "cluster",
+    )
     parser.add_argument("--only", choices=parts, nargs="+", default=parts, help="run just these")
     options = parser.parse_args()
 
@@ -139,6 +157,8 @@ def main() -> int:
         targets += parameter_server.run(options.rows, options.rounds)
     if "training" in options.only:
         targets += training.run(options.rows, options.rounds)
+    if "cluster" in options.only:
+        cluster.run(options.rows, options.rounds)
     all_met = not targets or print_targets(targets)
     return int(options.check and not all_met)
 

@@ -59,6 +59,7 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("datasets", "| 256 KiB batches |"),
         ("tensorflow", "| Eager | 1,024 |"),
         ("training", "| Row-wise Adagrad |"),
+        ("cluster", "| A new standby |"),
     ],
 )
 def test_the_benchmark_runs_and_every_store_gives_the_right_rows(part, row):
