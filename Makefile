@@ -17,7 +17,7 @@ WITH_CLANG = --config=$(1) '--per_file_copt=^(client|kernels|resources|server|st
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve build install package test crash-test interop-test deploy-test image-test \
+.PHONY: help serve cluster build install package test crash-test cluster-test interop-test deploy-test image-test \
 	language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
@@ -25,6 +25,10 @@ help: ## List the targets
 
 serve: build ## Run the daemon on 127.0.0.1:7470; flags go in ARGS
 	exec out/bin/tensoryard-server $(ARGS)
+
+cluster: build ## Run etcd and four daemons, from 127.0.0.1:7470 on; flags go in ARGS
+	tools/install-packages cluster
+	exec $(PYTHON) -m tools.cluster $(ARGS)
 
 build: ## Leave optimized binaries in out/bin
 	tools/install-packages build
@@ -39,13 +43,16 @@ package: build ## Leave a Debian package in out/
 	tools/install-packages package
 	deploy/debian/build
 
-test: build .venv/test.stamp ## Run the unit tests and the whole-daemon tests
+test: build .venv/test.stamp out/tools/linearizable ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
 	$(PYTEST)
 
 crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 times; flags go in ARGS
 	$(BAZEL) build //tests:disk_shim.so
 	$(VENV)/python -m tests.crash $(ARGS)
+
+cluster-test: build .venv/test.stamp out/tools/linearizable ## Put a cluster through 102 faults; flags go in ARGS
+	$(LOOPBACK_ONLY) tests.cluster.faults $(ARGS)
 
 interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, PyTorch, Chromium, grpcurl and a real model
 	$(BAZEL) build //benchmarks/...
@@ -105,8 +112,8 @@ clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
 	$(BAZEL) clean
 	rm -rf out .venv
 
-.venv/test.stamp: pyproject.toml tools/packages/requirements-test.txt
-	tools/install-packages test
+.venv/test.stamp: pyproject.toml $(addprefix tools/packages/,requirements-test.txt test.txt cluster.txt)
+	tools/install-packages test cluster
 	$(PYTHON) -m venv .venv
 	$(VENV)/pip install --quiet --editable . --requirement tools/packages/requirements-test.txt
 	touch $@
@@ -116,7 +123,10 @@ clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
 	$(VENV)/pip install --quiet --requirement tools/packages/requirements-interop.txt
 	touch $@
 
-# The last release that Debian 12's Go can build.
+out/tools/linearizable: $(wildcard tests/cluster/checker/*) | .venv/test.stamp
+	cd tests/cluster/checker && /usr/bin/go build -buildvcs=false -o $(CURDIR)/$@
+
+# Debian 12 lacks it. This is the last release that its Go can build.
 out/tools/grpcurl: | .venv/interop.stamp
 	GOBIN=$(CURDIR)/out/tools /usr/bin/go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
 

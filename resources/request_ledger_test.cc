@@ -1,5 +1,8 @@
 #include "resources/request_ledger.h"
 
+#include <array>
+#include <random>
+
 #include "resources/testing.h"
 
 namespace tensoryard {
@@ -36,6 +39,22 @@ TEST_F(LedgerTest, ReceiptsOfOneRequestMergeAndRepeatsChangeNothing) {
   EXPECT_EQ(std::get<Tensor>(merged.results[1].outputs.at(0)), Ints({8}));
   EXPECT_EQ(*Attempt({"a", 2}), 0);
   EXPECT_EQ(*Attempt({"b", 1}), 0);
+}
+
+TEST_F(LedgerTest, EachSlotKeepsHowFarItHasGotWhateverTheOrderOfItsReceipts) {
+  std::mt19937 random(1);
+  std::array<uint32_t, 16> furthest = {};
+  for (int i = 0; i < 100; ++i) {
+    const uint32_t ops_done = 1 + random() % (1 + i / 4);
+    const SlotSet slots = random() & random() & 0xffff;
+    ledger_.Add({.id = {"a", 1}, .reaches = {{ops_done, slots}}});
+    const Receipt kept = ledger_.contents().receipts.at(0);
+    for (size_t slot = 0; slot < furthest.size(); ++slot) {
+      if (slots[slot]) furthest[slot] = std::max(furthest[slot], ops_done);
+      for (uint32_t op = 0; op < 26; ++op)
+        ASSERT_EQ(kept.SlotsDoneWith(op)[slot], op < furthest[slot]);
+    }
+  }
 }
 
 TEST_F(LedgerTest, AnAcknowledgedRequestIsFreedAndNeverRunsAgain) {

@@ -1,3 +1,5 @@
+import contextlib
+import socket
 import subprocess
 import time
 import urllib.error
@@ -130,3 +132,13 @@ def succeeds(action):
     except (tensoryard.Error, OSError):
         return False
     return True
+
+
+def free_port_range(count):
+    """The first of them, below those that the system hands out."""
+    for first in range(20_000, 30_000, count):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            for port in range(first, first + count):
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            return first
+    raise OSError("no ports are free")

@@ -152,12 +152,28 @@ def change_training_tables(yard, box):
     box.table("bounded").lookup([1, 3])
 
 
+def create_sharded_tables(yard, box):
+    adam = {"initializer": tensoryard.Normal(seed=1), "optimizer": tensoryard.Adam(0.5)}
+    box.table("sharded", key_dtype="string", value_dtype="int32", sharded=True).replace(
+        [f"word {i}" for i in range(50)], np.arange(50, dtype=np.int32)
+    )
+    box.table("sharded adam", key_dtype="int64", value_dtype="float32", sharded=True, **adam)
+    for name in "abcd":
+        box.variable(f"whole {name}", 1)
+
+
+def change_sharded_tables(yard, box):
+    box.table("sharded").remove([f"word {i}" for i in range(10)])
+    box.table("sharded adam").apply_gradients(np.arange(40), np.ones(40, np.float32))
+
+
 # By the name of their folder in tests/fixtures.
 SAMPLES = {
     "format-1": (create, change),
     "format-1-maps-and-streams": (create_maps_and_streams, change_maps_and_streams),
     "format-1-datasets": (create_datasets, change_datasets),
     "format-1-training": (create_training_tables, change_training_tables),
+    "format-1-sharded": (create_sharded_tables, change_sharded_tables),
 }
 
 

@@ -16,7 +16,7 @@ from tests import sample_state
 from tests.helpers import everything, run_server, wait_until
 from tools.daemon import BIN, Daemon, clean_environment
 
-FIXTURES = sorted((Path(__file__).parent / "fixtures").iterdir())
+FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("format-*"))
 WRITES = 60
 
 

@@ -7,7 +7,7 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -28,7 +28,8 @@ def resident_bytes(pid: int) -> int:
 class Daemon:
     """A context manager. Unless told not to `wait`, the daemon serves once this is constructed.
 
-    Without a `data_dir` it gets a temporary one, which lasts through restarts.
+    Without a `data_dir` it gets a temporary one, which lasts through restarts. A `launcher` must
+    replace itself with the daemon, as nsenter does.
     """
 
     def __init__(
@@ -40,20 +41,22 @@ class Daemon:
         wait: bool = True,
         programs: Path = BIN,
         host: str = "127.0.0.1",
+        port: int = 0,
+        launcher: Sequence[str] = (),
     ) -> None:
-        self._program = programs / "tensoryard-server"
+        self._command = [*launcher, str(programs / "tensoryard-server")]
         self._scratch = None if data_dir else tempfile.TemporaryDirectory(prefix="tensoryard-")
         self.data_dir = Path(self._scratch.name if self._scratch else str(data_dir))
         self._flags = ["--log-level=warning", "--http=off", f"--data-dir={self.data_dir}", *flags]
         self._stderr = stderr
         self._variables = clean_environment() | dict(variables or {})
-        self.address = f"{host}:0"
+        self.address = f"{host}:{port}"
         self.start(wait=wait)
 
     def start(self, *flags: str, wait: bool = True) -> None:
         """On the address and folder that it had, and with these further flags."""
         self.process = subprocess.Popen(
-            [self._program, f"--listen={self.address}", *self._flags, *flags],
+            [*self._command, f"--listen={self.address}", *self._flags, *flags],
             stdout=subprocess.PIPE,
             stderr=self._stderr,
             text=True,

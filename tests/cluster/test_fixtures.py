@@ -1,0 +1,69 @@
+"""What a released cluster stored still opens. `python -m` on this, with a folder, writes one."""
+
+import base64
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tensoryard
+from tests import sample_state
+from tests.helpers import everything
+from tools.cluster import Cluster, Etcd
+from tools.daemon import ROOT
+
+SAMPLE = sample_state.SAMPLES["format-1-sharded"]
+
+
+def write_fixture(folder):
+    """The folders of two killed shards, etcd's keys, and a backup."""
+    folder.mkdir()
+    with Cluster("ab", "--lease=2") as cluster:
+        yard = tensoryard.connect(cluster.address)
+        for write in SAMPLE:
+            write(yard, yard.container("sample"))
+        yard.container("sample").backup(folder / "sample.backup")
+        for daemon in cluster.daemons:
+            daemon.stop()
+        dump = etcdctl(cluster.etcd, "get", "--prefix", "/tensoryard/", "--write-out=json")
+        kept = [each for each in json.loads(dump)["kvs"] if "lease" not in each]
+        (folder / "etcd.json").write_text(
+            json.dumps({e["key"]: e["value"] for e in kept}, indent=1)
+        )
+        for daemon in cluster.daemons:
+            archive = folder / daemon.data_dir.name
+            shutil.make_archive(archive, "xztar", daemon.data_dir, owner="root", group="root")
+
+
+def etcdctl(etcd, *arguments, **options):
+    command = ["etcdctl", f"--endpoints={etcd.address}", *arguments]
+    return subprocess.check_output(command, **options)
+
+
+@pytest.mark.parametrize(
+    "fixture", sorted((ROOT / "tests/fixtures").glob("cluster-*")), ids=lambda path: path.name
+)
+def test_what_an_earlier_cluster_stored_opens_whole(fixture, tmp_path):
+    etcd = Etcd(tmp_path)
+    with Cluster("", "--lease=2", folder=tmp_path, etcd=etcd) as cluster:
+        for key, value in json.loads((fixture / "etcd.json").read_text()).items():
+            etcdctl(etcd, "put", base64.b64decode(key), input=base64.b64decode(value))
+        for name in ("a-0", "b-1"):
+            (tmp_path / name).mkdir()
+            subprocess.run(
+                ["tar", "-xf", fixture / f"{name}.tar.xz", "-C", tmp_path / name], check=True
+            )
+            cluster.add(name[0])
+        yard = tensoryard.connect(cluster.address)
+        for write in SAMPLE:
+            write(yard, yard.container("fresh"))
+        yard.container("restored").restore(fixture / "sample.backup")
+        for name in ("sample", "restored"):
+            assert everything(yard.container(name)) == everything(yard.container("fresh"))
+
+
+if __name__ == "__main__":
+    write_fixture(Path(sys.argv[1]))
