@@ -306,9 +306,9 @@ class Execution final : public OpContext {
     if (is_in_ledger_ || list_.id.client.empty()) return RunAdmitted();
     manager_.ledger().Begin(list_.id, [this](absl::StatusOr<Receipt> earlier) {
       is_in_ledger_ = earlier.ok();
-      if (earlier.ok()) earlier_ = *std::move(earlier);
-      if (absl::Status status = is_in_ledger_ ? RunAdmitted() : earlier.status(); !status.ok())
-        Finish(std::move(status));
+      if (!earlier.ok()) return Finish(earlier.status());
+      earlier_ = *std::move(earlier);
+      if (absl::Status status = RunAdmitted(); !status.ok()) Finish(std::move(status));
     });
     return absl::OkStatus();
   }

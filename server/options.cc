@@ -250,6 +250,8 @@ class Flags {
         "For the writes that come while a standby or a move copies; by default 1/8 of the memory "
         "limit")
         ->transform(Size(kLargestSize));
+    add("restore-etcd", cluster.restored_number, "NUMBER",
+        "Give an etcd that has lost the cluster's keys this daemon's state, which has that number");
     add("peer-token-file", cluster.peer_token_file, "FILE",
         "A token with admin:*, to show the other daemons")
         ->check(CheckPath);

@@ -136,7 +136,8 @@ class Cluster:
     def roles(self) -> dict[str, dict[str, str]]:
         """By shard and address."""
         status = self.run("--json", "cluster", "status", check=False)
-        shards = json.loads(status.stdout)["shards"] if status.returncode == 0 else []
+        info = json.loads(status.stdout or "{}")
+        shards = [] if info.get("problem") else info.get("shards", [])
         return {shard["name"]: shard["daemons"] for shard in shards}
 
     def with_role(self, shard: str, role: str) -> list[Daemon]:
@@ -181,6 +182,12 @@ def main() -> None:
     )
     parser.add_argument("--data-dir", type=Path, default=Path("tensoryard-cluster"))
     options, flags = parser.parse_known_args()
+    layout = f"--shards {options.shards} --replicas {options.replicas} --port {options.port}"
+    record = options.data_dir / "LAYOUT"
+    if record.exists() and record.read_text() != layout:
+        parser.error(f"{options.data_dir} is for {record.read_text()}; give another --data-dir")
+    options.data_dir.mkdir(parents=True, exist_ok=True)
+    record.write_text(layout)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     # Just below the daemons', and the same each time, since etcd remembers its own.
     client, peer = (f"127.0.0.1:{options.port - below}" for below in (2, 1))

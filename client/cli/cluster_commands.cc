@@ -21,7 +21,9 @@ Json ToJson(const v1::ClusterInfo& info) {
   Json shards = Json::array();
   for (const v1::ShardInfo& shard : info.shards()) {
     Json daemons = Json::object();
-    for (const v1::DaemonInfo& daemon : shard.daemons()) daemons[daemon.address()] = RoleOf(daemon);
+    for (const v1::DaemonInfo& daemon : shard.daemons())
+      daemons.emplace(daemon.address(),
+                      RoleOf(daemon));  // One that runs comes before one that it has replaced.
     shards.push_back({{"name", shard.name()},
                       {"term", shard.term()},
                       {"daemons", daemons},
@@ -60,12 +62,27 @@ void PrintCluster(const Context& context, const v1::ClusterInfo& info) {
         {{absl::StrCat(info.slots_to_move(), " slots to move: ", Printable(info.activity()))}});
 }
 
+absl::Status CheckAllServe(const v1::ClusterInfo& info) {
+  for (const v1::ShardInfo& shard : info.shards()) {
+    const auto& daemons = shard.daemons();
+    if (shard.slot_count() == 0 || daemons.empty() || daemons[0].role() == v1::DaemonInfo::PRIMARY)
+      continue;
+    return Error(absl::StatusCode::kUnavailable, "shard %s has no primary; %s",
+                 Printable(shard.name()),
+                 daemons[0].role() == v1::DaemonInfo::IN_SYNC
+                     ? "a standby is about to take over"
+                     : "start a daemon that is down, on the data folder that it had, or if none "
+                       "is left, see `cluster promote`");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ShowCluster(const Context& context) {
   TY_ASSIGN_OR_RETURN(const v1::ClusterInfo info, context.client.DescribeCluster());
   PrintCluster(context, info);
-  if (info.problem().empty()) return absl::OkStatus();
+  if (info.problem().empty()) return CheckAllServe(info);
   return Error(absl::StatusCode::kUnavailable,
                "this may be out of date, since the daemon at %s has no lease: %s",
                Printable(info.address()), Printable(info.problem()));

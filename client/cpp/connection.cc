@@ -247,6 +247,11 @@ class GrpcConnection final : public Connection {
   LinkPtr home() const { return roster_ != nullptr ? roster_->home() : first_; }
 
   absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
+    const bool is_late = absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status);
+    if (const std::string cause = is_late && roster_ ? roster_->Trouble() : ""; !cause.empty()) {
+      return Error(status.code(), "the cluster at %s did not answer within %s: %s", address_,
+                   absl::FormatDuration(Timeout(options)), Printable(cause));
+    }
     if (absl::IsDeadlineExceeded(status)) {
       return Error(status.code(), "the daemon at %s did not answer within %s", address_,
                    absl::FormatDuration(Timeout(options)));

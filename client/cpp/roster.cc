@@ -20,6 +20,10 @@ constexpr absl::Duration kViewLag = absl::Milliseconds(250);  // Of a daemon's m
 constexpr absl::Duration kMapLife = absl::Seconds(3);
 constexpr size_t kMaxTables = 100'000;
 
+bool HasPrimary(const v1::ShardInfo& shard) {
+  return !shard.daemons().empty() && shard.daemons(0).role() == v1::DaemonInfo::PRIMARY;
+}
+
 auto KeyOf(const Handle& handle) {
   return std::tuple(handle.container, handle.name,
                     handle.scope != 0 ? handle.scope : handle.incarnation);
@@ -204,8 +208,7 @@ void Roster::Adopt(const v1::ClusterInfo& info) {
     Routes::Shard& route = next->shards.emplace_back();
     for (int slot = 0; slot < kSlotCount; ++slot)
       route.slots[slot] = std::cmp_equal(info_.slot_shards(slot), place);
-    if (!shard.daemons().empty() && shard.daemons(0).role() == v1::DaemonInfo::PRIMARY)
-      route.primary = PrimaryAt(shard.daemons(0).address(), deadline);
+    if (HasPrimary(shard)) route.primary = PrimaryAt(shard.daemons(0).address(), deadline);
   }
   std::erase_if(addresses_, [&](const std::string& address) {
     return std::ranges::count(members, address) == 0;
@@ -246,6 +249,18 @@ int64_t Roster::CountChanges(bool looks_again) {
     Refresh(absl::Now() + 2 * kSignOfLife).IgnoreError();
   }
   return changes_;
+}
+
+std::string Roster::Trouble() {
+  const absl::StatusOr<v1::ClusterInfo> info = home()->AskForCluster(absl::Now() + kViewLag);
+  if (!info.ok()) return "";
+  if (!info->problem().empty())
+    return "the daemon at " + info->address() + " has no lease: " + info->problem();
+  for (const v1::ShardInfo& shard : info->shards()) {
+    if (shard.slot_count() > 0 && !HasPrimary(shard))
+      return "shard " + shard.name() + " has no primary";
+  }
+  return "";
 }
 
 void Roster::NoteTable(const ResourceInfo& info) {

@@ -28,6 +28,9 @@ class Roster {
   // Rises with each failover or move that it learns of. They end scopes and cursors, though no call
   // may have met them.
   int64_t CountChanges(bool looks_again);
+  // What could be holding calls up, if anything. It asks a daemon.
+  std::string Trouble();
+
   void NoteTable(const ResourceInfo& info);
 
   // One attempt, as Exchange, at the shards that the request concerns. None if it has to go home.

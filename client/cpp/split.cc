@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tensor/finite.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
@@ -37,6 +38,7 @@ std::optional<KeyedOp> KeyedOp::Of(const Op& op, const Shapes& shapes) {
     if (name == "keys" || name == "slots" ? !keyed.split_.HasEntryForEachKey(*tensor)
                                           : tensor->shape() != rows)
       return std::nullopt;
+    if (name == "gradients" && HasNanOrInfinity(*tensor)) return std::nullopt;
     keyed.columns_.push_back(i);
   }
   return keyed;

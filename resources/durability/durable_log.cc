@@ -86,9 +86,8 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
 void DurableLog::AppendSent(const storage::Record& header, absl::string_view bytes,
                             Callback<absl::StatusOr<uint64_t>> done) {
   if (!header.dropped().empty()) ++drop_count_;
-  const Durability durability = header.container().empty()
-                                    ? Durability::kJournal
-                                    : catalog_->DurabilityOf(header.container());
+  const Durability durability =
+      header.container().empty() ? Durability::kSync : catalog_->DurabilityOf(header.container());
   if (durability == Durability::kMemory) return done(0);
   journal_.load()->Append({.pieces = {bytes},
                            .sync = durability == Durability::kSync,

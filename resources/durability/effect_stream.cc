@@ -219,7 +219,7 @@ void EffectStream::Trim() {
       return reader->status_.ok() && reader->acknowledged_ < oldest.position.sequence;
     };
     // Writers that wait for a reader bound its share by themselves, and one record may be large.
-    const auto must_have_it = [&](const Reader* reader) {
+    const auto must_have_it = [&](const Reader* reader) ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return needs_it(reader) &&
              (bytes_ <= max_bytes_ || items_.size() == 1 || (waits_ && reader->is_required_));
     };

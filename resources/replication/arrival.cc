@@ -131,14 +131,20 @@ class SlotArrival final : public Arrival, Rebuilder {
                                                      uint64_t incarnation) {
     if (const EntryPtr entry = manager_.catalog().Find(empty->handle())) {
       const std::shared_ptr<Table> own = Table::AsSharded(entry->resource);
-      if (own != nullptr && own->spec().edition == empty->spec().edition) return own;
+      if (own != nullptr && own->spec().edition == empty->spec().edition) return Held(own);
       return empty->Fail(absl::StatusCode::kFailedPrecondition,
                          "the two shards have different tables of this name; delete it");
     }
     Catalog::Update update;
     TY_ASSIGN_OR_RETURN(update.added.emplace_back(), EntryOf({empty, incarnation}, 0));
     TY_RETURN_IF_ERROR(Commit(update, {}));
-    return empty;
+    return Held(empty);
+  }
+
+  // The rows that arrive are still being used at their old shard.
+  std::shared_ptr<Table> Held(std::shared_ptr<Table> piece) {
+    expiry_holds_.push_back(piece->HoldExpiry());
+    return piece;
   }
 
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
@@ -190,6 +196,7 @@ class SlotArrival final : public Arrival, Rebuilder {
   const bool is_new_;
   const uint64_t scope_ = manager_.OpenScope();
   absl::flat_hash_map<const Resource*, EntryPtr> drafts_;
+  std::vector<std::shared_ptr<void>> expiry_holds_;
 
   Mutex mu_;
   std::condition_variable_any written_;

@@ -124,6 +124,16 @@ absl::Status RemoveAllBut(ResourceManager& manager, const SlotSet& kept,
   return absl::OkStatus();
 }
 
+std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manager,
+                                                    uint64_t commit) {
+  std::map<std::string, uint64_t> planned;
+  for (const EntryPtr& draft : manager.catalog().EntriesOf(commit)) {
+    if (Table::AsSharded(draft->resource) != nullptr)
+      planned[draft->resource->handle().name] = RestoredIncarnation(manager.catalog(), *draft);
+  }
+  return planned;
+}
+
 absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
   const Catalog& catalog = manager.catalog();
   const auto planner = [&](Catalog::Update& update, WritePlan& plan) {
@@ -136,6 +146,8 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
     for (const EntryPtr& draft : catalog.EntriesOf(swap.commit)) {
       Handle handle = draft->resource->handle();
       handle.incarnation = swap.table ? swap.incarnation : RestoredIncarnation(catalog, *draft);
+      if (handle.kind == Table::kKind && swap.incarnations.contains(handle.name))
+        handle.incarnation = swap.incarnations.at(handle.name);
       update.removed.push_back(draft);
       TY_ASSIGN_OR_RETURN(update.added.emplace_back(),
                           MakeEntry(handle, draft->resource, std::nullopt,
@@ -163,6 +175,11 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
 }
 
 absl::Status Secure(Store& store) {
+  // A record of no container makes the standbys sync.
+  TY_RETURN_IF_ERROR(Update(store.manager(), [](Catalog::Update& update, WritePlan&) {
+    update.carries_receipts = true;
+    return absl::OkStatus();
+  }));
   TY_RETURN_IF_ERROR(store.parts().journal.Sync());
   return store.stream()->AwaitReaders();
 }

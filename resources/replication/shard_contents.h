@@ -1,6 +1,7 @@
 // What a shard's primary does to its resources for the cluster. Whatever gives a status blocks.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,7 +39,12 @@ struct Swap {
   std::optional<std::string> table;  // Without one, all that the container holds is replaced.
   uint64_t incarnation = 0;          // That the table gets.
   Receipt receipt;
+  std::map<std::string, uint64_t> incarnations;  // In place of PlannedIncarnations'.
 };
+// What this shard would give each sharded table that a restore brings. It differs from the others'
+// if this one has lost its piece.
+std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manager,
+                                                    uint64_t commit);
 absl::Status SwapIn(ResourceManager& manager, const Swap& swap);
 
 // Drops the drafts of the commits for which `has_ended` holds.

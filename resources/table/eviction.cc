@@ -100,7 +100,11 @@ ExpirySweep::ExpirySweep(double seconds_to_live)
 
 std::vector<RowNumber> ExpirySweep::Step(const RowStore& store) {
   const Instant now = Now();
-  if (!first_step_) first_step_ = now;
+  if (holds_ > 0) {
+    due_ = now + kShortestPause;
+    return {};
+  }
+  first_step_ = std::max(first_step_.value_or(now), released_.load());
   if (next_row_ == 0) started_ = oldest_ = now;
   std::vector<RowNumber> expired;
   const int64_t end = std::min(store.end_of_rows(), next_row_ + kRowsPerStep);

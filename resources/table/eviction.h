@@ -1,6 +1,7 @@
 // Which rows leave a bounded table.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -25,9 +26,17 @@ class ExpirySweep {
   // When the next step should be taken. A row outlives its time by a tenth, or 0.1 s, at most.
   Instant due() const { return due_; }
   std::vector<RowNumber> Step(const RowStore& store);
+  // Nothing expires between the two, and every row counts as used at the second. Thread-safe.
+  void Hold() { ++holds_; }
+  void Release() {
+    released_ = Now();
+    --holds_;
+  }
 
  private:
   const Instant::duration time_to_live_;
+  std::atomic<int> holds_ = 0;
+  std::atomic<Instant> released_ = Instant();
   Instant due_;
   // Nobody could use a row while its table was being loaded, however long that took.
   std::optional<Instant> first_step_;

@@ -52,7 +52,8 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
   }
   part.slots[hole] = {};
   constexpr uint32_t kFewKeys = 1024;
-  if (--part.size < part.capacity / 16 && (shrinks_early || part.size < kFewKeys))
+  --part.size;
+  if (part.size < part.capacity / 16 && (shrinks_early || part.size < kFewKeys))
     Rehash(part, part.capacity / 4);
 }
 

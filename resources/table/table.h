@@ -104,6 +104,8 @@ class Table final : public Resource {
   static int SlotOf(Cursor cursor) { return (cursor.row >> 32) & (kSlotCount - 1); }
   // As StartSnapshot, with upserts of the rows in `slots` alone.
   Snapshot StartSnapshotOf(const SlotSet& slots) const;
+  // No row expires while the result lives, and each counts as used when that ends.
+  std::shared_ptr<void> HoldExpiry();
   // What a stored effect does to `slots`. With `merges`, one that replaces all rows only adds its
   // own.
   absl::StatusOr<Encoded> Restrict(Encoded effect, const SlotSet& slots, bool merges,

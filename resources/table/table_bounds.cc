@@ -57,6 +57,12 @@ absl::StatusOr<std::unique_ptr<Table::TableEffect>> Table::Removal(
   return effect;
 }
 
+std::shared_ptr<void> Table::HoldExpiry() {
+  if (!sweep_) return nullptr;
+  sweep_->Hold();
+  return {&*sweep_, [self = shared_from_this()](ExpirySweep* sweep) { sweep->Release(); }};
+}
+
 absl::Status Table::PlanUpkeep(WritePlan& plan) {
   const ReaderLock lock(mu_);
   const std::vector<RowNumber> expired = sweep_->Step(*store_);

@@ -30,8 +30,8 @@ int64_t Table::SizeIn(const SlotSet& slots) const {
 absl::StatusOr<Table::Rows> Table::CopyRows(absl::Span<const RowNumber> numbers, bool with_slots,
                                             const Allocator& allocator) const {
   std::vector<const std::byte*> places(numbers.size());
-  const auto collect = [&](DType dtype, Dims shape, auto column) {
-    std::ranges::transform(numbers, places.begin(), std::bind_front(column, store_.get()));
+  const auto collect = [&, store = store_.get()](DType dtype, Dims shape, auto column) {
+    std::ranges::transform(numbers, places.begin(), std::bind_front(column, store));
     return Named(Collect(dtype, shape, places, allocator));
   };
   Rows rows;

@@ -55,7 +55,7 @@ class Member final : public Cluster {
                    Printable(file->shard), settings_.shard);
     }
     spdlog::info("joining shard {} of cluster {} as {}", settings_.shard, settings_.name, address);
-    directory_.Start(folder, *std::move(file), address);
+    TY_RETURN_IF_ERROR(directory_.Start(folder, *file, address));
     roles_.Start();
     return absl::OkStatus();
   }
@@ -63,6 +63,7 @@ class Member final : public Cluster {
   void Sweep() override {
     scopes_.Sweep();
     swaps_.Sweep();
+    directory_.Save();
   }
 
   void Stop() override {
@@ -108,7 +109,7 @@ class Member final : public Cluster {
     return surveys_.ListContainers(access, after, limit);
   }
 
-  void Delete(const Handle& handle, const RequestId& id,
+  void Delete(const Handle& handle, const RequestId& id, Instant deadline,
               ResourceManager::DeleteCallback done) override {
     const OpDef& def = *FindOp("DestroyResourceOp").value();
     OpList list = {.access = Access::Unrestricted(),
@@ -118,14 +119,15 @@ class Member final : public Cluster {
     list.calls[0].inputs = {handle};
     list.calls[0].SetAttr("ignore_lookup_error", false).IgnoreError();
     list.routing.is_relayed = true;
+    list.cancellation = std::make_shared<Cancellation>(deadline);
     Execute(parts_.manager, std::move(list), [done = std::move(done)](const OpListResult& result) {
       result.status.ok() ? done(1) : done(result.status);
     });
   }
 
-  void ResetContainer(const std::string& container, const RequestId& id,
+  void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
                       ResourceManager::DeleteCallback done) override {
-    router_.ResetContainer(container, id, std::move(done));
+    router_.ResetContainer(container, id, deadline, std::move(done));
   }
 
   absl::Status SetDurability(const std::string& container,
@@ -140,8 +142,8 @@ class Member final : public Cluster {
 
   absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
                                      const RequestId& id, storage::ByteSource& file,
-                                     std::function<absl::Status()>) override {
-    return containers_.Restore(access, container, id, file);
+                                     std::function<absl::Status()> check_wanted) override {
+    return containers_.Restore(access, container, {id, 0, std::move(check_wanted)}, file);
   }
 
   std::string cluster_name() const override { return settings_.name; }

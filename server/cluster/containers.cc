@@ -23,7 +23,8 @@ absl::Status Overtaken() {
 template <typename Result>
 Result UnlessOvertaken(const Parts& parts, const Holds::Hold& hold, Result result) {
   TY_ASSIGN_OR_RETURN(const ViewPtr view, parts.directory.Refresh());
-  return view->FindHold(hold.id()) != nullptr ? result : Overtaken();
+  if (view->FindHold(hold.id()) == nullptr) return Overtaken();
+  return result;
 }
 
 // Reads a task's replies to their end, and gives the last one's count.
@@ -39,7 +40,8 @@ absl::StatusOr<int64_t> ReadReplies(LinkStream& stream, storage::ByteSink* data)
 
 }  // namespace
 
-absl::StatusOr<int64_t> Containers::Reset(const std::string& container, const RequestId& id) {
+absl::StatusOr<int64_t> Containers::Reset(const std::string& container,
+                                          const Holds::Request& request) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
   TY_ASSIGN_OR_RETURN(const ViewPtr view, parts_.peers.AwaitLatestView());
   if (!view->is_assigned()) return 0;
@@ -49,11 +51,11 @@ absl::StatusOr<int64_t> Containers::Reset(const std::string& container, const Re
     TY_RETURN_IF_ERROR(parts_.peers.CheckRunning());
     TY_ASSIGN_OR_RETURN(const Holds::HoldPtr hold,
                         holds_.Take(HoldFor(state::Hold::SWAP, container)));
-    outputs = holds_.Commit(*hold, {id},
+    outputs = holds_.Commit(*hold, request,
                             [](int64_t replaced) { return Outputs{Tensor::Scalar(replaced)}; });
   }
   TY_RETURN_IF_ERROR(outputs.status());
-  return ResourceManager::DeletedCount({id, 1, {{0, *outputs}}});
+  return ResourceManager::DeletedCount({request.id, 1, {{0, *outputs}}});
 }
 
 absl::Status Containers::SetDurability(const std::string& container,
@@ -77,6 +79,25 @@ absl::StatusOr<std::unique_ptr<LinkStream>> Containers::StartTask(const Holds::H
   return stream;
 }
 
+absl::Status Containers::CheckNoPartIsLost(const std::string& container, size_t shard_count) {
+  constexpr size_t kPage = 1000;
+  for (Handle after;;) {
+    TY_ASSIGN_OR_RETURN(const std::vector<ResourceInfo> page,
+                        surveys_.ListResources(*Access::Unrestricted(), container, after, kPage));
+    for (const ResourceInfo& info : page) {
+      const auto shards = info.state.find("shards");
+      if (shards == info.state.end() || std::get<StringList>(shards->second).size() == shard_count)
+        continue;
+      return Error(absl::StatusCode::kFailedPrecondition,
+                   "a shard has lost its part of %s; restore the table, delete it, or create it "
+                   "again to go on without those rows",
+                   info.handle.ToString());
+    }
+    if (page.size() < kPage) return absl::OkStatus();
+    after = page.back().handle;
+  }
+}
+
 absl::StatusOr<BackupInfo> Containers::Backup(const std::string& container,
                                               std::function<absl::Status(std::string)> emit) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
@@ -85,6 +106,9 @@ absl::StatusOr<BackupInfo> Containers::Backup(const std::string& container,
   Holds::HoldPtr hold;
   if (info.resource_count > 0 || info.has_own_durability) {
     TY_ASSIGN_OR_RETURN(hold, holds_.Take(HoldFor(state::Hold::BACKUP, container)));
+    if (absl::Status status = CheckNoPartIsLost(container, hold->view().owners.size());
+        !status.ok())
+      return UnlessOvertaken(parts_, *hold, status);
     for (const View::Owner& owner : hold->view().owners) {
       writers.emplace_back([&](storage::ByteSink& sink) -> absl::StatusOr<int64_t> {
         TY_ASSIGN_OR_RETURN(const auto stream, StartTask(*hold, owner, "Backup"));
@@ -96,7 +120,8 @@ absl::StatusOr<BackupInfo> Containers::Backup(const std::string& container,
 }
 
 absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::string& given,
-                                               const RequestId& id, storage::ByteSource& bytes) {
+                                               const Holds::Request& request,
+                                               storage::ByteSource& bytes) {
   if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
   storage::BackupReader file(bytes);
   TY_ASSIGN_OR_RETURN(Restored restored, ReadBackupStart(file, given, parts_.manager.budget()));
@@ -134,8 +159,8 @@ absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::
   if (Store::Adopts(before, restored.durability))
     TY_RETURN_IF_ERROR(SetDurability(container, restored.durability));
   TY_ASSIGN_OR_RETURN(const Outputs outputs,
-                      holds_.Commit(*hold, {id}, [&](int64_t) { return ToOutputs(restored); }));
-  TY_ASSIGN_OR_RETURN(restored, RestoredFrom({id, 1, {{0, outputs}}}));
+                      holds_.Commit(*hold, request, [&](int64_t) { return ToOutputs(restored); }));
+  TY_ASSIGN_OR_RETURN(restored, RestoredFrom({request.id, 1, {{0, outputs}}}));
   return restored.info;
 }
 

@@ -13,16 +13,18 @@ class Containers {
   Containers(const Parts& parts, Holds& holds, Surveys& surveys)
       : parts_(parts), holds_(holds), surveys_(surveys) {}
 
-  absl::StatusOr<int64_t> Reset(const std::string& container, const RequestId& id);
+  absl::StatusOr<int64_t> Reset(const std::string& container, const Holds::Request& request);
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
   // Each shard's part is of an instant of its own.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
   // Every shard is sent the whole file, and keeps what is in its slots.
   absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
-                                     const RequestId& id, storage::ByteSource& file);
+                                     const Holds::Request& request, storage::ByteSource& file);
 
  private:
+  // So that a backup without some rows does not take the place of a whole one.
+  absl::Status CheckNoPartIsLost(const std::string& container, size_t shard_count);
   absl::StatusOr<std::unique_ptr<LinkStream>> StartTask(const Holds::Hold& hold,
                                                         const View::Owner& owner,
                                                         const std::string& method);

@@ -62,7 +62,8 @@ bool Decode(absl::string_view key, const std::string& value, State& state) {
 
 }  // namespace
 
-void Directory::Start(std::string data_dir, MemberFile file, std::string address) {
+absl::Status Directory::Start(std::string data_dir, const MemberFile& file, std::string address) {
+  TY_RETURN_IF_ERROR(saved_.Load(data_dir));
   data_dir_ = std::move(data_dir);
   cluster_id_ = file.cluster;
   self_.set_id(file.id);
@@ -73,10 +74,12 @@ void Directory::Start(std::string data_dir, MemberFile file, std::string address
       absl::StripAsciiWhitespace(storage::ReadSmallFile("/proc/sys/kernel/random/boot_id")
                                      .value_or(std::to_string(NewId())))));
   thread_ = std::jthread(std::bind_front(&Directory::Run, this));
+  return absl::OkStatus();
 }
 
 void Directory::Stop() {
   thread_ = {};
+  Save();
   const bool had_lease = HasLease();
   lease_end_ = 0;
   if (!had_lease) return;
@@ -116,7 +119,8 @@ void Directory::Run(const std::stop_token& stop) {
       status = Renew();
       if (status.ok()) renewal_due = began + settings_.lease() / 5;
     } else {
-      status = Refresh().status();
+      const MutexLock lock(etcd_mu_);
+      status = Read().status();
     }
     NoteProblem(status);
     std::this_thread::sleep_until(began + (status.ok() ? kShortestPoll : kPollPeriod));
@@ -129,6 +133,8 @@ void Directory::Run(const std::stop_token& stop) {
 
 absl::Status Directory::Join() {
   lease_end_ = 0;
+  if (settings_.restored_number != 0 && settings_.restored_number == saved_.number())
+    TY_RETURN_IF_ERROR(Restore());
   TY_ASSIGN_OR_RETURN(ViewPtr seen, Refresh());
   if (cluster_id_ == 0) {
     TY_ASSIGN_OR_RETURN(seen, Update([](State& state) {
@@ -176,6 +182,23 @@ absl::Status Directory::Join() {
       .status();
 }
 
+absl::Status Directory::Restore() {
+  etcd::Range range;
+  etcd::RangeReply reply;
+  SetPrefix(prefix_, range);
+  const MutexLock lock(etcd_mu_);
+  TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", range, reply));
+  TY_ASSIGN_OR_RETURN(const ViewPtr found, ViewOf(reply, 0));
+  // Daemons with new folders may have begun a cluster there, which has nothing to lose yet.
+  if (found->identity.id() == cluster_id_ ? saved_.Advance(*found, found->written_at)
+                                          : found->is_assigned()) {
+    return absl::OkStatus();
+  }
+  TY_ASSIGN_OR_RETURN(const bool is_written, Write(*found, saved_.Restored()));
+  if (is_written) spdlog::warn("has given etcd state {}", settings_.restored_number);
+  return absl::OkStatus();
+}
+
 absl::Status Directory::Renew() {
   etcd::Lease lease;
   etcd::LeaseReply renewed;
@@ -205,7 +228,7 @@ absl::StatusOr<uint64_t> Directory::Read() {
   return reply.header().raft_term();
 }
 
-absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
+absl::StatusOr<ViewPtr> Directory::ViewOf(const etcd::RangeReply& reply, int64_t revision) const {
   State state;
   int64_t written_at = 0;
   for (const etcd::Item& item : reply.items()) {
@@ -219,18 +242,26 @@ absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
                  "cluster %s is in format %d; use a newer tensoryard-server", settings_.name,
                  state.identity.format());
   }
-  const ViewPtr before = view();
-  if (cluster_id_ != 0 && (state.identity.id() != cluster_id_ || written_at < before->written_at)) {
-    return Error(
-        absl::StatusCode::kFailedPrecondition,
-        "etcd has lost the keys of the cluster that this data folder belongs to, or --etcd or "
-        "--cluster is another than before; docs/cluster-operations.md has the ways out");
+  revision += SavedState::OffsetOf(state);
+  return std::make_shared<const View>(std::move(state), revision, written_at);
+}
+
+absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
+  TY_ASSIGN_OR_RETURN(const ViewPtr next, ViewOf(reply, revision));
+  if (cluster_id_ != 0 &&
+      (next->identity.id() != cluster_id_ || !saved_.Advance(*next, next->written_at))) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "etcd has lost the keys of this data folder's cluster or has older ones, or else "
+                 "--etcd or --cluster has changed; this daemon has state %d, and the one with the "
+                 "highest can give it back with --restore-etcd",
+                 saved_.number());
   }
-  if (before->revision != 0 && written_at == before->written_at &&
-      state.members.size() == before->members.size()) {
+  const ViewPtr before = view();
+  if (before->revision != 0 && next->written_at == before->written_at &&
+      next->identity.restored_from() == before->identity.restored_from() &&
+      next->members.size() == before->members.size()) {
     return absl::OkStatus();
   }
-  const auto next = std::make_shared<const View>(std::move(state), revision, written_at);
   listener_(*next);
   const MutexLock lock(mu_);
   view_ = next;
@@ -244,6 +275,7 @@ ViewPtr Directory::view() const {
 }
 
 absl::StatusOr<ViewPtr> Directory::Refresh() {
+  const MutexLock turn(queue_mu_);
   const MutexLock lock(etcd_mu_);
   TY_RETURN_IF_ERROR(Read().status());
   return view();
@@ -284,38 +316,44 @@ std::map<std::string, std::string> Directory::Encode(const State& state) const {
   return values;
 }
 
+absl::StatusOr<bool> Directory::Write(const View& seen, const State& state) {
+  etcd::Transaction transaction;
+  etcd::Transaction::Condition& unchanged = *transaction.add_conditions();
+  unchanged.set_target(etcd::Transaction::Condition::WRITTEN_AT);
+  unchanged.set_key(prefix_ + "cluster");
+  unchanged.set_written_at(seen.written_at);
+  std::map<std::string, std::string> before = Encode(seen);
+  std::map<std::string, std::string> after = Encode(state);
+  after["cluster"] = state.identity.SerializeAsString();
+  for (const auto& [key, value] : after) {
+    if (const auto old = before.extract(key); old && old.mapped() == value) continue;
+    etcd::Transaction::Put& put = *transaction.add_if_met()->mutable_put();
+    put.set_key(prefix_ + key);
+    put.set_value(value);
+    if (key.starts_with("members/")) put.set_lease(state.members.at(self_.id()).session());
+  }
+  for (const auto& [key, value] : before)
+    transaction.add_if_met()->mutable_erase()->set_key(prefix_ + key);
+  SetPrefix(prefix_, *transaction.add_if_met()->mutable_read());
+  SetPrefix(prefix_, *transaction.add_otherwise()->mutable_read());
+
+  etcd::TransactionReply reply;
+  TY_RETURN_IF_ERROR(etcd_.Call("KV/Txn", transaction, reply));
+  if (reply.steps().empty()) return absl::UnavailableError("etcd's reply has no keys");
+  TY_RETURN_IF_ERROR(Adopt(reply.steps().rbegin()->read(), reply.header().revision()));
+  return reply.were_met();
+}
+
 absl::StatusOr<ViewPtr> Directory::Update(absl::FunctionRef<absl::Status(State&)> change) {
+  const MutexLock turn(queue_mu_);
   const MutexLock lock(etcd_mu_);
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     const ViewPtr seen = view();
     State state = *seen;
     TY_RETURN_IF_ERROR(change(state));
 
-    etcd::Transaction transaction;
-    etcd::Transaction::Condition& unchanged = *transaction.add_conditions();
-    unchanged.set_target(etcd::Transaction::Condition::WRITTEN_AT);
-    unchanged.set_key(prefix_ + "cluster");
-    unchanged.set_written_at(seen->written_at);
-    std::map<std::string, std::string> before = Encode(*seen);
-    std::map<std::string, std::string> after = Encode(state);
-    after["cluster"] = state.identity.SerializeAsString();
-    for (const auto& [key, value] : after) {
-      if (const auto old = before.extract(key); old && old.mapped() == value) continue;
-      etcd::Transaction::Put& put = *transaction.add_if_met()->mutable_put();
-      put.set_key(prefix_ + key);
-      put.set_value(value);
-      if (key.starts_with("members/")) put.set_lease(state.members.at(self_.id()).session());
-    }
-    for (const auto& [key, value] : before)
-      transaction.add_if_met()->mutable_erase()->set_key(prefix_ + key);
-    SetPrefix(prefix_, *transaction.add_if_met()->mutable_read());
-    SetPrefix(prefix_, *transaction.add_otherwise()->mutable_read());
-
-    etcd::TransactionReply reply;
-    TY_RETURN_IF_ERROR(etcd_.Call("KV/Txn", transaction, reply));
-    if (reply.steps().empty()) return absl::UnavailableError("etcd's reply has no keys");
-    TY_RETURN_IF_ERROR(Adopt(reply.steps().rbegin()->read(), reply.header().revision()));
-    if (reply.were_met()) return view();
+    TY_ASSIGN_OR_RETURN(const bool is_written, Write(*seen, state));
+    if (is_written) return view();
   }
   return absl::UnavailableError("other daemons kept changing the cluster's keys in etcd");
 }

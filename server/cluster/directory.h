@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "server/cluster/etcd.h"
 #include "server/cluster/member_file.h"
-#include "server/cluster/state.h"
+#include "server/cluster/saved_state.h"
 
 namespace tensoryard::etcd {
 class RangeReply;
@@ -29,9 +29,12 @@ class Directory {
       : settings_(settings), listener_(std::move(listener)) {}
 
   // Starts to join, and keeps at it. `file` has no cluster if the folder is new to one.
-  void Start(std::string data_dir, MemberFile file, std::string address);
+  absl::Status Start(std::string data_dir, const MemberFile& file, std::string address);
   // Gives up the lease, so that a standby need not wait for it to run out.
   void Stop();
+
+  // Keeps the data folder's copy of the cluster's state up to date. It may be slow.
+  void Save() { saved_.Save().IgnoreError(); }
 
   const Settings& settings() const { return settings_; }
   // All but `session`, which changes when a lease has been lost.
@@ -60,10 +63,16 @@ class Directory {
  private:
   void Run(const std::stop_token& stop);
   absl::Status Join();
+  // Gives etcd the saved state, if it has an older one or none.
+  absl::Status Restore();
   absl::Status Renew();
   // Gives the term of etcd's own leader.
   absl::StatusOr<uint64_t> Read() ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
   absl::Status Adopt(const etcd::RangeReply& reply, int64_t revision)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  absl::StatusOr<ViewPtr> ViewOf(const etcd::RangeReply& reply, int64_t revision) const;
+  // Gives whether `seen` was still the latest.
+  absl::StatusOr<bool> Write(const View& seen, const State& state)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
   std::map<std::string, std::string> Encode(const State& state) const;
   void NoteProblem(const absl::Status& problem);
@@ -75,10 +84,13 @@ class Directory {
   std::string data_dir_;
   state::Member self_;
 
+  SavedState saved_;
   std::atomic<uint64_t> cluster_id_ = 0;
   std::atomic<uint64_t> session_ = 0;
   std::atomic<int64_t> lease_end_ = 0;  // In nanoseconds since the boot.
 
+  // All but the thread that renews the lease queue here first, so that it never waits for many.
+  Mutex queue_mu_;
   Mutex etcd_mu_;
   Etcd etcd_ ABSL_GUARDED_BY(etcd_mu_){settings_};
 

@@ -50,7 +50,7 @@ absl::Status Etcd::Call(const std::string& method, const google::protobuf::Messa
     if (status.ok()) status = link_->Exchange("/etcdserverpb." + method, request, reply, timeout());
     if (status.ok()) return status;
     failure = Error(absl::StatusCode::kUnavailable, "etcd at %s: %s", settings_.etcd[endpoint_],
-                    Printable(status.message()));
+                    Printable(status.message().empty() ? status.ToString() : status.message()));
     // A new connection also renews the login, and leaves behind whatever TCP is retrying.
     link_.reset();
     endpoint_ = (endpoint_ + 1) % settings_.etcd.size();

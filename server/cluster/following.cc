@@ -3,9 +3,33 @@
 #include "absl/cleanup/cleanup.h"
 #include "server/cluster/flow.h"
 #include "spdlog/spdlog.h"
+#include "storage/file.h"
 #include "tensor/text.h"
 
 namespace tensoryard::cluster {
+
+Following::Following(const Parts& parts)
+    : parts_(parts),
+      marker_(parts.store.path() + "/PARTIAL"),
+      is_marked_(storage::ReadSmallFile(marker_).ok()),
+      is_whole_(!is_marked_) {}
+
+absl::Status Following::SetMarked(bool is_marked) {
+  if (is_marked == is_marked_) return absl::OkStatus();
+  // Only a rename is made durable, so the file changes its name rather than goes.
+  TY_RETURN_IF_ERROR(is_marked ? storage::ReplaceFile(marker_, "")
+                               : storage::RenameDurably(marker_, marker_ + ".old"));
+  std::remove((marker_ + ".old").c_str());
+  is_marked_ = is_marked;
+  return absl::OkStatus();
+}
+
+void Following::Forget() {
+  // One that is promoted by hand may be whole only in memory.
+  const bool is_stored = !is_marked_ || parts_.store.Checkpoint().ok();
+  if (is_stored) SetMarked(false).IgnoreError();
+  replica_.reset();
+}
 
 void Following::Start() {
   if (!thread_.joinable()) thread_ = std::jthread(std::bind_front(&Following::Run, this));
@@ -47,7 +71,9 @@ absl::Status Following::Follow(const View& view, const state::Member& primary,
                                const std::stop_token& stop) {
   EffectStream& stream = *parts_.store.stream();
   const absl::Cleanup drop_partial_copy = [this] {
-    if (replica_ != nullptr && !(is_whole_ = replica_->is_whole())) replica_.reset();
+    if (replica_ == nullptr) return;
+    is_whole_ = replica_->is_whole();
+    if (!is_whole_) replica_.reset();
   };
   TY_ASSIGN_OR_RETURN(
       auto link, parts_.peers.OpenStream(primary, "Follow", 2 * parts_.settings().lease(), [&] {
@@ -71,6 +97,7 @@ absl::Status Following::Follow(const View& view, const state::Member& primary,
     if (delivery.snapshot_after) {
       spdlog::info("drops what it holds, and copies the primary at {}",
                    Printable(primary.address()));
+      TY_RETURN_IF_ERROR(SetMarked(true));
       is_whole_ = false;
       replica_.reset();
       TY_ASSIGN_OR_RETURN(replica_, Replica::Begin(parts_.store, *delivery.snapshot_after));
@@ -81,7 +108,8 @@ absl::Status Following::Follow(const View& view, const state::Member& primary,
     if (replica_ == nullptr) return absl::InternalError("it sent no snapshot");
     TY_RETURN_IF_ERROR(replica_->Apply(delivery.items));
     is_whole_ = replica_->is_whole();
-    TY_RETURN_IF_ERROR(receiver.Answer(stream.position().sequence, replica_->IsStored()));
+    TY_RETURN_IF_ERROR(SetMarked(!replica_->IsStored()));
+    TY_RETURN_IF_ERROR(receiver.Answer(stream.position().sequence, !is_marked_));
   }
 }
 

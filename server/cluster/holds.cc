@@ -20,6 +20,17 @@ absl::Status CheckNoSwap(const State& state, const std::string& container, uint6
   return absl::OkStatus();
 }
 
+// For each table, how many shards would give it which incarnation.
+using Votes = std::map<std::string, std::map<uint64_t, int>>;
+
+void SettleIncarnations(const Votes& votes, state::Hold& hold) {
+  const auto count = [](const auto& vote) { return vote.second; };
+  for (const auto& [table, cast] : votes) {
+    if (cast.size() > 1)
+      (*hold.mutable_incarnations())[table] = std::ranges::max_element(cast, {}, count)->first;
+  }
+}
+
 absl::Status CheckAllServe(const State& state) {
   if (!state.IsSettled()) return absl::UnavailableError("a move of slots has not ended");
   for (const auto& [name, shard] : state.shards) {
@@ -149,9 +160,11 @@ absl::StatusOr<Outputs> Holds::Commit(const Hold& hold, const Request& request,
   std::set<std::string> with_drafts;
   std::optional<state::Hold::Receipt> earlier;
   int64_t replaced = 0;
+  Votes votes;
   const absl::Status prepared = RunTask(
       "Prepare", AllSlots(), task, [&](const std::string& shard, const peer::TaskReply& reply) {
         replaced += reply.resource_count();
+        for (const auto& [table, incarnation] : reply.incarnations()) ++votes[table][incarnation];
         if (reply.has_drafts()) with_drafts.insert(shard);
         if (reply.has_earlier() && (!earlier || earlier->outputs().empty()))
           earlier = reply.earlier();
@@ -170,8 +183,10 @@ absl::StatusOr<Outputs> Holds::Commit(const Hold& hold, const Request& request,
                         state::Hold* own = state.FindHold(hold.id());
                         if (own == nullptr) return Dropped();
                         if (own->stage() == state::Hold::COMMITTED) return absl::OkStatus();
+                        TY_RETURN_IF_ERROR(request.check_wanted());
                         own->set_stage(state::Hold::COMMITTED);
                         own->mutable_with_drafts()->Assign(with_drafts.begin(), with_drafts.end());
+                        SettleIncarnations(votes, *own);
                         TY_RETURN_IF_ERROR(ToProto(request, given, *own->mutable_receipt()));
                         state.generation.set_number(state.generation.number() + 1);
                         // Their parts would be from both sides of this.

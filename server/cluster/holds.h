@@ -40,6 +40,8 @@ class Holds {
   struct Request {
     RequestId id;
     uint32_t op = 0;
+    // Asked up to the commit, which must not come long after its caller has given up.
+    std::function<absl::Status()> check_wanted = absl::OkStatus;
   };
 
   explicit Holds(const Parts& parts) : parts_(parts) {}

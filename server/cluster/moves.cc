@@ -15,7 +15,7 @@ using std::chrono::seconds;
 // Moves are sized to take about this long, since imports and backups wait for the one under way.
 constexpr seconds kMoveTime(3);
 constexpr int kMostSlotsPerMove = 64;
-constexpr milliseconds kHeartbeatPeriod(20);
+constexpr milliseconds kLookPeriod(20);
 // The slots are frozen for about as long as their new owner is behind.
 constexpr milliseconds kLagToFreeze(50);
 constexpr seconds kLongestCatchUp(30);
@@ -58,7 +58,7 @@ void Moves::FetchNext() {
     GiveUp(id, status);
     slots_per_move_ = std::max(slots_per_move_ / 2, 1);
     for (const Instant end = Now() + seconds(1); Now() < end && wait->Check().ok();)
-      std::this_thread::sleep_for(kHeartbeatPeriod);
+      std::this_thread::sleep_for(kLookPeriod);
     return;
   }
   const std::chrono::duration<double> took = Now() - start;
@@ -159,7 +159,7 @@ absl::Status Moves::HandOver(BlockingCall& call, const state::Move& move) {
     frozen_since_ = since;
   };
   for (const Instant end = Now() + kLongestCatchUp;;) {
-    TY_RETURN_IF_ERROR(sender.SendItems(Now() + kHeartbeatPeriod));
+    TY_RETURN_IF_ERROR(sender.SendItems(Now() + kLookPeriod));
     const bool is_close = follower->is_stored && reader.lag() < kLagToFreeze;
     if (is_close && !HasUnfinishedUpload(parts_.manager, slots)) {
       set_frozen_since(Now());

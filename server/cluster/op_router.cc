@@ -151,11 +151,12 @@ std::shared_ptr<const RequestId> OpRouter::LendId() {
           }};
 }
 
-void OpRouter::ResetContainer(const std::string& container, const RequestId& id,
+void OpRouter::ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
                               Callback<absl::StatusOr<int64_t>> done) {
   workers_.Run<absl::StatusOr<int64_t>>(
       [=, this, lent = LendId()] {
-        return containers_.Reset(container, id.client.empty() ? *lent : id);
+        const auto check_wanted = [deadline] { return Cancellation(deadline).Check(); };
+        return containers_.Reset(container, {id.client.empty() ? *lent : id, 0, check_wanted});
       },
       std::move(done));
 }

@@ -30,7 +30,11 @@ class OpRouter final : public Router {
   void Dispatch(Errand errand, Callback<absl::StatusOr<Outputs>> done) override;
   std::shared_ptr<const RequestId> LendId() override;
   void ResetContainer(const std::string& container, const RequestId& id,
-                      Callback<absl::StatusOr<int64_t>> done) override;
+                      Callback<absl::StatusOr<int64_t>> done) override {
+    ResetContainer(container, id, kNever, std::move(done));
+  }
+  void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
+                      Callback<absl::StatusOr<int64_t>> done);
 
  private:
   // For before the first resource has been made.

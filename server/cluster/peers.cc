@@ -108,11 +108,12 @@ class Peers::Asking : public std::enable_shared_from_this<Asking> {
       return question_.write(part, bytes);
     };
     const auto self = shared_from_this();
-    const absl::StatusOr<std::function<void()>> cancel = (*link)->Start(
-        question_.path, write, deadline,
-        [self, call, trouble, now, used = link->get()](absl::StatusOr<grpc::ByteBuffer*> reply) {
-          self->Receive(*call, trouble, now, used, reply);
-        });
+    const absl::StatusOr<std::function<void()>> cancel =
+        (*link)->Start(question_.path, write, deadline,
+                       [self, call, trouble, now,
+                        used = link->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
+                         self->Receive(*call, trouble, now, used, reply);
+                       });
     if (!cancel.ok()) return Settle(cancel.status());
     {
       const MutexLock lock(mu_);

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "resources/resource_manager.h"
 #include "server/cluster/directory.h"
 #include "server/cluster/link.h"
@@ -17,7 +18,7 @@ inline constexpr char kPeerService[] = "tensoryard.cluster.Peer";
 inline constexpr std::chrono::seconds kLongestOutage(60);
 
 inline std::string PeerPath(const std::string& method) {
-  return std::string("/") + kPeerService + "/" + method;
+  return absl::StrCat("/", kPeerService, "/", method);
 }
 
 // Takes calls to the primaries of slots, this daemon included. Thread-safe.

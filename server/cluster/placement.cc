@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/op_access.h"
 #include "resources/replication/shard_contents.h"
+#include "tensor/finite.h"
 
 namespace tensoryard::cluster {
 namespace {
@@ -35,6 +36,7 @@ bool IsSet(const OpCall& call, absl::string_view attr) {
   return index < call.attrs.size() && std::get<bool>(*call.attrs[index]);
 }
 
+// None for arguments that the kernel refuses. It then gets them whole, so that no shard changes.
 std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
   const Tensor& keys = *TensorInput(call, "keys");
   const Tensor* values = TensorInput(call, "values");
@@ -46,6 +48,8 @@ std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
     if (entries != nullptr && !IsPooled(call) && !split->HasEntryForEachKey(*entries))
       return std::nullopt;
   }
+  const Tensor* gradients = TensorInput(call, "gradients");
+  if (gradients != nullptr && HasNanOrInfinity(*gradients)) return std::nullopt;
   const Tensor* fill = TensorInput(call, "default_value");
   if (fill != nullptr && fill->rank() > 0 && fill->shape() != spec.value_shape &&
       fill->shape() != Concat(split->batch(), spec.value_shape)) {

@@ -1,5 +1,6 @@
 #include "server/cluster/roles.h"
 
+#include "resources/table/table.h"
 #include "server/cluster/tasks.h"
 #include "spdlog/spdlog.h"
 
@@ -49,7 +50,9 @@ void Roles::Step(const View& view) {
   if (term != term_) StepDown();
   if (term != term_) Lead(term);
   if (!leads) StandBy(view);
-  if (!parts_.directory.HasLease()) return;
+  const bool has_lease = parts_.directory.HasLease();
+  HoldExpiries(!has_lease);
+  if (!has_lease) return;
   if (leads) {
     standbys_.Maintain(term);
     moves_.Maintain();
@@ -65,7 +68,10 @@ void Roles::StandBy(const View& view) {
   const state::Member& self = parts_.directory.self();
   const uint64_t session = parts_.directory.session();
   const Duty duty = NextDuty(view, self, session, following_.is_whole());
-  if (duty == Duty::kNone) return following_.Start();
+  if (duty == Duty::kNone) {
+    following_.Start();
+    return TellIfPartial(view);
+  }
   if (duty == Duty::kCampaign) following_.Stop();
   parts_.directory
       .Update([&](State& state) {
@@ -87,6 +93,30 @@ void Roles::StandBy(const View& view) {
         return absl::OkStatus();
       })
       .IgnoreError();
+}
+
+void Roles::HoldExpiries(bool holds) {
+  if (!holds) return expiry_holds_.reset();
+  if (expiry_holds_) return;
+  expiry_holds_.emplace();
+  for (const EntryPtr& entry : parts_.manager.catalog().EntriesOf(0)) {
+    if (const auto table = std::dynamic_pointer_cast<Table>(entry->resource))
+      expiry_holds_->push_back(table->HoldExpiry());
+  }
+}
+
+void Roles::TellIfPartial(const View& view) {
+  const auto tell = [this](State& state) {
+    const auto own = state.members.find(parts_.directory.self().id());
+    const bool is_partial = !following_.is_whole();
+    if (own == state.members.end() || own->second.session() != parts_.directory.session() ||
+        own->second.is_partial() == is_partial) {
+      return absl::AbortedError("there is nothing to tell");
+    }
+    own->second.set_is_partial(is_partial);
+    return absl::OkStatus();
+  };
+  if (State state = view; tell(state).ok()) parts_.directory.Update(tell).IgnoreError();
 }
 
 void Roles::Lead(uint64_t term) {

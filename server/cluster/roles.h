@@ -26,6 +26,9 @@ class Roles {
   void Run(const std::stop_token& stop);
   void Step(const View& view);
   void StandBy(const View& view);
+  // While there is no lease, nobody can use a row.
+  void HoldExpiries(bool holds);
+  void TellIfPartial(const View& view);
   void Lead(uint64_t term);
   void StepDown();
   // A primary's work that may take long.
@@ -37,6 +40,7 @@ class Roles {
   Moves moves_{parts_};
   Following following_{parts_};
   uint64_t term_ = 0;  // In which it leads, if it does. The thread's.
+  std::optional<std::vector<std::shared_ptr<void>>> expiry_holds_;
   std::jthread chores_;
   std::jthread thread_;
 };

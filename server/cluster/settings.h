@@ -29,6 +29,7 @@ struct Settings {
   int64_t lease_seconds = 5;
   bool waits_for_standbys = true;
   int64_t buffer_bytes = 0;
+  int64_t restored_number = 0;  // Of the saved state that etcd is to be given, if it lacks it.
 
   Tls etcd_tls;
   std::string etcd_login_file;

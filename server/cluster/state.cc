@@ -216,14 +216,22 @@ absl::Status Promote(const std::string& address, State& state) {
                  Quote(address));
   const state::Member& member = found->second;
   state::Shard& shard = state.shards[member.shard()];
+  if (shard.primary() == member.session()) return absl::OkStatus();
   for (const state::Shard::Copy& copy : shard.in_sync()) {
-    if (copy.id() == member.id() || !state.members.contains(copy.id())) continue;
+    const auto other = state.members.find(copy.id());
+    if (copy.id() == member.id() || other == state.members.end() || other->second.is_partial())
+      continue;
     return Error(absl::StatusCode::kFailedPrecondition,
                  "shard %s has every write at %s, which is running; stop a primary to have a "
                  "standby that is in sync take over",
                  member.shard(), copy.address());
   }
-  if (shard.primary() == member.session()) return absl::OkStatus();
+  if (member.is_partial()) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "the daemon at %s was still copying shard %s, and has none of its data; to go on "
+                 "with an empty shard, restart it with an empty --data-dir and promote it then",
+                 member.address(), member.shard());
+  }
   shard.clear_in_sync();
   *shard.add_in_sync() = CopyOf(member);
   shard.set_has_leftovers(state.is_assigned());  // It may be from before a move.

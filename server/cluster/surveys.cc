@@ -59,18 +59,21 @@ absl::StatusOr<std::vector<Surveys::Reply>> Surveys::Ask(const peer::Survey& sur
     TY_ASSIGN_OR_RETURN(const ViewPtr view, parts_.peers.AwaitLatestView());
     if (!view->is_assigned()) return replies;
   }
-  TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
-    parts_.peers.Ask(Peers::Plain<peer::Survey, peer::SurveyReply>(
-                         "Survey", slots,
-                         [&](const Peers::Part& part, peer::Survey& sent) {
-                           (sent = survey).set_slots(SlotsToBytes(part.slots));
-                         },
-                         [&](const Peers::Part& part, peer::SurveyReply& reply) {
-                           replies.push_back({part, std::move(reply)});
-                           return absl::OkStatus();
-                         }),
-                     done);
-  }));
+  Peers::Question question = Peers::Plain<peer::Survey, peer::SurveyReply>(
+      "Survey", slots,
+      [&](const Peers::Part& part, peer::Survey& sent) {
+        (sent = survey).set_slots(SlotsToBytes(part.slots));
+      },
+      [&](const Peers::Part& part, peer::SurveyReply& reply) {
+        replies.push_back({part, std::move(reply)});
+        return absl::OkStatus();
+      });
+  // Enough for a failover. It holds a worker, which cannot tell whether its caller is still there.
+  question.cancellation = std::make_shared<Cancellation>(Now() + 3 * parts_.settings().lease());
+  const auto status =
+      Await<absl::Status>([&](const auto& done) { parts_.peers.Ask(std::move(question), done); });
+  if (absl::IsDeadlineExceeded(status)) return absl::UnavailableError(status.message());
+  TY_RETURN_IF_ERROR(status);
   return replies;
 }
 

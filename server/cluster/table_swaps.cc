@@ -23,7 +23,14 @@ state::Hold SwapOf(const Handle& table, uint64_t old_incarnation, uint64_t new_i
 template <typename T>
 absl::StatusOr<T> OrTryAgain(absl::StatusOr<T> result) {
   const bool has_lost = absl::IsAborted(result.status()) || absl::IsNotFound(result.status());
-  return has_lost ? absl::UnavailableError(result.status().message()) : result;
+  if (has_lost) return absl::UnavailableError(result.status().message());
+  return result;
+}
+
+Holds::Request RequestOf(const Router::Errand& errand) {
+  return {errand.id, errand.number, [cancellation = errand.cancellation] {
+            return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
+          }};
 }
 
 const TableSpec& SpecOf(const Entry& piece) { return Table::AsSharded(piece.resource)->spec(); }
@@ -43,9 +50,11 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::Errand& errand) {
                                                 .container = name.container,
                                                 .name = name.name,
                                                 .epoch = epoch}));
-    if (placement.kind != Placement::Kind::kSwap)
-      return absl::UnavailableError("the table has just changed");
     found = parts_.manager.FindEntry(name, op == "DestroyResourceOp" ? "" : Table::kKind);
+    if (placement.kind != Placement::Kind::kSwap ||
+        (found.ok() && Table::AsSharded((*found)->resource) == nullptr)) {
+      return absl::UnavailableError("the table has just changed");
+    }
     TY_RETURN_IF_ERROR(pass->Check(absl::OkStatus()));
   }
   TY_ASSIGN_OR_RETURN(const Handle name, Canonical(placement.subject, Table::kKind));
@@ -144,7 +153,7 @@ absl::StatusOr<Outputs> TableSwaps::EndDraft(const Router::Errand& errand, const
   if (!import) return absl::UnavailableError("its draft is being committed or dropped");
   if (op == "DestroyResourceOp") return Outputs();
   if (import->existed && errand.call->attr<bool>("keep_existing")) return Outputs{import->table};
-  return holds_.Commit(*import->hold, {errand.id, errand.number},
+  return holds_.Commit(*import->hold, RequestOf(errand),
                        [&](int64_t) { return Outputs{import->table}; });
 }
 
@@ -165,13 +174,13 @@ absl::StatusOr<Outputs> TableSwaps::ImportAtOnce(const Router::Errand& errand,
                        relay_.Split({.call = &append, .access = errand.access},
                                     std::move(placement), done);
                      }).status());
-  return holds_.Commit(*import.hold, {errand.id, errand.number}, [](int64_t) { return Outputs(); });
+  return holds_.Commit(*import.hold, RequestOf(errand), [](int64_t) { return Outputs(); });
 }
 
 absl::StatusOr<Outputs> TableSwaps::Delete(const Router::Errand& errand, const Entry& existing) {
   TY_ASSIGN_OR_RETURN(const Holds::HoldPtr hold,
                       holds_.Take(SwapOf(existing.handle, existing.handle.incarnation, 0)));
-  return holds_.Commit(*hold, {errand.id, errand.number}, [](int64_t) { return Outputs(); });
+  return holds_.Commit(*hold, RequestOf(errand), [](int64_t) { return Outputs(); });
 }
 
 void TableSwaps::Sweep() {

@@ -127,6 +127,8 @@ absl::Status Prepare(const Parts& parts, const peer::Task& task, peer::TaskReply
   } else {
     reply.set_resource_count(
         DescribeIn(parts.manager, turn.hold.container(), turn.slots).resource_count);
+    const auto planned = PlannedIncarnations(parts.manager, task.hold());
+    reply.mutable_incarnations()->insert(planned.begin(), planned.end());
   }
   return turn.End(Secure(parts.store));
 }
@@ -197,9 +199,12 @@ absl::Status SwapCommitted(const Parts& parts) {
                               : !hold.only_adds();
       if (!is_due) return absl::OkStatus();
       TY_ASSIGN_OR_RETURN(Receipt receipt, FromProto(hold.receipt()));
-      return SwapIn(parts.manager, {hold.id(), hold.container(),
+      return SwapIn(parts.manager, {hold.id(),
+                                    hold.container(),
                                     hold.has_table() ? std::optional(hold.table()) : std::nullopt,
-                                    hold.new_incarnation(), std::move(receipt)});
+                                    hold.new_incarnation(),
+                                    std::move(receipt),
+                                    {hold.incarnations().begin(), hold.incarnations().end()}});
     };
     TY_RETURN_IF_ERROR(DoAndNote(parts, *view, swap, [&](State& state) {
       if (state::Hold* own = state.FindHold(hold.id())) own->mutable_shards()->erase(parts.shard());

@@ -41,7 +41,9 @@ class Workers {
 
   bool Enter() {
     const MutexLock lock(mu_);
-    return count_ < kMaxCount && ++count_ > 0;
+    if (count_ == kMaxCount) return false;
+    ++count_;
+    return true;
   }
   void Leave() {
     const MutexLock lock(mu_);

@@ -38,13 +38,13 @@ class StoreHoldings final : public Holdings {
     return manager_.ListContainers(access, after, limit);
   }
 
-  void Delete(const Handle& handle, const RequestId& id, Done done) override {
-    DeleteOnce(id, std::bind_front(&ResourceManager::Delete, &manager_, handle), std::move(done));
+  void Delete(const Handle& handle, const RequestId& id, Instant, Done done) override {
+    DeleteOnce(id, std::bind_front(&ResourceManager::Delete, &manager_, handle), done);
   }
 
-  void ResetContainer(const std::string& container, const RequestId& id, Done done) override {
-    DeleteOnce(id, std::bind_front(&ResourceManager::ResetContainer, &manager_, container),
-               std::move(done));
+  void ResetContainer(const std::string& container, const RequestId& id, Instant,
+                      Done done) override {
+    DeleteOnce(id, std::bind_front(&ResourceManager::ResetContainer, &manager_, container), done);
   }
 
   absl::Status SetDurability(const std::string& container,

@@ -34,10 +34,11 @@ class Holdings {
                                                                     const std::string& after,
                                                                     size_t limit) = 0;
 
-  // Both apply once for each `id`.
-  virtual void Delete(const Handle& handle, const RequestId& id,
+  // Both apply once for each `id`. If they have to wait for other daemons, then not past
+  // `deadline`.
+  virtual void Delete(const Handle& handle, const RequestId& id, Instant deadline,
                       ResourceManager::DeleteCallback done) = 0;
-  virtual void ResetContainer(const std::string& container, const RequestId& id,
+  virtual void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
                               ResourceManager::DeleteCallback done) = 0;
 
   virtual absl::Status SetDurability(const std::string& container,

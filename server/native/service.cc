@@ -43,8 +43,8 @@ class NativeService final : public Service {
     AddBlocking("Restore", &NativeService::Restore);
     AddBlocking("Checkpoint", &NativeService::Checkpoint);
     Add("DescribeCluster", &NativeService::DescribeCluster);
-    Add("Rebalance", &NativeService::Rebalance);
-    Add("Promote", &NativeService::Promote);
+    AddBlocking("Rebalance", &NativeService::Rebalance);
+    AddBlocking("Promote", &NativeService::Promote);
   }
 
  private:
@@ -62,15 +62,16 @@ class NativeService final : public Service {
     response.set_recovering(backend_.gate.phase() == Phase::kRecovering);
     response.set_cluster(holdings_.cluster_name());
     if (response.recovering()) return absl::OkStatus();
-    return RunLater(call, [&] {
+    manager_.pool().Schedule([&] {
       const Store::Health health = store_.health();
       response.set_default_durability(ToProto(manager_.catalog().default_durability()));
       response.set_disk_used_bytes(health.disk_used_bytes);
       response.set_disk_problem(WireMessage(health.disk_problem));
       response.set_sync_count(health.sync_count);
       response.set_checkpoint_count(health.checkpoint_count);
-      return absl::OkStatus();
+      call.End(absl::OkStatus());
     });
+    return call.Later();
   }
 
   absl::Status ListContainers(UnaryCall& call, const v1::ListContainersRequest& request,
@@ -112,12 +113,13 @@ class NativeService final : public Service {
     const Handle handle = FromProto(request.resource());
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kWrite, handle.container));
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
-    holdings_.Delete(handle, id, [&, handle](const absl::StatusOr<int64_t>& deleted) {
-      if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
-      response.set_deleted(deleted.ok());
-      const bool excused = request.allow_missing() && absl::IsNotFound(deleted.status());
-      call.End(excused ? absl::OkStatus() : deleted.status());
-    });
+    holdings_.Delete(
+        handle, id, DeadlineOf(call), [&, handle](const absl::StatusOr<int64_t>& deleted) {
+          if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
+          response.set_deleted(deleted.ok());
+          const bool excused = request.allow_missing() && absl::IsNotFound(deleted.status());
+          call.End(excused ? absl::OkStatus() : deleted.status());
+        });
     return call.Later();
   }
 
@@ -125,12 +127,13 @@ class NativeService final : public Service {
                               v1::ResetContainerResponse& response) {
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, request.container()));
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
-    holdings_.ResetContainer(request.container(), id, [&](const absl::StatusOr<int64_t>& deleted) {
-      if (deleted.ok())
-        spdlog::info("reset container {}: {} resources", Quote(request.container()), *deleted);
-      response.set_deleted_count(deleted.value_or(0));
-      call.End(deleted.status());
-    });
+    holdings_.ResetContainer(
+        request.container(), id, DeadlineOf(call), [&](const absl::StatusOr<int64_t>& deleted) {
+          if (deleted.ok())
+            spdlog::info("reset container {}: {} resources", Quote(request.container()), *deleted);
+          response.set_deleted_count(deleted.value_or(0));
+          call.End(deleted.status());
+        });
     return call.Later();
   }
 
@@ -168,19 +171,23 @@ class NativeService final : public Service {
     return absl::OkStatus();
   }
 
-  absl::Status Rebalance(UnaryCall& call, const v1::RebalanceRequest& request,
-                         v1::RebalanceResponse& response) {
-    TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, "*"));
-    return RunLater(call, [&] {
-      TY_RETURN_IF_ERROR(holdings_.Rebalance(request));
-      TY_ASSIGN_OR_RETURN(*response.mutable_info(), holdings_.DescribeCluster());
-      return absl::OkStatus();
-    });
+  absl::Status Rebalance(BlockingCall& call, v1::RebalanceRequest& request) {
+    TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, "*"));
+    TY_RETURN_IF_ERROR(holdings_.Rebalance(request));
+    v1::RebalanceResponse response;
+    TY_ASSIGN_OR_RETURN(*response.mutable_info(), holdings_.DescribeCluster());
+    return call.Write(response);
   }
 
-  absl::Status Promote(UnaryCall& call, const v1::PromoteRequest& request, v1::PromoteResponse&) {
-    TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, "*"));
-    return RunLater(call, [&] { return holdings_.Promote(request.address()); });
+  absl::Status Promote(BlockingCall& call, v1::PromoteRequest& request) {
+    TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, "*"));
+    TY_RETURN_IF_ERROR(holdings_.Promote(request.address()));
+    return call.Write(v1::PromoteResponse());
+  }
+
+  static Instant DeadlineOf(const UnaryCall& call) {
+    const auto left = call.deadline() - std::chrono::system_clock::now();
+    return left > std::chrono::years(10) ? kNever : Now() + left;
   }
 
   absl::Status RunLater(UnaryCall& call, std::function<absl::Status()> work) {

@@ -1,4 +1,5 @@
 // The C++ client against the cluster at TENSORYARD_ADDRESS. test_shards.py runs it.
+#include <cmath>
 #include <map>
 #include <random>
 
@@ -64,6 +65,9 @@ TEST_F(ClusterTest, ABatchTrainsAShardedTableAsItDoesAWholeOne) {
                     table.LookupOp(keys, bags), table.FindOp(keys.Reshape({4, 8}).value())})
           .value();
     };
+    std::vector<float> bad(31, 1);
+    bad.push_back(INFINITY);
+    ASSERT_FALSE(spread.ApplyGradients(keys, Floats(bad)).ok());
     const std::vector<Outputs> got = train(spread);
     const std::vector<Outputs> expected = train(whole);
     for (const int op : {1, 2})

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -26,13 +27,16 @@ def write_fixture(folder):
         for write in SAMPLE:
             write(yard, yard.container("sample"))
         yard.container("sample").backup(folder / "sample.backup")
+        time.sleep(1)  # Until they have saved the last state.
         for daemon in cluster.daemons:
             daemon.stop()
         dump = etcdctl(cluster.etcd, "get", "--prefix", "/tensoryard/", "--write-out=json")
         kept = [each for each in json.loads(dump)["kvs"] if "lease" not in each]
-        (folder / "etcd.json").write_text(
-            json.dumps({e["key"]: e["value"] for e in kept}, indent=1)
-        )
+        stored = {
+            "number": max(each["mod_revision"] for each in kept),
+            "keys": {each["key"]: each["value"] for each in kept},
+        }
+        (folder / "etcd.json").write_text(json.dumps(stored, indent=1))
         for daemon in cluster.daemons:
             archive = folder / daemon.data_dir.name
             shutil.make_archive(archive, "xztar", daemon.data_dir, owner="root", group="root")
@@ -46,17 +50,21 @@ def etcdctl(etcd, *arguments, **options):
 @pytest.mark.parametrize(
     "fixture", sorted((ROOT / "tests/fixtures").glob("cluster-*")), ids=lambda path: path.name
 )
-def test_what_an_earlier_cluster_stored_opens_whole(fixture, tmp_path):
-    etcd = Etcd(tmp_path)
+@pytest.mark.parametrize("source", ["etcd's keys", "the saved state"])
+def test_what_an_earlier_cluster_stored_opens_whole(fixture, source, tmp_path):
+    etcd, stored = Etcd(tmp_path), json.loads((fixture / "etcd.json").read_text())
     with Cluster("", "--lease=2", folder=tmp_path, etcd=etcd) as cluster:
-        for key, value in json.loads((fixture / "etcd.json").read_text()).items():
-            etcdctl(etcd, "put", base64.b64decode(key), input=base64.b64decode(value))
         for name in ("a-0", "b-1"):
             (tmp_path / name).mkdir()
-            subprocess.run(
-                ["tar", "-xf", fixture / f"{name}.tar.xz", "-C", tmp_path / name], check=True
-            )
-            cluster.add(name[0])
+            archive = fixture / f"{name}.tar.xz"
+            subprocess.run(["tar", "-xf", archive, "-C", tmp_path / name], check=True)
+        if source == "etcd's keys":
+            for key, value in stored["keys"].items():
+                etcdctl(etcd, "put", base64.b64decode(key), input=base64.b64decode(value))
+            for saved in tmp_path.glob("*/STATE"):
+                saved.unlink()
+        cluster.add("a", f"--restore-etcd={stored['number']}")
+        cluster.add("b")
         yard = tensoryard.connect(cluster.address)
         for write in SAMPLE:
             write(yard, yard.container("fresh"))

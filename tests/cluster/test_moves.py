@@ -1,16 +1,19 @@
 """Slots move while the cluster serves."""
 
 import concurrent.futures
+import functools
 import json
 import signal
+import time
 
 import numpy as np
 import pytest
 
 import tensoryard
+from tensoryard import _slots
 from tests import sample_state
 from tests.cluster.conftest import QUICK
-from tests.cluster.workload import Workload
+from tests.cluster.workload import Workload, connect_to_one
 from tests.helpers import everything, wait_until
 from tools.cluster import Cluster
 
@@ -144,12 +147,20 @@ def test_a_move_waits_for_an_import_and_a_backup_restores_into_more_shards(tmp_p
         assert list(sizes(table)) == ["a", "b", "c"]
 
 
-def test_a_shard_that_has_lost_a_memory_table_gets_an_empty_part_when_it_is_created_again():
+def test_a_table_that_has_lost_a_part_can_be_restored_or_created_again(tmp_path):
     with Cluster("ab", *STEADY, "--durability=memory") as cluster:
         box = tensoryard.connect(cluster.address).container("box")
         for shard in "ab":
             table = filled(box, 1000)
             kept = 1000 - sizes(table)[shard]
+            box.backup(tmp_path / "file")
+            cluster.primary(shard).restart()
+            with pytest.raises(tensoryard.Error, match=r"lost its part|does not exist"):
+                box.backup(tmp_path / "file")
+            box.restore(tmp_path / "file")
+            table = box.table("rows")
+            assert table.contains(np.arange(1000)).all()
+
             cluster.primary(shard).restart()
             with pytest.raises(tensoryard.NotFoundError):
                 table.find(np.arange(100))
@@ -168,3 +179,19 @@ def test_the_shards_that_are_there_at_the_first_resource_share_the_slots():
         cluster.wait_until_whole()
         yard.container("box").variable("first", 1)
         wait_until(lambda: slot_counts(yard) == [342, 341, 341])
+
+
+def test_a_change_of_all_shards_does_not_come_after_its_caller_has_given_up():
+    with Cluster("ab", *STEADY) as cluster:
+        box = tensoryard.connect(cluster.address).container("box")
+        table = filled(box, 100)
+        # The shard of the table's name leads, and has to wait for the other.
+        leader, other = cluster.daemons[:: 1 if _slots.of_name("box", "rows") < 512 else -1]
+        pinned = connect_to_one(leader.address).container("box")
+        other.process.send_signal(signal.SIGSTOP)
+        for change in (pinned.reset, functools.partial(pinned.delete, "rows", kind="table")):
+            with pytest.raises((tensoryard.DeadlineExceededError, tensoryard.UnavailableError)):
+                change(timeout=0.3)
+        other.process.send_signal(signal.SIGCONT)
+        time.sleep(1)
+        assert len(table) == 100

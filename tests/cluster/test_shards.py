@@ -137,6 +137,7 @@ def test_bad_arguments_get_the_errors_that_one_daemon_gives(box, single):
         lambda table: table.insert(keys, np.zeros((29, 4), np.float32)),
         lambda table: table.find(keys, np.zeros((30, 2), np.float32)),
         lambda table: table.apply_gradients(keys, np.zeros((3, 4), np.float32)),
+        lambda table: table.apply_gradients(keys, np.float32([[1] * 4] * 29 + [[np.nan] * 4])),
         lambda table: table.lookup(keys, combiner="sum", offsets=[0, 31]),
     ):
         messages = []

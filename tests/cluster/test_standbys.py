@@ -1,6 +1,7 @@
 """Failovers, the in-sync set, and life without etcd."""
 
 import concurrent.futures
+import re
 import shutil
 import signal
 import time
@@ -204,6 +205,8 @@ def test_a_last_copy_that_has_lost_its_folder_is_not_taken_for_what_it_was(pair)
     standby.start()
     with pytest.raises(tensoryard.DeadlineExceededError, match="not serving"):
         variable.read(timeout=3)
+    assert "cluster promote" in pair.run("cluster", "status", check=False).stderr
+    assert "a has no primary" in pair.run("--timeout=1", "get", "box/v", check=False).stderr
     pair.run("cluster", "promote", standby.address)
     assert variable.read() == 7
 
@@ -241,19 +244,37 @@ def test_while_etcd_is_away_calls_wait_and_nothing_is_lost(pair):
     assert pair.primary("a") is primary
 
 
-def test_an_etcd_that_has_lost_the_cluster_costs_no_data(pair):
-    box_of(pair).variable("v", 5)
-    primary, _ = roles_of(pair)
-    pair.etcd.stop()
-    shutil.rmtree(pair.etcd.data_dir)
-    pair.etcd.start()
-    primary.restart()
-    wait_until(
-        lambda: "has lost the keys" in connect_to_one(primary.address).cluster_info().problem
-    )
-    primary.stop(signal.SIGTERM)
-    with Daemon(data_dir=primary.data_dir) as alone:
-        assert tensoryard.connect(alone.address).container("box").variable("v").read() == 5
+@pytest.mark.parametrize("loss", ["everything", "since a snapshot"])
+def test_an_etcd_that_has_lost_keys_is_refused_until_it_gets_them_back(loss, tmp_path):
+    with Cluster("aab", *QUICK) as cluster:
+        table = box_of(cluster).table("t", key_dtype="int64", value_dtype="int64", sharded=True)
+        table.insert(np.arange(1000), np.arange(1000))
+        etcd = cluster.etcd
+        etcd.stop()
+        shutil.copytree(etcd.data_dir, tmp_path / "snapshot")
+        etcd.start()
+        cluster.add("c")
+        cluster.wait_until_whole()
+        cluster.run("cluster", "rebalance")
+        time.sleep(0.5)
+        etcd.stop()
+        shutil.rmtree(etcd.data_dir)
+        if loss != "everything":
+            shutil.copytree(tmp_path / "snapshot", etcd.data_dir)
+        etcd.start()
+        cluster.daemons[0].restart()
+
+        def number_at(daemon):
+            problem = connect_to_one(daemon.address).cluster_info().problem
+            return int(found[1]) if (found := re.search(r"has state (\d+)", problem)) else 0
+
+        wait_until(lambda: all(map(number_at, cluster.daemons)))
+        assert "--restore-etcd" in cluster.run("--timeout=1", "ls", check=False).stderr
+        latest = max(cluster.daemons, key=number_at)
+        latest.restart(f"--restore-etcd={number_at(latest)}")
+        cluster.wait_until_whole()
+        assert table.find(np.arange(1000)).tolist() == list(range(1000))
+        assert table.describe().state["shards"] == ("a", "b", "c")
 
 
 def test_a_folder_keeps_to_its_shard_and_one_from_outside_is_refused(pair, tmp_path):
@@ -287,3 +308,32 @@ def test_a_daemon_is_ready_once_it_has_caught_up_and_tells_of_its_cluster(pair):
         lambda: 'tensoryard_shard_daemons{shard="a",role="in_sync"} 1' in fetch(url + "/metrics")[1]
     )
     assert primary.address in fetch(url + "/page/status.json")[1]
+
+
+def test_a_standby_that_was_still_copying_cannot_be_promoted(pair):
+    variable = box_of(pair).variable("v", 7)
+    table = box_of(pair).table("t", key_dtype="int64", value_dtype="int64", value_shape=64)
+    table.replace(np.arange(300_000), np.ones((300_000, 64), np.int64))
+    primary, standby = roles_of(pair)
+    standby.restart()
+    while not (standby.data_dir / "PARTIAL").exists():
+        time.sleep(0.001)
+    standby.stop()
+    primary.stop()
+    standby.start()
+    wait_until(lambda: pair.roles().get("a", {}).get(primary.address) == "down")
+    assert "still copying" in pair.run("cluster", "promote", standby.address, check=False).stderr
+    primary.start()
+    pair.wait_until_whole()
+    assert variable.read() == 7
+    assert sorted(path.name for path in standby.data_dir.glob("P*")) == []
+
+
+def test_rows_do_not_expire_while_nobody_can_use_them(pair):
+    table = box_of(pair).table("t", key_dtype="int64", value_dtype="int32", time_to_live=3)
+    table.insert([1], [1])
+    pair.etcd.process.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)
+    pair.etcd.process.send_signal(signal.SIGCONT)
+    assert len(table) == 1
+    wait_until(lambda: len(table) == 0)

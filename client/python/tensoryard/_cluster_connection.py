@@ -74,7 +74,7 @@ def _first_to_answer(
 def _only_shard(ops: Sequence[Op], routes: Routes) -> int | None:
     """The one that has all that `ops` name, if there is one."""
     assert routes.shard_of_slot is not None
-    shards = set()
+    shards: set[int] = set()
     for op in ops:
         sources = [value for value in op.inputs.values() if isinstance(value, tuple)]
         if not sources or any(isinstance(each, OutputRef) or each.scope for each in sources):

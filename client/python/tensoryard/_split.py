@@ -22,7 +22,7 @@ class KeyedOp(NamedTuple):
 
     @staticmethod
     def of(op: Op, shard_of_slot: Array, shard_count: int) -> KeyedOp | None:
-        """None if the shapes are wrong, which a daemon is better at saying."""
+        """None for wrong arguments, which a daemon must refuse whole so that no shard changes."""
         assert op.sharding is not None
         key_shape, value_shape = op.sharding
         inputs: Any = op.inputs
@@ -38,7 +38,9 @@ class KeyedOp(NamedTuple):
             if entries is None or (name == "default_value" and entries.shape in ((), value_shape)):
                 continue
             entry = entries.shape[-1:] if name == "slots" else value_shape
-            if entries.shape != batch + entry:
+            if entries.shape != batch + entry or (
+                name == "gradients" and not np.isfinite(entries).all()
+            ):
                 return None
             columns[name] = entries.reshape(count, *entry)
         shards = shard_of_slot.take(_slots.of_keys(keys.reshape(count, math.prod(key_shape))))
