@@ -1,4 +1,4 @@
-"""Runs the examples in the README and docs/, each page in order against an empty daemon.
+"""Runs the examples in the README and docs/, each page in order against an empty daemon or cluster.
 
 A `python` block is a script, a `pycon` block a doctest, and a `console` block a list of commands
 with their output, in which `...` matches anything. `sh` blocks are not run.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tools.cluster import Cluster
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,7 +56,7 @@ def run_console(text, folder, environment):
 def run_page(page, folder):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "out").symlink_to(ROOT / "out")
-    with Daemon() as daemon:
+    with Cluster("aabb") if page.name.startswith("cluster") else Daemon() as daemon:
         tools = [BIN, ROOT / "out/tools", Path(sys.executable).parent, os.environ["PATH"]]
         environment = clean_environment() | {
             "PATH": os.pathsep.join(map(str, tools)),
