@@ -129,6 +129,7 @@ def test_every_rpc_checks_its_container(daemon, yard, tmp_path):
     }
     # These name no container, or are tested below.
     others = {"ExecuteStream", "OpenScope", "ListOps", "GetServerInfo", "ListContainers"}
+    others |= {"DescribeCluster", "Rebalance", "Promote"}  # In tests/cluster/test_access.py.
     native = {
         each.removeprefix(SERVICE)
         for each in served_methods(daemon, tmp_path)

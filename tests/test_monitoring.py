@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import tensoryard
 from tensoryard import _framing
 from tests.helpers import fetch, run_server, succeeds, wait_until
+from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon
 
 INT64S = {"key_dtype": "int64", "value_dtype": "int64"}
@@ -85,7 +86,10 @@ def test_no_client_can_add_a_label(daemon, yard):
 
 def test_the_docs_and_the_alerts_name_the_metrics_that_there_are(daemon, box):
     box.variable("v", 1)
-    served = set(re.findall(r"^# TYPE (\w+)", fetch(daemon.page + "/metrics")[1], re.M))
+    with Cluster("a", "--http=127.0.0.1:0") as cluster:
+        pages = daemon.page, cluster.daemons[0].announced("status page")
+        text = "".join(fetch(page + "/metrics")[1] for page in pages)
+    served = set(re.findall(r"^# TYPE (\w+)", text, re.M))
     assert (
         set(re.findall(r"`((?:tensoryard|process)_\w+)", (ROOT / "docs/monitoring.md").read_text()))
         == served

@@ -65,6 +65,7 @@ def test_what_an_earlier_cluster_stored_opens_whole(fixture, source, tmp_path):
                 saved.unlink()
         cluster.add("a", f"--restore-etcd={stored['number']}")
         cluster.add("b")
+        cluster.wait_until_whole()
         yard = tensoryard.connect(cluster.address)
         for write in SAMPLE:
             write(yard, yard.container("fresh"))
