@@ -59,6 +59,12 @@ def test_the_helpers_objects_take_private_slots_and_can_be_saved(tf, helper, box
     assert (tmp_path / "saved_model.pb").exists()
 
 
+def test_each_of_the_helpers_variables_gets_slots_of_its_own(tf, helper, box):
+    variables = [helper.variable(box.variable(name, [1.0])) for name in "abc"]
+    tf.keras.optimizers.SGD(0.5, momentum=0.9).apply_gradients([(tf.ones(1), v) for v in variables])
+    assert [box.variable(name).read()[0] for name in "abc"] == [0.5] * 3
+
+
 def test_the_helper_refuses_what_cannot_work(helper, box):
     table = box.table("t", key_dtype="int64", value_dtype="int64", value_shape=[2])
     with pytest.raises(tensoryard.FailedPreconditionError, match="no task /job:other"):

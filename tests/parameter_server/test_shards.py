@@ -15,7 +15,8 @@ def test_a_standby_serves_as_a_ps_and_as_a_data_service():
     shared = [tensoryard.tensorflow.variable(box.variable(f"w{i}", [1.0])) for i in range(6)]
     with tf.device(PS):
         own = tf.Variable([1.0])
-    optimizer = tf.compat.v1.train.MomentumOptimizer(0.5, 0.9)
+        optimizer = tf.keras.optimizers.SGD(0.5, momentum=0.9)
+        optimizer.build([own, *shared])
 
     @tf.function
     def step(keys):

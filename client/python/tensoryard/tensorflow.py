@@ -81,12 +81,15 @@ def variable(source: Variable, *, trainable: bool | None = None, device: str = _
         )
         _describe(handle, (shape, dtype))
         # No public constructor takes a handle.
-        return resource_variable_ops.ResourceVariable(
+        wrapped = resource_variable_ops.ResourceVariable(
             handle=handle,
             dtype=dtype,
             shape=shape,
             trainable=dtype.is_floating if trainable is None else trainable,
         )
+    # Optimizers find a variable's slots by this, which that constructor makes the same for all.
+    wrapped._unique_id = f"{device} {source.handle}"
+    return wrapped
 
 
 def _describe(handle: Any, *parts: tuple[Any, Any]) -> None:
