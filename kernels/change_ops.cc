@@ -116,6 +116,7 @@ absl::Status ReadChanges(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(OpDef("ReadChanges")
+                   .Sharded(OnShards::kFeed)
                    .AttrOr("container", "")
                    .AttrOr("position", "")
                    .AttrOr("max_bytes", int64_t{4} << 20)

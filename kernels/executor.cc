@@ -8,14 +8,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/op_access.h"
+#include "kernels/reply_account.h"
 
 namespace tensoryard {
 namespace {
-
-// Room that the reply must still have before an op starts. It holds any handle and any failure, so
-// an op that has written never fails for the size of its outputs.
-constexpr int64_t kReplyMargin = 8192;
-constexpr int64_t kReplyBytesPerOp = 8;
 
 // Of the outputs of one request's reads. They are journaled with the request's next write.
 constexpr int64_t kMaxKeptReadBytes = 64 << 10;
@@ -42,26 +38,12 @@ int64_t WaitingBytes(const std::vector<OpCall>& calls) {
   return bytes;
 }
 
-// Strings are copied for a reply in every encoding.
-int64_t PackedTextBytes(const Outputs& outputs) {
-  int64_t bytes = 0;
-  const auto count = [&](const Tensor& tensor) {
-    if (tensor.dtype() == DType::kString) bytes += tensor.PackedBytes();
-  };
-  for (const Value& value : outputs) {
-    if (const auto* tensor = std::get_if<Tensor>(&value)) count(*tensor);
-    if (const auto* list = std::get_if<TensorList>(&value)) std::ranges::for_each(*list, count);
-  }
-  return bytes;
-}
-
 // Owns itself from Run until the last op has finished.
 class Execution final : public OpContext {
  public:
   Execution(ResourceManager& manager, OpList list, Callback<OpListResult> done)
       : manager_(manager), list_(std::move(list)), done_(std::move(done)) {
     result_.outputs.reserve(list_.calls.size());
-    result_.reply_room = Reservation(&manager.budget());
     for (size_t op = 0; op < list_.calls.size(); ++op) {
       if (!list_.calls[op].def->runs_as_read()) writes_end_ = op + 1;
       for (const OpCall::Input& input : list_.calls[op].inputs) {
@@ -113,6 +95,7 @@ class Execution final : public OpContext {
     LeaveLedger();
     const Callback<OpListResult> done = std::move(done_);
     OpListResult result = std::move(result_);
+    result.reply_room = reply_.TakeRoomForCopies();
     delete this;  // The inputs' memory is free by the time the client hears back.
     done(std::move(result));
   }
@@ -152,18 +135,14 @@ class Execution final : public OpContext {
 
   bool is_repeated() const override { return number() < earlier_.ops_done || is_part_done_; }
 
-  ReplyRoom reply_room() const override {
-    if (call().discard_outputs || list_.reply_bytes == nullptr) return {};
-    return {max_reply_bytes() - reply_bytes_ - kReplyMargin, list_.reply_bytes};
-  }
-
+  ReplyRoom reply_room() const override { return reply_.RoomFor(call()); }
   void MustDeliver() override { must_deliver_ = true; }
 
   Allocator allocator() const override {
     const bool is_sent = !call().discard_outputs && !list_.keeps_outputs;
     const double share_of_spare = list_.keeps_outputs ? 0.5 : 1;
     return {.budget = budget_,
-            .max_reply_bytes = is_sent ? max_reply_bytes() : INT64_MAX,
+            .max_reply_bytes = is_sent ? reply_.limit() : INT64_MAX,
             .share_of_spare = MayUseSpare() ? share_of_spare : 0};
   }
 
@@ -173,8 +152,10 @@ class Execution final : public OpContext {
       if (!standing.ok() && !list_.routing.is_direct) return Relay();
       if (!standing.ok()) outputs = std::move(standing);
     }
-    absl::Status status = outputs.status();
-    if (status.ok()) status = CountReplyBytes(*outputs);
+    const absl::StatusOr<int64_t> copied =
+        outputs.ok() ? reply_.Add(call(), *outputs, must_deliver_) : outputs.status();
+    const absl::Status& status = copied.status();
+    AddCost(copied.value_or(0));
     if (list_.observer != nullptr) list_.observer->OnOp(call(), status, Now() - started_);
     if (status.ok()) {
       for (size_t i = 0; i < outputs->size(); ++i) {
@@ -198,9 +179,6 @@ class Execution final : public OpContext {
   void AddCost(int64_t bytes) override { held_bytes_ += bytes; }
 
   size_t index() const { return result_.outputs.size(); }
-  int64_t max_reply_bytes() const {
-    return list_.max_reply_bytes.value_or(list_.max_message_bytes);
-  }
   // In the client's request.
   uint32_t number() const { return list_.routing.first_op + index(); }
   bool is_one_part() const { return list_.routing.slots.has_value(); }
@@ -267,14 +245,13 @@ class Execution final : public OpContext {
 
   // What has been done is reported even late, since a failure would say that it has not.
   absl::Status CheckWanted() const {
-    return list_.cancellation == nullptr || is_repeated() ? absl::OkStatus()
-                                                          : list_.cancellation->Check();
+    return is_repeated() ? absl::OkStatus() : tensoryard::CheckWanted(list_.cancellation.get());
   }
 
   absl::Status StartOp() {
     started_ = Now();
     if (list_.router == nullptr) TY_RETURN_IF_ERROR(CheckWanted());
-    TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin));
+    TY_RETURN_IF_ERROR(reply_.CheckMayStartOp());
     OpCall& call = list_.calls[index()];
     absl::InlinedVector<uint32_t, 4> sources;
     for (OpCall::Input& input : call.inputs) {
@@ -339,20 +316,20 @@ class Execution final : public OpContext {
     is_elsewhere_ = true;
     must_deliver_ = !call().def->runs_as_read();
     const auto spent = std::chrono::floor<std::chrono::microseconds>(Now() - started_);
-    list_.router->Dispatch({.call = &call(),
-                            .is_direct = list_.routing.is_direct,
-                            .access = list_.access,
-                            .id = call().def->runs_as_read() ? RequestId() : list_.id,
-                            .number = number(),
-                            .scope = list_.scope,
-                            .cancellation = list_.cancellation,
-                            .waited = list_.waited + spent,
-                            .on_wait = list_.on_wait,
-                            .reply_bytes = list_.keeps_outputs || call().discard_outputs
-                                               ? INT64_MAX
-                                               : max_reply_bytes() - reply_bytes_,
-                            .reply_encoding = list_.routing.reply_encoding},
-                           [this](absl::StatusOr<Outputs> outputs) { Finish(std::move(outputs)); });
+    list_.router->Dispatch(
+        {.call = &call(),
+         .is_direct = list_.routing.is_direct,
+         .access = list_.access,
+         .id = call().def->runs_as_read() ? RequestId() : list_.id,
+         .number = number(),
+         .scope = list_.scope,
+         .cancellation = list_.cancellation,
+         .waited = list_.waited + spent,
+         .on_wait = list_.on_wait,
+         .reply_bytes =
+             list_.keeps_outputs || call().discard_outputs ? INT64_MAX : reply_.bytes_left(),
+         .reply_encoding = list_.routing.reply_encoding},
+        [this](absl::StatusOr<Outputs> outputs) { Finish(std::move(outputs)); });
   }
 
   void LeaveLedger() {
@@ -408,38 +385,11 @@ class Execution final : public OpContext {
     unlogged_results_.push_back({number(), outputs});
   }
 
-  absl::Status CountReplyBytes(const Outputs& outputs) {
-    reply_bytes_ += kReplyBytesPerOp;
-    if (call().discard_outputs || list_.reply_bytes == nullptr) return absl::OkStatus();
-    int64_t bytes = 0;
-    for (const Value& value : outputs) bytes += list_.reply_bytes(value);
-    reply_bytes_ += bytes;
-    TY_RETURN_IF_ERROR(CheckReplyFits(kReplyMargin / 2));
-    const int64_t copied =
-        list_.reply_copies > 0 ? bytes * list_.reply_copies : PackedTextBytes(outputs);
-    copied_bytes_ += copied;
-    if (copied < kReplyMargin) return absl::OkStatus();
-    // A consumer must be able to drain a full daemon, but many that wait for one tuple must not
-    // each overdraw for it.
-    MemoryBudget& budget = manager_.budget();
-    const bool may_overdraw = !call().def->runs_as_read() && budget.used() <= budget.limit();
-    const Allocator allocator = {
-        .budget = &budget, .overdraw = must_deliver_ || may_overdraw, .share_of_spare = 1};
-    TY_ASSIGN_OR_RETURN(const Reservation room, allocator.Reserve(copied));
-    result_.reply_room.Resize(copied_bytes_);
-    AddCost(copied);
-    return absl::OkStatus();
-  }
-
-  absl::Status CheckReplyFits(int64_t margin) const {
-    if (reply_bytes_ <= max_reply_bytes() - margin) return absl::OkStatus();
-    return MessageTooLarge("reply", reply_bytes_ + margin, max_reply_bytes());
-  }
-
   ResourceManager& manager_;
   OpList list_;
   Callback<OpListResult> done_;
   OpListResult result_;
+  ReplyAccount reply_{list_, manager_.budget()};
   // Of the op that is running.
   MemoryBudget* budget_ = &manager_.budget();
   Instant started_;
@@ -461,8 +411,6 @@ class Execution final : public OpContext {
   absl::flat_hash_map<size_t, size_t> last_use_;  // The last op that takes each op's outputs.
   std::atomic<int> parties_ = 0;
   int64_t held_bytes_ = 0;  // Work done since this last came to a new thread.
-  int64_t reply_bytes_ = 0;
-  int64_t copied_bytes_ = 0;
   bool must_deliver_ = false;
 };
 

@@ -53,6 +53,7 @@ bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kerne
         .AttrOr("capacity", int64_t{0})
         .AttrOr("memory_limit", int64_t{0})
         .NameAttrs()
+        .NamedAfterNode()
         .Creates()
         .Doc(is_ordered ? doc : absl::StrCat("Like OrderedMap", verb, ", on an unordered map."));
     RegisterOp(std::move(def), kernel);

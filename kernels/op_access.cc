@@ -7,13 +7,9 @@ namespace {
 
 std::optional<Handle> NamedByAttrs(const OpCall& call) {
   if (call.def->name_from_attrs != nullptr) return call.def->name_from_attrs(call);
-  const auto text = [&](absl::string_view name) {
-    const size_t index = IndexOf(call.def->attrs, name);
-    return index < call.attrs.size() ? &std::get<std::string>(*call.attrs[index]) : nullptr;
-  };
-  const std::string* container = text("container");
+  const auto* container = call.FindAttr<std::string>("container");
   if (container == nullptr) return std::nullopt;
-  const std::string* name = text("shared_name");
+  const auto* name = call.FindAttr<std::string>("shared_name");
   return Handle{*container, name != nullptr ? *name : ""};
 }
 

@@ -47,6 +47,17 @@ struct OpCall {
     return std::get<T>(*attrs.at(IndexOf(def->attrs, name)));
   }
 
+  // Null if the op has none of that name, or the input was left out.
+  template <typename T>
+  const T* FindAttr(absl::string_view name) const {
+    const size_t index = IndexOf(def->attrs, name);
+    return index < attrs.size() ? &std::get<T>(*attrs[index]) : nullptr;
+  }
+  const Tensor* FindTensor(absl::string_view name) const {
+    const size_t index = IndexOf(def->inputs, name);
+    return index < inputs.size() ? std::get_if<Tensor>(&inputs[index]) : nullptr;
+  }
+
   const OpDef* def;
   std::string node_name;
   bool discard_outputs = false;

@@ -144,6 +144,16 @@ OpDef& OpDef::CheckAttrs(absl::Status (*check)(const OpCall&)) {
   return *this;
 }
 
+OpDef& OpDef::NamedAfterNode() {
+  is_named_after_node = true;
+  return *this;
+}
+
+OpDef& OpDef::Sharded(OnShards role) {
+  on_shards = role;
+  return *this;
+}
+
 OpDef& OpDef::Waits() {
   waits = true;
   return *this;

@@ -36,6 +36,22 @@ struct ArgDef {
   bool is_written = false;
 };
 
+// What a cluster does with an op whose table is sharded.
+enum class OnShards {
+  kWhole,     // Runs it on the piece in the slot of the table's name.
+  kKeys,      // Divides its `keys`, and the inputs that have an entry for each.
+  kEveryRow,  // Runs it on every shard, and joins the outputs.
+  kCount,     // Likewise, and adds up the one output.
+  kPage,      // Runs it where its `cursor` points.
+  kFeed,      // Merges every shard's changes, whatever the container holds.
+  // These change all shards at once.
+  kOpen,
+  kStartDraft,
+  kCommitDraft,
+  kImport,
+  kDelete,
+};
+
 // The one declaration of an op. It drives argument checks, ListOps, the clients' raw ops and the
 // op reference. Inputs and outputs keep the order in which they are declared.
 struct OpDef {
@@ -83,6 +99,9 @@ struct OpDef {
   // It copies what it keeps of its inputs and reserves that itself, so they may lie above the
   // limit.
   OpDef& CopiesInputs();
+  // Without a `shared_name`, its resource has the node's name.
+  OpDef& NamedAfterNode();
+  OpDef& Sharded(OnShards role);
   // It can wait for other ops.
   OpDef& Waits();
   // Its outputs follow from its arguments alone. It has no optional input, and one list at most.
@@ -104,6 +123,8 @@ struct OpDef {
   bool mostly_reads = false;
   bool copies_inputs = false;
   Handle (*name_from_attrs)(const OpCall&) = nullptr;
+  bool is_named_after_node = false;
+  OnShards on_shards = OnShards::kWhole;
   bool uses_scope = false;
   bool waits = false;
   bool is_stateless = false;

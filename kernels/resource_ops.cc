@@ -15,6 +15,7 @@ absl::Status Destroy(OpContext& ctx) {
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("DestroyResourceOp")
+                   .Sharded(OnShards::kDelete)
                    .Frees()
                    .Writes("resource", "")
                    .AttrOr("ignore_lookup_error", true)
@@ -28,6 +29,7 @@ absl::Status CommitDraft(OpContext& ctx) {
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("CommitDraft")
+                   .Sharded(OnShards::kCommitDraft)
                    .Writes("draft", "")
                    .AttrOr("keep_existing", false)
                    .PinnedOutput("resource", "")

@@ -143,7 +143,7 @@ absl::Status OpenTable(OpContext& ctx) {
   return Open(ctx, handle, spec, /*strict=*/true);
 }
 TY_REGISTER_OP(
-    WithLayoutAttrs(OpDef("OpenTable").NameAttrs())
+    WithLayoutAttrs(OpDef("OpenTable").Sharded(OnShards::kOpen).NameAttrs())
         .PinnedOutput("table_handle", Table::kKind)
         .Opens()
         .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
@@ -173,7 +173,9 @@ absl::Status TableDraft(OpContext& ctx) {
                             ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }
-TY_REGISTER_OP(WithLayoutAttrs(OpDef("TableDraft").Writes("table_handle", Table::kKind))
+TY_REGISTER_OP(WithLayoutAttrs(OpDef("TableDraft")
+                                   .Sharded(OnShards::kStartDraft)
+                                   .Writes("table_handle", Table::kKind))
                    .PinnedOutput("draft", Table::kKind)
                    .UsesScope()
                    .Doc("Starts a paged import: gives an empty private table to fill with "

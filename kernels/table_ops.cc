@@ -20,6 +20,7 @@ absl::Status Find(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableFind")
+                   .Sharded(OnShards::kKeys)
                    .Reads("table_handle", Table::kKind)
                    .Input("keys")
                    .OptionalInput("default_value")
@@ -35,6 +36,7 @@ absl::Status Contains(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(OpDef("TableContains")
+                   .Sharded(OnShards::kKeys)
                    .Reads("table_handle", Table::kKind)
                    .Input("keys")
                    .Output("found")
@@ -48,6 +50,7 @@ absl::Status Insert(OpContext& ctx) {
   return ctx.Commit(table->Insert(share.keys(), values));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
+                   .Sharded(OnShards::kKeys)
                    .CopiesInputs()
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
@@ -61,6 +64,7 @@ absl::Status Remove(OpContext& ctx) {
   return ctx.Commit(table->Remove(share.keys()));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
+                   .Sharded(OnShards::kKeys)
                    .Frees()
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
@@ -73,6 +77,7 @@ absl::Status Size(OpContext& ctx) {
   return ctx.Return({Tensor::Scalar(part != nullptr ? table->SizeIn(part->slots) : table->size())});
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableSize")
+                   .Sharded(OnShards::kCount)
                    .Reads("table_handle", Table::kKind)
                    .Output("size")
                    .Doc("The number of rows, as an int64."),
@@ -103,6 +108,7 @@ absl::Status Export(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableExport")
+                   .Sharded(OnShards::kEveryRow)
                    .Reads("table_handle", Table::kKind)
                    .Attr("Tkeys", AttrType::kDType)
                    .Attr("Tvalues", AttrType::kDType)
@@ -149,6 +155,7 @@ absl::Status Import(OpContext& ctx) {
   return ctx.Commit(table->Import(rows.keys, rows.values));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableImport")
+                   .Sharded(OnShards::kImport)
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
                    .Input("values")
@@ -157,6 +164,7 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableImport")
                         "accepts only the same rows."),
                Import);
 TY_REGISTER_OP(TensorFlowOp("InitializeTable")
+                   .Sharded(OnShards::kImport)
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
                    .Input("values")
@@ -188,11 +196,13 @@ absl::Status Scan(OpContext& ctx) {
     return outputs;
   });
 }
+// A larger page would hold up lookups while it is copied and sent.
 OpDef ScanOp(const std::string& name) {
   return OpDef(name)
+      .Sharded(OnShards::kPage)
       .Reads("table_handle", Table::kKind)
       .OptionalInput("cursor")
-      .AttrOr("max_bytes", int64_t{4} << 20)
+      .AttrOr("max_bytes", int64_t{512} << 10)
       .Output("keys")
       .Output("values")
       .Output("cursor")
@@ -220,6 +230,7 @@ absl::Status DraftAppend(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     OpDef("TableDraftAppend")
+        .Sharded(OnShards::kKeys)
         .Writes("draft", Table::kKind)
         .Input("keys")
         .Input("values")

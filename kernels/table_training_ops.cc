@@ -10,7 +10,8 @@ namespace tensoryard {
 namespace {
 
 OpDef WithPooling(OpDef def) {
-  return def.OptionalInput("offsets")
+  return def.Sharded(OnShards::kKeys)
+      .OptionalInput("offsets")
       .As(DType::kInt64)
       .OptionalInput("weights")
       .As(DType::kFloat32)

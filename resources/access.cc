@@ -34,7 +34,7 @@ const AccessPtr& Access::Unrestricted() {
 }
 
 bool Access::Allows(Right right, absl::string_view container) const {
-  if (container.empty()) container = kDefaultContainer;
+  container = ContainerOrDefault(container);
   return std::ranges::any_of(grants_, [&](const Grant& grant) {
     return grant.right >= right && MatchesPattern(grant.pattern, container);
   });
@@ -42,7 +42,7 @@ bool Access::Allows(Right right, absl::string_view container) const {
 
 absl::Status Access::Check(Right right, absl::string_view container) const {
   if (Allows(right, container)) return absl::OkStatus();
-  if (container.empty()) container = kDefaultContainer;
+  container = ContainerOrDefault(container);
   return Error(absl::StatusCode::kPermissionDenied, "this needs the %s right on %s, which %s lacks",
                kRightNames.at(static_cast<size_t>(right)),
                container == "*" ? "all containers" : "container " + Quote(container), who_);

@@ -48,4 +48,9 @@ class Cancellation {
   mutable std::function<void()> watcher_ ABSL_GUARDED_BY(mu_);
 };
 
+// OK for null.
+inline absl::Status CheckWanted(const Cancellation* cancellation) {
+  return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
+}
+
 }  // namespace tensoryard

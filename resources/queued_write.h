@@ -9,9 +9,7 @@
 namespace tensoryard {
 
 struct QueuedWrite {
-  absl::Status CheckWanted() const {
-    return origin.cancellation != nullptr ? origin.cancellation->Check() : absl::OkStatus();
-  }
+  absl::Status CheckWanted() const { return tensoryard::CheckWanted(origin.cancellation.get()); }
 
   // Moves the write into a new object. This one keeps its targets, and has nobody to answer.
   std::shared_ptr<QueuedWrite> Detach() {

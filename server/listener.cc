@@ -38,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   // By default gRPC would share a taken port with the other daemon, and split the clients.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Finds clients that vanished without closing, so that their scopes and waits are freed.
-  const int half_timeout_ms = static_cast<int>(options.peer_timeout_seconds * 500);
+  const int half_timeout_ms = static_cast<int>(options.client_timeout_seconds * 500);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, half_timeout_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half_timeout_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);

@@ -196,7 +196,7 @@ class Flags {
     AddCount("max-waiters", options_.max_waiters, "COUNT", "Ops that wait at once");
     AddCount("max-streams", options_.max_streams, "COUNT",
              "Streams, scopes and Execute calls that are open at once");
-    Add("peer-timeout", options_.peer_timeout_seconds, "SECONDS",
+    Add("client-timeout", options_.client_timeout_seconds, "SECONDS",
         "How long a client may answer no ping, or leave a reply unread")
         ->check(CLI::Range(2, 86400).description(""))
         ->capture_default_str();
@@ -242,7 +242,7 @@ class Flags {
     AddChoice(
         "replication", replication_, {"sync", "async"},
         "Whether a write waits for the standbys that are in sync; a failover loses writes without");
-    add("lease", cluster.lease_seconds, "SECONDS",
+    add("etcd-lease", cluster.lease_seconds, "SECONDS",
         "How long a daemon may be silent before it is replaced")
         ->check(CLI::Range(2, 600).description(""))
         ->capture_default_str();
@@ -299,7 +299,7 @@ class Flags {
     AddChoice("log-level", options_.log_level, {"debug", "info", "warning", "error"},
               "debug also logs every failed gRPC request");
     AddChoice("log-format", options_.log_format, {"text", "json"}, "json is one object a line");
-    Add("slow-op", options_.slow_op_seconds, "SECONDS",
+    Add("slow-op-threshold", options_.slow_op_seconds, "SECONDS",
         "Log the ops that take this long; 0 logs none")
         ->check(CLI::Range(0.0, 1e6).description(""))
         ->capture_default_str();

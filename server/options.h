@@ -38,7 +38,7 @@ struct Options {
   int64_t max_waiters = 100'000;
   int64_t max_streams = 20'000;
   // Outlasts a trainer's long pause, such as for a checkpoint or a garbage collection.
-  int64_t peer_timeout_seconds = 120;
+  int64_t client_timeout_seconds = 120;
 
   std::string dataset_root;
   // Outlasts a night's pause of a training run.

@@ -1,6 +1,6 @@
 #include "storage/backup_file.h"
 
-#include "storage/testing.h"
+#include "storage/byte_stream.h"
 #include "tensor/testing.h"
 
 namespace tensoryard::storage {
@@ -18,7 +18,7 @@ std::vector<std::string> Frames(const std::string& contents) {
 }
 
 absl::Status Check(const std::string& file) {
-  StringSource source(file);
+  FunctionSource source(file);
   return BackupReader(source).Skip();
 }
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "storage/database.h"
+#include "tensor/small_file.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 

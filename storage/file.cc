@@ -42,15 +42,6 @@ absl::Status File::Sync() const {
   return fsync(descriptor_) == 0 ? absl::OkStatus() : Cannot("sync", path_);
 }
 
-absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
-  TY_ASSIGN_OR_RETURN(const File file, File::Open(path, O_RDONLY));
-  std::string bytes(4096, '\0');
-  const ssize_t count = read(file.descriptor(), bytes.data(), bytes.size());
-  if (count < 0) return Cannot("read", path);
-  bytes.resize(count);
-  return bytes;
-}
-
 absl::Status RenameDurably(const std::string& from, const std::string& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) return Cannot("rename", from);
   TY_ASSIGN_OR_RETURN(const File folder,

@@ -34,9 +34,6 @@ class File {
   std::string path_;
 };
 
-// The first 4 KiB of a file. NOT_FOUND if there is none.
-absl::StatusOr<std::string> ReadSmallFile(const std::string& path);
-
 // Renames within one folder, and syncs that.
 absl::Status RenameDurably(const std::string& from, const std::string& to);
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "spdlog/spdlog.h"
+#include "tensor/small_file.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 #include "xxhash.h"

@@ -5,16 +5,10 @@
 #include <cstdlib>
 #include <type_traits>
 
-#include "eigen3/Eigen/Core"
 #include "tensor/dtype.h"
+#include "tensor/float16.h"
 
 namespace tensoryard {
-
-// Their arithmetic computes in float32 and rounds after each operation.
-using Float16 = Eigen::half;
-using Bfloat16 = Eigen::bfloat16;
-TY_DEFINE_DTYPE(Float16, kFloat16);
-TY_DEFINE_DTYPE(Bfloat16, kBfloat16);
 
 template <typename T>
 concept HalfElement = std::is_same_v<T, Float16> || std::is_same_v<T, Bfloat16>;

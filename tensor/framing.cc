@@ -102,11 +102,17 @@ void FrameWriter::AddHeader(int field, size_t length) {
   AppendVarint(length, copied_);
 }
 
+void FrameWriter::AddZeros(int field, size_t length) {
+  AddHeader(field, length);
+  copied_.append(length, '\0');
+}
+
 void FrameWriter::AddData(const Tensor& tensor) {
   if (tensor.data_bytes() < kMinSharedBytes) {
     copied_.append(reinterpret_cast<const char*>(tensor.data()), tensor.data_bytes());
   } else {
     shared_.emplace_back(copied_.size(), tensor);
+    shared_bytes_ += tensor.data_bytes();
   }
 }
 
@@ -129,8 +135,16 @@ void EncodeFrame(const google::protobuf::Message& message, const Attachments& at
                  grpc::ByteBuffer& buffer, MemoryBudget* budget) {
   FrameWriter frame;
   frame.AddMessage(message, budget);
+  const bool is_reply = message.GetDescriptor() == v1::ExecuteResponse::descriptor();
   for (const Tensor& bytes : attachments) {
-    frame.AddHeader(v1::ExecuteRequest::kAttachmentsFieldNumber, bytes.size());
+    constexpr int kField = v1::ExecuteRequest::kAttachmentsFieldNumber;
+    if (is_reply && bytes.size() >= kMinSharedBytes) {
+      constexpr int kPadding = v1::ExecuteResponse::kPaddingFieldNumber;
+      const size_t start = frame.size() + FrameWriter::HeaderBytes(kPadding, 0) +
+                           FrameWriter::HeaderBytes(kField, bytes.size());
+      frame.AddZeros(kPadding, -start % 16);
+    }
+    frame.AddHeader(kField, bytes.size());
     frame.AddData(bytes);
   }
   std::move(frame).Finish(buffer);

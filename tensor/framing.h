@@ -27,13 +27,19 @@ class FrameWriter {
   void AddMessage(const google::protobuf::Message& message, MemoryBudget* budget);
   // Opens a field of bytes or a nested message.
   void AddHeader(int field, size_t length);
+  // A whole field of fewer than 128 bytes.
+  void AddZeros(int field, size_t length);
   // Not for strings.
   void AddData(const Tensor& tensor);
+
+  // So far.
+  size_t size() const { return copied_.size() + shared_bytes_; }
 
   void Finish(grpc::ByteBuffer& buffer) &&;
 
  private:
   std::string copied_;
+  size_t shared_bytes_ = 0;
   std::vector<std::pair<size_t, Tensor>> shared_;  // Each with its place in `copied_`.
 };
 

@@ -67,6 +67,9 @@ class MemoryBudget {
 
   bool HasRoom() const { return used() <= limit_ && (whole_ == nullptr || whole_->HasRoom()); }
 
+  // More than a daemon with this limit can have come to hold, even once it has been rebuilt.
+  bool IsFarOverdrawn() const { return used() - limit_ > limit_ / 8 + spare_; }
+
   int64_t limit() const { return limit_; }
   int64_t spare() const { return spare_; }
   int64_t used() const { return used_.load(std::memory_order_relaxed); }
@@ -102,6 +105,11 @@ struct Allocator {
   Allocator For(absl::string_view container) const;
   absl::StatusOr<Reservation> Reserve(int64_t bytes) const;
 };
+
+// Until it has been handled, a request may be a read or a deletion.
+inline Allocator ForRequests(MemoryBudget& budget) {
+  return {.budget = &budget, .share_of_spare = 1};
+}
 
 // Makes glibc's malloc reuse blocks of up to 16 MiB, where it would otherwise hand each back to the
 // kernel and pay for its page faults again on the next message. For the start of a process or

@@ -70,8 +70,7 @@ int SlotOfKey(DType dtype, const std::byte* key, int64_t width) {
 
 int SlotOfName(const Handle& handle) {
   if (const std::optional<int> slot = SlotBeside(handle)) return *slot;
-  const absl::string_view container =
-      handle.container.empty() ? kDefaultContainer : handle.container;
+  const absl::string_view container = ContainerOrDefault(handle.container);
   const absl::string_view stem = absl::string_view(handle.name).substr(0, handle.name.find('/'));
   return SlotOfHash(MixBits(MixBits(Crc(container)) ^ Crc(stem)));
 }

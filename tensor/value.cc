@@ -35,9 +35,9 @@ struct AttrPrinter {
 }  // namespace
 
 std::string Handle::ToString() const {
-  return absl::StrCat(
-      scope != 0 ? "private " : "", kind.empty() ? "resource" : Printable(Truncate(kind, 40)), " ",
-      Quote(absl::StrCat(container.empty() ? kDefaultContainer : container, "/", name)));
+  return absl::StrCat(scope != 0 ? "private " : "",
+                      kind.empty() ? "resource" : Printable(Truncate(kind, 40)), " ",
+                      Quote(absl::StrCat(ContainerOrDefault(container), "/", name)));
 }
 
 absl::string_view ValueTypeName(ValueType type) {

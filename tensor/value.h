@@ -17,6 +17,10 @@ namespace tensoryard {
 
 inline constexpr absl::string_view kDefaultContainer = "default";
 
+inline absl::string_view ContainerOrDefault(absl::string_view container) {
+  return container.empty() ? kDefaultContainer : container;
+}
+
 // Spells a resource's name, as tensoryard.v1.ResourceRef does. It keeps nothing alive.
 struct Handle {
   std::string container;

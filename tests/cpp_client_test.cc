@@ -77,6 +77,28 @@ class ClientTest : public testing::Test {
   const Table table_ = ads_.OpenOrCreateTable("t", {.value_dtype = DType::kInt64}).value();
 };
 
+TEST_F(ClientTest, SingleKeysFromManyThreadsGetWhatTheyWouldAlone) {
+  ASSERT_OK(
+      yard_.Run({"MutableDenseHashTableV2",
+                 {{"empty_key", Tensor::Scalar<int64_t>(0)}},
+                 {{"container", "ads"}, {"shared_name", "d"}, {"value_dtype", DType::kInt64}}}));
+  const Table table = ads_.OpenTable("d").value();
+  std::vector<std::jthread> threads;
+  threads.emplace_back([&] {
+    for (int call = 0; call < 30; ++call)
+      EXPECT_FAILS(table.Find(Ints({0})), kInvalidArgument, "key 0 is reserved");
+  });
+  for (int64_t key = 1; key < 24; ++key) {
+    threads.emplace_back([&, key] {
+      const auto shaped = [&](int64_t n) { return key % 2 == 0 ? Ints({n}) : Tensor::Scalar(n); };
+      for (int64_t value = key * 100; value < key * 100 + 20; ++value) {
+        EXPECT_OK(table.Insert(shaped(key), shaped(value)));
+        for (int call = 0; call < 10; ++call) EXPECT_EQ(*table.Find(shaped(key)), shaped(value));
+      }
+    });
+  }
+}
+
 TEST_F(ClientTest, TrainsATableAndFollowsIt) {
   const Container box = yard_.container("box");
   const Attrs settings = {{"initializer", "constant"},
@@ -231,7 +253,7 @@ TEST_F(ClientTest, CallsOutlastKillsAndEachWriteAppliesOnce) {
   }
   EXPECT_EQ(*counter.Read(), Ints({added}));
   EXPECT_GT(transfers, 0);
-  EXPECT_EQ(ads_.Describe()->durability, Durability::kSync);
+  EXPECT_EQ(ads_.GetInfo()->durability, Durability::kSync);
 }
 
 TEST_F(ClientTest, AStagingMapHandsOverTuplesUnderLeases) {
@@ -248,10 +270,10 @@ TEST_F(ClientTest, AStagingMapHandsOverTuplesUnderLeases) {
   const StagedTuple second = map.Take().value();
   EXPECT_EQ(second.attempts, 2);
   EXPECT_EQ(second.components.at("text"), Strings({"a"}));
-  EXPECT_FAILS(map.Ack({first.lease}), kAborted, "is not held");
-  EXPECT_OK(map.Renew({second.lease}));
-  EXPECT_OK(map.Ack({second.lease}));
-  EXPECT_OK(map.Ack({second.lease}));
+  EXPECT_FAILS(map.Ack({first.lease_id}), kAborted, "is not held");
+  EXPECT_OK(map.Renew({second.lease_id}));
+  EXPECT_OK(map.Ack({second.lease_id}));
+  EXPECT_OK(map.Ack({second.lease_id}));
   EXPECT_EQ(map.TakeBatch({.at_most = 3, .within = absl::ZeroDuration()})->size(), 0);
   EXPECT_EQ(map.Stats()->tuple_bytes, 0);
 }
@@ -349,12 +371,12 @@ TEST_F(ClientTest, ADatasetIsReadWholeOrAsAJobThatResumes) {
 
   fail_at = 2;
   EXPECT_FAILS(dataset.Read(work, {.job = "j"}), kInternal, "stop");
-  EXPECT_EQ(dataset.Jobs()->at(0).acknowledged, 2);
+  EXPECT_EQ(dataset.ListJobs()->at(0).acknowledged, 2);
   fail_at = SIZE_MAX;
   ASSERT_OK(ads_.OpenDataset("d")->Read(work, {.job = "j"}));
   EXPECT_EQ(seen, whole);
   ASSERT_OK(dataset.DeleteJob("j"));
-  EXPECT_EQ(dataset.Jobs()->size(), 0);
+  EXPECT_EQ(dataset.ListJobs()->size(), 0);
 }
 
 }  // namespace

@@ -223,7 +223,7 @@ def test_a_handle_carries_no_right(daemon, yard):
     write = sample_call(definitions["AssignVariableOp"], {})
     write.inputs["resource"].output.op = 0
     failure = run_as(daemon, "reader", spell, write)
-    assert (failure.code, failure.op) == (Code.PERMISSION_DENIED.value[0], 1)
+    assert (failure.code, failure.op_index) == (Code.PERMISSION_DENIED.value[0], 1)
 
 
 def test_a_dataset_id_names_its_container(daemon):

@@ -181,7 +181,7 @@ def test_a_long_request_holds_up_no_other_and_can_be_stopped_alone(channel, box,
         reply.failure.code
         == (Code.CANCELLED if stop == "cancel" else Code.DEADLINE_EXCEEDED).value[0]
     )
-    assert reply.failure.op == len(reply.results) < 4000
+    assert reply.failure.op_index == len(reply.results) < 4000
 
 
 def test_a_client_that_stops_reading_cannot_pile_up_replies(channel, yard, box):

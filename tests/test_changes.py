@@ -41,7 +41,9 @@ def test_the_feed_tells_what_happened_in_order(yard, box):
     yard.container("other").variable("v", 1)
     box.variable("earlier").assign(2)
     changes = drain(feed)
-    assert [(c.type, c.name, None if c.keys is None else c.keys.tolist()) for c in changes] == [
+    assert [
+        (c.type, c.handle.name, None if c.keys is None else c.keys.tolist()) for c in changes
+    ] == [
         ("changed", "t", None),
         ("removed", "t", [1]),  # Its row was gone when the change that stored it was read.
         ("stored", "t", [3]),
@@ -53,9 +55,9 @@ def test_the_feed_tells_what_happened_in_order(yard, box):
     assert [c.position for c in itertools.islice(resumed, 2)] == [c.position for c in changes[3:]]
     assert resumed.position == feed.position
     table.replace([9], [[9]])
-    assert [(c.type, c.name) for c in drain(feed)] == [("changed", "t")]
+    assert [(c.type, c.handle.name) for c in drain(feed)] == [("changed", "t")]
     box.reset()
-    assert [(c.type, c.kind) for c in drain(feed)] == [
+    assert [(c.type, c.handle.kind) for c in drain(feed)] == [
         ("deleted", "variable"),
         ("deleted", "table"),
     ]

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 import numpy as np
@@ -47,10 +48,11 @@ def test_container_and_kind_settle_a_ref(cli, yard):
     nested.table("x", key_dtype="int64", value_dtype="int64")
     assert "NOT_FOUND" in cli("describe", "a/b/x", code=1).stderr
     assert "say which kind" in cli("rm", "--container", "a/b", "x", code=1).stderr
+    assert re.search(r'"tabel"; there are: .*table', cli("ls", "--kind", "tabel").stderr)
     cli("rm", "--container", "a/b", "--kind", "table", "x")
     assert [info.handle.kind for info in yard.resources()] == ["variable"]
-    assert parsed(cli("rm", "-f", "a/none", "--json")) == {"deleted": 0}
-    assert parsed(cli("rm", "--all", "a/b", "--json")) == {"deleted": 1}
+    assert parsed(cli("rm", "-f", "a/none", "--json")) == {"deleted_count": 0}
+    assert parsed(cli("rm", "--all", "a/b", "--json")) == {"deleted_count": 1}
 
 
 def test_get_prints_rows_and_fails_for_an_absent_key(cli, words):

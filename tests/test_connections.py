@@ -64,7 +64,7 @@ def test_streams_are_limited():
 
 
 def test_a_client_that_stops_reading_piles_up_little_and_is_dropped():
-    flags = "--memory-limit=256MiB", "--peer-timeout=2", "--http=127.0.0.1:0"
+    flags = "--memory-limit=256MiB", "--client-timeout=2", "--http=127.0.0.1:0"
     with (
         Daemon(*flags) as daemon,
         grpc.insecure_channel(daemon.address, [("grpc.http2.bdp_probe", 0)]) as channel,
@@ -103,7 +103,7 @@ yard = tensoryard.connect(sys.argv[1])
 yard.raw_ops.MutableHashTableV2(key_dtype="int64", value_dtype="int64")
 yard.container("box").staging_map("m").pop()
 """
-    with Daemon("--peer-timeout=2", "--http=127.0.0.1:0") as daemon:
+    with Daemon("--client-timeout=2", "--http=127.0.0.1:0") as daemon:
         page = daemon.announced("status page")
         staged = (
             tensoryard.connect(daemon.address).container("box").staging_map("m", {"x": "int64"})
@@ -138,7 +138,7 @@ def test_sigterm_wakes_waiters_and_keeps_what_was_written():
 
         assert daemon.stop(signal.SIGTERM) == 0
         assert stream.receive().failure == ops_pb2.Failure(
-            code=Code.UNAVAILABLE.value[0], message="the daemon is stopping", op=0
+            code=Code.UNAVAILABLE.value[0], message="the daemon is stopping", op_index=0
         )
         for call in (unary, scope, stream.call):
             assert (call.code(), call.details()) == (Code.UNAVAILABLE, "the daemon is stopping")
@@ -149,7 +149,7 @@ def test_sigterm_wakes_waiters_and_keeps_what_was_written():
 
 
 def test_a_restore_that_sends_nothing_is_dropped():
-    with Daemon("--peer-timeout=2") as daemon, grpc.insecure_channel(daemon.address) as channel:
+    with Daemon("--client-timeout=2") as daemon, grpc.insecure_channel(daemon.address) as channel:
         nothing = queue.SimpleQueue()
         call = channel.stream_unary(SERVICE + "Restore").future(iter(nothing.get, None), timeout=20)
         assert call.code() == Code.CANCELLED

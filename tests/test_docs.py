@@ -16,7 +16,7 @@ import pytest
 from tools.cluster import Cluster
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 TENSORFLOW_PAGE = ROOT / "docs/tensorflow.md"  # tests/parameter_server runs it.
 PYTORCH_PAGE = ROOT / "docs/pytorch.md"  # And tests/pytorch this.
 PAGES_APART = TENSORFLOW_PAGE, PYTORCH_PAGE

@@ -139,7 +139,7 @@ def test_a_taken_http_port_is_a_clear_failure(daemon, tmp_path):
 
 def test_json_logs_keep_names_as_text_and_tell_of_slow_ops():
     name = 'a "b" \\ {} %v \u2028 é'
-    flags = "--log-format=json", "--log-level=info", "--slow-op=1e-9"
+    flags = "--log-format=json", "--log-level=info", "--slow-op-threshold=1e-9"
     with Daemon(*flags, stderr=subprocess.PIPE) as daemon:
         variable = tensoryard.connect(daemon.address).container("box").variable(name, 1)
         for _ in range(200):

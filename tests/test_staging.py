@@ -212,7 +212,7 @@ def test_a_late_acknowledgement_is_refused_and_a_repeated_one_is_harmless(staged
 def test_acknowledging_a_batch_is_all_or_nothing(yard, staged):
     fill(staged, range(3))
     batch = staged.take_batch(3)
-    yard.raw_ops.StagingMapRelease(map=staged, leases=np.array([batch[1].lease]))
+    yard.raw_ops.StagingMapRelease(map=staged, leases=np.array([batch[1].lease_id]))
     with pytest.raises(tensoryard.AbortedError):
         batch.ack()
     assert staged.stats().leased == 2

@@ -38,7 +38,7 @@ def consume(staged, path, seed):
     log, chance = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT), random.Random(seed)
 
     def note(event, batch):
-        lines = (f"{event} {item.key} {item.attempts} {item.lease}\n" for item in batch)
+        lines = (f"{event} {item.key} {item.attempts} {item.lease_id}\n" for item in batch)
         os.write(log, "".join(lines).encode())
 
     while True:

@@ -37,7 +37,7 @@ absl::Status Backup(const Context& context, const std::string& name, const std::
     return Invalid("a backup is not text; give it a file, or send stdout to one");
   }
   const client::Container container = context.client.container(name);
-  TY_ASSIGN_OR_RETURN(const ContainerInfo before, container.Describe());
+  TY_ASSIGN_OR_RETURN(const ContainerInfo before, container.GetInfo());
   TY_ASSIGN_OR_RETURN(const BackupInfo info,
                       WithProgress("backing up", before.bytes, [&](const auto& options) {
                         return container.Backup(path, options);
@@ -67,7 +67,7 @@ absl::Status SetDurability(const Context& context, const std::string& name,
     TY_ASSIGN_OR_RETURN(const Durability durability, DurabilityFromName(level));
     TY_RETURN_IF_ERROR(container.SetDurability(durability));
   }
-  TY_ASSIGN_OR_RETURN(const ContainerInfo info, container.Describe());
+  TY_ASSIGN_OR_RETURN(const ContainerInfo info, container.GetInfo());
   Print(context, ToJson(info),
         {{absl::StrFormat("container %s: %s%s", Quote(info.name), DurabilityName(info.durability),
                           info.has_own_durability ? "" : " (it has none of its own)")}});

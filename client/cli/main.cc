@@ -1,5 +1,4 @@
 // The command line's flags.
-#include <csignal>
 #include <cstdio>
 #include <functional>
 #include <map>
@@ -7,9 +6,9 @@
 
 #include "CLI/CLI.hpp"
 #include "client/cli/commands.h"
+#include "client/cli/interrupt.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
-#include "client/cpp/files.h"
 #include "tensor/status.h"
 #include "tensor/version.h"
 
@@ -53,26 +52,6 @@ std::vector<std::string> Shield(CLI::App& app, int argc, char** argv) {
   return reversed;
 }
 
-// So that an interrupted backup or export leaves no half-written file. For before any thread
-// starts.
-void CleanUpOnInterrupt() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction inherited = {};
-    sigaction(number, nullptr, &inherited);
-    if (inherited.sa_handler != SIG_IGN) sigaddset(&signals, number);
-  }
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::thread([signals] {
-    int received = 0;
-    sigwait(&signals, &received);
-    client::OutputFile::RemoveAllUncommitted();
-    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
-    std::raise(received);
-  }).detach();
-}
-
 absl::StatusOr<char> SeparatorFromName(const std::string& name) {
   return OneOf({{"comma", ','}, {"pipe", '|'}, {"semicolon", ';'}, {"space", ' '}, {"tab", '\t'}},
                name);
@@ -98,10 +77,7 @@ class CommandLine {
     app_.add_option("--container", container_, "The container of every REF")
         ->envname("TENSORYARD_CONTAINER");
     app_.add_option("--kind", kind_, "The kind of every REF, where two kinds share a name")
-        ->envname("TENSORYARD_KIND")
-        ->check(CLI::IsMember({"table", "variable", "ordered_map", "unordered_map",
-                               "quantile_stream", "dataset"})
-                    .description(""));
+        ->envname("TENSORYARD_KIND");
     AddCredentials();
     AddResourceCommands();
     AddOpCommands();

@@ -1,5 +1,8 @@
 // ls, describe, rm and health.
+#include <set>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/distribution.h"
 #include "client/cli/json.h"
@@ -40,11 +43,17 @@ absl::Status ListResources(const Context& context, const std::string& container)
                                         : context.client.container(container).ListResources());
   Json json = Json::array();
   std::vector<std::vector<std::string>> rows = {{"NAME", "KIND", "SPEC", "SIZE", "MEMORY"}};
+  std::set<std::string> kinds;
   for (const ResourceInfo& info : infos) {
+    kinds.insert(info.handle.kind);
     if (!context.kind.empty() && info.handle.kind != context.kind) continue;
     json.push_back(ToJson(info));
     rows.push_back({Ref(info.handle), info.handle.kind, ShortSpec(info.spec),
                     absl::StrCat(info.size), FormatBytes(info.bytes)});
+  }
+  if (json.empty() && !kinds.empty()) {
+    absl::FPrintF(stderr, "none is of the kind %s; there are: %s\n", Quote(context.kind),
+                  absl::StrJoin(kinds, ", "));
   }
   Print(context, json, rows);
   return absl::OkStatus();
@@ -91,7 +100,7 @@ absl::Status Describe(const Context& context, const std::string& ref) {
     TY_ASSIGN_OR_RETURN(
         const auto dataset,
         context.client.container(info.handle.container).OpenDataset(info.handle.name));
-    TY_ASSIGN_OR_RETURN(const std::vector<client::JobInfo> jobs, dataset.Jobs());
+    TY_ASSIGN_OR_RETURN(const std::vector<client::JobInfo> jobs, dataset.ListJobs());
     json["jobs"] = Json::object();
     for (const auto& [name, epoch, acknowledged, leased, length] : jobs) {
       json["jobs"][name] = {{"epoch", epoch},
@@ -118,13 +127,13 @@ absl::Status Remove(const Context& context, const std::vector<std::string>& refs
     if (!last_failure.ok()) PrintFailure(last_failure);
     last_failure = status;
   }
-  Print(context, {{"deleted", count}}, {{absl::StrCat("deleted ", count)}});
+  Print(context, {{"deleted_count", count}}, {{absl::StrCat("deleted ", count)}});
   return last_failure;
 }
 
 absl::Status ResetContainer(const Context& context, const std::string& container) {
   TY_ASSIGN_OR_RETURN(const int64_t count, context.client.container(container).Reset());
-  Print(context, {{"deleted", count}}, {{absl::StrCat("deleted ", count)}});
+  Print(context, {{"deleted_count", count}}, {{absl::StrCat("deleted ", count)}});
   return absl::OkStatus();
 }
 
@@ -144,6 +153,7 @@ absl::Status Health(const Context& context) {
   Print(context,
         {{"status", "SERVING"},
          {"version", info.version},
+         {"cluster", info.cluster},
          {"memory_used_bytes", info.memory_used_bytes},
          {"memory_limit_bytes", info.memory_limit_bytes},
          {"max_message_bytes", info.max_message_bytes},

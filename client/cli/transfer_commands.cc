@@ -105,7 +105,7 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
   if (format.empty()) format = absl::AsciiStrToLower(path.substr(path.rfind('.') + 1));
   const std::string file = Printable(path);
   const bool keeps_all = format == "safetensors";
-  const auto slots = info.state.find("slot_width");
+  const auto slots = info.state.find("optimizer_slot_width");
   const int64_t slot_width =
       keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0;
   TY_ASSIGN_OR_RETURN(const auto writer,

@@ -17,7 +17,7 @@ struct Change {
   };
 
   Type type = Type::kChanged;
-  Handle resource;
+  Handle handle;
   Rows rows;
   std::string position;  // From which to go on after this change.
 };

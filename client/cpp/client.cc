@@ -89,7 +89,7 @@ absl::StatusOr<int64_t> Container::Reset(const CallOptions& options) const {
   return response.deleted_count();
 }
 
-absl::StatusOr<ContainerInfo> Container::Describe(const CallOptions& options) const {
+absl::StatusOr<ContainerInfo> Container::GetInfo(const CallOptions& options) const {
   v1::DescribeContainerRequest request;
   request.set_container(name_);
   v1::DescribeContainerResponse response;
@@ -116,7 +116,7 @@ absl::Status Client::Probe(const std::string& address, const ClientOptions& opti
 }
 
 Container Client::container(const std::string& name) const {
-  return {connection_, name.empty() ? std::string(kDefaultContainer) : name};
+  return {connection_, std::string(ContainerOrDefault(name))};
 }
 
 absl::StatusOr<Outputs> Client::Run(const Op& op, const CallOptions& options) const {
@@ -182,6 +182,7 @@ absl::StatusOr<ServerInfo> Client::GetServerInfo(const CallOptions& options) con
                     info.max_message_bytes(),
                     info.memory_limit_bytes(),
                     info.memory_used_bytes(),
+                    info.cluster(),
                     info.recovering(),
                     static_cast<Durability>(std::max<int>(info.default_durability(), v1::MEMORY)),
                     info.disk_used_bytes(),

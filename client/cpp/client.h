@@ -27,9 +27,9 @@ class ListOpsResponse;
 namespace tensoryard::client {
 
 struct BackupOptions {
-  CallOptions call;  // Its timeout is for each part of the file.
   // Hears how many bytes of the file have been moved.
-  std::function<void(int64_t)> on_progress;
+  std::function<void(int64_t)> on_progress = {};
+  CallOptions call = {};  // Its timeout is for each part of the file.
 };
 
 // A namespace of resources. Client::container gives one. Cheap to copy, and thread-safe.
@@ -84,7 +84,7 @@ class Container {
   // Deletes every resource in it, and says how many there were.
   absl::StatusOr<int64_t> Reset(const CallOptions& options = {}) const;
 
-  absl::StatusOr<ContainerInfo> Describe(const CallOptions& options = {}) const;
+  absl::StatusOr<ContainerInfo> GetInfo(const CallOptions& options = {}) const;
   // None goes back to the daemon's default. Leaving kMemory stores the container first, which
   // takes time in proportion to its size, and entering it discards what was stored.
   absl::Status SetDurability(std::optional<Durability> durability,
@@ -114,6 +114,7 @@ struct ServerInfo {
   int64_t max_message_bytes = 0;
   int64_t memory_limit_bytes = 0;
   int64_t memory_used_bytes = 0;
+  std::string cluster;      // The name of the one that it is in, if any.
   bool recovering = false;  // While it is, the fields below say nothing.
   Durability default_durability = Durability::kMemory;
   int64_t disk_used_bytes = 0;

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/cpp/request_ids.h"
-#include "client/cpp/roster.h"
+#include "client/cpp/router.h"
 #include "grpc/health/v1/health.pb.h"
 #include "tensor/framing.h"
 #include "tensor/status.h"
@@ -70,7 +70,8 @@ class GrpcConnection final : public Connection {
       : address_(address),
         timeout_(timeout),
         first_(std::move(first)),
-        roster_(std::move(roster)) {}
+        roster_(std::move(roster)),
+        router_(roster_ != nullptr ? std::make_unique<Router>(*roster_) : nullptr) {}
 
   int64_t max_message_bytes() const override { return first_->max_message_bytes(); }
 
@@ -80,7 +81,7 @@ class GrpcConnection final : public Connection {
   }
 
   void NoteTable(const ResourceInfo& info) override {
-    if (roster_ != nullptr) roster_->NoteTable(info);
+    if (router_ != nullptr) router_->NoteTable(info);
   }
 
   absl::Status Unary(const std::string& method, const Message& request, Message& response,
@@ -210,7 +211,7 @@ class GrpcConnection final : public Connection {
   // The daemon is told `deadline`, and has `grace` more to answer.
   absl::Status Send(Link& link, Request& request, absl::Time deadline, absl::Duration grace) {
     if (roster_ == nullptr) return Exchange(link, request, deadline, grace, max_message_bytes());
-    std::optional<absl::Status> sent = roster_->TryDirect(request, deadline, grace);
+    std::optional<absl::Status> sent = router_->TryDirect(request, deadline, grace);
     if (!sent) sent = Exchange(link, request, deadline, grace, max_message_bytes());
     return sent->ok() && absl::IsUnavailable(request.status) ? request.status : *sent;
   }
@@ -263,7 +264,9 @@ class GrpcConnection final : public Connection {
   const std::string address_;
   const absl::Duration timeout_;
   const LinkPtr first_;
-  const std::unique_ptr<Roster> roster_;  // Null unless it is a cluster.
+  // Both null unless it is a cluster.
+  const std::unique_ptr<Roster> roster_;
+  const std::unique_ptr<Router> router_;
   std::atomic<int64_t> outage_count_ = 0;
   RequestIds ids_;
   std::mutex mu_;

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "client/cpp/coalescer.h"
 #include "client/cpp/op.h"
 #include "client/cpp/options.h"
 
@@ -114,6 +115,8 @@ class Connection {
     return std::get<T>(std::move(outputs->at(0)));
   }
 
+  Coalescer& coalescer() { return coalescer_; }
+
  private:
   static bool MayComeOfOutage(const absl::Status& status) {
     return absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
@@ -123,6 +126,8 @@ class Connection {
   static bool MayComeOfOutage(const absl::StatusOr<T>& result) {
     return MayComeOfOutage(result.status());
   }
+
+  Coalescer coalescer_;
 };
 
 }  // namespace tensoryard::client

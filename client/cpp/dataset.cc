@@ -115,7 +115,7 @@ absl::Status Dataset::Read(const Work& work, const ReadOptions& options) const {
   }
 }
 
-absl::StatusOr<std::vector<JobInfo>> Dataset::Jobs(const CallOptions& options) const {
+absl::StatusOr<std::vector<JobInfo>> Dataset::ListJobs(const CallOptions& options) const {
   TY_ASSIGN_OR_RETURN(const Outputs columns,
                       connection_->Run({"DatasetJobs", {{"dataset", handle()}}}, options));
   std::vector<JobInfo> jobs;

@@ -38,7 +38,7 @@ class Dataset : public Resource {
   absl::Status Read(const std::function<absl::Status(const TensorList&)>& work,
                     const ReadOptions& options = {}) const;
 
-  absl::StatusOr<std::vector<JobInfo>> Jobs(const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<JobInfo>> ListJobs(const CallOptions& options = {}) const;
   // Forgets its progress, so that the name starts afresh.
   absl::Status DeleteJob(const std::string& job, const CallOptions& options = {}) const;
 

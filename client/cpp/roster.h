@@ -3,14 +3,26 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "client/cpp/request.h"
-#include "client/cpp/split.h"
+#include "client/cpp/link.h"
+#include "tensor/slots.h"
 
 namespace tensoryard::client {
+
+struct Routes {
+  struct Shard {
+    SlotSet slots;
+    LinkPtr primary;  // Null if it has none, or cannot be reached.
+  };
+
+  bool IsCutOffFrom(const SlotSet& wanted) const;
+
+  int64_t revision = 0;
+  std::vector<Shard> shards;  // Those that have slots.
+  absl::Time fetched = absl::Now();
+};
 
 // What a client knows of a cluster's daemons, and its links to them. Thread-safe. Private to the
 // library.
@@ -31,28 +43,14 @@ class Roster {
   // What could be holding calls up, if anything. It asks a daemon.
   std::string Trouble();
 
-  void NoteTable(const ResourceInfo& info);
-
-  // One attempt, as Exchange, at the shards that the request concerns. None if it has to go home.
-  std::optional<absl::Status> TryDirect(Request& request, absl::Time deadline,
-                                        absl::Duration grace);
+  // Looks again first if the map is old, or lacks a way to some of the `wanted` slots.
+  std::shared_ptr<const Routes> RoutesFor(const SlotSet& wanted, absl::Time deadline);
 
  private:
-  struct Routes {
-    struct Shard {
-      SlotSet slots;
-      LinkPtr primary;  // Null if it has none, or cannot be reached.
-    };
-    int64_t revision = 0;
-    std::vector<Shard> shards;  // Those that have slots.
-    absl::Time fetched = absl::Now();
-  };
   struct Shun {
     absl::Time until;
     absl::Duration length;
   };
-  // A table's container, name and incarnation, or a draft's with its scope.
-  using TableKey = std::tuple<std::string, std::string, uint64_t>;
 
   absl::StatusOr<LinkPtr> Connect(const std::string& address);
   void Watch(Link& link);
@@ -63,11 +61,9 @@ class Roster {
 
   std::shared_ptr<const Routes> routes() const;
   void RefreshIfDue();
-  std::vector<KeyedOp> AsKeyed(absl::Span<const Op> ops) const;
 
   const std::vector<std::string> given_;
   const Credentials credentials_;
-  const int64_t max_message_bytes_;
   std::atomic<int64_t> changes_ = 0;
 
   std::timed_mutex refresh_mu_;  // Held throughout a refresh, and guards these.
@@ -80,7 +76,6 @@ class Roster {
   mutable std::mutex mu_;  // Guards these.
   LinkPtr home_;
   std::shared_ptr<const Routes> routes_ = std::make_shared<Routes>();
-  std::map<TableKey, KeyedOp::Shapes> sharded_;
 };
 
 }  // namespace tensoryard::client

@@ -154,14 +154,14 @@ absl::Status StagingMap::Consume(const std::function<absl::Status(const StagedTu
   while (true) {
     const absl::StatusOr<StagedTuple> tuple = Take(options);
     if (!tuple.ok()) return absl::IsOutOfRange(tuple.status()) ? absl::OkStatus() : tuple.status();
-    held = tuple->lease;
+    held = tuple->lease_id;
     absl::Status worked = work(*tuple);
     held = 0;
     if (!worked.ok()) {
-      Release({tuple->lease}).IgnoreError();  // The lease runs out in any case.
+      Release({tuple->lease_id}).IgnoreError();  // The lease runs out in any case.
       return worked;
     }
-    absl::Status acknowledged = tuple->lease != 0 ? Ack({tuple->lease}) : absl::OkStatus();
+    absl::Status acknowledged = tuple->lease_id != 0 ? Ack({tuple->lease_id}) : absl::OkStatus();
     if (!acknowledged.ok() && !absl::IsAborted(acknowledged)) return acknowledged;
   }
 }

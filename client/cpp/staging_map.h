@@ -30,7 +30,7 @@ struct StagedTuple {
   int64_t key = 0;
   Components components;
   int64_t attempts = 0;  // How often it has been leased, this time included.
-  int64_t lease = 0;     // 0 if it is under none.
+  int64_t lease_id = 0;  // 0 if it is under none.
 };
 
 struct PutOptions {

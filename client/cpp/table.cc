@@ -60,7 +60,15 @@ Op Table::RemoveOp(const Tensor& keys) const {
 }
 
 absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const CallOptions& options) const {
-  return connection_->RunFor<Tensor>(FindOp(keys), options);
+  const auto find = [&](const Tensor& asked) {
+    return connection_->RunFor<Tensor>(FindOp(asked), options);
+  };
+  const bool is_single =
+      keys.size() == 1 && keys.dtype() == layout_.key_dtype && layout_.key_shape.empty();
+  // A shard that is down must not hold up the keys of others.
+  if (!is_single || layout_.settings.contains("sharded") || options.timeout || handle().incarnation == 0)
+    return find(keys);
+  return connection_->coalescer().Find(handle().incarnation, keys, find);
 }
 
 absl::StatusOr<Tensor> Table::FindOr(const Tensor& keys, const Tensor& default_value,

@@ -86,7 +86,7 @@ class Table : public Resource {
   Op ApplyGradientsOp(const Tensor& keys, const Tensor& gradients,
                       const StepOptions& step = {}) const;
 
-  // Passes all the rows to `consume`, a few megabytes at a time, and stops if it fails. A row that
+  // Passes all the rows to `consume`, half a megabyte at a time, and stops if it fails. A row that
   // is there throughout comes once and whole. ABORTED if an import replaces the rows meanwhile.
   absl::Status ExportPages(const std::function<absl::Status(const Rows&)>& consume,
                            const CallOptions& options = {}) const;

@@ -105,8 +105,7 @@ absl::Status Store::Recover() {
                       tensoryard::Recover(*parts.folder, parts.database, parts.manager,
                                           /*keeps_commits=*/parts.stream != nullptr));
   // A daemon that stopped at its limit must start again, and may come back a little larger.
-  if (const MemoryBudget& budget = parts.manager.budget();
-      budget.used() - budget.limit() > std::max(budget.limit() / 8, budget.spare())) {
+  if (const MemoryBudget& budget = parts.manager.budget(); budget.IsFarOverdrawn()) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
                  Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));

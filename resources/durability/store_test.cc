@@ -9,7 +9,7 @@
 #include "resources/testing.h"
 #include "resources/variable/variable.h"
 #include "storage/backup_file.h"
-#include "storage/testing.h"
+#include "storage/byte_stream.h"
 
 namespace tensoryard {
 namespace {
@@ -126,7 +126,7 @@ class StoreTest : public testing::Test {
   }
 
   absl::Status Restore(const std::string& container, const std::string& file) {
-    storage::StringSource source(file);
+    storage::FunctionSource source(file);
     return store_->Restore(*Access::Unrestricted(), container, {}, source, absl::OkStatus).status();
   }
 

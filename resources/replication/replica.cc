@@ -108,8 +108,7 @@ class StoreReplica final : public Replica, Rebuilder {
   // It holds what its primary does, which may be at the same limit.
   absl::Status CheckMemory() const {
     const MemoryBudget& budget = manager_.budget();
-    if (budget.used() - budget.limit() <= budget.limit() / 8 + budget.spare())
-      return absl::OkStatus();
+    if (!budget.IsFarOverdrawn()) return absl::OkStatus();
     return Error(
         absl::StatusCode::kResourceExhausted,
         "the primary holds more than this daemon's memory limit of %s; raise --memory-limit",

@@ -45,9 +45,9 @@ uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
 
 EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle) {
   if (!handle.kind.empty() && handle.kind != Table::kKind) return nullptr;
-  const EntryPtr entry = manager.catalog().Find(
-      {handle.container.empty() ? std::string(kDefaultContainer) : handle.container, handle.name,
-       std::string(Table::kKind), 0, handle.scope});
+  const EntryPtr entry =
+      manager.catalog().Find({std::string(ContainerOrDefault(handle.container)), handle.name,
+                              std::string(Table::kKind), 0, handle.scope});
   return entry != nullptr && Table::AsSharded(entry->resource) != nullptr ? entry : nullptr;
 }
 

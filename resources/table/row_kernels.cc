@@ -216,17 +216,17 @@ struct Kernels {
 
   static void Step(const TableSettings& settings, float rate, int64_t width, const RowStep& step) {
     switch (settings.optimizer) {
-      case Optimizer::kSgd:
+      case RowOptimizer::kSgd:
         return Sgd(settings, rate, width, step);
-      case Optimizer::kAdagrad:
+      case RowOptimizer::kAdagrad:
         return Adagrad(settings, rate, width, step);
-      case Optimizer::kRowwiseAdagrad:
+      case RowOptimizer::kRowwiseAdagrad:
         return RowwiseAdagrad(settings, rate, width, step);
-      case Optimizer::kAdam:
+      case RowOptimizer::kAdam:
         return Adam(settings, rate, width, step);
-      case Optimizer::kFtrl:
+      case RowOptimizer::kFtrl:
         return Ftrl(settings, rate, width, step);
-      case Optimizer::kNone:
+      case RowOptimizer::kNone:
         break;
     }
   }
@@ -263,17 +263,17 @@ std::vector<std::pair<std::string, RowKernels>> AllRowKernels() {
 SlotLayout SlotsFor(const TableSettings& settings, int64_t row_width) {
   const float start = settings.initial_accumulator;
   switch (settings.optimizer) {
-    case Optimizer::kSgd:
+    case RowOptimizer::kSgd:
       return {settings.momentum > 0 ? row_width : 0};
-    case Optimizer::kAdagrad:
+    case RowOptimizer::kAdagrad:
       return {row_width, row_width, start};
-    case Optimizer::kRowwiseAdagrad:
+    case RowOptimizer::kRowwiseAdagrad:
       return {1, 1, start};
-    case Optimizer::kAdam:
+    case RowOptimizer::kAdam:
       return {2 * row_width + 2};
-    case Optimizer::kFtrl:
+    case RowOptimizer::kFtrl:
       return {2 * row_width, row_width, start};
-    case Optimizer::kNone:
+    case RowOptimizer::kNone:
       break;
   }
   return {};

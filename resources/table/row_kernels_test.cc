@@ -77,8 +77,8 @@ TEST(RowKernelsTest, FindABadNumberInAnyPlace) {
 TEST(RowKernelsTest, StepToTheSameBitsOnEveryInstructionSet) {
   const auto all = AllRowKernels();
   ASSERT_GE(all.size(), 2);
-  using enum Optimizer;
-  for (const Optimizer optimizer : {kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl}) {
+  using enum RowOptimizer;
+  for (const RowOptimizer optimizer : {kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl}) {
     const TableSettings settings = {.optimizer = optimizer, .momentum = 0.9, .l1 = 0.5, .l2 = 0.1};
     for (const int64_t width : {1, 3, 4, 15, 16, 17, 45, 64}) {
       const auto train = [&](const RowKernels& kernels) {

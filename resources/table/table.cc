@@ -65,7 +65,7 @@ ResourceInfo Table::Describe() const {
   const ReaderLock lock(mu_);
   ResourceInfo info = {.spec = spec_.ToAttrs(), .size = store_->size(), .bytes = store_->bytes()};
   if (sightings_) info.bytes += sightings_->bytes();
-  if (slots_.width > 0) info.state["slot_width"] = slots_.width;
+  if (slots_.width > 0) info.state["optimizer_slot_width"] = slots_.width;
   if (spec_.settings.is_capped()) info.state["evicted"] = evicted_;
   if (sweep_) info.state["expired"] = expired_;
   return info;

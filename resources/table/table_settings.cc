@@ -23,7 +23,7 @@ constexpr absl::string_view kOptimizers[] = {"",     "sgd", "adagrad", "rowwise_
                                              "adam", "ftrl"};
 constexpr absl::string_view kEvictions[] = {"lru", "lfu"};
 Names NamesOf(Initializer) { return kInitializers; }
-Names NamesOf(Optimizer) { return kOptimizers; }
+Names NamesOf(RowOptimizer) { return kOptimizers; }
 Names NamesOf(Eviction) { return kEvictions; }
 
 // When a setting has an effect.
@@ -38,7 +38,7 @@ bool IsOneOf(const Settings& settings) {
 }
 template <Initializer... kChoices>
 constexpr auto kInitializerIs = IsOneOf<&Settings::initializer, kChoices...>;
-template <Optimizer... kChoices>
+template <RowOptimizer... kChoices>
 constexpr auto kOptimizerIs = IsOneOf<&Settings::optimizer, kChoices...>;
 
 using enum Initializer;
@@ -47,15 +47,15 @@ constexpr Condition kWithUniform = {kInitializerIs<kUniform>, "the uniform initi
 constexpr Condition kWithNormal = {kInitializerIs<kNormal>, "the normal initializer"};
 constexpr Condition kWithRandom = {kInitializerIs<kUniform, kNormal>, "a random initializer"};
 constexpr Condition kWithOptimizer = {
-    [](const Settings& s) { return s.optimizer != Optimizer::kNone; }, "an optimizer"};
-constexpr Condition kWithSgd = {kOptimizerIs<Optimizer::kSgd>, "the sgd optimizer"};
-constexpr Condition kWithAdam = {kOptimizerIs<Optimizer::kAdam>, "the adam optimizer"};
-constexpr Condition kWithFtrl = {kOptimizerIs<Optimizer::kFtrl>, "the ftrl optimizer"};
+    [](const Settings& s) { return s.optimizer != RowOptimizer::kNone; }, "an optimizer"};
+constexpr Condition kWithSgd = {kOptimizerIs<RowOptimizer::kSgd>, "the sgd optimizer"};
+constexpr Condition kWithAdam = {kOptimizerIs<RowOptimizer::kAdam>, "the adam optimizer"};
+constexpr Condition kWithFtrl = {kOptimizerIs<RowOptimizer::kFtrl>, "the ftrl optimizer"};
 constexpr Condition kWithAccumulator = {
-    kOptimizerIs<Optimizer::kAdagrad, Optimizer::kRowwiseAdagrad, Optimizer::kFtrl>,
+    kOptimizerIs<RowOptimizer::kAdagrad, RowOptimizer::kRowwiseAdagrad, RowOptimizer::kFtrl>,
     "adagrad, rowwise_adagrad or ftrl"};
 constexpr Condition kWithEpsilon = {
-    kOptimizerIs<Optimizer::kAdagrad, Optimizer::kRowwiseAdagrad, Optimizer::kAdam>,
+    kOptimizerIs<RowOptimizer::kAdagrad, RowOptimizer::kRowwiseAdagrad, RowOptimizer::kAdam>,
     "adagrad, rowwise_adagrad or adam"};
 constexpr Condition kWithCap = {[](const Settings& s) { return s.is_capped(); },
                                 "max_rows or max_bytes"};
@@ -69,7 +69,7 @@ constexpr Condition kIfSet = {[](const Settings& s) { return s.*kMember != Setti
 struct Field {
   absl::string_view name;
   std::variant<double Settings::*, int64_t Settings::*, Initializer Settings::*,
-               Optimizer Settings::*, Eviction Settings::*>
+               RowOptimizer Settings::*, Eviction Settings::*>
       member;
   Condition condition;
   double lowest = -1e30;
@@ -154,7 +154,7 @@ absl::Status CheckTogether(const Settings& settings) {
   if (settings.low > settings.high) {
     return Invalid("low must not exceed high, got %g and %g", settings.low, settings.high);
   }
-  const bool starts_at_zero = settings.optimizer == Optimizer::kAdam ||
+  const bool starts_at_zero = settings.optimizer == RowOptimizer::kAdam ||
                               static_cast<float>(settings.initial_accumulator) == 0;
   if (starts_at_zero && static_cast<float>(settings.epsilon) == 0) {
     return Invalid("epsilon must be above 0 as a float32, or a step could divide by zero; got %g",
@@ -194,7 +194,7 @@ Attrs TableSettings::ToAttrs() const {
 }
 
 absl::Status TableSettings::CheckLearningRate(double rate) const {
-  const double lowest = optimizer == Optimizer::kFtrl ? 1e-30 : 0;  // It divides by the rate.
+  const double lowest = optimizer == RowOptimizer::kFtrl ? 1e-30 : 0;  // It divides by the rate.
   if (rate >= lowest && rate <= 1e30) return absl::OkStatus();
   return Invalid("learning_rate must be from %g to 1e+30, got %g", lowest, rate);
 }

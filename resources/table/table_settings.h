@@ -8,7 +8,7 @@
 namespace tensoryard {
 
 enum class Initializer { kNone, kConstant, kUniform, kNormal };
-enum class Optimizer { kNone, kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+enum class RowOptimizer { kNone, kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 enum class Eviction { kLru, kLfu };
 
 // How a table makes, trains and bounds its rows. Each field is the attribute of its name, which
@@ -37,7 +37,7 @@ struct TableSettings {
   int64_t seed = 0;
   int64_t admit_after = 1;
 
-  Optimizer optimizer = Optimizer::kNone;
+  RowOptimizer optimizer = RowOptimizer::kNone;
   double learning_rate = 0.01;
   double momentum = 0;
   double initial_accumulator = 0.1;

@@ -34,7 +34,7 @@ absl::Status TableSpec::Check() const {
     return Invalid("empty_key and deleted_key must differ, but both are %s",
                    KeyString(reserved_keys[0], 0));
   }
-  if (settings.optimizer != Optimizer::kNone)
+  if (settings.optimizer != RowOptimizer::kNone)
     TY_RETURN_IF_ERROR(CheckHasArithmetic("an optimizer"));
   if (settings.initializer == Initializer::kNone) return absl::OkStatus();
   TY_RETURN_IF_ERROR(CheckHasArithmetic("an initializer"));

@@ -201,7 +201,7 @@ TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
   for (const int64_t max_rows : {0, 150}) {
     const auto table = Make({.key_dtype = DType::kString,
                              .settings = {.initializer = Initializer::kConstant,
-                                          .optimizer = Optimizer::kSgd,
+                                          .optimizer = RowOptimizer::kSgd,
                                           .learning_rate = 1,
                                           .max_rows = max_rows}});
     std::vector<std::jthread> threads;

@@ -7,7 +7,7 @@
 #include "cluster/etcd.pb.h"
 #include "resources/resource.h"
 #include "spdlog/spdlog.h"
-#include "storage/file.h"
+#include "tensor/small_file.h"
 #include "tensor/text.h"
 
 namespace tensoryard::cluster {
@@ -70,9 +70,8 @@ absl::Status Directory::Start(std::string data_dir, const MemberFile& file, std:
   self_.set_run(NewId());
   self_.set_shard(settings_.shard);
   self_.set_address(std::move(address));
-  self_.set_boot(std::string(
-      absl::StripAsciiWhitespace(storage::ReadSmallFile("/proc/sys/kernel/random/boot_id")
-                                     .value_or(std::to_string(NewId())))));
+  self_.set_boot(std::string(absl::StripAsciiWhitespace(
+      ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or(std::to_string(NewId())))));
   thread_ = std::jthread(std::bind_front(&Directory::Run, this));
   return absl::OkStatus();
 }

@@ -4,6 +4,7 @@
 #include "server/cluster/flow.h"
 #include "spdlog/spdlog.h"
 #include "storage/file.h"
+#include "tensor/small_file.h"
 #include "tensor/text.h"
 
 namespace tensoryard::cluster {
@@ -11,7 +12,7 @@ namespace tensoryard::cluster {
 Following::Following(const Parts& parts)
     : parts_(parts),
       marker_(parts.store.path() + "/PARTIAL"),
-      is_marked_(storage::ReadSmallFile(marker_).ok()),
+      is_marked_(ReadSmallFile(marker_).ok()),
       is_whole_(!is_marked_) {}
 
 absl::Status Following::SetMarked(bool is_marked) {

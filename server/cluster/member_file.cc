@@ -5,6 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "storage/file.h"
+#include "tensor/small_file.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -12,7 +13,7 @@ namespace tensoryard::cluster {
 
 absl::StatusOr<MemberFile> MemberFile::Read(const std::string& data_dir) {
   const std::string path = data_dir + "/MEMBER";
-  TY_ASSIGN_OR_RETURN(const std::string text, storage::ReadSmallFile(path));
+  TY_ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path));
   const std::vector<std::string> words =
       absl::StrSplit(text, absl::ByAnyChar(" \r\n"), absl::SkipEmpty());
   MemberFile file;

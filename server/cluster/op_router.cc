@@ -97,7 +97,7 @@ void OpRouter::Dispatch(Errand errand, Callback<absl::StatusOr<Outputs>> done) {
     return done(absl::UnavailableError("the table has just changed"));
 
   // The daemon that gets it would take this one's address for another server's.
-  const Tensor* address = TensorInput(*errand.call, "address");
+  const Tensor* address = errand.call->FindTensor("address");
   if (address == nullptr || address->dtype() != DType::kString || address->size() != 1 ||
       !datasets_.dialer().IsOwnAddress(
           std::string(absl::StripPrefix(address->values<absl::string_view>()[0], "grpc://")))) {

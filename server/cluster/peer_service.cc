@@ -36,9 +36,8 @@ class PeerService final : public Service {
   absl::Status Run(UnaryCall& call) {
     peer::Relay relay;
     absl::StatusOr<Attachments> attachments;
-    TY_RETURN_IF_ERROR(DecodeFrame(call.request_bytes(),
-                                   {.budget = &parts_.manager.budget(), .share_of_spare = 1}, relay,
-                                   attachments));
+    TY_RETURN_IF_ERROR(DecodeFrame(call.request_bytes(), ForRequests(parts_.manager.budget()),
+                                   relay, attachments));
     call.request_bytes().Clear();
     const v1::TensorEncoding encoding = relay.request().reply_encoding();
     if (!v1::TensorEncoding_IsValid(encoding))

@@ -66,9 +66,7 @@ class Peers::Asking : public std::enable_shared_from_this<Asking> {
     bool has_ended = false;
   };
 
-  absl::Status CheckWanted() const {
-    return question_.cancellation != nullptr ? question_.cancellation->Check() : absl::OkStatus();
-  }
+  absl::Status CheckWanted() const { return tensoryard::CheckWanted(question_.cancellation.get()); }
 
   // Uses up one of `open_`.
   void Send(const SlotSet& slots, const Trouble& trouble) {

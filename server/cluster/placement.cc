@@ -1,6 +1,5 @@
 #include "server/cluster/placement.h"
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "kernels/op_access.h"
 #include "resources/replication/shard_contents.h"
@@ -11,46 +10,46 @@ namespace {
 
 using Kind = Placement::Kind;
 
-// What an op is if its table is sharded. Any other is served by the piece in the slot of its name.
+// None for one that a sharded table does not concern, or that has yet to find its table.
 std::optional<Kind> KindOnShardedTable(const OpDef& def) {
-  static const auto* const kinds = [] {
-    auto* all = new absl::flat_hash_map<const OpDef*, Kind>();
-    const auto add = [&](Kind kind, std::initializer_list<const char*> names) {
-      for (const char* name : names) all->emplace(FindOp(name).value(), kind);
-    };
-    add(Kind::kKeys,
-        {"LookupTableFindV2", "LookupTableInsertV2", "LookupTableRemoveV2", "TableContains",
-         "TableLookup", "TableFindPooled", "TableApplyGradients", "TableDraftAppend"});
-    add(Kind::kEveryRow, {"LookupTableSizeV2", "LookupTableExportV2"});
-    add(Kind::kPage, {"TableScan", "TableScanWithSlots"});
-    add(Kind::kSwap, {"LookupTableImportV2", "InitializeTableV2", "TableDraft", "CommitDraft",
-                      "DestroyResourceOp"});
-    return all;
-  }();
-  const auto found = kinds->find(&def);
-  return found == kinds->end() ? std::nullopt : std::optional(found->second);
+  using enum OnShards;
+  switch (def.on_shards) {
+    case kWhole:
+    case kFeed:
+    case kOpen:
+      return std::nullopt;
+    case kKeys:
+      return Kind::kKeys;
+    case kEveryRow:
+    case kCount:
+      return Kind::kEveryRow;
+    case kPage:
+      return Kind::kPage;
+    default:
+      return Kind::kSwap;
+  }
 }
 
 bool IsSet(const OpCall& call, absl::string_view attr) {
-  const size_t index = IndexOf(call.def->attrs, attr);
-  return index < call.attrs.size() && std::get<bool>(*call.attrs[index]);
+  const bool* value = call.FindAttr<bool>(attr);
+  return value != nullptr && *value;
 }
 
 // None for arguments that the kernel refuses. It then gets them whole, so that no shard changes.
 std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
-  const Tensor& keys = *TensorInput(call, "keys");
-  const Tensor* values = TensorInput(call, "values");
+  const Tensor& keys = *call.FindTensor("keys");
+  const Tensor* values = call.FindTensor("values");
   if (!(values != nullptr ? spec.BatchShape(keys, *values) : spec.BatchShape(keys)).ok())
     return std::nullopt;
   std::optional<KeySplit> split = KeySplit::Of(keys, spec.key_shape.size());
   for (const char* name : {"gradients", "slots"}) {
-    const Tensor* entries = TensorInput(call, name);
+    const Tensor* entries = call.FindTensor(name);
     if (entries != nullptr && !IsPooled(call) && !split->HasEntryForEachKey(*entries))
       return std::nullopt;
   }
-  const Tensor* gradients = TensorInput(call, "gradients");
+  const Tensor* gradients = call.FindTensor("gradients");
   if (gradients != nullptr && HasNanOrInfinity(*gradients)) return std::nullopt;
-  const Tensor* fill = TensorInput(call, "default_value");
+  const Tensor* fill = call.FindTensor("default_value");
   if (fill != nullptr && fill->rank() > 0 && fill->shape() != spec.value_shape &&
       fill->shape() != Concat(split->batch(), spec.value_shape)) {
     return std::nullopt;
@@ -66,7 +65,7 @@ void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
     placement.slots = placement.keys ? placement.keys->slots() : SlotSet();
   }
   if (kind == Kind::kPage) {
-    const Tensor* cursor = TensorInput(call, "cursor");
+    const Tensor* cursor = call.FindTensor("cursor");
     const bool goes_on =
         cursor != nullptr && cursor->dtype() == DType::kInt64 && cursor->size() == 2;
     placement.slots = OneSlot(goes_on ? Table::SlotOf({.row = cursor->values<int64_t>()[1]}) : 0);
@@ -78,7 +77,7 @@ bool PlaceByAttrs(const OpCall& call, Placement& placement) {
   const OpDef& def = *call.def;
   std::optional<Handle> named = SubjectOf(call);
   if (!named || call.is_private) return false;
-  if (def.name == "ReadChanges") {
+  if (def.on_shards == OnShards::kFeed) {
     placement = {Kind::kFeed, *std::move(named), AllSlots()};
     return true;
   }
@@ -87,8 +86,7 @@ bool PlaceByAttrs(const OpCall& call, Placement& placement) {
   if (named->name.empty() && IndexOf(def.attrs, "use_node_name_sharing") < def.attrs.size()) {
     if (!IsSet(call, "use_node_name_sharing")) return false;
     named->name = call.node_name;
-  } else if (named->name.empty() &&
-             (def.name.starts_with("Map") || def.name.starts_with("OrderedMap"))) {
+  } else if (named->name.empty() && def.is_named_after_node) {
     named->name = call.node_name;
   }
   placement = {Kind::kWhole, *named, OneSlot(SlotOfName(*named))};
@@ -96,11 +94,6 @@ bool PlaceByAttrs(const OpCall& call, Placement& placement) {
 }
 
 }  // namespace
-
-const Tensor* TensorInput(const OpCall& call, absl::string_view name) {
-  const size_t index = IndexOf(call.def->inputs, name);
-  return index < call.inputs.size() ? std::get_if<Tensor>(&call.inputs[index]) : nullptr;
-}
 
 absl::Status Divided(const OpCall& call) {
   std::vector<std::string> names;
@@ -114,10 +107,9 @@ absl::Status Divided(const OpCall& call) {
 }
 
 bool IsPooled(const OpCall& call) {
-  const size_t index = IndexOf(call.def->attrs, "combiner");
-  return index < call.attrs.size() &&
-         (!std::get<std::string>(*call.attrs[index]).empty() || TensorInput(call, "offsets") ||
-          TensorInput(call, "weights"));
+  const auto* combiner = call.FindAttr<std::string>("combiner");
+  return combiner != nullptr &&
+         (!combiner->empty() || call.FindTensor("offsets") || call.FindTensor("weights"));
 }
 
 Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {

@@ -34,8 +34,6 @@ struct Placement {
   std::optional<KeySplit> keys;  // For kKeys, unless the kernel is sure to refuse them.
 };
 
-// The input of that name, or null if the op has none or it was left out.
-const Tensor* TensorInput(const OpCall& call, absl::string_view name);
 // The refusal of an op whose resources are not all at one daemon.
 absl::Status Divided(const OpCall& call);
 // Whether it deals in bags, so that every shard needs all its keys.

@@ -67,8 +67,8 @@ absl::Status Relay::Write(const Router::Errand& errand, const Fan& fan, Instant 
   peer::Relay relay;
   Attachments attachments;
   v1::ExecuteRequest& request = *relay.mutable_request();
-  TY_RETURN_IF_ERROR(ToProto(call, {.budget = &parts_.manager.budget(), .share_of_spare = 1},
-                             *request.add_ops(), attachments));
+  TY_RETURN_IF_ERROR(
+      ToProto(call, ForRequests(parts_.manager.budget()), *request.add_ops(), attachments));
   if (fan.is_in_parts) request.set_slots(SlotsToBytes(part.slots));
   request.set_reply_encoding(static_cast<v1::TensorEncoding>(errand.reply_encoding));
   request.set_waited_micros(

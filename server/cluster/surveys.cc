@@ -189,7 +189,7 @@ absl::Status Surveys::Answer(const peer::Survey& survey, peer::SurveyReply& repl
   const Handle handle = FromProto(survey.has_piece() ? survey.piece() : survey.resource());
   Admission::Claim claim = {.slots = slots, .container = survey.container()};
   if (is_of_one) {
-    claim.container = handle.container.empty() ? kDefaultContainer : handle.container;
+    claim.container = ContainerOrDefault(handle.container);
     claim.name = handle.name;
   }
   TY_ASSIGN_OR_RETURN(const Admission::PassPtr pass, parts_.admission.Enter(claim));

@@ -29,7 +29,7 @@ absl::StatusOr<T> OrTryAgain(absl::StatusOr<T> result) {
 
 Holds::Request RequestOf(const Router::Errand& errand) {
   return {errand.id, errand.number, [cancellation = errand.cancellation] {
-            return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
+            return tensoryard::CheckWanted(cancellation.get());
           }};
 }
 
@@ -38,7 +38,7 @@ const TableSpec& SpecOf(const Entry& piece) { return Table::AsSharded(piece.reso
 }  // namespace
 
 absl::StatusOr<Outputs> TableSwaps::Run(const Router::Errand& errand) {
-  const std::string& op = errand.call->def->name;
+  const OnShards role = errand.call->def->on_shards;
   Placement placement;
   absl::StatusOr<EntryPtr> found;
   {
@@ -50,7 +50,7 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::Errand& errand) {
                                                 .container = name.container,
                                                 .name = name.name,
                                                 .epoch = epoch}));
-    found = parts_.manager.FindEntry(name, op == "DestroyResourceOp" ? "" : Table::kKind);
+    found = parts_.manager.FindEntry(name, role == OnShards::kDelete ? "" : Table::kKind);
     if (placement.kind != Placement::Kind::kSwap ||
         (found.ok() && Table::AsSharded((*found)->resource) == nullptr)) {
       return absl::UnavailableError("the table has just changed");
@@ -58,16 +58,16 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::Errand& errand) {
     TY_RETURN_IF_ERROR(pass->Check(absl::OkStatus()));
   }
   TY_ASSIGN_OR_RETURN(const Handle name, Canonical(placement.subject, Table::kKind));
-  if (op == "OpenTable") return OrTryAgain(Open(errand, name));
-  if (op == "CommitDraft" || name.scope != 0) return EndDraft(errand, name);
-  if (op == "TableDraft" && absl::IsNotFound(found.status()) && name.incarnation == 0)
+  if (role == OnShards::kOpen) return OrTryAgain(Open(errand, name));
+  if (role == OnShards::kCommitDraft || name.scope != 0) return EndDraft(errand, name);
+  if (role == OnShards::kStartDraft && absl::IsNotFound(found.status()) && name.incarnation == 0)
     return StartDraft(errand, name, nullptr);
-  if (op == "DestroyResourceOp" && absl::IsNotFound(found.status()) &&
+  if (role == OnShards::kDelete && absl::IsNotFound(found.status()) &&
       errand.call->attr<bool>("ignore_lookup_error"))
     return Outputs();
   TY_RETURN_IF_ERROR(found.status());
-  if (op == "TableDraft") return StartDraft(errand, name, *found);
-  return OrTryAgain(op == "DestroyResourceOp" ? Delete(errand, **found)
+  if (role == OnShards::kStartDraft) return StartDraft(errand, name, *found);
+  return OrTryAgain(role == OnShards::kDelete ? Delete(errand, **found)
                                               : ImportAtOnce(errand, *found));
 }
 
@@ -139,9 +139,9 @@ absl::StatusOr<Outputs> TableSwaps::StartDraft(const Router::Errand& errand, con
 }
 
 absl::StatusOr<Outputs> TableSwaps::EndDraft(const Router::Errand& errand, const Handle& draft) {
-  const std::string& op = errand.call->def->name;
+  const OnShards role = errand.call->def->on_shards;
   if (draft.scope == 0) return Invalid("expected a draft, got %s", draft.ToString());
-  if (op != "CommitDraft" && op != "DestroyResourceOp")
+  if (role != OnShards::kCommitDraft && role != OnShards::kDelete)
     return Invalid("%s is a draft of a sharded table, which takes rows by TableDraftAppend",
                    draft.ToString());
   std::optional<Import> import;
@@ -151,7 +151,7 @@ absl::StatusOr<Outputs> TableSwaps::EndDraft(const Router::Errand& errand, const
   }
   // The next attempt finds the draft gone, and a receipt if it has been committed.
   if (!import) return absl::UnavailableError("its draft is being committed or dropped");
-  if (op == "DestroyResourceOp") return Outputs();
+  if (role == OnShards::kDelete) return Outputs();
   if (import->existed && errand.call->attr<bool>("keep_existing")) return Outputs{import->table};
   return holds_.Commit(*import->hold, RequestOf(errand),
                        [&](int64_t) { return Outputs{import->table}; });
@@ -159,8 +159,8 @@ absl::StatusOr<Outputs> TableSwaps::EndDraft(const Router::Errand& errand, const
 
 absl::StatusOr<Outputs> TableSwaps::ImportAtOnce(const Router::Errand& errand,
                                                  const EntryPtr& existing) {
-  const Tensor& keys = *TensorInput(*errand.call, "keys");
-  const Tensor& values = *TensorInput(*errand.call, "values");
+  const Tensor& keys = *errand.call->FindTensor("keys");
+  const Tensor& values = *errand.call->FindTensor("values");
   TY_RETURN_IF_ERROR(
       existing->resource->Named(SpecOf(*existing).BatchShape(keys, values).status()));
   TY_ASSIGN_OR_RETURN(const Import import,

@@ -61,7 +61,8 @@ void AddActivity(const Activity& activity, Families& all) {
                                                               : INFINITY});
     }
   }
-  all.Of("slow_ops_total", "Ops that took longer than --slow-op.").Add(activity.slow_ops());
+  all.Of("slow_ops_total", "Ops that took longer than --slow-op-threshold.")
+      .Add(activity.slow_ops());
   all.Of("bad_requests_total", "Execute requests that were refused before any op ran.")
       .Add(activity.bad_requests());
   all.Of("calls_total", "gRPC calls, by whether they were let in.");

@@ -49,7 +49,7 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
     v1::Failure& failure = *response.mutable_failure();
     failure.set_code(static_cast<int>(result.status.code()));
     failure.set_message(WireMessage(result.status));
-    if (result.failed_op) failure.set_op(*result.failed_op);
+    if (result.failed_op) failure.set_op_index(*result.failed_op);
     spdlog::debug("request failed: {}", failure.message());
   }
   ExecuteRequest::Reply reply{.status = std::move(result.status), .failed_op = result.failed_op};

@@ -55,10 +55,7 @@ class ExecuteRequest {
 
  private:
   bool HasOpThat(bool (*trait)(const OpDef&)) const;
-  // Until its ops have started, a request may be a read or a deletion.
-  Allocator allocator() const {
-    return {.budget = &backend_.manager.budget(), .share_of_spare = 1};
-  }
+  Allocator allocator() const { return ForRequests(backend_.manager.budget()); }
   absl::Status Bind(OpList& list, std::optional<size_t>& failed_op);
   absl::Status BindOp(const v1::Op& op, std::vector<OpCall>& calls);
   absl::StatusOr<Tensor> DecodeTensor(const v1::Tensor& tensor);

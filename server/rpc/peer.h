@@ -28,8 +28,6 @@ class Peer {
             const Cancellation* cancellation,
             Callback<absl::StatusOr<grpc::ByteBuffer*>> done) const;
 
-  const std::string& address() const { return address_; }
-
  private:
   std::string address_;
   std::shared_ptr<grpc::Channel> channel_;

@@ -10,8 +10,9 @@
 #include "grpcpp/impl/codegen/server_callback_handlers.h"
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/support/method_handler.h"
+#include "server/rpc/blocking.h"
 #include "server/rpc/stream.h"
-#include "tensor/framing.h"
+#include "server/rpc/unary.h"
 
 namespace tensoryard {
 namespace {
@@ -19,179 +20,6 @@ namespace {
 using google::protobuf::Message;
 using grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
-using Holder = grpc::MessageHolder<ByteBuffer, ByteBuffer>;
-
-// HTTP/2's first window takes a smaller reply whether or not the client reads it.
-constexpr size_t kMinWatchedReplyBytes = 64 << 10;
-
-// Until it has been handled, a request may be a read or a deletion.
-Allocator ForRequests(MemoryBudget& budget) { return {.budget = &budget, .share_of_spare = 1}; }
-
-absl::Status Gone() { return absl::CancelledError("the client has gone"); }
-
-// gRPC releases it once the reply has been sent.
-class Unary final : public UnaryCall, public Holder, OpenCalls::Call {
- public:
-  explicit Unary(const Service::Terms& terms) : terms_(terms) {
-    set_request(&request_bytes_);
-    set_response(&reply_bytes_);
-  }
-
-  template <typename Handler>
-  grpc::ServerUnaryReactor* Serve(Context& context, const char* method,
-                                  absl::StatusOr<AccessPtr> access, const Message* request,
-                                  const Message* reply, const Handler& handler) {
-    context_ = &context;
-    method_ = method;
-    const absl::Status status = [&] {
-      TY_ASSIGN_OR_RETURN(access_, std::move(access));
-      if (request == nullptr) return handler(*this, nullptr, nullptr);
-      Message* parsed = request->New(&arena_);
-      TY_ASSIGN_OR_RETURN(request_room_,
-                          ParseWeighed(request_bytes_, ForRequests(terms_.budget), *parsed));
-      return handler(*this, parsed, reply_ = reply->New(&arena_));
-    }();
-    if (!is_later_) End(status);
-    // With its default reactor, gRPC wakes no other thread, but tells of no cancellation.
-    grpc::ServerUnaryReactor* reactor = reactor_ =
-        parties_ == 1 || cancellation_ == nullptr ? context.DefaultReactor() : &waiting_;
-    Arrive();
-    return reactor;
-  }
-
-  const AccessPtr& access() const override { return access_; }
-  std::chrono::system_clock::time_point deadline() const override { return context_->deadline(); }
-  ByteBuffer& request_bytes() override { return request_bytes_; }
-  ByteBuffer& reply_bytes() override { return reply_bytes_; }
-
-  std::string peer_host() const override { return PeerHost(*context_); }
-
-  void AddTrailer(const std::string& name, const std::string& value) override {
-    context_->AddTrailingMetadata(name, value);
-  }
-
-  absl::Status Open(std::shared_ptr<Cancellation> cancellation, bool waits) override {
-    cancellation_ = std::move(cancellation);
-    waits_ = waits;
-    is_open_ = true;
-    return terms_.calls.Enter(*this);
-  }
-
-  absl::Status Later() override {
-    is_later_ = true;
-    return absl::OkStatus();
-  }
-
-  void End(const absl::Status& status) override {
-    const bool is_stopped = absl::IsCancelled(status) && terms_.gate != nullptr &&
-                            terms_.gate->phase() == Phase::kStopping;
-    status_ = is_stopped ? CheckServing(Phase::kStopping) : status;
-    if (terms_.gate != nullptr) terms_.gate->NoteEnd(*context_, method_, status_);
-    if (status_.ok() && reply_ != nullptr && !reply_bytes_.Valid())
-      EncodeFrame(*reply_, {}, reply_bytes_, &terms_.budget);
-    if (const size_t bytes = reply_bytes_.Length(); bytes >= kMinWatchedReplyBytes) {
-      if (!std::exchange(is_open_, true)) terms_.calls.EnterAnyway(*this);
-      NoteSending(bytes);
-    }
-    Arrive();
-  }
-
- private:
-  class Waiting final : public grpc::ServerUnaryReactor {
-   public:
-    explicit Waiting(Unary& call) : call_(call) {}
-
-   private:
-    void OnCancel() override { call_.cancellation_->Cancel(); }
-    void OnDone() override {}
-
-    Unary& call_;
-  };
-
-  // End and the handler's return race. Whichever comes second finishes the call.
-  void Arrive() {
-    if (parties_.fetch_sub(1) != 1) return;
-    arena_.Reset();
-    request_room_.Resize(0);
-    reactor_->Finish(ToGrpc(status_));
-  }
-
-  void Stop() override {
-    if (waits_) cancellation_->Cancel();
-  }
-  void Drop() override { context_->TryCancel(); }
-  void Release() override {
-    if (is_open_) terms_.calls.Leave(*this);
-    delete this;
-  }
-
-  const Service::Terms& terms_;
-  Context* context_ = nullptr;
-  const char* method_ = nullptr;
-  AccessPtr access_;
-  ByteBuffer request_bytes_;
-  ByteBuffer reply_bytes_;
-  google::protobuf::Arena arena_;
-  Reservation request_room_;
-  Message* reply_ = nullptr;
-  std::shared_ptr<Cancellation> cancellation_;
-  Waiting waiting_{*this};
-  grpc::ServerUnaryReactor* reactor_ = nullptr;
-  std::atomic<int> parties_ = 2;
-  absl::Status status_;
-  bool is_later_ = false;
-  bool is_open_ = false;
-  bool waits_ = false;
-};
-
-class Blocking final : public BlockingCall, public OpenCalls::Call {
- public:
-  using Stream = grpc::ServerReaderWriter<ByteBuffer, ByteBuffer>;
-
-  Blocking(const Service::Terms& terms, AccessPtr access, grpc::ServerContext& context,
-           Stream& stream)
-      : terms_(terms), access_(std::move(access)), context_(context), stream_(stream) {}
-  ~Blocking() override { terms_.calls.Leave(*this); }
-
-  const Access& access() const override { return *access_; }
-  absl::Status CheckWanted() const override {
-    return context_.IsCancelled() ? Gone() : absl::OkStatus();
-  }
-
-  absl::StatusOr<bool> Read(Message& message, bool is_timed) override {
-    ByteBuffer bytes;
-    if (is_timed) NoteSending(0);
-    const bool came = stream_.Read(&bytes);
-    NoteSent();
-    TY_RETURN_IF_ERROR(CheckWanted());
-    if (!came) return false;
-    message_room_.Resize(0);
-    TY_ASSIGN_OR_RETURN(message_room_, ParseWeighed(bytes, ForRequests(terms_.budget), message));
-    return true;
-  }
-
-  absl::Status Write(const Message& message) override {
-    ByteBuffer bytes;
-    EncodeFrame(message, {}, bytes, &terms_.budget);
-    NoteSending(0);
-    const bool went = stream_.Write(bytes);
-    NoteSent();
-    return went ? absl::OkStatus() : Gone();
-  }
-
-  void Cancel() override { context_.TryCancel(); }
-
- private:
-  void Stop() override {}
-  void Drop() override { Cancel(); }
-
-  const Service::Terms& terms_;
-  const AccessPtr access_;
-  grpc::ServerContext& context_;
-  Stream& stream_;
-  Reservation message_room_;
-};
-
 }  // namespace
 
 std::string PeerHost(const grpc::CallbackServerContext& context) {
@@ -224,7 +52,7 @@ class Service::Methods final : public grpc::Service,
     if (terms.gate != nullptr) terms.gate->NoteEnd(context, method, status);
   }
 
-  Holder* AllocateMessages() override { return new Unary(terms); }
+  Unary* AllocateMessages() override { return new Unary(terms); }
 
   const Terms terms;
   std::atomic<int> blocking_calls = 0;

@@ -39,8 +39,8 @@ class EnqueueStream final : public ReplyingStream {
       unanswered_bytes_ += bytes;
     }
     const auto exchange = std::make_shared<Exchange>();
-    absl::StatusOr<Reservation> room = ParseWeighed(
-        request, {.budget = &host_.manager.budget(), .share_of_spare = 1}, exchange->batch);
+    absl::StatusOr<Reservation> room =
+        ParseWeighed(request, ForRequests(host_.manager.budget()), exchange->batch);
     auto answer = [this, exchange, bytes](const absl::Status& status) {
       grpc::ByteBuffer reply;
       if (status.ok()) EncodeFrame(exchange->reply, {}, reply, &host_.manager.budget());

@@ -5,13 +5,13 @@ from tests.cluster.workload import connect_to_one
 from tools.cluster import Cluster
 
 # The shortest lease, and a message limit that makes modest data take many pages.
-QUICK = "--lease=2", "--max-message-size=1MiB", "--memory-limit=1GiB"
+QUICK = "--etcd-lease=2", "--max-message-size=1MiB", "--memory-limit=1GiB"
 
 
 @pytest.fixture(scope="package")
 def shared_cluster():
     """Nothing fails in it, so its lease is one that a busy machine cannot cost it."""
-    with Cluster("aabc", *QUICK, "--lease=30") as cluster:
+    with Cluster("aabc", *QUICK, "--etcd-lease=30") as cluster:
         yield cluster
         assert cluster.running() == cluster.daemons, "a daemon died during the tests"
 

@@ -48,7 +48,7 @@ class Trial(contextlib.ExitStack):
             self.etcds.append(etcd)
             self.hosts[etcd] = host
         flags = ["--etcd", ",".join(etcd.address for etcd in self.etcds), "--allow-anonymous"]
-        flags += ["--memory-limit=1GiB", "--log-level=info"] + [f"--lease={lease}"] * (
+        flags += ["--memory-limit=1GiB", "--log-level=info"] + [f"--etcd-lease={lease}"] * (
             lease != DEFAULT_LEASE
         )
         self.cluster = self.enter_context(Cluster("", *flags, folder=folder, etcd=self.etcds[0]))

@@ -41,7 +41,7 @@ def cluster(folder, authority):
         *(f"--tls-cert={cert}", f"--tls-key={key}", f"--tls-client-ca={authority.cert}"),
         *(f"--etcd-ca={authority.cert}", f"--etcd-cert={cert}", f"--etcd-key={key}"),
     ]
-    with Cluster("", *QUICK, "--lease=30", *flags, folder=folder, etcd=etcd) as running:
+    with Cluster("", *QUICK, "--etcd-lease=30", *flags, folder=folder, etcd=etcd) as running:
         running.tls = {"ca_cert": authority.cert, "client_cert": cert, "client_key": key}
         running.client_flags = [f"--token={token_of('daemons')}"] + [
             f"--{name.replace('_', '-')}={path}" for name, path in running.tls.items()

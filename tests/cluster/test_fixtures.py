@@ -22,7 +22,7 @@ SAMPLE = sample_state.SAMPLES["format-1-sharded"]
 def write_fixture(folder):
     """The folders of two killed shards, etcd's keys, and a backup."""
     folder.mkdir()
-    with Cluster("ab", "--lease=2") as cluster:
+    with Cluster("ab", "--etcd-lease=2") as cluster:
         yard = tensoryard.connect(cluster.address)
         for write in SAMPLE:
             write(yard, yard.container("sample"))
@@ -53,7 +53,7 @@ def etcdctl(etcd, *arguments, **options):
 @pytest.mark.parametrize("source", ["etcd's keys", "the saved state"])
 def test_what_an_earlier_cluster_stored_opens_whole(fixture, source, tmp_path):
     etcd, stored = Etcd(tmp_path), json.loads((fixture / "etcd.json").read_text())
-    with Cluster("", "--lease=2", folder=tmp_path, etcd=etcd) as cluster:
+    with Cluster("", "--etcd-lease=2", folder=tmp_path, etcd=etcd) as cluster:
         for name in ("a-0", "b-1"):
             (tmp_path / name).mkdir()
             archive = fixture / f"{name}.tar.xz"

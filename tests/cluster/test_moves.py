@@ -18,7 +18,7 @@ from tests.helpers import everything, wait_until
 from tools.cluster import Cluster
 
 ROWS = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 16, "sharded": True}
-STEADY = *QUICK, "--lease=30"
+STEADY = *QUICK, "--etcd-lease=30"
 
 
 def filled(box, count):

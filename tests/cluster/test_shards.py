@@ -284,10 +284,12 @@ def test_the_feed_has_every_shards_changes(box):
     table.insert(np.arange(300), np.ones((300, 4), np.float32))
     box.variable("v", 1)
     changes = feed.poll()
-    assert sorted(np.concatenate([each.keys for each in changes if each.name == "t"])) == [
+    assert sorted(np.concatenate([each.keys for each in changes if each.handle.name == "t"])) == [
         *range(300)
     ]
-    assert [(each.name, each.type) for each in changes if each.name != "t"] == [("v", "changed")]
+    assert [(each.handle.name, each.type) for each in changes if each.handle.name != "t"] == [
+        ("v", "changed")
+    ]
     assert len(box.changes(changes[0].position).poll()) == len(changes) - 1
     assert feed.poll() == []
     with pytest.raises(tensoryard.OutOfRangeError, match="too old"):

@@ -173,7 +173,7 @@ def test_a_silent_standby_leaves_the_in_sync_set_and_comes_back(pair):
 
 def test_only_async_replication_acknowledges_without_the_standby():
     for mode in ("sync", "async"):
-        with Cluster("aa", "--lease=60", f"--replication={mode}") as cluster:
+        with Cluster("aa", "--etcd-lease=60", f"--replication={mode}") as cluster:
             primary, standby = roles_of(cluster)
             variable = connect_to_one(primary.address).container("box").variable("v", 0)
             standby.process.send_signal(signal.SIGSTOP)

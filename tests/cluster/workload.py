@@ -11,8 +11,9 @@ from collections import Counter
 import numpy as np
 
 import tensoryard
-from tensoryard._connection import Connection, Unserved
+from tensoryard._connection import Connection
 from tensoryard._credentials import Credentials
+from tensoryard._link import Unserved
 from tools.daemon import ROOT
 
 CHECKER = ROOT / "out/tools/linearizable"

@@ -24,7 +24,7 @@ EVERYTHING = {
     "tensorflow": {"rights": ["write:default", "read:public"]},
     "datasetClaim": "files",
     "storage": {"className": "fast"},
-    "extraArgs": ["--slow-op=0.5"],
+    "extraArgs": ["--slow-op-threshold=0.5"],
 }
 
 
@@ -205,7 +205,7 @@ def test_shards_and_replicas_form_a_cluster_with_the_charts_arguments(cluster, t
         }
         for shard in "0011":
             container, secret = install(cluster, "many", values, f"-{shard}")
-            for key in ("tokens", "daemons.token"):
+            for key in ("tokens", "peer.token"):
                 (secrets / "tokens" / key).write_text(secret[key])
             flags = [flag.replace("=/", f"={tmp_path}/") for flag in container["args"]]
             # These depend on the pod.
@@ -223,7 +223,7 @@ def test_shards_and_replicas_form_a_cluster_with_the_charts_arguments(cluster, t
     )
     endings = [name.partition("/many-tensoryard")[2] for name in found.split()]
     assert endings == ["-0", "-1", "-0", "-1", "", "-pods"]
-    values["etcd"] |= {"tlsSecret": "etcd", "mutual": True, "loginSecret": "login"}
+    values["etcd"] |= {"tls": {"secret": "etcd", "mutual": True}, "loginSecret": "login"}
     container, _ = install(cluster, "many", values | {"shards": 3}, "-2")
     mounts = [mount["mountPath"] for mount in container["volumeMounts"]]
     files = [flag.partition("=")[2] for flag in container["args"] if flag.startswith("--etcd-")]
@@ -236,7 +236,7 @@ def test_shards_and_replicas_form_a_cluster_with_the_charts_arguments(cluster, t
         "shards=2",
         "replicas=0",
         "etcd.endpoints=etcd:2379",
-        "etcd.mutual=true",
+        "etcd.tls.mutual=true",
         "tls.mutual=true",
         "resources.limits.memory=lots",
         "tokens.rights.a=read:x",

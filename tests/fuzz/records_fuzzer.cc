@@ -7,7 +7,7 @@
 #include "resources/durability/record.h"
 #include "resources/durability/store.h"
 #include "storage/backup_file.h"
-#include "storage/testing.h"
+#include "storage/byte_stream.h"
 #include "tests/fuzz/mutator.h"
 #include "tests/fuzz/yard.h"
 
@@ -17,7 +17,7 @@ namespace {
 // As many as can be read.
 std::vector<Record> Split(absl::string_view input) {
   static MemoryBudget budget(32 << 20);
-  storage::StringSource source(input);
+  storage::FunctionSource source(input);
   std::vector<Record> records;
   while (true) {
     absl::StatusOr<Record> record = Record::Read(source, {.budget = &budget});
@@ -46,7 +46,7 @@ void MutateAttachment(Mutator& mutator, Tensor& attachment) {
 // Gives whether it was taken, and then has the resources store themselves again.
 bool Restore(absl::string_view file) {
   Yard yard;
-  storage::StringSource source(file);
+  storage::FunctionSource source(file);
   const auto accept = [](const auto&...) { return absl::OkStatus(); };
   if (!RestoreBackup(yard.manager(), "box", {}, source, {accept, accept, accept}).ok())
     return false;
@@ -113,7 +113,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // As a file whose header is followed by anything.
   const std::string unframed =
       file.substr(0, file.find('\n') + 5) + std::string(AsText(data, size));
-  storage::StringSource source(unframed);
+  storage::FunctionSource source(unframed);
   storage::BackupReader(source).Skip().IgnoreError();
   // Recovery trusts the sizes in its checksummed files, so it gets what fits the memory limit.
   if (Restore(file) && std::hash<std::string>()(file) % 8 == 0)

@@ -41,12 +41,12 @@ class Recorder:
         self.test = item.nodeid
 
     def encode(self, *arguments):
-        encoded = self._encode(*arguments)
+        encoded = b"".join(self._encode(*arguments))
         if len(encoded) < MAX_BYTES:
             case = re.search(rb"run[0-9a-f]{12}-\d+x", encoded)
             self.test = case[0] if case else self.test
             self.scripts[self.test].append(ops_pb2.ExecuteRequest.FromString(encoded))
-        return encoded
+        return [encoded]
 
 
 def inline(request):

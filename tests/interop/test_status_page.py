@@ -143,7 +143,7 @@ def test_names_stay_text_and_odd_values_draw(browser, tmp_path):
 
 
 def test_it_shows_the_cluster_and_follows_a_failover(browser):
-    with Cluster("aabb", "--lease=2", "--http=127.0.0.1:0") as cluster:
+    with Cluster("aabb", "--etcd-lease=2", "--http=127.0.0.1:0") as cluster:
         primary, (standby,) = cluster.primary("a"), cluster.with_role("a", "in_sync")
         tensoryard.connect(cluster.address).container("ads").table(
             "users", key_dtype="int64", value_dtype="float32", sharded=True

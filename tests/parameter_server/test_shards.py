@@ -34,7 +34,7 @@ def test_a_standby_serves_as_a_ps_and_as_a_data_service():
         )
         assert list(served.as_numpy_iterator()) == list(range(count))
     """
-    with Cluster("aabc", "--lease=30") as cluster:
+    with Cluster("aabc", "--etcd-lease=30") as cluster:
         box = tensoryard.connect(cluster.address).container("box")
         table = box.table("t", key_dtype="int64", value_dtype="int64", sharded=True)
         table.insert(np.arange(100), np.arange(100))

@@ -25,7 +25,16 @@ from tensoryard._errors import (
     UnimplementedError,
     UnknownOutcomeError,
 )
+from tensoryard._infos import (
+    BackupInfo,
+    ClusterInfo,
+    ContainerInfo,
+    ResourceInfo,
+    ServerInfo,
+    ShardInfo,
+)
 from tensoryard._quantile_stream import QuantileStats, QuantileStream
+from tensoryard._raw_ops import RawOps
 from tensoryard._resource import Resource
 from tensoryard._staged import StagedBatch, StagedTuple
 from tensoryard._staging_map import StagingMap, StagingStats
@@ -42,15 +51,7 @@ from tensoryard._training import (
     RowwiseAdagrad,
     Uniform,
 )
-from tensoryard._values import (
-    BackupInfo,
-    ClusterInfo,
-    ContainerInfo,
-    Handle,
-    ResourceInfo,
-    ServerInfo,
-    ShardInfo,
-)
+from tensoryard._values import Handle
 from tensoryard._variable import Variable
 
 __all__ = [
@@ -88,6 +89,7 @@ __all__ = [
     "PermissionDeniedError",
     "QuantileStats",
     "QuantileStream",
+    "RawOps",
     "Resource",
     "ResourceExhaustedError",
     "ResourceInfo",

@@ -15,9 +15,9 @@ from tensoryard import _errors
 from tensoryard._channel import SERVICE
 from tensoryard._connection import Connection
 from tensoryard._grpc import grpc
+from tensoryard._infos import BackupInfo
 from tensoryard._request_ids import Lane
 from tensoryard._streams import StreamTimeout
-from tensoryard._values import BackupInfo
 from tensoryard.v1 import backups_pb2
 
 _PART_BYTES = 512 << 10  # Fits the smallest message limit.

@@ -9,6 +9,7 @@ from tensoryard import _framing
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
 from tensoryard._tensors import Array
+from tensoryard._values import Handle
 
 _POLL_PAUSE = 0.02
 
@@ -26,8 +27,7 @@ class Change:
     """
 
     type: str
-    name: str
-    kind: str
+    handle: Handle
     keys: Array | None
     values: Array | None
     position: str
@@ -83,8 +83,7 @@ class ChangeFeed:
         self._ahead.extend(
             Change(
                 what.decode(),
-                name.decode(),
-                kind.decode(),
+                Handle(self._container, name.decode(), kind.decode()),
                 keys if what in (b"stored", b"removed") else None,
                 values if what == b"stored" else None,
                 position.decode(),

@@ -1,12 +1,19 @@
 from __future__ import annotations
 
+import collections
+import functools
 import os
+import re
+import socket
 import threading
+import urllib.request
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensoryard import _streams
+from tensoryard import _socket_stream, _streams
+from tensoryard._coalescer import Coalescer
 from tensoryard._credentials import Credentials
 from tensoryard._request_ids import Lane
 
@@ -24,18 +31,43 @@ _OPTIONS = [
 ]
 
 
-class Channel:
-    """One process's connection to one daemon."""
+_EXECUTE_STREAM = SERVICE + "ExecuteStream"
 
-    def __init__(self, address: str, credentials: Credentials) -> None:
+
+def _socket_opener(
+    address: str, credentials: Credentials
+) -> Callable[[float], _socket_stream.SocketStream] | None:
+    """None unless grpcio would open a plain TCP connection to that very address."""
+    found = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
+    if not found or found[2] == "unix" or credentials.tls or not hasattr(socket.socket, "sendmsg"):
+        return None
+    host = found[1] or found[2]
+    has_proxy = any(os.environ.get(f"{scheme}_proxy") for scheme in ("grpc", "https", "http"))
+    if has_proxy and not urllib.request.proxy_bypass(host):
+        return None
+    opening = _socket_stream.opening(address, _EXECUTE_STREAM, credentials.token)
+    return functools.partial(_socket_stream.SocketStream, host, int(found[3]), opening)
+
+
+class Channel:
+    """One process's way to one daemon.
+
+    It keeps to a single connection if `address` may lead to another daemon each time.
+    """
+
+    def __init__(self, address: str, credentials: Credentials, is_one_daemon: bool) -> None:
         # Freeing one large block makes glibc reuse those below it, where it would otherwise pay
         # for a large reply's page faults on every call.
         np.empty(16 << 20, np.uint8)
         self.pid = os.getpid()
         self.address = address
         self.grpc: Any = credentials.open_channel(address, _OPTIONS)
-        self.streams = _streams.StreamPool(self.grpc.stream_stream(SERVICE + "ExecuteStream"))
+        self.streams = _streams.StreamPool(
+            self.grpc.stream_stream(_EXECUTE_STREAM),
+            _socket_opener(address, credentials) if is_one_daemon else None,
+        )
         self.lanes: list[Lane] = []  # Those not in use.
+        self.coalescers = collections.defaultdict[object, Coalescer](Coalescer)  # By table.
         self.scope_lock = threading.Lock()
         self.scope: tuple[int, Any] | None = None  # The id and the call.
         self.calls: dict[object, float] = {}  # When each that is under way began.

@@ -3,20 +3,14 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tensoryard import _backup, _container, _raw_ops, _values
+from tensoryard import _backup, _container, _infos, _raw_ops
 from tensoryard._batch import Batch
 from tensoryard._cluster_connection import open_connection
 from tensoryard._connection import Connection
 from tensoryard._container import Container
 from tensoryard._credentials import Credentials, FilePath
-from tensoryard._values import (
-    BackupInfo,
-    ClusterInfo,
-    ContainerInfo,
-    ResourceInfo,
-    ServerInfo,
-    as_name,
-)
+from tensoryard._infos import BackupInfo, ClusterInfo, ContainerInfo, ResourceInfo, ServerInfo
+from tensoryard._values import as_name
 from tensoryard.v1 import cluster_pb2, ops_pb2, resources_pb2, service_pb2
 
 
@@ -100,7 +94,7 @@ class Client:
         pages = self._connection.pages(
             "ListContainers", request, resources_pb2.ListContainersResponse, timeout
         )
-        return [_values.container_from_proto(info) for page in pages for info in page.containers]
+        return [_infos.container_from_proto(info) for page in pages for info in page.containers]
 
     def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
         """Those of every container, sorted by container, name and kind."""
@@ -115,19 +109,7 @@ class Client:
         info = self._connection.call(
             "GetServerInfo", request, service_pb2.GetServerInfoResponse, timeout
         )
-        return ServerInfo(
-            info.version,
-            info.max_message_bytes,
-            info.memory_limit_bytes,
-            info.memory_used_bytes,
-            info.recovering,
-            _values.durability_name(info.default_durability),
-            info.disk_used_bytes,
-            info.disk_problem,
-            info.sync_count,
-            info.checkpoint_count,
-            info.cluster,
-        )
+        return _infos.server_from_proto(info)
 
     def cluster_info(self, *, timeout: float | None = None) -> ClusterInfo:
         """The shards and their daemons. Raises FailedPreconditionError outside a cluster."""
@@ -135,7 +117,7 @@ class Client:
         response = self._connection.call(
             "DescribeCluster", request, cluster_pb2.DescribeClusterResponse, timeout
         )
-        return _values.cluster_from_proto(response.info)
+        return _infos.cluster_from_proto(response.info)
 
     def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
         """Restores into the container that the backup was made of. See `Container.restore`."""

@@ -11,12 +11,15 @@ from typing import Any
 
 from tensoryard import _errors, _framing, _slots, _split
 from tensoryard._channel import Channel, channel_lock
-from tensoryard._connection import Connection, Unserved, is_outage
+from tensoryard._connection import Connection
 from tensoryard._credentials import Credentials
 from tensoryard._framing import Op, OutputRef, Reply
 from tensoryard._grpc import grpc
+from tensoryard._link import Unserved, is_outage
 from tensoryard._request_ids import Lane
 from tensoryard._roster import Roster, Routes
+from tensoryard._socket_stream import Parts
+from tensoryard._streams import StreamLost
 from tensoryard._values import Handle
 from tensoryard.v1 import ops_pb2
 
@@ -164,7 +167,7 @@ class ClusterConnection(Connection):
         roster.refresh_if_due(seconds)
         routes = roster.routes
         # Until the map changes, a daemon that has turned it away would do so again.
-        is_new_map = not lane.id.retry_age_micros or lane.revision != routes.revision
+        is_new_map = not lane.is_retry or lane.revision != routes.revision
         lane.revision = routes.revision
         reply = None
         if routes.shard_of_slot is None:
@@ -211,7 +214,7 @@ class ClusterConnection(Connection):
             return None
         if not keyed:
             (data,) = self._fan(
-                roster, channels, [self._encode(ops, lane, fields + _DIRECT)], seconds
+                roster, channels, [self._encode(ops, lane, fields + _DIRECT)], lane, seconds
             )
             return _framing.decode_reply(data)
         requests = [
@@ -221,11 +224,14 @@ class ClusterConnection(Connection):
             for shard in shards
         ]
         # What could not be forwarded must not work only at times.
-        if len(requests) > 1 and sum(map(len, requests)) > self.max_message_bytes:
+        if (
+            len(requests) > 1
+            and sum(len(part) for each in requests for part in each) > self.max_message_bytes
+        ):
             self._encode(ops, lane, fields)
         replies = [
             _framing.decode_reply(data, copy=False)
-            for data in self._fan(roster, channels, requests, seconds)
+            for data in self._fan(roster, channels, requests, lane, seconds)
         ]
         for reply in replies:
             if isinstance(reply.error, _errors.UnavailableError):
@@ -233,27 +239,33 @@ class ClusterConnection(Connection):
         return _split.join_replies(keyed, shards, replies)
 
     def _fan(
-        self, roster: Roster, channels: list[Channel], requests: list[bytes], seconds: float
-    ) -> list[bytes]:
+        self,
+        roster: Roster,
+        channels: list[Channel],
+        requests: list[Parts],
+        lane: Lane,
+        seconds: float,
+    ) -> list[memoryview]:
         """Sends all before it waits for any."""
         deadline = time.monotonic() + seconds
         streams, replies = [], []
-        channel = channels[0]
+        channel, key = channels[0], object()
         try:
             for channel, request in zip(channels, requests, strict=True):
-                streams.append(channel.streams.send(request))
+                channel.calls[key] = time.monotonic()
+                left = deadline - time.monotonic()
+                streams.append(channel.streams.send(request, left, lane.is_retry))
             for channel, stream in zip(channels, streams, strict=True):
-                channel.calls[stream] = time.monotonic()
-                try:
-                    replies.append(channel.streams.receive(stream, deadline - time.monotonic()))
-                finally:
-                    del channel.calls[stream]
+                replies.append(channel.streams.receive(stream, deadline - time.monotonic()))
             return replies
         except (grpc.RpcError, ValueError) as error:
             if isinstance(error, grpc.RpcError) and not is_outage(error):
                 raise
-            roster.drop(channel)
+            if not isinstance(error, StreamLost):
+                roster.drop(channel)
             raise Unserved(f"the daemon at {channel.address} cannot be reached") from None
         finally:
-            for stream in streams[len(replies) :]:
-                stream.close()
+            for each in channels:
+                each.calls.pop(key, None)
+            for each, stream in list(zip(channels, streams, strict=False))[len(replies) :]:
+                each.streams.cancel(stream)

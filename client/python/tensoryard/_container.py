@@ -1,49 +1,31 @@
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from tensoryard import (
     _backup,
     _dataset,
     _errors,
-    _framing,
+    _infos,
     _resource,
-    _tensors,
     _training,
     _values,
-    _variable,
 )
 from tensoryard._changes import ChangeFeed
 from tensoryard._connection import Connection
 from tensoryard._dataset import Dataset
-from tensoryard._framing import Op
+from tensoryard._infos import BackupInfo, ContainerInfo, ResourceInfo
+from tensoryard._opening import Given, Opener
 from tensoryard._pipeline import Pipeline
 from tensoryard._quantile_stream import QuantileStream
 from tensoryard._staging_map import StagingMap
 from tensoryard._table import Table
 from tensoryard._training import Initializer, Optimizer
-from tensoryard._values import BackupInfo, ContainerInfo, Handle, ResourceInfo
+from tensoryard._values import Handle
 from tensoryard._variable import Variable
-from tensoryard.v1 import resources_pb2, values_pb2
-
-_MAP_KINDS = ("ordered_map", "unordered_map")
-# What a table's spec leaves out.
-_UNSET_TABLE_SETTINGS = {
-    "initializer": None,
-    "optimizer": None,
-    "max_rows": 0,
-    "max_bytes": 0,
-    "eviction": "lru",
-    "time_to_live": 0,
-    "admit_after": 1,
-    "sharded": False,
-}
+from tensoryard.v1 import resources_pb2
 
 
 def list_resources(
@@ -51,7 +33,7 @@ def list_resources(
 ) -> list[ResourceInfo]:
     request = resources_pb2.ListResourcesRequest(container=container)
     pages = connection.pages("ListResources", request, resources_pb2.ListResourcesResponse, timeout)
-    return [_values.info_from_proto(info) for page in pages for info in page.resources]
+    return [_infos.info_from_proto(info) for page in pages for info in page.resources]
 
 
 class Container:
@@ -104,41 +86,18 @@ class Container:
             NotFoundError: There is no such table, and a dtype was left out.
             InvalidArgumentError: The table exists, and differs in something that was given.
         """
-        handle = self._handle(name, "table")
-        wanted: dict[str, Any] = {}
-        for attr, dtype in (("key_dtype", key_dtype), ("value_dtype", value_dtype)):
-            if dtype is not None:
-                wanted[attr] = _tensors.dtype_name(_tensors.as_dtype(dtype))
-        can_create = len(wanted) == 2
-        if value_shape is not None:
-            wanted["value_shape"] = _values.as_shape(value_shape, "value_shape")
-        attrs, settings = _encode_given(
-            {
-                **_training.to_attrs(Initializer, initializer),
-                **_training.to_attrs(Optimizer, optimizer),
-                "max_rows": ("int", max_rows),
-                "max_bytes": ("int", max_bytes),
-                "eviction": ("string", eviction.lower() if isinstance(eviction, str) else eviction),
-                "time_to_live": ("float", time_to_live),
-                "admit_after": ("int", admit_after),
-                "sharded": ("bool", sharded),
-            }
-        )
-        info = self._find(handle, can_create, timeout)
-        if info is None:
-            attrs += _framing.attrs(
-                key_dtype=("dtype", key_dtype),
-                value_dtype=("dtype", value_dtype),
-                value_shape=("shape", wanted.get("value_shape", ())),
-            )
-            create = Op("OpenTable", {}, _name_attrs(handle) + attrs)
-            (handle,) = self._connection.run(create, timeout=timeout)
-            info = _resource.describe(self._connection, handle, timeout)
-        # A setting of another initializer or optimizer differs only because that does.
-        spec = _UNSET_TABLE_SETTINGS | info.spec
-        wanted |= {attr: value for attr, value in settings.items() if attr in spec}
-        _check_spec(dataclasses.replace(info, spec=spec), wanted)
-        return Table(self._connection, info)
+        settings = {
+            **_training.to_attrs(Initializer, initializer),
+            **_training.to_attrs(Optimizer, optimizer),
+            "max_rows": ("int", max_rows),
+            "max_bytes": ("int", max_bytes),
+            "eviction": ("string", eviction.lower() if isinstance(eviction, str) else eviction),
+            "time_to_live": ("float", time_to_live),
+            "admit_after": ("int", admit_after),
+            "sharded": ("bool", sharded),
+        }
+        opener = self._opener(name, "table", timeout)
+        return opener.table(key_dtype, value_dtype, value_shape, settings)
 
     def variable(
         self,
@@ -159,35 +118,7 @@ class Container:
             NotFoundError: There is no such variable, and too little was given to create it.
             InvalidArgumentError: The variable exists with another dtype or shape.
         """
-        handle = self._handle(name, "variable")
-        wanted: dict[str, Any] = {}
-        inputs = {}
-        if shape is not None:
-            wanted["shape"] = _values.as_shape(shape, "shape")
-        if initial_value is not None:
-            what = f"{handle}: initial_value"
-            inputs["initial_value"] = value = (
-                _tensors.infer(initial_value, what)
-                if dtype is None
-                else _tensors.convert(initial_value, _tensors.as_dtype(dtype), what)
-            )
-            dtype = value.dtype
-            if wanted.setdefault("shape", value.shape) != value.shape:
-                raise _errors.InvalidArgumentError(
-                    f"{what} must have shape {list(wanted['shape'])}, got {list(value.shape)}"
-                )
-        if dtype is not None:
-            wanted["dtype"] = _tensors.dtype_name(_tensors.as_dtype(dtype))
-        info = self._find(handle, len(wanted) == 2, timeout)
-        if info is not None:
-            _check_spec(info, wanted)
-            return Variable(self._connection, info.handle, _tensors.as_dtype(info.spec["dtype"]))
-        if inputs and not _variable.fits_one_message(self._connection, value):
-            _variable.upload(self._connection, handle, inputs.pop("initial_value"), True, timeout)
-        spec = _framing.attrs(dtype=("dtype", dtype), shape=("shape", wanted["shape"]))
-        create = Op("OpenVariable", inputs, _name_attrs(handle) + spec)
-        (handle,) = self._connection.run(create, timeout=timeout)
-        return Variable(self._connection, handle, _tensors.as_dtype(dtype))
+        return self._opener(name, "variable", timeout).variable(initial_value, dtype, shape)
 
     def staging_map(
         self,
@@ -216,41 +147,13 @@ class Container:
             NotFoundError: There is no such map, and `components` was left out.
             InvalidArgumentError: The map exists, and differs in something that was given.
         """
-        given: dict[str, tuple[str, Any]] = {
+        given: Given = {
             "capacity": ("int", capacity),
             "memory_limit": ("int", memory_limit),
             "max_attempts": ("int", max_attempts),
             "expire_after": ("float", expire_after),
         }
-        if isinstance(components, Mapping):
-            given["names"] = ("string_list", list(components))
-            given["dtypes"] = ("dtype_list", list(components.values()))
-        elif components is not None:
-            given["dtypes"] = ("dtype_list", _values.as_list(components, "components"))
-        attrs, wanted = _encode_given(given)
-        handles = [
-            self._handle(name, kind) for kind in _MAP_KINDS[:: -1 if ordered is False else 1]
-        ]
-
-        def find() -> ResourceInfo | None:
-            found = [info for handle in handles if (info := self._find(handle, True, timeout))]
-            if found and ordered is not None and found[0].handle.kind != handles[0].kind:
-                raise _errors.InvalidArgumentError(
-                    f"{found[0].handle}: it exists with ordered {not ordered}, not {ordered}"
-                )
-            if len(found) > 1 and ordered is None:  # TensorFlow's ops can make both.
-                raise _errors.InvalidArgumentError(
-                    f"{handles[0]} and {handles[1]} both exist; say which with `ordered`"
-                )
-            return found[0] if found else None
-
-        attrs += _framing.attrs(ordered=("bool", True if ordered is None else ordered))
-        create = None if components is None else "OpenStagingMap"
-        info = self._find_or_create(find, create, handles[0], attrs, timeout)
-        if abs(wanted.get("expire_after", -1) - info.spec["expire_after"]) < 1e-6:
-            del wanted["expire_after"]  # The daemon keeps whole microseconds.
-        _check_spec(info, wanted)
-        return StagingMap(self._connection, info)
+        return self._opener(name, "", timeout).staging_map(components, ordered, given)
 
     def quantile_stream(
         self,
@@ -270,23 +173,7 @@ class Container:
             NotFoundError: There is no such stream, and `features` was left out.
             InvalidArgumentError: The stream exists, and differs in something that was given.
         """
-        handle = self._handle(name, "quantile_stream")
-        given: dict[str, tuple[str, Any]] = {
-            "epsilon": ("float", epsilon),
-            "features": ("int", features),
-        }
-        if features is not None and not isinstance(features, (int, np.integer)):
-            names = _values.as_list(features, "features")
-            given |= {"names": ("string_list", names), "features": ("int", len(names))}
-        attrs, wanted = _encode_given(given)
-        create = None if features is None else "OpenQuantileStream"
-        info = self._find_or_create(
-            lambda: self._find(handle, True, timeout), create, handle, attrs, timeout
-        )
-        if epsilon is not None and float(np.float32(epsilon)) == info.spec["epsilon"]:
-            del wanted["epsilon"]  # TensorFlow's op can give only a float32.
-        _check_spec(info, wanted)
-        return QuantileStream(self._connection, info)
+        return self._opener(name, "quantile_stream", timeout).quantile_stream(features, epsilon)
 
     def dataset(
         self, name: str, pipeline: Pipeline | None = None, *, timeout: float | None = None
@@ -343,7 +230,7 @@ class Container:
         response = self._connection.call(
             "DescribeContainer", request, resources_pb2.DescribeContainerResponse, timeout
         )
-        return _values.container_from_proto(response.info)
+        return _infos.container_from_proto(response.info)
 
     def set_durability(self, durability: str | None, *, timeout: float | None = None) -> None:
         """Sets "memory", "journal" or "sync", or with None goes back to the daemon's default.
@@ -351,7 +238,7 @@ class Container:
         Leaving "memory" stores the container first, which takes time in proportion to its size.
         Entering it discards what was stored. The setting itself always persists.
         """
-        level = _values.DURABILITIES.get(str(durability).lower())
+        level = _infos.DURABILITIES.get(str(durability).lower())
         if level is None and durability is not None:
             raise _errors.InvalidArgumentError(
                 f'a durability is "memory", "journal", "sync" or None, got {durability!r}'
@@ -388,58 +275,5 @@ class Container:
     def _handle(self, name: str, kind: str) -> Handle:
         return Handle(self.name, _values.as_name(name, "a resource's name"), kind)
 
-    def _find_or_create(
-        self,
-        find: Callable[[], ResourceInfo | None],
-        create: str | None,
-        handle: Handle,
-        attrs: tuple[tuple[str, bytes], ...],
-        timeout: float | None,
-    ) -> ResourceInfo:
-        if info := find():
-            return info
-        if create is not None:
-            try:
-                op = Op(create, {}, _name_attrs(handle) + attrs)
-                (handle,) = self._connection.run(op, timeout=timeout)
-            except _errors.InvalidArgumentError:
-                # Another client may have just made it, with settings that this call left open.
-                if info := find():
-                    return info
-                raise
-        return _resource.describe(self._connection, handle, timeout)
-
-    def _find(self, handle: Handle, missing_ok: bool, timeout: float | None) -> ResourceInfo | None:
-        with contextlib.suppress(*([_errors.NotFoundError] if missing_ok else [])):
-            return _resource.describe(self._connection, handle, timeout)
-        return None
-
-
-def _name_attrs(handle: Handle) -> tuple[tuple[str, bytes], ...]:
-    return _framing.attrs(
-        container=("string", handle.container), shared_name=("string", handle.name)
-    )
-
-
-def _encode_given(
-    given: dict[str, tuple[str, Any]],
-) -> tuple[tuple[tuple[str, bytes], ...], dict[str, Any]]:
-    """Those that are not None: as attributes, and as a spec would show them."""
-    attrs = _framing.attrs(**{name: typed for name, typed in given.items() if typed[1] is not None})
-    decoded = {name: _values.decode_attr(values_pb2.AttrValue.FromString(v)) for name, v in attrs}
-    return attrs, decoded
-
-
-def _check_spec(info: ResourceInfo, wanted: dict[str, Any]) -> None:
-    def show(value: Any) -> Any:
-        return list(value) if isinstance(value, tuple) else value
-
-    differences = [
-        f"{name} {show(info.spec[name])}, not {show(value)}"
-        for name, value in wanted.items()
-        if info.spec[name] != value
-    ]
-    if differences:
-        raise _errors.InvalidArgumentError(
-            f"{info.handle}: it exists with {'; '.join(differences)}"
-        )
+    def _opener(self, name: str, kind: str, timeout: float | None) -> Opener:
+        return Opener(self._connection, self._handle(name, kind), timeout)

@@ -9,85 +9,13 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
 from tensoryard import _errors
-from tensoryard._resource import Call
+from tensoryard._embedding_request import Request, read_all, run_all, to_numpy, to_torch
 from tensoryard._table import Table
 from tensoryard._tensors import Array
-
-
-def _to_torch(array: Array) -> torch.Tensor:
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _to_numpy(value: Any) -> Any:
-    if not isinstance(value, torch.Tensor):
-        return value
-    return (value.float() if value.is_floating_point() else value).numpy(force=True)
-
-
-@dataclasses.dataclass(eq=False)
-class _Request:
-    """One table's part of a lookup. The arrays are copies, since the update comes later."""
-
-    table: Table
-    keys: Array
-    device: torch.device | None
-    combiner: str | None = None
-    offsets: Array | None = None
-    weights: Array | None = None
-
-    def read(self, creates: bool) -> Call[Array]:
-        pooling = self.combiner, self.offsets, self.weights
-        if creates and self.table.initializer is not None:
-            return self.table._lookup(self.keys, *pooling)
-        return self.table._find(self.keys, None, *pooling)
-
-    def asks_the_same(self, other: _Request) -> bool:
-        arrays = ((r.keys, r.offsets, r.weights) for r in (self, other))
-        return (self.table, self.combiner) == (other.table, other.combiner) and all(
-            a is b or np.array_equal(a, b) for a, b in zip(*arrays, strict=True)
-        )
-
-    def unpool(self, gradients: Array) -> tuple[Array, Array]:
-        """A flat list of keys, and the gradient of each."""
-        keys = self.keys.reshape(-1, *self.table.key_shape)
-        gradients = gradients.reshape(-1, math.prod(self.table.value_shape))
-        if self.combiner is not None:
-            bags, factors = self.bags(self.weights)
-            gradients = gradients[bags.numpy()] * factors.numpy()[:, None]
-        return keys, gradients.reshape(-1, *self.table.value_shape)
-
-    def bags(self, weights: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each key's bag and its factor there, as the daemon works them out."""
-        batch = self.keys.shape[: self.keys.ndim - len(self.table.key_shape)]
-        if self.offsets is None:
-            sizes = np.full(math.prod(batch[:-1]), batch[-1])
-        else:
-            sizes = np.diff(self.offsets, append=batch[0])
-        factors = torch.ones(batch) if weights is None else torch.as_tensor(weights).float()
-        factors = factors.flatten()
-        bags = torch.from_numpy(np.repeat(np.arange(len(sizes)), sizes)).to(factors.device)
-        if self.combiner == "mean":
-            totals = factors.new_zeros(len(sizes)).index_add(0, bags, factors)[bags]
-            factors = factors / totals.masked_fill(totals == 0, math.inf)
-        return bags, factors
-
-
-def _run(requests: Sequence[_Request], calls: Sequence[Call[Any]]) -> list[Any]:
-    outputs, error = requests[0].table._connection.execute([call.op for call in calls], None)
-    if error is not None:
-        raise error
-    return [call.read(each) for call, each in zip(calls, outputs, strict=True)]
-
-
-def _read(requests: Sequence[_Request], creates: bool) -> list[Array]:
-    return _run(requests, [request.read(creates) for request in requests])
 
 
 class _Rows(torch.autograd.Function):  # type: ignore[misc]
@@ -95,7 +23,7 @@ class _Rows(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        ctx: Any, anchor: torch.Tensor, module: _Module, requests: list[_Request], rows: list[Any]
+        ctx: Any, anchor: torch.Tensor, module: _Module, requests: list[Request], rows: list[Any]
     ) -> tuple[torch.Tensor, ...]:
         ctx.module, ctx.requests = module, requests
         ctx.set_materialize_grads(False)
@@ -111,7 +39,7 @@ class _Rows(torch.autograd.Function):  # type: ignore[misc]
         return torch.zeros_like(ctx.module._anchor), None, None, None
 
 
-_Gradients = list[tuple[_Request, Array]]
+_Gradients = list[tuple[Request, Array]]
 
 
 class _BackwardPass:
@@ -191,30 +119,30 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
                 first.table._apply_gradients(keys, gradients, self.learning_rate, *pooling)
             )
         if calls:
-            _run([gathered[0][0]], calls)
+            run_all(gathered[0][0].table, calls)
 
-    def _collect(self, requests: list[_Request], gradients: Iterable[torch.Tensor | None]) -> None:
+    def _collect(self, requests: list[Request], gradients: Iterable[torch.Tensor | None]) -> None:
         current = None if self._pass is None else self._pass()
         if current is None:
             current = _BackwardPass(self._send if self.auto_step else self._keep)
             self._pass, self._gradients = weakref.ref(current), self._gathered()
         for request, gradient in zip(requests, gradients, strict=True):
             if gradient is not None and request.table.optimizer is not None:
-                current.gradients.append((request, _to_numpy(gradient)))
+                current.gradients.append((request, to_numpy(gradient)))
 
     def _keep(self, gathered: _Gradients) -> None:
         self._pass = None
         self._gradients += [(request, gradients.copy()) for request, gradients in gathered]
 
-    def _place(self, request: _Request, rows: Array) -> torch.Tensor:
-        tensor, anchor = _to_torch(rows), self._anchor
+    def _place(self, request: Request, rows: Array) -> torch.Tensor:
+        tensor, anchor = to_torch(rows), self._anchor
         follows_keys = anchor.device.type == "cpu" and request.device is not None
         return tensor.to(
             request.device if follows_keys else anchor.device,
             anchor.dtype if tensor.is_floating_point() else tensor.dtype,
         )
 
-    def _attach(self, requests: list[_Request], rows: list[Array]) -> Sequence[torch.Tensor]:
+    def _attach(self, requests: list[Request], rows: list[Array]) -> Sequence[torch.Tensor]:
         if not self.training or not self._anchor.requires_grad or not torch.is_grad_enabled():
             return [self._place(*pair) for pair in zip(requests, rows, strict=True)]
         tensors: Sequence[torch.Tensor] = _Rows.apply(self._anchor, self, requests, rows)
@@ -249,16 +177,16 @@ class Embedding(_Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, *arguments: Any) -> torch.Tensor:
         requests = [self._request(*arguments)]
-        (rows,) = self._attach(requests, _read(requests, self.training))
+        (rows,) = self._attach(requests, read_all(requests, self.training))
         return self._finish(rows, *arguments)
 
     def _arguments(self, feature: Any) -> tuple[Any, ...]:
         """From its entry in a collection's features."""
         return (feature,)
 
-    def _request(self, input: Any, *rest: Any) -> _Request:
+    def _request(self, input: Any, *rest: Any) -> Request:
         device = input.device if isinstance(input, torch.Tensor) else None
-        return _Request(self.table, self.table._keys(_to_numpy(input)).copy(), device)
+        return Request(self.table, self.table._keys(to_numpy(input)).copy(), device)
 
     def _finish(self, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
         return rows
@@ -301,7 +229,7 @@ class EmbeddingBag(Embedding):
             )
         return tuple(feature)
 
-    def _request(self, input: Any, *rest: Any) -> _Request:
+    def _request(self, input: Any, *rest: Any) -> Request:
         offsets, weights = (*rest, None, None)[:2]
         return (
             super()._request(input)
@@ -309,11 +237,11 @@ class EmbeddingBag(Embedding):
             else self._pooled(input, offsets, weights)
         )
 
-    def _pooled(self, input: Any, offsets: Any, weights: Any) -> _Request:
+    def _pooled(self, input: Any, offsets: Any, weights: Any) -> Request:
         request = super()._request(input)
         if offsets is None and request.keys.ndim - len(self.table.key_shape) < 2:
             raise self.table._invalid("a bag needs offsets, or ids with two axes, got only one")
-        inputs = self.table._bag_inputs(_to_numpy(offsets), _to_numpy(weights))
+        inputs = self.table._bag_inputs(to_numpy(offsets), to_numpy(weights))
         copies = {name: array.copy() for name, array in inputs.items()}
         return dataclasses.replace(request, combiner=self.mode, **copies)  # type: ignore[arg-type]
 
@@ -364,7 +292,7 @@ class EmbeddingCollection(_Module):
             )
         super().__init__([each.table for each in members.values()], learning_rate, auto_step)
         self.embeddings = members
-        self._prefetched: tuple[list[_Request], bool, concurrent.futures.Future[Any]] | None = None
+        self._prefetched: tuple[list[Request], bool, concurrent.futures.Future[Any]] | None = None
 
     def extra_repr(self) -> str:
         return "\n".join(f"({name}): {each!r}" for name, each in self.embeddings.items())
@@ -380,11 +308,11 @@ class EmbeddingCollection(_Module):
         if (
             prefetched is not None
             and (len(prefetched[0]), prefetched[1]) == (len(requests), self.training)
-            and all(map(_Request.asks_the_same, requests, prefetched[0]))
+            and all(map(Request.asks_the_same, requests, prefetched[0]))
         ):
             rows = prefetched[2].result()
         else:
-            rows = _read(requests, self.training)
+            rows = read_all(requests, self.training)
         tensors = self._attach(requests, rows)
         return {
             name: self.embeddings[name]._finish(
@@ -402,10 +330,10 @@ class EmbeddingCollection(_Module):
         requests = self._requests(features)
         # A thread for each, so that none is lost to a fork or outlives the module.
         pool = concurrent.futures.ThreadPoolExecutor(1)
-        self._prefetched = requests, self.training, pool.submit(_read, requests, self.training)
+        self._prefetched = requests, self.training, pool.submit(read_all, requests, self.training)
         pool.shutdown(wait=False)
 
-    def _requests(self, features: Mapping[str, Any]) -> list[_Request]:
+    def _requests(self, features: Mapping[str, Any]) -> list[Request]:
         if not isinstance(features, Mapping) or not features or features.keys() - self.embeddings:
             given = list(features) if isinstance(features, Mapping) else type(features).__name__
             raise _errors.InvalidArgumentError(

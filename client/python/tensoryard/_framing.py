@@ -1,6 +1,6 @@
 """Execute messages as bytes.
 
-Tensors travel as attachments, which are joined to the request and cut from the reply without
+Tensors travel as attachments, which are parts of the request and are cut from the reply without
 passing through protobuf. What is left of both messages repeats from call to call, and is cached.
 """
 
@@ -11,16 +11,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensoryard import _errors, _tensors, _values
+from tensoryard._socket_stream import Parts
 from tensoryard._tensors import Array
 from tensoryard._values import Handle
 from tensoryard.v1 import ops_pb2, values_pb2
 
 _ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2
+_PADDING_TAG = ops_pb2.ExecuteResponse.PADDING_FIELD_NUMBER << 3 | 2
 _ASK_FOR_ATTACHMENTS = ops_pb2.ExecuteRequest(reply_encoding=ops_pb2.ATTACHED).SerializeToString()
 
 # Messages with more than these are not cached, or they would fill the memory.
 _MAX_CACHED_TENSORS = 64
 _MAX_CACHED_BYTES = 4096
+# A result stays a view of a reply that is up to this many times its size.
+_MOST_KEPT_ALIVE = 32
+
+
+Attrs = tuple[tuple[str, bytes], ...]  # Each value from `encode_attr`.
 
 
 class OutputRef(NamedTuple):
@@ -33,7 +40,7 @@ class OutputRef(NamedTuple):
 class Op(NamedTuple):
     name: str
     inputs: Mapping[str, Array | list[Array] | Handle | OutputRef]
-    attrs: tuple[tuple[str, bytes], ...] = ()  # Each value from `encode_attr`.
+    attrs: Attrs = ()
     node_name: str = ""
     discard_outputs: bool = False
     waits: bool = False  # For other ops, by its nature.
@@ -59,7 +66,7 @@ class _AttachedList(NamedTuple):
 _Source = _Attached | _AttachedList | Handle | OutputRef
 
 
-def attrs(**typed_values: tuple[str, Any]) -> tuple[tuple[str, bytes], ...]:
+def attrs(**typed_values: tuple[str, Any]) -> Attrs:
     """Op.attrs from `name=(type, value)` pairs."""
     return tuple(
         (name, _values.encode_attr(type_name, value, name))
@@ -77,7 +84,7 @@ def _set_tensor(proto: values_pb2.Tensor, tensor: _Attached) -> None:
 def _op_field(
     name: str,
     inputs: tuple[tuple[str, _Source], ...],
-    op_attrs: tuple[tuple[str, bytes], ...],
+    op_attrs: Attrs,
     node_name: str,
     discard_outputs: bool,
 ) -> bytes:
@@ -119,7 +126,7 @@ def _check_size(size: int, limit: int, op: Op) -> None:
         )
 
 
-def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> bytes:
+def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> Parts:
     """An ExecuteRequest that leaves `spare` bytes of room. `other_fields` is merged in."""
     parts: list[bytes | memoryview] = [_ASK_FOR_ATTACHMENTS, other_fields]
     size = len(_ASK_FOR_ATTACHMENTS) + len(other_fields) + spare
@@ -152,16 +159,24 @@ def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare
         parts.append(field)
         size += len(field)
         _check_size(size, max_bytes, op)
-    return b"".join(parts)
+    return parts
 
 
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
     number = shift = 0
     while (byte := data[at]) > 0x7F:
         number |= (byte & 0x7F) << shift
         shift += 7
         at += 1
     return number | byte << shift, at + 1
+
+
+def _skip_field(data: memoryview, at: int) -> int:
+    tag, at = _read_varint(data, at)
+    if tag & 7 in (1, 5):
+        return at + (8 if tag & 7 == 1 else 4)
+    number, at = _read_varint(data, at)
+    return at + number if tag & 7 == 2 else at
 
 
 def _layout(value: values_pb2.Value) -> _Attached | list[_Attached] | Handle:
@@ -183,34 +198,43 @@ def _parse_reply(head: bytes) -> tuple[list[list[Any]], tuple[int, str, int | No
     if not response.HasField("failure"):
         return outputs, None
     failure = response.failure
-    return outputs, (failure.code, failure.message, failure.op if failure.HasField("op") else None)
+    op_index = failure.op_index if failure.HasField("op_index") else None
+    return outputs, (failure.code, failure.message, op_index)
 
 
-def _read(value: Any, attachments: list[memoryview], copy: bool) -> Any:
+def _read(value: Any, attachments: list[tuple[memoryview, bool]]) -> Any:
     if type(value) is _Attached:
-        return _tensors.unpack(value.dtype, value.shape, attachments[value.attachment], copy)
-    return [_read(item, attachments, copy) for item in value] if type(value) is list else value
+        return _tensors.unpack(value.dtype, value.shape, *attachments[value.attachment])
+    return [_read(item, attachments) for item in value] if type(value) is list else value
 
 
-def decode_reply(data: bytes, copy: bool = True) -> Reply:
-    """Reads an ExecuteResponse, in which the daemon puts the attachments last."""
-    view = memoryview(data)
+def decode_reply(data: memoryview, copy: bool = True) -> Reply:
+    """Reads an ExecuteResponse, in which the daemon puts the attachments last.
+
+    Without `copy`, an array that is not fit to keep is left as a read-only view.
+    """
     attachments = []
     at = head_end = 0
-    while at < len(data):
-        tag, at = _read_varint(data, at)
-        wire_type = tag & 7
-        if wire_type in (1, 5):
-            at += 8 if wire_type == 1 else 4
-        else:
-            number, at = _read_varint(data, at)
-            if wire_type == 2:
-                at += number
+    size = len(data)
+    while at < size:
+        tag = data[at]
+        if tag > 0x7F or tag & 7 not in (0, 2):  # A field of a later release.
+            at = _skip_field(data, at)
+            continue
+        number, at = data[at + 1], at + 2
+        if number > 0x7F:
+            number, at = _read_varint(data, at - 1)
         if tag == _ATTACHMENT_TAG:
-            attachments.append(view[at - number : at])
-        else:
+            view = data[at : at + number]
+            if at % 16 or _MOST_KEPT_ALIVE * number < size or view.readonly:
+                attachments.append((view.toreadonly(), copy))
+            else:
+                attachments.append((view, False))
+        if tag & 7:
+            at += number
+        if tag != _ATTACHMENT_TAG and tag != _PADDING_TAG:
             head_end = at
     parse = _parse_reply if head_end <= _MAX_CACHED_BYTES else _parse_reply.__wrapped__
-    layouts, failure = parse(data[:head_end])
-    outputs = [[_read(value, attachments, copy) for value in layout] for layout in layouts]
+    layouts, failure = parse(bytes(data[:head_end]))
+    outputs = [[_read(value, attachments) for value in layout] for layout in layouts]
     return Reply(outputs, failure and _errors.from_status(*failure))

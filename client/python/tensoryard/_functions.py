@@ -83,8 +83,8 @@ def parse_example(records: Symbol, features: Mapping[str, Feature]) -> dict[str,
         **dict.fromkeys(("sparse_types", "ragged_value_types", "ragged_split_types"), ()),
     }
     keys = _tensors.convert(names, _tensors.STRING, "features")
-    node = Node("ParseExampleV2", [records.source, none, none, keys, none, *defaults], attrs)
-    batch = records.ranked("parse_example")
+    node = Node("ParseExampleV2", [records._source, none, none, keys, none, *defaults], attrs)
+    batch = records._ranked("parse_example")
     return {
         name: Symbol(node.output("dense_values", i), defaults[i].dtype, batch + shapes[i])
         for i, name in enumerate(names)
@@ -95,7 +95,7 @@ def decode_raw(strings: Symbol, dtype: Any, *, little_endian: bool = True) -> Sy
     """Reads each string as a vector of `dtype`, along a new last axis."""
     strings, dtype = _strings(strings, "decode_raw"), _tensors.as_dtype(dtype)
     node = Node(
-        "DecodeRaw", [strings.source], {"out_type": dtype, "little_endian": bool(little_endian)}
+        "DecodeRaw", [strings._source], {"out_type": dtype, "little_endian": bool(little_endian)}
     )
     return Symbol(node.output(), dtype, None if strings.shape is None else (*strings.shape, None))
 
@@ -106,7 +106,7 @@ def one_hot(indices: Symbol, depth: int, dtype: Any = "float32") -> Symbol:
     if indices.dtype.kind not in "iu":
         raise _errors.InvalidArgumentError(f"one_hot takes integers, got {indices!r}")
     inputs = [
-        indices.astype(INT64).source,
+        indices.astype(INT64)._source,
         np.array(depth, INT32),
         np.ones((), dtype),
         np.zeros((), dtype),
@@ -117,7 +117,7 @@ def one_hot(indices: Symbol, depth: int, dtype: Any = "float32") -> Symbol:
 
 def _where(condition: Any, x: Any, y: Any) -> Symbol:
     condition, (x, y) = as_symbol(condition, BOOL).astype(BOOL), alike("where", (x, y))
-    node = Node("SelectV2", [condition.source, x.source, y.source], {"T": x.dtype})
+    node = Node("SelectV2", [condition._source, x._source, y._source], {"T": x.dtype})
     return Symbol(node.output(), x.dtype, broadcast(condition.shape, x.shape, y.shape))
 
 
@@ -128,7 +128,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
 
 def _concatenate(arrays: Any, axis: int = 0) -> Symbol:
     parts = alike("concatenate", _values.as_list(arrays, "arrays"))
-    shapes = [part.ranked("concatenate") for part in parts]
+    shapes = [part._ranked("concatenate") for part in parts]
     axis = _axis(axis, len(shapes[0]))
     known = [set(sizes) - {None} for sizes in zip(*shapes, strict=False)]
     if len(set(map(len, shapes))) > 1 or any(
@@ -140,12 +140,12 @@ def _concatenate(arrays: Any, axis: int = 0) -> Symbol:
     shape[axis] = None if None in lengths else sum(lengths)
     if len(parts) == 1:
         return parts[0]
-    others = [part.source for part in parts[1:]]
-    return parts[0].apply("ConcatV2", tuple(shape), *others, np.array(axis, INT32), N=len(parts))
+    others = [part._source for part in parts[1:]]
+    return parts[0]._apply("ConcatV2", tuple(shape), *others, np.array(axis, INT32), N=len(parts))
 
 
 def _expand_dims(a: Symbol, axis: int) -> Symbol:
-    return a[(slice(None),) * _axis(axis, len(a.ranked("expand_dims")) + 1) + (None,)]
+    return a[(slice(None),) * _axis(axis, len(a._ranked("expand_dims")) + 1) + (None,)]
 
 
 def _stack(arrays: Any, axis: int = 0) -> Symbol:
@@ -154,7 +154,7 @@ def _stack(arrays: Any, axis: int = 0) -> Symbol:
 
 
 def _squeeze(a: Symbol, axis: int | None = None) -> Symbol:
-    shape = a.ranked("squeeze")
+    shape = a._ranked("squeeze")
     axes = (
         [i for i, size in enumerate(shape) if size == 1]
         if axis is None
@@ -168,14 +168,14 @@ def _squeeze(a: Symbol, axis: int | None = None) -> Symbol:
 def take(a: Any, indices: Any, axis: int | None = None) -> Symbol:
     """`numpy.take`, also from a plain array. A negative index needs an axis of a known size."""
     source = as_symbol(a).reshape(-1) if axis is None else as_symbol(a)
-    picks, shape = as_symbol(indices, INT64).astype(INT64), source.ranked("take")
+    picks, shape = as_symbol(indices, INT64).astype(INT64), source._ranked("take")
     axis = _axis(axis or 0, len(shape))
     if (size := shape[axis]) is not None:
         picks = _where(picks < 0, picks + size, picks)
     attrs = {"Tparams": source.dtype, "Tindices": INT64, "Taxis": INT32}
-    node = Node("GatherV2", [source.source, picks.source, np.array(axis, INT32)], attrs)
+    node = Node("GatherV2", [source._source, picks._source, np.array(axis, INT32)], attrs)
     return Symbol(
-        node.output(), source.dtype, shape[:axis] + picks.ranked("take") + shape[axis + 1 :]
+        node.output(), source.dtype, shape[:axis] + picks._ranked("take") + shape[axis + 1 :]
     )
 
 
@@ -189,5 +189,5 @@ FUNCTIONS.update(
     take=take,
     reshape=lambda a, shape: a.reshape(shape),
     transpose=lambda a, axes=(): a.transpose(axes),
-    zeros_like=lambda a: a.apply("ZerosLike", a.shape, output="y"),
+    zeros_like=lambda a: a._apply("ZerosLike", a.shape, output="y"),
 )

@@ -32,7 +32,7 @@ def _int64(number: Any) -> int:
     return min(max(operator.index(number), _INT64.min), _INT64.max)
 
 
-def strided_slice(index: Any) -> tuple[dict[str, Array], tuple[tuple[str, bytes], ...]]:
+def strided_slice(index: Any) -> tuple[dict[str, Array], _framing.Attrs]:
     """The inputs and attributes that spell a basic index."""
     masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
     rows = []

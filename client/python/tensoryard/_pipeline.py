@@ -19,7 +19,7 @@ _AUTOTUNE = -1
 def scalar(value: Any, what: str) -> Output | Array:
     """An int64 argument of a stage, which in a function may be a symbol."""
     if isinstance(value, Symbol):
-        return value.astype(INT64).source
+        return value.astype(INT64)._source
     try:
         return np.array(operator.index(value), INT64)
     except (TypeError, OverflowError):
@@ -215,7 +215,7 @@ class Pipeline:
         symbols = [as_symbol(leaf) for leaf in _structure.flatten(result)]
         spec = _structure.nest(result, (TensorSpec(s.dtype, s.shape) for s in symbols))
         traced = Function(
-            arguments, [(s.source, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols]
+            arguments, [(s._source, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols]
         )
         attrs: dict[str, Any] = {"f": traced, "Targuments": (), "preserve_cardinality": True}
         if num_parallel_calls is None:
@@ -238,7 +238,7 @@ class Pipeline:
             raise _errors.InvalidArgumentError(
                 f"filter's function must give one symbolic bool, got {verdict!r}"
             )
-        traced = Function(arguments, [(verdict.source, _tensors.NUMBER_OF_DTYPE[BOOL])])
+        traced = Function(arguments, [(verdict._source, _tensors.NUMBER_OF_DTYPE[BOOL])])
         return self._same("FilterDataset", predicate=traced, Targuments=())
 
     def flat_map(self, function: Callable[..., Pipeline]) -> Pipeline:
@@ -288,7 +288,7 @@ class Pipeline:
         symbols = [Symbol(Node("_Arg").output(), *spec) for spec in self._specs()]
         element = _structure.nest(self.element_spec, symbols)
         result = function(*element) if type(element) is tuple else function(element)
-        return [(s.source.node, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols], result
+        return [(s._source.node, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols], result
 
     def _nested(
         self, op: str, function: Callable[..., Pipeline], *inputs: Output | Array

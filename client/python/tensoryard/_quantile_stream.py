@@ -11,9 +11,9 @@ import numpy as np
 from tensoryard import _errors, _tensors, _values
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
+from tensoryard._infos import ResourceInfo
 from tensoryard._resource import Resource, command, query
 from tensoryard._tensors import Array
-from tensoryard._values import ResourceInfo
 
 _FLOAT64: _tensors.DType = np.dtype(np.float64)
 

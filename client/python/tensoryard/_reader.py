@@ -91,7 +91,7 @@ def read_whole(
 
 
 @functools.lru_cache(maxsize=256)
-def _take_attrs(lease: float, max_elements: int, waits: bool) -> tuple[tuple[str, bytes], ...]:
+def _take_attrs(lease: float, max_elements: int, waits: bool) -> _framing.Attrs:
     return _framing.attrs(
         lease=("float", lease),
         max_elements=("int", max_elements),

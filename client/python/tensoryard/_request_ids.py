@@ -15,12 +15,13 @@ class Lane:
     receipts of others.
     """
 
-    __slots__ = ("_first_sent", "_request", "id", "revision")
+    __slots__ = ("_first_sent", "_request", "id", "is_retry", "revision")
 
     def __init__(self) -> None:
         self._request = ops_pb2.ExecuteRequest(id=ops_pb2.RequestId(client=os.urandom(15)))
         self._first_sent = 0.0
         self.id = self._request.id
+        self.is_retry = False
         self.revision = 0  # Of the cluster's map, at the last attempt.
 
     def begin(self, now: float) -> None:
@@ -28,9 +29,11 @@ class Lane:
         self._first_sent = now
         self.id.acknowledged = sequence = self.id.sequence
         self.id.sequence = sequence + 1
-        self.id.retry_age_micros = 0
+        if self.is_retry:
+            self.is_retry, self.id.retry_age_micros = False, 0
 
     def mark_retry(self) -> None:
+        self.is_retry = True
         self.id.retry_age_micros = int((time.monotonic() - self._first_sent) * 1e6) + 1
 
     def execute_field(self) -> bytes:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from tensoryard import _errors, _tensors, _values
+from tensoryard import _errors, _infos, _tensors, _values
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
+from tensoryard._infos import ResourceInfo
 from tensoryard._tensors import Array, DType
-from tensoryard._values import Handle, ResourceInfo
+from tensoryard._values import Handle
 from tensoryard.v1 import resources_pb2
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ def describe(connection: Connection, handle: Handle, timeout: float | None) -> R
     response = connection.call(
         "DescribeResource", request, resources_pb2.DescribeResourceResponse, timeout
     )
-    return _values.info_from_proto(response.info)
+    return _infos.info_from_proto(response.info)
 
 
 def delete(connection: Connection, handle: Handle, missing_ok: bool, timeout: float | None) -> None:

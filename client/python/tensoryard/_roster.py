@@ -70,7 +70,7 @@ class Roster:
         self._given = list(self.addresses)
         self._credentials = credentials
         self._lock = threading.Lock()  # Held throughout a refresh.
-        self.home = Channel(self.addresses[0], credentials)
+        self.home = Channel(self.addresses[0], credentials, is_one_daemon=False)
         self._primaries: dict[str, Channel] = {}
         self._shunned: dict[str, tuple[float, float]] = {}  # Until when, and for how long.
         self._info = cluster_pb2.ClusterInfo()
@@ -136,7 +136,9 @@ class Roster:
             if self.closed or (left := deadline - time.monotonic()) <= 0:
                 break
             is_home = address == self.home.address and not self.home.closed
-            channel = self.home if is_home else Channel(address, self._credentials)
+            channel = (
+                self.home if is_home else Channel(address, self._credentials, is_one_daemon=False)
+            )
             try:
                 info = _answer(_ask(channel, min(left, _SIGN_OF_LIFE if is_home else _STALL)))
                 cause = info.problem and f"the daemon at {address} has no lease: {info.problem}"
@@ -186,7 +188,7 @@ class Roster:
     def _connect(self, addresses: list[str]) -> None:
         now = time.monotonic()
         due = [each for each in addresses if self._shunned.get(each, (now, 0))[0] <= now]
-        channels = [Channel(address, self._credentials) for address in due]
+        channels = [Channel(address, self._credentials, is_one_daemon=True) for address in due]
         for channel, future in [(each, _ask(each, _FIRST_CONTACT)) for each in channels]:
             address = channel.address
             with contextlib.suppress(grpc.RpcError):

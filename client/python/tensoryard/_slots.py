@@ -10,8 +10,6 @@ import numpy as np
 from tensoryard import _tensors
 from tensoryard._tensors import Array
 
-SLOT_COUNT = 1024
-
 _FIRST, _SECOND = np.uint64(0xFF51AFD7ED558CCD), np.uint64(0xC4CEB9FE1A85EC53)
 _FOLD, _TO_SLOT = np.uint64(33), np.uint64(54)
 

@@ -59,7 +59,7 @@ class _Leased:
         raise NotImplementedError
 
     def _open_leases(self) -> list[int]:
-        return [item.lease for item in self._tuples() if item.lease and not item._is_settled]
+        return [item.lease_id for item in self._tuples() if item.lease_id and not item._is_settled]
 
     def _targets(self) -> list[int]:
         """The leases that `ack`, `release` and `renew` are for."""
@@ -77,7 +77,7 @@ class StagedTuple(_Leased, Mapping[str, Array]):
     Attributes:
         key: What it was put under.
         attempts: How often it has been leased, this time included.
-        lease: The lease's id, or 0 if it was not taken under one.
+        lease_id: The lease's id, or 0 if it was not taken under one.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class StagedTuple(_Leased, Mapping[str, Array]):
         self._is_settled = False
         self.key = key
         self.attempts = attempts
-        self.lease = lease
+        self.lease_id = lease
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}: {a.dtype}{list(a.shape)}" for name, a in self.items())
@@ -110,7 +110,7 @@ class StagedTuple(_Leased, Mapping[str, Array]):
         return (self,)
 
     def _targets(self) -> list[int]:
-        return [self.lease] if self.lease else []
+        return [self.lease_id] if self.lease_id else []
 
 
 class StagedBatch(_Leased, Sequence[StagedTuple]):

@@ -12,10 +12,10 @@ import numpy as np
 from tensoryard import _consumer, _framing, _tensors
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
+from tensoryard._infos import ResourceInfo
 from tensoryard._resource import Call, Resource, command
 from tensoryard._staged import StagedBatch, StagedTuple
 from tensoryard._tensors import Array
-from tensoryard._values import ResourceInfo
 
 _INT64: _tensors.DType = np.dtype(np.int64)
 _DEFAULT_LEASE = 30.0
@@ -37,14 +37,12 @@ class StagingStats:
 
 
 @functools.lru_cache(maxsize=256)
-def _put_attrs(names: tuple[str, ...], exist_ok: bool) -> tuple[tuple[str, bytes], ...]:
+def _put_attrs(names: tuple[str, ...], exist_ok: bool) -> _framing.Attrs:
     return _framing.attrs(names=("string_list", names), exist_ok=("bool", exist_ok))
 
 
 @functools.lru_cache(maxsize=256)
-def _take_attrs(
-    at_least: int, at_most: int, within: float | None, lease: float
-) -> tuple[tuple[str, bytes], ...]:
+def _take_attrs(at_least: int, at_most: int, within: float | None, lease: float) -> _framing.Attrs:
     return _framing.attrs(
         at_least=("int", at_least),
         at_most=("int", at_most),

@@ -111,7 +111,7 @@ def elementwise(op: str, *operands: Any) -> Symbol:
         raise _errors.InvalidArgumentError(
             f"{op} does not work on {symbols[0]!r}; cast with astype()"
         )
-    node = Node(op, [symbol.source for symbol in symbols], {} if is_logical else {"T": dtype})
+    node = Node(op, [symbol._source for symbol in symbols], {} if is_logical else {"T": dtype})
     result = BOOL if op in _COMPARISONS or op == "IsNan" else dtype
     return Symbol(
         node.output("z" if len(symbols) == 2 else "y"),
@@ -132,19 +132,19 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """
 
     def __init__(self, source: Output, dtype: DType, shape: PartialShape) -> None:
-        self.source = source
+        self._source = source
         self.dtype = dtype
         self.shape = shape
 
     def __repr__(self) -> str:
         return repr(TensorSpec(self.dtype, self.shape))
 
-    def apply(
+    def _apply(
         self, op: str, shape: PartialShape, *inputs: Any, output: str = "output", **attrs: Any
     ) -> Symbol:
         """The result, in this dtype, of an op whose first input this is."""
         return Symbol(
-            Node(op, [self.source, *inputs], {"T": self.dtype, **attrs}).output(output),
+            Node(op, [self._source, *inputs], {"T": self.dtype, **attrs}).output(output),
             self.dtype,
             shape,
         )
@@ -159,7 +159,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
                 "see decode_raw and from_csv",
             )
         return Symbol(
-            Node("Cast", [self.source], {"SrcT": self.dtype, "DstT": target}).output("y"),
+            Node("Cast", [self._source], {"SrcT": self.dtype, "DstT": target}).output("y"),
             target,
             self.shape,
         )
@@ -175,17 +175,17 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
                 result = np.broadcast_to(0, [size or 0 for size in self.shape]).reshape(sizes).shape
             except ValueError:
                 raise _errors.InvalidArgumentError(f"cannot reshape {self!r} to {sizes}") from None
-        return self.apply("Reshape", result, integers(*sizes), Tshape=INT64)
+        return self._apply("Reshape", result, integers(*sizes), Tshape=INT64)
 
     def transpose(self, *axes: Any) -> Symbol:
-        shape = self.ranked("transpose")
+        shape = self._ranked("transpose")
         order = (
             list(axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes)
             or list(range(len(shape)))[::-1]
         )
         if sorted(order) != list(range(len(shape))):
             raise _errors.InvalidArgumentError(f"{order} does not order the axes of {self!r}")
-        return self.apply(
+        return self._apply(
             "Transpose",
             tuple(shape[axis] for axis in order),
             integers(*order),
@@ -197,7 +197,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def T(self) -> Symbol:
         return self.transpose()
 
-    def ranked(self, use: str) -> tuple[int | None, ...]:
+    def _ranked(self, use: str) -> tuple[int | None, ...]:
         """Its shape, whose rank must be known."""
         if self.shape is None:
             raise untraceable(f"{use} on a value of unknown rank", "reshape it first")
@@ -205,7 +205,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Symbol:
         entries = index if isinstance(index, tuple) else (index,)
-        shape = self.ranked("indexing")
+        shape = self._ranked("indexing")
         masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
         rows: list[Any] = []
         result: list[int | None] = []
@@ -244,7 +244,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             rows.append(row)
         begin, end, strides = np.array(rows, INT64).reshape(-1, 3).T.copy()
         attrs: dict[str, Any] = {f"{name}_mask": mask for name, mask in masks.items()}
-        return self.apply(
+        return self._apply(
             "StridedSlice", (*result, *sizes), begin, end, strides, Index=INT64, **attrs
         )
 

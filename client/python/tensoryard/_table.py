@@ -9,9 +9,9 @@ import numpy as np
 from tensoryard import _framing, _tensors, _training
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
+from tensoryard._infos import ResourceInfo
 from tensoryard._resource import Call, Resource, command, query
 from tensoryard._tensors import Array
-from tensoryard._values import ResourceInfo
 
 _FLOAT32 = np.dtype(np.float32)
 _COMBINERS = {name: _framing.attrs(combiner=("string", name)) for name in ("sum", "mean")}
@@ -68,6 +68,12 @@ class Table(Resource):
         gets zeros or empty strings; `contains` tells which keys those are. In a bag it
         counts as zeros.
         """
+        if default is combiner is offsets is weights is timeout is None:
+            keys = self._keys(keys)
+            # A shard that is down must not hold up the keys of others.
+            if keys.size == 1 and not self.key_shape and not self.sharded:
+                return self._connection.coalescer(self.handle).find(keys, self._find_plainly)
+            return self._find_plainly(keys)
         return self._run(self._find(keys, default, combiner, offsets, weights), timeout)
 
     def lookup(
@@ -141,7 +147,7 @@ class Table(Resource):
         return keys, values, slots
 
     def export_pages(self, *, timeout: float | None = None) -> Iterator[tuple[Array, Array]]:
-        """Yields keys and rows a few megabytes at a time. `timeout` is for each page.
+        """Yields keys and rows half a megabyte at a time. `timeout` is for each page.
 
         Writers carry on meanwhile. A row that is there throughout comes once and whole. A key
         that is removed and stored again may come twice, the later row last.
@@ -299,6 +305,11 @@ class Table(Resource):
         if default is not None:
             inputs["default_value"] = self._convert(default, self.value_dtype, "default")
         return query(self._keyed("LookupTableFindV2", inputs))
+
+    def _find_plainly(self, keys: Array) -> Array:
+        op = self._keyed("LookupTableFindV2", {"table_handle": self.handle, "keys": keys})
+        rows: Array = self._connection.run(op, timeout=None)[0]
+        return rows
 
     def _contains(self, keys: Any) -> Call[Array]:
         return query(

@@ -55,7 +55,7 @@ def _components(element: Any) -> list[Symbol | Array]:
 
 def _source(op: str, like: Any, parts: Sequence[Symbol | Array], skipped_axes: int) -> Pipeline:
     specs = (TensorSpec(part.dtype, part.shape and part.shape[skipped_axes:]) for part in parts)
-    inputs = [part.source if isinstance(part, Symbol) else part for part in parts]
+    inputs = [part._source if isinstance(part, Symbol) else part for part in parts]
     return stage(op, _structure.nest(like, specs), inputs, "Toutput_types")
 
 
@@ -119,7 +119,7 @@ def _text(value: str | None, what: str) -> Array:
 
 def _paths(paths: Any) -> Output | Array:
     if isinstance(paths, Symbol):
-        return paths.source
+        return paths._source
     listed = [paths] if isinstance(paths, (str, bytes, os.PathLike)) else list(paths)
     if not listed:
         raise _errors.InvalidArgumentError("there are no paths to read")

@@ -12,10 +12,11 @@ replicas: 1
 etcd:
   # With any, such as ["etcd-0.etcd:2379", "etcd-1.etcd:2379"], the daemons form a cluster.
   endpoints: []
-  # A Secret with the ca.crt that has signed etcd's certificate. It turns TLS on.
-  tlsSecret: ""
-  # Show etcd that Secret's tls.crt and tls.key.
-  mutual: false
+  tls:
+    # A Secret with the ca.crt that has signed etcd's certificate. It turns TLS on.
+    secret: ""
+    # Show etcd that Secret's tls.crt and tls.key.
+    mutual: false
   # A Secret with USER:PASSWORD under the key `login`.
   loginSecret: ""
 
@@ -39,7 +40,7 @@ storage:
 
 tokens:
   # A Secret of your own, with the token file under the key `tokens`. For a cluster, it also has
-  # one of its tokens, with admin:*, under `daemons.token`.
+  # one of its tokens, with admin:*, under `peer.token`.
   existingSecret: ""
   # Otherwise the chart makes a token for each name, and keeps it through upgrades.
   rights:

@@ -48,8 +48,8 @@ tensoryard/shard: {{ quote . }}
 {{- if and .Values.tls.mutual (not .Values.tls.secret) }}
 {{- fail "tls.mutual needs tls.secret" }}
 {{- end }}
-{{- if and .Values.etcd.mutual (not .Values.etcd.tlsSecret) }}
-{{- fail "etcd.mutual needs etcd.tlsSecret" }}
+{{- if and .Values.etcd.tls.mutual (not .Values.etcd.tls.secret) }}
+{{- fail "etcd.tls.mutual needs etcd.tls.secret" }}
 {{- end }}
 {{- if not (kindIs "slice" .Values.etcd.endpoints) }}
 {{- fail "etcd.endpoints must be a list, such as {etcd-0:2379,etcd-1:2379}" }}

@@ -95,15 +95,15 @@ spec:
             - --cluster={{ printf "%s.%s" .Release.Name .Release.Namespace | trunc 54 }}.{{ printf "%s/%s" .Release.Namespace .Release.Name | sha256sum | trunc 8 }}
             - --shard={{ $shard }}
             - --peer-address={{ $pod }}:7470
-            - --peer-token-file=/secrets/tokens/daemons.token
+            - --peer-token-file=/secrets/tokens/peer.token
             {{- if .Values.tls.secret }}
             - --peer-ca=/secrets/tls/ca.crt
             - --peer-server-name={{ $name }}.{{ .Release.Namespace }}.svc
             {{- end }}
-            {{- if .Values.etcd.tlsSecret }}
+            {{- if .Values.etcd.tls.secret }}
             - --etcd-ca=/secrets/etcd-tls/ca.crt
             {{- end }}
-            {{- if .Values.etcd.mutual }}
+            {{- if .Values.etcd.tls.mutual }}
             - --etcd-cert=/secrets/etcd-tls/tls.crt
             - --etcd-key=/secrets/etcd-tls/tls.key
             {{- end }}
@@ -141,7 +141,7 @@ spec:
             {{- if .Values.tls.secret }}
             - {name: tls, mountPath: /secrets/tls, readOnly: true}
             {{- end }}
-            {{- if .Values.etcd.tlsSecret }}
+            {{- if .Values.etcd.tls.secret }}
             - {name: etcd-tls, mountPath: /secrets/etcd-tls, readOnly: true}
             {{- end }}
             {{- if .Values.etcd.loginSecret }}
@@ -157,9 +157,9 @@ spec:
             items:
               - {key: tokens, path: tokens}
               {{- if $shard }}
-              - {key: daemons.token, path: daemons.token}
+              - {key: peer.token, path: peer.token}
               {{- end }}
-        {{- with .Values.etcd.tlsSecret }}
+        {{- with .Values.etcd.tls.secret }}
         - name: etcd-tls
           secret: {secretName: {{ quote . }}}
         {{- end }}

@@ -1,0 +1,135 @@
+// A Service's unary call, from its admission until its reply has been sent.
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "grpcpp/impl/codegen/server_callback_handlers.h"
+#include "server/rpc/service.h"
+#include "server/rpc/stream.h"
+#include "tensor/framing.h"
+
+namespace tensoryard {
+
+// gRPC releases it once the reply has been sent.
+class Unary final : public UnaryCall,
+                    public grpc::MessageHolder<grpc::ByteBuffer, grpc::ByteBuffer>,
+                    OpenCalls::Call {
+ public:
+  explicit Unary(const Service::Terms& terms) : terms_(terms) {
+    set_request(&request_bytes_);
+    set_response(&reply_bytes_);
+  }
+
+  template <typename Handler>
+  grpc::ServerUnaryReactor* Serve(grpc::CallbackServerContext& context, const char* method,
+                                  absl::StatusOr<AccessPtr> access,
+                                  const google::protobuf::Message* request,
+                                  const google::protobuf::Message* reply, const Handler& handler) {
+    context_ = &context;
+    method_ = method;
+    const absl::Status status = [&] {
+      TY_ASSIGN_OR_RETURN(access_, std::move(access));
+      if (request == nullptr) return handler(*this, nullptr, nullptr);
+      google::protobuf::Message* parsed = request->New(&arena_);
+      TY_ASSIGN_OR_RETURN(request_room_,
+                          ParseWeighed(request_bytes_, ForRequests(terms_.budget), *parsed));
+      return handler(*this, parsed, reply_ = reply->New(&arena_));
+    }();
+    if (!is_later_) End(status);
+    // With its default reactor, gRPC wakes no other thread, but tells of no cancellation.
+    grpc::ServerUnaryReactor* reactor = reactor_ =
+        parties_ == 1 || cancellation_ == nullptr ? context.DefaultReactor() : &waiting_;
+    Arrive();
+    return reactor;
+  }
+
+  const AccessPtr& access() const override { return access_; }
+  std::chrono::system_clock::time_point deadline() const override { return context_->deadline(); }
+  grpc::ByteBuffer& request_bytes() override { return request_bytes_; }
+  grpc::ByteBuffer& reply_bytes() override { return reply_bytes_; }
+
+  std::string peer_host() const override { return PeerHost(*context_); }
+
+  void AddTrailer(const std::string& name, const std::string& value) override {
+    context_->AddTrailingMetadata(name, value);
+  }
+
+  absl::Status Open(std::shared_ptr<Cancellation> cancellation, bool waits) override {
+    cancellation_ = std::move(cancellation);
+    waits_ = waits;
+    is_open_ = true;
+    return terms_.calls.Enter(*this);
+  }
+
+  absl::Status Later() override {
+    is_later_ = true;
+    return absl::OkStatus();
+  }
+
+  void End(const absl::Status& status) override {
+    const bool is_stopped = absl::IsCancelled(status) && terms_.gate != nullptr &&
+                            terms_.gate->phase() == Phase::kStopping;
+    status_ = is_stopped ? CheckServing(Phase::kStopping) : status;
+    if (terms_.gate != nullptr) terms_.gate->NoteEnd(*context_, method_, status_);
+    if (status_.ok() && reply_ != nullptr && !reply_bytes_.Valid())
+      EncodeFrame(*reply_, {}, reply_bytes_, &terms_.budget);
+    if (const size_t bytes = reply_bytes_.Length(); bytes >= kMinWatchedReplyBytes) {
+      if (!std::exchange(is_open_, true)) terms_.calls.EnterAnyway(*this);
+      NoteSending(bytes);
+    }
+    Arrive();
+  }
+
+ private:
+  // HTTP/2's first window takes a smaller reply whether or not the client reads it.
+  static constexpr size_t kMinWatchedReplyBytes = 64 << 10;
+
+  class Waiting final : public grpc::ServerUnaryReactor {
+   public:
+    explicit Waiting(Unary& call) : call_(call) {}
+
+   private:
+    void OnCancel() override { call_.cancellation_->Cancel(); }
+    void OnDone() override {}
+
+    Unary& call_;
+  };
+
+  // End and the handler's return race. Whichever comes second finishes the call.
+  void Arrive() {
+    if (parties_.fetch_sub(1) != 1) return;
+    arena_.Reset();
+    request_room_.Resize(0);
+    reactor_->Finish(ToGrpc(status_));
+  }
+
+  void Stop() override {
+    if (waits_) cancellation_->Cancel();
+  }
+  void Drop() override { context_->TryCancel(); }
+  void Release() override {
+    if (is_open_) terms_.calls.Leave(*this);
+    delete this;
+  }
+
+  const Service::Terms& terms_;
+  grpc::CallbackServerContext* context_ = nullptr;
+  const char* method_ = nullptr;
+  AccessPtr access_;
+  grpc::ByteBuffer request_bytes_;
+  grpc::ByteBuffer reply_bytes_;
+  google::protobuf::Arena arena_;
+  Reservation request_room_;
+  google::protobuf::Message* reply_ = nullptr;
+  std::shared_ptr<Cancellation> cancellation_;
+  Waiting waiting_{*this};
+  grpc::ServerUnaryReactor* reactor_ = nullptr;
+  std::atomic<int> parties_ = 2;
+  absl::Status status_;
+  bool is_later_ = false;
+  bool is_open_ = false;
+  bool waits_ = false;
+};
+
+}  // namespace tensoryard
