@@ -21,7 +21,7 @@ WITH_CLANG = --config=$(1) '--per_file_copt=^(client|kernels|resources|server|st
 	language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z_.-]+:.*## / { printf "%-22s %s\n", $$1, $$2 }' Makefile
 
 serve: build ## Run the daemon on 127.0.0.1:7470; flags go in ARGS
 	exec out/bin/tensoryard-server $(ARGS)
@@ -86,7 +86,7 @@ sanitize: ## Run the storage, resource and executor tests under ASan with UBSan,
 	$(BAZEL) test $(call WITH_CLANG,tsan,-O0) --symlink_prefix=/ //resources/... //storage/... \
 		--test_env=TSAN_OPTIONS="suppressions='$(CURDIR)/bazel/tsan.supp'"
 
-bench: build .venv/interop.stamp ## Race Redis and a TensorFlow parameter server; flags go in ARGS
+bench: build .venv/interop.stamp out/valkey ## Race the peers, and write the figures into the docs; flags go in ARGS
 	$(BAZEL) build //benchmarks/...
 	$(LOOPBACK_ONLY) benchmarks.run $(ARGS)
 
@@ -104,9 +104,13 @@ format: .venv/test.stamp ## Format the C++ and Python code
 	$(VENV)/ruff check --fix-only --quiet .
 	$(VENV)/ruff format .
 
-generate: build .venv/test.stamp ## Rewrite the Python messages and the op reference
+generate: build .venv/interop.stamp ## Rewrite the Python messages, the op reference and the public names
 	tools/generate-python-protos client/python
 	$(VENV)/python -m tools.op_reference docs/ops.md
+	$(VENV)/python -m tools.public_api
+
+compile_commands.json: build ## Tell clangd how each file compiles
+	$(PYTHON) -m tools.compile_commands $(BAZEL) $@
 
 clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
 	$(BAZEL) clean
@@ -134,3 +138,7 @@ out/conda: tools/packages/conda-deploy.txt
 	@command -v micromamba >/dev/null || { echo "This needs micromamba, for conda-forge's builds of Helm and Kubernetes." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge --file $<
 	touch $@
+
+# Debian 12 lacks it. Without micromamba, the benchmarks take one from PATH, or do without.
+out/valkey:
+	if command -v micromamba; then micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge valkey-server; fi

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
-
-import numpy as np
 
 import tensoryard
 from benchmarks import stores
-from benchmarks.driver import CppDriver
-from benchmarks.report import print_header, print_row
-from benchmarks.turns import Timer, race, time_python
+from benchmarks.drivers import CppDriver, PythonDriver
+from benchmarks.report import Report
+from benchmarks.turns import Contestant, race
+from benchmarks.workload import Case, Layout
 from tensoryard._connection import Connection
 from tensoryard._credentials import Credentials
 from tools.cluster import Cluster
@@ -25,17 +23,10 @@ SETUPS = {
     "An `async` standby": ("aa", "--replication=async"),
     "A standby": ("aa",),
 }
-CASES = ("find", 1), ("find", 1024), ("find", 16384), ("insert", 1), ("insert", 1024)
-
-
-def filled(address: str, rows: int) -> tensoryard.Table:
-    bench = tensoryard.connect(address).container("bench")
-    table = bench.table(
-        "rows", key_dtype="int64", value_dtype="float32", value_shape=[stores.WIDTH], sharded=True
-    )
-    for keys in np.array_split(np.arange(rows), max(1, rows // 16384)):
-        table.insert(keys, stores.rows_for(keys))
-    return table
+CASES = [
+    *(Case("find", batch) for batch in (1, 1024, 16384)),
+    *(Case("insert", batch) for batch in (1, 1024)),
+]
 
 
 def forwarded_by(daemon: Daemon) -> tensoryard.Table:
@@ -45,17 +36,19 @@ def forwarded_by(daemon: Daemon) -> tensoryard.Table:
     return tensoryard.Client(connection).container("bench").table("rows")
 
 
-def print_costs(client: str, timers: dict[str, Timer], rounds: int) -> None:
-    titles = [f"{op.capitalize()} {batch:,}" for op, batch in CASES]
-    print_header(f"From {client}, median microseconds, and times one daemon's:", "", *titles)
-    medians = [race(timers, op, batch, rounds) for op, batch in CASES]
-    for name in timers:
-        cells = [f"{each[name]:,.0f} ({each[name] / each['One daemon']:.2f}x)" for each in medians]
-        print_row(name, *cells)
+def race_setups(
+    report: Report, client: str, setups: dict[str, Contestant], rows: int, rounds: int
+) -> None:
+    titles = [f"{case.op.capitalize()} {case.batch:,}" for case in CASES]
+    add = report.table(f"Clusters from {client}", "", *titles)
+    results = [race(setups, case, rows, min(rounds, 6)) for case in CASES]
+    for name in setups:
+        medians = [(each[name].median, each["One daemon"].median) for each in results]
+        add(name, *(f"{median:,.0f} ({median / alone:.2f}x)" for median, alone in medians))
 
 
-def time_copies(cluster: Cluster, table: tensoryard.Table) -> None:
-    print_header("Copying rows between daemons:", "", "Rows", "Seconds", "Rows a second")
+def time_copies(report: Report, cluster: Cluster, table: tensoryard.Table) -> None:
+    add = report.table("Copying rows", "", "Rows", "Seconds", "Rows a second")
     cluster.add("c")
     cluster.wait_until_whole()
     start = time.monotonic()
@@ -66,10 +59,11 @@ def time_copies(cluster: Cluster, table: tensoryard.Table) -> None:
     copied = time.monotonic()
     count = table.describe().state["shard_sizes"][-1]
     for name, seconds in (("A rebalance", moved - start), ("A new standby", copied - moved)):
-        print_row(name, f"{count:,}", f"{seconds:.1f}", f"{count / seconds:,.0f}")
+        add(name, f"{count:,}", f"{seconds:.1f}", f"{count / seconds:,.0f}")
 
 
-def run(rows: int, rounds: int) -> None:
+def run(report: Report, rows: int, rounds: int) -> None:
+    layout = Layout(rows)
     with contextlib.ExitStack() as stack:
         clusters = {
             name: stack.enter_context(Cluster(shards, *FLAGS, *flags))
@@ -77,25 +71,25 @@ def run(rows: int, rounds: int) -> None:
         }
         addresses = {"One daemon": stack.enter_context(Daemon(*FLAGS)).address}
         addresses |= {name: cluster.address for name, cluster in clusters.items()}
-        tables = {name: filled(address, rows) for name, address in addresses.items()}
+        tables = {
+            name: stores.open_table(address, layout, sharded=True)
+            for name, address in addresses.items()
+        }
+        for table in tables.values():
+            stores.fill(table, layout)
         tables["Forwarded to one shard"] = forwarded_by(
             clusters["An `async` standby"].with_role("a", "in_sync")[0]
         )
         tables["Split by a daemon over two"] = forwarded_by(clusters["Two shards"].daemons[0])
 
-        drivers = {
-            name: stack.enter_context(contextlib.closing(CppDriver(address, 0)))
-            for name, address in addresses.items()
-        }
-        cpp: dict[str, Timer] = {
-            name: functools.partial(driver.time, "tensoryard", "random", rows)
-            for name, driver in drivers.items()
-        }
-        random = np.random.default_rng(1)
-        python: dict[str, Timer] = {
-            name: functools.partial(time_python, table.find, table.insert, random, rows)
-            for name, table in tables.items()
-        }
-        print_costs("C++", cpp, rounds)
-        print_costs("Python", python, rounds)
-        time_copies(clusters["Two shards"], tables["Two shards"])
+        def from_cpp(address: str) -> Contestant:
+            return Contestant(stack.enter_context(CppDriver("tensoryard", address, layout)).time)
+
+        def from_python(table: tensoryard.Table) -> Contestant:
+            return Contestant(PythonDriver(lambda: table, layout).time)
+
+        cpp = {name: from_cpp(address) for name, address in addresses.items()}
+        race_setups(report, "C++", cpp, rows, rounds)
+        python = {name: from_python(table) for name, table in tables.items()}
+        race_setups(report, "Python", python, rows, rounds)
+        time_copies(report, clusters["Two shards"], tables["Two shards"])

@@ -1,45 +1,38 @@
-// The C++ side of the benchmarks. benchmarks/driver.py runs it.
+// The C++ side of the benchmarks. benchmarks/drivers.py runs it.
 //
-//   cpp_driver ADDRESS REDIS_PORT
+//   cpp_driver tensoryard|shared|redis|bare ADDRESS WIDTH HAS_STRINGS
 //
-// Each line of input is "STORE find|insert KEYS_A_CALL CALLS random|fresh ROWS THREADS". Random
-// keys lie below ROWS; fresh ones count up from it. Each thread makes the calls on a connection of
-// its own. The answer is a line of each call's microseconds.
+// A job is the line "find|insert THREADS CALLS KEYS_A_CALL KEYS_A_COMMAND" and then its ids. The
+// answer is the microseconds of each call, and then of the whole job, as doubles. Each thread has a
+// connection of its own, but for `shared`, where all use one tensoryard client.
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <array>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
-#include <iostream>
-#include <map>
+#include <latch>
 #include <memory>
-#include <random>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "benchmarks/workload.h"
 #include "client/cpp/client.h"
 #include "hiredis/hiredis.h"
 
 namespace tensoryard {
 namespace {
 
-constexpr int64_t kWidth = 64;
-constexpr size_t kRowBytes = kWidth * sizeof(float);
+struct Job {
+  std::string op;
+  int64_t threads = 0;
+  int64_t calls = 0;
+  int64_t batch = 0;
+  int64_t keys_a_command = 0;
+};
 
-void Require(bool condition, const std::string& failure) {
-  if (condition) return;
-  std::cerr << "cpp_driver: " << failure << "\n";
-  std::exit(1);
-}
-
-// As rows_for in stores.py.
-Tensor RowsFor(const Tensor& keys) {
-  Tensor rows = Tensor::Allocate(DType::kFloat32, {keys.size(), kWidth}).value();
-  float* next = rows.mutable_values<float>().data();
-  for (const int64_t key : keys.values<int64_t>()) {
-    for (int64_t column = 0; column < kWidth; ++column) *next++ = static_cast<float>(key + column);
-  }
-  return rows;
-}
+int PortOf(const std::string& address) { return std::stoi(address.substr(address.rfind(':') + 1)); }
 
 class Store {
  public:
@@ -50,68 +43,125 @@ class Store {
 
 class TensoryardStore final : public Store {
  public:
-  explicit TensoryardStore(const std::string& address)
+  TensoryardStore(const std::string& address, const Layout& layout)
       : table_(client::Client::Connect(address)
                    .value()
                    .container("bench")
-                   .OpenOrCreateTable("rows", {.value_shape = {kWidth}})
+                   .OpenOrCreateTable(
+                       "rows", {.key_dtype = layout.key_dtype(), .value_shape = {layout.width}})
                    .value()) {}
 
   Tensor Find(const Tensor& keys) override { return table_.Find(keys).value(); }
 
   void Insert(const Tensor& keys, const Tensor& rows) override {
     const absl::Status status = table_.Insert(keys, rows);
-    if (!status.ok()) Require(false, status.ToString());
+    Require(status.ok(), status.message());
   }
 
  private:
   const client::Table table_;
 };
 
-// Keys are their eight bytes, and a value is a row's bytes.
+// A value is a row's bytes. A batch is a pipeline of commands, each sent as soon as it is ready.
 class RedisStore final : public Store {
  public:
-  explicit RedisStore(int port) : context_(redisConnect("127.0.0.1", port), redisFree) {
+  RedisStore(int port, const Layout& layout, const Job& job)
+      : layout_(layout), job_(job), context_(redisConnect("127.0.0.1", port), redisFree) {
     Require(context_ != nullptr && context_->err == 0, "cannot connect to Redis");
   }
 
   Tensor Find(const Tensor& keys) override {
-    const Reply reply = Command("MGET", keys, nullptr);
-    Tensor rows = Tensor::Allocate(DType::kFloat32, {keys.size(), kWidth}).value();
-    for (size_t i = 0; i < reply->elements; ++i) {
-      if (reply->element[i]->len != kRowBytes) Require(false, "Redis lacks a key");
-      std::memcpy(rows.mutable_data() + i * kRowBytes, reply->element[i]->str, kRowBytes);
+    Tensor rows = layout_.BlankRows(keys.size());
+    std::byte* next = rows.mutable_data();
+    for (int64_t commands = Send("MGET", keys, nullptr); commands > 0; --commands) {
+      const Reply reply = Receive();
+      for (const redisReply* value : absl::MakeSpan(reply->element, reply->elements)) {
+        Require(std::cmp_equal(value->len, layout_.row_bytes()), "Redis lacks a key");
+        std::memcpy(std::exchange(next, next + value->len), value->str, value->len);
+      }
     }
     return rows;
   }
 
-  void Insert(const Tensor& keys, const Tensor& rows) override { Command("MSET", keys, &rows); }
+  void Insert(const Tensor& keys, const Tensor& rows) override {
+    for (int64_t commands = Send("MSET", keys, &rows); commands > 0; --commands) Receive();
+  }
 
  private:
   using Reply = std::unique_ptr<redisReply, void (*)(void*)>;
 
-  Reply Command(const char* name, const Tensor& keys, const Tensor* rows) {
-    words_.assign({name});
-    lengths_.assign({std::strlen(name)});
-    const auto add = [&](const Tensor& tensor, int64_t i, size_t bytes) {
-      words_.push_back(reinterpret_cast<const char*>(tensor.data()) + i * bytes);
+  int64_t Send(const char* name, const Tensor& keys, const Tensor* rows) {
+    const auto add = [&](const void* array, int64_t i, size_t bytes) {
+      words_.push_back(static_cast<const char*>(array) + i * bytes);
       lengths_.push_back(bytes);
     };
-    for (int64_t i = 0; i < keys.size(); ++i) {
-      add(keys, i, sizeof(int64_t));
-      if (rows != nullptr) add(*rows, i, kRowBytes);
+    const char* const key_bytes = layout_.BytesOf(keys);
+    int64_t commands = 0;
+    for (int64_t i = 0; i < keys.size(); ++commands) {
+      words_.assign({name});
+      lengths_.assign({std::strlen(name)});
+      for (const int64_t end = std::min(keys.size(), i + job_.keys_a_command); i < end; ++i) {
+        add(key_bytes, i, layout_.key_bytes());
+        if (rows != nullptr) add(rows->data(), i, layout_.row_bytes());
+      }
+      redisAppendCommandArgv(context_.get(), static_cast<int>(words_.size()), words_.data(),
+                             lengths_.data());
+      for (int is_sent = 0; is_sent == 0;)
+        Require(redisBufferWrite(context_.get(), &is_sent) == REDIS_OK, "Redis has gone");
     }
-    Reply reply(
-        static_cast<redisReply*>(redisCommandArgv(context_.get(), static_cast<int>(words_.size()),
-                                                  words_.data(), lengths_.data())),
-        freeReplyObject);
-    if (reply == nullptr || reply->type == REDIS_REPLY_ERROR) Require(false, "Redis failed");
+    return commands;
+  }
+
+  Reply Receive() {
+    void* raw = nullptr;
+    redisGetReply(context_.get(), &raw);
+    Reply reply(static_cast<redisReply*>(raw), freeReplyObject);
+    Require(reply != nullptr && reply->type != REDIS_REPLY_ERROR, "Redis failed");
     return reply;
   }
 
+  const Layout layout_;
+  const Job& job_;
   const std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
   std::vector<const char*> words_;
   std::vector<size_t> lengths_;
+};
+
+class BareStore final : public Store {
+ public:
+  BareStore(int port, const Layout& layout) : layout_(layout) {
+    const sockaddr_in address = LoopbackPort(port);
+    Require(connect(fd_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0,
+            "cannot connect to the bare server");
+  }
+  ~BareStore() override { close(fd_); }
+
+  Tensor Find(const Tensor& keys) override {
+    Tensor rows = layout_.BlankRows(keys.size());
+    Exchange(keys, Tensor(), rows.mutable_data(), rows.data_bytes());
+    return rows;
+  }
+
+  void Insert(const Tensor& keys, const Tensor& rows) override {
+    char done = 0;
+    Exchange(keys, rows, &done, 1);
+  }
+
+ private:
+  void Exchange(const Tensor& keys, const Tensor& rows, void* reply, int64_t reply_bytes) const {
+    const BareHeader header = {rows.size() > 0, static_cast<int32_t>(keys.size())};
+    const auto part = [](const void* data, size_t bytes) {
+      return iovec{const_cast<void*>(data), bytes};
+    };
+    const std::array parts = {part(&header, sizeof(header)),
+                              part(layout_.BytesOf(keys), keys.size() * layout_.key_bytes()),
+                              part(rows.data(), rows.data_bytes())};
+    Require(writev(fd_, parts.data(), parts.size()) > 0 && ReceiveAll(fd_, reply, reply_bytes),
+            "the bare server has gone");
+  }
+
+  const Layout layout_;
+  const int fd_ = OpenBareSocket();
 };
 
 template <typename Work>
@@ -122,58 +172,50 @@ double Microseconds(Work work) {
       .count();
 }
 
-struct Job {
-  std::string store;
-  std::string op;
-  int64_t batch = 0;
-  int64_t calls = 0;
-  std::string order;
-  int64_t rows = 0;
-};
-
-std::string Run(Job job, Store& store, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  const bool fresh = job.order == "fresh";
-  std::string times;
+void Run(const Job& job, const Layout& layout, Store& store, const int64_t* all_ids,
+         double* times) {
   for (int64_t call = 0; call < job.calls; ++call) {
-    Tensor keys = Tensor::Allocate(DType::kInt64, {job.batch}).value();
-    for (int64_t& key : keys.mutable_values<int64_t>())
-      key = fresh ? job.rows++ : random() % job.rows;
-    const Tensor expected = RowsFor(keys);
-    Tensor found = job.op == "find" ? Tensor() : expected;
-    const double elapsed = job.op == "find" ? Microseconds([&] { found = store.Find(keys); })
-                                            : Microseconds([&] { store.Insert(keys, expected); });
-    Require(found == expected, job.store + " gave wrong rows");
-    times += std::to_string(elapsed) + " ";
+    const auto ids = absl::MakeSpan(all_ids + call * job.batch, job.batch);
+    const Tensor keys = layout.KeysFor(ids);
+    const Tensor expected = layout.RowsFor(ids);
+    if (job.op == "insert") {
+      times[call] = Microseconds([&] { store.Insert(keys, expected); });
+      continue;
+    }
+    Tensor found;
+    times[call] = Microseconds([&] { found = store.Find(keys); });
+    Require(found == expected, "the store gave wrong rows");
   }
-  return times;
 }
 
-void Serve(const std::string& address, int redis_port) {
-  std::map<std::string, std::vector<std::unique_ptr<Store>>> connections;
-  uint64_t seed = 0;
+void Serve(const std::string& kind, const std::string& address, const Layout& layout) {
   Job job;
-  size_t count = 0;
-  while (std::cin >> job.store >> job.op >> job.batch >> job.calls >> job.order >> job.rows >>
-         count) {
-    auto& stores = connections[job.store];
-    while (stores.size() < count) {
-      if (job.store == "redis") {
-        stores.push_back(std::make_unique<RedisStore>(redis_port));
-      } else {
-        stores.push_back(std::make_unique<TensoryardStore>(address));
-      }
-    }
-    std::vector<std::string> times(count);
-    {
-      std::vector<std::jthread> others;
-      for (size_t i = 1; i < count; ++i) {
-        others.emplace_back([&, i, own = ++seed] { times[i] = Run(job, *stores[i], own); });
-      }
-      times[0] = Run(job, *stores[0], ++seed);
-    }
-    for (const std::string& line : times) std::cout << line;
-    std::cout << "\n" << std::flush;
+  std::vector<std::shared_ptr<Store>> stores;
+  const auto connect = [&]() -> std::shared_ptr<Store> {
+    if (kind == "redis") return std::make_shared<RedisStore>(PortOf(address), layout, job);
+    if (kind == "bare") return std::make_shared<BareStore>(PortOf(address), layout);
+    if (kind == "shared" && !stores.empty()) return stores.front();
+    return std::make_shared<TensoryardStore>(address, layout);
+  };
+  while (std::cin >> job.op >> job.threads >> job.calls >> job.batch >> job.keys_a_command) {
+    std::vector<int64_t> ids(job.threads * job.calls * job.batch);
+    std::cin.ignore().read(reinterpret_cast<char*>(ids.data()), std::ssize(ids) * sizeof(int64_t));
+    while (std::ssize(stores) < job.threads) stores.push_back(connect());
+    std::vector<double> times(job.threads * job.calls + 1);
+    std::latch start(1);
+    const auto run = [&](int64_t i) {
+      start.wait();
+      Run(job, layout, *stores[i], &ids[i * job.calls * job.batch], &times[i * job.calls]);
+    };
+    std::vector<std::jthread> others;
+    for (int64_t i = 1; i < job.threads; ++i) others.emplace_back(run, i);
+    times.back() = Microseconds([&] {
+      start.count_down();
+      run(0);
+      others.clear();
+    });
+    std::cout.write(reinterpret_cast<char*>(times.data()), std::ssize(times) * sizeof(double));
+    std::cout.flush();
   }
 }
 
@@ -181,6 +223,9 @@ void Serve(const std::string& address, int redis_port) {
 }  // namespace tensoryard
 
 int main(int argc, char** argv) {
-  tensoryard::Require(argc == 3, "usage: cpp_driver ADDRESS REDIS_PORT");
-  tensoryard::Serve(argv[1], std::stoi(argv[2]));
+  tensoryard::Require(argc == 5, "usage: cpp_driver STORE ADDRESS WIDTH HAS_STRINGS");
+  // As tensoryard's client does for itself, so that no contestant pays for page faults.
+  void* volatile block = std::malloc(16 << 20);
+  std::free(block);
+  tensoryard::Serve(argv[1], argv[2], {std::stoi(argv[3]), std::stoi(argv[4]) != 0});
 }

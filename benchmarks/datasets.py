@@ -1,4 +1,4 @@
-"""Reading a dataset, beside the stock tf.data service. See docs/benchmarks.md."""
+"""Reading a dataset, beside the stock tf.data service."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import tensoryard
-from benchmarks.report import Target, print_header, print_row
+from benchmarks.report import Report
 from tensoryard import data
 from tools.daemon import Daemon
 
@@ -44,10 +44,10 @@ def rate(elements: Iterable[Any], step: int, period: int) -> float:
     return count / seconds
 
 
-def run(rounds: int) -> list[Target]:
+def run(report: Report, _: int, rounds: int) -> None:
     import tensorflow as tf
 
-    service, targets = tf.data.experimental.service, []
+    service = tf.data.experimental.service
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(Daemon())
         box = stack.enter_context(tensoryard.connect(daemon.address)).container("bench")
@@ -58,8 +58,8 @@ def run(rounds: int) -> list[Target]:
         )
         stack.callback(stock.kill)
         addresses = [f"grpc://{daemon.address}", next(iter(stock.stdout or ())).strip()]
-        print_header(
-            "Elements a second, for one consumer:",
+        add = report.table(
+            "Datasets",
             *("Elements", "Python client", "In a named job", "TensorFlow from tensoryard"),
             *("TensorFlow from its own service", "The same, uncompressed"),
         )
@@ -90,16 +90,12 @@ def run(rounds: int) -> list[Target]:
                     rate(each, step, period)
                     for each in (dataset, dataset.read(f"job {turn}"), *remotes)
                 ]
-                for turn in range(rounds)
+                for turn in range(min(rounds, 5))
             ]
-            whole, _, door, *peers = medians = list(
+            whole, _job, door, *peers = medians = list(
                 map(statistics.median, zip(*turns, strict=True))
             )
-            print_row(name, *(f"{median:,.0f}" for median in medians))
-            targets.append(
-                Target(f"{name} from Python, times the stock service", whole / max(peers), least)
-            )
-            targets.append(
-                Target(f"{name} from TensorFlow, times the stock service", door / max(peers), 1.5)
-            )
-    return targets
+            add(name, *(f"{median:,.0f}" for median in medians))
+            best = max(peers)
+            report.at_least(least, f"{name} from Python, times the stock service", whole / best)
+            report.at_least(1.5, f"{name} from TensorFlow, times the stock service", door / best)

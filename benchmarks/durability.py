@@ -1,32 +1,34 @@
-"""What durability costs, beside Redis with its append-only file. See docs/benchmarks.md."""
+"""What durability costs, beside Redis with its append-only file."""
 
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
 import os
-import re
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import redis
 
 import tensoryard
-from benchmarks import stores
-from benchmarks.driver import CppDriver
-from benchmarks.report import Target, print_header, print_row
+from benchmarks import servers
+from benchmarks.drivers import CppDriver, Micros
+from benchmarks.report import Report
+from benchmarks.workload import Case, Layout
 from tools.daemon import Daemon
 
 BATCH = 1024
 CROWD = 16
 PEERS = {"journal": "everysec", "sync": "always"}
 
+_random = np.random.default_rng(1)
 
-def fill(driver: CppDriver, store: str, rows: int) -> None:
-    driver.time(store, "fresh", 0, "insert", 1000, rows // 1000)
+
+def time_calls(driver: CppDriver, case: Case, rows: int, calls: int) -> Micros:
+    return driver.time(case.op, case.draw(_random, rows, calls)).calls
 
 
 def await_redis(port: int) -> None:
@@ -37,110 +39,93 @@ def await_redis(port: int) -> None:
             time.sleep(0.01)
 
 
-def race_inserts(level: str, rows: int, rounds: int) -> list[Target]:
-    flags = ("--appendonly", "yes", "--appendfsync", PEERS[level])
+def race_inserts(
+    report: Report, add: Callable[..., None], level: str, rows: int, rounds: int
+) -> None:
     with (
         Daemon(f"--durability={level}") as daemon,
         tensoryard.connect(daemon.address) as yard,
-        stores.redis_server(*flags) as port,
-        contextlib.closing(CppDriver(daemon.address, port)) as driver,
+        servers.redis_server("--appendonly", "yes", "--appendfsync", PEERS[level]) as server,
+        CppDriver("tensoryard", daemon.address, Layout(rows)) as ours,
+        CppDriver("redis", server.address, Layout(rows)) as peer,
     ):
-        times: dict[str, list[float]] = {"tensoryard": [], "redis": []}
-        for store in times:
-            fill(driver, store, rows)
-        # A turn overwrites the table twice, so it pays for its own checkpoints or rewrites.
+        times: dict[CppDriver, list[Micros]] = {ours: [], peer: []}
+        for driver in times:
+            driver.fill()
+        # Both start a turn with a short log. It overwrites the table twice, and so pays for a
+        # checkpoint or a rewrite.
         for _ in range(rounds):
-            for store, samples in times.items():
-                await_redis(port)
+            for driver, samples in times.items():
+                await_redis(server.port)
+                redis.Redis("127.0.0.1", server.port).bgrewriteaof()
+                await_redis(server.port)
                 yard.checkpoint()
                 os.sync()
-                samples += driver.time(store, "random", rows, "insert", BATCH, 2 * rows // BATCH)
-        for store in times:
-            driver.time(store, "random", rows, "find", BATCH, 20)
-    lead = statistics.mean(times["redis"]) / statistics.mean(times["tensoryard"])
-    for name, samples in zip(
-        (f"`{level}`", f"Redis, `{PEERS[level]}`"), times.values(), strict=True
-    ):
-        figures = (
-            1e6 * BATCH / np.mean(samples),
-            np.mean(samples),
-            *np.percentile(samples, [50, 99]),
-        )
-        print_row(name, *(f"{figure:,.0f}" for figure in figures))
-    typical = statistics.median(times["redis"]) / statistics.median(times["tensoryard"])
+                samples.append(time_calls(driver, Case("insert", BATCH), rows, 2 * rows // BATCH))
+        for driver in times:
+            driver.check()
+    for name, driver in ((f"`{level}`", ours), (f"Redis, `{PEERS[level]}`", peer)):
+        mean = np.mean(times[driver])
+        figures = 1e6 * BATCH / mean, mean, *np.percentile(times[driver], [50, 99])
+        add(name, *(f"{figure:,.0f}" for figure in figures))
     name, least = f"`{level}` over Redis with `{PEERS[level]}`", 3.5 if level == "journal" else 2.5
-    return [
-        Target(f"{name}, median insert", typical, least=least),
-        Target(f"{name}, sustained through checkpoints", lead, least=least),
-    ]
+    typical = float(np.median(times[peer]) / np.median(times[ours]))
+    report.at_least(least, f"{name}, median insert", typical)
+    sustained = float(np.mean(times[peer]) / np.mean(times[ours]))
+    report.at_least(least, f"{name}, sustained through checkpoints", sustained)
 
 
-def race_crowd(rows: int) -> list[Target]:
-    columns = ("Writers", "Writes a second", "Writes a sync", "Redis, `always`: writes a second")
-    print_header("`sync` writers of single rows on one table:", *columns)
+def race_crowd(report: Report, rows: int) -> None:
+    columns = "Writers", "Writes a second", "Writes a sync", "Redis, `always`: writes a second"
+    add = report.table("Shared syncs", *columns)
     with (
         Daemon("--durability=sync") as daemon,
         tensoryard.connect(daemon.address) as yard,
-        stores.redis_server("--appendonly", "yes", "--appendfsync", "always") as port,
-        contextlib.closing(CppDriver(daemon.address, port)) as driver,
+        servers.redis_server("--appendonly", "yes", "--appendfsync", "always") as server,
+        CppDriver("tensoryard", daemon.address, Layout(rows)) as ours,
+        CppDriver("redis", server.address, Layout(rows)) as peer,
     ):
         for writers in (1, CROWD):
-            syncs = yard.server_info().sync_count
-            ours, peer = (
-                driver.time(store, "random", rows, "insert", 1, min(rows // 100, 2000), writers)
-                for store in ("tensoryard", "redis")
-            )
-            shared = len(ours) / (yard.server_info().sync_count - syncs)
-            rates = [f"{1e6 * writers / statistics.mean(times):,.0f}" for times in (ours, peer)]
-            print_row(writers, rates[0], f"{shared:.1f}", rates[1])
-    return [Target(f"Writes a sync among {CROWD} writers", shared, least=2)]
+            syncs, case = yard.server_info().sync_count, Case("insert", 1, writers)
+            times = [time_calls(each, case, rows, min(rows // 100, 2000)) for each in (ours, peer)]
+            shared = times[0].size / (yard.server_info().sync_count - syncs)
+            rates = [f"{1e6 * writers / each.mean():,.0f}" for each in times]
+            add(writers, rates[0], f"{shared:.1f}", rates[1])
+    report.at_least(2, f"Writes a sync among {CROWD} writers", shared)
 
 
-def peak_resident_bytes(daemon: Daemon) -> int:
-    """Since the last call."""
-    folder = Path(f"/proc/{daemon.process.pid}")
-    peak = re.search(r"VmHWM:\s*(\d+) kB", (folder / "status").read_text())
-    assert peak is not None
-    (folder / "clear_refs").write_text("5")
-    return int(peak[1]) << 10
-
-
-def watch_checkpoints(daemon: Daemon, driver: CppDriver, rows: int, rounds: int) -> list[Target]:
-    def look_up() -> list[float]:
-        return driver.time("tensoryard", "random", rows, "find", BATCH, 100)
-
-    idle: list[float] = []
-    busy: list[float] = []
+def watch_checkpoints(report: Report, daemon: Daemon, rows: int, rounds: int) -> None:
+    idle: list[Micros] = []
+    busy: list[Micros] = []
     growths, seconds = [], []
     with (
         tensoryard.connect(daemon.address) as yard,
+        CppDriver("tensoryard", daemon.address, Layout(rows)) as driver,
         concurrent.futures.ThreadPoolExecutor() as pool,
     ):
+
+        def look_up() -> Micros:
+            return time_calls(driver, Case("find", BATCH), rows, 100)
+
         for _ in range(rounds):
-            driver.time("tensoryard", "random", rows, "insert", 1, 1)  # Or it would be skipped.
+            time_calls(driver, Case("insert", 1), rows, 1)  # Or it would be skipped.
             os.sync()
-            for _ in range(40):
-                idle += look_up()
-            peak_resident_bytes(daemon)
+            idle += [look_up() for _ in range(40)]
+            Path(f"/proc/{daemon.process.pid}/clear_refs").write_text("5")  # Forgets the peak.
             before, start = daemon.resident_bytes(), time.perf_counter()
             checkpoint = pool.submit(yard.checkpoint, timeout=600)
             while not (busy and checkpoint.done()):
-                busy += look_up()
+                busy.append(look_up())
             checkpoint.result()
             seconds.append(time.perf_counter() - start)
-            growths.append(100 * (peak_resident_bytes(daemon) / before - 1))
-    title = (
-        f"Lookups of {BATCH:,} keys in {rows:,} rows, in microseconds. A checkpoint takes "
-        f"{statistics.median(seconds):.1f} s:"
-    )
-    print_header(title, "", "Median", "p99", "p99.9")
-    for name, samples in (("Idle", idle), ("During a checkpoint", busy)):
-        print_row(name, *(f"{figure:,.0f}" for figure in np.percentile(samples, [50, 99, 99.9])))
+            growths.append(100 * (daemon.peak_resident_bytes() / before - 1))
+    add = report.table("A large checkpoint", "Microseconds", "Median", "p99", "p99.9")
+    during = f"During a checkpoint of {statistics.median(seconds):.1f} s"
+    for name, samples in (("Idle", idle), (during, busy)):
+        add(name, *(f"{figure:,.0f}" for figure in np.percentile(samples, [50, 99, 99.9])))
+    report.at_most(20, "Resident memory that a checkpoint adds, in percent", max(growths))
     slowdown = float(np.percentile(busy, 99) / np.percentile(idle, 99))
-    return [
-        Target("Resident memory that a checkpoint adds, in percent", max(growths), most=20),
-        Target("Lookup p99 during a checkpoint, times idle", slowdown, most=3),
-    ]
+    report.at_most(3, "Lookup p99 during a checkpoint of five times the rows, times idle", slowdown)
 
 
 def time_recovery(daemon: Daemon, rows: int) -> float:
@@ -148,33 +133,33 @@ def time_recovery(daemon: Daemon, rows: int) -> float:
     start = time.perf_counter()
     daemon.start()
     seconds = time.perf_counter() - start
-    with contextlib.closing(CppDriver(daemon.address, 0)) as driver:
-        driver.time("tensoryard", "random", rows, "find", BATCH, 20)
+    with CppDriver("tensoryard", daemon.address, Layout(rows)) as driver:
+        driver.check()
     return seconds
 
 
 def time_redis_load(folder: str, rows: int, *flags: str) -> float:
     start = time.perf_counter()
-    with stores.redis_server(*flags, folder=folder) as port:
-        await_redis(port)
+    with servers.redis_server(*flags, folder=folder) as server:
+        await_redis(server.port)
         seconds = time.perf_counter() - start
-        with contextlib.closing(CppDriver("none", port)) as driver:
-            driver.time("redis", "random", rows, "find", BATCH, 20)
+        with CppDriver("redis", server.address, Layout(rows)) as driver:
+            driver.check()
     return seconds
 
 
-def run_large_table(rows: int, rounds: int) -> list[Target]:
+def run_large_table(report: Report, rows: int, rounds: int) -> None:
     # Redis loads fastest without compression, and its log is kept as a log for the comparison.
     dump = ("--rdbcompression", "no")
     log = ("--appendonly", "yes", "--auto-aof-rewrite-percentage", "0")
     with Daemon() as daemon, tempfile.TemporaryDirectory() as folder:
         with (
-            stores.redis_server(*dump, *log, folder=folder) as port,
-            contextlib.closing(CppDriver(daemon.address, port)) as driver,
-            redis.Redis("127.0.0.1", port, socket_timeout=600) as client,
+            servers.redis_server(*dump, *log, folder=folder) as server,
+            redis.Redis("127.0.0.1", server.port, socket_timeout=600) as client,
         ):
-            for store in ("tensoryard", "redis"):
-                fill(driver, store, rows)
+            for store, address in (("tensoryard", daemon.address), ("redis", server.address)):
+                with CppDriver(store, address, Layout(rows)) as driver:
+                    driver.fill()
             client.save()
 
         def race(*flags: str) -> tuple[float, float]:
@@ -187,18 +172,21 @@ def run_large_table(rows: int, rounds: int) -> list[Target]:
             return ours, peer
 
         from_logs = race(*log)
-        with contextlib.closing(CppDriver(daemon.address, 0)) as driver:
-            targets = watch_checkpoints(daemon, driver, rows, rounds)
+        watch_checkpoints(report, daemon, rows, rounds)
         from_snapshots = race(*dump)
-    print_header(f"Seconds from start to serving {rows:,} rows:", "From", "tensoryard", "Redis")
-    print_row("The journal, or the append-only file", *(f"{s:.1f}" for s in from_logs))
-    print_row("A checkpoint, or an RDB file", *(f"{s:.1f}" for s in from_snapshots))
+    add = report.table("Recovery", "From", "tensoryard", "Redis")
+    add("The journal, or the append-only file", *(f"{s:.1f}" for s in from_logs))
+    add("A checkpoint, or an RDB file", *(f"{s:.1f}" for s in from_snapshots))
     ratio = max(from_logs[0], from_snapshots[0]) / min(from_logs[1], from_snapshots[1])
-    return [*targets, Target("The slower recovery, over Redis's faster one", ratio, most=1)]
+    report.at_most(1, "The slower recovery, over Redis's faster one", ratio)
 
 
-def run(rows: int, rounds: int) -> list[Target]:
-    title = f"Overwriting {BATCH:,} random keys a call in {rows:,} rows, from C++:"
-    print_header(title, "", "Rows a second", "Mean (µs)", "Median (µs)", "p99 (µs)")
-    targets = [target for level in PEERS for target in race_inserts(level, rows, rounds)]
-    return targets + race_crowd(rows) + run_large_table(5 * rows, rounds)
+def run(report: Report, rows: int, rounds: int) -> None:
+    rounds = min(rounds, 3)  # Its turns are long.
+    add = report.table(
+        "Durable writes", "", "Rows a second", "Mean (µs)", "Median (µs)", "p99 (µs)"
+    )
+    for level in PEERS:
+        race_inserts(report, add, level, rows, rounds)
+    race_crowd(report, rows)
+    run_large_table(report, 5 * rows, rounds)

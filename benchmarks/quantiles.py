@@ -1,4 +1,4 @@
-"""Quantile ingest, beside a KLL sketch and NumPy. See docs/benchmarks.md."""
+"""Quantile ingest, beside a KLL sketch and NumPy."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 
 import tensoryard
 from benchmarks.rank_error import Array, rank_error
-from benchmarks.report import print_header, print_row
+from benchmarks.report import Report
 from tools.daemon import Daemon
 
 EPSILON = 0.001
@@ -48,7 +48,8 @@ def with_numpy(values: Array, weights: Array | None) -> tuple[Array, int]:
     return found, values.nbytes + (0 if weights is None else weights.nbytes)
 
 
-def run(count: int, rounds: int) -> None:
+def run(report: Report, rows: int, rounds: int) -> None:
+    count = 10 * rows
     random = np.random.default_rng(1)
     values, weights = random.lognormal(size=(2, count)).astype(np.float32)
     bound = datasketches.kll_floats_sketch.get_normalized_rank_error
@@ -65,16 +66,15 @@ def run(count: int, rounds: int) -> None:
         }
         seconds: dict[str, list[float]] = {name: [] for name in contestants}
         results = {}
-        for _ in range(rounds):
+        for _ in range(min(rounds, 5)):
             for name, (find, given) in contestants.items():
                 start = time.perf_counter()
                 results[name] = find(values, given)
                 seconds[name].append(time.perf_counter() - start)
 
-    title = f"{len(PROBABILITIES)} quantiles of {count:,} float32 values, from Python:"
-    print_header(title, "", "Million values a second", "Worst rank error", "KiB kept")
+    add = report.table("Quantiles", "", "Million values a second", "Worst rank error", "KiB kept")
     for name, (_, given) in contestants.items():
         found, kept = results[name]
         error = rank_error(values, np.ones(count) if given is None else given, PROBABILITIES, found)
         rate = count / statistics.median(seconds[name]) / 1e6
-        print_row(name, f"{rate:.1f}", f"{error:.5f}", f"{kept / 1024:,.0f}")
+        add(name, f"{rate:.1f}", f"{error:.5f}", f"{kept / 1024:,.0f}")

@@ -1,4 +1,4 @@
-// Times each row kernel beside its scalar form and memcpy, and prints the rows of a Markdown table.
+// Times each row kernel beside its scalar form and memcpy, and prints a tab-separated table.
 #include "resources/table/row_kernels.h"
 
 #include <algorithm>
@@ -50,18 +50,20 @@ void Race(const std::string& name, int64_t bytes,
   }
   for (auto& each : times) std::ranges::sort(each);
   const auto median = [&](int i) { return times[i][kTurns / 2]; };
-  absl::PrintF("| %s | %d | %.1f | %.1f | %.1f | %.1fx |\n", name, bytes, median(0), median(1),
-               median(2), median(1) / median(0));
+  absl::PrintF("%s\t%d\t%.1f\t%.1f\t%.1f\t%.1fx\n", name, bytes, median(0), median(1), median(2),
+               median(1) / median(0));
 }
 
 void RaceAll() {
+  absl::PrintF("Kernel\tBytes read and written\t%s\tScalar\t`memcpy`\tLead over scalar\n",
+               AllRowKernels().at(1).first);
   const std::vector<float> rows = RandomFloats(kCount);
   const std::vector<float> gradients = RandomFloats(kCount + 1);
   const std::vector<float> slots = RandomFloats(3 * kCount);
   std::vector<float> new_rows(kCount);
   std::vector<float> new_slots(3 * kCount);
   std::vector<std::byte> halves(2 * kCount);
-  using enum Optimizer;
+  using enum RowOptimizer;
   for (const auto& [name, optimizer] : {std::pair("SGD with momentum", kSgd),
                                         {"Adagrad", kAdagrad},
                                         {"Row-wise Adagrad", kRowwiseAdagrad},
@@ -93,7 +95,6 @@ void RaceAll() {
            kernels.widen(dtype, halves.data(), kCount, new_rows.data());
          });
   }
-  absl::PrintF("\nThe vectors are %s.\n", AllRowKernels().at(1).first);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""Handing tuples over, beside a TensorFlow `ps` and a Redis list. See docs/benchmarks.md."""
+"""Handing tuples over, beside a TensorFlow `ps` and a Redis list."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import numpy as np
 import redis
 
 import tensoryard
-from benchmarks import stores
-from benchmarks.report import Target, print_header, print_row
-from benchmarks.stores import Rows
+from benchmarks import servers
+from benchmarks.report import Report
 from benchmarks.waiters import parked
+from benchmarks.workload import Rows
 from tools.daemon import Daemon
 
 KIBIBYTES = (1, 256, 4096)
@@ -41,10 +41,12 @@ def with_lease(staged: tensoryard.StagingMap, key: int, obs: Rows, reward: Rows)
         return item["obs"], item["reward"]
 
 
-def through_redis(client: redis.Redis, key: int, obs: Rows, reward: Rows) -> Sequence[Rows]:
+def through_redis(link: redis.Connection, key: int, obs: Rows, reward: Rows) -> Sequence[Rows]:
     """Only the bytes travel: the consumer is taken to know the dtypes and shapes."""
-    client.rpush("tuples", b"".join([obs.data, reward.data]))
-    numbers = np.frombuffer(client.blpop(["tuples"])[1], np.float32)
+    link.send_command(b"RPUSH", b"tuples", b"".join([obs.data, reward.data]), check_health=False)
+    link.read_response()
+    link.send_command(b"BLPOP", b"tuples", b"0", check_health=False)
+    numbers = np.frombuffer(link.read_response()[1], np.float32)
     return numbers[: obs.size].reshape(obs.shape), numbers[obs.size :]
 
 
@@ -92,36 +94,42 @@ def open_map(stack: contextlib.ExitStack) -> tuple[Daemon, tensoryard.StagingMap
     return daemon, yard.container("bench").staging_map("tuples", COMPONENTS)
 
 
-def run_peers(rounds: int) -> list[Target]:
+def run_peers(report: Report, rounds: int) -> None:
     with contextlib.ExitStack() as stack:
         _, staged = open_map(stack)
         contestants: dict[str, HandOver] = {
             "tensoryard": functools.partial(without_lease, staged),
             "With a lease": functools.partial(with_lease, staged),
             "TensorFlow": tensorflow_hand_over(
-                stack.enter_context(stores.tensorflow_server()), stack
+                stack.enter_context(servers.tensorflow_server()).port, stack
             ),
             "Redis list": functools.partial(
-                through_redis, redis.Redis("127.0.0.1", stack.enter_context(stores.redis_server()))
+                through_redis,
+                redis.Connection(
+                    host="127.0.0.1",
+                    port=stack.enter_context(servers.redis_server()).port,
+                    socket_timeout=None,
+                ),
             ),
         }
-        title = "Median microseconds to stage and unstage one tuple from Python:"
-        print_header(title, "KiB", *contestants, "Lead over TensorFlow", "Lead over Redis")
+        add = report.table(
+            "Staging", "KiB", *contestants, "Lead over TensorFlow", "Lead over Redis"
+        )
         leads = {}
         for size in KIBIBYTES:
             medians = race(contestants, size, rounds * (3 if size == TARGET_KIBIBYTES else 1))
             ours, _, *peers = medians.values()
             leads[size] = peers[0] / ours
-            print_row(
+            add(
                 f"{size:,}",
                 *(f"{m:,.0f}" for m in medians.values()),
                 *(f"{peer / ours:.1f}x" for peer in peers),
             )
     name = f"Stage and unstage of {TARGET_KIBIBYTES} KiB, times TensorFlow"
-    return [Target(name, leads[TARGET_KIBIBYTES], least=1.5)]
+    report.at_least(1.5, name, leads[TARGET_KIBIBYTES])
 
 
-def run_waiters(rounds: int) -> list[Target]:
+def run_waiters(report: Report, rounds: int) -> None:
     with contextlib.ExitStack() as stack:
         (_, quiet), (daemon, crowded) = open_map(stack), open_map(stack)
         contestants: dict[str, HandOver] = {
@@ -135,14 +143,13 @@ def run_waiters(rounds: int) -> list[Target]:
             each = (daemon.resident_bytes() - resident) / WAITERS
             without, among = race(contestants, 1, 3 * rounds).values()
     columns = ("Waiters", "Threads", "Resident bytes a waiter", "Stage and unstage of 1 KiB (µs)")
-    print_header("Consumers parked at the map that is timed:", *columns)
-    print_row(0, threads, "", f"{without:,.0f}")
-    print_row(f"{WAITERS:,}", threads + added, f"{each:,.0f}", f"{among:,.0f}")
-    return [
-        Target(f"Threads that {WAITERS:,} waiters add", added, most=0),
-        Target("Stage and unstage among them, times the time without", among / without, most=1.1),
-    ]
+    add = report.table("Waiters", *columns)
+    add(0, threads, "", f"{without:,.0f}")
+    add(f"{WAITERS:,}", threads + added, f"{each:,.0f}", f"{among:,.0f}")
+    report.at_most(0, f"Threads that {WAITERS:,} waiters add", added)
+    report.at_most(1.1, "Stage and unstage among them, times the time without", among / without)
 
 
-def run(rounds: int) -> list[Target]:
-    return run_peers(rounds) + run_waiters(rounds)
+def run(report: Report, _: int, rounds: int) -> None:
+    run_peers(report, rounds)
+    run_waiters(report, rounds)

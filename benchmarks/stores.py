@@ -1,33 +1,16 @@
-"""The contestants as Python sees them, and the peers' servers."""
+"""The contestants as Python sees them."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import signal
 import socket
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
+import struct
 from typing import Any, Protocol
 
 import numpy as np
-import numpy.typing as npt
 import redis
 
 import tensoryard
-
-WIDTH = 64
-
-Keys = npt.NDArray[np.int64]
-Rows = npt.NDArray[np.float32]
-
-
-def rows_for(keys: Keys) -> Rows:
-    """What every store holds under `keys`."""
-    return (keys[:, None] + np.arange(WIDTH)).astype(np.float32)
+from benchmarks.workload import Keys, Layout, Rows
 
 
 class Store(Protocol):
@@ -36,49 +19,94 @@ class Store(Protocol):
     def insert(self, keys: Keys, rows: Rows, /) -> None: ...
 
 
-def tensoryard_store(address: str) -> Store:
+def open_table(address: str, layout: Layout, sharded: bool = False) -> tensoryard.Table:
     bench = tensoryard.connect(address).container("bench")
-    return bench.table("rows", key_dtype="int64", value_dtype="float32", value_shape=[WIDTH])
+    return bench.table(
+        "rows",
+        key_dtype="string" if layout.has_strings else "int64",
+        value_dtype="float32",
+        value_shape=[layout.width],
+        sharded=sharded,
+    )
 
 
 class RedisStore:
-    """Keys are their eight bytes, and a value is a row's bytes."""
+    """As in cpp_driver.cc. It keeps one connection, which spares redis-py's pool and retries."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, layout: Layout, keys_a_command: int) -> None:
         if not redis.utils.HIREDIS_AVAILABLE:
             raise RuntimeError("redis-py is without hiredis, which would flatter tensoryard")
-        self._redis = redis.Redis("127.0.0.1", port)
+        self._connection = redis.Connection(host="127.0.0.1", port=port, socket_timeout=None)
+        self._layout = layout
+        self._keys_a_command = keys_a_command
 
     def find(self, keys: Keys) -> Rows:
-        values = self._redis.execute_command("MGET", *keys.view("V8").tolist())
-        return np.frombuffer(b"".join(values), np.float32).reshape(-1, WIDTH)
+        first, *others = self._pipeline(b"MGET", self._words(keys), self._keys_a_command)
+        for values in others:
+            first += values
+        return np.frombuffer(b"".join(first), np.float32).reshape(-1, self._layout.width)
 
     def insert(self, keys: Keys, rows: Rows) -> None:
         words: list[Any] = [None] * (2 * len(keys))
-        words[::2] = keys.view("V8").tolist()
-        words[1::2] = rows.view(f"V{4 * WIDTH}").ravel().tolist()
-        self._redis.execute_command("MSET", *words)
+        words[::2] = self._words(keys)
+        words[1::2] = rows.view(f"V{4 * self._layout.width}").ravel().tolist()
+        self._pipeline(b"MSET", words, 2 * self._keys_a_command)
+
+    def _words(self, keys: Keys) -> Any:
+        return (keys if self._layout.has_strings else keys.view("V8")).tolist()
+
+    def _pipeline(self, command: bytes, words: list[bytes], step: int) -> list[Any]:
+        starts = range(0, len(words), step)
+        for start in starts:
+            self._connection.send_command(command, *words[start : start + step], check_health=False)
+        return [self._connection.read_response() for _ in starts]
+
+
+class BareStore:
+    """Speaks to bare_server.cc."""
+
+    def __init__(self, port: int, layout: Layout) -> None:
+        self._socket = socket.create_connection(("127.0.0.1", port))
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._layout = layout
+
+    def find(self, keys: Keys) -> Rows:
+        self._send(keys)
+        rows = np.empty((len(keys), self._layout.width), np.float32)
+        self._socket.recv_into(rows.data, 0, socket.MSG_WAITALL)
+        return rows
+
+    def insert(self, keys: Keys, rows: Rows) -> None:
+        self._send(keys, rows.data)
+        self._socket.recv(1)
+
+    def _send(self, keys: Keys, *rows: memoryview) -> None:
+        packed = b"".join(keys.tolist()) if self._layout.has_strings else keys.data
+        self._socket.sendmsg([struct.pack("ii", len(rows), len(keys)), packed, *rows])
 
 
 class TensorFlowStore:
     """A table on a `ps` task, through a session."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, layout: Layout) -> None:
         import tensorflow as tf
 
+        key_dtype = tf.string if layout.has_strings else tf.int64
         with tf.Graph().as_default():
             table = tf.raw_ops.MutableHashTableOfTensorsV2(
-                key_dtype=tf.int64, value_dtype=tf.float32, value_shape=[WIDTH], shared_name="rows"
+                key_dtype=key_dtype,
+                value_dtype=tf.float32,
+                value_shape=[layout.width],
+                shared_name="rows",
             )
-            keys = tf.compat.v1.placeholder(tf.int64)
+            keys = tf.compat.v1.placeholder(key_dtype)
             rows = tf.compat.v1.placeholder(tf.float32)
-            default = np.zeros(WIDTH, np.float32)
+            default = np.zeros(layout.width, np.float32)
             find = tf.raw_ops.LookupTableFindV2(
                 table_handle=table, keys=keys, default_value=default
             )
             insert = tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=keys, values=rows)
             self._session = tf.compat.v1.Session(f"grpc://127.0.0.1:{port}")
-        self.version: str = tf.__version__
         self._find = self._session.make_callable(find, [keys])
         self._insert = self._session.make_callable(insert, [keys, rows])
 
@@ -94,54 +122,16 @@ class TensorFlowStore:
         self._session.close()
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def fill(store: Store, layout: Layout) -> None:
+    for ids in layout.pages():
+        store.insert(layout.keys_for(ids), layout.rows_for(ids))
 
 
-@contextlib.contextmanager
-def listening(
-    command: list[str], port: int, folder: str | None = None
-) -> Iterator[subprocess.Popen[bytes]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        # In a group of its own, so that a child that it has forked ends with it.
-        process = subprocess.Popen(
-            command, cwd=folder or scratch, stdout=subprocess.DEVNULL, start_new_session=True
-        )
-        try:
-            give_up = time.monotonic() + 120
-            while True:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                if process.poll() is not None or time.monotonic() > give_up:
-                    raise RuntimeError(f"{command[0]} did not start")
-                time.sleep(0.005)
-            yield process
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-
-
-@contextlib.contextmanager
-def redis_server(*flags: str, folder: str | None = None) -> Iterator[int]:
-    """Without persistence, unless `flags` ask for it. Gives its port."""
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags]
-    with listening(command, port, folder):
-        yield port
-
-
-def ps_command(port: int) -> list[str]:
-    serve = f"import tensorflow as tf; tf.distribute.Server({{'ps': ['127.0.0.1:{port}']}}).join()"
-    return [sys.executable, "-c", serve]
-
-
-@contextlib.contextmanager
-def tensorflow_server() -> Iterator[int]:
-    """One `ps` task. Gives its port."""
-    port = free_port()
-    with listening(ps_command(port), port):
-        yield port
+def check_overwrites(store: Store, layout: Layout) -> None:
+    """The timed ones write what a row holds already, and so cannot show this."""
+    ids = np.arange(100)
+    keys, rows = layout.keys_for(ids), layout.rows_for(ids)
+    for written in (-rows, rows):
+        store.insert(keys, written)
+        if not np.array_equal(store.find(keys), written):
+            raise RuntimeError(f"{store} has dropped an overwrite")

@@ -13,10 +13,10 @@ import numpy as np
 import redis
 
 import tensoryard
-from benchmarks import stores
-from benchmarks.report import Target, print_header, print_row
-from benchmarks.stores import WIDTH, Keys, Rows
-from tools.daemon import ROOT, Daemon
+from benchmarks import servers
+from benchmarks.report import Report
+from benchmarks.workload import WIDTH, Keys, Rows
+from tools.daemon import Daemon
 
 TABLES, IDS, STEPS_A_TURN = 26, 1024, 8
 START = 0.5
@@ -138,7 +138,6 @@ class TensorFlowTrainer:
             self.session.run(tf.compat.v1.global_variables_initializer())
             self._update = self.session.make_callable(tf.group(updates), ids + gradients)
         self._look_up = self.session.make_callable(found, ids)
-        self.version: str = tf.__version__
 
     def look_up(self, ids: Sequence[Keys]) -> Sequence[Rows]:
         rows: Sequence[Rows] = self._look_up(*ids)
@@ -174,40 +173,31 @@ def race(trainers: dict[str, Trainer], rows: int, rounds: int) -> dict[str, list
     }
 
 
-def run(total_rows: int, rounds: int) -> list[Target]:
+def run(report: Report, total_rows: int, rounds: int) -> None:
     rows = total_rows // TABLES
     with contextlib.ExitStack() as stack:
         memory, journal = (
             stack.enter_context(Daemon(f"--durability={level}")).address
             for level in ("memory", "journal")
         )
-        tensorflow = TensorFlowTrainer(stack.enter_context(stores.tensorflow_server()), rows)
+        tensorflow = TensorFlowTrainer(stack.enter_context(servers.tensorflow_server()).port, rows)
         stack.callback(tensorflow.session.close)
         trainers: dict[str, Trainer] = {
             "tensoryard, `memory`": YardTrainer(memory, rows),
             "tensoryard, `journal`": YardTrainer(journal, rows),
-            "Redis": RedisTrainer(stack.enter_context(stores.redis_server()), rows),
-            f"TensorFlow {tensorflow.version}": tensorflow,
+            "Redis": RedisTrainer(stack.enter_context(servers.redis_server()).port, rows),
+            "TensorFlow": tensorflow,
         }
         medians = race(trainers, rows, rounds)
-    title = f"Median milliseconds for {IDS:,} ids in each of {TABLES} tables of {rows:,} rows:"
-    print_header(title, "", "Lookup", "Update", "Step", "Times the first")
+    add = report.table("Training", "", "Lookup", "Update", "Step", "Times the first")
     ours, _, redis_step, tensorflow_step = (parts[-1] for parts in medians.values())
     for name, parts in medians.items():
-        print_row(name, *(f"{part:.1f}" for part in parts), f"{parts[-1] / ours:.1f}x")
+        add(name, *(f"{part:.1f}" for part in parts), f"{parts[-1] / ours:.1f}x")
+    report.at_least(5, "A training step, times Redis", redis_step / ours)
+    report.at_least(1.7, "A training step, times a TensorFlow `ps`", tensorflow_step / ours)
 
-    title = f"Median nanoseconds for a row of {WIDTH} float32:"
-    print_header(
-        title,
-        "Kernel",
-        "Bytes read and written",
-        "Vectors",
-        "Scalar",
-        "`memcpy`",
-        "Lead over scalar",
-    )
-    subprocess.run([ROOT / "out/bazel-bin/benchmarks/row_kernels"], check=True)
-    return [
-        Target("A training step, times Redis", redis_step / ours, least=5),
-        Target("A training step, times a TensorFlow `ps`", tensorflow_step / ours, least=1.7),
-    ]
+    output = subprocess.check_output([servers.PROGRAMS / "row_kernels"], text=True)
+    columns, *lines = (line.split("\t") for line in output.splitlines())
+    add = report.table("Row kernels", *columns)
+    for cells in lines:
+        add(*cells)

@@ -1,51 +1,58 @@
-"""Times contestants in turns."""
+"""Times contestants in turns, so that drift in the machine hits all alike."""
 
 from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from benchmarks import stores
+from benchmarks.drivers import Timer, Turn
+from benchmarks.workload import Case
 
-BATCH_SIZES = (1, 64, 1024, 16384)
-TARGET_BATCH = 1024
+_WARM_UP_CALLS = 2
+_random = np.random.default_rng(1)
 
-# Times `calls` calls of (op, keys a call), in microseconds.
-Timer = Callable[[str, int, int], list[float]]
-
-
-def time_python(
-    find: Callable[[stores.Keys], stores.Rows],
-    insert: Callable[[stores.Keys, stores.Rows], None] | None,
-    random: np.random.Generator,
-    rows: int,
-    op: str,
-    batch: int,
-    calls: int,
-) -> list[float]:
-    times = []
-    for _ in range(calls):
-        keys = random.integers(0, rows, batch)
-        expected = stores.rows_for(keys)
-        start = time.perf_counter()
-        if op == "find":
-            found = find(keys)
-        elif insert is not None:
-            insert(keys, expected)
-        times.append((time.perf_counter() - start) * 1e6)
-        if op == "find" and not np.array_equal(found, expected):
-            raise RuntimeError(f"{find} gave wrong rows")
-    return times
+Name = TypeVar("Name")
 
 
-def race(timers: dict[str, Timer], op: str, batch: int, rounds: int) -> dict[str, float]:
-    """Median microseconds. Contestants take turns, so that drift in the machine hits all alike."""
-    calls = max(4, min(200, 65536 // batch))
-    times: dict[str, list[float]] = {name: [] for name in timers}
+class Contestant(NamedTuple):
+    time: Timer
+    server_pid: int = 0  # For the processor time; 0 is this process.
+
+
+class Result(NamedTuple):
+    median: float  # Microseconds a call.
+    p99: float
+    server_nanos_a_row: float
+    calls_a_second: float  # Of all clients.
+
+
+def _processor_nanos(pid: int) -> int:
+    return time.clock_gettime_ns(~pid << 3 | 2)  # Linux's clock for all threads of a process.
+
+
+def race(
+    contestants: Mapping[Name, Contestant], case: Case, rows: int, rounds: int
+) -> dict[Name, Result]:
+    calls = max(4, min(200, 65536 // case.batch))
+    calls = calls if case.clients == 1 else max(calls // 4, 1)
+    turns: dict[Name, list[Turn]] = {name: [] for name in contestants}
+    nanos = dict.fromkeys(contestants, 0)
     for _ in range(rounds):
-        for name, timer in timers.items():
-            times[name] += timer(op, batch, calls + 2)[2:]  # The first two warm up.
-    return {name: statistics.median(samples) for name, samples in times.items()}
+        for name, (timer, pid) in contestants.items():
+            timer(case.op, case.draw(_random, rows, _WARM_UP_CALLS))
+            ids = case.draw(_random, rows, calls)
+            nanos[name] -= _processor_nanos(pid)
+            turns[name].append(timer(case.op, ids))
+            nanos[name] += _processor_nanos(pid)
+
+    def summarize(name: Name) -> Result:
+        median, p99 = np.percentile([turn.calls for turn in turns[name]], [50, 99])
+        seconds = statistics.median(turn.total for turn in turns[name]) / 1e6
+        count = calls * case.clients
+        return Result(median, p99, nanos[name] / (rounds * count * case.batch), count / seconds)
+
+    return {name: summarize(name) for name in contestants}

@@ -52,7 +52,9 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
 @pytest.mark.parametrize(
     ("part", "row"),
     [
-        ("memory", "| Python | 1,024 |"),
+        ("tables", "| Python | Look up, width 512 |"),
+        ("growth", "| 200,000 |"),
+        ("interference", "| All three |"),
         ("durability", "| `sync` over Redis"),
         ("staging", "| 256 |"),
         ("quantiles", "| tensoryard, weighted |"),
@@ -62,11 +64,27 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("cluster", "| A new standby |"),
     ],
 )
-def test_the_benchmark_runs_and_every_store_gives_the_right_rows(part, row):
-    command = loopback_only.command("benchmarks.run", "--rows=20000", "--rounds=1", "--only", part)
+def test_the_benchmark_checks_every_store_and_writes_the_docs(part, row, tmp_path):
+    (tmp_path / "docs").mkdir()
+    for name in ("README.md", "docs/benchmarks.md"):
+        (tmp_path / name).write_text(re.sub(r"(?m)^\|.*\n", "", (ROOT / name).read_text()))
+    flags = "--rows=20000", "--rounds=1", f"--only={part}", f"--write-to={tmp_path}"
+    command = loopback_only.command("benchmarks.run", *flags)
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert row in result.stdout
+    page = (tmp_path / "docs/benchmarks.md").read_text()
+    assert row in page
+    assert set(re.findall(r"(?m)^\|.*", result.stdout)) <= {
+        *page.splitlines(),
+        *(tmp_path / "README.md").read_text().splitlines(),
+    }
+    assert (tmp_path / "docs/speed.png").exists() == (part == "tables")
+
+
+def test_nothing_public_has_changed_in_the_modules_for_tensorflow_and_pytorch():
+    check = "from tests.test_public_api import *\n"
+    check += "check_snapshot(public_api.present_with_frameworks(), True)"
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)
 
 
 def test_the_binning_example_finds_numpys_boundaries_and_plots_them(yard, tmp_path):
