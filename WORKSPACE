@@ -48,6 +48,7 @@ system_libraries(
         "isal": ["libisal"],
         "json": ["nlohmann_json"],
         "microhttpd": ["libmicrohttpd"],
+        "nghttp2": ["libnghttp2"],
         "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],
         "rocksdb": ["rocksdb"],

@@ -21,6 +21,8 @@ constexpr uint32_t kAttachmentTag = WireFormatLite::MakeTag(
 
 // Below this, copying an attachment is cheaper than giving it a slice of its own.
 constexpr int64_t kMinSharedBytes = 2048;
+// That of malloc, which suits every dtype.
+constexpr int kAlignment = 16;
 
 void AppendVarint(uint32_t number, std::string& out) {
   uint8_t bytes[5];
@@ -49,9 +51,10 @@ std::string NumbersOnly(const std::string& bytes) {
   return numbers;
 }
 
-// Sorts the top-level fields into `attachments` and the `rest`. Returns as Weigh does.
-bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, Weight& weight,
-                      absl::StatusOr<Attachments>& attachments, std::string& rest) {
+// Sorts the top-level fields into `attachments` and the `rest`. Returns as Weigh does. `whole`, if
+// given, is what `input` reads.
+bool SplitAttachments(CodedInputStream& input, const Tensor* whole, const Allocator& allocator,
+                      Weight& weight, absl::StatusOr<Attachments>& attachments, std::string& rest) {
   google::protobuf::io::StringOutputStream rest_stream(&rest);
   CodedOutputStream rest_output(&rest_stream);
   while (const uint32_t tag = input.ReadTag()) {
@@ -64,7 +67,11 @@ bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, Weigh
         length > input.BytesUntilLimit()) {
       return false;
     }
-    if (attachments.ok()) {
+    const int start = input.CurrentPosition();
+    if (attachments.ok() && whole != nullptr && length >= kMinSharedBytes &&
+        start % kAlignment == 0) {
+      attachments->push_back(whole->Rows(start, start + length));
+    } else if (attachments.ok()) {
       absl::StatusOr<Tensor> bytes = Tensor::Allocate(DType::kUint8, {length}, allocator);
       if (bytes.ok()) {
         if (!input.ReadRaw(bytes->mutable_data(), length)) return false;
@@ -76,6 +83,35 @@ bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, Weigh
     input.Skip(length);
   }
   return input.ConsumedEntireMessage();
+}
+
+absl::Status Decode(CodedInputStream& input, const Tensor* whole, const Allocator& allocator,
+                    google::protobuf::Message& message, absl::StatusOr<Attachments>& attachments) {
+  attachments = Attachments();
+  Weight weight;
+  std::string rest;
+  bool valid = SplitAttachments(input, whole, allocator, weight, attachments, rest);
+  absl::StatusOr<Reservation> room = Reservation();
+  // A smaller message can neither have too many fields nor take much to parse.
+  if (valid && static_cast<int64_t>(rest.size()) > kMaxMessageFields - weight.fields) {
+    CodedInputStream fields = Reading(rest);
+    valid = Weigh(fields, *message.GetDescriptor(), weight);
+    // For these bytes, their parsed copy, and lists that grow by doubling.
+    room = allocator.Reserve(2 * rest.size() + 32 * weight.varint_bytes);
+  }
+  if (valid && !room.ok()) {
+    attachments = room.status();
+    rest = NumbersOnly(rest);
+  }
+  if (weight.fields > kMaxMessageFields) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "a message may have at most %d fields; send many strings in the packed form",
+                 kMaxMessageFields);
+  }
+  if (!valid || !message.ParseFromString(rest)) {
+    return Invalid("the message is not a valid %s", message.GetTypeName());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -142,7 +178,7 @@ void EncodeFrame(const google::protobuf::Message& message, const Attachments& at
       constexpr int kPadding = v1::ExecuteResponse::kPaddingFieldNumber;
       const size_t start = frame.size() + FrameWriter::HeaderBytes(kPadding, 0) +
                            FrameWriter::HeaderBytes(kField, bytes.size());
-      frame.AddZeros(kPadding, -start % 16);
+      frame.AddZeros(kPadding, -start % kAlignment);
     }
     frame.AddHeader(kField, bytes.size());
     frame.AddData(bytes);
@@ -153,34 +189,17 @@ void EncodeFrame(const google::protobuf::Message& message, const Attachments& at
 absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments) {
-  attachments = Attachments();
-  Weight weight;
-  std::string rest;
   grpc::ProtoBufferReader reader(&buffer);
   CodedInputStream input(&reader);
   input.PushLimit(static_cast<int>(buffer.Length()));
-  bool valid = SplitAttachments(input, allocator, weight, attachments, rest);
-  absl::StatusOr<Reservation> room = Reservation();
-  // A smaller message can neither have too many fields nor take much to parse.
-  if (valid && static_cast<int64_t>(rest.size()) > kMaxMessageFields - weight.fields) {
-    CodedInputStream fields = Reading(rest);
-    valid = Weigh(fields, *message.GetDescriptor(), weight);
-    // For these bytes, their parsed copy, and lists that grow by doubling.
-    room = allocator.Reserve(2 * rest.size() + 32 * weight.varint_bytes);
-  }
-  if (valid && !room.ok()) {
-    attachments = room.status();
-    rest = NumbersOnly(rest);
-  }
-  if (weight.fields > kMaxMessageFields) {
-    return Error(absl::StatusCode::kResourceExhausted,
-                 "a message may have at most %d fields; send many strings in the packed form",
-                 kMaxMessageFields);
-  }
-  if (!valid || !message.ParseFromString(rest)) {
-    return Invalid("the message is not a valid %s", message.GetTypeName());
-  }
-  return absl::OkStatus();
+  return Decode(input, nullptr, allocator, message, attachments);
+}
+
+absl::StatusOr<Attachments> DecodeReply(const Tensor& bytes, v1::ExecuteResponse& reply) {
+  CodedInputStream input(bytes.values<uint8_t>().data(), static_cast<int>(bytes.size()));
+  absl::StatusOr<Attachments> attachments;
+  TY_RETURN_IF_ERROR(Decode(input, &bytes, {}, reply, attachments));
+  return attachments;
 }
 
 absl::StatusOr<Reservation> ParseWeighed(grpc::ByteBuffer& buffer, const Allocator& allocator,

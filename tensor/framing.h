@@ -54,6 +54,9 @@ absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);
 
+// The same for a reply in one piece, whose memory its large attachments share.
+absl::StatusOr<Attachments> DecodeReply(const Tensor& bytes, v1::ExecuteResponse& reply);
+
 // For a message without attachments. Consumes `buffer`. The result keeps the room that `message`
 // takes, unless it is tiny: that one is never refused, so that a full daemon passes its probes.
 absl::StatusOr<Reservation> ParseWeighed(grpc::ByteBuffer& buffer, const Allocator& allocator,

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <numeric>
 #include <thread>
 
@@ -20,7 +21,8 @@ namespace {
 
 class Daemon {
  public:
-  explicit Daemon(const std::string& listen = "127.0.0.1:0") {
+  explicit Daemon(const std::string& listen = "127.0.0.1:0",
+                  const char* flag = "--max-message-size=1MiB") {
     int out[2];
     EXPECT_EQ(pipe(out), 0);
     posix_spawn_file_actions_t actions;
@@ -33,7 +35,7 @@ class Daemon {
                           listen.c_str(),
                           "--data-dir",
                           folder.c_str(),
-                          "--max-message-size=1MiB",
+                          flag,
                           "--log-level=warning",
                           "--http=off",
                           nullptr};
@@ -377,6 +379,41 @@ TEST_F(ClientTest, ADatasetIsReadWholeOrAsAJobThatResumes) {
   EXPECT_EQ(seen, whole);
   ASSERT_OK(dataset.DeleteJob("j"));
   EXPECT_EQ(dataset.ListJobs()->size(), 0);
+}
+
+TEST(SocketTest, MessagesOfEverySizeArriveWhole) {
+  const Daemon daemon("127.0.0.1:0", "--max-message-size=64MiB");
+  const Client yard = Client::Connect(daemon.address()).value();
+  std::vector<int64_t> sizes = {0, 5'000'000};
+  // Around the edges of sharing, of the buffer, of the first window and of a frame.
+  for (const int64_t edge : {2 << 10, 24 << 10, 64 << 10, 1 << 20}) {
+    for (int64_t size = edge / 8 - 12; size <= edge / 8 + 2; ++size) sizes.push_back(size);
+  }
+  for (const int64_t size : sizes) {
+    const Tensor zeros = Tensor::Zeros(DType::kInt64, {size}).value();
+    const Variable v =
+        yard.container("c").OpenOrCreateVariable(std::to_string(size), zeros).value();
+    const Tensor value = Count(size);
+    const auto outputs =
+        yard.Execute({v.AssignSliceOp({Ellipsis{}}, value), v.ReadSliceOp({Ellipsis{}})});
+    ASSERT_OK(outputs);
+    EXPECT_TRUE(std::get<Tensor>(outputs->at(1).at(0)) == value) << size;
+  }
+}
+
+TEST(SocketTest, AConnectionThatTheDaemonHasClosedForSilenceIsReplaced) {
+  const auto open_files = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const Daemon daemon("127.0.0.1:0", "--client-timeout=2");
+  const Client yard = Client::Connect(daemon.address()).value();
+  const Variable v = yard.container("c").OpenOrCreateVariable("v", Ints({0})).value();
+  for (int call = 0; call < 3; ++call) ASSERT_OK(v.AssignAdd(Ints({1})));
+  const auto before = open_files();
+  absl::SleepFor(absl::Seconds(2.5));
+  for (int call = 0; call < 3; ++call) ASSERT_OK(v.AssignAdd(Ints({1})));
+  EXPECT_EQ(*v.Read(), Ints({6}));
+  EXPECT_EQ(open_files(), before);
 }
 
 }  // namespace

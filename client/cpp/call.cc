@@ -1,6 +1,5 @@
 #include "client/cpp/call.h"
 
-#include "absl/time/clock.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
@@ -37,13 +36,8 @@ Call::~Call() {
 }
 
 absl::Status Call::AwaitWhileAlive(absl::Time deadline, bool spares_read) {
-  const bool is_watched = channel_.is_worth_waiting != nullptr;
-  while (!Await(is_watched ? std::min(deadline, absl::Now() + absl::Seconds(1)) : deadline,
-                spares_read)) {
-    if (!is_watched || absl::Now() >= deadline) return absl::DeadlineExceededError("no answer");
-    if (!channel_.is_worth_waiting()) return absl::UnavailableError("it has stopped serving");
-  }
-  return absl::OkStatus();
+  const auto wait = [&](absl::Time until) { return Await(until, spares_read); };
+  return channel_.AwaitWhileAlive(deadline, wait);
 }
 
 bool Call::Await(absl::Time deadline, bool spares_read) {

@@ -36,6 +36,9 @@ class Call {
   // Between exchanges: false once the daemon is seen to have ended the call.
   bool IsOpen();
 
+  // Where the daemon is, once it has replied.
+  std::string peer() const { return context_.peer(); }
+
  private:
   // Waits for every pending operation, or all but a read. False if `deadline` passes first.
   bool Await(absl::Time deadline, bool spares_read = false);

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "tensor/small_file.h"
@@ -75,6 +76,16 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(const std::string& addres
           arguments),
       .uses_tls = uses_tls,
       .authorization = token.empty() ? "" : absl::StrCat("Bearer ", token)});
+}
+
+absl::Status Channel::AwaitWhileAlive(absl::Time deadline,
+                                      absl::FunctionRef<bool(absl::Time)> wait) const {
+  const bool is_watched = is_worth_waiting != nullptr;
+  while (!wait(is_watched ? std::min(deadline, absl::Now() + absl::Seconds(1)) : deadline)) {
+    if (!is_watched || absl::Now() >= deadline) return absl::DeadlineExceededError("no answer");
+    if (!is_worth_waiting()) return absl::UnavailableError("it has stopped serving");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tensoryard::client

@@ -4,7 +4,9 @@
 #include <memory>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "client/cpp/options.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -18,6 +20,10 @@ struct Channel {
   static absl::StatusOr<std::unique_ptr<Channel>> Open(const std::string& address,
                                                        const Credentials& credentials,
                                                        Use use = Use::kClient);
+
+  // Calls `wait` with ever later times until it gives true, the deadline has passed, or the daemon
+  // is no longer worth waiting for.
+  absl::Status AwaitWhileAlive(absl::Time deadline, absl::FunctionRef<bool(absl::Time)> wait) const;
 
   std::shared_ptr<grpc::Channel> link;
   grpc::GenericStub stub{link};

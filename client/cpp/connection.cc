@@ -76,7 +76,7 @@ class GrpcConnection final : public Connection {
   int64_t max_message_bytes() const override { return first_->max_message_bytes(); }
 
   int64_t CountOutages(bool after_failure) override {
-    if (roster_ == nullptr) return outage_count_ + first_->lost_streams();
+    if (roster_ == nullptr) return outage_count_ + first_->streams().lost_count();
     return outage_count_ + roster_->CountChanges(/*looks_again=*/after_failure);
   }
 
@@ -142,7 +142,7 @@ class GrpcConnection final : public Connection {
       Request request(ops, scope);
       TY_RETURN_IF_ERROR(Retry(
           options, request.proto.mutable_id(), [&](const LinkPtr& link, absl::Time& outage_end) {
-            const bool is_first = start == since && request.proto.id().retry_age_micros() == 0;
+            const bool is_first = start == since && !request.is_retry();
             request.proto.set_waited_micros(
                 is_first ? 0
                          : std::max<int64_t>(0, absl::ToInt64Microseconds(absl::Now() - since)));
@@ -288,6 +288,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
                  "several addresses must be those of one cluster, but %s is in none",
                  Printable(link->address()));
   }
+  if (info.cluster().empty()) link->streams().AllowSockets();
   auto roster = info.cluster().empty()
                     ? nullptr
                     : std::make_unique<Roster>(addresses, options.credentials, link);

@@ -98,26 +98,4 @@ absl::StatusOr<v1::ClusterInfo> Link::AskForCluster(absl::Time deadline) {
   return response.info();
 }
 
-std::unique_ptr<Call> Link::BorrowStream() {
-  for (const absl::Time now = absl::Now();; ++lost_streams_) {
-    IdleStream idle;
-    {
-      const std::lock_guard lock(mu_);
-      if (idle_.empty()) break;
-      idle = std::move(idle_.back());
-      idle_.pop_back();
-    }
-    // Looking costs a system call, and a stream that has just worked has very likely not ended.
-    if (now - idle.since < absl::Milliseconds(2) || idle.call->IsOpen())
-      return std::move(idle.call);
-  }
-  return std::make_unique<Call>(*channel_, MethodPath("ExecuteStream"));
-}
-
-void Link::ReturnStream(std::unique_ptr<Call> stream) {
-  constexpr size_t kMaxIdle = 64;
-  const std::lock_guard lock(mu_);
-  if (idle_.size() < kMaxIdle) idle_.push_back({std::move(stream), absl::Now()});
-}
-
 }  // namespace tensoryard::client

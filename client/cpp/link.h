@@ -3,13 +3,13 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
 #include "client/cpp/call.h"
+#include "client/cpp/stream_pool.h"
 #include "tensoryard/v1/service.pb.h"
 
 namespace tensoryard::client {
@@ -30,8 +30,7 @@ std::vector<std::string> SplitAddresses(const std::string& text);
 class Link;
 using LinkPtr = std::shared_ptr<Link>;
 
-// Lends each calling thread an ExecuteStream of its own, which saves the set-up of a call for each
-// request and lets a timeout simply end the stream. Thread-safe.
+// Thread-safe.
 class Link {
  public:
   static absl::StatusOr<LinkPtr> Open(const std::string& address, const Credentials& credentials);
@@ -41,6 +40,7 @@ class Link {
 
   const std::string& address() const { return address_; }
   Channel& channel() { return *channel_; }
+  StreamPool& streams() { return streams_; }
 
   // Waits for a connection too.
   absl::StatusOr<v1::GetServerInfoResponse> AskForInfo(absl::Time deadline);
@@ -48,30 +48,17 @@ class Link {
   int64_t max_message_bytes() const { return max_message_bytes_; }
   absl::StatusOr<v1::ClusterInfo> AskForCluster(absl::Time deadline);
 
-  std::unique_ptr<Call> BorrowStream();
-  // For a stream that has answered all that it was sent.
-  void ReturnStream(std::unique_ptr<Call> stream);
-  // Of the idle streams that were found to have ended.
-  int64_t lost_streams() const { return lost_streams_; }
-
   // Set once a Roster has given up on the daemon.
   std::atomic<bool> is_dropped = false;
 
  private:
-  struct IdleStream {
-    std::unique_ptr<Call> call;
-    absl::Time since;
-  };
-
   Link(std::string address, std::unique_ptr<Channel> channel)
       : address_(std::move(address)), channel_(std::move(channel)) {}
 
   const std::string address_;
   const std::unique_ptr<Channel> channel_;
   std::atomic<int64_t> max_message_bytes_ = 0;
-  std::atomic<int64_t> lost_streams_ = 0;
-  std::mutex mu_;
-  std::vector<IdleStream> idle_;  // Guarded by mu_.
+  StreamPool streams_{*channel_, address_};
 };
 
 }  // namespace tensoryard::client

@@ -50,20 +50,18 @@ absl::Status Request::Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteB
   proto.set_timeout_micros(std::max<int64_t>(1, absl::ToInt64Microseconds(deadline - absl::Now())));
   EncodeFrame(proto, attachments_, bytes);
   // gRPC would send all of it, only for the daemon to end the stream.
-  const int64_t size = bytes.Length() + (proto.id().retry_age_micros() == 0 ? kRetryFieldBytes : 0);
+  const int64_t size = bytes.Length() + (is_retry() ? 0 : kRetryFieldBytes);
   return size <= max_bytes ? absl::OkStatus() : MessageTooLarge("request", size, max_bytes);
 }
 
-absl::Status Request::Read(grpc::ByteBuffer& reply) {
+absl::Status Request::AwaitReply(Stream& stream, absl::Time deadline) {
   auto& response = *google::protobuf::Arena::CreateMessage<v1::ExecuteResponse>(&arena_);
-  absl::StatusOr<Attachments> attachments;
-  TY_RETURN_IF_ERROR(DecodeFrame(reply, {}, response, attachments));
-  TY_RETURN_IF_ERROR(attachments.status());
+  TY_ASSIGN_OR_RETURN(const Attachments attachments, stream.Receive(deadline, response));
   outputs.clear();
   for (const v1::OpResult& result : response.results()) {
     Outputs& values = outputs.emplace_back();
     for (const v1::Value& value : result.outputs()) {
-      TY_ASSIGN_OR_RETURN(values.emplace_back(), FromProto(value, *attachments, {}));
+      TY_ASSIGN_OR_RETURN(values.emplace_back(), FromProto(value, attachments, {}));
     }
   }
   status = {static_cast<absl::StatusCode>(response.failure().code()), response.failure().message()};
@@ -73,12 +71,12 @@ absl::Status Request::Read(grpc::ByteBuffer& reply) {
 absl::Status Exchange(Link& link, Request& request, absl::Time deadline, absl::Duration grace,
                       int64_t max_bytes) {
   grpc::ByteBuffer bytes;
-  grpc::ByteBuffer reply;
   TY_RETURN_IF_ERROR(request.Encode(deadline, max_bytes, bytes));
-  std::unique_ptr<Call> stream = link.BorrowStream();
-  TY_RETURN_IF_ERROR(stream->Exchange(bytes, /*last=*/false, deadline + grace, reply));
-  link.ReturnStream(std::move(stream));
-  return request.Read(reply);
+  std::unique_ptr<Stream> stream = link.streams().Borrow(request.needs_grpc(), deadline);
+  TY_RETURN_IF_ERROR(stream->Send(bytes, deadline + grace));
+  TY_RETURN_IF_ERROR(request.AwaitReply(*stream, deadline + grace));
+  link.streams().Return(std::move(stream));
+  return absl::OkStatus();
 }
 
 }  // namespace tensoryard::client

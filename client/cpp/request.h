@@ -19,7 +19,11 @@ class Request {
 
   // The daemon is told `deadline`.
   absl::Status Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteBuffer& bytes);
-  absl::Status Read(grpc::ByteBuffer& reply);
+  // Sets `outputs` and `status`.
+  absl::Status AwaitReply(Stream& stream, absl::Time deadline);
+  bool is_retry() const { return proto.id().retry_age_micros() != 0; }
+  // gRPC can say why a retry fails, and its connection holds the scopes, so it sees them lost.
+  bool needs_grpc() const { return is_retry() || proto.scope() != 0; }
 
   const absl::Span<const Op> ops;
   // It gets the ops when it is first encoded.

@@ -172,6 +172,7 @@ LinkPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
   // From here, its address may lead to another daemon.
   if (info.ok() && info->address() == address && info->name() == info_.name()) {
     shunned_.erase(address);
+    (*link)->streams().AllowSockets();
     return *link;
   }
   const absl::Duration length =

@@ -40,7 +40,7 @@ struct Part {
   const std::vector<Op> ops;
   Request request;
   grpc::ByteBuffer bytes;
-  std::unique_ptr<Call> stream;
+  std::unique_ptr<Stream> stream;
 };
 
 // Sends all before it waits for any.
@@ -50,17 +50,12 @@ absl::Status ExchangeAll(std::list<Part>& parts, absl::Time deadline) {
     return status;
   };
   for (Part& part : parts) {
-    part.stream = part.link.BorrowStream();
-    TY_RETURN_IF_ERROR(
-        blame(part, part.stream->Send(part.bytes, /*last=*/false, deadline).status()));
+    part.stream = part.link.streams().Borrow(part.request.needs_grpc(), deadline);
+    TY_RETURN_IF_ERROR(blame(part, part.stream->Send(part.bytes, deadline)));
   }
   for (Part& part : parts) {
-    const absl::StatusOr<bool> replied = part.stream->Receive(deadline, part.bytes);
-    TY_RETURN_IF_ERROR(blame(part, replied.value_or(true)
-                                       ? replied.status()
-                                       : absl::UnavailableError("it has hung up")));
-    part.link.ReturnStream(std::move(part.stream));
-    TY_RETURN_IF_ERROR(part.request.Read(part.bytes));
+    TY_RETURN_IF_ERROR(blame(part, part.request.AwaitReply(*part.stream, deadline)));
+    part.link.streams().Return(std::move(part.stream));
   }
   return absl::OkStatus();
 }

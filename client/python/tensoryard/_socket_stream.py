@@ -88,9 +88,10 @@ class SocketStream:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # They find a daemon whose machine has vanished.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 6)):
-            if hasattr(socket, name):
-                self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        patience = {"KEEPIDLE": 60, "KEEPINTVL": 10, "KEEPCNT": 6, "USER_TIMEOUT": 120_000}
+        for name, value in patience.items():
+            if option := getattr(socket, f"TCP_{name}", None):
+                self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
         self._send_all(opening)
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._start = self._end = 0  # Of what the buffer holds.

@@ -1,0 +1,30 @@
+// gRPC's client reads a reply in small pieces, which must then be copied together. This one speaks
+// the same protocol through nghttp2, and receives straight into the tensor that its caller gets.
+// Private to the library.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "client/cpp/channel.h"
+#include "client/cpp/stream.h"
+
+namespace tensoryard::client {
+
+// Where gRPC has found a daemon.
+struct Endpoint {
+  std::string host;  // Numeric, as the port is.
+  std::string port;
+  std::string authority;
+  // By any stream to it.
+  std::atomic<bool> has_answered = false;
+  std::atomic<bool> has_failed = false;
+};
+
+// A stream on a plain TCP connection of its own, or null. It reads no headers, so whatever ends it
+// is UNAVAILABLE. `channel` gives it the token and the patience, and must outlive it.
+std::unique_ptr<Stream> OpenSocketStream(std::shared_ptr<Endpoint> endpoint, const Channel& channel,
+                                         const std::string& method, absl::Time deadline);
+
+}  // namespace tensoryard::client
