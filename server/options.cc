@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -27,6 +28,8 @@ constexpr int64_t kLargestSize = int64_t{1} << 60;
 std::string CheckAddress(const std::string& address) {
   const size_t colon = address.rfind(':');
   uint32_t port = 0;
+  if (address.find(':') != colon && !address.starts_with('['))
+    return "expected HOST:PORT, with an IPv6 address in brackets, got " + Quote(address);
   if (colon != std::string::npos && colon > 0 &&
       absl::SimpleAtoi(address.substr(colon + 1), &port) && port <= UINT16_MAX) {
     return "";
@@ -74,7 +77,9 @@ int64_t DefaultMemoryLimit() {
 class Flags {
  public:
   Flags() {
-    app_.footer("Each flag can also be set in the environment, for example TENSORYARD_LISTEN.");
+    app_.footer(
+        "Each flag can also be set in the environment, for example TENSORYARD_LISTEN.\n"
+        "One with \"...\" takes a list, with commas between.");
     app_.set_version_flag("--version", kVersion);
     AddServing();
     AddStorage();
@@ -111,7 +116,7 @@ class Flags {
   }
   CLI::Option* AddList(const std::string& flag, StringList& values, const std::string& type,
                        const std::string& help) {
-    return Add(flag, values, type + ",...", help)
+    return Add(flag, values, type, help)
         ->delimiter(',')
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
@@ -123,8 +128,8 @@ class Flags {
   }
   void AddChoice(const std::string& flag, std::string& value, const StringList& choices,
                  const std::string& help) {
-    Add(flag, value, "", help)
-        ->transform(CLI::IsMember(choices, CLI::ignore_case))
+    Add(flag, value, absl::StrJoin(choices, "|"), help)
+        ->transform(CLI::IsMember(choices, CLI::ignore_case).description(""))
         ->capture_default_str();
   }
 
@@ -208,7 +213,7 @@ class Flags {
         "The folder under which pipelines may read files; without it they read none")
         ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
     AddCount("dataset-expiry", options_.dataset_expiry_seconds, "SECONDS",
-             "How long a dataset with a generated id stays unused before it goes");
+             "How long a dataset with a generated name stays unused before it goes");
     Add("advertise", options_.advertise, "HOST:PORT",
         "The address at which TensorFlow's clients reach the daemon; by default where it listens")
         ->check(CheckAddress);
@@ -237,11 +242,11 @@ class Flags {
         ->check(CheckLabel)
         ->capture_default_str();
     add("peer-address", cluster.address, "HOST:PORT",
-        "At which other daemons and clients reach --listen; by default that, or the host's name")
+        "Where other daemons and clients reach --listen; by default that, or the host's name")
         ->check(CheckAddress);
-    AddChoice(
-        "replication", replication_, {"sync", "async"},
-        "Whether a write waits for the standbys that are in sync; a failover loses writes without");
+    AddChoice("replication", replication_, {"sync", "async"},
+              "Whether a write waits for the standbys that are in sync; with async, a failover can "
+              "lose writes");
     add("etcd-lease", cluster.lease_seconds, "SECONDS",
         "How long a daemon may be silent before it is replaced")
         ->check(CLI::Range(2, 600).description(""))
@@ -256,17 +261,19 @@ class Flags {
         "A token with admin:*, to show the other daemons")
         ->check(CheckPath);
     add("peer-ca", cluster.peer_tls.authorities, "FILE",
-        "That has signed their --tls-cert; by default --tls-client-ca, or else the system's")
+        "The authority that has signed their --tls-cert; by default --tls-client-ca, or else the "
+        "system's")
         ->check(CheckPath);
     add("peer-server-name", cluster.peer_tls.server_name, "NAME",
-        "In their certificates, if that is not the host of their --peer-address");
+        "The name in their certificates, if that is not the host of their --peer-address");
     add("etcd-login-file", cluster.etcd_login_file, "FILE", "USER:PASSWORD, for etcd")
         ->check(CheckPath);
     add("etcd-ca", cluster.etcd_tls.authorities, "FILE",
-        "That has signed etcd's certificate; it turns TLS on")
+        "The authority that has signed etcd's certificate; it turns TLS on")
         ->check(CheckPath);
-    auto* certificate =
-        add("etcd-cert", cluster.etcd_tls.certificate, "FILE", "To show etcd")->check(CheckPath);
+    auto* certificate = add("etcd-cert", cluster.etcd_tls.certificate, "FILE",
+                            "The certificate that the daemon shows etcd")
+                            ->check(CheckPath);
     certificate->needs(add("etcd-key", cluster.etcd_tls.key, "FILE", "Its private key")
                            ->check(CheckPath)
                            ->needs(certificate));

@@ -47,6 +47,8 @@ def test_container_and_kind_settle_a_ref(cli, yard):
     nested.variable("x", 1)
     nested.table("x", key_dtype="int64", value_dtype="int64")
     assert "NOT_FOUND" in cli("describe", "a/b/x", code=1).stderr
+    assert "use describe" in cli("ls", "a/b/x").stderr
+    assert "number of seconds" in cli("ls", "--timeout=5s", code=2).stderr
     assert "say which kind" in cli("rm", "--container", "a/b", "x", code=1).stderr
     assert re.search(r'"tabel"; there are: .*table', cli("ls", "--kind", "tabel").stderr)
     cli("rm", "--container", "a/b", "--kind", "table", "x")

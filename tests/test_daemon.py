@@ -27,6 +27,7 @@ def test_a_taken_port_is_a_clear_failure(daemon, tmp_path):
     "flag",
     [
         "--listen=7470",
+        "--listen=::1:0",
         "--listen=127.0.0.1:70000",
         "--memory-limit=lots",
         "--max-message-size=2GiB",

@@ -194,3 +194,13 @@ def test_a_script_needs_no_tensorflow_and_exits_quietly_without_closing(yard):
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=60
     )
     assert (result.returncode, result.stdout, result.stderr) == (0, "5 False\n", "")
+
+
+def test_a_table_that_lacks_a_dtype_says_how_to_create_it(box):
+    with pytest.raises(tensoryard.NotFoundError, match="give both key_dtype and value_dtype"):
+        box.table("new", key_dtype="int64", value_shape=[2])
+
+
+def test_a_url_is_refused_at_once(daemon):
+    with pytest.raises(tensoryard.InvalidArgumentError, match="must be HOST:PORT"):
+        tensoryard.connect(f"http://{daemon.address}")

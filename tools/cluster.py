@@ -173,14 +173,32 @@ class Cluster:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description="Runs etcd and a cluster on loopback until Ctrl-C."
+        description="Runs etcd and a cluster on loopback until Ctrl-C.",
+        epilog="Other flags go to the daemons. etcd takes the two ports below --port.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    parser.add_argument("--shards", type=int, default=2, choices=range(1, 27), metavar="COUNT")
-    parser.add_argument("--replicas", type=int, default=2, choices=range(1, 6), metavar="COUNT")
+    parser.add_argument(
+        "--shards",
+        type=int,
+        default=2,
+        choices=range(1, 27),
+        metavar="COUNT",
+        help="named a, b and so on",
+    )
+    parser.add_argument(
+        "--replicas",
+        type=int,
+        default=2,
+        choices=range(1, 6),
+        metavar="COUNT",
+        help="daemons in each shard",
+    )
     parser.add_argument(
         "--port", type=int, default=7470, help="of the first daemon; each takes two"
     )
-    parser.add_argument("--data-dir", type=Path, default=Path("tensoryard-cluster"))
+    parser.add_argument(
+        "--data-dir", type=Path, default=Path("tensoryard-cluster"), help="for all of them"
+    )
     options, flags = parser.parse_known_args()
     layout = f"--shards {options.shards} --replicas {options.replicas} --port {options.port}"
     record = options.data_dir / "LAYOUT"

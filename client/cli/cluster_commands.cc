@@ -114,13 +114,14 @@ absl::Status Rebalance(const Context& context, const client::RebalanceOptions& o
       TY_ASSIGN_OR_RETURN(info, context.client.DescribeCluster());
     }
   }
+  if (waits && total > 0) PrintNotice(absl::StrCat("moved ", total, " slots"));
   PrintCluster(context, info);
   return absl::OkStatus();
 }
 
 absl::Status Promote(const Context& context, const std::string& address) {
   TY_RETURN_IF_ERROR(context.client.Promote(address));
-  Print(context, {{"address", address}}, {{Printable(address) + " takes over its shard"}});
+  Print(context, {{"address", address}}, {{Printable(address) + " is to be its shard's primary"}});
   return absl::OkStatus();
 }
 

@@ -5,11 +5,13 @@
 #include <thread>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/match.h"
 #include "client/cli/commands.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
+#include "tensor/text.h"
 #include "tensor/version.h"
 
 namespace tensoryard::cli {
@@ -57,12 +59,15 @@ absl::StatusOr<char> SeparatorFromName(const std::string& name) {
                name);
 }
 
+std::string CheckSeconds(std::string text) {
+  if (CLI::Range(0.001, 1e6)(text).empty()) return "";
+  return "expected a number of seconds from 0.001 to 1000000, got " + Quote(text);
+}
+
 class CommandLine {
  public:
   CommandLine() {
     app_.require_subcommand(0, 1)->fallthrough()->set_version_flag("--version", kVersion);
-    app_.footer(
-        "A REF is CONTAINER/NAME, split at its first \"/\". With --container it is only the name.");
     app_.add_option("--address", address_, "The daemon, or some of a cluster's")
         ->type_name("HOST:PORT,...")
         ->envname("TENSORYARD_ADDRESS")
@@ -71,7 +76,7 @@ class CommandLine {
                     "For each call. An op that waits has no limit unless this is given")
         ->type_name("SECONDS")
         ->envname("TENSORYARD_TIMEOUT")
-        ->check(CLI::Range(0.001, 1e6).description(""))
+        ->check(CheckSeconds)
         ->capture_default_str();
     app_.add_flag("--json", json_, "Print JSON, for scripts")->envname("TENSORYARD_JSON");
     app_.add_option("--container", container_, "The container of every REF")
@@ -87,6 +92,7 @@ class CommandLine {
     AddDurabilityCommands();
     AddMirrorCommands();
     AddClusterCommands();
+    AddFooters();
   }
 
   int Main(int argc, char** argv) {
@@ -130,6 +136,17 @@ class CommandLine {
     return chosen_({*std::move(client), json_, container_, kind_, waiting});
   }
 
+  void AddFooters() {
+    const std::string ref =
+        "A REF is CONTAINER/NAME, split at its first \"/\". With --container it is only the "
+        "name.\n";
+    app_.footer(ref);
+    for (CLI::App* command : app_.get_subcommands(nullptr)) {
+      command->footer((absl::StrContains(command->help(), "REF") ? ref : "") +
+                      "`tensoryard --help` has --address, --json and the other common flags.");
+    }
+  }
+
   void AddCredentials() {
     const std::string group = "Access, also as TENSORYARD_TOKEN and so on";
     const auto add = [&](const std::string& flag, std::string& value, const std::string& type,
@@ -140,11 +157,12 @@ class CommandLine {
         "Prefer the variable, which other users cannot see");
     app_.add_flag("--tls", credentials_.tls, "Use TLS, as the next four also do")->group(group);
     add("--ca-cert", credentials_.ca_cert, "FILE",
-        "That has signed the daemon's certificate; by default the system's");
-    add("--client-cert", credentials_.client_cert, "FILE", "For mutual TLS");
+        "The authority that has signed the daemon's certificate; by default the system's");
+    add("--client-cert", credentials_.client_cert, "FILE",
+        "The client's certificate, for mutual TLS");
     add("--client-key", credentials_.client_key, "FILE", "Its private key");
     add("--server-name", credentials_.server_name, "NAME",
-        "In the daemon's certificate, if that is not the address's host");
+        "The name in the daemon's certificate, if that is not the address's host");
   }
 
   void AddResourceCommands() {
@@ -163,7 +181,7 @@ class CommandLine {
     CLI::App& rm = Add("rm", "Delete resources", [this](const Context& context) {
       return !words_.empty() ? Remove(context, words_, force_) : ResetContainer(context, name_);
     });
-    auto& what = *rm.add_option_group("what")->require_option(1);
+    auto& what = *rm.add_option_group("What to delete")->require_option(1);
     what.add_option("REF", words_);
     what.add_option("--all", name_, "Delete all that this container holds")->type_name("CONTAINER");
     rm.add_flag("-f,--force", force_, "Ignore a resource that does not exist");
@@ -221,7 +239,8 @@ class CommandLine {
     read.add_option("REF", name_)->required();
     read.add_option("--job", reading_.job,
                     "Take a share of this named job, and acknowledge what is printed");
-    read.add_option("--epoch", reading_.epoch);
+    read.add_option("--epoch", reading_.epoch,
+                    "Which pass over the data; each has its own shuffle");
     read.add_option("--limit", limit_, "Stop after this many")
         ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
   }
@@ -284,8 +303,9 @@ class CommandLine {
       return Restore(context, words_.size() == 2 ? words_.front() : container_, words_.back());
     };
     Add("restore", "Replace all that a container holds with a backup, or change nothing", restore)
-        .add_option("ARGUMENT", words_,
-                    "[CONTAINER] FILE. By default, the container that was backed up; - is stdin")
+        .add_option(
+            "FILE", words_,
+            "- is stdin. A CONTAINER may come first; by default, the one that was backed up")
         ->expected(1, 2)
         ->required();
 
@@ -355,9 +375,9 @@ class CommandLine {
       return mirror.add_option_function<std::string>("--to-" + flag, set,
                                                      "For that daemon, in place of --" + flag);
     };
-    add("token", &client::Credentials::token)->envname("TENSORYARD_TO_TOKEN");
-    add("ca-cert", &client::Credentials::ca_cert);
-    add("server-name", &client::Credentials::server_name);
+    add("token", &client::Credentials::token)->type_name("TOKEN")->envname("TENSORYARD_TO_TOKEN");
+    add("ca-cert", &client::Credentials::ca_cert)->type_name("FILE");
+    add("server-name", &client::Credentials::server_name)->type_name("NAME");
 
     Add("digest", "Print a hash of tables and variables, which is equal wherever they are",
         [this](const Context& context) { return PrintDigest(context, name_); })

@@ -55,6 +55,8 @@ absl::Status ListResources(const Context& context, const std::string& container)
     absl::FPrintF(stderr, "none is of the kind %s; there are: %s\n", Quote(context.kind),
                   absl::StrJoin(kinds, ", "));
   }
+  if (infos.empty() && container.find('/') != std::string::npos)
+    PrintNotice("ls takes a container; for one resource, use describe");
   Print(context, json, rows);
   return absl::OkStatus();
 }

@@ -34,6 +34,10 @@ def open_connection(
     is_one = address.startswith(("ipv4:", "ipv6:", "unix:"))  # In gRPC's own syntax.
     addresses = [address] if is_one else [each.strip() for each in address.split(",")]
     addresses = [each for each in addresses if each] or [address]
+    if any(each.lower().startswith(("http://", "https://")) for each in addresses):
+        raise _errors.InvalidArgumentError(
+            f"address must be HOST:PORT, with tls=True in place of https, got {address!r}"
+        )
     first = _first_to_answer(addresses, credentials, timeout, connect_timeout)
     if not first.cluster and len(addresses) == 1:
         return first

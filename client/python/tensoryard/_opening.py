@@ -59,6 +59,10 @@ class Opener:
                 value_dtype=("dtype", value_dtype),
                 value_shape=("shape", wanted.get("value_shape", ())),
             )
+        if (wanted or settings) and not can_create and not self._find():
+            raise _errors.NotFoundError(
+                f"{handle} does not exist; to create it, give both key_dtype and value_dtype"
+            )
         info = self._find_or_create(self._find, "OpenTable" if can_create else None, handle, attrs)
         # A setting of another initializer or optimizer differs only because that does.
         spec = _UNSET_TABLE_SETTINGS | info.spec
