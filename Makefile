@@ -124,7 +124,7 @@ clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
 
 .venv/interop.stamp: .venv/test.stamp tools/packages/requirements-interop.txt tools/packages/interop.txt
 	tools/install-packages interop
-	$(VENV)/pip install --quiet --requirement tools/packages/requirements-interop.txt
+	$(VENV)/pip install --quiet --no-compile --requirement tools/packages/requirements-interop.txt
 	touch $@
 
 out/tools/linearizable: $(wildcard tests/cluster/checker/*) | .venv/test.stamp

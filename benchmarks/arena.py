@@ -60,7 +60,7 @@ class Arena:
         """With `shares_client`, the threads use one tensoryard client between them."""
         entries = [each for each in self._entries if each.client == client]
         chosen = {
-            name: self._choose(setups, case)
+            name: self._choose(setups, case) if rounds > 1 else setups[0]
             for name in self.names
             if (setups := [each for each in entries if each.name == name])
         }

@@ -69,7 +69,9 @@ def write_headline(report: Report, outcomes: tables.Outcomes) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=ROWS, help="a multiple of 1000")
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="turns that each one takes")
+    parser.add_argument(
+        "--rounds", type=int, default=ROUNDS, help="turns that each takes; with 1, no peer is tuned"
+    )
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS, help="run just these")
     parser.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
     parser.add_argument(

@@ -39,7 +39,7 @@ def race_batches(report: Report, arena: Arena, rounds: int) -> Outcomes:
         for client in CLIENTS:
             for batch in BATCH_SIZES:
                 # The machine's pace shifts over seconds, so the targets get a longer look.
-                turns = rounds * (3 if batch in (64, BATCH) else 1)
+                turns = rounds * (3 if batch in (64, BATCH) and rounds > 1 else 1)
                 case = Case(op, batch)
                 outcomes[client, case] = arena.race(client, case, turns)
                 add(client, f"{batch:,}", *cells(arena, outcomes[client, case]))
@@ -67,7 +67,7 @@ def race_crowds(report: Report, arena: Arena, rounds: int) -> None:
             ("Look up 1,024", "find", BATCH, False),
             ("Overwrite 1,024", "insert", BATCH, False),
         ):
-            turns = rounds if shares_client else max(1, rounds // 3)
+            turns = rounds if shares_client else min(rounds, 3)
             outcome = arena.race(client, Case(op, batch, CROWD), turns, shares_client)
             add(client, work, *cells(arena, outcome, has_rate=True))
             if shares_client:

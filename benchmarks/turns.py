@@ -37,7 +37,7 @@ def _processor_nanos(pid: int) -> int:
 def race(
     contestants: Mapping[Name, Contestant], case: Case, rows: int, rounds: int
 ) -> dict[Name, Result]:
-    calls = max(4, min(200, 65536 // case.batch))
+    calls = max(4, min(200, 65536 // case.batch, rows // 5000))  # Fewer in a trial on few rows.
     calls = calls if case.clients == 1 else max(calls // 4, 1)
     turns: dict[Name, list[Turn]] = {name: [] for name in contestants}
     nanos = dict.fromkeys(contestants, 0)
