@@ -7,7 +7,9 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "server/acceptor.h"
 #include "server/address.h"
+#include "server/native/socket_streams.h"
 
 namespace tensoryard {
 namespace {
@@ -31,14 +33,16 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   std::unique_ptr<Listener> listener(new Listener);
   listener->credentials_ =
       terms.credentials != nullptr ? terms.credentials : grpc::InsecureServerCredentials();
+  const std::chrono::milliseconds timeout = std::chrono::seconds(options.client_timeout_seconds);
+  listener->acceptor_ = Acceptor::Bind(terms.address, timeout / 2);
+  if (listener->acceptor_ == nullptr) return CannotListen(terms.address, terms.flag);
   grpc::ServerBuilder builder;
-  int port = 0;
-  builder.AddListeningPort(terms.address, listener->credentials_, &port);
+  using ConnectionType = grpc::ServerBuilder::experimental_type::ExternalConnectionType;
+  const std::shared_ptr to_grpc = builder.experimental().AddExternalConnectionAcceptor(
+      ConnectionType::FROM_FD, listener->credentials_);
   builder.SetResourceQuota(quota);
-  // By default gRPC would share a taken port with the other daemon, and split the clients.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Finds clients that vanished without closing, so that their scopes and waits are freed.
-  const int half_timeout_ms = static_cast<int>(options.client_timeout_seconds * 500);
+  const int half_timeout_ms = static_cast<int>(timeout.count() / 2);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, half_timeout_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half_timeout_ms);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -51,14 +55,28 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   for (grpc::Service* service : terms.services) builder.RegisterService(service);
   listener->server_ = builder.BuildAndStart();
-  if (listener->server_ == nullptr) return CannotListen(terms.address, terms.flag);
-  listener->address_ = WithPort(terms.address, port);
+  if (listener->server_ == nullptr) return absl::InternalError("gRPC's server does not start");
+  if (terms.native && terms.credentials == nullptr) {
+    listener->socket_streams_ =
+        std::make_unique<SocketStreams>(*terms.native, options.grpc_bytes() / 2, timeout);
+  }
+  listener->acceptor_->Start([to_grpc, streams = listener->socket_streams_.get()](int socket) {
+    if (streams != nullptr && streams->Adopt(socket)) return;
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = socket;
+    to_grpc->HandleNewConnection(&connection);
+  });
+  listener->address_ = WithPort(terms.address, listener->acceptor_->port());
   return listener;
 }
 
+Listener::Listener() = default;
+
 Listener::~Listener() {
-  if (server_ != nullptr)
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  acceptor_.reset();
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::seconds(1);
+  if (server_ != nullptr) server_->Shutdown(deadline);
+  if (socket_streams_ != nullptr) socket_streams_->AwaitEnd(deadline);
 }
 
 }  // namespace tensoryard

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/native/backend.h"
 #include "server/options.h"
 
 namespace grpc {
@@ -16,6 +18,9 @@ class Service;
 
 namespace tensoryard {
 
+class Acceptor;
+class SocketStreams;
+
 // A gRPC server on one address, within the limits of the options.
 class Listener {
  public:
@@ -24,6 +29,7 @@ class Listener {
     std::string flag;                                      // That gave the address.
     std::shared_ptr<grpc::ServerCredentials> credentials;  // Null for none.
     std::vector<grpc::Service*> services;                  // They must outlive it.
+    std::optional<Backend> native;  // For SocketStreams, which need it to have no credentials.
   };
 
   // One for all of a daemon's connections.
@@ -37,10 +43,12 @@ class Listener {
   const std::string& address() const { return address_; }
 
  private:
-  Listener() = default;
+  Listener();
 
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<SocketStreams> socket_streams_;  // May be null.
+  std::unique_ptr<Acceptor> acceptor_;
   std::string address_;
 };
 

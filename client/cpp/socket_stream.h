@@ -1,5 +1,3 @@
-// gRPC's client reads a reply in small pieces, which must then be copied together. This one speaks
-// the same protocol through nghttp2, and receives straight into the tensor that its caller gets.
 // Private to the library.
 #pragma once
 
@@ -22,9 +20,9 @@ struct Endpoint {
   std::atomic<bool> has_failed = false;
 };
 
-// A stream on a plain TCP connection of its own, or null. It reads no headers, so whatever ends it
-// is UNAVAILABLE. `channel` gives it the token and the patience, and must outlive it.
+// A stream on a SocketCall, or null. `channel` gives it the token and the patience, and must
+// outlive it.
 std::unique_ptr<Stream> OpenSocketStream(std::shared_ptr<Endpoint> endpoint, const Channel& channel,
-                                         const std::string& method, absl::Time deadline);
+                                         absl::Time deadline);
 
 }  // namespace tensoryard::client

@@ -7,13 +7,13 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "client/cpp/call.h"
+#include "client/cpp/socket_call.h"
 #include "tensor/framing.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
 namespace {
 
-constexpr char kMethod[] = "/tensoryard.v1.Tensoryard/ExecuteStream";
 constexpr int64_t kMostKept = 64;  // Idle streams, and connections of their own.
 constexpr absl::Duration kConnectTimeout = absl::Seconds(1);
 // After a new connection has failed where gRPC's works.
@@ -23,7 +23,7 @@ constexpr absl::Duration kEndpointLife = absl::Seconds(5);
 
 class GrpcStream final : public Stream {
  public:
-  explicit GrpcStream(Channel& channel) : call_(channel, kMethod) {}
+  explicit GrpcStream(Channel& channel) : call_(channel, kExecuteStreamPath) {}
 
   absl::Status Send(const grpc::ByteBuffer& request, absl::Time deadline) override {
     return call_.Send(request, /*last=*/false, deadline).status();
@@ -111,7 +111,7 @@ std::unique_ptr<Stream> StreamPool::OpenSocket(absl::Time deadline) {
   if (endpoint_ == nullptr || endpoint_.use_count() > kMostKept) return nullptr;
   const std::shared_ptr<Endpoint> endpoint = endpoint_;
   lock.unlock();
-  auto stream = OpenSocketStream(endpoint, channel_, kMethod,
+  auto stream = OpenSocketStream(endpoint, channel_,
                                  std::min(deadline, absl::Now() + kConnectTimeout));
   if (stream == nullptr && absl::Now() < deadline) endpoint->has_failed = true;
   return stream;

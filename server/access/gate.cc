@@ -39,9 +39,9 @@ absl::StatusOr<AccessPtr> Gate::Identify(absl::string_view authorization) const 
   return absl::UnauthenticatedError("this daemon does not know the token, or no longer does");
 }
 
-absl::StatusOr<AccessPtr> Gate::Admit(const grpc::ServerContextBase& context,
-                                      absl::string_view method, bool even_in_recovery) const {
-  absl::StatusOr<AccessPtr> access = Identify(has_tokens() ? AuthorizationOf(context) : "");
+absl::StatusOr<AccessPtr> Gate::Admit(absl::string_view authorization, absl::string_view method,
+                                      bool even_in_recovery) const {
+  absl::StatusOr<AccessPtr> access = Identify(authorization);
   const Phase phase = phase_;
   const bool is_excused = even_in_recovery && phase == Phase::kRecovering;
   if (access.ok() && phase != Phase::kServing && !is_excused) access = CheckServing(phase);

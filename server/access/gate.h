@@ -42,7 +42,7 @@ class Gate {
   absl::StatusOr<AccessPtr> Identify(absl::string_view authorization) const;
   // Identifies and counts a call, and refuses it unless the daemon serves. `method` must last
   // forever, as __func__ does.
-  absl::StatusOr<AccessPtr> Admit(const grpc::ServerContextBase& context, absl::string_view method,
+  absl::StatusOr<AccessPtr> Admit(absl::string_view authorization, absl::string_view method,
                                   bool even_in_recovery = false) const;
 
   Phase phase() const { return phase_; }

@@ -66,6 +66,12 @@ absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
   return status;
 }
 
+absl::Status ExecuteRequest::Parse(const Tensor& bytes) {
+  const grpc::Slice view(bytes.data(), bytes.data_bytes(), grpc::Slice::STATIC_SLICE);
+  grpc::ByteBuffer buffer(&view, 1);
+  return Parse(buffer);
+}
+
 bool ExecuteRequest::HasOpThat(bool (*trait)(const OpDef&)) const {
   return std::any_of(proto_.ops().begin(), proto_.ops().end(), [trait](const v1::Op& op) {
     const absl::StatusOr<const OpDef*> def = FindOp(op.op());

@@ -32,6 +32,8 @@ class ExecuteRequest {
 
   // Consumes `bytes`. A failure here leaves nothing to run or to tag a reply with.
   absl::Status Parse(grpc::ByteBuffer& bytes);
+  // It copies what it keeps.
+  absl::Status Parse(const Tensor& bytes);
 
   uint64_t tag() const { return proto_.tag(); }
   bool is_cancel() const { return proto_.cancel(); }

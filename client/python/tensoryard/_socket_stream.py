@@ -24,6 +24,9 @@ _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 
 _ACK = _END_STREAM = 1
 _END_HEADERS, _PADDED = 4, 8
 _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
+# As the first setting, it promises one call that takes turns and needs no status. The daemon then
+# gives the connection a thread, and any other server ignores it.
+_TAKES_TURNS = 0xF7A9
 _CALL = 1  # The id of its one stream.
 _FIRST_WINDOW, _LARGEST_WINDOW = 65535, (1 << 31) - 1
 _FIRST_FRAME, _LARGEST_FRAME = 1 << 14, (1 << 24) - 1
@@ -69,10 +72,10 @@ def opening(address: str, path: str, token: str) -> bytes:
     if token:
         headers["authorization"] = f"Bearer {token}"
     block = b"".join(b"\x10" + _literal(name) + _literal(value) for name, value in headers.items())
-    sizes = _INITIAL_WINDOW_SIZE, _LARGEST_WINDOW, _MAX_FRAME_SIZE, _LARGEST_FRAME
+    settings = _TAKES_TURNS, 1, _INITIAL_WINDOW_SIZE, _LARGEST_WINDOW, _MAX_FRAME_SIZE, _LARGEST_FRAME
     return (
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-        + _frame(_SETTINGS, 0, 0, struct.pack(">HIHI", *sizes))
+        + _frame(_SETTINGS, 0, 0, struct.pack(">HIHIHI", *settings))
         + _frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _LARGEST_WINDOW - _FIRST_WINDOW))
         + _frame(_HEADERS, _END_HEADERS, _CALL, block)
     )

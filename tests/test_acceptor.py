@@ -1,0 +1,175 @@
+"""The daemon's port, and the connections that it serves without gRPC's library."""
+
+import contextlib
+import random
+import resource
+import socket
+import struct
+
+import grpc
+import pytest
+
+import tensoryard
+from tensoryard._socket_stream import SocketStream, _frame, opening
+from tensoryard.v1 import ops_pb2
+from tests.credentials import Authority
+from tests.helpers import run_server, wait_until
+from tests.test_api import SERVICE, execute, request
+from tools.daemon import Daemon
+
+PATH = SERVICE + "ExecuteStream"
+MOST_THREADS = 256
+CREATE = request(
+    {
+        "op": "MutableHashTableV2",
+        "attrs": {
+            "key_dtype": {"dtype": "INT64"},
+            "value_dtype": {"dtype": "INT64"},
+            "shared_name": {"string_value": "t"},
+        },
+    }
+)
+TAKE = request({"op": "StagingMapTake", "inputs": {"map": {"resource": {"name": "m"}}}})
+
+
+def place(daemon):
+    host, port = daemon.address.split(":")
+    return host, int(port)
+
+
+def open_stream(daemon, path=PATH, token=""):
+    stream = SocketStream(*place(daemon), opening(daemon.address, path, token), 20)
+    stream._socket.settimeout(20)
+    return contextlib.closing(stream)
+
+
+def ask(stream, message):
+    stream.send([message])
+    return ops_pb2.ExecuteResponse.FromString(bytes(stream.receive()))
+
+
+def data(message, length=None):
+    return _frame(0, 0, 1, struct.pack(">BI", 0, length or len(message)) + message)
+
+
+def send_until_closed(daemon, sent, then_hang_up=False):
+    with (
+        socket.create_connection(place(daemon), 20) as connection,
+        contextlib.suppress(ConnectionError),
+    ):
+        connection.sendall(sent)
+        with contextlib.suppress(OSError):
+            if then_hang_up:
+                connection.shutdown(socket.SHUT_WR)
+        while connection.recv(1 << 16):
+            pass
+
+
+def test_each_has_a_thread_up_to_the_limit_and_grpc_serves_the_rest():
+    with Daemon() as daemon:
+        idle = daemon.thread_count()
+        with contextlib.ExitStack() as stack:
+            streams = [stack.enter_context(open_stream(daemon)) for _ in range(MOST_THREADS + 100)]
+            for tag, stream in enumerate(streams):
+                assert ask(stream, request(tag=tag)) == ops_pb2.ExecuteResponse(tag=tag)
+            assert MOST_THREADS - 20 < daemon.thread_count() - idle < MOST_THREADS + 50
+        wait_until(lambda: daemon.thread_count() < idle + 50)
+
+
+def test_it_needs_a_token_and_its_rights(tmp_path):
+    tokens = {"admin": "a" * 32, "read": "r" * 32}
+    (tmp_path / "tokens").write_text("".join(f"{r} {t} {r}:*\n" for r, t in tokens.items()))
+    with Daemon(f"--tokens={tmp_path}/tokens") as daemon:
+        for token in ("", "x" * 32):
+            with open_stream(daemon, token=token) as stream, pytest.raises(ConnectionError):
+                ask(stream, CREATE)
+        with open_stream(daemon, token=tokens["read"]) as stream:
+            assert not ask(stream, request(tag=1)).HasField("failure")
+            assert ask(stream, CREATE).HasField("failure")
+        yard = tensoryard.connect(daemon.address, token=tokens["admin"])
+        assert not yard.containers()
+        with open_stream(daemon, token=tokens["admin"]) as stream:
+            assert not ask(stream, CREATE).HasField("failure")
+        assert yard.containers()
+
+
+def test_it_is_no_way_round_tls(tmp_path):
+    with (
+        Daemon(*Authority(tmp_path / "ca").server_flags()) as daemon,
+        open_stream(daemon) as stream,
+        pytest.raises(ConnectionError),
+    ):
+        ask(stream, CREATE)
+
+
+@pytest.mark.parametrize(
+    ("path", "rest"),
+    [
+        (SERVICE + "Execute", data(CREATE)),
+        (PATH, data(CREATE, length=(1 << 20) + 1)),
+        (PATH, data(b"\xff")),
+        (PATH, data(request(cancel=True))),
+        (PATH, data(TAKE) + data(CREATE)),
+        (PATH, _frame(0, 0, 1, b"\x01" + data(CREATE)[10:])),
+        (PATH, b""),
+        (PATH, data(CREATE)[:-1]),
+    ],
+    ids=["method", "size", "bytes", "cancel", "turn", "compressed", "silent", "stalled"],
+)
+def test_one_that_breaks_the_rules_is_closed_and_changes_nothing(path, rest):
+    with Daemon("--max-message-size=1MiB", "--client-timeout=2") as daemon:
+        box = tensoryard.connect(daemon.address).container()
+        staged = box.staging_map("m", ["int64"])
+        send_until_closed(daemon, opening(daemon.address, path, "") + rest)
+        wait_until(lambda: staged.stats().waiting == 0)
+        with pytest.raises(tensoryard.NotFoundError):
+            box.table("t")
+
+
+def test_damaged_bytes_leave_nothing_behind():
+    chance = random.Random(1)
+    with Daemon("--durability=memory") as daemon:
+        steps = tensoryard.connect(daemon.address).container().variable("steps", 7)
+        descriptors = daemon.descriptor_count()
+        whole = opening(daemon.address, PATH, "") + _frame(6, 0, 0, bytes(8)) + data(TAKE)
+        for _ in range(1000):
+            damaged = bytearray(whole)
+            for _ in range(chance.randint(1, 3)):
+                damaged[chance.randrange(35, len(whole))] = chance.choice([0, 1, 4, 9, 128, 255])
+            send_until_closed(daemon, damaged, then_hang_up=True)
+        wait_until(lambda: daemon.descriptor_count() <= descriptors)
+        assert steps.read() == 7
+
+
+def test_requests_that_never_finish_arriving_hold_up_no_other():
+    with Daemon("--memory-limit=256MiB") as daemon, contextlib.ExitStack() as stack:
+        for _ in range(2):  # Together they fill the buffers.
+            stream = stack.enter_context(open_stream(daemon))
+            ask(stream, request())
+            stream._socket.sendall(data(b"", length=16 << 20))
+        steps = tensoryard.connect(daemon.address).container().variable("steps", 0)
+        for _ in range(10):
+            steps.assign_add(1)
+        assert steps.read() == 10
+
+
+def test_it_accepts_again_after_running_out_of_descriptors():
+    with Daemon("--durability=memory") as daemon:
+        most = daemon.descriptor_count() + 20
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (most, most))
+        with contextlib.ExitStack() as stack:
+            for _ in range(40):
+                stack.enter_context(open_stream(daemon))
+            wait_until(lambda: daemon.descriptor_count() >= most)
+        with grpc.insecure_channel(daemon.address) as channel:
+            assert execute(channel, request(tag=3)).tag == 3
+
+
+def test_a_name_is_served_on_all_its_addresses_or_on_none(tmp_path):
+    with Daemon(host="localhost") as daemon:
+        port = daemon.address.split(":")[1]
+        for *_, address in socket.getaddrinfo("localhost", port, flags=socket.AI_ADDRCONFIG):
+            socket.create_connection(address[:2]).close()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        listen = f"--listen=localhost:{taken.getsockname()[1]}"
+        assert "already in use" in run_server(listen, f"--data-dir={tmp_path}").stderr
