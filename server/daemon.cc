@@ -176,7 +176,8 @@ class Daemon::Parts {
         store_->manager(), activity_, router(),
         tf_ps::Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
     Listener::Terms main = {options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
-                            MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)), BackendBehind(*gate_)};
+                            MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)),
+                            BackendBehind(*gate_)};
     Keep(MakeNativeService(*store_, holdings(), BackendBehind(*gate_)), main.services);
     main.services.push_back(&health_->for_grpc());
     if (cluster_ != nullptr) {

@@ -195,6 +195,13 @@ absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
   return Decode(input, nullptr, allocator, message, attachments);
 }
 
+absl::Status DecodeFrame(const Tensor& bytes, const Allocator& allocator,
+                         google::protobuf::Message& message,
+                         absl::StatusOr<Attachments>& attachments) {
+  CodedInputStream input(bytes.values<uint8_t>().data(), static_cast<int>(bytes.size()));
+  return Decode(input, nullptr, allocator, message, attachments);
+}
+
 absl::StatusOr<Attachments> DecodeReply(const Tensor& bytes, v1::ExecuteResponse& reply) {
   CodedInputStream input(bytes.values<uint8_t>().data(), static_cast<int>(bytes.size()));
   absl::StatusOr<Attachments> attachments;

@@ -2,12 +2,14 @@
 // attachments bypass the message object: they are sent without a copy and received with one.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "google/protobuf/arena.h"
 #include "tensor/weigh.h"
 #include "tensor/wire.h"
 
@@ -16,6 +18,21 @@ class ByteBuffer;
 }
 
 namespace tensoryard {
+
+// Holds messages, and needs no malloc for those of a few ops.
+class InlineArena {
+ public:
+  InlineArena() : arena_(first_block_.data(), first_block_.size()) {}
+
+  template <typename Message>
+  Message& Make() {
+    return *google::protobuf::Arena::CreateMessage<Message>(&arena_);
+  }
+
+ private:
+  alignas(std::max_align_t) std::array<char, 3072> first_block_;
+  google::protobuf::Arena arena_;
+};
 
 // Puts a protobuf message together from pieces, and leaves large tensors where they are.
 class FrameWriter {
@@ -51,6 +68,9 @@ void EncodeFrame(const google::protobuf::Message& message, const Attachments& at
 // The reverse. Fails if `message` cannot be parsed. If `allocator` refuses it or its attachments,
 // the error goes to `attachments`, and `message` still has its top-level numbers.
 absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
+                         google::protobuf::Message& message,
+                         absl::StatusOr<Attachments>& attachments);
+absl::Status DecodeFrame(const Tensor& bytes, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);
 

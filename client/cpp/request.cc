@@ -55,7 +55,7 @@ absl::Status Request::Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteB
 }
 
 absl::Status Request::AwaitReply(Stream& stream, absl::Time deadline) {
-  auto& response = *google::protobuf::Arena::CreateMessage<v1::ExecuteResponse>(&arena_);
+  auto& response = arena_.Make<v1::ExecuteResponse>();
   TY_ASSIGN_OR_RETURN(const Attachments attachments, stream.Receive(deadline, response));
   outputs.clear();
   for (const v1::OpResult& result : response.results()) {

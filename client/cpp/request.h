@@ -4,13 +4,13 @@
 
 #include "client/cpp/link.h"
 #include "client/cpp/op.h"
-#include "tensor/wire.h"
+#include "tensor/framing.h"
 
 namespace tensoryard::client {
 
 // An ExecuteRequest, which may be sent several times, and its last reply. Private to the library.
 class Request {
-  google::protobuf::Arena arena_;
+  InlineArena arena_;
   Attachments attachments_;
 
  public:
@@ -27,7 +27,7 @@ class Request {
 
   const absl::Span<const Op> ops;
   // It gets the ops when it is first encoded.
-  v1::ExecuteRequest& proto = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena_);
+  v1::ExecuteRequest& proto = arena_.Make<v1::ExecuteRequest>();
   int64_t revision = -1;  // Of a cluster's map, at the last attempt.
 
   std::vector<Outputs> outputs;  // Of the ops that have succeeded.

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <system_error>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/time/clock.h"
 #include "tensor/status.h"
 
@@ -40,10 +41,11 @@ nghttp2_nv Header(absl::string_view name, absl::string_view value) {
 
 // Takes up to `most` bytes off the first slice.
 grpc::Slice TakeFront(std::deque<grpc::Slice>& slices, size_t most) {
-  const grpc::Slice first = std::move(slices.front());
+  grpc::Slice first = std::move(slices.front());
   slices.pop_front();
-  if (first.size() > most) slices.push_front(first.sub(most, first.size()));
-  return first.sub(0, std::min(most, first.size()));
+  if (first.size() <= most) return first;
+  slices.push_front(first.sub(most, first.size()));
+  return first.sub(0, most);
 }
 
 }  // namespace
@@ -263,7 +265,7 @@ absl::Status SocketCall::Write() {
     unsent_.emplace_back(frame, length);
   }
   while (!unsent_.empty()) {
-    std::vector<iovec> parts(std::min<size_t>(unsent_.size(), IOV_MAX));
+    absl::InlinedVector<iovec, 8> parts(std::min<size_t>(unsent_.size(), IOV_MAX));
     for (size_t i = 0; i < parts.size(); ++i)
       parts[i] = {const_cast<uint8_t*>(unsent_[i].begin()), unsent_[i].size()};
     const msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};

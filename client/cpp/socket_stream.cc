@@ -15,9 +15,9 @@ namespace {
 class SocketStream final : public Stream {
  public:
   SocketStream(int socket, std::shared_ptr<Endpoint> endpoint, const Channel& channel)
-      : endpoint_(std::move(endpoint)), channel_(channel), call_(socket, [](int64_t bytes) {
-          return Tensor::Allocate(DType::kUint8, {bytes});
-        }) {}
+      : endpoint_(std::move(endpoint)),
+        channel_(channel),
+        call_(socket, [](int64_t bytes) { return Tensor::Allocate(DType::kUint8, {bytes}); }) {}
 
   bool Connect(const addrinfo& address, absl::Time deadline) {
     const auto set = [this](int level, int name, int value) {

@@ -111,8 +111,8 @@ std::unique_ptr<Stream> StreamPool::OpenSocket(absl::Time deadline) {
   if (endpoint_ == nullptr || endpoint_.use_count() > kMostKept) return nullptr;
   const std::shared_ptr<Endpoint> endpoint = endpoint_;
   lock.unlock();
-  auto stream = OpenSocketStream(endpoint, channel_,
-                                 std::min(deadline, absl::Now() + kConnectTimeout));
+  auto stream =
+      OpenSocketStream(endpoint, channel_, std::min(deadline, absl::Now() + kConnectTimeout));
   if (stream == nullptr && absl::Now() < deadline) endpoint->has_failed = true;
   return stream;
 }

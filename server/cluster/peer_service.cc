@@ -68,7 +68,7 @@ class PeerService final : public Service {
     request.Run(
         cancellation,
         [&call](ExecuteRequest::Reply reply) {
-          call.reply_bytes().Swap(&reply.message);
+          call.reply_bytes().Swap(reply.message.get());
           call.End(reply.status);
         },
         adjust);

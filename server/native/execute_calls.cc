@@ -58,7 +58,7 @@ class StreamExecute final : public ReplyingStream {
         waiting_ -= waits;
         reads_ -= only_reads;
         // One that can be sent again learns from the stream's end that it should be.
-        if (!has_id || !absl::IsUnavailable(reply.status) || !ends_early()) Reply(reply.message);
+        if (!has_id || !absl::IsUnavailable(reply.status) || !ends_early()) Reply(*reply.message);
       });
     });
     return absl::OkStatus();
@@ -128,7 +128,7 @@ absl::Status ServeExecute(const Backend& backend, UnaryCall& call) {
   TY_RETURN_IF_ERROR(call.Open(cancellation, request.waits()));
   request.Run(cancellation, [&call](ExecuteRequest::Reply reply) {
     if (reply.failed_op) call.AddTrailer("tensoryard-failed-op", std::to_string(*reply.failed_op));
-    call.reply_bytes().Swap(&reply.message);
+    call.reply_bytes().Swap(reply.message.get());
     call.End(reply.status);
   });
   return call.Later();

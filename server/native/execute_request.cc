@@ -36,8 +36,8 @@ absl::Status AddResult(const Outputs& outputs, v1::TensorEncoding encoding,
 
 ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorEncoding encoding,
                                   MemoryBudget& budget) {
-  google::protobuf::Arena arena;
-  auto& response = *google::protobuf::Arena::CreateMessage<v1::ExecuteResponse>(&arena);
+  InlineArena arena;
+  auto& response = arena.Make<v1::ExecuteResponse>();
   Attachments attachments;
   // The ops have run, so their outputs must go out; the executor has reserved the room.
   const Allocator allocator = {.budget = &budget, .overdraw = true};
@@ -53,7 +53,7 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
     spdlog::debug("request failed: {}", failure.message());
   }
   ExecuteRequest::Reply reply{.status = std::move(result.status), .failed_op = result.failed_op};
-  EncodeFrame(response, attachments, reply.message, &budget);
+  EncodeFrame(response, attachments, *reply.message, &budget);
   return reply;
 }
 
@@ -67,9 +67,9 @@ absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
 }
 
 absl::Status ExecuteRequest::Parse(const Tensor& bytes) {
-  const grpc::Slice view(bytes.data(), bytes.data_bytes(), grpc::Slice::STATIC_SLICE);
-  grpc::ByteBuffer buffer(&view, 1);
-  return Parse(buffer);
+  absl::Status status = DecodeFrame(bytes, allocator(), proto_, attachments_);
+  if (!status.ok()) backend_.activity.OnBadRequest();
+  return status;
 }
 
 bool ExecuteRequest::HasOpThat(bool (*trait)(const OpDef&)) const {

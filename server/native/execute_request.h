@@ -7,7 +7,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "kernels/executor.h"
 #include "server/native/backend.h"
-#include "tensor/wire.h"
+#include "tensor/framing.h"
 
 namespace tensoryard {
 
@@ -15,7 +15,8 @@ namespace tensoryard {
 class ExecuteRequest {
  public:
   struct Reply {
-    grpc::ByteBuffer message;  // An ExecuteResponse, which also tells of a failure.
+    // An ExecuteResponse, which also tells of a failure. A ByteBuffer itself can only be copied.
+    std::unique_ptr<grpc::ByteBuffer> message = std::make_unique<grpc::ByteBuffer>();
     absl::Status status;
     std::optional<size_t> failed_op;
   };
@@ -65,8 +66,8 @@ class ExecuteRequest {
 
   const Backend& backend_;
   const AccessPtr access_;
-  google::protobuf::Arena arena_;
-  v1::ExecuteRequest& proto_ = *google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&arena_);
+  InlineArena arena_;
+  v1::ExecuteRequest& proto_ = arena_.Make<v1::ExecuteRequest>();
   absl::StatusOr<Attachments> attachments_;
   absl::flat_hash_set<uint32_t> used_attachments_;
 };

@@ -63,12 +63,11 @@ class SocketStreams::Connection final : public OpenCalls::Call {
 
   absl::Status Exchange() {
     TY_ASSIGN_OR_RETURN(const Running running, StartNext());
-    ExecuteRequest::Reply reply;
-    TY_RETURN_IF_ERROR(AwaitReply(running, reply));
+    TY_ASSIGN_OR_RETURN(const ExecuteRequest::Reply reply, AwaitReply(running));
     // One that can be sent again learns from the call's end that it should be.
     if (running.has_id && is_stopping_ && absl::IsUnavailable(reply.status)) return reply.status;
-    NoteSending(reply.message.Length());
-    TY_RETURN_IF_ERROR(call_.Send(reply.message));
+    NoteSending(reply.message->Length());
+    TY_RETURN_IF_ERROR(call_.Send(*reply.message));
     while (call_.is_sending()) TY_RETURN_IF_ERROR(Advance());
     NoteSent();
     return absl::OkStatus();
@@ -87,22 +86,19 @@ class SocketStreams::Connection final : public OpenCalls::Call {
                        request.waits(), request.has_id()};
     request.Run(running.cancellation, [this](ExecuteRequest::Reply reply) {
       const MutexLock lock(mu_);
-      reply_.emplace().status = std::move(reply.status);
-      reply_->message.Swap(&reply.message);
+      reply_ = std::move(reply);
       if (std::this_thread::get_id() != thread_) eventfd_write(bell_, 1);
     });
     return running;
   }
 
   // It returns only once the request is done, even if the client has gone.
-  absl::Status AwaitReply(const Running& running, ExecuteRequest::Reply& reply) {
+  absl::StatusOr<ExecuteRequest::Reply> AwaitReply(const Running& running) {
     for (absl::Status connection;;) {
       if (!connection.ok() || (is_stopping_ && running.waits)) running.cancellation->Cancel();
       if (const MutexLock lock(mu_); reply_) {
-        reply.status = std::move(reply_->status);
-        reply.message.Swap(&reply_->message);
-        reply_.reset();
-        return connection;
+        TY_RETURN_IF_ERROR(connection);
+        return *std::exchange(reply_, std::nullopt);
       }
       if (connection.ok()) {
         connection = Advance();

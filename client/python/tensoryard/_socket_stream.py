@@ -72,10 +72,10 @@ def opening(address: str, path: str, token: str) -> bytes:
     if token:
         headers["authorization"] = f"Bearer {token}"
     block = b"".join(b"\x10" + _literal(name) + _literal(value) for name, value in headers.items())
-    settings = _TAKES_TURNS, 1, _INITIAL_WINDOW_SIZE, _LARGEST_WINDOW, _MAX_FRAME_SIZE, _LARGEST_FRAME
+    sizes = _INITIAL_WINDOW_SIZE, _LARGEST_WINDOW, _MAX_FRAME_SIZE, _LARGEST_FRAME
     return (
         b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-        + _frame(_SETTINGS, 0, 0, struct.pack(">HIHIHI", *settings))
+        + _frame(_SETTINGS, 0, 0, struct.pack(">HIHIHI", _TAKES_TURNS, 1, *sizes))
         + _frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _LARGEST_WINDOW - _FIRST_WINDOW))
         + _frame(_HEADERS, _END_HEADERS, _CALL, block)
     )
