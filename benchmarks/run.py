@@ -6,6 +6,7 @@ import argparse
 import importlib.metadata
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -86,6 +87,7 @@ def main() -> int:
     is_standard = (options.rows, options.rounds, options.only) == (ROWS, ROUNDS, PARTS)
     folder = options.write_to or (ROOT if is_standard else None)
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the peers are stopped too.
     report = Report()
     describe_machine(report)
     outcomes = tables.run(report, options.rows, options.rounds) if "tables" in options.only else {}

@@ -5,15 +5,17 @@ import random
 import resource
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 
 import tensoryard
 from tensoryard._socket_stream import SocketStream, _frame, opening
 from tensoryard.v1 import ops_pb2
 from tests.credentials import Authority
-from tests.helpers import run_server, wait_until
+from tests.helpers import wait_until
 from tests.test_api import SERVICE, execute, request
 from tools.daemon import Daemon
 
@@ -109,19 +111,26 @@ def test_it_is_no_way_round_tls(tmp_path):
         (PATH, data(CREATE, length=(1 << 20) + 1)),
         (PATH, data(b"\xff")),
         (PATH, data(request(cancel=True))),
-        (PATH, data(TAKE) + data(CREATE)),
         (PATH, _frame(0, 0, 1, b"\x01" + data(CREATE)[10:])),
         (PATH, b""),
-        (PATH, data(CREATE)[:-1]),
     ],
-    ids=["method", "size", "bytes", "cancel", "turn", "compressed", "silent", "stalled"],
+    ids=["method", "size", "bytes", "cancel", "compressed", "silent"],
 )
 def test_one_that_breaks_the_rules_is_closed_and_changes_nothing(path, rest):
-    with Daemon("--max-message-size=1MiB", "--client-timeout=2") as daemon:
+    with Daemon("--max-message-size=1MiB") as daemon:
+        send_until_closed(daemon, opening(daemon.address, path, "") + rest)
+        assert not tensoryard.connect(daemon.address).containers()
+
+
+def test_a_request_out_of_turn_ends_the_one_that_waits():
+    with Daemon() as daemon, open_stream(daemon) as stream:
         box = tensoryard.connect(daemon.address).container()
         staged = box.staging_map("m", ["int64"])
-        send_until_closed(daemon, opening(daemon.address, path, "") + rest)
-        wait_until(lambda: staged.stats().waiting == 0)
+        stream.send([TAKE])
+        wait_until(lambda: staged.stats().waiting == 1)
+        with pytest.raises(ConnectionError):
+            ask(stream, CREATE)
+        assert staged.stats().waiting == 0
         with pytest.raises(tensoryard.NotFoundError):
             box.table("t")
 
@@ -141,16 +150,37 @@ def test_damaged_bytes_leave_nothing_behind():
         assert steps.read() == 7
 
 
-def test_requests_that_never_finish_arriving_hold_up_no_other():
+def test_requests_that_are_still_arriving_hold_limited_room_and_stop_no_other():
     with Daemon("--memory-limit=256MiB") as daemon, contextlib.ExitStack() as stack:
-        for _ in range(2):  # Together they fill the buffers.
+        for _ in range(2):  # Together they fill the buffers. A setting is acknowledged in turn.
             stream = stack.enter_context(open_stream(daemon))
             ask(stream, request())
-            stream._socket.sendall(data(b"", length=16 << 20))
-        steps = tensoryard.connect(daemon.address).container().variable("steps", 0)
-        for _ in range(10):
-            steps.assign_add(1)
-        assert steps.read() == 10
+            stream._socket.sendall(data(b"", length=16 << 20) + _frame(4, 0, 0))
+            stream._read_control_frame()
+        send_until_closed(daemon, opening(daemon.address, PATH, "") + data(b"", length=1 << 20))
+        with open_stream(daemon) as stream:
+            assert ask(stream, request(tag=1)).tag == 1
+        large = tensoryard.connect(daemon.address).container().variable("v", np.ones(1 << 17))
+        assert large.read().sum() == 1 << 17
+
+
+def test_a_request_that_stalls_is_dropped_though_its_client_answers_pings():
+    with Daemon("--client-timeout=2") as daemon, open_stream(daemon) as stream:
+        stream._socket.sendall(data(b"", length=1 << 17))
+        with pytest.raises(ConnectionError):
+            stream.receive()
+
+
+def test_requests_that_swell_when_parsed_take_turns():
+    with Daemon("--memory-limit=256MiB") as daemon, ThreadPoolExecutor(30) as pool:
+        swelling = request({}) * 500_000
+
+        def is_refused(_):
+            with open_stream(daemon) as stream:
+                return "at most 4096 ops" in ask(stream, swelling).failure.message
+
+        assert all(pool.map(is_refused, range(30)))
+        assert daemon.peak_resident_bytes() < 512 << 20
 
 
 def test_it_accepts_again_after_running_out_of_descriptors():
@@ -166,10 +196,12 @@ def test_it_accepts_again_after_running_out_of_descriptors():
 
 
 def test_a_name_is_served_on_all_its_addresses_or_on_none(tmp_path):
-    with Daemon(host="localhost") as daemon:
-        port = daemon.address.split(":")[1]
-        for *_, address in socket.getaddrinfo("localhost", port, flags=socket.AI_ADDRCONFIG):
-            socket.create_connection(address[:2]).close()
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        listen = f"--listen=localhost:{taken.getsockname()[1]}"
-        assert "already in use" in run_server(listen, f"--data-dir={tmp_path}").stderr
+    (tmp_path / "hosts").write_text("127.0.0.1 both\n127.0.0.2 both\n127.0.0.2 both\n")
+    script = f'mount --bind {tmp_path}/hosts /etc/hosts && exec "$@"'
+    launcher = "unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"
+    two = {"RESOLV_MULTI": "on"}
+    with Daemon(host="both", launcher=launcher, variables=two) as daemon:
+        for host in ("127.0.0.1", "127.0.0.2"):
+            assert not tensoryard.connect(f"{host}:{place(daemon)[1]}").containers()
+    with socket.create_server(("127.0.0.2", 0)) as taken, pytest.raises(RuntimeError, match="1"):
+        Daemon(host="both", port=taken.getsockname()[1], launcher=launcher, variables=two)

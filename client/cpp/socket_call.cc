@@ -21,7 +21,7 @@ constexpr int32_t kCall = 1;  // The id of its one stream.
 constexpr uint16_t kTakesTurns = 0xf7a9;
 constexpr size_t kFrameHeaderBytes = 9;
 constexpr uint32_t kLargestFrame = (1 << 24) - 1;
-// Of those it sends. nghttp2 sets this much address space aside.
+// Of those it sends. nghttp2 keeps address space for the largest so far.
 constexpr size_t kDataFrameBytes = 1 << 20;
 
 SocketCall& Self(void* self) { return *static_cast<SocketCall*>(self); }
@@ -164,8 +164,9 @@ const nghttp2_session_callbacks* SocketCall::Callbacks() {
     nghttp2_session_callbacks* all = nullptr;
     if (nghttp2_session_callbacks_new(&all) != 0) throw std::bad_alloc();
     nghttp2_session_callbacks_set_data_source_read_length_callback(
-        all, [](nghttp2_session*, uint8_t, int32_t, int32_t, int32_t, uint32_t, void*) {
-          return static_cast<ssize_t>(kDataFrameBytes);
+        all, [](nghttp2_session*, uint8_t, int32_t, int32_t, int32_t, uint32_t, void* self) {
+          return static_cast<ssize_t>(
+              std::clamp<size_t>(Self(self).unframed_bytes_, 1, kDataFrameBytes));
         });
     nghttp2_session_callbacks_set_send_data_callback(
         all, [](nghttp2_session*, nghttp2_frame*, const uint8_t* header, size_t length,

@@ -16,6 +16,10 @@ namespace tensoryard {
 namespace {
 
 constexpr size_t kMaxConnections = 256;
+// For a connection to show its token and start a request.
+constexpr absl::Duration kGreetingTime = absl::Seconds(5);
+// A request of up to this size needs neither room in the buffers nor a turn to be parsed.
+constexpr int64_t kSmallBytes = 16 << 10;
 constexpr char kMethod[] = "ExecuteStream";
 
 }  // namespace
@@ -50,15 +54,21 @@ class SocketStreams::Connection final : public OpenCalls::Call {
   enum class Woken { kBySocket, kByBell, kByTime };
 
   absl::StatusOr<Tensor> MakeRoom(int64_t bytes) {
-    if (!std::exchange(is_admitted_, true)) {
-      if (call_.headers().path != client::kExecuteStreamPath)
-        return Invalid("it must call %s", kMethod);
-      TY_RETURN_IF_ERROR(backend_.gate.Admit(call_.headers().authorization, kMethod).status());
-      TY_RETURN_IF_ERROR(backend_.calls.Enter(*this));
-    }
+    if (!std::exchange(is_admitted_, true)) TY_RETURN_IF_ERROR(Admit());
     if (bytes > backend_.max_message_bytes)
       return MessageTooLarge("request", bytes, backend_.max_message_bytes);
+    if (bytes <= kSmallBytes) return Tensor::Allocate(DType::kUint8, {bytes});
+    NoteSending(bytes);  // It has as long to arrive as a reply has to leave.
     return Tensor::Allocate(DType::kUint8, {bytes}, {.budget = &owner_.buffers_});
+  }
+
+  absl::Status Admit() {
+    if (call_.headers().path != client::kExecuteStreamPath)
+      return Invalid("it must call %s", kMethod);
+    absl::Status status = backend_.gate.Admit(call_.headers().authorization, kMethod).status();
+    if (status.ok()) return backend_.calls.Enter(*this);
+    backend_.activity.OnCallError(kMethod, status.code());
+    return status;
   }
 
   absl::Status Exchange() {
@@ -77,6 +87,9 @@ class SocketStreams::Connection final : public OpenCalls::Call {
     std::optional<Tensor> bytes;
     while (!is_stopping_ && !(bytes = call_.Take())) TY_RETURN_IF_ERROR(Advance());
     if (!bytes) return CheckServing(Phase::kStopping);
+    NoteSent();
+    std::unique_lock turn(owner_.parsers_, std::defer_lock);
+    if (bytes->size() > kSmallBytes) turn.lock();
     TY_ASSIGN_OR_RETURN(AccessPtr access, backend_.gate.Identify(call_.headers().authorization));
     ExecuteRequest request(backend_, std::move(access));
     TY_RETURN_IF_ERROR(request.Parse(*bytes));
@@ -103,7 +116,7 @@ class SocketStreams::Connection final : public OpenCalls::Call {
       if (connection.ok()) {
         connection = Advance();
       } else {
-        Await({.fd = -1}, absl::InfiniteDuration());
+        Await({.fd = -1}, absl::InfiniteFuture());
       }
     }
   }
@@ -111,16 +124,21 @@ class SocketStreams::Connection final : public OpenCalls::Call {
   // Waits for the socket or the bell, and pings a client that is silent.
   absl::Status Advance() {
     TY_RETURN_IF_ERROR(call_.CheckOpen());
-    const Woken woken = Await(call_.awaited(), absl::FromChrono(owner_.patience_ / 2));
+    absl::Time until = absl::Now() + absl::FromChrono(owner_.patience_ / 2);
+    if (!is_admitted_) {
+      if (absl::Now() >= greet_by_) return absl::UnavailableError("it has sent no request");
+      until = std::min(until, greet_by_);
+    }
+    const Woken woken = Await(call_.awaited(), until);
     if (woken == Woken::kByBell) return absl::OkStatus();
     const bool had_pinged = std::exchange(has_pinged_, woken == Woken::kByTime);
     if (woken == Woken::kBySocket) return call_.Advance();
     return had_pinged ? absl::UnavailableError("it answers no ping") : call_.Ping();
   }
 
-  Woken Await(pollfd socket, absl::Duration limit) const {
+  Woken Await(pollfd socket, absl::Time deadline) const {
     std::array<pollfd, 2> watched = {socket, {.fd = bell_, .events = POLLIN}};
-    if (client::Poll(absl::MakeSpan(watched), absl::Now() + limit) != 0) return Woken::kBySocket;
+    if (client::Poll(absl::MakeSpan(watched), deadline) != 0) return Woken::kBySocket;
     eventfd_t rings = 0;
     return eventfd_read(bell_, &rings) == 0 ? Woken::kByBell : Woken::kByTime;
   }
@@ -130,12 +148,25 @@ class SocketStreams::Connection final : public OpenCalls::Call {
   const int bell_;
   std::thread::id thread_;
   client::SocketCall call_;
+  const absl::Time greet_by_ = absl::Now() + kGreetingTime;
   bool is_admitted_ = false;
   bool has_pinged_ = false;
   std::atomic<bool> is_stopping_ = false;
   Mutex mu_;
   std::optional<ExecuteRequest::Reply> reply_ ABSL_GUARDED_BY(mu_);
 };
+
+void SocketStreams::Turns::lock() {
+  std::unique_lock guard(mu_);
+  one_is_free_.wait(guard, [this] { return free_ > 0; });
+  --free_;
+}
+
+void SocketStreams::Turns::unlock() {
+  const std::lock_guard guard(mu_);
+  ++free_;
+  one_is_free_.notify_one();
+}
 
 SocketStreams::SocketStreams(const Backend& backend, int64_t buffer_bytes,
                              std::chrono::milliseconds patience)

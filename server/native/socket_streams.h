@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <list>
 #include <mutex>
+#include <thread>
 
 #include "server/native/backend.h"
 
@@ -28,8 +30,21 @@ class SocketStreams {
  private:
   class Connection;
 
+  // One for each core. GCC 12's std::counting_semaphore can lose a wake-up.
+  class Turns {
+   public:
+    void lock();
+    void unlock();
+
+   private:
+    std::mutex mu_;
+    std::condition_variable one_is_free_;
+    unsigned free_ = std::max(2U, std::thread::hardware_concurrency());
+  };
+
   const Backend backend_;
   MemoryBudget buffers_;
+  Turns parsers_;  // A parsed request can take a hundred times its bytes, which nothing counts.
   const std::chrono::milliseconds patience_;
   std::mutex mu_;
   std::condition_variable one_has_ended_;

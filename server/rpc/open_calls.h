@@ -23,7 +23,7 @@ class OpenCalls {
     virtual void Drop() = 0;
 
    protected:
-    // Around the sending of each reply.
+    // Around the sending of each reply, or of a request that holds room as it arrives.
     void NoteSending(size_t bytes) { sending_since_ = Now() + std::chrono::seconds(bytes >> 20); }
     void NoteSent() { sending_since_ = kNever; }
 
