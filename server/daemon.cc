@@ -236,6 +236,7 @@ class Daemon::Parts {
       // The HTTP library takes its certificate only as it starts. If that fails, it is tried again.
       if ((tls_ && tls_->Poll()) || http_ == nullptr) StartHttp(http_address).IgnoreError();
       calls_.DropStalled(std::chrono::seconds(options_.client_timeout_seconds));
+      listener_->Sweep();
       parameter_server_->Sweep();
       if (phase_ != Phase::kServing) continue;
       returner.Poll(budget_.used());

@@ -70,6 +70,10 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   return listener;
 }
 
+void Listener::Sweep() {
+  if (socket_streams_ != nullptr) socket_streams_->Sweep();
+}
+
 Listener::Listener() = default;
 
 Listener::~Listener() {

@@ -39,6 +39,9 @@ class Listener {
   // Gives calls a second to finish, cancels the rest, and waits for ops that are running.
   ~Listener();
 
+  // For several times a second.
+  void Sweep();
+
   // With the port that was really bound.
   const std::string& address() const { return address_; }
 

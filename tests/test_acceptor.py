@@ -20,7 +20,6 @@ from tests.test_api import SERVICE, execute, request
 from tools.daemon import Daemon
 
 PATH = SERVICE + "ExecuteStream"
-MOST_THREADS = 256
 CREATE = request(
     {
         "op": "MutableHashTableV2",
@@ -67,15 +66,26 @@ def send_until_closed(daemon, sent, then_hang_up=False):
             pass
 
 
-def test_each_has_a_thread_up_to_the_limit_and_grpc_serves_the_rest():
-    with Daemon() as daemon:
+def test_they_hold_no_threads_and_grpc_serves_those_beyond_the_limit():
+    with Daemon("--memory-limit=128MiB") as daemon, contextlib.ExitStack() as stack:
+        staged = tensoryard.connect(daemon.address).container().staging_map("m", ["int64"])
         idle = daemon.thread_count()
-        with contextlib.ExitStack() as stack:
-            streams = [stack.enter_context(open_stream(daemon)) for _ in range(MOST_THREADS + 100)]
-            for tag, stream in enumerate(streams):
-                assert ask(stream, request(tag=tag)) == ops_pb2.ExecuteResponse(tag=tag)
-            assert MOST_THREADS - 20 < daemon.thread_count() - idle < MOST_THREADS + 50
-        wait_until(lambda: daemon.thread_count() < idle + 50)
+        streams = [stack.enter_context(open_stream(daemon)) for _ in range(300)]
+        for tag, stream in enumerate(streams):
+            assert ask(stream, request(tag=tag)) == ops_pb2.ExecuteResponse(tag=tag)
+        for stream in streams:
+            stream.send([TAKE])
+        wait_until(lambda: staged.stats().waiting == len(streams))
+        assert daemon.thread_count() < idle + 10
+        # gRPC answers a method that it does not know with headers, and then stays connected.
+        with socket.create_connection(place(daemon), 20) as beyond:
+            beyond.sendall(opening(daemon.address, "/no/Such", "") + data(b""))
+            heard = b""
+            while b"grpc-status" not in heard:
+                assert (more := beyond.recv(1 << 16))
+                heard += more
+        stack.close()
+        wait_until(lambda: staged.stats().waiting == 0)
 
 
 def test_it_needs_a_token_and_its_rights(tmp_path):
@@ -171,7 +181,7 @@ def test_a_request_that_stalls_is_dropped_though_its_client_answers_pings():
             stream.receive()
 
 
-def test_requests_that_swell_when_parsed_take_turns():
+def test_requests_that_swell_when_parsed_do_not_add_up():
     with Daemon("--memory-limit=256MiB") as daemon, ThreadPoolExecutor(30) as pool:
         swelling = request({}) * 500_000
 

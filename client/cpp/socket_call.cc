@@ -9,7 +9,6 @@
 #include <system_error>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/time/clock.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
@@ -23,6 +22,7 @@ constexpr size_t kFrameHeaderBytes = 9;
 constexpr uint32_t kLargestFrame = (1 << 24) - 1;
 // Of those it sends. nghttp2 keeps address space for the largest so far.
 constexpr size_t kDataFrameBytes = 1 << 20;
+constexpr int kReadsAtOnce = 4;  // Then other connections get their turn.
 
 SocketCall& Self(void* self) { return *static_cast<SocketCall*>(self); }
 
@@ -49,17 +49,6 @@ grpc::Slice TakeFront(std::deque<grpc::Slice>& slices, size_t most) {
 }
 
 }  // namespace
-
-int Poll(absl::Span<pollfd> watched, absl::Time deadline) {
-  while (true) {
-    const absl::Duration left = std::max(deadline - absl::Now(), absl::ZeroDuration());
-    const timespec time = absl::ToTimespec(std::min(left, absl::Hours(1)));
-    const int ready = ppoll(watched.data(), watched.size(), &time, nullptr);
-    if (ready > 0) return watched[0].revents;
-    if (ready < 0 && errno != EINTR) return POLLERR;
-    if (absl::Now() >= deadline) return 0;
-  }
-}
 
 bool SocketCall::IsOpening(int socket) {
   struct {
@@ -245,7 +234,7 @@ absl::Status SocketCall::TakeData(absl::Span<const uint8_t> data) {
 
 // A message that fits the buffer takes one system call. The rest of a larger one is not copied.
 absl::Status SocketCall::Read() {
-  for (bool may_have_more = true; may_have_more;) {
+  for (int reads = 0; reads < kReadsAtOnce; ++reads) {
     const absl::Span<uint8_t> room =
         unfilled_.size() > buffer_.size() ? unfilled_ : absl::MakeSpan(buffer_);
     const ssize_t got = recv(socket_, room.data(), room.size(), 0);
@@ -254,7 +243,7 @@ absl::Status SocketCall::Read() {
     if (got == 0) return Lost("the connection has been closed");
     const ssize_t parsed = nghttp2_session_mem_recv(session_, room.data(), got);
     if (parsed < 0) return refusal_.ok() ? Lost("what has come is not gRPC") : refusal_;
-    may_have_more = got == std::ssize(room) && !unfilled_.empty() && CheckOpen().ok();
+    if (got < std::ssize(room) || unfilled_.empty()) break;
   }
   return absl::OkStatus();
 }

@@ -13,16 +13,12 @@
 #include <optional>
 #include <string>
 
-#include "absl/time/time.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "tensor/tensor.h"
 
 namespace tensoryard::client {
 
 inline constexpr char kExecuteStreamPath[] = "/tensoryard.v1.Tensoryard/ExecuteStream";
-
-// The first one's events, or 0 if none has any by the deadline.
-int Poll(absl::Span<pollfd> watched, absl::Time deadline);
 
 // It never waits, and carries no status: whatever ends it is UNAVAILABLE, after which it is of no
 // further use. For one thread at a time.

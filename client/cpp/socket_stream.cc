@@ -5,12 +5,25 @@
 #include <sys/socket.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "client/cpp/socket_call.h"
 #include "tensor/framing.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
 namespace {
+
+// The socket's events, or 0 at the deadline.
+int Poll(pollfd watched, absl::Time deadline) {
+  while (true) {
+    const absl::Duration left = std::max(deadline - absl::Now(), absl::ZeroDuration());
+    const timespec time = absl::ToTimespec(std::min(left, absl::Hours(1)));
+    const int ready = ppoll(&watched, 1, &time, nullptr);
+    if (ready > 0) return watched.revents;
+    if (ready < 0 && errno != EINTR) return POLLERR;
+    if (absl::Now() >= deadline) return 0;
+  }
+}
 
 class SocketStream final : public Stream {
  public:
@@ -31,8 +44,7 @@ class SocketStream final : public Stream {
     set(IPPROTO_TCP, TCP_USER_TIMEOUT, 120'000);
     if (connect(call_.socket(), address.ai_addr, address.ai_addrlen) != 0 && errno != EINPROGRESS)
       return false;
-    pollfd connected = {.fd = call_.socket(), .events = POLLOUT};
-    return Poll({&connected, 1}, deadline) == POLLOUT &&
+    return Poll({.fd = call_.socket(), .events = POLLOUT}, deadline) == POLLOUT &&
            call_.StartAsClient(endpoint_->authority, {kExecuteStreamPath, channel_.authorization})
                .ok();
   }
@@ -62,10 +74,7 @@ class SocketStream final : public Stream {
   }
 
  private:
-  bool CanAdvanceBy(absl::Time deadline) const {
-    pollfd awaited = call_.awaited();
-    return Poll({&awaited, 1}, deadline) != 0;
-  }
+  bool CanAdvanceBy(absl::Time deadline) const { return Poll(call_.awaited(), deadline) != 0; }
 
   absl::Status Advance(absl::Time deadline) {
     TY_RETURN_IF_ERROR(Note(call_.CheckOpen()));

@@ -25,7 +25,7 @@ _ACK = _END_STREAM = 1
 _END_HEADERS, _PADDED = 4, 8
 _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
 # As the first setting, it promises one call that takes turns and needs no status. The daemon then
-# gives the connection a thread, and any other server ignores it.
+# spares its own hand-offs, and any other server ignores it.
 _TAKES_TURNS = 0xF7A9
 _CALL = 1  # The id of its one stream.
 _FIRST_WINDOW, _LARGEST_WINDOW = 65535, (1 << 31) - 1

@@ -1,0 +1,152 @@
+#include "server/native/socket_execute.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "spdlog/spdlog.h"
+#include "tensor/text.h"
+
+namespace tensoryard {
+namespace {
+
+constexpr char kMethod[] = "ExecuteStream";
+// For a connection to show its token and start a request.
+constexpr std::chrono::seconds kGreetingTime(5);
+// A request of up to this size needs no room in the buffers, so full ones do not stop it.
+constexpr int64_t kSmallBytes = 16 << 10;
+
+}  // namespace
+
+SocketExecute::SocketExecute(const Terms& terms, int socket)
+    : terms_(terms),
+      socket_(socket),
+      call_(socket, std::bind_front(&SocketExecute::MakeRoom, this)) {
+  has_ended_ = !call_.StartAsServer().ok();
+}
+
+SocketExecute::~SocketExecute() { terms_.backend.calls.Leave(*this); }
+
+bool SocketExecute::Step() {
+  std::optional<Tensor> bytes;
+  absl::StatusOr<AccessPtr> access = AccessPtr();
+  bool must_enter = false;
+  {
+    const MutexLock lock(mu_);
+    watched_ = 0;
+    silent_since_ = kNever;
+    has_pinged_ = false;
+    if (!has_ended_) Settle(call_.Advance());
+    if (has_ended_) return running_.has_value();
+    must_enter = is_admitted_ && !std::exchange(has_entered_, true);
+    if (!is_replying_) bytes = call_.Take();
+    if (bytes) {
+      NoteSent();
+      running_.emplace();
+      access = terms_.backend.gate.Identify(call_.headers().authorization);
+    }
+  }
+  absl::Status status = must_enter ? terms_.backend.calls.Enter(*this) : absl::OkStatus();
+  const bool has_request = bytes.has_value();
+  if (status.ok() && has_request) status = Start(*std::move(bytes), access);
+  const MutexLock lock(mu_);
+  if (!status.ok() && has_request) running_.reset();
+  Settle(status);
+  Watch();
+  return true;
+}
+
+absl::StatusOr<Tensor> SocketExecute::MakeRoom(int64_t bytes) {
+  const Backend& backend = terms_.backend;
+  if (!is_admitted_) {
+    if (call_.headers().path != client::kExecuteStreamPath)
+      return Invalid("it must call %s", kMethod);
+    const absl::Status status = backend.gate.Admit(call_.headers().authorization, kMethod).status();
+    if (!status.ok()) backend.activity.OnCallError(kMethod, status.code());
+    TY_RETURN_IF_ERROR(status);
+    is_admitted_ = true;
+  }
+  if (bytes > backend.max_message_bytes)
+    return MessageTooLarge("request", bytes, backend.max_message_bytes);
+  if (bytes <= kSmallBytes) return Tensor::Allocate(DType::kUint8, {bytes});
+  NoteSending(bytes);  // It has as long to arrive as a reply has to leave.
+  return Tensor::Allocate(DType::kUint8, {bytes}, {.budget = &terms_.buffers});
+}
+
+// Unless it fails, Finish follows, on any thread.
+absl::Status SocketExecute::Start(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
+  TY_RETURN_IF_ERROR(access.status());
+  ExecuteRequest request(terms_.backend, *access);
+  TY_RETURN_IF_ERROR(request.Parse(std::exchange(bytes, {})));
+  if (request.is_cancel()) return Invalid("it has no request to cancel");
+  const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()),
+                           request.waits(), request.has_id()};
+  {
+    const MutexLock lock(mu_);
+    running_ = running;
+    Settle(absl::OkStatus());
+  }
+  request.Run(running.cancellation, [this](const ExecuteRequest::Reply& reply) { Finish(reply); });
+  return absl::OkStatus();
+}
+
+void SocketExecute::Finish(const ExecuteRequest::Reply& reply) {
+  const MutexLock lock(mu_);
+  // One that can be sent again learns from the call's end that it should be.
+  const bool is_put_off = is_stopping_ && running_->has_id && absl::IsUnavailable(reply.status);
+  running_.reset();
+  is_replying_ = !has_ended_ && !is_put_off;
+  if (is_replying_) NoteSending(reply.message->Length());
+  Settle(is_replying_ ? call_.Send(*reply.message) : absl::OkStatus());
+  Watch();
+}
+
+void SocketExecute::CheckPulse() {
+  const MutexLock lock(mu_);
+  if (has_ended_) return;
+  const Instant now = Now();
+  silent_since_ = std::min(silent_since_, now);
+  if (!is_admitted_ && now - opened_ > kGreetingTime) {
+    Settle(absl::UnavailableError("it has sent no request"));
+  } else if (now - silent_since_ >= terms_.patience) {
+    Settle(absl::UnavailableError("it answers no ping"));
+  } else if (now - silent_since_ >= terms_.patience / 2 && !std::exchange(has_pinged_, true)) {
+    Settle(call_.Ping());
+    Watch();
+  }
+}
+
+void SocketExecute::Stop() {
+  const MutexLock lock(mu_);
+  is_stopping_ = true;
+  Settle(absl::OkStatus());
+}
+
+// That makes an event.
+void SocketExecute::Drop() { shutdown(socket_, SHUT_RDWR); }
+
+void SocketExecute::Settle(const absl::Status& status) {
+  if (is_replying_ && !call_.is_sending()) {
+    is_replying_ = false;
+    NoteSent();
+  }
+  const bool is_done = is_stopping_ && !running_ && !is_replying_;
+  if (!has_ended_ && (!status.ok() || is_done || !call_.CheckOpen().ok())) {
+    if (!status.ok())
+      spdlog::debug("a client's own connection has ended: {}", Printable(status.message()));
+    has_ended_ = true;
+    Drop();
+  }
+  if (running_ && running_->cancellation != nullptr &&
+      (has_ended_ || (is_stopping_ && running_->waits))) {
+    running_->cancellation->Cancel();
+  }
+}
+
+void SocketExecute::Watch() {
+  const uint32_t wanted = call_.awaited().events == POLLOUT ? EPOLLOUT : EPOLLIN;
+  if (std::exchange(watched_, wanted) == wanted) return;
+  epoll_event event = {.events = wanted | EPOLLONESHOT, .data = {.fd = socket_}};
+  epoll_ctl(terms_.epoll, EPOLL_CTL_MOD, socket_, &event);
+}
+
+}  // namespace tensoryard
