@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "resources/resource.h"
@@ -15,9 +16,7 @@ namespace {
 
 constexpr RowNumber kNoRow = KeyIndex::kNoRow;
 
-// Keys are located this many at a time, so that what one pass prefetches stays in cache.
-constexpr int64_t kChunk = 256;
-constexpr int64_t kLead = 16;  // How many rows ahead values are prefetched.
+constexpr int64_t kLead = 12;  // How many keys each step of a lookup is ahead of the next.
 
 inline KeyHash HashBytes(const void* bytes, size_t length, uint64_t seed) {
   return {.part = static_cast<uint32_t>(XXH3_64bits(bytes, length) % KeyIndex::kPartCount),
@@ -109,37 +108,33 @@ RowNumber RowStore::Locate(const std::byte* key, KeyHash hash) const {
   return index_.Find(hash, [&](RowNumber row) { return HasKey(row, key); });
 }
 
-void RowStore::LocateAll(const std::byte* keys, int64_t count, RowNumber* rows) const {
-  // Each pass prefetches what the next one reads. Short loops keep many cache misses in flight.
-  std::array<KeyHash, kChunk> hashes;
-  const int64_t key_bytes = keys_.row_bytes();
-  for (int64_t i = 0; i < count; ++i) hashes[i] = Hash(keys + i * key_bytes);
-  for (int64_t i = 0; i < count; ++i) index_.Prefetch(hashes[i]);
-  for (int64_t i = 0; i < count; ++i) rows[i] = index_.Find(hashes[i], [](auto) { return true; });
-  for (int64_t i = 0; i < count; ++i) {
-    if (rows[i] != kNoRow) Prefetch(keys_.At(rows[i]));
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    const std::byte* key = keys + i * key_bytes;
-    if (rows[i] != kNoRow && !HasKey(rows[i], key)) rows[i] = Locate(key, hashes[i]);
-  }
-}
-
+// A key's index slot, and then its row, are prefetched while earlier keys are visited. So the cache
+// misses of all three steps overlap.
 template <bool kPrefetchValues, typename Visitor>
 void RowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
-  std::array<RowNumber, kChunk> rows;
-  const int64_t total = keys.size() / key_width_;
+  struct UnderWay {
+    KeyHash hash;
+    RowNumber likely_row;
+  };
+  std::array<UnderWay, std::bit_ceil<size_t>(2 * kLead + 1)> ring;
+  const int64_t count = keys.size() / key_width_;
   const int64_t key_bytes = keys_.row_bytes();
-  for (int64_t start = 0; start < total; start += kChunk) {
-    const int64_t count = std::min(kChunk, total - start);
-    const std::byte* chunk = keys.data() + start * key_bytes;
-    LocateAll(chunk, count, rows.data());
-    for (int64_t i = -kLead; i < count; ++i) {
-      if (kPrefetchValues && i + kLead < count && rows[i + kLead] != kNoRow) {
-        values_.Prefetch(rows[i + kLead]);
-      }
-      if (i >= 0) visit(start + i, chunk + i * key_bytes, rows[i]);
+  const auto at = [&](int64_t i) -> UnderWay& {
+    return ring[static_cast<size_t>(i) % ring.size()];
+  };
+  for (int64_t i = -2 * kLead; i < count; ++i) {
+    if (const int64_t far = i + 2 * kLead; far < count)
+      index_.Prefetch(at(far).hash = Hash(keys.data() + far * key_bytes));
+    if (const int64_t near = i + kLead; near >= 0 && near < count) {
+      const RowNumber row = index_.Find(at(near).hash, [](RowNumber) { return true; });
+      at(near).likely_row = row;
+      if (row != kNoRow) Prefetch(keys_.At(row));
+      if (row != kNoRow && kPrefetchValues) values_.Prefetch(row);
     }
+    if (i < 0) continue;
+    const std::byte* key = keys.data() + i * key_bytes;
+    const auto [hash, row] = at(i);
+    visit(i, key, row == kNoRow || HasKey(row, key) ? row : Locate(key, hash));
   }
 }
 
@@ -239,7 +234,8 @@ void RowStore::Upsert(const Tensor& keys, const Tensor& values, const std::optio
 
 void RowStore::Erase(const Tensor& keys) {
   ForEachKey<false>(keys, [&](int64_t, const std::byte* key, RowNumber row) {
-    if (row == kNoRow || !numbers_.IsLive(row)) return;
+    if (row != kNoRow && !numbers_.IsLive(row)) row = Locate(key, Hash(key));
+    if (row == kNoRow) return;
     // Such rows are listed by tag. If they go in that order, the rest crowd one end of their
     // sub-map, and would take quadratic time to move into a smaller one.
     index_.Erase(Hash(key), row, /*shrinks_early=*/!is_by_slot_);

@@ -120,11 +120,10 @@ class RowStore {
   KeyHash Hash(const std::byte* key) const;
   RowNumber Locate(const std::byte* key, KeyHash hash) const;
   bool HasKey(RowNumber row, const std::byte* key) const;
-  void LocateAll(const std::byte* keys, int64_t count, RowNumber* rows) const;
   RowNumber FindOrAddRow(const std::byte* key);
 
   // Calls `visit(i, key, row)` for each key in order. `row`, or kNoRow, may have been found before
-  // the visits to the last few hundred keys.
+  // the visits to the last few keys.
   template <bool kPrefetchValues, typename Visitor>
   void ForEachKey(const Tensor& keys, Visitor visit) const;
 
