@@ -145,6 +145,22 @@ def test_a_request_out_of_turn_ends_the_one_that_waits():
             box.table("t")
 
 
+def test_a_large_request_that_is_none_ends_its_call_alone():
+    with Daemon("--max-message-size=32MiB") as daemon:
+        with open_stream(daemon) as stream, pytest.raises(ConnectionError):
+            ask(stream, b"\xff" * (20 << 20))
+        with open_stream(daemon) as stream:
+            assert (
+                ask(
+                    stream,
+                    ops_pb2.ExecuteRequest(
+                        tag=2, attachments=[bytes(20 << 20)]
+                    ).SerializeToString(),
+                ).tag
+                == 2
+            )
+
+
 def test_damaged_bytes_leave_nothing_behind():
     chance = random.Random(1)
     with Daemon("--durability=memory") as daemon:

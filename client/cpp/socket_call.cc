@@ -22,7 +22,9 @@ constexpr size_t kFrameHeaderBytes = 9;
 constexpr uint32_t kLargestFrame = (1 << 24) - 1;
 // Of those it sends. nghttp2 keeps address space for the largest so far.
 constexpr size_t kDataFrameBytes = 1 << 20;
-constexpr int kReadsAtOnce = 4;  // Then other connections get their turn.
+// Then other connections get their turn.
+constexpr int kReadsAtOnce = 4;
+constexpr size_t kBytesAtOnce = 16 << 20;
 
 SocketCall& Self(void* self) { return *static_cast<SocketCall*>(self); }
 
@@ -254,16 +256,18 @@ absl::Status SocketCall::Write() {
     TY_RETURN_IF_ERROR(Check(length));
     unsent_.emplace_back(frame, length);
   }
-  while (!unsent_.empty()) {
-    absl::InlinedVector<iovec, 8> parts(std::min<size_t>(unsent_.size(), IOV_MAX));
-    for (size_t i = 0; i < parts.size(); ++i)
-      parts[i] = {const_cast<uint8_t*>(unsent_[i].begin()), unsent_[i].size()};
-    const msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-    ssize_t sent = sendmsg(socket_, &message, MSG_NOSIGNAL);
-    if (sent < 0 && errno == EAGAIN) break;
-    if (sent < 0) return Lost(std::generic_category().message(errno));
-    while (sent > 0) sent -= std::ssize(TakeFront(unsent_, sent));
+  absl::InlinedVector<iovec, 8> parts;
+  size_t bytes = 0;
+  for (const grpc::Slice& slice : unsent_) {
+    if (parts.size() == IOV_MAX || bytes >= kBytesAtOnce) break;
+    parts.push_back({const_cast<uint8_t*>(slice.begin()), slice.size()});
+    bytes += slice.size();
   }
+  if (parts.empty()) return absl::OkStatus();
+  const msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  ssize_t sent = sendmsg(socket_, &message, MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN) return Lost(std::generic_category().message(errno));
+  while (sent > 0) sent -= std::ssize(TakeFront(unsent_, sent));
   return absl::OkStatus();
 }
 

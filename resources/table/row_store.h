@@ -123,7 +123,7 @@ class RowStore {
   RowNumber FindOrAddRow(const std::byte* key);
 
   // Calls `visit(i, key, row)` for each key in order. `row`, or kNoRow, may have been found before
-  // the visits to the last few keys.
+  // the visits to the last few keys, so a visitor that erases must check that it is live.
   template <bool kPrefetchValues, typename Visitor>
   void ForEachKey(const Tensor& keys, Visitor visit) const;
 

@@ -14,6 +14,8 @@ constexpr char kMethod[] = "ExecuteStream";
 constexpr std::chrono::seconds kGreetingTime(5);
 // A request of up to this size needs no room in the buffers, so full ones do not stop it.
 constexpr int64_t kSmallBytes = 16 << 10;
+// A larger one is copied and parsed on the pool, so that it holds up no small one.
+constexpr int64_t kLargeBytes = 16 << 20;
 
 }  // namespace
 
@@ -45,12 +47,19 @@ bool SocketExecute::Step() {
       access = terms_.backend.gate.Identify(call_.headers().authorization);
     }
   }
-  absl::Status status = must_enter ? terms_.backend.calls.Enter(*this) : absl::OkStatus();
-  const bool has_request = bytes.has_value();
-  if (status.ok() && has_request) status = Start(*std::move(bytes), access);
+  const Backend& backend = terms_.backend;
+  const absl::Status entered = must_enter ? backend.calls.Enter(*this) : absl::OkStatus();
+  if (must_enter && backend.gate.phase() == Phase::kStopping) Stop();  // It may have missed that.
+  if (!entered.ok()) access = entered;
+  if (bytes && bytes->size() > kLargeBytes) {
+    backend.manager.pool().Schedule([this, large = *std::exchange(bytes, {}), access]() mutable {
+      Run(std::move(large), access);
+    });
+  } else if (bytes) {
+    Run(*std::move(bytes), access);
+  }
   const MutexLock lock(mu_);
-  if (!status.ok() && has_request) running_.reset();
-  Settle(status);
+  Settle(entered);
   Watch();
   return true;
 }
@@ -70,6 +79,15 @@ absl::StatusOr<Tensor> SocketExecute::MakeRoom(int64_t bytes) {
   if (bytes <= kSmallBytes) return Tensor::Allocate(DType::kUint8, {bytes});
   NoteSending(bytes);  // It has as long to arrive as a reply has to leave.
   return Tensor::Allocate(DType::kUint8, {bytes}, {.budget = &terms_.buffers});
+}
+
+void SocketExecute::Run(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
+  const absl::Status status = Start(std::move(bytes), access);
+  if (status.ok()) return;
+  const MutexLock lock(mu_);
+  running_.reset();
+  Settle(status);
+  Watch();
 }
 
 // Unless it fails, Finish follows, on any thread.
@@ -97,6 +115,7 @@ void SocketExecute::Finish(const ExecuteRequest::Reply& reply) {
   is_replying_ = !has_ended_ && !is_put_off;
   if (is_replying_) NoteSending(reply.message->Length());
   Settle(is_replying_ ? call_.Send(*reply.message) : absl::OkStatus());
+  reply.message->Clear();  // Before the next request can find its tensors still held.
   Watch();
 }
 

@@ -39,6 +39,7 @@ class SocketExecute final : public OpenCalls::Call {
   };
 
   absl::StatusOr<Tensor> MakeRoom(int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Run(Tensor bytes, const absl::StatusOr<AccessPtr>& access);
   absl::Status Start(Tensor bytes, const absl::StatusOr<AccessPtr>& access);
   void Finish(const ExecuteRequest::Reply& reply);
   // These draw the consequences of the state, the first with the outcome of what has changed it.
