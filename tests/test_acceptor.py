@@ -82,7 +82,8 @@ def test_they_hold_no_threads_and_grpc_serves_those_beyond_the_limit():
             beyond.sendall(opening(daemon.address, "/no/Such", "") + data(b""))
             heard = b""
             while b"grpc-status" not in heard:
-                assert (more := beyond.recv(1 << 16))
+                more = beyond.recv(1 << 16)
+                assert more
                 heard += more
         stack.close()
         wait_until(lambda: staged.stats().waiting == 0)
