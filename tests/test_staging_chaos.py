@@ -33,7 +33,7 @@ def produce(staged, slot, enough):
         keys.append(key)
 
 
-def consume(staged, path, seed):
+def consume(staged, path, seed, dies):
     """Notes each lease before its acknowledgement, and again once the daemon has confirmed that."""
     log, chance = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT), random.Random(seed)
 
@@ -48,6 +48,8 @@ def consume(staged, path, seed):
                 assert np.array_equal(item["data"], payload(item.key))
                 assert int(item["label"].item()) == item.key
             note("took", batch)
+            if dies:
+                os._exit(1)
             time.sleep(0.4 if chance.random() < 0.01 else 0.003)
             batch.ack()
             note("acked", batch)
@@ -80,8 +82,8 @@ def test_every_tuple_is_acknowledged_exactly_once(tmp_path):
             max_attempts=0,
         )
 
-        def start_consumer():
-            arguments = staged, tmp_path / "log", chance.random()
+        def start_consumer(dies=False):
+            arguments = staged, tmp_path / "log", chance.random(), dies
             process = multiprocessing.get_context("spawn").Process(
                 target=consume, args=arguments, daemon=True
             )
@@ -90,6 +92,7 @@ def test_every_tuple_is_acknowledged_exactly_once(tmp_path):
 
         consumers = [start_consumer() for _ in range(4)]
         producers = [pool.submit(produce, staged, slot, enough) for slot in range(4)]
+        start_consumer(dies=True).join()  # On a busy machine, no kill may find one at work.
         for _ in range(KILLS):
             time.sleep(chance.uniform(0.1, 0.7))
             assert all(consumer.is_alive() for consumer in consumers)
