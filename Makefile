@@ -96,7 +96,7 @@ lint: .venv/test.stamp ## Check formatting, lint and types
 	$(VENV)/ruff format --check .
 	$(VENV)/ruff check .
 	$(VENV)/mypy
-	$(BAZEL) build --config=tidy //...
+	$(BAZEL) build --config=tidy --symlink_prefix=/ //...
 
 format: .venv/test.stamp ## Format the C++ and Python code
 	tools/install-packages lint
