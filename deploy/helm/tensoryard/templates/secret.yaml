@@ -2,7 +2,7 @@
 {{- $name := printf "%s-tokens" (include "tensoryard.name" .) }}
 {{- $kept := (lookup "v1" "Secret" .Release.Namespace $name).data | default dict }}
 {{- $file := "" }}
-{{- $own := ternary (dict) (dict "daemons" (list "admin:*")) (empty .Values.etcd.endpoints) }}
+{{- $own := ternary (dict) (dict "peer" (list "admin:*")) (empty .Values.etcd.endpoints) }}
 apiVersion: v1
 kind: Secret
 metadata:
