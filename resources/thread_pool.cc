@@ -1,8 +1,11 @@
 #include "resources/thread_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tensoryard {
+
+int MachineThreadCount() { return std::max(2, static_cast<int>(std::thread::hardware_concurrency())); }
 
 ThreadPool::ThreadPool(int thread_count) {
   for (int i = 0; i < thread_count; ++i) {

@@ -15,6 +15,9 @@ namespace tensoryard {
 // threads for the pool. Less than this would spend a noticeable share on the hand-over.
 inline constexpr int64_t kMaxInlineBytes = 1 << 20;
 
+// For a set of threads that is to fill the machine: one for each core, and at least two.
+int MachineThreadCount();
+
 // Runs tasks on a fixed number of threads, oldest first. Thread-safe.
 class ThreadPool {
  public:

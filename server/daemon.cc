@@ -29,8 +29,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kHousekeepingPeriod(250);
 
-int ThreadCount() { return std::max(2, static_cast<int>(std::thread::hardware_concurrency())); }
-
 // One that others can dial.
 std::string WithHostName(const std::string& address) {
   char host[HOST_NAME_MAX + 1] = {};
@@ -129,7 +127,7 @@ class Daemon::Parts {
         .data_dir = options_.data_dir,
         .durability = options_.durability,
         .checkpoint_threshold = options_.checkpoint_threshold,
-        .thread_count = ThreadCount(),
+        .thread_count = MachineThreadCount(),
         .stream_bytes = options_.cluster.is_on() ? options_.cluster.buffer_bytes : 0};
     TY_ASSIGN_OR_RETURN(store_, Store::Open(store_options, budget_));
     store_->manager().LimitResources(options_.max_resources);

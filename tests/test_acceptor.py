@@ -151,15 +151,8 @@ def test_a_large_request_that_is_none_ends_its_call_alone():
         with open_stream(daemon) as stream, pytest.raises(ConnectionError):
             ask(stream, b"\xff" * (20 << 20))
         with open_stream(daemon) as stream:
-            assert (
-                ask(
-                    stream,
-                    ops_pb2.ExecuteRequest(
-                        tag=2, attachments=[bytes(20 << 20)]
-                    ).SerializeToString(),
-                ).tag
-                == 2
-            )
+            large = ops_pb2.ExecuteRequest(tag=2, attachments=[bytes(20 << 20)])
+            assert ask(stream, large.SerializeToString()).tag == 2
 
 
 def test_damaged_bytes_leave_nothing_behind():

@@ -95,7 +95,7 @@ DatasetEngine::DatasetEngine(ResourceManager& manager, DatasetRoot root,
       root_(std::move(root)),
       expiry_(expiry),
       dialer_(dialer),
-      helpers_(std::max(2, static_cast<int>(std::thread::hardware_concurrency()))) {}
+      helpers_(MachineThreadCount()) {}
 
 void DatasetEngine::StartExpiry() {
   expirer_ = std::thread([this] { Expire(); });

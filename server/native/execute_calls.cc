@@ -51,14 +51,12 @@ class StreamExecute final : public ReplyingStream {
       waiting_ += running.waits;
       reads_ += only_reads;
     }
-    request.Run(running.cancellation, [this, tag, waits = running.waits, only_reads,
-                                       has_id = request.has_id()](ExecuteRequest::Reply reply) {
+    request.Run(running.cancellation, [this, tag, waits = running.waits, only_reads](ExecuteRequest::Reply reply) {
       Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
         running_.erase(tag);
         waiting_ -= waits;
         reads_ -= only_reads;
-        // One that can be sent again learns from the stream's end that it should be.
-        if (!has_id || !absl::IsUnavailable(reply.status) || !ends_early()) Reply(*reply.message);
+        if (!reply.may_be_put_off || !ends_early()) Reply(*reply.message);
       });
     });
     return absl::OkStatus();

@@ -97,13 +97,14 @@ std::shared_ptr<Cancellation> ExecuteRequest::MakeCancellation(
 void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done,
                          const std::function<void(OpList&)>& adjust) {
   const v1::TensorEncoding encoding = proto_.reply_encoding();
-  auto reply = [tag = tag(), encoding, &backend = backend_,
+  auto reply = [tag = tag(), has_id = !proto_.id().client().empty(), encoding, &backend = backend_,
                 done = std::move(done)](OpListResult result) {
     if (absl::IsCancelled(result.status) && backend.gate.phase() == Phase::kStopping) {
       result.status = CheckServing(Phase::kStopping);
     }
     // Two statements, so that the outputs are released before the client can hear back.
     Reply encoded = EncodeReply(std::move(result), tag, encoding, backend.manager.budget());
+    encoded.may_be_put_off = has_id && absl::IsUnavailable(encoded.status);
     done(std::move(encoded));
   };
   OpList list{

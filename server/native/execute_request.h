@@ -19,6 +19,8 @@ class ExecuteRequest {
     std::unique_ptr<grpc::ByteBuffer> message = std::make_unique<grpc::ByteBuffer>();
     absl::Status status;
     std::optional<size_t> failed_op;
+    // Its client sends it again if the stream ends in place of this, so one that is ending does.
+    bool may_be_put_off = false;
   };
 
   ExecuteRequest(const Backend& backend, AccessPtr access)
@@ -38,7 +40,6 @@ class ExecuteRequest {
 
   uint64_t tag() const { return proto_.tag(); }
   bool is_cancel() const { return proto_.cancel(); }
-  bool has_id() const { return !proto_.id().client().empty(); }
   // Whether it has an op that can wait for others, or one that does not run as a read.
   bool waits() const {
     return HasOpThat([](const OpDef& def) { return def.waits; });

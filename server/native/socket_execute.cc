@@ -96,8 +96,7 @@ absl::Status SocketExecute::Start(Tensor bytes, const absl::StatusOr<AccessPtr>&
   ExecuteRequest request(terms_.backend, *access);
   TY_RETURN_IF_ERROR(request.Parse(std::exchange(bytes, {})));
   if (request.is_cancel()) return Invalid("it has no request to cancel");
-  const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()),
-                           request.waits(), request.has_id()};
+  const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()), request.waits()};
   {
     const MutexLock lock(mu_);
     running_ = running;
@@ -109,10 +108,8 @@ absl::Status SocketExecute::Start(Tensor bytes, const absl::StatusOr<AccessPtr>&
 
 void SocketExecute::Finish(const ExecuteRequest::Reply& reply) {
   const MutexLock lock(mu_);
-  // One that can be sent again learns from the call's end that it should be.
-  const bool is_put_off = is_stopping_ && running_->has_id && absl::IsUnavailable(reply.status);
   running_.reset();
-  is_replying_ = !has_ended_ && !is_put_off;
+  is_replying_ = !has_ended_ && !(is_stopping_ && reply.may_be_put_off);
   if (is_replying_) NoteSending(reply.message->Length());
   Settle(is_replying_ ? call_.Send(*reply.message) : absl::OkStatus());
   reply.message->Clear();  // Before the next request can find its tensors still held.

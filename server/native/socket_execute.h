@@ -35,7 +35,6 @@ class SocketExecute final : public OpenCalls::Call {
   struct Running {
     std::shared_ptr<Cancellation> cancellation;  // Null while it is being parsed.
     bool waits = false;
-    bool has_id = false;
   };
 
   absl::StatusOr<Tensor> MakeRoom(int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -47,7 +46,7 @@ class SocketExecute final : public OpenCalls::Call {
   void Watch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const Terms& terms_;
-  const int socket_;
+  const int socket_;  // That of call_, for use without the lock.
   const Instant opened_ = Now();
   Mutex mu_;  // OpenCalls takes it under its own lock, so that is never called under this.
   client::SocketCall call_ ABSL_GUARDED_BY(mu_);

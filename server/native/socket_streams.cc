@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include "resources/thread_pool.h"
 
 namespace tensoryard {
 namespace {
@@ -20,7 +20,7 @@ SocketStreams::SocketStreams(const Backend& backend, int64_t buffer_bytes,
       closing_(eventfd(0, EFD_CLOEXEC)) {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = closing_}};
   if (epoll_ctl(terms_.epoll, EPOLL_CTL_ADD, closing_, &event) != 0) return;  // gRPC serves all.
-  threads_.resize(std::max(2U, std::thread::hardware_concurrency()));
+  threads_.resize(MachineThreadCount());
   for (std::jthread& thread : threads_) thread = std::jthread([this] { Work(); });
 }
 

@@ -44,9 +44,7 @@ class Service::Methods final : public grpc::Service,
   absl::StatusOr<AccessPtr> Admit(const grpc::ServerContextBase& context, const char* method,
                                   bool even_in_recovery = false) const {
     if (terms.gate == nullptr) return Access::Unrestricted();
-    const bool needs_token = terms.gate->has_tokens();
-    return terms.gate->Admit(needs_token ? Gate::AuthorizationOf(context) : "", method,
-                             even_in_recovery);
+    return terms.gate->Admit(Gate::AuthorizationOf(context), method, even_in_recovery);
   }
 
   void NoteEnd(const grpc::ServerContextBase& context, const char* method,
