@@ -12,7 +12,7 @@ PYTEST := $(VENV)/pytest -q
 LOOPBACK_ONLY := unshare --map-root-user --net $(VENV)/python -m tools.loopback_only
 # The flags for a configuration that Clang builds. It must be told where its precompiled headers are,
 # and every file must have their level of optimization.
-WITH_CLANG = --config=$(1) '--per_file_copt=^(client|kernels|resources|server|storage|tensor)/@$(2),-include-pch,'"$$( \
+WITH_CLANG = --config=$(1) '--per_file_copt=(^|/bin/)(client|kernels|resources|server|storage|tensor)/@$(2),-include-pch,'"$$( \
 	$(BAZEL) info --config=$(1) bazel-bin | grep -o 'bazel-out/.*')"/bazel/precompiled.h.pch
 
 .DEFAULT_GOAL := build

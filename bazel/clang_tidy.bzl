@@ -1,14 +1,13 @@
 """Runs clang-tidy on the hand-written C++ files, as cached actions."""
 
-# Most of the time goes to the system's headers, so a target's files are first checked as one. They
-# are checked one by one only if that fails, which private names that clash can cause too.
+# Most of the time goes to the system's headers, so a target's files are checked as one, as they are
+# built. It includes them, because clang-tidy's messages would name the joined file.
 _CHECK = """
 stamp=$1 sources=($2)
 shift 2
 others=()
 for source in "${sources[@]:1}"; do others+=(-include "./$source"); done
 clang-tidy-22 --quiet "${sources[0]}" -- "$@" "${others[@]}" >"$stamp" 2>&1 && exit
-((${#others[@]})) && clang-tidy-22 --quiet "${sources[@]}" -- "$@" >"$stamp" 2>&1 && exit
 cat "$stamp"
 exit 1
 """
@@ -27,23 +26,19 @@ def _impl(target, ctx):
     context = target[CcInfo].compilation_context
     sources = getattr(ctx.rule.files, "srcs", [])
     own = [source.path for source in sources if source.is_source and source.extension == "cc"]
-
-    # Files that only register things are full of such names.
-    groups = [[path] for path in own] if getattr(ctx.rule.attr, "alwayslink", False) or not own else [own]
-    stamps = []
-    for index, group in enumerate(groups):
-        stamp = ctx.actions.declare_file("%s.%d.tidy" % (target.label.name, index))
-        ctx.actions.run_shell(
-            inputs = depset(sources + [ctx.file._config], transitive = [context.headers]),
-            outputs = [stamp],
-            arguments = [stamp.path, " ".join(group)] + _flags(context),
-            command = _CHECK,
-            mnemonic = "ClangTidy",
-            progress_message = "Linting " + " ".join(group),
-            use_default_shell_env = True,
-        )
-        stamps.append(stamp)
-    return [OutputGroupInfo(clang_tidy = depset(stamps))]
+    if not own:
+        return []
+    stamp = ctx.actions.declare_file(target.label.name + ".tidy")
+    ctx.actions.run_shell(
+        inputs = depset(sources + [ctx.file._config], transitive = [context.headers]),
+        outputs = [stamp],
+        arguments = [stamp.path, " ".join(own)] + _flags(context),
+        command = _CHECK,
+        mnemonic = "ClangTidy",
+        progress_message = "Linting %s" % target.label,
+        use_default_shell_env = True,
+    )
+    return [OutputGroupInfo(clang_tidy = depset([stamp]))]
 
 clang_tidy = aspect(
     implementation = _impl,

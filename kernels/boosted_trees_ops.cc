@@ -48,7 +48,7 @@ TY_REGISTER_OP(OpDef("BoostedTreesQuantileStreamResourceHandleOp")
                    .Doc("Spells a quantile stream's name. It creates nothing."),
                MakeHandle);
 
-absl::Status IsInitialized(OpContext& ctx) {
+absl::Status IsStreamInitialized(OpContext& ctx) {
   const absl::Status found = ctx.resource<QuantileStream>(kHandle).status();
   if (!found.ok() && !absl::IsNotFound(found)) return found;
   return ctx.Return({Tensor::Scalar(found.ok())});
@@ -57,7 +57,7 @@ TY_REGISTER_OP(OpDef("IsBoostedTreesQuantileStreamResourceInitialized")
                    .Reads(kHandle, QuantileStream::kKind)
                    .Output("is_initialized")
                    .Doc("Whether the quantile stream exists."),
-               IsInitialized);
+               IsStreamInitialized);
 
 absl::Status Create(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, Canonical(ctx.handle(kHandle), QuantileStream::kKind));
@@ -135,7 +135,7 @@ TY_REGISTER_OP(StreamOp("BoostedTreesQuantileStreamResourceAddSummaries")
                    .Doc("Adds one summary to each feature."),
                AddSummaries);
 
-absl::Status Flush(OpContext& ctx) {
+absl::Status FlushStream(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto stream, ctx.resource<QuantileStream>(kHandle));
   TY_ASSIGN_OR_RETURN(const int64_t count, BucketCount(ctx, *stream, /*lowest=*/2));
   const auto pick = ctx.attr<bool>("generate_quantiles") ? boosted_trees::EvenQuantiles
@@ -159,7 +159,7 @@ TY_REGISTER_OP(
         .Doc("Empties the stream, and gives each feature up to `num_buckets` distinct "
              "boundaries, from its lowest value to its highest. With `generate_quantiles` "
              "they are exactly that many, evenly spaced in rank."),
-    Flush);
+    FlushStream);
 
 absl::Status FlushSummaries(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto stream, ctx.resource<QuantileStream>(kHandle));

@@ -64,7 +64,7 @@ bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kerne
 OpDef& WithKey(OpDef& def) { return def.Input("key").As(DType::kInt64); }
 OpDef& WithIndices(OpDef& def) { return def.Input("indices").As(DType::kInt32); }
 
-absl::StatusOr<std::vector<int64_t>> Indices(const OpContext& ctx) {
+absl::StatusOr<std::vector<int64_t>> ComponentIndices(const OpContext& ctx) {
   return ctx.IntegersInput("indices", StagingSpec::kMaxComponents);
 }
 
@@ -73,7 +73,7 @@ absl::Status Stage(OpContext& ctx) {
                                     .on_repeat = StagingMap::OnRepeat::kAsTensorFlow,
                                     .max_reply_bytes = ctx.max_message_bytes()};
   TY_ASSIGN_OR_RETURN(request.key, KeyInput(ctx));
-  TY_ASSIGN_OR_RETURN(request.indices, Indices(ctx));
+  TY_ASSIGN_OR_RETURN(request.indices, ComponentIndices(ctx));
   const auto check = [&](const StagingSpec& spec) {
     TY_ASSIGN_OR_RETURN(const Tuple tuple,
                         MakeTuple(spec, request.key, request.indices, request.values));
@@ -86,7 +86,7 @@ absl::Status Stage(OpContext& ctx) {
 }
 
 absl::Status Fetch(OpContext& ctx, StagingMap::TakeRequest request) {
-  TY_ASSIGN_OR_RETURN(request.indices, Indices(ctx));
+  TY_ASSIGN_OR_RETURN(request.indices, ComponentIndices(ctx));
   request.fit = FitOf(ctx);
   if (!request.only_peek) ctx.MustDeliver();
   const auto check = [&ctx, indices = request.indices](const StagingSpec& spec) {

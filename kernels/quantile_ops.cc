@@ -24,7 +24,7 @@ bool IsFloat32Or64(const Tensor& tensor) {
   return tensor.dtype() == DType::kFloat32 || tensor.dtype() == DType::kFloat64;
 }
 
-absl::Status Open(OpContext& ctx) {
+absl::Status OpenQuantileStream(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, ctx.NamedHandle(QuantileStream::kKind));
   if (handle.name.empty()) return Invalid("a quantile stream needs a name");
   QuantileSpec spec = {ctx.attr<double>("epsilon"), ctx.attr<int64_t>("features"),
@@ -52,7 +52,7 @@ TY_REGISTER_OP(OpDef("OpenQuantileStream")
                    .Opens()
                    .Doc("Creates a quantile stream whose ranks are off by at most `epsilon` of the "
                         "weight, or opens the one of that name if all attributes match."),
-               Open);
+               OpenQuantileStream);
 
 absl::StatusOr<std::optional<std::string>> PartId(const OpContext& ctx) {
   const std::optional<Tensor> part = ctx.optional_input("part");

@@ -45,7 +45,7 @@ Outputs TupleOutputs(absl::Span<const TuplePtr> tuples, int64_t width) {
           column(&Tuple::lease)};
 }
 
-absl::Status Open(OpContext& ctx) {
+absl::Status OpenStagingMap(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle,
                       ctx.NamedHandle(ctx.attr<bool>("ordered") ? StagingMap::kOrderedKind
                                                                 : StagingMap::kUnorderedKind));
@@ -93,7 +93,7 @@ TY_REGISTER_OP(
              "Components without `names` are called 0, 1 and so on. A tuple fails after "
              "`max_attempts` lost leases, and an incomplete one is dropped after "
              "`expire_after` seconds. For each limit, 0 is none."),
-    Open);
+    OpenStagingMap);
 
 // Puts `values` in the order of the spec, and gives their indices.
 absl::StatusOr<std::vector<int64_t>> SortByName(const StagingSpec& spec, const StringList& names,
@@ -213,7 +213,7 @@ TY_REGISTER_OP(WithTupleOutputs(
                    .Doc("Like StagingMapTake for one tuple, which stays ready."),
                Peek);
 
-absl::Status Scan(OpContext& ctx) {
+absl::Status ScanTuples(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
   const StagingMap& map = MapOf(*entry);
   TY_ASSIGN_OR_RETURN(const TupleState state,
@@ -236,7 +236,7 @@ TY_REGISTER_OP(
         .Output("done")
         .Doc("A page of the tuples in `state` (incomplete, ready, leased or failed) with "
              "keys above `after`, by key. It takes nothing and never waits."),
-    Scan);
+    ScanTuples);
 
 // For an op whose second input lists leases or keys.
 template <Write (StagingMap::*kMethod)(std::vector<int64_t>)>

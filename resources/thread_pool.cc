@@ -5,7 +5,9 @@
 
 namespace tensoryard {
 
-int MachineThreadCount() { return std::max(2, static_cast<int>(std::thread::hardware_concurrency())); }
+int MachineThreadCount() {
+  return std::max(2, static_cast<int>(std::thread::hardware_concurrency()));
+}
 
 ThreadPool::ThreadPool(int thread_count) {
   for (int i = 0; i < thread_count; ++i) {

@@ -21,7 +21,7 @@
 #include "server/tf_data/dialer.h"
 #include "server/tf_data/door.h"
 #include "server/tf_ps/door.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -82,8 +82,7 @@ class Daemon::Parts {
                                  is_ready_});
     if (absl::Status status = StartHttp(options_.http); !status.ok()) {
       if (!options_.may_do_without_http) return status;
-      spdlog::warn("there is no status page, and there are no metrics: {}",
-                   std::string(status.message()));
+      LogWarning("there is no status page, and there are no metrics: %s", status.message());
     }
     if (http_ != nullptr)
       addresses_.page_url = absl::StrCat(tls_ ? "https://" : "http://", http_->address());
@@ -114,10 +113,10 @@ class Daemon::Parts {
       secrets_.push_back(&tls_.emplace("the TLS files", options_.tls_files));
     for (WatchedFiles* files : secrets_) TY_RETURN_IF_ERROR(files->Load());
     if (tokens_ && !tls_ && !IsLoopback(options_.listen)) {
-      spdlog::warn("without --tls-cert, tokens cross the network in the clear");
+      LogWarning("without --tls-cert, tokens cross the network in the clear");
     }
     if (tokens_ && options_.allow_anonymous)
-      spdlog::warn("--allow-anonymous has no effect beside --tokens");
+      LogWarning("--allow-anonymous has no effect beside --tokens");
     gate_.emplace(phase_, activity_, tokens_ ? &*tokens_ : nullptr);
     return absl::OkStatus();
   }

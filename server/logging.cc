@@ -6,6 +6,7 @@
 #include "spdlog/pattern_formatter.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -37,16 +38,14 @@ void SetUpLogging(const std::string& level, bool as_json) {
   }
   spdlog::set_level(spdlog::level::from_str(level));
   gpr_set_log_function([](gpr_log_func_args* line) {
-    spdlog::log(
-        line->severity == GPR_LOG_SEVERITY_ERROR ? spdlog::level::warn : spdlog::level::debug,
-        "gRPC: {}", Printable(line->message));
+    Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
+        "gRPC: %s", Printable(line->message));
   });
   // Short of a crash, protobuf logs only about a client's bad message, which gets its own status.
   google::protobuf::SetLogHandler(
       [](google::protobuf::LogLevel severity, const char*, int, const std::string& message) {
         const bool fatal = severity == google::protobuf::LOGLEVEL_FATAL;
-        spdlog::log(fatal ? spdlog::level::critical : spdlog::level::debug, "protobuf: {}",
-                    Printable(message));
+        Log(fatal ? LogLevel::kCritical : LogLevel::kDebug, "protobuf: %s", Printable(message));
       });
 }
 

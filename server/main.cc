@@ -11,7 +11,7 @@
 #include "server/logging.h"
 #include "server/machine.h"
 #include "server/options.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 #include "tensor/version.h"
 
@@ -19,7 +19,7 @@ namespace tensoryard {
 namespace {
 
 int Fail(const absl::Status& status) {
-  spdlog::error("{}", std::string(status.message()));
+  LogError("%s", status.message());
   return 1;
 }
 
@@ -47,16 +47,16 @@ int Serve(const Options& options) {
   auto daemon = Daemon::Listen(options);
   if (!daemon.ok()) return Fail(daemon.status());
   const Daemon::Addresses addresses = (*daemon)->addresses();
-  spdlog::info(
-      "version {} on {} ({} tokens, {} TLS), data folder {}, durability {}, memory limit {}, "
-      "message limit {}",
+  LogInfo(
+      "version %s on %s (%s tokens, %s TLS), data folder %s, durability %s, memory limit %s, "
+      "message limit %s",
       kVersion, addresses.grpc, options.tokens.empty() ? "without" : "with",
       options.tls_files.empty() ? "without" : "with", Printable((*daemon)->data_dir()),
       std::string(DurabilityName(options.durability)), FormatBytes(options.memory_limit),
       FormatBytes(options.max_message_bytes));
 
   if (const int64_t available = AvailableMemory(); options.memory_limit > available)
-    spdlog::warn("the memory limit is over the {} that there is", FormatBytes(available));
+    LogWarning("the memory limit is over the %s that there is", FormatBytes(available));
 
   std::thread starter([&] {
     if (const absl::Status status = (*daemon)->Recover(); !status.ok()) _exit(Fail(status));
@@ -69,11 +69,11 @@ int Serve(const Options& options) {
   });
   int received = 0;
   sigwait(&stop_signals, &received);
-  spdlog::info("stopping on SIG{}", sigabbrev_np(received));
+  LogInfo("stopping on SIG%s", sigabbrev_np(received));
   if (!(*daemon)->is_recovered()) _exit(0);  // Recovery can be cut off at any point.
   starter.join();
   daemon->reset();
-  spdlog::info("stopped");
+  LogInfo("stopped");
   return 0;
 }
 

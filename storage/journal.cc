@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -264,8 +264,8 @@ absl::Status Journal::Refusal() const {
 
 void Journal::NoteProblem(const absl::Status& problem) {
   if (std::exchange(is_refusing_, !problem.ok()) == !problem.ok()) return;
-  if (problem.ok()) return spdlog::warn("writes have resumed");
-  spdlog::error("refusing writes: {}", std::string(problem.message()));
+  if (problem.ok()) return LogWarning("writes have resumed");
+  LogError("refusing writes: %s", problem.message());
 }
 
 absl::Status Journal::Repair() {

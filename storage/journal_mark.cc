@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/small_file.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
@@ -37,8 +37,8 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   const absl::StatusOr<std::string> text = ReadSmallFile(folder.mark_path());
   if (absl::IsNotFound(text.status())) {
     if (last > 0) {
-      spdlog::warn("{} is missing, so the journal is taken to end where it can last be read",
-                   Printable(folder.mark_path()));
+      LogWarning("%s is missing, so the journal is taken to end where it can last be read",
+                 Printable(folder.mark_path()));
     }
     return 0;
   }
@@ -63,7 +63,7 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(log, error));
   const bool is_cut = !error && bytes < mark.log.bytes;
   if (last >= mark.synced && (is_cut || boot != BootId())) {
-    spdlog::warn("a torn tail is left out: {} were not yet synced", lost);
+    LogWarning("a torn tail is left out: %s were not yet synced", lost);
     return mark.synced;
   }
   // A torn write can take synced bytes near it along. A larger loss is damage, such as a copy that
@@ -71,9 +71,8 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   const bool is_small = last + 1 == mark.written || mark.log.bytes - bytes <= kMaxTornBytes;
   if (is_cut && bytes > 0 && is_small &&
       database.FileOf(Database::Set::kJournal, last + 1) == Printable(log)) {
-    spdlog::error(
-        "a torn tail is left out: {} are cut off {}, though the disk had confirmed a sync", lost,
-        Printable(log));
+    LogError("a torn tail is left out: %s are cut off %s, though the disk had confirmed a sync",
+             lost, Printable(log));
     return last;
   }
   std::string file = database.FileOf(Database::Set::kJournal, last + 1);

@@ -18,7 +18,9 @@ def main(bazel: str, path: str) -> None:
     # Bazel's own folder to run in changes with each build, and its paths would not be the editor's.
     folders = {"bazel-out": ask("info", "output_path")}
     folders["external"] = ask("info", "output_base") + "/external"
-    actions = ask("aquery", "--output=jsonproto", "mnemonic(CppCompile, //...)")
+    actions = ask(
+        "aquery", "--define=joined=no", "--output=jsonproto", "mnemonic(CppCompile, //...)"
+    )
     entries = []
     for action in json.loads(actions)["actions"]:
         line = "\0".join(action["arguments"])

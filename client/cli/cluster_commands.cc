@@ -17,7 +17,7 @@ std::string RoleOf(const v1::DaemonInfo& daemon) {
   return absl::AsciiStrToLower(v1::DaemonInfo::Role_Name(daemon.role()));
 }
 
-Json ToJson(const v1::ClusterInfo& info) {
+Json ClusterToJson(const v1::ClusterInfo& info) {
   Json shards = Json::array();
   for (const v1::ShardInfo& shard : info.shards()) {
     Json daemons = Json::object();
@@ -52,7 +52,7 @@ void PrintCluster(const Context& context, const v1::ClusterInfo& info) {
                       absl::StrReplaceAll(RoleOf(daemon), {{"_", " "}})});
     }
   }
-  Print(context, ToJson(info), rows);
+  Print(context, ClusterToJson(info), rows);
   if (context.json) return;
   if (info.slot_shards().empty() && info.problem().empty())
     PrintColumns(

@@ -11,7 +11,7 @@
 namespace tensoryard::cli {
 namespace {
 
-void Report(const Context& context, absl::string_view verb, const BackupInfo& info) {
+void ReportBackup(const Context& context, absl::string_view verb, const BackupInfo& info) {
   Print(context,
         {{"container", info.container},
          {"resource_count", info.resource_count},
@@ -42,7 +42,7 @@ absl::Status Backup(const Context& context, const std::string& name, const std::
                       WithProgress("backing up", before.bytes, [&](const auto& options) {
                         return container.Backup(path, options);
                       }));
-  if (path != "-") Report(context, "backed up", info);
+  if (path != "-") ReportBackup(context, "backed up", info);
   return absl::OkStatus();
 }
 
@@ -54,7 +54,7 @@ absl::Status Restore(const Context& context, const std::string& name, const std:
                         return name.empty() ? context.client.Restore(path, options)
                                             : context.client.container(name).Restore(path, options);
                       }));
-  Report(context, "restored", info);
+  ReportBackup(context, "restored", info);
   return absl::OkStatus();
 }
 

@@ -41,8 +41,8 @@ absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
   return Invalid("end its name in .safetensors, .csv, .tsv or .vec, or pass --format");
 }
 
-void Report(const Context& context, absl::string_view verb, const client::Table& table,
-            int64_t rows) {
+void ReportTransfer(const Context& context, absl::string_view verb, const client::Table& table,
+                    int64_t rows) {
   if (context.json) {
     Json json = ToJson(table.handle());
     json["rows"] = rows;
@@ -90,7 +90,7 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
     options.note(
         absl::StrCat(rows - size, " of its ", rows, " rows repeat a key; the last one won"));
   }
-  Report(context, "imported", table, size);
+  ReportTransfer(context, "imported", table, size);
   return absl::OkStatus();
 }
 
@@ -125,7 +125,7 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
                                       : table.ExportPages(write));
     TY_RETURN_IF_ERROR(Annotate(writer->Finish(), file));
   }
-  Report(context, "exported", table, rows);
+  ReportTransfer(context, "exported", table, rows);
   return absl::OkStatus();
 }
 

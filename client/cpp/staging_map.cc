@@ -15,7 +15,7 @@ namespace {
 constexpr char kOrderedKind[] = "ordered_map";
 constexpr char kUnorderedKind[] = "unordered_map";
 
-int64_t Number(const Attrs& attrs, absl::string_view name) {
+int64_t NumberIn(const Attrs& attrs, absl::string_view name) {
   return std::get<int64_t>(attrs.at(std::string(name)));
 }
 
@@ -64,9 +64,9 @@ StagingMap::StagingMap(std::shared_ptr<Connection> connection, const ResourceInf
       layout_{.dtypes = std::get<DTypeList>(info.spec.at("dtypes")),
               .names = std::get<StringList>(info.spec.at("names")),
               .ordered = info.handle.kind == kOrderedKind,
-              .capacity = Number(info.spec, "capacity"),
-              .memory_limit = Number(info.spec, "memory_limit"),
-              .max_attempts = Number(info.spec, "max_attempts"),
+              .capacity = NumberIn(info.spec, "capacity"),
+              .memory_limit = NumberIn(info.spec, "memory_limit"),
+              .max_attempts = NumberIn(info.spec, "max_attempts"),
               .expire_after = absl::Seconds(std::get<double>(info.spec.at("expire_after")))} {}
 
 Op StagingMap::MapOp(const std::string& verb, std::optional<int64_t> key) const {
@@ -219,14 +219,14 @@ absl::Status StagingMap::Close(const CallOptions& options) const {
 absl::StatusOr<StagingStats> StagingMap::Stats(const CallOptions& options) const {
   TY_ASSIGN_OR_RETURN(const ResourceInfo info, Describe(options));
   const Attrs& state = info.state;
-  return StagingStats{.ready = Number(state, "ready"),
-                      .leased = Number(state, "leased"),
-                      .incomplete = Number(state, "incomplete"),
-                      .failed = Number(state, "failed"),
-                      .expired = Number(state, "expired"),
-                      .waiting = Number(state, "waiting"),
-                      .tuple_bytes = Number(state, "tuple_bytes"),
-                      .failed_bytes = Number(state, "failed_bytes"),
+  return StagingStats{.ready = NumberIn(state, "ready"),
+                      .leased = NumberIn(state, "leased"),
+                      .incomplete = NumberIn(state, "incomplete"),
+                      .failed = NumberIn(state, "failed"),
+                      .expired = NumberIn(state, "expired"),
+                      .waiting = NumberIn(state, "waiting"),
+                      .tuple_bytes = NumberIn(state, "tuple_bytes"),
+                      .failed_bytes = NumberIn(state, "failed_bytes"),
                       .closed = std::get<bool>(state.at("closed"))};
 }
 

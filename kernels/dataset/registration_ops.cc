@@ -5,7 +5,7 @@
 #include "absl/strings/strip.h"
 #include "kernels/dataset/dataset_kernel.h"
 #include "resources/names.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 #include "tensor/weigh.h"
 
@@ -46,8 +46,8 @@ absl::Status ApplyStatePolicy(const graph::Graph& graph, int64_t policy) {
           "the op %s depends on state outside the pipeline, which external_state_policy forbids",
           Quote(node->op()));
     }
-    spdlog::warn("a pipeline's op {} depends on state that is not registered with it",
-                 Quote(node->op()));
+    LogWarning("a pipeline's op %s depends on state that is not registered with it",
+               Quote(node->op()));
     break;
   }
   return absl::OkStatus();

@@ -17,7 +17,7 @@ enum class Distribution { kUniform, kNormal, kTruncatedNormal, kIntegers };
 // blocks for each element that a seeded op has given.
 constexpr uint64_t kReserve = 256;
 
-uint64_t Join(uint32_t low, uint32_t high) { return low | uint64_t{high} << 32; }
+uint64_t JoinWords(uint32_t low, uint32_t high) { return low | uint64_t{high} << 32; }
 
 // The words of a generator, one after another.
 class Words {
@@ -34,7 +34,7 @@ class Words {
   T Uniform() {
     const uint32_t word = Next();
     if constexpr (std::is_same_v<T, double>) {
-      return std::bit_cast<double>(Join(Next(), 0x3FF00000 | (word & 0xFFFFF))) - 1;
+      return std::bit_cast<double>(JoinWords(Next(), 0x3FF00000 | (word & 0xFFFFF))) - 1;
     } else if constexpr (std::is_same_v<T, float>) {
       return std::bit_cast<float>(0x3F800000 | (word & 0x7FFFFF)) - 1;
     } else {
@@ -101,7 +101,7 @@ absl::StatusOr<Tensor> Integers(const OpContext& ctx, const Philox& generator, c
   Words words(generator);
   for (int64_t& value : wide.mutable_values<int64_t>()) {
     const uint32_t word = words.Next();
-    const uint64_t bits = Join(word, dtype == DType::kInt64 ? words.Next() : 0);
+    const uint64_t bits = JoinWords(word, dtype == DType::kInt64 ? words.Next() : 0);
     value = static_cast<int64_t>(low + bits % range);
   }
   return Cast(wide, dtype, ctx.allocator());
@@ -180,8 +180,8 @@ absl::StatusOr<Outputs> KeyAndCounter(const OpContext& ctx) {
   const Philox::Words mixed =
       Philox{kScramblingKey, static_cast<uint64_t>(seed[0]), static_cast<uint64_t>(seed[1])}
           .Block();
-  return Outputs{Tensor::Vector<uint64_t>({Join(mixed[0], mixed[1])}),
-                 Tensor::Vector<uint64_t>({0, Join(mixed[2], mixed[3])})};
+  return Outputs{Tensor::Vector<uint64_t>({JoinWords(mixed[0], mixed[1])}),
+                 Tensor::Vector<uint64_t>({0, JoinWords(mixed[2], mixed[3])})};
 }
 TY_REGISTER_OP(StatelessOp("StatelessRandomGetKeyCounter")
                    .Input("seed")

@@ -6,7 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "resources/durability/record.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -54,8 +54,7 @@ void Checkpointer::Work() {
     const Clock::time_point began = Clock::now();
     const absl::Status status = Tick();
     if (!status.ok() && !was_failing && !stopping_) {
-      spdlog::warn("cannot take a checkpoint, and will keep trying: {}",
-                   std::string(status.message()));
+      LogWarning("cannot take a checkpoint, and will keep trying: %s", status.message());
     }
     was_failing = !status.ok();
     // Neither failing again and again nor looking at very many resources may take up a core.
@@ -158,7 +157,7 @@ absl::Status Checkpointer::Take() {
     return absl::OkStatus();
   };
   TY_RETURN_IF_ERROR(on_page(0));
-  spdlog::debug("checkpoint started");
+  LogDebug("checkpoint started");
   // Ends the journal's current file here, so that all up to here can be deleted.
   TY_RETURN_IF_ERROR(database.Flush(/*wait=*/false));
 
@@ -198,8 +197,8 @@ absl::Status Checkpointer::Take() {
   finished_ = Clock::now();
   ++count_;
   const std::chrono::duration<double> elapsed = finished_ - start_time;
-  spdlog::log(elapsed.count() < 1 ? spdlog::level::debug : spdlog::level::info,
-              "checkpoint finished: {} written in {:.2f} s", FormatBytes(written), elapsed.count());
+  Log(elapsed.count() < 1 ? LogLevel::kDebug : LogLevel::kInfo,
+      "checkpoint finished: %s written in %.2f s", FormatBytes(written), elapsed.count());
   return reclaimed;
 }
 

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "resources/await.h"
 #include "resources/durability/rebuilder.h"
-#include "spdlog/spdlog.h"
 #include "storage/journal_mark.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -30,7 +30,7 @@ class Recovery final : public Rebuilder {
         total_bytes_(folder.UsedBytes()) {}
 
   absl::StatusOr<Recovered> Run() {
-    spdlog::info("recovering {} from {}", FormatBytes(total_bytes_), Printable(folder_.path()));
+    LogInfo("recovering %s from %s", FormatBytes(total_bytes_), Printable(folder_.path()));
     if (const absl::Status status = database_.OpenToRead(); !status.ok()) {
       if (!absl::IsDataLoss(status)) return status;
       return folder_.Damaged(absl::StrCat("RocksDB cannot open ",
@@ -68,8 +68,8 @@ class Recovery final : public Rebuilder {
     read_bytes_ += record.bytes;
     if (Clock::now() >= next_report_) {
       next_report_ = Clock::now() + std::chrono::seconds(1);
-      spdlog::info("recovering: {} of about {} read", FormatBytes(read_bytes_),
-                   FormatBytes(total_bytes_));
+      LogInfo("recovering: %s of about %s read", FormatBytes(read_bytes_),
+              FormatBytes(total_bytes_));
     }
     return record;
   }
@@ -182,8 +182,8 @@ class Recovery final : public Rebuilder {
     if (manager_.catalog().default_durability() != Durability::kMemory) return;
     ContainerSettings& settings = settings_[container];
     if (settings.durability || std::exchange(settings.kept_journaled, true)) return;
-    spdlog::warn(
-        "container \"{0}\" holds stored data, so it stays journaled; `tensoryard durability {0} "
+    LogWarning(
+        "container \"%1$s\" holds stored data, so it stays journaled; `tensoryard durability %1$s "
         "memory` changes that",
         container);
   }

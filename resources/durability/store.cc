@@ -11,7 +11,7 @@
 #include "resources/durability/effect_stream.h"
 #include "resources/durability/recovery.h"
 #include "resources/names.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -117,8 +117,8 @@ absl::Status Store::Recover() {
   if (parts.stream != nullptr) parts.stream->Start(parts.manager.catalog());
   parts.manager.timer().SetPaused(false);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  spdlog::info("recovered {} resource{} in {:.2f} s", recovered.resource_count,
-               recovered.resource_count == 1 ? "" : "s", elapsed.count());
+  LogInfo("recovered %d resource%s in %.2f s", recovered.resource_count,
+          recovered.resource_count == 1 ? "" : "s", elapsed.count());
   parts.checkpointer = std::make_unique<Checkpointer>(parts.running(), std::move(recovered),
                                                       parts.checkpoint_threshold);
   return absl::OkStatus();

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kSamplesPerVictim = 8;
 constexpr int64_t kLeastSamples = 32;
 
-constexpr int64_t kRowsPerStep = 1 << 16;
+constexpr int64_t kRowsSeenPerStep = 1 << 16;
 constexpr int64_t kKeyBytesPerStep = 64 << 10;
 constexpr Instant::duration kShortestPause = std::chrono::milliseconds(100);
 
@@ -107,7 +107,7 @@ std::vector<RowNumber> ExpirySweep::Step(const RowStore& store) {
   first_step_ = std::max(first_step_.value_or(now), released_.load());
   if (next_row_ == 0) started_ = oldest_ = now;
   std::vector<RowNumber> expired;
-  const int64_t end = std::min(store.end_of_rows(), next_row_ + kRowsPerStep);
+  const int64_t end = std::min(store.end_of_rows(), next_row_ + kRowsSeenPerStep);
   for (int64_t bytes = 0; next_row_ < end && bytes < kKeyBytesPerStep; ++next_row_) {
     if (!store.IsLive(next_row_)) continue;
     const Instant used_at = std::max(store.usage()->UsedAt(next_row_), *first_step_);

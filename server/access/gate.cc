@@ -3,7 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "grpcpp/server_context.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -53,9 +53,9 @@ void Gate::NoteEnd(const grpc::ServerContextBase& context, absl::string_view met
                    const absl::Status& status) const {
   if (status.ok()) return;
   activity_.OnCallError(method, status.code());
-  if (!spdlog::should_log(spdlog::level::debug)) return;
-  spdlog::debug("{} from {} failed with {}: {}", std::string(method), context.peer(),
-                absl::StatusCodeToString(status.code()), Printable(status.message()));
+  if (!ShouldLog(LogLevel::kDebug)) return;
+  LogDebug("%s from %s failed with %s: %s", method, context.peer(),
+           absl::StatusCodeToString(status.code()), Printable(status.message()));
 }
 
 }  // namespace tensoryard

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -46,7 +46,7 @@ absl::StatusOr<Tokens> Tokens::Parse(const std::vector<std::string>& contents) {
     TY_RETURN_IF_ERROR(
         Annotate(tokens.Add(line.substr(0, line.find('#'))), absl::StrCat("line ", ++number)));
   }
-  if (tokens.entries_.empty()) spdlog::warn("the token file has no token, so nobody is let in");
+  if (tokens.entries_.empty()) LogWarning("the token file has no token, so nobody is let in");
   return tokens;
 }
 

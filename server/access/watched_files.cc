@@ -1,6 +1,6 @@
 #include "server/access/watched_files.h"
 
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/small_file.h"
 
 namespace tensoryard {
@@ -25,10 +25,9 @@ bool WatchedFiles::Poll() {
   const absl::Status status = seen_.ok() ? Adopt(*seen_) : seen_.status();
   is_stale_ = !status.ok();
   if (status.ok()) {
-    spdlog::info("reloaded {}", what_);
+    LogInfo("reloaded %s", what_);
   } else {
-    spdlog::error("{}: {}; the last good version stays in force", what_,
-                  std::string(status.message()));
+    LogError("%s: %s; the last good version stays in force", what_, status.message());
   }
   return status.ok();
 }

@@ -4,8 +4,8 @@
 #include "resources/names.h"
 #include "server/cluster/op_router.h"
 #include "server/cluster/peer_service.h"
-#include "spdlog/spdlog.h"
 #include "tensor/framing.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -54,7 +54,7 @@ class Member final : public Cluster {
                    "%s belongs to shard %s, but --shard is %s", Printable(folder),
                    Printable(file->shard), settings_.shard);
     }
-    spdlog::info("joining shard {} of cluster {} as {}", settings_.shard, settings_.name, address);
+    LogInfo("joining shard %d of cluster %s as %s", settings_.shard, settings_.name, address);
     TY_RETURN_IF_ERROR(directory_.Start(folder, *file, address));
     roles_.Start();
     return absl::OkStatus();

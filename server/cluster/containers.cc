@@ -63,7 +63,7 @@ absl::Status Containers::SetDurability(const std::string& container,
   TY_ASSIGN_OR_RETURN(const Holds::HoldPtr hold,
                       holds_.Take(HoldFor(state::Hold::SETTINGS, container)));
   peer::Task task = hold->task();
-  task.set_durability(tensoryard::ToProto(durability));
+  task.set_durability(ToProto(durability));
   return UnlessOvertaken(parts_, *hold, holds_.RunTask("Configure", AllSlots(), task));
 }
 

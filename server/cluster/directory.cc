@@ -6,7 +6,7 @@
 #include "absl/strings/strip.h"
 #include "cluster/etcd.pb.h"
 #include "resources/resource.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/small_file.h"
 #include "tensor/text.h"
 
@@ -102,9 +102,9 @@ void Directory::NoteProblem(const absl::Status& problem) {
   if (!problem.ok() && HasLease()) return;
   const MutexLock lock(mu_);
   const absl::Status before = std::exchange(problem_, problem);
-  if (problem.ok() && !before.ok()) spdlog::info("has a lease in cluster {}", settings_.name);
+  if (problem.ok() && !before.ok()) LogInfo("has a lease in cluster %s", settings_.name);
   if (!problem.ok() && (before.code() != problem.code() || !std::exchange(has_warned_, true)))
-    spdlog::warn("has no lease, and keeps trying: {}", std::string(problem.message()));
+    LogWarning("has no lease, and keeps trying: %s", problem.message());
 }
 
 void Directory::Run(const std::stop_token& stop) {
@@ -194,7 +194,7 @@ absl::Status Directory::Restore() {
     return absl::OkStatus();
   }
   TY_ASSIGN_OR_RETURN(const bool is_written, Write(*found, saved_.Restored()));
-  if (is_written) spdlog::warn("has given etcd state {}", settings_.restored_number);
+  if (is_written) LogWarning("has given etcd state %d", settings_.restored_number);
   return absl::OkStatus();
 }
 

@@ -2,8 +2,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "server/cluster/flow.h"
-#include "spdlog/spdlog.h"
 #include "storage/file.h"
+#include "tensor/log.h"
 #include "tensor/small_file.h"
 #include "tensor/text.h"
 
@@ -61,8 +61,8 @@ void Following::Run(const std::stop_token& stop) {
     // A new primary refuses for a moment.
     if ((!is_outage || pause == kLongestPause) && std::exchange(last, status) != status &&
         !stop.stop_requested()) {
-      spdlog::warn("cannot follow the primary at {}, and keeps trying: {}",
-                   Printable(primary->address()), std::string(status.message()));
+      LogWarning("cannot follow the primary at %s, and keeps trying: %s",
+                 Printable(primary->address()), status.message());
     }
     parts_.directory.AwaitChange(view, is_outage ? pause : kLongestPause);
   }
@@ -96,8 +96,7 @@ absl::Status Following::Follow(const View& view, const state::Member& primary,
   while (true) {
     TY_ASSIGN_OR_RETURN(const FlowReceiver::Delivery delivery, receiver.Receive());
     if (delivery.snapshot_after) {
-      spdlog::info("drops what it holds, and copies the primary at {}",
-                   Printable(primary.address()));
+      LogInfo("drops what it holds, and copies the primary at %s", Printable(primary.address()));
       TY_RETURN_IF_ERROR(SetMarked(true));
       is_whole_ = false;
       replica_.reset();

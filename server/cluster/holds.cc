@@ -43,25 +43,25 @@ absl::Status CheckAllServe(const State& state) {
 
 }  // namespace
 
-absl::StatusOr<Receipt> FromProto(const state::Hold::Receipt& proto) {
+absl::StatusOr<Receipt> ReceiptFromProto(const state::Hold::Receipt& proto) {
   Receipt receipt = {{proto.client(), proto.sequence(), proto.acknowledged()}, proto.op() + 1};
   Outputs outputs;
   for (const v1::Value& value : proto.outputs()) {
-    TY_ASSIGN_OR_RETURN(outputs.emplace_back(), tensoryard::FromProto(value, {}, {}));
+    TY_ASSIGN_OR_RETURN(outputs.emplace_back(), FromProto(value, {}, {}));
   }
   if (!outputs.empty()) receipt.results.push_back({proto.op(), std::move(outputs)});
   return receipt;
 }
 
-absl::Status ToProto(const Holds::Request& request, const Outputs& outputs,
-                     state::Hold::Receipt& proto) {
+absl::Status ReceiptToProto(const Holds::Request& request, const Outputs& outputs,
+                            state::Hold::Receipt& proto) {
   proto.set_client(request.id.client);
   proto.set_sequence(request.id.sequence);
   proto.set_acknowledged(request.id.acknowledged);
   proto.set_op(request.op);
   Attachments none;
   for (const Value& value : outputs)
-    TY_RETURN_IF_ERROR(tensoryard::ToProto(value, v1::PACKED, {}, *proto.add_outputs(), none));
+    TY_RETURN_IF_ERROR(ToProto(value, v1::PACKED, {}, *proto.add_outputs(), none));
   return absl::OkStatus();
 }
 
@@ -156,7 +156,7 @@ absl::StatusOr<Outputs> Holds::Commit(const Hold& hold, const Request& request,
   peer::Task task = hold.task();
   task.set_revision(closing->revision);
   task.set_retry_age_micros(request.id.retry_age.count());
-  TY_RETURN_IF_ERROR(ToProto(request, {}, *task.mutable_request()));
+  TY_RETURN_IF_ERROR(ReceiptToProto(request, {}, *task.mutable_request()));
   std::set<std::string> with_drafts;
   std::optional<state::Hold::Receipt> earlier;
   int64_t replaced = 0;
@@ -170,7 +170,7 @@ absl::StatusOr<Outputs> Holds::Commit(const Hold& hold, const Request& request,
           earlier = reply.earlier();
       });
   if (earlier) {
-    TY_ASSIGN_OR_RETURN(const Receipt receipt, FromProto(*earlier));
+    TY_ASSIGN_OR_RETURN(const Receipt receipt, ReceiptFromProto(*earlier));
     return receipt.results.empty() ? Outputs() : receipt.results.front().outputs;
   }
   if (parts_.directory.view()->FindHold(hold.id()) == nullptr || absl::IsCancelled(prepared))
@@ -187,7 +187,7 @@ absl::StatusOr<Outputs> Holds::Commit(const Hold& hold, const Request& request,
                         own->set_stage(state::Hold::COMMITTED);
                         own->mutable_with_drafts()->Assign(with_drafts.begin(), with_drafts.end());
                         SettleIncarnations(votes, *own);
-                        TY_RETURN_IF_ERROR(ToProto(request, given, *own->mutable_receipt()));
+                        TY_RETURN_IF_ERROR(ReceiptToProto(request, given, *own->mutable_receipt()));
                         state.generation.set_number(state.generation.number() + 1);
                         // Their parts would be from both sides of this.
                         state.EraseHolds([container = own->container()](const state::Hold& each) {

@@ -71,8 +71,8 @@ class Holds {
   std::set<uint64_t> held_ ABSL_GUARDED_BY(mu_);
 };
 
-absl::StatusOr<Receipt> FromProto(const state::Hold::Receipt& proto);
-absl::Status ToProto(const Holds::Request& request, const Outputs& outputs,
-                     state::Hold::Receipt& proto);
+absl::StatusOr<Receipt> ReceiptFromProto(const state::Hold::Receipt& proto);
+absl::Status ReceiptToProto(const Holds::Request& request, const Outputs& outputs,
+                            state::Hold::Receipt& proto);
 
 }  // namespace tensoryard::cluster

@@ -4,7 +4,7 @@
 #include "resources/replication/arrival.h"
 #include "resources/replication/copy.h"
 #include "resources/replication/shard_contents.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 
 namespace tensoryard::cluster {
 namespace {
@@ -62,8 +62,8 @@ void Moves::FetchNext() {
     return;
   }
   const std::chrono::duration<double> took = Now() - start;
-  spdlog::info("took {} slots from shard {} in {:.2f} s", SlotsOf(move).count(), move.from(),
-               took.count());
+  LogInfo("took %d slots from shard %d in %.2f s", SlotsOf(move).count(), move.from(),
+          took.count());
   slots_per_move_ =
       std::clamp<double>(slots_per_move_ * std::min(kMoveTime / took, 2.0), 1, kMostSlotsPerMove);
 }
@@ -214,8 +214,8 @@ void Moves::Maintain() {
     return absl::OkStatus();
   });
   if (aborted.ok())
-    spdlog::warn("a move from shard {} to {} will be tried again: {}", move.from(), move.to(),
-                 std::string(cause.message()));
+    LogWarning("a move from shard %d to %d will be tried again: %s", move.from(), move.to(),
+               cause.message());
 }
 
 }  // namespace tensoryard::cluster

@@ -10,8 +10,8 @@ namespace {
 using std::chrono::microseconds;
 using Kind = Placement::Kind;
 
-absl::Status ToProto(const OpCall& call, const Allocator& allocator, v1::Op& op,
-                     Attachments& attachments) {
+absl::Status EncodeOp(const OpCall& call, const Allocator& allocator, v1::Op& op,
+                      Attachments& attachments) {
   op.set_op(call.def->name);
   op.set_node_name(call.node_name);
   for (size_t i = 0; i < call.attrs.size(); ++i) {
@@ -68,7 +68,7 @@ absl::Status Relay::Write(const Router::Errand& errand, const Fan& fan, Instant 
   Attachments attachments;
   v1::ExecuteRequest& request = *relay.mutable_request();
   TY_RETURN_IF_ERROR(
-      ToProto(call, ForRequests(parts_.manager.budget()), *request.add_ops(), attachments));
+      EncodeOp(call, ForRequests(parts_.manager.budget()), *request.add_ops(), attachments));
   if (fan.is_in_parts) request.set_slots(SlotsToBytes(part.slots));
   request.set_reply_encoding(static_cast<v1::TensorEncoding>(errand.reply_encoding));
   request.set_waited_micros(

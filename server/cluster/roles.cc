@@ -2,7 +2,7 @@
 
 #include "resources/table/table.h"
 #include "server/cluster/tasks.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 
 namespace tensoryard::cluster {
 namespace {
@@ -127,7 +127,7 @@ void Roles::Lead(uint64_t term) {
   parts_.manager.SetUpkeep(true);
   parts_.admission.Open(term_ = term);
   chores_ = std::jthread(std::bind_front(&Roles::DoChores, this));
-  spdlog::info("is the primary of shard {}, in term {}", parts_.shard(), term);
+  LogInfo("is the primary of shard %d, in term %d", parts_.shard(), term);
 }
 
 void Roles::StepDown() {
@@ -140,7 +140,7 @@ void Roles::StepDown() {
   parts_.manager.committer().Drain();
   parts_.manager.SetUpkeep(false);
   standbys_.Clear();
-  spdlog::info("is no longer the primary of shard {}", parts_.shard());
+  LogInfo("is no longer the primary of shard %d", parts_.shard());
   term_ = 0;
 }
 
@@ -151,8 +151,7 @@ void Roles::DoChores(const std::stop_token& stop) {
     status.Update(RemoveLeftovers(parts_));
     if (!status.ok() && !absl::IsUnavailable(status) && !absl::IsCancelled(status) &&
         status != last)
-      spdlog::error("cannot finish a commit or a move, and keeps trying: {}",
-                    std::string(status.message()));
+      LogError("cannot finish a commit or a move, and keeps trying: %s", status.message());
     last = status;
     moves_.FetchNext();
     // So that the next move need not wait for the next look at etcd.

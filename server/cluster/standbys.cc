@@ -2,7 +2,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "resources/replication/copy.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard::cluster {
@@ -59,8 +59,8 @@ absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
       return absl::UnavailableError("that daemon has called twice");
     standbys_.push_back(standby);
   }
-  spdlog::info("standby {} {}", Printable(hello.address()),
-               copies ? "gets a copy" : "goes on where it was");
+  LogInfo("standby %s %s", Printable(hello.address()),
+          copies ? "gets a copy" : "goes on where it was");
   absl::Status status;
   {
     FlowSender sender(call, standby);
@@ -72,8 +72,7 @@ absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
       status = sender.SendItems(until);
   }
   if (absl::IsResourceExhausted(status))
-    spdlog::warn("standby {} has to start again: {}", Printable(hello.address()),
-                 std::string(status.message()));
+    LogWarning("standby %s has to start again: %s", Printable(hello.address()), status.message());
   parts_.directory.Wake();
   return status;
 }
@@ -121,8 +120,8 @@ void Standbys::Maintain(uint64_t term) {
     return absl::OkStatus();
   });
   if (!stored.ok()) return;
-  spdlog::log(leaving.empty() ? spdlog::level::info : spdlog::level::warn, "standbys in sync: {}",
-              wanted.in_sync_size() - 1);
+  Log(leaving.empty() ? LogLevel::kInfo : LogLevel::kWarning, "standbys in sync: %d",
+      wanted.in_sync_size() - 1);
   for (const StandbyPtr& standby : leaving) {
     standby->reader->SetRequired(false);
     const MutexLock lock(mu_);

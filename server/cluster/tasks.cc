@@ -57,7 +57,7 @@ absl::Status CheckTable(const Parts& parts, const Turn& turn, bool has_draft) {
 }
 
 absl::Status FindEarlier(const Parts& parts, const peer::Task& task, peer::TaskReply& reply) {
-  TY_ASSIGN_OR_RETURN(Receipt asked, FromProto(task.request()));
+  TY_ASSIGN_OR_RETURN(Receipt asked, ReceiptFromProto(task.request()));
   asked.id.retry_age =
       std::chrono::microseconds(std::min<uint64_t>(task.retry_age_micros(), 1LL << 50));
   RequestLedger& ledger = parts.manager.ledger();
@@ -68,8 +68,8 @@ absl::Status FindEarlier(const Parts& parts, const peer::Task& task, peer::TaskR
   if (earlier.ops_done < asked.ops_done) return absl::OkStatus();
   const uint32_t op = task.request().op();
   const auto kept = std::ranges::find(earlier.results, op, &Receipt::Result::op);
-  return ToProto({asked.id, op}, kept != earlier.results.end() ? kept->outputs : Outputs(),
-                 *reply.mutable_earlier());
+  return ReceiptToProto({asked.id, op}, kept != earlier.results.end() ? kept->outputs : Outputs(),
+                        *reply.mutable_earlier());
 }
 
 // Runs `work` for a primary, and then `note` on etcd's state, unless the term has ended.
@@ -146,7 +146,7 @@ absl::Status Finish(const Parts& parts, const peer::Task& task, peer::TaskReply&
 
 absl::Status Configure(const Parts& parts, const peer::Task& task, peer::TaskReply&) {
   TY_ASSIGN_OR_RETURN(const Turn turn, Begin(parts, task));
-  TY_ASSIGN_OR_RETURN(const auto durability, tensoryard::FromProto(task.durability()));
+  TY_ASSIGN_OR_RETURN(const auto durability, FromProto(task.durability()));
   return turn.End(parts.store.SetDurability(turn.hold.container(), durability));
 }
 
@@ -198,7 +198,7 @@ absl::Status SwapCommitted(const Parts& parts) {
                               ? !parts.manager.catalog().EntriesOf(hold.id()).empty()
                               : !hold.only_adds();
       if (!is_due) return absl::OkStatus();
-      TY_ASSIGN_OR_RETURN(Receipt receipt, FromProto(hold.receipt()));
+      TY_ASSIGN_OR_RETURN(Receipt receipt, ReceiptFromProto(hold.receipt()));
       return SwapIn(parts.manager, {hold.id(),
                                     hold.container(),
                                     hold.has_table() ? std::optional(hold.table()) : std::nullopt,

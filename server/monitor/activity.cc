@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/op_access.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 
 namespace tensoryard {
 
@@ -32,9 +32,9 @@ void Activity::LogSlow(const OpCall& call, const absl::Status& status, double se
     if (++slow_lines_ > kMaxSlowLinesPerSecond) return;
   }
   const std::optional<Handle> subject = SubjectOf(call);
-  spdlog::warn("slow op: {}{} took {:.3f} s, and gave {}", call.def->name,
-               subject ? " on " + subject->ToString() : "", seconds,
-               absl::StatusCodeToString(status.code()));
+  LogWarning("slow op: %s%s took %.3f s, and gave %s", call.def->name,
+             subject ? " on " + subject->ToString() : "", seconds,
+             absl::StatusCodeToString(status.code()));
 }
 
 void Activity::OnCall(absl::string_view method, absl::StatusCode admission) {

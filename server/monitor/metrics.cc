@@ -112,7 +112,7 @@ void AddJournal(const Store::Health& health, Families& all) {
   all.Of("disk_used_bytes", "By the data folder.").Add(health.disk_used_bytes);
 }
 
-void AddCluster(const v1::ClusterInfo& info, Families& all) {
+void AddClusterMetrics(const v1::ClusterInfo& info, Families& all) {
   all.Of("cluster_has_lease", "0 while etcd cannot be reached.").Add(info.problem().empty());
   all.Of("cluster_slots_to_move", "By the plan of the last rebalance or drain.")
       .Add(info.slots_to_move());
@@ -159,7 +159,7 @@ std::string MetricsText(const Monitored& daemon, const Access& access) {
   AddQueues(daemon, all);
   if (phase != Phase::kRecovering) AddJournal(daemon.store.health(), all);
   if (phase != Phase::kRecovering && !daemon.holdings.cluster_name().empty())
-    AddCluster(daemon.holdings.DescribeCluster().value(), all);
+    AddClusterMetrics(daemon.holdings.DescribeCluster().value(), all);
   AddProcess(daemon, all);
   return all.Text();
 }

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "server/native/request_id.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 #include "tensor/wire.h"
 
@@ -31,8 +31,8 @@ class UploadedFile final : public storage::ByteSource {
 };
 
 void Log(const char* verb, const BackupInfo& info) {
-  spdlog::info("{} container {}: {} resources, {}", verb, Quote(info.container),
-               info.resource_count, FormatBytes(info.file_bytes));
+  LogInfo("%s container %s: %d resources, %s", verb, Quote(info.container), info.resource_count,
+          FormatBytes(info.file_bytes));
 }
 
 }  // namespace

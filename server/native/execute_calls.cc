@@ -51,14 +51,15 @@ class StreamExecute final : public ReplyingStream {
       waiting_ += running.waits;
       reads_ += only_reads;
     }
-    request.Run(running.cancellation, [this, tag, waits = running.waits, only_reads](ExecuteRequest::Reply reply) {
-      Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
-        running_.erase(tag);
-        waiting_ -= waits;
-        reads_ -= only_reads;
-        if (!reply.may_be_put_off || !ends_early()) Reply(*reply.message);
-      });
-    });
+    request.Run(running.cancellation,
+                [this, tag, waits = running.waits, only_reads](ExecuteRequest::Reply reply) {
+                  Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+                    running_.erase(tag);
+                    waiting_ -= waits;
+                    reads_ -= only_reads;
+                    if (!reply.may_be_put_off || !ends_early()) Reply(*reply.message);
+                  });
+                });
     return absl::OkStatus();
   }
 

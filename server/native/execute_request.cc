@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "server/native/request_id.h"
 #include "server/rpc/status_conversion.h"
-#include "spdlog/spdlog.h"
 #include "tensor/framing.h"
+#include "tensor/log.h"
 
 namespace tensoryard {
 namespace {
@@ -50,7 +50,7 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
     failure.set_code(static_cast<int>(result.status.code()));
     failure.set_message(WireMessage(result.status));
     if (result.failed_op) failure.set_op_index(*result.failed_op);
-    spdlog::debug("request failed: {}", failure.message());
+    LogDebug("request failed: %s", failure.message());
   }
   ExecuteRequest::Reply reply{.status = std::move(result.status), .failed_op = result.failed_op};
   EncodeFrame(response, attachments, *reply.message, &budget);

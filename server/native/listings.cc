@@ -20,7 +20,7 @@ size_t PageSize(uint32_t asked) {
 // A page token spells the last entry's name. No part of a name can hold this character.
 constexpr char kTokenSeparator[] = "\n";
 
-void ToProto(const ArgDef& arg, v1::ArgDef& proto) {
+void DescribeArg(const ArgDef& arg, v1::ArgDef& proto) {
   proto.set_name(arg.name);
   proto.set_type(std::string(ValueTypeName(arg.type)));
   proto.set_kind(arg.kind);
@@ -47,8 +47,8 @@ void ListOps(v1::ListOpsResponse& response) {
       attr_proto.set_type(std::string(AttrTypeName(attr.type)));
       if (attr.default_value) ToProto(*attr.default_value, *attr_proto.mutable_default_value());
     }
-    for (const ArgDef& input : def->inputs) ToProto(input, *proto.add_inputs());
-    for (const ArgDef& output : def->outputs) ToProto(output, *proto.add_outputs());
+    for (const ArgDef& input : def->inputs) DescribeArg(input, *proto.add_inputs());
+    for (const ArgDef& output : def->outputs) DescribeArg(output, *proto.add_outputs());
   }
 }
 

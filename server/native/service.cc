@@ -7,7 +7,7 @@
 #include "server/native/listings.h"
 #include "server/native/request_id.h"
 #include "server/rpc/status_conversion.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/version.h"
 #include "tensor/wire.h"
 #include "tensoryard/v1/service.pb.h"
@@ -115,7 +115,7 @@ class NativeService final : public Service {
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
     holdings_.Delete(
         handle, id, DeadlineOf(call), [&, handle](const absl::StatusOr<int64_t>& deleted) {
-          if (deleted.ok()) spdlog::info("deleted {}", handle.ToString());
+          if (deleted.ok()) LogInfo("deleted %s", handle.ToString());
           response.set_deleted(deleted.ok());
           const bool excused = request.allow_missing() && absl::IsNotFound(deleted.status());
           call.End(excused ? absl::OkStatus() : deleted.status());
@@ -130,7 +130,7 @@ class NativeService final : public Service {
     holdings_.ResetContainer(
         request.container(), id, DeadlineOf(call), [&](const absl::StatusOr<int64_t>& deleted) {
           if (deleted.ok())
-            spdlog::info("reset container {}: {} resources", Quote(request.container()), *deleted);
+            LogInfo("reset container %s: %d resources", Quote(request.container()), *deleted);
           response.set_deleted_count(deleted.value_or(0));
           call.End(deleted.status());
         });

@@ -3,7 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -96,7 +96,8 @@ absl::Status SocketExecute::Start(Tensor bytes, const absl::StatusOr<AccessPtr>&
   ExecuteRequest request(terms_.backend, *access);
   TY_RETURN_IF_ERROR(request.Parse(std::exchange(bytes, {})));
   if (request.is_cancel()) return Invalid("it has no request to cancel");
-  const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()), request.waits()};
+  const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()),
+                           request.waits()};
   {
     const MutexLock lock(mu_);
     running_ = running;
@@ -148,7 +149,7 @@ void SocketExecute::Settle(const absl::Status& status) {
   const bool is_done = is_stopping_ && !running_ && !is_replying_;
   if (!has_ended_ && (!status.ok() || is_done || !call_.CheckOpen().ok())) {
     if (!status.ok())
-      spdlog::debug("a client's own connection has ended: {}", Printable(status.message()));
+      LogDebug("a client's own connection has ended: %s", Printable(status.message()));
     has_ended_ = true;
     Drop();
   }

@@ -7,7 +7,7 @@
 #include "server/tf_ps/lane.h"
 #include "server/tf_ps/sessions.h"
 #include "server/tf_ps/values.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard::tf_ps {
@@ -39,7 +39,7 @@ Caller CallerOf(const UnaryCall& call) { return {call.access(), call.peer_host()
 
 Callback<absl::Status> Ending(UnaryCall& call) { return std::bind_front(&UnaryCall::End, &call); }
 
-absl::StatusOr<std::shared_ptr<Cancellation>> Open(UnaryCall& call) {
+absl::StatusOr<std::shared_ptr<Cancellation>> OpenWait(UnaryCall& call) {
   const auto cancellation = std::make_shared<Cancellation>();
   TY_RETURN_IF_ERROR(call.Open(cancellation, /*waits=*/true));
   return cancellation;
@@ -90,7 +90,7 @@ class EagerService final : public Service {
     const auto lane = std::make_shared<Lane>(state_.contexts, CallerOf(call), /*is_stream=*/false);
     // The others free memory or take no time, and go on at the limit of open calls.
     if (std::ranges::any_of(batch.items(), &eager::Item::has_run)) {
-      TY_ASSIGN_OR_RETURN(const auto cancellation, Open(call));
+      TY_ASSIGN_OR_RETURN(const auto cancellation, OpenWait(call));
       lane->AbandonOn(*cancellation);
     }
     lane->Add(batch, reply, Ending(call));
@@ -106,7 +106,7 @@ class EagerService final : public Service {
   absl::Status RunComponentFunction(UnaryCall& call, const eager::ComponentCall& request,
                                     eager::ComponentReply&) {
     TY_ASSIGN_OR_RETURN(const ContextPtr context, state_.contexts.Find(request.context_id()));
-    TY_ASSIGN_OR_RETURN(const auto cancellation, Open(call));
+    TY_ASSIGN_OR_RETURN(const auto cancellation, OpenWait(call));
     context->RunComponent(request, CallerOf(call), *cancellation, call.reply_bytes(), Ending(call));
     return call.Later();
   }
@@ -135,7 +135,7 @@ class WorkerService final : public Service {
 
   absl::Status RecvTensor(UnaryCall& call, const tensorflow::TransferRequest& request,
                           tensorflow::Transfer&) {
-    TY_ASSIGN_OR_RETURN(const auto cancellation, Open(call));
+    TY_ASSIGN_OR_RETURN(const auto cancellation, OpenWait(call));
     const Host& host = state_.host;
     host.rendezvous->Receive(request.step_id(), request.key(), *cancellation,
                              [&](absl::StatusOr<GraphValue> value) {
@@ -189,7 +189,7 @@ class MasterService final : public Service {
 
   absl::Status RunStep(UnaryCall& call, const tensorflow::StepRequest& request,
                        tensorflow::StepReply&) {
-    TY_ASSIGN_OR_RETURN(const auto cancellation, Open(call));
+    TY_ASSIGN_OR_RETURN(const auto cancellation, OpenWait(call));
     state_.sessions.Run(request, {call.access()}, *cancellation, call.reply_bytes(), Ending(call));
     return call.Later();
   }
@@ -222,7 +222,7 @@ class MasterService final : public Service {
     containers.pop_back();
     const auto next = [this, &call, last,
                        rest = std::move(containers)](const absl::StatusOr<int64_t>& deleted) {
-      if (deleted.ok()) spdlog::info("reset container {}: {} resources", Quote(last), *deleted);
+      if (deleted.ok()) LogInfo("reset container %s: %d resources", Quote(last), *deleted);
       deleted.ok() && !rest.empty() ? ResetEach(call, rest) : call.End(deleted.status());
     };
     const Host& host = state_.host;

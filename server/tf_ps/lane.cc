@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/tf_ps/values.h"
-#include "spdlog/spdlog.h"
+#include "tensor/log.h"
 #include "tensor/text.h"
 
 namespace tensoryard::tf_ps {
@@ -29,7 +29,7 @@ void Log(const absl::Status& status) {
   static std::atomic<Instant> next_line;
   if (absl::IsCancelled(status) || Now() < next_line.load()) return;
   next_line = Now() + std::chrono::milliseconds(100);
-  spdlog::warn("an op from TensorFlow failed: {}", Printable(Truncate(status.message(), 2000)));
+  LogWarning("an op from TensorFlow failed: %s", Printable(Truncate(status.message(), 2000)));
 }
 
 }  // namespace
