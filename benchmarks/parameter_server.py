@@ -22,6 +22,7 @@ from tools.daemon import BIN, resident_bytes
 
 class Task(NamedTuple):
     port: int
+    pid: int
     start_seconds: float
     idle_bytes: int
 
@@ -43,16 +44,16 @@ def start(stack: contextlib.ExitStack, is_ours: bool) -> Task:
             break
     seconds = time.perf_counter() - began
     time.sleep(0.5)
-    return Task(port, seconds, resident_bytes(process.pid))
+    return Task(port, process.pid, seconds, resident_bytes(process.pid))
 
 
 def ways_to_find(
-    stack: contextlib.ExitStack, job: str, port: int, layout: Layout
+    stack: contextlib.ExitStack, job: str, task: Task, layout: Layout
 ) -> dict[str, Contestant]:
     """Fills one table on that task. All three ways read it."""
     import tensorflow as tf
 
-    session = stores.TensorFlowStore(port, layout)
+    session = stores.TensorFlowStore(task.port, layout)
     stack.callback(session.close)
     stores.fill(session, layout)
     with tf.device(f"/job:{job}/task:0"):
@@ -76,7 +77,7 @@ def ways_to_find(
 
     def way(look_up: Callable[[Keys], Rows]) -> Contestant:
         store = types.SimpleNamespace(find=look_up, insert=session.insert)
-        return Contestant(PythonDriver(lambda: store, layout).time)
+        return Contestant(PythonDriver(lambda: store, layout).time, task.pid)
 
     return {
         "Eager": way(lambda keys: find(keys).numpy()),
@@ -101,7 +102,7 @@ def run(report: Report, rows: int, rounds: int) -> None:
         cluster = {"yard": addresses[:1], "ps": addresses[1:]}
         tf.config.experimental_connect_to_cluster(tf.train.ClusterSpec(cluster))
         finds = {
-            name: ways_to_find(stack, job, task.port, Layout(rows))
+            name: ways_to_find(stack, job, task, Layout(rows))
             for job, (name, task) in zip(cluster, tasks.items(), strict=True)
         }
         add = report.table("TensorFlow's client", "Client", "Keys a call", *tasks, "Lead")
@@ -112,7 +113,7 @@ def run(report: Report, rows: int, rounds: int) -> None:
                 results = race(contestants, Case("find", batch), rows, rounds)
                 ours, theirs = (result.median for result in results.values())
                 leads[way, batch] = theirs / ours
-                add(way, f"{batch:,}", f"{ours:,.0f}", f"{theirs:,.0f}", f"{theirs / ours:.2f}x")
+                add(way, f"{batch:,}", *(result.cell() for result in results.values()), f"{theirs / ours:.2f}x")
             name = f"{way} lookup of 1,024 keys, times TensorFlow's server"
             report.at_least(1.5, name, leads[way, BATCH])
     report.at_least(1, "The least lead over TensorFlow's server", min(leads.values()))

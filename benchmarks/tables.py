@@ -25,7 +25,7 @@ def start_table(report: Report, name: str, work: str, arena: Arena) -> Callable[
 
 def cells(arena: Arena, outcome: Outcome, has_rate: bool = False) -> list[str]:
     def cell(result: Result) -> str:
-        times = f"**{result.median:,.0f}** / {result.p99:,.0f} / {result.server_nanos_a_row:,.0f}"
+        times = result.cell()
         return f"{result.calls_a_second:,.0f} a second<br>{times}" if has_rate else times
 
     figures = [cell(outcome.results[n]) if n in outcome.results else "" for n in arena.names]

@@ -29,6 +29,9 @@ class Result(NamedTuple):
     server_nanos_a_row: float
     calls_a_second: float  # Of all clients.
 
+    def cell(self) -> str:
+        return f"**{self.median:,.0f}** / {self.p99:,.0f} / {self.server_nanos_a_row:,.0f}"
+
 
 def _processor_nanos(pid: int) -> int:
     return time.clock_gettime_ns(~pid << 3 | 2)  # Linux's clock for all threads of a process.
