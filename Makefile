@@ -15,6 +15,9 @@ LOOPBACK_ONLY := unshare --map-root-user --net $(VENV)/python -m tools.loopback_
 WITH_CLANG = --config=$(1) '--per_file_copt=(^|/bin/)(client|kernels|resources|server|storage|tensor)/@$(2),-include-pch,'"$$( \
 	$(BAZEL) info --config=$(1) bazel-bin | grep -o 'bazel-out/.*')"/bazel/precompiled.h.pch
 
+# Without cached bytecode, each import of TensorFlow takes over twice as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help serve cluster build install package test crash-test cluster-test interop-test deploy-test image-test \

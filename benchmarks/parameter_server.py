@@ -113,7 +113,12 @@ def run(report: Report, rows: int, rounds: int) -> None:
                 results = race(contestants, Case("find", batch), rows, rounds)
                 ours, theirs = (result.median for result in results.values())
                 leads[way, batch] = theirs / ours
-                add(way, f"{batch:,}", *(result.cell() for result in results.values()), f"{theirs / ours:.2f}x")
+                add(
+                    way,
+                    f"{batch:,}",
+                    *(result.cell() for result in results.values()),
+                    f"{theirs / ours:.2f}x",
+                )
             name = f"{way} lookup of 1,024 keys, times TensorFlow's server"
             report.at_least(1.5, name, leads[way, BATCH])
     report.at_least(1, "The least lead over TensorFlow's server", min(leads.values()))
