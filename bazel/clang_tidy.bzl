@@ -1,14 +1,14 @@
 """Runs clang-tidy on the hand-written C++ files, as cached actions."""
 
-# Most of the time goes to the system's headers, so a target's files are checked as one, as they are
-# built. It includes them, because clang-tidy's messages would name the joined file.
+# Most of the time goes to the system's headers, so a target's files are checked as one. If that
+# fails, checking them one by one gives messages that name the real files.
 _CHECK = """
 stamp=$1 sources=($2)
 shift 2
-others=()
-for source in "${sources[@]:1}"; do others+=(-include "./$source"); done
-clang-tidy-22 --quiet "${sources[0]}" -- "$@" "${others[@]}" >"$stamp" 2>&1 && exit
-cat "$stamp"
+tidy() { clang-tidy-22 --quiet --config-file=.clang-tidy "$@"; }
+cat "${sources[@]}" >"$stamp.cc"
+tidy "$stamp.cc" -- "$@" >"$stamp" 2>&1 && exit
+tidy "${sources[@]}" -- "$@" && cat "$stamp"
 exit 1
 """
 
