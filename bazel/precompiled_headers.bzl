@@ -36,7 +36,7 @@ def _impl(ctx):
     return [CcInfo(compilation_context = cc_common.create_compilation_context(headers = depset([header, compiled])))]
 
 precompiled_headers = rule(
-    doc = "Gives NAME.h, which .bazelrc includes. Lint goes without it, and so finds a missing include.",
+    doc = "Gives NAME.h, which .bazelrc includes. Lint goes without it, and so finds an include that a target lacks.",
     implementation = _impl,
     attrs = {
         "headers": attr.string_list(),

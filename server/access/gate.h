@@ -46,6 +46,7 @@ class Gate {
                                   bool even_in_recovery = false) const;
 
   Phase phase() const { return phase_; }
+  bool has_tokens() const { return tokens_ != nullptr; }
   // Counts and logs a call that has failed, whether or not it was let in.
   void NoteEnd(const grpc::ServerContextBase& context, absl::string_view method,
                const absl::Status& status) const;

@@ -44,7 +44,10 @@ class Service::Methods final : public grpc::Service,
   absl::StatusOr<AccessPtr> Admit(const grpc::ServerContextBase& context, const char* method,
                                   bool even_in_recovery = false) const {
     if (terms.gate == nullptr) return Access::Unrestricted();
-    return terms.gate->Admit(Gate::AuthorizationOf(context), method, even_in_recovery);
+    // gRPC builds the map of a call's metadata only when asked.
+    const bool needs_token = terms.gate->has_tokens();
+    return terms.gate->Admit(needs_token ? Gate::AuthorizationOf(context) : "", method,
+                             even_in_recovery);
   }
 
   void NoteEnd(const grpc::ServerContextBase& context, const char* method,
