@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdarg>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -119,13 +119,9 @@ int fstatvfs(int descriptor, struct statvfs* space) noexcept {
   return result;
 }
 
-int open(const char* path, int flags, ...) {
-  va_list rest;
-  va_start(rest, flags);
-  const mode_t mode = (flags & O_CREAT) != 0 ? va_arg(rest, mode_t) : 0;
-  va_end(rest);
+FILE* fopen(const char* path, const char* mode) {
   const bool is_boot_id = std::strcmp(path, "/proc/sys/kernel/random/boot_id") == 0;
-  return openat(AT_FDCWD, is_boot_id ? State("boot_id").c_str() : path, flags, mode);
+  return REAL(fopen)(is_boot_id ? State("boot_id").c_str() : path, mode);
 }
 
 }  // extern "C"

@@ -116,6 +116,22 @@ def test_a_power_cut_takes_from_journal_only_what_it_had_no_time_to_sync(tmp_pat
         assert variable.read() == 2
 
 
+def test_zeros_in_place_of_an_unsynced_tail_are_no_damage_after_a_power_cut(tmp_path):
+    disk = Disk(tmp_path)
+    with disk.daemon() as daemon, tensoryard.connect(daemon.address) as yard:
+        variable = yard.container().variable("v", 1)
+        yard.checkpoint()
+        variable.assign(2)
+        daemon.stop()
+        log = max(disk.data.glob("rocksdb/*.log"))
+        size = log.stat().st_size
+        lost = disk.cut_power()
+        with log.open("ab") as file:
+            file.truncate(size)
+        daemon.start()
+        assert variable.read() == (1 if lost else 2)
+
+
 def test_sync_writers_of_one_table_share_their_syncs():
     with Daemon("--durability=sync") as daemon, tensoryard.connect(daemon.address) as yard:
         table = yard.container().table("t", key_dtype="int64", value_dtype="int64")
