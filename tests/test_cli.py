@@ -57,6 +57,27 @@ def test_container_and_kind_settle_a_ref(cli, yard):
     assert parsed(cli("rm", "--all", "a/b", "--json")) == {"deleted_count": 1}
 
 
+def test_kind_is_kept_to_or_refused_and_never_ignored(cli, box):
+    box.variable("v", 1)
+    alone = cli("digest", "box").stdout
+    box.table("t", key_dtype="int64", value_dtype="int64").insert([1], [2])
+    cli("backup", "box", "file")
+    for command in (
+        ["rm", "--all", "box"],
+        ["backup", "box", "other"],
+        ["restore", "file"],
+        ["durability", "box", "memory"],
+        ["mirror", "box", "--to", "127.0.0.1:0"],
+    ):
+        assert "whole container" in cli(*command, "--kind", "variable", code=2).stderr
+    assert len(box.resources()) == 2
+    assert cli("digest", "box", "--kind", "variable").stdout == alone != cli("digest", "box").stdout
+
+
+def test_an_unknown_durability_is_a_usage_error(cli):
+    assert "journal" in cli("durability", "box", "fsync", code=2).stderr
+
+
 def test_get_prints_rows_and_fails_for_an_absent_key(cli, words):
     assert cli("get", "box/words", "cat").stdout == 'cat  [0.1,"nan"]\n'
     keys = ["[CLS]", "ls", "a,b", "-x"]

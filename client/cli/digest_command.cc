@@ -81,10 +81,14 @@ absl::Status PrintDigest(const Context& context, const std::string& name) {
     }
   } else {
     TY_ASSIGN_OR_RETURN(infos, container.ListResources());
-    std::erase_if(infos, [](const ResourceInfo& info) { return !IsMirrored(info.handle); });
+    std::erase_if(infos, [&](const ResourceInfo& info) {
+      return !IsMirrored(info.handle) ||
+             (!context.kind.empty() && info.handle.kind != context.kind);
+    });
     if (infos.empty())
-      return Error(absl::StatusCode::kNotFound, "container %s has no tables or variables",
-                   Quote(container.name()));
+      return Error(absl::StatusCode::kNotFound, "container %s has no tables or variables%s",
+                   Quote(container.name()),
+                   context.kind.empty() ? "" : " of the kind " + Quote(context.kind));
   }
   Digest total = 0;
   Json parts = Json::array();

@@ -101,6 +101,9 @@ class CommandLine {
       app_.parse(Shield(app_, argc, argv));
       // Checked last, so that an unknown command is named.
       if (chosen_ == nullptr) throw CLI::RequiredError("A command");
+      if (!kind_.empty() && TakesWholeContainer())
+        throw CLI::ValidationError("--kind",
+                                   "this command takes a whole container, with every kind");
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kUsageError;
     }
@@ -117,6 +120,12 @@ class CommandLine {
 
   CLI::App& Add(const std::string& name, const std::string& help, const Command& command) {
     return *app_.add_subcommand(name, help)->callback([this, command] { chosen_ = command; });
+  }
+
+  bool TakesWholeContainer() const {
+    const std::string& name = app_.get_subcommands().front()->get_name();
+    return name == "backup" || name == "restore" || name == "mirror" || name == "durability" ||
+           (name == "rm" && words_.empty());
   }
 
   absl::Status Run() {
@@ -182,7 +191,7 @@ class CommandLine {
       return !words_.empty() ? Remove(context, words_, force_) : ResetContainer(context, name_);
     });
     auto& what = *rm.add_option_group("What to delete")->require_option(1);
-    what.add_option("REF", words_);
+    what.add_option("REF", words_, "Delete these");
     what.add_option("--all", name_, "Delete all that this container holds")->type_name("CONTAINER");
     rm.add_flag("-f,--force", force_, "Ignore a resource that does not exist");
 
@@ -313,7 +322,9 @@ class CommandLine {
         Add("durability", "Show or set what a container's writes survive",
             [this](const Context& context) { return SetDurability(context, name_, level_); });
     durability.add_option("CONTAINER", name_)->required();
-    durability.add_option("LEVEL", level_, "memory, journal, sync, or default for the daemon's");
+    durability.add_option("LEVEL", level_, "memory, journal, sync, or default for the daemon's")
+        ->check(CLI::IsMember({"memory", "journal", "sync", "default"}, CLI::ignore_case)
+                    .description(""));
 
     Add("checkpoint", "Take a checkpoint now; the daemon also does so by itself", Checkpoint);
   }
