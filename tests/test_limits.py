@@ -29,7 +29,7 @@ def test_other_absurd_resources_are_refused_when_created(yard, box):
         tensoryard.InvalidArgumentError, match="int32, int64 or string, got float32"
     ):
         box.table("t", key_dtype="float32", value_dtype="float32")
-    with pytest.raises(tensoryard.InvalidArgumentError, match="dtype must be one of"):
+    with pytest.raises(tensoryard.InvalidArgumentError, match="value_dtype must be one of"):
         box.table("t", key_dtype="int64", value_dtype="float128")
     with pytest.raises(tensoryard.InvalidArgumentError, match="initial_num_buckets"):
         yard.raw_ops.MutableDenseHashTableV2(

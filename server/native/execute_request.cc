@@ -50,7 +50,8 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
     failure.set_code(static_cast<int>(result.status.code()));
     failure.set_message(WireMessage(result.status));
     if (result.failed_op) failure.set_op_index(*result.failed_op);
-    LogDebug("request failed: %s", failure.message());
+    LogDebug("request failed with %s: %s", absl::StatusCodeToString(result.status.code()),
+             failure.message());
   }
   ExecuteRequest::Reply reply{.status = std::move(result.status), .failed_op = result.failed_op};
   EncodeFrame(response, attachments, *reply.message, &budget);

@@ -127,13 +127,14 @@ class NativeService final : public Service {
                               v1::ResetContainerResponse& response) {
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, request.container()));
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
-    holdings_.ResetContainer(
-        request.container(), id, DeadlineOf(call), [&](const absl::StatusOr<int64_t>& deleted) {
-          if (deleted.ok())
-            LogInfo("reset container %s: %d resources", Quote(request.container()), *deleted);
-          response.set_deleted_count(deleted.value_or(0));
-          call.End(deleted.status());
-        });
+    holdings_.ResetContainer(request.container(), id, DeadlineOf(call),
+                             [&](const absl::StatusOr<int64_t>& deleted) {
+                               if (deleted.ok())
+                                 LogInfo("reset container %s: %d resources deleted",
+                                         Quote(request.container()), *deleted);
+                               response.set_deleted_count(deleted.value_or(0));
+                               call.End(deleted.status());
+                             });
     return call.Later();
   }
 
@@ -144,6 +145,8 @@ class NativeService final : public Service {
     if (request.has_durability()) {
       TY_ASSIGN_OR_RETURN(const auto durability, FromProto(request.durability()));
       TY_RETURN_IF_ERROR(holdings_.SetDurability(container, durability));
+      LogInfo("set the durability of container %s to %s", Quote(container),
+              durability ? DurabilityName(*durability) : "the default");
     }
     v1::ConfigureContainerResponse response;
     TY_ASSIGN_OR_RETURN(const ContainerInfo info, holdings_.DescribeContainer(container));

@@ -148,8 +148,7 @@ void SocketExecute::Settle(const absl::Status& status) {
   }
   const bool is_done = is_stopping_ && !running_ && !is_replying_;
   if (!has_ended_ && (!status.ok() || is_done || !call_.CheckOpen().ok())) {
-    if (!status.ok())
-      LogDebug("a client's own connection has ended: %s", Printable(status.message()));
+    if (!status.ok()) LogDebug("a client's stream has ended: %s", Printable(status.message()));
     has_ended_ = true;
     Drop();
   }

@@ -222,7 +222,7 @@ class MasterService final : public Service {
     containers.pop_back();
     const auto next = [this, &call, last,
                        rest = std::move(containers)](const absl::StatusOr<int64_t>& deleted) {
-      if (deleted.ok()) LogInfo("reset container %s: %d resources", Quote(last), *deleted);
+      if (deleted.ok()) LogInfo("reset container %s: %d resources deleted", Quote(last), *deleted);
       deleted.ok() && !rest.empty() ? ResetEach(call, rest) : call.End(deleted.status());
     };
     const Host& host = state_.host;

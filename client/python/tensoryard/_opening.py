@@ -48,7 +48,7 @@ class Opener:
         wanted: dict[str, Any] = {}
         for attr, dtype in (("key_dtype", key_dtype), ("value_dtype", value_dtype)):
             if dtype is not None:
-                wanted[attr] = _tensors.dtype_name(_tensors.as_dtype(dtype))
+                wanted[attr] = _tensors.dtype_name(_tensors.as_dtype(dtype, attr))
         can_create = len(wanted) == 2
         if value_shape is not None:
             wanted["value_shape"] = _values.as_shape(value_shape, "value_shape")

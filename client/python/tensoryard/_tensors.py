@@ -34,7 +34,7 @@ def dtype_name(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 
 
-def as_dtype(spec: Any) -> DType:
+def as_dtype(spec: Any, what: str = "dtype") -> DType:
     """Takes a name, a NumPy dtype or type, `str` or `bytes`, or a TensorFlow or PyTorch dtype."""
     if type(spec).__module__.partition(".")[0] in ("tensorflow", "torch"):
         spec = getattr(spec, "name", None) or str(spec).removeprefix("torch.")
@@ -47,7 +47,7 @@ def as_dtype(spec: Any) -> DType:
         if dtype in NUMBER_OF_DTYPE:
             return dtype
     known = ", ".join(sorted(map(dtype_name, NUMBER_OF_DTYPE)))
-    raise InvalidArgumentError(f"dtype must be one of {known}, got {spec!r}")
+    raise InvalidArgumentError(f"{what} must be one of {known}, got {spec!r}")
 
 
 def is_plain(value: Any) -> bool:
