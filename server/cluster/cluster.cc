@@ -54,7 +54,7 @@ class Member final : public Cluster {
                    "%s belongs to shard %s, but --shard is %s", Printable(folder),
                    Printable(file->shard), settings_.shard);
     }
-    LogInfo("joining shard %d of cluster %s as %s", settings_.shard, settings_.name, address);
+    LogInfo("joining shard %s of cluster %s as %s", settings_.shard, settings_.name, address);
     TY_RETURN_IF_ERROR(directory_.Start(folder, *file, address));
     roles_.Start();
     return absl::OkStatus();

@@ -62,7 +62,7 @@ void Moves::FetchNext() {
     return;
   }
   const std::chrono::duration<double> took = Now() - start;
-  LogInfo("took %d slots from shard %d in %.2f s", SlotsOf(move).count(), move.from(),
+  LogInfo("took %d slots from shard %s in %.2f s", SlotsOf(move).count(), move.from(),
           took.count());
   slots_per_move_ =
       std::clamp<double>(slots_per_move_ * std::min(kMoveTime / took, 2.0), 1, kMostSlotsPerMove);
@@ -214,7 +214,7 @@ void Moves::Maintain() {
     return absl::OkStatus();
   });
   if (aborted.ok())
-    LogWarning("a move from shard %d to %d will be tried again: %s", move.from(), move.to(),
+    LogWarning("a move from shard %s to %s will be tried again: %s", move.from(), move.to(),
                cause.message());
 }
 

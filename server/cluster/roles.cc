@@ -127,7 +127,7 @@ void Roles::Lead(uint64_t term) {
   parts_.manager.SetUpkeep(true);
   parts_.admission.Open(term_ = term);
   chores_ = std::jthread(std::bind_front(&Roles::DoChores, this));
-  LogInfo("is the primary of shard %d, in term %d", parts_.shard(), term);
+  LogInfo("is the primary of shard %s, in term %d", parts_.shard(), term);
 }
 
 void Roles::StepDown() {
@@ -140,7 +140,7 @@ void Roles::StepDown() {
   parts_.manager.committer().Drain();
   parts_.manager.SetUpkeep(false);
   standbys_.Clear();
-  LogInfo("is no longer the primary of shard %d", parts_.shard());
+  LogInfo("is no longer the primary of shard %s", parts_.shard());
   term_ = 0;
 }
 
