@@ -21,6 +21,8 @@ struct Context {
     return {ref.substr(0, slash), ref.substr(slash + 1), kind};
   }
 
+  bool WantsKindOf(const Handle& handle) const { return kind.empty() || handle.kind == kind; }
+
   client::Client client;
   bool json = false;
   std::string container;

@@ -82,8 +82,7 @@ absl::Status PrintDigest(const Context& context, const std::string& name) {
   } else {
     TY_ASSIGN_OR_RETURN(infos, container.ListResources());
     std::erase_if(infos, [&](const ResourceInfo& info) {
-      return !IsMirrored(info.handle) ||
-             (!context.kind.empty() && info.handle.kind != context.kind);
+      return !IsMirrored(info.handle) || !context.WantsKindOf(info.handle);
     });
     if (infos.empty())
       return Error(absl::StatusCode::kNotFound, "container %s has no tables or variables%s",

@@ -46,7 +46,7 @@ absl::Status ListResources(const Context& context, const std::string& container)
   std::set<std::string> kinds;
   for (const ResourceInfo& info : infos) {
     kinds.insert(info.handle.kind);
-    if (!context.kind.empty() && info.handle.kind != context.kind) continue;
+    if (!context.WantsKindOf(info.handle)) continue;
     json.push_back(ToJson(info));
     rows.push_back({Ref(info.handle), info.handle.kind, ShortSpec(info.spec),
                     absl::StrCat(info.size), FormatBytes(info.bytes)});
