@@ -54,7 +54,8 @@ crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 time
 	$(BAZEL) build //tests:disk_shim.so
 	$(VENV)/python -m tests.crash $(ARGS)
 
-cluster-test: build .venv/test.stamp out/tools/linearizable ## Put a cluster through 102 faults; flags go in ARGS
+cluster-test: build .venv/test.stamp out/tools/linearizable ## Put a cluster through 104 faults; flags go in ARGS
+	$(BAZEL) build //tests:disk_shim.so
 	$(LOOPBACK_ONLY) tests.cluster.faults $(ARGS)
 
 interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlow, PyTorch, Chromium, grpcurl and a real model

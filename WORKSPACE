@@ -20,7 +20,6 @@ system_libraries(
     name = "system",
     linked = {
         "csv": ["-lcsv"],
-        "grpc_reflection": ["-lgrpc++_reflection"],
     },
     pkg_config = {
         "abseil": [

@@ -102,6 +102,7 @@ absl::Status MakeSummaries(OpContext& ctx) {
     }
     TensorList summaries;
     for (const Tensor& values : features) {
+      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       TY_ASSIGN_OR_RETURN(summaries.emplace_back(),
                           boosted_trees::Summarize(values.values<float>(), weights.values<float>(),
                                                    epsilon, ctx.scratch()));

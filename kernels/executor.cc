@@ -78,7 +78,7 @@ class Execution final : public OpContext {
       if (held_bytes_ > kMaxInlineBytes) {
         held_bytes_ = 0;
         // Moving to another thread costs a wake-up and a warm cache, so it must help someone.
-        if (!has_own_thread || manager_.pool().task_count() > 0) {
+        if (!has_own_thread || manager_.pool().short_task_count() > 0) {
           return manager_.pool().Schedule([this] { Run(/*has_own_thread=*/true); });
         }
       }
@@ -108,7 +108,7 @@ class Execution final : public OpContext {
   Origin origin() const override {
     Origin origin = {.cancellation = list_.cancellation,
                      .waited = list_.waited,
-                     .may_use_spare = MayUseSpare() && !call().def->mostly_reads};
+                     .share_of_spare = MayUseSpare() && !call().def->mostly_reads ? 1.0 : 0.0};
     if (call().def->waits) origin.on_wait = list_.on_wait;
     if (call().def->only_opens) {
       origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
@@ -123,6 +123,7 @@ class Execution final : public OpContext {
     return origin;
   }
 
+  const Access& access() const override { return *list_.access; }
   const SlotPart* part() const override { return part_ ? &*part_ : nullptr; }
 
   const Outputs* earlier_result() const override {
@@ -178,6 +179,24 @@ class Execution final : public OpContext {
   uint64_t scope() const override { return list_.scope; }
   void AddCost(int64_t bytes) override { held_bytes_ += bytes; }
 
+  absl::Status RunLong(std::function<absl::Status()> work) override {
+    // An op that only computes has no container, and can hold up only others of its name.
+    const std::optional<Handle> subject = SubjectOf(call());
+    const std::string owner =
+        subject ? std::string(ContainerOrDefault(subject->container)) : "op " + call().def->name;
+    // It outlasts this object, which `work` may end.
+    CurrentWork::Check check = [cancellation = is_repeated() ? nullptr : list_.cancellation] {
+      return tensoryard::CheckWanted(cancellation.get());
+    };
+    manager_.pool().ScheduleLong(owner, [this, check = std::move(check), work = std::move(work)] {
+      const CurrentWork current(&check);
+      absl::Status status = check();
+      if (status.ok()) status = work();
+      if (!status.ok()) Finish(std::move(status));
+    });
+    return absl::OkStatus();
+  }
+
   size_t index() const { return result_.outputs.size(); }
   // In the client's request.
   uint32_t number() const { return list_.routing.first_op + index(); }
@@ -202,7 +221,8 @@ class Execution final : public OpContext {
 
   // Parks a read that would otherwise block its thread on a resource's lock.
   bool WaitsForLongWrite() {
-    if (!manager_.committer().HasLongApply() || !call().def->runs_as_read()) return false;
+    if (!manager_.committer().HasLongApply()) return false;
+    if (!call().def->runs_as_read() && !call().def->mostly_reads) return false;
     for (const OpCall::Input& input : call().inputs) {
       const auto* handle = std::get_if<Handle>(&input);
       if (handle == nullptr) continue;

@@ -60,25 +60,21 @@ absl::StatusOr<int64_t> OpContext::PageBytes() const {
 }
 
 absl::Status OpContext::Continue(int64_t cost_bytes, std::function<absl::Status()> rest) {
-  if (MayComputeHere(cost_bytes)) {
-    AddCost(cost_bytes);
-    return rest();
-  }
-  manager().pool().Schedule([this, rest = std::move(rest)] {
-    if (absl::Status status = rest(); !status.ok()) Finish(std::move(status));
-  });
-  return absl::OkStatus();
+  if (cost_bytes > kMaxInlineBytes) return RunLong(std::move(rest));
+  AddCost(cost_bytes);
+  const CurrentWork work(nullptr);  // The thread may have come here from another request's.
+  return rest();
 }
 
 absl::Status OpContext::Compute(int64_t cost_bytes,
                                 std::function<absl::StatusOr<Outputs>()> compute) {
-  if (!MayComputeHere(cost_bytes)) {
-    manager().pool().Schedule([this, compute = std::move(compute)] { Finish(compute()); });
-  } else {
-    AddCost(cost_bytes);
-    Finish(compute());
-  }
-  return absl::OkStatus();
+  const auto run = [this](const auto& function) {
+    Finish(function());
+    return absl::OkStatus();
+  };
+  if (cost_bytes > kMaxInlineBytes)
+    return RunLong([run, compute = std::move(compute)] { return run(compute); });
+  return Continue(cost_bytes, [&] { return run(compute); });
 }
 
 absl::Status OpContext::Commit(absl::StatusOr<Write> write, std::shared_ptr<Outputs> outputs) {

@@ -75,6 +75,8 @@ class OpContext {
   // Null where there is none.
   virtual DatasetEngine* datasets() const { return nullptr; }
   virtual Origin origin() const = 0;
+  // The rights of whoever has asked for the op.
+  virtual const Access& access() const { return *Access::Unrestricted(); }
   // Null unless the op is on a cluster's sharded table.
   virtual const SlotPart* part() const { return nullptr; }
   // For outputs: it refuses what could not be sent.
@@ -125,7 +127,8 @@ class OpContext {
   virtual uint64_t scope() const = 0;
   // Counts work toward how long the request has held its thread.
   virtual void AddCost(int64_t bytes) = 0;
-  virtual bool MayComputeHere(int64_t cost_bytes) const { return cost_bytes <= kMaxInlineBytes; }
+  // Runs `work`, which is like a kernel but may take long. It can ask CurrentWork whether to go on.
+  virtual absl::Status RunLong(std::function<absl::Status()> work) = 0;
 };
 
 // One tensor, or its error, as an op's result.

@@ -176,6 +176,7 @@ absl::StatusOr<Outputs> ReadQuantiles(const OpContext& ctx, const QuantileStream
   std::vector<int64_t> counts;
   std::vector<int64_t> nan_counts;
   for (size_t column = 0; column < features.size(); ++column) {
+    TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
     TY_ASSIGN_OR_RETURN(const Tensor summary, features[column].WideSummary(ctx.scratch()));
     const SummaryRows<double> rows = RowsOf<double>(summary);
     for (size_t i = 0; i < probabilities.size(); ++i) {

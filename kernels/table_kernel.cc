@@ -72,11 +72,12 @@ absl::StatusOr<Share> Share::Of(const OpContext& ctx, const Table& table,
                                                        share.allocator_));
   const absl::Span<int64_t> starts = offsets.mutable_values<int64_t>();
   float* weight = weights.mutable_values<float>().data();
-  bags.ForEachKey([&](int64_t bag, int64_t key, float factor) {
+  const auto take_if_mine = [&](int64_t bag, int64_t key, float factor) {
     if (!part->slots[split.SlotAt(key)]) return;
     ++starts[bag];
     *weight++ = factor;
-  });
+  };
+  TY_RETURN_IF_ERROR(bags.ForEachKey(take_if_mine));
   std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), int64_t{0});
   share.pooling_ = {.offsets = offsets, .weights = weights, .bag_shape = bags.shape()};
   return share;

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "resources/folders.h"
 
 namespace tensoryard {
 
@@ -18,9 +19,15 @@ struct Grant {
   std::string pattern;  // As MatchesPattern takes it.
 };
 
-// From RIGHT:PATTERN, such as "write:ads/*". An error does not repeat `text`, which may be a
-// misplaced secret.
-absl::StatusOr<Grant> ParseGrant(absl::string_view text);
+// All that one caller is granted.
+struct Rights {
+  // From RIGHT:PATTERN, such as "write:ads*", or files:FOLDER. An error does not repeat `text`,
+  // which may be a misplaced secret.
+  absl::Status Add(absl::string_view text);
+
+  std::vector<Grant> grants;
+  std::vector<std::string> folders;  // As Folders takes them.
+};
 
 // The rights of one caller. Immutable.
 class Access {
@@ -29,13 +36,14 @@ class Access {
   static const std::shared_ptr<const Access>& Unrestricted();
 
   // `name` sets the caller's request ids apart from others'. Refusals call it `who`.
-  Access(std::string name, std::string who, std::vector<Grant> grants)
-      : name_(std::move(name)), who_(std::move(who)), grants_(std::move(grants)) {}
+  Access(std::string name, std::string who, Rights rights);
 
   const std::string& name() const { return name_; }
 
   const std::string& who() const { return who_; }
   const std::vector<Grant>& grants() const { return grants_; }
+  // What its datasets may read. With admin:* that is every file.
+  const Folders& folders() const { return folders_; }
 
   // An empty `container` is the default one, and "*" stands for all at once.
   bool Allows(Right right, absl::string_view container) const;
@@ -46,6 +54,7 @@ class Access {
   const std::string name_;
   const std::string who_;
   const std::vector<Grant> grants_;
+  const Folders folders_;
 };
 using AccessPtr = std::shared_ptr<const Access>;
 

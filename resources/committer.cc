@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <thread>
 #include <utility>
 
 #include "resources/queued_write.h"
@@ -24,6 +25,10 @@ constexpr std::chrono::seconds kUpkeepPauseAfterFailure(1);
 struct Committer::Group {
   explicit Group(MemoryBudget& budget) : plan({.budget = &budget}) {}
 
+  absl::string_view container() const {
+    return members.front()->write.targets.front()->container();
+  }
+
   absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> members;
   int64_t cost_bytes = 0;
   WritePlan plan;
@@ -42,9 +47,8 @@ void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) 
     for (const auto& target : queued->write.targets) target->writers_.push_back(queued);
     if (!IsFirstInLine(*queued)) return;
   }
-  if (queued->write.cost_bytes > kMaxInlineBytes || nested_groups == kMaxNestedGroups) {
-    return pool_.Schedule([this, queued] { RunGroup(queued); });
-  }
+  if (queued->write.cost_bytes > kMaxInlineBytes || nested_groups == kMaxNestedGroups)
+    return ScheduleGroup(std::move(queued));
   ++nested_groups;
   RunGroup(std::move(queued));
   --nested_groups;
@@ -54,6 +58,13 @@ bool Committer::IsFirstInLine(const QueuedWrite& queued) {
   const auto& targets = queued.write.targets;
   return std::all_of(targets.begin(), targets.end(),
                      [&](const auto& target) { return target->writers_.front().get() == &queued; });
+}
+
+void Committer::ScheduleGroup(QueuedPtr head) {
+  const int64_t cost_bytes = head->write.cost_bytes;
+  const std::shared_ptr<EffectTarget> target = head->write.targets.front();
+  pool_.Schedule(cost_bytes, target->container(),
+                 [this, head = std::move(head)] { RunGroup(head); });
 }
 
 void Committer::RunGroup(QueuedPtr head) {
@@ -73,14 +84,17 @@ void Committer::RunGroup(QueuedPtr head) {
     group->epoch = epoch_;
     ++in_flight_.at(epoch_);
   }
-  if (log_ == nullptr || group->plan.changes_.empty()) return Finish(*group, 0);
+  const bool is_long_task = group->members.front()->write.cost_bytes > kMaxInlineBytes;
+  if (log_ == nullptr || group->plan.changes_.empty()) return ApplyGroup(group, 0, is_long_task);
   log_->Append(group->plan.changes_, group->plan.receipts_,
                [this, group](const absl::StatusOr<uint64_t>& position) {
+                 if (!position.ok()) return Finish(*group, position);
                  // The log's threads have other groups to answer.
-                 if (group->cost_bytes > kMaxInlineBytes && position.value_or(0) != 0) {
-                   return pool_.Schedule([this, group, position] { Finish(*group, position); });
-                 }
-                 Finish(*group, position);
+                 if (group->cost_bytes <= kMaxInlineBytes || *position == 0)
+                   return ApplyGroup(group, *position, /*is_long_task=*/false);
+                 pool_.ScheduleLong(group->container(), [this, group, at = *position] {
+                   ApplyGroup(group, at, /*is_long_task=*/true);
+                 });
                });
 }
 
@@ -108,7 +122,9 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
   const size_t earlier = plan.changes_.size();
   plan.ticket_ = queued.ticket;
   plan.allocator_ = {.budget = &budget_.For(queued.write.targets.front()->container()),
-                     .share_of_spare = queued.origin.may_use_spare ? 1.0 : 0.0};
+                     .share_of_spare = queued.origin.share_of_spare};
+  const CurrentWork::Check check = [&queued] { return queued.CheckWanted(); };
+  const CurrentWork work(&check);
   if (queued.has_parked) {
     queued.planned = Resume(queued, plan);
   } else {
@@ -134,14 +150,33 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
   return !std::exchange(plan.postponed_, false);
 }
 
-void Committer::Apply(std::vector<Change>& changes, uint64_t position,
-                      const Observer& observer) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  // All locks are held together, so that a write to several targets is seen whole.
-  absl::InlinedVector<EffectTarget*, 4> targets;
+Committer::Targets Committer::TargetsOf(const std::vector<Change>& changes) {
+  Targets targets;
   for (const Change& change : changes) targets.push_back(change.target.get());
   std::sort(targets.begin(), targets.end());
   targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
+  return targets;
+}
+
+// All locks are held together, so that a write to several targets is seen whole.
+bool Committer::TryLock(const Targets& targets, bool waits_briefly) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto* const busy =
+      std::ranges::find_if_not(targets, [&](EffectTarget* target) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+        return waits_briefly ? target->mu_.try_lock_briefly() : target->mu_.try_lock();
+      });
+  if (busy == targets.end()) return true;
+  for (const auto* locked = targets.begin(); locked != busy; ++locked) (*locked)->mu_.unlock();
+  return false;
+}
+
+void Committer::Replay(WritePlan& plan, uint64_t position) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const Targets targets = TargetsOf(plan.changes_);
   for (EffectTarget* target : targets) target->mu_.lock();
+  Apply(plan.changes_, targets, position, nullptr);
+}
+
+void Committer::Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
+                      const Observer& observer) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (const Change& change : changes) {
     if (observer != nullptr) observer(change);
     change.target->Apply(*change.effect);
@@ -170,14 +205,31 @@ void Committer::MarkLongApply(const Group& group, bool under_way) {
   }
 }
 
-void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
-  const bool is_long = group.members.front()->write.cost_bytes > kMaxGroupBytes;
-  if (is_long) MarkLongApply(group, true);
-  if (position.ok()) {
-    Apply(group.plan.changes_, *position, observer_);
-    for (const Receipt& receipt : group.plan.receipts_) ledger_.Add(receipt);
+void Committer::ApplyGroup(const std::shared_ptr<Group>& group, uint64_t position,
+                           bool is_long_task) {
+  const Targets targets = TargetsOf(group->plan.changes_);
+  bool parks_readers = group->members.front()->write.cost_bytes > kMaxGroupBytes;
+  if (parks_readers) MarkLongApply(*group, true);
+  if (!TryLock(targets, /*waits_briefly=*/true)) {
+    if (!is_long_task) {
+      if (parks_readers) MarkLongApply(*group, false);
+      return pool_.ScheduleLong(group->container(), [this, group, position] {
+        ApplyGroup(group, position, /*is_long_task=*/true);
+      });
+    }
+    if (!std::exchange(parks_readers, true)) MarkLongApply(*group, true);
+    // Queueing at the lock would make every later reader block its thread too. It does so only for
+    // moments, to get past readers that overlap.
+    for (int attempt = 1; !TryLock(targets, /*waits_briefly=*/attempt % 16 == 0); ++attempt)
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
-  if (is_long) MarkLongApply(group, false);
+  Apply(group->plan.changes_, targets, position, observer_);
+  for (const Receipt& receipt : group->plan.receipts_) ledger_.Add(receipt);
+  if (parks_readers) MarkLongApply(*group, false);
+  Finish(*group, position);
+}
+
+void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
   group.plan.changes_.clear();
   group.plan.receipts_.clear();
   group.plan.scratch_.reset();
@@ -209,7 +261,7 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
       if (!writers.empty() && IsFirstInLine(*writers.front())) heads.push_back(writers.front());
     }
   }
-  for (const auto& head : heads) pool_.Schedule([this, head] { RunGroup(head); });
+  for (const auto& head : heads) ScheduleGroup(head);
   for (const auto& member : group.members) {
     member->write = {};  // Its memory is free by the time the caller hears back.
     // Even a refusal may rest on effects that the log has just lost.

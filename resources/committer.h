@@ -49,6 +49,8 @@ class Committer {
 
   // Puts a target into service, unless it is already.
   void StartUpkeep(const std::shared_ptr<EffectTarget>& target);
+  // Takes it out of service again. Blocks until no upkeep of it is under way.
+  void StopUpkeep(const std::shared_ptr<EffectTarget>& target);
   // Ends its upkeep, and every wait at it.
   void Retire(EffectTarget& target);
 
@@ -56,12 +58,11 @@ class Committer {
   void Drain();
 
   // Applies a plan that came from the log at `position`, while nothing else writes.
-  static void Replay(WritePlan& plan, uint64_t position) {
-    Apply(plan.changes_, position, nullptr);
-  }
+  static void Replay(WritePlan& plan, uint64_t position);
 
-  // A large write can hold its target's lock for seconds. Meanwhile this gives true, and runs
-  // `resume` on the pool afterwards, so that a reader need not block its thread.
+  // A write can take seconds to apply, if it is large or must wait for a long read. Meanwhile this
+  // gives true, and runs `resume` on the pool afterwards, so that a reader need not block its
+  // thread.
   bool ParkIfBusy(EffectTarget& target, std::function<void()> resume);
   // A cheap test of whether that can be so for any target.
   bool HasLongApply() const { return long_applies_.load(std::memory_order_relaxed) > 0; }
@@ -70,15 +71,24 @@ class Committer {
   struct Group;
 
   using QueuedPtr = std::shared_ptr<QueuedWrite>;
+  using Targets = absl::InlinedVector<EffectTarget*, 4>;
 
   static bool IsFirstInLine(const QueuedWrite& queued);
-  static void Apply(std::vector<Change>& changes, uint64_t position, const Observer& observer);
-
+  // `targets` are those of `changes`. It takes them locked, and unlocks them.
+  static void Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
+                    const Observer& observer);
+  static Targets TargetsOf(const std::vector<Change>& changes);
+  // All or none. It waits for the readers that there are only if it `waits_briefly`.
+  static bool TryLock(const Targets& targets, bool waits_briefly);
+  void ScheduleGroup(QueuedPtr head);
   void RunGroup(QueuedPtr head);
   // False if the write was postponed.
   bool Plan(QueuedWrite& queued, Group& group);
   QueuedPtr NextMember(const Group& group);
   void MarkLongApply(const Group& group, bool under_way);
+  // Applies a group that the log has taken, and finishes it. If a long read is in the way, that
+  // moves to a long task.
+  void ApplyGroup(const std::shared_ptr<Group>& group, uint64_t position, bool is_long_task);
   void Finish(Group& group, const absl::StatusOr<uint64_t>& position);
 
   // These are in committer_waits.cc.

@@ -3,6 +3,7 @@
 #include <iterator>
 #include <utility>
 
+#include "resources/await.h"
 #include "resources/committer.h"
 #include "resources/queued_write.h"
 #include "tensor/status.h"
@@ -77,7 +78,7 @@ void Committer::Unpark(EffectTarget& target, const Ticket& ticket) {
   waiters_.erase(ticket);
   target.writers_.push_back(parked.mapped());
   if (target.writers_.size() > 1) return;
-  pool_.Schedule([this, head = std::move(parked.mapped())] { RunGroup(head); });
+  ScheduleGroup(std::move(parked.mapped()));
 }
 
 void Committer::UnparkAll(EffectTarget& target) {
@@ -90,6 +91,23 @@ void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
   if (target->upkeep_ || target->is_retired()) return;
   target->upkeep_.emplace();
   ArmUpkeep(target, Now());
+}
+
+void Committer::StopUpkeep(const std::shared_ptr<EffectTarget>& target) {
+  {
+    const MutexLock lock(mu_);
+    const auto alarm = std::exchange(target->upkeep_, std::nullopt);
+    if (!alarm) return;
+    timer_.Cancel(*alarm);
+  }
+  const auto end = [&](WritePlan& plan) {
+    if (!plan.pending().empty()) return plan.Postpone();
+    target->EndUpkeep();
+    return absl::OkStatus();
+  };
+  Await<absl::Status>([&](const auto& done) {
+    Submit({.targets = {target}, .plan = end}, {}, done);
+  }).IgnoreError();
 }
 
 void Committer::Retire(EffectTarget& target) {
@@ -114,7 +132,7 @@ void Committer::ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant d
       }
       return target.PlanUpkeep(plan);
     };
-    Submit({.targets = {target}, .plan = std::move(plan)}, {.may_use_spare = true},
+    Submit({.targets = {target}, .plan = std::move(plan)}, {.share_of_spare = 1},
            [](const absl::Status&) {});
   });
 }

@@ -88,6 +88,9 @@ class EffectTarget {
   virtual bool NeedsUpkeep() const { return false; }
   virtual Instant UpkeepDue() const { return kNever; }
   virtual absl::Status PlanUpkeep(WritePlan& /*plan*/) { return absl::OkStatus(); }
+  // Takes the target out of service: it forgets its deadlines, which start afresh with the next
+  // PlanUpkeep. It runs in a planner's turn.
+  virtual void EndUpkeep() {}
 
   History history() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return history_; }
 
@@ -116,8 +119,8 @@ struct Origin {
   std::shared_ptr<const Cancellation> cancellation;
   // How long it has waited before it was submitted.
   std::chrono::microseconds waited{0};
-  // For a write that frees memory, or is part of a read.
-  bool may_use_spare = false;
+  // As in Allocator. It is 1 for a write that frees memory, or is part of a read.
+  double share_of_spare = 0;
   // Why the caller may open a resource but not create it, if so.
   absl::Status may_create;
   // May be null. It hears each time that the write parks, and must be quick.

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "resources/effect.h"
 #include "resources/encoded.h"
+#include "resources/folders.h"
 #include "tensor/status.h"
 #include "tensor/value.h"
 
@@ -73,11 +74,21 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // A planner that checks a stored effect and adds it.
   virtual absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) = 0;
 
+  // For a restore: changes a stored effect so that the resource can read no file outside `folders`.
+  virtual absl::Status Confine(const Folders& /*folders*/, Encoded& /*effect*/) const {
+    return absl::OkStatus();
+  }
   // For the change feed: the keys of the rows that an effect stores or removes, if that is all.
   virtual std::optional<KeyChange> KeysOf(const Effect& /*effect*/) const { return std::nullopt; }
 
   // Roughly what the pages of a snapshot would take.
   virtual int64_t SnapshotBytes() const = 0;
+  // Whether removals have left memory unused that Compact would give back. It takes no lock.
+  virtual bool needs_compaction() const { return false; }
+  // Gives back some of that, in a millisecond or so, and says
+  // whether to call again at once. It changes no contents, so it needs no place in the queue.
+  virtual bool Compact() { return false; }
+
   Snapshot StartSnapshot() const;
   History CurrentHistory() const;
 

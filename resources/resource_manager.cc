@@ -131,8 +131,8 @@ void ResourceManager::UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, 
 
 void ResourceManager::SetUpkeep(bool is_on) {
   has_upkeep_ = is_on;
-  if (!is_on) return;
-  for (const EntryPtr& entry : catalog_->EntriesOf(0)) committer_.StartUpkeep(entry->resource);
+  for (const EntryPtr& entry : catalog_->EntriesOf(0))
+    is_on ? committer_.StartUpkeep(entry->resource) : committer_.StopUpkeep(entry->resource);
 }
 
 void ResourceManager::Replay(std::unique_ptr<Catalog::Update> update) {
@@ -167,7 +167,8 @@ void ResourceManager::Create(Handle handle, std::optional<Handle> destination, F
     if (opened->entry != nullptr) return absl::OkStatus();
     if (handle.scope != 0 && !is_for_commit) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
     // What a read holds for a while has room beyond the limit, as in memory.
-    if (catalog_->entry_count() / (plan.allocator().share_of_spare > 0 ? 2 : 1) >= max_resources_) {
+    if (catalog_->entry_count() / (plan.allocator().share_of_spare == 1 ? 2 : 1) >=
+        max_resources_) {
       return Error(
           absl::StatusCode::kResourceExhausted,
           "%s cannot be created: the daemon holds %d resources, which is its --max-resources",

@@ -1,5 +1,6 @@
 #include "server/acceptor.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -9,8 +10,22 @@
 #include <set>
 
 #include "server/address.h"
+#include "tensor/log.h"
 
 namespace tensoryard {
+
+namespace {
+
+// Connections leave the last descriptors to the data folder. A new one is the lowest that is free.
+bool HasDescriptorForConnection(int any_open) {
+  const int64_t limit = sysconf(_SC_OPEN_MAX);
+  const int lowest_free = fcntl(any_open, F_DUPFD_CLOEXEC, 0);
+  if (lowest_free < 0) return false;
+  close(lowest_free);
+  return lowest_free < limit - std::min<int64_t>(limit / 4, 256);
+}
+
+}  // namespace
 
 std::unique_ptr<Acceptor> Acceptor::Bind(const std::string& address,
                                          std::chrono::milliseconds patience) {
@@ -80,8 +95,18 @@ void Acceptor::Accept(const std::stop_token& stop, const std::function<void(int)
   std::vector<pollfd> watched;
   watched.reserve(sockets_.size());
   for (const int each : sockets_) watched.push_back({.fd = each, .events = POLLIN});
-  while (!stop.stop_requested()) {
+  for (std::chrono::steady_clock::time_point next_warning; !stop.stop_requested();) {
     poll(watched.data(), watched.size(), -1);
+    if (!HasDescriptorForConnection(sockets_.front())) {
+      if (const auto now = std::chrono::steady_clock::now(); now >= next_warning) {
+        LogWarning(
+            "new connections wait, since the daemon is short of file descriptors; raise its "
+            "`ulimit -n`");
+        next_warning = now + std::chrono::minutes(1);
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      continue;
+    }
     for (const int each : sockets_) {
       const int accepted = accept4(each, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
       if (accepted >= 0) {

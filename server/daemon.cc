@@ -16,8 +16,10 @@
 #include "server/health_service.h"
 #include "server/listener.h"
 #include "server/machine.h"
+#include "server/memory_reclaimer.h"
 #include "server/monitor/routes.h"
 #include "server/native/service.h"
+#include "server/reflection_service.h"
 #include "server/tf_data/dialer.h"
 #include "server/tf_data/door.h"
 #include "server/tf_ps/door.h"
@@ -34,6 +36,10 @@ std::string WithHostName(const std::string& address) {
   char host[HOST_NAME_MAX + 1] = {};
   if (!IsWildcard(address) || gethostname(host, HOST_NAME_MAX) != 0) return address;
   return host + address.substr(address.rfind(':'));
+}
+
+AccessPtr TensorFlowAccess(const Options& options) {
+  return std::make_shared<const Access>("", "--tensorflow-rights", options.tensorflow_rights);
 }
 
 // For TensorFlow's services on the main address.
@@ -59,11 +65,13 @@ class Daemon::Parts {
   }
 
   ~Parts() {
+    if (reclaimer_ != nullptr) reclaimer_->Stop();
     if (phase_ != Phase::kServing) return;
     phase_ = Phase::kStopping;
     housekeeper_ = {};
     health_->SetServing(false);
     store_->StopCheckpoints();
+    if (cluster_ != nullptr) cluster_->FinishWrites();
     calls_.StopAll();
     if (cluster_ != nullptr) cluster_->Stop();
   }
@@ -135,7 +143,10 @@ class Daemon::Parts {
     datasets_ = std::make_unique<DatasetEngine>(
         store_->manager(), std::move(root), std::chrono::seconds(options_.dataset_expiry_seconds),
         dialer_);
-    tf_data_.emplace(*datasets_, advertised_, options_.max_message_bytes);
+    reclaimer_ = std::make_unique<MemoryReclaimer>(store_->manager(), calls_, *datasets_);
+    budget_.OnShortage(std::bind_front(&MemoryReclaimer::Relieve, reclaimer_.get()));
+    tf_data_.emplace(*datasets_, advertised_, options_.max_message_bytes,
+                     TensorFlowAccess(options_)->folders());
     own_holdings_ = Holdings::Of(*store_);
     if (!options_.cluster.is_on()) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(cluster_, Cluster::Create(options_.cluster, *store_, *datasets_,
@@ -153,6 +164,17 @@ class Daemon::Parts {
 
   void Keep(std::unique_ptr<Service> service, std::vector<grpc::Service*>& served) {
     served.push_back(&services_.emplace_back(std::move(service))->for_grpc());
+  }
+
+  // Of all that `served` has so far.
+  void AddReflection(std::vector<grpc::Service*>& served) {
+    std::vector<std::string> names;
+    for (const auto& service : services_) {
+      if (std::ranges::count(served, &service->for_grpc()) > 0) names.push_back(service->name());
+    }
+    if (std::ranges::count(served, &health_->for_grpc()) > 0) names.push_back(health_->name());
+    for (auto& service : MakeReflectionServices(std::move(names), calls_, budget_))
+      Keep(std::move(service), served);
   }
 
   std::vector<grpc::Service*> MakeTensorFlowDoor(absl::StatusOr<AccessPtr> rights) {
@@ -183,17 +205,18 @@ class Daemon::Parts {
       for (auto& service : tf_data_->MakeServices({&gate, calls_, budget_}, {cluster_.get(), true}))
         Keep(std::move(service), main.services);
     }
+    AddReflection(main.services);
     TY_ASSIGN_OR_RETURN(listener_, Listener::Start(options_, main, *quota));
     advertised_ = addresses_.grpc = listener_->address();
 
     if (!options_.tensorflow_listen.empty()) {
-      const auto rights =
-          std::make_shared<const Access>("", "--tensorflow-rights", options_.tensorflow_rights);
-      TY_ASSIGN_OR_RETURN(tensorflow_listener_,
-                          Listener::Start(options_,
-                                          {options_.tensorflow_listen, "--tensorflow-listen",
-                                           nullptr, MakeTensorFlowDoor(rights)},
-                                          *quota));
+      std::vector<grpc::Service*> services = MakeTensorFlowDoor(TensorFlowAccess(options_));
+      AddReflection(services);
+      TY_ASSIGN_OR_RETURN(
+          tensorflow_listener_,
+          Listener::Start(options_,
+                          {options_.tensorflow_listen, "--tensorflow-listen", nullptr, services},
+                          *quota));
       advertised_ = addresses_.tensorflow = tensorflow_listener_->address();
     }
     dialer_.AddOwnAddress(addresses_.grpc);
@@ -258,6 +281,8 @@ class Daemon::Parts {
   std::optional<Gate> gate_;
   std::list<Gate> other_gates_;
 
+  // Once it has stopped it uses nothing, and the parts below may still call it.
+  std::unique_ptr<MemoryReclaimer> reclaimer_;
   std::unique_ptr<Store> store_;
   TfDataDialer dialer_;
   std::string advertised_;

@@ -14,7 +14,7 @@
 namespace tensoryard {
 namespace {
 
-// For the calls that keep one: backups, restores, checkpoints, settings and reflection.
+// For the calls that keep one: backups, restores, checkpoints and settings.
 constexpr int kMaxThreads = 256;
 constexpr int kShortestClientPingMs = 5000;
 
@@ -29,7 +29,6 @@ std::shared_ptr<grpc::ResourceQuota> Listener::MakeQuota(const Options& options)
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options,
                                                           const Terms& terms,
                                                           const grpc::ResourceQuota& quota) {
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::unique_ptr<Listener> listener(new Listener);
   listener->credentials_ =
       terms.credentials != nullptr ? terms.credentials : grpc::InsecureServerCredentials();

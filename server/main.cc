@@ -1,3 +1,4 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -43,6 +44,7 @@ int Serve(const Options& options) {
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGHUP, SIG_IGN);  // Operators send it for a reload, which needs no signal.
   RaiseDescriptorLimit();
+  umask(S_IRWXG | S_IRWXO);  // The data folder holds what tokens guard.
 
   auto daemon = Daemon::Listen(options);
   if (!daemon.ok()) return Fail(daemon.status());

@@ -341,13 +341,13 @@ class Flags {
     std::ranges::copy_if(tls_, std::back_inserter(options_.tls_files),
                          [](const std::string& path) { return !path.empty(); });
     for (const std::string& text : tensorflow_rights_) {
-      const absl::StatusOr<Grant> grant = ParseGrant(absl::StripAsciiWhitespace(text));
-      if (!grant.ok()) {
+      const absl::Status added = options_.tensorflow_rights.Add(absl::StripAsciiWhitespace(text));
+      if (!added.ok()) {
         throw CLI::ValidationError("--tensorflow-rights",
-                                   std::string(grant.status().message()) + ", got " + Quote(text));
+                                   std::string(added.message()) + ", got " + Quote(text));
       }
-      options_.tensorflow_rights.push_back(*grant);
     }
+    if (options_.tokens.empty()) options_.tensorflow_rights.folders = Folders::All().paths();
     for (const std::string& text : quotas_) AddQuota(text);
     if (options_.memory_limit == 0) options_.memory_limit = DefaultMemoryLimit();
     // The largest holds a million rows of 64 float32 with their keys. Larger transfers go in pages.

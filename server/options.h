@@ -29,7 +29,7 @@ struct Options {
   bool allow_anonymous = false;
   std::vector<std::string> tls_files;  // As TlsFiles takes them, or none.
   std::string tensorflow_listen;
-  std::vector<Grant> tensorflow_rights;
+  Rights tensorflow_rights;
 
   int64_t memory_limit = 0;
   std::vector<std::pair<std::string, int64_t>> quotas;

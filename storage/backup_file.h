@@ -10,7 +10,7 @@
 
 namespace tensoryard::storage {
 
-inline constexpr uint32_t kBackupFormatVersion = 1;
+inline constexpr uint32_t kBackupFormatVersion = 2;
 
 class BackupWriter final : public ByteSink {
  public:

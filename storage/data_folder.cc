@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<DataFolder>> DataFolder::Open(const std::string& 
 
   const bool has_format = Exists(folder->format_path());
   if (has_format || Exists(folder->database_path()) || Exists(folder->mark_path())) {
-    TY_RETURN_IF_ERROR(folder->CheckFormat());
+    TY_RETURN_IF_ERROR(folder->ReadFormat().status());
   }
   if (Exists(folder->database_path())) return folder;
   if (has_format && !Exists(folder->database_path() + kUnfinished)) {
@@ -81,7 +81,7 @@ absl::Status DataFolder::Lock() const {
                Printable(path_));
 }
 
-absl::Status DataFolder::CheckFormat() const {
+absl::StatusOr<int> DataFolder::ReadFormat() const {
   const absl::StatusOr<std::string> text = ReadSmallFile(format_path());
   if (absl::IsNotFound(text.status())) return Damaged(Printable(format_path()) + " is missing");
   TY_RETURN_IF_ERROR(text.status());
@@ -92,11 +92,20 @@ absl::Status DataFolder::CheckFormat() const {
     return Damaged(absl::StrCat(Printable(format_path()), " should name the format, but holds ",
                                 Quote(*text)));
   }
-  if (version <= kFormatVersion) return absl::OkStatus();
+  if (version <= kFormatVersion) return version;
   return Error(absl::StatusCode::kFailedPrecondition,
                "%s says format %d, which is newer than format %d, the newest that this daemon "
                "reads; run a newer tensoryard-server",
                Printable(format_path()), version, kFormatVersion);
+}
+
+absl::Status DataFolder::WriteFormat() const {
+  return ReplaceFile(format_path(), absl::StrCat(kFormatPrefix, kFormatVersion, "\n"));
+}
+
+absl::Status DataFolder::Upgrade() const {
+  TY_ASSIGN_OR_RETURN(const int version, ReadFormat());
+  return version == kFormatVersion ? absl::OkStatus() : WriteFormat();
 }
 
 absl::Status DataFolder::SetUp() const {
@@ -106,7 +115,7 @@ absl::Status DataFolder::SetUp() const {
   fs::remove(format_path(), ignored);
   fs::remove_all(unfinished, ignored);
   TY_RETURN_IF_ERROR(Database::Create(unfinished));
-  TY_RETURN_IF_ERROR(ReplaceFile(format_path(), absl::StrCat(kFormatPrefix, kFormatVersion, "\n")));
+  TY_RETURN_IF_ERROR(WriteFormat());
   return RenameDurably(unfinished, database_path());
 }
 
@@ -133,11 +142,15 @@ int64_t DataFolder::UsedBytes() const {
 }
 
 absl::Status DataFolder::Damaged(absl::string_view cause) const {
+  const bool is_in_cluster = Exists(path_ + "/MEMBER");
   return Error(absl::StatusCode::kDataLoss,
-               "the data folder %s is damaged: %s. Nothing in it has been changed. Put back a good "
+               "the data folder %s is damaged: %s. Nothing in it has been changed. %s a good "
                "copy of the folder, or move it aside, start again and load your backups with "
                "`tensoryard restore`",
-               Printable(path_), cause);
+               Printable(path_), cause,
+               is_in_cluster ? "If another daemon has this shard, move the folder aside and start "
+                               "again, to get a copy from there. If none has, put back"
+                             : "Put back");
 }
 
 }  // namespace tensoryard::storage

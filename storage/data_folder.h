@@ -13,7 +13,7 @@ namespace tensoryard::storage {
 // destroyed. Thread-safe. docs/formats.md describes its files.
 class DataFolder {
  public:
-  static constexpr int kFormatVersion = 1;
+  static constexpr int kFormatVersion = 2;
 
   struct Space {
     int64_t capacity = 0;  // Of the file system.
@@ -29,6 +29,10 @@ class DataFolder {
   std::string database_path() const { return path_ + "/rocksdb"; }
   std::string mark_path() const { return path_ + "/MARK"; }
 
+  // Marks a folder of an earlier format as one of today's, which reads all earlier files as they
+  // are.
+  absl::Status Upgrade() const;
+
   absl::StatusOr<Space> space() const;
   int64_t UsedBytes() const;
 
@@ -40,7 +44,8 @@ class DataFolder {
 
   std::string format_path() const { return path_ + "/FORMAT"; }
   absl::Status Lock() const;
-  absl::Status CheckFormat() const;
+  absl::StatusOr<int> ReadFormat() const;
+  absl::Status WriteFormat() const;
   absl::Status SetUp() const;
 
   const std::string path_;

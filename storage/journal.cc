@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 
+#include <cstring>
 #include <future>
 #include <optional>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "tensor/log.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
@@ -95,8 +97,19 @@ void Journal::Checkpointed(const State& began) {
 Journal::State Journal::state() const {
   const MutexLock lock(mu_);
   State state = state_;
+  state.synced = mark_.synced;
   state.refusal = Refusal();
   return state;
+}
+
+absl::Status Journal::CheckWritable() const {
+  int64_t bytes = 0;
+  {
+    const MutexLock lock(mu_);
+    TY_RETURN_IF_ERROR(Refusal());
+    if (Clock::now() < refused_at_ + std::chrono::minutes(1)) bytes = refused_bytes_;
+  }
+  return room_.Check(bytes, /*frees_space=*/false);
 }
 
 bool Journal::CanWrite() const { return !queue_.empty() && !writing_; }
@@ -155,10 +168,12 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
   bytes = 0;
   std::vector<Database::Record> records;
   std::optional<absl::Status> problem;
+  int64_t refused_bytes = 0;
   for (auto& [entry, position] : outcomes) {
     absl::Status status = entry.pieces.empty() ? sync_refusal : refusal;
     if (status.ok() && !all_fit && !entry.pieces.empty()) {
       status = room_.Check(2 * (bytes + BytesOf(entry)), entry.frees_space);
+      if (!status.ok()) refused_bytes = 2 * BytesOf(entry);
     }
     if (!entry.pieces.empty() && (!status.ok() || !entry.frees_space)) problem = status;
     if (!status.ok()) {
@@ -177,6 +192,10 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
 
   mu_.lock();
   if (problem) NoteProblem(*problem);
+  if (refused_bytes > 0) {
+    refused_bytes_ = refused_bytes;
+    refused_at_ = Clock::now();
+  }
   state_.last = last;
   state_.bytes += bytes;
   Fail(log.status());
@@ -255,6 +274,13 @@ void Journal::FailWritten(Outcome& outcome) {
 
 absl::Status Journal::Refusal() const {
   if (error_.ok() && !state_.needs_checkpoint) return absl::OkStatus();
+  // RocksDB passes on only the text of this error.
+  if (absl::StrContains(error_.message(), std::strerror(EMFILE))) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "the daemon has run out of file descriptors (%s); raise its `ulimit -n`. Writes "
+                 "resume once it can open files again",
+                 error_.message());
+  }
   const bool is_full = absl::IsResourceExhausted(error_);
   return Error(is_full ? error_.code() : absl::StatusCode::kFailedPrecondition,
                "the disk of the data folder %s %s (%s); writes resume once it works again",
@@ -276,6 +302,7 @@ absl::Status Journal::Repair() {
   const JournalMark lowered = {.written = mark_.synced, .synced = mark_.synced};
   mu_.unlock();
   const absl::StatusOr<bool> is_whole = [&]() -> absl::StatusOr<bool> {
+    TY_RETURN_IF_ERROR(folder_.Upgrade());  // Before the first record in today's format.
     TY_RETURN_IF_ERROR(ReplaceFile(folder_.mark_path(), lowered.Encode()));
     TY_ASSIGN_OR_RETURN(mark_file_, File::Open(folder_.mark_path(), O_WRONLY));
     return Reopen(failed, lowered.synced + 1, last);

@@ -36,9 +36,10 @@ class Journal {
   };
 
   struct State {
-    uint64_t last = 0;  // The last position given out.
-    int64_t bytes = 0;  // Of the records since the start.
-    int64_t syncs = 0;  // Since the start.
+    uint64_t last = 0;    // The last position given out.
+    uint64_t synced = 0;  // The last that is known to be on the disk.
+    int64_t bytes = 0;    // Of the records since the start.
+    int64_t syncs = 0;    // Since the start.
     // Rises with each I/O error. While this stays the same, every record that is given a position
     // is applied and can be read back.
     int64_t failures = 0;
@@ -64,6 +65,9 @@ class Journal {
   void Checkpointed(const State& began);
 
   State state() const;
+  // Fails while the disk refuses writes, or still lacks the room for one that it refused within the
+  // last minute.
+  absl::Status CheckWritable() const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -110,6 +114,9 @@ class Journal {
   absl::Status error_ ABSL_GUARDED_BY(mu_);
   std::vector<uint64_t> failed_positions_ ABSL_GUARDED_BY(mu_);
   Clock::time_point repair_due_ ABSL_GUARDED_BY(mu_);
+  // The room that the last write wanted in vain, and when.
+  int64_t refused_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  Clock::time_point refused_at_ ABSL_GUARDED_BY(mu_);
   bool is_refusing_ ABSL_GUARDED_BY(mu_) = false;  // As the log was last told.
   bool writing_ ABSL_GUARDED_BY(mu_) = false;
   bool syncing_ ABSL_GUARDED_BY(mu_) = false;

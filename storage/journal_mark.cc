@@ -14,8 +14,6 @@
 namespace tensoryard::storage {
 namespace {
 
-constexpr int64_t kMaxTornBytes = 4096;  // A page.
-
 // Changes when the machine restarts, which is the only way to lose what has reached the kernel.
 uint64_t BootId() {
   static const std::string text = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or("");
@@ -65,15 +63,6 @@ absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Databas
   if (last >= mark.synced && (is_cut || boot != BootId())) {
     LogWarning("a torn tail is left out: %s were not yet synced", lost);
     return mark.synced;
-  }
-  // A torn write can take synced bytes near it along. A larger loss is damage, such as a copy that
-  // was cut short, and so is any where the reading did not get as far as that file.
-  const bool is_small = last + 1 == mark.written || mark.log.bytes - bytes <= kMaxTornBytes;
-  if (is_cut && bytes > 0 && is_small &&
-      database.FileOf(Database::Set::kJournal, last + 1) == Printable(log)) {
-    LogError("a torn tail is left out: %s are cut off %s, though the disk had confirmed a sync",
-             lost, Printable(log));
-    return last;
   }
   std::string file = database.FileOf(Database::Set::kJournal, last + 1);
   if (is_cut && bytes == 0) file = Printable(log) + ", which is empty";

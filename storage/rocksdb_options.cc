@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include <rocksdb/file_system.h>
 #include "absl/strings/str_replace.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
@@ -19,6 +20,20 @@ class SilentLogger final : public rocksdb::Logger {
   SilentLogger() : rocksdb::Logger(rocksdb::InfoLogLevel::NUM_INFO_LOG_LEVELS) {}
   using rocksdb::Logger::Logv;
   void Logv(const char*, va_list) override {}
+};
+
+// RocksDB takes a snapshot's file in by a hard link, and then removes the first name. Some file
+// systems have no links, and a rename does the same on all.
+class FileSystemWithoutLinks final : public rocksdb::FileSystemWrapper {
+ public:
+  FileSystemWithoutLinks() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+
+  const char* Name() const override { return "FileSystemWithoutLinks"; }
+  rocksdb::IOStatus LinkFile(const std::string& from, const std::string& to,
+                             const rocksdb::IOOptions& options,
+                             rocksdb::IODebugContext* context) override {
+    return RenameFile(from, to, options, context);
+  }
 };
 
 class ErrorListener final : public rocksdb::EventListener {
@@ -45,6 +60,9 @@ class ErrorListener final : public rocksdb::EventListener {
 rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
                              std::function<void(absl::Status)> on_error) {
   rocksdb::Options options;
+  static rocksdb::Env* const env =
+      rocksdb::NewCompositeEnv(std::make_shared<FileSystemWithoutLinks>()).release();
+  options.env = env;
   options.info_log = std::make_shared<SilentLogger>();
   options.db_host_id.clear();
   options.stats_dump_period_sec = options.stats_persist_period_sec = 0;

@@ -3,11 +3,19 @@
 #include <algorithm>
 #include <cstdlib>
 #include <functional>
+#include <ranges>
 
 #include "tensor/status.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
+
+namespace {
+
+// Others may take the memory that has been freed for a reservation.
+constexpr int kMostAttempts = 8;
+
+}  // namespace
 
 void Reservation::Resize(int64_t bytes) {
   for (MemoryBudget* budget = budget_; budget != nullptr; budget = budget->whole_) {
@@ -48,36 +56,77 @@ void MemoryBudget::ExcuseOverdrawnQuotas() {
     quota->excused_ = std::max<int64_t>(quota->used() - quota->limit_, 0);
 }
 
-int64_t MemoryBudget::Most(double share_of_spare) const {
-  if (share_of_spare == 0) return limit_;
-  return limit_ + excused_.load(std::memory_order_relaxed) +
-         static_cast<int64_t>(static_cast<double>(spare_) * share_of_spare);
+std::unique_ptr<MemoryBudget> MemoryBudget::MakeUnlimitedPart() {
+  auto part = std::make_unique<MemoryBudget>(INT64_MAX / 2);
+  part->whole_ = this;
+  part->is_account_ = true;
+  return part;
 }
 
-absl::Status MemoryBudget::Take(int64_t bytes, double share_of_spare) {
-  const int64_t most = Most(share_of_spare);
+std::shared_ptr<MemoryBudget> MemoryBudget::OpenAccount() {
+  const std::lock_guard lock(accounts_mu_);
+  if (accounts_.empty()) accounts_total_ = accounts_.emplace_back(MakeUnlimitedPart()).get();
+  for (const auto& account : accounts_ | std::views::drop(1)) {
+    if (account.use_count() == 1 && account->used() == 0) return account;
+  }
+  return accounts_.emplace_back(accounts_.front()->MakeUnlimitedPart());
+}
+
+int64_t MemoryBudget::account_bytes() const {
+  const MemoryBudget* total = accounts_total_;
+  int64_t bytes = total != nullptr ? total->used() : 0;
+  for (const auto& quota : quotas_) bytes += quota->account_bytes();
+  return bytes;
+}
+
+int64_t MemoryBudget::Most(double share_of_spare) const {
+  const int64_t for_accounts = std::min(account_bytes(), spare_ / 2);
+  if (share_of_spare == 0) return limit_ + for_accounts;
+  return limit_ + excused_.load(std::memory_order_relaxed) +
+         std::max(for_accounts, static_cast<int64_t>(static_cast<double>(spare_) * share_of_spare));
+}
+
+const MemoryBudget* MemoryBudget::Take(int64_t bytes, double share_of_spare) {
   int64_t before = used();
   do {
-    if (bytes > most - before) return Refusal(bytes, before);
+    if (bytes > limit_ - before && bytes > Most(share_of_spare) - before) return this;
   } while (!used_.compare_exchange_weak(before, before + bytes, std::memory_order_relaxed));
-  if (whole_ == nullptr) return absl::OkStatus();
-  absl::Status status = whole_->Take(bytes, share_of_spare);
-  if (!status.ok()) used_.fetch_sub(bytes, std::memory_order_relaxed);
-  return status;
+  const MemoryBudget* short_one = whole_ != nullptr ? whole_->Take(bytes, share_of_spare) : nullptr;
+  if (short_one != nullptr) used_.fetch_sub(bytes, std::memory_order_relaxed);
+  return short_one;
+}
+
+const MemoryBudget* MemoryBudget::FindOverdrawn(double share_of_spare) const {
+  if (const int64_t now = used(); now > limit_ && now > Most(share_of_spare)) return this;
+  return whole_ != nullptr ? whole_->FindOverdrawn(share_of_spare) : nullptr;
+}
+
+bool MemoryBudget::TryToRelieve(const MemoryBudget& short_one, int64_t bytes,
+                                double share_of_spare) const {
+  const MemoryBudget* daemons = this;
+  while (daemons->whole_ != nullptr) daemons = daemons->whole_;
+  // So that the shortage's arithmetic cannot overflow.
+  const bool could_fit = bytes - short_one.spare_ <= short_one.limit_;
+  return could_fit && daemons->on_shortage_ != nullptr &&
+         daemons->on_shortage_({short_one, bytes, share_of_spare, is_account_});
 }
 
 absl::StatusOr<Reservation> MemoryBudget::Reserve(int64_t bytes, double share_of_spare) {
-  TY_RETURN_IF_ERROR(Take(bytes, share_of_spare));
+  for (int attempt = 1; const MemoryBudget* short_one = Take(bytes, share_of_spare); ++attempt) {
+    if (attempt == kMostAttempts || !TryToRelieve(*short_one, bytes, share_of_spare))
+      return short_one->Refusal(bytes, short_one->used());
+  }
   Reservation reservation(this);
   reservation.bytes_ = bytes;
   return reservation;
 }
 
 absl::Status MemoryBudget::CheckHolds(int64_t bytes, double share_of_spare) const {
-  if (const int64_t now = used(); now > Most(share_of_spare)) {
-    return Refusal(bytes, std::max<int64_t>(now - bytes, 0));
+  for (int attempt = 1; const MemoryBudget* short_one = FindOverdrawn(share_of_spare); ++attempt) {
+    if (attempt == kMostAttempts || !TryToRelieve(*short_one, 0, share_of_spare))
+      return short_one->Refusal(bytes, std::max<int64_t>(short_one->used() - bytes, 0));
   }
-  return whole_ != nullptr ? whole_->CheckHolds(bytes, share_of_spare) : absl::OkStatus();
+  return absl::OkStatus();
 }
 
 Allocator Allocator::For(absl::string_view container) const {
@@ -91,13 +140,6 @@ absl::StatusOr<Reservation> Allocator::Reserve(int64_t bytes) const {
   Reservation reservation(budget);
   reservation.Resize(bytes);
   return reservation;
-}
-
-void KeepMessageBuffersWarm() {
-  // Freeing one such block raises malloc's adaptive thresholds. Unlike mallopt, this leaves alone
-  // a program that has chosen its own.
-  void* volatile block = std::malloc(16 << 20);
-  std::free(block);
 }
 
 absl::Status MessageTooLarge(absl::string_view what, int64_t bytes, int64_t limit) {

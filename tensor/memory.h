@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,9 +47,36 @@ class Reservation {
 // reservations.
 class MemoryBudget {
  public:
+  // A reservation that is about to be refused.
+  struct Shortage {
+    // By how much it does not fit now. 0 or less once it does.
+    int64_t Missing() const { return budget.used() + bytes - budget.Most(share_of_spare); }
+
+    const MemoryBudget& budget;  // The quota or the daemon's, whichever is short.
+    int64_t bytes = 0;
+    double share_of_spare = 0;
+    bool is_for_account = false;
+  };
+  // Tries to have memory freed, and gives whether to try the reservation again. It runs on the
+  // thread that reserves, under whatever locks that holds.
+  using ShortageHandler = std::function<bool(const Shortage&)>;
+
   // Only reads and deletions may use the `spare` bytes beyond the limit, so that they go on when
   // writes have filled it.
   explicit MemoryBudget(int64_t limit, int64_t spare = 0) : limit_(limit), spare_(spare) {}
+
+  // For the daemon's budget, before any other use.
+  void OnShortage(ShortageHandler handler) { on_shortage_ = std::move(handler); }
+
+  // A budget within this one that has no limit of its own, for memory that can be given up and made
+  // again. What accounts hold may lie in half of the spare room without keeping writes out. The
+  // account stays valid for its reservations after the pointer has gone.
+  std::shared_ptr<MemoryBudget> OpenAccount();
+  // What the accounts within this budget hold.
+  int64_t account_bytes() const;
+  bool Contains(const MemoryBudget& other) const {
+    return &other == this || (other.whole_ != nullptr && Contains(*other.whole_));
+  }
 
   // Has the containers that match `pattern` share `limit`. For before any other use.
   void AddQuota(std::string pattern, int64_t limit);
@@ -78,14 +107,26 @@ class MemoryBudget {
   friend class Reservation;
 
   int64_t Most(double share_of_spare) const;
-  absl::Status Take(int64_t bytes, double share_of_spare);
+  // Gives the budget that has refused, or null.
+  const MemoryBudget* Take(int64_t bytes, double share_of_spare);
+  const MemoryBudget* FindOverdrawn(double share_of_spare) const;
+  bool TryToRelieve(const MemoryBudget& short_one, int64_t bytes, double share_of_spare) const;
+  std::unique_ptr<MemoryBudget> MakeUnlimitedPart();
   absl::Status Refusal(int64_t bytes, int64_t used) const;
 
   const int64_t limit_;
   const int64_t spare_;
   std::atomic<int64_t> used_ = 0;
   std::vector<std::unique_ptr<MemoryBudget>> quotas_;  // The closest fits first.
-  // Of a quota.
+  ShortageHandler on_shortage_;
+
+  std::mutex accounts_mu_;
+  std::atomic<MemoryBudget*> accounts_total_ = nullptr;  // The whole of the accounts.
+  // That budget first, and then the accounts, which are used again once they are closed and empty.
+  std::vector<std::shared_ptr<MemoryBudget>> accounts_;
+  bool is_account_ = false;
+
+  // Of a quota or an account.
   MemoryBudget* whole_ = nullptr;
   std::string pattern_;
   std::atomic<int64_t> excused_ = 0;
@@ -110,11 +151,6 @@ struct Allocator {
 inline Allocator ForRequests(MemoryBudget& budget) {
   return {.budget = &budget, .share_of_spare = 1};
 }
-
-// Makes glibc's malloc reuse blocks of up to 16 MiB, where it would otherwise hand each back to the
-// kernel and pay for its page faults again on the next message. For the start of a process or
-// client.
-void KeepMessageBuffersWarm();
 
 // The RESOURCE_EXHAUSTED status for a `what` ("request" or "reply") over the message limit.
 absl::Status MessageTooLarge(absl::string_view what, int64_t bytes, int64_t limit);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/time/clock.h"
 
 namespace tensoryard {
 
@@ -28,6 +29,16 @@ class ABSL_LOCKABLE SharedMutex {
   ~SharedMutex() { pthread_rwlock_destroy(&lock_); }
 
   void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { pthread_rwlock_wrlock(&lock_); }
+  // Unlike `lock`, it makes no reader queue.
+  bool try_lock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
+    return pthread_rwlock_trywrlock(&lock_) == 0;
+  }
+  // Gives up after a millisecond, which is longer than a short read takes.
+  bool try_lock_briefly() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
+    if (try_lock()) return true;
+    const timespec end = absl::ToTimespec(absl::Now() + absl::Milliseconds(1));
+    return pthread_rwlock_timedwrlock(&lock_, &end) == 0;
+  }
   void lock_shared() ABSL_SHARED_LOCK_FUNCTION() { pthread_rwlock_rdlock(&lock_); }
   void unlock() ABSL_UNLOCK_FUNCTION() { pthread_rwlock_unlock(&lock_); }
 

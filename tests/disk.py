@@ -8,22 +8,29 @@ from tools.daemon import ROOT, Daemon
 
 
 class Disk:
-    def __init__(self, folder):
+    def __init__(self, folder, can_lose_power=True):
+        """To lose power, it keeps every file that was ever synced."""
         self.data = folder.resolve() / "data"
         self._state = folder.resolve() / "state"
         self._boots = 0
         self._boot()
+        if not can_lose_power:
+            (self._state / "synced").unlink()
 
-    def daemon(self, *flags, **options):
+    def options(self):
+        """For a Daemon."""
         variables = {
             "LD_PRELOAD": str(ROOT / "out/bazel-bin/tests/disk_shim.so"),
             "DISK_SHIM_DATA": str(self.data),
             "DISK_SHIM_STATE": str(self._state),
         }
-        return Daemon(*flags, data_dir=self.data, variables=variables, **options)
+        return {"data_dir": self.data, "variables": variables}
+
+    def daemon(self, *flags, **options):
+        return Daemon(*flags, **self.options(), **options)
 
     def fail(self, call, error):
-        """Makes every "write" or every "sync" fail with that errno."""
+        """Makes every "write", "sync" or "link" fail with that errno."""
         self._set("fault", f"{call} {error}")
 
     def leave_free(self, size):

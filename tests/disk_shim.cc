@@ -2,11 +2,10 @@
 // has been synced, so that tests/disk.py can simulate a power cut, and it fails calls on request.
 //
 // $DISK_SHIM_DATA is the data folder. In the folder $DISK_SHIM_STATE:
-//   synced   gets "file INODE SIZE" for a file's sync, "folder PATH NAME=INODE..." for a folder's
-//   inodes/  gets a hard link to each of those inodes, which keeps it and its number
-//   fault    may hold "write ERRNO" or "sync ERRNO", to fail those calls in the data folder
-//   free     may hold the free bytes to report
-//   boot_id  stands in for the kernel's
+//   synced   if it exists, gets "file INODE SIZE" for a file's sync, "folder PATH NAME=INODE..."
+//   for a folder's inodes/  gets a hard link to each of those inodes, which keeps it and its number
+//   fault    may hold "write ERRNO", "sync ERRNO" or "link ERRNO", to fail those calls in the data
+//   folder free     may hold the free bytes to report boot_id  stands in for the kernel's
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -75,6 +74,7 @@ int Sync(int descriptor, int (*real)(int)) {
   const std::string path = PathOf(descriptor);
   if (path.empty()) return real(descriptor);
   if (Fails("sync", descriptor)) return -1;
+  if (access(State("synced").c_str(), F_OK) != 0) return real(descriptor);
   static std::mutex listings_in_order;
   std::unique_lock lock(listings_in_order, std::defer_lock);
   const struct stat status = Keep(descriptor);
@@ -109,6 +109,15 @@ ssize_t write(int descriptor, const void* bytes, size_t count) {
 ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
   static const auto real = REAL(pwrite);
   return Fails("write", descriptor) ? -1 : real(descriptor, bytes, count, offset);
+}
+
+int link(const char* from, const char* to) noexcept {
+  std::string wanted;
+  int error = 0;
+  std::ifstream(State("fault")) >> wanted >> error;
+  if (wanted != "link") return REAL(link)(from, to);
+  errno = error;
+  return -1;
 }
 
 int fstatvfs(int descriptor, struct statvfs* space) noexcept {

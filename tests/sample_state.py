@@ -2,16 +2,18 @@
 
 tests/fixtures holds what released daemons made of it, so what these functions do must not change:
 add new ones instead, under a new name in SAMPLES. `python -m tests.sample_state FOLDER` writes the
-fixtures of the sample that the folder is named after.
+fixture that the folder is named after.
 """
 
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import tensoryard
+from tests.credentials import token_of, write_tokens
 from tests.helpers import DTYPES, wait_until
 from tools.daemon import Daemon
 
@@ -175,6 +177,10 @@ SAMPLES = {
     "format-1-training": (create_training_tables, change_training_tables),
     "format-1-sharded": (create_sharded_tables, change_sharded_tables),
 }
+# The samples that each folder of tests/fixtures holds.
+FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {
+    "format-2": [steps for name, steps in SAMPLES.items() if name.startswith("format-1")]
+}
 
 
 def create_all(yard, box):
@@ -194,16 +200,23 @@ def large_value():
 
 def write_fixtures(folder):
     """A killed daemon's folder, with a checkpoint and a journal after it, and a backup."""
-    first, second = SAMPLES[folder.name]
+    firsts, seconds = zip(*FIXTURES[folder.name], strict=True)
     folder.mkdir()
-    with Daemon("--checkpoint-threshold=1GiB") as daemon:
-        yard = tensoryard.connect(daemon.address)
+    scratch = tempfile.TemporaryDirectory()
+    # A token with a folder, since its datasets are stored in another way than an operator's.
+    tokens = write_tokens(Path(scratch.name, "tokens"), root="admin:*", team="admin:sample files:a")
+    with scratch, Daemon("--checkpoint-threshold=1GiB", tokens) as daemon:
+        root, yard = (
+            tensoryard.connect(daemon.address, token=token_of(name)) for name in ("root", "team")
+        )
         box = yard.container("sample")
         box.set_durability("sync")
-        first(yard, box)
-        yard.container("large").variable("v", large_value())
-        yard.checkpoint()
-        second(yard, box)
+        for write in firsts:
+            write(yard, box)
+        root.container("large").variable("v", large_value())
+        root.checkpoint()
+        for write in seconds:
+            write(yard, box)
         box.backup(folder / "sample.backup")
         daemon.stop()
         shutil.make_archive(folder / "data", "xztar", daemon.data_dir, owner="root", group="root")

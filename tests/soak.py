@@ -1,11 +1,14 @@
 """Mixed ops over 200 connections, whose processes are killed at random. For `make soak`.
 
-It passes if the data is right throughout, and the daemon's memory, threads and descriptors are as
-high in the last quarter of the run as in the second.
+Bad neighbours come and go meanwhile. It passes if the data is right throughout, no call of a
+well-behaved container fails, and the daemon's memory, threads and descriptors are as high in the
+last quarter of the run as in the second.
 """
 
 import argparse
+import collections
 import contextlib
+import itertools
 import multiprocessing
 import os
 import random
@@ -18,6 +21,7 @@ import numpy as np
 
 import tensoryard
 from tensoryard import data
+from tests import neighbours
 from tools.daemon import Daemon
 
 PROCESSES, CONNECTIONS_EACH = 20, 10
@@ -25,6 +29,12 @@ CONNECTIONS = PROCESSES * CONNECTIONS_EACH
 KEYS, WIDTH, JOB_LENGTH = 50_000, 32, 10**9
 PAUSE_SECONDS = 0.2  # Between a connection's ops, on average.
 SPAWN = multiprocessing.get_context("spawn")
+HABITS = [
+    neighbours.frozen_reader,
+    neighbours.abandoned_passes,
+    neighbours.long_ops,
+    neighbours.churning_tables,
+]
 
 
 def rows(keys, stamp):
@@ -128,6 +138,63 @@ def serve(address, process, counts):
     threading.Event().wait()
 
 
+class WellBehaved(threading.Thread):
+    """A client that makes small calls, times them, and notes which neighbour each one met."""
+
+    def __init__(self, address):
+        super().__init__(daemon=True)
+        box = tensoryard.connect(address, timeout=10).container("well-behaved")
+        self.counter, self.staged = box.variable("counter", 0), box.staging_map("m", ["int64"])
+        self.table = box.table("t", key_dtype="int64", value_dtype="int64", value_shape=[WIDTH])
+        self.neighbour, self.stop = "none", threading.Event()
+        self.delays, self.failures = collections.defaultdict(list), []
+
+    def time_out(self):
+        """Gives the time that it was meant to take."""
+        with contextlib.suppress(tensoryard.DeadlineExceededError):
+            self.staged.take(timeout=0.01)
+        return 0.01
+
+    def run(self):
+        keys = np.arange(100)
+        calls = [
+            lambda: self.counter.assign_add(1),
+            lambda: self.table.insert(keys, rows(keys, 1)),
+            lambda: check_rows(keys, self.table.find(keys)),
+            self.time_out,
+        ]
+        for call in itertools.cycle(calls):
+            if self.stop.wait(0.005):
+                return
+            neighbour, start = self.neighbour, time.monotonic()
+            try:
+                meant = call() or 0
+                self.delays[neighbour].append(time.monotonic() - start - meant)
+            except (tensoryard.Error, AssertionError) as error:
+                self.failures.append(f"beside {neighbour}: {error!r}")
+
+    def report(self):
+        self.stop.set()
+        self.join()
+        count = sum(map(len, self.delays.values()))
+        print(f"a well-behaved container: {len(self.failures)} failures in {count:,} calls")
+        for neighbour, delays in sorted(self.delays.items()):
+            p99, most = 1000 * np.quantile(delays, [0.99, 1])
+            print(f"  neighbour {neighbour}: p99 {p99:.1f} ms, at most {most:.0f} ms")
+        assert not self.failures, self.failures[:5]
+
+
+def host_neighbour(yard, well_behaved, habit):
+    """For some seconds. What it leaves behind is deleted."""
+    well_behaved.neighbour = habit.__name__.replace("_", " ")
+    with habit(yard.address):
+        time.sleep(5)
+    well_behaved.neighbour = "none"
+    for container in yard.containers():
+        if container.name not in ("soak", "well-behaved"):
+            yard.container(container.name).reset()
+
+
 def set_up(box):
     keys = np.arange(KEYS)
     box.table("rows", key_dtype="int64", value_dtype="int64", value_shape=[WIDTH]).insert(
@@ -168,6 +235,9 @@ def main():
     with Daemon("--memory-limit=512MiB") as daemon, tensoryard.connect(daemon.address) as yard:
         box = yard.container("soak")
         set_up(box)
+        well_behaved = WellBehaved(daemon.address)
+        well_behaved.start()
+        habits = itertools.cycle(HABITS)
         descriptors = daemon.descriptor_count()
 
         def start(process):
@@ -194,6 +264,8 @@ def main():
             samples.append(
                 (daemon.resident_bytes() >> 20, daemon.thread_count(), daemon.descriptor_count())
             )
+            if len(samples) % 2 == 0:
+                host_neighbour(yard, well_behaved, next(habits))
             victim = random.randrange(PROCESSES)
             kill(children[victim])
             children[victim] = start(victim)
@@ -201,8 +273,9 @@ def main():
             kill(child)
 
         print(f"{sum(counts[CONNECTIONS : 2 * CONNECTIONS]):,} steps, {len(samples)} kills")
+        well_behaved.report()
         check_flat(samples)
-        assert (box.staging_map("tuples").stats().waiting, len(yard.resources())) == (0, 5)
+        assert (box.staging_map("tuples").stats().waiting, len(yard.resources())) == (0, 8)
         assert daemon.descriptor_count() <= descriptors + 10
         check_data(box, counts)
         daemon.restart()

@@ -203,14 +203,17 @@ def test_requests_that_swell_when_parsed_do_not_add_up():
         assert daemon.peak_resident_bytes() < 512 << 20
 
 
-def test_it_accepts_again_after_running_out_of_descriptors():
-    with Daemon("--durability=memory") as daemon:
-        most = daemon.descriptor_count() + 20
+def test_connections_leave_descriptors_to_the_data_folder_and_wait_for_others(tmp_path):
+    with Daemon(data_dir=tmp_path) as daemon, tensoryard.connect(daemon.address) as yard:
+        variable = yard.container("box").variable("v", np.zeros(1 << 20, np.int8))
+        most = 2 * daemon.descriptor_count() + 40
         resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (most, most))
         with contextlib.ExitStack() as stack:
-            for _ in range(40):
-                stack.enter_context(open_stream(daemon))
-            wait_until(lambda: daemon.descriptor_count() >= most)
+            for _ in range(most):
+                stack.enter_context(socket.create_connection(place(daemon)))
+            wait_until(lambda: daemon.descriptor_count() >= most * 2 // 3)
+            for _ in range(150):  # The database needs new files for this much.
+                variable.assign_add(np.ones(1 << 20, np.int8))
         with grpc.insecure_channel(daemon.address) as channel:
             assert execute(channel, request(tag=3)).tag == 3
 

@@ -74,24 +74,25 @@ def call(address, method, message=b"", token=None):
 
 def served_methods(daemon, tmp_path):
     """By reflection, so that a new service is found too."""
-    reflection = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
-    _, services = call(daemon.address, reflection, b"\x3a\x00")
+    reflection = "/grpc.reflection.{}.ServerReflection/ServerReflectionInfo"
+    _, services = call(daemon.address, reflection.format("v1"), b"\x3a\x00")
+    assert call(daemon.address, reflection.format("v1alpha"), b"\x3a\x00") == (Code.OK, services)
     protos = [path.relative_to(ROOT / "protos") for path in (ROOT / "protos").rglob("*.proto")]
     subprocess.run(["protoc", f"-I{ROOT}/protos", f"-o{tmp_path}/all", *protos], check=True)
     files = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "all").read_bytes()).file
     known = {f"{file.package}.{each.name}": each for file in files for each in file.service}
     listed = {word.decode() for word in re.findall(rb"[a-z]+\.[\w.]+", services)}
-    assert listed == {*known, reflection.split("/")[1]}
+    assert listed == set(known)
     return [
         f"/{name}/{method.name}" for name, service in known.items() for method in service.method
     ]
 
 
-def test_every_rpc_but_health_needs_a_token(daemon, tmp_path):
+def test_every_rpc_but_health_and_reflection_needs_a_token(daemon, tmp_path):
     methods = served_methods(daemon, tmp_path)
     assert len(methods) > 25
     for method in methods:
-        wanted = Code.OK if method.startswith("/grpc.health.") else Code.UNAUTHENTICATED
+        wanted = Code.OK if method.startswith("/grpc.") else Code.UNAUTHENTICATED
         for token in (None, token_of("nobody"), token_of("root")[:-1]):
             assert call(daemon.address, method, token=token)[0] == wanted, method
 
@@ -100,7 +101,7 @@ def test_no_rpc_parses_a_flood_of_fields(daemon, tmp_path):
     flood = b"\xfa\x01\x00" * 340_000  # Each would become a string.
     before = daemon.peak_resident_bytes()
     for method in served_methods(daemon, tmp_path):
-        if not method.startswith("/grpc.health."):
+        if not method.startswith("/grpc."):
             assert call(daemon.address, method, flood)[0] == Code.UNAUTHENTICATED, method
     assert daemon.peak_resident_bytes() < before + (12 << 20)
     with Daemon() as own:

@@ -176,3 +176,29 @@ def test_on_a_full_disk_consumers_drain_a_map_at_which_a_producer_waits(disk, ya
         staged.take().ack()
         assert "is full" in str(producer.exception())
     assert (staged.pop().key, len(staged)) == (2, 0)
+
+
+def test_checkpoints_need_no_hard_links(disk, daemon, yard):
+    variable = yard.container("box").variable("v", np.ones(MIB))
+    disk.fail("link", errno.EPERM)
+    yard.checkpoint()
+    daemon.restart()
+    assert variable.read().all()
+
+
+def test_running_out_of_descriptors_is_not_called_a_full_disk(daemon, yard):
+    variable = yard.container("box").variable("v", np.zeros(MIB, np.int8))
+    counter = yard.container("box").variable("counter", 0)
+    limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    refusal = ""
+    for _ in range(200):  # Until RocksDB needs a new file, and the journal has tried to reopen.
+        try:
+            variable.assign_add(np.ones(MIB, np.int8), timeout=5)
+        except (tensoryard.ResourceExhaustedError, tensoryard.UnknownOutcomeError) as error:
+            refusal = str(error)
+            if "unknown" not in refusal:
+                break
+    assert "run out of file descriptors" in refusal
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, limits)
+    add_when_possible(counter)

@@ -83,9 +83,11 @@ def test_verify_passes_a_sound_folder_and_changes_nothing(folder, tmp_path):
 
 
 @pytest.mark.parametrize(("cut", "lost"), [(1, 1), (500, 1), (2000, 3)])
-def test_a_torn_tail_is_dropped(folder, cut, lost):
+def test_any_synced_record_that_is_missing_from_the_end_is_damage(folder, cut, lost):
     log = only(folder, "*.log")
     os.truncate(log, log.stat().st_size - cut)
+    assert_refused(folder, log.name, f"to start without them, remove {folder}/MARK")
+    (folder / "MARK").unlink()
     assert count_in(folder) == count_in(folder) == WRITES - lost
 
 
@@ -102,15 +104,34 @@ def test_a_log_that_has_lost_much_of_what_was_synced_is_damage(tmp_path):
         assert yard.container().variable("v")[0] == 4
 
 
-def test_a_torn_tail_is_dropped_in_a_folder_that_has_only_a_log():
+def test_a_record_that_was_never_synced_is_dropped_as_a_torn_tail():
     with Daemon("--durability=sync") as daemon, tensoryard.connect(daemon.address) as yard:
         variable = yard.container().variable("v", 1)
+        mark = (daemon.data_dir / "MARK").read_bytes()
         variable.assign(2)
         daemon.stop()
+        # As a kill in the middle of the second write would have left it.
+        (daemon.data_dir / "MARK").write_bytes(mark)
         log = max(daemon.data_dir.rglob("*.log"))
         os.truncate(log, log.stat().st_size - 3)
         daemon.start()
         assert variable.read() == 1
+
+
+def test_the_folder_and_backups_are_private(tmp_path):
+    folder, before = tmp_path / "data", os.umask(0o022)
+    try:
+        with Daemon(data_dir=folder) as daemon, tensoryard.connect(daemon.address) as yard:
+            yard.container("box").variable("v", sample_state.large_value())
+            yard.checkpoint()
+            yard.container("box").backup(tmp_path / "from Python")
+            command = [BIN / "tensoryard", "--address", daemon.address, "backup", "box"]
+            subprocess.run([*command, tmp_path / "from C++"], check=True, env=clean_environment())
+            assert {
+                path.name for path in tmp_path.rglob("*") if path.stat().st_mode & 0o77
+            } == set()
+    finally:
+        os.umask(before)
 
 
 @pytest.mark.parametrize("junk", [bytes(5000), np.random.default_rng(1).bytes(100_000)])
@@ -158,8 +179,8 @@ def test_a_damaged_mark_can_be_removed(folder):
 
 
 def test_a_newer_format_is_refused_by_name(folder):
-    (folder / "FORMAT").write_text("tensoryard data folder, format 2\n")
-    assert_refused(folder, "FORMAT says format 2, which is newer than format 1")
+    (folder / "FORMAT").write_text("tensoryard data folder, format 3\n")
+    assert_refused(folder, "FORMAT says format 3, which is newer than format 2")
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
@@ -167,14 +188,16 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
     subprocess.run(["tar", "-xf", fixture / "data.tar.xz", "-C", tmp_path], check=True)
     with Daemon(data_dir=tmp_path) as daemon, tensoryard.connect(daemon.address) as yard:
         fresh = yard.container("fresh")
-        for write in sample_state.SAMPLES[fixture.name]:
-            write(yard, fresh)
+        for writes in zip(*sample_state.FIXTURES[fixture.name], strict=True):
+            for write in writes:
+                write(yard, fresh)
         yard.container("restored").restore(fixture / "sample.backup")
         for name in ("sample", "restored"):
             assert everything(yard.container(name)) == everything(fresh)
             assert yard.container(name).info().durability == "sync"
         large = yard.container("large").variable("v").read()
         assert np.array_equal(large, sample_state.large_value())
+        assert (tmp_path / "FORMAT").read_text().endswith("format 2\n")
 
 
 @pytest.fixture

@@ -58,9 +58,9 @@ class Etcd:
         ]
         self.start()
 
-    def start(self) -> None:
+    def start(self, *flags: str) -> None:
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(self._command, stdout=log, stderr=log)
+            self.process = subprocess.Popen([*self._command, *flags], stdout=log, stderr=log)
 
     def stop(self) -> None:
         self.process.kill()
@@ -100,13 +100,13 @@ class Cluster:
 
     def add(self, shard: str, *flags: str, **options: Any) -> Daemon:
         """Without a `shard`, the flags must name it and etcd."""
+        folder = self.folder / f"{shard}-{len(self.daemons)}"
         daemon = Daemon(
             *(["--etcd", self.etcd.address] if shard and "--etcd" not in self._flags else []),
             *(["--shard", shard] if shard else []),
             *self._flags,
             *flags,
-            data_dir=self.folder / f"{shard}-{len(self.daemons)}",
-            **{"stderr": self._stderr, **options},
+            **{"data_dir": folder, "stderr": self._stderr, **options},
         )
         self.daemons.append(self._stack.enter_context(daemon))
         return daemon
@@ -119,9 +119,11 @@ class Cluster:
         """For clients."""
         return ",".join(daemon.address for daemon in self.daemons)
 
-    def run(self, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-        """The command line."""
-        addresses = ",".join(daemon.address for daemon in self.running())
+    def run(
+        self, *arguments: str, check: bool = True, through: Sequence[Daemon] = ()
+    ) -> subprocess.CompletedProcess[str]:
+        """The command line. By default it is given all daemons that run."""
+        addresses = ",".join(daemon.address for daemon in through or self.running())
         result = subprocess.run(
             [BIN / "tensoryard", "--address", addresses, *self.client_flags, *arguments],
             capture_output=True,
@@ -133,10 +135,14 @@ class Cluster:
             raise RuntimeError(result.stderr)
         return result
 
-    def roles(self) -> dict[str, dict[str, str]]:
+    def status(self, through: Sequence[Daemon] = ()) -> Any:
+        """What `cluster status --json` prints. Empty if no daemon answers."""
+        result = self.run("--json", "cluster", "status", check=False, through=through)
+        return json.loads(result.stdout or "{}")
+
+    def roles(self, through: Sequence[Daemon] = ()) -> dict[str, dict[str, str]]:
         """By shard and address."""
-        status = self.run("--json", "cluster", "status", check=False)
-        info = json.loads(status.stdout or "{}")
+        info = self.status(through)
         shards = [] if info.get("problem") else info.get("shards", [])
         return {shard["name"]: shard["daemons"] for shard in shards}
 
@@ -150,19 +156,21 @@ class Cluster:
     def wait_until_whole(self, seconds: float = 60) -> None:
         """Until each daemon that runs is a primary or in sync, and its shard has a primary."""
         give_up = time.monotonic() + seconds
-        while True:
-            roles = self.roles()
-            serving = {
-                address
-                for shard in roles.values()
-                for address, role in shard.items()
-                if role in ("primary", "in_sync") and "primary" in shard.values()
-            }
-            if serving == {daemon.address for daemon in self.running()}:
-                return
-            if time.monotonic() > give_up:
-                raise RuntimeError(f"the cluster has not become whole: {roles}")
-            time.sleep(0.05)
+        # Each is asked, since the others learn of a daemon's restart a moment later.
+        for daemon in self.running():
+            while not self._is_whole(roles := self.roles(through=[daemon])):
+                if time.monotonic() > give_up:
+                    raise RuntimeError(f"the cluster has not become whole: {roles}")
+                time.sleep(0.05)
+
+    def _is_whole(self, roles: dict[str, dict[str, str]]) -> bool:
+        serving = {
+            address
+            for shard in roles.values()
+            for address, role in shard.items()
+            if role in ("primary", "in_sync") and "primary" in shard.values()
+        }
+        return serving == {daemon.address for daemon in self.running()}
 
     def __enter__(self) -> Cluster:
         return self

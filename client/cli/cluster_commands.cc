@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
@@ -17,25 +18,43 @@ std::string RoleOf(const v1::DaemonInfo& daemon) {
   return absl::AsciiStrToLower(v1::DaemonInfo::Role_Name(daemon.role()));
 }
 
+std::string DescribeRole(const v1::ShardInfo& shard, const v1::DaemonInfo& daemon) {
+  std::string role = absl::StrReplaceAll(RoleOf(daemon), {{"_", " "}});
+  if (daemon.role() == v1::DaemonInfo::CATCHING_UP) {
+    if (!daemon.problem().empty()) role = "stuck";
+    if (!shard.problem().empty()) role = "waiting";
+  }
+  return daemon.holds().empty() ? role : absl::StrCat(role, ", holds ", Printable(daemon.holds()));
+}
+
 Json ClusterToJson(const v1::ClusterInfo& info) {
   Json shards = Json::array();
   for (const v1::ShardInfo& shard : info.shards()) {
     Json daemons = Json::object();
-    for (const v1::DaemonInfo& daemon : shard.daemons())
-      daemons.emplace(daemon.address(),
-                      RoleOf(daemon));  // One that runs comes before one that it has replaced.
+    Json holdings = Json::object();
+    Json problems = Json::object();
+    for (const v1::DaemonInfo& daemon : shard.daemons()) {
+      // One that runs comes before one that it has replaced.
+      daemons.emplace(daemon.address(), RoleOf(daemon));
+      if (!daemon.holds().empty()) holdings[daemon.address()] = daemon.holds();
+      if (!daemon.problem().empty()) problems[daemon.address()] = daemon.problem();
+    }
     shards.push_back({{"name", shard.name()},
                       {"term", shard.term()},
                       {"daemons", daemons},
                       {"slot_count", shard.slot_count()},
                       {"planned_slot_count", shard.planned_slot_count()},
-                      {"drained", shard.drained()}});
+                      {"drained", shard.drained()},
+                      {"problem", shard.problem()},
+                      {"holdings", holdings},
+                      {"daemon_problems", problems}});
   }
   return {{"name", info.name()},
           {"shards", shards},
           {"slots_to_move", info.slots_to_move()},
           {"activity", info.activity()},
-          {"problem", info.problem()}};
+          {"problem", info.problem()},
+          {"etcd_problem", info.etcd_problem()}};
 }
 
 void PrintCluster(const Context& context, const v1::ClusterInfo& info) {
@@ -49,11 +68,17 @@ void PrintCluster(const Context& context, const v1::ClusterInfo& info) {
       const bool is_first = &daemon == &shard.daemons(0);
       rows.push_back({is_first ? Printable(shard.name()) : "", is_first ? slots : "",
                       is_first ? std::to_string(shard.term()) : "", Printable(daemon.address()),
-                      absl::StrReplaceAll(RoleOf(daemon), {{"_", " "}})});
+                      DescribeRole(shard, daemon)});
     }
   }
   Print(context, ClusterToJson(info), rows);
   if (context.json) return;
+  for (const v1::ShardInfo& shard : info.shards()) {
+    for (const v1::DaemonInfo& daemon : shard.daemons()) {
+      if (!daemon.problem().empty())
+        PrintColumns({{Printable(daemon.address() + ": " + daemon.problem())}});
+    }
+  }
   if (info.slot_shards().empty() && info.problem().empty())
     PrintColumns(
         {{"the shards that are there when the first resource is made will share the slots"}});
@@ -63,18 +88,15 @@ void PrintCluster(const Context& context, const v1::ClusterInfo& info) {
 }
 
 absl::Status CheckAllServe(const v1::ClusterInfo& info) {
+  std::vector<std::string> problems;
+  if (!info.etcd_problem().empty()) problems.push_back(info.etcd_problem());
   for (const v1::ShardInfo& shard : info.shards()) {
-    const auto& daemons = shard.daemons();
-    if (shard.slot_count() == 0 || daemons.empty() || daemons[0].role() == v1::DaemonInfo::PRIMARY)
-      continue;
-    return Error(absl::StatusCode::kUnavailable, "shard %s has no primary; %s",
-                 Printable(shard.name()),
-                 daemons[0].role() == v1::DaemonInfo::IN_SYNC
-                     ? "a standby is about to take over"
-                     : "start a daemon that is down, on the data folder that it had, or if none "
-                       "is left, see `cluster promote`");
+    if (shard.slot_count() > 0 && !shard.problem().empty())
+      problems.push_back(
+          absl::StrCat("shard ", shard.name(), " has no primary; ", shard.problem()));
   }
-  return absl::OkStatus();
+  return problems.empty() ? absl::OkStatus()
+                          : absl::UnavailableError(Printable(absl::StrJoin(problems, ". Also, ")));
 }
 
 }  // namespace
@@ -119,9 +141,18 @@ absl::Status Rebalance(const Context& context, const client::RebalanceOptions& o
   return absl::OkStatus();
 }
 
-absl::Status Promote(const Context& context, const std::string& address) {
-  TY_RETURN_IF_ERROR(context.client.Promote(address));
-  Print(context, {{"address", address}}, {{Printable(address) + " is to be its shard's primary"}});
+absl::Status Promote(const Context& context, const std::string& address,
+                     const std::string& accept_loss) {
+  TY_ASSIGN_OR_RETURN(const v1::ClusterInfo before, context.client.DescribeCluster());
+  TY_RETURN_IF_ERROR(context.client.Promote(address, {}, accept_loss));
+  std::string outcome = address + " is to be its shard's primary";
+  for (const v1::ShardInfo& shard : before.shards()) {
+    for (const v1::DaemonInfo& daemon : shard.daemons()) {
+      if (daemon.address() == address && !daemon.holds().empty())
+        absl::StrAppend(&outcome, "; it holds ", daemon.holds());
+    }
+  }
+  Print(context, {{"address", address}}, {{Printable(outcome)}});
   return absl::OkStatus();
 }
 

@@ -55,7 +55,8 @@ absl::Status Restore(const Context& context, const std::string& container, const
 absl::Status ShowCluster(const Context& context);
 // If it `waits`, it shows the moves' progress until they are done.
 absl::Status Rebalance(const Context& context, const client::RebalanceOptions& options, bool waits);
-absl::Status Promote(const Context& context, const std::string& address);
+absl::Status Promote(const Context& context, const std::string& address,
+                     const std::string& accept_loss);
 
 // An empty `name` lists all the ops.
 absl::Status ShowOps(const Context& context, const std::string& name);

@@ -352,12 +352,16 @@ class CommandLine {
     drain->add_option("SHARD", words_)->required();
     for (CLI::App* command : {rebalance, drain})
       command->add_flag("--no-wait", no_wait_, "Return at once; the daemons carry on either way");
-    add("promote",
-        "Make a standby the primary though it lacks writes, when those that have them are gone for "
-        "good",
-        [this](const Context& context) { return Promote(context, name_); })
-        ->add_option("HOST:PORT", name_, "As `cluster status` shows it")
-        ->required();
+    CLI::App* promote =
+        add("promote",
+            "Make a standby the primary though it lacks writes, when those that have them are gone "
+            "for good",
+            [this](const Context& context) { return Promote(context, name_, accept_loss_); });
+    promote->add_option("HOST:PORT", name_, "As `cluster status` shows it")->required();
+    promote
+        ->add_option("--accept-loss", accept_loss_,
+                     "The code that it gives when it shows what would be lost")
+        ->type_name("CODE");
   }
 
   void AddMirrorCommands() {
@@ -418,6 +422,7 @@ class CommandLine {
   bool force_ = false;
   bool sharded_ = false;
   bool no_wait_ = false;
+  std::string accept_loss_;
   ReadOptions read_;
 };
 

@@ -73,7 +73,8 @@ absl::StatusOr<BackupInfo> Container::Backup(const std::string& path,
   const auto attempt = [&](Transfer& transfer) -> absl::Status {
     std::unique_ptr<OutputFile> file;
     if (path != "-") {
-      TY_ASSIGN_OR_RETURN(file, Annotate(OutputFile::Create(path), Printable(path)));
+      TY_ASSIGN_OR_RETURN(file,
+                          Annotate(OutputFile::Create(path, /*is_private=*/true), Printable(path)));
     } else if (received > 0) {
       return CannotStartOver();
     }

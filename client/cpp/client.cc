@@ -212,9 +212,11 @@ absl::StatusOr<v1::ClusterInfo> Client::Rebalance(const RebalanceOptions& option
   return response.info();
 }
 
-absl::Status Client::Promote(const std::string& address, const CallOptions& options) const {
+absl::Status Client::Promote(const std::string& address, const CallOptions& options,
+                             const std::string& accept_loss) const {
   v1::PromoteRequest request;
   request.set_address(address);
+  request.set_accept_loss(accept_loss);
   v1::PromoteResponse response;
   return connection_->Unary("Promote", request, response, options);
 }

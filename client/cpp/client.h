@@ -184,7 +184,10 @@ class Client {
   // Plans the moves that spread the slots evenly, and returns. The daemons carry them out.
   absl::StatusOr<v1::ClusterInfo> Rebalance(const RebalanceOptions& options = {}) const;
   // For a shard whose in-sync daemons are gone for good. The writes that this one lacks are lost.
-  absl::Status Promote(const std::string& address, const CallOptions& options = {}) const;
+  // If a running daemon holds some of those, it fails and says which, with a code for
+  // `accept_loss`.
+  absl::Status Promote(const std::string& address, const CallOptions& options = {},
+                       const std::string& accept_loss = "") const;
 
   // UNAVAILABLE unless the daemon says that it is serving. It does not wait for one that is not.
   absl::Status CheckHealth(const CallOptions& options = {}) const;

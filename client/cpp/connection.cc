@@ -279,7 +279,6 @@ class GrpcConnection final : public Connection {
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& address,
                                                              const ClientOptions& options) {
-  KeepMessageBuffersWarm();
   const std::vector<std::string> addresses = SplitAddresses(address);
   TY_ASSIGN_OR_RETURN(const auto greeted, Link::Greet(addresses, options));
   const auto& [link, info] = greeted;

@@ -32,7 +32,8 @@ absl::StatusOr<File> OpenForReading(const std::string& path) {
   return file;
 }
 
-absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {
+absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path,
+                                                               bool is_private) {
   std::error_code error;
   const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot write it");
@@ -44,10 +45,12 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   std::string temporary =
       absl::StrCat(target.string(), ".", absl::Hex(absl::Uniform<uint32_t>(random)), ".partial");
   const std::lock_guard lock(uncommitted_mu);
-  File file(std::fopen(temporary.c_str(), "w+bx"), std::fclose);
+  const int descriptor =
+      open(temporary.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, is_private ? 0600 : 0666);
+  File file(descriptor >= 0 ? fdopen(descriptor, "w+b") : nullptr, std::fclose);
   if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot write it");
   Uncommitted().insert(temporary);
-  if (exists(old)) std::filesystem::permissions(temporary, old.permissions(), error);
+  if (exists(old) && !is_private) std::filesystem::permissions(temporary, old.permissions(), error);
   return std::unique_ptr<OutputFile>(new OutputFile(target, std::move(temporary), std::move(file)));
 }
 

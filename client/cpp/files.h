@@ -18,7 +18,10 @@ absl::StatusOr<File> OpenForReading(const std::string& path);
 // Writes beside `path`, and takes that name on Commit.
 class OutputFile {
  public:
-  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path);
+  // Only its owner may read one that `is_private`. Any other gets the mode of the file that it
+  // replaces.
+  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,
+                                                            bool is_private = false);
   // Removes what was written, unless it was committed.
   ~OutputFile();
 

@@ -136,6 +136,18 @@ absl::Status SocketCall::Send(const grpc::ByteBuffer& message) {
   return Write();
 }
 
+size_t SocketCall::unsent_bytes() const {
+  size_t bytes = unframed_bytes_;
+  for (const grpc::Slice& slice : unsent_) bytes += slice.size();
+  return bytes;
+}
+
+void SocketCall::DiscardUnsent() {
+  unframed_.clear();
+  unframed_bytes_ = 0;
+  unsent_.clear();
+}
+
 std::optional<Tensor> SocketCall::Take() {
   return unfilled_.empty() ? std::exchange(message_, std::nullopt) : std::nullopt;
 }

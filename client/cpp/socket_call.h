@@ -51,6 +51,10 @@ class SocketCall {
   // Starts to send `message`, after which it is the other end's turn.
   absl::Status Send(const grpc::ByteBuffer& message);
   bool is_sending() const { return unframed_bytes_ > 0 || !unsent_.empty(); }
+  // What the socket has yet to take.
+  size_t unsent_bytes() const;
+  // Frees that. The call is of no further use.
+  void DiscardUnsent();
   // The next message, once all of it has come.
   std::optional<Tensor> Take();
   absl::Status Ping();

@@ -19,6 +19,15 @@ groups:
       - alert: TensoryardCannotReachEtcd
         expr: tensoryard_cluster_has_lease == 0
         for: 1m
+      - alert: TensoryardEtcdRefusesWrites
+        expr: tensoryard_cluster_etcd_writable == 0
+        for: 1m
+      - alert: TensoryardShardHasNoPrimary
+        expr: max by (job, shard) (tensoryard_shard_daemons{role="primary"}) == 0
+        for: 1m
+      - alert: TensoryardDaemonIsStuck
+        expr: max by (job, shard) (tensoryard_shard_stuck_daemons) > 0
+        for: 5m
       - alert: TensoryardShardHasNoStandby
         expr: max by (job, shard) (tensoryard_shard_daemons{role="in_sync"}) == 0
         for: 30m

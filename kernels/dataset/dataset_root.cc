@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -25,10 +26,21 @@ absl::StatusOr<DatasetRoot> DatasetRoot::Create(const std::string& folder) {
   return root;
 }
 
+DatasetRoot DatasetRoot::ConfinedTo(Folders folders) const {
+  DatasetRoot confined = *this;
+  confined.granted_ = std::move(folders);
+  return confined;
+}
+
 absl::Status DatasetRoot::CheckIsSet() const {
-  if (!folder_.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "the daemon reads no files unless it is started with --dataset-root");
+  if (folder_.empty()) {
+    return absl::FailedPreconditionError(
+        "the daemon reads no files unless it is started with --dataset-root");
+  }
+  if (!granted_.paths().empty()) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      "whoever registers or restores a dataset that reads files needs a right such as "
+      "files:FOLDER");
 }
 
 absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) const {
@@ -37,8 +49,8 @@ absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) con
     return Invalid("%s is no path of a local file", Quote(path));
   }
   // The other half is for the journal and the connections.
-  File file = {.share = shares_};
-  if (const int64_t limit = sysconf(_SC_OPEN_MAX) / 2; shares_.use_count() > limit) {
+  File file = {.share = *shares_};
+  if (const int64_t limit = sysconf(_SC_OPEN_MAX) / 2; shares_->use_count() > limit) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "pipelines have %d files open, which is half of the daemon's `ulimit -n`", limit);
   }
@@ -47,6 +59,12 @@ absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) con
   if (relative.empty() || *relative.begin() == "..") {
     return Error(absl::StatusCode::kPermissionDenied,
                  "the file %s is not under the daemon's --dataset-root", Quote(path));
+  }
+  if (!granted_.Contain(relative.string())) {
+    return Error(absl::StatusCode::kPermissionDenied,
+                 "the file %s is outside the folders that were granted to whoever registered this "
+                 "dataset (files:%s); with the right, delete it and register it again",
+                 Quote(path), Printable(absl::StrJoin(granted_.paths(), " files:")));
   }
   // No step follows a link, so one that has appeared since cannot lead out. Nor does a pipe block.
   int descriptor = open(folder_.c_str(), O_PATH | O_CLOEXEC);

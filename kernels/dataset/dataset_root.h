@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "resources/folders.h"
 
 namespace tensoryard {
 
@@ -21,14 +22,20 @@ class DatasetRoot {
   // With an empty `folder`, every file is refused.
   static absl::StatusOr<DatasetRoot> Create(const std::string& folder);
 
-  // FAILED_PRECONDITION if there is no folder.
+  // The same root, which refuses all files outside `folders`.
+  DatasetRoot ConfinedTo(Folders folders) const;
+
+  // Fails if it would refuse every file.
   absl::Status CheckIsSet() const;
   // A regular file. A relative `path` starts at the root, and none may lead out of it.
   absl::StatusOr<File> Open(const std::string& path) const;
 
  private:
   std::filesystem::path folder_;
-  std::shared_ptr<void> shares_ = std::make_shared<char>();  // Each open file has a copy.
+  Folders granted_ = Folders::All();
+  // Each open file has a copy of the inner pointer, which all copies of the root share.
+  std::shared_ptr<std::shared_ptr<void>> shares_ =
+      std::make_shared<std::shared_ptr<void>>(std::make_shared<char>());
 };
 
 }  // namespace tensoryard

@@ -40,24 +40,37 @@ class LazyProgram {
 };
 
 // What the engine keeps beside a dataset.
-struct Playback {
-  ~Playback() {
+struct Playback final : Dataset::Attachment {
+  ~Playback() override {
+    const MutexLock lock(mu);
     for (const auto& [topic, run] : runs) run->Stop();
   }
 
+  void Describe(ResourceInfo& info) const override {
+    int64_t count = 0;
+    int64_t bytes = 0;
+    const MutexLock lock(mu);
+    for (const auto& [topic, run] : runs) {
+      count += run->is_stopped() ? 0 : 1;
+      bytes += run->account().used();
+    }
+    if (count == 0) return;
+    info.bytes += bytes;
+    info.state["passes"] = count;
+    info.state["pass_bytes"] = bytes;
+  }
+
   std::shared_ptr<LazyProgram> program;
-  std::map<std::string, std::shared_ptr<Run>> runs;  // For the dataset's planners alone.
+  mutable Mutex mu;
+  std::map<std::string, std::shared_ptr<Run>> runs ABSL_GUARDED_BY(mu);
 };
 
 Playback& PlaybackOf(Dataset& dataset, const ProgramPtr& program = nullptr) {
-  return *static_cast<Playback*>(dataset
-                                     .Attachment([&] {
-                                       auto playback = std::make_shared<Playback>();
-                                       playback->program =
-                                           std::make_shared<LazyProgram>(dataset, program);
-                                       return playback;
-                                     })
-                                     .get());
+  return static_cast<Playback&>(dataset.attachment([&] {
+    auto playback = std::make_unique<Playback>();
+    playback->program = std::make_shared<LazyProgram>(dataset, program);
+    return playback;
+  }));
 }
 
 // Their dicts are protobuf maps, whose bytes come in any order. One that is unknown agrees with
@@ -151,8 +164,9 @@ absl::StatusOr<std::pair<ProgramPtr, int64_t>> DatasetEngine::Examine(
 }
 
 void DatasetEngine::Register(Registration registration, Callback<absl::StatusOr<Handle>> done) {
-  helpers_.Schedule(
-      [this, registration = std::move(registration), done = std::move(done)]() mutable {
+  const std::string container = registration.name.container;
+  helpers_.ScheduleLong(
+      container, [this, registration = std::move(registration), done = std::move(done)]() mutable {
         if (const absl::Status status = Publish(registration, done); !status.ok()) done(status);
       });
 }
@@ -170,7 +184,10 @@ absl::Status DatasetEngine::Publish(Registration& registration,
       Examine(Text(registration.graph), draft != nullptr ? draft->constants() : TensorList(),
               allocator, registration.cancellation.get()));
   const ProgramPtr program = examined.first;
-  if (!program->file_op.empty()) TY_RETURN_IF_ERROR(Annotate(root_.CheckIsSet(), program->file_op));
+  const bool reads_files = !program->file_op.empty();
+  if (reads_files)
+    TY_RETURN_IF_ERROR(
+        Annotate(root_.ConfinedTo(registration.folders).CheckIsSet(), program->file_op));
 
   graph::Metadata& metadata = registration.metadata;
   if (!registration.knows_cardinality || metadata.cardinality() < Stage::kUnknown)
@@ -180,6 +197,7 @@ absl::Status DatasetEngine::Publish(Registration& registration,
                                     .expires = registration.name.name.empty(),
                                     .cardinality = metadata.cardinality(),
                                     .element = program->ElementSpec()};
+  if (reads_files) definition.folders = registration.folders;
   TY_ASSIGN_OR_RETURN(definition.metadata, TextScalar(metadata.SerializeAsString(), allocator));
 
   auto finish = [this, program, metadata, allocator,
@@ -191,10 +209,11 @@ absl::Status DatasetEngine::Publish(Registration& registration,
       PlaybackOf(dataset, program);
       return done(opened->entry->handle);
     }
-    helpers_.Schedule([program, metadata, allocator, done, &dataset, entry = opened->entry] {
-      const absl::Status same = CheckSameContent(dataset, *program, metadata, allocator);
-      done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
-    });
+    helpers_.ScheduleLong(
+        dataset.container(), [program, metadata, allocator, done, &dataset, entry = opened->entry] {
+          const absl::Status same = CheckSameContent(dataset, *program, metadata, allocator);
+          done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
+        });
   };
   // It earns no receipt. With a name it can simply run again, and a generated one expires.
   const Origin origin = {.cancellation = registration.cancellation};
@@ -220,13 +239,16 @@ absl::Status DatasetEngine::Publish(Registration& registration,
 }
 
 std::shared_ptr<Run> DatasetEngine::FindRun(Dataset& dataset, const std::string& topic) {
-  const auto& runs = PlaybackOf(dataset).runs;
-  const auto found = runs.find(topic);
-  return found != runs.end() && !found->second->is_stopped() ? found->second : nullptr;
+  const Playback& playback = PlaybackOf(dataset);
+  const MutexLock lock(playback.mu);
+  const auto found = playback.runs.find(topic);
+  return found != playback.runs.end() && !found->second->is_stopped() ? found->second : nullptr;
 }
 
 void DatasetEngine::EndRun(Dataset& dataset, const std::string& topic) {
-  if (const auto ended = PlaybackOf(dataset).runs.extract(topic)) ended.mapped()->Stop();
+  Playback& playback = PlaybackOf(dataset);
+  const MutexLock lock(playback.mu);
+  if (const auto ended = playback.runs.extract(topic)) ended.mapped()->Stop();
 }
 
 absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
@@ -235,12 +257,14 @@ absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
   if (auto run = FindRun(dataset, topic); run != nullptr && run->Matches(options)) return run;
   EndRun(dataset, topic);
   Playback& playback = PlaybackOf(dataset);
-  std::erase_if(playback.runs, [](const auto& entry) { return entry.second->is_stopped(); });
+  TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, dataset.definition());
   complete(options);
-  options.allocator = {.budget = &manager_.budget().For(dataset.container()),
-                       .share_of_spare = 0.5};
-  options.program = [program = playback.program, allocator = options.allocator] {
-    return program->Get(allocator);
+  MemoryBudget& budget = manager_.budget().For(dataset.container());
+  options.account = budget.OpenAccount();
+  options.container = std::string(dataset.container());
+  options.root = root_.ConfinedTo(definition.folders);
+  options.program = [program = playback.program, &budget] {
+    return program->Get({.budget = &budget, .share_of_spare = 0.5});
   };
   options.wake = [weak = dataset.weak_from_this(), topic, &committer = manager_.committer()] {
     if (const auto alive = std::static_pointer_cast<Dataset>(weak.lock()))
@@ -248,13 +272,14 @@ absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
   };
   auto run = std::make_shared<Run>(std::move(options));
   const MutexLock lock(mu_);
-  if (runs_.size() >= kMaxRuns) {
+  if (!MakeRoomForRun()) {
     return dataset.Fail(absl::StatusCode::kResourceExhausted,
-                        "%d passes over datasets are under way, which is the limit", kMaxRuns);
+                        "readers are waiting for %d passes over datasets, which is the limit",
+                        kMaxRuns);
   }
   try {
     std::thread([this, run] {
-      run->Work(manager_, helpers_, root_);
+      run->Work(manager_, helpers_);
       const MutexLock ending(mu_);
       runs_.erase(run.get());
       changed_.notify_all();
@@ -264,7 +289,40 @@ absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
                         "the system has no thread for a pass: %s", error.what());
   }
   runs_.insert(run.get());
+  const MutexLock playback_lock(playback.mu);
+  std::erase_if(playback.runs, [](const auto& entry) { return entry.second->is_stopped(); });
   return playback.runs[topic] = run;
+}
+
+std::vector<DatasetEngine::RankedRun> DatasetEngine::RankRuns() const {
+  std::vector<RankedRun> runs;
+  for (Run* run : runs_) {
+    if (!run->is_stopped()) runs.push_back({run, run->idle_since(), run->account().used()});
+  }
+  std::ranges::sort(runs, {},
+                    [](const RankedRun& each) { return std::pair(each.idle_since, -each.bytes); });
+  return runs;
+}
+
+bool DatasetEngine::MakeRoomForRun() {
+  if (runs_.size() < kMaxRuns) return true;
+  const std::vector<RankedRun> runs = RankRuns();
+  if (runs.size() < kMaxRuns) return true;
+  if (runs.front().idle_since == kNever) return false;
+  runs.front().run->Stop();
+  return true;
+}
+
+int64_t DatasetEngine::Reclaim(const MemoryBudget& budget, int64_t bytes, Instant idle_before) {
+  const MutexLock lock(mu_);
+  int64_t freed = 0;
+  for (const auto& [run, idle_since, held] : RankRuns()) {
+    if (freed >= bytes || idle_since > idle_before) break;
+    if (!budget.Contains(run->account())) continue;
+    freed += held;
+    run->GiveWay();
+  }
+  return freed;
 }
 
 void DatasetEngine::Expire() {

@@ -46,6 +46,7 @@ class DatasetEngine {
     bool knows_cardinality = false;
     std::optional<Handle> draft;  // Holds its constants, and has its name.
     std::shared_ptr<const Cancellation> cancellation;
+    Folders folders = Folders::All();  // That the caller may read.
   };
 
   // A dataset with a generated name goes once it has not been used for `expiry`. The references
@@ -77,6 +78,12 @@ class DatasetEngine {
                                                          const Allocator& allocator,
                                                          const Cancellation* cancellation) const;
 
+  // Has runs within the budget that is short give way, those that have been idle for longest first,
+  // until they come to `bytes`. It takes none that has been used after `idle_before`, and one
+  // that a reader waits for only if that is kNever. Gives what they hold, which their threads then
+  // free.
+  int64_t Reclaim(const MemoryBudget& budget, int64_t bytes, Instant idle_before);
+
   // The three below are for the planners of `dataset`, whose waiters at `topic` the run wakes.
 
   // The run of that topic if it matches `options`, or else a new one in its place, for which
@@ -89,8 +96,19 @@ class DatasetEngine {
   void EndRun(Dataset& dataset, const std::string& topic);
 
  private:
+  struct RankedRun {
+    Run* run;
+    Instant idle_since;
+    int64_t bytes;
+  };
+
   absl::Status Publish(Registration& registration, const Callback<absl::StatusOr<Handle>>& done);
   void Expire();
+  // Those that have not been stopped, in the order in which they give way: the longest idle first,
+  // and of those that readers wait for, the largest.
+  std::vector<RankedRun> RankRuns() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Stops an idle run if kMaxRuns are going. False if every one has a reader waiting.
+  bool MakeRoomForRun() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   ResourceManager& manager_;
   const DatasetRoot root_;

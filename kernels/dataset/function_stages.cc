@@ -37,13 +37,13 @@ absl::StatusOr<Element> ToElement(Frame::Result results) {
   return element;
 }
 
-std::future<Frame::Result> HandOver(Frame& frame, GraphValues arguments, ThreadPool& pool) {
+std::future<Frame::Result> HandOver(Frame& frame, GraphValues arguments, const RunContext& run) {
   const auto task = std::make_shared<std::packaged_task<Frame::Result()>>(
       [&frame, arguments = std::move(arguments)]() mutable {
         return frame.Call(std::move(arguments));
       });
   std::future<Frame::Result> result = task->get_future();
-  pool.Schedule([task] { (*task)(); });
+  run.HandOver([task] { (*task)(); });
   return result;
 }
 
@@ -81,7 +81,7 @@ Iterator Map(RunContext& run, StagePtr input, Closure closure, int64_t window) {
       call.arguments = closure.Arguments(element);
       call.frame = std::exchange(spare, nullptr);
       if (slow_calls == kSlowCallsInARow)
-        call.result = HandOver(*call.frame, std::move(call.arguments), run.helpers());
+        call.result = HandOver(*call.frame, std::move(call.arguments), run);
     }
     if (calls.empty()) TY_FAIL(source_end.value_or(absl::OkStatus()));
     Call& call = calls.front();

@@ -127,6 +127,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
   DatasetEngine::Registration registration = {name, ctx.input("dataset"), metadata};
   if (const Handle* draft = ctx.optional_handle("draft")) registration.draft = *draft;
   registration.cancellation = ctx.origin().cancellation;
+  registration.folders = ctx.access().folders();
   engine.Register(std::move(registration), [&ctx, id, name](const absl::StatusOr<Handle>& handle) {
     if (!handle.ok()) return ctx.Finish(handle.status());
     ctx.Finish(
@@ -137,7 +138,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
 
 absl::Status StartRegistering(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, EngineOf(ctx));
-  engine->helpers().Schedule([&ctx, engine] {
+  engine->helpers().ScheduleLong(RequestedName(ctx.call()).container, [&ctx, engine] {
     if (const absl::Status status = Register(ctx, *engine); !status.ok()) ctx.Finish(status);
   });
   return absl::OkStatus();

@@ -13,8 +13,8 @@ bool Run::Matches(const Options& options) const {
          options.shard == options_.shard;
 }
 
-void Run::Work(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot& root) {
-  absl::Status outcome = Produce(manager, helpers, root);
+void Run::Work(ResourceManager& manager, ThreadPool& helpers) {
+  absl::Status outcome = Produce(manager, helpers);
   {
     const MutexLock lock(mu_);
     outcome_ = std::move(outcome);
@@ -26,12 +26,14 @@ void Run::Work(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot&
   rest.swap(kept_);
 }
 
-absl::Status Run::Produce(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot& root) {
+absl::Status Run::Produce(ResourceManager& manager, ThreadPool& helpers) {
   TY_ASSIGN_OR_RETURN(const ProgramPtr program, std::exchange(options_.program, nullptr)());
-  const GraphHost host = {manager, [this] { return CheckNotStopped(); }, options_.allocator};
+  const GraphHost host = {manager,
+                          [this] { return CheckNotStopped(); },
+                          {.budget = options_.account.get(), .share_of_spare = 0.5}};
   RunContext context(
-      host, [this] { return PauseIfUnused(); }, helpers, root, options_.pass,
-      std::bind_front(&Run::CheckFile, this));
+      host, [this] { return PauseIfUnused(); }, helpers, options_.container, options_.root,
+      options_.pass, std::bind_front(&Run::CheckFile, this));
   TY_ASSIGN_OR_RETURN(const StagePtr last, program->Build(host));
   Iterator elements = last->start(context);
   for (Element element; elements.Next(element);) {
@@ -68,7 +70,7 @@ absl::Status Run::Keep(Element element, const Allocator& allocator) {
 
 bool Run::IsAheadBy(int64_t elements, int64_t bytes) const {
   return ahead_elements_ >= elements ||
-         (ahead_elements_ >= 2 && (ahead_bytes_ >= bytes || !options_.allocator.budget->HasRoom()));
+         (ahead_elements_ >= 2 && (ahead_bytes_ >= bytes || !options_.account->HasRoom()));
 }
 
 void Run::Wait(const std::function<bool()>& is_ready) {
@@ -79,6 +81,12 @@ void Run::Wait(const std::function<bool()>& is_ready) {
 }
 
 absl::Status Run::CheckNotStopped() const {
+  if (has_given_way_) {
+    return absl::ResourceExhaustedError(
+        "the buffers and caches of this pass had to give way at the memory limit; use smaller "
+        "ones, "
+        "or raise the daemon's --memory-limit");
+  }
   return is_stopped_ ? absl::CancelledError("the run has stopped") : absl::OkStatus();
 }
 
@@ -95,6 +103,21 @@ void Run::Stop() {
   is_stopped_ = true;
   changed_.notify_all();
 }
+
+void Run::GiveWay() {
+  const MutexLock lock(mu_);
+  (IsAwaited() ? has_given_way_ : is_stopped_) = true;
+  is_full_ = false;
+  changed_.notify_all();
+}
+
+Instant Run::idle_since() const {
+  const MutexLock lock(mu_);
+  return IsAwaited() ? kNever : last_use_;
+}
+
+// A reader that waits comes again well within the pause.
+bool Run::IsAwaited() const { return is_watched_ && !outcome_ && Now() < last_use_ + kPauseAfter; }
 
 void Run::PassUpTo(int64_t end) {
   if (end <= frontier_) return;

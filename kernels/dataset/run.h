@@ -30,8 +30,10 @@ class Run {
     int64_t shards = 1;
     int64_t shard = 0;
     IndexSet unwanted;
-    Fingerprints files;  // As they must still be.
-    Allocator allocator;
+    Fingerprints files;                     // As they must still be.
+    std::shared_ptr<MemoryBudget> account;  // For all that the run holds.
+    std::string container;
+    DatasetRoot root;
     std::function<absl::StatusOr<ProgramPtr>()> program;
     std::function<void()> wake;  // Called with no lock held.
   };
@@ -46,9 +48,15 @@ class Run {
   explicit Run(Options options);
 
   // The body of its thread. It returns once the run has stopped, and then holds no memory.
-  void Work(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot& root);
+  void Work(ResourceManager& manager, ThreadPool& helpers);
   void Stop();
+  // Gives its memory up for others. If a reader is waiting, that gets RESOURCE_EXHAUSTED, since a
+  // new run would need the same memory at once.
+  void GiveWay();
   bool is_stopped() const { return is_stopped_; }
+  const MemoryBudget& account() const { return *options_.account; }
+  // When a reader last came, or kNever while one is waiting.
+  Instant idle_since() const;
   bool Matches(const Options& options) const;
 
   // Copies an element, and keeps it. After kLater with `wakes`, `wake` is called when there is
@@ -68,7 +76,7 @@ class Run {
     Reservation memory;
   };
 
-  absl::Status Produce(ResourceManager& manager, ThreadPool& helpers, const DatasetRoot& root);
+  absl::Status Produce(ResourceManager& manager, ThreadPool& helpers);
   absl::Status Keep(Element element, const Allocator& allocator);
   absl::Status CheckFile(const std::string& path, uint64_t fingerprint);
   absl::Status CheckNotStopped() const;
@@ -76,12 +84,14 @@ class Run {
   // Waits for `is_ready`, or until it is time to stop.
   void Wait(const std::function<bool()>& is_ready) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool IsAheadBy(int64_t elements, int64_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  bool IsAwaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void PassUpTo(int64_t end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   Options options_;  // Its `unwanted` and `files` are guarded by mu_, and its `program` is the
                      // thread's.
   std::atomic<bool> is_stopped_ = false;
-  uint32_t steps_ = 0;  // The thread's own.
+  std::atomic<bool> has_given_way_ = false;  // Though a reader was waiting.
+  uint32_t steps_ = 0;                       // The thread's own.
 
   mutable Mutex mu_;
   std::condition_variable_any changed_;

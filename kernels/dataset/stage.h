@@ -44,10 +44,11 @@ class RunContext {
 
   // `check_wanted` is asked between any two steps, and may block.
   RunContext(const GraphHost& host, std::function<absl::Status()> check_wanted, ThreadPool& helpers,
-             const DatasetRoot& root, Pass pass, FileCheck check_file)
+             std::string container, const DatasetRoot& root, Pass pass, FileCheck check_file)
       : host_(host),
         check_wanted_(std::move(check_wanted)),
         helpers_(helpers),
+        container_(std::move(container)),
         root_(root),
         pass_(pass),
         check_file_(std::move(check_file)) {}
@@ -61,7 +62,10 @@ class RunContext {
 
   const GraphHost& host() const { return host_; }
   Allocator allocator() const { return host_.allocator; }
-  ThreadPool& helpers() const { return helpers_; }
+  // Runs `task` on another thread, in turns with those of other containers.
+  void HandOver(std::function<void()> task) const {
+    helpers_.ScheduleLong(container_, std::move(task));
+  }
   const Pass& pass() const { return pass_; }
   // Counts from 1, to tell apart the shuffles that take their seed from the pass.
   uint64_t NextSerial() { return ++serials_; }
@@ -75,6 +79,7 @@ class RunContext {
   const GraphHost& host_;
   const std::function<absl::Status()> check_wanted_;
   ThreadPool& helpers_;
+  const std::string container_;
   const DatasetRoot& root_;
   const Pass pass_;
   const FileCheck check_file_;

@@ -46,7 +46,11 @@ class Frame::Step final : public OpContext {
 
   uint64_t scope() const override { return 0; }
   void AddCost(int64_t) override {}
-  bool MayComputeHere(int64_t) const override { return true; }
+  absl::Status RunLong(std::function<absl::Status()> work) override {
+    const CurrentWork::Check check = frame_.host_.check_wanted;
+    const CurrentWork current(&check);
+    return work();
+  }
 
   // Each Begin either fails, or sees to it that the step ends.
   absl::Status Begin();

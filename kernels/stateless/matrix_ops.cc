@@ -27,6 +27,43 @@ absl::StatusOr<Matrices> MatricesOf(const Tensor& tensor) {
   return Matrices{ToShape(shape.first(shape.size() - 2)), shape[shape.size() - 2], shape.back()};
 }
 
+// Reflections are applied this many at a time, and to this many columns. One such step takes tens
+// of milliseconds at most.
+constexpr Eigen::Index kPanelWidth = 48;
+constexpr Eigen::Index kStripWidth = 256;
+
+template <typename Reflections>
+absl::Status Reflect(const Reflections& reflections, Eigen::Ref<Eigen::MatrixXd> matrix) {
+  for (Eigen::Index first = 0; first < matrix.cols(); first += kStripWidth) {
+    TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+    matrix.middleCols(first, std::min(kStripWidth, matrix.cols() - first))
+        .applyOnTheLeft(reflections);
+  }
+  return absl::OkStatus();
+}
+
+// Householder's method, a panel of columns at a time so that it can be cancelled. It leaves R in
+// the upper triangle of `factors`, and turns the identity in `basis` into Q.
+absl::Status Factor(Eigen::MatrixXd& factors, Eigen::MatrixXd& basis) {
+  const Eigen::Index rows = factors.rows();
+  const Eigen::Index diagonal = std::min(rows, factors.cols());
+  std::vector<Eigen::HouseholderQR<Eigen::Ref<Eigen::MatrixXd>>> panels;
+  panels.reserve(diagonal / kPanelWidth + 1);
+  for (Eigen::Index first = 0; first < diagonal; first += kPanelWidth) {
+    const Eigen::Index width = std::min(kPanelWidth, diagonal - first);
+    Eigen::Ref<Eigen::MatrixXd> panel = factors.block(first, first, rows - first, width);
+    TY_RETURN_IF_ERROR(
+        Reflect(panels.emplace_back(panel).householderQ().transpose(),
+                factors.bottomRightCorner(rows - first, factors.cols() - first - width)));
+  }
+  for (; !panels.empty(); panels.pop_back()) {
+    const Eigen::Index first = (std::ssize(panels) - 1) * kPanelWidth;
+    TY_RETURN_IF_ERROR(Reflect(panels.back().householderQ(),
+                               basis.bottomRightCorner(rows - first, basis.cols() - first)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Outputs> Qr(const OpContext& ctx) {
   const Tensor& input = ctx.input("input");
   TY_ASSIGN_OR_RETURN(const Matrices shape, MatricesOf(input));
@@ -46,13 +83,13 @@ absl::StatusOr<Outputs> Qr(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Reservation room,
                       ctx.scratch().Reserve(2 * (wide.data_bytes() + q.data_bytes())));
   for (int64_t i = 0; i * rows * inner < q.size(); ++i) {
-    const Eigen::HouseholderQR<Eigen::MatrixXd> factors(
-        Eigen::Map<const Matrix>(wide.values<double>().data() + i * rows * columns, rows, columns));
+    Eigen::MatrixXd factors =
+        Eigen::Map<const Matrix>(wide.values<double>().data() + i * rows * columns, rows, columns);
     Eigen::MatrixXd basis = Eigen::MatrixXd::Identity(rows, inner);
-    basis.applyOnTheLeft(factors.householderQ());
+    TY_RETURN_IF_ERROR(Factor(factors, basis));
     Eigen::Map<Matrix>(q.mutable_values<double>().data() + i * rows * inner, rows, inner) = basis;
     Eigen::Map<Matrix>(r.mutable_values<double>().data() + i * inner * columns, inner, columns) =
-        factors.matrixQR().topRows(inner).triangularView<Eigen::Upper>();
+        factors.topRows(inner).triangularView<Eigen::Upper>();
   }
   TY_ASSIGN_OR_RETURN(q, Cast(q, input.dtype(), ctx.allocator()));
   TY_ASSIGN_OR_RETURN(r, Cast(r, input.dtype(), ctx.allocator()));

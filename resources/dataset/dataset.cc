@@ -121,6 +121,11 @@ void Dataset::Renew(const std::string& name, int64_t reader) {
   term_ends_.Set({name, reader}, Now() + job->readers.at(reader).term);
 }
 
+void Dataset::EndUpkeep() {
+  is_in_service_ = false;
+  term_ends_ = {};
+}
+
 absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
   if (!std::exchange(is_in_service_, true)) {
     NoteUse();  // A standby has seen none of its readers.
@@ -180,21 +185,27 @@ bool Dataset::HasExpired(Instant unused_since) const {
   return definition_ && definition_->expires && last_use_.load() < unused_since;
 }
 
-std::shared_ptr<void> Dataset::Attachment(const std::function<std::shared_ptr<void>()>& make) {
+Dataset::Attachment& Dataset::attachment(const std::function<std::unique_ptr<Attachment>()>& make) {
   const MutexLock lock(attachment_mu_);
   if (attachment_ == nullptr) attachment_ = make();
-  return attachment_;
+  return *attachment_;
 }
 
 ResourceInfo Dataset::Describe() const {
-  const ReaderLock lock(mu_);
-  const Definition shown = definition_.value_or(Definition());
-  return {.spec = {{"element", shown.element},
-                   {"cardinality", shown.cardinality},
-                   {"expires", shown.expires}},
-          .size = std::max<int64_t>(0, shown.cardinality),
-          .bytes = tensor_bytes_ + overhead_,
-          .state = {{"jobs", std::ssize(jobs_)}}};
+  ResourceInfo info;
+  {
+    const ReaderLock lock(mu_);
+    const Definition shown = definition_.value_or(Definition());
+    info = {.spec = {{"element", shown.element},
+                     {"cardinality", shown.cardinality},
+                     {"expires", shown.expires}},
+            .size = std::max<int64_t>(0, shown.cardinality),
+            .bytes = tensor_bytes_ + overhead_,
+            .state = {{"jobs", std::ssize(jobs_)}}};
+  }
+  const MutexLock lock(attachment_mu_);
+  if (attachment_ != nullptr) attachment_->Describe(info);
+  return info;
 }
 
 int64_t Dataset::SnapshotBytes() const {

@@ -31,6 +31,7 @@ class Dataset final : public Resource {
     // For listings.
     int64_t cardinality = 0;
     std::string element;
+    Folders folders = Folders::All();  // What its pipeline may read.
   };
 
   // One try at what may have to wait. It runs in a planner, and gives false to wait.
@@ -64,8 +65,15 @@ class Dataset final : public Resource {
   // Whether it expires, and has not been used since then.
   bool HasExpired(Instant unused_since) const;
 
-  // What its user keeps beside it, for as long as it lives. It is made once, and never stored.
-  std::shared_ptr<void> Attachment(const std::function<std::shared_ptr<void>()>& make);
+  // What the dataset engine keeps beside it, for as long as it lives. It is never stored.
+  class Attachment {
+   public:
+    virtual ~Attachment() = default;
+    // Adds what the passes over the dataset hold to its description.
+    virtual void Describe(ResourceInfo& info) const = 0;
+  };
+  // It calls `make` only the first time.
+  Attachment& attachment(const std::function<std::unique_ptr<Attachment>()>& make);
 
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
@@ -76,6 +84,7 @@ class Dataset final : public Resource {
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
   int64_t SnapshotBytes() const override;
+  absl::Status Confine(const Folders& folders, Encoded& effect) const override;
 
  private:
   struct Event final : Effect {
@@ -96,6 +105,7 @@ class Dataset final : public Resource {
   bool NeedsUpkeep() const override { return true; }
   Instant UpkeepDue() const override { return term_ends_.First(); }
   absl::Status PlanUpkeep(WritePlan& plan) override;
+  void EndUpkeep() override;
 
   absl::Status AddEvent(Event::What what, WritePlan& plan);
   void WakeAll(const std::string& topic);
@@ -115,8 +125,8 @@ class Dataset final : public Resource {
   bool is_in_service_ = false;
 
   std::atomic<Instant> last_use_ = Now();
-  Mutex attachment_mu_;
-  std::shared_ptr<void> attachment_ ABSL_GUARDED_BY(attachment_mu_);
+  mutable Mutex attachment_mu_;
+  std::unique_ptr<Attachment> attachment_ ABSL_GUARDED_BY(attachment_mu_);
 };
 
 }  // namespace tensoryard

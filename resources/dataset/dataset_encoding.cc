@@ -10,6 +10,7 @@ constexpr uint32_t kSpecType = 1;
 constexpr uint32_t kConstantsType = 1;
 constexpr uint32_t kDefinitionType = 2;
 constexpr uint32_t kJobType = 3;
+constexpr uint32_t kConfinedDefinitionType = 4;
 
 [[maybe_unused]] const bool kRegistered = Resource::RegisterKind(Dataset::kKind, Dataset::Decode);
 
@@ -30,9 +31,17 @@ IndexSet ReadIndices(NumberReader& reader) {
 Encoded Encode(const TensorList& constants) { return {kConstantsType, constants}; }
 
 Encoded Encode(const Dataset::Definition& definition) {
-  return {kDefinitionType,
-          {Tensor::Vector<int64_t>({definition.expires ? 1 : 0, definition.cardinality}),
-           EncodeTexts({definition.element}), definition.graph, definition.metadata}};
+  Encoded encoded = {kDefinitionType,
+                     {Tensor::Vector<int64_t>({definition.expires ? 1 : 0, definition.cardinality}),
+                      EncodeTexts({definition.element}), definition.graph, definition.metadata}};
+  if (definition.folders.is_all()) return encoded;
+  encoded.type = kConfinedDefinitionType;
+  encoded.tensors.push_back(EncodeTexts(definition.folders.paths()));
+  return encoded;
+}
+
+bool IsDefinition(const Encoded& encoded) {
+  return encoded.type == kDefinitionType || encoded.type == kConfinedDefinitionType;
 }
 
 Encoded Encode(const JobChange& change) {
@@ -56,7 +65,8 @@ Encoded Encode(const JobChange& change) {
 }
 
 absl::StatusOr<Dataset::Definition> DecodeDefinition(const Encoded& encoded) {
-  TY_RETURN_IF_ERROR(encoded.CheckCount(4));
+  const bool is_confined = encoded.type == kConfinedDefinitionType;
+  TY_RETURN_IF_ERROR(encoded.CheckCount(is_confined ? 5 : 4));
   TY_ASSIGN_OR_RETURN(const Dims numbers, encoded.Numbers(0));
   TY_ASSIGN_OR_RETURN(const auto texts, encoded.Texts(1, 1));
   NumberReader reader(numbers);
@@ -68,6 +78,10 @@ absl::StatusOr<Dataset::Definition> DecodeDefinition(const Encoded& encoded) {
     return Invalid("its definition is malformed");
   }
   definition.element = texts.front();
+  if (is_confined) {
+    TY_ASSIGN_OR_RETURN(auto paths, encoded.Texts(4, INT64_MAX));
+    definition.folders = Folders(std::move(paths));
+  }
   return definition;
 }
 
@@ -114,7 +128,7 @@ Encoded Dataset::EncodeEffect(const Effect& effect) const {
 absl::Status Dataset::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
   if (!plan.pending().empty()) return plan.Postpone();
   Event::What what = encoded.tensors;
-  if (encoded.type == kDefinitionType) {
+  if (IsDefinition(encoded)) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeDefinition(encoded)));
   } else if (encoded.type == kJobType) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeJobChange(encoded)));
@@ -122,6 +136,14 @@ absl::Status Dataset::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
     return Named(encoded.UnknownType());
   }
   return AddEvent(std::move(what), plan);
+}
+
+absl::Status Dataset::Confine(const Folders& folders, Encoded& effect) const {
+  if (!IsDefinition(effect)) return absl::OkStatus();
+  TY_ASSIGN_OR_RETURN(Definition definition, DecodeDefinition(effect));
+  definition.folders = definition.folders.Within(folders);
+  effect = Encode(definition);
+  return absl::OkStatus();
 }
 
 Resource::PageReader Dataset::ReadPages() const {

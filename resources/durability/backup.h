@@ -36,6 +36,8 @@ struct RestoreHooks {
   std::function<absl::Status(const std::string&)> check_container;
   // Called once the whole file has been read and checked.
   std::function<absl::Status(const Restored&)> before_swap;
+  // The most that a restored dataset may read.
+  Folders folders = Folders::All();
 };
 
 // Fills drafts from `file`, and then swaps them in for all that `container` holds. An empty
@@ -53,7 +55,7 @@ absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std
 // of resources whose names are in those slots.
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
                                    storage::ByteSource& records, const SlotSet& slots,
-                                   uint64_t commit,
+                                   uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted);
 // For the receipt, from which a retry is answered.
 Outputs ToOutputs(const Restored& restored);

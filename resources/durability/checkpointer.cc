@@ -24,9 +24,11 @@ constexpr int64_t kRepeatedBytesPerByte = 16;
 
 }  // namespace
 
-Checkpointer::Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes)
+Checkpointer::Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes,
+                           std::function<StreamPosition()> stream_position)
     : parts_(parts),
       threshold_bytes_(threshold_bytes),
+      stream_position_(std::move(stream_position)),
       stored_(std::move(recovered.checkpoint)),
       next_id_(stored_.root + 1),
       journal_bytes_(-recovered.journal_bytes - recovered.repeated_bytes / kRepeatedBytesPerByte),
@@ -176,6 +178,7 @@ absl::Status Checkpointer::Take() {
   }
   RecordBuilder end(manager.budget());
   end.header().set_end(true);
+  *end.header().mutable_stream() = ToProto(stream_position_());
   end.header().set_position(journal.state().last);
   TY_RETURN_IF_ERROR(end.WriteTo(root));
   TY_RETURN_IF_ERROR(root.Close());

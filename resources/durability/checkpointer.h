@@ -30,7 +30,9 @@ struct StoreParts {
 // and a snapshot for each large resource, which later checkpoints share while it is unchanged.
 class Checkpointer {
  public:
-  Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes);
+  // `stream_position` gives a position whose records have all been handed to the journal.
+  Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes,
+               std::function<StreamPosition()> stream_position);
   ~Checkpointer();
 
   // Takes one that begins after this call, on the caller's thread.
@@ -72,6 +74,7 @@ class Checkpointer {
 
   const StoreParts parts_;
   const int64_t threshold_bytes_;
+  const std::function<StreamPosition()> stream_position_;
   std::atomic<int64_t> count_ = 0;
   std::atomic<bool> stopping_ = false;
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "resources/await.h"
 #include "resources/durability/group_record.h"
 #include "tensor/text.h"
 
@@ -49,16 +50,24 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
                         Callback<absl::StatusOr<uint64_t>> done) {
   storage::Journal* journal = journal_;
   if (journal == nullptr) return done(0);
+  storage::Journal::Entry entry = Prepare(changes, receipts, std::move(done));
+  entry.pieces.empty() ? entry.done(0) : journal->Append(std::move(entry));
+}
+
+storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
+                                            absl::Span<const Receipt> receipts,
+                                            Callback<absl::StatusOr<uint64_t>> done) {
+  if (journal_ == nullptr) return {.done = std::move(done)};
   const GroupSummary summary = Summarize(changes, *catalog_);
   if (summary.drops) ++drop_count_;
-  if (summary.container == nullptr) return done(0);
+  if (summary.container == nullptr) return {.done = std::move(done)};
   const std::string& container = *summary.container;
   // In this order, because a raise sets the durability before it ends its spool.
   const Spool spool = SpoolOf(container);
   const Durability durability = catalog_->DurabilityOf(container);
   const bool has_settings = summary.update != nullptr && summary.update->settings;
   const bool is_spooled = durability == Durability::kMemory && !has_settings && !container.empty();
-  if (is_spooled && spool.id == 0) return done(0);
+  if (is_spooled && spool.id == 0) return {.done = std::move(done)};
 
   const auto record = std::make_shared<RecordBuilder>(budget_, container);
   if (is_spooled) record->header().set_spool(spool.id);
@@ -76,23 +85,37 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
     done(position.ok() ? position : Annotate(position, "container " + Quote(container)));
   };
   absl::StatusOr<std::vector<absl::string_view>> pieces = record->Finish();
-  if (!pieces.ok()) return finish(pieces.status());
-  journal->Append({.pieces = *std::move(pieces),
-                   .sync = has_settings || (durability == Durability::kSync && summary.is_visible),
-                   .frees_space = !summary.adds,
-                   .done = std::move(finish)});
+  if (!pieces.ok()) {
+    return {.done = [finish = std::move(finish), failure = pieces.status()](const auto&) {
+      finish(failure);
+    }};
+  }
+  return {.pieces = *std::move(pieces),
+          .sync = has_settings || (durability == Durability::kSync && summary.is_visible),
+          .frees_space = !summary.adds,
+          .done = std::move(finish)};
 }
 
-void DurableLog::AppendSent(const storage::Record& header, absl::string_view bytes,
-                            Callback<absl::StatusOr<uint64_t>> done) {
-  if (!header.dropped().empty()) ++drop_count_;
-  const Durability durability =
-      header.container().empty() ? Durability::kSync : catalog_->DurabilityOf(header.container());
-  if (durability == Durability::kMemory) return done(0);
-  journal_.load()->Append({.pieces = {bytes},
-                           .sync = durability == Durability::kSync,
-                           .frees_space = header.changes().empty() && header.bindings().empty(),
-                           .done = std::move(done)});
+absl::StatusOr<uint64_t> DurableLog::AppendSent(absl::Span<const Sent> records,
+                                                const StreamPosition& position) {
+  storage::Journal::Entry entry = {.frees_space = true};
+  for (const auto& [header, bytes] : records) {
+    if (!header->dropped().empty()) ++drop_count_;
+    const Durability durability = header->container().empty()
+                                      ? Durability::kSync
+                                      : catalog_->DurabilityOf(header->container());
+    if (durability == Durability::kMemory) continue;
+    entry.pieces.push_back(bytes);
+    entry.sync |= durability == Durability::kSync;
+    entry.frees_space &= header->changes().empty() && header->bindings().empty();
+  }
+  if (entry.pieces.empty() && !records.empty()) return 0;
+  const std::string last_record = EncodePosition(position);
+  entry.pieces.emplace_back(last_record);
+  return Await<absl::StatusOr<uint64_t>>([&](const auto& done) {
+    entry.done = done;
+    Submit(std::move(entry));
+  });
 }
 
 DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "resources/catalog.h"
+#include "resources/durability/stream_position.h"
 #include "resources/effect.h"
 #include "storage/journal.h"
 #include "tensor/mutex.h"
@@ -71,9 +72,24 @@ class DurableLog final : public EffectLog {
   void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
               Callback<absl::StatusOr<uint64_t>> done) override;
 
-  // As Append, for a record that a standby has been sent. It may not have settings.
-  void AppendSent(const storage::Record& header, absl::string_view bytes,
-                  Callback<absl::StatusOr<uint64_t>> done);
+  // Append in two steps, for the EffectStream, which numbers the entry in between. If the entry has
+  // no pieces, the journal does not need it, and the caller must call its `done` with 0.
+  storage::Journal::Entry Prepare(absl::Span<const Change> changes,
+                                  absl::Span<const Receipt> receipts,
+                                  Callback<absl::StatusOr<uint64_t>> done);
+  void Submit(storage::Journal::Entry entry) { journal_.load()->Append(std::move(entry)); }
+
+  // A record that a standby has been sent.
+  struct Sent {
+    const storage::Record* header;
+    absl::string_view bytes;
+  };
+  // Journals those of `records` that are to be stored, all or none, and notes that the folder has
+  // reached `position`. None may have settings. Blocks, and gives their place in the journal, or 0
+  // if they are all of `memory` containers.
+  absl::StatusOr<uint64_t> AppendSent(absl::Span<const Sent> records,
+                                      const StreamPosition& position);
+
   // A standby holds this from logging records until it has applied them, which it does one change
   // at a time. So whoever else holds it sees only whole records.
   Mutex& replay_mutex() { return replay_mu_; }

@@ -1,8 +1,10 @@
 #include "resources/durability/effect_stream.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "resources/await.h"
+#include "resources/durability/durable_log.h"
 #include "resources/durability/group_record.h"
 #include "tensor/text.h"
 
@@ -11,12 +13,24 @@ namespace {
 
 constexpr int64_t kItemBytes = 128;  // Apart from its record.
 constexpr std::chrono::minutes kReaderMemory(1);
+constexpr std::chrono::minutes kLongestRestart(10);
+// A record that changes nothing: a header of length 0.
+constexpr absl::string_view kEmptyRecord("\0\0\0\0", 4);
 
 absl::Status NotLeading() {
   return absl::UnavailableError("this daemon is not its shard's primary");
 }
 
 }  // namespace
+
+struct EffectStream::Numbered {
+  Item item;
+  bool is_journaled = false;
+  bool is_write = false;        // Whether it changes stored data.
+  std::string position_record;  // The end of its journal entry.
+  Callback<absl::StatusOr<uint64_t>> done;
+  std::optional<absl::Status> outcome;
+};
 
 EffectStream::Reader::~Reader() {
   stream_.Advance([this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
@@ -28,11 +42,11 @@ EffectStream::Reader::~Reader() {
 absl::StatusOr<std::vector<EffectStream::ItemPtr>> EffectStream::Reader::Read(int64_t max_bytes,
                                                                               Instant until) {
   const MutexLock lock(stream_.mu_);
-  while (status_.ok() && read_ == stream_.last_.sequence && Now() < until)
+  while (status_.ok() && read_ == stream_.last_item_.sequence && Now() < until)
     stream_.added_.wait_until(stream_.mu_, until);
   TY_RETURN_IF_ERROR(status_);
   std::vector<ItemPtr> items;
-  for (; read_ < stream_.last_.sequence && max_bytes > 0; ++read_) {
+  for (; read_ < stream_.last_item_.sequence && max_bytes > 0; ++read_) {
     items.push_back(stream_.items_[read_ - stream_.before_.sequence]);
     max_bytes -= std::ssize(items.back()->record) + kItemBytes;
   }
@@ -47,7 +61,8 @@ uint64_t EffectStream::Reader::SetRequired(bool is_required) {
   uint64_t last = 0;
   stream_.Advance([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     is_required_ = is_required;
-    last = stream_.last_.sequence;
+    if (is_required) stream_.return_expected_until_ = {};
+    last = stream_.last_numbered_.sequence;
   });
   return last;
 }
@@ -71,53 +86,98 @@ uint64_t EffectStream::Reader::acknowledged() const {
 Instant::duration EffectStream::Reader::lag() const {
   const MutexLock lock(stream_.mu_);
   if (!status_.ok() || acknowledged_ < stream_.before_.sequence) return Instant::duration::max();
-  if (acknowledged_ == stream_.last_.sequence) return {};
+  if (acknowledged_ == stream_.last_item_.sequence) return {};
   return Now() - stream_.items_[acknowledged_ - stream_.before_.sequence]->added;
 }
 
-EffectStream::EffectStream(MemoryBudget& budget, EffectLog& journal, int64_t max_bytes)
+EffectStream::EffectStream(MemoryBudget& budget, DurableLog& log, int64_t max_bytes)
     : budget_(budget),
-      journal_(journal),
+      log_(log),
       max_bytes_(max_bytes),
       spare_bytes_(std::min<int64_t>(max_bytes / 8, 64 << 20)),
       memory_(&budget) {}
 
-void EffectStream::Start(const Catalog& catalog) { catalog_ = &catalog; }
+void EffectStream::Start(const Catalog& catalog, StreamPosition recovered) {
+  const MutexLock lock(mu_);
+  before_ = last_item_ = last_numbered_ = acknowledged_ = recovered;
+  catalog_ = &catalog;
+}
 
-void EffectStream::Lead(bool waits) {
+void EffectStream::Lead(uint64_t term, bool waits) {
   const MutexLock lock(mu_);
   role_ = Role::kLeading;
   history_ = NewId();
+  term_ = term;
   waits_ = waits;
   reader_seen_ = Now();
-  if (last_.history == 0) before_ = last_ = {history_, last_.sequence};
+  if (memory_since_ == kLacksMemory) memory_since_ = last_item_.sequence + 1;
+}
+
+void EffectStream::FinishWrites(Instant deadline) {
+  const MutexLock lock(mu_);
+  is_finishing_ = role_ == Role::kLeading;
+  while (is_finishing_ && Replicated() < last_numbered_.sequence && Now() < deadline)
+    added_.wait_for(mu_, std::chrono::milliseconds(1));
 }
 
 void EffectStream::StopLeading() {
   Advance([this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     role_ = Role::kNone;
+    is_finishing_ = holds_refusals_ = false;
+    for (Refusal& refusal : refusals_) refusal.cause = NotLeading();
     for (Reader* reader : readers_) reader->status_.Update(NotLeading());
     readers_.clear();
     added_.notify_all();
   });
 }
 
+void EffectStream::HoldRefusals(bool holds) {
+  Advance([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { holds_refusals_ = holds; });
+}
+
+bool EffectStream::has_refusals() const {
+  const MutexLock lock(mu_);
+  return !refusals_.empty();
+}
+
 void EffectStream::Follow(StreamPosition position) {
   const MutexLock lock(mu_);
   role_ = Role::kFollowing;
-  before_ = last_ = position;
+  if (position.history != 0 && position.IsAt(last_item_)) return;
+  before_ = last_item_ = last_numbered_ = acknowledged_ = position;
   items_.clear();
   memory_.Resize(bytes_ = 0);
 }
 
 void EffectStream::Adopt(ItemPtr item) {
   const MutexLock lock(mu_);
+  last_numbered_ = acknowledged_ = item->position;
   Add(std::move(item));
+}
+
+void EffectStream::SetLacksMemory(bool lacks) {
+  const MutexLock lock(mu_);
+  memory_since_ = lacks ? kLacksMemory : last_item_.sequence;
+}
+
+bool EffectStream::lacks_memory() const {
+  const MutexLock lock(mu_);
+  return memory_since_ == kLacksMemory;
+}
+
+bool EffectStream::SharesMemoryWith(const StreamPosition& position) const {
+  const MutexLock lock(mu_);
+  return position.sequence >= memory_since_;
 }
 
 StreamPosition EffectStream::position() const {
   const MutexLock lock(mu_);
-  return last_;
+  return last_numbered_;
+}
+
+StreamPosition EffectStream::acknowledged() const {
+  const MutexLock lock(mu_);
+  return acknowledged_;
 }
 
 void EffectStream::ExpectReader() {
@@ -125,31 +185,50 @@ void EffectStream::ExpectReader() {
   reader_seen_ = Now();
 }
 
-bool EffectStream::Keeps() const {
-  return !readers_.empty() || Now() < reader_seen_ + kReaderMemory;
+void EffectStream::ExpectReturn() {
+  const MutexLock lock(mu_);
+  return_expected_until_ = Now() + kLongestRestart;
 }
 
-std::unique_ptr<EffectStream::Reader> EffectStream::OpenReader(
-    std::optional<StreamPosition> after) {
-  const MutexLock lock(mu_);
-  const StreamPosition start = after.value_or(last_);
-  if (role_ != Role::kLeading || start.sequence < before_.sequence ||
-      start.sequence > last_.sequence)
-    return nullptr;
-  const size_t count = start.sequence - before_.sequence;
-  if (start != (count == 0 ? before_ : items_[count - 1]->position)) return nullptr;
-  std::unique_ptr<Reader> reader(new Reader(*this, start));
+bool EffectStream::Keeps() const {
+  return !readers_.empty() ||
+         Now() < std::max(reader_seen_ + kReaderMemory, return_expected_until_);
+}
+
+std::unique_ptr<EffectStream::Reader> EffectStream::AddReader(const StreamPosition& after) {
+  if (role_ != Role::kLeading) return nullptr;
+  std::unique_ptr<Reader> reader(new Reader(*this, after));
   readers_.push_back(reader.get());
   return reader;
+}
+
+std::unique_ptr<EffectStream::Reader> EffectStream::OpenReader() {
+  const MutexLock lock(mu_);
+  return AddReader(last_item_);
+}
+
+std::unique_ptr<EffectStream::Reader> EffectStream::OpenReader(const StreamPosition& position,
+                                                               bool lacks_memory) {
+  const MutexLock lock(mu_);
+  if (position.history == 0 || position.sequence > last_item_.sequence) return nullptr;
+  if (position.sequence < before_.sequence) {
+    const bool has_every_write =
+        position.history == before_.history && position.sequence >= before_.last_write;
+    return lacks_memory && has_every_write ? AddReader(before_) : nullptr;
+  }
+  const size_t count = position.sequence - before_.sequence;
+  const StreamPosition& own = count == 0 ? before_ : items_[count - 1]->position;
+  return position.IsAt(own) ? AddReader(own) : nullptr;
 }
 
 absl::Status EffectStream::AwaitReaders() {
   return Await<absl::Status>([this](const auto& done) {
     Advance([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-      held_.emplace(last_.sequence, [this, done, history = history_] {
+      const auto release = [this, done, term = term_] {
         const MutexLock lock(mu_);
-        done(role_ == Role::kLeading && history_ == history ? absl::OkStatus() : NotLeading());
-      });
+        done(role_ == Role::kLeading && term_ == term ? absl::OkStatus() : NotLeading());
+      };
+      held_.emplace(last_numbered_.sequence, Held{release});
     });
   });
 }
@@ -159,51 +238,96 @@ void EffectStream::Append(absl::Span<const Change> changes, absl::Span<const Rec
   const Catalog* catalog = catalog_;
   const GroupSummary summary = catalog == nullptr ? GroupSummary() : Summarize(changes, *catalog);
   if (summary.container == nullptr && !summary.drops)
-    return journal_.Append(changes, receipts, std::move(done));
-  Role role = Role::kNone;
-  bool keeps = false;
-  {
-    const MutexLock lock(mu_);
-    role = role_;
-    keeps = Keeps();
-  }
-  if (role != Role::kLeading) {
-    // Every daemon drops the drafts of a history that has ended by itself.
-    const bool may_pass =
-        summary.container == nullptr ||
-        (role == Role::kFollowing && summary.update != nullptr && summary.update->settings);
-    return may_pass ? journal_.Append(changes, receipts, std::move(done)) : done(NotLeading());
-  }
+    return log_.Append(changes, receipts, std::move(done));
+  const bool has_settings = summary.update != nullptr && summary.update->settings;
+  std::unique_lock lock(mu_);
+  const bool keeps = Keeps();
+  const bool is_standbys_settings = role_ == Role::kFollowing && has_settings;
+  lock.unlock();
+  if (is_standbys_settings) return log_.Append(changes, receipts, std::move(done));
 
-  const auto item = std::make_shared<Item>();
+  const std::string& container = summary.container != nullptr ? *summary.container : "";
+  const auto group = std::make_shared<Numbered>();
   if (keeps) {
-    RecordBuilder builder(budget_, summary.container != nullptr ? *summary.container : "");
+    RecordBuilder builder(budget_, container);
     AddGroup(changes, receipts, *catalog, builder);
     absl::StatusOr<std::string> record = builder.ToString();
     if (!record.ok()) return done(record.status());
-    item->record = *std::move(record);
+    group->item.record = *std::move(record);
   }
-  // The journal comes first, so that no standby gets what it refuses.
-  journal_.Append(changes, receipts,
-                  [=, this, done = std::move(done)](absl::StatusOr<uint64_t> position) {
-                    if (!position.ok()) return done(std::move(position));
-                    {
-                      const MutexLock lock(mu_);
-                      item->position = {history_, last_.sequence + 1};
-                      for (const Change& change : changes)
-                        change.effect->sequence = item->position.sequence;
-                      Add(item);
-                      if (waits_ && Replicated() < last_.sequence) {
-                        held_.emplace(last_.sequence, [done, position] { done(position); });
-                        return;
-                      }
-                    }
-                    done(std::move(position));
-                  });
+  storage::Journal::Entry entry = log_.Prepare(
+      changes, receipts, [this, group](const auto& outcome) { Conclude(*group, outcome); });
+  group->is_journaled = !entry.pieces.empty();
+  group->is_write = group->is_journaled && !container.empty() &&
+                    (has_settings || catalog->DurabilityOf(container) != Durability::kMemory);
+
+  lock.lock();
+  if (role_ != Role::kLeading || is_finishing_) {
+    if (summary.container != nullptr && is_finishing_) {
+      refusals_.push_back({std::move(done), NotLeading()});
+      return;
+    }
+    lock.unlock();
+    // Every daemon drops the drafts of a term that has ended by itself.
+    return summary.container == nullptr ? done(0) : done(NotLeading());
+  }
+  group->done = std::move(done);
+  Number(changes, group);
+  if (group->is_journaled) {
+    // Under the lock, so that the journal has the groups in the order of their numbers.
+    entry.pieces.emplace_back(group->position_record);
+    return log_.Submit(std::move(entry));
+  }
+  lock.unlock();
+  entry.done(0);
+}
+
+void EffectStream::Number(absl::Span<const Change> changes,
+                          const std::shared_ptr<Numbered>& group) {
+  const uint64_t sequence = last_numbered_.sequence + 1;
+  last_numbered_ = {history_, sequence, term_,
+                    group->is_write ? sequence : last_numbered_.last_write};
+  group->item.position = last_numbered_;
+  if (group->is_journaled) group->position_record = EncodePosition(last_numbered_);
+  for (const Change& change : changes) change.effect->sequence = sequence;
+  numbered_.push_back(group);
+}
+
+void EffectStream::Conclude(Numbered& group, const absl::StatusOr<uint64_t>& outcome) {
+  Advance([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const StreamPosition position = group.item.position;
+    group.outcome = outcome.status();
+    AddConcluded();
+    if (!outcome.ok() && group.is_journaled) {
+      refusals_.push_back({std::move(group.done), outcome.status()});
+      return;
+    }
+    const bool waits =
+        outcome.ok() && waits_ && std::ranges::any_of(readers_, &Reader::is_required_);
+    held_.emplace(waits ? position.sequence : 0,
+                  Held{[done = std::move(group.done), outcome] { done(outcome); },
+                       outcome.value_or(0) != 0 ? position : StreamPosition()});
+  });
+}
+
+void EffectStream::AddConcluded() {
+  for (; !numbered_.empty() && numbered_.front()->outcome; numbered_.pop_front()) {
+    Numbered& group = *numbered_.front();
+    Item& item = group.item;
+    // The failed record may yet turn up in this folder, which then differs from the standbys'.
+    if (absl::IsUnknown(*group.outcome)) history_ = NewId();
+    item.position.history = history_;
+    if (!group.outcome->ok() || !group.is_write) item.position.last_write = last_item_.last_write;
+    // No standby gets what the journal has refused.
+    if (!group.outcome->ok()) item.record = std::string(kEmptyRecord);
+    item.added = Now();
+    Add(std::make_shared<const Item>(std::move(item)));
+  }
+  if (numbered_.empty()) last_numbered_ = last_item_;
 }
 
 void EffectStream::Add(ItemPtr item) {
-  last_ = item->position;
+  last_item_ = item->position;
   bytes_ += std::ssize(item->record) + kItemBytes;
   items_.push_back(std::move(item));
   Trim();
@@ -213,7 +337,10 @@ void EffectStream::Add(ItemPtr item) {
 void EffectStream::Trim() {
   // One that was made while nobody was expected has no record, and so leaves a gap.
   const bool has_gap = !items_.empty() && items_.back()->record.empty();
-  while (!items_.empty() && (has_gap || bytes_ > spare_bytes_)) {
+  // What waits for an absent standby must not cost the resources their room.
+  const bool keeps_most = bytes_ > spare_bytes_ && Now() < return_expected_until_ &&
+                          budget_.used() < budget_.limit() / 4 * 3;
+  while (!items_.empty() && (has_gap || bytes_ > (keeps_most ? max_bytes_ : spare_bytes_))) {
     const Item& oldest = *items_.front();
     const auto needs_it = [&](const Reader* reader) {
       return reader->status_.ok() && reader->acknowledged_ < oldest.position.sequence;
@@ -239,7 +366,7 @@ void EffectStream::Trim() {
 }
 
 uint64_t EffectStream::Replicated() const {
-  uint64_t replicated = last_.sequence;
+  uint64_t replicated = last_item_.sequence;
   for (const Reader* reader : readers_) {
     if (reader->is_required_) replicated = std::min(replicated, reader->acknowledged_);
   }
@@ -251,8 +378,17 @@ void EffectStream::Advance(absl::FunctionRef<void()> change) {
   {
     const MutexLock lock(mu_);
     change();
-    for (const uint64_t through = Replicated(); !held_.empty() && held_.begin()->first <= through;)
-      released.push_back(std::move(held_.extract(held_.begin()).mapped()));
+    for (const uint64_t through = Replicated();
+         !held_.empty() && held_.begin()->first <= through;) {
+      Held held = std::move(held_.extract(held_.begin()).mapped());
+      if (role_ == Role::kLeading && held.stored.sequence > acknowledged_.sequence)
+        acknowledged_ = held.stored;
+      released.push_back(std::move(held.release));
+    }
+    if (!holds_refusals_ && !is_finishing_) {
+      for (Refusal& refusal : std::exchange(refusals_, {}))
+        released.emplace_back([refusal = std::move(refusal)] { refusal.done(refusal.cause); });
+    }
     Trim();
   }
   for (const Release& release : released) release();

@@ -10,20 +10,22 @@
 
 #include "absl/functional/function_ref.h"
 #include "resources/catalog.h"
+#include "resources/durability/stream_position.h"
 #include "resources/effect.h"
 
 namespace tensoryard {
 
-// Two daemons that are at the same position hold the same state.
-struct StreamPosition {
-  uint64_t history = 0;  // Random, and new each time that a daemon starts to lead. 0 is nowhere.
-  uint64_t sequence = 0;
-  bool operator==(const StreamPosition&) const = default;
-};
+class DurableLog;
 
-// The log of a daemon in a cluster. It numbers each group's record once the journal has taken it,
-// keeps it for standbys and moves to read, and holds the group back until the required readers have
-// it. Thread-safe.
+// The log of a daemon in a cluster. Thread-safe.
+//
+// It numbers each group of changes as it hands the group to the journal, and the journal stores
+// that position with it. So a folder always holds a prefix of the stream, and knows which. Once the
+// journal has answered, the group's record becomes an *item*, which standbys and moves read. The
+// group is held back from being applied until the *required* readers have acknowledged its item.
+//
+// A folder does not hold the `memory` containers. A daemon that has restarted therefore *lacks
+// memory* until it has been sent those, or has begun to lead without them.
 class EffectStream final : public EffectLog {
  public:
   struct Item {
@@ -70,28 +72,50 @@ class EffectStream final : public EffectLog {
   };
 
   // The references must outlive it.
-  EffectStream(MemoryBudget& budget, EffectLog& journal, int64_t max_bytes);
+  EffectStream(MemoryBudget& budget, DurableLog& log, int64_t max_bytes);
 
   // Until this, changes pass to the journal as they are. From then on, changes to shared state are
-  // UNAVAILABLE unless it leads.
-  void Start(const Catalog& catalog);
+  // UNAVAILABLE unless it leads. `recovered` is what the data folder holds.
+  void Start(const Catalog& catalog, StreamPosition recovered);
 
   // Begins a new history. Unless it `waits`, only AwaitReaders does.
-  void Lead(bool waits);
+  void Lead(uint64_t term, bool waits);
+  // Keeps new groups waiting for StopLeading, and gives the required readers until `deadline` to
+  // get all earlier ones. If they do, this daemon can follow its successor without a copy.
+  void FinishWrites(Instant deadline);
   // Lets go of the groups that wait. They are applied, but must not be acknowledged.
   void StopLeading();
+  // While this is on, a group that the journal refuses gets no answer, so that a standby can take
+  // over and run it. Turning it off gives those groups their errors.
+  void HoldRefusals(bool holds);
+  bool has_refusals() const;
 
-  // For a standby, whose settings may then change. Nothing else may write.
+  // For a standby, whose settings may then change. Nothing else may write. It drops the items that
+  // it has, unless it is at `position` already.
   void Follow(StreamPosition position);
   // An item that the standby has applied.
   void Adopt(ItemPtr item);
+  // For a standby that drops its `memory` containers, and for when it has the primary's.
+  void SetLacksMemory(bool lacks);
+  bool lacks_memory() const;
+  // Whether a daemon that ran up to `position` has the `memory` containers that the items build on.
+  bool SharesMemoryWith(const StreamPosition& position) const;
 
+  // Of the last group that has been numbered, or the last item that has been adopted.
   StreamPosition position() const;
+  // Of the last stored group that a client may have been told is done.
+  StreamPosition acknowledged() const;
+
   // Has the stream keep its items for a while, even if nobody reads. For before Committer::Drain,
   // after which no group can be on its way without a record.
   void ExpectReader();
-  // Null if the items after that position are not here. Without one, it reads what comes next.
-  std::unique_ptr<Reader> OpenReader(std::optional<StreamPosition> after);
+  // Has it keep as many items as it may, for a standby that has gone and may be restarting.
+  void ExpectReturn();
+  // Reads what comes next. Null unless it leads.
+  std::unique_ptr<Reader> OpenReader();
+  // Reads what comes after `position`, and is null if that is not here. For a daemon that
+  // `lacks_memory` it may start later, past items that stored nothing.
+  std::unique_ptr<Reader> OpenReader(const StreamPosition& position, bool lacks_memory);
   // Waits until the required readers have all that there is now.
   absl::Status AwaitReaders();
 
@@ -100,8 +124,26 @@ class EffectStream final : public EffectLog {
 
  private:
   enum class Role { kNone, kLeading, kFollowing };
+  // A group from when it is numbered until its item is added.
+  struct Numbered;
   using Release = std::function<void()>;
+  struct Held {
+    Release release;
+    StreamPosition stored;  // What the journal has stored with the group, if anything.
+  };
+  struct Refusal {
+    Callback<absl::StatusOr<uint64_t>> done;
+    absl::Status cause;
+  };
+  static constexpr uint64_t kLacksMemory = UINT64_MAX;
 
+  void Number(absl::Span<const Change> changes, const std::shared_ptr<Numbered>& group)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Takes the journal's answer.
+  void Conclude(Numbered& group, const absl::StatusOr<uint64_t>& outcome);
+  // Adds the items of the concluded groups, in the order of their numbers.
+  void AddConcluded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  std::unique_ptr<Reader> AddReader(const StreamPosition& after) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool Keeps() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Add(ItemPtr item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -111,7 +153,7 @@ class EffectStream final : public EffectLog {
   void Advance(absl::FunctionRef<void()> change);
 
   MemoryBudget& budget_;
-  EffectLog& journal_;
+  DurableLog& log_;
   const int64_t max_bytes_;
   // What it keeps beyond its readers' needs, so that a standby can go on after a short break.
   const int64_t spare_bytes_;
@@ -121,15 +163,25 @@ class EffectStream final : public EffectLog {
   std::condition_variable_any added_;
   Role role_ ABSL_GUARDED_BY(mu_) = Role::kNone;
   uint64_t history_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t term_ ABSL_GUARDED_BY(mu_) = 0;
   bool waits_ ABSL_GUARDED_BY(mu_) = true;
+  bool is_finishing_ ABSL_GUARDED_BY(mu_) = false;
+  bool holds_refusals_ ABSL_GUARDED_BY(mu_) = false;
+  // The `memory` containers have been as they are, but for the items, since this number.
+  uint64_t memory_since_ ABSL_GUARDED_BY(mu_) = kLacksMemory;
   StreamPosition before_ ABSL_GUARDED_BY(mu_);  // The first item.
-  StreamPosition last_ ABSL_GUARDED_BY(mu_);
+  StreamPosition last_item_ ABSL_GUARDED_BY(mu_);
+  StreamPosition last_numbered_ ABSL_GUARDED_BY(mu_);
+  StreamPosition acknowledged_ ABSL_GUARDED_BY(mu_);
+  std::deque<std::shared_ptr<Numbered>> numbered_ ABSL_GUARDED_BY(mu_);
   std::deque<ItemPtr> items_ ABSL_GUARDED_BY(mu_);
   int64_t bytes_ ABSL_GUARDED_BY(mu_) = 0;
   Reservation memory_ ABSL_GUARDED_BY(mu_);
   std::list<Reader*> readers_ ABSL_GUARDED_BY(mu_);
   Instant reader_seen_ ABSL_GUARDED_BY(mu_);
-  std::multimap<uint64_t, Release> held_ ABSL_GUARDED_BY(mu_);
+  Instant return_expected_until_ ABSL_GUARDED_BY(mu_);
+  std::multimap<uint64_t, Held> held_ ABSL_GUARDED_BY(mu_);  // By the number that each waits for.
+  std::vector<Refusal> refusals_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace tensoryard

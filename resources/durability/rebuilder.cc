@@ -38,7 +38,8 @@ absl::Status Rebuilder::ChargeTo(absl::string_view container, Encoded& effect) c
     TY_RETURN_IF_ERROR(tensor.ChargeTo(allocator));
     bytes += tensor.HeldBytes();
   }
-  return allocator.overdraw ? absl::OkStatus() : allocator.budget->CheckHolds(bytes, 0);
+  return allocator.overdraw ? absl::OkStatus()
+                            : allocator.budget->CheckHolds(bytes, allocator.share_of_spare);
 }
 
 absl::Status Rebuilder::Bind(Record& record, const storage::Binding& binding) {

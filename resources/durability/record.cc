@@ -102,6 +102,25 @@ absl::StatusOr<std::string> RecordBuilder::ToString() {
   return absl::StrJoin(pieces, "");
 }
 
+storage::StreamPosition ToProto(const StreamPosition& position) {
+  storage::StreamPosition proto;
+  proto.set_history(position.history);
+  proto.set_sequence(position.sequence);
+  proto.set_term(position.term);
+  proto.set_last_write(position.last_write);
+  return proto;
+}
+
+StreamPosition FromProto(const storage::StreamPosition& proto) {
+  return {proto.history(), proto.sequence(), proto.term(), proto.last_write()};
+}
+
+std::string EncodePosition(const StreamPosition& position) {
+  storage::Record header;
+  *header.mutable_stream() = ToProto(position);
+  return Serialize(header);
+}
+
 absl::StatusOr<Record> Record::ReadHeader(storage::ByteSource& source, const Allocator& allocator) {
   uint32_t length = 0;
   TY_RETURN_IF_ERROR(source.Read(&length, sizeof(length)));

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "resources/catalog.h"
+#include "resources/durability/stream_position.h"
 #include "resources/encoded.h"
 #include "resources/receipt.h"
 #include "resources/request_ledger.h"
@@ -62,6 +63,11 @@ struct Record {
   int64_t bytes = 0;  // That have been read.
   Reservation memory;
 };
+
+storage::StreamPosition ToProto(const StreamPosition& position);
+StreamPosition FromProto(const storage::StreamPosition& proto);
+// The bytes of a record that has only `position`, to end a journal entry with.
+std::string EncodePosition(const StreamPosition& position);
 
 absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator& allocator);
 

@@ -86,6 +86,7 @@ class Recovery final : public Rebuilder {
       if (record.header.has_start()) Begin(record.header.start());
       has_ended = record.header.end();
       if (has_ended) checkpoint_end_ = record.header.position();
+      if (has_ended) result_.stream = FromProto(record.header.stream());
       for (const storage::Binding& binding : record.header.bindings()) {
         if (binding.snapshot() == 0) continue;
         TY_RETURN_IF_ERROR(LoadSnapshot(binding.snapshot()));
@@ -107,19 +108,40 @@ class Recovery final : public Rebuilder {
     spools_.insert(start.spools().begin(), start.spools().end());
   }
 
+  // The records at one position of the journal: none for a write that failed, and several only in
+  // a cluster. NOT_FOUND unless all are there.
+  absl::StatusOr<std::vector<Record>> ReadEntry(uint64_t position) {
+    const auto source = database_.Read(Set::kJournal, position);
+    for (std::vector<Record> records;;) {
+      TY_ASSIGN_OR_RETURN(const bool at_end, source->AtEnd());
+      if (at_end) return records;
+      TY_ASSIGN_OR_RETURN(records.emplace_back(), ReadRecord(*source));
+    }
+  }
+
   absl::Status ReplayJournal() {
     for (;; ++result_.last) {
       const uint64_t position = result_.last + 1;
-      const auto source = database_.Read(Set::kJournal, position);
-      const absl::StatusOr<bool> is_blank = source->AtEnd();
-      if (is_blank.value_or(false)) continue;
-      absl::StatusOr<Record> record = is_blank.ok() ? ReadRecord(*source) : is_blank.status();
-      if (absl::IsNotFound(record.status())) return absl::OkStatus();
-      TY_RETURN_IF_ERROR(Blame(record.status(), Set::kJournal, position));
-      result_.journal_bytes += record->bytes;
-      const uint64_t spool = record->header.spool();
-      if (spool != 0 && !spools_.contains(spool)) continue;
-      TY_RETURN_IF_ERROR(Blame(PlayWhole(*record, position), Set::kJournal, position));
+      absl::StatusOr<std::vector<Record>> records = ReadEntry(position);
+      if (absl::IsNotFound(records.status())) return absl::OkStatus();
+      TY_RETURN_IF_ERROR(Blame(records.status(), Set::kJournal, position));
+      if (!records->empty()) NoteStreamPosition(records->back().header);
+      for (Record& record : *records) {
+        result_.journal_bytes += record.bytes;
+        const uint64_t spool = record.header.spool();
+        if (spool != 0 && !spools_.contains(spool)) continue;
+        TY_RETURN_IF_ERROR(Blame(PlayWhole(record, position), Set::kJournal, position));
+      }
+    }
+  }
+
+  void NoteStreamPosition(const storage::Record& last_of_entry) {
+    if (last_of_entry.has_stream()) {
+      // The checkpoint's own position is from its end, and the journal repeats what came before.
+      if (last_of_entry.stream().sequence() >= result_.stream.sequence)
+        result_.stream = FromProto(last_of_entry.stream());
+    } else if (!last_of_entry.has_settings()) {
+      result_.stream.history = 0;  // A daemon outside the cluster has written to the folder.
     }
   }
 
@@ -168,6 +190,8 @@ class Recovery final : public Rebuilder {
       TY_ASSIGN_OR_RETURN(everything.added.emplace_back(), EntryOf(generation, 0));
     }
     result_.resource_count = std::ssize(generations_);
+    // Data of unknown age, as in format 1, is at least more than an empty folder holds.
+    if (result_.stream.term == 0 && !generations_.empty()) result_.stream.last_write = 1;
     TY_RETURN_IF_ERROR(Commit(everything));
     for (const auto& [container, settings] : settings_) {
       Catalog::Update update;

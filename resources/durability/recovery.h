@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "resources/durability/stream_position.h"
 #include "resources/resource_manager.h"
 #include "storage/data_folder.h"
 #include "storage/database.h"
@@ -31,6 +32,7 @@ struct Recovered {
   int64_t journal_bytes = 0;
   int64_t repeated_bytes = 0;  // As in Effect.
   int64_t resource_count = 0;
+  StreamPosition stream;  // How much of its shard's stream the folder holds, if it is a cluster's.
 };
 
 // Fills `manager`, which must be empty and not yet logging, and changes no file. It logs its

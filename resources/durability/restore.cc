@@ -10,13 +10,20 @@
 namespace tensoryard {
 namespace {
 
+// A container that filled the memory must fit again, though its records pass through the memory
+// too, and it may come back a little larger. So they use the spare room, and a part of that may
+// stay.
+constexpr double kSpareWhileRestoring = 0.75;
+constexpr double kSpareOnceRestored = 0.125;
+
 // Its drafts go through the committer like any others, so they are journaled and checkpointed.
 class Restore final : public Rebuilder {
  public:
-  Restore(ResourceManager& manager, const SlotSet& slots, uint64_t scope,
+  Restore(ResourceManager& manager, const SlotSet& slots, uint64_t scope, const Folders& folders,
           const std::function<absl::Status()>& check_wanted)
-      : Rebuilder({.budget = &manager.budget()}),
+      : Rebuilder({.budget = &manager.budget(), .share_of_spare = kSpareWhileRestoring}),
         manager_(manager),
+        folders_(folders),
         slots_(slots),
         scope_(scope),
         check_wanted_(check_wanted) {}
@@ -45,6 +52,8 @@ class Restore final : public Rebuilder {
     }
     TY_RETURN_IF_ERROR(deletions_);
     TY_RETURN_IF_ERROR(CheckNames());
+    if (!named.empty())
+      TY_RETURN_IF_ERROR(manager_.budget().For(container).CheckHolds(0, kSpareOnceRestored));
     return named;
   }
 
@@ -79,7 +88,8 @@ class Restore final : public Rebuilder {
                         Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
                           manager_.CreateDraft(
                               resource->handle(), scope_,
-                              [&](const Handle&, WritePlan&) { return resource; }, {}, done,
+                              [&](const Handle&, WritePlan&) { return resource; },
+                              {.share_of_spare = kSpareWhileRestoring}, done,
                               std::to_string(resource->generation()));
                         }));
     drafts_[resource.get()] = draft.entry;
@@ -93,11 +103,13 @@ class Restore final : public Rebuilder {
       TY_ASSIGN_OR_RETURN(effect, table->Restrict(std::move(effect), slots_, has_parts_,
                                                   allocator_.For(resource->container())));
     }
+    TY_RETURN_IF_ERROR(resource->Named(resource->Confine(folders_, effect)));
     Write write = {.targets = {resource},
                    .plan = [&](WritePlan& plan) { return resource->PlanEncoded(effect, plan); }};
     for (const Tensor& tensor : effect.tensors) write.cost_bytes += tensor.HeldBytes();
-    return Await<absl::Status>(
-        [&](const auto& done) { manager_.committer().Submit(std::move(write), {}, done); });
+    return Await<absl::Status>([&](const auto& done) {
+      manager_.committer().Submit(std::move(write), {.share_of_spare = kSpareWhileRestoring}, done);
+    });
   }
 
   void Drop(const Resource& resource) override {
@@ -113,6 +125,7 @@ class Restore final : public Rebuilder {
   }
 
   ResourceManager& manager_;
+  const Folders& folders_;
   const SlotSet slots_;
   const uint64_t scope_;
   const std::function<absl::Status()>& check_wanted_;
@@ -157,10 +170,11 @@ absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std
 
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
                                    storage::ByteSource& records, const SlotSet& slots,
-                                   uint64_t commit,
+                                   uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted) {
-  TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
-                      Restore(manager, slots, commit, check_wanted).Run(container, records));
+  TY_ASSIGN_OR_RETURN(
+      const std::vector<EntryPtr> drafts,
+      Restore(manager, slots, commit, folders, check_wanted).Run(container, records));
   return std::ranges::count_if(
       drafts, [&](const EntryPtr& draft) { return slots[SlotOfName(*draft->destination)]; });
 }
@@ -181,8 +195,9 @@ absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::stri
   TY_RETURN_IF_ERROR(hooks.check_container(container));
   const uint64_t scope = manager.OpenScope();
   const absl::Cleanup close = [&] { manager.CloseScope(scope); };
-  TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
-                      Restore(manager, AllSlots(), scope, hooks.check_wanted).Run(container, file));
+  TY_ASSIGN_OR_RETURN(
+      const std::vector<EntryPtr> drafts,
+      Restore(manager, AllSlots(), scope, hooks.folders, hooks.check_wanted).Run(container, file));
   std::vector<Handle> named;
   for (const EntryPtr& draft : drafts) named.push_back(draft->handle);
   restored.info.resource_count = std::ssize(named);

@@ -114,13 +114,18 @@ absl::Status Store::Recover() {
                       storage::Journal::Start(*parts.folder, parts.database, parts.room,
                                               recovered.last, recovered.synced));
   parts.log.Start(parts.manager.catalog(), *parts.journal);
-  if (parts.stream != nullptr) parts.stream->Start(parts.manager.catalog());
+  if (parts.stream != nullptr) parts.stream->Start(parts.manager.catalog(), recovered.stream);
+
   parts.manager.timer().SetPaused(false);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   LogInfo("recovered %d resource%s in %.2f s", recovered.resource_count,
           recovered.resource_count == 1 ? "" : "s", elapsed.count());
-  parts.checkpointer = std::make_unique<Checkpointer>(parts.running(), std::move(recovered),
-                                                      parts.checkpoint_threshold);
+  // Outside its cluster a folder keeps its age, but no longer matches the other daemons' folders.
+  StreamPosition outside = recovered.stream;
+  outside.history = 0;
+  parts.checkpointer = std::make_unique<Checkpointer>(
+      parts.running(), std::move(recovered), parts.checkpoint_threshold,
+      [outside, stream = parts.stream.get()] { return stream ? stream->position() : outside; });
   return absl::OkStatus();
 }
 
@@ -141,6 +146,8 @@ Store::Health Store::health() const {
           journal.bytes,
           journal.failures};
 }
+
+absl::Status Store::CheckDisk() const { return parts_->journal->CheckWritable(); }
 
 absl::Status Store::Checkpoint() {
   return Annotate(parts_->checkpointer->TakeNow(), "cannot take a checkpoint");
@@ -201,9 +208,9 @@ absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::strin
   };
   const auto authorize = [&](const std::string& name) { return access.Check(Right::kAdmin, name); };
   if (!container.empty()) TY_RETURN_IF_ERROR(authorize(container));
-  TY_ASSIGN_OR_RETURN(
-      Restored restored,
-      RestoreBackup(manager(), container, id, file, {std::move(check_wanted), authorize, raise}));
+  TY_ASSIGN_OR_RETURN(Restored restored,
+                      RestoreBackup(manager(), container, id, file,
+                                    {std::move(check_wanted), authorize, raise, access.folders()}));
   return std::move(restored.info);
 }
 

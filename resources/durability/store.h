@@ -55,6 +55,8 @@ class Store {
   const std::string& path() const;
   ResourceManager& manager();
   Health health() const;
+  // As Journal::CheckWritable. It is quick.
+  absl::Status CheckDisk() const;
   // For replication. The first is null outside a cluster.
   EffectStream* stream();
   StoreParts parts();

@@ -152,6 +152,7 @@ absl::StatusOr<Write> QuantileStream::AddSummaries(TensorList summaries) {
       TY_RETURN_IF_ERROR(
           Annotate(CheckSummary<float>(summaries[i]), absl::StrFormat("feature %d", i)));
       if (summaries[i].size() == 0) continue;
+      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       const Levels& levels = features_[i].summaries;
       TY_RETURN_IF_ERROR(CheckWeightFits<float>(levels, summaries[i]));
       TY_ASSIGN_OR_RETURN(Restack restack, stacker.Push(levels, summaries[i], plan.allocator()));
@@ -188,6 +189,7 @@ absl::StatusOr<Write> QuantileStream::Add(std::vector<sketch::Batch> batches,
           }
           if (nan_count > 0) effect.nan_counts.emplace_back(i, feature.nan_count + nan_count);
           if (level.summary.size() == 0) continue;
+          TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
           TY_RETURN_IF_ERROR(CheckWeightFits<double>(feature.sketch, level.summary));
           TY_ASSIGN_OR_RETURN(Restack restack,
                               sketch::Push(feature.sketch, level, spec_.epsilon, plan.allocator()));
@@ -222,6 +224,7 @@ Write QuantileStream::Flush(BoundaryFinder find, FlushHook hook, int64_t extra_c
     effect.empties = true;
     TensorList found;
     for (size_t i = 0; i < features_.size() && find != nullptr; ++i) {
+      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       TY_ASSIGN_OR_RETURN(found.emplace_back(), find(features_[i], plan.allocator()));
       effect.boundaries.emplace_back(i, found.back());
     }

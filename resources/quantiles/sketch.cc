@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "hwy/contrib/sort/vqsort.h"
+#include "resources/cancellation.h"
 
 namespace tensoryard::sketch {
 namespace {
@@ -95,6 +96,7 @@ absl::StatusOr<std::vector<Batch>> SummarizeAs(const Tensor& matrix,
   thread_local const hwy::Sorter sorter;
   std::vector<Batch> batches(width);
   for (int64_t column = 0; column < width; ++column) {
+    TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
     Batch& batch = batches[column];
     const T* const values = matrix.values<T>().data();
     Item* end = items.get();

@@ -1,5 +1,7 @@
 #include "resources/replication/copy.h"
 
+#include <xxhash.h>
+
 #include "resources/durability/record.h"
 #include "resources/durability/snapshot_writer.h"
 #include "resources/table/table.h"
@@ -8,10 +10,11 @@ namespace tensoryard {
 namespace {
 
 // With `slots`, only what is in those.
-absl::Status WriteResources(ResourceManager& manager, const std::optional<SlotSet>& slots,
-                            storage::ByteSink& sink) {
+absl::Status WriteResources(ResourceManager& manager, std::vector<EntryPtr> entries,
+                            const std::optional<SlotSet>& slots, storage::ByteSink& sink) {
   const SnapshotWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });
-  for (const auto& subject : SnapshotWriter::SubjectsOf(manager.catalog().SharedEntries(""))) {
+  const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
+  for (const auto& subject : subjects) {
     std::optional<Entry> entry = subject.Lock();
     if (!entry) continue;
     const Table* piece = slots ? Table::AsSharded(entry->resource).get() : nullptr;
@@ -29,21 +32,44 @@ absl::Status WriteResources(ResourceManager& manager, const std::optional<SlotSe
 absl::StatusOr<std::unique_ptr<EffectStream::Reader>> OpenReaderForCopy(Store& store) {
   store.stream()->ExpectReader();
   store.manager().committer().Drain();
-  std::unique_ptr<EffectStream::Reader> reader = store.stream()->OpenReader(std::nullopt);
+  std::unique_ptr<EffectStream::Reader> reader = store.stream()->OpenReader();
   if (reader == nullptr) return absl::UnavailableError("this daemon is not its shard's primary");
   store.manager().committer().Drain();
   return reader;
 }
 
+uint64_t MemoryContainersFingerprint(const Catalog& catalog) {
+  const bool is_default = catalog.default_durability() == Durability::kMemory;
+  std::string exceptions = is_default ? "memory" : "stored";
+  for (const auto& [container, settings] : catalog.ListSettings()) {
+    if ((catalog.DurabilityOf(container) == Durability::kMemory) != is_default)
+      absl::StrAppend(&exceptions, " ", container);
+  }
+  return XXH3_64bits(exceptions.data(), exceptions.size()) | 1;
+}
+
+absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& sink) {
+  TY_RETURN_IF_ERROR(WriteLedger(manager, sink));
+  return WriteResources(manager, MemoryEntries(manager.catalog()), std::nullopt, sink);
+}
+
+std::vector<EntryPtr> MemoryEntries(const Catalog& catalog) {
+  std::vector<EntryPtr> entries = catalog.SharedEntries("");
+  std::erase_if(entries, [&](const EntryPtr& entry) {
+    return catalog.DurabilityOf(entry->handle.container) != Durability::kMemory;
+  });
+  return entries;
+}
+
 absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink) {
   TY_RETURN_IF_ERROR(WriteSettings(manager.catalog(), manager.budget(), sink));
   TY_RETURN_IF_ERROR(WriteLedger(manager, sink));
-  return WriteResources(manager, std::nullopt, sink);
+  return WriteResources(manager, manager.catalog().SharedEntries(""), std::nullopt, sink);
 }
 
 absl::Status WriteSlots(ResourceManager& manager, const SlotSet& slots, storage::ByteSink& sink) {
   TY_RETURN_IF_ERROR(WriteSettings(manager.catalog(), manager.budget(), sink));
-  return WriteResources(manager, slots, sink);
+  return WriteResources(manager, manager.catalog().SharedEntries(""), slots, sink);
 }
 
 absl::Status WriteLedger(ResourceManager& manager, storage::ByteSink& sink) {

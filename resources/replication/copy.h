@@ -12,6 +12,13 @@ namespace tensoryard {
 // A reader of what comes next, once all before it has been applied. Blocks.
 absl::StatusOr<std::unique_ptr<EffectStream::Reader>> OpenReaderForCopy(Store& store);
 
+// The resources and drafts of the `memory` containers.
+std::vector<EntryPtr> MemoryEntries(const Catalog& catalog);
+// A fingerprint of which containers are at `memory`. Never 0.
+uint64_t MemoryContainersFingerprint(const Catalog& catalog);
+
+// For a standby that has its data folder: receipts, and what `memory` containers hold.
+absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& sink);
 // For a standby: settings, receipts, resources and drafts.
 absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink);
 

@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "resources/await.h"
 #include "resources/durability/checkpointer.h"
 #include "resources/durability/rebuilder.h"
+#include "resources/replication/copy.h"
 #include "tensor/text.h"
 
 namespace tensoryard {
@@ -17,18 +17,34 @@ bool IsPrivateDraft(const Entry& entry) {
 }
 
 // Records reach the journal as they were sent, and are applied as recovery would, so that each is
-// atomic on this disk too. Until the copy is whole it stays out of the catalog and the journal.
+// atomic on this disk too. Until a snapshot is whole, its resources stay out of the catalog and the
+// journal.
 class StoreReplica final : public Replica, Rebuilder {
  public:
-  StoreReplica(Store& store, StreamPosition start)
+  explicit StoreReplica(Store& store)
       : Rebuilder({.budget = &store.manager().budget(), .overdraw = true}),
         store_(store),
+        stream_(*store.stream()),
         manager_(store.manager()),
-        log_(store.parts().log),
-        start_(start) {}
+        log_(store.parts().log) {}
 
-  absl::Status Wipe() {
-    store_.stream()->Follow({});
+  void KeepAll() {
+    DropPrivateDrafts(manager_);
+    manager_.feed().Clear();  // It sees none of what a standby applies.
+    for (const EntryPtr& entry : manager_.catalog().SharedEntries("")) {
+      const uint64_t generation = entry->resource->generation();
+      entries_[generation] = entry;
+      generations_[generation] = {.resource = entry->resource,
+                                  .incarnation = entry->destination ? 0 : entry->handle.incarnation,
+                                  .draft = entry->destination ? entry->handle : Handle()};
+    }
+    stream_.Follow(stream_.position());
+    is_whole_ = is_stored_ = true;
+  }
+
+  absl::Status DropAll(StreamPosition start) {
+    stream_.Follow({});
+    stream_.SetLacksMemory(true);
     RecordBuilder record(manager_.budget());
     auto update = std::make_unique<Catalog::Update>();
     update->removed = manager_.catalog().SharedEntries("");
@@ -37,9 +53,7 @@ class StoreReplica final : public Replica, Rebuilder {
     TY_ASSIGN_OR_RETURN(const std::string bytes, record.ToString());
     {
       const MutexLock lock(log_.replay_mutex());
-      TY_RETURN_IF_ERROR(Await<absl::StatusOr<uint64_t>>([&](const auto& done) {
-                           log_.AppendSent(record.header(), bytes, done);
-                         }).status());
+      TY_RETURN_IF_ERROR(log_.AppendSent({{&record.header(), bytes}}, {}).status());
       manager_.Replay(std::move(update));
     }
     manager_.ledger().Clear();
@@ -48,8 +62,21 @@ class StoreReplica final : public Replica, Rebuilder {
       TY_RETURN_IF_ERROR(store_.SetDurability(container, std::nullopt));
     // The same generations will come again, and no old snapshot may pass for theirs.
     TY_RETURN_IF_ERROR(store_.Checkpoint());
-    store_.stream()->Follow(start_);
+    stream_.Follow(start);
     return absl::OkStatus();
+  }
+
+  void BeginMemoryCopy(StreamPosition start, uint64_t through) override {
+    stream_.SetLacksMemory(true);
+    auto update = std::make_unique<Catalog::Update>();
+    update->removed = MemoryEntries(manager_.catalog());
+    for (const EntryPtr& entry : update->removed) {
+      entries_.erase(entry->resource->generation());
+      generations_.erase(entry->resource->generation());
+    }
+    manager_.Replay(std::move(update));
+    stream_.Follow(start);
+    memory_through_ = through;
   }
 
   absl::Status Load(storage::ByteSource& snapshot) override {
@@ -58,7 +85,8 @@ class StoreReplica final : public Replica, Rebuilder {
       if (at_end) return absl::OkStatus();
       TY_ASSIGN_OR_RETURN(Record record, Record::Read(snapshot, allocator_));
       TY_RETURN_IF_ERROR(CheckMemory());
-      TY_RETURN_IF_ERROR(PlayUnlogged(record, 0));
+      TY_RETURN_IF_ERROR(record.header.has_settings() ? ChangeSettings(record.header)
+                                                      : PlayUnlogged(record, 0));
     }
   }
 
@@ -73,29 +101,36 @@ class StoreReplica final : public Replica, Rebuilder {
       storage::FunctionSource bytes(item->record);
       TY_ASSIGN_OR_RETURN(Record record, Record::Read(bytes, allocator_));
       TY_RETURN_IF_ERROR(CheckMemory());
-      if (is_whole_ && !record.header.has_settings()) {
+      if (record.header.has_settings() || IsForSnapshot(record.header)) {
+        TY_RETURN_IF_ERROR(LogAndPlay(std::exchange(batch, {})));
+        TY_RETURN_IF_ERROR(ApplyAlone(item, record));
+      } else {
         batch.push_back({item, std::move(record)});
-        continue;
       }
+      if (item->position.sequence != whole_at_) continue;
       TY_RETURN_IF_ERROR(LogAndPlay(std::exchange(batch, {})));
-      NoteHistory(*item);
-      TY_RETURN_IF_ERROR(PlayUnlogged(record, item->position.sequence));
-      store_.stream()->Adopt(item);
       TY_RETURN_IF_ERROR(InstallIfWhole());
     }
     return LogAndPlay(std::move(batch));
   }
 
-  bool is_whole() const override { return is_whole_; }
+  void Interrupt() override {
+    absl::erase_if(generations_, [&](const auto& each) { return !entries_.contains(each.first); });
+    whole_at_.reset();
+  }
 
-  bool IsStored() override {
+  bool is_whole() const override { return is_whole_; }
+  bool can_go_on() const override { return can_go_on_; }
+
+  absl::StatusOr<bool> IsStored() override {
     if (!is_whole_ || is_stored_) return is_whole_;
-    if (checkpoint_.valid()) {
-      if (checkpoint_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
-      is_stored_ = checkpoint_.get().ok();
-    } else {
+    if (!checkpoint_.valid()) {
       checkpoint_ = std::async(std::launch::async, &Store::Checkpoint, &store_);
+    } else if (checkpoint_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+      checkpoint_outcome_ = checkpoint_.get();
+      is_stored_ = checkpoint_outcome_.ok();
     }
+    TY_RETURN_IF_ERROR(checkpoint_outcome_);
     return is_stored_;
   }
 
@@ -104,6 +139,20 @@ class StoreReplica final : public Replica, Rebuilder {
     ItemPtr item;
     Record record;
   };
+
+  bool IsInMemory(const std::string& container) const {
+    return !container.empty() && manager_.catalog().DurabilityOf(container) == Durability::kMemory;
+  }
+
+  // Whether the record's resources are those of a snapshot that is not whole yet.
+  bool IsForSnapshot(const storage::Record& header) const {
+    return !is_whole_ || (whole_at_ && IsInMemory(header.container()));
+  }
+
+  absl::Status NeedsFullCopy(absl::string_view reason) {
+    can_go_on_ = false;
+    return Error(absl::StatusCode::kUnavailable, "it needs a full copy, since %s", reason);
+  }
 
   // It holds what its primary does, which may be at the same limit.
   absl::Status CheckMemory() const {
@@ -115,42 +164,60 @@ class StoreReplica final : public Replica, Rebuilder {
         FormatBytes(budget.limit()));
   }
 
+  absl::Status ChangeSettings(const storage::Record& header) {
+    TY_ASSIGN_OR_RETURN(const auto durability, FromProto(header.settings().durability()));
+    const bool to_memory =
+        durability.value_or(manager_.catalog().default_durability()) == Durability::kMemory;
+    if (is_whole_ && whole_at_ && to_memory != IsInMemory(header.container()))
+      return NeedsFullCopy("a container has changed to or from `memory` meanwhile");
+    return store_.SetDurability(header.container(), durability);
+  }
+
   absl::Status PlayUnlogged(Record& record, uint64_t sequence) {
-    if (record.header.has_settings()) {
-      TY_ASSIGN_OR_RETURN(const auto durability, FromProto(record.header.settings().durability()));
-      return store_.SetDurability(record.header.container(), durability);
-    }
     TY_RETURN_IF_ERROR(AddReceipts(record.header, allocator_, manager_.ledger()));
     return Play(record, sequence);
   }
 
+  // For an item that has settings, or is for a snapshot.
+  absl::Status ApplyAlone(const ItemPtr& item, Record& record) {
+    NoteTerm(*item);
+    if (record.header.has_settings()) {
+      TY_RETURN_IF_ERROR(ChangeSettings(record.header));
+      if (is_whole_) TY_RETURN_IF_ERROR(log_.AppendSent({}, item->position).status());
+    } else if (item->position.sequence > memory_through_) {
+      TY_RETURN_IF_ERROR(PlayUnlogged(record, item->position.sequence));
+    }
+    stream_.Adopt(item);
+    return absl::OkStatus();
+  }
+
+  // A restart drops the drafts of imports, and the primary may go on to commit one.
+  absl::Status CheckDraftsAreHere(absl::Span<const Sent> batch) {
+    absl::flat_hash_set<uint64_t> created;
+    for (const Sent& sent : batch) {
+      for (const storage::Binding& binding : sent.record.header.bindings()) {
+        if (binding.has_spec()) created.insert(binding.generation());
+        if (!created.contains(binding.generation()) && !generations_.contains(binding.generation()))
+          return NeedsFullCopy("an import was under way when it restarted");
+      }
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status LogAndPlay(std::vector<Sent> batch) {
     if (batch.empty()) return absl::OkStatus();
+    TY_RETURN_IF_ERROR(CheckDraftsAreHere(batch));
+    std::vector<DurableLog::Sent> records;
+    for (const Sent& sent : batch) records.push_back({&sent.record.header, sent.item->record});
     const MutexLock lock(log_.replay_mutex());
-    // All at once, so that they share a write and a sync.
-    std::vector<std::future<absl::StatusOr<uint64_t>>> futures;
-    for (const Sent& sent : batch) {
-      const auto logged = std::make_shared<std::promise<absl::StatusOr<uint64_t>>>();
-      futures.push_back(logged->get_future());
-      log_.AppendSent(sent.record.header, sent.item->record,
-                      [logged](absl::StatusOr<uint64_t> at) { logged->set_value(std::move(at)); });
+    TY_ASSIGN_OR_RETURN(journal_position_, log_.AppendSent(records, batch.back().item->position));
+    is_whole_ = false;  // It stays so if a record cannot be played.
+    for (Sent& sent : batch) {
+      NoteTerm(*sent.item);
+      TY_RETURN_IF_ERROR(PlayIntoCatalog(sent.record));
+      stream_.Adopt(sent.item);
     }
-    std::vector<absl::StatusOr<uint64_t>> positions;
-    for (auto& future : futures) positions.push_back(future.get());
-    for (size_t i = 0; i < batch.size(); ++i) {
-      if (!positions[i].ok()) {
-        // The journal may have a later record without this one.
-        is_whole_ = std::none_of(positions.begin() + i, positions.end(),
-                                 [](const auto& at) { return at.value_or(0) != 0; });
-        return positions[i].status();
-      }
-      NoteHistory(*batch[i].item);
-      journal_position_ = *positions[i];
-      is_whole_ = false;
-      TY_RETURN_IF_ERROR(PlayIntoCatalog(batch[i].record));
-      is_whole_ = true;
-      store_.stream()->Adopt(batch[i].item);
-    }
+    is_whole_ = true;
     return absl::OkStatus();
   }
 
@@ -180,22 +247,27 @@ class StoreReplica final : public Replica, Rebuilder {
   }
 
   absl::Status InstallIfWhole() {
-    if (is_whole_ || store_.stream()->position().sequence != whole_at_) return absl::OkStatus();
+    if (stream_.position().sequence != whole_at_) return absl::OkStatus();
     TY_RETURN_IF_ERROR(CheckNames());
     auto update = std::make_unique<Catalog::Update>();
-    for (const auto& [id, generation] : generations_) TY_RETURN_IF_ERROR(Enter(id, *update));
+    for (const auto& [id, generation] : generations_) {
+      if (!entries_.contains(id)) TY_RETURN_IF_ERROR(Enter(id, *update));
+    }
     manager_.Replay(std::move(update));
+    stream_.SetLacksMemory(false);
+    whole_at_.reset();
     is_whole_ = true;
     return absl::OkStatus();
   }
 
-  // For before an item is played.
-  void NoteHistory(const EffectStream::Item& item) {
-    if (item.position.history == store_.stream()->position().history) return;
+  // For before an item is played. The imports of a term end with it.
+  void NoteTerm(const EffectStream::Item& item) {
+    if (item.position.term == stream_.position().term) return;
     DropPrivateDrafts(manager_);
-    absl::erase_if(entries_, [](const auto& entry) { return IsPrivateDraft(*entry.second); });
-    absl::erase_if(generations_, [](const auto& each) {
-      return each.second.incarnation == 0 && each.second.draft.scope == 0;
+    absl::erase_if(entries_, [this](const auto& entry) {
+      const bool goes = IsPrivateDraft(*entry.second);
+      if (goes) generations_.erase(entry.first);
+      return goes;
     });
   }
 
@@ -211,23 +283,32 @@ class StoreReplica final : public Replica, Rebuilder {
   }
 
   Store& store_;
+  EffectStream& stream_;
   ResourceManager& manager_;
   DurableLog& log_;
-  const StreamPosition start_;
   const uint64_t draft_scope_ = NewId();
-  std::optional<uint64_t> whole_at_;
+  std::optional<uint64_t> whole_at_;  // Set while a snapshot waits for items.
+  uint64_t memory_through_ = 0;       // A snapshot of `memory` containers has these items already.
   bool is_whole_ = false;
   bool is_stored_ = false;
+  bool can_go_on_ = true;
   uint64_t journal_position_ = 0;                    // Of the record that is being played.
-  absl::flat_hash_map<uint64_t, EntryPtr> entries_;  // By generation.
+  absl::flat_hash_map<uint64_t, EntryPtr> entries_;  // Of the generations in the catalog.
   std::future<absl::Status> checkpoint_;
+  absl::Status checkpoint_outcome_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Replica>> Replica::Begin(Store& store, StreamPosition start) {
-  auto replica = std::make_unique<StoreReplica>(store, start);
-  TY_RETURN_IF_ERROR(replica->Wipe());
+std::unique_ptr<Replica> Replica::Resume(Store& store) {
+  auto replica = std::make_unique<StoreReplica>(store);
+  replica->KeepAll();
+  return replica;
+}
+
+absl::StatusOr<std::unique_ptr<Replica>> Replica::BeginCopy(Store& store, StreamPosition start) {
+  auto replica = std::make_unique<StoreReplica>(store);
+  TY_RETURN_IF_ERROR(replica->DropAll(start));
   return replica;
 }
 

@@ -27,7 +27,7 @@ absl::Status RemoveRows(ResourceManager& manager, Table& piece, const SlotSet& s
     if (!page) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(Write removal, piece.Remove(page->tensors.front()));
     TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
-      manager.committer().Submit(std::move(removal), {.may_use_spare = true}, done);
+      manager.committer().Submit(std::move(removal), {.share_of_spare = 1}, done);
     }));
   }
 }
@@ -174,14 +174,16 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
   }).IgnoreError();
 }
 
-absl::Status Secure(Store& store) {
+absl::StatusOr<StreamPosition> Secure(Store& store) {
   // A record of no container makes the standbys sync.
   TY_RETURN_IF_ERROR(Update(store.manager(), [](Catalog::Update& update, WritePlan&) {
     update.carries_receipts = true;
     return absl::OkStatus();
   }));
+  const StreamPosition position = store.stream()->acknowledged();
   TY_RETURN_IF_ERROR(store.parts().journal.Sync());
-  return store.stream()->AwaitReaders();
+  TY_RETURN_IF_ERROR(store.stream()->AwaitReaders());
+  return position;
 }
 
 }  // namespace tensoryard

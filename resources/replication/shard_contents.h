@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "resources/durability/store.h"
+#include "resources/durability/stream_position.h"
 #include "resources/table/table.h"
 
 namespace tensoryard {
@@ -51,6 +52,7 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap);
 void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t commit)>& has_ended);
 
 // Waits until all that has been applied is on the disk, and with the standbys that are in sync.
-absl::Status Secure(Store& store);
+// Gives a position that the folder has reached for good.
+absl::StatusOr<StreamPosition> Secure(Store& store);
 
 }  // namespace tensoryard

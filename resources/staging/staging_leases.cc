@@ -102,6 +102,11 @@ void StagingMap::Time(const Edit& edit, Instant now) {
 
 Instant StagingMap::UpkeepDue() const { return std::min(lease_ends_.First(), expiries_.First()); }
 
+void StagingMap::EndUpkeep() {
+  is_in_service_ = false;
+  lease_ends_ = expiries_ = {};
+}
+
 absl::Status StagingMap::PlanUpkeep(WritePlan& plan) {
   const Instant now = Now();
   if (!std::exchange(is_in_service_, true)) {

@@ -124,6 +124,7 @@ class StagingMap final : public Resource {
   bool NeedsUpkeep() const override { return true; }
   Instant UpkeepDue() const override;
   absl::Status PlanUpkeep(WritePlan& plan) override;
+  void EndUpkeep() override;
 
   Write MakePlanned(int64_t cost_bytes, Planner planner);
   // `awaited` says what it was waiting for.

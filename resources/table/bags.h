@@ -4,6 +4,8 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "resources/cancellation.h"
+#include "tensor/status.h"
 #include "tensor/tensor.h"
 
 namespace tensoryard {
@@ -29,15 +31,20 @@ class Bags {
   const Shape& shape() const { return shape_; }
 
   // Calls `visit(bag, key, factor)` for each key in order. The bag's row is the sum of its keys'
-  // rows times their factors.
+  // rows times their factors. It stops early if the current work is no longer wanted.
   template <typename Visitor>
-  void ForEachKey(Visitor visit) const {
+  absl::Status ForEachKey(Visitor visit) const {
+    constexpr int64_t kKeysPerCheck = 4096;
     const float* weights = pooling_.weights ? pooling_.weights->values<float>().data() : nullptr;
     for (int64_t bag = 0, begin = 0; begin < key_count_; ++bag) {
       const int64_t end = Start(bag + 1);
       const float scale = pooling_.is_mean ? MeanScale(begin, end) : 1;
-      for (; begin < end; ++begin) visit(bag, begin, weights ? weights[begin] * scale : scale);
+      for (; begin < end; ++begin) {
+        if ((begin + 1) % kKeysPerCheck == 0) TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+        visit(bag, begin, weights ? weights[begin] * scale : scale);
+      }
     }
+    return absl::OkStatus();
   }
 
  private:

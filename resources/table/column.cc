@@ -13,33 +13,54 @@
 namespace tensoryard {
 namespace {
 
+constexpr size_t kPageBytes = 4 << 10;
 constexpr size_t kHugePageBytes = 2 << 20;
 constexpr uint64_t kFirstSlabBytes = 1024;
+// A smaller slab counts as resident whole.
+constexpr size_t kPagedSlabBytes = 4 * kPageBytes;
+// A slab of this size has up to two huge pages beyond its rows, which is an eighth of the column.
+constexpr size_t kEagerSlabBytes = 32 << 20;
+constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
 
 size_t RoundUp(size_t bytes) { return (bytes + kHugePageBytes - 1) & ~(kHugePageBytes - 1); }
+size_t RoundDown(size_t bytes) { return bytes & ~(kHugePageBytes - 1); }
+
+// Gives the whole pages in this range back to the system.
+void DiscardPages(void* start, size_t bytes) {
+  static const size_t page_bytes = sysconf(_SC_PAGESIZE);
+  if (std::align(page_bytes, page_bytes, start, bytes) != nullptr)
+    madvise(start, bytes / page_bytes * page_bytes, MADV_DONTNEED);
+}
 
 std::byte* AllocateSlab(size_t bytes) {
-  if (bytes < kHugePageBytes) return new (std::align_val_t{64}) std::byte[bytes];
+  if (bytes < kHugePageBytes) {
+    auto* slab = new (std::align_val_t{64}) std::byte[bytes];
+    if (bytes >= kPagedSlabBytes) DiscardPages(slab, bytes);  // malloc may have used them before.
+    return slab;
+  }
   // Maps a huge page too much, and trims both ends to get the alignment.
-  bytes = RoundUp(bytes);
-  void* mapped = mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
+  const size_t mapped_bytes = RoundUp(bytes);
+  void* mapped = mmap(nullptr, mapped_bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   const auto address = reinterpret_cast<uintptr_t>(mapped);
   const size_t lead = RoundUp(address) - address;
   std::byte* slab = static_cast<std::byte*>(mapped) + lead;
   if (lead > 0) munmap(mapped, lead);
-  munmap(slab + bytes, kHugePageBytes - lead);
-  madvise(slab, bytes, MADV_HUGEPAGE);
+  munmap(slab + mapped_bytes, kHugePageBytes - lead);
+  madvise(slab, mapped_bytes, MADV_NOHUGEPAGE);
+  if (bytes >= kEagerSlabBytes) madvise(slab, RoundDown(bytes), MADV_HUGEPAGE);
   return slab;
 }
 
-// Faults a huge page in on another thread. Doing so on first use takes up to milliseconds in a
-// virtual machine, all of them under the table's lock. It changes no contents, so it does no harm
-// if the slab is freed first; and where the kernel lacks it, first use does the work.
-void PopulateSoon(std::byte* page) {
-  static auto* populator = new ThreadPool(1);
-  populator->Schedule([page] { madvise(page, kHugePageBytes, MADV_POPULATE_WRITE); });
+// Makes or faults in a huge page on another thread. That takes up to milliseconds in a virtual
+// machine, all of which would be under the table's lock. It changes no contents, so it does no harm
+// if the slab is freed first; and where the kernel lacks the advice, it does the work later.
+void AdviseSoon(std::byte* page, int advice, std::weak_ptr<char> is_wanted) {
+  static auto* adviser = new ThreadPool(1);
+  adviser->Schedule([=, is_wanted = std::move(is_wanted)] {
+    if (!is_wanted.expired()) madvise(page, kHugePageBytes, advice);
+  });
 }
 
 void FreeSlab(std::byte* slab, size_t bytes) {
@@ -63,41 +84,65 @@ Column::~Column() {
   for (size_t slab = 0; slab < slab_count_; ++slab) FreeSlab(slabs_[slab], SlabBytes(slab));
 }
 
+int64_t Column::slack_bytes() const {
+  if (slab_count_ == 0) return 0;
+  const size_t slab_bytes = SlabBytes(slab_count_ - 1);
+  if (slab_bytes < kPagedSlabBytes) return slab_bytes - LastSlabUsedBytes();
+  return slab_bytes < kEagerSlabBytes ? 2 * kPageBytes : 2 * kHugePageBytes;
+}
+
 void Column::Grow() {
-  const int64_t capacity = ((int64_t{1} << slab_count_) - 1) << first_shift_;
-  if (row_count_ == capacity) {
+  if (row_count_ == FirstRowOf(slab_count_)) {
     slabs_[slab_count_] = AllocateSlab(SlabBytes(slab_count_));
     ++slab_count_;
-    populated_bytes_ = kHugePageBytes;
-  }
-  // Keeps one whole huge page ready beyond the one that is being filled.
-  std::byte* slab = slabs_[slab_count_ - 1];
-  if (populated_bytes_ < SlabBytes(slab_count_ - 1) &&
-      Address(row_count_) + kHugePageBytes >= slab + populated_bytes_) {
-    PopulateSoon(slab + populated_bytes_);
-    populated_bytes_ += kHugePageBytes;
+    huge_bytes_ = 0;
   }
   if (is_string_) {
     std::uninitialized_value_construct_n(reinterpret_cast<absl::string_view*>(Address(row_count_)),
                                          width_);
   }
   ++row_count_;
+  if (SlabBytes(slab_count_ - 1) >= kHugePageBytes) AdvanceHugePages();
 }
 
-void Column::Discard(int64_t begin, int64_t end) {
-  static const uintptr_t page_bytes = sysconf(_SC_PAGESIZE);
-  for (size_t slab = 0; slab < slab_count_; ++slab) {
-    const int64_t first = std::max(begin, ((int64_t{1} << slab) - 1) << first_shift_);
-    const int64_t last = std::min(end, ((int64_t{2} << slab) - 1) << first_shift_);
-    if (first >= last) continue;
-    // Or the kernel would in time fill the gap, to make a huge page of it again.
-    if (SlabBytes(slab) >= kHugePageBytes)
-      madvise(slabs_[slab], RoundUp(SlabBytes(slab)), MADV_NOHUGEPAGE);
-    void* start = Address(first);
-    size_t bytes = (last - first) * row_bytes_;
-    if (std::align(page_bytes, page_bytes, start, bytes) != nullptr)
-      madvise(start, bytes / page_bytes * page_bytes, MADV_DONTNEED);
+void Column::AdvanceHugePages() {
+  const size_t slab_bytes = SlabBytes(slab_count_ - 1);
+  const bool is_eager = slab_bytes >= kEagerSlabBytes;
+  // An eager slab keeps one whole page ready beyond the one that is being filled.
+  const size_t wanted =
+      RoundDown(std::min(LastSlabUsedBytes() + (is_eager ? 2 * kHugePageBytes : 0), slab_bytes));
+  for (; huge_bytes_ < wanted; huge_bytes_ += kHugePageBytes) {
+    std::byte* page = slabs_[slab_count_ - 1] + huge_bytes_;
+    if (wants_pages_ == nullptr) wants_pages_ = std::make_shared<char>();
+    if (!is_eager) madvise(page, kHugePageBytes, MADV_HUGEPAGE);
+    AdviseSoon(page, is_eager ? MADV_POPULATE_WRITE : kCollapse, wants_pages_);
   }
+}
+
+void Column::Move(RowNumber from, RowNumber to) {
+  std::memcpy(Address(to), Address(from), row_bytes_);
+  if (is_string_)
+    std::fill_n(reinterpret_cast<absl::string_view*>(Address(from)), width_, absl::string_view());
+}
+
+void Column::Truncate(int64_t count) {
+  if (count == row_count_) return;
+  row_count_ = count;
+  wants_pages_ = nullptr;
+  for (; slab_count_ > 0 && FirstRowOf(slab_count_ - 1) >= count; --slab_count_)
+    FreeSlab(slabs_[slab_count_ - 1], SlabBytes(slab_count_ - 1));
+  if (slab_count_ == 0) return;
+  std::byte* slab = slabs_[slab_count_ - 1];
+  const size_t slab_bytes = SlabBytes(slab_count_ - 1);
+  size_t kept = LastSlabUsedBytes();
+  huge_bytes_ = RoundDown(kept);
+  if (slab_bytes >= kEagerSlabBytes) {
+    kept = std::min(RoundUp(kept), slab_bytes);
+  } else if (slab_bytes >= kHugePageBytes) {
+    // Or the kernel would in time fill the gap, to make a huge page of it again.
+    madvise(slab + huge_bytes_, RoundUp(slab_bytes) - huge_bytes_, MADV_NOHUGEPAGE);
+  }
+  if (slab_bytes >= kPagedSlabBytes) DiscardPages(slab + kept, slab_bytes - kept);
 }
 
 void Column::StoreStrings(RowNumber row, const std::byte* elements) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 
 #include "tensor/dtype.h"
 
@@ -29,7 +30,8 @@ inline void PrefetchRow(const std::byte* start, int64_t bytes) {
 // string elements. Not thread-safe.
 //
 // Rows live in slabs that double in size and never move, so growth copies nothing. Only the pages
-// that rows have touched are resident, and large slabs use huge pages.
+// that rows have touched are resident. A huge page is used once rows fill it, or ahead of that in a
+// column so large that the unused part hardly counts.
 class Column {
  public:
   // What the allocator spends on a string beyond its text, roughly.
@@ -41,6 +43,8 @@ class Column {
 
   int64_t row_bytes() const { return row_bytes_; }
   int64_t text_bytes() const { return text_bytes_; }
+  // What may be resident beyond its rows and their text.
+  int64_t slack_bytes() const;
 
   // Adds a row, which must be stored to before it is read.
   void Grow();
@@ -59,8 +63,10 @@ class Column {
     if (is_string_) StoreStrings(row, nullptr);
   }
 
-  // Gives the pages of these released rows back to the system. They can be stored to again.
-  void Discard(int64_t begin, int64_t end);
+  // Moves a row's elements to one that has been released, and leaves it released.
+  void Move(RowNumber from, RowNumber to);
+  // Removes the rows from `count` on, which must be released, and gives their memory back.
+  void Truncate(int64_t count);
 
   void Prefetch(RowNumber row) const { PrefetchRow(At(row), row_bytes_); }
 
@@ -72,6 +78,12 @@ class Column {
     return slabs_[shift - first_shift_] + (position ^ (uint64_t{1} << shift)) * row_bytes_;
   }
   size_t SlabBytes(size_t slab) const { return row_bytes_ << (first_shift_ + slab); }
+  int64_t FirstRowOf(size_t slab) const { return ((int64_t{1} << slab) - 1) << first_shift_; }
+  size_t LastSlabUsedBytes() const {
+    return (row_count_ - FirstRowOf(slab_count_ - 1)) * row_bytes_;
+  }
+  // For after a row has been added.
+  void AdvanceHugePages();
   // Null `elements` stand for empty strings.
   void StoreStrings(RowNumber row, const std::byte* elements);
 
@@ -81,7 +93,9 @@ class Column {
   const int first_shift_;
   std::array<std::byte*, 33> slabs_ = {};
   size_t slab_count_ = 0;
-  size_t populated_bytes_ = 0;  // Of the last slab.
+  size_t huge_bytes_ = 0;  // Of the last slab, that have been given to huge pages.
+  // Pages are faulted in ahead only while this lasts.
+  std::shared_ptr<char> wants_pages_;
   int64_t row_count_ = 0;
   int64_t text_bytes_ = 0;
 };

@@ -105,7 +105,10 @@ std::vector<RowNumber> ExpirySweep::Step(const RowStore& store) {
     return {};
   }
   first_step_ = std::max(first_step_.value_or(now), released_.load());
-  if (next_row_ == 0) started_ = oldest_ = now;
+  if (next_row_ == 0) {
+    started_ = oldest_ = now;
+    moved_rows_ = store.moved_rows();
+  }
   std::vector<RowNumber> expired;
   const int64_t end = std::min(store.end_of_rows(), next_row_ + kRowsSeenPerStep);
   for (int64_t bytes = 0; next_row_ < end && bytes < kKeyBytesPerStep; ++next_row_) {
@@ -121,6 +124,8 @@ std::vector<RowNumber> ExpirySweep::Step(const RowStore& store) {
   due_ = now;
   if (next_row_ >= store.end_of_rows()) {
     next_row_ = 0;
+    // A row that has moved to a lower number may have been missed.
+    if (store.moved_rows() != moved_rows_) oldest_ = started_ - time_to_live_;
     due_ =
         std::max(oldest_ + time_to_live_, started_ + std::max(time_to_live_ / 10, kShortestPause));
   }

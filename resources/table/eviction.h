@@ -26,6 +26,8 @@ class ExpirySweep {
   // When the next step should be taken. A row outlives its time by a tenth, or 0.1 s, at most.
   Instant due() const { return due_; }
   std::vector<RowNumber> Step(const RowStore& store);
+  // Every row counts as used at the next step.
+  void Restart() { first_step_.reset(); }
   // Nothing expires between the two, and every row counts as used at the second. Thread-safe.
   void Hold() { ++holds_; }
   void Release() {
@@ -42,6 +44,7 @@ class ExpirySweep {
   std::optional<Instant> first_step_;
   // Of the pass under way.
   int64_t next_row_ = 0;
+  int64_t moved_rows_ = 0;  // The store's count at the start.
   Instant started_;
   Instant oldest_;
 };

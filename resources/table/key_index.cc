@@ -30,11 +30,13 @@ void KeyIndex::Grow(uint32_t part_number) {
 }
 
 void KeyIndex::Rehash(Part& part, uint32_t capacity) {
-  const Part old = std::exchange(part, Part{std::make_unique<Slot[]>(capacity), capacity});
+  const Part old = std::exchange(
+      part, Part{capacity > 0 ? std::make_unique<Slot[]>(capacity) : nullptr, capacity});
   for (uint32_t at = 0; at < old.capacity; ++at) {
     if (old.slots[at].row != kNoRow) part.Place(old.slots[at]);
   }
   slot_count_ += int64_t{part.capacity} - old.capacity;
+  allocated_parts_ += (part.capacity > 0) - (old.capacity > 0);
 }
 
 void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
@@ -52,9 +54,16 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
   }
   part.slots[hole] = {};
   constexpr uint32_t kFewKeys = 1024;
-  --part.size;
+  if (--part.size == 0) return Rehash(part, 0);
   if (part.size < part.capacity / 16 && (shrinks_early || part.size < kFewKeys))
     Rehash(part, part.capacity / 4);
+}
+
+void KeyIndex::Renumber(KeyHash hash, RowNumber from, RowNumber to) {
+  Part& part = parts_[hash.part];
+  uint32_t at = part.Home(hash.tag);
+  while (part.slots[at].row != from) at = part.Next(at);
+  part.slots[at].row = to;
 }
 
 std::vector<KeyIndex::Slot> KeyIndex::List(uint32_t part_number, uint32_t first_tag,

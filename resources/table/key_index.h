@@ -30,7 +30,10 @@ class KeyIndex {
   // What a key adds to bytes(), averaged over growth.
   static constexpr int64_t kBytesPerKey = 24;
 
-  int64_t bytes() const { return sizeof(parts_) + slot_count_ * sizeof(Slot); }
+  int64_t bytes() const {
+    constexpr int64_t kAllocationBytes = 16;  // What malloc adds to each sub-map.
+    return sizeof(parts_) + slot_count_ * sizeof(Slot) + allocated_parts_ * kAllocationBytes;
+  }
 
   // Whether the sub-maps can, on average, hold this many keys as they are.
   bool HasRoomFor(int64_t keys) const { return keys * 10 <= slot_count_ * 7; }
@@ -54,6 +57,7 @@ class KeyIndex {
   // `row` must be absent for Insert and present for Erase.
   void Insert(KeyHash hash, RowNumber row);
   void Erase(KeyHash hash, RowNumber row, bool shrinks_early);
+  void Renumber(KeyHash hash, RowNumber from, RowNumber to);
 
   struct Slot {
     uint32_t tag = 0;
@@ -80,6 +84,7 @@ class KeyIndex {
 
   std::array<Part, kPartCount> parts_;
   int64_t slot_count_ = 0;
+  int64_t allocated_parts_ = 0;
 };
 
 }  // namespace tensoryard

@@ -56,13 +56,15 @@ RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_
       slots_(slot_layout.width > 0 ? std::make_unique<Column>(DType::kFloat32, slot_layout.width)
                                    : nullptr),
       usage_(tracks_use ? std::make_unique<RowUsage>() : nullptr),
-      numbers_(fixed_row_bytes()),
       memory_(budget) {
   memory_.Resize(bytes());
 }
 
 int64_t RowStore::bytes() const {
-  return index_.bytes() + content_bytes() + numbers_.holes() * fixed_row_bytes() + numbers_.bytes();
+  constexpr int64_t kOwnBytes = 2048;  // This object without its index, and its small allocations.
+  int64_t bytes = kOwnBytes + index_.bytes() + numbers_.bytes();
+  ForEachColumn(*this, [&](const Column& column) { bytes += column.slack_bytes(); });
+  return bytes + content_bytes() + numbers_.holes() * fixed_row_bytes();
 }
 
 int64_t RowStore::GrowthBound(const Tensor& keys, const Tensor& values) const {
@@ -204,7 +206,7 @@ RowNumber RowStore::FindOrAddRow(const std::byte* key) {
   if (row != kNoRow) return row;
   const int64_t end = numbers_.end();
   row = numbers_.Take();
-  if (row == end) ForEachColumn([](Column& column) { column.Grow(); });
+  if (row == end) ForEachColumn(*this, [](Column& column) { column.Grow(); });
   if (usage_) usage_->Start(row);
   keys_.Store(row, key);
   index_.Insert(hash, row);
@@ -241,12 +243,33 @@ void RowStore::Erase(const Tensor& keys) {
     index_.Erase(Hash(key), row, /*shrinks_early=*/!is_by_slot_);
     keys_.Release(row);
     values_.Release(row);
-    if (const auto unused = numbers_.Free(row)) {
-      ForEachColumn([&](Column& column) { column.Discard(unused->begin, unused->end); });
-    }
+    numbers_.Free(row);
   });
   memory_.Resize(bytes());
 }
+
+bool RowStore::HasHoles(double share) const {
+  constexpr int64_t kLeastBytes = 16 << 10;  // Fewer free no page.
+  const int64_t holes = numbers_.holes();
+  return static_cast<double>(holes) > share * static_cast<double>(numbers_.end()) &&
+         (size() == 0 || holes * fixed_row_bytes() >= kLeastBytes);
+}
+
+bool RowStore::Compact(int64_t most_rows) {
+  for (numbers_.Trim(); numbers_.holes() > 0 && most_rows > 0; numbers_.Trim(), --most_rows) {
+    const RowNumber from = numbers_.end() - 1;
+    const RowNumber to = numbers_.Take();
+    index_.Renumber(Hash(keys_.At(from)), from, to);
+    ForEachColumn(*this, [&](Column& column) { column.Move(from, to); });
+    numbers_.Free(from);
+    ++moved_rows_;
+  }
+  ForEachColumn(*this, [&](Column& column) { column.Truncate(numbers_.end()); });
+  memory_.Resize(bytes());
+  return numbers_.holes() > 0;
+}
+
+void RowStore::ChangeId() { id_ = static_cast<int64_t>(NewId()); }
 
 int64_t RowStore::FindConflict(const Tensor& keys, const Tensor& values) const {
   int64_t conflict = -1;

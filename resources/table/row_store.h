@@ -34,7 +34,7 @@ class RowStore {
   RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
            SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget, uint64_t edition = 0);
 
-  // Random, and so different for every store.
+  // Random, and so different for every store. A cursor has it.
   int64_t id() const { return id_; }
   int64_t size() const { return numbers_.size(); }
   // Also what the store holds of its budget, the holes that removed rows leave included.
@@ -83,11 +83,22 @@ class RowStore {
               absl::Span<const RowNumber> numbers = {});
   void Erase(const Tensor& keys);
 
+  // Whether the holes that removed rows have left are worth closing: they take more than this share
+  // of the room.
+  bool HasHoles(double share) const;
+  // Moves up to `most_rows` rows from the end into holes, and gives the memory beyond the last row
+  // back. Gives whether holes remain.
+  bool Compact(int64_t most_rows);
+  // How many rows it has moved so far. Row numbers hold while this stays the same.
+  int64_t moved_rows() const { return moved_rows_; }
+  // Makes the cursors of scans void.
+  void ChangeId();
+
   // The first of `keys` that the store holds with a row other than its own in `values`, or -1.
   int64_t FindConflict(const Tensor& keys, const Tensor& values) const;
   bool HasSameRows(const RowStore& other) const;
 
-  // A range of row numbers. A row keeps its number until it is removed.
+  // A range of row numbers. A row keeps its number until it is removed or moved.
   struct Range {
     int64_t begin = 0;
     int64_t end = 0;
@@ -109,12 +120,12 @@ class RowStore {
   int64_t slot_bytes() const { return slot_layout_.width * sizeof(float); }
   int64_t BytesOf(const std::byte* key, const std::byte* values) const;
 
-  template <typename Visitor>
-  void ForEachColumn(Visitor visit) {
-    visit(keys_);
-    visit(values_);
-    if (slots_) visit(*slots_);
-    if (usage_) visit(usage_->column());
+  template <typename Self, typename Visitor>
+  static void ForEachColumn(Self& store, Visitor visit) {
+    visit(store.keys_);
+    visit(store.values_);
+    if (store.slots_) visit(*store.slots_);
+    if (store.usage_) visit(store.usage_->column());
   }
 
   KeyHash Hash(const std::byte* key) const;
@@ -132,7 +143,8 @@ class RowStore {
   const KeyFormat key_format_;
   const DType value_dtype_;
   const int64_t value_width_;
-  const int64_t id_;
+  int64_t id_;
+  int64_t moved_rows_ = 0;
   const uint64_t seed_;
   const bool is_by_slot_;
   KeyIndex index_;

@@ -8,6 +8,9 @@
 namespace tensoryard {
 namespace {
 
+// A table whose holes take more than this share of its room is compacted.
+constexpr double kShareOfHoles = 1.0 / 16;
+
 // For what stays after `passing_bytes`, which are counted now, have gone. Until then those may lie
 // in half of the spare room. Reserving nothing never fails.
 absl::StatusOr<Reservation> ReserveBeyond(Allocator allocator, int64_t passing_bytes,
@@ -197,10 +200,14 @@ absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kAborted));
   if (cursor.row != 0 && cursor.contents != store_->id()) {
     return Fail(absl::StatusCode::kAborted,
-                "an import replaced its rows, or the daemon restarted, during this export");
+                "an import replaced its rows, or the daemon restarted, during this export, or it "
+                "paused for over %d minutes while rows were removed",
+                Scans::kLongestPause.count());
   }
   if (cursor.row < 0) return Reject("the cursor does not come from a scan");
-  return ReadPage(cursor.row, max_bytes, with_slots, allocator);
+  TY_ASSIGN_OR_RETURN(Page page, ReadPage(cursor.row, max_bytes, with_slots, allocator));
+  scans_.NotePage(cursor.row == 0, page.last);
+  return page;
 }
 
 absl::StatusOr<Table::Page> Table::ReadPage(int64_t row, int64_t max_bytes, bool with_slots,
@@ -323,15 +330,38 @@ std::optional<Resource::KeyChange> Table::KeysOf(const Effect& any) const {
                    effect.type == TableEffect::kErase};
 }
 
+bool Table::CloseHoles(int64_t most_rows) {
+  const bool may_move = !scans_.AreUnderWay();
+  const int64_t moved = store_->moved_rows();
+  const bool holes_remain = store_->Compact(may_move ? most_rows : 0);
+  if (store_->moved_rows() != moved) store_->ChangeId();
+  return holes_remain && may_move;
+}
+
+bool Table::Compact() {
+  if (!mu_.try_lock_briefly()) return false;
+  const bool goes_on =
+      store_->HasHoles(0) &&
+      CloseHoles(kMaxInlineBytes / (spec_.row_bytes() + spec_.slot_bytes() + 256) + 1);
+  needs_compaction_ = store_->HasHoles(0);
+  mu_.unlock();
+  return goes_on;
+}
+
 void Table::Apply(Effect& applied) {
   auto& effect = static_cast<TableEffect&>(applied);
   switch (effect.type) {
     case TableEffect::kUpsert:
+      if (effect.moved_rows != store_->moved_rows()) effect.numbers.clear();
       return store_->Upsert(effect.rows.keys, effect.rows.values, effect.rows.slots,
                             effect.numbers);
     case TableEffect::kErase:
       if (effect.counter != nullptr) this->*effect.counter += key_format_.Count(effect.rows.keys);
-      return store_->Erase(effect.rows.keys);
+      store_->Erase(effect.rows.keys);
+      // Fewer holes are likely to be filled again, as after an eviction.
+      if (store_->HasHoles(/*share=*/0.5)) CloseHoles(key_format_.Count(effect.rows.keys));
+      if (store_->HasHoles(kShareOfHoles)) needs_compaction_ = true;
+      return;
     case TableEffect::kReplace:
       store_.swap(effect.store);
       filled_ = true;

@@ -10,6 +10,7 @@
 #include "resources/table/eviction.h"
 #include "resources/table/key_format.h"
 #include "resources/table/row_store.h"
+#include "resources/table/scans.h"
 #include "resources/table/sightings.h"
 #include "resources/table/table_spec.h"
 
@@ -64,7 +65,7 @@ class Table final : public Resource {
                                                 const Allocator& allocator) const;
 
   // The next rows, up to about `max_bytes`. A scan returns once each row that is there throughout,
-  // and is ABORTED if an import overtakes it.
+  // and is ABORTED if an import overtakes it. It may also be if it pauses for Scans::kLongestPause.
   absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator,
                             bool with_slots = false) const;
 
@@ -120,6 +121,8 @@ class Table final : public Resource {
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
   int64_t SnapshotBytes() const override;
+  bool needs_compaction() const override { return needs_compaction_; }
+  bool Compact() override;
   std::optional<KeyChange> KeysOf(const Effect& effect) const override;
 
  private:
@@ -137,6 +140,8 @@ class Table final : public Resource {
 
   absl::StatusOr<Rows> CopyRows(absl::Span<const RowNumber> numbers, bool with_slots,
                                 const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // As RowStore::Compact, but it moves no row under a scan.
+  bool CloseHoles(int64_t most_rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool is_static() const { return spec_.type == TableSpec::Type::kStatic; }
   std::unique_ptr<RowStore> NewStore() const;
   absl::StatusOr<std::unique_ptr<RowStore>> BuildStore(const Rows& rows, WritePlan& plan) const;
@@ -171,6 +176,7 @@ class Table final : public Resource {
   bool NeedsUpkeep() const override { return sweep_.has_value(); }
   Instant UpkeepDue() const override { return sweep_ ? sweep_->due() : kNever; }
   absl::Status PlanUpkeep(WritePlan& plan) override;
+  void EndUpkeep() override { sweep_->Restart(); }
 
   // These are in table_training.cc.
 
@@ -200,6 +206,8 @@ class Table final : public Resource {
   MemoryBudget& budget_;
   std::unique_ptr<RowStore> store_ ABSL_GUARDED_BY(mu_);
   bool filled_ ABSL_GUARDED_BY(mu_);
+  mutable Scans scans_;
+  std::atomic<bool> needs_compaction_ = false;
   // Rows, since this object was made.
   int64_t evicted_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t expired_ ABSL_GUARDED_BY(mu_) = 0;

@@ -40,6 +40,7 @@ struct Table::TableEffect final : Effect {
   Rows rows;                          // kErase has only keys.
   std::unique_ptr<RowStore> store;    // For kReplace: `rows`, ready to be swapped in.
   std::vector<RowNumber> numbers;     // For kUpsert: as RowStore::Upsert takes them.
+  int64_t moved_rows = 0;             // The store's count when `numbers` were found.
   int64_t Table::*counter = nullptr;  // For kErase: what counts the rows, if anything.
 };
 

@@ -135,11 +135,13 @@ int64_t Table::SnapshotBytes() const {
 Resource::PageReader Table::ReadPages() const {
   // Rows past `end`, and all rows once they have been replaced, come from effects after this.
   return [this, contents = store_->id(), end = store_->end_of_rows(), row = int64_t{0},
-          is_first = true, filled = filled_](
+          is_first = true, filled = filled_, scan = scans_.BeginSnapshot()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     const ReaderLock lock(mu_);
-    if (!filled || store_->id() != contents || (!is_first && row >= end)) return std::nullopt;
+    if (!filled || store_->id() != contents ||
+        (!is_first && row >= std::min(end, store_->end_of_rows())))
+      return std::nullopt;
     TY_ASSIGN_OR_RETURN(const Page page, ReadPage(row, max_bytes, slots_.width > 0, allocator));
     row = page.next.row;
     // The first page replaces, which is what fills a static table.

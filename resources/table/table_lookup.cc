@@ -111,12 +111,13 @@ absl::StatusOr<Tensor> Table::Combine(const Located& located, const Bags& bags,
   float* const totals = sums.mutable_values<float>().data();
   float* const wide = wide_row.mutable_values<float>().data();
   std::fill_n(totals, sums.size(), 0);
-  bags.ForEachKey([&](int64_t bag, int64_t key, float factor) {
+  const auto add = [&](int64_t bag, int64_t key, float factor) {
     const std::byte* row = row_of(key);
     if (row == nullptr) return;
     if (is_narrow) kernels.widen(dtype, row, width, wide);
     kernels.add_scaled(is_narrow ? wide : Floats(row), factor, width, totals + bag * width);
-  });
+  };
+  TY_RETURN_IF_ERROR(bags.ForEachKey(add));
   if (is_narrow) kernels.narrow(dtype, totals, sums.size(), values.mutable_data());
   return values;
 }
@@ -160,6 +161,7 @@ absl::StatusOr<Tensor> Table::NewRows(absl::Span<const std::byte* const> keys,
       Tensor rows,
       Tensor::Allocate(DType::kFloat32, Concat({std::ssize(keys)}, spec_.value_shape), allocator));
   for (size_t i = 0; i < keys.size(); ++i) {
+    if ((i + 1) % 1024 == 0) TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
     InitializeRow(spec_.settings, key_format_.Hash(keys[i], 0),
                   rows.mutable_values<float>().subspan(i * width, width));
   }

@@ -85,7 +85,7 @@ absl::StatusOr<Table::Page> Table::ScanSlots(Cursor cursor, const SlotSet& slots
 Resource::Snapshot Table::StartSnapshotOf(const SlotSet& slots) const {
   // Rows go by number. In the order of their tags they would crowd the receiver's growing index.
   auto next_page =
-      [this, slots, slot = -1, numbers = std::vector<RowNumber>()](
+      [this, slots, slot = -1, numbers = std::vector<RowNumber>(), scan = scans_.BeginSnapshot()](
           int64_t max_bytes,
           const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     while (numbers.empty()) {
@@ -105,7 +105,7 @@ Resource::Snapshot Table::StartSnapshotOf(const SlotSet& slots) const {
     std::vector<RowNumber> taken;
     for (; !numbers.empty() && max_bytes > 0; numbers.pop_back()) {
       const RowNumber row = numbers.back();
-      if (row >= store_->end_of_rows() || !store_->IsLive(row) ||
+      if (!store_->IsLive(row) ||
           SlotOfKey(spec_.key_dtype, store_->KeyAt(row), spec_.key_width()) != slot) {
         continue;
       }

@@ -37,29 +37,28 @@ class TableTest : public ResourceTest {
   }
 };
 
-TEST(RowNumbersTest, FillsHolesFirstAndReturnsOnlyFreeRows) {
-  for (const int64_t row_bytes : {1 << 10, 32 << 10, 1 << 20}) {
-    RowNumbers numbers(row_bytes);
-    std::set<RowNumber> live;
-    std::mt19937 random(row_bytes);
-    for (int step = 0; step < 20'000; ++step) {
-      const bool is_draining = step / 2500 % 2 == 1;
-      if (live.empty() || random() % 10 < (is_draining ? 1U : 8U)) {
-        const int64_t held = numbers.size() + numbers.holes();
-        const bool had_holes = numbers.holes() > 0;
-        ASSERT_TRUE(live.insert(numbers.Take()).second);
-        ASSERT_EQ(numbers.size() + numbers.holes() == held, had_holes);
-      } else {
-        auto chosen = live.lower_bound(random() % numbers.end());
-        if (chosen == live.end()) --chosen;
-        if (const auto unused = numbers.Free(live.extract(chosen).value())) {
-          ASSERT_EQ(live.lower_bound(unused->begin), live.lower_bound(unused->end));
-        }
-      }
-      ASSERT_EQ(numbers.size(), std::ssize(live));
+TEST(RowNumbersTest, FillsHolesFirstAndTrimsToTheLastRowInUse) {
+  RowNumbers numbers;
+  std::set<RowNumber> live;
+  std::mt19937 random(1);
+  for (int step = 0; step < 40'000; ++step) {
+    const bool is_draining = step / 2500 % 2 == 1;
+    if (live.empty() || random() % 10 < (is_draining ? 1U : 8U)) {
+      const int64_t end = numbers.end() + (numbers.holes() > 0 ? 0 : 1);
+      ASSERT_TRUE(live.insert(numbers.Take()).second);
+      ASSERT_EQ(numbers.end(), end);
+    } else {
+      auto chosen = live.lower_bound(random() % numbers.end());
+      if (chosen == live.end()) --chosen;
+      numbers.Free(live.extract(chosen).value());
     }
-    for (const RowNumber row : live) numbers.Free(row);
-    EXPECT_LE(numbers.holes() * row_bytes, 256 << 10);
+    if (step % 50 == 0) {
+      numbers.Trim();
+      ASSERT_EQ(numbers.end(), live.empty() ? 0 : *live.rbegin() + 1);
+    }
+    ASSERT_EQ(numbers.size(), std::ssize(live));
+    const RowNumber any = random() % (numbers.end() + 1);
+    ASSERT_EQ(numbers.IsLive(any), live.contains(any));
   }
 }
 

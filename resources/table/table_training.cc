@@ -68,7 +68,7 @@ absl::StatusOr<Table::Sums> Table::SumGradients(const Tensor& keys, const Tensor
   std::vector<float*> totals(count);
   float* unused = sums.added.mutable_values<float>().data();
   const auto add_scaled = BestRowKernels().add_scaled;
-  bags.ForEachKey([&](int64_t bag, int64_t key, float factor) {
+  const auto add = [&](int64_t bag, int64_t key, float factor) {
     const float* gradient = Floats(wide.data()) + bag * width;
     const float*& row = sums.rows[distinct.places[key]];
     float*& total = totals[distinct.places[key]];
@@ -82,7 +82,8 @@ absl::StatusOr<Table::Sums> Table::SumGradients(const Tensor& keys, const Tensor
       row = total;
     }
     add_scaled(gradient, factor, width, total);
-  });
+  };
+  TY_RETURN_IF_ERROR(bags.ForEachKey(add));
   return sums;
 }
 
@@ -140,6 +141,7 @@ absl::Status Table::PlanSteps(const Sums& sums, float rate, WritePlan& plan) {
   if (new_rows.size() > 0) return PlanStore(std::move(stepped), &sums.keys, plan);
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(stepped));
   if (located.absent_count == 0) effect->numbers = std::move(located.numbers);
+  effect->moved_rows = store_->moved_rows();
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }

@@ -74,14 +74,12 @@ absl::Status Tokens::Add(absl::string_view line) {
   // Names show in errors, and the name that would then be the token is easy to guess.
   if (LooksRandom(name) && !LooksRandom(token))
     return Invalid("the first field looks like the token; the name comes first");
-  std::vector<Grant> grants;
-  for (size_t i = 2; i < fields.size(); ++i) {
-    TY_ASSIGN_OR_RETURN(grants.emplace_back(),
-                        Annotate(ParseGrant(fields[i]), absl::StrCat("field ", i + 1)));
-  }
+  Rights rights;
+  for (size_t i = 2; i < fields.size(); ++i)
+    TY_RETURN_IF_ERROR(Annotate(rights.Add(fields[i]), absl::StrCat("field ", i + 1)));
   const Digest digest = DigestOf(token);
   auto access = std::make_shared<const Access>(std::string(name), "the token of " + Quote(name),
-                                               std::move(grants));
+                                               std::move(rights));
   if (entries_.try_emplace(digest[0], Entry{digest, std::move(access)}).second) {
     return absl::OkStatus();
   }

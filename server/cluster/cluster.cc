@@ -4,6 +4,7 @@
 #include "resources/names.h"
 #include "server/cluster/op_router.h"
 #include "server/cluster/peer_service.h"
+#include "server/cluster/succession.h"
 #include "tensor/framing.h"
 #include "tensor/log.h"
 #include "tensor/text.h"
@@ -63,8 +64,10 @@ class Member final : public Cluster {
   void Sweep() override {
     scopes_.Sweep();
     swaps_.Sweep();
-    directory_.Save();
+    directory_.Save().IgnoreError();
   }
+
+  void FinishWrites() override { roles_.FinishWrites(); }
 
   void Stop() override {
     peers_.Stop();
@@ -149,7 +152,7 @@ class Member final : public Cluster {
   std::string cluster_name() const override { return settings_.name; }
 
   absl::StatusOr<v1::ClusterInfo> DescribeCluster() override {
-    v1::ClusterInfo info = cluster::Describe(*directory_.view());
+    v1::ClusterInfo info = cluster::Describe(*directory_.view(), directory_.refusal());
     info.set_name(settings_.name);
     info.set_problem(std::string(directory_.problem().message()));
     info.set_address(directory_.self().address());
@@ -161,9 +164,9 @@ class Member final : public Cluster {
     return directory_.Update(std::bind_front(cluster::Rebalance, std::cref(request))).status();
   }
 
-  absl::Status Promote(const std::string& address) override {
+  absl::Status Promote(const v1::PromoteRequest& request) override {
     TY_RETURN_IF_ERROR(directory_.Refresh().status());
-    return directory_.Update(std::bind_front(cluster::Promote, std::cref(address))).status();
+    return directory_.Update(std::bind_front(cluster::Promote, std::cref(request))).status();
   }
 
   absl::StatusOr<std::unique_ptr<Router::Pass>> Enter(int slot,

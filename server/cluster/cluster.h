@@ -28,6 +28,8 @@ class Cluster : public Holdings, public CallRouter {
   virtual absl::Status Start(const std::string& address) = 0;
   // Frees what clients have left behind. For several times a second.
   virtual void Sweep() = 0;
+  // Lets the standbys get every write so far, and keeps later ones waiting for Stop.
+  virtual void FinishWrites() = 0;
   // Hands over to a standby, and ends the calls that wait for other daemons.
   virtual void Stop() = 0;
 

@@ -69,13 +69,16 @@ absl::Status Containers::SetDurability(const std::string& container,
 
 absl::StatusOr<std::unique_ptr<LinkStream>> Containers::StartTask(const Holds::Hold& hold,
                                                                   const View::Owner& owner,
-                                                                  const std::string& method) {
+                                                                  const std::string& method,
+                                                                  const Folders& folders) {
   TY_ASSIGN_OR_RETURN(
       auto stream,
       parts_.peers.OpenStream(*owner.primary, method, kLongestOutage, [this, id = hold.id()] {
         return parts_.directory.view()->FindHold(id) != nullptr ? absl::OkStatus() : Overtaken();
       }));
-  TY_RETURN_IF_ERROR(stream->Send(hold.task()));
+  peer::Task task = hold.task();
+  SetFolders(folders, task);
+  TY_RETURN_IF_ERROR(stream->Send(task));
   return stream;
 }
 
@@ -133,7 +136,8 @@ absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::
   const auto fill = [&]() -> absl::Status {
     std::vector<std::unique_ptr<LinkStream>> streams;
     for (const View::Owner& owner : hold->view().owners) {
-      TY_ASSIGN_OR_RETURN(streams.emplace_back(), StartTask(*hold, owner, "Restore"));
+      TY_ASSIGN_OR_RETURN(streams.emplace_back(),
+                          StartTask(*hold, owner, "Restore", access.folders()));
     }
     peer::TaskReply part;
     storage::FunctionSink to_all([&](absl::string_view records) {

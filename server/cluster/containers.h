@@ -27,7 +27,8 @@ class Containers {
   absl::Status CheckNoPartIsLost(const std::string& container, size_t shard_count);
   absl::StatusOr<std::unique_ptr<LinkStream>> StartTask(const Holds::Hold& hold,
                                                         const View::Owner& owner,
-                                                        const std::string& method);
+                                                        const std::string& method,
+                                                        const Folders& folders = Folders::All());
 
   const Parts parts_;
   Holds& holds_;

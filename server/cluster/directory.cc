@@ -3,9 +3,8 @@
 #include <ctime>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
-#include "cluster/etcd.pb.h"
 #include "resources/resource.h"
+#include "server/cluster/versions.h"
 #include "tensor/log.h"
 #include "tensor/small_file.h"
 #include "tensor/text.h"
@@ -15,49 +14,19 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr uint32_t kFormatVersion = 1;
 // The keys are few and small. Reading them all, unlike a watch, cannot fall behind unnoticed.
 constexpr milliseconds kPollPeriod(200);
 constexpr milliseconds kShortestPoll(10);
 // Of a lease. The rest allows for clocks that run at different rates.
 constexpr double kTrustedShare = 0.9;
 constexpr int kMaxAttempts = 100;
+constexpr std::chrono::seconds kProbePeriod(2);
 
 // Unlike the steady clock, it goes on while the machine is suspended.
 int64_t BootNanos() {
   timespec now = {};
   clock_gettime(CLOCK_BOOTTIME, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
-
-void SetPrefix(const std::string& prefix, etcd::Range& range) {
-  range.set_key(prefix);
-  range.set_end(prefix);
-  ++range.mutable_end()->back();
-}
-
-bool IsSound(const state::Slots& slots) {
-  const auto is_shard = [&](uint32_t place) {
-    return place < static_cast<uint32_t>(slots.shards_size());
-  };
-  return (slots.owners().empty() || slots.owners_size() == kSlotCount) &&
-         slots.planned_size() == slots.owners_size() &&
-         std::ranges::all_of(slots.owners(), is_shard) &&
-         std::ranges::all_of(slots.planned(), is_shard);
-}
-
-// Keys that it does not know are a later release's.
-bool Decode(absl::string_view key, const std::string& value, State& state) {
-  if (key == "cluster") return state.identity.ParseFromString(value);
-  if (key == "slots") return state.slots.ParseFromString(value) && IsSound(state.slots);
-  if (key == "generation") return state.generation.ParseFromString(value);
-  if (absl::ConsumePrefix(&key, "shards/"))
-    return state.shards[std::string(key)].ParseFromString(value);
-  if (!absl::ConsumePrefix(&key, "members/")) return true;
-  state::Member member;
-  if (!member.ParseFromString(value)) return false;
-  state.members[member.id()] = member;
-  return true;
 }
 
 }  // namespace
@@ -78,7 +47,7 @@ absl::Status Directory::Start(std::string data_dir, const MemberFile& file, std:
 
 void Directory::Stop() {
   thread_ = {};
-  Save();
+  Save().IgnoreError();
   const bool had_lease = HasLease();
   lease_end_ = 0;
   if (!had_lease) return;
@@ -97,6 +66,11 @@ absl::Status Directory::problem() const {
                                       : problem_;
 }
 
+absl::Status Directory::refusal() const {
+  const MutexLock lock(mu_);
+  return refusal_;
+}
+
 void Directory::NoteProblem(const absl::Status& problem) {
   // A failed call matters only once it has cost the lease.
   if (!problem.ok() && HasLease()) return;
@@ -108,7 +82,7 @@ void Directory::NoteProblem(const absl::Status& problem) {
 }
 
 void Directory::Run(const std::stop_token& stop) {
-  for (Instant renewal_due; !stop.stop_requested();) {
+  for (Instant renewal_due, probe_due; !stop.stop_requested();) {
     const Instant began = Now();
     absl::Status status;
     if (session_ == 0 || view()->MemberWith(session_) == nullptr) {
@@ -122,6 +96,10 @@ void Directory::Run(const std::stop_token& stop) {
       status = Read().status();
     }
     NoteProblem(status);
+    if ((status.ok() || is_etcd_behind_) && began >= probe_due) {
+      probe_due = began + kProbePeriod;
+      ProbeOrObject().IgnoreError();
+    }
     std::this_thread::sleep_until(began + (status.ok() ? kShortestPoll : kPollPeriod));
     const MutexLock lock(mu_);
     poked_.wait_until(mu_, stop, began + kPollPeriod,
@@ -132,14 +110,15 @@ void Directory::Run(const std::stop_token& stop) {
 
 absl::Status Directory::Join() {
   lease_end_ = 0;
-  if (settings_.restored_number != 0 && settings_.restored_number == saved_.number())
+  if (settings_.restored_number != 0 && settings_.restored_number == saved_.version().number())
     TY_RETURN_IF_ERROR(Restore());
   TY_ASSIGN_OR_RETURN(ViewPtr seen, Refresh());
   if (cluster_id_ == 0) {
     TY_ASSIGN_OR_RETURN(seen, Update([](State& state) {
                           if (state.identity.id() != 0) return absl::OkStatus();
+                          TY_RETURN_IF_ERROR(CheckNoObjection(state));
                           state.identity.set_id(NewId());
-                          state.identity.set_format(kFormatVersion);
+                          state.identity.set_format(EtcdKeys::kFormatVersion);
                           return absl::OkStatus();
                         }));
     TY_RETURN_IF_ERROR(
@@ -160,17 +139,13 @@ absl::Status Directory::Join() {
   };
   TY_RETURN_IF_ERROR(check_no_twin(*seen));
 
-  etcd::Grant grant;
-  etcd::LeaseReply lease;
-  grant.set_seconds(settings_.lease_seconds);
   {
     const MutexLock lock(etcd_mu_);
-    TY_RETURN_IF_ERROR(etcd_.Call("Lease/LeaseGrant", grant, lease));
+    TY_ASSIGN_OR_RETURN(session_, GrantLease(settings_.lease_seconds));
   }
-  session_ = lease.id();
   return Update([&](State& state) {
            TY_RETURN_IF_ERROR(check_no_twin(state));
-           (state.members[self_.id()] = self_).set_session(lease.id());
+           (state.members[self_.id()] = self_).set_session(session_);
            if (state.shards.contains(self_.shard()) || state.SlotsOf(self_.shard()).any())
              return absl::OkStatus();
            state::Shard& shard = state.shards[self_.shard()];
@@ -182,20 +157,74 @@ absl::Status Directory::Join() {
 }
 
 absl::Status Directory::Restore() {
-  etcd::Range range;
   etcd::RangeReply reply;
-  SetPrefix(prefix_, range);
   const MutexLock lock(etcd_mu_);
-  TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", range, reply));
-  TY_ASSIGN_OR_RETURN(const ViewPtr found, ViewOf(reply, 0));
+  TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", keys_.All(), reply));
+  TY_ASSIGN_OR_RETURN(const ViewPtr found, keys_.Decode(reply, 0));
+  const bool is_same_cluster = found->identity.id() == cluster_id_;
   // Daemons with new folders may have begun a cluster there, which has nothing to lose yet.
-  if (found->identity.id() == cluster_id_ ? saved_.Advance(*found, found->written_at)
-                                          : found->is_assigned()) {
-    return absl::OkStatus();
-  }
-  TY_ASSIGN_OR_RETURN(const bool is_written, Write(*found, saved_.Restored()));
+  if (is_same_cluster ? saved_.Advance(*found) : found->is_assigned()) return absl::OkStatus();
+  // A daemon with a later state may be what the operator has overlooked.
+  const auto is_later = [this](const state::Objection& objection) {
+    return objection.seen().number() > settings_.restored_number;
+  };
+  if (std::ranges::any_of(found->objections, is_later)) return CheckNoObjection(*found);
+  State restored = saved_.Restored();
+  // So that the daemons which have joined the older state go on with this one.
+  if (is_same_cluster) MergeHistory(restored.identity, found->identity);
+  TY_ASSIGN_OR_RETURN(const bool is_written, Write(*found, std::move(restored)));
   if (is_written) LogWarning("has given etcd state %d", settings_.restored_number);
   return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Directory::GrantLease(int64_t seconds) {
+  etcd::Grant grant;
+  etcd::LeaseReply lease;
+  grant.set_seconds(seconds);
+  TY_RETURN_IF_ERROR(CallToWrite("Lease/LeaseGrant", grant, lease));
+  return lease.id();
+}
+
+absl::Status Directory::ProbeOrObject() {
+  const MutexLock lock(etcd_mu_);
+  if (!is_etcd_behind_) return Transact(keys_.Probe());
+  state::Objection objection;
+  objection.set_address(self_.address());
+  *objection.mutable_seen() = saved_.version();
+  TY_ASSIGN_OR_RETURN(const int64_t lease, GrantLease(3 * kProbePeriod.count()));
+  return Transact(keys_.PutObjection(self_.id(), objection, lease));
+}
+
+absl::Status Directory::PutFloor(const state::Position& floor) {
+  const MutexLock turn(queue_mu_);
+  const MutexLock lock(etcd_mu_);
+  return Transact(keys_.PutFloor(settings_.shard, floor));
+}
+
+absl::Status Directory::Transact(const etcd::Transaction& transaction) {
+  etcd::TransactionReply reply;
+  return CallToWrite("KV/Txn", transaction, reply);
+}
+
+absl::Status Directory::CallToWrite(const std::string& method,
+                                    const google::protobuf::Message& request,
+                                    google::protobuf::Message& reply) {
+  absl::Status status = etcd_.Call(method, request, reply);
+  if (!status.ok() && !etcd_.has_refused()) return status;
+  const MutexLock lock(mu_);
+  if (status.ok() == refusal_.ok()) return status;
+  if (status.ok()) {
+    refusal_ = status;
+    LogWarning("etcd takes writes again");
+  } else {
+    refusal_ = Error(absl::StatusCode::kUnavailable,
+                     "etcd refuses writes (%s), so there can be no failover, and a shard that "
+                     "loses a standby stops. See `etcdctl alarm list`; for NOSPACE, run `etcdctl "
+                     "compact`, `defrag` and `alarm disarm`",
+                     status.message());
+    LogError("%s", refusal_.message());
+  }
+  return status;
 }
 
 absl::Status Directory::Renew() {
@@ -204,7 +233,7 @@ absl::Status Directory::Renew() {
   lease.set_id(session_);
   const MutexLock lock(etcd_mu_);
   const int64_t sent = BootNanos();
-  TY_RETURN_IF_ERROR(etcd_.Call("Lease/LeaseKeepAlive", lease, renewed));
+  TY_RETURN_IF_ERROR(etcd_.KeepAlive(lease, renewed));
   // A leader that has been deposed can still renew, so the renewal counts only if a quorum then
   // confirms its term.
   TY_ASSIGN_OR_RETURN(const uint64_t term, Read());
@@ -219,48 +248,31 @@ absl::Status Directory::Renew() {
 }
 
 absl::StatusOr<uint64_t> Directory::Read() {
-  etcd::Range range;
   etcd::RangeReply reply;
-  SetPrefix(prefix_, range);
-  TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", range, reply));
+  TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", keys_.All(), reply));
   TY_RETURN_IF_ERROR(Adopt(reply, reply.header().revision()));
   return reply.header().raft_term();
 }
 
-absl::StatusOr<ViewPtr> Directory::ViewOf(const etcd::RangeReply& reply, int64_t revision) const {
-  State state;
-  int64_t written_at = 0;
-  for (const etcd::Item& item : reply.items()) {
-    const absl::string_view key = absl::StripPrefix(item.key(), prefix_);
-    if (!Decode(key, item.value(), state))
-      return Error(absl::StatusCode::kDataLoss, "etcd's key %s is damaged", Quote(item.key()));
-    if (key == "cluster") written_at = item.written_at();
-  }
-  if (state.identity.format() > kFormatVersion) {
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "cluster %s is in format %d; use a newer tensoryard-server", settings_.name,
-                 state.identity.format());
-  }
-  revision += SavedState::OffsetOf(state);
-  return std::make_shared<const View>(std::move(state), revision, written_at);
-}
-
 absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
-  TY_ASSIGN_OR_RETURN(const ViewPtr next, ViewOf(reply, revision));
-  if (cluster_id_ != 0 &&
-      (next->identity.id() != cluster_id_ || !saved_.Advance(*next, next->written_at))) {
+  TY_ASSIGN_OR_RETURN(const ViewPtr next, keys_.Decode(reply, revision));
+  const bool is_same_cluster = next->identity.id() == cluster_id_;
+  if (cluster_id_ != 0 && !(is_same_cluster && saved_.Advance(*next))) {
+    is_etcd_behind_ = is_same_cluster || next->identity.id() == 0;
     return Error(absl::StatusCode::kFailedPrecondition,
                  "etcd has lost the keys of this data folder's cluster or has older ones, or else "
                  "--etcd or --cluster has changed; this daemon has state %d, and the one with the "
                  "highest can give it back with --restore-etcd",
-                 saved_.number());
+                 saved_.version().number());
   }
+  is_etcd_behind_ = false;
   const ViewPtr before = view();
-  if (before->revision != 0 && next->written_at == before->written_at &&
-      next->identity.restored_from() == before->identity.restored_from() &&
-      next->members.size() == before->members.size()) {
-    return absl::OkStatus();
-  }
+  // A floor matters only once the primary's key has gone, so a new one makes no new view.
+  const auto outline = [](const View& view) {
+    return std::tuple(view.written_at, VersionOf(view.identity, 0).number(), view.members.size(),
+                      view.objections.size());
+  };
+  if (before->revision != 0 && outline(*next) == outline(*before)) return absl::OkStatus();
   listener_(*next);
   const MutexLock lock(mu_);
   view_ = next;
@@ -304,40 +316,12 @@ void Directory::Wake() {
   changed_.notify_all();
 }
 
-std::map<std::string, std::string> Directory::Encode(const State& state) const {
-  std::map<std::string, std::string> values = {
-      {"slots", state.slots.SerializeAsString()},
-      {"generation", state.generation.SerializeAsString()}};
-  for (const auto& [name, shard] : state.shards)
-    values["shards/" + name] = shard.SerializeAsString();
-  if (const auto own = state.members.find(self_.id()); own != state.members.end())
-    values[absl::StrFormat("members/%016x", own->first)] = own->second.SerializeAsString();
-  return values;
-}
-
-absl::StatusOr<bool> Directory::Write(const View& seen, const State& state) {
-  etcd::Transaction transaction;
-  etcd::Transaction::Condition& unchanged = *transaction.add_conditions();
-  unchanged.set_target(etcd::Transaction::Condition::WRITTEN_AT);
-  unchanged.set_key(prefix_ + "cluster");
-  unchanged.set_written_at(seen.written_at);
-  std::map<std::string, std::string> before = Encode(seen);
-  std::map<std::string, std::string> after = Encode(state);
-  after["cluster"] = state.identity.SerializeAsString();
-  for (const auto& [key, value] : after) {
-    if (const auto old = before.extract(key); old && old.mapped() == value) continue;
-    etcd::Transaction::Put& put = *transaction.add_if_met()->mutable_put();
-    put.set_key(prefix_ + key);
-    put.set_value(value);
-    if (key.starts_with("members/")) put.set_lease(state.members.at(self_.id()).session());
-  }
-  for (const auto& [key, value] : before)
-    transaction.add_if_met()->mutable_erase()->set_key(prefix_ + key);
-  SetPrefix(prefix_, *transaction.add_if_met()->mutable_read());
-  SetPrefix(prefix_, *transaction.add_otherwise()->mutable_read());
-
+absl::StatusOr<bool> Directory::Write(const View& seen, State state) {
+  const int64_t revision = RevisionOf(seen.identity, seen.written_at);
+  AddVersion(state.identity, self_.run(),
+             std::max(VersionOf(seen.identity, revision).number(), saved_.version().number()));
   etcd::TransactionReply reply;
-  TY_RETURN_IF_ERROR(etcd_.Call("KV/Txn", transaction, reply));
+  TY_RETURN_IF_ERROR(CallToWrite("KV/Txn", keys_.Replace(seen, state, self_.id()), reply));
   if (reply.steps().empty()) return absl::UnavailableError("etcd's reply has no keys");
   TY_RETURN_IF_ERROR(Adopt(reply.steps().rbegin()->read(), reply.header().revision()));
   return reply.were_met();
@@ -351,7 +335,7 @@ absl::StatusOr<ViewPtr> Directory::Update(absl::FunctionRef<absl::Status(State&)
     State state = *seen;
     TY_RETURN_IF_ERROR(change(state));
 
-    TY_ASSIGN_OR_RETURN(const bool is_written, Write(*seen, state));
+    TY_ASSIGN_OR_RETURN(const bool is_written, Write(*seen, std::move(state)));
     if (is_written) return view();
   }
   return absl::UnavailableError("other daemons kept changing the cluster's keys in etcd");

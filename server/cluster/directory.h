@@ -8,12 +8,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "server/cluster/etcd.h"
+#include "server/cluster/etcd_keys.h"
 #include "server/cluster/member_file.h"
 #include "server/cluster/saved_state.h"
-
-namespace tensoryard::etcd {
-class RangeReply;
-}
 
 namespace tensoryard::cluster {
 
@@ -34,7 +31,7 @@ class Directory {
   void Stop();
 
   // Keeps the data folder's copy of the cluster's state up to date. It may be slow.
-  void Save() { saved_.Save().IgnoreError(); }
+  absl::Status Save() { return saved_.Save(); }
 
   const Settings& settings() const { return settings_; }
   // All but `session`, which changes when a lease has been lost.
@@ -44,6 +41,8 @@ class Directory {
   bool HasLease() const;
   // Why it has no lease or its view is old, if so.
   absl::Status problem() const;
+  // Why etcd, though it answers, takes no writes, if so.
+  absl::Status refusal() const;
 
   // Never null. Its revision is 0 until etcd has answered.
   ViewPtr view() const;
@@ -59,6 +58,8 @@ class Directory {
   // daemon comes first, and even on a state that has its change, if a reply was lost. A success
   // voids every earlier transaction that is still on its way.
   absl::StatusOr<ViewPtr> Update(absl::FunctionRef<absl::Status(State&)> change);
+  // Notes its shard's floor. That is no change of the state, so it disturbs no other daemon.
+  absl::Status PutFloor(const state::Position& floor);
 
  private:
   void Run(const std::stop_token& stop);
@@ -70,16 +71,24 @@ class Directory {
   absl::StatusOr<uint64_t> Read() ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
   absl::Status Adopt(const etcd::RangeReply& reply, int64_t revision)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
-  absl::StatusOr<ViewPtr> ViewOf(const etcd::RangeReply& reply, int64_t revision) const;
+
   // Gives whether `seen` was still the latest.
-  absl::StatusOr<bool> Write(const View& seen, const State& state)
+  absl::StatusOr<bool> Write(const View& seen, State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  // For a call that writes. It notes whether etcd refuses those.
+  absl::Status CallToWrite(const std::string& method, const google::protobuf::Message& request,
+                           google::protobuf::Message& reply)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
-  std::map<std::string, std::string> Encode(const State& state) const;
+  absl::Status Transact(const etcd::Transaction& transaction)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  absl::StatusOr<int64_t> GrantLease(int64_t seconds) ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  // Finds out whether etcd takes writes. If etcd is behind the saved state, it says so there, for
+  // the daemons that cannot know.
+  absl::Status ProbeOrObject();
   void NoteProblem(const absl::Status& problem);
 
   const Settings& settings_;
   const Listener listener_;
-  const std::string prefix_ = "/tensoryard/" + settings_.name + "/";
+  const EtcdKeys keys_{settings_.name};
   // Set by Start.
   std::string data_dir_;
   state::Member self_;
@@ -93,12 +102,14 @@ class Directory {
   Mutex queue_mu_;
   Mutex etcd_mu_;
   Etcd etcd_ ABSL_GUARDED_BY(etcd_mu_){settings_};
+  std::atomic<bool> is_etcd_behind_ = false;
 
   mutable Mutex mu_;
   std::condition_variable_any changed_;
   std::condition_variable_any poked_;
   ViewPtr view_ ABSL_GUARDED_BY(mu_) = std::make_shared<View>();
   absl::Status problem_ ABSL_GUARDED_BY(mu_) = absl::UnavailableError("it has not joined yet");
+  absl::Status refusal_ ABSL_GUARDED_BY(mu_);
   bool has_warned_ ABSL_GUARDED_BY(mu_) = false;
   bool is_poked_ ABSL_GUARDED_BY(mu_) = false;
   uint64_t wakes_ ABSL_GUARDED_BY(mu_) = 0;

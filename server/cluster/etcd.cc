@@ -9,6 +9,8 @@
 namespace tensoryard::cluster {
 namespace {
 
+constexpr std::chrono::milliseconds kProxyPatience(700);
+
 // It has no user if there is no file.
 absl::StatusOr<etcd::Login> ReadLogin(const std::string& path) {
   etcd::Login login;
@@ -44,11 +46,29 @@ absl::Status Etcd::Connect() {
 
 absl::Status Etcd::Call(const std::string& method, const google::protobuf::Message& request,
                         google::protobuf::Message& reply) {
+  return OnAnyEndpoint(
+      [&] { return link_->Exchange("/etcdserverpb." + method, request, reply, timeout()); });
+}
+
+absl::Status Etcd::KeepAlive(const google::protobuf::Message& request,
+                             google::protobuf::Message& reply) {
+  // etcd's gRPC proxy passes renewals on twice a second, and drops them once the stream is closed.
+  const Instant::duration patience = std::max<Instant::duration>(timeout(), kProxyPatience);
+  return OnAnyEndpoint([&] {
+    return link_->Exchange("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, patience,
+                           /*is_last=*/false);
+  });
+}
+
+absl::Status Etcd::OnAnyEndpoint(absl::FunctionRef<absl::Status()> call) {
   absl::Status failure;
+  has_refused_ = false;
   for (size_t attempt = 0; attempt < settings_.etcd.size(); ++attempt) {
     absl::Status status = Connect();
-    if (status.ok()) status = link_->Exchange("/etcdserverpb." + method, request, reply, timeout());
+    if (status.ok()) status = call();
     if (status.ok()) return status;
+    has_refused_ = absl::IsResourceExhausted(status) || absl::IsPermissionDenied(status) ||
+                   absl::IsDataLoss(status);
     failure = Error(absl::StatusCode::kUnavailable, "etcd at %s: %s", settings_.etcd[endpoint_],
                     Printable(status.message().empty() ? status.ToString() : status.message()));
     // A new connection also renews the login, and leaves behind whatever TCP is retrying.

@@ -8,6 +8,13 @@ namespace {
 // Each is answered, so a large record does not pass for silence.
 constexpr size_t kMessageBytes = 1 << 20;
 
+void SetPosition(const StreamPosition& position, peer::Flow::Record& record) {
+  record.set_history(position.history);
+  record.set_sequence(position.sequence);
+  record.set_term(position.term);
+  record.set_last_write(position.last_write);
+}
+
 }  // namespace
 
 FlowSender::FlowSender(BlockingCall& call, std::shared_ptr<Follower> follower)
@@ -27,10 +34,11 @@ FlowSender::~FlowSender() {
 }
 
 absl::Status FlowSender::SendSnapshot(const EffectStream& stream, StreamPosition after,
-                                      absl::FunctionRef<absl::Status(storage::ByteSink&)> write) {
+                                      absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
+                                      std::optional<uint64_t> memory_through) {
   peer::Flow flow;
-  flow.mutable_snapshot_after()->set_history(after.history);
-  flow.mutable_snapshot_after()->set_sequence(after.sequence);
+  SetPosition(after, *flow.mutable_snapshot_after());
+  if (memory_through) flow.set_memory_through(*memory_through);
   TY_RETURN_IF_ERROR(call_.Write(flow));
   flow.Clear();
   storage::FunctionSink sink([&](absl::string_view bytes) {
@@ -52,8 +60,7 @@ absl::Status FlowSender::SendItems(Instant until) {
   for (const EffectStream::ItemPtr& item : items) {
     for (absl::string_view rest = item->record; !rest.empty();) {
       peer::Flow::Record& record = *flow.add_records();
-      record.set_history(item->position.history);
-      record.set_sequence(item->position.sequence);
+      SetPosition(item->position, record);
       record.set_data(rest.data(), std::min(rest.size(), kMessageBytes));
       rest.remove_prefix(record.data().size());
       if (rest.empty()) break;
@@ -70,17 +77,23 @@ absl::Status FlowReceiver::Next() {
   return came ? absl::OkStatus() : absl::UnavailableError("it has ended the call");
 }
 
+StreamPosition FlowReceiver::PositionOf(const peer::Flow::Record& record) const {
+  // During a rolling update the primary may be of a release that sends no terms.
+  if (record.term() == 0) return {record.history(), record.sequence(), term_, record.sequence()};
+  return {record.history(), record.sequence(), record.term(), record.last_write()};
+}
+
 absl::StatusOr<FlowReceiver::Delivery> FlowReceiver::Receive() {
   TY_RETURN_IF_ERROR(Next());
   Delivery delivery;
-  if (flow_.has_snapshot_after())
-    delivery.snapshot_after = {flow_.snapshot_after().history(), flow_.snapshot_after().sequence()};
+  if (flow_.has_snapshot_after()) delivery.snapshot_after = PositionOf(flow_.snapshot_after());
+  if (flow_.has_memory_through()) delivery.memory_through = flow_.memory_through();
   for (peer::Flow::Record& record : *flow_.mutable_records()) {
     unfinished_.empty() ? unfinished_.swap(*record.mutable_data())
                         : void(unfinished_ += record.data());
     if (record.goes_on()) continue;
     delivery.items.push_back(std::make_shared<EffectStream::Item>(
-        EffectStream::Item{{record.history(), record.sequence()}, std::exchange(unfinished_, {})}));
+        EffectStream::Item{PositionOf(record), std::exchange(unfinished_, {})}));
   }
   return delivery;
 }

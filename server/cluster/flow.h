@@ -30,8 +30,10 @@ class FlowSender {
   ~FlowSender();
 
   // Sends what `write` writes. Afterwards the items up to the stream's present end are due.
+  // `memory_through` is as in peer::Flow.
   absl::Status SendSnapshot(const EffectStream& stream, StreamPosition after,
-                            absl::FunctionRef<absl::Status(storage::ByteSink&)> write);
+                            absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
+                            std::optional<uint64_t> memory_through = std::nullopt);
   // Sends the next items, or a heartbeat if none have come by `until`.
   absl::Status SendItems(Instant until);
 
@@ -44,15 +46,19 @@ class FlowSender {
 // For one thread. It blocks.
 class FlowReceiver {
  public:
-  // One of the two is set, or neither for a heartbeat.
+  // It announces a snapshot, or has items, or is a heartbeat.
   struct Delivery {
     std::optional<StreamPosition> snapshot_after;
+    std::optional<uint64_t> memory_through;
     std::vector<EffectStream::ItemPtr> items;
   };
 
   explicit FlowReceiver(std::unique_ptr<LinkStream> stream) : stream_(std::move(stream)) {}
 
-  absl::Status Greet(const peer::Hello& hello) { return stream_->Send(hello); }
+  absl::Status Greet(const peer::Hello& hello) {
+    term_ = hello.term();
+    return stream_->Send(hello);
+  }
   // Each must be answered once it has been dealt with.
   absl::StatusOr<Delivery> Receive();
   absl::Status Answer(uint64_t sequence, bool is_stored = false);
@@ -62,8 +68,10 @@ class FlowReceiver {
 
  private:
   absl::Status Next();
+  StreamPosition PositionOf(const peer::Flow::Record& record) const;
 
   const std::unique_ptr<LinkStream> stream_;
+  uint64_t term_ = 0;
   peer::Flow flow_;
   std::string unfinished_;  // Of a record that takes several messages.
 };

@@ -35,12 +35,12 @@ void Link::Authorize(std::string authorization) {
 }
 
 absl::Status Link::Exchange(const std::string& path, const Message& request, Message& reply,
-                            Instant::duration timeout) {
+                            Instant::duration timeout, bool is_last) {
   grpc::ByteBuffer sent;
   grpc::ByteBuffer received;
   EncodeFrame(request, {}, sent);
   const absl::Status status =
-      client::Call(*channel_, path).Exchange(sent, /*last=*/true, After(timeout), received);
+      client::Call(*channel_, path).Exchange(sent, is_last, After(timeout), received);
   TY_RETURN_IF_ERROR(absl::IsDeadlineExceeded(status) ? Silent() : status);
   return ParseWeighed(received, {}, reply).status();
 }

@@ -31,9 +31,10 @@ class Link {
                                                     std::string authorization);
   ~Link();
 
-  // Blocks.
+  // Blocks. Unless the request `is_last`, its stream stays open until the reply has come.
   absl::Status Exchange(const std::string& path, const google::protobuf::Message& request,
-                        google::protobuf::Message& reply, Instant::duration timeout);
+                        google::protobuf::Message& reply, Instant::duration timeout,
+                        bool is_last = true);
 
   // Calls `done` once, on one of gRPC's threads, unless `write` fails. What it gives ends the call
   // early. The link need not outlive either.

@@ -4,6 +4,8 @@
 #include "resources/replication/arrival.h"
 #include "resources/replication/copy.h"
 #include "resources/replication/shard_contents.h"
+#include "server/cluster/floor_keeper.h"
+#include "server/cluster/succession.h"
 #include "tensor/log.h"
 
 namespace tensoryard::cluster {
@@ -88,7 +90,7 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   TY_RETURN_IF_ERROR(
       receiver.ReadSnapshot(std::bind_front(&Arrival::Load, arrival.get())).status());
   // So that the freeze has little left to wait for.
-  TY_RETURN_IF_ERROR(Secure(parts_.store));
+  TY_RETURN_IF_ERROR(Secure(parts_.store).status());
   for (uint64_t sequence = 0;;) {
     TY_RETURN_IF_ERROR(receiver.Answer(sequence, /*is_stored=*/true));
     TY_ASSIGN_OR_RETURN(const FlowReceiver::Delivery delivery, receiver.Receive());
@@ -98,11 +100,14 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   }
   TY_RETURN_IF_ERROR(
       receiver.ReadSnapshot(std::bind_front(&Arrival::Finish, arrival.get())).status());
-  TY_RETURN_IF_ERROR(Secure(parts_.store));
+  TY_ASSIGN_OR_RETURN(const StreamPosition secured, Secure(parts_.store));
   return parts_.directory
       .Update([&](State& state) {
         Tidy(state);
-        if (state.slots.move().id() == move.id()) CompleteMove(state);
+        if (state.slots.move().id() == move.id()) {
+          CompleteMove(state);
+          RaiseFloor(state, move.to(), ToPosition(secured));
+        }
         return Includes(state.SlotsOf(move.to()), SlotsOf(move))
                    ? absl::OkStatus()
                    : absl::AbortedError("the move has been aborted");

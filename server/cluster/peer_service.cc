@@ -9,6 +9,15 @@
 namespace tensoryard::cluster {
 namespace {
 
+// What is left to check of the client's rights.
+AccessPtr AccessOf(const peer::Relay& relay) {
+  if (relay.only_reader().empty() && !relay.has_folders()) return Access::Unrestricted();
+  const bool only_reads = !relay.only_reader().empty();
+  return std::make_shared<Access>(
+      "", only_reads ? relay.only_reader() : "this client",
+      Rights{{{only_reads ? Right::kRead : Right::kWrite, "*"}}, FoldersOf(relay).paths()});
+}
+
 class PeerService final : public Service {
  public:
   PeerService(const Parts& parts, const Backend& backend, Roles& roles, Surveys& surveys,
@@ -43,12 +52,8 @@ class PeerService final : public Service {
     if (!v1::TensorEncoding_IsValid(encoding))
       return Invalid("there is no encoding %d", static_cast<int>(encoding));
     relay.mutable_request()->set_reply_encoding(v1::ATTACHED);
-    ExecuteRequest request(backend_,
-                           relay.only_reader().empty()
-                               ? Access::Unrestricted()
-                               : std::make_shared<Access>("", relay.only_reader(),
-                                                          std::vector<Grant>{{Right::kRead, "*"}}),
-                           *relay.mutable_request(), std::move(attachments));
+    ExecuteRequest request(backend_, AccessOf(relay), *relay.mutable_request(),
+                           std::move(attachments));
     const std::shared_ptr<Cancellation> cancellation = request.MakeCancellation(call.deadline());
     if (relay.is_given_up()) cancellation->Cancel();
     TY_RETURN_IF_ERROR(call.Open(cancellation, request.waits()));
@@ -81,7 +86,8 @@ class PeerService final : public Service {
   }
 
   absl::Status Survey(UnaryCall& call, const peer::Survey& survey, peer::SurveyReply& reply) {
-    parts_.manager.pool().Schedule([&] { call.End(surveys_.Answer(survey, reply)); });
+    parts_.manager.pool().ScheduleLong("all listings",
+                                       [&] { call.End(surveys_.Answer(survey, reply)); });
     return call.Later();
   }
 

@@ -13,6 +13,19 @@
 
 namespace tensoryard::cluster {
 
+// Both are for a message that has a field of peer::Folders.
+template <typename Message>
+void SetFolders(const Folders& folders, Message& message) {
+  if (folders.is_all()) return;
+  message.mutable_folders()->mutable_paths()->Assign(folders.paths().begin(),
+                                                     folders.paths().end());
+}
+template <typename Message>
+Folders FoldersOf(const Message& message) {
+  const auto& paths = message.folders().paths();
+  return message.has_folders() ? Folders({paths.begin(), paths.end()}) : Folders::All();
+}
+
 inline constexpr char kPeerService[] = "tensoryard.cluster.Peer";
 // How long a shard that does not serve is waited for, as clients wait for a daemon.
 inline constexpr std::chrono::seconds kLongestOutage(60);

@@ -89,6 +89,7 @@ absl::Status Relay::Write(const Router::Errand& errand, const Fan& fan, Instant 
   relay.set_reply_bytes(errand.reply_bytes);
   if (call.def->only_opens && !errand.access->Allows(Right::kWrite, SubjectOf(call)->container))
     relay.set_only_reader(errand.access->who());
+  SetFolders(errand.access->folders(), relay);
   if (call.def->uses_scope && !call.def->only_opens && parts_.manager.IsOpen(errand.scope)) {
     scopes_.NoteRelayed(errand.scope, part.session);
     relay.set_scope(errand.scope);

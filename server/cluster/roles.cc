@@ -1,31 +1,24 @@
 #include "server/cluster/roles.h"
 
+#include "resources/replication/shard_contents.h"
 #include "resources/table/table.h"
+#include "server/cluster/succession.h"
 #include "server/cluster/tasks.h"
 #include "tensor/log.h"
+#include "tensor/text.h"
 
 namespace tensoryard::cluster {
 namespace {
 
 constexpr std::chrono::milliseconds kTick(50);
 
-enum class Duty { kNone, kLeave, kCampaign };
-
-// What a daemon that does not lead has to do about its shard's record.
-Duty NextDuty(const State& state, const state::Member& self, uint64_t session, bool is_whole) {
-  const auto shard = state.shards.find(self.shard());
-  if (shard == state.shards.end() || state.MemberWith(session) == nullptr) return Duty::kNone;
-  const auto& in_sync = shard->second.in_sync();
-  const auto own = std::ranges::find(in_sync, self.id(), &state::Shard::Copy::id);
-  if (own == in_sync.end()) return Duty::kNone;
-  // A restart may have cost it writes. If no other daemon has them either, it is the best there is.
-  if (in_sync.size() > 1 && (own->run() != self.run() || !is_whole)) return Duty::kLeave;
-  return state.PrimaryOf(self.shard()) == nullptr && is_whole ? Duty::kCampaign : Duty::kNone;
-}
-
 }  // namespace
 
 void Roles::Start() { thread_ = std::jthread(std::bind_front(&Roles::Run, this)); }
+
+void Roles::FinishWrites() {
+  parts_.store.stream()->FinishWrites(Now() + parts_.settings().lease() / 5);
+}
 
 void Roles::Stop() {
   thread_.request_stop();
@@ -40,22 +33,30 @@ void Roles::Run(const std::stop_token& stop) {
     parts_.directory.AwaitChange(view, kTick);
   }
   following_.Stop();
+  const uint64_t term = term_;
   StepDown();
+  if (term != 0 && parts_.directory.HasLease()) floor_.Raise(term);
 }
 
 void Roles::Step(const View& view) {
   const state::Member* primary = view.PrimaryOf(parts_.shard());
-  const bool leads = primary != nullptr && primary->session() == parts_.directory.session();
+  const bool is_primary = primary != nullptr && primary->session() == parts_.directory.session();
+  const bool leads = is_primary && IsInSync(view, *primary);
   const uint64_t term = leads ? view.TermOf(parts_.shard()) : 0;
+  if (is_primary && !leads) FinishWrites();
   if (term != term_) StepDown();
   if (term != term_) Lead(term);
-  if (!leads) StandBy(view);
+  UpdateProblem();
+  if (is_primary && !leads) return Resign();
+  leads ? HandOverIfUnfit(view) : StandBy(view);
   const bool has_lease = parts_.directory.HasLease();
   HoldExpiries(!has_lease);
   if (!has_lease) return;
+  Report(*parts_.directory.view());
   if (leads) {
     standbys_.Maintain(term);
     moves_.Maintain();
+    floor_.Maintain(term);
   }
   const auto tidy = [this](State& state) {
     const bool has_released = holds_.EraseReleased(state);
@@ -65,34 +66,51 @@ void Roles::Step(const View& view) {
 }
 
 void Roles::StandBy(const View& view) {
-  const state::Member& self = parts_.directory.self();
-  const uint64_t session = parts_.directory.session();
-  const Duty duty = NextDuty(view, self, session, following_.is_whole());
-  if (duty == Duty::kNone) {
-    following_.Start();
-    return TellIfPartial(view);
-  }
-  if (duty == Duty::kCampaign) following_.Stop();
+  if (view.PrimaryOf(parts_.shard()) != nullptr) return following_.Start();
+  const auto campaign = [this](State& state) {
+    const state::Member* self = DescribeSelf(state);
+    if (self == nullptr || !MayLead(state, *self))
+      return absl::AbortedError("it is not the successor");
+    had_standbys_ = state.shards[parts_.shard()].in_sync_size() > 1 ||
+                    std::ranges::any_of(state.members, [&](const auto& other) {
+                      return other.first != self->id() && other.second.shard() == self->shard();
+                    });
+    BeginTerm(state, *self);
+    Tidy(state);
+    return absl::OkStatus();
+  };
+  following_.Stop();  // So that its position stands still.
+  if (State state = view; campaign(state).ok()) parts_.directory.Update(campaign).IgnoreError();
+}
+
+void Roles::Resign() {
   parts_.directory
-      .Update([&](State& state) {
-        if (NextDuty(state, self, session, following_.is_whole()) != duty)
-          return absl::AbortedError("another daemon came first");
-        state::Shard& shard = state.shards[self.shard()];
-        auto& in_sync = *shard.mutable_in_sync();
-        if (duty == Duty::kLeave) {
-          in_sync.erase(
-              std::ranges::find(std::as_const(in_sync), self.id(), &state::Shard::Copy::id));
-          return absl::OkStatus();
-        }
-        // The others may have more or less than it has of what was never acknowledged.
-        in_sync.Clear();
-        *in_sync.Add() = CopyOf(self);
-        shard.set_term(shard.term() + 1);
-        shard.set_primary(session);
+      .Update([this](State& state) {
+        state::Shard& shard = state.shards[parts_.shard()];
+        if (shard.primary() != parts_.directory.session())
+          return absl::AbortedError("it has resigned");
+        shard.clear_primary();
         Tidy(state);
         return absl::OkStatus();
       })
       .IgnoreError();
+}
+
+void Roles::HandOverIfUnfit(const View& view) {
+  EffectStream& stream = *parts_.store.stream();
+  bool has_successor = parts_.directory.HasLease() && parts_.directory.refusal().ok() &&
+                       !HealthyStandbys(view, parts_.shard()).empty();
+  if (has_successor && (!disk_problem_.ok() || stream.has_refusals())) {
+    const auto hand_over = [this](State& state) {
+      const state::Member* self = DescribeSelf(state);
+      if (self == nullptr || state.PrimaryOf(parts_.shard()) != self)
+        return absl::AbortedError("its term has ended");
+      return IsInSync(state, *self) ? HandOver(state, parts_.shard()) : absl::OkStatus();
+    };
+    has_successor = parts_.directory.Update(hand_over).ok();
+    if (has_successor) LogWarning("hands its shard to a standby, since its disk refuses writes");
+  }
+  stream.HoldRefusals(has_successor);
 }
 
 void Roles::HoldExpiries(bool holds) {
@@ -105,25 +123,54 @@ void Roles::HoldExpiries(bool holds) {
   }
 }
 
-void Roles::TellIfPartial(const View& view) {
-  const auto tell = [this](State& state) {
+void Roles::UpdateProblem() {
+  disk_problem_ = parts_.store.CheckDisk();
+  const absl::Status problem =
+      disk_problem_.ok() || following_.holds_more() ? following_.problem() : disk_problem_;
+  // The figures in a message keep changing, and each change would be a transaction.
+  if (problem.code() != problem_.code()) problem_ = problem;
+}
+
+const state::Member* Roles::DescribeSelf(State& state) const {
+  const auto own = state.members.find(parts_.directory.self().id());
+  if (own == state.members.end() || own->second.session() != parts_.directory.session())
+    return nullptr;
+  state::Member& self = own->second;
+  self.set_is_partial(!following_.is_whole());
+  self.set_holds_more(following_.holds_more());
+  self.set_problem(Printable(Truncate(problem_.message(), 500)));
+  self.clear_position();
+  self.clear_resource_count();
+  if (following_.is_whole() && (self.holds_more() || state.PrimaryOf(self.shard()) == nullptr)) {
+    *self.mutable_position() = ToPosition(parts_.store.stream()->position());
+    self.set_resource_count(parts_.manager.catalog().EntriesOf(0).size());
+  }
+  return &self;
+}
+
+void Roles::Report(const View& view) {
+  const auto report = [this](State& state) {
     const auto own = state.members.find(parts_.directory.self().id());
-    const bool is_partial = !following_.is_whole();
-    if (own == state.members.end() || own->second.session() != parts_.directory.session() ||
-        own->second.is_partial() == is_partial) {
-      return absl::AbortedError("there is nothing to tell");
-    }
-    own->second.set_is_partial(is_partial);
-    return absl::OkStatus();
+    const std::string before = own != state.members.end() ? own->second.SerializeAsString() : "";
+    const state::Member* self = DescribeSelf(state);
+    return self != nullptr && self->SerializeAsString() != before
+               ? absl::OkStatus()
+               : absl::AbortedError("there is nothing to report");
   };
-  if (State state = view; tell(state).ok()) parts_.directory.Update(tell).IgnoreError();
+  if (State state = view; report(state).ok()) parts_.directory.Update(report).IgnoreError();
 }
 
 void Roles::Lead(uint64_t term) {
   following_.Stop();
   following_.Forget();
   DropPrivateDrafts(parts_.manager);
-  parts_.store.stream()->Lead(parts_.settings().waits_for_standbys);
+  EffectStream& stream = *parts_.store.stream();
+  stream.Lead(term, parts_.settings().waits_for_standbys);
+  if (had_standbys_) stream.ExpectReturn();
+  // Before any write, so that no copy of the folder from before this term can pass for it. A disk
+  // that fails does not keep the shard from being read.
+  parts_.directory.Save().IgnoreError();
+  if (Secure(parts_.store).ok()) floor_.Raise(term);
   parts_.manager.SetUpkeep(true);
   parts_.admission.Open(term_ = term);
   chores_ = std::jthread(std::bind_front(&Roles::DoChores, this));

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "server/cluster/floor_keeper.h"
 #include "server/cluster/following.h"
 #include "server/cluster/holds.h"
 #include "server/cluster/moves.h"
@@ -16,6 +17,8 @@ class Roles {
   Roles(const Parts& parts, Holds& holds) : parts_(parts), holds_(holds) {}
 
   void Start();
+  // For a primary that is about to stop: lets its standbys get every write that it has taken.
+  void FinishWrites();
   // Steps down. The lease may be given up afterwards.
   void Stop();
 
@@ -26,9 +29,18 @@ class Roles {
   void Run(const std::stop_token& stop);
   void Step(const View& view);
   void StandBy(const View& view);
+  // For a primary that is no longer in its in-sync set, and has stepped down.
+  void Resign();
+  // Hands the shard to a standby if the disk refuses writes.
+  void HandOverIfUnfit(const View& view);
   // While there is no lease, nobody can use a row.
   void HoldExpiries(bool holds);
-  void TellIfPartial(const View& view);
+  void UpdateProblem();
+  // This daemon's entry in `state`, filled in with what it holds and how it fares. Null if it has
+  // lost its lease.
+  const state::Member* DescribeSelf(State& state) const;
+  // Stores that entry, if it has changed.
+  void Report(const View& view);
   void Lead(uint64_t term);
   void StepDown();
   // A primary's work that may take long.
@@ -39,7 +51,12 @@ class Roles {
   Standbys standbys_{parts_};
   Moves moves_{parts_};
   Following following_{parts_};
-  uint64_t term_ = 0;  // In which it leads, if it does. The thread's.
+  FloorKeeper floor_{parts_};
+  // The thread's.
+  uint64_t term_ = 0;          // In which it leads, if it does.
+  bool had_standbys_ = false;  // Whether the shard had other daemons as that term began.
+  absl::Status disk_problem_;
+  absl::Status problem_;  // As the other daemons are told.
   std::optional<std::vector<std::shared_ptr<void>>> expiry_holds_;
   std::jthread chores_;
   std::jthread thread_;

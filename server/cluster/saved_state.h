@@ -12,27 +12,24 @@ namespace tensoryard::cluster {
 // tells an etcd that has lost keys from one that has not, and can give them back. Thread-safe.
 class SavedState {
  public:
-  // What the cluster adds to etcd's revisions, so that they go on rising after a restoration.
-  static int64_t OffsetOf(const State& state);
-
   absl::Status Load(const std::string& data_dir);
   // Unless the folder has it already.
   absl::Status Save();
 
-  // Takes a state as the last, unless it does not follow from the last. `written_at` is etcd's.
-  bool Advance(const State& state, int64_t written_at);
-
-  // 0 if it has seen none.
-  int64_t number() const;
+  // Takes `view` as the last state, unless it does not follow from the last.
+  bool Advance(const View& view);
+  // Its number is 0 if it has seen none.
+  state::Version version() const;
   // What etcd is to hold in place of what it has lost.
   State Restored() const;
 
  private:
   mutable Mutex mu_;
   state::Saved last_ ABSL_GUARDED_BY(mu_);
+  uint64_t changes_ ABSL_GUARDED_BY(mu_) = 0;  // Of `last_`, since the start.
   Mutex file_mu_;
   std::string path_ ABSL_GUARDED_BY(file_mu_);
-  int64_t saved_number_ ABSL_GUARDED_BY(file_mu_) = 0;
+  uint64_t saved_changes_ ABSL_GUARDED_BY(file_mu_) = 0;
 };
 
 }  // namespace tensoryard::cluster

@@ -2,6 +2,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "resources/replication/copy.h"
+#include "server/cluster/succession.h"
 #include "tensor/log.h"
 #include "tensor/text.h"
 
@@ -31,6 +32,27 @@ absl::Status Standbys::Replace(uint64_t id, const Cancellation& call) {
   }
 }
 
+absl::StatusOr<Standbys::Snapshot> Standbys::OpenReader(const peer::Hello& hello,
+                                                        Standby& standby) {
+  EffectStream& stream = *parts_.store.stream();
+  const bool has_memory = hello.history() != 0;
+  const StreamPosition position = {has_memory ? hello.history() : hello.stored_history(),
+                                   has_memory ? hello.sequence() : hello.stored_sequence()};
+  if (has_memory && stream.SharesMemoryWith(position)) {
+    standby.reader = stream.OpenReader(position, /*lacks_memory=*/false);
+    if (standby.reader != nullptr) return Snapshot::kNone;
+  }
+  // It also makes sure that the stream keeps every item from here on.
+  TY_ASSIGN_OR_RETURN(auto from_now, OpenReaderForCopy(parts_.store));
+  if (hello.memory_containers() == MemoryContainersFingerprint(parts_.manager.catalog())) {
+    standby.reader = stream.OpenReader(position, /*lacks_memory=*/true);
+    standby.snapshot_through = from_now->start().sequence;
+    if (standby.reader != nullptr) return Snapshot::kMemory;
+  }
+  standby.reader = std::move(from_now);
+  return Snapshot::kEverything;
+}
+
 absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
   const auto standby = std::make_shared<Standby>();
   standby->copy.set_id(hello.id());
@@ -47,11 +69,7 @@ absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
   TY_RETURN_IF_ERROR(Replace(hello.id(), *standby->call));
 
   EffectStream& stream = *parts_.store.stream();
-  standby->reader = stream.OpenReader(StreamPosition{hello.history(), hello.sequence()});
-  const bool copies = standby->reader == nullptr;
-  if (copies) {
-    TY_ASSIGN_OR_RETURN(standby->reader, OpenReaderForCopy(parts_.store));
-  }
+  TY_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenReader(hello, *standby));
   {
     const MutexLock lock(mu_);
     if (std::ranges::count(standbys_, hello.id(),
@@ -60,13 +78,18 @@ absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
     standbys_.push_back(standby);
   }
   LogInfo("standby %s %s", Printable(hello.address()),
-          copies ? "gets a copy" : "goes on where it was");
+          snapshot == Snapshot::kEverything ? "gets a copy" : "goes on where it was");
   absl::Status status;
   {
     FlowSender sender(call, standby);
-    if (copies) {
+    const auto manager = std::ref(parts_.manager);
+    if (snapshot == Snapshot::kEverything) {
       status = sender.SendSnapshot(stream, standby->reader->start(),
-                                   std::bind_front(WriteEverything, std::ref(parts_.manager)));
+                                   std::bind_front(WriteEverything, manager));
+    } else if (snapshot == Snapshot::kMemory) {
+      status = sender.SendSnapshot(stream, standby->reader->start(),
+                                   std::bind_front(WriteMemoryContainers, manager),
+                                   standby->snapshot_through);
     }
     for (Instant until = Now(); status.ok(); until = Now() + kHeartbeatPeriod)
       status = sender.SendItems(until);
@@ -114,15 +137,21 @@ void Standbys::Maintain(uint64_t term) {
   if (shard == view->shards.end() || (leaving.empty() && runs(wanted) == runs(shard->second)))
     return;
   const absl::StatusOr<ViewPtr> stored = parts_.directory.Update([&](State& state) {
-    if (state.TermOf(parts_.shard()) != term || state.PrimaryOf(parts_.shard()) == nullptr)
+    if (state.TermOf(parts_.shard()) != term || state.PrimaryOf(parts_.shard()) == nullptr ||
+        !IsInSync(state, parts_.directory.self())) {
       return absl::AbortedError("its term has ended");
-    *state.shards[parts_.shard()].mutable_in_sync() = wanted.in_sync();
+    }
+    state::Shard& own = state.shards[parts_.shard()];
+    *own.mutable_in_sync() = wanted.in_sync();
+    for (const state::Shard::Copy& copy : own.in_sync()) own.mutable_given_up()->erase(copy.id());
     return absl::OkStatus();
   });
-  if (!stored.ok()) return;
+  // Without a lease the writes that wait could not be acknowledged, and must not count as that.
+  if (!stored.ok() || !parts_.directory.HasLease()) return;
   Log(leaving.empty() ? LogLevel::kInfo : LogLevel::kWarning, "standbys in sync: %d",
       wanted.in_sync_size() - 1);
   for (const StandbyPtr& standby : leaving) {
+    parts_.store.stream()->ExpectReturn();
     standby->reader->SetRequired(false);
     const MutexLock lock(mu_);
     standby->required_from.reset();

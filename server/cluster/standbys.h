@@ -27,11 +27,17 @@ class Standbys {
   struct Standby : Follower {
     state::Shard::Copy copy;
     std::shared_ptr<Cancellation> call;
+    uint64_t snapshot_through = 0;  // The number up to which its snapshot has every item.
     // Set while writes wait for it: what it must have to be listed. Guarded by the lock.
     std::optional<uint64_t> required_from;
   };
   using StandbyPtr = std::shared_ptr<Standby>;
 
+  // What a standby is sent before the stream's items.
+  enum class Snapshot { kNone, kMemory, kEverything };
+
+  // Gives it a reader, from where it is if that is possible.
+  absl::StatusOr<Snapshot> OpenReader(const peer::Hello& hello, Standby& standby);
   // Ends the earlier calls from that daemon, and waits until it is out of the in-sync set.
   absl::Status Replace(uint64_t id, const Cancellation& call);
 

@@ -141,6 +141,7 @@ state::Shard::Copy CopyOf(const state::Member& member) {
 
 absl::Status Assign(State& state) {
   if (state.is_assigned()) return absl::OkStatus();
+  TY_RETURN_IF_ERROR(CheckNoObjection(state));
   TY_RETURN_IF_ERROR(Plan(state));
   *state.slots.mutable_owners() = state.slots.planned();
   return absl::OkStatus();
@@ -164,34 +165,14 @@ absl::Status Rebalance(const v1::RebalanceRequest& request, State& state) {
   return absl::OkStatus();
 }
 
-absl::Status Promote(const std::string& address, State& state) {
-  const auto found = std::ranges::find_if(
-      state.members, [&](const auto& member) { return member.second.address() == address; });
-  if (found == state.members.end())
-    return Error(absl::StatusCode::kNotFound, "no daemon of the cluster runs at %s",
-                 Quote(address));
-  const state::Member& member = found->second;
-  state::Shard& shard = state.shards[member.shard()];
-  if (shard.primary() == member.session()) return absl::OkStatus();
-  for (const state::Shard::Copy& copy : shard.in_sync()) {
-    const auto other = state.members.find(copy.id());
-    if (copy.id() == member.id() || other == state.members.end() || other->second.is_partial())
-      continue;
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "shard %s has every write at %s, which is running; stop a primary to have a "
-                 "standby that is in sync take over",
-                 member.shard(), copy.address());
-  }
-  if (member.is_partial()) {
-    return Error(absl::StatusCode::kFailedPrecondition,
-                 "the daemon at %s was still copying shard %s, and has none of its data; to go on "
-                 "with an empty shard, restart it with an empty --data-dir and promote it then",
-                 member.address(), member.shard());
-  }
-  shard.clear_in_sync();
-  *shard.add_in_sync() = CopyOf(member);
-  shard.set_has_leftovers(state.is_assigned());  // It may be from before a move.
-  return absl::OkStatus();
+absl::Status CheckNoObjection(const State& state) {
+  if (state.objections.empty()) return absl::OkStatus();
+  const state::Objection& latest = *std::ranges::max_element(
+      state.objections, {}, [](const state::Objection& each) { return each.seen().number(); });
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "etcd has lost the cluster's latest keys, as after a restore from a snapshot; "
+               "restart the daemon at %s with --restore-etcd %d",
+               Printable(latest.address()), latest.seen().number());
 }
 
 state::Move NextMove(const State& state, const std::string& shard, int most) {

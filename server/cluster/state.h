@@ -35,6 +35,10 @@ struct State {
   std::map<std::string, state::Shard> shards;
   state::Slots slots;
   state::Generation generation;
+
+  // These two are written outside the transactions, so changing them here has no effect.
+  std::map<std::string, state::Position> floors;  // By shard.
+  std::vector<state::Objection> objections;       // Those that this state does not meet.
 };
 
 // The state at one of etcd's revisions.
@@ -62,8 +66,6 @@ state::Shard::Copy CopyOf(const state::Member& member);
 absl::Status Assign(State& state);
 // Plans the fewest moves that leave the shards that are not drained within one slot of each other.
 absl::Status Rebalance(const v1::RebalanceRequest& request, State& state);
-// Leaves the daemon at `address` as the only member of its shard's in-sync set.
-absl::Status Promote(const std::string& address, State& state);
 
 // Up to `most` slots that `shard` can fetch now from one other. It has no id, and none if it has
 // no `from`.
@@ -76,6 +78,10 @@ void AbortMove(State& state, absl::string_view reason);
 // gone. Gives whether that changed anything.
 bool Tidy(State& state);
 
-v1::ClusterInfo Describe(const View& view);
+// What is wrong and what to do, if a daemon has seen a later state than this.
+absl::Status CheckNoObjection(const State& state);
+
+// `refusal` is why etcd takes no writes, if so.
+v1::ClusterInfo Describe(const View& view, const absl::Status& refusal = absl::OkStatus());
 
 }  // namespace tensoryard::cluster

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "server/cluster/state.h"
+#include "server/cluster/succession.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -32,18 +33,23 @@ std::string ActivityOf(const View& view, const SlotSet& misplaced) {
 
 void AddDaemons(const View& view, const std::string& name, v1::ShardInfo& info) {
   const state::Shard& shard = view.shards.at(name);
-  const auto add = [&](const std::string& address, v1::DaemonInfo::Role role) {
+  const auto add = [&](const std::string& address, v1::DaemonInfo::Role role) -> v1::DaemonInfo& {
     v1::DaemonInfo& daemon = *info.add_daemons();
     daemon.set_address(address);
     daemon.set_role(role);
+    return daemon;
   };
+  const state::Member* primary = view.PrimaryOf(name);
   for (const auto& [id, member] : view.members) {
     if (member.shard() != name) continue;
-    const bool is_in_sync = std::ranges::any_of(
-        shard.in_sync(), [run = member.run()](const auto& copy) { return copy.run() == run; });
-    add(member.address(), member.session() == shard.primary() ? v1::DaemonInfo::PRIMARY
-                          : is_in_sync                        ? v1::DaemonInfo::IN_SYNC
-                                                              : v1::DaemonInfo::CATCHING_UP);
+    v1::DaemonInfo& daemon =
+        add(member.address(), &member == primary       ? v1::DaemonInfo::PRIMARY
+                              : IsInSync(view, member) ? v1::DaemonInfo::IN_SYNC
+                                                       : v1::DaemonInfo::CATCHING_UP);
+    daemon.set_problem(member.problem());
+    if (primary == nullptr && member.is_partial()) daemon.set_holds("an unfinished copy");
+    if (member.has_position() && (primary == nullptr || member.holds_more()))
+      daemon.set_holds(DescribeHoldings(view, member));
   }
   for (const state::Shard::Copy& copy : shard.in_sync()) {
     if (!view.members.contains(copy.id())) add(copy.address(), v1::DaemonInfo::DOWN);
@@ -56,8 +62,9 @@ void AddDaemons(const View& view, const std::string& name, v1::ShardInfo& info) 
 
 }  // namespace
 
-v1::ClusterInfo Describe(const View& view) {
+v1::ClusterInfo Describe(const View& view, const absl::Status& refusal) {
   v1::ClusterInfo info;
+  info.set_etcd_problem(std::string((refusal.ok() ? CheckNoObjection(view) : refusal).message()));
   info.set_revision(view.revision);
   info.mutable_slot_shards()->Resize(view.slots.owners_size(), 0);
   SlotSet misplaced;
@@ -74,6 +81,10 @@ v1::ClusterInfo Describe(const View& view) {
     proto.set_slot_count(owned.count());
     proto.set_planned_slot_count(planned.count());
     proto.set_drained(shard.drained());
+    if (view.PrimaryOf(name) == nullptr) {
+      proto.set_problem(refusal.ok() ? ExplainVacancy(view, name)
+                                     : "no daemon can take over while etcd refuses writes");
+    }
     AddDaemons(view, name, proto);
   }
   info.set_slots_to_move(misplaced.count());

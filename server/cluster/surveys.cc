@@ -195,7 +195,7 @@ absl::Status Surveys::Answer(const peer::Survey& survey, peer::SurveyReply& repl
   TY_ASSIGN_OR_RETURN(const Admission::PassPtr pass, parts_.admission.Enter(claim));
   std::vector<Grant> grants;
   for (const std::string& pattern : survey.readable()) grants.push_back({Right::kRead, pattern});
-  const Access access("", "", std::move(grants));
+  const Access access("", "", {std::move(grants)});
   const auto add = [&](const EntryPtr& entry) {
     if (const auto info = entry != nullptr ? DescribeIn(*entry, slots) : std::nullopt)
       ToProto(*info, *reply.add_resources());

@@ -5,7 +5,9 @@
 #include "resources/await.h"
 #include "resources/durability/backup.h"
 #include "resources/replication/shard_contents.h"
+#include "server/cluster/floor_keeper.h"
 #include "server/cluster/holds.h"
+#include "server/cluster/succession.h"
 #include "tensor/wire.h"
 
 namespace tensoryard::cluster {
@@ -86,12 +88,15 @@ absl::Status DoAndNote(const Parts& parts, const View& view,
   };
   TY_RETURN_IF_ERROR(pass.status());
   TY_RETURN_IF_ERROR(check_term(*parts.directory.view()));
+  // The work drops data on the word of this state, so no older one may be accepted afterwards.
+  TY_RETURN_IF_ERROR(parts.directory.Save());
   TY_RETURN_IF_ERROR(work(*wait));
-  TY_RETURN_IF_ERROR(Secure(parts.store));
+  TY_ASSIGN_OR_RETURN(const StreamPosition secured, Secure(parts.store));
   return parts.directory
       .Update([&](State& state) {
         TY_RETURN_IF_ERROR(check_term(state));
         note(state);
+        RaiseFloor(state, parts.shard(), ToPosition(secured));
         return absl::OkStatus();
       })
       .status();
@@ -130,7 +135,7 @@ absl::Status Prepare(const Parts& parts, const peer::Task& task, peer::TaskReply
     const auto planned = PlannedIncarnations(parts.manager, task.hold());
     reply.mutable_incarnations()->insert(planned.begin(), planned.end());
   }
-  return turn.End(Secure(parts.store));
+  return turn.End(Secure(parts.store).status());
 }
 
 absl::Status Finish(const Parts& parts, const peer::Task& task, peer::TaskReply&) {
@@ -180,7 +185,7 @@ absl::Status ReceiveRestore(const Parts& parts, const peer::Task& task, Blocking
   });
   const absl::StatusOr<int64_t> count =
       FillDrafts(parts.manager, turn.hold.container(), records, turn.slots, task.hold(),
-                 [&] { return turn.CheckWanted(); });
+                 FoldersOf(task), [&] { return turn.CheckWanted(); });
   TY_RETURN_IF_ERROR(turn.End(count.status()));
   message.Clear();
   message.set_resource_count(*count);

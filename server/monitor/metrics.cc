@@ -94,7 +94,8 @@ void AddQueues(const Monitored& daemon, Families& all) {
   all.Of("resources", "Private ones included.").Add(manager.catalog().entry_count());
   all.Of("queue_depth", "Writes that are queued or committing, and tasks that wait for a thread.");
   all.Add(backlog.writes, {{"queue", "writes"}});
-  all.Add(manager.pool().task_count(), {{"queue", "pool"}});
+  all.Add(manager.pool().short_task_count() + manager.pool().long_task_count(),
+          {{"queue", "pool"}});
   all.Of("waiters", "Ops that wait for a tuple, for room or for an element.").Add(backlog.waiters);
   all.Of("oldest_waiter_seconds", "0 if none waits.").Add(SecondsSince(backlog.oldest_waiter));
   all.Of("streams", "What counts toward --max-streams.").Add(daemon.calls.size());
@@ -114,6 +115,8 @@ void AddJournal(const Store::Health& health, Families& all) {
 
 void AddClusterMetrics(const v1::ClusterInfo& info, Families& all) {
   all.Of("cluster_has_lease", "0 while etcd cannot be reached.").Add(info.problem().empty());
+  all.Of("cluster_etcd_writable", "0 while etcd refuses writes, or has lost some.")
+      .Add(info.etcd_problem().empty());
   all.Of("cluster_slots_to_move", "By the plan of the last rebalance or drain.")
       .Add(info.slots_to_move());
   const auto for_each_shard = [&](const auto& value_of) {
@@ -124,6 +127,11 @@ void AddClusterMetrics(const v1::ClusterInfo& info, Families& all) {
   for_each_shard(std::mem_fn(&v1::ShardInfo::slot_count));
   all.Of("shard_term", "Rises with each new primary.");
   for_each_shard(std::mem_fn(&v1::ShardInfo::term));
+  all.Of("shard_stuck_daemons", "Of each shard, those that cannot take writes or catch up.");
+  for_each_shard([](const v1::ShardInfo& shard) {
+    return std::ranges::count_if(
+        shard.daemons(), [](const v1::DaemonInfo& daemon) { return !daemon.problem().empty(); });
+  });
   all.Of("shard_daemons", "Of each shard, by role.");
   for (const v1::ShardInfo& shard : info.shards()) {
     for (int role = v1::DaemonInfo::PRIMARY; role <= v1::DaemonInfo::Role_MAX; ++role) {
@@ -150,7 +158,8 @@ std::string MetricsText(const Monitored& daemon, const Access& access) {
   const Phase phase = daemon.gate.phase();
   Families all;
   all.Of("build_info", "Always 1.").Add(1, {{"version", kVersion}});
-  all.Of("serving", "0 while it recovers or stops.").Add(phase == Phase::kServing);
+  all.Of("serving", "As /readyz: 0 while it recovers, first catches up or stops.")
+      .Add(phase == Phase::kServing && daemon.is_ready);
   all.Of("secrets_stale",
          "1 while the token file or the TLS files are bad, and older ones are in force.")
       .Add(std::ranges::any_of(daemon.secrets, &WatchedFiles::is_stale));

@@ -153,6 +153,8 @@ void AddCluster(const v1::ClusterInfo& info, Json& report) {
   cluster["slots_to_move"] = info.slots_to_move();
   cluster["activity"] = info.activity();
   cluster["problem"] = info.problem();
+  Json& notes = cluster["notes"] = Json::array();
+  if (!info.etcd_problem().empty()) notes.push_back(info.etcd_problem());
   Json& shards = cluster["shards"] = Json::array();
   for (const v1::ShardInfo& shard : info.shards()) {
     Json& json = shards.emplace_back();
@@ -162,9 +164,13 @@ void AddCluster(const v1::ClusterInfo& info, Json& report) {
     json["planned_slots"] = shard.planned_slot_count();
     json["drained"] = shard.drained();
     Json& daemons = json["daemons"] = Json::array();
-    for (const v1::DaemonInfo& daemon : shard.daemons())
+    if (!shard.problem().empty())
+      notes.push_back("Shard " + shard.name() + " has no primary: " + shard.problem());
+    for (const v1::DaemonInfo& daemon : shard.daemons()) {
       daemons.push_back(
           {{"address", daemon.address()}, {"role", v1::DaemonInfo::Role_Name(daemon.role())}});
+      if (!daemon.problem().empty()) notes.push_back(daemon.address() + ": " + daemon.problem());
+    }
   }
 }
 

@@ -13,7 +13,8 @@ class StoreHoldings final : public Holdings {
 
   // The work takes resources' locks, which a large write may be holding.
   void Run(std::function<absl::Status()> work, Callback<absl::Status> done) override {
-    manager_.pool().Schedule([work = std::move(work), done = std::move(done)] { done(work()); });
+    manager_.pool().ScheduleLong(
+        "all listings", [work = std::move(work), done = std::move(done)] { done(work()); });
   }
 
   absl::StatusOr<ResourceInfo> Describe(const Handle& handle) override {

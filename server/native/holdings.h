@@ -53,7 +53,7 @@ class Holdings {
   virtual std::string cluster_name() const { return ""; }
   virtual absl::StatusOr<v1::ClusterInfo> DescribeCluster() { return NotInCluster(); }
   virtual absl::Status Rebalance(const v1::RebalanceRequest&) { return NotInCluster(); }
-  virtual absl::Status Promote(const std::string& /*address*/) { return NotInCluster(); }
+  virtual absl::Status Promote(const v1::PromoteRequest&) { return NotInCluster(); }
 
  private:
   static absl::Status NotInCluster() {

@@ -184,7 +184,7 @@ class NativeService final : public Service {
 
   absl::Status Promote(BlockingCall& call, v1::PromoteRequest& request) {
     TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, "*"));
-    TY_RETURN_IF_ERROR(holdings_.Promote(request.address()));
+    TY_RETURN_IF_ERROR(holdings_.Promote(request));
     return call.Write(v1::PromoteResponse());
   }
 

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "server/address.h"
 #include "tensor/log.h"
 #include "tensor/text.h"
 
@@ -52,9 +53,10 @@ bool SocketExecute::Step() {
   if (must_enter && backend.gate.phase() == Phase::kStopping) Stop();  // It may have missed that.
   if (!entered.ok()) access = entered;
   if (bytes && bytes->size() > kLargeBytes) {
-    backend.manager.pool().Schedule([this, large = *std::exchange(bytes, {}), access]() mutable {
-      Run(std::move(large), access);
-    });
+    backend.manager.pool().ScheduleLong(
+        "large requests", [this, large = *std::exchange(bytes, {}), access]() mutable {
+          Run(std::move(large), access);
+        });
   } else if (bytes) {
     Run(*std::move(bytes), access);
   }
@@ -113,6 +115,7 @@ void SocketExecute::Finish(const ExecuteRequest::Reply& reply) {
   is_replying_ = !has_ended_ && !(is_stopping_ && reply.may_be_put_off);
   if (is_replying_) NoteSending(reply.message->Length());
   Settle(is_replying_ ? call_.Send(*reply.message) : absl::OkStatus());
+  if (is_replying_ && !has_ended_) NoteUnread(reply.message->Length());
   reply.message->Clear();  // Before the next request can find its tensors still held.
   Watch();
 }
@@ -138,19 +141,35 @@ void SocketExecute::Stop() {
   Settle(absl::OkStatus());
 }
 
-// That makes an event.
-void SocketExecute::Drop() { shutdown(socket_, SHUT_RDWR); }
+void SocketExecute::Drop() {
+  const MutexLock lock(mu_);
+  Settle(absl::UnavailableError("the daemon has dropped it"));
+}
+
+std::string SocketExecute::client_host() const {
+  sockaddr_storage address = {};
+  socklen_t size = sizeof(address);
+  getpeername(socket_, reinterpret_cast<sockaddr*>(&address), &size);
+  return NumericHost(address);
+}
 
 void SocketExecute::Settle(const absl::Status& status) {
   if (is_replying_ && !call_.is_sending()) {
     is_replying_ = false;
     NoteSent();
+    NoteUnread(0);
+  }
+  if (is_replying_) {
+    const size_t left = call_.unsent_bytes();
+    if (std::exchange(unsent_bytes_, left) != left) NoteProgress();
   }
   const bool is_done = is_stopping_ && !running_ && !is_replying_;
   if (!has_ended_ && (!status.ok() || is_done || !call_.CheckOpen().ok())) {
     if (!status.ok()) LogDebug("a client's stream has ended: %s", Printable(status.message()));
     has_ended_ = true;
-    Drop();
+    call_.DiscardUnsent();
+    NoteUnread(0);
+    shutdown(socket_, SHUT_RDWR);  // That makes an event.
   }
   if (running_ && running_->cancellation != nullptr &&
       (has_ended_ || (is_stopping_ && running_->waits))) {

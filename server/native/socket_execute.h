@@ -30,6 +30,7 @@ class SocketExecute final : public OpenCalls::Call {
 
   void Stop() override;
   void Drop() override;
+  std::string client_host() const override;
 
  private:
   struct Running {
@@ -52,6 +53,7 @@ class SocketExecute final : public OpenCalls::Call {
   client::SocketCall call_ ABSL_GUARDED_BY(mu_);
   std::optional<Running> running_ ABSL_GUARDED_BY(mu_);
   Instant silent_since_ ABSL_GUARDED_BY(mu_) = kNever;  // As CheckPulse has seen it.
+  size_t unsent_bytes_ ABSL_GUARDED_BY(mu_) = 0;        // Of the reply, when Settle last looked.
   uint32_t watched_ ABSL_GUARDED_BY(mu_) = 0;           // Since the last event.
   bool has_pinged_ ABSL_GUARDED_BY(mu_) = false;
   bool is_admitted_ ABSL_GUARDED_BY(mu_) = false;

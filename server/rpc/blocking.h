@@ -52,6 +52,7 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
 
   void Stop() override {}
   void Drop() override { Cancel(); }
+  std::string client_host() const override { return PeerHost(context_); }
 
   const Service::Terms& terms_;
   const AccessPtr access_;

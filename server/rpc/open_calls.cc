@@ -1,10 +1,39 @@
 #include "server/rpc/open_calls.h"
 
+#include <algorithm>
+#include <map>
 #include <vector>
 
 #include "tensor/status.h"
 
 namespace tensoryard {
+
+namespace {
+
+// Fewer bytes fit a connection's buffers, and are not worth a count that all threads share.
+constexpr size_t kLeastUnreadBytes = 64 << 10;
+// A client that takes no byte for this long has stopped reading. The first is for when memory is
+// short.
+constexpr std::chrono::milliseconds kShortStall(50);
+constexpr std::chrono::seconds kLongStall(1);
+constexpr std::chrono::milliseconds kTimePerMiB(100);
+
+}  // namespace
+
+void OpenCalls::Call::NoteUnread(size_t bytes) {
+  const int64_t counted = bytes >= kLeastUnreadBytes && entered_ != nullptr ? bytes : 0;
+  const int64_t before = unread_bytes_.load(std::memory_order_relaxed);
+  if (counted == before) return;
+  if (before == 0) NoteProgress();
+  unread_bytes_ = counted;
+  entered_->unread_bytes_ += counted - before;
+}
+
+void OpenCalls::Call::NoteProgress(size_t bytes) {
+  const Instant now = Now();
+  last_progress_ = now;
+  next_progress_due_ = now + kTimePerMiB * (bytes >> 20);
+}
 
 absl::Status OpenCalls::Enter(Call& call) {
   const std::lock_guard lock(mu_);
@@ -14,18 +43,20 @@ absl::Status OpenCalls::Enter(Call& call) {
         "%d streams, scopes and Execute calls are open, which is the daemon's --max-streams",
         limit_);
   }
-  calls_.insert(&call);
+  EnterAnyway(call);
   return absl::OkStatus();
 }
 
 void OpenCalls::EnterAnyway(Call& call) {
   const std::lock_guard lock(mu_);
   calls_.insert(&call);
+  call.entered_ = this;
 }
 
 void OpenCalls::Leave(Call& call) {
   const std::lock_guard lock(mu_);
   calls_.erase(&call);
+  call.NoteUnread(0);
 }
 
 void OpenCalls::DropStalled(std::chrono::seconds patience) {
@@ -35,12 +66,54 @@ void OpenCalls::DropStalled(std::chrono::seconds patience) {
   for (Call* call : calls_) {
     if (call->sending_since_.load() < too_early) stalled.push_back(call);
   }
-  for (Call* call : stalled) {
-    if (!calls_.contains(call)) continue;
-    ++dropped_count_;
-    call->NoteSent();
-    call->Drop();
+  for (Call* call : stalled) Drop(call);
+}
+
+void OpenCalls::Drop(Call* call) {
+  // Dropping another may have ended it.
+  if (!calls_.contains(call) || std::exchange(call->is_dropped_, true)) return;
+  ++dropped_count_;
+  call->Drop();
+}
+
+std::vector<OpenCalls::Unread> OpenCalls::ListUnread() const {
+  const Instant now = Now();
+  std::vector<Unread> unread;
+  for (Call* call : calls_) {
+    if (const int64_t bytes = call->unread_bytes_; bytes > 0 && !call->is_dropped_)
+      unread.push_back({call, bytes, call->last_progress_, now - call->next_progress_due_.load()});
   }
+  std::ranges::sort(unread, {}, &Unread::last_progress);
+  return unread;
+}
+
+void OpenCalls::BoundUnread(int64_t most_bytes) {
+  if (unread_bytes_ <= most_bytes / 2) return;
+  const std::lock_guard lock(mu_);
+  std::map<std::string, int64_t> of_host;
+  int64_t total = 0;
+  for (const Unread& unread : ListUnread()) {
+    if (unread.overdue < kLongStall || !calls_.contains(unread.call)) continue;
+    int64_t& own = of_host[unread.call->client_host()];
+    if (own + unread.bytes > most_bytes / 2 || total + unread.bytes > most_bytes) {
+      Drop(unread.call);
+      continue;
+    }
+    own += unread.bytes;
+    total += unread.bytes;
+  }
+}
+
+int64_t OpenCalls::DropUnread(int64_t bytes, int64_t large_bytes) {
+  const std::lock_guard lock(mu_);
+  int64_t freed = 0;
+  for (const Unread& unread : ListUnread()) {
+    if (freed >= bytes) break;
+    if (unread.overdue < kShortStall && unread.bytes < large_bytes) continue;
+    freed += unread.bytes;
+    Drop(unread.call);
+  }
+  return freed;
 }
 
 void OpenCalls::StopAll() {

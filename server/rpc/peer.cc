@@ -18,6 +18,8 @@ Peer::Peer(std::string address, int64_t max_reply_bytes, const grpc::ResourceQuo
   if (quota != nullptr) arguments.SetResourceQuota(*quota);
   // A shared connection that has failed would refuse this peer's calls for a while.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // A server may return under its name at another address.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 500);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   // gRPC inflates a message before it checks the size.

@@ -22,7 +22,7 @@ using grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
 }  // namespace
 
-std::string PeerHost(const grpc::CallbackServerContext& context) {
+std::string PeerHost(const grpc::ServerContextBase& context) {
   const std::string uri = absl::StrReplaceAll(context.peer(), {{"%5B", "["}, {"%5D", "]"}});
   const size_t start = uri.find(':') + 1;
   return uri.substr(start, uri.rfind(':') - start);
@@ -55,6 +55,7 @@ class Service::Methods final : public grpc::Service,
     if (terms.gate != nullptr) terms.gate->NoteEnd(context, method, status);
   }
 
+  const std::string& name() const { return name_; }
   Unary* AllocateMessages() override { return new Unary(terms); }
 
   const Terms terms;
@@ -71,6 +72,8 @@ Service::Service(std::string name, const Terms& terms)
 Service::~Service() = default;
 
 grpc::Service& Service::for_grpc() { return *methods_; }
+
+const std::string& Service::name() const { return methods_->name(); }
 
 const Service::Terms& Service::terms() const { return methods_->terms; }
 

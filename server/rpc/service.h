@@ -10,6 +10,7 @@
 
 namespace grpc {
 class CallbackServerContext;
+class ServerContextBase;
 class Service;
 template <typename Request, typename Reply>
 class ServerBidiReactor;
@@ -20,7 +21,7 @@ namespace tensoryard {
 using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 // The caller's IP address, with brackets around one of IPv6.
-std::string PeerHost(const grpc::CallbackServerContext& context);
+std::string PeerHost(const grpc::ServerContextBase& context);
 
 // The base of every gRPC service. Unlike generated code, it parses no byte of a call before the
 // gate has let it in, and weighs each message first. A subclass adds its methods in its
@@ -39,6 +40,7 @@ class Service {
   virtual ~Service();
 
   grpc::Service& for_grpc();
+  const std::string& name() const;
 
  protected:
   using Message = google::protobuf::Message;

@@ -57,6 +57,7 @@ void ReplyingStream::Stop() {
 void ReplyingStream::Abandon() {
   input_ended_ = output_ended_ = true;
   replies_.clear();
+  unread_bytes_ = writing_ ? outgoing_bytes_ : 0;
   CancelRequests(/*only_waits=*/false);
 }
 
@@ -76,6 +77,8 @@ void ReplyingStream::Advance(absl::FunctionRef<void()> update) {
       replies_.pop_front();
       NoteSending(outgoing_bytes_);
     }
+    NoteUnread(unread_bytes_);
+    if (write) NoteProgress(outgoing_bytes_);
     if (!reading_ && !input_ended_ && unread_bytes_ < max_held_bytes_ && WantsMore()) {
       read = reading_ = true;
       ++starting_reads_;

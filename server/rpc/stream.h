@@ -27,6 +27,7 @@ class OpenStream : public ByteStream, public OpenCalls::Call {
 
  private:
   void Drop() final { context_.TryCancel(); }
+  std::string client_host() const final { return PeerHost(context_); }
 };
 
 // A stream of requests and their replies. It stops reading while its client does, and ends only

@@ -77,6 +77,8 @@ class Unary final : public UnaryCall,
     if (const size_t bytes = reply_bytes_.Length(); bytes >= kMinWatchedReplyBytes) {
       if (!std::exchange(is_open_, true)) terms_.calls.EnterAnyway(*this);
       NoteSending(bytes);
+      NoteUnread(bytes);
+      NoteProgress(bytes);
     }
     Arrive();
   }
@@ -108,6 +110,7 @@ class Unary final : public UnaryCall,
     if (waits_) cancellation_->Cancel();
   }
   void Drop() override { context_->TryCancel(); }
+  std::string client_host() const override { return peer_host(); }
   void Release() override {
     if (is_open_) terms_.calls.Leave(*this);
     delete this;

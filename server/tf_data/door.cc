@@ -13,6 +13,7 @@ struct TfDataDoor::Shared {
   DatasetEngine& engine;
   const std::string& advertised;
   const int64_t max_message_bytes;
+  const Folders folders;
   Iterations iterations{engine};
 };
 
@@ -88,7 +89,8 @@ class Dispatcher final : public RoutedService {
     TY_RETURN_IF_ERROR(call.Open(cancellation, /*waits=*/true));
     DatasetEngine::Registration registration = {.name = DatasetEngine::NameOf(request.id()),
                                                 .knows_cardinality = true,
-                                                .cancellation = cancellation};
+                                                .cancellation = cancellation,
+                                                .folders = shared_->folders};
     const Allocator allocator = {.budget = &terms().budget.For(registration.name.container)};
     TY_ASSIGN_OR_RETURN(registration.graph, TextScalar(request.dataset().graph(), allocator));
     TY_RETURN_IF_ERROR(
@@ -237,8 +239,8 @@ class Worker final : public RoutedService {
 }  // namespace
 
 TfDataDoor::TfDataDoor(DatasetEngine& engine, const std::string& advertised,
-                       int64_t max_message_bytes)
-    : shared_(new Shared{engine, advertised, max_message_bytes}) {}
+                       int64_t max_message_bytes, Folders folders)
+    : shared_(new Shared{engine, advertised, max_message_bytes, std::move(folders)}) {}
 
 std::vector<std::unique_ptr<Service>> TfDataDoor::MakeServices(const Service::Terms& terms,
                                                                const RoutedService::Way& way) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "resources/folders.h"
 #include "server/rpc/routed_service.h"
 
 namespace tensoryard {
@@ -15,8 +16,9 @@ class DatasetEngine;
 class TfDataDoor {
  public:
   // Once their gate lets calls in, the services tell clients to dial `advertised`. The references
-  // must outlive their servers.
-  TfDataDoor(DatasetEngine& engine, const std::string& advertised, int64_t max_message_bytes);
+  // must outlive their servers. All callers have the same `folders`, through whichever daemon.
+  TfDataDoor(DatasetEngine& engine, const std::string& advertised, int64_t max_message_bytes,
+             Folders folders);
 
   std::vector<std::unique_ptr<Service>> MakeServices(const Service::Terms& terms,
                                                      const RoutedService::Way& way);

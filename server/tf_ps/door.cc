@@ -227,7 +227,7 @@ class MasterService final : public Service {
     };
     const Host& host = state_.host;
     host.router != nullptr ? host.router->ResetContainer(last, {}, next)
-                           : host.manager.ResetContainer(last, {.may_use_spare = true}, next);
+                           : host.manager.ResetContainer(last, {.share_of_spare = 1}, next);
   }
 
   Door::State& state_;

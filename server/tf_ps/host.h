@@ -48,7 +48,9 @@ struct Host {
 
   // Runs `work` here or, if that would hold this thread for long, on the pool.
   void Run(int64_t cost_bytes, std::function<void()> work) const {
-    cost_bytes <= kMaxInlineBytes ? work() : manager.pool().Schedule(std::move(work));
+    cost_bytes <= kMaxInlineBytes
+        ? work()
+        : manager.pool().ScheduleLong("TensorFlow messages", std::move(work));
   }
 
   ResourceManager& manager;

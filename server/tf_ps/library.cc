@@ -122,16 +122,17 @@ void Library::CompileOnce(const std::string& key, Recipe recipe,
       kept = found->second.first;
   }
   if (kept != nullptr) return done(std::move(kept));
-  host_.manager.pool().Schedule([this, key, recipe = std::move(recipe), done = std::move(done)] {
-    absl::StatusOr<FunctionPtr> function = Compile(recipe);
-    if (auto room = host_.allocator().Reserve(kEntryBytes + key.size());
-        room.ok() && function.ok()) {
-      const MutexLock lock(mu_);
-      if (compiled_.size() >= max_compiled_) compiled_.erase(compiled_.begin());
-      compiled_[key] = {*function, *std::move(room)};
-    }
-    done(std::move(function));
-  });
+  host_.manager.pool().ScheduleLong(
+      "TensorFlow functions", [this, key, recipe = std::move(recipe), done = std::move(done)] {
+        absl::StatusOr<FunctionPtr> function = Compile(recipe);
+        if (auto room = host_.allocator().Reserve(kEntryBytes + key.size());
+            room.ok() && function.ok()) {
+          const MutexLock lock(mu_);
+          if (compiled_.size() >= max_compiled_) compiled_.erase(compiled_.begin());
+          compiled_[key] = {*function, *std::move(room)};
+        }
+        done(std::move(function));
+      });
 }
 
 void Library::CompileFunction(const std::string& name, Callback<absl::StatusOr<FunctionPtr>> done) {

@@ -50,7 +50,7 @@ void Step::Abandon(Instant deadline) {
   absl::flat_hash_set<Wait> waits;
   {
     const MutexLock lock(mu_);
-    deadline_ = std::min(deadline_.load(), deadline);
+    end_->BringDeadlineForward(deadline);
     may_wait_ = false;
     waits.swap(waits_);
   }
@@ -66,8 +66,7 @@ void Step::AbortOn(const Cancellation& cancellation) {
 }
 
 absl::Status Step::CheckWanted() const {
-  if (deadline_.load() == kNever || Now() < deadline_.load()) return absl::OkStatus();
-  return absl::CancelledError("the client has gone");
+  return end_->Check().ok() ? absl::OkStatus() : absl::CancelledError("the client has gone");
 }
 
 Step::Wait Step::StartWait() {
@@ -91,6 +90,7 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
                  .keeps_outputs = true,
                  .router = host_.router};
   Wait wait;
+  if (call.def->is_stateless) list.cancellation = end_;
   if (call.def->waits) {
     list.cancellation = wait = StartWait();
     list.on_wait = terms_.on_wait;

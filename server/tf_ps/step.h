@@ -61,7 +61,8 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
   std::string function_name_;
   std::unique_ptr<Frame> frame_;
 
-  std::atomic<Instant> deadline_ = kNever;
+  // Its deadline is when the step is to end, once its client has gone.
+  const std::shared_ptr<Cancellation> end_ = std::make_shared<Cancellation>();
   mutable Mutex mu_;
   absl::Status failure_ ABSL_GUARDED_BY(mu_);
   bool may_wait_ ABSL_GUARDED_BY(mu_) = true;

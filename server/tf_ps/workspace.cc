@@ -96,7 +96,7 @@ HandlePtr Workspace::Hold(Handle handle) const {
   if (handle.scope == 0 || !absl::StartsWith(handle.name, kAnonymousPrefix))
     return std::make_shared<const Handle>(std::move(handle));
   return {new Handle(std::move(handle)), [&manager = host_.manager](const Handle* last) {
-            manager.Delete(*last, {.may_use_spare = true}, [](const absl::StatusOr<int64_t>&) {});
+            manager.Delete(*last, {.share_of_spare = 1}, [](const absl::StatusOr<int64_t>&) {});
             delete last;
           }};
 }

@@ -1,4 +1,4 @@
-"""Kills, pauses and partitions a cluster and its etcd under load, while slots keep moving.
+"""Kills, pauses, partitions and mistreats a cluster and its etcd under load, while slots move.
 
 `make cluster-test` runs this, in a network namespace of its own.
 """
@@ -17,8 +17,11 @@ from pathlib import Path
 import numpy as np
 
 import tensoryard
+from tests.cluster.mistakes import Mistakes
 from tests.cluster.network import Network
 from tests.cluster.workload import PATIENCE, Workload
+from tests.disk import Disk
+from tests.helpers import wait_until
 from tools.cluster import Cluster, Etcd
 
 SHARDS = "aaabbcc"
@@ -32,7 +35,7 @@ class Trial(contextlib.ExitStack):
         super().__init__()
         self.lease, self.chance = lease, random.Random(seed)
         self.network = self.enter_context(Network())
-        self.hosts = {}
+        self.hosts, self.disks = {}, {}
         hosts = {f"etcd{i}": self.network.add_host() for i in range(3)}
         peers = {name: f"{host.address}:2380" for name, host in hosts.items()}
         self.etcds = []
@@ -55,20 +58,34 @@ class Trial(contextlib.ExitStack):
         for number, shard in enumerate(SHARDS):
             host = self.network.add_host()
             log = self.enter_context((folder / f"{shard}-{number}.log").open("a"))
-            daemon = self.cluster.add(
-                shard, host=host.address, port=7470, launcher=host.launcher, stderr=log
-            )
-            self.hosts[daemon] = host
+            disk = Disk(folder / f"{shard}-{number}", can_lose_power=False)
+            place = {"host": host.address, "port": 7470, "launcher": host.launcher}
+            daemon = self.cluster.add(shard, **place, **disk.options(), stderr=log)
+            self.hosts[daemon], self.disks[daemon] = host, disk
         self.cluster.wait_until_whole()
+        self.mistakes = Mistakes(self, folder)
         self.yard = tensoryard.connect(self.cluster.address, timeout=PATIENCE)
 
-    @contextlib.contextmanager
-    def killed(self, victims, how=signal.SIGKILL):
+    def wait_until_healthy(self):
+        self.cluster.wait_until_whole()
+        wait_until(
+            lambda: not any(shard["daemon_problems"] for shard in self.cluster.status()["shards"])
+        )
+
+    def kill(self, victims, how=signal.SIGKILL):
         for victim in victims:
             victim.process.send_signal(how)
         for victim in victims:
             victim.process.communicate()
             assert victim.process.returncode == (0 if how == signal.SIGTERM else -how)
+
+    @contextlib.contextmanager
+    def killed(self, victims, how=signal.SIGKILL):
+        """Their folders are copied meanwhile, for later mistakes. etcd's must be of one instant."""
+        self.kill(victims, how)
+        if victims == self.etcds or victims[0] not in self.etcds:
+            for victim in victims:
+                self.mistakes.keep_copy(victim)
         yield
         for victim in victims:
             victim.start()
@@ -101,6 +118,8 @@ class Trial(contextlib.ExitStack):
             self.cluster.daemons,
             list(self.hosts),
         )
+        anyone, bad_disk = self.chance.choice(members), self.mistakes.bad_disk
+        stale, wiped = self.mistakes.stale_folders, self.mistakes.wiped_folder
         return {
             "kill a primary": (True, lambda: self.killed([primary])),
             "pause a primary": (True, lambda: self.paused([primary])),
@@ -122,6 +141,18 @@ class Trial(contextlib.ExitStack):
             "cut one of etcd from the others": (False, lambda: self.cut(etcd, self.etcds)),
             "kill all of etcd": (False, lambda: self.killed(self.etcds)),
             "pause all of etcd": (False, lambda: self.paused(self.etcds)),
+            "put back a stale folder": (False, lambda: stale(shard, [anyone], [anyone])),
+            "put back a stale folder in a shard that is down": (
+                False,
+                lambda: stale(shard, members, [anyone]),
+            ),
+            "put back all folders of a shard": (False, lambda: stale(shard, members, members)),
+            "wipe a folder": (False, lambda: wiped(shard, [anyone], anyone)),
+            "wipe a folder in a shard that is down": (False, lambda: wiped(shard, members, anyone)),
+            "put back an old etcd": (False, lambda: self.mistakes.old_etcd(standby)),
+            "fill a primary's disk": (True, lambda: bad_disk(primary, is_full=True)),
+            "break a primary's disk": (True, lambda: bad_disk(primary, is_full=False)),
+            "fill a standby's disk": (False, lambda: bad_disk(standby, is_full=True)),
         }
 
 
@@ -150,6 +181,9 @@ def inject(trial, workload, names):
     counts, during_moves, failovers = Counter(), 0, []
     is_whole = True
     for number, name in enumerate(names, 1):
+        # On a shard's only copy, these would lose data or refuse writes in any system.
+        if name.startswith(("put back", "wipe", "fill", "break")):
+            trial.wait_until_healthy()
         is_death, fault = trial.faults(trial.chance.choice(SHARDS))[name]
         give_up = time.monotonic() + 2
         while (
@@ -186,6 +220,10 @@ def run(folder, count, lease, seed, only):
             np.random.default_rng(seed).random((BALLAST_ROWS, 32), np.float32),
         )
         digest = trial.cluster.run("digest", "ballast").stdout
+        for victims in (trial.etcds, trial.cluster.daemons):  # For the first copies.
+            with trial.killed(victims):
+                pass
+            trial.cluster.wait_until_whole()
         forwarders = [daemon.address for daemon in trial.cluster.daemons]
         workload = Workload(trial.cluster.address, forwarders, seed)
         stop, rounds = threading.Event(), []
@@ -216,7 +254,7 @@ def run(folder, count, lease, seed, only):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=102)
+    parser.add_argument("--faults", type=int, default=104)
     parser.add_argument("--lease", type=int, default=DEFAULT_LEASE)
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32))
     parser.add_argument("--only", action="append", metavar="FAULT", help="such as 'kill a primary'")

@@ -7,14 +7,15 @@ from tools import loopback_only
 from tools.daemon import ROOT
 
 
-def test_a_cluster_comes_through_kills_pauses_and_partitions():
+def test_a_cluster_comes_through_kills_pauses_partitions_and_mistakes():
     faults = "kill a primary", "pause a primary", "cut a primary from etcd", "kill one of etcd"
-    faults += "cut a standby from all", "kill a whole shard"
-    flags = ["--faults=6", "--lease=2", "--seed=1", *(f"--only={name}" for name in faults)]
+    faults += "cut a standby from all", "kill a whole shard", "fill a primary's disk"
+    faults += "put back a stale folder in a shard that is down", "put back an old etcd"
+    flags = ["--faults=9", "--lease=2", "--seed=1", *(f"--only={name}" for name in faults)]
     command = loopback_only.command("tests.cluster.faults", *flags)
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "6 faults of 6 kinds" in result.stdout
+    assert "9 faults of 9 kinds" in result.stdout
 
 
 def test_the_checker_rejects_a_stale_read_and_a_doubled_write():

@@ -12,11 +12,21 @@ import pytest
 
 import tensoryard
 from tests import sample_state
+from tests.cluster.operators import advice, etcdctl
 from tests.helpers import everything
 from tools.cluster import Cluster, Etcd
 from tools.daemon import ROOT
 
 SAMPLE = sample_state.SAMPLES["format-1-sharded"]
+
+
+def saved_number(cluster):
+    """What --restore-etcd takes. A daemon says it once etcd is empty."""
+    etcdctl(cluster.etcd, "del", "--prefix", "/tensoryard/")
+    cluster.daemons[0].start()
+    number = int(advice(cluster, r"has state (\d+)")[1])
+    cluster.daemons[0].stop()
+    return number
 
 
 def write_fixture(folder):
@@ -32,19 +42,14 @@ def write_fixture(folder):
             daemon.stop()
         dump = etcdctl(cluster.etcd, "get", "--prefix", "/tensoryard/", "--write-out=json")
         kept = [each for each in json.loads(dump)["kvs"] if "lease" not in each]
-        stored = {
-            "number": max(each["mod_revision"] for each in kept),
-            "keys": {each["key"]: each["value"] for each in kept},
-        }
-        (folder / "etcd.json").write_text(json.dumps(stored, indent=1))
         for daemon in cluster.daemons:
             archive = folder / daemon.data_dir.name
             shutil.make_archive(archive, "xztar", daemon.data_dir, owner="root", group="root")
-
-
-def etcdctl(etcd, *arguments, **options):
-    command = ["etcdctl", f"--endpoints={etcd.address}", *arguments]
-    return subprocess.check_output(command, **options)
+        stored = {
+            "number": saved_number(cluster),
+            "keys": {each["key"]: each["value"] for each in kept},
+        }
+        (folder / "etcd.json").write_text(json.dumps(stored, indent=1))
 
 
 @pytest.mark.parametrize(

@@ -302,8 +302,10 @@ def test_a_daemon_is_ready_once_it_has_caught_up_and_tells_of_its_cluster(pair):
     standby.start("--http=127.0.0.1:0")
     url = standby.announced("status page")
     assert fetch(url + "/readyz") == (503, "the daemon has not caught up with its shard yet\n")
+    assert "tensoryard_serving 0" in fetch(url + "/metrics")[1]
     primary.process.send_signal(signal.SIGCONT)
     wait_until(lambda: fetch(url + "/readyz")[0] == 200)
+    assert "tensoryard_serving 1" in fetch(url + "/metrics")[1]
     wait_until(
         lambda: 'tensoryard_shard_daemons{shard="a",role="in_sync"} 1' in fetch(url + "/metrics")[1]
     )
@@ -315,7 +317,9 @@ def test_a_standby_that_was_still_copying_cannot_be_promoted(pair):
     table = box_of(pair).table("t", key_dtype="int64", value_dtype="int64", value_shape=64)
     table.replace(np.arange(300_000), np.ones((300_000, 64), np.int64))
     primary, standby = roles_of(pair)
-    standby.restart()
+    standby.stop()
+    shutil.rmtree(standby.data_dir)
+    standby.start(wait=False)
     while not (standby.data_dir / "PARTIAL").exists():
         time.sleep(0.001)
     standby.stop()

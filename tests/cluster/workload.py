@@ -38,9 +38,9 @@ class _Unaware(Connection):
         return reply
 
 
-def connect_to_one(address, timeout=PATIENCE):
+def connect_to_one(address, timeout=PATIENCE, token=None):
     """A client that knows nothing of clusters, so that its daemon forwards all."""
-    connection = _Unaware(address, Credentials.load(*[None] * 6), timeout)
+    connection = _Unaware(address, Credentials.load(token, *[None] * 5), timeout)
     connection.handshake(10)
     return tensoryard.Client(connection)
 

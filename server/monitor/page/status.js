@@ -345,7 +345,10 @@ async function poll() {
     const report = await response.json();
     draw(report);
     const unleased = report.cluster?.problem;
-    problem = report.disk_problem || (unleased ? `This daemon has no lease: ${unleased}` : "");
+    problem =
+      report.disk_problem ||
+      (unleased ? `This daemon has no lease: ${unleased}` : report.cluster?.notes.join(". ")) ||
+      "";
   } catch (error) {
     problem = `The daemon gave no report, so this page may be out of date: ${error.message}`;
   }

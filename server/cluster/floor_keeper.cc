@@ -1,0 +1,39 @@
+#include "server/cluster/floor_keeper.h"
+
+#include "resources/durability/checkpointer.h"
+#include "resources/durability/effect_stream.h"
+
+namespace tensoryard::cluster {
+
+state::Position ToPosition(const StreamPosition& position) {
+  state::Position proto;
+  proto.set_term(position.term);
+  proto.set_last_write(position.last_write);
+  return proto;
+}
+
+void FloorKeeper::Maintain(uint64_t term) {
+  // In this order, so that the journal's last position is at or beyond that group's.
+  const StreamPosition acknowledged = parts_.store.stream()->acknowledged();
+  const storage::Journal::State journal = parts_.store.parts().journal.state();
+  if (!candidate_) candidate_ = {acknowledged, journal.last};
+  if (journal.synced >= candidate_->journal_position)
+    synced_ = std::exchange(candidate_, std::nullopt)->position;
+  if (Now() >= due_) Put(synced_, term);
+}
+
+void FloorKeeper::Raise(uint64_t term) {
+  const StreamPosition acknowledged = parts_.store.stream()->acknowledged();
+  if (!parts_.store.parts().journal.Sync().ok()) return;
+  candidate_.reset();
+  Put(synced_ = acknowledged, term);
+}
+
+void FloorKeeper::Put(const StreamPosition& position, uint64_t term) {
+  if (position.term != term || (put_.term == term && put_.last_write >= position.last_write))
+    return;
+  due_ = Now() + std::chrono::seconds(1);
+  if (parts_.directory.PutFloor(ToPosition(position)).ok()) put_ = position;
+}
+
+}  // namespace tensoryard::cluster

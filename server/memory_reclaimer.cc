@@ -1,0 +1,133 @@
+#include "server/memory_reclaimer.h"
+
+namespace tensoryard {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kSweepPeriod(250);
+// How long memory that has been given up may take to come back, and a reservation to be answered.
+constexpr milliseconds kLongestFreeing(100);
+constexpr milliseconds kLongestWait(500);
+constexpr std::chrono::seconds kIdlePass(1);
+
+// Nothing that the reclaimer's own thread sets off may wait for that thread.
+thread_local bool is_reclaiming = false;
+
+}  // namespace
+
+MemoryReclaimer::MemoryReclaimer(ResourceManager& manager, OpenCalls& calls,
+                                 DatasetEngine& datasets)
+    : manager_(manager),
+      calls_(calls),
+      datasets_(datasets),
+      server_(std::bind_front(&MemoryReclaimer::Serve, this)),
+      compactor_(std::bind_front(&MemoryReclaimer::CompactResources, this)) {}
+
+void MemoryReclaimer::Stop() {
+  is_stopped_ = true;
+  server_ = {};
+  compactor_ = {};
+}
+
+bool MemoryReclaimer::Relieve(const MemoryBudget::Shortage& shortage) {
+  if (is_stopped_ || is_reclaiming ||
+      calls_.unread_bytes() + shortage.budget.account_bytes() < shortage.Missing()) {
+    return false;
+  }
+  const auto request = std::make_shared<Request>(Request{shortage});
+  const MutexLock lock(mu_);
+  requests_.push_back(request);
+  asked_.notify_one();
+  answered_.wait_for(mu_, kLongestWait, [&] { return request->is_relieved.has_value(); });
+  requests_.remove(request);
+  return request->is_relieved.value_or(false);
+}
+
+void MemoryReclaimer::Serve(const std::stop_token& stop) {
+  is_reclaiming = true;
+  for (Instant sweep_due = Now(); !stop.stop_requested();) {
+    if (Now() >= sweep_due) {
+      Sweep();
+      sweep_due = Now() + kSweepPeriod;
+    }
+    std::shared_ptr<Request> request;
+    {
+      const MutexLock lock(mu_);
+      const auto is_asked = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { return !requests_.empty(); };
+      if (!asked_.wait_until(mu_, stop, sweep_due, is_asked)) continue;
+      request = std::move(requests_.front());
+      requests_.pop_front();
+    }
+    const MemoryBudget::Shortage& shortage = request->shortage;
+    const int64_t used = shortage.budget.used();
+    const int64_t freed = shortage.Missing() > 0 ? Free(shortage) : 0;
+    // Others may take the memory first, and the reservation then asks again.
+    for (const Instant end = Now() + kLongestFreeing; shortage.Missing() > 0 &&
+                                                      shortage.budget.used() > used - freed &&
+                                                      freed > 0 && Now() < end;) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    const MutexLock lock(mu_);
+    request->is_relieved = freed > 0 || shortage.Missing() <= 0;
+    answered_.notify_all();
+  }
+}
+
+int64_t MemoryReclaimer::Free(const MemoryBudget::Shortage& shortage) {
+  const MemoryBudget& budget = shortage.budget;
+  const int64_t missing = shortage.Missing();
+  const auto still_missing = [&](int64_t freed) { return missing - freed; };
+  // First what nobody is using.
+  int64_t freed = calls_.DropUnread(missing, /*large_bytes=*/INT64_MAX);
+  // Passes within half of the spare room keep no write out, so their memory would not help one.
+  const bool passes_are_in_the_way =
+      shortage.share_of_spare >= 0.5 || budget.account_bytes() > budget.spare() / 2;
+  if (passes_are_in_the_way) freed += datasets_.Reclaim(budget, still_missing(freed), Now());
+  // Then replies that have piled up, and passes that are being read. Neither gives way to its like,
+  // or each would keep undoing the other's work.
+  if (calls_.unread_bytes() - freed > budget.spare() / 2)
+    freed += calls_.DropUnread(still_missing(freed), /*large_bytes=*/4 * shortage.bytes);
+  if (!shortage.is_for_account && budget.account_bytes() - freed > budget.spare() / 2)
+    freed += datasets_.Reclaim(budget, still_missing(freed), kNever);
+  return freed;
+}
+
+void MemoryReclaimer::Sweep() {
+  const MemoryBudget& whole = manager_.budget();
+  calls_.BoundUnread(whole.spare());
+  // At the limit a pass prepares little ahead, so idle ones would slow the others down.
+  const auto relieve = [this](const MemoryBudget& budget) {
+    if (budget.account_bytes() > budget.spare() / 2)
+      datasets_.Reclaim(budget, budget.used() - budget.limit() / 8 * 7, Now() - kIdlePass);
+  };
+  relieve(whole);
+  for (const auto& quota : whole.quotas()) relieve(*quota);
+}
+
+void MemoryReclaimer::CompactResources(const std::stop_token& stop) {
+  Mutex mu;
+  std::condition_variable_any never;
+  const MutexLock lock(mu);
+  for (Instant::duration pause = kSweepPeriod;
+       !never.wait_for(mu, stop, pause, [&] { return stop.stop_requested(); });) {
+    // They are held weakly, so that a deletion frees its memory at once.
+    std::vector<std::weak_ptr<Resource>> resources;
+    manager_.catalog().Visit({}, [&](const EntryPtr& entry) {
+      if (entry->resource->needs_compaction()) resources.push_back(entry->resource);
+      return true;
+    });
+    for (const std::weak_ptr<Resource>& weak : resources) {
+      const auto step = [&] {
+        const std::shared_ptr<Resource> resource = weak.lock();
+        return resource != nullptr && resource->Compact();
+      };
+      // The pause gives the resource's readers and writers their turns.
+      while (!stop.stop_requested() && step()) std::this_thread::sleep_for(milliseconds(1));
+    }
+    // Looking at very many resources must not take up a core.
+    pause = kSweepPeriod + manager_.catalog().entry_count() * std::chrono::microseconds(10);
+  }
+}
+
+}  // namespace tensoryard

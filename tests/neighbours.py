@@ -1,0 +1,113 @@
+"""Clients with bad habits. Each context manager keeps its habit up for as long as it is open."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+
+import tensoryard
+from tensoryard import _framing, data
+
+SPAWN = multiprocessing.get_context("spawn")
+REPLY_ROWS = 12_000  # Of 1 KiB each.
+WIDE_ROWS = {"key_dtype": "int64", "value_dtype": "int64", "value_shape": [128]}
+
+
+@contextlib.contextmanager
+def _process(habit, address, *arguments):
+    """Gives the process once the habit has said that it is under way. It ends by a kill."""
+    is_under_way = SPAWN.Event()
+    process = SPAWN.Process(target=habit, args=(address, is_under_way, *arguments), daemon=True)
+    process.start()
+    try:
+        while not is_under_way.wait(0.1):
+            assert process.is_alive(), f"{habit.__name__} has failed"
+        yield process
+    finally:
+        process.kill()
+        process.join()
+
+
+def _repeat_on_threads(count, step):
+    def repeat():
+        while True:
+            with contextlib.suppress(tensoryard.Error):
+                step()
+
+    for _ in range(count):
+        threading.Thread(target=repeat, daemon=True).start()
+
+
+def _read_and_freeze(address, is_under_way, through_grpc):
+    table = tensoryard.connect(address).container("frozen").table("t", **WIDE_ROWS)
+    connection = table._connection
+    op = _framing.Op(
+        "LookupTableFindV2",
+        {"table_handle": table.handle, "keys": np.arange(REPLY_ROWS), "default_value": np.array(0)},
+    )
+    request = _framing.encode_request([op], b"", connection.max_message_bytes, 0)
+    # As threads leave it when the signal comes: each has sent a request, and read no reply.
+    count = 32 if connection.max_message_bytes <= 16 << 20 else 60  # Enough to fill the daemon.
+    streams = [connection._open().streams.send(request, 60, through_grpc) for _ in range(count)]
+    time.sleep(0.05 * through_grpc)  # gRPC's threads do the sending.
+    is_under_way.set()
+    os.kill(os.getpid(), signal.SIGSTOP)
+    return streams
+
+
+def frozen_reader(address, through_grpc=False):
+    """A client of many threads that is stopped while replies of 12 MB are due."""
+    return _process(_read_and_freeze, address, through_grpc)
+
+
+def _abandon_passes(address, is_under_way):
+    box = tensoryard.connect(address).container("loops")
+    pipeline = data.from_tensors(np.ones(1 << 16, np.uint8)).repeat().map(lambda x: x + 1)
+    dataset, kept = box.dataset("d", pipeline.shuffle(64, seed=1)), []
+    for _ in range(40):
+        kept.append(iter(dataset))  # As a traceback or a notebook keeps it.
+        next(kept[-1])
+        time.sleep(0.01)
+    is_under_way.set()
+    threading.Event().wait()
+
+
+def abandoned_passes(address):
+    """Loops over a dataset that end early. Each leaves 20 MiB prepared."""
+    return _process(_abandon_passes, address)
+
+
+def _run_long_ops(address, is_under_way):
+    yard, random = tensoryard.connect(address), np.random.default_rng(1)
+    matrix = random.random((1500, 1500), np.float32)
+    values = random.random((50_000, 64), np.float32)
+    stream = yard.container("long").quantile_stream("q", 64, epsilon=0.0005)
+    _repeat_on_threads(2, lambda: yard.raw_ops.Qr(input=matrix))
+    _repeat_on_threads(2, lambda: stream.add(values))
+    time.sleep(0.3)
+    is_under_way.set()
+    threading.Event().wait()
+
+
+def long_ops(address):
+    """Two threads that factor matrices, and two that add large batches to a quantile stream."""
+    return _process(_run_long_ops, address)
+
+
+def _churn_tables(address, is_under_way):
+    box, random = tensoryard.connect(address).container("churn"), np.random.default_rng()
+    while True:
+        keys = np.arange(random.integers(2000, 6000))
+        table = box.table(f"t{random.integers(200)}", **WIDE_ROWS)
+        table.insert(keys, np.ones((len(keys), 128), np.int64))
+        table.remove(random.permutation(np.arange(10, 6000)))
+        is_under_way.set()
+
+
+def churning_tables(address):
+    """Fills one of 200 tables with a few MB, and removes all but ten rows."""
+    return _process(_churn_tables, address)
