@@ -1,4 +1,5 @@
 // The C++ client against the built daemon.
+#include <malloc.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -99,6 +100,34 @@ TEST_F(ClientTest, SingleKeysFromManyThreadsGetWhatTheyWouldAlone) {
       }
     });
   }
+}
+
+TEST_F(ClientTest, AResultKeepsItsRowsWhileOthersComeAndGo) {
+  constexpr int64_t kKeys = 20'000;
+  ASSERT_OK(table_.Insert(Count(kKeys), Count(kKeys)));
+  const Tensor view = table_.Find(Count(kKeys))->Rows(0, 100);
+  ASSERT_OK(table_.Remove(Count(kKeys)));
+  for (int call = 0; call < 5; ++call) {
+    Tensor rows = table_.Find(Count(kKeys)).value();
+    EXPECT_EQ(rows, *Tensor::Zeros(DType::kInt64, {kKeys}));
+    std::ranges::fill(rows.mutable_values<int64_t>(), -1);
+  }
+  EXPECT_EQ(view, Count(100));
+}
+
+// In a new process, since other tests free large blocks, which raises malloc's threshold too.
+TEST(ClientDeathTest, LeavesTheProgramsAllocatorAlone) {
+  testing::FLAGS_gtest_death_test_style = "threadsafe";
+  const auto is_mapped_after_connecting = [] {
+    const Daemon daemon;
+    if (!Client::Connect(daemon.address()).ok()) return false;
+    const size_t before = mallinfo2().hblks;
+    void* volatile block = std::malloc(8 << 20);
+    const bool is_mapped = mallinfo2().hblks > before;
+    std::free(block);
+    return is_mapped;
+  };
+  EXPECT_EXIT(_exit(is_mapped_after_connecting() ? 0 : 1), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(ClientTest, TrainsATableAndFollowsIt) {

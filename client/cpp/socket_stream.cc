@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "client/cpp/reply_buffers.h"
 #include "client/cpp/socket_call.h"
 #include "tensor/framing.h"
 #include "tensor/status.h"
@@ -28,9 +29,7 @@ int Poll(pollfd watched, absl::Time deadline) {
 class SocketStream final : public Stream {
  public:
   SocketStream(int socket, std::shared_ptr<Endpoint> endpoint, const Channel& channel)
-      : endpoint_(std::move(endpoint)),
-        channel_(channel),
-        call_(socket, [](int64_t bytes) { return Tensor::Allocate(DType::kUint8, {bytes}); }) {}
+      : endpoint_(std::move(endpoint)), channel_(channel), call_(socket, AllocateReply) {}
 
   bool Connect(const addrinfo& address, absl::Time deadline) {
     const auto set = [this](int level, int name, int value) {

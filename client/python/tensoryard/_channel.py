@@ -10,8 +10,6 @@ import urllib.request
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tensoryard import _socket_stream, _streams
 from tensoryard._coalescer import Coalescer
 from tensoryard._credentials import Credentials
@@ -56,9 +54,6 @@ class Channel:
     """
 
     def __init__(self, address: str, credentials: Credentials, is_one_daemon: bool) -> None:
-        # Freeing one large block makes glibc reuse those below it, where it would otherwise pay
-        # for a large reply's page faults on every call.
-        np.empty(16 << 20, np.uint8)
         self.pid = os.getpid()
         self.address = address
         self.grpc: Any = credentials.open_channel(address, _OPTIONS)

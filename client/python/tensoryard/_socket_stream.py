@@ -16,7 +16,7 @@ import struct
 import weakref
 from collections.abc import Sequence
 
-import numpy as np
+from tensoryard import _buffers
 
 Parts = Sequence[bytes | memoryview]
 
@@ -133,7 +133,7 @@ class SocketStream:
         is_compressed, length = _MESSAGE_HEADER.unpack(self._message_header)
         if is_compressed:
             raise ConnectionError("the reply is compressed")
-        reply = np.empty(length, np.uint8).data
+        reply = _buffers.empty_bytes(length).data
         self._read_data(reply)
         if self._received > _LARGEST_WINDOW // 4:
             more, self._received = struct.pack(">I", self._received), 0

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensoryard import _errors, _slots
+from tensoryard import _buffers, _errors, _slots
 from tensoryard._framing import Op, Reply
 from tensoryard._tensors import Array
 
@@ -63,7 +63,7 @@ class KeyedOp(NamedTuple):
             for part in parts[1:]:
                 total += part.astype(np.float32, copy=False)
             return total.astype(first.dtype, copy=False)
-        whole = np.empty((len(self.columns["keys"]), *first.shape[1:]), first.dtype)
+        whole = _buffers.empty((len(self.columns["keys"]), *first.shape[1:]), first.dtype)
         for shard, part in zip(shards, parts, strict=True):
             whole[self.places[shard]] = part
         return whole.reshape(self.batch + first.shape[1:])

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from tensoryard import _buffers
 from tensoryard._errors import InvalidArgumentError
 from tensoryard.v1 import values_pb2
 
@@ -157,7 +158,13 @@ def unpack(dtype: DType, shape: tuple[int, ...], packed: memoryview, copy: bool 
         raise InvalidArgumentError(f"NumPy holds {_MAX_AXES} axes, but a result has {len(shape)}")
     if dtype != STRING:
         view: Array = np.ndarray(shape, dtype, packed)
-        return view.copy() if copy else view
+        if not copy:
+            return view
+        if view.nbytes < _buffers.SMALLEST:
+            return view.copy()
+        own = _buffers.empty(shape, dtype)
+        own[...] = view
+        return own
     count = math.prod(shape)
     lengths = np.frombuffer(packed, _LENGTH, count)
     text = bytes(packed[lengths.nbytes :])
