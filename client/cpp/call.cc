@@ -5,15 +5,17 @@
 namespace tensoryard::client {
 
 absl::Status FromGrpc(const grpc::Status& status) {
-  // These are how gRPC can report a connection that was lost, a daemon that stopped, or one whose
-  // buffers were full.
-  const bool is_lost = status.error_code() == grpc::CANCELLED ||
-                       (status.error_code() == grpc::RESOURCE_EXHAUSTED &&
-                        status.error_message().find("RST_STREAM") != std::string::npos) ||
-                       (status.error_code() == grpc::UNKNOWN &&
-                        status.error_message().starts_with("Stream removed"));
+  // These are how gRPC can report a connection that was lost, or a daemon that stopped. A reset
+  // stream is RESOURCE_EXHAUSTED from a daemon whose buffers were full, and INTERNAL from a proxy
+  // that has lost the daemon or has ended an idle call.
+  const grpc::StatusCode code = status.error_code();
+  const bool is_reset = (code == grpc::RESOURCE_EXHAUSTED || code == grpc::INTERNAL) &&
+                        status.error_message().find("RST_STREAM") != std::string::npos;
+  const bool is_lost =
+      is_reset || code == grpc::CANCELLED ||
+      (code == grpc::UNKNOWN && status.error_message().starts_with("Stream removed"));
   return absl::Status(
-      is_lost ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()),
+      is_lost ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(code),
       status.error_message());
 }
 
