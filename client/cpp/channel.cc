@@ -62,9 +62,11 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Open(const std::string& addres
   const int keepalive_ms = use == Use::kDaemon ? 10'000 : 60'000;
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);
+  // A daemon may return under its name at a new address. By default gRPC would not look the name up
+  // again for 30 s, and would wait 20 s for a connection to an old address that is silent.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, use == Use::kDaemon ? 2000 : 5000);
   if (use == Use::kDaemon) {
-    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                     2000);  // This bounds a connection's set-up.
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   }

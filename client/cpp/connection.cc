@@ -26,6 +26,8 @@ using google::protobuf::Message;
 constexpr absl::Duration kWaitSlice = absl::Minutes(4);
 // How long after a wait's deadline its answer may come. Hanging up could lose a tuple on its way.
 constexpr absl::Duration kWaitGrace = absl::Seconds(2);
+// Between questions to a daemon that is down. A proxy refuses each at once, and logs it.
+constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
 
 bool TakesOutputs(const Op& op) {
   return std::ranges::any_of(
@@ -69,14 +71,15 @@ class GrpcConnection final : public Connection {
                  std::unique_ptr<Roster> roster)
       : address_(address),
         timeout_(timeout),
+        max_message_bytes_(first->max_message_bytes()),
         first_(std::move(first)),
         roster_(std::move(roster)),
         router_(roster_ != nullptr ? std::make_unique<Router>(*roster_) : nullptr) {}
 
-  int64_t max_message_bytes() const override { return first_->max_message_bytes(); }
+  int64_t max_message_bytes() const override { return max_message_bytes_; }
 
   int64_t CountOutages(bool after_failure) override {
-    if (roster_ == nullptr) return outage_count_ + first_->streams().lost_count();
+    if (roster_ == nullptr) return outage_count_ + home()->streams().lost_count();
     return outage_count_ + roster_->CountChanges(/*looks_again=*/after_failure);
   }
 
@@ -97,7 +100,7 @@ class GrpcConnection final : public Connection {
     const absl::Time deadline = absl::Now() + Timeout(options);
     // A lost connection comes back only while someone polls for it, for longer than the back-off.
     const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
-    const LinkPtr link = home();
+    const LinkPtr link = roster_ != nullptr ? home() : RenewedLink();
     link->channel().link->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
     Call call(link->channel(), "/grpc.health.v1.Health/Check");
     Response response;
@@ -193,7 +196,8 @@ class GrpcConnection final : public Connection {
     std::unique_lock lock(scope_mu_);
     const auto is_open = [this] {
       auto* scope = static_cast<CallScope*>(own_scope_.get());
-      return scope != nullptr && scope->link == home() && scope->call.IsOpen();
+      return scope != nullptr && (roster_ == nullptr || scope->link == home()) &&
+             scope->call.IsOpen();
     };
     if (is_open()) return own_scope_->id();
     lock.unlock();  // So that no caller waits out another's timeout.
@@ -225,9 +229,10 @@ class GrpcConnection final : public Connection {
       if (!absl::IsUnavailable(status)) return Explain(status, options);
       ++outage_count_;
       // Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+      absl::Duration pause = absl::Milliseconds(roster_ != nullptr ? 2 : 10);
       for (bool is_back = false; !is_back;) {
-        absl::SleepFor(
-            std::min(absl::Milliseconds(roster_ != nullptr ? 2 : 10), deadline - absl::Now()));
+        absl::SleepFor(std::min(pause, deadline - absl::Now()));
+        if (roster_ == nullptr) pause = std::min(2 * pause, kLongestPause);
         const absl::Status probed =
             roster_ != nullptr ? roster_->Refresh(deadline) : AwaitDaemon(deadline);
         if (absl::IsUnauthenticated(probed)) return probed;
@@ -240,12 +245,31 @@ class GrpcConnection final : public Connection {
 
   // FAILED_PRECONDITION if it answers, but does not serve.
   absl::Status AwaitDaemon(absl::Time deadline) {
-    TY_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, first_->AskForInfo(deadline));
+    TY_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, RenewedLink()->AskForInfo(deadline));
+    max_message_bytes_ = info.max_message_bytes();
     return info.recovering() ? absl::FailedPreconditionError("it is still recovering its data")
                              : absl::OkStatus();
   }
 
-  LinkPtr home() const { return roster_ != nullptr ? roster_->home() : first_; }
+  // The link to the one daemon, which is first replaced if it cannot connect.
+  LinkPtr RenewedLink() {
+    LinkPtr link = first();
+    LinkPtr renewed = Link::RenewIfUnconnected(link);
+    if (renewed == link) return link;
+    renewed->streams().AllowSockets();
+    const std::lock_guard lock(first_mu_);
+    if (first_ != link) return first_;
+    first_ = renewed;
+    outage_count_ += link->streams().lost_count();  // So that CountOutages never falls.
+    return renewed;
+  }
+
+  LinkPtr first() const {
+    const std::lock_guard lock(first_mu_);
+    return first_;
+  }
+
+  LinkPtr home() const { return roster_ != nullptr ? roster_->home() : first(); }
 
   absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
     const bool is_late = absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status);
@@ -263,7 +287,10 @@ class GrpcConnection final : public Connection {
 
   const std::string address_;
   const absl::Duration timeout_;
-  const LinkPtr first_;
+  std::atomic<int64_t> max_message_bytes_;
+  mutable std::mutex first_mu_;
+  // To the one daemon, or to the first of a cluster's that answered. Guarded by first_mu_.
+  LinkPtr first_;
   // Both null unless it is a cluster.
   const std::unique_ptr<Roster> roster_;
   const std::unique_ptr<Router> router_;

@@ -44,7 +44,16 @@ std::vector<std::string> SplitAddresses(const std::string& text) {
 
 absl::StatusOr<LinkPtr> Link::Open(const std::string& address, const Credentials& credentials) {
   TY_ASSIGN_OR_RETURN(auto channel, Channel::Open(address, credentials));
-  return LinkPtr(new Link(address, std::move(channel)));
+  return LinkPtr(new Link(address, credentials, std::move(channel)));
+}
+
+bool Link::HasFailedToConnect() const {
+  return channel_->link->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
+}
+
+LinkPtr Link::RenewIfUnconnected(const LinkPtr& link) {
+  if (absl::Now() < link->opened_ + absl::Seconds(1) || !link->HasFailedToConnect()) return link;
+  return Open(link->address_, link->credentials_).value_or(link);
 }
 
 absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> Link::Greet(
@@ -56,12 +65,13 @@ absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> Link::Greet(
   const absl::Time deadline = absl::Now() + options.connect_timeout;
   absl::Duration patience = links.size() == 1 ? options.connect_timeout : absl::Milliseconds(100);
   do {
-    for (const LinkPtr& link : links) {
+    for (LinkPtr& link : links) {
+      link = RenewIfUnconnected(link);
       const auto info = link->AskForInfo(std::min(deadline, absl::Now() + patience));
       if (info.ok()) return std::pair(link, *info);
       if (absl::IsUnauthenticated(info.status())) return info.status();
     }
-    patience *= 2;
+    patience = std::min(2 * patience, options.connect_timeout);
     absl::SleepFor(absl::Milliseconds(10));
   } while (absl::Now() < deadline);
 
@@ -82,7 +92,10 @@ absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> Link::Greet(
 }
 
 absl::StatusOr<v1::GetServerInfoResponse> Link::AskForInfo(absl::Time deadline) {
-  Call call(*channel_, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
+  Channel watched = {.link = channel_->link,
+                     .authorization = channel_->authorization,
+                     .is_worth_waiting = [this] { return !HasFailedToConnect(); }};
+  Call call(watched, MethodPath("GetServerInfo"), /*wait_for_ready=*/true);
   v1::GetServerInfoResponse info;
   TY_RETURN_IF_ERROR(Ask(call, v1::GetServerInfoRequest(), info, deadline));
   max_message_bytes_ = info.max_message_bytes();

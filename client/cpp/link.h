@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "absl/types/span.h"
 #include "client/cpp/call.h"
 #include "client/cpp/stream_pool.h"
@@ -42,7 +43,12 @@ class Link {
   Channel& channel() { return *channel_; }
   StreamPool& streams() { return streams_; }
 
-  // Waits for a connection too.
+  // A link to take the place of `link`, if that is over a second old and cannot connect. Otherwise
+  // `link` itself. gRPC looks up a name that has failed to resolve ever more rarely, in the end
+  // every two minutes, and only a new channel starts afresh.
+  static LinkPtr RenewIfUnconnected(const LinkPtr& link);
+
+  // Waits for a connection too, but is UNAVAILABLE after a second if connecting has failed.
   absl::StatusOr<v1::GetServerInfoResponse> AskForInfo(absl::Time deadline);
   // As its last answer to that had it.
   int64_t max_message_bytes() const { return max_message_bytes_; }
@@ -52,10 +58,16 @@ class Link {
   std::atomic<bool> is_dropped = false;
 
  private:
-  Link(std::string address, std::unique_ptr<Channel> channel)
-      : address_(std::move(address)), channel_(std::move(channel)) {}
+  Link(std::string address, Credentials credentials, std::unique_ptr<Channel> channel)
+      : address_(std::move(address)),
+        credentials_(std::move(credentials)),
+        channel_(std::move(channel)) {}
+
+  bool HasFailedToConnect() const;
 
   const std::string address_;
+  const Credentials credentials_;
+  const absl::Time opened_ = absl::Now();
   const std::unique_ptr<Channel> channel_;
   std::atomic<int64_t> max_message_bytes_ = 0;
   StreamPool streams_{*channel_, address_};
