@@ -11,8 +11,8 @@ import pytest
 
 import tensoryard
 from tensoryard import _slots
-from tensoryard._channel import SERVICE
 from tensoryard._grpc import grpc
+from tensoryard._transport import SERVICE
 from tensoryard.v1 import ops_pb2, values_pb2
 from tests import sample_state
 from tests.helpers import bits, contents, everything, random_array, wait_until, with_slots

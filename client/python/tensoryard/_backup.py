@@ -6,47 +6,20 @@ import contextlib
 import os
 import secrets
 import shutil
-import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tensoryard import _errors
-from tensoryard._channel import SERVICE
 from tensoryard._connection import Connection
-from tensoryard._grpc import grpc
 from tensoryard._infos import BackupInfo
 from tensoryard._request_ids import Lane
-from tensoryard._streams import StreamTimeout
+from tensoryard._threads import Overdue
+from tensoryard._transport import CallError, Transport
 from tensoryard.v1 import backups_pb2
 
 _PART_BYTES = 512 << 10  # Fits the smallest message limit.
-
-
-@contextlib.contextmanager
-def _watched(call: Any, seconds: float, progress: threading.Event) -> Iterator[None]:
-    """Ends `call` on leaving, or with StreamTimeout once `progress` is not set for `seconds`."""
-    timed_out = False
-
-    def watch() -> None:
-        nonlocal timed_out
-        while progress.wait(seconds):
-            progress.clear()
-            if call.done():
-                return
-        timed_out = True
-        call.cancel()
-
-    threading.Thread(target=watch, name="tensoryard-transfer", daemon=True).start()
-    try:
-        yield
-    except (grpc.RpcError, grpc.FutureCancelledError):
-        if timed_out:
-            raise StreamTimeout from None
-        raise
-    finally:
-        call.cancel()
-        progress.set()
 
 
 @contextlib.contextmanager
@@ -83,15 +56,15 @@ def backup(
 ) -> BackupInfo:
     request = backups_pb2.BackupRequest(container=container).SerializeToString()
 
-    def attempt(channel: Any, lane: Lane, seconds: float) -> BackupInfo:
-        progress = threading.Event()
+    def attempt(transport: Transport, lane: Lane, seconds: float) -> BackupInfo:
         with _replacing(Path(path)) as file:
-            call = channel.unary_stream(SERVICE + "Backup")(request)
-            with _watched(call, seconds, progress):
-                for message in call:
+            call = transport.stream("Backup", iter([request]))
+            try:
+                while (message := call.receive(seconds)) is not None:
                     part = backups_pb2.BackupResponse.FromString(message)
                     file.write(part.data)
-                    progress.set()
+            finally:
+                call.cancel()
         return _info(part.info)
 
     return connection.transfer(attempt, timeout)
@@ -100,26 +73,35 @@ def backup(
 def restore(
     connection: Connection, container: str, path: str | os.PathLike[str], timeout: float | None
 ) -> BackupInfo:
-    def attempt(channel: Any, lane: Lane, seconds: float) -> BackupInfo:
+    def attempt(transport: Transport, lane: Lane, seconds: float) -> BackupInfo:
         first = backups_pb2.RestoreRequest(container=container, id=lane.id).SerializeToString()
-        progress = threading.Event()
+        progress = time.monotonic()  # When the last part was sent.
         read_errors: list[Exception] = []
 
         def parts(file: BinaryIO) -> Iterator[bytes]:
             """Runs on a thread of grpcio's, which would only log an exception."""
+            nonlocal progress
             yield first
             try:
                 while data := file.read(_PART_BYTES):
                     yield backups_pb2.RestoreRequest(data=data).SerializeToString()
-                    progress.set()
+                    progress = time.monotonic()
             except (OSError, ValueError) as error:  # The second if the call has already ended.
                 read_errors.append(error)
 
         with Path(path).open("rb") as file:
-            call = channel.stream_unary(SERVICE + "Restore").future(parts(file))
-            with _watched(call, seconds, progress):
-                if call.exception() is not None and read_errors:
-                    raise read_errors[0]
-                return _info(backups_pb2.RestoreResponse.FromString(call.result()).info)
+            call = transport.stream("Restore", parts(file))
+            try:
+                while (left := progress + seconds - time.monotonic()) > 0:
+                    with contextlib.suppress(Overdue):
+                        reply = call.receive(left) or b""
+                        return _info(backups_pb2.RestoreResponse.FromString(reply).info)
+                raise Overdue
+            except CallError:
+                if read_errors:
+                    raise read_errors[0] from None
+                raise
+            finally:
+                call.cancel()
 
     return connection.transfer(attempt, timeout)

@@ -130,8 +130,10 @@ class Batch:
         """Sends the ops. If one fails, raises its error, whose `op_index` says which."""
         self._check_not_run()
         try:
-            scope = self._connection.own_scope(self._timeout) if self._needs_scope else 0
-            self._reply = self._connection.execute(self._ops, self._timeout, scope)
+            if self._needs_scope:
+                self._reply = self._connection.execute_in_own_scope(self._ops, self._timeout)
+            else:
+                self._reply = self._connection.execute(self._ops, self._timeout)
         except _errors.Error as error:
             self._reply = Reply([], error)
         self._ops.clear()

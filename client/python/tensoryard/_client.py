@@ -141,6 +141,9 @@ class Client:
     def _run_raw(self, definition: ops_pb2.OpDef, name: str, arguments: dict[str, Any]) -> Any:
         timeout = arguments.pop("timeout", None)
         call = _raw_ops.bind(definition, name, arguments)
-        private = _raw_ops.needs_scope(definition, arguments)
-        scope = self._connection.own_scope(timeout) if private else 0
-        return call.read(self._connection.run(call.op, timeout=timeout, scope=scope))
+        if not _raw_ops.needs_scope(definition, arguments):
+            return call.read(self._connection.run(call.op, timeout=timeout))
+        outputs, error = self._connection.execute_in_own_scope([call.op], timeout)
+        if error is not None:
+            raise error
+        return call.read(outputs[0])

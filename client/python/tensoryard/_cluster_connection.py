@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
 import weakref
@@ -10,16 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensoryard import _errors, _framing, _slots, _split
-from tensoryard._channel import Channel, channel_lock
+from tensoryard._channel import Channel
 from tensoryard._connection import Connection
 from tensoryard._credentials import Credentials
 from tensoryard._framing import Op, OutputRef, Reply
-from tensoryard._grpc import grpc
 from tensoryard._link import Unserved, is_outage
 from tensoryard._request_ids import Lane
 from tensoryard._roster import Roster, Routes
 from tensoryard._socket_stream import Parts
 from tensoryard._streams import StreamLost
+from tensoryard._threads import Latest
+from tensoryard._transport import CallError
 from tensoryard._values import Handle
 from tensoryard.v1 import ops_pb2
 
@@ -38,6 +38,7 @@ def open_connection(
         raise _errors.InvalidArgumentError(
             f"address must be HOST:PORT, with tls=True in place of https, got {address!r}"
         )
+    start = time.monotonic()
     first = _first_to_answer(addresses, credentials, timeout, connect_timeout)
     if not first.cluster and len(addresses) == 1:
         return first
@@ -50,7 +51,8 @@ def open_connection(
     connection = ClusterConnection(
         address, credentials, timeout, first.max_message_bytes, addresses
     )
-    connection.roster().refresh(connect_timeout)
+    left = start + connection.seconds(connect_timeout) - time.monotonic()
+    connection.roster().refresh(max(left, 1e-3))
     return connection
 
 
@@ -105,29 +107,35 @@ class ClusterConnection(Connection):
     ) -> None:
         super().__init__(address, credentials, timeout, max_message_bytes)
         self._addresses = addresses
-        self._roster: Roster | None = None
+        self._roster: Latest[Roster] = Latest()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ClusterConnection, (*super().__reduce__()[1], self._known_addresses())
 
     def close(self) -> None:
         super().close()
-        if self._roster is not None and self._roster.pid == os.getpid():
-            self._roster.close()
+        if (roster := self._roster.peek()) is not None and roster.pid == os.getpid():
+            roster.close()
 
     def roster(self) -> Roster:
-        roster = self._roster
+        roster = self._roster.peek()
         if roster is not None and roster.pid == os.getpid() and not self._closed:
             return roster
-        with channel_lock:
-            self._check_not_closed()
-            if self._roster is None or self._roster.pid != os.getpid():
-                self._roster = Roster(self._known_addresses(), self._credentials)
-                weakref.finalize(self, self._roster.close_soon).atexit = False
-            return self._roster
+        self._check_not_closed()
+        roster = self._roster.get(
+            lambda each: each.pid == os.getpid(), self._new_roster, Roster.close
+        )
+        if self._closed:  # Meanwhile, and perhaps without seeing this roster.
+            roster.close()
+        return roster
+
+    def _new_roster(self) -> Roster:
+        roster = Roster(self._known_addresses(), self._credentials)
+        weakref.finalize(self, roster.close_soon).atexit = False
+        return roster
 
     def _known_addresses(self) -> list[str]:
-        roster = self._roster
+        roster = self._roster.peek()
         if roster is None:
             return self._addresses
         return list(dict.fromkeys([roster.home.address, *roster.addresses]))
@@ -137,26 +145,31 @@ class ClusterConnection(Connection):
 
     def _await_daemon(self, deadline: float, cause: str) -> float:
         while (left := deadline - time.monotonic()) > 0:
-            with contextlib.suppress(ValueError):  # Another thread has closed a channel.
-                if not (problem := self.roster().refresh(left)):
-                    return max(deadline - time.monotonic(), 1e-3)
-                cause = problem
-            time.sleep(min(left, 0.1))
+            if not (problem := self.roster().refresh(left)):
+                return max(deadline - time.monotonic(), 1e-3)
+            cause = problem
+            time.sleep(max(min(deadline - time.monotonic(), 0.1), 0))
         raise _errors.UnavailableError(f"the cluster at {self.address} is not serving: {cause}")
 
     def _timed_out(self, seconds: float) -> _errors.Error:
-        trouble = self._roster and self._roster.trouble()
+        roster = self._roster.peek()
+        trouble = roster and roster.trouble()
         return _errors.DeadlineExceededError(
             f"the cluster at {self.address} did not answer within {seconds:g} s"
             + (f": {trouble}" if trouble else "")
         )
 
-    def _outage_count(self, after_failure: bool) -> object:
-        """A failover or a move ends scopes and cursors too, though no call may have met it."""
-        if after_failure:
-            time.sleep(_VIEW_LAG)
-            self.roster().refresh(self._timeout)
+    def _outage_count(self) -> object:
         return self._outages, self.roster().changes
+
+    def _look_for_outages(self, seconds: float) -> None:
+        """A failover or a move ends scopes and cursors too, though no call may have met it."""
+        lag = min(_VIEW_LAG, seconds / 2)
+        time.sleep(lag)
+        self.roster().refresh(seconds - lag)
+
+    def _prepare(self, seconds: float) -> bool:
+        return self.roster().refresh_if_due(seconds)
 
     def _exchange(
         self,
@@ -168,7 +181,6 @@ class ClusterConnection(Connection):
         scope: int,
     ) -> Reply:
         roster = self.roster()
-        roster.refresh_if_due(seconds)
         routes = roster.routes
         # Until the map changes, a daemon that has turned it away would do so again.
         is_new_map = not lane.is_retry or lane.revision != routes.revision
@@ -252,18 +264,19 @@ class ClusterConnection(Connection):
     ) -> list[memoryview]:
         """Sends all before it waits for any."""
         deadline = time.monotonic() + seconds
-        streams, replies = [], []
-        channel, key = channels[0], object()
+        loans, replies = [], []
+        channel, key, waited_for = channels[0], object(), 0
         try:
             for channel, request in zip(channels, requests, strict=True):
                 channel.calls[key] = time.monotonic()
                 left = deadline - time.monotonic()
-                streams.append(channel.streams.send(request, left, lane.is_retry))
-            for channel, stream in zip(channels, streams, strict=True):
-                replies.append(channel.streams.receive(stream, deadline - time.monotonic()))
+                loans.append(channel.streams.send(request, left, lane.is_retry))
+            for channel, loan in zip(channels, loans, strict=True):
+                waited_for += 1
+                replies.append(channel.streams.receive(loan, deadline - time.monotonic()))
             return replies
-        except (grpc.RpcError, ValueError) as error:
-            if isinstance(error, grpc.RpcError) and not is_outage(error):
+        except CallError as error:
+            if not is_outage(error):
                 raise
             if not isinstance(error, StreamLost):
                 roster.drop(channel)
@@ -271,5 +284,5 @@ class ClusterConnection(Connection):
         finally:
             for each in channels:
                 each.calls.pop(key, None)
-            for each, stream in list(zip(channels, streams, strict=False))[len(replies) :]:
-                each.streams.cancel(stream)
+            for each, loan in list(zip(channels, loans, strict=False))[waited_for:]:
+                each.streams.cancel(loan)

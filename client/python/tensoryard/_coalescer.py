@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,9 @@ from tensoryard._tensors import Array
 # With two, the daemon works on one request while the callers of the other wake.
 _MAX_IN_FLIGHT = 2
 _PATIENCE = 0.005  # The most seconds that a slow request delays the next.
+
+# Looks keys up. It is given when its timeout began, or None if that begins now.
+Finder = Callable[[Array, float | None], Array]
 
 
 class _Group:
@@ -39,11 +43,12 @@ class Coalescer:
         self._in_flight = 0
         self._next: _Group | None = None
 
-    def find(self, key: Array, find: Callable[[Array], Array]) -> Array:
-        """What `find(key)` would give. All callers must have the same timeout."""
-        # Only there can a signal's handler raise at any line, and so leave others waiting.
+    def find(self, key: Array, find: Finder) -> Array:
+        """What `find(key, None)` would give. All callers must have the same timeout."""
+        # The main thread never joins a group or takes the lock: a signal's handler in it could
+        # strand the other callers.
         if threading.get_ident() == threading.main_thread().ident:
-            return find(key)
+            return find(key, None)
         with self._lock:
             group = self._next
             if group is None and self._in_flight < _MAX_IN_FLIGHT:
@@ -57,9 +62,10 @@ class Coalescer:
                     answered.acquire()
         if group is None:
             try:
-                return find(key)
+                return find(key, None)
             finally:
                 self._land()
+        start = time.monotonic()
         if place > 0:
             answered.acquire()
         else:
@@ -68,15 +74,18 @@ class Coalescer:
             return group.rows[place, ...].reshape(key.shape + group.rows.shape[1:]).copy()
         if group.outage is not None:
             raise type(group.outage)(str(group.outage))
-        return find(key)  # Another's key, or their number, may be to blame.
+        # Another's key or their number may be to blame, or gevent has killed the sender.
+        return find(key, start)
 
-    def _lead(self, group: _Group, find: Callable[[Array], Array]) -> None:
-        group.may_go.acquire(timeout=_PATIENCE)
-        with self._lock:
-            self._next = None
-            self._in_flight += 1
+    def _lead(self, group: _Group, find: Finder) -> None:
         try:
-            group.rows = find(np.concatenate(group.keys, axis=None))
+            try:
+                group.may_go.acquire(timeout=_PATIENCE)  # gevent may raise in any wait.
+            finally:
+                with self._lock:
+                    self._next = None
+                    self._in_flight += 1
+            group.rows = find(np.concatenate(group.keys, axis=None), None)
         except (_errors.DeadlineExceededError, _errors.UnavailableError) as error:
             group.outage = error
         except _errors.Error:

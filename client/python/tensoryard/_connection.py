@@ -6,20 +6,20 @@ import contextlib
 import functools
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from tensoryard import _errors, _framing, _streams
-from tensoryard._channel import SERVICE, Channel
+from tensoryard import _errors, _framing
+from tensoryard._channel import Channel
 from tensoryard._coalescer import Coalescer
-from tensoryard._grpc import grpc
 from tensoryard._link import LONGEST_TIMEOUT, Link, Unserved
 from tensoryard._request_ids import Lane
 from tensoryard._socket_stream import Parts
+from tensoryard._threads import Overdue
+from tensoryard._transport import Call, CallError, Transport
 from tensoryard._values import Handle
 from tensoryard.v1 import ops_pb2, service_pb2
 
@@ -62,16 +62,16 @@ class Connection(Link):
         def attempt(channel: Channel, lane: Lane, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
                 request.id.CopyFrom(lane.id)
-            stub = channel.grpc.unary_unary(SERVICE + method)
-            return response.FromString(stub(request.SerializeToString(), timeout=seconds))
+            answer = channel.transport.ask(method, request.SerializeToString(), seconds)
+            return response.FromString(answer())
 
         return self._retry(attempt, self.seconds(timeout))
 
-    def transfer(self, attempt: Callable[[Any, Lane, float], T], timeout: float | None) -> T:
-        """Calls `attempt` with grpcio's channel. The timeout starts anew for each outage."""
+    def transfer(self, attempt: Callable[[Transport, Lane, float], T], timeout: float | None) -> T:
+        """Calls `attempt` with the way to grpcio. The timeout starts anew for each outage."""
         seconds = self.seconds(timeout)
         return self._retry(
-            lambda channel, lane, _: attempt(channel.grpc, lane, seconds), seconds, renew=True
+            lambda channel, lane, _: attempt(channel.transport, lane, seconds), seconds, renew=True
         )
 
     def pages(
@@ -152,13 +152,14 @@ class Connection(Link):
         start = time.monotonic()
 
         def attempt(channel: Channel, lane: Lane, _: float) -> _framing.Reply:
-            spent = time.monotonic() - start if lane.is_retry else 0
+            if (spent := time.monotonic() - start) < 0.01 and not lane.is_retry:
+                spent = 0  # So that the fields come from the cache.
             fields = _request_fields(scope, length - spent, waited + spent)
             try:
                 return self._exchange(
                     channel, ops, lane, fields, max(length - spent, 0) + _WAIT_GRACE, scope
                 )
-            except _streams.StreamTimeout:
+            except Overdue:
                 if time.monotonic() < deadline:
                     raise Unserved("it has stopped answering") from None
                 raise self._timed_out(length + waited) from None
@@ -192,23 +193,23 @@ class Connection(Link):
         channel, sent = self._open(), None
         try:
             while op is not None:
-                reply = None
+                reply, start = None, time.monotonic()
                 if sent is not None and channel.pid == os.getpid():
-                    stream, sent = sent, None
-                    with contextlib.suppress(_streams.StreamTimeout, grpc.RpcError):
-                        data = channel.streams.receive(stream, early + _WAIT_GRACE)
+                    loan, sent = sent, None
+                    with contextlib.suppress(Overdue, CallError):
+                        data = channel.streams.receive(loan, early + _WAIT_GRACE)
                         reply = _framing.decode_reply(data, copy=False)
                 if reply is None or isinstance(
                     reply.error, (_errors.DeadlineExceededError, _errors.UnavailableError)
                 ):
-                    reply = self.execute([op], timeout)
+                    left = None if timeout is None else self.seconds_left(timeout, start)
+                    reply = self.execute([op], left)
                 if reply.error is not None:
                     raise reply.error
                 if (op := after(reply.outputs[0])) is not None:
                     fields, channel = _request_fields(0, early, 0), self._open()
                     request = _framing.encode_request([op], fields, self.max_message_bytes, 0)
-                    # A ValueError says that the channel has been closed.
-                    with contextlib.suppress(ValueError, _streams.StreamTimeout, grpc.RpcError):
+                    with contextlib.suppress(Overdue, CallError):
                         sent = channel.streams.send(request, early, is_retry=False)
                 yield reply.outputs[0]
         finally:
@@ -224,27 +225,29 @@ class Connection(Link):
         finally:
             call.cancel()
 
-    def own_scope(self, timeout: float | None) -> int:
-        """The scope that lasts as long as this connection."""
-        channel = self._open()
-        with channel.scope_lock:
-            if channel.scope is None or not channel.scope[1].is_active():
-                channel.scope = self._open_scope(timeout)
-            return channel.scope[0]
+    def execute_in_own_scope(
+        self, ops: Sequence[_framing.Op], timeout: float | None
+    ) -> _framing.Reply:
+        """As `execute`, in the scope that lasts as long as this connection."""
+        start = time.monotonic()
+        scope, _ = self._open().scope.get(
+            is_fit=lambda each: each[1].is_active,
+            make=lambda: self._open_scope(self.seconds_left(timeout, start)),
+            discard=lambda each: each[1].cancel(),
+        )
+        is_endless = timeout is None and any(op.waits for op in ops)
+        return self.execute(ops, None if is_endless else self.seconds_left(timeout, start), scope)
 
-    def _open_scope(self, timeout: float | None) -> tuple[int, Any]:
-        def attempt(channel: Channel, lane: Lane, seconds: float) -> tuple[int, Any]:
-            call = channel.grpc.unary_stream(SERVICE + "OpenScope")(b"")
+    def _open_scope(self, timeout: float | None) -> tuple[int, Call]:
+        def attempt(channel: Channel, lane: Lane, seconds: float) -> tuple[int, Call]:
             # The timeout is for the first reply only, so it cannot be the call's deadline.
-            timer = threading.Timer(seconds, call.cancel)
-            timer.start()
+            call = channel.transport.stream("OpenScope", iter([b""]))
             try:
-                return service_pb2.OpenScopeResponse.FromString(next(call)).scope, call
-            except grpc.RpcError:
-                if call.cancelled():
-                    raise _streams.StreamTimeout from None
+                if (reply := call.receive(seconds)) is None:
+                    raise Unserved("it has hung up")
+                return service_pb2.OpenScopeResponse.FromString(reply).scope, call
+            except BaseException:
+                call.cancel()
                 raise
-            finally:
-                timer.cancel()
 
         return self._retry(attempt, self.seconds(timeout))

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
+import os
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
-from tensoryard import _errors
+from tensoryard import _errors, _threads
 from tensoryard._connection import Connection
 from tensoryard._framing import Op
 from tensoryard._staged import StagedBatch
+from tensoryard._threads import Mailbox
 
 if TYPE_CHECKING:
     from tensoryard._staging_map import StagingMap
 
 _RELEASE_SECONDS = 2.0
+_LATE_RELEASE_SECONDS = 0.05  # Enough for a daemon that still answers.
 
 T = TypeVar("T")
 
@@ -37,32 +40,39 @@ class Loop(Iterable[T]):
         return self._start()
 
 
-class Keeper(threading.Thread):
-    """Sends a loop's ops that keep its leases, and those that give them back when it ends.
+class Keeper:
+    """A thread that sends a loop's ops that keep its leases, and those that give them back.
 
-    The garbage collector can end a loop on a thread that holds one of the client's locks, so the
-    last ones are sent from here too.
+    The garbage collector can end a loop on any thread, even one that the client needs for a call,
+    so the last ones are sent from here too.
     """
 
     def __init__(self, connection: Connection, period: float | None) -> None:
-        super().__init__(name="tensoryard-leases", daemon=True)
         self.renewal: Callable[[], Op | None] = lambda: None
         self.before_end: Op | None = None
         self.at_end: Op | None = None
         self._connection = connection
-        self._period = period
-        self._ended = threading.Event()
-        self.start()
-
-    def run(self) -> None:
-        while not self._ended.wait(self._period):
-            self._send([self.renewal()], None)
-        self._send([self.before_end, self.at_end], _RELEASE_SECONDS)
+        self._pid = os.getpid()
+        self._ended: Mailbox[None] = Mailbox()
+        self._released: Mailbox[None] = Mailbox()
+        _threads.start("tensoryard-leases", self._run, math.inf if period is None else period)
 
     def end(self) -> None:
-        self._ended.set()
-        if not sys.is_finalizing() and threading.current_thread() is not self:
-            self.join(_RELEASE_SECONDS)
+        """Waits for the last ops, but barely if a timeout that has passed is ending the loop."""
+        self._ended.put(None)
+        is_late = isinstance(
+            sys.exc_info()[1], (_errors.DeadlineExceededError, _errors.UnavailableError)
+        )
+        if not sys.is_finalizing() and self._pid == os.getpid():
+            self._released.wait(_LATE_RELEASE_SECONDS if is_late else _RELEASE_SECONDS)
+
+    def _run(self, period: float) -> None:
+        # Under gevent this is a greenlet, which a forked child inherits.
+        while not self._ended.wait(period) and self._pid == os.getpid():
+            self._send([self.renewal()], None)
+        if self._pid == os.getpid():
+            self._send([self.before_end, self.at_end], _RELEASE_SECONDS)
+        self._released.put(None)
 
     def _send(self, ops: list[Op | None], timeout: float | None) -> None:
         # A lost lease shows when the loop acknowledges, and one that is not released runs out.

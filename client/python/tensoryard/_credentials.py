@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import re
 from collections.abc import Sequence
@@ -29,27 +28,6 @@ def _pem(what: str, given: FilePath | None) -> bytes | None:
     if text is not None and b"-----BEGIN " not in text:
         raise InvalidArgumentError(f"{what} must be a file in PEM")
     return text
-
-
-class _Authorized:
-    """A channel whose calls carry a token. grpcio's call credentials would need TLS."""
-
-    def __init__(self, channel: grpc.Channel, token: str) -> None:
-        self._channel = channel
-        self._metadata = (("authorization", f"Bearer {token}"),)
-        self.close = channel.close
-
-    def __getattr__(self, shape: str) -> Any:
-        return lambda method: _Method(getattr(self._channel, shape)(method), self._metadata)
-
-
-class _Method:
-    def __init__(self, method: Any, metadata: Any) -> None:
-        self._call = functools.partial(method, metadata=metadata)
-        self.future = functools.partial(getattr(method, "future", method), metadata=metadata)
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self._call(*arguments, **options)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -91,11 +69,10 @@ class Credentials:
         return Credentials(token.strip(), uses_tls, ca, cert, key, name)
 
     def open_channel(self, address: str, options: Sequence[tuple[str, Any]]) -> Any:
+        """It does not add the token to calls."""
         if self.server_name:
             options = [*options, ("grpc.ssl_target_name_override", self.server_name)]
         if self.tls:
             keys = grpc.ssl_channel_credentials(self.ca_cert, self.client_key, self.client_cert)
-            channel = grpc.secure_channel(address, keys, options)
-        else:
-            channel = grpc.insecure_channel(address, options)
-        return _Authorized(channel, self.token) if self.token else channel
+            return grpc.secure_channel(address, keys, options)
+        return grpc.insecure_channel(address, options)

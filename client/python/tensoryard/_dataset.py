@@ -67,7 +67,7 @@ def register(
             )
         return str(dataset_id.item().decode())
 
-    return connection.start_over_after_outage(send)
+    return connection.start_over_after_outage(send, timeout)
 
 
 class Dataset(Resource):

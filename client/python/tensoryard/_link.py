@@ -9,14 +9,19 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from tensoryard import _errors, _streams
-from tensoryard._channel import SERVICE, Channel, channel_lock
+from tensoryard import _errors
+from tensoryard._channel import Channel
 from tensoryard._credentials import Credentials
 from tensoryard._grpc import grpc
 from tensoryard._request_ids import Lane
+from tensoryard._threads import Latest, Overdue
+from tensoryard._transport import CallError
 from tensoryard.v1 import service_pb2
 
 LONGEST_TIMEOUT = 1e8  # Seconds. Stands for "none", and overflows no clock.
+# Seconds between questions to a daemon that is down. A proxy refuses each at once, and logs it.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+_CONNECT_PATIENCE = 1.0  # Seconds for a channel that has failed to connect again by itself.
 
 T = TypeVar("T")
 
@@ -25,13 +30,17 @@ class Unserved(Exception):
     """An attempt has met an outage that is no error of gRPC's."""
 
 
-def is_outage(error: grpc.RpcError) -> bool:
-    """These are how grpcio can report a connection that was lost, or a daemon that stopped."""
-    if error.code() == grpc.StatusCode.UNKNOWN:
-        return (error.details() or "").startswith("Stream removed")
-    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:  # The daemon's buffers were full.
-        return "RST_STREAM" in (error.details() or "")
-    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+def is_outage(error: CallError) -> bool:
+    """These are how grpcio can report a connection that was lost, or a daemon that stopped.
+
+    A reset stream is RESOURCE_EXHAUSTED from a daemon whose buffers were full, and INTERNAL from a
+    proxy that has lost the daemon or has ended an idle call.
+    """
+    if error.code == grpc.StatusCode.UNKNOWN:
+        return error.details.startswith("Stream removed")
+    if error.code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.INTERNAL):
+        return "RST_STREAM" in error.details
+    return error.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class Link:
@@ -52,7 +61,7 @@ class Link:
         self.max_message_bytes = max_message_bytes
         self._timeout = LONGEST_TIMEOUT
         self._timeout = self.seconds(timeout)
-        self._channel: Channel | None = None
+        self._channel: Latest[Channel] = Latest()
         self._closed = False
         self._outages = 0
         self.cluster = ""  # Its name, once the daemon has said that it is in one.
@@ -61,54 +70,44 @@ class Link:
         """Waits for the daemon to answer, and learns its message limit."""
         deadline = time.monotonic() + self.seconds(timeout)
         try:
-            while True:
-                try:
-                    self._ask_for_info(max(deadline - time.monotonic(), 1e-3))
-                    return
-                except grpc.RpcError as error:
-                    if not is_outage(error) or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
-        except grpc.RpcError as error:
-            cause = self._refusal(error)
+            self._await_answer(deadline)
+        except CallError as error:
             self.close()
-            if cause.code() == grpc.StatusCode.UNAUTHENTICATED:
-                raise _errors.UnauthenticatedError(cause.details()) from None
+            if error.code == grpc.StatusCode.UNAUTHENTICATED:
+                raise _errors.UnauthenticatedError(error.details) from None
             how = ", and without TLS"
             if self._credentials.tls:
                 how = " with TLS, and does each side trust the other's certificate"
             raise _errors.UnavailableError(
                 f"no tensoryard daemon answered at {self.address} within {timeout:g} s; is it "
-                f"running{how}? ({cause.details()})"
+                f"running{how}? ({error.details})"
             ) from None
 
-    def _refusal(self, error: grpc.RpcError) -> grpc.RpcError:
-        """A call that does not wait for a connection says why there is none."""
-        try:
-            self._open().grpc.unary_unary(SERVICE + "GetServerInfo")(b"", timeout=0.1)
-        except grpc.RpcError as cause:
-            return cause if cause.code() == grpc.StatusCode.UNAVAILABLE else error
-        return error
-
     def close(self) -> None:
-        with channel_lock:
-            self._closed = True
-            channel, self._channel = self._channel, None
-        if channel is not None:
+        self._closed = True
+        if (channel := self._channel.peek()) is not None:
             channel.close()
 
-    def start_over_after_outage(self, work: Callable[[], T]) -> T:
+    def start_over_after_outage(self, work: Callable[[], T], timeout: float | None) -> T:
         """For a paged transfer, whose scope or cursor does not outlive the connection."""
         while True:
-            before = self._outage_count(after_failure=False)
+            before = self._outage_count()
             try:
                 return work()
             except (_errors.NotFoundError, _errors.FailedPreconditionError, _errors.AbortedError):
-                if self._outage_count(after_failure=True) == before:
+                self._look_for_outages(self.seconds(timeout))
+                if self._outage_count() == before:
                     raise
 
-    def _outage_count(self, after_failure: bool) -> object:
+    def _outage_count(self) -> object:
         return self._outages, self._open().streams.lost_count
+
+    def _look_for_outages(self, seconds: float) -> None:
+        """Brings `_outage_count` up to date, which for one daemon it always is."""
+
+    def _prepare(self, seconds: float) -> bool:
+        """Comes before a call that has `seconds`. True if it has used some of them."""
+        return False
 
     def _retry(
         self,
@@ -121,34 +120,31 @@ class Link:
 
         With `renew` each outage gets all of `seconds`, up to `deadline`.
         """
+        start, left = time.monotonic(), seconds
+        if self._prepare(min(seconds, deadline - start)):
+            left -= time.monotonic() - start
         channel = self._open()
         lanes = channel.lanes
         try:
             lane = lanes.pop()
         except IndexError:
             lane = Lane()
-        start = time.monotonic()
         lane.begin(start)
-        left = seconds
         try:
             while True:
-                channel.calls[lane] = start
                 try:
+                    channel.calls[lane] = start
                     return attempt(channel, lane, left)
-                except _streams.StreamTimeout:
+                except Overdue:
                     raise self._timed_out(seconds) from None
                 except Unserved as error:
                     cause = str(error)
-                except ValueError:
-                    if not channel.closed:
-                        raise
-                    cause = "its channel has been closed"
-                except grpc.RpcError as error:
+                except CallError as error:
                     if self._closed or not is_outage(error):
                         raise self._translate(error, seconds) from None
-                    cause = error.details() or ""
+                    cause = error.details
                 finally:
-                    del channel.calls[lane]
+                    channel.calls.pop(lane, None)
                 self._outages += 1
                 give_up = (time.monotonic() if renew else start) + seconds
                 left = self._await_daemon(min(give_up, deadline), cause)
@@ -163,37 +159,66 @@ class Link:
         Waiting apart from the request keeps its stated age true, and spares sending it in vain.
         """
         while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, 0.01))
+            time.sleep(min(left, _FIRST_PAUSE))
             try:
-                if not self._ask_for_info(left).recovering:
+                if not self._await_answer(deadline).recovering:
                     return max(deadline - time.monotonic(), 1e-3)
                 cause = "it is still recovering its data"
-            except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                    raise _errors.UnauthenticatedError(error.details()) from None
-            except ValueError:
-                break  # The client has been closed.
+            except CallError as error:
+                if error.code == grpc.StatusCode.UNAUTHENTICATED:
+                    raise _errors.UnauthenticatedError(error.details) from None
         raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
 
-    def _ask_for_info(self, seconds: float) -> service_pb2.GetServerInfoResponse:
-        """Waits for a connection too."""
-        method = self._open().grpc.unary_unary(SERVICE + "GetServerInfo")
-        reply = method(b"", timeout=seconds, wait_for_ready=True)
+    def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
+        """Asks for the daemon's info through any outage. The CallError says why none has come."""
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return self._ask_for_info(deadline, wait_for_ready=False)
+            except CallError as error:
+                if not is_outage(error):
+                    raise
+                refusal = error.code, error.details
+            # Either the channel has failed to connect, and this waits, or a proxy refuses at once.
+            try:
+                patience = min(deadline, time.monotonic() + _CONNECT_PATIENCE)
+                return self._ask_for_info(patience, wait_for_ready=True)
+            except CallError as error:
+                if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                    self._open().transport.renew()
+                elif not is_outage(error):
+                    raise
+            time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            if time.monotonic() >= deadline:
+                raise CallError(*refusal)
+
+    def _ask_for_info(
+        self, deadline: float, wait_for_ready: bool
+    ) -> service_pb2.GetServerInfoResponse:
+        seconds = max(deadline - time.monotonic(), 1e-3)
+        reply = self._open().transport.ask("GetServerInfo", b"", seconds, wait_for_ready)()
         info = service_pb2.GetServerInfoResponse.FromString(reply)
         self.max_message_bytes, self.cluster = info.max_message_bytes, info.cluster
         return info
 
     def _open(self) -> Channel:
-        channel = self._channel
-        if channel is not None and channel.pid == os.getpid():
+        channel = self._channel.peek()
+        if channel is not None and channel.pid == os.getpid() and not self._closed:
             return channel
-        with channel_lock:
-            self._check_not_closed()
-            if self._channel is None or self._channel.pid != os.getpid():
-                self._channel = Channel(self.address, self._credentials, is_one_daemon=True)
-                # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
-                weakref.finalize(self, self._channel.close_soon).atexit = False
-            return self._channel
+        self._check_not_closed()
+        channel = self._channel.get(
+            lambda each: each.pid == os.getpid(), self._new_channel, Channel.close
+        )
+        if self._closed:  # Meanwhile, and perhaps without seeing this channel.
+            channel.close()
+        return channel
+
+    def _new_channel(self) -> Channel:
+        channel = Channel(self.address, self._credentials, is_one_daemon=True)
+        # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
+        weakref.finalize(self, channel.close_soon).atexit = False
+        return channel
 
     def _check_not_closed(self) -> None:
         if self._closed:
@@ -206,13 +231,18 @@ class Link:
             raise _errors.InvalidArgumentError(f"timeout must be positive seconds, got {timeout!r}")
         return min(timeout, LONGEST_TIMEOUT)
 
+    def seconds_left(self, timeout: float | None, start: float) -> float:
+        """Of a timeout that began at `start`, for a call's next request. Raises if none are."""
+        if (left := start + self.seconds(timeout) - time.monotonic()) <= 0:
+            raise self._timed_out(self.seconds(timeout))
+        return left
+
     def _timed_out(self, seconds: float) -> _errors.Error:
         return _errors.DeadlineExceededError(
             f"the daemon at {self.address} did not answer within {seconds:g} s"
         )
 
-    def _translate(self, error: grpc.RpcError, seconds: float) -> _errors.Error:
-        code, message = error.code(), error.details() or ""
-        if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+    def _translate(self, error: CallError, seconds: float) -> _errors.Error:
+        if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
             return self._timed_out(seconds)
-        return _errors.from_status(code.value[0], message)
+        return _errors.from_status(error.code.value[0], error.details)

@@ -76,7 +76,7 @@ class QuantileStream(Resource):
             return bool(self._run(query(op), timeout))
         page = inputs["values"], inputs.get("weights")
         return self._connection.start_over_after_outage(
-            lambda: self.add_pages([page], part=part, timeout=timeout)
+            lambda: self.add_pages([page], part=part, timeout=timeout), timeout
         )
 
     def add_pages(

@@ -7,16 +7,18 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from tensoryard import _errors
-from tensoryard._channel import SERVICE, Channel
+from tensoryard import _errors, _threads
+from tensoryard._channel import Channel
 from tensoryard._credentials import Credentials
 from tensoryard._grpc import grpc
 from tensoryard._tensors import Array
+from tensoryard._threads import Job, Mailbox, Overdue
+from tensoryard._transport import CallError
 from tensoryard.v1 import cluster_pb2, ops_pb2
 
 # A call that takes longer has its daemon asked whether it is still there, and given this long to
@@ -28,6 +30,8 @@ _FIRST_CONTACT = 0.5
 _MAP_LIFE = 3.0  # So that it has heard of a new standby by the time that it needs one.
 # Between attempts at a primary that this process cannot reach, as from outside Kubernetes.
 _SHORTEST_SHUN, _LONGEST_SHUN = 0.5, 30.0
+_SLACK = 0.05  # After its deadline, for a refresh to say why it has failed.
+_SILENCE = "no daemon answers"
 
 
 class Routes(NamedTuple):
@@ -47,12 +51,10 @@ def _primary(shard: cluster_pb2.ShardInfo) -> str | None:
     return shard.daemons[0].address if leads and shard.slot_count else None
 
 
-def _ask(channel: Channel, seconds: float) -> Any:
-    return channel.grpc.unary_unary(SERVICE + "DescribeCluster").future(b"", timeout=seconds)
-
-
-def _answer(future: Any) -> cluster_pb2.ClusterInfo:
-    return cluster_pb2.DescribeClusterResponse.FromString(future.result()).info
+def _ask(channel: Channel, seconds: float) -> Callable[[], cluster_pb2.ClusterInfo]:
+    """Starts the call. The result waits for its answer, or raises CallError."""
+    answer = channel.transport.ask("DescribeCluster", b"", seconds)
+    return lambda: cluster_pb2.DescribeClusterResponse.FromString(answer()).info
 
 
 class Roster:
@@ -69,7 +71,7 @@ class Roster:
         self.addresses = list(addresses)  # The given ones, and then those that it has learnt.
         self._given = list(self.addresses)
         self._credentials = credentials
-        self._lock = threading.Lock()  # Held throughout a refresh.
+        self._lock = threading.Lock()  # Held throughout a refresh, and never by a caller.
         self.home = Channel(self.addresses[0], credentials, is_one_daemon=False)
         self._primaries: dict[str, Channel] = {}
         self._shunned: dict[str, tuple[float, float]] = {}  # Until when, and for how long.
@@ -79,28 +81,30 @@ class Roster:
         self.routes = Routes()
         self.changes = 0
         self.closed = False
-        self._is_wanted = threading.Event()
-        threading.Thread(target=self._watch, name="tensoryard-roster", daemon=True).start()
+        self._wanted: Mailbox[None] = Mailbox()
+        _threads.start("tensoryard-roster", self._watch)
 
     def refresh_soon(self) -> None:
-        self._is_wanted.set()
+        self._wanted.put(None)
 
     def refresh(self, seconds: float) -> str:
         """Finds a daemon that has a lease, and takes its map. Gives why not, if there is none."""
         asked = time.monotonic()
-        if not self._lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
-            return "no daemon answers"
         try:
-            self._problem = "" if self._refreshed > asked else self._refresh(asked + seconds)
-            return self._problem
-        finally:
-            self._lock.release()
+            return Job(lambda: self._refresh_in_turn(asked, seconds)).result(seconds + _SLACK)
+        except Overdue:
+            return self._problem or _SILENCE
 
-    def refresh_if_due(self, seconds: float) -> None:
-        """On the caller's thread, since a call on another must not be under way during a fork."""
-        if (now := time.monotonic()) > self._due and seconds > 2 * _SIGN_OF_LIFE:
-            self._due = now + _MAP_LIFE
-            self.refresh(_SIGN_OF_LIFE)
+    def refresh_if_due(self, seconds: float) -> bool:
+        """For a call that has `seconds`. True if it has refreshed.
+
+        The caller waits for that, since no call may be under way when it goes on to fork.
+        """
+        if (now := time.monotonic()) <= self._due or seconds <= 2 * _SIGN_OF_LIFE:
+            return False
+        self._due = now + _MAP_LIFE
+        self.refresh(_SIGN_OF_LIFE)
+        return True
 
     def trouble(self) -> str:
         """What it has last heard that could hold a call up."""
@@ -114,20 +118,31 @@ class Roster:
 
     def close(self) -> None:
         self.closed = True
-        self._is_wanted.set()
+        self._wanted.put(None)
         for channel in self._channels():
             channel.close()
 
     def close_soon(self) -> None:
-        """For the garbage collector, which may run on a thread that holds one of our locks."""
+        """For the garbage collector, which may run where nothing can be waited for."""
         if self.pid == os.getpid() and not self.closed:
-            threading.Thread(target=self.close, daemon=True).start()
+            _threads.start("tensoryard-close", self.close)
 
     def _channels(self) -> list[Channel]:
         return [self.home, *self._primaries.values()]
 
+    def _refresh_in_turn(self, asked: float, seconds: float) -> str:
+        if not self._lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
+            return _SILENCE
+        try:
+            self._problem = "" if self._refreshed > asked else self._refresh(asked + seconds)
+            return self._problem
+        finally:
+            self._lock.release()
+            if self.closed:  # Meanwhile, and perhaps without seeing the new channels.
+                self.close()
+
     def _refresh(self, deadline: float) -> str:
-        began, cause = time.monotonic(), "no daemon answers"
+        began, cause = time.monotonic(), _SILENCE
         others = [address for address in self.addresses if address != self.home.address]
         # One that has just been given up on comes last.
         for address in (
@@ -140,12 +155,12 @@ class Roster:
                 self.home if is_home else Channel(address, self._credentials, is_one_daemon=False)
             )
             try:
-                info = _answer(_ask(channel, min(left, _SIGN_OF_LIFE if is_home else _STALL)))
+                info = _ask(channel, min(left, _SIGN_OF_LIFE if is_home else _STALL))()
                 cause = info.problem and f"the daemon at {address} has no lease: {info.problem}"
-            except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-                    raise _errors.UnauthenticatedError(error.details()) from None
-                cause = f"{address}: {error.details()}"
+            except CallError as error:
+                if error.code == grpc.StatusCode.UNAUTHENTICATED:
+                    raise _errors.UnauthenticatedError(error.details) from None
+                cause = f"{address}: {error.details}"
                 if is_home:
                     channel.close()
             if not cause:
@@ -189,11 +204,11 @@ class Roster:
         now = time.monotonic()
         due = [each for each in addresses if self._shunned.get(each, (now, 0))[0] <= now]
         channels = [Channel(address, self._credentials, is_one_daemon=True) for address in due]
-        for channel, future in [(each, _ask(each, _FIRST_CONTACT)) for each in channels]:
+        for channel, answer in [(each, _ask(each, _FIRST_CONTACT)) for each in channels]:
             address = channel.address
-            with contextlib.suppress(grpc.RpcError):
+            with contextlib.suppress(CallError):
                 # From here, its address may lead to another daemon.
-                if (info := _answer(future)).address == address and info.name == self._info.name:
+                if (info := answer()).address == address and info.name == self._info.name:
                     self._primaries = {**self._primaries, address: channel}
                     self._shunned.pop(address, None)
                     continue
@@ -204,12 +219,12 @@ class Roster:
 
     def _watch(self) -> None:
         while not self.closed:
-            is_wanted = self._is_wanted.wait(_STALL / 2)
-            self._is_wanted.clear()
-            # Another thread may close a channel at any moment.
-            with contextlib.suppress(_errors.Error, ValueError):
+            is_wanted = self._wanted.wait(_STALL / 2)
+            if self.pid != os.getpid():
+                return  # Under gevent this is a greenlet, which a forked child inherits.
+            with contextlib.suppress(_errors.Error):
                 if not self._check_stalled() or is_wanted:
-                    self.refresh(2 * _SIGN_OF_LIFE)
+                    self._refresh_in_turn(time.monotonic(), 2 * _SIGN_OF_LIFE)
                     time.sleep(0.05)
         self.close()
 
@@ -223,10 +238,10 @@ class Roster:
             and min(channel.calls.copy().values(), default=math.inf) < too_early
         ]
         are_well = True
-        for channel, future in [(each, _ask(each, _SIGN_OF_LIFE)) for each in stalled]:
+        for channel, answer in [(each, _ask(each, _SIGN_OF_LIFE)) for each in stalled]:
             try:
-                are_well &= not _answer(future).problem
-            except grpc.RpcError:
+                are_well &= not answer().problem
+            except CallError:
                 channel.close()
                 are_well = False
         return are_well

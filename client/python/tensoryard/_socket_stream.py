@@ -10,13 +10,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import errno
+import functools
 import os
 import socket
 import struct
+import time
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
-from tensoryard import _buffers
+from tensoryard import _buffers, _threads
 
 Parts = Sequence[bytes | memoryview]
 
@@ -39,6 +43,12 @@ _FRAME_HEADER = struct.Struct(">IBI")  # The length with the type, the flags, an
 _MESSAGE_HEADER = struct.Struct(">BI")  # Whether it is compressed, and its length.
 _BOTH_HEADERS = struct.Struct(">IBIBI")
 
+# What a connected socket can fail with, beyond the numbers that make a ConnectionError.
+_SOCKET_ERRORS = {
+    *(errno.EBADF, errno.ENOTCONN, errno.ETIMEDOUT, errno.ENOBUFS, errno.ENOMEM, errno.EPERM),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH),
+}
+
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
@@ -50,6 +60,46 @@ def _leave_to_parent() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_to_parent)
+
+
+def is_socket_error(error: BaseException) -> bool:
+    """False for an OSError that a signal's handler has raised, such as a bare TimeoutError."""
+    return isinstance(error, ConnectionError) or (
+        isinstance(error, OSError) and error.errno in _SOCKET_ERRORS
+    )
+
+
+def _resolve(host: str, port: int) -> Sequence[tuple[Any, ...]]:
+    try:
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (socket.gaierror, UnicodeError):
+        return []
+
+
+def _connect(host: str, port: int, seconds: float) -> socket.socket:
+    """As `socket.create_connection`, but `seconds` covers the name's look-up and all addresses."""
+    deadline = time.monotonic() + seconds
+    try:
+        resolve = functools.partial(_resolve, host, port)
+        is_number = ":" in host or host.replace(".", "").isdigit()
+        places = resolve() if is_number else _threads.Job(resolve).result(seconds)
+    except _threads.Overdue:
+        places = []
+    number: int | None = errno.EHOSTUNREACH
+    for family, kind, protocol, _, place in places:
+        with contextlib.ExitStack() as unless_connected:
+            try:
+                opened = unless_connected.enter_context(socket.socket(family, kind, protocol))
+            except OSError as error:
+                if (number := error.errno) is None:
+                    raise
+                continue
+            opened.settimeout(max(deadline - time.monotonic(), 1e-3))
+            if not (number := opened.connect_ex(place)):
+                unless_connected.pop_all()
+                return opened
+    failure = ConnectionRefusedError if number == errno.ECONNREFUSED else ConnectionError
+    raise failure(f"cannot connect to {host}")
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -85,9 +135,11 @@ class SocketStream:
     """Requests and replies take turns, on one thread at a time. Any failure is an OSError."""
 
     def __init__(self, host: str, port: int, opening: bytes, connect_timeout: float) -> None:
-        self._socket = socket.create_connection((host, port), connect_timeout)
+        self._socket = _connect(host, port, connect_timeout)
         _sockets.add(self._socket)
         self._socket.settimeout(None)
+        # gevent's sockets only seem to block, and wait in spite of MSG_DONTWAIT.
+        self._is_cooperative = not os.get_blocking(self._socket.fileno())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # They find a daemon whose machine has vanished.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -145,13 +197,20 @@ class SocketStream:
 
     def is_open(self) -> bool:
         """Between requests. It answers the daemon's pings, and does not wait."""
+        if self._is_cooperative:
+            self._socket.settimeout(0)
         try:
             while True:
                 self._read_control_frame(socket.MSG_DONTWAIT)
         except BlockingIOError:
             return not self.is_ending
-        except OSError:
+        except OSError as error:
+            if not is_socket_error(error):
+                raise
             return False
+        finally:
+            if self._is_cooperative:
+                self._socket.settimeout(None)
 
     def interrupt(self) -> None:
         """For any thread."""
@@ -171,7 +230,7 @@ class SocketStream:
         self._connection_window -= payload_bytes
         self._call_window -= payload_bytes
         sent = self._socket.sendmsg(frame, (), _NO_SIGPIPE)
-        if sent < _FRAME_HEADER.size + payload_bytes:  # A signal has cut it short.
+        if sent < _FRAME_HEADER.size + payload_bytes:  # Cut short by a signal, or under gevent.
             self._send_all(b"".join(frame)[sent:])
 
     def _read_data(self, target: memoryview) -> None:

@@ -162,7 +162,7 @@ class Table(Resource):
     ) -> None:
         """Replaces all the rows, however many. See `replace_pages`."""
         self._connection.start_over_after_outage(
-            lambda: self.replace_pages([(keys, values, slots)], timeout=timeout)
+            lambda: self.replace_pages([(keys, values, slots)], timeout=timeout), timeout
         )
 
     def replace_pages(
@@ -203,7 +203,9 @@ class Table(Resource):
             yield [keys, values, *slots]
 
     def _export(self, op: str, timeout: float | None) -> list[Array]:
-        pages = self._connection.start_over_after_outage(lambda: list(self._scan(op, timeout)))
+        pages = self._connection.start_over_after_outage(
+            lambda: list(self._scan(op, timeout)), timeout
+        )
         return [np.concatenate(column) for column in zip(*pages, strict=True)]
 
     def _rows(self, keys: Any, values: Any) -> tuple[Array, Array]:
@@ -306,9 +308,11 @@ class Table(Resource):
             inputs["default_value"] = self._convert(default, self.value_dtype, "default")
         return query(self._keyed("LookupTableFindV2", inputs))
 
-    def _find_plainly(self, keys: Array) -> Array:
+    def _find_plainly(self, keys: Array, start: float | None = None) -> Array:
+        """With `start`, the client's timeout has been running since then."""
+        timeout = None if start is None else self._connection.seconds_left(None, start)
         op = self._keyed("LookupTableFindV2", {"table_handle": self.handle, "keys": keys})
-        rows: Array = self._connection.run(op, timeout=None)[0]
+        rows: Array = self._connection.run(op, timeout=timeout)[0]
         return rows
 
     def _contains(self, keys: Any) -> Call[Array]:

@@ -41,7 +41,7 @@ def upload(
             commit = _framing.attrs(keep_existing=("bool", keep_existing))
             connection.run(Op("CommitDraft", {"draft": draft}, commit), timeout=timeout)
 
-    connection.start_over_after_outage(send)
+    connection.start_over_after_outage(send, timeout)
 
 
 class Variable(Resource):
@@ -145,7 +145,7 @@ class Variable(Resource):
                     start += page.size
             return value
 
-        return self._connection.start_over_after_outage(fetch)
+        return self._connection.start_over_after_outage(fetch, timeout)
 
     @contextlib.contextmanager
     def _checking(self, what: str) -> Iterator[None]:
