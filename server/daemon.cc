@@ -259,6 +259,7 @@ class Daemon::Parts {
       listener_->Sweep();
       parameter_server_->Sweep();
       if (phase_ != Phase::kServing) continue;
+      if (reclaimer_->HasCompacted()) returner.NoteCompaction();
       returner.Poll(budget_.used());
       if (cluster_ == nullptr) continue;
       cluster_->Sweep();

@@ -87,8 +87,13 @@ void TuneMalloc(int64_t memory_limit) {
 void MemoryReturner::Poll(int64_t used) {
   const int64_t beyond = std::max<int64_t>(ResidentBytes() - used, 0);
   needed_ = std::min(needed_, beyond);
-  if (beyond <= needed_ + slack_) return;
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  if (beyond <= needed_ + slack_ && !(has_compacted_ && start >= next_return_)) return;
   malloc_trim(0);
+  has_compacted_ = false;
+  // It holds malloc's locks, so it may take only a small share of the time.
+  next_return_ = start + std::chrono::seconds(1) + 50 * (Clock::now() - start);
   needed_ = std::max<int64_t>(ResidentBytes() - used, 0);
 }
 

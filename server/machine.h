@@ -1,6 +1,7 @@
 // What the daemon asks of the system that it runs on.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -33,10 +34,14 @@ class MemoryReturner {
 
   // `used` is what the daemon accounts for.
   void Poll(int64_t used);
+  // For when whole pages may have become free though `used` is the same.
+  void NoteCompaction() { has_compacted_ = true; }
 
  private:
   const int64_t slack_;
   int64_t needed_ = 0;  // The least that has been resident beyond `used` since the last return.
+  bool has_compacted_ = false;
+  std::chrono::steady_clock::time_point next_return_;  // For a compaction's sake.
 };
 
 }  // namespace tensoryard

@@ -120,7 +120,9 @@ void MemoryReclaimer::CompactResources(const std::stop_token& stop) {
     for (const std::weak_ptr<Resource>& weak : resources) {
       const auto step = [&] {
         const std::shared_ptr<Resource> resource = weak.lock();
-        return resource != nullptr && resource->Compact();
+        const bool goes_on = resource != nullptr && resource->Compact();
+        has_compacted_ = true;
+        return goes_on;
       };
       // The pause gives the resource's readers and writers their turns.
       while (!stop.stop_requested() && step()) std::this_thread::sleep_for(milliseconds(1));

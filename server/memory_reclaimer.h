@@ -21,6 +21,8 @@ class MemoryReclaimer {
 
   // As a MemoryBudget::ShortageHandler.
   bool Relieve(const MemoryBudget::Shortage& shortage);
+  // Whether it has compacted a resource since the last call.
+  bool HasCompacted() { return has_compacted_.exchange(false); }
   // From then on it does nothing.
   void Stop();
 
@@ -45,9 +47,10 @@ class MemoryReclaimer {
   std::condition_variable_any asked_;
   std::condition_variable_any answered_;
   std::list<std::shared_ptr<Request>> requests_ ABSL_GUARDED_BY(mu_);
+  std::atomic<bool> is_stopped_ = false;
+  std::atomic<bool> has_compacted_ = false;
   std::jthread server_;
   std::jthread compactor_;
-  std::atomic<bool> is_stopped_ = false;
 };
 
 }  // namespace tensoryard

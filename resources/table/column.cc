@@ -87,8 +87,8 @@ Column::~Column() {
 int64_t Column::slack_bytes() const {
   if (slab_count_ == 0) return 0;
   const size_t slab_bytes = SlabBytes(slab_count_ - 1);
-  if (slab_bytes < kPagedSlabBytes) return slab_bytes - LastSlabUsedBytes();
-  return slab_bytes < kEagerSlabBytes ? 2 * kPageBytes : 2 * kHugePageBytes;
+  if (slab_bytes < kPagedSlabBytes) return texts_.gap_bytes() + slab_bytes - LastSlabUsedBytes();
+  return texts_.gap_bytes() + (slab_bytes < kEagerSlabBytes ? 2 * kPageBytes : 2 * kHugePageBytes);
 }
 
 void Column::Grow() {
@@ -128,6 +128,7 @@ void Column::Move(RowNumber from, RowNumber to) {
 void Column::Truncate(int64_t count) {
   if (count == row_count_) return;
   row_count_ = count;
+  rows_to_pack_ = std::min(rows_to_pack_, count);
   wants_pages_ = nullptr;
   for (; slab_count_ > 0 && FirstRowOf(slab_count_ - 1) >= count; --slab_count_)
     FreeSlab(slabs_[slab_count_ - 1], SlabBytes(slab_count_ - 1));
@@ -145,15 +146,32 @@ void Column::Truncate(int64_t count) {
   if (slab_bytes >= kPagedSlabBytes) DiscardPages(slab + kept, slab_bytes - kept);
 }
 
+void Column::Pack(int64_t most_bytes) {
+  if (rows_to_pack_ == 0) {
+    texts_.BeginPacking();
+    rows_to_pack_ = row_count_;
+  }
+  while (rows_to_pack_ > 0 && most_bytes > 0) {
+    auto* cells = reinterpret_cast<absl::string_view*>(Address(--rows_to_pack_));
+    for (absl::string_view& cell : absl::MakeSpan(cells, width_)) {
+      constexpr int64_t kCostOfMove = 256;  // In bytes that could be copied in that time.
+      most_bytes -= kCostOfMove + cell.size();
+      if (!cell.empty()) cell = {texts_.Move(cell.data(), cell.size()), cell.size()};
+    }
+  }
+}
+
 void Column::StoreStrings(RowNumber row, const std::byte* elements) {
   auto* cells = reinterpret_cast<absl::string_view*>(Address(row));
   const auto* texts = reinterpret_cast<const absl::string_view*>(elements);
   for (int64_t i = 0; i < width_; ++i) {
-    if (!cells[i].empty()) text_bytes_ -= cells[i].size() + kStringOverheadBytes;
-    delete[] cells[i].data();
+    if (!cells[i].empty()) {
+      text_bytes_ -= cells[i].size() + kStringOverheadBytes;
+      texts_.Free(cells[i].data(), cells[i].size());
+    }
     cells[i] = {};
     if (texts == nullptr || texts[i].empty()) continue;
-    char* copy = new char[texts[i].size()];
+    char* copy = texts_.Allocate(texts[i].size());
     std::copy(texts[i].begin(), texts[i].end(), copy);
     cells[i] = {copy, texts[i].size()};
     text_bytes_ += texts[i].size() + kStringOverheadBytes;

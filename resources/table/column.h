@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 
+#include "resources/table/small_heap.h"
 #include "tensor/dtype.h"
 
 namespace tensoryard {
@@ -68,6 +69,11 @@ class Column {
   // Removes the rows from `count` on, which must be released, and gives their memory back.
   void Truncate(int64_t count);
 
+  // Whether so much text has been freed that the rest should be packed.
+  bool needs_packing() const { return rows_to_pack_ > 0 || texts_.needs_packing(); }
+  // Does a step of that, of about `most_bytes`.
+  void Pack(int64_t most_bytes);
+
   void Prefetch(RowNumber row) const { PrefetchRow(At(row), row_bytes_); }
 
  private:
@@ -98,6 +104,8 @@ class Column {
   std::shared_ptr<char> wants_pages_;
   int64_t row_count_ = 0;
   int64_t text_bytes_ = 0;
+  SmallHeap texts_;
+  int64_t rows_to_pack_ = 0;  // Packing goes from the last row to the first.
 };
 
 }  // namespace tensoryard

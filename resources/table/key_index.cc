@@ -1,9 +1,16 @@
 #include "resources/table/key_index.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 namespace tensoryard {
+
+KeyIndex::~KeyIndex() {
+  for (const Part& part : parts_) {
+    if (part.capacity > 0) heap_.Free(part.slots, part.bytes());
+  }
+}
 
 void KeyIndex::Part::Place(Slot slot) {
   uint32_t at = Home(slot.tag);
@@ -30,11 +37,13 @@ void KeyIndex::Grow(uint32_t part_number) {
 }
 
 void KeyIndex::Rehash(Part& part, uint32_t capacity) {
-  const Part old = std::exchange(
-      part, Part{capacity > 0 ? std::make_unique<Slot[]>(capacity) : nullptr, capacity});
+  const Part old = std::exchange(part, Part{.capacity = capacity});
+  if (capacity > 0) part.slots = reinterpret_cast<Slot*>(heap_.Allocate(part.bytes()));
+  std::uninitialized_fill_n(part.slots, capacity, Slot());
   for (uint32_t at = 0; at < old.capacity; ++at) {
     if (old.slots[at].row != kNoRow) part.Place(old.slots[at]);
   }
+  if (old.capacity > 0) heap_.Free(old.slots, old.bytes());
   slot_count_ += int64_t{part.capacity} - old.capacity;
   allocated_parts_ += (part.capacity > 0) - (old.capacity > 0);
 }
@@ -64,6 +73,20 @@ void KeyIndex::Renumber(KeyHash hash, RowNumber from, RowNumber to) {
   uint32_t at = part.Home(hash.tag);
   while (part.slots[at].row != from) at = part.Next(at);
   part.slots[at].row = to;
+}
+
+void KeyIndex::Pack(int64_t most_bytes) {
+  if (parts_to_pack_ == 0) {
+    heap_.BeginPacking();
+    parts_to_pack_ = kPartCount;
+  }
+  while (parts_to_pack_ > 0 && most_bytes > 0) {
+    Part& part = parts_[--parts_to_pack_];
+    if (part.capacity == 0) continue;
+    Slot* const before = part.slots;
+    part.slots = reinterpret_cast<Slot*>(heap_.Move(before, part.bytes()));
+    if (part.slots != before) most_bytes -= part.bytes();
+  }
 }
 
 std::vector<KeyIndex::Slot> KeyIndex::List(uint32_t part_number, uint32_t first_tag,

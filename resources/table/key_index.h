@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "resources/table/column.h"
+#include "resources/table/small_heap.h"
 
 namespace tensoryard {
 
@@ -30,9 +30,14 @@ class KeyIndex {
   // What a key adds to bytes(), averaged over growth.
   static constexpr int64_t kBytesPerKey = 24;
 
+  KeyIndex() = default;
+  KeyIndex(const KeyIndex&) = delete;
+  ~KeyIndex();
+
   int64_t bytes() const {
     constexpr int64_t kAllocationBytes = 16;  // What malloc adds to each sub-map.
-    return sizeof(parts_) + slot_count_ * sizeof(Slot) + allocated_parts_ * kAllocationBytes;
+    return sizeof(parts_) + slot_count_ * sizeof(Slot) + allocated_parts_ * kAllocationBytes +
+           heap_.gap_bytes();
   }
 
   // Whether the sub-maps can, on average, hold this many keys as they are.
@@ -40,7 +45,7 @@ class KeyIndex {
 
   void Prefetch(KeyHash hash) const {
     const Part& part = parts_[hash.part];
-    tensoryard::Prefetch(part.slots.get() + part.Home(hash.tag));
+    tensoryard::Prefetch(part.slots + part.Home(hash.tag));
   }
 
   // The first row under `hash` for which `is_match(row)` holds, or kNoRow.
@@ -59,6 +64,11 @@ class KeyIndex {
   void Erase(KeyHash hash, RowNumber row, bool shrinks_early);
   void Renumber(KeyHash hash, RowNumber from, RowNumber to);
 
+  // Whether so many sub-maps have shrunk that the rest should be packed.
+  bool needs_packing() const { return parts_to_pack_ > 0 || heap_.needs_packing(); }
+  // Does a step of that, of about `most_bytes`.
+  void Pack(int64_t most_bytes);
+
   struct Slot {
     uint32_t tag = 0;
     RowNumber row = kNoRow;
@@ -73,8 +83,9 @@ class KeyIndex {
     uint32_t Home(uint32_t tag) const { return (uint64_t{tag} * capacity) >> 32; }
     uint32_t Next(uint32_t at) const { return at + 1 == capacity ? 0 : at + 1; }
     void Place(Slot slot);
+    size_t bytes() const { return capacity * sizeof(Slot); }
 
-    std::unique_ptr<Slot[]> slots;
+    Slot* slots = nullptr;  // In the heap.
     uint32_t capacity = 0;
     uint32_t size = 0;
   };
@@ -85,6 +96,8 @@ class KeyIndex {
   std::array<Part, kPartCount> parts_;
   int64_t slot_count_ = 0;
   int64_t allocated_parts_ = 0;
+  SmallHeap heap_;
+  uint32_t parts_to_pack_ = 0;
 };
 
 }  // namespace tensoryard

@@ -269,6 +269,17 @@ bool RowStore::Compact(int64_t most_rows) {
   return numbers_.holes() > 0;
 }
 
+void RowStore::Pack(int64_t most_bytes) {
+  if (index_.needs_packing()) {
+    index_.Pack(most_bytes);
+  } else if (keys_.needs_packing()) {
+    keys_.Pack(most_bytes);
+  } else if (values_.needs_packing()) {
+    values_.Pack(most_bytes);
+  }
+  memory_.Resize(bytes());
+}
+
 void RowStore::ChangeId() { id_ = static_cast<int64_t>(NewId()); }
 
 int64_t RowStore::FindConflict(const Tensor& keys, const Tensor& values) const {

@@ -91,6 +91,12 @@ class RowStore {
   bool Compact(int64_t most_rows);
   // How many rows it has moved so far. Row numbers hold while this stays the same.
   int64_t moved_rows() const { return moved_rows_; }
+  // Whether the index or the strings lie scattered among memory that has been freed.
+  bool needs_packing() const {
+    return index_.needs_packing() || keys_.needs_packing() || values_.needs_packing();
+  }
+  // Packs about `most_bytes` of them. Row numbers stay as they are.
+  void Pack(int64_t most_bytes);
   // Makes the cursors of scans void.
   void ChangeId();
 

@@ -340,10 +340,12 @@ bool Table::CloseHoles(int64_t most_rows) {
 
 bool Table::Compact() {
   if (!mu_.try_lock_briefly()) return false;
-  const bool goes_on =
+  const bool holes_remain =
       store_->HasHoles(0) &&
       CloseHoles(kMaxInlineBytes / (spec_.row_bytes() + spec_.slot_bytes() + 256) + 1);
-  needs_compaction_ = store_->HasHoles(0);
+  if (!holes_remain) store_->Pack(kMaxInlineBytes);
+  const bool goes_on = holes_remain || store_->needs_packing();
+  needs_compaction_ = goes_on || store_->HasHoles(0);
   mu_.unlock();
   return goes_on;
 }
@@ -353,19 +355,20 @@ void Table::Apply(Effect& applied) {
   switch (effect.type) {
     case TableEffect::kUpsert:
       if (effect.moved_rows != store_->moved_rows()) effect.numbers.clear();
-      return store_->Upsert(effect.rows.keys, effect.rows.values, effect.rows.slots,
-                            effect.numbers);
+      store_->Upsert(effect.rows.keys, effect.rows.values, effect.rows.slots, effect.numbers);
+      break;
     case TableEffect::kErase:
       if (effect.counter != nullptr) this->*effect.counter += key_format_.Count(effect.rows.keys);
       store_->Erase(effect.rows.keys);
       // Fewer holes are likely to be filled again, as after an eviction.
       if (store_->HasHoles(/*share=*/0.5)) CloseHoles(key_format_.Count(effect.rows.keys));
       if (store_->HasHoles(kShareOfHoles)) needs_compaction_ = true;
-      return;
+      break;
     case TableEffect::kReplace:
       store_.swap(effect.store);
       filled_ = true;
   }
+  if (store_->needs_packing()) needs_compaction_ = true;
 }
 
 }  // namespace tensoryard

@@ -62,6 +62,39 @@ TEST(RowNumbersTest, FillsHolesFirstAndTrimsToTheLastRowInUse) {
   }
 }
 
+TEST(SmallHeapTest, KeepsContentsThroughPackingAndLeavesNoGaps) {
+  SmallHeap heap;
+  std::vector<std::pair<char*, std::string>> arrays;
+  std::mt19937 random(1);
+  const auto add = [&] {
+    const std::string text(1 + random() % (random() % 50 == 0 ? 50'000 : 300), random() % 128);
+    arrays.emplace_back(heap.Allocate(text.size()), text);
+    std::ranges::copy(text, arrays.back().first);
+  };
+  const auto free_one = [&] {
+    std::swap(arrays[random() % arrays.size()], arrays.back());
+    const auto& [array, text] = arrays.back();
+    EXPECT_EQ(absl::string_view(array, text.size()), text);
+    heap.Free(array, text.size());
+    arrays.pop_back();
+  };
+  for (int round = 0; round < 12; ++round) {
+    while (arrays.size() < 4000) add();
+    // Odd rounds replace the arrays that even ones have packed.
+    for (int i = 0; i < 2000; ++i) {
+      free_one();
+      if (round % 2 == 1) add();
+    }
+    ASSERT_TRUE(heap.needs_packing());
+    heap.BeginPacking();
+    for (auto& [array, text] : arrays) array = heap.Move(array, text.size());
+    ASSERT_FALSE(heap.needs_packing());
+    ASSERT_LT(heap.gap_bytes(), 64 << 10);
+  }
+  while (!arrays.empty()) free_one();
+  EXPECT_EQ(heap.gap_bytes(), 0);
+}
+
 TEST_F(TableTest, AgreesWithAMapUnderRandomOps) {
   for (const DType dtype : {DType::kInt32, DType::kInt64, DType::kString}) {
     const auto table = Make({.key_dtype = dtype, .value_dtype = dtype});
