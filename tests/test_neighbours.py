@@ -96,7 +96,7 @@ def test_small_writes_behind_long_reads_hold_no_thread_that_others_need():
 
         with concurrent.futures.ThreadPoolExecutor(2 * count) as pool:
             before = cpu_seconds(daemon)
-            reads = [pool.submit(table.find, keys, pooling="sum") for table in tables]
+            reads = [pool.submit(table.find, keys, combiner="sum") for table in tables]
             wait_until(lambda: cpu_seconds(daemon) > before + 0.05)
             writes = [pool.submit(table.insert, [1], row) for table in tables]
             time.sleep(0.05)

@@ -14,7 +14,12 @@ namespace {
 // too, and it may come back a little larger. So they use the spare room, and a part of that may
 // stay.
 constexpr double kSpareWhileRestoring = 0.75;
-constexpr double kSpareOnceRestored = 0.125;
+
+// The share that may stay: a quarter, or 1/32 of the limit if that is less.
+double SpareOnceRestored(const MemoryBudget& budget) {
+  return std::min(0.25, static_cast<double>(budget.limit()) / 32 /
+                            static_cast<double>(std::max<int64_t>(budget.spare(), 1)));
+}
 
 // Its drafts go through the committer like any others, so they are journaled and checkpointed.
 class Restore final : public Rebuilder {
@@ -52,8 +57,8 @@ class Restore final : public Rebuilder {
     }
     TY_RETURN_IF_ERROR(deletions_);
     TY_RETURN_IF_ERROR(CheckNames());
-    if (!named.empty())
-      TY_RETURN_IF_ERROR(manager_.budget().For(container).CheckHolds(0, kSpareOnceRestored));
+    const MemoryBudget& budget = manager_.budget().For(container);
+    if (!named.empty()) TY_RETURN_IF_ERROR(budget.CheckHolds(0, SpareOnceRestored(budget)));
     return named;
   }
 

@@ -29,6 +29,11 @@ int64_t BootNanos() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
+// For the calls of clients, which wait for a cluster that does not serve, whatever the cause.
+absl::Status AsUnavailable(const absl::Status& status) {
+  return absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status;
+}
+
 }  // namespace
 
 absl::Status Directory::Start(std::string data_dir, const MemberFile& file, std::string address) {
@@ -63,7 +68,7 @@ bool Directory::HasLease() const { return BootNanos() < lease_end_; }
 absl::Status Directory::problem() const {
   const MutexLock lock(mu_);
   return problem_.ok() && !HasLease() ? absl::UnavailableError("its lease has not been renewed")
-                                      : problem_;
+                                      : AsUnavailable(problem_);
 }
 
 absl::Status Directory::refusal() const {
@@ -112,7 +117,11 @@ absl::Status Directory::Join() {
   lease_end_ = 0;
   if (settings_.restored_number != 0 && settings_.restored_number == saved_.version().number())
     TY_RETURN_IF_ERROR(Restore());
-  TY_ASSIGN_OR_RETURN(ViewPtr seen, Refresh());
+  {
+    const MutexLock lock(etcd_mu_);
+    TY_RETURN_IF_ERROR(Read().status());
+  }
+  ViewPtr seen = view();
   if (cluster_id_ == 0) {
     TY_ASSIGN_OR_RETURN(seen, Update([](State& state) {
                           if (state.identity.id() != 0) return absl::OkStatus();
@@ -259,11 +268,14 @@ absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
   const bool is_same_cluster = next->identity.id() == cluster_id_;
   if (cluster_id_ != 0 && !(is_same_cluster && saved_.Advance(*next))) {
     is_etcd_behind_ = is_same_cluster || next->identity.id() == 0;
+    const std::string advice =
+        is_etcd_behind_ && !next->objections.empty()
+            ? AdviseToRestore(*next)
+            : "the one with the highest can give it back with --restore-etcd";
     return Error(absl::StatusCode::kFailedPrecondition,
                  "etcd has lost the keys of this data folder's cluster or has older ones, or else "
-                 "--etcd or --cluster has changed; this daemon has state %d, and the one with the "
-                 "highest can give it back with --restore-etcd",
-                 saved_.version().number());
+                 "--etcd or --cluster has changed; this daemon has state %d; %s",
+                 saved_.version().number(), advice);
   }
   is_etcd_behind_ = false;
   const ViewPtr before = view();
@@ -288,7 +300,7 @@ ViewPtr Directory::view() const {
 absl::StatusOr<ViewPtr> Directory::Refresh() {
   const MutexLock turn(queue_mu_);
   const MutexLock lock(etcd_mu_);
-  TY_RETURN_IF_ERROR(Read().status());
+  TY_RETURN_IF_ERROR(AsUnavailable(Read().status()));
   return view();
 }
 
@@ -323,7 +335,8 @@ absl::StatusOr<bool> Directory::Write(const View& seen, State state) {
   etcd::TransactionReply reply;
   TY_RETURN_IF_ERROR(CallToWrite("KV/Txn", keys_.Replace(seen, state, self_.id()), reply));
   if (reply.steps().empty()) return absl::UnavailableError("etcd's reply has no keys");
-  TY_RETURN_IF_ERROR(Adopt(reply.steps().rbegin()->read(), reply.header().revision()));
+  TY_RETURN_IF_ERROR(
+      AsUnavailable(Adopt(reply.steps().rbegin()->read(), reply.header().revision())));
   return reply.were_met();
 }
 

@@ -141,7 +141,8 @@ state::Shard::Copy CopyOf(const state::Member& member) {
 
 absl::Status Assign(State& state) {
   if (state.is_assigned()) return absl::OkStatus();
-  TY_RETURN_IF_ERROR(CheckNoObjection(state));
+  if (const absl::Status status = CheckNoObjection(state); !status.ok())
+    return absl::UnavailableError(status.message());
   TY_RETURN_IF_ERROR(Plan(state));
   *state.slots.mutable_owners() = state.slots.planned();
   return absl::OkStatus();
@@ -167,12 +168,16 @@ absl::Status Rebalance(const v1::RebalanceRequest& request, State& state) {
 
 absl::Status CheckNoObjection(const State& state) {
   if (state.objections.empty()) return absl::OkStatus();
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "etcd has lost the cluster's latest keys, as after a restore from a snapshot; %s",
+               AdviseToRestore(state));
+}
+
+std::string AdviseToRestore(const State& state) {
   const state::Objection& latest = *std::ranges::max_element(
       state.objections, {}, [](const state::Objection& each) { return each.seen().number(); });
-  return Error(absl::StatusCode::kFailedPrecondition,
-               "etcd has lost the cluster's latest keys, as after a restore from a snapshot; "
-               "restart the daemon at %s with --restore-etcd %d",
-               Printable(latest.address()), latest.seen().number());
+  return absl::StrFormat("once all daemons run, restart the daemon at %s with --restore-etcd %d",
+                         Printable(latest.address()), latest.seen().number());
 }
 
 state::Move NextMove(const State& state, const std::string& shard, int most) {

@@ -80,6 +80,8 @@ bool Tidy(State& state);
 
 // What is wrong and what to do, if a daemon has seen a later state than this.
 absl::Status CheckNoObjection(const State& state);
+// Names the daemon whose objection has the latest state. There must be one.
+std::string AdviseToRestore(const State& state);
 
 // `refusal` is why etcd takes no writes, if so.
 v1::ClusterInfo Describe(const View& view, const absl::Status& refusal = absl::OkStatus());

@@ -90,7 +90,7 @@ def test_an_etcd_without_space_is_reported_everywhere(tmp_path):
         while write_to_etcd(etcd, bytes(MIB // 2)):
             pass
         wait_until(lambda: "tensoryard_cluster_etcd_writable 0" in fetch(metrics)[1])
-        assert "etcd refuses writes" in log.read_text()
+        wait_until(lambda: "etcd refuses writes" in log.read_text())
 
         cluster.primary("a").stop(signal.SIGTERM)
         advice(cluster, "database space exceeded.*alarm disarm.*no daemon can take over")

@@ -1,6 +1,7 @@
 """Failovers, the in-sync set, and life without etcd."""
 
 import concurrent.futures
+import os
 import re
 import shutil
 import signal
@@ -128,10 +129,12 @@ def test_a_deposed_primary_serves_nothing_old_and_drops_what_was_never_acknowled
     pinned = connect_to_one(primary.address).container("box").variable("v")
     # Without etcd it cannot do without the standby, so the write reaches only its journal.
     pair.etcd.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, pair.etcd.process.pid, os.WSTOPPED)
     standby.stop()
     with pytest.raises(tensoryard.DeadlineExceededError):
         pinned.assign(1, timeout=0.3)
     primary.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, primary.process.pid, os.WSTOPPED)
     pair.etcd.process.send_signal(signal.SIGCONT)
     standby.start()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -24,13 +25,13 @@ _PART_BYTES = 512 << 10  # Fits the smallest message limit.
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Writes beside `path`, and takes that name if nothing fails."""
+    """Writes beside `path`, and takes that name if nothing fails. A new file is private."""
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise _errors.InvalidArgumentError(f"{path}: it exists, and is not a regular file")
     partial = target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensoryard/v1/cluster.proto\x12\rtensoryard.v1\"\x9e\x01\n\nDaemonInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12,\n\x04role\x18\x02 \x01(\x0e\x32\x1e.tensoryard.v1.DaemonInfo.Role\"Q\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0b\n\x07PRIMARY\x10\x01\x12\x0b\n\x07IN_SYNC\x10\x02\x12\x0f\n\x0b\x43\x41TCHING_UP\x10\x03\x12\x08\n\x04\x44OWN\x10\x04\"\x94\x01\n\tShardInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12*\n\x07\x64\x61\x65mons\x18\x03 \x03(\x0b\x32\x19.tensoryard.v1.DaemonInfo\x12\x12\n\nslot_count\x18\x04 \x01(\r\x12\x1a\n\x12planned_slot_count\x18\x05 \x01(\r\x12\x0f\n\x07\x64rained\x18\x06 \x01(\x08\"\xb7\x01\n\x0b\x43lusterInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12(\n\x06shards\x18\x03 \x03(\x0b\x32\x18.tensoryard.v1.ShardInfo\x12\x13\n\x0bslot_shards\x18\x04 \x03(\r\x12\x15\n\rslots_to_move\x18\x05 \x01(\r\x12\x10\n\x08\x61\x63tivity\x18\x06 \x01(\t\x12\x0f\n\x07problem\x18\x07 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x08 \x01(\t\"\x18\n\x16\x44\x65scribeClusterRequest\"C\n\x17\x44\x65scribeClusterResponse\x12(\n\x04info\x18\x01 \x01(\x0b\x32\x1a.tensoryard.v1.ClusterInfo\"2\n\x10RebalanceRequest\x12\r\n\x05\x64rain\x18\x01 \x03(\t\x12\x0f\n\x07include\x18\x02 \x03(\t\"=\n\x11RebalanceResponse\x12(\n\x04info\x18\x01 \x01(\x0b\x32\x1a.tensoryard.v1.ClusterInfo\"!\n\x0ePromoteRequest\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\"\x11\n\x0fPromoteResponseB\x11\n\rtensoryard.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensoryard/v1/cluster.proto\x12\rtensoryard.v1\"\xbe\x01\n\nDaemonInfo\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12,\n\x04role\x18\x02 \x01(\x0e\x32\x1e.tensoryard.v1.DaemonInfo.Role\x12\r\n\x05holds\x18\x03 \x01(\t\x12\x0f\n\x07problem\x18\x04 \x01(\t\"Q\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0b\n\x07PRIMARY\x10\x01\x12\x0b\n\x07IN_SYNC\x10\x02\x12\x0f\n\x0b\x43\x41TCHING_UP\x10\x03\x12\x08\n\x04\x44OWN\x10\x04\"\xa5\x01\n\tShardInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04term\x18\x02 \x01(\x04\x12*\n\x07\x64\x61\x65mons\x18\x03 \x03(\x0b\x32\x19.tensoryard.v1.DaemonInfo\x12\x12\n\nslot_count\x18\x04 \x01(\r\x12\x1a\n\x12planned_slot_count\x18\x05 \x01(\r\x12\x0f\n\x07\x64rained\x18\x06 \x01(\x08\x12\x0f\n\x07problem\x18\x07 \x01(\t\"\xcd\x01\n\x0b\x43lusterInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12(\n\x06shards\x18\x03 \x03(\x0b\x32\x18.tensoryard.v1.ShardInfo\x12\x13\n\x0bslot_shards\x18\x04 \x03(\r\x12\x15\n\rslots_to_move\x18\x05 \x01(\r\x12\x10\n\x08\x61\x63tivity\x18\x06 \x01(\t\x12\x0f\n\x07problem\x18\x07 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x08 \x01(\t\x12\x14\n\x0c\x65tcd_problem\x18\t \x01(\t\"\x18\n\x16\x44\x65scribeClusterRequest\"C\n\x17\x44\x65scribeClusterResponse\x12(\n\x04info\x18\x01 \x01(\x0b\x32\x1a.tensoryard.v1.ClusterInfo\"2\n\x10RebalanceRequest\x12\r\n\x05\x64rain\x18\x01 \x03(\t\x12\x0f\n\x07include\x18\x02 \x03(\t\"=\n\x11RebalanceResponse\x12(\n\x04info\x18\x01 \x01(\x0b\x32\x1a.tensoryard.v1.ClusterInfo\"6\n\x0ePromoteRequest\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x63\x63\x65pt_loss\x18\x02 \x01(\t\"\x11\n\x0fPromoteResponseB\x11\n\rtensoryard.v1P\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensoryard.v1.cluster_pb2', globals())
@@ -22,23 +22,23 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   DESCRIPTOR._serialized_options = b'\n\rtensoryard.v1P\001'
   _DAEMONINFO._serialized_start=47
-  _DAEMONINFO._serialized_end=205
-  _DAEMONINFO_ROLE._serialized_start=124
-  _DAEMONINFO_ROLE._serialized_end=205
-  _SHARDINFO._serialized_start=208
-  _SHARDINFO._serialized_end=356
-  _CLUSTERINFO._serialized_start=359
-  _CLUSTERINFO._serialized_end=542
-  _DESCRIBECLUSTERREQUEST._serialized_start=544
-  _DESCRIBECLUSTERREQUEST._serialized_end=568
-  _DESCRIBECLUSTERRESPONSE._serialized_start=570
-  _DESCRIBECLUSTERRESPONSE._serialized_end=637
-  _REBALANCEREQUEST._serialized_start=639
-  _REBALANCEREQUEST._serialized_end=689
-  _REBALANCERESPONSE._serialized_start=691
-  _REBALANCERESPONSE._serialized_end=752
-  _PROMOTEREQUEST._serialized_start=754
-  _PROMOTEREQUEST._serialized_end=787
-  _PROMOTERESPONSE._serialized_start=789
-  _PROMOTERESPONSE._serialized_end=806
+  _DAEMONINFO._serialized_end=237
+  _DAEMONINFO_ROLE._serialized_start=156
+  _DAEMONINFO_ROLE._serialized_end=237
+  _SHARDINFO._serialized_start=240
+  _SHARDINFO._serialized_end=405
+  _CLUSTERINFO._serialized_start=408
+  _CLUSTERINFO._serialized_end=613
+  _DESCRIBECLUSTERREQUEST._serialized_start=615
+  _DESCRIBECLUSTERREQUEST._serialized_end=639
+  _DESCRIBECLUSTERRESPONSE._serialized_start=641
+  _DESCRIBECLUSTERRESPONSE._serialized_end=708
+  _REBALANCEREQUEST._serialized_start=710
+  _REBALANCEREQUEST._serialized_end=760
+  _REBALANCERESPONSE._serialized_start=762
+  _REBALANCERESPONSE._serialized_end=823
+  _PROMOTEREQUEST._serialized_start=825
+  _PROMOTEREQUEST._serialized_end=879
+  _PROMOTERESPONSE._serialized_start=881
+  _PROMOTERESPONSE._serialized_end=898
 # @@protoc_insertion_point(module_scope)

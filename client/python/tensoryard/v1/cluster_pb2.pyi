@@ -7,9 +7,10 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClusterInfo(_message.Message):
-    __slots__ = ["activity", "address", "name", "problem", "revision", "shards", "slot_shards", "slots_to_move"]
+    __slots__ = ["activity", "address", "etcd_problem", "name", "problem", "revision", "shards", "slot_shards", "slots_to_move"]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ETCD_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
@@ -18,28 +19,33 @@ class ClusterInfo(_message.Message):
     SLOT_SHARDS_FIELD_NUMBER: _ClassVar[int]
     activity: str
     address: str
+    etcd_problem: str
     name: str
     problem: str
     revision: int
     shards: _containers.RepeatedCompositeFieldContainer[ShardInfo]
     slot_shards: _containers.RepeatedScalarFieldContainer[int]
     slots_to_move: int
-    def __init__(self, name: _Optional[str] = ..., revision: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardInfo, _Mapping]]] = ..., slot_shards: _Optional[_Iterable[int]] = ..., slots_to_move: _Optional[int] = ..., activity: _Optional[str] = ..., problem: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardInfo, _Mapping]]] = ..., slot_shards: _Optional[_Iterable[int]] = ..., slots_to_move: _Optional[int] = ..., activity: _Optional[str] = ..., problem: _Optional[str] = ..., address: _Optional[str] = ..., etcd_problem: _Optional[str] = ...) -> None: ...
 
 class DaemonInfo(_message.Message):
-    __slots__ = ["address", "role"]
+    __slots__ = ["address", "holds", "problem", "role"]
     class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CATCHING_UP: DaemonInfo.Role
     DOWN: DaemonInfo.Role
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
     IN_SYNC: DaemonInfo.Role
     PRIMARY: DaemonInfo.Role
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     ROLE_UNSPECIFIED: DaemonInfo.Role
     address: str
+    holds: str
+    problem: str
     role: DaemonInfo.Role
-    def __init__(self, address: _Optional[str] = ..., role: _Optional[_Union[DaemonInfo.Role, str]] = ...) -> None: ...
+    def __init__(self, address: _Optional[str] = ..., role: _Optional[_Union[DaemonInfo.Role, str]] = ..., holds: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class DescribeClusterRequest(_message.Message):
     __slots__ = []
@@ -52,10 +58,12 @@ class DescribeClusterResponse(_message.Message):
     def __init__(self, info: _Optional[_Union[ClusterInfo, _Mapping]] = ...) -> None: ...
 
 class PromoteRequest(_message.Message):
-    __slots__ = ["address"]
+    __slots__ = ["accept_loss", "address"]
+    ACCEPT_LOSS_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    accept_loss: str
     address: str
-    def __init__(self, address: _Optional[str] = ...) -> None: ...
+    def __init__(self, address: _Optional[str] = ..., accept_loss: _Optional[str] = ...) -> None: ...
 
 class PromoteResponse(_message.Message):
     __slots__ = []
@@ -76,17 +84,19 @@ class RebalanceResponse(_message.Message):
     def __init__(self, info: _Optional[_Union[ClusterInfo, _Mapping]] = ...) -> None: ...
 
 class ShardInfo(_message.Message):
-    __slots__ = ["daemons", "drained", "name", "planned_slot_count", "slot_count", "term"]
+    __slots__ = ["daemons", "drained", "name", "planned_slot_count", "problem", "slot_count", "term"]
     DAEMONS_FIELD_NUMBER: _ClassVar[int]
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PLANNED_SLOT_COUNT_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     SLOT_COUNT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     daemons: _containers.RepeatedCompositeFieldContainer[DaemonInfo]
     drained: bool
     name: str
     planned_slot_count: int
+    problem: str
     slot_count: int
     term: int
-    def __init__(self, name: _Optional[str] = ..., term: _Optional[int] = ..., daemons: _Optional[_Iterable[_Union[DaemonInfo, _Mapping]]] = ..., slot_count: _Optional[int] = ..., planned_slot_count: _Optional[int] = ..., drained: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., term: _Optional[int] = ..., daemons: _Optional[_Iterable[_Union[DaemonInfo, _Mapping]]] = ..., slot_count: _Optional[int] = ..., planned_slot_count: _Optional[int] = ..., drained: bool = ..., problem: _Optional[str] = ...) -> None: ...
