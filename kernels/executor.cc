@@ -74,6 +74,7 @@ class Execution final : public OpContext {
 
   // Runs ops until one is left to finish later, or none remain.
   void Run(bool has_own_thread = false) {
+    const CurrentWork work(nullptr);  // This thread may be in the middle of another request's work.
     while (true) {
       if (held_bytes_ > kMaxInlineBytes) {
         held_bytes_ = 0;

@@ -130,6 +130,7 @@ class Daemon::Parts {
   }
 
   absl::Status OpenStore() {
+    if (!options_.cluster.is_on()) TY_RETURN_IF_ERROR(Cluster::CheckIsOutside(options_.data_dir));
     const Store::Options store_options = {
         .data_dir = options_.data_dir,
         .durability = options_.durability,

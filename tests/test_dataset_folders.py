@@ -61,7 +61,7 @@ def test_a_token_reads_its_own_folders_and_no_other(doors):
         assert lines(ads, "ads", path) == [path.encode()]
     outside = "search/a", "ads-secret/a", "shared/a", "ads/../search/a", "ads/link", "search/absent"
     for path in outside:
-        with pytest.raises(Denied, match="outside the folders.*files:ads files:shared/public"):
+        with pytest.raises(Denied, match=r"outside the folders.*files:ads files:shared/public"):
             lines(ads, "ads", path)
     with pytest.raises(Denied, match="files:FOLDER"):
         lines(connect("none"), "none", "ads/a")

@@ -184,8 +184,7 @@ absl::Status DatasetEngine::Publish(Registration& registration,
       Examine(Text(registration.graph), draft != nullptr ? draft->constants() : TensorList(),
               allocator, registration.cancellation.get()));
   const ProgramPtr program = examined.first;
-  const bool reads_files = !program->file_op.empty();
-  if (reads_files)
+  if (!program->file_op.empty())
     TY_RETURN_IF_ERROR(
         Annotate(root_.ConfinedTo(registration.folders).CheckIsSet(), program->file_op));
 
@@ -196,8 +195,8 @@ absl::Status DatasetEngine::Publish(Registration& registration,
   Dataset::Definition definition = {.graph = registration.graph,
                                     .expires = registration.name.name.empty(),
                                     .cardinality = metadata.cardinality(),
-                                    .element = program->ElementSpec()};
-  if (reads_files) definition.folders = registration.folders;
+                                    .element = program->ElementSpec(),
+                                    .folders = registration.folders};
   TY_ASSIGN_OR_RETURN(definition.metadata, TextScalar(metadata.SerializeAsString(), allocator));
 
   auto finish = [this, program, metadata, allocator,

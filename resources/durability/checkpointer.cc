@@ -178,7 +178,8 @@ absl::Status Checkpointer::Take() {
   }
   RecordBuilder end(manager.budget());
   end.header().set_end(true);
-  *end.header().mutable_stream() = ToProto(stream_position_());
+  *end.header().mutable_stream() =
+      ToProto(stream_position_(), parts_.manager.catalog().default_durability());
   end.header().set_position(journal.state().last);
   TY_RETURN_IF_ERROR(end.WriteTo(root));
   TY_RETURN_IF_ERROR(root.Close());

@@ -110,7 +110,7 @@ absl::StatusOr<uint64_t> DurableLog::AppendSent(absl::Span<const Sent> records,
     entry.frees_space &= header->changes().empty() && header->bindings().empty();
   }
   if (entry.pieces.empty() && !records.empty()) return 0;
-  const std::string last_record = EncodePosition(position);
+  const std::string last_record = EncodePosition(position, catalog_->default_durability());
   entry.pieces.emplace_back(last_record);
   return Await<absl::StatusOr<uint64_t>>([&](const auto& done) {
     entry.done = done;

@@ -288,7 +288,8 @@ void EffectStream::Number(absl::Span<const Change> changes,
   last_numbered_ = {history_, sequence, term_,
                     group->is_write ? sequence : last_numbered_.last_write};
   group->item.position = last_numbered_;
-  if (group->is_journaled) group->position_record = EncodePosition(last_numbered_);
+  if (group->is_journaled)
+    group->position_record = EncodePosition(last_numbered_, catalog_.load()->default_durability());
   for (const Change& change : changes) change.effect->sequence = sequence;
   numbered_.push_back(group);
 }

@@ -102,22 +102,24 @@ absl::StatusOr<std::string> RecordBuilder::ToString() {
   return absl::StrJoin(pieces, "");
 }
 
-storage::StreamPosition ToProto(const StreamPosition& position) {
+storage::StreamPosition ToProto(const StreamPosition& position, Durability by_default) {
   storage::StreamPosition proto;
   proto.set_history(position.history);
   proto.set_sequence(position.sequence);
   proto.set_term(position.term);
   proto.set_last_write(position.last_write);
+  proto.set_default_is_memory(by_default == Durability::kMemory);
   return proto;
 }
 
-StreamPosition FromProto(const storage::StreamPosition& proto) {
-  return {proto.history(), proto.sequence(), proto.term(), proto.last_write()};
+StreamPosition FromProto(const storage::StreamPosition& proto, Durability by_default) {
+  const bool stores_alike = proto.default_is_memory() == (by_default == Durability::kMemory);
+  return {stores_alike ? proto.history() : 0, proto.sequence(), proto.term(), proto.last_write()};
 }
 
-std::string EncodePosition(const StreamPosition& position) {
+std::string EncodePosition(const StreamPosition& position, Durability by_default) {
   storage::Record header;
-  *header.mutable_stream() = ToProto(position);
+  *header.mutable_stream() = ToProto(position, by_default);
   return Serialize(header);
 }
 

@@ -64,10 +64,12 @@ struct Record {
   Reservation memory;
 };
 
-storage::StreamPosition ToProto(const StreamPosition& position);
-StreamPosition FromProto(const storage::StreamPosition& proto);
+// These take the daemon's default durability. A position that was stored under one that keeps other
+// containers on the disk comes back without its history.
+storage::StreamPosition ToProto(const StreamPosition& position, Durability by_default);
+StreamPosition FromProto(const storage::StreamPosition& proto, Durability by_default);
 // The bytes of a record that has only `position`, to end a journal entry with.
-std::string EncodePosition(const StreamPosition& position);
+std::string EncodePosition(const StreamPosition& position, Durability by_default);
 
 absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator& allocator);
 

@@ -86,7 +86,7 @@ class Recovery final : public Rebuilder {
       if (record.header.has_start()) Begin(record.header.start());
       has_ended = record.header.end();
       if (has_ended) checkpoint_end_ = record.header.position();
-      if (has_ended) result_.stream = FromProto(record.header.stream());
+      if (has_ended) result_.stream = PositionIn(record.header);
       for (const storage::Binding& binding : record.header.bindings()) {
         if (binding.snapshot() == 0) continue;
         TY_RETURN_IF_ERROR(LoadSnapshot(binding.snapshot()));
@@ -135,14 +135,14 @@ class Recovery final : public Rebuilder {
     }
   }
 
+  StreamPosition PositionIn(const storage::Record& record) const {
+    return FromProto(record.stream(), manager_.catalog().default_durability());
+  }
+
   void NoteStreamPosition(const storage::Record& last_of_entry) {
-    if (last_of_entry.has_stream()) {
-      // The checkpoint's own position is from its end, and the journal repeats what came before.
-      if (last_of_entry.stream().sequence() >= result_.stream.sequence)
-        result_.stream = FromProto(last_of_entry.stream());
-    } else if (!last_of_entry.has_settings()) {
-      result_.stream.history = 0;  // A daemon outside the cluster has written to the folder.
-    }
+    // The checkpoint's own position is from its end, and the journal repeats what came before.
+    if (last_of_entry.has_stream() && last_of_entry.stream().sequence() >= result_.stream.sequence)
+      result_.stream = PositionIn(last_of_entry);
   }
 
   absl::Status PlayWhole(Record& record, uint64_t position) {

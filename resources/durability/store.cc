@@ -120,12 +120,9 @@ absl::Status Store::Recover() {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   LogInfo("recovered %d resource%s in %.2f s", recovered.resource_count,
           recovered.resource_count == 1 ? "" : "s", elapsed.count());
-  // Outside its cluster a folder keeps its age, but no longer matches the other daemons' folders.
-  StreamPosition outside = recovered.stream;
-  outside.history = 0;
   parts.checkpointer = std::make_unique<Checkpointer>(
       parts.running(), std::move(recovered), parts.checkpoint_threshold,
-      [outside, stream = parts.stream.get()] { return stream ? stream->position() : outside; });
+      [stream = parts.stream.get()] { return stream ? stream->position() : StreamPosition(); });
   return absl::OkStatus();
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <atomic>
+#include <map>
 #include <memory>
 
 #include "resources/timer.h"
+#include "tensor/mutex.h"
 
 namespace tensoryard {
 
@@ -11,29 +12,45 @@ namespace tensoryard {
 // meanwhile, or the scan would miss them. Thread-safe.
 class Scans {
  public:
-  // The daemon keeps no state for a client's export, so one counts as abandoned after this long.
+  // A client does not say when it gives an export up, so one counts as abandoned after this long.
   static constexpr std::chrono::minutes kLongestPause{10};
 
   // For a snapshot, which lasts as long as the result.
   std::shared_ptr<void> BeginSnapshot() const { return snapshots_; }
 
-  // For each page of a client's export.
-  void NotePage(bool is_first, bool is_last) {
-    if (is_first && is_last) return;
-    const Instant now = Now();
-    if (now - last_page_.exchange(now) > kLongestPause) exports_ = is_first ? 0 : 1;
-    exports_ += is_first ? 1 : is_last && exports_ > 0 ? -1 : 0;
+  // For each page of a client's export, which has the rows from `begin` to `end`.
+  void NotePage(int64_t begin, int64_t end, bool is_last) {
+    if (begin == 0 && is_last) return;
+    const MutexLock lock(mu_);
+    if (const auto own = exports_.find(begin); own != exports_.end()) exports_.erase(own);
+    if (is_last) return;
+    if (exports_.size() >= kMostExports) DropAbandoned();
+    if (exports_.size() < kMostExports) {
+      exports_.emplace(end, Now());
+    } else {
+      last_unlisted_page_ = Now();
+    }
   }
 
-  bool AreUnderWay() const {
-    return snapshots_.use_count() > 1 ||
-           (exports_ > 0 && Now() - last_page_.load() <= kLongestPause);
+  bool AreUnderWay() {
+    const MutexLock lock(mu_);
+    DropAbandoned();
+    return snapshots_.use_count() > 1 || !exports_.empty() || IsRecent(last_unlisted_page_);
   }
 
  private:
+  static constexpr size_t kMostExports = 256;
+
+  static bool IsRecent(Instant page) { return page + kLongestPause >= Now(); }
+  void DropAbandoned() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
+    std::erase_if(exports_, [](const auto& each) { return !IsRecent(each.second); });
+  }
+
   const std::shared_ptr<char> snapshots_ = std::make_shared<char>();
-  std::atomic<int64_t> exports_ = 0;
-  std::atomic<Instant> last_page_ = Now();
+  Mutex mu_;
+  // For each export, the row at which its next page begins, and when it took its last.
+  std::multimap<int64_t, Instant> exports_ ABSL_GUARDED_BY(mu_);
+  Instant last_unlisted_page_ ABSL_GUARDED_BY(mu_) = Instant::min();
 };
 
 }  // namespace tensoryard

@@ -206,7 +206,7 @@ absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
   }
   if (cursor.row < 0) return Reject("the cursor does not come from a scan");
   TY_ASSIGN_OR_RETURN(Page page, ReadPage(cursor.row, max_bytes, with_slots, allocator));
-  scans_.NotePage(cursor.row == 0, page.last);
+  scans_.NotePage(cursor.row, page.next.row, page.last);
   return page;
 }
 

@@ -184,6 +184,9 @@ absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, bool stores
   for (size_t i = 0; i < located.rows.size(); ++i) {
     misses[distinct.places[i]] += located.rows[i].values == nullptr;
   }
+  // Sightings cannot be taken back, so a lookup that counts them goes on to its end.
+  std::optional<CurrentWork> uncancellable;
+  if (sightings_ && stores) uncancellable.emplace(nullptr);
   std::vector<const std::byte*> admitted;
   std::vector<RowNumber> places(distinct.keys.size(), KeyIndex::kNoRow);  // Among the admitted.
   const auto hash = [&](const std::byte* key) { return key_format_.Hash(key, generation()); };

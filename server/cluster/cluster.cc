@@ -224,6 +224,15 @@ class Member final : public Cluster {
 }  // namespace
 }  // namespace cluster
 
+absl::Status Cluster::CheckIsOutside(const std::string& data_dir) {
+  const absl::StatusOr<cluster::MemberFile> file = cluster::MemberFile::Read(data_dir);
+  if (!file.ok()) return absl::OkStatus();
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "%s belongs to shard %s of a cluster, so it needs --etcd. To use its data outside "
+               "the cluster, copy the folder and remove MEMBER from the copy",
+               Printable(data_dir), Printable(file->shard));
+}
+
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Create(const cluster::Settings& settings,
                                                          Store& store, DatasetEngine& datasets,
                                                          int64_t max_message_bytes) {

@@ -20,6 +20,9 @@ class Cluster : public Holdings, public CallRouter {
                                                          Store& store, DatasetEngine& datasets,
                                                          int64_t max_message_bytes);
 
+  // Fails for the data folder of a cluster's member, which must not change behind its shard's back.
+  static absl::Status CheckIsOutside(const std::string& data_dir);
+
   virtual Router& router() = 0;
   // For the other daemons. The backend's gate must let only those in.
   virtual std::unique_ptr<Service> MakePeerService(const Backend& backend) = 0;

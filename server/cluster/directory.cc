@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "resources/resource.h"
+#include "server/cluster/succession.h"
 #include "server/cluster/versions.h"
 #include "tensor/log.h"
 #include "tensor/small_file.h"
@@ -179,6 +180,7 @@ absl::Status Directory::Restore() {
   };
   if (std::ranges::any_of(found->objections, is_later)) return CheckNoObjection(*found);
   State restored = saved_.Restored();
+  if (is_same_cluster) NoteDivergence(*found, restored);
   // So that the daemons which have joined the older state go on with this one.
   if (is_same_cluster) MergeHistory(restored.identity, found->identity);
   TY_ASSIGN_OR_RETURN(const bool is_written, Write(*found, std::move(restored)));

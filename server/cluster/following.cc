@@ -132,6 +132,7 @@ peer::Hello Following::MakeHello(const View& view) const {
   hello.set_address(parts_.directory.self().address());
   hello.set_term(view.TermOf(parts_.shard()));
   hello.set_revision(view.revision);
+  hello.set_default_is_memory(parts_.manager.catalog().default_durability() == Durability::kMemory);
   if (replica_ == nullptr || !replica_->can_go_on()) return hello;
   const StreamPosition position = parts_.store.stream()->position();
   if (parts_.store.stream()->lacks_memory()) {

@@ -35,6 +35,13 @@ absl::Status Standbys::Replace(uint64_t id, const Cancellation& call) {
 absl::StatusOr<Standbys::Snapshot> Standbys::OpenReader(const peer::Hello& hello,
                                                         Standby& standby) {
   EffectStream& stream = *parts_.store.stream();
+  const Catalog& catalog = parts_.manager.catalog();
+  // A standby must store all that its primary does, or its position would overstate its folder.
+  if (hello.default_is_memory() && catalog.default_durability() != Durability::kMemory) {
+    return absl::FailedPreconditionError(
+        "its --durability is `memory` and the primary's is not, so it would not store what that "
+        "does; restart it with the primary's");
+  }
   const bool has_memory = hello.history() != 0;
   const StreamPosition position = {has_memory ? hello.history() : hello.stored_history(),
                                    has_memory ? hello.sequence() : hello.stored_sequence()};
@@ -44,10 +51,17 @@ absl::StatusOr<Standbys::Snapshot> Standbys::OpenReader(const peer::Hello& hello
   }
   // It also makes sure that the stream keeps every item from here on.
   TY_ASSIGN_OR_RETURN(auto from_now, OpenReaderForCopy(parts_.store));
-  if (hello.memory_containers() == MemoryContainersFingerprint(parts_.manager.catalog())) {
+  if (hello.memory_containers() == MemoryContainersFingerprint(catalog)) {
     standby.reader = stream.OpenReader(position, /*lacks_memory=*/true);
     standby.snapshot_through = from_now->start().sequence;
     if (standby.reader != nullptr) return Snapshot::kMemory;
+  }
+  for (const auto& [container, settings] : catalog.ListSettings()) {
+    if (!hello.default_is_memory() || !settings.kept_journaled) continue;
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "the primary keeps container %s journaled despite --durability memory, and a copy "
+                 "would not be; give that container a durability of its own",
+                 Quote(container));
   }
   standby.reader = std::move(from_now);
   return Snapshot::kEverything;

@@ -233,12 +233,22 @@ bool Tidy(State& state) {
            (state.MemberWith(hold.session()) == nullptr ||
             !std::all_of(hold.shards().begin(), hold.shards().end(), stands));
   });
+  // A daemon that has joined the in-sync set again has the shard's history.
+  bool has_rejoined = false;
+  for (auto& [name, shard] : state.shards) {
+    for (const state::Shard::Copy& copy : shard.in_sync()) {
+      const auto diverged = std::ranges::find(shard.diverged(), copy.id());
+      if (shard.is_contested() || diverged == shard.diverged().end()) continue;
+      shard.mutable_diverged()->erase(diverged);
+      has_rejoined = true;
+    }
+  }
   std::erase_if(state.shards, [&](const auto& shard) {
     const std::string& name = shard.first;
     return shard.second.drained() && !HasMember(state, name) && state.SlotsOf(name).none() &&
            state.PlannedFor(name).none();
   });
-  return sizes() != before;
+  return has_rejoined || sizes() != before;
 }
 
 }  // namespace tensoryard::cluster

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "server/cluster/versions.h"
 #include "tensor/status.h"
 #include "tensor/text.h"
 
@@ -55,6 +56,10 @@ bool Covers(const state::Shard& shard, Place holder, Place other) {
   return holder.first == other.first && (is_takeover || holder.second >= other.second);
 }
 
+bool HasDiverged(const state::Shard& shard, uint64_t id) {
+  return std::ranges::count(shard.diverged(), id) > 0;
+}
+
 std::vector<const state::Member*> MembersOf(const State& state, const std::string& shard) {
   std::vector<const state::Member*> members;
   for (const auto& [id, member] : state.members) {
@@ -91,10 +96,32 @@ std::string AdviseToPromote(const State& state, const std::string& shard) {
                          Printable(best->address()), DescribeHoldings(state, *best));
 }
 
+// Only an operator can choose between two histories.
+absl::Status CheckUncontested(const State& state, const std::string& name) {
+  const state::Shard& shard = state.shards.at(name);
+  if (!shard.is_contested() || shard.is_promoted()) return absl::OkStatus();
+  for (const uint64_t id : shard.diverged()) {
+    const auto member = state.members.find(id);
+    if (member != state.members.end() && member->second.has_position() &&
+        member->second.resource_count() == 0) {
+      continue;
+    }
+    return Error(absl::StatusCode::kUnavailable,
+                 "%s led the shard while etcd had an outdated state, so two histories may each "
+                 "have writes that the other lacks. `cluster promote` the daemon whose copy is to "
+                 "stay",
+                 member == state.members.end()
+                     ? "a daemon that is down"
+                     : "the daemon at " + Printable(member->second.address()));
+  }
+  return absl::OkStatus();
+}
+
 // After a restart a folder may be an older copy, so the whole set must be there to compare.
 absl::StatusOr<const state::Member*> RestartedSuccessor(const State& state,
                                                         const std::string& shard) {
   TY_RETURN_IF_ERROR(CheckNoObjection(state));
+  TY_RETURN_IF_ERROR(CheckUncontested(state, shard));
   std::vector<const state::Member*> listed;
   for (const state::Shard::Copy& copy : state.shards.at(shard).in_sync()) {
     const auto member = state.members.find(copy.id());
@@ -146,6 +173,7 @@ Loss LossOfPromoting(const State& state, const state::Member& chosen) {
           "the primary at %s would drop every write that it has taken since the two parted",
           Printable(other->address())));
     } else if (primary == &chosen ||
+               HasDiverged(shard, chosen.id()) != HasDiverged(shard, other->id()) ||
                !Covers(shard, PlaceOf(chosen.position()), PlaceOf(other->position()))) {
       if (other->resource_count() == 0) continue;
       loss.given_up[other->id()] = other->position().term();
@@ -227,6 +255,7 @@ void BeginTerm(State& state, const state::Member& member) {
   shard.set_term(term.number());
   shard.set_primary(member.session());
   shard.set_is_promoted(false);
+  shard.set_is_contested(false);
 }
 
 std::string ExplainVacancy(const State& state, const std::string& shard) {
@@ -246,7 +275,34 @@ void RaiseFloor(State& state, const std::string& shard, const state::Position& p
 bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position) {
   const auto given_up = shard.given_up().find(id);
   return (given_up != shard.given_up().end() && position.term() <= given_up->second) ||
-         Covers(shard, {shard.term(), UINT64_MAX}, PlaceOf(position));
+         (!HasDiverged(shard, id) && Covers(shard, {shard.term(), UINT64_MAX}, PlaceOf(position)));
+}
+
+void NoteDivergence(const View& outdated, State& restored) {
+  const auto has_written_since = [&](const state::Shard::Copy& copy) {
+    return std::ranges::any_of(outdated.identity.history(), [&](const state::Version& version) {
+      return version.run() == copy.run() && !Includes(restored.identity, 0, version);
+    });
+  };
+  for (auto& [name, shard] : restored.shards) {
+    const auto other = outdated.shards.find(name);
+    if (other == outdated.shards.end()) continue;
+    const auto& others = other->second.in_sync();
+    const auto is_among_others = [&](const state::Shard::Copy& copy) {
+      return std::ranges::count(others, copy.id(), &state::Shard::Copy::id) > 0;
+    };
+    if (std::ranges::none_of(others, has_written_since) ||
+        std::ranges::all_of(shard.in_sync(), is_among_others)) {
+      continue;
+    }
+    for (const state::Shard::Copy& copy : others) {
+      if (!HasDiverged(shard, copy.id())) shard.add_diverged(copy.id());
+    }
+    for (state::Shard::Copy& copy : *shard.mutable_in_sync()) copy.clear_run();
+    shard.clear_primary();
+    shard.clear_given_up();
+    shard.set_is_contested(true);
+  }
 }
 
 std::vector<const state::Member*> HealthyStandbys(const State& state, const std::string& shard) {
@@ -290,6 +346,13 @@ absl::Status Promote(const v1::PromoteRequest& request, State& state) {
   state::Shard& shard = state.shards[chosen.shard()];
   for (const auto& [id, term] : loss.given_up) (*shard.mutable_given_up())[id] = term;
   if (is_primary) return absl::OkStatus();
+  if (HasDiverged(shard, chosen.id())) {
+    // Its history becomes the shard's, so it is the former in-sync set that has diverged.
+    const auto with_it = std::exchange(*shard.mutable_diverged(), {});
+    for (const state::Shard::Copy& copy : shard.in_sync()) {
+      if (std::ranges::count(with_it, copy.id()) == 0) shard.add_diverged(copy.id());
+    }
+  }
   shard.clear_in_sync();
   *shard.add_in_sync() = CopyOf(chosen);
   shard.set_is_promoted(true);

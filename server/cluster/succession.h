@@ -32,6 +32,11 @@ void RaiseFloor(State& state, const std::string& shard, const state::Position& p
 // copy: the primary has all of it that was acknowledged, or an operator has given the rest up.
 bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position);
 
+// For the state that is to replace `outdated`, which etcd has brought back from a snapshot. Notes
+// the daemons that have served under that one meanwhile, so that their writes are not dropped
+// unasked.
+void NoteDivergence(const View& outdated, State& restored);
+
 // The standbys that are in sync and have no problem.
 std::vector<const state::Member*> HealthyStandbys(const State& state, const std::string& shard);
 // Takes the primary out of the in-sync set, so that one of those succeeds it.

@@ -149,7 +149,7 @@ class Trial(contextlib.ExitStack):
             "put back all folders of a shard": (False, lambda: stale(shard, members, members)),
             "wipe a folder": (False, lambda: wiped(shard, [anyone], anyone)),
             "wipe a folder in a shard that is down": (False, lambda: wiped(shard, members, anyone)),
-            "put back an old etcd": (False, lambda: self.mistakes.old_etcd(standby)),
+            "put back an old etcd": (False, lambda: self.mistakes.old_etcd(shard, standby)),
             "fill a primary's disk": (True, lambda: bad_disk(primary, is_full=True)),
             "break a primary's disk": (True, lambda: bad_disk(primary, is_full=False)),
             "fill a standby's disk": (False, lambda: bad_disk(standby, is_full=True)),

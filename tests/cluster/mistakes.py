@@ -34,13 +34,23 @@ class Mistakes:
         give_up = time.monotonic() + 60
         while True:
             status = self.cluster.status()
-            for each in [] if status.get("problem") else status.get("shards", []):
+            for each in (
+                []
+                if status.get("problem") or status.get("etcd_problem")
+                else status.get("shards", [])
+            ):
                 if each["name"] == shard and "primary" in each["daemons"].values():
                     return None
                 if each["name"] == shard and (found := re.search(pattern, each["problem"])):
                     return found
             assert time.monotonic() < give_up, status
             time.sleep(0.1)
+
+    def _promote_if_advised(self, shard):
+        if self._await_primary_or(shard, "cluster promote"):
+            time.sleep(1)  # Until each daemon has said what it holds.
+            found = self._await_primary_or(shard, r"`cluster promote (\S+)`")
+            self.cluster.run("cluster", "promote", found[1])
 
     @contextlib.contextmanager
     def stale_folders(self, shard, stopped, stale):
@@ -62,14 +72,11 @@ class Mistakes:
         shutil.rmtree(wiped.data_dir)
         self._start(stopped)
         yield
-        if self._await_primary_or(shard, "cluster promote"):
-            time.sleep(1)  # Until each daemon has said what it holds.
-            found = self._await_primary_or(shard, r"`cluster promote (\S+)`")
-            self.cluster.run("cluster", "promote", found[1])
+        self._promote_if_advised(shard)
         self._copy_anew(wiped)
 
     @contextlib.contextmanager
-    def old_etcd(self, standby):
+    def old_etcd(self, shard, standby):
         """It also raises the revision past the latest, and has a daemon with a new folder join."""
         etcds = self.trial.etcds
         revision = max(map(write_to_etcd, etcds))
@@ -85,6 +92,7 @@ class Mistakes:
         time.sleep(3)  # Until each daemon has said which state it has.
         address, number = advice(self.cluster, r"at (\S+) with --restore-etcd (\d+)").groups()
         daemon_at(self.cluster, address).restart(f"--restore-etcd={number}")
+        self._promote_if_advised(shard)
         self._copy_anew(standby)
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """No mistake in a recovery erases a good copy."""
 
+import os
 import shutil
 import signal
 import time
@@ -17,8 +18,10 @@ from tests.cluster.operators import (
     raise_revision,
     write_to_etcd,
 )
-from tests.helpers import fetch, wait_until
+from tests.cluster.workload import connect_to_one
+from tests.helpers import fetch, run_server, wait_until
 from tools.cluster import Cluster
+from tools.daemon import Daemon
 
 INT64S = {"key_dtype": "int64", "value_dtype": "int64"}
 
@@ -213,3 +216,75 @@ def test_an_older_etcd_is_refused_whatever_its_revision_and_whoever_joins(daemon
         cluster.wait_until_whole()
         assert table.find(keys).tolist() == keys.tolist()
         assert table.describe().state["shards"] == ("a", "b")
+
+
+@pytest.mark.parametrize("kept", ["the later state's", "the outdated state's"])
+def test_writes_that_were_taken_under_an_outdated_etcd_need_a_choice(pair, tmp_path, kept):
+    table, etcd = fill(pair, 10), pair.etcd
+    first, second = pair.primary("a"), pair.with_role("a", "in_sync")[0]
+    for paused in (etcd, second):
+        paused.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, paused.process.pid, os.WSTOPPED)
+    shutil.copytree(etcd.data_dir, tmp_path / "snapshot")
+    etcd.process.send_signal(signal.SIGCONT)
+    alone = connect_to_one(first.address).container("box").table("t")
+    for start in range(0, 1000, 50):
+        alone.insert(np.arange(start, start + 50), np.arange(50))
+    first.stop(signal.SIGTERM)
+    etcd.stop()
+    put_back(tmp_path / "snapshot", etcd.data_dir)
+    etcd.start()
+    # Nobody who knows better is running, so it takes over.
+    second.process.send_signal(signal.SIGCONT)
+    table.insert(np.arange(5000, 5500), np.arange(500))
+
+    first.start()
+    first.restart("--restore-etcd", advice(pair, r"with --restore-etcd (\d+)")[1])
+    advice(pair, f"the daemon at {second.address} led the shard while etcd had an outdated state")
+    for daemon in (first, second):
+        advice(pair, rf"{daemon.address} +waiting, holds")
+    assert_refuses(table)
+    chosen, other = (first, second) if kept == "the later state's" else (second, first)
+    assert f"{other.address} would drop" in accept_loss(pair, chosen)
+    pair.wait_until_whole()
+    chosen.stop(signal.SIGTERM)
+    assert table.contains([999, 5000]).tolist() == [chosen is first, chosen is second]
+
+
+def test_a_members_folder_does_not_start_outside_its_cluster(pair, tmp_path):
+    fill(pair, 10)
+    kill_at_once(pair.daemons)
+    folder = pair.daemons[0].data_dir
+    refused = run_server(f"--data-dir={folder}", "--listen=127.0.0.1:0", "--http=off")
+    assert "belongs to shard a of a cluster, so it needs --etcd" in refused.stderr
+    assert run_server("--verify", f"--data-dir={folder}").returncode == 0
+    shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("MEMBER"))
+    with Daemon(data_dir=tmp_path / "copy") as rescued:
+        assert len(fill(rescued, 0)) == 10
+
+
+def test_a_rolling_update_from_memory_to_sync_keeps_every_row():
+    with Cluster("", *QUICK) as cluster:
+        for _ in range(2):
+            cluster.add("a", variables={"TENSORYARD_DURABILITY": "memory"})
+            cluster.wait_until_whole()
+        table = fill(cluster, 1000)
+        for daemon in reversed(cluster.daemons):
+            daemon.stop(signal.SIGTERM)
+            daemon.start("--durability=sync")
+            cluster.wait_until_whole()
+        fill(cluster, 1500)
+        cluster.primary("a").stop(signal.SIGTERM)
+        assert len(table) == 1500
+
+
+def test_a_standby_that_would_store_nothing_is_refused_and_keeps_its_data():
+    with Cluster("aa", *QUICK) as cluster:
+        table = fill(cluster, 1000)
+        (standby,) = cluster.with_role("a", "in_sync")
+        standby.restart("--durability=memory")
+        advice(cluster, rf"{standby.address} +stuck(.|\n)*restart it with the primary's")
+        standby.restart()
+        cluster.wait_until_whole()
+        cluster.primary("a").stop(signal.SIGTERM)
+        assert len(table) == 1000
