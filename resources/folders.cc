@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -10,16 +11,21 @@
 
 namespace tensoryard {
 
-absl::StatusOr<std::string> Folders::ParsePath(absl::string_view text) {
-  if (text == "*") return "";
+absl::StatusOr<std::string> Folders::ParsePath(absl::string_view escaped) {
+  if (escaped == "*") return "";
+  std::string text;
+  const bool is_read = absl::CUnescape(escaped, &text) && IsUtf8(text);
   std::vector<absl::string_view> names =
       absl::StrSplit(absl::StripSuffix(text, "/*"), '/', absl::SkipEmpty());
   std::erase(names, ".");
   const auto is_odd = [](absl::string_view name) {
     return name == ".." || name.find('*') != name.npos;
   };
-  if (text.empty() || text.front() == '/' || !IsUtf8(text) || std::ranges::any_of(names, is_odd))
-    return Invalid("files: takes a folder relative to --dataset-root, or * for all of that");
+  if (!is_read || text.empty() || text.front() == '/' || std::ranges::any_of(names, is_odd)) {
+    return Invalid(
+        "files: takes a folder relative to --dataset-root, or * for all of that; write it in UTF-8 "
+        "without quotes, with \\040 for a space and \\043 for #");
+  }
   return absl::StrJoin(names, "/");
 }
 

@@ -12,8 +12,9 @@ namespace tensoryard {
 class Folders {
  public:
   static Folders All() { return Folders({""}); }
-  // From a relative path such as "ads/logs", or "*" for the root. Gives it as `paths` has it.
-  static absl::StatusOr<std::string> ParsePath(absl::string_view text);
+  // From a relative path such as "ads/logs", which may have C's escapes, or "*" for the root. Gives
+  // it as `paths` has it.
+  static absl::StatusOr<std::string> ParsePath(absl::string_view escaped);
 
   Folders() = default;
   explicit Folders(std::vector<std::string> paths) : paths_(std::move(paths)) {}

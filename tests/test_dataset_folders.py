@@ -13,10 +13,18 @@ from tools.daemon import Daemon
 RIGHTS = {
     "root": "admin:*",
     "ads": "admin:ads files:ads files:./shared/public/",
-    "search": "admin:search read:ads files:search/*",
+    "search": "admin:search read:ads files:search/* files:c\\043\\040code",
     "none": "admin:none",
 }
-FILES = ["ads/a", "ads/deep/a", "ads-secret/a", "search/a", "shared/public/a", "shared/a"]
+FILES = [
+    "ads/a",
+    "ads/deep/a",
+    "ads-secret/a",
+    "search/a",
+    "shared/public/a",
+    "shared/a",
+    "c# code/a",
+]
 Denied = tensoryard.PermissionDeniedError
 
 
@@ -66,6 +74,7 @@ def test_a_token_reads_its_own_folders_and_no_other(doors):
     with pytest.raises(Denied, match="files:FOLDER"):
         lines(connect("none"), "none", "ads/a")
     assert list(connect("none").container("none").dataset("", data.range(2))) == [0, 1]
+    assert lines(connect("search"), "search", "c# code/a") == [b"c# code/a"]
     assert lines(connect("root"), "ads", "search/a") == [b"search/a"]
 
 
@@ -99,3 +108,9 @@ def test_a_folder_that_is_no_relative_path_stops_the_start(right, tmp_path):
     tokens = write_tokens(tmp_path / "tokens", ads=f"write:ads {right}")
     result = run_server(tokens, f"--data-dir={tmp_path}/data", "--listen=127.0.0.1:0", "--http=off")
     assert "line 1: field 4: files: takes a folder relative to --dataset-root" in result.stderr
+
+
+def test_a_comment_sign_does_not_cut_a_folder_short(tmp_path):
+    tokens = write_tokens(tmp_path / "tokens", ads="write:ads files:c#")
+    result = run_server(tokens, f"--data-dir={tmp_path}/data", "--listen=127.0.0.1:0", "--http=off")
+    assert "line 1: put a space before a comment" in result.stderr

@@ -145,7 +145,7 @@ absl::Status Promote(const Context& context, const std::string& address,
                      const std::string& accept_loss) {
   TY_ASSIGN_OR_RETURN(const v1::ClusterInfo before, context.client.DescribeCluster());
   TY_RETURN_IF_ERROR(context.client.Promote(address, {}, accept_loss));
-  std::string outcome = address + " is to be its shard's primary";
+  std::string outcome = address + " is its shard's primary";
   for (const v1::ShardInfo& shard : before.shards()) {
     for (const v1::DaemonInfo& daemon : shard.daemons()) {
       if (daemon.address() == address && !daemon.holds().empty())

@@ -23,7 +23,8 @@ class Blocks {
   std::optional<Tensor> TakeFree(int64_t size) {
     const std::lock_guard lock(mu_);
     for (auto block = blocks_.end(); block != blocks_.begin();) {
-      if ((--block)->size() != size || block->IsShared()) continue;
+      --block;
+      if (block->size() != size || block->IsShared()) continue;
       Tensor taken = std::move(*block);
       blocks_.erase(block);
       bytes_ -= size;

@@ -240,10 +240,10 @@ void EffectStream::Append(absl::Span<const Change> changes, absl::Span<const Rec
   if (summary.container == nullptr && !summary.drops)
     return log_.Append(changes, receipts, std::move(done));
   const bool has_settings = summary.update != nullptr && summary.update->settings;
-  std::unique_lock lock(mu_);
+  mu_.lock();
   const bool keeps = Keeps();
   const bool is_standbys_settings = role_ == Role::kFollowing && has_settings;
-  lock.unlock();
+  mu_.unlock();
   if (is_standbys_settings) return log_.Append(changes, receipts, std::move(done));
 
   const std::string& container = summary.container != nullptr ? *summary.container : "";
@@ -261,25 +261,25 @@ void EffectStream::Append(absl::Span<const Change> changes, absl::Span<const Rec
   group->is_write = group->is_journaled && !container.empty() &&
                     (has_settings || catalog->DurabilityOf(container) != Durability::kMemory);
 
-  lock.lock();
-  if (role_ != Role::kLeading || is_finishing_) {
-    if (summary.container != nullptr && is_finishing_) {
-      refusals_.push_back({std::move(done), NotLeading()});
-      return;
+  bool is_numbered = false;
+  {
+    const MutexLock lock(mu_);
+    if (is_finishing_ && summary.container != nullptr)
+      return refusals_.push_back({std::move(done), NotLeading()});
+    is_numbered = role_ == Role::kLeading && !is_finishing_;
+    if (is_numbered) {
+      group->done.swap(done);
+      Number(changes, group);
     }
-    lock.unlock();
-    // Every daemon drops the drafts of a term that has ended by itself.
-    return summary.container == nullptr ? done(0) : done(NotLeading());
+    if (is_numbered && group->is_journaled) {
+      // Under the lock, so that the journal has the groups in the order of their numbers.
+      entry.pieces.emplace_back(group->position_record);
+      return log_.Submit(std::move(entry));
+    }
   }
-  group->done = std::move(done);
-  Number(changes, group);
-  if (group->is_journaled) {
-    // Under the lock, so that the journal has the groups in the order of their numbers.
-    entry.pieces.emplace_back(group->position_record);
-    return log_.Submit(std::move(entry));
-  }
-  lock.unlock();
-  entry.done(0);
+  if (is_numbered) return entry.done(0);
+  // Every daemon drops the drafts of a term that has ended by itself.
+  summary.container == nullptr ? done(0) : done(NotLeading());
 }
 
 void EffectStream::Number(absl::Span<const Change> changes,

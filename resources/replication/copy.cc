@@ -48,6 +48,27 @@ uint64_t MemoryContainersFingerprint(const Catalog& catalog) {
   return XXH3_64bits(exceptions.data(), exceptions.size()) | 1;
 }
 
+absl::StatusOr<uint64_t> ContentsFingerprint(ResourceManager& manager) {
+  const Allocator allocator = {.budget = &manager.budget(), .overdraw = true};
+  uint64_t sum = 0;
+  for (const EntryPtr& entry : manager.catalog().SharedEntries("")) {
+    const std::string name = absl::StrCat(entry->handle.container, "/", entry->handle.name);
+    const uint64_t seed = XXH3_64bits(name.data(), name.size());
+    sum += seed;
+    for (const Resource::Snapshot snapshot = entry->resource->StartSnapshot();;) {
+      TY_ASSIGN_OR_RETURN(const auto page, snapshot.next_page(kMaxInlineBytes, allocator));
+      if (!page) break;
+      for (const Tensor& tensor : page->tensors) {
+        if (tensor.size() == 0) continue;
+        const KeyFormat rows(tensor.dtype(),
+                             tensor.rank() > 0 ? tensor.size() / tensor.shape()[0] : 1);
+        for (int64_t i = 0; i < rows.Count(tensor); ++i) sum += rows.Hash(rows.At(tensor, i), seed);
+      }
+    }
+  }
+  return sum | 1;
+}
+
 absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& sink) {
   TY_RETURN_IF_ERROR(WriteLedger(manager, sink));
   return WriteResources(manager, MemoryEntries(manager.catalog()), std::nullopt, sink);

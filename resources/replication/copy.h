@@ -17,6 +17,9 @@ std::vector<EntryPtr> MemoryEntries(const Catalog& catalog);
 // A fingerprint of which containers are at `memory`. Never 0.
 uint64_t MemoryContainersFingerprint(const Catalog& catalog);
 
+// A hash of the shared resources' contents, whatever the order of their rows. It reads them all.
+absl::StatusOr<uint64_t> ContentsFingerprint(ResourceManager& manager);
+
 // For a standby that has its data folder: receipts, and what `memory` containers hold.
 absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& sink);
 // For a standby: settings, receipts, resources and drafts.

@@ -67,7 +67,8 @@ TEST(SmallHeapTest, KeepsContentsThroughPackingAndLeavesNoGaps) {
   std::vector<std::pair<char*, std::string>> arrays;
   std::mt19937 random(1);
   const auto add = [&] {
-    const std::string text(1 + random() % (random() % 50 == 0 ? 50'000 : 300), random() % 128);
+    const size_t size = random() % 50 == 0 ? 40'000 : 1 + random() % 300;
+    const std::string text(size, static_cast<char>(random() % 128));
     arrays.emplace_back(heap.Allocate(text.size()), text);
     std::ranges::copy(text, arrays.back().first);
   };

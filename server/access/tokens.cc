@@ -43,17 +43,21 @@ absl::StatusOr<Tokens> Tokens::Parse(const std::vector<std::string>& contents) {
   Tokens tokens;
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(text, line_end)) {
-    TY_RETURN_IF_ERROR(
-        Annotate(tokens.Add(line.substr(0, line.find('#'))), absl::StrCat("line ", ++number)));
+    TY_RETURN_IF_ERROR(Annotate(tokens.Add(line), absl::StrCat("line ", ++number)));
   }
   if (tokens.entries_.empty()) LogWarning("the token file has no token, so nobody is let in");
   return tokens;
 }
 
 absl::Status Tokens::Add(absl::string_view line) {
-  const std::vector<absl::string_view> fields =
-      absl::StrSplit(line, absl::ByAnyChar(" \t\r,;|\"'"), absl::SkipEmpty());
+  const std::vector<absl::string_view> fields = absl::StrSplit(
+      line.substr(0, line.find('#')), absl::ByAnyChar(" \t\r,;|\"'"), absl::SkipEmpty());
   if (fields.empty()) return absl::OkStatus();
+  // Cut off there, "files:c#" would grant another folder.
+  if (absl::StartsWithIgnoreCase(fields.back(), "files:") &&
+      absl::StartsWith(line.substr(fields.back().end() - line.begin()), "#")) {
+    return Invalid("put a space before a comment, or write \\043 for a # in a folder's name");
+  }
   if (fields.size() < 3) {
     return Invalid(
         "expected a name, a token and its rights, got %d field%s; a comment starts with #",

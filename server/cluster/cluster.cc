@@ -57,7 +57,7 @@ class Member final : public Cluster {
     }
     LogInfo("joining shard %s of cluster %s as %s", settings_.shard, settings_.name, address);
     TY_RETURN_IF_ERROR(directory_.Start(folder, *file, address));
-    roles_.Start();
+    TY_RETURN_IF_ERROR(roles_.Start());
     return absl::OkStatus();
   }
 
@@ -166,7 +166,22 @@ class Member final : public Cluster {
 
   absl::Status Promote(const v1::PromoteRequest& request) override {
     TY_RETURN_IF_ERROR(directory_.Refresh().status());
-    return directory_.Update(std::bind_front(cluster::Promote, std::cref(request))).status();
+    TY_ASSIGN_OR_RETURN(ViewPtr view,
+                        directory_.Update(std::bind_front(cluster::Promote, std::cref(request))));
+    // Until the handover, a former primary still takes writes, which are then dropped.
+    const auto leads = [&](const auto& shard) {
+      const state::Member* primary = view->PrimaryOf(shard.first);
+      return primary != nullptr && primary->address() == request.address();
+    };
+    for (const Instant end = Now() + 3 * settings_.lease();
+         std::ranges::none_of(view->shards, leads); view = directory_.view()) {
+      if (Now() >= end) {
+        return absl::AbortedError(
+            "it has been chosen, but has not taken over yet; see `cluster status`");
+      }
+      directory_.AwaitChange(view, std::chrono::milliseconds(100));
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<Router::Pass>> Enter(int slot,

@@ -20,6 +20,7 @@ constexpr milliseconds kPollPeriod(200);
 constexpr milliseconds kShortestPoll(10);
 // Of a lease. The rest allows for clocks that run at different rates.
 constexpr double kTrustedShare = 0.9;
+constexpr milliseconds kGatheringTime = 5 * kPollPeriod;
 constexpr int kMaxAttempts = 100;
 constexpr std::chrono::seconds kProbePeriod(2);
 
@@ -33,6 +34,18 @@ int64_t BootNanos() {
 // For the calls of clients, which wait for a cluster that does not serve, whatever the cause.
 absl::Status AsUnavailable(const absl::Status& status) {
   return absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status;
+}
+
+absl::Status CheckNoTwin(const State& state, const state::Member& self) {
+  // This process has the folder's lock, so one that had it on this kernel is dead.
+  const auto twin = state.members.find(self.id());
+  if (twin == state.members.end() ||
+      (twin->second.boot() == self.boot() && twin->second.address() == self.address())) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kAlreadyExists,
+               "the daemon at %s had this data folder, or has a copy of it, and still has a lease",
+               Printable(twin->second.address()));
 }
 
 }  // namespace
@@ -53,7 +66,7 @@ absl::Status Directory::Start(std::string data_dir, const MemberFile& file, std:
 
 void Directory::Stop() {
   thread_ = {};
-  Save().IgnoreError();
+  saved_.Save(/*is_last=*/true).IgnoreError();
   const bool had_lease = HasLease();
   lease_end_ = 0;
   if (!had_lease) return;
@@ -120,7 +133,9 @@ absl::Status Directory::Join() {
     TY_RETURN_IF_ERROR(Restore());
   {
     const MutexLock lock(etcd_mu_);
-    TY_RETURN_IF_ERROR(Read().status());
+    const absl::Status read = Read().status();
+    if (!read.ok()) polls_with_twin_ = 0;  // etcd prolongs all leases when it comes back.
+    TY_RETURN_IF_ERROR(read);
   }
   ViewPtr seen = view();
   if (cluster_id_ == 0) {
@@ -135,26 +150,14 @@ absl::Status Directory::Join() {
         (MemberFile{self_.id(), seen->identity.id(), self_.shard()}.Write(data_dir_)));
     cluster_id_ = seen->identity.id();
   }
-  const auto check_no_twin = [this](const State& state) {
-    // This process has the folder's lock, so one that had it on this kernel is dead.
-    const auto twin = state.members.find(self_.id());
-    if (twin == state.members.end() ||
-        (twin->second.boot() == self_.boot() && twin->second.address() == self_.address())) {
-      return absl::OkStatus();
-    }
-    return Error(
-        absl::StatusCode::kAlreadyExists,
-        "the daemon at %s had this data folder, or has a copy of it, and still has a lease",
-        Printable(twin->second.address()));
-  };
-  TY_RETURN_IF_ERROR(check_no_twin(*seen));
+  TY_RETURN_IF_ERROR(AwaitOwnId(*seen));
 
   {
     const MutexLock lock(etcd_mu_);
     TY_ASSIGN_OR_RETURN(session_, GrantLease(settings_.lease_seconds));
   }
   return Update([&](State& state) {
-           TY_RETURN_IF_ERROR(check_no_twin(state));
+           TY_RETURN_IF_ERROR(CheckNoTwin(state, self_));
            (state.members[self_.id()] = self_).set_session(session_);
            if (state.shards.contains(self_.shard()) || state.SlotsOf(self_.shard()).any())
              return absl::OkStatus();
@@ -164,6 +167,20 @@ absl::Status Directory::Join() {
            return absl::OkStatus();
          })
       .status();
+}
+
+absl::Status Directory::AwaitOwnId(const State& state) {
+  if (!is_renamed_) {
+    const absl::Status status = CheckNoTwin(state, self_);
+    polls_with_twin_ = status.ok() ? 0 : polls_with_twin_ + 1;
+    // A dead daemon's lease would have run out long before.
+    if (polls_with_twin_ * kPollPeriod < 3 * settings_.lease()) return status;
+    TY_RETURN_IF_ERROR((MemberFile{NewId(), cluster_id_, self_.shard()}.Write(data_dir_)));
+    is_renamed_ = true;
+  }
+  return absl::AbortedError(
+      "another running daemon has a copy of this data folder, so this one has been given an id of "
+      "its own; restart this daemon to have it join");
 }
 
 absl::Status Directory::Restore() {
@@ -179,6 +196,7 @@ absl::Status Directory::Restore() {
     return objection.seen().number() > settings_.restored_number;
   };
   if (std::ranges::any_of(found->objections, is_later)) return CheckNoObjection(*found);
+  gathered_at_ = Now() + kGatheringTime;
   State restored = saved_.Restored();
   if (is_same_cluster) NoteDivergence(*found, restored);
   // So that the daemons which have joined the older state go on with this one.
@@ -210,6 +228,11 @@ absl::Status Directory::PutFloor(const state::Position& floor) {
   const MutexLock turn(queue_mu_);
   const MutexLock lock(etcd_mu_);
   return Transact(keys_.PutFloor(settings_.shard, floor));
+}
+
+state::Position Directory::floor() const {
+  const MutexLock lock(mu_);
+  return floor_;
 }
 
 absl::Status Directory::Transact(const etcd::Transaction& transaction) {
@@ -279,7 +302,12 @@ absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
                  "--etcd or --cluster has changed; this daemon has state %d; %s",
                  saved_.version().number(), advice);
   }
-  is_etcd_behind_ = false;
+  if (is_etcd_behind_.exchange(false)) gathered_at_ = Now() + kGatheringTime;
+  {
+    const auto floor = next->floors.find(settings_.shard);
+    const MutexLock lock(mu_);
+    floor_ = floor != next->floors.end() ? floor->second : state::Position();
+  }
   const ViewPtr before = view();
   // A floor matters only once the primary's key has gone, so a new one makes no new view.
   const auto outline = [](const View& view) {

@@ -39,6 +39,8 @@ class Directory {
   uint64_t session() const { return session_; }
   // Whether etcd cannot have ended the session yet.
   bool HasLease() const;
+  // Whether etcd's keys have only just been restored, so that running daemons may have yet to join.
+  bool IsGathering() const { return Now() < gathered_at_.load(); }
   // Why it has no lease or its view is old, if so.
   absl::Status problem() const;
   // Why etcd, though it answers, takes no writes, if so.
@@ -60,10 +62,15 @@ class Directory {
   absl::StatusOr<ViewPtr> Update(absl::FunctionRef<absl::Status(State&)> change);
   // Notes its shard's floor. That is no change of the state, so it disturbs no other daemon.
   absl::Status PutFloor(const state::Position& floor);
+  // That floor as it was last read, which may be later than the view's.
+  state::Position floor() const;
 
  private:
   void Run(const std::stop_token& stop);
   absl::Status Join();
+  // Fails while another daemon has this one's id. If that lasts, this folder is a copy of that
+  // daemon's, and gets an id of its own for the next start.
+  absl::Status AwaitOwnId(const State& state);
   // Gives etcd the saved state, if it has an older one or none.
   absl::Status Restore();
   absl::Status Renew();
@@ -103,6 +110,11 @@ class Directory {
   Mutex etcd_mu_;
   Etcd etcd_ ABSL_GUARDED_BY(etcd_mu_){settings_};
   std::atomic<bool> is_etcd_behind_ = false;
+  std::atomic<Instant> gathered_at_ = Instant();
+  // The thread's: for how many polls in a row another daemon has had this one's id, and whether
+  // this folder has been given a new id for that.
+  int polls_with_twin_ = 0;
+  bool is_renamed_ = false;
 
   mutable Mutex mu_;
   std::condition_variable_any changed_;
@@ -110,6 +122,7 @@ class Directory {
   ViewPtr view_ ABSL_GUARDED_BY(mu_) = std::make_shared<View>();
   absl::Status problem_ ABSL_GUARDED_BY(mu_) = absl::UnavailableError("it has not joined yet");
   absl::Status refusal_ ABSL_GUARDED_BY(mu_);
+  state::Position floor_ ABSL_GUARDED_BY(mu_);
   bool has_warned_ ABSL_GUARDED_BY(mu_) = false;
   bool is_poked_ ABSL_GUARDED_BY(mu_) = false;
   uint64_t wakes_ ABSL_GUARDED_BY(mu_) = 0;

@@ -30,10 +30,12 @@ void FloorKeeper::Raise(uint64_t term) {
 }
 
 void FloorKeeper::Put(const StreamPosition& position, uint64_t term) {
-  if (position.term != term || (put_.term == term && put_.last_write >= position.last_write))
+  // It goes by what etcd has, which may have come back from a snapshot.
+  const state::Position floor = parts_.directory.floor();
+  if (position.term != term || (floor.term() == term && floor.last_write() >= position.last_write))
     return;
   due_ = Now() + std::chrono::seconds(1);
-  if (parts_.directory.PutFloor(ToPosition(position)).ok()) put_ = position;
+  parts_.directory.PutFloor(ToPosition(position)).IgnoreError();
 }
 
 }  // namespace tensoryard::cluster

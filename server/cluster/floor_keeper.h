@@ -32,7 +32,6 @@ class FloorKeeper {
   const Parts parts_;
   std::optional<Candidate> candidate_;
   StreamPosition synced_;
-  StreamPosition put_;
   Instant due_;
 };
 

@@ -99,15 +99,16 @@ absl::Status Following::CheckMayFollow(const View& view, const state::Member& pr
   const state::Member& self = parts_.directory.self();
   const bool may_drop = !is_whole_ || parts_.manager.catalog().entry_count() == 0 ||
                         MayDrop(view.shards.at(parts_.shard()), self.id(),
-                                ToPosition(parts_.store.stream()->acknowledged()));
+                                ToPosition(parts_.store.stream()->acknowledged()), contents_);
   if (holds_more_.exchange(!may_drop) && may_drop) SetProblem(absl::OkStatus());
   if (may_drop) return absl::OkStatus();
   const absl::Status refusal = Error(
       absl::StatusCode::kAborted,
-      "it holds writes that the primary lacks, so it keeps them and does not follow. To go on with "
+      "it %s writes that the primary lacks, so it keeps them and does not follow. To go on with "
       "its copy, run `cluster promote %s`; to give that up, `cluster promote %s`. Both first show "
       "what would be lost",
-      Printable(self.address()), Printable(primary.address()));
+      parts_.store.stream()->position().term == 0 ? "may hold" : "holds", Printable(self.address()),
+      Printable(primary.address()));
   SetProblem(refusal);
   return refusal;
 }

@@ -17,6 +17,10 @@ class Following {
   explicit Following(const Parts& parts);
 
   // Both do nothing the second time.
+  // As in state::Member. For before Start.
+  void SetContents(uint64_t contents) { contents_ = contents; }
+  uint64_t contents() const { return contents_; }
+
   void Start();
   void Stop();
 
@@ -51,6 +55,7 @@ class Following {
   int unfinished_copies_ = 0;  // In a row.
   mutable Mutex mu_;
   absl::Status problem_ ABSL_GUARDED_BY(mu_);
+  uint64_t contents_ = 0;
   std::jthread thread_;
 };
 

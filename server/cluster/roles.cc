@@ -1,5 +1,6 @@
 #include "server/cluster/roles.h"
 
+#include "resources/replication/copy.h"
 #include "resources/replication/shard_contents.h"
 #include "resources/table/table.h"
 #include "server/cluster/succession.h"
@@ -14,7 +15,15 @@ constexpr std::chrono::milliseconds kTick(50);
 
 }  // namespace
 
-void Roles::Start() { thread_ = std::jthread(std::bind_front(&Roles::Run, this)); }
+absl::Status Roles::Start() {
+  const StreamPosition position = parts_.store.stream()->position();
+  if (position.term == 0 && position.last_write > 0) {
+    TY_ASSIGN_OR_RETURN(const uint64_t contents, ContentsFingerprint(parts_.manager));
+    following_.SetContents(contents);
+  }
+  thread_ = std::jthread(std::bind_front(&Roles::Run, this));
+  return absl::OkStatus();
+}
 
 void Roles::FinishWrites() {
   parts_.store.stream()->FinishWrites(Now() + parts_.settings().lease() / 5);
@@ -80,6 +89,7 @@ void Roles::StandBy(const View& view) {
     return absl::OkStatus();
   };
   following_.Stop();  // So that its position stands still.
+  if (parts_.directory.IsGathering()) return;
   if (State state = view; campaign(state).ok()) parts_.directory.Update(campaign).IgnoreError();
 }
 
@@ -141,9 +151,11 @@ const state::Member* Roles::DescribeSelf(State& state) const {
   self.set_problem(Printable(Truncate(problem_.message(), 500)));
   self.clear_position();
   self.clear_resource_count();
+  self.clear_contents();
   if (following_.is_whole() && (self.holds_more() || state.PrimaryOf(self.shard()) == nullptr)) {
     *self.mutable_position() = ToPosition(parts_.store.stream()->position());
     self.set_resource_count(parts_.manager.catalog().EntriesOf(0).size());
+    if (self.position().term() == 0) self.set_contents(following_.contents());
   }
   return &self;
 }

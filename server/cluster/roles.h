@@ -16,7 +16,7 @@ class Roles {
  public:
   Roles(const Parts& parts, Holds& holds) : parts_(parts), holds_(holds) {}
 
-  void Start();
+  absl::Status Start();
   // For a primary that is about to stop: lets its standbys get every write that it has taken.
   void FinishWrites();
   // Steps down. The lease may be given up afterwards.

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "server/cluster/succession.h"
 #include "server/cluster/versions.h"
 #include "storage/file.h"
 #include "tensor/status.h"
@@ -20,13 +21,18 @@ absl::Status SavedState::Load(const std::string& data_dir) {
   return absl::OkStatus();
 }
 
-absl::Status SavedState::Save() {
+absl::Status SavedState::Save(bool is_last) {
   const MutexLock file_lock(file_mu_);
   state::Saved last;
   uint64_t changes = 0;
   {
     const MutexLock lock(mu_);
-    if (changes_ == saved_changes_) return absl::OkStatus();
+    // Floors change every second, which is too often to sync a file for.
+    constexpr std::chrono::seconds kFloorsPeriod(10);
+    const bool are_floors_due = has_new_floors_ && (is_last || Now() > saved_at_ + kFloorsPeriod);
+    if (changes_ == saved_changes_ && !are_floors_due) return absl::OkStatus();
+    has_new_floors_ = false;
+    saved_at_ = Now();
     changes = changes_;
     last = last_;
   }
@@ -40,6 +46,13 @@ bool SavedState::Advance(const View& view) {
   const MutexLock lock(mu_);
   const state::Version last = VersionOf(last_.identity(), last_.revision());
   if (!Includes(view.identity, revision, last)) return false;
+  for (const auto& [shard, floor] : view.floors) {
+    state::Position& own = (*last_.mutable_floors())[shard];
+    if (std::pair(floor.term(), floor.last_write()) <= std::pair(own.term(), own.last_write()))
+      continue;
+    own = floor;
+    has_new_floors_ = true;
+  }
   if (revision == last_.revision() && VersionOf(view.identity, revision).number() == last.number())
     return true;
   ++changes_;
@@ -62,6 +75,9 @@ State SavedState::Restored() const {
                  .shards = {last_.shards().begin(), last_.shards().end()},
                  .slots = last_.slots(),
                  .generation = last_.generation()};
+  for (const auto& [shard, floor] : last_.floors()) {
+    if (state.shards.contains(shard)) RaiseFloor(state, shard, floor);
+  }
   state.identity.set_restored_from(last_.revision());
   return state;
 }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "resources/timer.h"
 #include "server/cluster/state.h"
 #include "tensor/mutex.h"
 
@@ -14,7 +15,7 @@ class SavedState {
  public:
   absl::Status Load(const std::string& data_dir);
   // Unless the folder has it already.
-  absl::Status Save();
+  absl::Status Save(bool is_last = false);
 
   // Takes `view` as the last state, unless it does not follow from the last.
   bool Advance(const View& view);
@@ -26,6 +27,8 @@ class SavedState {
  private:
   mutable Mutex mu_;
   state::Saved last_ ABSL_GUARDED_BY(mu_);
+  bool has_new_floors_ ABSL_GUARDED_BY(mu_) = false;
+  Instant saved_at_ ABSL_GUARDED_BY(mu_);
   uint64_t changes_ ABSL_GUARDED_BY(mu_) = 0;  // Of `last_`, since the start.
   Mutex file_mu_;
   std::string path_ ABSL_GUARDED_BY(file_mu_);

@@ -56,6 +56,16 @@ bool Covers(const state::Shard& shard, Place holder, Place other) {
   return holder.first == other.first && (is_takeover || holder.second >= other.second);
 }
 
+bool IsGivenUp(const state::Shard& shard, uint64_t id, const state::Position& position) {
+  const auto given_up = shard.given_up().find(id);
+  return given_up != shard.given_up().end() && position.term() <= given_up->second;
+}
+
+// Whether both hold data of unknown age, and not the same.
+bool Differ(const state::Member& a, const state::Member& b) {
+  return a.contents() != 0 && b.contents() != 0 && a.contents() != b.contents();
+}
+
 bool HasDiverged(const state::Shard& shard, uint64_t id) {
   return std::ranges::count(shard.diverged(), id) > 0;
 }
@@ -117,6 +127,36 @@ absl::Status CheckUncontested(const State& state, const std::string& name) {
   return absl::OkStatus();
 }
 
+// Whether `best` is known to lack nothing of what the shard's running daemons hold.
+absl::Status CheckNoneHoldsMore(const State& state, const state::Member& best) {
+  const state::Shard& shard = state.shards.at(best.shard());
+  if (shard.is_promoted()) return absl::OkStatus();
+  const Place place = PlaceOf(best.position());
+  for (const state::Member* other : MembersOf(state, best.shard())) {
+    if (other->is_partial() || HasDiverged(shard, other->id())) continue;
+    if (!other->has_position())
+      return absl::UnavailableError("its daemons are comparing what they hold");
+    const bool is_listed =
+        std::ranges::count(shard.in_sync(), other->id(), &state::Shard::Copy::id) > 0;
+    if (is_listed && Differ(best, *other)) {
+      return Error(absl::StatusCode::kUnavailable,
+                   "the data folders of the daemons at %s and %s differ, and are from a release "
+                   "that noted no positions. `cluster promote` the one that was written last",
+                   Printable(best.address()), Printable(other->address()));
+    }
+    if (PlaceOf(other->position()) > place && other->resource_count() > 0 &&
+        !IsGivenUp(shard, other->id(), other->position()) &&
+        !Covers(shard, {shard.term(), place.second}, PlaceOf(other->position()))) {
+      return Error(absl::StatusCode::kUnavailable,
+                   "the data folder of the daemon at %s is an older copy, since the daemon at %s "
+                   "holds more. Start the first on its latest folder. If that is gone for good, %s",
+                   Printable(best.address()), Printable(other->address()),
+                   AdviseToPromote(state, best.shard()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 // After a restart a folder may be an older copy, so the whole set must be there to compare.
 absl::StatusOr<const state::Member*> RestartedSuccessor(const State& state,
                                                         const std::string& shard) {
@@ -138,7 +178,10 @@ absl::StatusOr<const state::Member*> RestartedSuccessor(const State& state,
   }
   const state::Member* best = MostComplete(listed);
   const state::Position floor = FloorOf(state, shard);
-  if (best != nullptr && PlaceOf(best->position()) >= PlaceOf(floor)) return best;
+  if (best != nullptr && PlaceOf(best->position()) >= PlaceOf(floor)) {
+    TY_RETURN_IF_ERROR(CheckNoneHoldsMore(state, *best));
+    return best;
+  }
   return Error(absl::StatusCode::kUnavailable,
                "the data folder of the daemon at %s is an older copy, since the shard had reached "
                "%s. Start that daemon on its latest folder. If that is gone for good, %s",
@@ -172,7 +215,7 @@ Loss LossOfPromoting(const State& state, const state::Member& chosen) {
       loss.lines.push_back(absl::StrFormat(
           "the primary at %s would drop every write that it has taken since the two parted",
           Printable(other->address())));
-    } else if (primary == &chosen ||
+    } else if (primary == &chosen || Differ(chosen, *other) ||
                HasDiverged(shard, chosen.id()) != HasDiverged(shard, other->id()) ||
                !Covers(shard, PlaceOf(chosen.position()), PlaceOf(other->position()))) {
       if (other->resource_count() == 0) continue;
@@ -236,6 +279,7 @@ void BeginTerm(State& state, const state::Member& member) {
   Term term;
   term.set_number(std::max(shard.term(), member.position().term()) + 1);
   term.set_is_takeover(IsInSync(state, member) && !shard.is_promoted());
+  if (!term.is_takeover()) term.set_contents(member.contents());
   *term.mutable_floor() = *term.mutable_start() = member.position();
   // A term that ended before it stored anything leaves no trace in a folder.
   if (const Term* last = FindTerm(shard, shard.term());
@@ -272,10 +316,16 @@ void RaiseFloor(State& state, const std::string& shard, const state::Position& p
   }
 }
 
-bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position) {
-  const auto given_up = shard.given_up().find(id);
-  return (given_up != shard.given_up().end() && position.term() <= given_up->second) ||
-         (!HasDiverged(shard, id) && Covers(shard, {shard.term(), UINT64_MAX}, PlaceOf(position)));
+bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position,
+             uint64_t contents) {
+  if (IsGivenUp(shard, id, position)) return true;
+  // Of two folders of unknown age that differ, either may be the later one.
+  const auto differs = [&](const Term& term) {
+    return term.contents() != 0 && term.contents() != contents;
+  };
+  if (position.term() == 0 && contents != 0 && std::ranges::any_of(shard.terms(), differs))
+    return false;
+  return !HasDiverged(shard, id) && Covers(shard, {shard.term(), UINT64_MAX}, PlaceOf(position));
 }
 
 void NoteDivergence(const View& outdated, State& restored) {

@@ -30,7 +30,9 @@ void RaiseFloor(State& state, const std::string& shard, const state::Position& p
 
 // Whether the standby `id`, which is at `position`, may replace what it holds by the primary's
 // copy: the primary has all of it that was acknowledged, or an operator has given the rest up.
-bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position);
+// `contents` is as in state::Member.
+bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position,
+             uint64_t contents = 0);
 
 // For the state that is to replace `outdated`, which etcd has brought back from a snapshot. Notes
 // the daemons that have served under that one meanwhile, so that their writes are not dropped

@@ -67,6 +67,19 @@ TEST_F(SuccessionTest, NoCopyBelowTheFloorLeads) {
   EXPECT_THAT(ExplainVacancy(state_, "a"), HasSubstr("`cluster promote 2`"));
 }
 
+TEST_F(SuccessionTest, FoldersOfUnknownAgeGoOnByThemselvesOnlyIfTheyAgree) {
+  shard().clear_terms();
+  Start(1, At(0, 1)).set_contents(5);
+  Start(2, At(0, 1)).set_contents(7);
+  EXPECT_THAT(ExplainVacancy(state_, "a"), HasSubstr("at 1 and 2 differ"));
+  EXPECT_FAILS(PromoteDaemon(1), kFailedPrecondition, "2 would drop its 1 resource of unknown age");
+  state_.members[2].set_contents(5);
+  ASSERT_TRUE(MayLead(state_, state_.members[1]));
+  BeginTerm(state_, state_.members[1]);
+  EXPECT_TRUE(MayDrop(shard(), 2, At(0, 1), /*contents=*/5));
+  EXPECT_FALSE(MayDrop(shard(), 3, At(0, 1), /*contents=*/7));
+}
+
 TEST_F(SuccessionTest, OnlyATakeoverShowsThatLaterWritesWereNotAcknowledged) {
   state_.members.erase(1);
   *state_.members[2].mutable_position() = At(1, 100);

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import re
 import shutil
+import signal
 import time
 
 from tests.cluster.operators import advice, daemon_at, put_back, raise_revision, write_to_etcd
@@ -61,7 +62,7 @@ class Mistakes:
         self._start(stopped)
         yield
         if self._await_primary_or(shard, "is an older copy|is down"):
-            self.trial.kill(stale)
+            self.trial.kill(stale, signal.SIGTERM)
             for daemon in stale:
                 put_back(self._copy_of(daemon, "latest"), daemon.data_dir)
             self._start(stale)

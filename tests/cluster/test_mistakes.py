@@ -14,6 +14,7 @@ from tests.cluster.operators import (
     accept_loss,
     advice,
     daemon_at,
+    etcdctl,
     put_back,
     raise_revision,
     write_to_etcd,
@@ -171,10 +172,11 @@ def test_a_daemon_that_returns_with_more_keeps_it_until_an_operator_chooses(pair
 
     shown = accept_loss(pair, full if kept == "the returning copy" else behind)
     assert (behind if kept == "the returning copy" else full).address + " would drop" in shown
+    table.insert([-2], [-2])  # At once, so the former primary must be gone.
     wait_until(lambda: len(pair.with_role("a", "in_sync")) == 1)
     pair.wait_until_whole()
     pair.primary("a").stop(signal.SIGTERM)
-    assert len(table) == (1000 if kept == "the returning copy" else 11)
+    assert len(table) == (1001 if kept == "the returning copy" else 12)
 
 
 @pytest.mark.parametrize("daemons_were", ["paused", "down"])
@@ -288,3 +290,54 @@ def test_a_standby_that_would_store_nothing_is_refused_and_keeps_its_data():
         cluster.wait_until_whole()
         cluster.primary("a").stop(signal.SIGTERM)
         assert len(table) == 1000
+
+
+def test_an_older_copy_does_not_lead_beside_a_fuller_one_though_etcd_has_lost_the_floor(
+    pair, tmp_path
+):
+    fill(pair, 10)
+    (stale,) = pair.with_role("a", "in_sync")
+    fuller, old = pair.primary("a"), copy_folder(pair, stale, tmp_path / "old")
+    fuller.restart()
+    pair.wait_until_whole()
+    table = fill(pair, 1000)
+    fuller.stop(signal.SIGTERM)
+    wait_until(lambda: pair.roles() == {"a": {stale.address: "primary"}})
+    time.sleep(1)
+    stale.stop()
+    put_back(old, stale.data_dir)
+    # As for a shard whose daemons were both down while etcd was rebuilt from another's state.
+    etcdctl(pair.etcd, "del", "--prefix", "/tensoryard/default/floors/")
+    fuller.start()
+    advice(pair, rf"{fuller.address} +waiting, holds")
+    stale.start()
+    advice(pair, f"is an older copy.*`cluster promote {fuller.address}`")
+    pair.run("cluster", "promote", fuller.address)
+    assert len(table) == 1000
+
+
+def test_an_idle_primary_notes_its_floor_again_once_etcd_has_lost_it(pair):
+    def floors():
+        return etcdctl(pair.etcd, "get", "--prefix", "/tensoryard/default/floors/")
+
+    fill(pair, 10)
+    time.sleep(2.5)
+    noted = floors()
+    assert b"floors/a" in noted
+    etcdctl(pair.etcd, "del", "--prefix", "/tensoryard/default/floors/")
+    wait_until(lambda: floors() == noted)
+
+
+def test_a_standby_that_was_seeded_with_the_primarys_folder_gets_an_id_of_its_own(pair):
+    table, primary = fill(pair, 10), pair.primary("a")
+    (standby,) = pair.with_role("a", "in_sync")
+    standby.stop(signal.SIGTERM)
+    put_back(primary.data_dir, standby.data_dir)
+    fill(pair, 1000)
+    standby.start()
+    member = (primary.data_dir / "MEMBER").read_text()
+    wait_until(lambda: (standby.data_dir / "MEMBER").read_text() != member)
+    for daemon in (primary, standby):
+        daemon.restart()
+        assert len(table) == 1000
+    pair.wait_until_whole()
