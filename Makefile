@@ -5,14 +5,14 @@ PYTHON ?= /usr/bin/python3
 PREFIX ?= /usr/local
 VENV := .venv/bin
 BUILT := out/bazel-bin
-SOURCE_FOLDERS := benchmarks client examples kernels resources server storage tensor tests
+SOURCE_FOLDERS := base benchmarks client examples kernels resources server storage tensor tests wire
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.cc' -o -name '*.h')
 PYTEST := $(VENV)/pytest -q
 # Runs a Python module without the network, on all of which TensorFlow would listen.
 LOOPBACK_ONLY := unshare --map-root-user --net $(VENV)/python -m tools.loopback_only
 # The flags for a configuration that Clang builds. It must be told where its precompiled headers are,
 # and every file must have their level of optimization.
-WITH_CLANG = --config=$(1) '--per_file_copt=(^|/bin/)(client|kernels|resources|server|storage|tensor)/@$(2),-include-pch,'"$$( \
+WITH_CLANG = --config=$(1) '--per_file_copt=(^|/bin/)(base|client|kernels|resources|server|storage|tensor|wire)/@$(2),-include-pch,'"$$( \
 	$(BAZEL) info --config=$(1) bazel-bin | grep -o 'bazel-out/.*')"/bazel/precompiled.h.pch
 
 # Without cached bytecode, each import of TensorFlow takes over twice as long.

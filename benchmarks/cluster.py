@@ -11,8 +11,8 @@ from benchmarks.drivers import CppDriver, PythonDriver
 from benchmarks.report import Report
 from benchmarks.turns import Contestant, race
 from benchmarks.workload import Case, Layout
-from tensoryard._connection import Connection
-from tensoryard._credentials import Credentials
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._credentials import Credentials
 from tools.cluster import Cluster
 from tools.daemon import Daemon
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kernels/op_call.h"
-#include "resources/access.h"
+#include "resources/access/access.h"
 
 namespace tensoryard {
 

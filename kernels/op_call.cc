@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 namespace {

@@ -22,8 +22,8 @@ struct ReplyRoom {
 absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name);
 
 // A shard's share of an op on a sharded table.
-struct SlotPart {
-  SlotSet slots;
+struct ShardPart {
+  HashSlotSet slots;
   // Whether the op's keys may include others, which an earlier attempt has dealt with.
   bool has_other_keys = false;
 };
@@ -78,7 +78,7 @@ class OpContext {
   // The rights of whoever has asked for the op.
   virtual const Access& access() const { return *Access::Unrestricted(); }
   // Null unless the op is on a cluster's sharded table.
-  virtual const SlotPart* part() const { return nullptr; }
+  virtual const ShardPart* part() const { return nullptr; }
   // For outputs: it refuses what could not be sent.
   virtual Allocator allocator() const = 0;
   // For what is not sent as it is.

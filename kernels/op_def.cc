@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "absl/container/flat_hash_map.h"
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 namespace {

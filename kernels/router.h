@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "kernels/op_call.h"
-#include "resources/access.h"
-#include "resources/effect.h"
+#include "resources/access/access.h"
+#include "resources/commit/effect.h"
 
 namespace tensoryard {
 
@@ -16,7 +16,7 @@ struct Routing {
   // An op that is not served here fails with UNAVAILABLE, and is not forwarded.
   bool is_direct = false;
   // Set if the request is one shard's part of ops on sharded tables.
-  std::optional<SlotSet> slots;
+  std::optional<HashSlotSet> slots;
   // It is op number `first_op` of a request that another daemon is running.
   bool is_relayed = false;
   uint32_t first_op = 0;
@@ -27,23 +27,23 @@ struct Routing {
 class Router {
  public:
   // Keeps the slots of one op at this daemon while it lasts.
-  class Pass {
+  class Permit {
    public:
-    virtual ~Pass() = default;
+    virtual ~Permit() = default;
     // For after the op. UNAVAILABLE if its `outcome` does not count: another daemon may have been
     // serving meanwhile, or its wait was ended for a move.
     virtual absl::Status Check(const absl::Status& outcome) const = 0;
 
-    std::optional<SlotSet> slots;  // Of a sharded table, those that the op is to deal with.
-    uint64_t epoch = 0;            // Changes when this daemon's slots do.
+    std::optional<HashSlotSet> slots;  // Of a sharded table, those that the op is to deal with.
+    uint64_t epoch = 0;                // Changes when this daemon's slots do.
   };
 
   // An op that has been authorized, and is to run elsewhere.
-  struct Errand {
-    Errand With(const OpCall& other) const {
-      Errand errand = *this;
-      errand.call = &other;
-      return errand;
+  struct ForwardedOp {
+    ForwardedOp With(const OpCall& other) const {
+      ForwardedOp forwarded = *this;
+      forwarded.call = &other;
+      return forwarded;
     }
 
     const OpCall* call = nullptr;  // Lasts until the errand is done.
@@ -63,10 +63,10 @@ class Router {
 
   // Null if the op is to be dispatched. `wait`, which may be null, is cancelled when the pass is
   // wanted back.
-  virtual absl::StatusOr<std::unique_ptr<Pass>> Admit(const OpCall& call, const Routing& routing,
-                                                      std::shared_ptr<Cancellation> wait) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Permit>> Admit(const OpCall& call, const Routing& routing,
+                                                        std::shared_ptr<Cancellation> wait) = 0;
   // Runs the op on the shards that it concerns, waiting for them if they fail over or move.
-  virtual void Dispatch(Errand errand, Callback<absl::StatusOr<Outputs>> done) = 0;
+  virtual void Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>> done) = 0;
   // For a request that writes and has no id. It is the request's until it is destroyed.
   virtual std::shared_ptr<const RequestId> LendId() = 0;
   // As ResourceManager::ResetContainer, on every shard.

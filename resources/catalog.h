@@ -9,7 +9,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
-#include "resources/effect.h"
+#include "resources/commit/effect.h"
 #include "resources/resource.h"
 
 namespace tensoryard {

@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 #include "resources/catalog.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "resources/effect.h"
+#include "resources/commit/effect.h"
 #include "resources/resource.h"
 
 namespace tensoryard {

@@ -7,8 +7,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 

@@ -4,7 +4,7 @@
 
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 namespace {

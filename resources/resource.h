@@ -7,9 +7,9 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "resources/effect.h"
+#include "resources/access/folders.h"
+#include "resources/commit/effect.h"
 #include "resources/encoded.h"
-#include "resources/folders.h"
 #include "tensor/status.h"
 #include "tensor/value.h"
 

@@ -102,7 +102,7 @@ void ResourceManager::UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, 
   };
   auto turnover = std::make_shared<Turnover>();
   auto plan = [this, turnover, planner = std::move(planner)](WritePlan& plan) {
-    if (!plan.pending().empty()) return plan.Postpone();
+    if (!plan.changes().empty()) return plan.Postpone();
     auto update = std::make_unique<Catalog::Update>();
     TY_RETURN_IF_ERROR(planner(*update, plan));
     for (const EntryPtr& entry : update->removed) turnover->ended.insert(entry->resource);

@@ -7,12 +7,12 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
-#include "resources/access.h"
+#include "base/thread_pool.h"
+#include "resources/access/access.h"
 #include "resources/catalog.h"
 #include "resources/change_feed.h"
-#include "resources/committer.h"
+#include "resources/commit/committer.h"
 #include "resources/resource.h"
-#include "resources/thread_pool.h"
 
 namespace tensoryard {
 

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "resources/await.h"
+#include "base/await.h"
 #include "resources/resource_manager.h"
 #include "tensor/testing.h"
 

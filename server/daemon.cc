@@ -10,21 +10,21 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "resources/durability/store.h"
-#include "server/address.h"
 #include "server/cluster/cluster.h"
 #include "server/health_service.h"
-#include "server/listener.h"
 #include "server/machine.h"
 #include "server/memory_reclaimer.h"
 #include "server/monitor/routes.h"
 #include "server/native/service.h"
+#include "server/net/address.h"
+#include "server/net/listener.h"
 #include "server/reflection_service.h"
 #include "server/tf_data/dialer.h"
 #include "server/tf_data/door.h"
 #include "server/tf_ps/door.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -52,9 +52,9 @@ absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
 }  // namespace
 
 // Members are destroyed from the last up, so each may use those before it.
-class Daemon::Parts {
+class Daemon::Impl {
  public:
-  explicit Parts(const Options& options)
+  explicit Impl(const Options& options)
       : options_(options),
         budget_(options.memory_limit, options.spare_bytes()),
         activity_(std::chrono::ceil<std::chrono::nanoseconds>(
@@ -64,7 +64,7 @@ class Daemon::Parts {
     for (const auto& [pattern, bytes] : options.quotas) budget_.AddQuota(pattern, bytes);
   }
 
-  ~Parts() {
+  ~Impl() {
     if (reclaimer_ != nullptr) reclaimer_->Stop();
     if (phase_ != Phase::kServing) return;
     phase_ = Phase::kStopping;
@@ -86,7 +86,7 @@ class Daemon::Parts {
                                  activity_,
                                  calls_,
                                  {secrets_.begin(), secrets_.end()},
-                                 holdings(),
+                                 admin(),
                                  is_ready_});
     if (absl::Status status = StartHttp(options_.http); !status.ok()) {
       if (!options_.may_do_without_http) return status;
@@ -94,7 +94,7 @@ class Daemon::Parts {
     }
     if (http_ != nullptr)
       addresses_.page_url = absl::StrCat(tls_ ? "https://" : "http://", http_->address());
-    housekeeper_ = std::jthread(std::bind_front(&Parts::KeepHouse, this));
+    housekeeper_ = std::jthread(std::bind_front(&Impl::KeepHouse, this));
     return absl::OkStatus();
   }
 
@@ -148,14 +148,14 @@ class Daemon::Parts {
     budget_.OnShortage(std::bind_front(&MemoryReclaimer::Relieve, reclaimer_.get()));
     tf_data_.emplace(*datasets_, advertised_, options_.max_message_bytes,
                      TensorFlowAccess(options_)->folders());
-    own_holdings_ = Holdings::Of(*store_);
+    own_admin_ = ResourceAdmin::Of(*store_);
     if (!options_.cluster.is_on()) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(cluster_, Cluster::Create(options_.cluster, *store_, *datasets_,
                                                   options_.max_message_bytes));
     return absl::OkStatus();
   }
 
-  Holdings& holdings() { return cluster_ != nullptr ? *cluster_ : *own_holdings_; }
+  ResourceAdmin& admin() { return cluster_ != nullptr ? *cluster_ : *own_admin_; }
   Router* router() { return cluster_ != nullptr ? &cluster_->router() : nullptr; }
 
   Backend BackendBehind(const Gate& gate) {
@@ -180,11 +180,12 @@ class Daemon::Parts {
 
   std::vector<grpc::Service*> MakeTensorFlowDoor(absl::StatusOr<AccessPtr> rights) {
     const Gate& gate = other_gates_.emplace_back(phase_, activity_, nullptr, std::move(rights));
-    const Service::Terms terms = {&gate, calls_, budget_};
+    const Service::Params params = {&gate, calls_, budget_};
     std::vector<grpc::Service*> services;
-    for (auto& service : tf_data_->MakeServices(terms, {cluster_.get()}))
+    for (auto& service : tf_data_->MakeServices(params, {cluster_.get()}))
       Keep(std::move(service), services);
-    for (auto& service : parameter_server_->MakeServices(terms)) Keep(std::move(service), services);
+    for (auto& service : parameter_server_->MakeServices(params))
+      Keep(std::move(service), services);
     return services;
   }
 
@@ -195,10 +196,10 @@ class Daemon::Parts {
     parameter_server_.emplace(
         store_->manager(), activity_, router(),
         tf_ps::Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
-    Listener::Terms main = {options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
-                            MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)),
-                            BackendBehind(*gate_)};
-    Keep(MakeNativeService(*store_, holdings(), BackendBehind(*gate_)), main.services);
+    Listener::Params main = {
+        options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
+        MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)), BackendBehind(*gate_)};
+    Keep(MakeNativeService(*store_, admin(), BackendBehind(*gate_)), main.services);
     main.services.push_back(&health_->for_grpc());
     if (cluster_ != nullptr) {
       const Gate& gate = other_gates_.emplace_back(gate_->ForPeers());
@@ -289,7 +290,7 @@ class Daemon::Parts {
   TfDataDialer dialer_;
   std::string advertised_;
   std::unique_ptr<DatasetEngine> datasets_;
-  std::unique_ptr<Holdings> own_holdings_;
+  std::unique_ptr<ResourceAdmin> own_admin_;
   std::unique_ptr<Cluster> cluster_;  // Null without --etcd.
   std::optional<TfDataDoor> tf_data_;
   std::optional<tf_ps::Door> parameter_server_;
@@ -303,22 +304,22 @@ class Daemon::Parts {
   std::jthread housekeeper_;
 };
 
-Daemon::Daemon(const Options& options) : parts_(std::make_unique<Parts>(options)) {}
+Daemon::Daemon(const Options& options) : impl_(std::make_unique<Impl>(options)) {}
 
 Daemon::~Daemon() = default;
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Listen(const Options& options) {
   std::unique_ptr<Daemon> daemon(new Daemon(options));
-  TY_RETURN_IF_ERROR(daemon->parts_->Start());
+  TY_RETURN_IF_ERROR(daemon->impl_->Start());
   return daemon;
 }
 
-absl::Status Daemon::Recover() { return parts_->Recover(); }
+absl::Status Daemon::Recover() { return impl_->Recover(); }
 
-bool Daemon::is_recovered() const { return parts_->phase() != Phase::kRecovering; }
+bool Daemon::is_recovered() const { return impl_->phase() != Phase::kRecovering; }
 
-const std::string& Daemon::data_dir() const { return parts_->data_dir(); }
+const std::string& Daemon::data_dir() const { return impl_->data_dir(); }
 
-const Daemon::Addresses& Daemon::addresses() const { return parts_->addresses(); }
+const Daemon::Addresses& Daemon::addresses() const { return impl_->addresses(); }
 
 }  // namespace tensoryard

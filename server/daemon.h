@@ -33,11 +33,11 @@ class Daemon {
   const Addresses& addresses() const;
 
  private:
-  class Parts;
+  class Impl;
 
   explicit Daemon(const Options& options);
 
-  const std::unique_ptr<Parts> parts_;
+  const std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace tensoryard

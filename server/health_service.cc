@@ -5,7 +5,7 @@
 
 #include "grpc/health/v1/health.pb.h"
 #include "server/rpc/stream.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 namespace {
@@ -58,7 +58,7 @@ class Health final : public HealthService {
    private:
     void OnReadDone(bool ok) override {
       Request request;
-      const Allocator allocator = {.budget = &health_.terms().budget};
+      const Allocator allocator = {.budget = &health_.params().budget};
       const absl::Status status =
           ok ? ParseWeighed(bytes_, allocator, request).status() : Invalid("no request came");
       if (!status.ok()) return End(status);

@@ -1,13 +1,13 @@
 #include "server/logging.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "google/protobuf/stubs/logging.h"
 #include "grpc/support/log.h"
 #include "nlohmann/json.hpp"
 #include "spdlog/pattern_formatter.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -7,14 +7,14 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/version.h"
 #include "resources/durability/store.h"
 #include "server/daemon.h"
 #include "server/logging.h"
 #include "server/machine.h"
 #include "server/options.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
-#include "tensor/version.h"
 
 namespace tensoryard {
 namespace {

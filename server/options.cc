@@ -13,11 +13,11 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
+#include "base/version.h"
 #include "resources/names.h"
-#include "server/address.h"
 #include "server/machine.h"
-#include "tensor/text.h"
-#include "tensor/version.h"
+#include "server/net/address.h"
 
 namespace tensoryard {
 namespace {

@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "resources/access.h"
-#include "server/cluster/settings.h"
+#include "resources/access/access.h"
+#include "server/cluster/membership/settings.h"
 #include "tensor/value.h"
 
 namespace tensoryard {

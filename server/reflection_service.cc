@@ -4,7 +4,7 @@
 
 #include "grpc/reflection/v1alpha/reflection.pb.h"
 #include "server/rpc/stream.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 namespace {

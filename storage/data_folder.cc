@@ -11,10 +11,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/small_file.h"
+#include "base/text.h"
 #include "storage/database.h"
-#include "tensor/small_file.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::storage {
 namespace {

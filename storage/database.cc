@@ -9,13 +9,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/mutex.h"
+#include "base/text.h"
 #include "rocksdb/convenience.h"
 #include "rocksdb/db.h"
 #include "rocksdb/sst_file_writer.h"
 #include "storage/rocksdb_options.h"
-#include "tensor/mutex.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::storage {
 namespace {

@@ -1,7 +1,7 @@
 #include "storage/disk_room.h"
 
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::storage {
 

@@ -8,8 +8,8 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::storage {
 namespace {

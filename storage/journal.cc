@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "tensor/log.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::storage {
 namespace {

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "storage/data_folder.h"
 #include "storage/database.h"
 #include "storage/disk_room.h"
 #include "storage/journal_mark.h"
-#include "tensor/mutex.h"
 
 namespace tensoryard::storage {
 

@@ -5,10 +5,10 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "tensor/log.h"
-#include "tensor/small_file.h"
+#include "base/log.h"
+#include "base/small_file.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 #include "xxhash.h"
 
 namespace tensoryard::storage {

@@ -5,11 +5,11 @@
 
 #include <rocksdb/file_system.h>
 #include "absl/strings/str_replace.h"
+#include "base/text.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
 #include "rocksdb/listener.h"
 #include "rocksdb/table.h"
-#include "tensor/text.h"
 
 namespace tensoryard::storage {
 namespace {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <ranges>
 
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 

@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <limits>
 
+#include "base/text.h"
 #include "tensor/arithmetic.h"
 #include "tensor/strided.h"
 #include "tensor/testing.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

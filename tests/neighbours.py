@@ -10,7 +10,8 @@ import time
 import numpy as np
 
 import tensoryard
-from tensoryard import _framing, data
+from tensoryard import data
+from tensoryard._transport import _framing
 
 SPAWN = multiprocessing.get_context("spawn")
 REPLY_ROWS = 12_000  # Of 1 KiB each.

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard._socket_stream import SocketStream, _frame, opening
+from tensoryard._transport._socket_stream import SocketStream, _frame, opening
 from tensoryard.v1 import ops_pb2
 from tests.credentials import Authority
 from tests.helpers import wait_until

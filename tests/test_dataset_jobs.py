@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard import _reader, data
+from tensoryard import data
+from tensoryard._datasets import _reader
 from tests.helpers import wait_until
 from tools.daemon import Daemon
 

@@ -11,7 +11,7 @@ import pytest
 
 import tensoryard
 from tensoryard import data
-from tensoryard._graph import GraphWriter
+from tensoryard._datasets._graph import GraphWriter
 from tensoryard.v1 import graph_pb2
 from tests.helpers import DTYPES, bits, random_array, wait_until
 from tools.daemon import Daemon

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import tensoryard
-from tensoryard import _framing
+from tensoryard._transport import _framing
 from tests.helpers import fetch, run_server, succeeds, wait_until
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon

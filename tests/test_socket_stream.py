@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard import _socket_stream
-from tensoryard._channel import _socket_opener
-from tensoryard._credentials import Credentials
+from tensoryard._transport import _socket_stream
+from tensoryard._transport._channel import _socket_opener
+from tensoryard._transport._credentials import Credentials
 from tests.helpers import wait_until
 from tools.daemon import Daemon
 

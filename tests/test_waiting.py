@@ -13,7 +13,7 @@ import pytest
 
 import tensoryard
 from benchmarks.waiters import parked
-from tensoryard import _connection
+from tensoryard._transport import _connection
 from tensoryard.v1 import ops_pb2
 from tests.helpers import wait_until
 from tests.test_api import SERVICE, Code, execute, request

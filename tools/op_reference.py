@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import tensoryard
-from tensoryard._values import decode_attr
+from tensoryard._base._values import decode_attr
 from tensoryard.v1 import ops_pb2
 from tools.daemon import Daemon
 

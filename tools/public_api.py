@@ -19,7 +19,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2
 
 import tensoryard
-from tensoryard._values import decode_attr
+from tensoryard._base._values import decode_attr
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
 SNAPSHOT = ROOT / "tests/public_api.txt"

@@ -6,9 +6,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 #include "tensoryard/v1/cluster.pb.h"
 
 namespace tensoryard::cli {
@@ -31,12 +31,12 @@ Json ClusterToJson(const v1::ClusterInfo& info) {
   Json shards = Json::array();
   for (const v1::ShardInfo& shard : info.shards()) {
     Json daemons = Json::object();
-    Json holdings = Json::object();
+    Json admin = Json::object();
     Json problems = Json::object();
     for (const v1::DaemonInfo& daemon : shard.daemons()) {
       // One that runs comes before one that it has replaced.
       daemons.emplace(daemon.address(), RoleOf(daemon));
-      if (!daemon.holds().empty()) holdings[daemon.address()] = daemon.holds();
+      if (!daemon.holds().empty()) admin[daemon.address()] = daemon.holds();
       if (!daemon.problem().empty()) problems[daemon.address()] = daemon.problem();
     }
     shards.push_back({{"name", shard.name()},
@@ -46,7 +46,7 @@ Json ClusterToJson(const v1::ClusterInfo& info) {
                       {"planned_slot_count", shard.planned_slot_count()},
                       {"drained", shard.drained()},
                       {"problem", shard.problem()},
-                      {"holdings", holdings},
+                      {"holdings", admin},
                       {"daemon_problems", problems}});
   }
   return {{"name", info.name()},

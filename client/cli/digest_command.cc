@@ -5,9 +5,9 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 #include "xxhash.h"
 
 namespace tensoryard::cli {

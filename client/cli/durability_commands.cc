@@ -4,9 +4,9 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

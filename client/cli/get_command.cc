@@ -1,12 +1,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/number_text.h"
 #include "client/cli/json.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

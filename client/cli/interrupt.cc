@@ -3,7 +3,7 @@
 #include <csignal>
 #include <thread>
 
-#include "client/cpp/files.h"
+#include "client/cpp/internal/files.h"
 
 namespace tensoryard::cli {
 

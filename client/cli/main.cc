@@ -6,13 +6,13 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"
+#include "base/text.h"
+#include "base/version.h"
 #include "client/cli/commands.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
-#include "tensor/version.h"
 
 namespace tensoryard::cli {
 namespace {

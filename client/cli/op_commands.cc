@@ -4,13 +4,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
-#include "tensor/wire.h"
+#include "wire/conversion.h"
 
 namespace tensoryard::cli {
 namespace {

@@ -3,12 +3,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/distribution.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

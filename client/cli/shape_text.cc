@@ -7,8 +7,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

@@ -4,13 +4,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/safetensors.h"
 #include "client/cli/formats/text_files.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

@@ -2,12 +2,12 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "base/text.h"
 #include "client/cpp/client.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/files.h"
+#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/files.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
-#include "tensor/wire.h"
+#include "wire/conversion.h"
 
 namespace tensoryard::client {
 namespace {

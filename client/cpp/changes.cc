@@ -1,7 +1,7 @@
 #include "client/cpp/changes.h"
 
 #include "client/cpp/client.h"
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {

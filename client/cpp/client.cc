@@ -2,11 +2,11 @@
 
 #include <utility>
 
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 #include "client/cpp/layout_attrs.h"
 #include "tensor/status.h"
-#include "tensor/wire.h"
 #include "tensoryard/v1/service.pb.h"
+#include "wire/conversion.h"
 
 namespace tensoryard::client {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
 #include "client/cpp/client.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/renewer.h"
+#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/renewer.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {

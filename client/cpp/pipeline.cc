@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tensor/graph_wire.h"
+#include "wire/graph_conversion.h"
 
 namespace tensoryard::client {
 namespace {

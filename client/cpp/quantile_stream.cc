@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "client/cpp/client.h"
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {

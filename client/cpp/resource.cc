@@ -1,6 +1,6 @@
 #include "client/cpp/resource.h"
 
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 
 namespace tensoryard::client {
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "client/cpp/client.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/renewer.h"
+#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/renewer.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {

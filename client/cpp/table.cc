@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 #include "client/cpp/layout_attrs.h"
 #include "tensor/status.h"
 

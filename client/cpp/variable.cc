@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cpp/connection.h"
+#include "client/cpp/internal/connection.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "resources/folders.h"
+#include "resources/access/folders.h"
 
 namespace tensoryard {
 

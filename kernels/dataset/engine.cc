@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/await.h"
 #include "google/protobuf/util/message_differencer.h"
-#include "resources/await.h"
 #include "resources/names.h"
-#include "tensor/weigh.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard {
 namespace {
@@ -141,10 +141,10 @@ std::string DatasetEngine::IdOf(const Handle& name) {
 
 std::string DatasetEngine::GenerateName(const std::string& container) {
   Handle handle = {container};
-  const int slot = SlotOfName(handle);
+  const int slot = HashSlotOfName(handle);
   do {
     handle.name = absl::StrCat("generated-", absl::Hex(NewId(), absl::kZeroPad16));
-  } while (SlotOfName(handle) != slot);
+  } while (HashSlotOfName(handle) != slot);
   return handle.name;
 }
 

@@ -10,7 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "tensor/text.h"
+#include "base/text.h"
 #include "xxhash.h"
 
 namespace tensoryard {

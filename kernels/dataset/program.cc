@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/text.h"
 #include "kernels/dataset/stage_arguments.h"
 #include "kernels/graph/compiler.h"
-#include "tensor/text.h"
-#include "tensor/weigh.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard {
 namespace {

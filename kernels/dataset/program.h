@@ -4,7 +4,7 @@
 #include <string>
 
 #include "kernels/dataset/stage.h"
-#include "tensor/graph_wire.h"
+#include "wire/graph_conversion.h"
 
 namespace tensoryard {
 

@@ -3,11 +3,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "kernels/dataset/dataset_kernel.h"
 #include "resources/names.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
-#include "tensor/weigh.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 

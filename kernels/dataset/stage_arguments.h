@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/dataset/stage.h"
-#include "tensor/graph_wire.h"
+#include "wire/graph_conversion.h"
 
 namespace tensoryard {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 namespace {

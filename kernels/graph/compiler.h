@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "kernels/graph/function.h"
-#include "tensor/graph_wire.h"
+#include "wire/graph_conversion.h"
 
 namespace tensoryard {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/slice_arguments.h"
+#include "kernels/ops/slice_arguments.h"
 #include "kernels/stateless/stateless.h"
 
 namespace tensoryard {

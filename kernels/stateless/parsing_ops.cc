@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "kernels/stateless/example_reader.h"
 #include "kernels/stateless/stateless.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 namespace {
@@ -30,8 +30,8 @@ TensorList Dataset::constants() const {
 }
 
 Write Dataset::MakeJobWrite(std::function<absl::Status(WritePlan&)> plan) {
-  return MakeWrite(0, [planner = std::move(plan)](WritePlan& plan) {
-    return plan.pending().empty() ? planner(plan) : plan.Postpone();
+  return MakeWrite(0, [this, planner = std::move(plan)](WritePlan& plan) {
+    return plan.pending(*this).empty() ? planner(plan) : plan.Postpone();
   });
 }
 

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "resources/commit/deadlines.h"
 #include "resources/dataset/job.h"
-#include "resources/deadlines.h"
 #include "resources/resource.h"
 
 namespace tensoryard {

@@ -126,7 +126,7 @@ Encoded Dataset::EncodeEffect(const Effect& effect) const {
 }
 
 absl::Status Dataset::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
-  if (!plan.pending().empty()) return plan.Postpone();
+  if (!plan.pending(*this).empty()) return plan.Postpone();
   Event::What what = encoded.tensors;
   if (IsDefinition(encoded)) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeDefinition(encoded)));

@@ -3,23 +3,23 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "base/text.h"
 #include "resources/durability/record.h"
 #include "resources/durability/snapshot_writer.h"
 #include "storage/backup_file.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
 
 class Backup {
  public:
-  Backup(const StoreParts& parts, const std::string& container, const SlotSet& slots,
+  Backup(const StoreContext& parts, const std::string& container, const HashSlotSet& slots,
          storage::ByteSink& sink)
       : parts_(parts),
         budget_(parts.manager.budget()),
         container_(container),
         failures_(parts.journal.state().failures),
-        follower_(parts.log, container, DurableLog::Follower::Purpose::kBackup),
+        follower_(parts.log, container, DurableLog::Tail::Purpose::kBackup),
         slots_(slots),
         file_([this, &sink](absl::string_view bytes) {
           TY_RETURN_IF_ERROR(follower_.Renew());
@@ -52,7 +52,7 @@ class Backup {
     for (const auto& subject : SnapshotWriter::SubjectsOf(catalog.SharedEntries(container_))) {
       std::optional<Entry> entry = subject.Lock();
       if (!entry) continue;
-      if (!entry->destination && slots_[SlotOfName(entry->handle)])
+      if (!entry->destination && slots_[HashSlotOfName(entry->handle)])
         named_.insert(entry->resource->generation());
       const Resource::Snapshot snapshot = entry->resource->StartSnapshot();
       TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, 0, 0, file_));
@@ -79,20 +79,20 @@ class Backup {
     return record.Forward(*source, file_);
   }
 
-  const StoreParts parts_;
+  const StoreContext parts_;
   MemoryBudget& budget_;
   const std::string container_;
   const int64_t failures_;
-  DurableLog::Follower follower_;
-  const SlotSet slots_;
+  DurableLog::Tail follower_;
+  const HashSlotSet slots_;
   storage::FunctionSink file_;
   absl::flat_hash_set<uint64_t> named_;  // The generations that are not drafts.
 };
 
 }  // namespace
 
-absl::StatusOr<int64_t> WriteBackupPart(const StoreParts& parts, const std::string& container,
-                                        const SlotSet& slots, storage::ByteSink& sink) {
+absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& parts, const std::string& container,
+                                        const HashSlotSet& slots, storage::ByteSink& sink) {
   return Backup(parts, container, slots, sink).Run();
 }
 

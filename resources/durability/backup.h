@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "resources/commit/receipt.h"
 #include "resources/durability/checkpointer.h"
-#include "resources/receipt.h"
 #include "storage/byte_stream.h"
 
 namespace tensoryard {
@@ -16,8 +16,8 @@ namespace tensoryard {
 using PartWriter = std::function<absl::StatusOr<int64_t>(storage::ByteSink&)>;
 
 // It counts only the resources whose names are in `slots`, so that a sharded table counts once.
-absl::StatusOr<int64_t> WriteBackupPart(const StoreParts& parts, const std::string& container,
-                                        const SlotSet& slots, storage::ByteSink& sink);
+absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& parts, const std::string& container,
+                                        const HashSlotSet& slots, storage::ByteSink& sink);
 
 // Gives the bytes of the file to `emit`, in order. Blocks. NOT_FOUND if there is no such container.
 absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
@@ -54,7 +54,7 @@ absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std
 // Reads the others, and leaves what belongs in `slots` as the drafts of `commit`. Gives the number
 // of resources whose names are in those slots.
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
-                                   storage::ByteSource& records, const SlotSet& slots,
+                                   storage::ByteSource& records, const HashSlotSet& slots,
                                    uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted);
 // For the receipt, from which a retry is answered.

@@ -5,9 +5,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "resources/durability/record.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -24,7 +24,7 @@ constexpr int64_t kRepeatedBytesPerByte = 16;
 
 }  // namespace
 
-Checkpointer::Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes,
+Checkpointer::Checkpointer(StoreContext parts, Recovered recovered, int64_t threshold_bytes,
                            std::function<StreamPosition()> stream_position)
     : parts_(parts),
       threshold_bytes_(threshold_bytes),

@@ -16,7 +16,7 @@
 namespace tensoryard {
 
 // The parts of a running store, for those that read or write it whole.
-struct StoreParts {
+struct StoreContext {
   ResourceManager& manager;
   DurableLog& log;
   storage::Database& database;
@@ -31,7 +31,7 @@ struct StoreParts {
 class Checkpointer {
  public:
   // `stream_position` gives a position whose records have all been handed to the journal.
-  Checkpointer(StoreParts parts, Recovered recovered, int64_t threshold_bytes,
+  Checkpointer(StoreContext parts, Recovered recovered, int64_t threshold_bytes,
                std::function<StreamPosition()> stream_position);
   ~Checkpointer();
 
@@ -72,7 +72,7 @@ class Checkpointer {
                              uint64_t spool, StoredCheckpoint& next, Files& files)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  const StoreParts parts_;
+  const StoreContext parts_;
   const int64_t threshold_bytes_;
   const std::function<StreamPosition()> stream_position_;
   std::atomic<int64_t> count_ = 0;

@@ -4,9 +4,9 @@
 #include <memory>
 #include <utility>
 
-#include "resources/await.h"
+#include "base/await.h"
+#include "base/text.h"
 #include "resources/durability/group_record.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -17,7 +17,7 @@ constexpr std::chrono::seconds kStallLimit(60);
 
 }  // namespace
 
-DurableLog::Follower::Follower(DurableLog& log, std::string container, Purpose purpose)
+DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
     : log_(log), container_(std::move(container)), purpose_(purpose), spool_(NewId()) {
   const MutexLock lock(log_.mu_);
   start_ = log_.journal_.load()->state().last;
@@ -25,18 +25,18 @@ DurableLog::Follower::Follower(DurableLog& log, std::string container, Purpose p
   log_.followers_.push_back(this);
 }
 
-DurableLog::Follower::~Follower() {
+DurableLog::Tail::~Tail() {
   const MutexLock lock(log_.mu_);
   log_.followers_.remove(this);
 }
 
-absl::Status DurableLog::Follower::Renew() {
+absl::Status DurableLog::Tail::Renew() {
   const MutexLock lock(log_.mu_);
   renewed_ = Clock::now();
   return status_;
 }
 
-void DurableLog::Follower::StopSpooling() {
+void DurableLog::Tail::StopSpooling() {
   const MutexLock lock(log_.mu_);
   is_spooling_ = false;
 }
@@ -121,9 +121,9 @@ absl::StatusOr<uint64_t> DurableLog::AppendSent(absl::Span<const Sent> records,
 DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {
   const MutexLock lock(mu_);
   Spool spool;
-  for (const Follower* follower : followers_) {
+  for (const Tail* follower : followers_) {
     if (follower->container_ != container || !follower->is_spooling_) continue;
-    spool = {follower->spool_, follower->purpose_ == Follower::Purpose::kRaise};
+    spool = {follower->spool_, follower->purpose_ == Tail::Purpose::kRaise};
     if (spool.is_required) break;
   }
   return spool;
@@ -131,9 +131,9 @@ DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {
 
 void DurableLog::BreakSpool(const std::string& container, const absl::Status& cause) {
   const MutexLock lock(mu_);
-  for (Follower* follower : followers_) {
+  for (Tail* follower : followers_) {
     if (follower->container_ != container || !follower->is_spooling_ ||
-        follower->purpose_ != Follower::Purpose::kBackup) {
+        follower->purpose_ != Tail::Purpose::kBackup) {
       continue;
     }
     follower->is_spooling_ = false;
@@ -146,8 +146,8 @@ void DurableLog::BreakSpool(const std::string& container, const absl::Status& ca
 std::map<std::string, uint64_t> DurableLog::Raising() const {
   const MutexLock lock(mu_);
   std::map<std::string, uint64_t> spools;
-  for (const Follower* follower : followers_) {
-    if (follower->purpose_ == Follower::Purpose::kRaise) {
+  for (const Tail* follower : followers_) {
+    if (follower->purpose_ == Tail::Purpose::kRaise) {
       spools[follower->container_] = follower->spool_;
     }
   }
@@ -157,8 +157,8 @@ std::map<std::string, uint64_t> DurableLog::Raising() const {
 uint64_t DurableLog::TrimLimit(uint64_t needed_through) {
   const MutexLock lock(mu_);
   uint64_t limit = UINT64_MAX;
-  for (Follower* follower : followers_) {
-    if (follower->purpose_ != Follower::Purpose::kBackup) continue;
+  for (Tail* follower : followers_) {
+    if (follower->purpose_ != Tail::Purpose::kBackup) continue;
     if (Clock::now() - follower->renewed_ > kStallLimit) {
       follower->is_spooling_ = false;
       follower->status_ = Error(absl::StatusCode::kAborted,

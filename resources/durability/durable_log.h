@@ -8,11 +8,11 @@
 #include <optional>
 #include <string>
 
+#include "base/mutex.h"
 #include "resources/catalog.h"
+#include "resources/commit/effect.h"
 #include "resources/durability/stream_position.h"
-#include "resources/effect.h"
 #include "storage/journal.h"
-#include "tensor/mutex.h"
 
 namespace tensoryard {
 
@@ -26,7 +26,7 @@ class DurableLog final : public EffectLog {
  public:
   // Follows one container from the moment that it is made. Meanwhile the container is journaled
   // even if its durability is `memory`; those records are a spool, which recovery passes over.
-  class Follower {
+  class Tail {
    public:
     enum class Purpose {
       // Keeps the journal from being trimmed. It gives way, rather than fail a `memory` write or
@@ -36,9 +36,9 @@ class DurableLog final : public EffectLog {
       kRaise,
     };
 
-    Follower(DurableLog& log, std::string container, Purpose purpose);
-    Follower(const Follower&) = delete;
-    ~Follower();
+    Tail(DurableLog& log, std::string container, Purpose purpose);
+    Tail(const Tail&) = delete;
+    ~Tail();
 
     // The journal has every change of the container that is logged after this position.
     uint64_t start() const { return start_; }
@@ -120,7 +120,7 @@ class DurableLog final : public EffectLog {
   std::atomic<int64_t> repeated_bytes_ = 0;
   Mutex replay_mu_;
   mutable Mutex mu_;
-  std::list<Follower*> followers_ ABSL_GUARDED_BY(mu_);
+  std::list<Tail*> followers_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace tensoryard

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <mutex>
 
-#include "resources/await.h"
+#include "base/await.h"
+#include "base/text.h"
 #include "resources/durability/durable_log.h"
 #include "resources/durability/group_record.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

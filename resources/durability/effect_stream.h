@@ -10,8 +10,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "resources/catalog.h"
+#include "resources/commit/effect.h"
 #include "resources/durability/stream_position.h"
-#include "resources/effect.h"
 
 namespace tensoryard {
 

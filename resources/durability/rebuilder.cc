@@ -82,7 +82,7 @@ absl::StatusOr<int64_t> Rebuilder::Replay(Resource& resource, const Encoded& eff
   WritePlan plan(allocator_.For(resource.container()));
   TY_RETURN_IF_ERROR(resource.PlanEncoded(effect, plan));
   int64_t repeated_bytes = 0;
-  for (const Change& change : plan.pending()) repeated_bytes += change.effect->repeated_bytes;
+  for (const Change& change : plan.changes()) repeated_bytes += change.effect->repeated_bytes;
   Committer::Replay(plan, position);
   return repeated_bytes;
 }

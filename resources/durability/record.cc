@@ -65,7 +65,7 @@ void RecordBuilder::AddReceipt(const Receipt& receipt) {
   for (const auto& [ops_done, slots] : receipt.reaches) {
     storage::Receipt::Reach& reach = *proto.add_reaches();
     reach.set_ops_done(ops_done);
-    reach.set_slots(SlotsToBytes(slots));
+    reach.set_slots(HashSlotsToBytes(slots));
   }
   for (const auto& [op, outputs] : receipt.results) {
     storage::Receipt::Result& result = *proto.add_results();
@@ -183,7 +183,7 @@ absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator
     }
   }
   for (const storage::Receipt::Reach& reach : proto.reaches()) {
-    TY_ASSIGN_OR_RETURN(const SlotSet slots, SlotsFromBytes(reach.slots()));
+    TY_ASSIGN_OR_RETURN(const HashSlotSet slots, HashSlotsFromBytes(reach.slots()));
     receipt.reaches.push_back({reach.ops_done(), slots});
   }
   return receipt;

@@ -7,13 +7,13 @@
 
 #include "absl/status/statusor.h"
 #include "resources/catalog.h"
+#include "resources/commit/receipt.h"
+#include "resources/commit/request_ledger.h"
 #include "resources/durability/stream_position.h"
 #include "resources/encoded.h"
-#include "resources/receipt.h"
-#include "resources/request_ledger.h"
 #include "storage/byte_stream.h"
 #include "storage/record.pb.h"
-#include "tensor/wire.h"
+#include "wire/conversion.h"
 
 namespace tensoryard {
 

@@ -6,11 +6,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "resources/await.h"
+#include "base/await.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "resources/durability/rebuilder.h"
 #include "storage/journal_mark.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -1,6 +1,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
-#include "resources/await.h"
+#include "base/await.h"
 #include "resources/durability/backup.h"
 #include "resources/durability/rebuilder.h"
 #include "resources/names.h"
@@ -24,8 +24,8 @@ double SpareOnceRestored(const MemoryBudget& budget) {
 // Its drafts go through the committer like any others, so they are journaled and checkpointed.
 class Restore final : public Rebuilder {
  public:
-  Restore(ResourceManager& manager, const SlotSet& slots, uint64_t scope, const Folders& folders,
-          const std::function<absl::Status()>& check_wanted)
+  Restore(ResourceManager& manager, const HashSlotSet& slots, uint64_t scope,
+          const Folders& folders, const std::function<absl::Status()>& check_wanted)
       : Rebuilder({.budget = &manager.budget(), .share_of_spare = kSpareWhileRestoring}),
         manager_(manager),
         folders_(folders),
@@ -76,7 +76,7 @@ class Restore final : public Rebuilder {
     const Allocator allocator = allocator_.For(handle.container);
     TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec, allocator));
     const std::shared_ptr<Table> sharded = Table::AsSharded(made);
-    if (sharded == nullptr) return slots_[SlotOfName(handle)] ? AddDraft(made) : nullptr;
+    if (sharded == nullptr) return slots_[HashSlotOfName(handle)] ? AddDraft(made) : nullptr;
 
     // The pieces that the backup's shards had become one.
     std::shared_ptr<Resource>& merged = sharded_[{handle.name, sharded->spec().edition}];
@@ -131,7 +131,7 @@ class Restore final : public Rebuilder {
 
   ResourceManager& manager_;
   const Folders& folders_;
-  const SlotSet slots_;
+  const HashSlotSet slots_;
   const uint64_t scope_;
   const std::function<absl::Status()>& check_wanted_;
   bool has_parts_ = false;
@@ -174,14 +174,14 @@ absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std
 }
 
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
-                                   storage::ByteSource& records, const SlotSet& slots,
+                                   storage::ByteSource& records, const HashSlotSet& slots,
                                    uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted) {
   TY_ASSIGN_OR_RETURN(
       const std::vector<EntryPtr> drafts,
       Restore(manager, slots, commit, folders, check_wanted).Run(container, records));
   return std::ranges::count_if(
-      drafts, [&](const EntryPtr& draft) { return slots[SlotOfName(*draft->destination)]; });
+      drafts, [&](const EntryPtr& draft) { return slots[HashSlotOfName(*draft->destination)]; });
 }
 
 absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& given,
@@ -200,9 +200,9 @@ absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::stri
   TY_RETURN_IF_ERROR(hooks.check_container(container));
   const uint64_t scope = manager.OpenScope();
   const absl::Cleanup close = [&] { manager.CloseScope(scope); };
-  TY_ASSIGN_OR_RETURN(
-      const std::vector<EntryPtr> drafts,
-      Restore(manager, AllSlots(), scope, hooks.folders, hooks.check_wanted).Run(container, file));
+  TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
+                      Restore(manager, AllHashSlots(), scope, hooks.folders, hooks.check_wanted)
+                          .Run(container, file));
   std::vector<Handle> named;
   for (const EntryPtr& draft : drafts) named.push_back(draft->handle);
   restored.info.resource_count = std::ssize(named);

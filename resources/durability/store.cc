@@ -4,15 +4,15 @@
 #include <chrono>
 #include <utility>
 
-#include "resources/await.h"
+#include "base/await.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "resources/durability/backup.h"
 #include "resources/durability/checkpointer.h"
 #include "resources/durability/durable_log.h"
 #include "resources/durability/effect_stream.h"
 #include "resources/durability/recovery.h"
 #include "resources/names.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -26,9 +26,9 @@ int64_t BufferBytes(int64_t memory_limit, int64_t disk_capacity) {
 
 }  // namespace
 
-struct Store::Parts {
-  Parts(const Options& options, MemoryBudget& budget, std::unique_ptr<storage::DataFolder> opened,
-        int64_t disk_capacity)
+struct Store::Impl {
+  Impl(const Options& options, MemoryBudget& budget, std::unique_ptr<storage::DataFolder> opened,
+       int64_t disk_capacity)
       : checkpoint_threshold(std::min(options.checkpoint_threshold, disk_capacity / 8)),
         folder(std::move(opened)),
         database(folder->database_path(), BufferBytes(budget.limit(), disk_capacity)),
@@ -42,7 +42,7 @@ struct Store::Parts {
     manager.SetUpkeep(stream == nullptr);
   }
 
-  StoreParts running() { return {manager, log, database, *journal, room}; }
+  StoreContext running() { return {manager, log, database, *journal, room}; }
 
   // With `only_if_empty`, gives false and does nothing if the container holds anything.
   absl::StatusOr<bool> ChangeSettings(const Catalog::SettingsChange& change, bool only_if_empty) {
@@ -69,13 +69,13 @@ struct Store::Parts {
   Mutex settings_mu;  // Held throughout a change of settings.
 };
 
-Store::Store(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Store::Store(std::unique_ptr<Impl> parts) : impl_(std::move(parts)) {}
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Options& options, MemoryBudget& budget) {
   TY_ASSIGN_OR_RETURN(auto folder, storage::DataFolder::Open(options.data_dir, /*create=*/true));
   TY_ASSIGN_OR_RETURN(const storage::DataFolder::Space space, folder->space());
   return std::unique_ptr<Store>(
-      new Store(std::make_unique<Parts>(options, budget, std::move(folder), space.capacity)));
+      new Store(std::make_unique<Impl>(options, budget, std::move(folder), space.capacity)));
 }
 
 absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
@@ -92,13 +92,13 @@ absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
 
 Store::~Store() {
   // Upkeep is the one source of writes that does not end with the clients' calls.
-  parts_->manager.timer().Stop();
-  parts_->log.Stop();
-  parts_->manager.committer().Drain();
+  impl_->manager.timer().Stop();
+  impl_->log.Stop();
+  impl_->manager.committer().Drain();
 }
 
 absl::Status Store::Recover() {
-  Parts& parts = *parts_;
+  Impl& parts = *impl_;
   const auto start = std::chrono::steady_clock::now();
   parts.manager.timer().SetPaused(true);  // Until what upkeep does can be logged.
   TY_ASSIGN_OR_RETURN(Recovered recovered,
@@ -126,38 +126,38 @@ absl::Status Store::Recover() {
   return absl::OkStatus();
 }
 
-const std::string& Store::path() const { return parts_->folder->path(); }
+const std::string& Store::path() const { return impl_->folder->path(); }
 
-ResourceManager& Store::manager() { return parts_->manager; }
+ResourceManager& Store::manager() { return impl_->manager; }
 
-EffectStream* Store::stream() { return parts_->stream.get(); }
+EffectStream* Store::stream() { return impl_->stream.get(); }
 
-StoreParts Store::parts() { return parts_->running(); }
+StoreContext Store::parts() { return impl_->running(); }
 
 Store::Health Store::health() const {
-  const storage::Journal::State journal = parts_->journal->state();
-  return {parts_->folder->UsedBytes(),
-          journal.refusal.ok() ? parts_->room.Check(0, /*frees_space=*/false) : journal.refusal,
+  const storage::Journal::State journal = impl_->journal->state();
+  return {impl_->folder->UsedBytes(),
+          journal.refusal.ok() ? impl_->room.Check(0, /*frees_space=*/false) : journal.refusal,
           journal.syncs,
-          parts_->checkpointer->count(),
+          impl_->checkpointer->count(),
           journal.bytes,
           journal.failures};
 }
 
-absl::Status Store::CheckDisk() const { return parts_->journal->CheckWritable(); }
+absl::Status Store::CheckDisk() const { return impl_->journal->CheckWritable(); }
 
 absl::Status Store::Checkpoint() {
-  return Annotate(parts_->checkpointer->TakeNow(), "cannot take a checkpoint");
+  return Annotate(impl_->checkpointer->TakeNow(), "cannot take a checkpoint");
 }
 
 void Store::StopCheckpoints() {
-  if (parts_->checkpointer != nullptr) parts_->checkpointer->Stop();
+  if (impl_->checkpointer != nullptr) impl_->checkpointer->Stop();
 }
 
 absl::Status Store::SetDurability(const std::string& container,
                                   std::optional<Durability> durability) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
-  const MutexLock lock(parts_->settings_mu);
+  const MutexLock lock(impl_->settings_mu);
   const Catalog& catalog = manager().catalog();
   const ContainerSettings old = catalog.SettingsOf(container);
   if (old.durability == durability && !old.kept_journaled) return absl::OkStatus();
@@ -170,25 +170,24 @@ absl::Status Store::SetDurability(const std::string& container,
   const bool to_memory = durability.value_or(catalog.default_durability()) == Durability::kMemory;
   Catalog::SettingsChange change = {container, {durability}, from_memory || to_memory};
   TY_ASSIGN_OR_RETURN(const bool changed,
-                      parts_->ChangeSettings(change, /*only_if_empty=*/from_memory && !to_memory));
+                      impl_->ChangeSettings(change, /*only_if_empty=*/from_memory && !to_memory));
   if (changed) return absl::OkStatus();
 
-  const DurableLog::Follower follower(parts_->log, container,
-                                      DurableLog::Follower::Purpose::kRaise);
+  const DurableLog::Tail follower(impl_->log, container, DurableLog::Tail::Purpose::kRaise);
   TY_RETURN_IF_ERROR(Annotate(Checkpoint(), "container " + Quote(container)));
   change.clears_log = false;
   change.promoted_spool = follower.spool();
-  absl::Status status = parts_->ChangeSettings(change, /*only_if_empty=*/false).status();
+  absl::Status status = impl_->ChangeSettings(change, /*only_if_empty=*/false).status();
   // Once the spool has ended, checkpoints no longer list it, so none of it may be in flight.
   manager().committer().Drain();
-  return status.ok() ? parts_->journal->Sync() : status;
+  return status.ok() ? impl_->journal->Sync() : status;
 }
 
 absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
                                          std::function<absl::Status(std::string)> emit) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
   const PartWriter all = [&](storage::ByteSink& sink) {
-    return WriteBackupPart(parts(), container, AllSlots(), sink);
+    return WriteBackupPart(parts(), container, AllHashSlots(), sink);
   };
   return WriteBackup(manager().DescribeContainer(container), manager().budget(), {all},
                      std::move(emit));

@@ -13,7 +13,7 @@
 namespace tensoryard {
 
 class EffectStream;
-struct StoreParts;
+struct StoreContext;
 
 // A resource manager together with the data folder that makes it durable. Thread-safe.
 //
@@ -59,7 +59,7 @@ class Store {
   absl::Status CheckDisk() const;
   // For replication. The first is null outside a cluster.
   EffectStream* stream();
-  StoreParts parts();
+  StoreContext parts();
 
   absl::Status Checkpoint();
   // Makes checkpoints fail from now on, so that no call keeps the daemon from stopping.
@@ -82,11 +82,11 @@ class Store {
                                      std::function<absl::Status()> check_wanted);
 
  private:
-  struct Parts;
+  struct Impl;
 
-  explicit Store(std::unique_ptr<Parts> parts);
+  explicit Store(std::unique_ptr<Impl> parts);
 
-  const std::unique_ptr<Parts> parts_;
+  const std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace tensoryard

@@ -128,7 +128,7 @@ Write QuantileStream::MakeChange(int64_t cost_bytes,
 
 absl::Status QuantileStream::PlanChange(
     const std::function<absl::Status(StreamEffect&, WritePlan&)>& fill, WritePlan& plan) {
-  if (!plan.pending().empty()) return plan.Postpone();
+  if (!plan.pending(*this).empty()) return plan.Postpone();
   auto effect = std::make_unique<StreamEffect>();
   TY_RETURN_IF_ERROR(Named(fill(*effect, plan)));
   int64_t growth = std::ssize(effect->restacks) * kLevelBytes;

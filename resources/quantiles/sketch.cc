@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/cancellation.h"
 #include "hwy/contrib/sort/vqsort.h"
-#include "resources/cancellation.h"
 
 namespace tensoryard::sketch {
 namespace {

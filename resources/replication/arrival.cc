@@ -2,7 +2,7 @@
 
 #include <condition_variable>
 
-#include "resources/await.h"
+#include "base/await.h"
 #include "resources/durability/rebuilder.h"
 #include "resources/table/table.h"
 
@@ -14,16 +14,16 @@ constexpr int64_t kMaxPendingBytes = 8 << 20;
 constexpr int64_t kBytesPerWrite = 1024;
 constexpr size_t kReceiptsPerRecord = 1024;
 
-class SlotArrival final : public Arrival, Rebuilder {
+class HashSlotArrival final : public Arrival, Rebuilder {
  public:
-  SlotArrival(Store& store, const SlotSet& slots, bool is_new)
+  HashSlotArrival(Store& store, const HashSlotSet& slots, bool is_new)
       : Rebuilder({.budget = &store.manager().budget()}),
         store_(store),
         manager_(store.manager()),
         slots_(slots),
         is_new_(is_new) {}
 
-  ~SlotArrival() override {
+  ~HashSlotArrival() override {
     AwaitWrites(0).IgnoreError();
     manager_.CloseScope(scope_);
   }
@@ -115,7 +115,7 @@ class SlotArrival final : public Arrival, Rebuilder {
                                                             allocator_.For(handle.container)));
     if (const std::shared_ptr<Table> piece = Table::AsSharded(made))
       return binding.incarnation() == 0 ? nullptr : OwnPiece(piece, binding.incarnation());
-    if (!slots_[SlotOfName(handle)]) return nullptr;
+    if (!slots_[HashSlotOfName(handle)]) return nullptr;
     TY_ASSIGN_OR_RETURN(const ResourceManager::Opened draft,
                         Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
                           manager_.CreateDraft(
@@ -165,8 +165,8 @@ class SlotArrival final : public Arrival, Rebuilder {
     auto plan = [&resource = *resource, is_piece = piece != nullptr,
                  effect = std::move(effect)](WritePlan& plan) {
       // A stored effect may be checked against the state that the last one left.
-      return is_piece || plan.pending().empty() ? resource.PlanEncoded(effect, plan)
-                                                : plan.Postpone();
+      return is_piece || plan.pending(resource).empty() ? resource.PlanEncoded(effect, plan)
+                                                        : plan.Postpone();
     };
     manager_.committer().Submit(
         {.targets = {resource}, .cost_bytes = bytes, .plan = std::move(plan)}, {},
@@ -192,7 +192,7 @@ class SlotArrival final : public Arrival, Rebuilder {
 
   Store& store_;
   ResourceManager& manager_;
-  const SlotSet slots_;
+  const HashSlotSet slots_;
   const bool is_new_;
   const uint64_t scope_ = manager_.OpenScope();
   absl::flat_hash_map<const Resource*, EntryPtr> drafts_;
@@ -206,8 +206,8 @@ class SlotArrival final : public Arrival, Rebuilder {
 
 }  // namespace
 
-std::unique_ptr<Arrival> Arrival::Begin(Store& store, const SlotSet& slots, bool is_new) {
-  return std::make_unique<SlotArrival>(store, slots, is_new);
+std::unique_ptr<Arrival> Arrival::Begin(Store& store, const HashSlotSet& slots, bool is_new) {
+  return std::make_unique<HashSlotArrival>(store, slots, is_new);
 }
 
 }  // namespace tensoryard

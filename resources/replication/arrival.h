@@ -13,10 +13,10 @@ namespace tensoryard {
 class Arrival {
  public:
   // A shard that `is_new`, having no slots, also takes the other's settings.
-  static std::unique_ptr<Arrival> Begin(Store& store, const SlotSet& slots, bool is_new);
+  static std::unique_ptr<Arrival> Begin(Store& store, const HashSlotSet& slots, bool is_new);
   virtual ~Arrival() = default;
 
-  // Reads what WriteSlots has written.
+  // Reads what WriteHashSlots has written.
   virtual absl::Status Load(storage::ByteSource& snapshot) = 0;
   // Passes over what concerns other slots.
   virtual absl::Status Apply(absl::Span<const EffectStream::ItemPtr> items) = 0;

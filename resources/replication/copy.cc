@@ -11,14 +11,14 @@ namespace {
 
 // With `slots`, only what is in those.
 absl::Status WriteResources(ResourceManager& manager, std::vector<EntryPtr> entries,
-                            const std::optional<SlotSet>& slots, storage::ByteSink& sink) {
+                            const std::optional<HashSlotSet>& slots, storage::ByteSink& sink) {
   const SnapshotWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });
   const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
   for (const auto& subject : subjects) {
     std::optional<Entry> entry = subject.Lock();
     if (!entry) continue;
     const Table* piece = slots ? Table::AsSharded(entry->resource).get() : nullptr;
-    if (slots && piece == nullptr && !(*slots)[SlotOfName(entry->resource->handle())]) continue;
+    if (slots && piece == nullptr && !(*slots)[HashSlotOfName(entry->resource->handle())]) continue;
     const Resource::Snapshot snapshot =
         piece != nullptr ? piece->StartSnapshotOf(*slots) : entry->resource->StartSnapshot();
     TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.sequence, 0, 0, sink));
@@ -88,7 +88,8 @@ absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink) 
   return WriteResources(manager, manager.catalog().SharedEntries(""), std::nullopt, sink);
 }
 
-absl::Status WriteSlots(ResourceManager& manager, const SlotSet& slots, storage::ByteSink& sink) {
+absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& slots,
+                            storage::ByteSink& sink) {
   TY_RETURN_IF_ERROR(WriteSettings(manager.catalog(), manager.budget(), sink));
   return WriteResources(manager, manager.catalog().SharedEntries(""), slots, sink);
 }

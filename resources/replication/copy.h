@@ -26,7 +26,8 @@ absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& 
 absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink);
 
 // For a move: settings, the resources in these slots, and their rows of each sharded table.
-absl::Status WriteSlots(ResourceManager& manager, const SlotSet& slots, storage::ByteSink& sink);
+absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& slots,
+                            storage::ByteSink& sink);
 
 absl::Status WriteLedger(ResourceManager& manager, storage::ByteSink& sink);
 

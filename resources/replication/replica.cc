@@ -2,10 +2,10 @@
 
 #include <future>
 
+#include "base/text.h"
 #include "resources/durability/checkpointer.h"
 #include "resources/durability/rebuilder.h"
 #include "resources/replication/copy.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -1,6 +1,6 @@
 #include "resources/replication/shard_contents.h"
 
-#include "resources/await.h"
+#include "base/await.h"
 #include "resources/durability/checkpointer.h"
 #include "resources/durability/effect_stream.h"
 #include "resources/durability/record.h"
@@ -16,7 +16,7 @@ absl::Status Update(ResourceManager& manager, const ResourceManager::CatalogPlan
   });
 }
 
-absl::Status RemoveRows(ResourceManager& manager, Table& piece, const SlotSet& slots,
+absl::Status RemoveRows(ResourceManager& manager, Table& piece, const HashSlotSet& slots,
                         const std::function<absl::Status()>& check_wanted) {
   constexpr int64_t kPageBytes = 1 << 20;
   const Resource::PageReader next_page = piece.StartSnapshotOf(slots).next_page;
@@ -73,44 +73,44 @@ absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definiti
   return made->Reject("expected a sharded table");
 }
 
-std::optional<ResourceInfo> DescribeIn(const Entry& entry, const SlotSet& slots) {
+std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& slots) {
   const std::shared_ptr<Table> piece = Table::AsSharded(entry.resource);
-  if (piece == nullptr && !slots[SlotOfName(entry.handle)]) return std::nullopt;
+  if (piece == nullptr && !slots[HashSlotOfName(entry.handle)]) return std::nullopt;
   ResourceInfo info = Describe(entry);
   if (piece != nullptr) info.size = piece->SizeIn(slots);
   return info;
 }
 
 ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& container,
-                         const SlotSet& slots) {
+                         const HashSlotSet& slots) {
   ContainerInfo info = manager.DescribeContainer(container);
   info.resource_count = 0;
   manager.catalog().Visit({.container = container}, [&](const EntryPtr& entry) {
     if (entry->handle.scope != 0 || entry->handle.container != container) return false;
-    info.resource_count += slots[SlotOfName(entry->handle)];
+    info.resource_count += slots[HashSlotOfName(entry->handle)];
     return true;
   });
   return info;
 }
 
-bool HasUnfinishedUpload(const ResourceManager& manager, const SlotSet& slots) {
+bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& slots) {
   bool found = false;
   manager.catalog().Visit({.scope = 1}, [&](const EntryPtr& entry) {
     const Handle& handle = entry->handle;
-    found = !IsCommitScope(handle.scope) && IsBeside(handle) && slots[SlotOfName(handle)];
+    found = !IsCommitScope(handle.scope) && IsBeside(handle) && slots[HashSlotOfName(handle)];
     return !found;
   });
   return found;
 }
 
-absl::Status RemoveAllBut(ResourceManager& manager, const SlotSet& kept,
+absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
                           const std::function<absl::Status()>& check_wanted) {
   std::map<std::string, std::vector<EntryPtr>> strays;
   for (const EntryPtr& entry : manager.catalog().EntriesOf(0)) {
     const std::shared_ptr<Table> piece = Table::AsSharded(entry->resource);
     if (piece != nullptr && kept.any()) {
       TY_RETURN_IF_ERROR(RemoveRows(manager, *piece, ~kept, check_wanted));
-    } else if (!kept[SlotOfName(entry->handle)]) {
+    } else if (!kept[HashSlotOfName(entry->handle)]) {
       strays[entry->handle.container].push_back(entry);
     }
   }

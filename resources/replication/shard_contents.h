@@ -21,16 +21,16 @@ absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definiti
                                                       MemoryBudget& budget);
 
 // None if it is not in `slots`. A piece counts its rows in those.
-std::optional<ResourceInfo> DescribeIn(const Entry& entry, const SlotSet& slots);
+std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& slots);
 // A sharded table counts in the slot of its name, and its bytes wherever they are.
 ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& container,
-                         const SlotSet& slots);
+                         const HashSlotSet& slots);
 
 // Whether a draft or another private resource is waiting to change something in these slots.
-bool HasUnfinishedUpload(const ResourceManager& manager, const SlotSet& slots);
+bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& slots);
 
 // Deletes the resources and rows in all other slots. With none to keep, the pieces go too.
-absl::Status RemoveAllBut(ResourceManager& manager, const SlotSet& kept,
+absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
                           const std::function<absl::Status()>& check_wanted);
 
 // This shard's side of a commit.

@@ -126,7 +126,7 @@ Encoded StagingMap::EncodeEffect(const Effect& any) const {
 }
 
 absl::Status StagingMap::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
-  if (!plan.pending().empty()) return plan.Postpone();
+  if (!plan.pending(*this).empty()) return plan.Postpone();
   const auto type = static_cast<Type>(encoded.type);
   if (type < Type::kEdits || type > Type::kCounters) return Named(encoded.UnknownType());
   auto effect = std::make_unique<StagingEffect>(type);
@@ -139,7 +139,7 @@ absl::Status StagingMap::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
 absl::Status StagingMap::DecodeEdits(const Encoded& encoded, std::vector<Edit>& edits) const {
   TY_ASSIGN_OR_RETURN(const Dims numbers, encoded.Numbers(0, INT64_MAX));
   auto tensors = absl::MakeConstSpan(encoded.tensors).subspan(1);
-  absl::btree_set<Slot> slots;
+  absl::btree_set<TupleKey> changed;
   absl::btree_set<int64_t> leases;
   NumberReader reader(numbers);
   while (reader.HasMore()) {
@@ -150,14 +150,16 @@ absl::Status StagingMap::DecodeEdits(const Encoded& encoded, std::vector<Edit>& 
     const auto misfit = [&] { return Invalid("a record does not fit the state of key %d", key); };
     auto& [before, after] = edits.emplace_back();
     if (from != 0) {
-      before = store_.Find(Tuple{key, static_cast<TupleState>(from)}.slot());
-      if (StateNumber(before) != from || !slots.insert(before->slot()).second) return misfit();
+      before = store_.Find(Tuple{key, static_cast<TupleState>(from)}.tuple_key());
+      if (StateNumber(before) != from || !changed.insert(before->tuple_key()).second)
+        return misfit();
     }
     if (to == 0) continue;
     TY_ASSIGN_OR_RETURN(
         after, DecodeTuple({key, static_cast<TupleState>(to)}, before, spec_, reader, tensors));
-    const bool moves = before == nullptr || before->slot() != after->slot();
-    if (moves && (store_.Find(after->slot()) != nullptr || !slots.insert(after->slot()).second)) {
+    const bool moves = before == nullptr || before->tuple_key() != after->tuple_key();
+    if (moves && (store_.Find(after->tuple_key()) != nullptr ||
+                  !changed.insert(after->tuple_key()).second)) {
       return misfit();
     }
     if (after->lease != 0 &&

@@ -28,7 +28,7 @@ absl::StatusOr<std::vector<TuplePtr>> StagingMap::Held(const std::vector<int64_t
   std::vector<TuplePtr> tuples;
   for (const int64_t lease : leases) {
     TuplePtr tuple = store_.FindLease(lease);
-    if (tuple != nullptr && view.Find(tuple->slot()) != tuple) return plan.Postpone();
+    if (tuple != nullptr && view.Find(tuple->tuple_key()) != tuple) return plan.Postpone();
     if (tuple != nullptr && (!strict || now < lease_ends_.Of(lease))) {
       tuples.push_back(std::move(tuple));
     } else if (strict && (tuple != nullptr || !store_.WasAcknowledged(lease))) {

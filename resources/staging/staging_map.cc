@@ -36,7 +36,7 @@ StagingTotals StagingMap::totals() const {
 Write StagingMap::MakePlanned(int64_t cost_bytes, Planner planner) {
   return MakeWrite(cost_bytes, [this, planner = std::move(planner)](WritePlan& plan) {
     waiters_.Remove(plan.ticket());
-    return planner(TupleView(store_, plan), plan);
+    return planner(TupleView(*this, store_, plan), plan);
   });
 }
 
@@ -45,7 +45,7 @@ Write StagingMap::MakeWaiting(int64_t cost_bytes, Planner planner,
   Write write = MakePlanned(cost_bytes, std::move(planner));
   write.give_up = [this, awaited = std::move(awaited)](WritePlan& plan, absl::StatusCode cause) {
     waiters_.Remove(plan.ticket());
-    return Named(WaitedInVain(plan.ticket(), cause, awaited(TupleView(store_, plan))));
+    return Named(WaitedInVain(plan.ticket(), cause, awaited(TupleView(*this, store_, plan))));
   };
   return write;
 }
@@ -56,7 +56,7 @@ absl::Status StagingMap::Wait(const Need& need, WritePlan& plan, Instant until) 
 }
 
 std::optional<Ticket> StagingMap::NextToWake(WritePlan& plan) {
-  return waiters_.size() == 0 ? std::nullopt : waiters_.Next(TupleView(store_, plan));
+  return waiters_.size() == 0 ? std::nullopt : waiters_.Next(TupleView(*this, store_, plan));
 }
 
 absl::Status StagingMap::Add(EffectPtr effect, WritePlan& plan) {

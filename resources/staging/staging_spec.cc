@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/text.h"
 #include "resources/names.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "resources/deadlines.h"
+#include "resources/commit/deadlines.h"
 #include "tensor/value.h"
 
 namespace tensoryard {

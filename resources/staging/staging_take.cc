@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "resources/staging/staging_map.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "resources/effect.h"
+#include "resources/commit/effect.h"
 #include "resources/staging/staging_spec.h"
 
 namespace tensoryard {
@@ -28,16 +28,16 @@ struct Component {
 };
 
 // A key has room for one incomplete tuple, and beside it for one in any other state.
-struct Slot {
+struct TupleKey {
   int64_t key = 0;
   bool is_complete = false;
 
-  auto operator<=>(const Slot&) const = default;  // NOLINT(modernize-use-nullptr)
+  auto operator<=>(const TupleKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Never changes once a map holds it, so readers and snapshots simply share it.
 struct Tuple {
-  Slot slot() const { return {key, state != TupleState::kIncomplete}; }
+  TupleKey tuple_key() const { return {key, state != TupleState::kIncomplete}; }
   // Ready tuples go out in the order of this.
   std::pair<int64_t, int64_t> place() const { return {order, key}; }
   // Null if it has not been put yet, or has been unstaged on its own.

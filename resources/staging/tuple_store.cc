@@ -14,10 +14,10 @@ TuplePtr Lookup(const TupleStore::ByKey& tuples, int64_t key) {
 
 }  // namespace
 
-TuplePtr TupleStore::Find(Slot slot) const {
-  if (!slot.is_complete) return Lookup(with_state(TupleState::kIncomplete), slot.key);
+TuplePtr TupleStore::Find(TupleKey tuple_key) const {
+  if (!tuple_key.is_complete) return Lookup(with_state(TupleState::kIncomplete), tuple_key.key);
   for (const TupleState state : {TupleState::kReady, TupleState::kLeased, TupleState::kFailed}) {
-    if (TuplePtr tuple = Lookup(with_state(state), slot.key)) return tuple;
+    if (TuplePtr tuple = Lookup(with_state(state), tuple_key.key)) return tuple;
   }
   return nullptr;
 }

@@ -26,7 +26,7 @@ class TupleStore {
   const Line& line() const { return indexes_.line; }
 
   // Both give null if there is none.
-  TuplePtr Find(Slot slot) const;
+  TuplePtr Find(TupleKey tuple_key) const;
   TuplePtr FindLease(int64_t lease) const;
 
   // For a lease that is not held.

@@ -5,8 +5,8 @@
 namespace tensoryard {
 
 struct TupleView::Overlay {
-  void Set(Slot slot, const TuplePtr& tuple) {
-    TuplePtr& held = slots[slot];
+  void Set(TupleKey tuple_key, const TuplePtr& tuple) {
+    TuplePtr& held = changed[tuple_key];
     if (held != nullptr && held->state == TupleState::kReady) line.erase(held->place());
     held = tuple;
     if (held != nullptr && held->state == TupleState::kReady) line.emplace(held->place(), held);
@@ -16,40 +16,42 @@ struct TupleView::Overlay {
     totals.Apply(effect);
     if (effect.type == StagingEffect::Type::kClear) {
       hides_store = true;
-      slots.clear();
+      changed.clear();
       line.clear();
     }
     for (const auto& [before, after] : effect.edits) {
-      if (before != nullptr) Set(before->slot(), nullptr);
-      if (after != nullptr) Set(after->slot(), after);
+      if (before != nullptr) Set(before->tuple_key(), nullptr);
+      if (after != nullptr) Set(after->tuple_key(), after);
     }
   }
 
   StagingTotals totals;
   size_t applied = 0;  // Of the pending effects.
   bool hides_store = false;
-  absl::btree_map<Slot, TuplePtr> slots;  // Those that have changed. Null is empty.
+  absl::btree_map<TupleKey, TuplePtr> changed;  // Those that have changed. Null is empty.
   TupleStore::Line line;
 };
 
-TupleView::TupleView(const TupleStore& store, WritePlan& plan) : store_(store) {
-  if (plan.pending().empty()) return;
-  if (!plan.scratch().has_value()) plan.scratch() = Overlay{.totals = store.totals()};
-  overlay_ = std::any_cast<Overlay>(&plan.scratch());
-  for (; overlay_->applied < plan.pending().size(); ++overlay_->applied) {
-    overlay_->Apply(static_cast<const StagingEffect&>(*plan.pending()[overlay_->applied].effect));
-  }
+TupleView::TupleView(const EffectTarget& map, const TupleStore& store, WritePlan& plan)
+    : store_(store) {
+  const absl::Span<const Effect* const> effects = plan.pending(map);
+  if (effects.empty()) return;
+  std::any& scratch = plan.scratch(map);
+  if (!scratch.has_value()) scratch = Overlay{.totals = store.totals()};
+  overlay_ = std::any_cast<Overlay>(&scratch);
+  for (; overlay_->applied < effects.size(); ++overlay_->applied)
+    overlay_->Apply(static_cast<const StagingEffect&>(*effects[overlay_->applied]));
 }
 
 const StagingTotals& TupleView::totals() const {
   return overlay_ != nullptr ? overlay_->totals : store_.totals();
 }
 
-TuplePtr TupleView::Find(Slot slot) const {
-  if (overlay_ == nullptr) return store_.Find(slot);
-  const auto changed = overlay_->slots.find(slot);
-  if (changed != overlay_->slots.end()) return changed->second;
-  return overlay_->hides_store ? nullptr : store_.Find(slot);
+TuplePtr TupleView::Find(TupleKey tuple_key) const {
+  if (overlay_ == nullptr) return store_.Find(tuple_key);
+  const auto changed = overlay_->changed.find(tuple_key);
+  if (changed != overlay_->changed.end()) return changed->second;
+  return overlay_->hides_store ? nullptr : store_.Find(tuple_key);
 }
 
 void TupleView::VisitReady(const std::function<bool(const TuplePtr&)>& visit) const {
@@ -57,7 +59,7 @@ void TupleView::VisitReady(const std::function<bool(const TuplePtr&)>& visit) co
   const Overlay& overlay = overlay_ != nullptr ? *overlay_ : nothing;
   auto added = overlay.line.begin();
   for (const auto& [place, tuple] : overlay.hides_store ? nothing.line : store_.line()) {
-    if (overlay.slots.contains(tuple->slot())) continue;
+    if (overlay.changed.contains(tuple->tuple_key())) continue;
     for (; added != overlay.line.end() && added->first < place; ++added) {
       if (!visit(added->second)) return;
     }

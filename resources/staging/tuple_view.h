@@ -12,11 +12,11 @@ namespace tensoryard {
 class TupleView {
  public:
   // All of the plan's pending effects must be the store's.
-  TupleView(const TupleStore& store, WritePlan& plan);
+  TupleView(const EffectTarget& map, const TupleStore& store, WritePlan& plan);
 
   const StagingTotals& totals() const;
   // Null if it is empty.
-  TuplePtr Find(Slot slot) const;
+  TuplePtr Find(TupleKey tuple_key) const;
 
   // Visits the ready tuples in line order, until `visit` returns false.
   void VisitReady(const std::function<bool(const TuplePtr&)>& visit) const;

@@ -81,11 +81,12 @@ void Waiters::Notice(const StagingEffect& effect) {
   for (const auto& [before, after] : effect.edits) {
     const int64_t key = (before != nullptr ? before : after)->key;
     Nominate(key);
-    const bool was_incomplete = before != nullptr && !before->slot().is_complete;
+    const bool was_incomplete = before != nullptr && !before->tuple_key().is_complete;
     const bool was_failed = before != nullptr && before->state == TupleState::kFailed;
     if (before != nullptr && !was_incomplete && !was_failed) continue;
     // The end of an incomplete tuple can make any producer need less.
-    const bool concerns_all = was_incomplete && (after == nullptr || after->slot().is_complete);
+    const bool concerns_all =
+        was_incomplete && (after == nullptr || after->tuple_key().is_complete);
     const Numbered& concerned = concerns_all ? producers_ : minding_repeats_;
     for (auto producer = concerned.lower_bound({key, kFirstTicket});
          producer != concerned.end() && producer->first == key; ++producer) {

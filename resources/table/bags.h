@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "resources/cancellation.h"
+#include "base/cancellation.h"
 #include "tensor/status.h"
 #include "tensor/tensor.h"
 

@@ -8,7 +8,7 @@
 #include <memory>
 #include <new>
 
-#include "resources/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace tensoryard {
 namespace {

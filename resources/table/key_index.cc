@@ -8,14 +8,14 @@ namespace tensoryard {
 
 KeyIndex::~KeyIndex() {
   for (const Part& part : parts_) {
-    if (part.capacity > 0) heap_.Free(part.slots, part.bytes());
+    if (part.capacity > 0) heap_.Free(part.buckets, part.bytes());
   }
 }
 
-void KeyIndex::Part::Place(Slot slot) {
-  uint32_t at = Home(slot.tag);
-  while (slots[at].row != kNoRow) at = Next(at);
-  slots[at] = slot;
+void KeyIndex::Part::Place(Bucket bucket) {
+  uint32_t at = Home(bucket.tag);
+  while (buckets[at].row != kNoRow) at = Next(at);
+  buckets[at] = bucket;
   ++size;
 }
 
@@ -38,30 +38,30 @@ void KeyIndex::Grow(uint32_t part_number) {
 
 void KeyIndex::Rehash(Part& part, uint32_t capacity) {
   const Part old = std::exchange(part, Part{.capacity = capacity});
-  if (capacity > 0) part.slots = reinterpret_cast<Slot*>(heap_.Allocate(part.bytes()));
-  std::uninitialized_fill_n(part.slots, capacity, Slot());
+  if (capacity > 0) part.buckets = reinterpret_cast<Bucket*>(heap_.Allocate(part.bytes()));
+  std::uninitialized_fill_n(part.buckets, capacity, Bucket());
   for (uint32_t at = 0; at < old.capacity; ++at) {
-    if (old.slots[at].row != kNoRow) part.Place(old.slots[at]);
+    if (old.buckets[at].row != kNoRow) part.Place(old.buckets[at]);
   }
-  if (old.capacity > 0) heap_.Free(old.slots, old.bytes());
-  slot_count_ += int64_t{part.capacity} - old.capacity;
+  if (old.capacity > 0) heap_.Free(old.buckets, old.bytes());
+  bucket_count_ += int64_t{part.capacity} - old.capacity;
   allocated_parts_ += (part.capacity > 0) - (old.capacity > 0);
 }
 
 void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
   Part& part = parts_[hash.part];
   uint32_t hole = part.Home(hash.tag);
-  while (part.slots[hole].row != row) hole = part.Next(hole);
+  while (part.buckets[hole].row != row) hole = part.Next(hole);
   // Later slots of the run move back into the hole, so removals leave no tombstones.
-  for (uint32_t at = part.Next(hole); part.slots[at].row != kNoRow; at = part.Next(at)) {
-    const uint32_t home = part.Home(part.slots[at].tag);
+  for (uint32_t at = part.Next(hole); part.buckets[at].row != kNoRow; at = part.Next(at)) {
+    const uint32_t home = part.Home(part.buckets[at].tag);
     const bool home_is_past_hole =
         hole < at ? (hole < home && home <= at) : (hole < home || home <= at);
     if (home_is_past_hole) continue;
-    part.slots[hole] = part.slots[at];
+    part.buckets[hole] = part.buckets[at];
     hole = at;
   }
-  part.slots[hole] = {};
+  part.buckets[hole] = {};
   constexpr uint32_t kFewKeys = 1024;
   if (--part.size == 0) return Rehash(part, 0);
   if (part.size < part.capacity / 16 && (shrinks_early || part.size < kFewKeys))
@@ -71,8 +71,8 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
 void KeyIndex::Renumber(KeyHash hash, RowNumber from, RowNumber to) {
   Part& part = parts_[hash.part];
   uint32_t at = part.Home(hash.tag);
-  while (part.slots[at].row != from) at = part.Next(at);
-  part.slots[at].row = to;
+  while (part.buckets[at].row != from) at = part.Next(at);
+  part.buckets[at].row = to;
 }
 
 void KeyIndex::Pack(int64_t most_bytes) {
@@ -83,29 +83,29 @@ void KeyIndex::Pack(int64_t most_bytes) {
   while (parts_to_pack_ > 0 && most_bytes > 0) {
     Part& part = parts_[--parts_to_pack_];
     if (part.capacity == 0) continue;
-    Slot* const before = part.slots;
-    part.slots = reinterpret_cast<Slot*>(heap_.Move(before, part.bytes()));
-    if (part.slots != before) most_bytes -= part.bytes();
+    Bucket* const before = part.buckets;
+    part.buckets = reinterpret_cast<Bucket*>(heap_.Move(before, part.bytes()));
+    if (part.buckets != before) most_bytes -= part.bytes();
   }
 }
 
-std::vector<KeyIndex::Slot> KeyIndex::List(uint32_t part_number, uint32_t first_tag,
-                                           int64_t count) const {
+std::vector<KeyIndex::Bucket> KeyIndex::List(uint32_t part_number, uint32_t first_tag,
+                                             int64_t count) const {
   const Part& part = parts_[part_number];
-  std::vector<Slot> listed;
+  std::vector<Bucket> listed;
   if (part.size == 0) return listed;
   // Homes rise with tags, and no entry lies beyond a free place after its home.
   for (uint64_t step = part.Home(first_tag);; ++step) {
     const bool has_wrapped = step >= part.capacity;
     const uint32_t at = has_wrapped ? step - part.capacity : step;
-    const Slot slot = part.slots[at];
-    if (slot.row == kNoRow) {
+    const Bucket bucket = part.buckets[at];
+    if (bucket.row == kNoRow) {
       if (has_wrapped || std::ssize(listed) >= count) break;
-    } else if (slot.tag >= first_tag && (part.Home(slot.tag) > at) == has_wrapped) {
-      listed.push_back(slot);
+    } else if (bucket.tag >= first_tag && (part.Home(bucket.tag) > at) == has_wrapped) {
+      listed.push_back(bucket);
     }
   }
-  std::ranges::sort(listed, {}, &Slot::tag);
+  std::ranges::sort(listed, {}, &Bucket::tag);
   return listed;
 }
 

@@ -36,16 +36,16 @@ class KeyIndex {
 
   int64_t bytes() const {
     constexpr int64_t kAllocationBytes = 16;  // What malloc adds to each sub-map.
-    return sizeof(parts_) + slot_count_ * sizeof(Slot) + allocated_parts_ * kAllocationBytes +
+    return sizeof(parts_) + bucket_count_ * sizeof(Bucket) + allocated_parts_ * kAllocationBytes +
            heap_.gap_bytes();
   }
 
   // Whether the sub-maps can, on average, hold this many keys as they are.
-  bool HasRoomFor(int64_t keys) const { return keys * 10 <= slot_count_ * 7; }
+  bool HasRoomFor(int64_t keys) const { return keys * 10 <= bucket_count_ * 7; }
 
   void Prefetch(KeyHash hash) const {
     const Part& part = parts_[hash.part];
-    tensoryard::Prefetch(part.slots + part.Home(hash.tag));
+    tensoryard::Prefetch(part.buckets + part.Home(hash.tag));
   }
 
   // The first row under `hash` for which `is_match(row)` holds, or kNoRow.
@@ -54,8 +54,9 @@ class KeyIndex {
     const Part& part = parts_[hash.part];
     if (part.size == 0) return kNoRow;
     for (uint32_t at = part.Home(hash.tag);; at = part.Next(at)) {
-      const Slot slot = part.slots[at];
-      if (slot.row == kNoRow || (slot.tag == hash.tag && is_match(slot.row))) return slot.row;
+      const Bucket bucket = part.buckets[at];
+      if (bucket.row == kNoRow || (bucket.tag == hash.tag && is_match(bucket.row)))
+        return bucket.row;
     }
   }
 
@@ -69,23 +70,23 @@ class KeyIndex {
   // Does a step of that, of about `most_bytes`.
   void Pack(int64_t most_bytes);
 
-  struct Slot {
+  struct Bucket {
     uint32_t tag = 0;
     RowNumber row = kNoRow;
   };
   int64_t SizeOf(uint32_t part) const { return parts_[part].size; }
   // The entries of a sub-map from `first_tag` on, by tag, leaving none out up to the last. There
   // are at least `count`, unless those are all.
-  std::vector<Slot> List(uint32_t part, uint32_t first_tag, int64_t count) const;
+  std::vector<Bucket> List(uint32_t part, uint32_t first_tag, int64_t count) const;
 
  private:
   struct Part {
     uint32_t Home(uint32_t tag) const { return (uint64_t{tag} * capacity) >> 32; }
     uint32_t Next(uint32_t at) const { return at + 1 == capacity ? 0 : at + 1; }
-    void Place(Slot slot);
-    size_t bytes() const { return capacity * sizeof(Slot); }
+    void Place(Bucket bucket);
+    size_t bytes() const { return capacity * sizeof(Bucket); }
 
-    Slot* slots = nullptr;  // In the heap.
+    Bucket* buckets = nullptr;  // In the heap.
     uint32_t capacity = 0;
     uint32_t size = 0;
   };
@@ -94,7 +95,7 @@ class KeyIndex {
   void Rehash(Part& part, uint32_t capacity);
 
   std::array<Part, kPartCount> parts_;
-  int64_t slot_count_ = 0;
+  int64_t bucket_count_ = 0;
   int64_t allocated_parts_ = 0;
   SmallHeap heap_;
   uint32_t parts_to_pack_ = 0;

@@ -260,7 +260,7 @@ std::vector<std::pair<std::string, RowKernels>> AllRowKernels() {
   return all;
 }
 
-SlotLayout SlotsFor(const TableSettings& settings, int64_t row_width) {
+OptimizerSlotLayout SlotsFor(const TableSettings& settings, int64_t row_width) {
   const float start = settings.initial_accumulator;
   switch (settings.optimizer) {
     case RowOptimizer::kSgd:

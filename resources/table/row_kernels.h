@@ -14,7 +14,7 @@
 namespace tensoryard {
 
 // An optimizer's state for one row, as float32. It starts as `filled` times `fill`, then zeros.
-struct SlotLayout {
+struct OptimizerSlotLayout {
   void Start(float* slots) const {
     std::fill_n(std::fill_n(slots, filled, fill), width - filled, 0);
   }
@@ -23,7 +23,7 @@ struct SlotLayout {
   int64_t filled = 0;
   float fill = 0;
 };
-SlotLayout SlotsFor(const TableSettings& settings, int64_t row_width);
+OptimizerSlotLayout SlotsFor(const TableSettings& settings, int64_t row_width);
 
 // One optimizer step on one row. The results may overwrite the arguments exactly.
 struct RowStep {

@@ -41,7 +41,8 @@ int64_t RowTextBytes(DType dtype, const std::byte* row, int64_t width, int64_t o
 }  // namespace
 
 RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
-                   SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget, uint64_t edition)
+                   OptimizerSlotLayout slot_layout, bool tracks_use, MemoryBudget* budget,
+                   uint64_t edition)
     : key_dtype_(key_dtype),
       key_width_(key_width),
       key_format_(key_dtype, key_width),
@@ -49,7 +50,7 @@ RowStore::RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_
       value_width_(value_width),
       id_(static_cast<int64_t>(NewId())),
       seed_(edition != 0 ? edition : NewId()),
-      is_by_slot_(edition != 0),
+      is_sharded_(edition != 0),
       keys_(key_dtype, key_width),
       values_(value_dtype, value_width),
       slot_layout_(slot_layout),
@@ -87,12 +88,12 @@ int64_t RowStore::BytesOf(const std::byte* key, const std::byte* values) const {
 }
 
 inline KeyHash RowStore::Hash(const std::byte* key) const {
-  if (is_by_slot_) {
+  if (is_sharded_) {
     if (key_dtype_ != DType::kInt64 || key_width_ != 1) {
-      return {static_cast<uint32_t>(SlotOfKey(key_dtype_, key, key_width_)),
+      return {static_cast<uint32_t>(HashSlotOfKey(key_dtype_, key, key_width_)),
               static_cast<uint32_t>(key_format_.Hash(key, seed_))};
     }
-    return {static_cast<uint32_t>(SlotOfHash(MixBits(*reinterpret_cast<const uint64_t*>(key)))),
+    return {static_cast<uint32_t>(HashSlotOfHash(MixBits(*reinterpret_cast<const uint64_t*>(key)))),
             static_cast<uint32_t>(XXH3_64bits_withSeed(key, sizeof(int64_t), seed_))};
   }
   // A constant length lets the compiler reduce the hash to a few instructions.
@@ -240,7 +241,7 @@ void RowStore::Erase(const Tensor& keys) {
     if (row == kNoRow) return;
     // Such rows are listed by tag. If they go in that order, the rest crowd one end of their
     // sub-map, and would take quadratic time to move into a smaller one.
-    index_.Erase(Hash(key), row, /*shrinks_early=*/!is_by_slot_);
+    index_.Erase(Hash(key), row, /*shrinks_early=*/!is_sharded_);
     keys_.Release(row);
     values_.Release(row);
     numbers_.Free(row);

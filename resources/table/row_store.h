@@ -32,7 +32,8 @@ class RowStore {
   // A key is `key_width` elements, at least one, and a row is `value_width`. With an `edition`, the
   // index has a sub-map for each slot, and every store of that edition has the same tags.
   RowStore(DType key_dtype, int64_t key_width, DType value_dtype, int64_t value_width,
-           SlotLayout slot_layout, bool tracks_use, MemoryBudget* budget, uint64_t edition = 0);
+           OptimizerSlotLayout slot_layout, bool tracks_use, MemoryBudget* budget,
+           uint64_t edition = 0);
 
   // Random, and so different for every store. A cursor has it.
   int64_t id() const { return id_; }
@@ -67,7 +68,9 @@ class RowStore {
   // By the number of a live row.
   const std::byte* KeyAt(RowNumber row) const { return keys_.At(row); }
   const std::byte* ValuesAt(RowNumber row) const { return values_.At(row); }
-  const std::byte* SlotsAt(RowNumber row) const { return slots_ ? slots_->At(row) : nullptr; }
+  const std::byte* OptimizerSlotsAt(RowNumber row) const {
+    return slots_ ? slots_->At(row) : nullptr;
+  }
   // With their text.
   int64_t KeyBytesOf(RowNumber row) const;
   int64_t ValueBytesOf(RowNumber row) const;
@@ -152,11 +155,11 @@ class RowStore {
   int64_t id_;
   int64_t moved_rows_ = 0;
   const uint64_t seed_;
-  const bool is_by_slot_;
+  const bool is_sharded_;
   KeyIndex index_;
   Column keys_;
   Column values_;
-  const SlotLayout slot_layout_;
+  const OptimizerSlotLayout slot_layout_;
   const std::unique_ptr<Column> slots_;  // Null if a row has none.
   const std::unique_ptr<RowUsage> usage_;
   RowNumbers numbers_;

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/timer.h"
 #include "resources/table/column.h"
-#include "resources/timer.h"
 
 namespace tensoryard {
 

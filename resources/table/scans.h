@@ -3,8 +3,8 @@
 #include <map>
 #include <memory>
 
-#include "resources/timer.h"
-#include "tensor/mutex.h"
+#include "base/mutex.h"
+#include "base/timer.h"
 
 namespace tensoryard {
 

@@ -231,7 +231,7 @@ absl::StatusOr<Table::Page> Table::ReadPage(int64_t row, int64_t max_bytes, bool
 absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan) {
   std::unique_ptr<TableEffect> eviction;
   if (spec_.settings.is_capped() && rows.keys.size() > 0) {
-    if (!plan.pending().empty()) return plan.Postpone();
+    if (!plan.pending(*this).empty()) return plan.Postpone();
     TY_ASSIGN_OR_RETURN(eviction, MakeRoom(rows, used_keys, Passing(plan.allocator())));
   }
   return PlanUpsert(std::move(rows), std::move(eviction), plan);
@@ -248,7 +248,7 @@ absl::Status Table::PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction,
   absl::StatusOr<Reservation> room =
       plan.allocator().Reserve(store_->GrowthBound(rows.keys, rows.values));
   if (!room.ok()) {
-    if (!plan.pending().empty()) return plan.Postpone();
+    if (!plan.pending(*this).empty()) return plan.Postpone();
     const int64_t leaving = eviction ? key_format_.Count(eviction->rows.keys) : 0;
     room = ReserveBeyond(plan.allocator(), rows.keys.HeldBytes() + rows.values.HeldBytes(),
                          store_->Growth(rows.keys, rows.values, leaving));
@@ -276,7 +276,7 @@ absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values
   TY_RETURN_IF_ERROR(CheckRows(rows));
   return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows](WritePlan& plan) {
     if (is_static()) {
-      if (!plan.pending().empty()) return plan.Postpone();
+      if (!plan.pending(*this).empty()) return plan.Postpone();
       TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
     }
     const ReaderLock lock(mu_);
@@ -308,7 +308,7 @@ absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
   const int64_t cost = std::max({Cost(keys), values.HeldBytes(), Describe().bytes});
   return MakeWrite(cost, [this, rows = Rows{keys, values}](WritePlan& plan) {
-    if (is_static() && !plan.pending().empty()) return plan.Postpone();
+    if (is_static() && !plan.pending(*this).empty()) return plan.Postpone();
     TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
     TY_RETURN_IF_ERROR(CheckWithinCap(store->load(), "the import has"));
     {

@@ -96,20 +96,21 @@ class Table final : public Resource {
   // Null unless `resource` is a sharded table. In a cluster it is then one shard's piece of that.
   static std::shared_ptr<Table> AsSharded(const std::shared_ptr<Resource>& resource);
   // These four are for such a table alone, and are in table_slots.cc.
-  int64_t SizeIn(const SlotSet& slots) const;
+  int64_t SizeIn(const HashSlotSet& slots) const;
   // As Scan, slot by slot and in an order that every copy of the table has. So a cursor outlasts a
   // failover and a move. A page ends at the first slot that is not among `slots`, unless it `skips`
   // those.
-  absl::StatusOr<Page> ScanSlots(Cursor cursor, const SlotSet& slots, bool skips, int64_t max_bytes,
-                                 const Allocator& allocator, bool with_slots) const;
-  static int SlotOf(Cursor cursor) { return (cursor.row >> 32) & (kSlotCount - 1); }
+  absl::StatusOr<Page> ScanHashSlots(Cursor cursor, const HashSlotSet& slots, bool skips,
+                                     int64_t max_bytes, const Allocator& allocator,
+                                     bool with_slots) const;
+  static int SlotOf(Cursor cursor) { return (cursor.row >> 32) & (kHashSlotCount - 1); }
   // As StartSnapshot, with upserts of the rows in `slots` alone.
-  Snapshot StartSnapshotOf(const SlotSet& slots) const;
+  Snapshot StartSnapshotOf(const HashSlotSet& slots) const;
   // No row expires while the result lives, and each counts as used when that ends.
   std::shared_ptr<void> HoldExpiry();
   // What a stored effect does to `slots`. With `merges`, one that replaces all rows only adds its
   // own.
-  absl::StatusOr<Encoded> Restrict(Encoded effect, const SlotSet& slots, bool merges,
+  absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& slots, bool merges,
                                    const Allocator& allocator) const;
 
   ResourceInfo Describe() const override;
@@ -201,7 +202,7 @@ class Table final : public Resource {
 
   const TableSpec spec_;
   const KeyFormat key_format_;
-  const SlotLayout slots_;
+  const OptimizerSlotLayout slots_;
   const bool began_filled_;
   MemoryBudget& budget_;
   std::unique_ptr<RowStore> store_ ABSL_GUARDED_BY(mu_);

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <utility>
 
+#include "base/text.h"
 #include "resources/table/initializer.h"
 #include "resources/table/located.h"
 #include "resources/table/table_effect.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -32,7 +32,8 @@ absl::StatusOr<Table::Located> Table::Locate(const Tensor& keys, const Allocator
   located.rows.resize(count);
   for (int64_t i = 0; i < count; ++i) {
     const RowNumber row = located.numbers[i];
-    if (row != KeyIndex::kNoRow) located.rows[i] = {store_->ValuesAt(row), store_->SlotsAt(row)};
+    if (row != KeyIndex::kNoRow)
+      located.rows[i] = {store_->ValuesAt(row), store_->OptimizerSlotsAt(row)};
     located.absent_count += row == KeyIndex::kNoRow;
   }
   return located;
@@ -40,13 +41,13 @@ absl::StatusOr<Table::Located> Table::Locate(const Tensor& keys, const Allocator
 
 absl::StatusOr<Table::Located> Table::LocateLatest(const Tensor& keys, WritePlan& plan) const {
   TY_ASSIGN_OR_RETURN(Located located, Locate(keys, Passing(plan.allocator())));
-  if (plan.pending().empty()) return located;
-  if (!plan.scratch().has_value())
-    plan.scratch() = Pending{KeyMap<Located::Row>(KeyTraits(key_format_))};
-  auto& pending = std::any_cast<Pending&>(plan.scratch());
-  for (; pending.effect_count < plan.pending().size(); ++pending.effect_count) {
-    const auto& effect =
-        static_cast<const TableEffect&>(*plan.pending()[pending.effect_count].effect);
+  const absl::Span<const Effect* const> effects = plan.pending(*this);
+  if (effects.empty()) return located;
+  std::any& scratch = plan.scratch(*this);
+  if (!scratch.has_value()) scratch = Pending{KeyMap<Located::Row>(KeyTraits(key_format_))};
+  auto& pending = std::any_cast<Pending&>(scratch);
+  for (; pending.effect_count < effects.size(); ++pending.effect_count) {
+    const auto& effect = static_cast<const TableEffect&>(*effects[pending.effect_count]);
     if (effect.type == TableEffect::kReplace) return plan.Postpone();
     const Rows& rows = effect.rows;
     for (int64_t i = 0; i < key_format_.Count(rows.keys); ++i) {
@@ -172,7 +173,7 @@ absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, bool stores
                                const Allocator& for_reply, Tensor& values, WritePlan& plan) {
   // A write that has counted sightings must not be planned a second time.
   const bool may_postpone = spec_.settings.is_capped() || sightings_ != nullptr;
-  if (may_postpone && !plan.pending().empty()) return plan.Postpone();
+  if (may_postpone && !plan.pending(*this).empty()) return plan.Postpone();
   const Allocator passing = Passing(plan.allocator());
   const ReaderLock lock(mu_);
   TY_ASSIGN_OR_RETURN(Located located, LocateLatest(keys, plan));

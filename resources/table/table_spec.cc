@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/text.h"
 #include "resources/table/initializer.h"
 #include "resources/table/row_kernels.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 

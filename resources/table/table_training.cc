@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
+#include "base/text.h"
 #include "resources/table/located.h"
 #include "resources/table/table_effect.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

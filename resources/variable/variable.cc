@@ -4,8 +4,8 @@
 #include <utility>
 #include <variant>
 
+#include "base/text.h"
 #include "resources/variable/variable_effect.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {
@@ -114,23 +114,20 @@ absl::StatusOr<Tensor> Variable::CopyRange(int64_t start, int64_t max_bytes,
 }
 
 absl::StatusOr<Tensor> Variable::Latest(WritePlan& plan) const {
-  const absl::Span<const Change> pending = plan.pending();
-  const auto last = std::find_if(pending.rbegin(), pending.rend(),
-                                 [&](const Change& change) { return change.target.get() == this; });
-  if (last == pending.rend()) {
+  const absl::Span<const Effect* const> pending = plan.pending(*this);
+  if (pending.empty()) {
     const ReaderLock lock(mu_);
     return value_;
   }
-  const auto& effect = static_cast<const VariableEffect&>(*last->effect);
+  const auto& effect = static_cast<const VariableEffect&>(*pending.back());
   if (!std::holds_alternative<VariableEffect::Whole>(effect.place)) return plan.Postpone();
   return effect.values;
 }
 
 const Variable::VariableEffect* Variable::PendingAssignment(const WritePlan& plan) const {
-  const absl::Span<const Change> pending = plan.pending();
-  for (auto change = pending.rbegin(); change != pending.rend(); ++change) {
-    if (change->target.get() != this) continue;
-    const auto& effect = static_cast<const VariableEffect&>(*change->effect);
+  const absl::Span<const Effect* const> pending = plan.pending(*this);
+  for (auto each = pending.rbegin(); each != pending.rend(); ++each) {
+    const auto& effect = static_cast<const VariableEffect&>(**each);
     if (std::holds_alternative<VariableEffect::Whole>(effect.place)) return &effect;
   }
   return nullptr;

@@ -2,9 +2,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "grpcpp/server_context.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 

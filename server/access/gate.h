@@ -3,7 +3,7 @@
 #include <atomic>
 #include <string>
 
-#include "resources/access.h"
+#include "resources/access/access.h"
 #include "server/access/tokens.h"
 #include "server/access/watched_files.h"
 #include "server/monitor/activity.h"

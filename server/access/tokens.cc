@@ -12,9 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "tensor/log.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "resources/access.h"
+#include "resources/access/access.h"
 
 namespace tensoryard {
 

@@ -1,7 +1,7 @@
 #include "server/access/watched_files.h"
 
-#include "tensor/log.h"
-#include "tensor/small_file.h"
+#include "base/log.h"
+#include "base/small_file.h"
 
 namespace tensoryard {
 

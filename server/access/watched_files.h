@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tensor/mutex.h"
+#include "base/mutex.h"
 #include "tensor/status.h"
 
 namespace tensoryard {

@@ -1,13 +1,13 @@
 #include "server/cluster/cluster.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "resources/names.h"
-#include "server/cluster/op_router.h"
+#include "server/cluster/membership/succession.h"
 #include "server/cluster/peer_service.h"
-#include "server/cluster/succession.h"
-#include "tensor/framing.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
+#include "server/cluster/routing/op_router.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 namespace cluster {
@@ -18,28 +18,28 @@ class Member final : public Cluster {
  public:
   Member(Settings settings, Store& store, DatasetEngine& datasets, int64_t max_message_bytes)
       : settings_(std::move(settings)),
-        peers_(directory_, store.manager()),
-        parts_{store, store.manager(), directory_, admission_, peers_, max_message_bytes},
-        router_(parts_, datasets, holds_, relay_, swaps_, containers_, workers_) {}
+        shards_(directory_, store.manager()),
+        context_{store, store.manager(), directory_, admission_, shards_, max_message_bytes},
+        router_(context_, datasets, coordinator_, relay_, swaps_, containers_, workers_) {}
 
   ~Member() override { Stop(); }
 
   absl::Status CheckFiles() const {
     TY_RETURN_IF_ERROR(Annotate(Etcd(settings_).CheckFiles(), "for etcd"));
-    return Annotate(peers_.CheckFiles(), "for the other daemons");
+    return Annotate(shards_.CheckFiles(), "for the other daemons");
   }
 
   Router& router() override { return router_; }
 
   std::unique_ptr<Service> MakePeerService(const Backend& backend) override {
-    return cluster::MakePeerService(parts_, backend, roles_, surveys_, scopes_);
+    return cluster::MakePeerService(context_, backend, roles_, surveys_, scopes_);
   }
 
   absl::Status Start(const std::string& address) override {
-    const std::string& folder = parts_.store.path();
+    const std::string& folder = context_.store.path();
     absl::StatusOr<MemberFile> file = MemberFile::Read(folder);
     if (absl::IsNotFound(file.status())) {
-      const Catalog& catalog = parts_.manager.catalog();
+      const Catalog& catalog = context_.manager.catalog();
       if (catalog.entry_count() + catalog.settings_count() > 0) {
         return Error(
             absl::StatusCode::kFailedPrecondition,
@@ -70,7 +70,7 @@ class Member final : public Cluster {
   void FinishWrites() override { roles_.FinishWrites(); }
 
   void Stop() override {
-    peers_.Stop();
+    shards_.Stop();
     roles_.Stop();
     directory_.Stop();
   }
@@ -91,7 +91,7 @@ class Member final : public Cluster {
   absl::StatusOr<ResourceInfo> Describe(const Handle& given) override {
     TY_ASSIGN_OR_RETURN(const Handle handle, Canonical(given, ""));
     if (handle.scope == 0 || IsBeside(handle)) return surveys_.Describe(handle);
-    TY_ASSIGN_OR_RETURN(const EntryPtr entry, parts_.manager.FindEntry(handle));
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, context_.manager.FindEntry(handle));
     return tensoryard::Describe(*entry);
   }
 
@@ -123,9 +123,10 @@ class Member final : public Cluster {
     list.calls[0].SetAttr("ignore_lookup_error", false).IgnoreError();
     list.routing.is_relayed = true;
     list.cancellation = std::make_shared<Cancellation>(deadline);
-    Execute(parts_.manager, std::move(list), [done = std::move(done)](const OpListResult& result) {
-      result.status.ok() ? done(1) : done(result.status);
-    });
+    Execute(context_.manager, std::move(list),
+            [done = std::move(done)](const OpListResult& result) {
+              result.status.ok() ? done(1) : done(result.status);
+            });
   }
 
   void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
@@ -184,34 +185,34 @@ class Member final : public Cluster {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::unique_ptr<Router::Pass>> Enter(int slot,
-                                                      std::shared_ptr<Cancellation> wait) override {
-    return admission_.Enter({.slots = OneSlot(slot), .wait = std::move(wait)});
+  absl::StatusOr<std::unique_ptr<Router::Permit>> Enter(
+      int slot, std::shared_ptr<Cancellation> wait) override {
+    return admission_.Enter({.slots = OneHashSlot(slot), .wait = std::move(wait)});
   }
 
   void Forward(int slot, const std::string& method, const google::protobuf::Message& request,
                std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
                Callback<absl::Status> done) override {
-    const Peers::Question question = {
+    const ShardCaller::Question question = {
         .path = std::string("/") + kPackage + "." + method,
-        .slots = OneSlot(slot),
+        .slots = OneHashSlot(slot),
         .write =
-            [&request](const Peers::Part& part, grpc::ByteBuffer& bytes) {
+            [&request](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
               if (part.is_given_up) return absl::CancelledError("the client has gone");
               EncodeFrame(request, {}, bytes);
               return absl::OkStatus();
             },
         .read =
-            [&reply](const Peers::Part&, grpc::ByteBuffer& bytes) {
+            [&reply](const ShardCaller::Part&, grpc::ByteBuffer& bytes) {
               reply.Swap(&bytes);
               return absl::OkStatus();
             },
         .cancellation = std::move(cancellation),
         .waits = true};
-    if (directory_.view()->is_assigned()) return peers_.Ask(question, std::move(done));
-    workers_.Run<absl::Status>([this] { return holds_.AssignSlots(); },
+    if (directory_.view()->is_assigned()) return shards_.Ask(question, std::move(done));
+    workers_.Run<absl::Status>([this] { return coordinator_.AssignHashSlots(); },
                                [=, this, done = std::move(done)](const absl::Status& status) {
-                                 status.ok() ? peers_.Ask(question, done) : done(status);
+                                 status.ok() ? shards_.Ask(question, done) : done(status);
                                });
   }
 
@@ -219,18 +220,18 @@ class Member final : public Cluster {
   const Settings settings_;
   Directory directory_{settings_, [this](const View& view) {
                          admission_.Adopt(view);
-                         peers_.Adopt(view);
+                         shards_.Adopt(view);
                        }};
   Admission admission_{directory_};
-  Peers peers_;
-  const Parts parts_;
-  Holds holds_{parts_};
-  Roles roles_{parts_, holds_};
-  GuestScopes scopes_{parts_};
-  Relay relay_{parts_, scopes_};
-  Surveys surveys_{parts_};
-  TableSwaps swaps_{parts_, holds_, surveys_, relay_};
-  Containers containers_{parts_, holds_, surveys_};
+  ShardCaller shards_;
+  const Context context_;
+  CommitCoordinator coordinator_{context_};
+  Roles roles_{context_, coordinator_};
+  GuestScopes scopes_{context_};
+  Relay relay_{context_, scopes_};
+  Surveys surveys_{context_};
+  TableSwaps swaps_{context_, coordinator_, surveys_, relay_};
+  Containers containers_{context_, coordinator_, surveys_};
   OpRouter router_;
   Workers workers_;
   std::atomic<bool> has_caught_up_ = false;

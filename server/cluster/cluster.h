@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
-#include "server/cluster/settings.h"
+#include "server/cluster/membership/settings.h"
 #include "server/native/backend.h"
-#include "server/native/holdings.h"
+#include "server/native/resource_admin.h"
 #include "server/rpc/call_router.h"
 #include "server/rpc/service.h"
 
@@ -13,7 +13,7 @@ namespace tensoryard {
 
 // A daemon's life as a member of a cluster: all that the rest of the daemon sees of this folder.
 // docs/architecture.md explains the protocols. Thread-safe.
-class Cluster : public Holdings, public CallRouter {
+class Cluster : public ResourceAdmin, public CallRouter {
  public:
   // Checks the files that it will need, and calls nobody. The references must outlive it.
   static absl::StatusOr<std::unique_ptr<Cluster>> Create(const cluster::Settings& settings,

@@ -1,10 +1,10 @@
 #include "server/cluster/peer_service.h"
 
-#include "server/cluster/tasks.h"
-#include "server/cluster/workers.h"
+#include "server/cluster/replication/tasks.h"
+#include "server/cluster/routing/workers.h"
 #include "server/native/execute_request.h"
 #include "server/native/request_id.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard::cluster {
 namespace {
@@ -20,10 +20,10 @@ AccessPtr AccessOf(const peer::Relay& relay) {
 
 class PeerService final : public Service {
  public:
-  PeerService(const Parts& parts, const Backend& backend, Roles& roles, Surveys& surveys,
+  PeerService(const Context& context, const Backend& backend, Roles& roles, Surveys& surveys,
               GuestScopes& scopes)
-      : Service(kPeerService, {&backend.gate, backend.calls, parts.manager.budget()}),
-        parts_(parts),
+      : Service(kPeerService, {&backend.gate, backend.calls, context.manager.budget()}),
+        context_(context),
         backend_(backend),
         roles_(roles),
         surveys_(surveys),
@@ -45,7 +45,7 @@ class PeerService final : public Service {
   absl::Status Run(UnaryCall& call) {
     peer::Relay relay;
     absl::StatusOr<Attachments> attachments;
-    TY_RETURN_IF_ERROR(DecodeFrame(call.request_bytes(), ForRequests(parts_.manager.budget()),
+    TY_RETURN_IF_ERROR(DecodeFrame(call.request_bytes(), ForRequests(context_.manager.budget()),
                                    relay, attachments));
     call.request_bytes().Clear();
     const v1::TensorEncoding encoding = relay.request().reply_encoding();
@@ -86,21 +86,21 @@ class PeerService final : public Service {
   }
 
   absl::Status Survey(UnaryCall& call, const peer::Survey& survey, peer::SurveyReply& reply) {
-    parts_.manager.pool().ScheduleLong("all listings",
-                                       [&] { call.End(surveys_.Answer(survey, reply)); });
+    context_.manager.pool().ScheduleLong("all listings",
+                                         [&] { call.End(surveys_.Answer(survey, reply)); });
     return call.Later();
   }
 
   template <auto kTask>
   absl::Status DoTask(UnaryCall& call, const peer::Task& task, peer::TaskReply& reply) {
-    workers_.Run<absl::Status>([&] { return kTask(parts_, task, reply); },
+    workers_.Run<absl::Status>([&] { return kTask(context_, task, reply); },
                                std::bind_front(&UnaryCall::End, &call));
     return call.Later();
   }
 
   template <auto kTask>
   absl::Status DoStreamingTask(BlockingCall& call, peer::Task& task) {
-    return kTask(parts_, task, call);
+    return kTask(context_, task, call);
   }
 
   absl::Status Follow(BlockingCall& call, peer::Hello& hello) {
@@ -110,7 +110,7 @@ class PeerService final : public Service {
     return roles_.moves().Serve(call, hello);
   }
 
-  const Parts parts_;
+  const Context context_;
   const Backend backend_;
   Roles& roles_;
   Surveys& surveys_;
@@ -121,9 +121,9 @@ class PeerService final : public Service {
 
 }  // namespace
 
-std::unique_ptr<Service> MakePeerService(const Parts& parts, const Backend& backend, Roles& roles,
-                                         Surveys& surveys, GuestScopes& scopes) {
-  return std::make_unique<PeerService>(parts, backend, roles, surveys, scopes);
+std::unique_ptr<Service> MakePeerService(const Context& context, const Backend& backend,
+                                         Roles& roles, Surveys& surveys, GuestScopes& scopes) {
+  return std::make_unique<PeerService>(context, backend, roles, surveys, scopes);
 }
 
 }  // namespace tensoryard::cluster

@@ -2,16 +2,16 @@
 
 #include <memory>
 
-#include "server/cluster/guest_scopes.h"
-#include "server/cluster/roles.h"
-#include "server/cluster/surveys.h"
+#include "server/cluster/replication/roles.h"
+#include "server/cluster/routing/guest_scopes.h"
+#include "server/cluster/routing/surveys.h"
 #include "server/native/backend.h"
 #include "server/rpc/service.h"
 
 namespace tensoryard::cluster {
 
 // What protos/cluster/peer.proto describes. The references must outlive its server.
-std::unique_ptr<Service> MakePeerService(const Parts& parts, const Backend& backend, Roles& roles,
-                                         Surveys& surveys, GuestScopes& scopes);
+std::unique_ptr<Service> MakePeerService(const Context& context, const Backend& backend,
+                                         Roles& roles, Surveys& surveys, GuestScopes& scopes);
 
 }  // namespace tensoryard::cluster

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "kernels/op_access.h"
-#include "tensor/log.h"
 
 namespace tensoryard {
 

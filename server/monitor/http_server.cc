@@ -4,7 +4,7 @@
 #include <gnutls/x509.h>
 #include <microhttpd.h>
 
-#include "server/address.h"
+#include "server/net/address.h"
 
 namespace tensoryard {
 namespace {

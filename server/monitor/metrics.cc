@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "base/version.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
 #include "server/machine.h"
-#include "tensor/version.h"
 
 namespace tensoryard {
 namespace {
@@ -167,8 +167,8 @@ std::string MetricsText(const Monitored& daemon, const Access& access) {
   AddMemory(daemon, access, all);
   AddQueues(daemon, all);
   if (phase != Phase::kRecovering) AddJournal(daemon.store.health(), all);
-  if (phase != Phase::kRecovering && !daemon.holdings.cluster_name().empty())
-    AddClusterMetrics(daemon.holdings.DescribeCluster().value(), all);
+  if (phase != Phase::kRecovering && !daemon.admin.cluster_name().empty())
+    AddClusterMetrics(daemon.admin.DescribeCluster().value(), all);
   AddProcess(daemon, all);
   return all.Text();
 }

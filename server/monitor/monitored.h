@@ -5,7 +5,7 @@
 
 #include "resources/durability/store.h"
 #include "server/access/gate.h"
-#include "server/native/holdings.h"
+#include "server/native/resource_admin.h"
 #include "server/rpc/open_calls.h"
 
 namespace tensoryard {
@@ -18,7 +18,7 @@ struct Monitored {
   const Activity& activity;
   const OpenCalls& calls;
   std::vector<const WatchedFiles*> secrets;
-  Holdings& holdings;
+  ResourceAdmin& admin;
   const std::atomic<bool>& is_ready;  // False in a cluster until it has caught up.
   std::chrono::system_clock::time_point started = std::chrono::system_clock::now();
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/await.h"
+#include "base/text.h"
+#include "base/version.h"
 #include "kernels/executor.h"
 #include "nlohmann/json.hpp"
-#include "resources/await.h"
 #include "server/machine.h"
-#include "tensor/text.h"
-#include "tensor/version.h"
 
 namespace tensoryard {
 namespace {
@@ -205,7 +205,7 @@ std::string StatusReport(const Monitored& daemon, const AccessPtr& access,
   report["waiters"] = backlog.waiters;
   report["oldest_waiter"] = SecondsSince(backlog.oldest_waiter);
   report["streams"] = daemon.calls.size();
-  if (const auto cluster = daemon.holdings.DescribeCluster(); cluster.ok())
+  if (const auto cluster = daemon.admin.DescribeCluster(); cluster.ok())
     AddCluster(*cluster, report);
   AddContainers(daemon, *access, report);
   AddResources(daemon, access, container, report);

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "base/log.h"
+#include "base/text.h"
 #include "server/native/request_id.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
-#include "tensor/wire.h"
+#include "wire/conversion.h"
 
 namespace tensoryard {
 namespace {
@@ -37,26 +37,27 @@ void Log(const char* verb, const BackupInfo& info) {
 
 }  // namespace
 
-absl::Status ServeBackup(Holdings& holdings, BlockingCall& call, const v1::BackupRequest& request) {
+absl::Status ServeBackup(ResourceAdmin& admin, BlockingCall& call,
+                         const v1::BackupRequest& request) {
   TY_RETURN_IF_ERROR(call.access().Check(Right::kRead, request.container()));
   v1::BackupResponse reply;
   const auto emit = [&](std::string bytes) {
     reply.set_data(std::move(bytes));
     return call.Write(reply);
   };
-  TY_ASSIGN_OR_RETURN(const BackupInfo info, holdings.Backup(request.container(), emit));
+  TY_ASSIGN_OR_RETURN(const BackupInfo info, admin.Backup(request.container(), emit));
   ToProto(info, *reply.mutable_info());
   TY_RETURN_IF_ERROR(emit(""));
   Log("backed up", info);
   return absl::OkStatus();
 }
 
-absl::Status ServeRestore(Holdings& holdings, BlockingCall& call, v1::RestoreRequest& request) {
+absl::Status ServeRestore(ResourceAdmin& admin, BlockingCall& call, v1::RestoreRequest& request) {
   TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), call.access()));
   const std::string container = request.container();
   UploadedFile file(call, request);
-  TY_ASSIGN_OR_RETURN(const BackupInfo info, holdings.Restore(call.access(), container, id, file,
-                                                              [&] { return call.CheckWanted(); }));
+  TY_ASSIGN_OR_RETURN(const BackupInfo info, admin.Restore(call.access(), container, id, file,
+                                                           [&] { return call.CheckWanted(); }));
   Log("restored", info);
   v1::RestoreResponse response;
   ToProto(info, *response.mutable_info());

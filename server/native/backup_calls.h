@@ -1,15 +1,16 @@
 // The Backup and Restore calls.
 #pragma once
 
-#include "server/native/holdings.h"
+#include "server/native/resource_admin.h"
 #include "server/rpc/calls.h"
 #include "tensoryard/v1/backups.pb.h"
 
 namespace tensoryard {
 
-absl::Status ServeBackup(Holdings& holdings, BlockingCall& call, const v1::BackupRequest& request);
+absl::Status ServeBackup(ResourceAdmin& admin, BlockingCall& call,
+                         const v1::BackupRequest& request);
 
 // It reads the later messages into `request` too.
-absl::Status ServeRestore(Holdings& holdings, BlockingCall& call, v1::RestoreRequest& request);
+absl::Status ServeRestore(ResourceAdmin& admin, BlockingCall& call, v1::RestoreRequest& request);
 
 }  // namespace tensoryard

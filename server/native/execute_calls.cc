@@ -5,8 +5,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/native/execute_request.h"
 #include "server/rpc/stream.h"
-#include "tensor/framing.h"
 #include "tensoryard/v1/service.pb.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 namespace {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/log.h"
 #include "server/native/request_id.h"
 #include "server/rpc/status_conversion.h"
-#include "tensor/framing.h"
-#include "tensor/log.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 namespace {
@@ -142,7 +142,7 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
   if (!proto_.slots().empty()) {
     if (backend_.router == nullptr)
       return Invalid("slots is for a cluster, and this daemon is in none");
-    TY_ASSIGN_OR_RETURN(list.routing.slots, SlotsFromBytes(proto_.slots()));
+    TY_ASSIGN_OR_RETURN(list.routing.slots, HashSlotsFromBytes(proto_.slots()));
   }
   list.routing.is_direct = proto_.direct() || list.routing.slots;
   list.routing.reply_encoding = proto_.reply_encoding();

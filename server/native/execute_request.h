@@ -7,7 +7,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "kernels/executor.h"
 #include "server/native/backend.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/text.h"
 #include "kernels/op_def.h"
 #include "resources/names.h"
-#include "tensor/text.h"
-#include "tensor/wire.h"
+#include "wire/conversion.h"
 
 namespace tensoryard {
 namespace {
@@ -52,7 +52,7 @@ void ListOps(v1::ListOpsResponse& response) {
   }
 }
 
-absl::Status ListContainers(Holdings& holdings, const Access& access,
+absl::Status ListContainers(ResourceAdmin& admin, const Access& access,
                             const v1::ListContainersRequest& request,
                             v1::ListContainersResponse& response) {
   const size_t page_size = PageSize(request.page_size());
@@ -60,7 +60,7 @@ absl::Status ListContainers(Holdings& holdings, const Access& access,
     return Invalid("page_token must come from ListContainers, got %s", Quote(request.page_token()));
   }
   TY_ASSIGN_OR_RETURN(const auto infos,
-                      holdings.ListContainers(access, request.page_token(), page_size + 1));
+                      admin.ListContainers(access, request.page_token(), page_size + 1));
   for (const ContainerInfo& info : infos) {
     if (static_cast<size_t>(response.containers_size()) == page_size) {
       response.set_next_page_token(response.containers().rbegin()->name());
@@ -71,7 +71,7 @@ absl::Status ListContainers(Holdings& holdings, const Access& access,
   return absl::OkStatus();
 }
 
-absl::Status ListResources(Holdings& holdings, const Access& access,
+absl::Status ListResources(ResourceAdmin& admin, const Access& access,
                            const v1::ListResourcesRequest& request, int64_t max_message_bytes,
                            v1::ListResourcesResponse& response) {
   if (!request.container().empty()) {
@@ -90,7 +90,7 @@ absl::Status ListResources(Holdings& holdings, const Access& access,
   const size_t page_size = PageSize(request.page_size());
   int64_t room = max_message_bytes / 2;
   TY_ASSIGN_OR_RETURN(const auto infos,
-                      holdings.ListResources(access, request.container(), after, page_size + 1));
+                      admin.ListResources(access, request.container(), after, page_size + 1));
   for (const ResourceInfo& info : infos) {
     if (static_cast<size_t>(response.resources_size()) == page_size || room < 0) {
       const v1::ResourceRef& last = response.resources().rbegin()->resource();
@@ -105,11 +105,11 @@ absl::Status ListResources(Holdings& holdings, const Access& access,
   return absl::OkStatus();
 }
 
-absl::Status DescribeResource(Holdings& holdings, const Access& access,
+absl::Status DescribeResource(ResourceAdmin& admin, const Access& access,
                               const v1::DescribeResourceRequest& request,
                               v1::DescribeResourceResponse& response) {
   TY_RETURN_IF_ERROR(access.Check(Right::kRead, request.resource().container()));
-  TY_ASSIGN_OR_RETURN(const ResourceInfo info, holdings.Describe(FromProto(request.resource())));
+  TY_ASSIGN_OR_RETURN(const ResourceInfo info, admin.Describe(FromProto(request.resource())));
   ToProto(info, *response.mutable_info());
   return absl::OkStatus();
 }

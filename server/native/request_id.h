@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "resources/access.h"
-#include "resources/receipt.h"
+#include "resources/access/access.h"
+#include "resources/commit/receipt.h"
 #include "tensor/status.h"
 #include "tensoryard/v1/ops.pb.h"
 

@@ -1,5 +1,7 @@
 #include "server/native/service.h"
 
+#include "base/log.h"
+#include "base/version.h"
 #include "resources/durability/store.h"
 #include "resources/names.h"
 #include "server/native/backup_calls.h"
@@ -7,21 +9,19 @@
 #include "server/native/listings.h"
 #include "server/native/request_id.h"
 #include "server/rpc/status_conversion.h"
-#include "tensor/log.h"
-#include "tensor/version.h"
-#include "tensor/wire.h"
 #include "tensoryard/v1/service.pb.h"
+#include "wire/conversion.h"
 
 namespace tensoryard {
 namespace {
 
 class NativeService final : public Service {
  public:
-  NativeService(Store& store, Holdings& holdings, const Backend& backend)
+  NativeService(Store& store, ResourceAdmin& admin, const Backend& backend)
       : Service("tensoryard.v1.Tensoryard",
                 {&backend.gate, backend.calls, backend.manager.budget()}),
         store_(store),
-        holdings_(holdings),
+        admin_(admin),
         manager_(backend.manager),
         backend_(backend) {
     AddRaw("Execute", std::bind_front(ServeExecute, std::cref(backend_)));
@@ -60,7 +60,7 @@ class NativeService final : public Service {
     response.set_memory_limit_bytes(manager_.budget().limit());
     response.set_memory_used_bytes(manager_.budget().used());
     response.set_recovering(backend_.gate.phase() == Phase::kRecovering);
-    response.set_cluster(holdings_.cluster_name());
+    response.set_cluster(admin_.cluster_name());
     if (response.recovering()) return absl::OkStatus();
     manager_.pool().Schedule([&] {
       const Store::Health health = store_.health();
@@ -77,22 +77,22 @@ class NativeService final : public Service {
   absl::Status ListContainers(UnaryCall& call, const v1::ListContainersRequest& request,
                               v1::ListContainersResponse& response) {
     return RunLater(call, [&] {
-      return tensoryard::ListContainers(holdings_, *call.access(), request, response);
+      return tensoryard::ListContainers(admin_, *call.access(), request, response);
     });
   }
 
   absl::Status ListResources(UnaryCall& call, const v1::ListResourcesRequest& request,
                              v1::ListResourcesResponse& response) {
     return RunLater(call, [&] {
-      return tensoryard::ListResources(holdings_, *call.access(), request,
-                                       backend_.max_message_bytes, response);
+      return tensoryard::ListResources(admin_, *call.access(), request, backend_.max_message_bytes,
+                                       response);
     });
   }
 
   absl::Status DescribeResource(UnaryCall& call, const v1::DescribeResourceRequest& request,
                                 v1::DescribeResourceResponse& response) {
     return RunLater(call, [&] {
-      return tensoryard::DescribeResource(holdings_, *call.access(), request, response);
+      return tensoryard::DescribeResource(admin_, *call.access(), request, response);
     });
   }
 
@@ -101,8 +101,7 @@ class NativeService final : public Service {
     TY_RETURN_IF_ERROR(CheckContainerName(request.container()));
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kRead, request.container()));
     return RunLater(call, [&] {
-      TY_ASSIGN_OR_RETURN(const ContainerInfo info,
-                          holdings_.DescribeContainer(request.container()));
+      TY_ASSIGN_OR_RETURN(const ContainerInfo info, admin_.DescribeContainer(request.container()));
       ToProto(info, *response.mutable_info());
       return absl::OkStatus();
     });
@@ -113,7 +112,7 @@ class NativeService final : public Service {
     const Handle handle = FromProto(request.resource());
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kWrite, handle.container));
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
-    holdings_.Delete(
+    admin_.Delete(
         handle, id, DeadlineOf(call), [&, handle](const absl::StatusOr<int64_t>& deleted) {
           if (deleted.ok()) LogInfo("deleted %s", handle.ToString());
           response.set_deleted(deleted.ok());
@@ -127,14 +126,14 @@ class NativeService final : public Service {
                               v1::ResetContainerResponse& response) {
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, request.container()));
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
-    holdings_.ResetContainer(request.container(), id, DeadlineOf(call),
-                             [&](const absl::StatusOr<int64_t>& deleted) {
-                               if (deleted.ok())
-                                 LogInfo("reset container %s: %d resources deleted",
-                                         Quote(request.container()), *deleted);
-                               response.set_deleted_count(deleted.value_or(0));
-                               call.End(deleted.status());
-                             });
+    admin_.ResetContainer(request.container(), id, DeadlineOf(call),
+                          [&](const absl::StatusOr<int64_t>& deleted) {
+                            if (deleted.ok())
+                              LogInfo("reset container %s: %d resources deleted",
+                                      Quote(request.container()), *deleted);
+                            response.set_deleted_count(deleted.value_or(0));
+                            call.End(deleted.status());
+                          });
     return call.Later();
   }
 
@@ -144,22 +143,22 @@ class NativeService final : public Service {
     TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, container));
     if (request.has_durability()) {
       TY_ASSIGN_OR_RETURN(const auto durability, FromProto(request.durability()));
-      TY_RETURN_IF_ERROR(holdings_.SetDurability(container, durability));
+      TY_RETURN_IF_ERROR(admin_.SetDurability(container, durability));
       LogInfo("set the durability of container %s to %s", Quote(container),
               durability ? DurabilityName(*durability) : "the default");
     }
     v1::ConfigureContainerResponse response;
-    TY_ASSIGN_OR_RETURN(const ContainerInfo info, holdings_.DescribeContainer(container));
+    TY_ASSIGN_OR_RETURN(const ContainerInfo info, admin_.DescribeContainer(container));
     ToProto(info, *response.mutable_info());
     return call.Write(response);
   }
 
   absl::Status Backup(BlockingCall& call, v1::BackupRequest& request) {
-    return ServeBackup(holdings_, call, request);
+    return ServeBackup(admin_, call, request);
   }
 
   absl::Status Restore(BlockingCall& call, v1::RestoreRequest& first) {
-    return ServeRestore(holdings_, call, first);
+    return ServeRestore(admin_, call, first);
   }
 
   absl::Status Checkpoint(BlockingCall& call, v1::CheckpointRequest&) {
@@ -170,21 +169,21 @@ class NativeService final : public Service {
 
   absl::Status DescribeCluster(UnaryCall&, const v1::DescribeClusterRequest&,
                                v1::DescribeClusterResponse& response) {
-    TY_ASSIGN_OR_RETURN(*response.mutable_info(), holdings_.DescribeCluster());
+    TY_ASSIGN_OR_RETURN(*response.mutable_info(), admin_.DescribeCluster());
     return absl::OkStatus();
   }
 
   absl::Status Rebalance(BlockingCall& call, v1::RebalanceRequest& request) {
     TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, "*"));
-    TY_RETURN_IF_ERROR(holdings_.Rebalance(request));
+    TY_RETURN_IF_ERROR(admin_.Rebalance(request));
     v1::RebalanceResponse response;
-    TY_ASSIGN_OR_RETURN(*response.mutable_info(), holdings_.DescribeCluster());
+    TY_ASSIGN_OR_RETURN(*response.mutable_info(), admin_.DescribeCluster());
     return call.Write(response);
   }
 
   absl::Status Promote(BlockingCall& call, v1::PromoteRequest& request) {
     TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, "*"));
-    TY_RETURN_IF_ERROR(holdings_.Promote(request));
+    TY_RETURN_IF_ERROR(admin_.Promote(request));
     return call.Write(v1::PromoteResponse());
   }
 
@@ -194,21 +193,21 @@ class NativeService final : public Service {
   }
 
   absl::Status RunLater(UnaryCall& call, std::function<absl::Status()> work) {
-    holdings_.Run(std::move(work), std::bind_front(&UnaryCall::End, &call));
+    admin_.Run(std::move(work), std::bind_front(&UnaryCall::End, &call));
     return call.Later();
   }
 
   Store& store_;
-  Holdings& holdings_;
+  ResourceAdmin& admin_;
   ResourceManager& manager_;
   const Backend backend_;
 };
 
 }  // namespace
 
-std::unique_ptr<Service> MakeNativeService(Store& store, Holdings& holdings,
+std::unique_ptr<Service> MakeNativeService(Store& store, ResourceAdmin& admin,
                                            const Backend& backend) {
-  return std::make_unique<NativeService>(store, holdings, backend);
+  return std::make_unique<NativeService>(store, admin, backend);
 }
 
 }  // namespace tensoryard

@@ -3,9 +3,9 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "server/address.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "server/net/address.h"
 
 namespace tensoryard {
 namespace {
@@ -20,14 +20,14 @@ constexpr int64_t kLargeBytes = 16 << 20;
 
 }  // namespace
 
-SocketExecute::SocketExecute(const Terms& terms, int socket)
-    : terms_(terms),
+SocketExecute::SocketExecute(const Params& params, int socket)
+    : params_(params),
       socket_(socket),
       call_(socket, std::bind_front(&SocketExecute::MakeRoom, this)) {
   has_ended_ = !call_.StartAsServer().ok();
 }
 
-SocketExecute::~SocketExecute() { terms_.backend.calls.Leave(*this); }
+SocketExecute::~SocketExecute() { params_.backend.calls.Leave(*this); }
 
 bool SocketExecute::Step() {
   std::optional<Tensor> bytes;
@@ -45,10 +45,10 @@ bool SocketExecute::Step() {
     if (bytes) {
       NoteSent();
       running_.emplace();
-      access = terms_.backend.gate.Identify(call_.headers().authorization);
+      access = params_.backend.gate.Identify(call_.headers().authorization);
     }
   }
-  const Backend& backend = terms_.backend;
+  const Backend& backend = params_.backend;
   const absl::Status entered = must_enter ? backend.calls.Enter(*this) : absl::OkStatus();
   if (must_enter && backend.gate.phase() == Phase::kStopping) Stop();  // It may have missed that.
   if (!entered.ok()) access = entered;
@@ -67,10 +67,9 @@ bool SocketExecute::Step() {
 }
 
 absl::StatusOr<Tensor> SocketExecute::MakeRoom(int64_t bytes) {
-  const Backend& backend = terms_.backend;
+  const Backend& backend = params_.backend;
   if (!is_admitted_) {
-    if (call_.headers().path != client::kExecuteStreamPath)
-      return Invalid("it must call %s", kMethod);
+    if (call_.headers().path != kExecuteStreamPath) return Invalid("it must call %s", kMethod);
     const absl::Status status = backend.gate.Admit(call_.headers().authorization, kMethod).status();
     if (!status.ok()) backend.activity.OnCallError(kMethod, status.code());
     TY_RETURN_IF_ERROR(status);
@@ -80,7 +79,7 @@ absl::StatusOr<Tensor> SocketExecute::MakeRoom(int64_t bytes) {
     return MessageTooLarge("request", bytes, backend.max_message_bytes);
   if (bytes <= kSmallBytes) return Tensor::Allocate(DType::kUint8, {bytes});
   NoteSending(bytes);  // It has as long to arrive as a reply has to leave.
-  return Tensor::Allocate(DType::kUint8, {bytes}, {.budget = &terms_.buffers});
+  return Tensor::Allocate(DType::kUint8, {bytes}, {.budget = &params_.buffers});
 }
 
 void SocketExecute::Run(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
@@ -95,7 +94,7 @@ void SocketExecute::Run(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
 // Unless it fails, Finish follows, on any thread.
 absl::Status SocketExecute::Start(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
   TY_RETURN_IF_ERROR(access.status());
-  ExecuteRequest request(terms_.backend, *access);
+  ExecuteRequest request(params_.backend, *access);
   TY_RETURN_IF_ERROR(request.Parse(std::exchange(bytes, {})));
   if (request.is_cancel()) return Invalid("it has no request to cancel");
   const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()),
@@ -127,9 +126,9 @@ void SocketExecute::CheckPulse() {
   silent_since_ = std::min(silent_since_, now);
   if (!is_admitted_ && now - opened_ > kGreetingTime) {
     Settle(absl::UnavailableError("it has sent no request"));
-  } else if (now - silent_since_ >= terms_.patience) {
+  } else if (now - silent_since_ >= params_.patience) {
     Settle(absl::UnavailableError("it answers no ping"));
-  } else if (now - silent_since_ >= terms_.patience / 2 && !std::exchange(has_pinged_, true)) {
+  } else if (now - silent_since_ >= params_.patience / 2 && !std::exchange(has_pinged_, true)) {
     Settle(call_.Ping());
     Watch();
   }
@@ -181,7 +180,7 @@ void SocketExecute::Watch() {
   const uint32_t wanted = call_.awaited().events == POLLOUT ? EPOLLOUT : EPOLLIN;
   if (std::exchange(watched_, wanted) == wanted) return;
   epoll_event event = {.events = wanted | EPOLLONESHOT, .data = {.fd = socket_}};
-  epoll_ctl(terms_.epoll, EPOLL_CTL_MOD, socket_, &event);
+  epoll_ctl(params_.epoll, EPOLL_CTL_MOD, socket_, &event);
 }
 
 }  // namespace tensoryard

@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "client/cpp/socket_call.h"
 #include "server/native/execute_request.h"
+#include "wire/socket_call.h"
 
 namespace tensoryard {
 
@@ -13,7 +13,7 @@ namespace tensoryard {
 // and the client asks again through gRPC, which says why. Thread-safe.
 class SocketExecute final : public OpenCalls::Call {
  public:
-  struct Terms {
+  struct Params {
     Backend backend;
     MemoryBudget& buffers;  // For requests that are arriving.
     std::chrono::milliseconds patience;
@@ -21,7 +21,7 @@ class SocketExecute final : public OpenCalls::Call {
   };
 
   // `terms` must outlive it. Their epoll must have `socket`, as a one-shot event of that number.
-  SocketExecute(const Terms& terms, int socket);
+  SocketExecute(const Params& params, int socket);
   ~SocketExecute() override;
 
   // For each of the socket's events. False once it has ended and has no request running.
@@ -46,11 +46,11 @@ class SocketExecute final : public OpenCalls::Call {
   void Settle(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Watch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  const Terms& terms_;
+  const Params& params_;
   const int socket_;  // That of call_, for use without the lock.
   const Instant opened_ = Now();
   Mutex mu_;  // OpenCalls takes it under its own lock, so that is never called under this.
-  client::SocketCall call_ ABSL_GUARDED_BY(mu_);
+  SocketCall call_ ABSL_GUARDED_BY(mu_);
   std::optional<Running> running_ ABSL_GUARDED_BY(mu_);
   Instant silent_since_ ABSL_GUARDED_BY(mu_) = kNever;  // As CheckPulse has seen it.
   size_t unsent_bytes_ ABSL_GUARDED_BY(mu_) = 0;        // Of the reply, when Settle last looked.

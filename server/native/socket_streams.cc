@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "resources/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace tensoryard {
 namespace {
@@ -16,10 +16,10 @@ constexpr int64_t kBytesOfAConnection = 64 << 10;
 SocketStreams::SocketStreams(const Backend& backend, int64_t buffer_bytes,
                              std::chrono::milliseconds patience)
     : buffers_(buffer_bytes),
-      terms_{backend, buffers_, patience, epoll_create1(EPOLL_CLOEXEC)},
+      params_{backend, buffers_, patience, epoll_create1(EPOLL_CLOEXEC)},
       closing_(eventfd(0, EFD_CLOEXEC)) {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = closing_}};
-  if (epoll_ctl(terms_.epoll, EPOLL_CTL_ADD, closing_, &event) != 0) return;  // gRPC serves all.
+  if (epoll_ctl(params_.epoll, EPOLL_CTL_ADD, closing_, &event) != 0) return;  // gRPC serves all.
   threads_.resize(MachineThreadCount());
   for (std::jthread& thread : threads_) thread = std::jthread([this] { Work(); });
 }
@@ -33,18 +33,18 @@ SocketStreams::~SocketStreams() {
   eventfd_write(closing_, 1);
   threads_.clear();
   close(closing_);
-  close(terms_.epoll);
+  close(params_.epoll);
 }
 
 bool SocketStreams::Adopt(int socket) {
-  if (threads_.empty() || !client::SocketCall::IsOpening(socket)) return false;
+  if (threads_.empty() || !SocketCall::IsOpening(socket)) return false;
   const std::lock_guard lock(mu_);
   epoll_event event = {.events = EPOLLIN | EPOLLONESHOT, .data = {.fd = socket}};
   if (std::ssize(calls_) >= buffers_.limit() / kBytesOfAConnection ||
-      epoll_ctl(terms_.epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
+      epoll_ctl(params_.epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
     return false;
   }
-  calls_[socket] = std::make_shared<SocketExecute>(terms_, socket);
+  calls_[socket] = std::make_shared<SocketExecute>(params_, socket);
   return true;
 }
 
@@ -68,7 +68,7 @@ std::vector<std::shared_ptr<SocketExecute>> SocketStreams::All() {
 // It takes one event at a time, and leaves the others to threads that are free.
 void SocketStreams::Work() {
   for (epoll_event event = {};;) {
-    if (epoll_wait(terms_.epoll, &event, 1, -1) != 1) continue;
+    if (epoll_wait(params_.epoll, &event, 1, -1) != 1) continue;
     const int socket = event.data.fd;
     if (socket == closing_) return;
     std::unique_lock lock(mu_);

@@ -34,7 +34,7 @@ class SocketStreams {
   void Work();
 
   MemoryBudget buffers_;
-  const SocketExecute::Terms terms_;
+  const SocketExecute::Params params_;
   const int closing_;  // An eventfd, which ends the threads.
   std::mutex mu_;
   std::condition_variable one_has_ended_;

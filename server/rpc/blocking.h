@@ -6,7 +6,7 @@
 #include "grpcpp/support/sync_stream.h"
 #include "server/rpc/service.h"
 #include "server/rpc/stream.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 
@@ -14,10 +14,10 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
  public:
   using Stream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-  Blocking(const Service::Terms& terms, AccessPtr access, grpc::ServerContext& context,
+  Blocking(const Service::Params& params, AccessPtr access, grpc::ServerContext& context,
            Stream& stream)
-      : terms_(terms), access_(std::move(access)), context_(context), stream_(stream) {}
-  ~Blocking() override { terms_.calls.Leave(*this); }
+      : params_(params), access_(std::move(access)), context_(context), stream_(stream) {}
+  ~Blocking() override { params_.calls.Leave(*this); }
 
   const Access& access() const override { return *access_; }
   absl::Status CheckWanted() const override {
@@ -32,13 +32,13 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
     TY_RETURN_IF_ERROR(CheckWanted());
     if (!came) return false;
     message_room_.Resize(0);
-    TY_ASSIGN_OR_RETURN(message_room_, ParseWeighed(bytes, ForRequests(terms_.budget), message));
+    TY_ASSIGN_OR_RETURN(message_room_, ParseWeighed(bytes, ForRequests(params_.budget), message));
     return true;
   }
 
   absl::Status Write(const google::protobuf::Message& message) override {
     grpc::ByteBuffer bytes;
-    EncodeFrame(message, {}, bytes, &terms_.budget);
+    EncodeFrame(message, {}, bytes, &params_.budget);
     NoteSending(0);
     const bool went = stream_.Write(bytes);
     NoteSent();
@@ -54,7 +54,7 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
   void Drop() override { Cancel(); }
   std::string client_host() const override { return PeerHost(context_); }
 
-  const Service::Terms& terms_;
+  const Service::Params& params_;
   const AccessPtr access_;
   grpc::ServerContext& context_;
   Stream& stream_;

@@ -21,7 +21,7 @@ class CallRouter {
   virtual ~CallRouter() = default;
 
   // UNAVAILABLE unless this daemon serves it now. `wait` is as in Router::Admit.
-  virtual absl::StatusOr<std::unique_ptr<Router::Pass>> Enter(
+  virtual absl::StatusOr<std::unique_ptr<Router::Permit>> Enter(
       int slot, std::shared_ptr<Cancellation> wait) = 0;
   // `method` is SERVICE/METHOD within that package. The references must last until `done`.
   virtual void Forward(int slot, const std::string& method,

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/cancellation.h"
 #include "google/protobuf/message.h"
-#include "resources/access.h"
-#include "resources/cancellation.h"
+#include "resources/access/access.h"
 
 namespace grpc {
 class ByteBuffer;

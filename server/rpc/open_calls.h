@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
-#include "resources/timer.h"
+#include "base/timer.h"
 
 namespace tensoryard {
 

@@ -8,7 +8,7 @@ namespace {
 // A call that holds a pass until it ends. It then deletes itself.
 class AdmittedCall final : public UnaryCall {
  public:
-  AdmittedCall(UnaryCall& call, std::unique_ptr<Router::Pass> pass,
+  AdmittedCall(UnaryCall& call, std::unique_ptr<Router::Permit> pass,
                std::shared_ptr<Cancellation> wait)
       : call_(call), pass_(std::move(pass)), wait_(std::move(wait)) {}
 
@@ -53,7 +53,7 @@ class AdmittedCall final : public UnaryCall {
   }
 
   UnaryCall& call_;
-  std::unique_ptr<Router::Pass> pass_;
+  std::unique_ptr<Router::Permit> pass_;
   const std::shared_ptr<Cancellation> wait_;
   bool is_later_ = false;
   std::atomic<int> parties_ = 2;
@@ -66,7 +66,7 @@ absl::Status RoutedService::Route(UnaryCall& call, const char* method, int slot,
                                   absl::FunctionRef<absl::Status(UnaryCall&)> handle) {
   if (way_.router == nullptr) return handle(call);
   const auto wait = std::make_shared<Cancellation>();
-  absl::StatusOr<std::unique_ptr<Router::Pass>> pass = way_.router->Enter(slot, wait);
+  absl::StatusOr<std::unique_ptr<Router::Permit>> pass = way_.router->Enter(slot, wait);
   if (pass.ok()) return (new AdmittedCall(call, *std::move(pass), wait))->Serve(handle);
   if (way_.is_for_peers) return pass.status();
   TY_RETURN_IF_ERROR(call.Open(wait, /*waits=*/true));

@@ -18,8 +18,8 @@ class RoutedService : public Service {
 
  protected:
   // `name` is without its `package`.
-  RoutedService(const std::string& package, std::string name, const Terms& terms, const Way& way)
-      : Service((way.is_for_peers ? CallRouter::kPackage : package) + "." + name, terms),
+  RoutedService(const std::string& package, std::string name, const Params& params, const Way& way)
+      : Service((way.is_for_peers ? CallRouter::kPackage : package) + "." + name, params),
         name_(std::move(name)),
         way_(way) {}
 

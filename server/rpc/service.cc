@@ -33,7 +33,7 @@ class Service::Methods final : public grpc::Service,
  public:
   using Type = grpc::internal::RpcMethod::RpcType;
 
-  Methods(std::string name, const Terms& terms) : terms(terms), name_(std::move(name)) {}
+  Methods(std::string name, const Params& params) : params(params), name_(std::move(name)) {}
 
   void Add(const char* method, Type type, grpc::internal::MethodHandler* handler, bool blocks) {
     const std::string& path = paths_.emplace_back(absl::StrCat("/", name_, "/", method));
@@ -43,22 +43,22 @@ class Service::Methods final : public grpc::Service,
 
   absl::StatusOr<AccessPtr> Admit(const grpc::ServerContextBase& context, const char* method,
                                   bool even_in_recovery = false) const {
-    if (terms.gate == nullptr) return Access::Unrestricted();
+    if (params.gate == nullptr) return Access::Unrestricted();
     // gRPC builds the map of a call's metadata only when asked.
-    const bool needs_token = terms.gate->has_tokens();
-    return terms.gate->Admit(needs_token ? Gate::AuthorizationOf(context) : "", method,
-                             even_in_recovery);
+    const bool needs_token = params.gate->has_tokens();
+    return params.gate->Admit(needs_token ? Gate::AuthorizationOf(context) : "", method,
+                              even_in_recovery);
   }
 
   void NoteEnd(const grpc::ServerContextBase& context, const char* method,
                const absl::Status& status) const {
-    if (terms.gate != nullptr) terms.gate->NoteEnd(context, method, status);
+    if (params.gate != nullptr) params.gate->NoteEnd(context, method, status);
   }
 
   const std::string& name() const { return name_; }
-  Unary* AllocateMessages() override { return new Unary(terms); }
+  Unary* AllocateMessages() override { return new Unary(params); }
 
-  const Terms terms;
+  const Params params;
   std::atomic<int> blocking_calls = 0;
 
  private:
@@ -66,8 +66,8 @@ class Service::Methods final : public grpc::Service,
   std::deque<std::string> paths_;
 };
 
-Service::Service(std::string name, const Terms& terms)
-    : methods_(std::make_unique<Methods>(std::move(name), terms)) {}
+Service::Service(std::string name, const Params& params)
+    : methods_(std::make_unique<Methods>(std::move(name), params)) {}
 
 Service::~Service() = default;
 
@@ -75,7 +75,7 @@ grpc::Service& Service::for_grpc() { return *methods_; }
 
 const std::string& Service::name() const { return methods_->name(); }
 
-const Service::Terms& Service::terms() const { return methods_->terms; }
+const Service::Params& Service::params() const { return methods_->params; }
 
 void Service::AddUnary(const char* method, const Message* request, const Message* reply,
                        bool even_in_recovery, UnaryHandler handler) {
@@ -119,8 +119,8 @@ void Service::AddBlocking(const char* method, const Message& request,
                    "which is the limit; try again later",
                    kMaxBlockingCalls);
     }
-    Blocking call(methods.terms, std::move(access), context, stream);
-    TY_RETURN_IF_ERROR(methods.terms.calls.Enter(call));
+    Blocking call(methods.params, std::move(access), context, stream);
+    TY_RETURN_IF_ERROR(methods.params.calls.Enter(call));
     const std::unique_ptr<Message> first(request.New());
     TY_ASSIGN_OR_RETURN(const bool came, call.Read(*first, /*is_timed=*/true));
     return came ? handler(call, *first) : Invalid("%s needs a request, got none", method);

@@ -29,7 +29,7 @@ std::string PeerHost(const grpc::ServerContextBase& context);
 class Service {
  public:
   // All must outlive the service's server.
-  struct Terms {
+  struct Params {
     const Gate* gate;  // Null lets everyone in, in every phase.
     OpenCalls& calls;
     MemoryBudget& budget;
@@ -46,7 +46,7 @@ class Service {
   using Message = google::protobuf::Message;
 
   // `name` includes the package.
-  Service(std::string name, const Terms& terms);
+  Service(std::string name, const Params& params);
 
   // Each `method` must be a literal.
   template <typename Self, typename Request, typename Reply>
@@ -77,7 +77,7 @@ class Service {
   void AddUnary(const char* method, const Message* request, const Message* reply,
                 bool even_in_recovery, UnaryHandler handler);
 
-  const Terms& terms() const;
+  const Params& params() const;
 
  private:
   class Methods;

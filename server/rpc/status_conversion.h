@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "base/text.h"
 #include "grpcpp/support/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard {
 

@@ -7,7 +7,7 @@
 #include "grpcpp/impl/codegen/server_callback_handlers.h"
 #include "server/rpc/service.h"
 #include "server/rpc/stream.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 
@@ -16,7 +16,7 @@ class Unary final : public UnaryCall,
                     public grpc::MessageHolder<grpc::ByteBuffer, grpc::ByteBuffer>,
                     OpenCalls::Call {
  public:
-  explicit Unary(const Service::Terms& terms) : terms_(terms) {
+  explicit Unary(const Service::Params& params) : params_(params) {
     set_request(&request_bytes_);
     set_response(&reply_bytes_);
   }
@@ -33,7 +33,7 @@ class Unary final : public UnaryCall,
       if (request == nullptr) return handler(*this, nullptr, nullptr);
       google::protobuf::Message* parsed = request->New(&arena_);
       TY_ASSIGN_OR_RETURN(request_room_,
-                          ParseWeighed(request_bytes_, ForRequests(terms_.budget), *parsed));
+                          ParseWeighed(request_bytes_, ForRequests(params_.budget), *parsed));
       return handler(*this, parsed, reply_ = reply->New(&arena_));
     }();
     if (!is_later_) End(status);
@@ -59,7 +59,7 @@ class Unary final : public UnaryCall,
     cancellation_ = std::move(cancellation);
     waits_ = waits;
     is_open_ = true;
-    return terms_.calls.Enter(*this);
+    return params_.calls.Enter(*this);
   }
 
   absl::Status Later() override {
@@ -68,14 +68,14 @@ class Unary final : public UnaryCall,
   }
 
   void End(const absl::Status& status) override {
-    const bool is_stopped = absl::IsCancelled(status) && terms_.gate != nullptr &&
-                            terms_.gate->phase() == Phase::kStopping;
+    const bool is_stopped = absl::IsCancelled(status) && params_.gate != nullptr &&
+                            params_.gate->phase() == Phase::kStopping;
     status_ = is_stopped ? CheckServing(Phase::kStopping) : status;
-    if (terms_.gate != nullptr) terms_.gate->NoteEnd(*context_, method_, status_);
+    if (params_.gate != nullptr) params_.gate->NoteEnd(*context_, method_, status_);
     if (status_.ok() && reply_ != nullptr && !reply_bytes_.Valid())
-      EncodeFrame(*reply_, {}, reply_bytes_, &terms_.budget);
+      EncodeFrame(*reply_, {}, reply_bytes_, &params_.budget);
     if (const size_t bytes = reply_bytes_.Length(); bytes >= kMinWatchedReplyBytes) {
-      if (!std::exchange(is_open_, true)) terms_.calls.EnterAnyway(*this);
+      if (!std::exchange(is_open_, true)) params_.calls.EnterAnyway(*this);
       NoteSending(bytes);
       NoteUnread(bytes);
       NoteProgress(bytes);
@@ -112,11 +112,11 @@ class Unary final : public UnaryCall,
   void Drop() override { context_->TryCancel(); }
   std::string client_host() const override { return peer_host(); }
   void Release() override {
-    if (is_open_) terms_.calls.Leave(*this);
+    if (is_open_) params_.calls.Leave(*this);
     delete this;
   }
 
-  const Service::Terms& terms_;
+  const Service::Params& params_;
   grpc::CallbackServerContext* context_ = nullptr;
   const char* method_ = nullptr;
   AccessPtr access_;

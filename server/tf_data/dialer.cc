@@ -5,11 +5,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "server/address.h"
-#include "server/rpc/peer.h"
-#include "tensor/framing.h"
-#include "tensor/text.h"
+#include "base/text.h"
+#include "server/net/address.h"
+#include "server/rpc/remote_server.h"
 #include "tensorflow/data/service.pb.h"
+#include "wire/framing.h"
 
 namespace tensoryard {
 namespace {
@@ -52,7 +52,7 @@ void TfDataDialer::Register(Request request, Callback<absl::StatusOr<std::string
     TY_RETURN_IF_ERROR(ParseWeighed(**bytes, {}, reply).status());
     return reply.id();
   };
-  Peer(request.address, kMaxReplyBytes)
+  RemoteServer(request.address, kMaxReplyBytes)
       .Call("/tensorflow.data.DispatcherService/GetOrRegisterDataset", registration,
             Now() + kDialTimeout, request.cancellation.get(),
             [read_id, done = std::move(done)](auto bytes) { done(read_id(std::move(bytes))); });

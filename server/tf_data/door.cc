@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "server/tf_data/iterations.h"
-#include "tensor/graph_framing.h"
-#include "tensor/weigh.h"
 #include "tensorflow/data/service.pb.h"
+#include "wire/graph_framing.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard {
 
@@ -32,14 +32,14 @@ using Shared = TfDataDoor::Shared;
 // All of a door's callers have the same rights, so the ids of jobs and clients that follow from
 // this need no further check.
 template <auto kId, Right kRight = Right::kRead, typename Request>
-absl::StatusOr<int> SlotOfDataset(const Access& access, const Request& request) {
+absl::StatusOr<int> HashSlotOfDataset(const Access& access, const Request& request) {
   const Handle name = DatasetEngine::NameOf((request.*kId)());
   TY_RETURN_IF_ERROR(access.Check(kRight, name.container));
-  return SlotOfName(name);
+  return HashSlotOfName(name);
 }
 
 template <auto kId, typename Request>
-absl::StatusOr<int> SlotOfId(const Access&, const Request& request) {
+absl::StatusOr<int> HashSlotOfId(const Access&, const Request& request) {
   return Iterations::SlotOf((request.*kId)());
 }
 
@@ -49,24 +49,24 @@ absl::StatusOr<EntryPtr> FindDataset(const Shared& shared, const std::string& id
 
 class Dispatcher final : public RoutedService {
  public:
-  Dispatcher(const Terms& terms, const Way& way, std::shared_ptr<Shared> shared)
-      : RoutedService("tensorflow.data", "DispatcherService", terms, way),
+  Dispatcher(const Params& params, const Way& way, std::shared_ptr<Shared> shared)
+      : RoutedService("tensorflow.data", "DispatcherService", params, way),
         shared_(std::move(shared)) {
     Add("GetVersion", &Dispatcher::GetVersion);
     Add("GetDataServiceConfig", &Dispatcher::GetDataServiceConfig);
     AddRouted("GetOrRegisterDataset", &Dispatcher::GetOrRegisterDataset,
-              SlotOfDataset<&tf::Registration::id, Right::kWrite>);
+              HashSlotOfDataset<&tf::Registration::id, Right::kWrite>);
     AddRouted("GetDataServiceMetadata", &Dispatcher::GetDataServiceMetadata,
-              SlotOfDataset<&tf::DatasetId::id>);
+              HashSlotOfDataset<&tf::DatasetId::id>);
     AddRouted("DisableCompressionAtRuntime", &Dispatcher::DisableCompressionAtRuntime,
-              SlotOfDataset<&tf::DatasetId::id>);
+              HashSlotOfDataset<&tf::DatasetId::id>);
     AddRouted("GetOrCreateJob", &Dispatcher::GetOrCreateJob,
-              SlotOfDataset<&tf::JobRequest::dataset_id>);
+              HashSlotOfDataset<&tf::JobRequest::dataset_id>);
     AddRouted("GetOrCreateIteration", &Dispatcher::GetOrCreateIteration,
-              SlotOfId<&tf::IterationRequest::job_id>);
-    AddRouted("ClientHeartbeat", &Dispatcher::ClientHeartbeat, SlotOfId<&tf::ClientId::id>);
+              HashSlotOfId<&tf::IterationRequest::job_id>);
+    AddRouted("ClientHeartbeat", &Dispatcher::ClientHeartbeat, HashSlotOfId<&tf::ClientId::id>);
     AddRouted("ReleaseIterationClient", &Dispatcher::ReleaseIterationClient,
-              SlotOfId<&tf::ClientId::id>);
+              HashSlotOfId<&tf::ClientId::id>);
     AddRaw("WorkerHeartbeat", [](UnaryCall&) {
       return absl::UnimplementedError(
           "tensoryard runs pipelines itself and takes no workers; start none");
@@ -91,7 +91,7 @@ class Dispatcher final : public RoutedService {
                                                 .knows_cardinality = true,
                                                 .cancellation = cancellation,
                                                 .folders = shared_->folders};
-    const Allocator allocator = {.budget = &terms().budget.For(registration.name.container)};
+    const Allocator allocator = {.budget = &params().budget.For(registration.name.container)};
     TY_ASSIGN_OR_RETURN(registration.graph, TextScalar(request.dataset().graph(), allocator));
     TY_RETURN_IF_ERROR(
         ParseWeighed("metadata", request.metadata(), allocator, registration.metadata).status());
@@ -201,9 +201,9 @@ void EncodeElement(const Element& element, MemoryBudget& budget, grpc::ByteBuffe
 
 class Worker final : public RoutedService {
  public:
-  Worker(const Terms& terms, const Way& way, std::shared_ptr<Shared> shared)
-      : RoutedService("tensorflow.data", "WorkerService", terms, way), shared_(std::move(shared)) {
-    AddRouted("GetElement", &Worker::GetElement, SlotOfId<&tf::ElementRequest::task_id>);
+  Worker(const Params& params, const Way& way, std::shared_ptr<Shared> shared)
+      : RoutedService("tensorflow.data", "WorkerService", params, way), shared_(std::move(shared)) {
+    AddRouted("GetElement", &Worker::GetElement, HashSlotOfId<&tf::ElementRequest::task_id>);
   }
 
  private:
@@ -242,11 +242,11 @@ TfDataDoor::TfDataDoor(DatasetEngine& engine, const std::string& advertised,
                        int64_t max_message_bytes, Folders folders)
     : shared_(new Shared{engine, advertised, max_message_bytes, std::move(folders)}) {}
 
-std::vector<std::unique_ptr<Service>> TfDataDoor::MakeServices(const Service::Terms& terms,
+std::vector<std::unique_ptr<Service>> TfDataDoor::MakeServices(const Service::Params& params,
                                                                const RoutedService::Way& way) {
   std::vector<std::unique_ptr<Service>> services;
-  services.push_back(std::make_unique<Dispatcher>(terms, way, shared_));
-  services.push_back(std::make_unique<Worker>(terms, way, shared_));
+  services.push_back(std::make_unique<Dispatcher>(params, way, shared_));
+  services.push_back(std::make_unique<Worker>(params, way, shared_));
   return services;
 }
 

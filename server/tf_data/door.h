@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "resources/folders.h"
+#include "resources/access/folders.h"
 #include "server/rpc/routed_service.h"
 
 namespace tensoryard {
@@ -20,7 +20,7 @@ class TfDataDoor {
   TfDataDoor(DatasetEngine& engine, const std::string& advertised, int64_t max_message_bytes,
              Folders folders);
 
-  std::vector<std::unique_ptr<Service>> MakeServices(const Service::Terms& terms,
+  std::vector<std::unique_ptr<Service>> MakeServices(const Service::Params& params,
                                                      const RoutedService::Way& way);
 
   struct Shared;

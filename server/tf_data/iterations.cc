@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard {
 namespace {
@@ -12,7 +12,7 @@ constexpr size_t kMaxJobNameBytes = 4096;
 
 // Random, so that a client from before a restart meets no other's.
 int64_t NewIdFor(const Handle& dataset) {
-  return static_cast<int64_t>((NewId() >> 12) + 1) * kSlotCount + SlotOfName(dataset);
+  return static_cast<int64_t>((NewId() >> 12) + 1) * kHashSlotCount + HashSlotOfName(dataset);
 }
 
 absl::Status Forgotten() {

@@ -30,7 +30,7 @@ class Iterations {
   using IterationPtr = std::shared_ptr<Iteration>;
 
   // Each id of a job or a client tells its dataset's slot, and is above all slots.
-  static int SlotOf(int64_t id) { return id & (kSlotCount - 1); }
+  static int SlotOf(int64_t id) { return id & (kHashSlotCount - 1); }
 
   explicit Iterations(DatasetEngine& engine) : engine_(engine) {}
 

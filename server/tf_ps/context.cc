@@ -1,8 +1,8 @@
 #include "server/tf_ps/context.h"
 
 #include "absl/strings/str_format.h"
+#include "base/text.h"
 #include "server/tf_ps/values.h"
-#include "tensor/text.h"
 
 namespace tensoryard::tf_ps {
 namespace {
@@ -60,9 +60,9 @@ absl::Status Context::SetCluster(const eager::Placement& placement, const Caller
 std::shared_ptr<Step> Context::NewStep(Caller caller, std::optional<int64_t> step_id,
                                        std::function<void()> on_wait) {
   const MutexLock lock(mu_);
-  return std::make_shared<Step>(Step::Terms{workspace_, std::move(caller), cluster_,
-                                            step_id.value_or(static_cast<int64_t>(id_)),
-                                            std::move(on_wait)});
+  return std::make_shared<Step>(Step::Params{workspace_, std::move(caller), cluster_,
+                                             step_id.value_or(static_cast<int64_t>(id_)),
+                                             std::move(on_wait)});
 }
 
 absl::StatusOr<GraphValues> Context::InputsOf(const eager::Operation& operation) const {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "server/address.h"
-#include "tensor/text.h"
+#include "base/text.h"
+#include "server/net/address.h"
 #include "tensorflow/tasks.pb.h"
 
 namespace tensoryard::tf_ps {
@@ -36,15 +36,15 @@ absl::StatusOr<std::string> Dialer::Choose(const Route& route) const {
                Quote(route.address), route.caller);
 }
 
-absl::StatusOr<std::shared_ptr<const Peer>> Dialer::Connect(const Route& route) {
+absl::StatusOr<std::shared_ptr<const RemoteServer>> Dialer::Connect(const Route& route) {
   TY_ASSIGN_OR_RETURN(const std::string address, Choose(route));
   const MutexLock lock(mu_);
   if (connections_.size() >= kMaxConnections) connections_.erase(connections_.begin());
   Connection& connection = connections_[route];
   if (connection.peer == nullptr) {
-    connection = {
-        std::make_shared<const Peer>(address, options_.max_message_bytes, options_.quota.get()),
-        Now()};
+    connection = {std::make_shared<const RemoteServer>(address, options_.max_message_bytes,
+                                                       options_.quota.get()),
+                  Now()};
   }
   return connection.peer;
 }
@@ -63,13 +63,13 @@ void Dialer::Pull(const Route& route, int64_t step_id, const std::string& key,
     done(std::move(bytes));
   };
   auto call = [request = std::move(request), cancellation = std::move(cancellation),
-               answered =
-                   std::move(answered)](const absl::StatusOr<std::shared_ptr<const Peer>>& peer) {
+               answered = std::move(answered)](
+                  const absl::StatusOr<std::shared_ptr<const RemoteServer>>& peer) {
     if (!peer.ok()) return answered(peer.status());
     (*peer)->Call("/tensorflow.WorkerService/RecvTensor", request, kNever, cancellation.get(),
                   answered);
   };
-  std::shared_ptr<const Peer> known;
+  std::shared_ptr<const RemoteServer> known;
   {
     const MutexLock lock(mu_);
     if (const auto found = connections_.find(route); found != connections_.end()) {

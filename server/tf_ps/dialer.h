@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "server/rpc/peer.h"
+#include "server/rpc/remote_server.h"
 #include "server/tf_ps/host.h"
 
 namespace tensoryard::tf_ps {
@@ -28,13 +28,13 @@ class Dialer final : public Puller {
 
  private:
   struct Connection {
-    std::shared_ptr<const Peer> peer;
+    std::shared_ptr<const RemoteServer> peer;
     Instant last_use;
   };
 
   // What to dial, or PERMISSION_DENIED. It may wait for a name server.
   absl::StatusOr<std::string> Choose(const Route& route) const;
-  absl::StatusOr<std::shared_ptr<const Peer>> Connect(const Route& route);
+  absl::StatusOr<std::shared_ptr<const RemoteServer>> Connect(const Route& route);
 
   const Options options_;
   Mutex mu_;

@@ -2,13 +2,13 @@
 
 #include <utility>
 
+#include "base/log.h"
+#include "base/text.h"
 #include "resources/names.h"
 #include "server/tf_ps/enqueue_stream.h"
 #include "server/tf_ps/lane.h"
 #include "server/tf_ps/sessions.h"
 #include "server/tf_ps/values.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard::tf_ps {
 
@@ -47,15 +47,15 @@ absl::StatusOr<std::shared_ptr<Cancellation>> OpenWait(UnaryCall& call) {
 
 class EagerService final : public Service {
  public:
-  EagerService(const Terms& terms, Door::State& state)
-      : Service("tensorflow.eager.EagerService", terms), state_(state) {
+  EagerService(const Params& params, Door::State& state)
+      : Service("tensorflow.eager.EagerService", params), state_(state) {
     Add("CreateContext", &EagerService::CreateContext);
     Add("UpdateContext", &EagerService::UpdateContext);
     Add("KeepAlive", &EagerService::KeepAlive);
     Add("CloseContext", &EagerService::CloseContext);
     Add("Enqueue", &EagerService::Enqueue);
-    AddStream("StreamingEnqueue",
-              std::bind_front(StartEnqueueStream, std::ref(state.contexts), std::ref(terms.calls)));
+    AddStream("StreamingEnqueue", std::bind_front(StartEnqueueStream, std::ref(state.contexts),
+                                                  std::ref(params.calls)));
     Add("WaitQueueDone", &EagerService::WaitQueueDone);
     Add("RunComponentFunction", &EagerService::RunComponentFunction);
   }
@@ -116,8 +116,8 @@ class EagerService final : public Service {
 
 class WorkerService final : public Service {
  public:
-  WorkerService(const Terms& terms, Door::State& state)
-      : Service("tensorflow.WorkerService", terms), state_(state) {
+  WorkerService(const Params& params, Door::State& state)
+      : Service("tensorflow.WorkerService", params), state_(state) {
     Add("GetStatus", &WorkerService::GetStatus);
     Add("RecvTensor", &WorkerService::RecvTensor);
     AddRaw("CreateWorkerSession", [](UnaryCall&) {
@@ -156,8 +156,8 @@ class WorkerService final : public Service {
 
 class MasterService final : public Service {
  public:
-  MasterService(const Terms& terms, Door::State& state)
-      : Service("tensorflow.MasterService", terms), state_(state) {
+  MasterService(const Params& params, Door::State& state)
+      : Service("tensorflow.MasterService", params), state_(state) {
     Add("CreateSession", &MasterService::CreateSession);
     Add("ExtendSession", &MasterService::ExtendSession);
     Add("RunStep", &MasterService::RunStep);
@@ -241,11 +241,11 @@ Door::Door(ResourceManager& manager, OpObserver& observer, Router* router,
 
 Door::~Door() = default;
 
-std::vector<std::unique_ptr<Service>> Door::MakeServices(const Service::Terms& terms) {
+std::vector<std::unique_ptr<Service>> Door::MakeServices(const Service::Params& params) {
   std::vector<std::unique_ptr<Service>> services;
-  services.push_back(std::make_unique<EagerService>(terms, *state_));
-  services.push_back(std::make_unique<WorkerService>(terms, *state_));
-  services.push_back(std::make_unique<MasterService>(terms, *state_));
+  services.push_back(std::make_unique<EagerService>(params, *state_));
+  services.push_back(std::make_unique<WorkerService>(params, *state_));
+  services.push_back(std::make_unique<MasterService>(params, *state_));
   return services;
 }
 

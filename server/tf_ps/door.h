@@ -18,7 +18,7 @@ class Door {
   ~Door();
 
   // For one listener, which must go before the door does.
-  std::vector<std::unique_ptr<Service>> MakeServices(const Service::Terms& terms);
+  std::vector<std::unique_ptr<Service>> MakeServices(const Service::Params& params);
 
   // Frees what clients have left behind. For every second or so.
   void Sweep();

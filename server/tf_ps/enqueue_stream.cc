@@ -4,7 +4,7 @@
 
 #include "server/rpc/stream.h"
 #include "server/tf_ps/lane.h"
-#include "tensor/framing.h"
+#include "wire/framing.h"
 
 namespace tensoryard::tf_ps {
 namespace {

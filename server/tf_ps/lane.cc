@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "server/tf_ps/values.h"
-#include "tensor/log.h"
-#include "tensor/text.h"
 
 namespace tensoryard::tf_ps {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 #include "server/tf_ps/workspace.h"
-#include "tensor/text.h"
-#include "tensor/weigh.h"
 #include "tensorflow/eager/service.pb.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard::tf_ps {
 namespace {

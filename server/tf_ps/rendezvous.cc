@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tensor/text.h"
+#include "base/text.h"
 
 namespace tensoryard::tf_ps {
 

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "server/tf_ps/library.h"
 #include "server/tf_ps/step.h"
 #include "server/tf_ps/values.h"
-#include "tensor/text.h"
 
 namespace tensoryard::tf_ps {
 namespace {
@@ -63,19 +63,19 @@ class Sessions::Session {
     part->graph.clear_library();
     part->memory.Resize(kPartBytes + static_cast<int64_t>(part->graph.SpaceUsedLong()));
     const MutexLock lock(mu_);
-    if (version != std::ssize(parts_)) {
+    if (version != std::ssize(impl_)) {
       return Error(absl::StatusCode::kAborted, "the session's graph has version %d, not %d",
-                   parts_.size(), version);
+                   impl_.size(), version);
     }
-    parts_.push_back(std::move(part));
-    return std::ssize(parts_);
+    impl_.push_back(std::move(part));
+    return std::ssize(impl_);
   }
 
   absl::StatusOr<FunctionPtr> Compile(const StepRequest& request, Compiler& compiler) {
     Compiler::Nodes nodes;
     {
       const MutexLock lock(mu_);
-      for (const auto& part : parts_) {
+      for (const auto& part : impl_) {
         for (const graph::Node& node : part->graph.nodes()) nodes.push_back(&node);
       }
     }
@@ -104,7 +104,7 @@ class Sessions::Session {
   };
 
   Mutex mu_;
-  std::vector<std::shared_ptr<const Part>> parts_ ABSL_GUARDED_BY(mu_);  // None ever goes.
+  std::vector<std::shared_ptr<const Part>> impl_ ABSL_GUARDED_BY(mu_);  // None ever goes.
 };
 
 absl::Status Sessions::Create(const tensorflow::SessionRequest& request,
@@ -140,9 +140,9 @@ void Sessions::Run(const StepRequest& request, Caller caller, const Cancellation
   const absl::StatusOr<SessionPtr> found = Find(request.session_id());
   if (!found.ok()) return done(found.status());
   const SessionPtr& session = *found;
-  const auto step = std::make_shared<Step>(Step::Terms{.workspace = session->workspace,
-                                                       .caller = std::move(caller),
-                                                       .id = static_cast<int64_t>(NewId())});
+  const auto step = std::make_shared<Step>(Step::Params{.workspace = session->workspace,
+                                                        .caller = std::move(caller),
+                                                        .id = static_cast<int64_t>(NewId())});
   step->AbortOn(cancellation);
   const Callback<GraphResult> finish = [this, &request, &reply,
                                         done = std::move(done)](GraphResult results) {

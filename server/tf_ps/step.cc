@@ -5,8 +5,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 #include "server/tf_ps/values.h"
-#include "tensor/text.h"
 #include "tensorflow/tasks.pb.h"
 
 namespace tensoryard::tf_ps {
@@ -17,21 +17,21 @@ constexpr int64_t kPullBytes = 16 << 10;
 
 }  // namespace
 
-Step::Step(Terms terms)
-    : terms_(std::move(terms)),
+Step::Step(Params params)
+    : params_(std::move(params)),
       graph_host_{host_.manager, [this] { return CheckWanted(); }, host_.allocator(), this} {}
 
 void Step::Run(FunctionPtr function, GraphValues arguments, Callback<GraphResult> done) {
   function_name_ = function->name;
   absl::StatusOr<std::unique_ptr<Frame>> frame = Frame::Create(std::move(function), graph_host_);
   const absl::Status status =
-      frame.ok() ? terms_.workspace->Enter(shared_from_this()) : frame.status();
+      frame.ok() ? params_.workspace->Enter(shared_from_this()) : frame.status();
   if (!status.ok()) return done(status);
   frame_ = *std::move(frame);
   frame_->Start(std::move(arguments),
                 [this, self = shared_from_this(), done = std::move(done)](GraphResult result) {
                   frame_.reset();
-                  terms_.workspace->Leave(*this);
+                  params_.workspace->Leave(*this);
                   // The waits that a failure has ended may report before it does.
                   if (const MutexLock lock(mu_); !result.ok() && !failure_.ok()) result = failure_;
                   done(std::move(result));
@@ -82,9 +82,9 @@ void Step::EndWait(const Wait& wait) {
 }
 
 void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
-  terms_.workspace->Prepare(call, function_name_);
-  OpList list = {.access = terms_.caller.access,
-                 .scope = terms_.workspace->scope(),
+  params_.workspace->Prepare(call, function_name_);
+  OpList list = {.access = params_.caller.access,
+                 .scope = params_.workspace->scope(),
                  .observer = &host_.observer,
                  .max_message_bytes = host_.max_message_bytes,
                  .keeps_outputs = true,
@@ -93,7 +93,7 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
   if (call.def->is_stateless) list.cancellation = end_;
   if (call.def->waits) {
     list.cancellation = wait = StartWait();
-    list.on_wait = terms_.on_wait;
+    list.on_wait = params_.on_wait;
     // What a client puts as it exits is kept if there is room for it. Nothing is taken for it.
     if (call.def->outputs.empty() && !wait->Check().ok()) {
       list.cancellation = wait = std::make_shared<Cancellation>();
@@ -110,19 +110,19 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
 }
 
 absl::Status Step::Send(const std::string& key, GraphValue value) {
-  return host_.rendezvous->Send(terms_.id, key, terms_.workspace->scope(), std::move(value));
+  return host_.rendezvous->Send(params_.id, key, params_.workspace->scope(), std::move(value));
 }
 
 void Step::Receive(const std::string& sender, const std::string& key,
                    Callback<absl::StatusOr<GraphValue>> done) {
-  if (terms_.on_wait != nullptr) terms_.on_wait();
+  if (params_.on_wait != nullptr) params_.on_wait();
   const Wait wait = StartWait();
   auto received = [this, wait, done = std::move(done)](absl::StatusOr<GraphValue> value) {
     EndWait(wait);
     done(std::move(value));
   };
-  if (sender != terms_.workspace->device()) return Pull(sender, key, wait, std::move(received));
-  host_.rendezvous->Receive(terms_.id, key, *wait, std::move(received));
+  if (sender != params_.workspace->device()) return Pull(sender, key, wait, std::move(received));
+  host_.rendezvous->Receive(params_.id, key, *wait, std::move(received));
 }
 
 absl::StatusOr<Puller::Route> Step::RouteTo(const std::string& device) const {
@@ -131,10 +131,10 @@ absl::StatusOr<Puller::Route> Step::RouteTo(const std::string& device) const {
     if (absl::ConsumePrefix(&part, "job:")) task.first = std::string(part);
     if (absl::ConsumePrefix(&part, "task:") && !absl::SimpleAtoi(part, &task.second)) break;
   }
-  if (terms_.cluster == nullptr || !terms_.cluster->addresses.contains(task))
+  if (params_.cluster == nullptr || !params_.cluster->addresses.contains(task))
     return Invalid("the cluster has no task with the device %s", Quote(device));
-  return Puller::Route{terms_.cluster->addresses.at(task), terms_.cluster->creator,
-                       terms_.caller.host};
+  return Puller::Route{params_.cluster->addresses.at(task), params_.cluster->creator,
+                       params_.caller.host};
 }
 
 void Step::Pull(const std::string& sender, const std::string& key, const Wait& wait,
@@ -155,12 +155,12 @@ void Step::Pull(const std::string& sender, const std::string& key, const Wait& w
     if (pulled->transfer.is_dead()) return done(Dead());
     pulled->room = *std::move(room);
     host_.Run(CostOf(pulled->transfer.tensor()), [this, pulled, done] {
-      absl::StatusOr<GraphValue> value = terms_.workspace->Decode(pulled->transfer.tensor());
+      absl::StatusOr<GraphValue> value = params_.workspace->Decode(pulled->transfer.tensor());
       *pulled = {};
       done(std::move(value));
     });
   };
-  host_.puller.Pull(*route, terms_.id, key, wait, std::move(answered));
+  host_.puller.Pull(*route, params_.id, key, wait, std::move(answered));
 }
 
 }  // namespace tensoryard::tf_ps

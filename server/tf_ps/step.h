@@ -19,7 +19,7 @@ struct Cluster {
 // One run of a function, or of a single op. Thread-safe.
 class Step final : public GraphEffects, public std::enable_shared_from_this<Step> {
  public:
-  struct Terms {
+  struct Params {
     WorkspacePtr workspace;
     Caller caller;
     std::shared_ptr<const Cluster> cluster;  // Null in a session.
@@ -28,7 +28,7 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
     std::function<void()> on_wait;
   };
 
-  explicit Step(Terms terms);
+  explicit Step(Params params);
 
   // Only once. By the time `done` runs, the step holds no value.
   void Run(FunctionPtr function, GraphValues arguments, Callback<GraphResult> done);
@@ -42,7 +42,7 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
   using Wait = std::shared_ptr<Cancellation>;
 
   void RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) override;
-  HandlePtr Hold(Handle handle) override { return terms_.workspace->Hold(std::move(handle)); }
+  HandlePtr Hold(Handle handle) override { return params_.workspace->Hold(std::move(handle)); }
   absl::Status Send(const std::string& key, GraphValue value) override;
   void Receive(const std::string& sender, const std::string& key,
                Callback<absl::StatusOr<GraphValue>> done) override;
@@ -55,8 +55,8 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
   Wait StartWait();
   void EndWait(const Wait& wait);
 
-  const Terms terms_;
-  const Host& host_ = terms_.workspace->host();
+  const Params params_;
+  const Host& host_ = params_.workspace->host();
   const GraphHost graph_host_;
   std::string function_name_;
   std::unique_ptr<Frame> frame_;

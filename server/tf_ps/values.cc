@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "base/text.h"
 #include "resources/names.h"
-#include "tensor/text.h"
 #include "tensorflow/tasks.pb.h"
 
 namespace tensoryard::tf_ps {

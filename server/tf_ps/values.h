@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/tf_ps/host.h"
-#include "tensor/graph_framing.h"
+#include "wire/graph_framing.h"
 
 namespace tensoryard::tf_ps {
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/tf_ps/host.h"
-#include "tensor/graph_wire.h"
+#include "wire/graph_conversion.h"
 
 namespace tensoryard::tf_ps {
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard._grpc import grpc
+from tensoryard._base._grpc import grpc
 from tests.cluster.conftest import QUICK
 from tests.credentials import Authority, token_of, write_tokens
 from tests.helpers import wait_until

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard import _slots
+from tensoryard._transport import _hash_slots
 from tests import sample_state
 from tests.cluster.conftest import QUICK
 from tests.cluster.workload import Workload, connect_to_one
@@ -186,7 +186,7 @@ def test_a_change_of_all_shards_does_not_come_after_its_caller_has_given_up():
         box = tensoryard.connect(cluster.address).container("box")
         table = filled(box, 100)
         # The shard of the table's name leads, and has to wait for the other.
-        leader, other = cluster.daemons[:: 1 if _slots.of_name("box", "rows") < 512 else -1]
+        leader, other = cluster.daemons[:: 1 if _hash_slots.of_name("box", "rows") < 512 else -1]
         pinned = connect_to_one(leader.address).container("box")
         other.process.send_signal(signal.SIGSTOP)
         for change in (pinned.reset, functools.partial(pinned.delete, "rows", kind="table")):

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard import _slots
-from tensoryard._grpc import grpc
-from tensoryard._transport import SERVICE
+from tensoryard._base._grpc import grpc
+from tensoryard._transport import _hash_slots
+from tensoryard._transport._grpc_transport import SERVICE
 from tensoryard.v1 import ops_pb2, values_pb2
 from tests import sample_state
 from tests.helpers import bits, contents, everything, random_array, wait_until, with_slots
@@ -47,10 +47,16 @@ def test_the_hash_is_the_documented_one(box):
     for dtype in ("int32", "int64", "string"):
         for width in (1, 3):
             keys = random_array(random, dtype, (50, width))
-            assert _slots.of_keys(keys).tolist() == [documented_slot(key) for key in keys.tolist()]
+            assert _hash_slots.of_keys(keys).tolist() == [
+                documented_slot(key) for key in keys.tolist()
+            ]
     for name in ("w", "w/momentum", "é", "a b"):
         slot = documented_slot([b"box", name.partition("/")[0].encode()])
-        assert box.variable(name, 1).describe().state["slot"] == slot == _slots.of_name("box", name)
+        assert (
+            box.variable(name, 1).describe().state["slot"]
+            == slot
+            == _hash_slots.of_name("box", name)
+        )
 
 
 @pytest.mark.parametrize(
@@ -349,7 +355,7 @@ def test_a_part_is_served_only_by_its_shard_and_applies_once_in_each_slot(shared
         settings = {"initializer": tensoryard.Constant(0), "optimizer": tensoryard.SGD(1.0)}
         table = yard.container("parts").table("t", **ROWS | settings)
         keys = np.arange(90)
-        slots = _slots.of_keys(keys[:, None])
+        slots = _hash_slots.of_keys(keys[:, None])
 
         def step(address, chosen, **request):
             count, ones = len(chosen), [-1] * 4 * len(chosen)

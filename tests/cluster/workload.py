@@ -11,9 +11,9 @@ from collections import Counter
 import numpy as np
 
 import tensoryard
-from tensoryard._connection import Connection
-from tensoryard._credentials import Credentials
-from tensoryard._link import Unserved
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._credentials import Credentials
+from tensoryard._transport._retries import Unserved
 from tools.daemon import ROOT
 
 CHECKER = ROOT / "out/tools/linearizable"

@@ -1,6 +1,6 @@
 // An input is a series of ExecuteRequests, each as field 1 of a message.
+#include "base/await.h"
 #include "google/protobuf/unknown_field_set.h"
-#include "resources/await.h"
 #include "server/native/execute_request.h"
 #include "tests/fuzz/mutator.h"
 #include "tests/fuzz/yard.h"

@@ -4,8 +4,8 @@
 #include "client/cli/formats/safetensors.h"
 #include "client/cli/formats/text_files.h"
 #include "client/cpp/pipeline.h"
-#include "tensor/graph_wire.h"
 #include "tests/fuzz/yard.h"
+#include "wire/graph_conversion.h"
 
 namespace tensoryard::fuzz {
 namespace {

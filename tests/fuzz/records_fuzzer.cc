@@ -2,7 +2,7 @@
 // here, since no mutation would pass them.
 #include <filesystem>
 
-#include "resources/await.h"
+#include "base/await.h"
 #include "resources/durability/backup.h"
 #include "resources/durability/record.h"
 #include "resources/durability/store.h"

@@ -12,7 +12,7 @@ import pytest
 from google.protobuf import wrappers_pb2
 
 import tensoryard
-from tensoryard import _framing
+from tensoryard._transport import _framing
 from tensoryard.v1 import ops_pb2
 from tests import sample_state, tensorflow_wire
 from tests.conformance import replay

@@ -1,8 +1,8 @@
 // An input is a series of calls at TensorFlow's door. Each is a field of a message, whose number
 // says which.
+#include "base/await.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "grpcpp/support/byte_buffer.h"
-#include "resources/await.h"
 #include "server/monitor/activity.h"
 #include "server/tf_ps/lane.h"
 #include "server/tf_ps/sessions.h"

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/await.h"
 #include "google/protobuf/stubs/logging.h"
 #include "kernels/dataset/reading.h"
-#include "resources/await.h"
 #include "spdlog/spdlog.h"
 
 namespace tensoryard::fuzz {

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tensoryard
 from tensoryard import SGD, Adagrad, Adam, RowwiseAdagrad
-from tensoryard._connection import Connection
+from tensoryard._transport._connection import Connection
 from tensoryard.torch import Embedding, EmbeddingBag, EmbeddingCollection
 from tests.helpers import contents
 from tests.test_docs import PYTORCH_PAGE, run_page

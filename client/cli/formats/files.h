@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "client/cpp/files.h"
+#include "client/cpp/internal/files.h"
 
 namespace tensoryard::cli {
 

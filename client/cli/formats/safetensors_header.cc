@@ -5,9 +5,9 @@
 #include <cstring>
 #include <vector>
 
+#include "base/text.h"
 #include "nlohmann/json.hpp"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

@@ -4,12 +4,12 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 #include "client/cli/formats/number_text.h"
 #include "client/cli/formats/text_dialect.h"
 #include "client/cli/formats/text_files.h"
 #include "client/cli/formats/typed_header.h"
 #include "tensor/status.h"
-#include "tensor/text.h"
 
 namespace tensoryard::cli {
 namespace {

@@ -1,12 +1,11 @@
 """The Python client of tensoryard. Start with `connect`."""
 
 from tensoryard import data
-from tensoryard._batch import Batch, Pending
-from tensoryard._changes import Change, ChangeFeed
-from tensoryard._client import Client, connect
-from tensoryard._container import Container
-from tensoryard._dataset import Dataset, JobInfo
-from tensoryard._errors import (
+from tensoryard._api._batch import Batch, Pending
+from tensoryard._api._client import Client, connect
+from tensoryard._api._container import Container
+from tensoryard._api._raw_ops import RawOps
+from tensoryard._base._errors import (
     AbortedError,
     AlreadyExistsError,
     CancelledError,
@@ -25,7 +24,7 @@ from tensoryard._errors import (
     UnimplementedError,
     UnknownOutcomeError,
 )
-from tensoryard._infos import (
+from tensoryard._base._infos import (
     BackupInfo,
     ClusterInfo,
     ContainerInfo,
@@ -33,13 +32,15 @@ from tensoryard._infos import (
     ServerInfo,
     ShardInfo,
 )
-from tensoryard._quantile_stream import QuantileStats, QuantileStream
-from tensoryard._raw_ops import RawOps
-from tensoryard._resource import Resource
-from tensoryard._staged import StagedBatch, StagedTuple
-from tensoryard._staging_map import StagingMap, StagingStats
-from tensoryard._table import Table
-from tensoryard._training import (
+from tensoryard._base._values import Handle
+from tensoryard._datasets._dataset import Dataset, JobInfo
+from tensoryard._resources._changes import Change, ChangeFeed
+from tensoryard._resources._quantile_stream import QuantileStats, QuantileStream
+from tensoryard._resources._resource import Resource
+from tensoryard._resources._staged import StagedBatch, StagedTuple
+from tensoryard._resources._staging_map import StagingMap, StagingStats
+from tensoryard._resources._table import Table
+from tensoryard._resources._training import (
     SGD,
     Adagrad,
     Adam,
@@ -51,8 +52,7 @@ from tensoryard._training import (
     RowwiseAdagrad,
     Uniform,
 )
-from tensoryard._values import Handle
-from tensoryard._variable import Variable
+from tensoryard._resources._variable import Variable
 
 __all__ = [
     "SGD",

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tensoryard import _errors, _structure, _tensors
-from tensoryard._functions import Feature, decode_raw, one_hot, parse_example, take
-from tensoryard._graph import Node, Output
-from tensoryard._pipeline import Pipeline, scalar, stage
-from tensoryard._structure import TensorSpec
-from tensoryard._symbol import INT64, Symbol, integers
-from tensoryard._tensors import Array
+from tensoryard._base import _errors, _structure, _tensors
+from tensoryard._base._structure import TensorSpec
+from tensoryard._base._tensors import Array
+from tensoryard._datasets._functions import Feature, decode_raw, one_hot, parse_example, take
+from tensoryard._datasets._graph import Node, Output
+from tensoryard._datasets._pipeline import Pipeline, scalar, stage
+from tensoryard._datasets._symbol import INT64, Symbol, integers
 
 __all__ = [
     "Feature",

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util, resource_variable_ops
 
-from tensoryard import _errors, _tensors
-from tensoryard._table import Table
-from tensoryard._variable import Variable
+from tensoryard._base import _errors, _tensors
+from tensoryard._resources._table import Table
+from tensoryard._resources._variable import Variable
 
 __all__ = ["table", "variable"]
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch.utils.data
 
-from tensoryard import _errors, _reader
-from tensoryard._dataset import DEFAULT_LEASE, Dataset
-from tensoryard._embedding import Embedding, EmbeddingBag, EmbeddingCollection
+from tensoryard._base import _errors
+from tensoryard._datasets import _reader
+from tensoryard._datasets._dataset import DEFAULT_LEASE, Dataset
+from tensoryard._pytorch._embedding import Embedding, EmbeddingBag, EmbeddingCollection
 
 __all__ = ["DataLoader", "Embedding", "EmbeddingBag", "EmbeddingCollection", "IterableDataset"]
 

@@ -1,0 +1,129 @@
+#include "base/thread_pool.h"
+
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+namespace tensoryard {
+
+int MachineThreadCount() {
+  return std::max(2, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+ThreadPool::ThreadPool(int thread_count) : thread_count_(thread_count) {
+  for (int i = 0; i < thread_count; ++i)
+    short_threads_.emplace_back(&ThreadPool::RunShortTasks, this);
+  const MutexLock lock(mu_);
+  long_threads_.emplace_back(&ThreadPool::RunLongTasks, this);
+}
+
+ThreadPool::~ThreadPool() {
+  std::vector<std::thread> long_threads;
+  {
+    const MutexLock lock(mu_);
+    stopping_ = true;
+    while (unfinished_ > 0) drained_.wait(mu_);
+    long_threads.swap(long_threads_);
+  }
+  short_added_.notify_all();
+  long_added_.notify_all();
+  for (std::thread& thread : short_threads_) thread.join();
+  for (std::thread& thread : long_threads) thread.join();
+}
+
+void ThreadPool::Schedule(std::function<void()> task) {
+  {
+    const MutexLock lock(mu_);
+    short_tasks_.push_back(std::move(task));
+    ++unfinished_;
+  }
+  short_added_.notify_one();
+}
+
+void ThreadPool::ScheduleLong(absl::string_view owner, std::function<void()> task) {
+  const MutexLock lock(mu_);
+  owners_[std::string(owner)].tasks.push_back(std::move(task));
+  ++unfinished_;
+  WakeLongThread();
+}
+
+size_t ThreadPool::short_task_count() {
+  const MutexLock lock(mu_);
+  return short_tasks_.size();
+}
+
+size_t ThreadPool::long_task_count() {
+  const MutexLock lock(mu_);
+  size_t count = 0;
+  for (const auto& [name, owner] : owners_) count += owner.tasks.size();
+  return count;
+}
+
+void ThreadPool::EndTask() {
+  if (--unfinished_ == 0 && stopping_) drained_.notify_one();
+}
+
+void ThreadPool::RunShortTasks() {
+  const MutexLock lock(mu_);
+  while (!stopping_ || unfinished_ > 0) {
+    if (short_tasks_.empty()) {
+      short_added_.wait(mu_);
+      continue;
+    }
+    std::function<void()> task = std::move(short_tasks_.front());
+    short_tasks_.pop_front();
+    mu_.unlock();
+    std::exchange(task, nullptr)();
+    mu_.lock();
+    EndTask();
+  }
+}
+
+ThreadPool::Owners::iterator ThreadPool::NextOwner() {
+  // More threads than this would slow the short tasks down by their share of the cores.
+  constexpr int kMostExtraThreads = 14;
+  const auto rank = [](const auto& entry) {
+    const Owner& owner = entry.second;
+    return std::tuple(owner.tasks.empty(), owner.running, owner.last_turn);
+  };
+  const auto next = std::ranges::min_element(owners_, {}, rank);
+  if (next == owners_.end() || next->second.tasks.empty()) return owners_.end();
+  const int most = thread_count_ + (next->second.running == 0 ? kMostExtraThreads : 0);
+  return running_long_ < most ? next : owners_.end();
+}
+
+void ThreadPool::WakeLongThread() {
+  if (NextOwner() == owners_.end()) return;
+  if (running_long_ < std::ssize(long_threads_)) return long_added_.notify_one();
+  try {
+    long_threads_.emplace_back(&ThreadPool::RunLongTasks, this);
+  } catch (const std::system_error&) {
+    return;  // The task waits for one of the threads that there are.
+  }
+}
+
+void ThreadPool::RunLongTasks() {
+  const MutexLock lock(mu_);
+  while (!stopping_ || unfinished_ > 0) {
+    const auto entry = NextOwner();
+    if (entry == owners_.end()) {
+      long_added_.wait(mu_);
+      continue;
+    }
+    Owner& owner = entry->second;
+    std::function<void()> task = std::move(owner.tasks.front());
+    owner.tasks.pop_front();
+    owner.last_turn = ++turns_;
+    ++owner.running;
+    ++running_long_;
+    WakeLongThread();  // Several tasks may have come for this thread's one wake-up.
+    mu_.unlock();
+    std::exchange(task, nullptr)();
+    mu_.lock();
+    --running_long_;
+    if (--owner.running == 0 && owner.tasks.empty()) owners_.erase(entry);
+    EndTask();
+  }
+}
+
+}  // namespace tensoryard

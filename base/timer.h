@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <thread>
+
+#include "base/mutex.h"
+#include "base/thread_pool.h"
+
+namespace tensoryard {
+
+using Instant = std::chrono::steady_clock::time_point;
+inline constexpr Instant kNever = Instant::max();
+inline Instant Now() { return std::chrono::steady_clock::now(); }
+
+// Hands tasks to a pool when their time comes. One thread serves them all. Thread-safe.
+class Timer {
+ public:
+  struct Alarm {
+    Instant when = kNever;
+    uint64_t serial = 0;
+
+    auto operator<=>(const Alarm&) const = default;  // NOLINT(modernize-use-nullptr)
+  };
+
+  // `pool` must exist from the first Set until Stop.
+  explicit Timer(ThreadPool& pool) : pool_(pool), thread_([this] { Run(); }) {}
+  ~Timer() { Stop(); }
+
+  Alarm Set(Instant when, std::function<void()> task);
+  // The task may be on its way all the same.
+  void Cancel(const Alarm& alarm);
+
+  // Alarms that come due during a pause go off when it ends.
+  void SetPaused(bool paused);
+  // No alarm goes off once this returns.
+  void Stop();
+
+ private:
+  void Run();
+
+  ThreadPool& pool_;
+  Mutex mu_;
+  std::condition_variable_any changed_;
+  std::map<Alarm, std::function<void()>> tasks_ ABSL_GUARDED_BY(mu_);
+  uint64_t alarms_set_ ABSL_GUARDED_BY(mu_) = 0;
+  Instant asleep_until_ ABSL_GUARDED_BY(mu_) = kNever;
+  bool paused_ ABSL_GUARDED_BY(mu_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mu_) = false;
+  std::thread thread_;
+};
+
+}  // namespace tensoryard

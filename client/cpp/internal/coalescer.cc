@@ -1,0 +1,70 @@
+#include "client/cpp/internal/coalescer.h"
+
+#include <condition_variable>
+#include <future>
+#include <vector>
+
+#include "tensor/status.h"
+
+namespace tensoryard::client {
+namespace {
+
+// With two, the daemon works on one request while the callers of the other wake.
+constexpr int kMaxInFlight = 2;
+// The most that a slow request delays the next.
+constexpr std::chrono::milliseconds kPatience(2);
+
+}  // namespace
+
+struct Coalescer::Group {
+  std::vector<Tensor> keys;
+  std::condition_variable may_go;
+  absl::StatusOr<Tensor> rows;
+  // Unlike a latch, it wakes all with one system call and does not spin.
+  std::promise<void> answer;
+  const std::shared_future<void> answered = answer.get_future();
+};
+
+absl::StatusOr<Tensor> Coalescer::Send(uint64_t table, const Tensor& keys, const Finder& find) {
+  absl::StatusOr<Tensor> rows = find(keys);
+  const std::lock_guard lock(mu_);
+  Line& line = lines_[table];
+  --line.in_flight;
+  if (line.next != nullptr) {
+    line.next->may_go.notify_one();
+  } else if (line.in_flight == 0) {
+    lines_.erase(table);
+  }
+  return rows;
+}
+
+absl::StatusOr<Tensor> Coalescer::Find(uint64_t table, const Tensor& key, const Finder& find) {
+  std::unique_lock lock(mu_);
+  Line& line = lines_[table];
+  if (line.next == nullptr && line.in_flight < kMaxInFlight) {
+    ++line.in_flight;
+    lock.unlock();
+    return Send(table, key, find);
+  }
+  if (line.next == nullptr) line.next = std::make_shared<Group>();
+  const std::shared_ptr<Group> group = line.next;
+  const int64_t place = std::ssize(group->keys);
+  group->keys.push_back(key.Flatten());
+  if (place == 0) {
+    group->may_go.wait_for(lock, kPatience, [&] { return lines_[table].in_flight < kMaxInFlight; });
+    lines_[table] = {lines_[table].in_flight + 1, nullptr};
+    lock.unlock();
+    group->rows = Send(table, Tensor::Concatenate(group->keys).value(), find);
+    group->answer.set_value();
+  } else {
+    lock.unlock();
+    group->answered.wait();
+  }
+  const absl::Status& status = group->rows.status();
+  if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status)) return status;
+  if (!status.ok()) return find(key);  // Another's key, or their number, may be to blame.
+  TY_ASSIGN_OR_RETURN(const Tensor row, group->rows->Rows(place, place + 1).Clone());
+  return row.Reshape(Concat(key.shape(), Dims(row.shape()).subspan(1)));
+}
+
+}  // namespace tensoryard::client

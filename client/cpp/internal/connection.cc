@@ -1,0 +1,365 @@
+#include "client/cpp/internal/connection.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/text.h"
+#include "client/cpp/internal/request_ids.h"
+#include "client/cpp/internal/shard_router.h"
+#include "grpc/health/v1/health.pb.h"
+#include "tensor/status.h"
+#include "tensoryard/v1/service.pb.h"
+#include "wire/framing.h"
+
+namespace tensoryard::client {
+namespace {
+
+using google::protobuf::Message;
+
+// A longer wait goes on in a new request, because a retry must stay within the daemon's window. It
+// also finds out a connection that has died in silence.
+constexpr absl::Duration kWaitSlice = absl::Minutes(4);
+// How long after a wait's deadline its answer may come. Hanging up could lose a tuple on its way.
+constexpr absl::Duration kWaitGrace = absl::Seconds(2);
+// Between questions to a daemon that is down. A proxy refuses each at once, and logs it.
+constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
+
+bool TakesOutputs(const Op& op) {
+  return std::ranges::any_of(
+      op.inputs, [](const auto& input) { return std::holds_alternative<OutputRef>(input.second); });
+}
+
+class CallTransfer final : public Transfer {
+ public:
+  CallTransfer(GrpcChannel& channel, const std::string& method, absl::Duration timeout)
+      : call_(channel, method), timeout_(timeout) {}
+
+  absl::StatusOr<bool> Send(const Message& request, bool last) override {
+    return call_.Send(Serialize(request), last, absl::Now() + timeout_);
+  }
+
+  absl::StatusOr<bool> Receive(Message& reply) override {
+    grpc::ByteBuffer bytes;
+    TY_ASSIGN_OR_RETURN(const bool replied, call_.Receive(absl::Now() + timeout_, bytes));
+    if (replied) TY_RETURN_IF_ERROR(Parse(bytes, reply));
+    return replied;
+  }
+
+ private:
+  GrpcCall call_;
+  const absl::Duration timeout_;
+};
+
+struct CallScope final : Scope {
+  explicit CallScope(LinkPtr to)
+      : link(std::move(to)), call(link->channel(), MethodPath("OpenScope")) {}
+  uint64_t id() const override { return response.scope(); }
+
+  const LinkPtr link;
+  GrpcCall call;
+  v1::OpenScopeResponse response;
+};
+
+class GrpcConnection final : public Connection {
+ public:
+  GrpcConnection(const std::string& address, absl::Duration timeout, LinkPtr first,
+                 std::unique_ptr<Roster> roster)
+      : address_(address),
+        timeout_(timeout),
+        max_message_bytes_(first->max_message_bytes()),
+        first_(std::move(first)),
+        roster_(std::move(roster)),
+        router_(roster_ != nullptr ? std::make_unique<ShardRouter>(*roster_) : nullptr) {}
+
+  int64_t max_message_bytes() const override { return max_message_bytes_; }
+
+  int64_t CountOutages(bool after_failure) override {
+    if (roster_ == nullptr) return outage_count_ + home()->streams().lost_count();
+    return outage_count_ + roster_->CountChanges(/*looks_again=*/after_failure);
+  }
+
+  void NoteTable(const ResourceInfo& info) override {
+    if (router_ != nullptr) router_->NoteTable(info);
+  }
+
+  absl::Status Unary(const std::string& method, const Message& request, Message& response,
+                     const CallOptions& options, v1::RequestId* id) override {
+    return Retry(options, id, [&](const LinkPtr& link, absl::Time deadline) {
+      GrpcCall call(link->channel(), MethodPath(method));
+      return Ask(call, request, response, deadline);
+    });
+  }
+
+  absl::Status CheckHealth(const CallOptions& options) override {
+    using Response = grpc::health::v1::HealthCheckResponse;
+    const absl::Time deadline = absl::Now() + Timeout(options);
+    // A lost connection comes back only while someone polls for it, for longer than the back-off.
+    const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
+    const LinkPtr link = roster_ != nullptr ? home() : RenewedLink();
+    link->channel().channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
+    GrpcCall call(link->channel(), "/grpc.health.v1.Health/Check");
+    Response response;
+    TY_RETURN_IF_ERROR(
+        Explain(Ask(call, grpc::health::v1::HealthCheckRequest(), response, deadline), options));
+    if (response.status() == Response::SERVING) return absl::OkStatus();
+    return Error(absl::StatusCode::kUnavailable,
+                 "the daemon is %s: it is recovering, catching up or stopping",
+                 Response::ServingStatus_Name(response.status()));
+  }
+
+  absl::Status RunTransfer(const std::string& method, const CallOptions& options, v1::RequestId* id,
+                           const std::function<absl::Status(Transfer&)>& attempt) override {
+    return Retry(options, id, [&](const LinkPtr& link, absl::Time& deadline) {
+      CallTransfer transfer(link->channel(), MethodPath(method), Timeout(options));
+      absl::Status status = attempt(transfer);
+      deadline = absl::Now() + Timeout(options);
+      return status;
+    });
+  }
+
+  absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
+                       std::vector<Outputs>& outputs) override {
+    Request request(ops, scope);
+    TY_RETURN_IF_ERROR(
+        Retry(options, request.proto.mutable_id(), [&](const LinkPtr& link, absl::Time deadline) {
+          return Send(*link, request, deadline, absl::ZeroDuration());
+        }));
+    std::ranges::move(request.outputs, std::back_inserter(outputs));
+    return request.status;
+  }
+
+  absl::Status ExecuteWaiting(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
+                              std::vector<Outputs>& outputs) override {
+    absl::Time since = absl::Now();
+    const absl::Time end = since + options.timeout.value_or(absl::InfiniteDuration());
+    // An op that takes another's output cannot be sent without it.
+    const absl::Duration slice =
+        std::ranges::any_of(ops, TakesOutputs) ? absl::InfiniteDuration() : kWaitSlice;
+    for (absl::Time start = since;; start = absl::Now()) {
+      const absl::Time slice_end = std::min(end, start + slice);
+      Request request(ops, scope);
+      TY_RETURN_IF_ERROR(Retry(
+          options, request.proto.mutable_id(), [&](const LinkPtr& link, absl::Time& outage_end) {
+            const bool is_first = start == since && !request.is_retry();
+            request.proto.set_waited_micros(
+                is_first ? 0
+                         : std::max<int64_t>(0, absl::ToInt64Microseconds(absl::Now() - since)));
+            absl::Status sent = Send(*link, request, std::max(slice_end, absl::Now()), kWaitGrace);
+            outage_end = std::min(end, absl::Now() + timeout_);
+            const bool is_silent = absl::IsDeadlineExceeded(sent) && slice_end < end;
+            return is_silent ? absl::UnavailableError("it has stopped answering") : sent;
+          }));
+      const size_t done = outputs.size();
+      std::ranges::move(request.outputs, std::back_inserter(outputs));
+      if (slice_end == end || !absl::IsDeadlineExceeded(request.status)) return request.status;
+      if (outputs.size() > done) since = start;
+      ops.remove_prefix(outputs.size() - done);
+    }
+  }
+
+  absl::StatusOr<Traits> TraitsOf(absl::Span<const Op> ops, const CallOptions& options) override {
+    std::unique_lock lock(mu_);
+    if (traits_.empty()) {
+      lock.unlock();
+      v1::ListOpsResponse all;
+      TY_RETURN_IF_ERROR(Unary("ListOps", v1::ListOpsRequest(), all, options, nullptr));
+      lock.lock();
+      for (const v1::OpDef& def : all.ops()) {
+        traits_[def.name()] = {def.waits(), def.uses_scope()};
+        for (const std::string& alias : def.aliases()) traits_[alias] = traits_[def.name()];
+      }
+    }
+    Traits traits;
+    for (const Op& op : ops) {
+      if (const auto found = traits_.find(op.name); found != traits_.end())
+        traits = {traits.waits || found->second.waits,
+                  traits.uses_scope || found->second.uses_scope};
+    }
+    return traits;
+  }
+
+  absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) override {
+    std::unique_ptr<CallScope> scope;
+    TY_RETURN_IF_ERROR(Retry(options, nullptr, [&](const LinkPtr& link, absl::Time deadline) {
+      scope = std::make_unique<CallScope>(link);
+      return Ask(scope->call, v1::OpenScopeRequest(), scope->response, deadline);
+    }));
+    return scope;
+  }
+
+  absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) override {
+    std::unique_lock lock(scope_mu_);
+    const auto is_open = [this] {
+      auto* scope = static_cast<CallScope*>(own_scope_.get());
+      return scope != nullptr && (roster_ == nullptr || scope->link == home()) &&
+             scope->call.IsOpen();
+    };
+    if (is_open()) return own_scope_->id();
+    lock.unlock();  // So that no caller waits out another's timeout.
+    TY_ASSIGN_OR_RETURN(std::unique_ptr<Scope> opened, OpenScope(options));
+    lock.lock();
+    if (!is_open()) own_scope_ = std::move(opened);
+    return own_scope_->id();
+  }
+
+ private:
+  absl::Duration Timeout(const CallOptions& options) const {
+    return options.timeout.value_or(timeout_);
+  }
+
+  // The daemon is told `deadline`, and has `grace` more to answer.
+  absl::Status Send(DaemonConnection& link, Request& request, absl::Time deadline,
+                    absl::Duration grace) {
+    if (roster_ == nullptr) return Exchange(link, request, deadline, grace, max_message_bytes());
+    std::optional<absl::Status> sent = router_->TryDirect(request, deadline, grace);
+    if (!sent) sent = Exchange(link, request, deadline, grace, max_message_bytes());
+    return sent->ok() && absl::IsUnavailable(request.status) ? request.status : *sent;
+  }
+
+  // Runs `attempt(link, deadline)` until it gives anything but UNAVAILABLE, or the deadline passes.
+  template <typename Attempt>
+  absl::Status Retry(const CallOptions& options, v1::RequestId* id, Attempt attempt) {
+    const RequestIds::Lease lease(ids_, id);
+    for (absl::Time deadline = absl::Now() + Timeout(options);; lease.MarkRetry()) {
+      absl::Status status = attempt(home(), deadline);
+      if (!absl::IsUnavailable(status)) return Explain(status, options);
+      ++outage_count_;
+      // Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+      absl::Duration pause = absl::Milliseconds(roster_ != nullptr ? 2 : 10);
+      for (bool is_back = false; !is_back;) {
+        absl::SleepFor(std::min(pause, deadline - absl::Now()));
+        if (roster_ == nullptr) pause = std::min(2 * pause, kLongestPause);
+        const absl::Status probed =
+            roster_ != nullptr ? roster_->Refresh(deadline) : AwaitDaemon(deadline);
+        if (absl::IsUnauthenticated(probed)) return probed;
+        is_back = probed.ok();
+        if (absl::IsFailedPrecondition(probed)) status = absl::UnavailableError(probed.message());
+        if (absl::Now() >= deadline) return Explain(status, options);
+      }
+    }
+  }
+
+  // FAILED_PRECONDITION if it answers, but does not serve.
+  absl::Status AwaitDaemon(absl::Time deadline) {
+    TY_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, RenewedLink()->AskForInfo(deadline));
+    max_message_bytes_ = info.max_message_bytes();
+    return info.recovering() ? absl::FailedPreconditionError("it is still recovering its data")
+                             : absl::OkStatus();
+  }
+
+  // The link to the one daemon, which is first replaced if it cannot connect.
+  LinkPtr RenewedLink() {
+    LinkPtr link = first();
+    LinkPtr renewed = DaemonConnection::RenewIfUnconnected(link);
+    if (renewed == link) return link;
+    renewed->streams().AllowSockets();
+    const std::lock_guard lock(first_mu_);
+    if (first_ != link) return first_;
+    first_ = renewed;
+    outage_count_ += link->streams().lost_count();  // So that CountOutages never falls.
+    return renewed;
+  }
+
+  LinkPtr first() const {
+    const std::lock_guard lock(first_mu_);
+    return first_;
+  }
+
+  LinkPtr home() const { return roster_ != nullptr ? roster_->home() : first(); }
+
+  absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
+    const bool is_late = absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status);
+    if (const std::string cause = is_late && roster_ ? roster_->Trouble() : ""; !cause.empty()) {
+      return Error(status.code(), "the cluster at %s did not answer within %s: %s", address_,
+                   absl::FormatDuration(Timeout(options)), Printable(cause));
+    }
+    if (absl::IsDeadlineExceeded(status)) {
+      return Error(status.code(), "the daemon at %s did not answer within %s", address_,
+                   absl::FormatDuration(Timeout(options)));
+    }
+    if (!absl::IsUnavailable(status)) return status;
+    return Annotate(status, absl::StrCat("the daemon at ", address_, " cannot be reached"));
+  }
+
+  const std::string address_;
+  const absl::Duration timeout_;
+  std::atomic<int64_t> max_message_bytes_;
+  mutable std::mutex first_mu_;
+  // To the one daemon, or to the first of a cluster's that answered. Guarded by first_mu_.
+  LinkPtr first_;
+  // Both null unless it is a cluster.
+  const std::unique_ptr<Roster> roster_;
+  const std::unique_ptr<ShardRouter> router_;
+  std::atomic<int64_t> outage_count_ = 0;
+  RequestIds ids_;
+  std::mutex mu_;
+  std::map<std::string, Traits> traits_;  // Guarded by mu_.
+  std::mutex scope_mu_;
+  std::unique_ptr<Scope> own_scope_;  // Guarded by scope_mu_.
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& address,
+                                                             const ClientOptions& options) {
+  const std::vector<std::string> addresses = SplitAddresses(address);
+  TY_ASSIGN_OR_RETURN(const auto greeted, DaemonConnection::Greet(addresses, options));
+  const auto& [link, info] = greeted;
+  if (info.cluster().empty() && addresses.size() > 1) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "several addresses must be those of one cluster, but %s is in none",
+                 Printable(link->address()));
+  }
+  if (info.cluster().empty()) link->streams().AllowSockets();
+  auto roster = info.cluster().empty()
+                    ? nullptr
+                    : std::make_unique<Roster>(addresses, options.credentials, link);
+  return std::make_shared<GrpcConnection>(address, options.timeout, link, std::move(roster));
+}
+
+absl::Status Connection::Probe(const std::string& address, const ClientOptions& options) {
+  absl::Status status;
+  for (const std::string& each : SplitAddresses(address)) {
+    TY_ASSIGN_OR_RETURN(const LinkPtr link, DaemonConnection::Open(each, options.credentials));
+    status = GrpcConnection(each, options.connect_timeout, link, nullptr).CheckHealth({});
+    if (status.ok()) break;
+  }
+  return status;
+}
+
+absl::StatusOr<ResourceInfo> Connection::Describe(const Handle& handle,
+                                                  const CallOptions& options) {
+  v1::DescribeResourceRequest request;
+  ToProto(handle, *request.mutable_resource());
+  v1::DescribeResourceResponse response;
+  TY_RETURN_IF_ERROR(Unary("DescribeResource", request, response, options));
+  TY_ASSIGN_OR_RETURN(ResourceInfo info, FromProto(response.info()));
+  NoteTable(info);
+  return info;
+}
+
+absl::Status Connection::Delete(const Handle& handle, const CallOptions& options) {
+  v1::DeleteResourceRequest request;
+  ToProto(handle, *request.mutable_resource());
+  v1::DeleteResourceResponse response;
+  return Unary("DeleteResource", request, response, options, request.mutable_id());
+}
+
+absl::StatusOr<Outputs> Connection::Run(const Op& op, const CallOptions& options, uint64_t scope) {
+  std::vector<Outputs> outputs;
+  TY_RETURN_IF_ERROR(Execute({&op, 1}, scope, options, outputs));
+  return std::move(outputs.at(0));
+}
+
+absl::StatusOr<Outputs> Connection::RunWaiting(const Op& op, const CallOptions& options) {
+  std::vector<Outputs> outputs;
+  TY_RETURN_IF_ERROR(ExecuteWaiting({&op, 1}, 0, options, outputs));
+  return std::move(outputs.at(0));
+}
+
+}  // namespace tensoryard::client

@@ -1,0 +1,204 @@
+#include "client/cpp/internal/roster.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "tensor/status.h"
+
+namespace tensoryard::client {
+namespace {
+
+// A call that has waited for a second has its daemon asked whether it is still there. With this it
+// stays below the default lease, and is on its way again by the time a standby has taken over.
+constexpr absl::Duration kSignOfLife = absl::Seconds(3);
+constexpr absl::Duration kFirstContact = absl::Milliseconds(500);
+// Between attempts at a primary that this process cannot reach, as from outside Kubernetes.
+constexpr absl::Duration kLongestShun = absl::Seconds(30);
+constexpr absl::Duration kViewLag = absl::Milliseconds(250);  // Of a daemon's map behind etcd's.
+// So that it has heard of a new standby by the time that it needs one.
+constexpr absl::Duration kMapLife = absl::Seconds(3);
+
+bool HasPrimary(const v1::ShardInfo& shard) {
+  return !shard.daemons().empty() && shard.daemons(0).role() == v1::DaemonInfo::PRIMARY;
+}
+
+}  // namespace
+
+Roster::Roster(std::vector<std::string> addresses, Credentials credentials, const LinkPtr& first)
+    : given_(std::move(addresses)),
+      credentials_(std::move(credentials)),
+      addresses_(given_),
+      home_(first) {
+  Watch(*first);
+}
+
+LinkPtr Roster::home() const {
+  const std::lock_guard lock(mu_);
+  return home_;
+}
+
+std::shared_ptr<const Routes> Roster::routes() const {
+  const std::lock_guard lock(mu_);
+  return routes_;
+}
+
+void Roster::Watch(DaemonConnection& link) {
+  link.channel().is_worth_waiting = [this, &link] {
+    if (link.is_dropped) return false;
+    const absl::StatusOr<v1::ClusterInfo> info = link.AskForCluster(absl::Now() + kSignOfLife);
+    if (!info.ok()) link.is_dropped = true;
+    // It is given up if another has a lease.
+    if (info.ok() && !info->problem().empty()) Refresh(absl::Now() + kSignOfLife).IgnoreError();
+    return !link.is_dropped;
+  };
+}
+
+absl::StatusOr<LinkPtr> Roster::Connect(const std::string& address) {
+  TY_ASSIGN_OR_RETURN(LinkPtr link, DaemonConnection::Open(address, credentials_));
+  Watch(*link);
+  return link;
+}
+
+absl::Status Roster::Refresh(absl::Time deadline) {
+  const absl::Time asked = absl::Now();
+  const std::unique_lock lock(refresh_mu_,
+                              absl::ToChronoTime(std::min(deadline, asked + kLongestShun)));
+  if (!lock) return absl::UnavailableError("no daemon answers");
+  if (refreshed_ > asked) return absl::OkStatus();
+  absl::Status status = RefreshLocked(deadline);
+  if (!status.ok()) absl::SleepFor(std::min(absl::Milliseconds(100), deadline - absl::Now()));
+  return status;
+}
+
+void Roster::RefreshIfDue() {
+  const std::unique_lock lock(refresh_mu_, std::try_to_lock);
+  if (!lock || absl::Now() < next_refresh_) return;
+  RefreshLocked(absl::Now() + kSignOfLife).IgnoreError();
+}
+
+bool Routes::IsCutOffFrom(const HashSlotSet& wanted) const {
+  return std::ranges::any_of(shards, [&](const Shard& shard) {
+    return (shard.slots & wanted).any() && (shard.primary == nullptr || shard.primary->is_dropped);
+  });
+}
+
+std::shared_ptr<const Routes> Roster::RoutesFor(const HashSlotSet& wanted, absl::Time deadline) {
+  std::shared_ptr<const Routes> map = routes();
+  const absl::Time now = absl::Now();
+  const bool is_old = now > map->fetched + kMapLife && deadline - now > 2 * kSignOfLife;
+  if (!is_old && !map->shards.empty() && !map->IsCutOffFrom(wanted)) return map;
+  RefreshIfDue();
+  return routes();
+}
+
+absl::Status Roster::RefreshLocked(absl::Time deadline) {
+  const absl::Time began = absl::Now();
+  next_refresh_ = began + (info_.slot_shards().empty() ? absl::ZeroDuration() : kFirstContact);
+  const LinkPtr old_home = home();
+  std::vector<std::string> candidates = addresses_;
+  std::erase(candidates, old_home->address());
+  // One that has just been given up on comes last.
+  candidates.insert(old_home->is_dropped ? candidates.end() : candidates.begin(),
+                    old_home->address());
+  absl::Status status = absl::UnavailableError("no daemon answers");
+  for (const std::string& address : candidates) {
+    if (absl::Now() >= deadline) break;
+    const bool is_home = address == old_home->address() && !old_home->is_dropped;
+    TY_ASSIGN_OR_RETURN(const LinkPtr link, is_home ? old_home : Connect(address));
+    const auto info = link->AskForCluster(
+        std::min(deadline, absl::Now() + (is_home ? kSignOfLife : 2 * kFirstContact)));
+    if (absl::IsUnauthenticated(info.status())) return info.status();
+    if (info.ok() && info->problem().empty()) {
+      if (!is_home) old_home->is_dropped = true;
+      {
+        const std::lock_guard lock(mu_);
+        home_ = link;
+      }
+      Adopt(*info);
+      refreshed_ = began;
+      return absl::OkStatus();
+    }
+    if (info.ok())
+      status = Error(absl::StatusCode::kFailedPrecondition, "the daemon at %s has no lease: %s",
+                     address, info->problem());
+    link->is_dropped = !info.ok();
+    std::stable_partition(addresses_.begin(), addresses_.end(),
+                          [&](const auto& each) { return each != address; });
+  }
+  return status;
+}
+
+void Roster::Adopt(const v1::ClusterInfo& info) {
+  if (info.revision() >= info_.revision()) {
+    changes_ += !std::ranges::equal(info.slot_shards(), info_.slot_shards()) ||
+                !std::ranges::equal(info.shards(), info_.shards(), {}, &v1::ShardInfo::term,
+                                    &v1::ShardInfo::term);
+    info_ = info;
+  }
+  std::vector<std::string> members = given_;
+  const auto next = std::make_shared<Routes>(Routes{info_.revision()});
+  const absl::Time deadline = absl::Now() + kFirstContact;
+  for (int place = 0; place < info_.shards_size(); ++place) {
+    const v1::ShardInfo& shard = info_.shards(place);
+    for (const v1::DaemonInfo& daemon : shard.daemons()) members.push_back(daemon.address());
+    if (shard.slot_count() == 0 || info_.slot_shards_size() != kHashSlotCount) continue;
+    Routes::Shard& route = next->shards.emplace_back();
+    for (int slot = 0; slot < kHashSlotCount; ++slot)
+      route.slots[slot] = std::cmp_equal(info_.slot_shards(slot), place);
+    if (HasPrimary(shard)) route.primary = PrimaryAt(shard.daemons(0).address(), deadline);
+  }
+  std::erase_if(addresses_, [&](const std::string& address) {
+    return std::ranges::count(members, address) == 0;
+  });
+  for (const std::string& address : members) {
+    if (std::ranges::count(addresses_, address) == 0) addresses_.push_back(address);
+  }
+  const std::lock_guard lock(mu_);
+  routes_ = next;
+}
+
+LinkPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
+  const std::shared_ptr<const Routes> known = routes();
+  for (const Routes::Shard& shard : known->shards) {
+    if (shard.primary != nullptr && shard.primary->address() == address &&
+        !shard.primary->is_dropped)
+      return shard.primary;
+  }
+  const auto shun = shunned_.find(address);
+  if (absl::Now() >= deadline || (shun != shunned_.end() && absl::Now() < shun->second.until))
+    return nullptr;
+  const absl::StatusOr<LinkPtr> link = Connect(address);
+  const auto info = link.ok() ? (*link)->AskForCluster(deadline) : link.status();
+  // From here, its address may lead to another daemon.
+  if (info.ok() && info->address() == address && info->name() == info_.name()) {
+    shunned_.erase(address);
+    (*link)->streams().AllowSockets();
+    return *link;
+  }
+  const absl::Duration length =
+      std::clamp(2 * shunned_[address].length, kFirstContact, kLongestShun);
+  shunned_[address] = {absl::Now() + length, length};
+  return nullptr;
+}
+
+int64_t Roster::CountChanges(bool looks_again) {
+  if (looks_again) {
+    absl::SleepFor(kViewLag);
+    Refresh(absl::Now() + 2 * kSignOfLife).IgnoreError();
+  }
+  return changes_;
+}
+
+std::string Roster::Trouble() {
+  const absl::StatusOr<v1::ClusterInfo> info = home()->AskForCluster(absl::Now() + kViewLag);
+  if (!info.ok()) return "";
+  if (!info->problem().empty())
+    return "the daemon at " + info->address() + " has no lease: " + info->problem();
+  for (const v1::ShardInfo& shard : info->shards()) {
+    if (shard.slot_count() > 0 && !HasPrimary(shard))
+      return "shard " + shard.name() + " has no primary";
+  }
+  return "";
+}
+
+}  // namespace tensoryard::client

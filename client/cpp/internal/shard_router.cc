@@ -1,0 +1,158 @@
+#include "client/cpp/internal/shard_router.h"
+
+#include <algorithm>
+#include <list>
+
+#include "tensor/status.h"
+
+namespace tensoryard::client {
+namespace {
+
+constexpr size_t kMaxTables = 100'000;
+
+auto KeyOf(const Handle& handle) {
+  return std::tuple(handle.container, handle.name,
+                    handle.scope != 0 ? handle.scope : handle.incarnation);
+}
+
+// None unless every op names shared resources, and takes nothing from another.
+std::optional<HashSlotSet> HashSlotsOfNames(absl::Span<const Op> ops) {
+  HashSlotSet slots;
+  for (const Op& op : ops) {
+    bool names_any = false;
+    for (const auto& [name, input] : op.inputs) {
+      const auto* handle = std::get_if<Handle>(&input);
+      if (std::holds_alternative<OutputRef>(input) || (handle != nullptr && handle->scope != 0))
+        return std::nullopt;
+      if (handle != nullptr) slots.set(HashSlotOfName(*handle));
+      names_any |= handle != nullptr;
+    }
+    if (!names_any) return std::nullopt;
+  }
+  return slots;
+}
+
+// One shard's share of a request.
+struct Part {
+  Part(DaemonConnection& link, std::vector<Op> given)
+      : link(link), ops(std::move(given)), request(ops, 0) {}
+
+  DaemonConnection& link;
+  const std::vector<Op> ops;
+  Request request;
+  grpc::ByteBuffer bytes;
+  std::unique_ptr<Stream> stream;
+};
+
+// Sends all before it waits for any.
+absl::Status ExchangeAll(std::list<Part>& parts, absl::Time deadline) {
+  const auto blame = [](Part& part, const absl::Status& status) {
+    if (absl::IsUnavailable(status)) part.link.is_dropped = true;
+    return status;
+  };
+  for (Part& part : parts) {
+    part.stream = part.link.streams().Borrow(part.request.needs_grpc(), deadline);
+    TY_RETURN_IF_ERROR(blame(part, part.stream->Send(part.bytes, deadline)));
+  }
+  for (Part& part : parts) {
+    TY_RETURN_IF_ERROR(blame(part, part.request.AwaitReply(*part.stream, deadline)));
+    part.link.streams().Return(std::move(part.stream));
+  }
+  return absl::OkStatus();
+}
+
+// Up to the first op that has failed on any shard.
+absl::Status Join(absl::Span<const KeyedOp> ops, absl::Span<const HashSlotSet> slots,
+                  const std::list<Part>& parts, Request& whole) {
+  const Request& shortest =
+      std::ranges::min_element(parts, {}, [](const Part& part) {
+        return std::pair(!absl::IsUnavailable(part.request.status), part.request.outputs.size());
+      })->request;
+  whole.status = shortest.status;
+  whole.outputs.clear();
+  for (size_t op = 0; op < shortest.outputs.size() && !absl::IsUnavailable(whole.status); ++op) {
+    Outputs& outputs = whole.outputs.emplace_back();
+    if (shortest.outputs[op].empty()) continue;
+    std::vector<Tensor> tensors;
+    for (const Part& part : parts)
+      tensors.push_back(std::get<Tensor>(part.request.outputs.at(op).at(0)));
+    TY_ASSIGN_OR_RETURN(outputs.emplace_back(), ops.at(op).Join(slots, tensors));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void ShardRouter::NoteTable(const ResourceInfo& info) {
+  if (!info.spec.contains("sharded")) return;
+  const std::lock_guard lock(mu_);
+  if (sharded_.size() >= kMaxTables)
+    sharded_.clear();  // A daemon divides what the client does not.
+  sharded_[KeyOf(info.handle)] = {std::get<PartialShape>(info.spec.at("key_shape")).dims,
+                                  std::get<PartialShape>(info.spec.at("value_shape")).dims};
+}
+
+std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops) const {
+  std::vector<KeyedOp> keyed;
+  for (const Op& op : ops) {
+    const Handle* table = KeyedOp::TableOf(op);
+    std::unique_lock lock(mu_);
+    const auto found = table != nullptr ? sharded_.find(KeyOf(*table)) : sharded_.end();
+    if (found == sharded_.end()) return {};
+    const KeyedOp::Shapes shapes = found->second;
+    lock.unlock();
+    std::optional<KeyedOp> one = KeyedOp::Of(op, shapes);
+    if (!one) return {};
+    keyed.push_back(*std::move(one));
+  }
+  return keyed;
+}
+
+std::optional<absl::Status> ShardRouter::TryDirect(Request& request, absl::Time deadline,
+                                                   absl::Duration grace) {
+  if (request.proto.scope() != 0) return std::nullopt;
+  const std::vector<KeyedOp> keyed = AsKeyed(request.ops);
+  HashSlotSet wanted =
+      keyed.empty() ? HashSlotsOfNames(request.ops).value_or(HashSlotSet()) : HashSlotSet();
+  for (const KeyedOp& op : keyed) wanted |= op.slots();
+  if (wanted.none()) return std::nullopt;
+  const std::shared_ptr<const Routes> map = roster_.RoutesFor(wanted, deadline);
+  // Until the map changes, a daemon that has turned it away would do so again.
+  if (std::exchange(request.revision, map->revision) == map->revision || map->IsCutOffFrom(wanted))
+    return std::nullopt;
+
+  std::list<Part> parts;
+  std::vector<HashSlotSet> slots;
+  const auto send = [&]() -> absl::Status {
+    int64_t bytes = 0;
+    for (const Routes::Shard& shard : map->shards) {
+      if ((shard.slots & wanted).none()) continue;
+      std::vector<Op> ops;
+      if (keyed.empty()) ops.assign(request.ops.begin(), request.ops.end());
+      for (const KeyedOp& op : keyed) {
+        TY_ASSIGN_OR_RETURN(ops.emplace_back(), op.PartFor(shard.slots));
+      }
+      Part& part = parts.emplace_back(*shard.primary, std::move(ops));
+      v1::ExecuteRequest& proto = part.request.proto;
+      *proto.mutable_id() = request.proto.id();
+      proto.set_waited_micros(request.proto.waited_micros());
+      keyed.empty() ? proto.set_direct(true) : proto.set_slots(HashSlotsToBytes(shard.slots));
+      TY_RETURN_IF_ERROR(part.request.Encode(deadline, max_message_bytes_, part.bytes));
+      bytes += part.bytes.Length();
+      slots.push_back(shard.slots);
+    }
+    // What could not be forwarded must not work only at times.
+    if (grpc::ByteBuffer whole; bytes > max_message_bytes_)
+      TY_RETURN_IF_ERROR(request.Encode(deadline, max_message_bytes_, whole));
+    TY_RETURN_IF_ERROR(ExchangeAll(parts, deadline + grace));
+    if (!keyed.empty()) return Join(keyed, slots, parts, request);
+    request.outputs = std::move(parts.front().request.outputs);
+    request.status = parts.front().request.status;
+    return absl::OkStatus();
+  };
+  const auto has_any = [&](const Routes::Shard& shard) { return (shard.slots & wanted).any(); };
+  const auto count = std::ranges::count_if(map->shards, has_any);
+  return count == 0 || (keyed.empty() && count > 1) ? std::nullopt : std::optional(send());
+}
+
+}  // namespace tensoryard::client

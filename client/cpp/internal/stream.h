@@ -1,0 +1,22 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "wire/conversion.h"
+
+namespace tensoryard::client {
+
+// An ExecuteStream call on which requests and replies take turns, for one thread at a time. After a
+// failure it is of no further use, and destroying it cancels the call. Private to the library.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  virtual absl::Status Send(const grpc::ByteBuffer& request, absl::Time deadline) = 0;
+  virtual absl::StatusOr<Attachments> Receive(absl::Time deadline, v1::ExecuteResponse& reply) = 0;
+  // Between exchanges: false once the daemon is seen to have ended the call.
+  virtual bool IsOpen() = 0;
+};
+
+}  // namespace tensoryard::client

@@ -1,0 +1,126 @@
+#include "client/cpp/internal/stream_pool.h"
+
+#include <cstdlib>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "tensor/status.h"
+#include "wire/framing.h"
+#include "wire/grpc_call.h"
+#include "wire/socket_call.h"
+
+namespace tensoryard::client {
+namespace {
+
+constexpr int64_t kMostKept = 64;  // Idle streams, and connections of their own.
+constexpr absl::Duration kConnectTimeout = absl::Seconds(1);
+// After a new connection has failed where gRPC's works.
+constexpr absl::Duration kSocketPause = absl::Seconds(5);
+// After the last answer. Later on, gRPC must say again where the daemon is.
+constexpr absl::Duration kEndpointLife = absl::Seconds(5);
+
+class GrpcStream final : public Stream {
+ public:
+  explicit GrpcStream(GrpcChannel& channel) : call_(channel, kExecuteStreamPath) {}
+
+  absl::Status Send(const grpc::ByteBuffer& request, absl::Time deadline) override {
+    return call_.Send(request, /*last=*/false, deadline).status();
+  }
+
+  absl::StatusOr<Attachments> Receive(absl::Time deadline, v1::ExecuteResponse& reply) override {
+    grpc::ByteBuffer bytes;
+    TY_ASSIGN_OR_RETURN(const bool has_replied, call_.Receive(deadline, bytes));
+    if (!has_replied) return absl::UnavailableError("it has hung up");
+    absl::StatusOr<Attachments> attachments;
+    TY_RETURN_IF_ERROR(DecodeFrame(bytes, {}, reply, attachments));
+    return attachments;
+  }
+
+  bool IsOpen() override { return call_.IsOpen(); }
+  std::string peer() const { return call_.peer(); }
+
+ private:
+  GrpcCall call_;
+};
+
+// Null if gRPC's `peer` for `address` may be a proxy, or is not on TCP.
+std::shared_ptr<Endpoint> EndpointOf(absl::string_view peer, const std::string& address) {
+  if (!absl::ConsumePrefix(&peer, "ipv4:") && !absl::ConsumePrefix(&peer, "ipv6:")) return nullptr;
+  const std::string place = absl::StrReplaceAll(peer, {{"%5B", "["}, {"%5D", "]"}, {"%25", "%"}});
+  for (const char* proxy : {"grpc_proxy", "https_proxy", "http_proxy"}) {
+    if (std::getenv(proxy) != nullptr && place != address) return nullptr;
+  }
+  const size_t colon = place.rfind(':');
+  auto endpoint = std::make_shared<Endpoint>();
+  endpoint->host = absl::StrReplaceAll(place.substr(0, colon), {{"[", ""}, {"]", ""}});
+  endpoint->port = place.substr(colon + 1);
+  endpoint->authority = address;
+  return endpoint;
+}
+
+}  // namespace
+
+void StreamPool::AllowSockets() {
+  const bool has_scheme = !address_.starts_with('[') && std::ranges::count(address_, ':') != 1;
+  const std::lock_guard lock(mu_);
+  if (!channel_.uses_tls && !has_scheme && !absl::StrContains(address_, '/'))
+    sockets_from_ = absl::InfinitePast();
+}
+
+std::unique_ptr<Stream> StreamPool::Borrow(bool needs_grpc, absl::Time deadline) {
+  if (!needs_grpc) {
+    if (auto idle = TakeIdle(idle_sockets_)) return idle;
+    if (auto opened = OpenSocket(deadline)) return opened;
+  }
+  if (auto idle = TakeIdle(idle_calls_)) return idle;
+  return std::make_unique<GrpcStream>(channel_);
+}
+
+void StreamPool::Return(std::unique_ptr<Stream> stream) {
+  const auto* call = dynamic_cast<const GrpcStream*>(stream.get());
+  const absl::Time now = absl::Now();
+  const std::lock_guard lock(mu_);
+  ForgetDoubtfulEndpoint(now);
+  last_answer_ = now;
+  if (call != nullptr && endpoint_ == nullptr && now >= sockets_from_) {
+    endpoint_ = EndpointOf(call->peer(), address_);
+    if (endpoint_ == nullptr) sockets_from_ = absl::InfiniteFuture();
+  }
+  std::vector<Idle>& idle = call != nullptr ? idle_calls_ : idle_sockets_;
+  if (std::ssize(idle) < kMostKept) idle.push_back({std::move(stream), now});
+}
+
+std::unique_ptr<Stream> StreamPool::TakeIdle(std::vector<Idle>& streams) {
+  for (;; ++lost_count_) {
+    std::unique_lock lock(mu_);
+    if (streams.empty()) return nullptr;
+    Idle idle = std::move(streams.back());
+    streams.pop_back();
+    lock.unlock();
+    // Looking costs a system call, and a stream that has just worked has very likely not ended.
+    if (absl::Now() - idle.since < absl::Milliseconds(2) || idle.stream->IsOpen())
+      return std::move(idle.stream);
+  }
+}
+
+std::unique_ptr<Stream> StreamPool::OpenSocket(absl::Time deadline) {
+  std::unique_lock lock(mu_);
+  ForgetDoubtfulEndpoint(absl::Now());
+  if (endpoint_ == nullptr || endpoint_.use_count() > kMostKept) return nullptr;
+  const std::shared_ptr<Endpoint> endpoint = endpoint_;
+  lock.unlock();
+  auto stream =
+      OpenSocketStream(endpoint, channel_, std::min(deadline, absl::Now() + kConnectTimeout));
+  if (stream == nullptr && absl::Now() < deadline) endpoint->has_failed = true;
+  return stream;
+}
+
+void StreamPool::ForgetDoubtfulEndpoint(absl::Time now) {
+  if (endpoint_ == nullptr) return;
+  if (endpoint_->has_failed && !endpoint_->has_answered) sockets_from_ = now + kSocketPause;
+  if (endpoint_->has_failed || now - last_answer_ > kEndpointLife) endpoint_ = nullptr;
+}
+
+}  // namespace tensoryard::client

@@ -1,0 +1,1 @@
+"""The entry points: the client, containers, batches, raw ops and backups."""

@@ -1,0 +1,108 @@
+"""Carries a backup between a file and the daemon, which alone knows its format."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tensoryard._base import _errors
+from tensoryard._base._infos import BackupInfo
+from tensoryard._base._threads import Overdue
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._grpc_transport import CallError, Transport
+from tensoryard._transport._request_ids import Lane
+from tensoryard.v1 import backups_pb2
+
+_PART_BYTES = 512 << 10  # Fits the smallest message limit.
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """Writes beside `path`, and takes that name if nothing fails. A new file is private."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise _errors.InvalidArgumentError(f"{path}: it exists, and is not a regular file")
+    partial = target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            if target.exists():
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # Not every system can sync a folder.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _info(proto: backups_pb2.BackupInfo) -> BackupInfo:
+    return BackupInfo(proto.container, proto.resource_count, proto.file_bytes)
+
+
+def backup(
+    connection: Connection, container: str, path: str | os.PathLike[str], timeout: float | None
+) -> BackupInfo:
+    request = backups_pb2.BackupRequest(container=container).SerializeToString()
+
+    def attempt(transport: Transport, lane: Lane, seconds: float) -> BackupInfo:
+        with _replacing(Path(path)) as file:
+            call = transport.stream("Backup", iter([request]))
+            try:
+                while (message := call.receive(seconds)) is not None:
+                    part = backups_pb2.BackupResponse.FromString(message)
+                    file.write(part.data)
+            finally:
+                call.cancel()
+        return _info(part.info)
+
+    return connection.transfer(attempt, timeout)
+
+
+def restore(
+    connection: Connection, container: str, path: str | os.PathLike[str], timeout: float | None
+) -> BackupInfo:
+    def attempt(transport: Transport, lane: Lane, seconds: float) -> BackupInfo:
+        first = backups_pb2.RestoreRequest(container=container, id=lane.id).SerializeToString()
+        progress = time.monotonic()  # When the last part was sent.
+        read_errors: list[Exception] = []
+
+        def parts(file: BinaryIO) -> Iterator[bytes]:
+            """Runs on a thread of grpcio's, which would only log an exception."""
+            nonlocal progress
+            yield first
+            try:
+                while data := file.read(_PART_BYTES):
+                    yield backups_pb2.RestoreRequest(data=data).SerializeToString()
+                    progress = time.monotonic()
+            except (OSError, ValueError) as error:  # The second if the call has already ended.
+                read_errors.append(error)
+
+        with Path(path).open("rb") as file:
+            call = transport.stream("Restore", parts(file))
+            try:
+                while (left := progress + seconds - time.monotonic()) > 0:
+                    with contextlib.suppress(Overdue):
+                        reply = call.receive(left) or b""
+                        return _info(backups_pb2.RestoreResponse.FromString(reply).info)
+                raise Overdue
+            except CallError:
+                if read_errors:
+                    raise read_errors[0] from None
+                raise
+            finally:
+                call.cancel()
+
+    return connection.transfer(attempt, timeout)

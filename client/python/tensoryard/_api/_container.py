@@ -1,0 +1,274 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensoryard._api import _backup
+from tensoryard._base import _errors, _infos, _values
+from tensoryard._base._infos import BackupInfo, ContainerInfo, ResourceInfo
+from tensoryard._base._values import Handle
+from tensoryard._datasets import _dataset
+from tensoryard._datasets._dataset import Dataset
+from tensoryard._datasets._pipeline import Pipeline
+from tensoryard._resources import _resource, _training
+from tensoryard._resources._changes import ChangeFeed
+from tensoryard._resources._opening import Given, Opener
+from tensoryard._resources._quantile_stream import QuantileStream
+from tensoryard._resources._staging_map import StagingMap
+from tensoryard._resources._table import Table
+from tensoryard._resources._training import Initializer, Optimizer
+from tensoryard._resources._variable import Variable
+from tensoryard._transport._connection import Connection
+from tensoryard.v1 import resources_pb2
+
+
+def list_resources(
+    connection: Connection, container: str, timeout: float | None
+) -> list[ResourceInfo]:
+    request = resources_pb2.ListResourcesRequest(container=container)
+    pages = connection.pages("ListResources", request, resources_pb2.ListResourcesResponse, timeout)
+    return [_infos.info_from_proto(info) for page in pages for info in page.resources]
+
+
+class Container:
+    """A namespace of resources. `Client.container` gives one.
+
+    Attributes:
+        name: The container's name.
+    """
+
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._connection = connection
+        self.name = _values.as_name(name, "a container's name") or "default"
+
+    def __repr__(self) -> str:
+        return f'<container "{self.name}">'
+
+    def table(
+        self,
+        name: str,
+        *,
+        key_dtype: Any = None,
+        value_dtype: Any = None,
+        value_shape: Sequence[int] | int | None = None,
+        initializer: Initializer | None = None,
+        optimizer: Optimizer | None = None,
+        max_rows: int | None = None,
+        max_bytes: int | None = None,
+        eviction: str | None = None,
+        time_to_live: float | None = None,
+        admit_after: int | None = None,
+        sharded: bool | None = None,
+        timeout: float | None = None,
+    ) -> Table:
+        """Creates a table if both dtypes are given and there is none, and opens it.
+
+        Args:
+            key_dtype: "int32", "int64" or "string".
+            value_shape: Of one row. A new table's rows are scalars unless it is given.
+            initializer: Makes the rows that `lookup` does not find.
+            optimizer: For `apply_gradients`.
+            max_rows: New rows evict old ones beyond this. 0, the default, is no limit.
+            max_bytes: Likewise, for the memory of keys, rows and slots.
+            eviction: "lru", the default, or "lfu".
+            time_to_live: Seconds without use until a row is removed. 0, the default, is never.
+            admit_after: A key gets its row when `lookup` has seen it this often. 1 by default.
+            sharded: Has a cluster spread the rows over all its shards. The caps are then for each
+                shard. One daemon keeps such a table whole.
+
+        Raises:
+            NotFoundError: There is no such table, and a dtype was left out.
+            InvalidArgumentError: The table exists, and differs in something that was given.
+        """
+        settings = {
+            **_training.to_attrs(Initializer, initializer),
+            **_training.to_attrs(Optimizer, optimizer),
+            "max_rows": ("int", max_rows),
+            "max_bytes": ("int", max_bytes),
+            "eviction": ("string", eviction.lower() if isinstance(eviction, str) else eviction),
+            "time_to_live": ("float", time_to_live),
+            "admit_after": ("int", admit_after),
+            "sharded": ("bool", sharded),
+        }
+        opener = self._opener(name, "table", timeout)
+        return opener.table(key_dtype, value_dtype, value_shape, settings)
+
+    def variable(
+        self,
+        name: str,
+        initial_value: Any = None,
+        *,
+        dtype: Any = None,
+        shape: Sequence[int] | int | None = None,
+        timeout: float | None = None,
+    ) -> Variable:
+        """Creates a variable if there is none, and opens it. One that exists keeps its value.
+
+        Args:
+            initial_value: Of any size. Python numbers become int32 or float32 unless `dtype` is
+                given. Without a value, `dtype` and `shape` together create zeros.
+
+        Raises:
+            NotFoundError: There is no such variable, and too little was given to create it.
+            InvalidArgumentError: The variable exists with another dtype or shape.
+        """
+        return self._opener(name, "variable", timeout).variable(initial_value, dtype, shape)
+
+    def staging_map(
+        self,
+        name: str,
+        components: Mapping[str, Any] | Sequence[Any] | None = None,
+        *,
+        ordered: bool | None = None,
+        capacity: int | None = None,
+        memory_limit: int | None = None,
+        max_attempts: int | None = None,
+        expire_after: float | None = None,
+        timeout: float | None = None,
+    ) -> StagingMap:
+        """Creates a staging map if `components` is given and there is none, and opens it.
+
+        Args:
+            components: The dtype of each by name, or just a list of dtypes. Shapes are free.
+            ordered: Whether the smallest key comes out first, as it does by default. Otherwise
+                tuples come in the order in which they became complete.
+            capacity: The most tuples that are ready or leased. 0, the default, is no limit.
+            memory_limit: The most bytes in all tuples but the failed. Likewise.
+            max_attempts: After this many lost leases a tuple is set aside. 5 by default, 0 never.
+            expire_after: Seconds until an incomplete tuple is dropped. 0, the default, is never.
+
+        Raises:
+            NotFoundError: There is no such map, and `components` was left out.
+            InvalidArgumentError: The map exists, and differs in something that was given.
+        """
+        given: Given = {
+            "capacity": ("int", capacity),
+            "memory_limit": ("int", memory_limit),
+            "max_attempts": ("int", max_attempts),
+            "expire_after": ("float", expire_after),
+        }
+        return self._opener(name, "", timeout).staging_map(components, ordered, given)
+
+    def quantile_stream(
+        self,
+        name: str,
+        features: int | Sequence[str] | None = None,
+        *,
+        epsilon: float | None = None,
+        timeout: float | None = None,
+    ) -> QuantileStream:
+        """Creates a quantile stream if `features` is given and there is none, and opens it.
+
+        Args:
+            features: How many there are, or their names.
+            epsilon: The most that a rank may be off, as a share of the weight. 0.001 by default.
+
+        Raises:
+            NotFoundError: There is no such stream, and `features` was left out.
+            InvalidArgumentError: The stream exists, and differs in something that was given.
+        """
+        return self._opener(name, "quantile_stream", timeout).quantile_stream(features, epsilon)
+
+    def dataset(
+        self, name: str, pipeline: Pipeline | None = None, *, timeout: float | None = None
+    ) -> Dataset:
+        """Registers `pipeline` if it is given and there is no such dataset, and opens the dataset.
+
+        Args:
+            name: With a pipeline it may be "". The dataset then gets a generated name, and expires
+                when it is long unused.
+
+        Raises:
+            NotFoundError: There is no such dataset, and `pipeline` was left out.
+            InvalidArgumentError: The dataset exists with another pipeline or other data.
+            UnimplementedError: The daemon cannot run one of the pipeline's ops.
+        """
+        if pipeline is not None:
+            dataset_id = _dataset.register(self._connection, pipeline, self.name, name, timeout)
+            name = name or dataset_id.rpartition("/")[2]
+        info = _resource.describe(self._connection, self._handle(name, "dataset"), timeout)
+        return Dataset(self._connection, info.handle, timeout)
+
+    def changes(self, position: str | None = None, *, timeout: float | None = None) -> ChangeFeed:
+        """Follows what happens in the container after `position`, or from now on.
+
+        Raises:
+            OutOfRangeError: The position is too old. Start a new feed, then read all again.
+        """
+        return ChangeFeed(self._connection, self.name, position, timeout)
+
+    def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
+        """Sorted by name and kind."""
+        return list_resources(self._connection, self.name, timeout)
+
+    def describe(self, name: str, *, kind: str = "", timeout: float | None = None) -> ResourceInfo:
+        """`kind` is needed only where two kinds share the name."""
+        return _resource.describe(self._connection, self._handle(name, kind), timeout)
+
+    def delete(
+        self, name: str, *, kind: str = "", missing_ok: bool = False, timeout: float | None = None
+    ) -> None:
+        """`kind` is needed only where two kinds share the name."""
+        _resource.delete(self._connection, self._handle(name, kind), missing_ok, timeout)
+
+    def reset(self, *, timeout: float | None = None) -> int:
+        """Deletes every resource in the container, and returns how many there were."""
+        request = resources_pb2.ResetContainerRequest(container=self.name)
+        return self._connection.call(
+            "ResetContainer", request, resources_pb2.ResetContainerResponse, timeout
+        ).deleted_count
+
+    def info(self, *, timeout: float | None = None) -> ContainerInfo:
+        """Its size and durability."""
+        request = resources_pb2.DescribeContainerRequest(container=self.name)
+        response = self._connection.call(
+            "DescribeContainer", request, resources_pb2.DescribeContainerResponse, timeout
+        )
+        return _infos.container_from_proto(response.info)
+
+    def set_durability(self, durability: str | None, *, timeout: float | None = None) -> None:
+        """Sets "memory", "journal" or "sync", or with None goes back to the daemon's default.
+
+        Leaving "memory" stores the container first, which takes time in proportion to its size.
+        Entering it discards what was stored. The setting itself always persists.
+        """
+        level = _infos.DURABILITIES.get(str(durability).lower())
+        if level is None and durability is not None:
+            raise _errors.InvalidArgumentError(
+                f'a durability is "memory", "journal", "sync" or None, got {durability!r}'
+            )
+        request = resources_pb2.ConfigureContainerRequest(
+            container=self.name, durability=level or resources_pb2.DURABILITY_UNSPECIFIED
+        )
+        self._connection.call(
+            "ConfigureContainer", request, resources_pb2.ConfigureContainerResponse, timeout
+        )
+
+    def backup(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
+        """Saves the container as it was at one instant during the call, while writes go on.
+
+        A file at `path` is replaced only by a whole backup. `timeout` is for each part of it.
+
+        Raises:
+            NotFoundError: There is no such container.
+            OSError: The file cannot be written.
+        """
+        return _backup.backup(self._connection, self.name, path, timeout)
+
+    def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
+        """Replaces all that the container holds with a backup of any container, at one instant.
+
+        A failure changes nothing. `timeout` is for each part of the file.
+
+        Raises:
+            DataLossError: The file is cut or altered.
+            OSError: The file cannot be read.
+        """
+        return _backup.restore(self._connection, self.name, path, timeout)
+
+    def _handle(self, name: str, kind: str) -> Handle:
+        return Handle(self.name, _values.as_name(name, "a resource's name"), kind)
+
+    def _opener(self, name: str, kind: str, timeout: float | None) -> Opener:
+        return Opener(self._connection, self._handle(name, kind), timeout)

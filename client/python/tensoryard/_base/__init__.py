@@ -1,0 +1,1 @@
+"""Tensors, values, errors and threads: what every other part of the client uses."""

@@ -1,0 +1,126 @@
+"""One exception class for each gRPC status code."""
+
+from __future__ import annotations
+
+from tensoryard._base._grpc import grpc
+
+
+class Error(Exception):
+    """The base of everything that this package raises.
+
+    Attributes:
+        code: The gRPC status code.
+        op_index: In a batch, the place of the op that failed, if one is to blame.
+    """
+
+    code: grpc.StatusCode = grpc.StatusCode.UNKNOWN
+    op_index: int | None = None
+
+
+class CancelledError(Error):
+    """The call was cancelled."""
+
+    code = grpc.StatusCode.CANCELLED
+
+
+class UnknownOutcomeError(Error):
+    """A write may or may not have been applied: the disk failed, or a retry came too late."""
+
+    code = grpc.StatusCode.UNKNOWN
+
+
+class InvalidArgumentError(Error):
+    """A wrong dtype, shape, name, attribute or input."""
+
+    code = grpc.StatusCode.INVALID_ARGUMENT
+
+
+class DeadlineExceededError(Error):
+    """A wait ran out, and changed nothing. Or no reply came, and a write may have been applied."""
+
+    code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+class NotFoundError(Error):
+    """The resource does not exist, or was deleted."""
+
+    code = grpc.StatusCode.NOT_FOUND
+
+
+class AlreadyExistsError(Error):
+    """The name is taken, or a staging map has the key."""
+
+    code = grpc.StatusCode.ALREADY_EXISTS
+
+
+class PermissionDeniedError(Error):
+    """The caller may not do this."""
+
+    code = grpc.StatusCode.PERMISSION_DENIED
+
+
+class ResourceExhaustedError(Error):
+    """Over the message limit or the memory limit, or the disk is full."""
+
+    code = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+class FailedPreconditionError(Error):
+    """The resource or the client is not in a state that allows the call."""
+
+    code = grpc.StatusCode.FAILED_PRECONDITION
+
+
+class AbortedError(Error):
+    """Another change overtook the call, a lease was lost, or a static table is not filled yet."""
+
+    code = grpc.StatusCode.ABORTED
+
+
+class OutOfRangeError(Error):
+    """Past the end of something, such as a staging map that is closed and drained."""
+
+    code = grpc.StatusCode.OUT_OF_RANGE
+
+
+class UnimplementedError(Error):
+    """There is no such op, or not for this resource."""
+
+    code = grpc.StatusCode.UNIMPLEMENTED
+
+
+class InternalError(Error):
+    """A fault in the daemon or in gRPC."""
+
+    code = grpc.StatusCode.INTERNAL
+
+
+class UnavailableError(Error):
+    """The daemon was out of reach until the timeout. A write may or may not have been applied."""
+
+    code = grpc.StatusCode.UNAVAILABLE
+
+
+class DataLossError(Error):
+    """Stored data is damaged."""
+
+    code = grpc.StatusCode.DATA_LOSS
+
+
+class UnauthenticatedError(Error):
+    """The daemon does not know the caller."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+_CLASSES = {cls.code.value[0]: cls for cls in Error.__subclasses__()}
+
+# So that tracebacks show the names by which they are caught.
+for _class in (Error, *_CLASSES.values()):
+    _class.__module__ = "tensoryard"
+
+
+def from_status(code: int, message: str, op_index: int | None = None) -> Error:
+    error = _CLASSES.get(code, Error)(message)
+    error.op_index = op_index
+    return error

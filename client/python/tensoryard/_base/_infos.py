@@ -1,0 +1,155 @@
+"""What the daemon says of resources, containers, itself and its cluster."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensoryard._base._values import Handle, decode_attr, handle_from_proto
+from tensoryard.v1 import cluster_pb2, resources_pb2, service_pb2
+
+
+@dataclass(frozen=True)
+class ResourceInfo:
+    """A resource at one instant.
+
+    Attributes:
+        spec: What it was created with. Dtypes are names, and shapes and lists are tuples.
+        size: A table's rows, a variable's elements, a map's ready tuples, or the rows that a
+            quantile stream has been given since its last flush.
+        bytes: The memory that it holds.
+        state: What else there is to say of it now, such as a map's counts.
+    """
+
+    handle: Handle
+    spec: dict[str, Any]
+    size: int
+    bytes: int
+    state: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ContainerInfo:
+    """A container at one instant.
+
+    Attributes:
+        durability: "memory", "journal" or "sync".
+        has_own_durability: If false, it follows the daemon's default.
+    """
+
+    name: str
+    resource_count: int
+    bytes: int
+    durability: str
+    has_own_durability: bool
+
+
+@dataclass(frozen=True)
+class BackupInfo:
+    container: str  # That was backed up, or restored into.
+    resource_count: int
+    file_bytes: int
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    version: str
+    max_message_bytes: int
+    memory_limit_bytes: int
+    memory_used_bytes: int
+    recovering: bool  # While it is, the fields below say nothing.
+    default_durability: str
+    disk_used_bytes: int
+    disk_problem: str  # Why a write would be refused now, if it would.
+    sync_count: int  # Since the daemon started.
+    checkpoint_count: int
+    cluster: str = ""  # The name of the one that it is in, if any.
+
+
+@dataclass(frozen=True)
+class ShardInfo:
+    """One shard of a cluster.
+
+    Attributes:
+        term: Rises with each new primary.
+        daemons: Each one's role by its address: "primary", "in_sync", "catching_up" or "down".
+        planned_slot_count: What it will own once all moves are done.
+    """
+
+    name: str
+    term: int
+    daemons: dict[str, str]
+    slot_count: int
+    planned_slot_count: int
+    drained: bool
+
+
+@dataclass(frozen=True)
+class ClusterInfo:
+    """A cluster, as one of its daemons sees it.
+
+    Attributes:
+        activity: What the moves are doing or waiting for. Empty once they are all done.
+        problem: Why that daemon cannot vouch for this, if it cannot.
+    """
+
+    name: str
+    shards: tuple[ShardInfo, ...]
+    slots_to_move: int
+    activity: str
+    problem: str
+
+
+def cluster_from_proto(info: cluster_pb2.ClusterInfo) -> ClusterInfo:
+    def shard_from_proto(shard: cluster_pb2.ShardInfo) -> ShardInfo:
+        roles: dict[str, str] = {}
+        for each in shard.daemons:  # One that has been replaced comes again, as down.
+            roles.setdefault(each.address, each.Role.Name(each.role).lower())
+        return ShardInfo(
+            shard.name, shard.term, roles, shard.slot_count, shard.planned_slot_count, shard.drained
+        )
+
+    shards = tuple(map(shard_from_proto, info.shards))
+    return ClusterInfo(info.name, shards, info.slots_to_move, info.activity, info.problem)
+
+
+DURABILITIES = {
+    "memory": resources_pb2.MEMORY,
+    "journal": resources_pb2.JOURNAL,
+    "sync": resources_pb2.SYNC,
+}
+
+
+def durability_name(number: int) -> str:
+    return next((name for name, known in DURABILITIES.items() if known == number), "")
+
+
+def info_from_proto(info: resources_pb2.ResourceInfo) -> ResourceInfo:
+    spec, state = (
+        {name: decode_attr(attrs[name]) for name in sorted(attrs)}
+        for attrs in (info.spec, info.state)
+    )
+    return ResourceInfo(handle_from_proto(info.resource), spec, info.size, info.bytes, state)
+
+
+def container_from_proto(info: resources_pb2.ContainerInfo) -> ContainerInfo:
+    durability = durability_name(info.durability)
+    return ContainerInfo(
+        info.name, info.resource_count, info.bytes, durability, info.has_own_durability
+    )
+
+
+def server_from_proto(info: service_pb2.GetServerInfoResponse) -> ServerInfo:
+    return ServerInfo(
+        info.version,
+        info.max_message_bytes,
+        info.memory_limit_bytes,
+        info.memory_used_bytes,
+        info.recovering,
+        durability_name(info.default_durability),
+        info.disk_used_bytes,
+        info.disk_problem,
+        info.sync_count,
+        info.checkpoint_count,
+        info.cluster,
+    )

@@ -1,0 +1,176 @@
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensoryard._base import _errors, _structure, _tensors
+from tensoryard._base._values import Handle
+from tensoryard._datasets import _graph, _reader
+from tensoryard._datasets._pipeline import Pipeline
+from tensoryard._resources import _consumer
+from tensoryard._resources._resource import Resource, command
+from tensoryard._transport import _framing
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._framing import Op
+from tensoryard.v1 import graph_pb2
+
+DEFAULT_LEASE = 30.0
+
+
+@dataclasses.dataclass(frozen=True)
+class JobInfo:
+    """A named job's progress through its latest epoch, in elements."""
+
+    epoch: int
+    acknowledged: int
+    leased: int
+    length: int | None  # None until the epoch's end has been seen.
+
+
+def register(
+    connection: Connection, pipeline: Pipeline, container: str, name: str, timeout: float | None
+) -> str:
+    """Gives the dataset's id."""
+    if not isinstance(pipeline, Pipeline):
+        raise _errors.InvalidArgumentError(
+            f"expected a pipeline from tensoryard.data, got {type(pipeline).__name__}; "
+            "TensorFlow's go through tf.data.experimental.service.register_dataset"
+        )
+    writer = _graph.GraphWriter(inline_bytes=64 << 10)
+    texts = {"dataset": writer.write(pipeline._source), "address": "", "protocol": "grpc"}
+    inputs: dict[str, Any] = {
+        key: _tensors.convert(text, _tensors.STRING, key) for key, text in texts.items()
+    }
+    names = _framing.attrs(container=("string", container), requested_dataset_id=("string", name))
+    spec = _framing.attrs(
+        element_spec=("bytes", _structure.to_proto(pipeline.element_spec).SerializeToString())
+    )
+
+    def send() -> str:
+        with (
+            connection.new_scope(timeout)
+            if writer.constants
+            else contextlib.nullcontext(0) as scope
+        ):
+            if writer.constants:
+                (inputs["draft"],) = connection.run(
+                    Op("DatasetDraft", {}, names), timeout=timeout, scope=scope
+                )
+            for constant in writer.constants:
+                connection.run(
+                    Op("DatasetDraftAppend", {"draft": inputs["draft"], "constants": [constant]}),
+                    timeout=timeout,
+                )
+            (dataset_id,) = connection.run(
+                Op("RegisterDatasetV2", inputs, names + spec), timeout=timeout
+            )
+        return str(dataset_id.item().decode())
+
+    return connection.start_over_after_outage(send, timeout)
+
+
+class Dataset(Resource):
+    """A registered pipeline. `Container.dataset` gives one, and looping over it reads it whole.
+
+    Elements keep their tuples and dicts. Their components are NumPy arrays and scalars, and
+    `bytes`.
+
+    Attributes:
+        id: What TensorFlow's `from_dataset_id` takes.
+        cardinality: The number of elements, `math.inf`, or None if that is not known.
+    """
+
+    def __init__(self, connection: Connection, handle: Handle, timeout: float | None) -> None:
+        super().__init__(connection, handle)
+        (stored,) = connection.run(Op("DatasetMetadata", {"dataset": handle}), timeout=timeout)
+        metadata = graph_pb2.Metadata.FromString(stored.item())
+        self._structure = metadata.element_spec
+        self.id = f"{handle.container}/{handle.name}"
+        self.cardinality: float | None = {-1: np.inf, -2: None}.get(
+            metadata.cardinality, metadata.cardinality
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.handle}: {self.element_spec}>"
+
+    @property
+    def element_spec(self) -> Any:
+        """A `TensorSpec` for each component, nested as the elements are, if that is known."""
+        return (
+            _structure.from_proto(graph_pb2.Structure.FromString(self._structure))
+            if self._structure
+            else None
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.read())
+
+    def read(
+        self,
+        job: str | None = None,
+        *,
+        epoch: int = 0,
+        lease: float = DEFAULT_LEASE,
+        timeout: float | None = None,
+    ) -> Iterable[Any]:
+        """The elements of one epoch: all of them, or this reader's share of a named job.
+
+        In a job, an element counts as done when the loop asks for the next. What is left when the
+        loop ends early goes to the others at once, or after `lease` seconds if the process dies.
+        The loop ends once every element is done, by whichever reader.
+
+        Args:
+            job: Readers that name one job share a pass, whose position the daemon stores.
+            epoch: Each has its own shuffle. A job leaves its epoch for good once a later one is
+                asked for, and an epoch that is over has no elements.
+            timeout: For each wait. There is none by default.
+        """
+
+        def elements() -> Iterator[Any]:
+            if job is None:
+                rows = _reader.read_whole(
+                    self._connection, self.handle, epoch, _reader.random_id(), (0, 1), timeout
+                )
+            else:
+                rows = _reader.JobReader(
+                    self._connection, self.handle, job, epoch, lease, timeout
+                ).read()
+            with contextlib.closing(rows):
+                yield from map(self._builder(), rows)
+
+        return _consumer.Loop(elements)
+
+    def jobs(self, *, timeout: float | None = None) -> dict[str, JobInfo]:
+        names, *columns = self._connection.run(
+            Op("DatasetJobs", {"dataset": self.handle}), timeout=timeout
+        )
+        rows = zip(names, *(column.tolist() for column in columns), strict=True)
+        return {
+            name.decode(): JobInfo(epoch, done, leased, None if length < 0 else length)
+            for name, epoch, done, leased, length in rows
+        }
+
+    def delete_job(self, job: str, *, timeout: float | None = None) -> None:
+        """Forgets its progress, so that the name starts afresh."""
+        self._run(
+            command(
+                Op(
+                    "DatasetJobDelete",
+                    {"dataset": self.handle},
+                    _framing.attrs(job=("string", job)),
+                )
+            ),
+            timeout,
+        )
+
+    def _builder(self) -> Callable[[Sequence[Any]], Any]:
+        spec = self.element_spec
+        if spec is None:
+            return lambda row: row[0] if len(row) == 1 else row
+        if type(spec) is tuple and all(isinstance(item, _structure.TensorSpec) for item in spec):
+            return tuple
+        return _structure.builder(spec)

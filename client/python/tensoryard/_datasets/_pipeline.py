@@ -1,0 +1,300 @@
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensoryard._base import _errors, _structure, _tensors
+from tensoryard._base._structure import PartialShape, TensorSpec
+from tensoryard._base._tensors import Array
+from tensoryard._datasets._graph import VARIANT, Function, Node, Output, Shapes
+from tensoryard._datasets._symbol import BOOL, INT64, Symbol, as_symbol, integers
+
+_EAGER_GRAPH_SEED = 87654321  # What TensorFlow pairs a seed with, unless it has a global one.
+_AUTOTUNE = -1
+
+
+def scalar(value: Any, what: str) -> Output | Array:
+    """An int64 argument of a stage, which in a function may be a symbol."""
+    if isinstance(value, Symbol):
+        return value.astype(INT64)._source
+    try:
+        return np.array(operator.index(value), INT64)
+    except (TypeError, OverflowError):
+        raise _errors.InvalidArgumentError(f"{what} must be an integer, got {value!r}") from None
+
+
+def stage(
+    op: str, spec: Any, inputs: Sequence[Output | Array], types: str = "output_types", **attrs: Any
+) -> Pipeline:
+    specs = _structure.flatten(spec)
+    if not specs:
+        raise _errors.InvalidArgumentError("an element needs at least one component")
+    attrs |= {types: [s.dtype for s in specs], "output_shapes": Shapes([s.shape for s in specs])}
+    return Pipeline(Node(op, inputs, attrs).output("handle"), spec)
+
+
+def _common(first: PartialShape, second: PartialShape) -> PartialShape:
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def _tuples_for_lists(value: Any) -> Any:
+    """A function may return its components in a list."""
+    if isinstance(value, Mapping):
+        return {key: _tuples_for_lists(item) for key, item in value.items()}
+    if type(value) is tuple or (
+        isinstance(value, list) and any(isinstance(v, Symbol) for v in value)
+    ):
+        return tuple(map(_tuples_for_lists, value))
+    return value
+
+
+class Pipeline:
+    """A recipe for elements, which `Container.dataset` registers. It runs in the daemon, not here.
+
+    The functions of `tensoryard.data` start one, and each method gives a longer one. They follow
+    `tf.data`.
+
+    Attributes:
+        element_spec: A `TensorSpec` for each component, nested as the elements are.
+    """
+
+    def __init__(self, source: Output, element_spec: Any) -> None:
+        self._source = source
+        self.element_spec = element_spec
+
+    def __repr__(self) -> str:
+        return f"<pipeline of {self.element_spec}>"
+
+    def __iter__(self) -> Any:
+        raise TypeError(
+            "a pipeline runs in the daemon; loop over `container.dataset(name, pipeline)`"
+        )
+
+    def batch(self, batch_size: int, *, drop_remainder: bool = False) -> Pipeline:
+        """Stacks elements of one shape along a new first axis."""
+        spec = self._batched(batch_size, drop_remainder, [s.shape for s in self._specs()])
+        return stage(
+            "BatchDatasetV2",
+            spec,
+            [self._source, scalar(batch_size, "batch_size"), np.array(bool(drop_remainder))],
+        )
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        *,
+        drop_remainder: bool = False,
+    ) -> Pipeline:
+        """Like `batch`, for shapes that differ.
+
+        Args:
+            padded_shapes: A list of sizes for each component, nested as the elements are. None is
+                the longest in the batch.
+            padding_values: One for all components, or one for each. Zeros and empty strings by
+                default.
+        """
+        specs = self._specs()
+        shapes = (
+            [s.shape for s in specs]
+            if padded_shapes is None
+            else self._each(padded_shapes, "padded_shapes")
+        )
+        if any(shape is None for shape in shapes):
+            raise _errors.InvalidArgumentError(
+                f"padded_batch needs padded_shapes for {self.element_spec}"
+            )
+        known = [
+            tuple(None if size in (None, -1) else size for size in shape or ()) for shape in shapes
+        ]
+        values = [
+            _tensors.convert(
+                ("" if s.dtype == _tensors.STRING else False) if value is None else value,
+                s.dtype,
+                "padding_values",
+            )
+            for s, value in zip(specs, self._each(padding_values, "padding_values"), strict=True)
+        ]
+        sizes = [integers(*(-1 if size is None else size for size in shape)) for shape in known]
+        inputs = [
+            self._source,
+            scalar(batch_size, "batch_size"),
+            *sizes,
+            *values,
+            np.array(bool(drop_remainder)),
+        ]
+        return stage(
+            "PaddedBatchDatasetV2",
+            self._batched(batch_size, drop_remainder, known),
+            inputs,
+            "Toutput_types",
+            N=len(specs),
+        )
+
+    def unbatch(self) -> Pipeline:
+        """Splits each element along its first axis."""
+        if any(s.shape == () for s in self._specs()):
+            raise _errors.InvalidArgumentError(
+                f"cannot unbatch {self.element_spec}, which has a scalar"
+            )
+        rows = [s._replace(shape=s.shape and s.shape[1:]) for s in self._specs()]
+        return stage("UnbatchDataset", _structure.nest(self.element_spec, rows), [self._source])
+
+    def shuffle(
+        self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> Pipeline:
+        """Draws from a buffer. With a `seed` the order is TensorFlow's."""
+        seeds = (0, 0) if seed is None else (_EAGER_GRAPH_SEED, operator.index(seed) % (2**31 - 1))
+        inputs = [scalar(buffer_size, "buffer_size"), *(scalar(number, "seed") for number in seeds)]
+        return self._same(
+            "ShuffleDataset", *inputs, reshuffle_each_iteration=bool(reshuffle_each_iteration)
+        )
+
+    def repeat(self, count: int | None = None) -> Pipeline:
+        """Without a count it never ends."""
+        return self._same("RepeatDataset", scalar(-1 if count is None else count, "count"))
+
+    def take(self, count: int) -> Pipeline:
+        return self._same("TakeDataset", scalar(count, "count"))
+
+    def skip(self, count: int) -> Pipeline:
+        return self._same("SkipDataset", scalar(count, "count"))
+
+    def shard(self, num_shards: int, index: int) -> Pipeline:
+        """Every `num_shards`th element, from `index` on."""
+        return self._same("ShardDataset", scalar(num_shards, "num_shards"), scalar(index, "index"))
+
+    def prefetch(self, buffer_size: int = _AUTOTUNE) -> Pipeline:
+        """Changes nothing in the daemon, which prepares every pipeline ahead."""
+        return self._same("PrefetchDataset", scalar(buffer_size, "buffer_size"))
+
+    def cache(self) -> Pipeline:
+        """Keeps the elements in the daemon's memory, for a `repeat` further on."""
+        return self._same("CacheDataset", np.array(b"", object))
+
+    def concatenate(self, other: Pipeline) -> Pipeline:
+        """This one's elements and then the other's, which must nest alike, with equal dtypes."""
+        mine, theirs = (
+            _structure.nest(p.element_spec, (s.dtype for s in p._specs())) for p in (self, other)
+        )
+        if mine != theirs:
+            raise _errors.InvalidArgumentError(
+                f"cannot concatenate {self.element_spec} and {other.element_spec}"
+            )
+        specs = [
+            a._replace(shape=_common(a.shape, b.shape))
+            for a, b in zip(self._specs(), other._specs(), strict=True)
+        ]
+        return stage(
+            "ConcatenateDataset",
+            _structure.nest(self.element_spec, specs),
+            [self._source, other._source],
+        )
+
+    def map(
+        self, function: Callable[..., Any], *, num_parallel_calls: int | None = None
+    ) -> Pipeline:
+        """Applies `function`, which is called once, now, on symbols. A tuple is unpacked for it.
+
+        Args:
+            num_parallel_calls: How many of the daemon's cores may run it at once; -1 is up to 16.
+                The order stays.
+
+        Raises:
+            UnimplementedError: It uses something that the daemon cannot run, which the message
+                names.
+        """
+        arguments, result = self._trace(function)
+        result = _tuples_for_lists(result)
+        symbols = [as_symbol(leaf) for leaf in _structure.flatten(result)]
+        spec = _structure.nest(result, (TensorSpec(s.dtype, s.shape) for s in symbols))
+        traced = Function(
+            arguments, [(s._source, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols]
+        )
+        attrs: dict[str, Any] = {"f": traced, "Targuments": (), "preserve_cardinality": True}
+        if num_parallel_calls is None:
+            return stage("MapDataset", spec, [self._source], **attrs)
+        return stage(
+            "ParallelMapDatasetV2",
+            spec,
+            [self._source, scalar(num_parallel_calls, "num_parallel_calls")],
+            **attrs,
+        )
+
+    def filter(self, predicate: Callable[..., Any]) -> Pipeline:
+        """Keeps the elements for which `predicate`, which is traced as in `map`, gives true."""
+        arguments, verdict = self._trace(predicate)
+        if (
+            not isinstance(verdict, Symbol)
+            or verdict.dtype != BOOL
+            or verdict.shape not in ((), None)
+        ):
+            raise _errors.InvalidArgumentError(
+                f"filter's function must give one symbolic bool, got {verdict!r}"
+            )
+        traced = Function(arguments, [(verdict._source, _tensors.NUMBER_OF_DTYPE[BOOL])])
+        return self._same("FilterDataset", predicate=traced, Targuments=())
+
+    def flat_map(self, function: Callable[..., Pipeline]) -> Pipeline:
+        """The elements of the pipeline that `function` builds from each element, in turn."""
+        return self._nested("FlatMapDataset", function)
+
+    def interleave(
+        self, function: Callable[..., Pipeline], cycle_length: int, block_length: int = 1
+    ) -> Pipeline:
+        """Like `flat_map`, taking `block_length` at a time from `cycle_length` pipelines."""
+        return self._nested(
+            "InterleaveDataset",
+            function,
+            scalar(cycle_length, "cycle_length"),
+            scalar(block_length, "block_length"),
+        )
+
+    def _specs(self) -> list[TensorSpec]:
+        return _structure.flatten(self.element_spec)
+
+    def _same(self, op: str, *inputs: Output | Array, **attrs: Any) -> Pipeline:
+        return stage(op, self.element_spec, [self._source, *inputs], **attrs)
+
+    def _each(self, given: Any, what: str) -> list[Any]:
+        """One for each component."""
+        count, is_nested = len(self._specs()), not isinstance(self.element_spec, TensorSpec)
+        items = (
+            _structure.flatten(given)
+            if is_nested and isinstance(given, (tuple, Mapping))
+            else [given] * count
+        )
+        if len(items) != count:
+            raise _errors.InvalidArgumentError(
+                f"{what} must nest like {self.element_spec}, got {given}"
+            )
+        return items
+
+    def _batched(self, size: Any, is_exact: bool, shapes: Sequence[PartialShape]) -> Any:
+        first = int(size) if is_exact and isinstance(size, (int, np.integer)) else None
+        specs = (
+            s._replace(shape=None if shape is None else (first, *shape))
+            for s, shape in zip(self._specs(), shapes, strict=True)
+        )
+        return _structure.nest(self.element_spec, specs)
+
+    def _trace(self, function: Callable[..., Any]) -> tuple[list[tuple[Node, int]], Any]:
+        symbols = [Symbol(Node("_Arg").output(), *spec) for spec in self._specs()]
+        element = _structure.nest(self.element_spec, symbols)
+        result = function(*element) if type(element) is tuple else function(element)
+        return [(s._source.node, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols], result
+
+    def _nested(
+        self, op: str, function: Callable[..., Pipeline], *inputs: Output | Array
+    ) -> Pipeline:
+        arguments, inner = self._trace(function)
+        if not isinstance(inner, Pipeline):
+            raise _errors.InvalidArgumentError(f"the function must give a pipeline, got {inner!r}")
+        traced = Function(arguments, [(inner._source, VARIANT)])
+        return stage(op, inner.element_spec, [self._source, *inputs], f=traced, Targuments=())

@@ -1,0 +1,231 @@
+"""Fetches a dataset's elements a page at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import secrets
+import threading
+import time
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensoryard._base import _errors
+from tensoryard._base._values import Handle
+from tensoryard._resources._consumer import Keeper
+from tensoryard._transport import _framing
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._framing import Op
+
+_MAX_PAGE_ELEMENTS = 8192
+_PAGE_BYTES = 4 << 20
+# A job's page is sized to last about this long. A trainer that dies has that much done again, and
+# one that is slow keeps no more from the others.
+_PAGE_SECONDS = 0.05
+
+Row = tuple[Any, ...]  # An element's components.
+
+
+def random_id() -> int:
+    return secrets.randbits(62) + 1
+
+
+def _number(value: int) -> Any:
+    return np.array(value, np.int64)
+
+
+def _own(array: Any) -> Any:
+    return array if array.flags.writeable else array.copy()
+
+
+def _rows(counts: Any, values: list[Any]) -> Iterator[Row]:
+    """Views are copied only as their turn comes, so that the loop finds them in the cache."""
+    width = len(values) // max(len(counts), 1)
+    groups = (
+        zip(*map(_own, values[at : at + width]), strict=True)
+        for at in range(0, len(values), width or 1)
+    )
+    return itertools.chain.from_iterable(groups)
+
+
+def read_whole(
+    connection: Connection,
+    dataset: Handle,
+    epoch: int,
+    seed: int,
+    shard: tuple[int, int],
+    timeout: float | None,
+) -> Generator[Row, None, None]:
+    """The daemon stores nothing of this reader, which tells it where to go on after a restart."""
+    inputs: dict[str, Any] = {"dataset": dataset, "reader": _number(random_id())}
+    attrs = _framing.attrs(
+        epoch=("int", epoch),
+        shard=("int", shard[0]),
+        num_shards=("int", shard[1]),
+        max_elements=("int", _MAX_PAGE_ELEMENTS),
+        max_bytes=("int", _PAGE_BYTES),
+    )
+    keeper = Keeper(connection, None)
+    keeper.at_end = Op("DatasetReadEnd", inputs)
+
+    def read(start: int) -> Op:
+        position = {"seed": _number(seed), "start": _number(start)}
+        return Op("DatasetRead", inputs | position, attrs, waits=True)
+
+    def after(page: list[Any]) -> Op | None:
+        indices, _, _, is_last = page
+        if is_last:
+            keeper.at_end = None
+        return None if is_last else read(int(indices[-1]) + 1)
+
+    try:
+        with contextlib.closing(connection.read_ahead(read(0), after, timeout)) as pages:
+            for _, counts, values, _ in pages:
+                yield from _rows(counts, values)
+    finally:
+        keeper.end()
+
+
+@functools.lru_cache(maxsize=256)
+def _take_attrs(lease: float, max_elements: int, waits: bool) -> _framing.Attrs:
+    return _framing.attrs(
+        lease=("float", lease),
+        max_elements=("int", max_elements),
+        max_bytes=("int", _PAGE_BYTES),
+        wait_for_others=("bool", waits),
+    )
+
+
+# The readers whose loop's body is running, each with its thread, dataset, job and epoch.
+_lent: dict[JobReader, tuple[Any, ...]] = {}
+
+
+class JobReader:
+    """One holder of a job's leases. Its copies in other processes act as the same holder."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        dataset: Handle,
+        job: str,
+        epoch: int,
+        lease: float,
+        timeout: float | None,
+    ) -> None:
+        self._connection, self._lease, self._timeout = connection, lease, timeout
+        self._inputs: dict[str, Any] = {"dataset": dataset, "reader": _number(random_id())}
+        self._attrs = _framing.attrs(job=("string", job), epoch=("int", epoch))
+
+    def keep(self) -> Keeper:
+        """Renews what it holds until that is ended, and then releases it."""
+        keeper = Keeper(self._connection, self._lease / 3 if self._lease > 0 else None)
+        keeper.renewal = lambda: Op("DatasetJobRenew", self._inputs, self._attrs)
+        keeper.at_end = Op("DatasetJobRelease", self._inputs, self._attrs)
+        return keeper
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """For while the loop's body has elements."""
+        _lent[self] = self._place()
+        try:
+            yield
+        finally:
+            del _lent[self]
+
+    def acknowledge(self, indices: Any) -> None:
+        """None is all that it holds."""
+        self._warn(self._connection.run(self._ack(indices), timeout=None)[0])
+
+    def await_work(self) -> bool:
+        """Waits until there is an element to take, or gives false once the epoch is over."""
+        outputs, error = self._await_page([], self._take(0, True, random_id(), 0))
+        if error is not None:
+            raise error
+        return not outputs[-1][3]
+
+    def take_all(self) -> Iterator[tuple[int, Row]]:
+        """Yields elements with their indices until none is free, and acknowledges none."""
+        for indices, rows in self._pages(is_alone=False):
+            yield from zip(indices.tolist(), rows, strict=True)
+
+    def read(self) -> Generator[Row, None, None]:
+        """Acknowledges each element for which the loop has come back."""
+        keeper = self.keep()
+        try:
+            for indices, rows in self._pages(is_alone=True):
+                with self.lent():
+                    for finished, row in enumerate(rows):
+                        try:
+                            yield row
+                        except GeneratorExit:
+                            keeper.before_end = self._ack(indices[:finished])
+                            raise
+        finally:
+            keeper.end()
+
+    def _pages(self, is_alone: bool) -> Iterator[tuple[Any, Iterator[Row]]]:
+        size, ticket = 1, 0
+        before: list[Op] = []
+        while True:
+            previous, ticket = ticket, random_id()
+            outputs, error = self._await_page(before, self._take(size, is_alone, ticket, previous))
+            if before and outputs:
+                self._warn(outputs[0][0])
+            if error is not None:
+                raise error
+            indices, counts, values, is_last = outputs[-1]
+            if is_last:
+                return
+            started = time.monotonic()
+            yield indices, _rows(counts, values)
+            if time.monotonic() - started > _PAGE_SECONDS:
+                size = max(size // 2, 1)
+            elif len(indices) == size and time.monotonic() - started < _PAGE_SECONDS / 2:
+                size = min(size * 2, _MAX_PAGE_ELEMENTS)
+            before = [self._ack(indices)] if is_alone and len(indices) else []
+
+    def _place(self) -> tuple[Any, ...]:
+        return os.getpid(), threading.get_ident(), self._inputs["dataset"], self._attrs
+
+    def _await_page(self, before: list[Op], take: Op) -> _framing.Reply:
+        """Fails instead of waiting for ever for another loop of this very thread."""
+        if self._place() not in list(_lent.values()):
+            return self._connection.execute([*before, take], self._timeout)
+        probe = self._take(0, False, random_id(), 0)
+        outputs, error = self._connection.execute([*before, probe], self._timeout)
+        if error is not None:
+            return _framing.Reply(outputs, error)
+        is_all_taken = outputs.pop()[3]
+        page, error = self._connection.execute([take], 0.2 if is_all_taken else self._timeout)
+        if is_all_taken and isinstance(error, _errors.DeadlineExceededError):
+            error = _errors.FailedPreconditionError(
+                f"{self._inputs['dataset']}: this thread has another, unfinished iterator over the "
+                "job, whose elements this loop would wait for; close or delete that one"
+            )
+        return _framing.Reply(outputs + page, error)
+
+    def _take(self, size: int, waits_for_others: bool, ticket: int, previous: int) -> Op:
+        attrs = self._attrs + _take_attrs(self._lease, size, waits_for_others)
+        return Op(
+            "DatasetJobTake",
+            self._inputs | {"ticket": _number(ticket), "previous": _number(previous)},
+            attrs,
+            waits=True,
+        )
+
+    def _ack(self, indices: Any) -> Op:
+        return Op(
+            "DatasetJobAck",
+            self._inputs | ({} if indices is None else {"indices": np.asarray(indices, np.int64)}),
+            self._attrs,
+        )
+
+    def _warn(self, lost: Any) -> None:
+        if len(lost):
+            message = f"{self._inputs['dataset']}: {len(lost)} elements have lost their lease"
+            warnings.warn(f"{message}, and may be done twice", RuntimeWarning, stacklevel=2)

@@ -1,0 +1,1 @@
+"""The modules that tensoryard.torch exports."""

@@ -1,0 +1,1 @@
+"""The typed objects: tables, variables, staging maps, quantile streams and changes."""

@@ -1,0 +1,93 @@
+from __future__ import annotations
+
+import collections
+import dataclasses
+import time
+from collections.abc import Iterator
+
+from tensoryard._base._tensors import Array
+from tensoryard._base._values import Handle
+from tensoryard._transport import _framing
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._framing import Op
+
+_POLL_PAUSE = 0.02
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Change:
+    """Something that has happened to a resource.
+
+    Attributes:
+        type: "stored": a table has rows under `keys`. "removed": it has lost `keys`, by removal,
+            eviction or expiry. "changed": the resource is new or has changed in another way, and
+            must be read again. "deleted": it is gone.
+        values: For "stored", the rows as they were when the change was read.
+        position: From which to go on after this change.
+    """
+
+    type: str
+    handle: Handle
+    keys: Array | None
+    values: Array | None
+    position: str
+
+
+class ChangeFeed:
+    """A container's changes in order. `Container.changes` gives one, for use by one thread.
+
+    Iterating waits for each change, without end. Both that and `poll` raise OutOfRangeError if the
+    position has become too old.
+
+    Attributes:
+        position: After the last change that was given out.
+        caught_up: Whether the last `poll` reached the end.
+    """
+
+    def __init__(
+        self, connection: Connection, container: str, position: str | None, timeout: float | None
+    ) -> None:
+        self._connection, self._container, self._timeout = connection, container, timeout
+        self._ahead: collections.deque[Change] = collections.deque()
+        self._read_up_to = "" if position is None else position
+        self.caught_up = False
+        self._read()  # So that a bad position fails here.
+        self.position = position or self._read_up_to
+
+    def poll(self) -> list[Change]:
+        """The next changes, a few megabytes at most, without waiting for any."""
+        if not self._ahead:
+            self._read()
+        changes = list(self._ahead)
+        self._ahead.clear()
+        self.position = self._read_up_to
+        return changes
+
+    def __iter__(self) -> Iterator[Change]:
+        while True:
+            while self._ahead:
+                self.position = self._ahead[0].position
+                yield self._ahead.popleft()
+            self.position = self._read_up_to
+            self._read()
+            if self.caught_up and not self._ahead:
+                time.sleep(_POLL_PAUSE)
+
+    def _read(self) -> None:
+        attrs = _framing.attrs(
+            container=("string", self._container), position=("string", self._read_up_to)
+        )
+        *columns, end, caught_up = self._connection.run(
+            Op("ReadChanges", {}, attrs), timeout=self._timeout
+        )
+        self._ahead.extend(
+            Change(
+                what.decode(),
+                Handle(self._container, name.decode(), kind.decode()),
+                keys if what in (b"stored", b"removed") else None,
+                values if what == b"stored" else None,
+                position.decode(),
+            )
+            for name, kind, what, position, keys, values in zip(*columns, strict=True)
+        )
+        self._read_up_to, self.caught_up = end.item().decode(), bool(caught_up)

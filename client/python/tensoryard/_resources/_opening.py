@@ -1,0 +1,216 @@
+"""How the typed objects find or create their resource, and check what they find."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensoryard._base import _errors, _tensors, _values
+from tensoryard._base._infos import ResourceInfo
+from tensoryard._base._values import Handle
+from tensoryard._resources import _resource, _variable
+from tensoryard._resources._quantile_stream import QuantileStream
+from tensoryard._resources._staging_map import StagingMap
+from tensoryard._resources._table import Table
+from tensoryard._resources._variable import Variable
+from tensoryard._transport import _framing
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._framing import Op
+from tensoryard.v1 import values_pb2
+
+Given = dict[str, tuple[str, Any]]  # Attributes by name, each with its type. None is left open.
+
+_MAP_KINDS = ("ordered_map", "unordered_map")
+# What a table's spec leaves out.
+_UNSET_TABLE_SETTINGS = {
+    "initializer": None,
+    "optimizer": None,
+    "max_rows": 0,
+    "max_bytes": 0,
+    "eviction": "lru",
+    "time_to_live": 0,
+    "admit_after": 1,
+    "sharded": False,
+}
+
+
+class Opener:
+    """For one name. The arguments of its methods are those of `Container`'s."""
+
+    def __init__(self, connection: Connection, handle: Handle, timeout: float | None) -> None:
+        self._connection = connection
+        self._handle = handle
+        self._timeout = timeout
+
+    def table(self, key_dtype: Any, value_dtype: Any, value_shape: Any, given: Given) -> Table:
+        handle = self._handle
+        wanted: dict[str, Any] = {}
+        for attr, dtype in (("key_dtype", key_dtype), ("value_dtype", value_dtype)):
+            if dtype is not None:
+                wanted[attr] = _tensors.dtype_name(_tensors.as_dtype(dtype, attr))
+        can_create = len(wanted) == 2
+        if value_shape is not None:
+            wanted["value_shape"] = _values.as_shape(value_shape, "value_shape")
+        attrs, settings = _encode_given(given)
+        if can_create:
+            attrs += _framing.attrs(
+                key_dtype=("dtype", key_dtype),
+                value_dtype=("dtype", value_dtype),
+                value_shape=("shape", wanted.get("value_shape", ())),
+            )
+        if (wanted or settings) and not can_create and not self._find():
+            raise _errors.NotFoundError(
+                f"{handle} does not exist; to create it, give both key_dtype and value_dtype"
+            )
+        info = self._find_or_create(self._find, "OpenTable" if can_create else None, handle, attrs)
+        # A setting of another initializer or optimizer differs only because that does.
+        spec = _UNSET_TABLE_SETTINGS | info.spec
+        wanted |= {attr: value for attr, value in settings.items() if attr in spec}
+        _check_spec(dataclasses.replace(info, spec=spec), wanted)
+        return Table(self._connection, info)
+
+    def variable(self, initial_value: Any, dtype: Any, shape: Any) -> Variable:
+        handle = self._handle
+        wanted: dict[str, Any] = {}
+        inputs = {}
+        if shape is not None:
+            wanted["shape"] = _values.as_shape(shape, "shape")
+        if initial_value is not None:
+            what = f"{handle}: initial_value"
+            inputs["initial_value"] = value = (
+                _tensors.infer(initial_value, what)
+                if dtype is None
+                else _tensors.convert(initial_value, _tensors.as_dtype(dtype), what)
+            )
+            dtype = value.dtype
+            if wanted.setdefault("shape", value.shape) != value.shape:
+                raise _errors.InvalidArgumentError(
+                    f"{what} must have shape {list(wanted['shape'])}, got {list(value.shape)}"
+                )
+        if dtype is not None:
+            wanted["dtype"] = _tensors.dtype_name(_tensors.as_dtype(dtype))
+        info = self._find() if len(wanted) == 2 else self._describe(handle)
+        if info is not None:
+            _check_spec(info, wanted)
+            return Variable(self._connection, info.handle, _tensors.as_dtype(info.spec["dtype"]))
+        if inputs and not _variable.fits_one_message(self._connection, value):
+            _variable.upload(
+                self._connection, handle, inputs.pop("initial_value"), True, self._timeout
+            )
+        spec = _framing.attrs(dtype=("dtype", dtype), shape=("shape", wanted["shape"]))
+        create = Op("OpenVariable", inputs, _name_attrs(handle) + spec)
+        (handle,) = self._connection.run(create, timeout=self._timeout)
+        return Variable(self._connection, handle, _tensors.as_dtype(dtype))
+
+    def staging_map(self, components: Any, ordered: bool | None, given: Given) -> StagingMap:
+        if isinstance(components, Mapping):
+            given["names"] = ("string_list", list(components))
+            given["dtypes"] = ("dtype_list", list(components.values()))
+        elif components is not None:
+            given["dtypes"] = ("dtype_list", _values.as_list(components, "components"))
+        attrs, wanted = _encode_given(given)
+        handles = [
+            self._handle._replace(kind=kind)
+            for kind in _MAP_KINDS[:: -1 if ordered is False else 1]
+        ]
+
+        def find() -> ResourceInfo | None:
+            found = [info for handle in handles if (info := self._find(handle))]
+            if found and ordered is not None and found[0].handle.kind != handles[0].kind:
+                raise _errors.InvalidArgumentError(
+                    f"{found[0].handle}: it exists with ordered {not ordered}, not {ordered}"
+                )
+            if len(found) > 1 and ordered is None:  # TensorFlow's ops can make both.
+                raise _errors.InvalidArgumentError(
+                    f"{handles[0]} and {handles[1]} both exist; say which with `ordered`"
+                )
+            return found[0] if found else None
+
+        attrs += _framing.attrs(ordered=("bool", True if ordered is None else ordered))
+        create = None if components is None else "OpenStagingMap"
+        info = self._find_or_create(find, create, handles[0], attrs)
+        if abs(wanted.get("expire_after", -1) - info.spec["expire_after"]) < 1e-6:
+            del wanted["expire_after"]  # The daemon keeps whole microseconds.
+        _check_spec(info, wanted)
+        return StagingMap(self._connection, info)
+
+    def quantile_stream(
+        self, features: int | Sequence[str] | None, epsilon: float | None
+    ) -> QuantileStream:
+        handle = self._handle
+        given: Given = {
+            "epsilon": ("float", epsilon),
+            "features": ("int", features),
+        }
+        if features is not None and not isinstance(features, (int, np.integer)):
+            names = _values.as_list(features, "features")
+            given |= {"names": ("string_list", names), "features": ("int", len(names))}
+        attrs, wanted = _encode_given(given)
+        create = None if features is None else "OpenQuantileStream"
+        info = self._find_or_create(self._find, create, handle, attrs)
+        if epsilon is not None and float(np.float32(epsilon)) == info.spec["epsilon"]:
+            del wanted["epsilon"]  # TensorFlow's op can give only a float32.
+        _check_spec(info, wanted)
+        return QuantileStream(self._connection, info)
+
+    def _find_or_create(
+        self,
+        find: Callable[[], ResourceInfo | None],
+        create: str | None,
+        handle: Handle,
+        attrs: _framing.Attrs,
+    ) -> ResourceInfo:
+        if info := find():
+            return info
+        if create is not None:
+            try:
+                op = Op(create, {}, _name_attrs(handle) + attrs)
+                (handle,) = self._connection.run(op, timeout=self._timeout)
+            except _errors.InvalidArgumentError:
+                # Another client may have just made it, with settings that this call left open.
+                if info := find():
+                    return info
+                raise
+        return self._describe(handle)
+
+    def _find(self, handle: Handle | None = None) -> ResourceInfo | None:
+        try:
+            return self._describe(handle or self._handle)
+        except _errors.NotFoundError:
+            return None
+
+    def _describe(self, handle: Handle) -> ResourceInfo:
+        return _resource.describe(self._connection, handle, self._timeout)
+
+
+def _name_attrs(handle: Handle) -> _framing.Attrs:
+    return _framing.attrs(
+        container=("string", handle.container), shared_name=("string", handle.name)
+    )
+
+
+def _encode_given(
+    given: Given,
+) -> tuple[_framing.Attrs, dict[str, Any]]:
+    """Those that are not None: as attributes, and as a spec would show them."""
+    attrs = _framing.attrs(**{name: typed for name, typed in given.items() if typed[1] is not None})
+    decoded = {name: _values.decode_attr(values_pb2.AttrValue.FromString(v)) for name, v in attrs}
+    return attrs, decoded
+
+
+def _check_spec(info: ResourceInfo, wanted: dict[str, Any]) -> None:
+    def show(value: Any) -> Any:
+        return list(value) if isinstance(value, tuple) else value
+
+    differences = [
+        f"{name} {show(info.spec[name])}, not {show(value)}"
+        for name, value in wanted.items()
+        if info.spec[name] != value
+    ]
+    if differences:
+        raise _errors.InvalidArgumentError(
+            f"{info.handle}: it exists with {'; '.join(differences)}"
+        )

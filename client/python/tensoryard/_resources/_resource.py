@@ -1,0 +1,83 @@
+"""What the typed objects have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from tensoryard._base import _errors, _infos, _tensors, _values
+from tensoryard._base._infos import ResourceInfo
+from tensoryard._base._tensors import Array, DType
+from tensoryard._base._values import Handle
+from tensoryard._transport._connection import Connection
+from tensoryard._transport._framing import Op
+from tensoryard.v1 import resources_pb2
+
+T = TypeVar("T")
+
+
+class Call(Generic[T]):
+    """One op and how to read its outputs, so that it can run alone or in a batch."""
+
+    __slots__ = ("op", "read")
+
+    def __init__(self, op: Op, read: Callable[[list[Any]], T]) -> None:
+        self.op = op
+        self.read = read
+
+
+def query(op: Op) -> Call[Array]:
+    return Call(op, lambda outputs: outputs[0])
+
+
+def command(op: Op) -> Call[None]:
+    return Call(op, lambda outputs: None)
+
+
+def describe(connection: Connection, handle: Handle, timeout: float | None) -> ResourceInfo:
+    request = resources_pb2.DescribeResourceRequest(resource=_values.handle_to_proto(handle))
+    response = connection.call(
+        "DescribeResource", request, resources_pb2.DescribeResourceResponse, timeout
+    )
+    return _infos.info_from_proto(response.info)
+
+
+def delete(connection: Connection, handle: Handle, missing_ok: bool, timeout: float | None) -> None:
+    request = resources_pb2.DeleteResourceRequest(
+        resource=_values.handle_to_proto(handle), allow_missing=missing_ok
+    )
+    connection.call("DeleteResource", request, resources_pb2.DeleteResourceResponse, timeout)
+
+
+class Resource:
+    """A resource on the daemon. Thread-safe, and it can be pickled or inherited by a worker.
+
+    It stays tied to the resource that was opened: once that is deleted, calls raise
+    NotFoundError, even if another takes its name. Every `timeout` is in seconds, and None means
+    the client's, or no limit for a call that waits by its nature.
+
+    Attributes:
+        handle: For `raw_ops`, which also take this object itself.
+    """
+
+    def __init__(self, connection: Connection, handle: Handle) -> None:
+        self._connection = connection
+        self.handle = handle
+
+    def describe(self, *, timeout: float | None = None) -> ResourceInfo:
+        return describe(self._connection, self.handle, timeout)
+
+    def delete(self, *, timeout: float | None = None) -> None:
+        delete(self._connection, self.handle, False, timeout)
+
+    def _run(self, call: Call[T], timeout: float | None) -> T:
+        return call.read(self._connection.run(call.op, timeout=timeout))
+
+    def _convert(self, value: Any, dtype: DType, what: str) -> Array:
+        try:
+            return _tensors.convert(value, dtype, what)
+        except _errors.InvalidArgumentError as error:
+            raise self._invalid(str(error)) from None
+
+    def _invalid(self, message: str) -> _errors.Error:
+        return _errors.InvalidArgumentError(f"{self.handle}: {message}")

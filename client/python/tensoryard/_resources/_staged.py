@@ -1,0 +1,172 @@
+"""Tuples that have come out of a staging map, and their leases."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+
+from tensoryard._base import _errors
+from tensoryard._base._tensors import Array
+
+if TYPE_CHECKING:
+    from tensoryard._resources._staging_map import StagingMap
+
+LeasedT = TypeVar("LeasedT", bound="_Leased")
+
+
+class _Leased:
+    """As a context manager it acknowledges, or releases if the block raises."""
+
+    _map: StagingMap
+
+    def ack(self, *, timeout: float | None = None) -> None:
+        """Removes it from the map for good. Doing so twice is harmless.
+
+        Raises:
+            AbortedError: A lease ran out or was released, so another consumer gets that tuple.
+                Nothing was acknowledged.
+        """
+        self._settle("StagingMapAck", timeout)
+
+    def release(self, *, timeout: float | None = None) -> None:
+        """Gives it back now, which counts as an attempt. Does nothing to a lease that has ended."""
+        self._settle("StagingMapRelease", timeout)
+
+    def renew(self, *, timeout: float | None = None) -> None:
+        """Starts the lease's term again. Raises as `ack` does."""
+        self._map._send("StagingMapRenew", self._targets(), timeout)
+
+    def __enter__(self: LeasedT) -> LeasedT:
+        return self
+
+    def __exit__(
+        self,
+        error_type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self._map._send("StagingMapAck", self._open_leases(), None)
+        else:
+            with contextlib.suppress(_errors.Error):  # The lease runs out in any case.
+                self.release()
+
+    def _tuples(self) -> Sequence[StagedTuple]:
+        raise NotImplementedError
+
+    def _open_leases(self) -> list[int]:
+        return [item.lease_id for item in self._tuples() if item.lease_id and not item._is_settled]
+
+    def _targets(self) -> list[int]:
+        """The leases that `ack`, `release` and `renew` are for."""
+        return self._open_leases()
+
+    def _settle(self, op: str, timeout: float | None) -> None:
+        self._map._send(op, self._targets(), timeout)
+        for item in self._tuples():
+            item._is_settled = True
+
+
+class StagedTuple(_Leased, Mapping[str, Array]):
+    """One tuple's components by name. Strings are `bytes`.
+
+    Attributes:
+        key: What it was put under.
+        attempts: How often it has been leased, this time included.
+        lease_id: The lease's id, or 0 if it was not taken under one.
+    """
+
+    def __init__(
+        self, source: StagingMap, key: int, components: dict[str, Array], attempts: int, lease: int
+    ) -> None:
+        self._map = source
+        self._components = components
+        self._is_settled = False
+        self.key = key
+        self.attempts = attempts
+        self.lease_id = lease
+
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name}: {a.dtype}{list(a.shape)}" for name, a in self.items())
+        return f"<tuple {self.key} of {self._map.handle}: {shapes}>"
+
+    def __getitem__(self, name: str | int) -> Array:
+        """By name, or by place among the map's components."""
+        names = self._map.names
+        is_place = isinstance(name, (int, np.integer)) and -len(names) <= name < len(names)
+        return self._components[names[int(name)] if is_place else str(name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._components)
+
+    def __len__(self) -> int:
+        return len(self._components)
+
+    def _tuples(self) -> Sequence[StagedTuple]:
+        return (self,)
+
+    def _targets(self) -> list[int]:
+        return [self.lease_id] if self.lease_id else []
+
+
+class StagedBatch(_Leased, Sequence[StagedTuple]):
+    """Tuples that were taken together. Its methods pass over those settled on their own.
+
+    Attributes:
+        keys: An int64 vector.
+    """
+
+    def __init__(self, source: StagingMap, outputs: list[Any]) -> None:
+        self._map = source
+        self.keys, values, present, attempts, leases = outputs[:5]
+        rest = iter(values)
+        self._items = [
+            StagedTuple(
+                source,
+                key,
+                {name: next(rest) for name, has in zip(source.names, row, strict=True) if has},
+                attempt,
+                lease,
+            )
+            for key, row, attempt, lease in zip(
+                self.keys.tolist(),
+                present.tolist(),
+                attempts.tolist(),
+                leases.tolist(),
+                strict=True,
+            )
+        ]
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} tuples of {self._map.handle}>"
+
+    @overload
+    def __getitem__(self, index: int) -> StagedTuple: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[StagedTuple]: ...
+    def __getitem__(self, index: int | slice) -> StagedTuple | list[StagedTuple]:
+        if isinstance(index, str):
+            raise TypeError(f"a batch is a list of tuples; for a component, use stack({index!r})")
+        return self._items[index]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def stack(self, name: str | int) -> Array:
+        """One component of all the tuples, along a new first axis. Their shapes must agree."""
+        arrays = [item[name] for item in self._items]
+        if not arrays:
+            place = name if isinstance(name, int) else self._map.names.index(name)
+            return np.empty(0, self._map.dtypes[place])
+        if len(shapes := {array.shape for array in arrays}) > 1:
+            raise self._map._invalid(
+                f"{name!r} has the shapes {sorted(shapes)}, which do not stack"
+            )
+        return np.stack(arrays)
+
+    def _tuples(self) -> Sequence[StagedTuple]:
+        return self._items

@@ -1,0 +1,240 @@
+"""Execute messages as bytes.
+
+Tensors travel as attachments, which are parts of the request and are cut from the reply without
+passing through protobuf. What is left of both messages repeats from call to call, and is cached.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tensoryard._base import _errors, _tensors, _values
+from tensoryard._base._tensors import Array
+from tensoryard._base._values import Handle
+from tensoryard._transport._socket_stream import Parts
+from tensoryard.v1 import ops_pb2, values_pb2
+
+_ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2
+_PADDING_TAG = ops_pb2.ExecuteResponse.PADDING_FIELD_NUMBER << 3 | 2
+_ASK_FOR_ATTACHMENTS = ops_pb2.ExecuteRequest(reply_encoding=ops_pb2.ATTACHED).SerializeToString()
+
+# Messages with more than these are not cached, or they would fill the memory.
+_MAX_CACHED_TENSORS = 64
+_MAX_CACHED_BYTES = 4096
+# A result stays a view of a reply that is up to this many times its size.
+_MOST_KEPT_ALIVE = 32
+
+
+Attrs = tuple[tuple[str, bytes], ...]  # Each value from `encode_attr`.
+
+
+class OutputRef(NamedTuple):
+    """An output of an earlier op in the same request."""
+
+    op: int
+    output: int
+
+
+class Op(NamedTuple):
+    name: str
+    inputs: Mapping[str, Array | list[Array] | Handle | OutputRef]
+    attrs: Attrs = ()
+    node_name: str = ""
+    discard_outputs: bool = False
+    waits: bool = False  # For other ops, by its nature.
+    # For an op on the keys of a sharded table: the shapes of a key and of a row.
+    sharding: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+
+
+class Reply(NamedTuple):
+    outputs: list[list[Any]]  # Arrays, lists of them and handles, for each op that succeeded.
+    error: _errors.Error | None
+
+
+class _Attached(NamedTuple):
+    dtype: _tensors.DType
+    shape: tuple[int, ...]
+    attachment: int
+
+
+class _AttachedList(NamedTuple):
+    tensors: tuple[_Attached, ...]
+
+
+_Source = _Attached | _AttachedList | Handle | OutputRef
+
+
+def attrs(**typed_values: tuple[str, Any]) -> Attrs:
+    """Op.attrs from `name=(type, value)` pairs."""
+    return tuple(
+        (name, _values.encode_attr(type_name, value, name))
+        for name, (type_name, value) in typed_values.items()
+    )
+
+
+def _set_tensor(proto: values_pb2.Tensor, tensor: _Attached) -> None:
+    proto.dtype = _tensors.NUMBER_OF_DTYPE[tensor.dtype]  # type: ignore[assignment]
+    proto.shape.extend(tensor.shape)
+    proto.attachment = tensor.attachment
+
+
+@functools.lru_cache(maxsize=4096)
+def _op_field(
+    name: str,
+    inputs: tuple[tuple[str, _Source], ...],
+    op_attrs: Attrs,
+    node_name: str,
+    discard_outputs: bool,
+) -> bytes:
+    request = ops_pb2.ExecuteRequest()
+    op = request.ops.add(op=name, node_name=node_name, discard_outputs=discard_outputs)
+    for attr, value in op_attrs:
+        op.attrs[attr].ParseFromString(value)
+    for input_name, source in inputs:
+        target = op.inputs[input_name]
+        if isinstance(source, Handle):
+            target.resource.CopyFrom(_values.handle_to_proto(source))
+        elif isinstance(source, OutputRef):
+            target.output.op, target.output.index = source
+        elif isinstance(source, _AttachedList):
+            target.tensor_list.SetInParent()
+            for tensor in source.tensors:
+                _set_tensor(target.tensor_list.tensors.add(), tensor)
+        else:
+            _set_tensor(target.tensor, source)
+    return request.SerializeToString()
+
+
+@functools.lru_cache(maxsize=4096)
+def _attachment_prefix(length: int) -> bytes:
+    prefix = [_ATTACHMENT_TAG]
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length])
+
+
+def _check_size(size: int, limit: int, op: Op) -> None:
+    if size > limit:
+        names = "".join(f"{value}: " for value in op.inputs.values() if isinstance(value, Handle))
+        raise _errors.ResourceExhaustedError(
+            f"{op.name}: {names}the request would take at least {size} bytes, over the message "
+            f"limit of {limit} bytes; use smaller batches or a paged transfer, or raise the "
+            "daemon's --max-message-size"
+        )
+
+
+def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> Parts:
+    """An ExecuteRequest that leaves `spare` bytes of room. `other_fields` is merged in."""
+    parts: list[bytes | memoryview] = [_ASK_FOR_ATTACHMENTS, other_fields]
+    size = len(_ASK_FOR_ATTACHMENTS) + len(other_fields) + spare
+    attachments = 0
+
+    def attach(value: Array, op: Op) -> _Attached:
+        nonlocal size, attachments
+        # Before packing, which would make a broadcast view real.
+        if size + value.nbytes > max_bytes and value.dtype != _tensors.STRING:
+            _check_size(size + value.nbytes, max_bytes, op)
+        packed = _tensors.pack(value)
+        prefix = _attachment_prefix(len(packed))
+        parts.extend((prefix, packed))
+        size += len(prefix) + len(packed)
+        attachments += 1
+        return _Attached(value.dtype, value.shape, attachments - 1)
+
+    for op in ops:
+        first = attachments
+        inputs: list[tuple[str, _Source]] = []
+        for name, value in op.inputs.items():
+            if isinstance(value, tuple):
+                inputs.append((name, value))
+            elif isinstance(value, list):
+                inputs.append((name, _AttachedList(tuple([attach(item, op) for item in value]))))
+            else:
+                inputs.append((name, attach(value, op)))
+        encode = _op_field if attachments - first <= _MAX_CACHED_TENSORS else _op_field.__wrapped__
+        field = encode(op.name, tuple(inputs), op.attrs, op.node_name, op.discard_outputs)
+        parts.append(field)
+        size += len(field)
+        _check_size(size, max_bytes, op)
+    return parts
+
+
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    number = shift = 0
+    while (byte := data[at]) > 0x7F:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        at += 1
+    return number | byte << shift, at + 1
+
+
+def _skip_field(data: memoryview, at: int) -> int:
+    tag, at = _read_varint(data, at)
+    if tag & 7 in (1, 5):
+        return at + (8 if tag & 7 == 1 else 4)
+    number, at = _read_varint(data, at)
+    return at + number if tag & 7 == 2 else at
+
+
+def _layout(value: values_pb2.Value) -> _Attached | list[_Attached] | Handle:
+    def attached(tensor: values_pb2.Tensor) -> _Attached:
+        dtype = _tensors.DTYPE_OF_NUMBER[tensor.dtype]
+        return _Attached(dtype, tuple(tensor.shape), tensor.attachment)
+
+    if value.HasField("resource"):
+        return _values.handle_from_proto(value.resource)
+    if value.HasField("tensor_list"):
+        return [attached(tensor) for tensor in value.tensor_list.tensors]
+    return attached(value.tensor)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_reply(head: bytes) -> tuple[list[list[Any]], tuple[int, str, int | None] | None]:
+    response = ops_pb2.ExecuteResponse.FromString(head)
+    outputs = [[_layout(value) for value in result.outputs] for result in response.results]
+    if not response.HasField("failure"):
+        return outputs, None
+    failure = response.failure
+    op_index = failure.op_index if failure.HasField("op_index") else None
+    return outputs, (failure.code, failure.message, op_index)
+
+
+def _read(value: Any, attachments: list[tuple[memoryview, bool]]) -> Any:
+    if type(value) is _Attached:
+        return _tensors.unpack(value.dtype, value.shape, *attachments[value.attachment])
+    return [_read(item, attachments) for item in value] if type(value) is list else value
+
+
+def decode_reply(data: memoryview, copy: bool = True) -> Reply:
+    """Reads an ExecuteResponse, in which the daemon puts the attachments last.
+
+    Without `copy`, an array that is not fit to keep is left as a read-only view.
+    """
+    attachments = []
+    at = head_end = 0
+    size = len(data)
+    while at < size:
+        tag = data[at]
+        if tag > 0x7F or tag & 7 not in (0, 2):  # A field of a later release.
+            at = _skip_field(data, at)
+            continue
+        number, at = data[at + 1], at + 2
+        if number > 0x7F:
+            number, at = _read_varint(data, at - 1)
+        if tag == _ATTACHMENT_TAG:
+            view = data[at : at + number]
+            if at % 16 or _MOST_KEPT_ALIVE * number < size or view.readonly:
+                attachments.append((view.toreadonly(), copy))
+            else:
+                attachments.append((view, False))
+        if tag & 7:
+            at += number
+        if tag != _ATTACHMENT_TAG and tag != _PADDING_TAG:
+            head_end = at
+    parse = _parse_reply if head_end <= _MAX_CACHED_BYTES else _parse_reply.__wrapped__
+    layouts, failure = parse(bytes(data[:head_end]))
+    outputs = [[_read(value, attachments) for value in layout] for layout in layouts]
+    return Reply(outputs, failure and _errors.from_status(*failure))

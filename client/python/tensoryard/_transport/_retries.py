@@ -1,0 +1,248 @@
+"""One client's way to the daemon: its channel, timeouts, retries and forks."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from tensoryard._base import _errors
+from tensoryard._base._grpc import grpc
+from tensoryard._base._threads import Latest, Overdue
+from tensoryard._transport._channel import Channel
+from tensoryard._transport._credentials import Credentials
+from tensoryard._transport._grpc_transport import CallError
+from tensoryard._transport._request_ids import Lane
+from tensoryard.v1 import service_pb2
+
+LONGEST_TIMEOUT = 1e8  # Seconds. Stands for "none", and overflows no clock.
+# Seconds between questions to a daemon that is down. A proxy refuses each at once, and logs it.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
+_CONNECT_PATIENCE = 1.0  # Seconds for a channel that has failed to connect again by itself.
+
+T = TypeVar("T")
+
+
+class Unserved(Exception):
+    """An attempt has met an outage that is no error of gRPC's."""
+
+
+def is_outage(error: CallError) -> bool:
+    """These are how grpcio can report a connection that was lost, or a daemon that stopped.
+
+    A reset stream is RESOURCE_EXHAUSTED from a daemon whose buffers were full, and INTERNAL from a
+    proxy that has lost the daemon or has ended an idle call.
+    """
+    if error.code == grpc.StatusCode.UNKNOWN:
+        return error.details.startswith("Stream removed")
+    if error.code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.INTERNAL):
+        return "RST_STREAM" in error.details
+    return error.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class RetryingConnection:
+    """Thread-safe. In a forked or unpickled copy it opens a channel of its own on first use.
+
+    A call that cannot reach the daemon, or loses it, is sent again until its timeout.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        credentials: Credentials,
+        timeout: float | None,
+        max_message_bytes: int = 0,
+    ) -> None:
+        self.address = address
+        self._credentials = credentials
+        self.max_message_bytes = max_message_bytes
+        self._timeout = LONGEST_TIMEOUT
+        self._timeout = self.seconds(timeout)
+        self._channel: Latest[Channel] = Latest()
+        self._closed = False
+        self._outages = 0
+        self.cluster = ""  # Its name, once the daemon has said that it is in one.
+
+    def handshake(self, timeout: float) -> None:
+        """Waits for the daemon to answer, and learns its message limit."""
+        deadline = time.monotonic() + self.seconds(timeout)
+        try:
+            self._await_answer(deadline)
+        except CallError as error:
+            self.close()
+            if error.code == grpc.StatusCode.UNAUTHENTICATED:
+                raise _errors.UnauthenticatedError(error.details) from None
+            how = ", and without TLS"
+            if self._credentials.tls:
+                how = " with TLS, and does each side trust the other's certificate"
+            raise _errors.UnavailableError(
+                f"no tensoryard daemon answered at {self.address} within {timeout:g} s; is it "
+                f"running{how}? ({error.details})"
+            ) from None
+
+    def close(self) -> None:
+        self._closed = True
+        if (channel := self._channel.peek()) is not None:
+            channel.close()
+
+    def start_over_after_outage(self, work: Callable[[], T], timeout: float | None) -> T:
+        """For a paged transfer, whose scope or cursor does not outlive the connection."""
+        while True:
+            before = self._outage_count()
+            try:
+                return work()
+            except (_errors.NotFoundError, _errors.FailedPreconditionError, _errors.AbortedError):
+                self._look_for_outages(self.seconds(timeout))
+                if self._outage_count() == before:
+                    raise
+
+    def _outage_count(self) -> object:
+        return self._outages, self._open().streams.lost_count
+
+    def _look_for_outages(self, seconds: float) -> None:
+        """Brings `_outage_count` up to date, which for one daemon it always is."""
+
+    def _prepare(self, seconds: float) -> bool:
+        """Comes before a call that has `seconds`. True if it has used some of them."""
+        return False
+
+    def _retry(
+        self,
+        attempt: Callable[[Channel, Lane, float], T],
+        seconds: float,
+        renew: bool = False,
+        deadline: float = math.inf,
+    ) -> T:
+        """Calls `attempt` with the seconds that are left, until it meets no outage.
+
+        With `renew` each outage gets all of `seconds`, up to `deadline`.
+        """
+        start, left = time.monotonic(), seconds
+        if self._prepare(min(seconds, deadline - start)):
+            left -= time.monotonic() - start
+        channel = self._open()
+        lanes = channel.lanes
+        try:
+            lane = lanes.pop()
+        except IndexError:
+            lane = Lane()
+        lane.begin(start)
+        try:
+            while True:
+                try:
+                    channel.calls[lane] = start
+                    return attempt(channel, lane, left)
+                except Overdue:
+                    raise self._timed_out(seconds) from None
+                except Unserved as error:
+                    cause = str(error)
+                except CallError as error:
+                    if self._closed or not is_outage(error):
+                        raise self._translate(error, seconds) from None
+                    cause = error.details
+                finally:
+                    channel.calls.pop(lane, None)
+                self._outages += 1
+                give_up = (time.monotonic() if renew else start) + seconds
+                left = self._await_daemon(min(give_up, deadline), cause)
+                lane.mark_retry()
+                channel = self._open()
+        finally:
+            lanes.append(lane)
+
+    def _await_daemon(self, deadline: float, cause: str) -> float:
+        """Gives the seconds that are left once the daemon serves again.
+
+        Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+        """
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _FIRST_PAUSE))
+            try:
+                if not self._await_answer(deadline).recovering:
+                    return max(deadline - time.monotonic(), 1e-3)
+                cause = "it is still recovering its data"
+            except CallError as error:
+                if error.code == grpc.StatusCode.UNAUTHENTICATED:
+                    raise _errors.UnauthenticatedError(error.details) from None
+        raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
+
+    def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
+        """Asks for the daemon's info through any outage. The CallError says why none has come."""
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return self._ask_for_info(deadline, wait_for_ready=False)
+            except CallError as error:
+                if not is_outage(error):
+                    raise
+                refusal = error.code, error.details
+            # Either the channel has failed to connect, and this waits, or a proxy refuses at once.
+            try:
+                patience = min(deadline, time.monotonic() + _CONNECT_PATIENCE)
+                return self._ask_for_info(patience, wait_for_ready=True)
+            except CallError as error:
+                if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                    self._open().transport.renew()
+                elif not is_outage(error):
+                    raise
+            time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            if time.monotonic() >= deadline:
+                raise CallError(*refusal)
+
+    def _ask_for_info(
+        self, deadline: float, wait_for_ready: bool
+    ) -> service_pb2.GetServerInfoResponse:
+        seconds = max(deadline - time.monotonic(), 1e-3)
+        reply = self._open().transport.ask("GetServerInfo", b"", seconds, wait_for_ready)()
+        info = service_pb2.GetServerInfoResponse.FromString(reply)
+        self.max_message_bytes, self.cluster = info.max_message_bytes, info.cluster
+        return info
+
+    def _open(self) -> Channel:
+        channel = self._channel.peek()
+        if channel is not None and channel.pid == os.getpid() and not self._closed:
+            return channel
+        self._check_not_closed()
+        channel = self._channel.get(
+            lambda each: each.pid == os.getpid(), self._new_channel, Channel.close
+        )
+        if self._closed:  # Meanwhile, and perhaps without seeing this channel.
+            channel.close()
+        return channel
+
+    def _new_channel(self) -> Channel:
+        channel = Channel(self.address, self._credentials, is_one_daemon=True)
+        # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
+        weakref.finalize(self, channel.close_soon).atexit = False
+        return channel
+
+    def _check_not_closed(self) -> None:
+        if self._closed:
+            raise _errors.FailedPreconditionError("this client has been closed")
+
+    def seconds(self, timeout: float | None) -> float:
+        if timeout is None:
+            return self._timeout
+        if not isinstance(timeout, (int, float)) or not timeout > 0:
+            raise _errors.InvalidArgumentError(f"timeout must be positive seconds, got {timeout!r}")
+        return min(timeout, LONGEST_TIMEOUT)
+
+    def seconds_left(self, timeout: float | None, start: float) -> float:
+        """Of a timeout that began at `start`, for a call's next request. Raises if none are."""
+        if (left := start + self.seconds(timeout) - time.monotonic()) <= 0:
+            raise self._timed_out(self.seconds(timeout))
+        return left
+
+    def _timed_out(self, seconds: float) -> _errors.Error:
+        return _errors.DeadlineExceededError(
+            f"the daemon at {self.address} did not answer within {seconds:g} s"
+        )
+
+    def _translate(self, error: CallError, seconds: float) -> _errors.Error:
+        if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return self._timed_out(seconds)
+        return _errors.from_status(error.code.value[0], error.details)

@@ -1,0 +1,303 @@
+"""One streaming gRPC call, on a TCP connection of its own.
+
+grpcio passes each message through three threads and copies it up to three times, which takes
+longer than the daemon does. This speaks just enough HTTP/2 (RFC 9113) to send arrays from where
+they are, and to receive into the array that the caller gets. It reads no headers, and so cannot
+say why a call has ended: for that, and for TLS and proxies, there is grpcio.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import errno
+import functools
+import os
+import socket
+import struct
+import time
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tensoryard._base import _buffers, _threads
+
+Parts = Sequence[bytes | memoryview]
+
+_DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
+_ACK = _END_STREAM = 1
+_END_HEADERS, _PADDED = 4, 8
+_INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
+# As the first setting, it promises one call that takes turns and needs no status. The daemon then
+# spares its own hand-offs, and any other server ignores it.
+_TAKES_TURNS = 0xF7A9
+_CALL = 1  # The id of its one stream.
+_FIRST_WINDOW, _LARGEST_WINDOW = 65535, (1 << 31) - 1
+_FIRST_FRAME, _LARGEST_FRAME = 1 << 14, (1 << 24) - 1
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+_MOST_PARTS = 512  # In one system call.
+# A reply that fits takes one system call. The rest of a larger one is not copied.
+_BUFFER_BYTES = 24 << 10
+
+_FRAME_HEADER = struct.Struct(">IBI")  # The length with the type, the flags, and the stream.
+_MESSAGE_HEADER = struct.Struct(">BI")  # Whether it is compressed, and its length.
+_BOTH_HEADERS = struct.Struct(">IBIBI")
+
+# What a connected socket can fail with, beyond the numbers that make a ConnectionError.
+_SOCKET_ERRORS = {
+    *(errno.EBADF, errno.ENOTCONN, errno.ETIMEDOUT, errno.ENOBUFS, errno.ENOMEM, errno.EPERM),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH),
+}
+
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _leave_to_parent() -> None:
+    """Or the daemon would not notice when the parent dies."""
+    for each in list(_sockets):
+        each.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)
+
+
+def is_socket_error(error: BaseException) -> bool:
+    """False for an OSError that a signal's handler has raised, such as a bare TimeoutError."""
+    return isinstance(error, ConnectionError) or (
+        isinstance(error, OSError) and error.errno in _SOCKET_ERRORS
+    )
+
+
+def _resolve(host: str, port: int) -> Sequence[tuple[Any, ...]]:
+    try:
+        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (socket.gaierror, UnicodeError):
+        return []
+
+
+def _connect(host: str, port: int, seconds: float) -> socket.socket:
+    """As `socket.create_connection`, but `seconds` covers the name's look-up and all addresses."""
+    deadline = time.monotonic() + seconds
+    try:
+        resolve = functools.partial(_resolve, host, port)
+        is_number = ":" in host or host.replace(".", "").isdigit()
+        places = resolve() if is_number else _threads.Job(resolve).result(seconds)
+    except _threads.Overdue:
+        places = []
+    number: int | None = errno.EHOSTUNREACH
+    for family, kind, protocol, _, place in places:
+        with contextlib.ExitStack() as unless_connected:
+            try:
+                opened = unless_connected.enter_context(socket.socket(family, kind, protocol))
+            except OSError as error:
+                if (number := error.errno) is None:
+                    raise
+                continue
+            opened.settimeout(max(deadline - time.monotonic(), 1e-3))
+            if not (number := opened.connect_ex(place)):
+                unless_connected.pop_all()
+                return opened
+    failure = ConnectionRefusedError if number == errno.ECONNREFUSED else ConnectionError
+    raise failure(f"cannot connect to {host}")
+
+
+def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
+    return _FRAME_HEADER.pack(len(payload) << 8 | kind, flags, stream) + payload
+
+
+def _literal(text: str) -> bytes:
+    """As HPACK has it, without Huffman's code."""
+    length, rest = [min(len(text), 127)], len(text) - 127
+    while rest >= 0:
+        length.append(rest & 127 | (128 if rest > 127 else 0))
+        rest = rest >> 7 or -1
+    return bytes(length) + text.encode("ascii")
+
+
+def opening(address: str, path: str, token: str) -> bytes:
+    """All that comes before a call's first message."""
+    headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": address}
+    headers |= {"content-type": "application/grpc", "te": "trailers"}
+    if token:
+        headers["authorization"] = f"Bearer {token}"
+    block = b"".join(b"\x10" + _literal(name) + _literal(value) for name, value in headers.items())
+    sizes = _INITIAL_WINDOW_SIZE, _LARGEST_WINDOW, _MAX_FRAME_SIZE, _LARGEST_FRAME
+    return (
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+        + _frame(_SETTINGS, 0, 0, struct.pack(">HIHIHI", _TAKES_TURNS, 1, *sizes))
+        + _frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _LARGEST_WINDOW - _FIRST_WINDOW))
+        + _frame(_HEADERS, _END_HEADERS, _CALL, block)
+    )
+
+
+class SocketStream:
+    """Requests and replies take turns, on one thread at a time. Any failure is an OSError."""
+
+    def __init__(self, host: str, port: int, opening: bytes, connect_timeout: float) -> None:
+        self._socket = _connect(host, port, connect_timeout)
+        _sockets.add(self._socket)
+        self._socket.settimeout(None)
+        # gevent's sockets only seem to block, and wait in spite of MSG_DONTWAIT.
+        self._is_cooperative = not os.get_blocking(self._socket.fileno())
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # They find a daemon whose machine has vanished.
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        patience = {"KEEPIDLE": 60, "KEEPINTVL": 10, "KEEPCNT": 6, "USER_TIMEOUT": 120_000}
+        for name, value in patience.items():
+            if option := getattr(socket, f"TCP_{name}", None):
+                self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
+        self._send_all(opening)
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
+        self._start = self._end = 0  # Of what the buffer holds.
+        self._data_left = 0  # Of the frame that is being read.
+        self._received = 0  # Since the daemon was last told that it may send more.
+        self._message_header = memoryview(bytearray(_MESSAGE_HEADER.size))
+        # What the daemon lets it send.
+        self._connection_window = self._call_window = self._initial_window = _FIRST_WINDOW
+        self._frame_bytes = _FIRST_FRAME
+        self.has_replied = False
+        self.is_ending = False  # The reply that is due may still come.
+
+    def send(self, parts: Parts) -> None:
+        length = sum(map(len, parts))
+        size = length + _MESSAGE_HEADER.size
+        if size <= self._room() and len(parts) < _MOST_PARTS:
+            self._write([_BOTH_HEADERS.pack(size << 8 | _DATA, 0, _CALL, 0, length), *parts], size)
+            return
+        left = collections.deque(memoryview(p) for p in (_MESSAGE_HEADER.pack(0, length), *parts))
+        while left:
+            while (room := self._room()) <= 0:
+                self._read_control_frame()
+            taken: list[memoryview] = []
+            size = 0
+            while left and size < room and len(taken) < _MOST_PARTS:
+                part = left.popleft()
+                if len(part) > room - size:
+                    left.appendleft(part[room - size :])
+                taken.append(part[: room - size])
+                size += len(taken[-1])
+            self._write([_FRAME_HEADER.pack(size << 8 | _DATA, 0, _CALL), *taken], size)
+
+    def receive(self) -> memoryview:
+        """Writable, and aligned as an array is."""
+        self._read_data(self._message_header)
+        is_compressed, length = _MESSAGE_HEADER.unpack(self._message_header)
+        if is_compressed:
+            raise ConnectionError("the reply is compressed")
+        reply = _buffers.empty_bytes(length).data
+        self._read_data(reply)
+        if self._received > _LARGEST_WINDOW // 4:
+            more, self._received = struct.pack(">I", self._received), 0
+            self._send_all(b"".join(_frame(_WINDOW_UPDATE, 0, i, more) for i in (0, _CALL)))
+        if self._start < self._end:
+            self.is_ending = not self.is_open()
+        self.has_replied = True
+        return reply
+
+    def is_open(self) -> bool:
+        """Between requests. It answers the daemon's pings, and does not wait."""
+        if self._is_cooperative:
+            self._socket.settimeout(0)
+        try:
+            while True:
+                self._read_control_frame(socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return not self.is_ending
+        except OSError as error:
+            if not is_socket_error(error):
+                raise
+            return False
+        finally:
+            if self._is_cooperative:
+                self._socket.settimeout(None)
+
+    def interrupt(self) -> None:
+        """For any thread."""
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _room(self) -> int:
+        return min(self._connection_window, self._call_window, self._frame_bytes)
+
+    def _send_all(self, data: bytes) -> None:
+        self._socket.sendall(data, _NO_SIGPIPE)
+
+    def _write(self, frame: Parts, payload_bytes: int) -> None:
+        self._connection_window -= payload_bytes
+        self._call_window -= payload_bytes
+        sent = self._socket.sendmsg(frame, (), _NO_SIGPIPE)
+        if sent < _FRAME_HEADER.size + payload_bytes:  # Cut short by a signal, or under gevent.
+            self._send_all(b"".join(frame)[sent:])
+
+    def _read_data(self, target: memoryview) -> None:
+        while target:
+            while not self._data_left:
+                self._read_frame()
+            count = min(self._data_left, len(target))
+            if self._start < self._end:
+                count = min(count, self._end - self._start)
+                target[:count] = self._buffer[self._start : self._start + count]
+                self._start += count
+            elif not (count := self._socket.recv_into(target, count)):
+                raise ConnectionError("the daemon has closed the connection")
+            self._data_left -= count
+            target = target[count:]
+
+    def _buffer_at_least(self, count: int, flags: int) -> None:
+        held = self._end - self._start
+        if held:
+            self._buffer[:held] = self._buffer[self._start : self._end]
+        self._start, self._end = 0, held
+        while self._end < count:  # This also fails for a frame that the buffer cannot hold.
+            if not (got := self._socket.recv_into(self._buffer[self._end :], 0, flags)):
+                raise ConnectionError("the daemon has closed the connection")
+            self._end += got
+
+    def _read_control_frame(self, flags: int = 0) -> None:
+        self._read_frame(flags)
+        if self._data_left:
+            raise ConnectionError("the daemon has answered out of turn")
+
+    def _read_frame(self, socket_flags: int = 0) -> None:
+        """Deals with one whole, but leaves the payload of DATA unread."""
+        if self._end - self._start < _FRAME_HEADER.size:
+            self._buffer_at_least(_FRAME_HEADER.size, socket_flags)
+        word, flags, stream = _FRAME_HEADER.unpack_from(self._buffer, self._start)
+        length, kind = word >> 8, word & 255
+        if kind == _DATA and not flags & _PADDED:
+            self._start += _FRAME_HEADER.size
+            self._data_left = length
+            self._received += length
+            if flags & _END_STREAM:
+                raise ConnectionError("the daemon has ended the call")
+            return
+        if self._end - self._start < _FRAME_HEADER.size + length:
+            self._buffer_at_least(_FRAME_HEADER.size + length, socket_flags)
+        self._start += _FRAME_HEADER.size + length
+        self._obey(kind, flags, stream, bytes(self._buffer[self._start - length : self._start]))
+
+    def _obey(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+        if kind == _WINDOW_UPDATE:
+            more = int.from_bytes(payload, "big") & _LARGEST_WINDOW
+            if stream == _CALL:
+                self._call_window += more
+            else:
+                self._connection_window += more
+        elif kind == _PING and not flags & _ACK:
+            self._send_all(_frame(_PING, _ACK, 0, payload))
+        elif kind == _SETTINGS and not flags & _ACK and len(payload) % 6 == 0:
+            for setting, value in struct.iter_unpack(">HI", payload):
+                if setting == _INITIAL_WINDOW_SIZE:
+                    self._call_window += value - self._initial_window
+                    self._initial_window = value
+                elif setting == _MAX_FRAME_SIZE:
+                    self._frame_bytes = min(value, _LARGEST_FRAME)
+            self._send_all(_frame(_SETTINGS, _ACK, 0))
+        elif kind == _GOAWAY:
+            self.is_ending = True
+        elif kind in (_DATA, _RST_STREAM) or (kind == _HEADERS and flags & _END_STREAM):
+            raise ConnectionError("the daemon has ended the call")

@@ -1,0 +1,82 @@
+"""Divides ops on sharded tables among the shards, and puts their outputs together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensoryard._base import _buffers, _errors
+from tensoryard._base._tensors import Array
+from tensoryard._transport import _hash_slots
+from tensoryard._transport._framing import Op, Reply
+
+
+class KeyedOp(NamedTuple):
+    op: Op
+    batch: tuple[int, ...]
+    columns: dict[str, Array]  # The inputs with an entry for each key, along one axis.
+    places: list[Array]  # Of each shard's keys.
+    is_pooled: bool
+
+    @staticmethod
+    def of(op: Op, shard_of_slot: Array, shard_count: int) -> KeyedOp | None:
+        """None for wrong arguments, which a daemon must refuse whole so that no shard changes."""
+        assert op.sharding is not None
+        key_shape, value_shape = op.sharding
+        inputs: Any = op.inputs
+        keys = inputs["keys"]
+        batch = keys.shape[: max(keys.ndim - len(key_shape), 0)]
+        if keys.shape != batch + key_shape:
+            return None
+        count = math.prod(batch)
+        is_pooled = bool(op.attrs)
+        columns = {"keys": keys.reshape(count, *key_shape)}
+        for name in () if is_pooled else ("values", "gradients", "slots", "default_value"):
+            entries = inputs.get(name)
+            if entries is None or (name == "default_value" and entries.shape in ((), value_shape)):
+                continue
+            entry = entries.shape[-1:] if name == "slots" else value_shape
+            if entries.shape != batch + entry or (
+                name == "gradients" and not np.isfinite(entries).all()
+            ):
+                return None
+            columns[name] = entries.reshape(count, *entry)
+        shards = shard_of_slot.take(_hash_slots.of_keys(keys.reshape(count, math.prod(key_shape))))
+        places = [np.flatnonzero(shards == shard) for shard in range(shard_count)]
+        return KeyedOp(op, batch, columns, places, is_pooled)
+
+    def part(self, shard: int) -> Op:
+        if self.is_pooled:
+            return self.op
+        places = self.places[shard]
+        columns = self.columns
+        if len(places) < len(columns["keys"]):
+            columns = {name: column.take(places, 0) for name, column in columns.items()}
+        return self.op._replace(inputs={**self.op.inputs, **columns})
+
+    def join(self, shards: Sequence[int], parts: Sequence[Array]) -> Array:
+        first = parts[0]
+        if self.is_pooled:
+            total = first.astype(np.float32)
+            for part in parts[1:]:
+                total += part.astype(np.float32, copy=False)
+            return total.astype(first.dtype, copy=False)
+        whole = _buffers.empty((len(self.columns["keys"]), *first.shape[1:]), first.dtype)
+        for shard, part in zip(shards, parts, strict=True):
+            whole[self.places[shard]] = part
+        return whole.reshape(self.batch + first.shape[1:])
+
+
+def join_replies(ops: Sequence[KeyedOp], shards: Sequence[int], replies: Sequence[Reply]) -> Reply:
+    """Up to the first op that has failed on any shard."""
+    shortest = min(replies, key=lambda reply: len(reply.outputs))
+    if shortest.error is None and len(shortest.outputs) != len(ops):
+        raise _errors.InternalError("a shard has left out some outputs")
+    outputs = [
+        [ops[op].join(shards, [reply.outputs[op][0] for reply in replies])] if given else []
+        for op, given in enumerate(shortest.outputs)
+    ]
+    return Reply(outputs, shortest.error)

@@ -1,0 +1,253 @@
+"""ExecuteStream calls, each serving one thread at a time."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable
+
+from tensoryard._base import _threads
+from tensoryard._base._grpc import grpc
+from tensoryard._base._threads import Mailbox, Overdue
+from tensoryard._transport._grpc_transport import CallError, Transport
+from tensoryard._transport._socket_stream import Parts, SocketStream, is_socket_error
+
+_MOST_KEPT = 64  # Idle streams, and connections of their own.
+_CONNECT_TIMEOUT = 1.0
+_FRESH = 0.002  # Seconds. A stream that has just worked has very likely not ended.
+_SOCKET_PAUSE = 5.0  # After a new connection has failed, and grpcio may fare better.
+_WATCH_PERIOD = 0.5  # The daemon may want a ping answered within a second.
+
+
+class StreamLost(CallError):
+    """A SocketStream has ended, which need not mean that the daemon has."""
+
+
+class _GrpcioStream:
+    """With the methods of a SocketStream."""
+
+    is_ending = False
+
+    def __init__(self, transport: Transport) -> None:
+        self._requests: Mailbox[bytes | None] = Mailbox()
+        self._call = transport.stream("ExecuteStream", iter(self._requests.take, None))
+
+    def send(self, parts: Parts) -> None:
+        self._requests.put(b"".join(parts))
+
+    def receive(self) -> memoryview:
+        if (reply := self._call.receive()) is None:
+            raise CallError(grpc.StatusCode.UNAVAILABLE, "it has hung up")
+        return memoryview(reply)
+
+    def is_open(self) -> bool:
+        return self._call.is_active
+
+    def interrupt(self) -> None:
+        self._call.interrupt()
+
+    def close(self) -> None:
+        self._call.cancel()
+        self._requests.put(None)
+
+
+Stream = SocketStream | _GrpcioStream
+
+
+class Loan:
+    """One thread's use of a stream, for one request and its reply."""
+
+    __slots__ = ("_is_last", "deadline", "stream")
+
+    def __init__(self, stream: Stream, deadline: float) -> None:
+        self.stream, self.deadline = stream, deadline
+        self._is_last = iter((False, True))
+
+    def let_go(self) -> None:
+        """Called by the borrower and by the thread that has revoked the loan, once each.
+
+        The second closes the stream. Any earlier, the other could use a reassigned descriptor.
+        """
+        if next(self._is_last, False):
+            self.stream.close()
+
+
+class StreamPool:
+    """Lends each calling thread a stream of its own. Thread-safe.
+
+    A stream saves the set-up of a call for each request. Since it is not shared, its caller reads
+    the reply with no hand-over, and a watchdog thread can simply end it once it is overdue.
+
+    A request that `is_retry` goes through grpcio, which can say why it fails. Others take a
+    connection from `open_socket`, if there is one. All raise Overdue or CallError.
+
+    There is no lock, so a signal's handler or the garbage collector may come in at any line. An
+    idle stream or a loan belongs to the thread that pops it from its dict.
+    """
+
+    def __init__(
+        self, transport: Transport, open_socket: Callable[[float], SocketStream] | None
+    ) -> None:
+        self._transport = transport
+        self._open_socket = open_socket
+        # Each with the time of its last reply, the latest last.
+        self._idle_sockets: dict[Stream, float] = {}
+        self._idle_calls: dict[Stream, float] = {}
+        self._loans: dict[Loan, bool] = {}  # All True.
+        self._wake: Mailbox[None] = Mailbox()
+        self._next_check = math.inf
+        self._sockets_from = 0.0 if open_socket else math.inf
+        self.closed = False
+        self.lost_count = 0  # Of the idle streams that were found to have ended.
+        _threads.start("tensoryard-watchdog", self._watch, os.getpid())
+
+    def exchange(self, request: Parts, timeout: float, is_retry: bool) -> memoryview:
+        loan = self._borrow(timeout, is_retry)
+        try:
+            loan.stream.send(request)
+            reply = loan.stream.receive()
+        except BaseException as error:
+            self._abandon(loan, error)
+            raise
+        self._give_back(loan)
+        return reply
+
+    def send(self, request: Parts, timeout: float, is_retry: bool) -> Loan:
+        """The caller must pass the loan to `receive` or to `cancel`."""
+        loan = self._borrow(timeout, is_retry)
+        try:
+            loan.stream.send(request)
+            loan.deadline = math.inf
+        except BaseException as error:
+            self._abandon(loan, error)
+            raise
+        return loan
+
+    def receive(self, loan: Loan, timeout: float) -> memoryview:
+        try:
+            loan.deadline = time.monotonic() + timeout
+            if loan.deadline < self._next_check:
+                self._wake.put(None)
+            reply = loan.stream.receive()
+        except BaseException as error:
+            self._abandon(loan, error)
+            raise
+        self._give_back(loan)
+        return reply
+
+    def cancel(self, loan: Loan) -> bool:
+        """Closes the stream. False if the loan had been revoked."""
+        if self._loans.pop(loan, False):
+            loan.stream.close()
+            return True
+        loan.let_go()
+        return False
+
+    def close(self) -> None:
+        self.closed = True
+        self._wake.put(None)
+        for loan in self._loans.copy():
+            self._revoke(loan)
+        for idle in (self._idle_sockets, self._idle_calls):
+            for stream in idle.copy():
+                if idle.pop(stream, None) is not None:
+                    stream.close()
+
+    def _borrow(self, timeout: float, is_retry: bool) -> Loan:
+        now = time.monotonic()
+        stream: Stream | None = None
+        if now >= self._sockets_from and not is_retry:
+            stream = self._take_idle(self._idle_sockets, now) or self._connect(timeout)
+        stream = stream or self._take_idle(self._idle_calls, now) or _GrpcioStream(self._transport)
+        loan = Loan(stream, now + timeout)
+        self._loans[loan] = True
+        if self.closed:
+            self._revoke(loan)
+        elif loan.deadline < self._next_check:
+            self._wake.put(None)
+        return loan
+
+    def _take_idle(self, idle: dict[Stream, float], now: float) -> Stream | None:
+        while idle:
+            try:
+                stream, since = idle.popitem()
+            except KeyError:
+                break
+            if now - since < _FRESH or stream.is_open():
+                return stream
+            self.lost_count += 1
+            stream.close()
+        return None
+
+    def _connect(self, timeout: float) -> SocketStream | None:
+        assert self._open_socket is not None
+        if self.closed or len(self._loans) >= _MOST_KEPT:
+            return None
+        try:
+            # The other half of the time is for grpcio, which may have a connection already.
+            return self._open_socket(min(max(timeout / 2, 1e-3), _CONNECT_TIMEOUT))
+        except ConnectionRefusedError:
+            return None
+        except OSError as error:
+            if not is_socket_error(error):
+                raise
+            self._sockets_from = time.monotonic() + _SOCKET_PAUSE
+            return None
+
+    def _give_back(self, loan: Loan) -> None:
+        stream = loan.stream
+        idle = self._idle_sockets if type(stream) is SocketStream else self._idle_calls
+        if not self._loans.pop(loan, False):
+            loan.let_go()
+        elif stream.is_ending or len(idle) >= _MOST_KEPT:
+            stream.close()
+        else:
+            idle[stream] = time.monotonic()
+            if self.closed:
+                self.close()
+
+    def _abandon(self, loan: Loan, error: BaseException) -> None:
+        """Raises what a stream's failure means. Returns if `error` is to be raised as it is."""
+        was_revoked = not self.cancel(loan)
+        if not isinstance(error, CallError) and not is_socket_error(error):
+            return
+        if self.closed:
+            raise StreamLost(grpc.StatusCode.CANCELLED, "the client has been closed") from None
+        if was_revoked:
+            raise Overdue from None
+        if type(loan.stream) is SocketStream:
+            if not loan.stream.has_replied:
+                self._sockets_from = time.monotonic() + _SOCKET_PAUSE
+            raise StreamLost(grpc.StatusCode.UNAVAILABLE, str(error)) from None
+
+    def _revoke(self, loan: Loan) -> None:
+        if self._loans.pop(loan, False):
+            loan.stream.interrupt()
+            loan.let_go()
+
+    def _watch(self, pid: int) -> None:
+        # Under gevent this is a greenlet, which a forked child inherits.
+        while not self.closed and pid == os.getpid():
+            now = time.monotonic()
+            # Set before the loans are read, so that a loan which is missed wakes this thread.
+            self._next_check = now + _WATCH_PERIOD
+            for loan in self._loans.copy():
+                if (deadline := loan.deadline) <= now:
+                    self._revoke(loan)
+                else:
+                    self._next_check = min(self._next_check, deadline)
+            self._check_idle_sockets(now)
+            self._wake.wait(self._next_check - time.monotonic())
+        if self.closed:
+            self.close()  # A socket may have been out of its dict for a check.
+
+    def _check_idle_sockets(self, now: float) -> None:
+        idle = self._idle_sockets
+        for stream, since in idle.copy().items():
+            if now - since > 0.1 and idle.pop(stream, None) is not None:
+                if stream.is_open():
+                    idle[stream] = since
+                else:
+                    self.lost_count += 1
+                    stream.close()

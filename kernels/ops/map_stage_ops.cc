@@ -1,0 +1,168 @@
+// TensorFlow's OrderedMap* and Map* ops. They have no handle: each names its map, and creates it.
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "kernels/ops/staging_kernel.h"
+#include "resources/names.h"
+
+namespace tensoryard {
+namespace {
+
+using MapUse = std::function<absl::Status(const Entry&)>;
+// Refuses arguments that a new map would, so that a failed op does not create one.
+using SpecCheck = std::function<absl::Status(const StagingSpec&)>;
+
+absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
+  const bool is_ordered = absl::StartsWith(ctx.call().def->name, "Ordered");
+  const auto kind = is_ordered ? StagingMap::kOrderedKind : StagingMap::kUnorderedKind;
+  TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(kind));
+  if (handle.name.empty()) handle.name = ctx.call().node_name;
+  TY_ASSIGN_OR_RETURN(handle, Canonical(std::move(handle), kind));
+  if (const auto found = ctx.manager().FindEntry(handle); found.ok()) return use(**found);
+
+  if (absl::StartsWith(handle.name, "_")) {
+    return Invalid("a map's name must not start with \"_\", got %s", Quote(handle.name));
+  }
+  StagingSpec spec = {.dtypes = ctx.attr<DTypeList>("dtypes"),
+                      .capacity = ctx.attr<int64_t>("capacity"),
+                      .memory_limit = ctx.attr<int64_t>("memory_limit")};
+  absl::Status status = spec.Complete();
+  if (status.ok() && check != nullptr) status = check(spec);
+  TY_RETURN_IF_ERROR(Annotate(status, handle.ToString()));
+  // Creating earns no receipt, or a retry would take the op for done.
+  const Origin origin = ctx.origin();
+  ctx.manager().FindOrCreate(
+      handle, MapFactory(std::move(spec)),
+      {.cancellation = origin.cancellation, .may_create = origin.may_create},
+      [&ctx, use = std::move(use)](const absl::StatusOr<ResourceManager::Opened>& opened) {
+        const absl::Status used = opened.ok() ? use(*opened->entry) : opened.status();
+        if (!used.ok()) ctx.Finish(used);
+      });
+  return absl::OkStatus();
+}
+
+// Registers both twins.
+bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kernel,
+                   const std::function<void(OpDef&)>& declare) {
+  for (const bool is_ordered : {true, false}) {
+    OpDef def(absl::StrCat(is_ordered ? "OrderedMap" : "Map", verb));
+    declare(def);
+    def.Attr("dtypes", AttrType::kDTypeList)
+        .AttrOr("capacity", int64_t{0})
+        .AttrOr("memory_limit", int64_t{0})
+        .NameAttrs()
+        .NamedAfterNode()
+        .Creates()
+        .Doc(is_ordered ? doc : absl::StrCat("Like OrderedMap", verb, ", on an unordered map."));
+    RegisterOp(std::move(def), kernel);
+  }
+  return true;
+}
+
+OpDef& WithKey(OpDef& def) { return def.Input("key").As(DType::kInt64); }
+OpDef& WithIndices(OpDef& def) { return def.Input("indices").As(DType::kInt32); }
+
+absl::StatusOr<std::vector<int64_t>> ComponentIndices(const OpContext& ctx) {
+  return ctx.IntegersInput("indices", StagingSpec::kMaxComponents);
+}
+
+absl::Status Stage(OpContext& ctx) {
+  StagingMap::PutRequest request = {.values = ctx.list_input("values"),
+                                    .on_repeat = StagingMap::OnRepeat::kAsTensorFlow,
+                                    .max_reply_bytes = ctx.max_message_bytes()};
+  TY_ASSIGN_OR_RETURN(request.key, KeyInput(ctx));
+  TY_ASSIGN_OR_RETURN(request.indices, ComponentIndices(ctx));
+  const auto check = [&](const StagingSpec& spec) {
+    TY_ASSIGN_OR_RETURN(const Tuple tuple,
+                        MakeTuple(spec, request.key, request.indices, request.values));
+    return CheckTupleFits(spec, tuple, request.max_reply_bytes);
+  };
+  return WithMap(ctx, check, [&ctx, request](const Entry& entry) {
+    return CommitOrWait(ctx, entry,
+                        [request](StagingMap& map, Outputs&) { return map.Put(request); });
+  });
+}
+
+absl::Status Fetch(OpContext& ctx, StagingMap::TakeRequest request) {
+  TY_ASSIGN_OR_RETURN(request.indices, ComponentIndices(ctx));
+  request.fit = FitOf(ctx);
+  if (!request.only_peek) ctx.MustDeliver();
+  const auto check = [&ctx, indices = request.indices](const StagingSpec& spec) {
+    return spec.CheckSelection(indices, ctx.attr<DTypeList>("dtypes"));
+  };
+  auto make = [check, request](StagingMap& map, Outputs& outputs) -> absl::StatusOr<Write> {
+    TY_RETURN_IF_ERROR(map.Named(check(map.spec())));
+    StagingMap::TakeRequest take = request;
+    take.on_grant = [&outputs, indices = request.indices, gives_key = !request.key](
+                        absl::Span<const TuplePtr> tuples, WritePlan& plan) {
+      const Tuple& tuple = *tuples.front();
+      TensorList values;
+      for (const int64_t index : indices) values.push_back(tuple.Find(index)->value);
+      outputs.clear();
+      if (gives_key) outputs.emplace_back(Tensor::Scalar(tuple.key));
+      outputs.emplace_back(std::move(values));
+      plan.SetResult(outputs);
+    };
+    return map.Take(std::move(take));
+  };
+  return WithMap(ctx, check,
+                 [&ctx, make](const Entry& entry) { return CommitOrWait(ctx, entry, make); });
+}
+
+template <bool kOnlyPeek>
+absl::Status FetchKey(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const int64_t key, KeyInput(ctx));
+  return Fetch(ctx, {.key = key, .only_peek = kOnlyPeek});
+}
+
+template <TupleState kState>
+absl::Status Count(OpContext& ctx) {
+  return WithMap(ctx, nullptr, [&ctx](const Entry& entry) {
+    const int64_t count = std::min<int64_t>(MapOf(entry).totals().count(kState), INT32_MAX);
+    return ctx.Return({Tensor::Scalar(static_cast<int32_t>(count))});
+  });
+}
+
+absl::Status Clear(OpContext& ctx) {
+  return WithMap(ctx, nullptr,
+                 [&ctx](const Entry& entry) { return ctx.Commit(MapOf(entry).Clear()); });
+}
+
+[[maybe_unused]] const bool kRegistered =
+    RegisterMapOp(
+        "Stage",
+        "Puts the components `indices` of the tuple under `key`, and waits for room to do "
+        "so. If the key has a complete tuple, that stays and the new one is dropped. The "
+        "first of these ops on a name creates the map, and fixes its `dtypes`, `capacity` "
+        "and `memory_limit`.",
+        Stage, [](OpDef& def) { WithIndices(WithKey(def)).ListInput("values").Waits(); }) &&
+    RegisterMapOp("Peek",
+                  "Waits for a complete tuple under `key`, and gives its components `indices`, "
+                  "whose `dtypes` must be given.",
+                  FetchKey<true>,
+                  [](OpDef& def) {
+                    WithIndices(WithKey(def)).ListOutput("values").Waits().Opens().Frees();
+                  }) &&
+    RegisterMapOp(
+        "Unstage",
+        "Like OrderedMapPeek, and takes those components out for good. The tuple goes "
+        "with its last component.",
+        FetchKey<false>,
+        [](OpDef& def) { WithIndices(WithKey(def)).ListOutput("values").Waits().Frees(); }) &&
+    RegisterMapOp(
+        "UnstageNoKey",
+        "Like OrderedMapUnstage, for the smallest key. An unordered map gives the tuple "
+        "that became complete first.",
+        [](OpContext& ctx) { return Fetch(ctx, {}); },
+        [](OpDef& def) { WithIndices(def).Output("key").ListOutput("values").Waits().Frees(); }) &&
+    RegisterMapOp("Size", "The number of ready tuples, as an int32.", Count<TupleState::kReady>,
+                  [](OpDef& def) { def.Output("size").Opens(); }) &&
+    RegisterMapOp("IncompleteSize", "The number of incomplete tuples, as an int32.",
+                  Count<TupleState::kIncomplete>, [](OpDef& def) { def.Output("size").Opens(); }) &&
+    RegisterMapOp("Clear", "Drops every tuple. Consumers go on waiting.", Clear,
+                  [](OpDef& def) { def.Frees(); });
+
+}  // namespace
+}  // namespace tensoryard

@@ -1,0 +1,95 @@
+#include "kernels/ops/table_kernel.h"
+
+#include <numeric>
+
+#include "absl/strings/match.h"
+#include "base/text.h"
+
+namespace tensoryard {
+
+absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec,
+                            int64_t max_message_bytes) {
+  TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
+  // A table whose rows could never travel is refused now, not on first use.
+  const int64_t bytes = spec.row_bytes() + spec.slot_bytes();
+  if (bytes <= max_message_bytes / 2) return absl::OkStatus();
+  return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s%s",
+                 handle.ToString(), FormatBytes(max_message_bytes / 2),
+                 SpecString(spec.value_dtype, spec.value_shape), FormatBytes(bytes),
+                 spec.slot_bytes() > 0 ? " with its slots" : "");
+}
+
+absl::Status CheckTableName(const Handle& handle) {
+  if (!absl::StartsWith(handle.name, "_")) return absl::OkStatus();
+  return Invalid("a table's name must not start with \"_\", got %s", Quote(handle.name));
+}
+
+absl::StatusOr<TableSpec> TableSpecOf(const OpCall& call, const Handle& handle,
+                                      int64_t max_message_bytes) {
+  if (handle.name.empty()) return Invalid("a table needs a name");
+  TY_RETURN_IF_ERROR(CheckTableName(handle));
+  TableSpec spec = {.key_dtype = call.attr<DType>("key_dtype"),
+                    .value_dtype = call.attr<DType>("value_dtype"),
+                    .edition = call.attr<bool>("sharded") ? NewId() : 0};
+  TY_ASSIGN_OR_RETURN(spec.key_shape, KnownShapeOf(call, "key_shape"));
+  TY_ASSIGN_OR_RETURN(spec.value_shape, KnownShapeOf(call, "value_shape"));
+  Attrs given;
+  for (const auto& [name, unused] : TableSettings::Defaults()) {
+    given[name] = *call.attrs.at(IndexOf(call.def->attrs, name));
+  }
+  TY_ASSIGN_OR_RETURN(spec.settings, Annotate(TableSettings::FromAttrs(given), handle.ToString()));
+  TY_RETURN_IF_ERROR(CheckTableSpec(handle, spec, max_message_bytes));
+  return spec;
+}
+
+const ShardPart* PartOf(const OpContext& ctx, const Table& table) {
+  return table.spec().is_sharded() ? ctx.part() : nullptr;
+}
+
+absl::StatusOr<Share> Share::Of(const OpContext& ctx, const Table& table,
+                                const std::optional<Pooling>& pooling) {
+  Share share;
+  share.keys_ = ctx.input("keys");
+  share.pooling_ = pooling;
+  const ShardPart* part = PartOf(ctx, table);
+  if (part == nullptr || !(pooling || part->has_other_keys)) return share;
+  TY_RETURN_IF_ERROR(table.Named(table.spec().BatchShape(share.keys_).status()));
+  KeySplit split = *KeySplit::Of(share.keys_, table.spec().key_shape.size());
+  if (Includes(part->slots, split.slots())) return share;
+  share.allocator_ = ctx.scratch();
+  share.places_ = split.PlacesIn(part->slots);
+  TY_ASSIGN_OR_RETURN(share.keys_, split.Take(share.keys_, share.places_, share.allocator_));
+  if (!pooling) {
+    share.split_ = std::move(split);
+    return share;
+  }
+
+  // The same bags, in which each key has its factor as its weight.
+  TY_ASSIGN_OR_RETURN(const Bags bags, table.Named(Bags::Of(split.batch(), pooling)));
+  TY_ASSIGN_OR_RETURN(Tensor offsets,
+                      Tensor::Zeros(DType::kInt64, {NumElements(bags.shape())}, share.allocator_));
+  TY_ASSIGN_OR_RETURN(Tensor weights, Tensor::Allocate(DType::kFloat32, {std::ssize(share.places_)},
+                                                       share.allocator_));
+  const absl::Span<int64_t> starts = offsets.mutable_values<int64_t>();
+  float* weight = weights.mutable_values<float>().data();
+  const auto take_if_mine = [&](int64_t bag, int64_t key, float factor) {
+    if (!part->slots[split.HashSlotAt(key)]) return;
+    ++starts[bag];
+    *weight++ = factor;
+  };
+  TY_RETURN_IF_ERROR(bags.ForEachKey(take_if_mine));
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), int64_t{0});
+  share.pooling_ = {.offsets = offsets, .weights = weights, .bag_shape = bags.shape()};
+  return share;
+}
+
+absl::StatusOr<Tensor> Share::Take(const Tensor& entries) const {
+  if (!split_) return entries;
+  if (!split_->HasEntryForEachKey(entries)) {
+    return Invalid("expected an entry for each key of shape %s, got %s",
+                   ShapeString(split_->batch()), entries.spec());
+  }
+  return split_->Take(entries, places_, allocator_);
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,244 @@
+// Ops that read and write a table's rows.
+#include <algorithm>
+#include <utility>
+
+#include "kernels/op_context.h"
+#include "kernels/ops/table_kernel.h"
+
+namespace tensoryard {
+namespace {
+
+OpDef TensorFlowOp(const std::string& name) { return OpDef(name + "V2").Alias(name); }
+
+absl::Status Find(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
+    const std::optional<Tensor> given = ctx.optional_input("default_value");
+    const Tensor default_value =
+        given ? *given : Tensor::Zeros(table->spec().value_dtype, {}).value();
+    return OneOutput(table->Find(ctx.input("keys"), default_value, ctx.allocator()));
+  });
+}
+TY_REGISTER_OP(TensorFlowOp("LookupTableFind")
+                   .Sharded(OnShards::kKeys)
+                   .Reads("table_handle", Table::kKind)
+                   .Input("keys")
+                   .OptionalInput("default_value")
+                   .Output("values")
+                   .Doc("One row for each key. An absent key gets `default_value`: a scalar, one "
+                        "row, or a row for each key. Without it, zeros or empty strings."),
+               Find);
+
+absl::Status Contains(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
+    return OneOutput(table->Contains(ctx.input("keys"), ctx.allocator()));
+  });
+}
+TY_REGISTER_OP(OpDef("TableContains")
+                   .Sharded(OnShards::kKeys)
+                   .Reads("table_handle", Table::kKind)
+                   .Input("keys")
+                   .Output("found")
+                   .Doc("One bool for each key: whether the table has it."),
+               Contains);
+
+absl::Status Insert(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table));
+  TY_ASSIGN_OR_RETURN(const Tensor values, share.Take(ctx.input("values")));
+  return ctx.Commit(table->Insert(share.keys(), values));
+}
+TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
+                   .Sharded(OnShards::kKeys)
+                   .CopiesInputs()
+                   .Writes("table_handle", Table::kKind)
+                   .Input("keys")
+                   .Input("values")
+                   .Doc("Stores one row for each key. The last of equal keys wins."),
+               Insert);
+
+absl::Status Remove(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table));
+  return ctx.Commit(table->Remove(share.keys()));
+}
+TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
+                   .Sharded(OnShards::kKeys)
+                   .Frees()
+                   .Writes("table_handle", Table::kKind)
+                   .Input("keys")
+                   .Doc("Removes the keys. An absent key is no error."),
+               Remove);
+
+absl::Status Size(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  const ShardPart* part = PartOf(ctx, *table);
+  return ctx.Return({Tensor::Scalar(part != nullptr ? table->SizeIn(part->slots) : table->size())});
+}
+TY_REGISTER_OP(TensorFlowOp("LookupTableSize")
+                   .Sharded(OnShards::kCount)
+                   .Reads("table_handle", Table::kKind)
+                   .Output("size")
+                   .Doc("The number of rows, as an int64."),
+               Size);
+
+absl::Status Export(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  const TableSpec& spec = table->spec();
+  const DType key_dtype = ctx.attr<DType>("Tkeys");
+  const DType value_dtype = ctx.attr<DType>("Tvalues");
+  if (key_dtype != spec.key_dtype || value_dtype != spec.value_dtype) {
+    return table->Reject("Tkeys and Tvalues must be %s and %s, got %s and %s",
+                         DTypeName(spec.key_dtype), DTypeName(spec.value_dtype),
+                         DTypeName(key_dtype), DTypeName(value_dtype));
+  }
+  return ctx.Compute(table->Describe().bytes, [&ctx, &spec, table]() -> absl::StatusOr<Outputs> {
+    const ShardPart* part = PartOf(ctx, *table);
+    TY_ASSIGN_OR_RETURN(const Table::Page page,
+                        part != nullptr
+                            ? table->ScanHashSlots({}, part->slots, /*skips=*/true, INT64_MAX,
+                                                   ctx.allocator(), /*with_slots=*/false)
+                            : table->Scan({}, INT64_MAX, ctx.allocator()));
+    const auto& [keys, values, no_slots] = page.rows;
+    if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
+    const int64_t count = keys.shape().front();
+    return Outputs{*keys.Reshape({count, spec.key_width()}),
+                   *values.Reshape({count, spec.value_width()})};
+  });
+}
+TY_REGISTER_OP(TensorFlowOp("LookupTableExport")
+                   .Sharded(OnShards::kEveryRow)
+                   .Reads("table_handle", Table::kKind)
+                   .Attr("Tkeys", AttrType::kDType)
+                   .Attr("Tvalues", AttrType::kDType)
+                   .Output("keys")
+                   .Output("values")
+                   .Doc("Every row at one instant, in no set order, if they fit one reply; "
+                        "TableScan has no such limit. A dense table gives two matrices."),
+               Export);
+
+// A dense table's import is two matrices, in which rows under a reserved key are padding.
+absl::StatusOr<Table::Rows> WithoutPadding(const TableSpec& spec, Table::Rows rows,
+                                           const Allocator& allocator) {
+  const int64_t count = rows.keys.size() / spec.key_width();
+  if (rows.keys.shape() == Shape{count, spec.key_width()} &&
+      rows.values.shape() == Shape{count, spec.value_width()}) {
+    TY_ASSIGN_OR_RETURN(rows.keys, rows.keys.Reshape(Concat({count}, spec.key_shape)));
+    TY_ASSIGN_OR_RETURN(rows.values, rows.values.Reshape(Concat({count}, spec.value_shape)));
+  }
+  TY_RETURN_IF_ERROR(spec.BatchShape(rows.keys, rows.values).status());
+  TY_ASSIGN_OR_RETURN(Tensor keys, rows.keys.Reshape(Concat({count}, spec.key_shape)));
+  TY_ASSIGN_OR_RETURN(Tensor values, rows.values.Reshape(Concat({count}, spec.value_shape)));
+  TY_ASSIGN_OR_RETURN(keys, keys.Clone(allocator));
+  TY_ASSIGN_OR_RETURN(values, values.Clone(allocator));
+  int64_t kept = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (spec.IsReserved(keys, i)) continue;
+    for (Tensor* column : {&keys, &values}) {
+      const int64_t row_bytes = column->data_bytes() / count;
+      std::copy_n(column->data() + i * row_bytes, row_bytes,
+                  column->mutable_data() + kept * row_bytes);
+    }
+    ++kept;
+  }
+  return Table::Rows{keys.Rows(0, kept), values.Rows(0, kept)};
+}
+
+absl::Status Import(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  Table::Rows rows = {ctx.input("keys"), ctx.input("values")};
+  if (table->spec().type == TableSpec::Type::kDense) {
+    TY_ASSIGN_OR_RETURN(
+        rows, table->Named(WithoutPadding(table->spec(), std::move(rows), ctx.scratch())));
+  }
+  return ctx.Commit(table->Import(rows.keys, rows.values));
+}
+TY_REGISTER_OP(TensorFlowOp("LookupTableImport")
+                   .Sharded(OnShards::kImport)
+                   .Writes("table_handle", Table::kKind)
+                   .Input("keys")
+                   .Input("values")
+                   .Doc("Replaces the table's rows; TableDraft does so in pages. A dense table "
+                        "skips rows under a reserved key. A static table that is already filled "
+                        "accepts only the same rows."),
+               Import);
+TY_REGISTER_OP(TensorFlowOp("InitializeTable")
+                   .Sharded(OnShards::kImport)
+                   .Writes("table_handle", Table::kKind)
+                   .Input("keys")
+                   .Input("values")
+                   .Doc("The same as LookupTableImportV2."),
+               Import);
+
+template <bool kWithSlots>
+absl::Status Scan(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  TY_ASSIGN_OR_RETURN(const int64_t max_bytes, ctx.PageBytes());
+  Table::Cursor cursor;
+  if (const std::optional<Tensor> given = ctx.optional_input("cursor")) {
+    if (given->dtype() != DType::kInt64 || given->shape() != Shape{2}) {
+      return table->Reject("cursor must be the int64[2] of the last page, got %s", given->spec());
+    }
+    cursor = {given->values<int64_t>()[0], given->values<int64_t>()[1]};
+  }
+  return ctx.Compute(max_bytes, [=, &ctx]() -> absl::StatusOr<Outputs> {
+    const ShardPart* part = PartOf(ctx, *table);
+    TY_ASSIGN_OR_RETURN(const Table::Page page,
+                        part != nullptr
+                            ? table->ScanHashSlots(cursor, part->slots, /*skips=*/false, max_bytes,
+                                                   ctx.allocator(), kWithSlots)
+                            : table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
+    Outputs outputs = {page.rows.keys, page.rows.values,
+                       Tensor::Vector<int64_t>({page.next.contents, page.next.row}),
+                       Tensor::Scalar(page.last)};
+    if (kWithSlots) outputs.emplace_back(*page.rows.slots);
+    return outputs;
+  });
+}
+// A larger page would hold up lookups while it is copied and sent.
+OpDef ScanOp(const std::string& name) {
+  return OpDef(name)
+      .Sharded(OnShards::kPage)
+      .Reads("table_handle", Table::kKind)
+      .OptionalInput("cursor")
+      .AttrOr("max_bytes", int64_t{512} << 10)
+      .Output("keys")
+      .Output("values")
+      .Output("cursor")
+      .Output("done");
+}
+TY_REGISTER_OP(ScanOp("TableScan")
+                   .Doc("One page of an export. Pass each page's `cursor` on until `done`. A row "
+                        "that is there throughout comes once and whole. ABORTED if an import "
+                        "replaces the rows meanwhile."),
+               Scan<false>);
+TY_REGISTER_OP(
+    ScanOp("TableScanWithSlots")
+        .Output("slots")
+        .Doc("Like TableScan, with each row's optimizer state from the same instant, as a "
+             "float32 matrix. It has no columns if there is none."),
+    Scan<true>);
+
+absl::Status DraftAppend(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const EntryPtr draft,
+                      ctx.manager().FindEntry(ctx.handle("draft"), Table::kKind));
+  if (!draft->destination) return Invalid("expected a draft, got %s", draft->handle.ToString());
+  return ctx.Commit(
+      static_cast<Table&>(*draft->resource)
+          .ImportPage(ctx.input("keys"), ctx.input("values"), ctx.optional_input("slots")));
+}
+TY_REGISTER_OP(
+    OpDef("TableDraftAppend")
+        .Sharded(OnShards::kKeys)
+        .Writes("draft", Table::kKind)
+        .Input("keys")
+        .Input("values")
+        .OptionalInput("slots")
+        .As(DType::kFloat32)
+        .Doc("Adds one page of rows to a draft from TableDraft. Without `slots`, as "
+             "TableScanWithSlots gives them, the optimizer starts afresh on these rows."),
+    DraftAppend);
+
+}  // namespace
+}  // namespace tensoryard

@@ -1,0 +1,114 @@
+// Ops that create, pool and train a table's rows.
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "kernels/op_context.h"
+#include "kernels/ops/table_kernel.h"
+
+namespace tensoryard {
+namespace {
+
+OpDef WithPooling(OpDef def) {
+  return def.Sharded(OnShards::kKeys)
+      .OptionalInput("offsets")
+      .As(DType::kInt64)
+      .OptionalInput("weights")
+      .As(DType::kFloat32)
+      .AttrOr("combiner", "");
+}
+
+// None if each key is to have its own row.
+absl::StatusOr<std::optional<Pooling>> PoolingOf(const OpContext& ctx) {
+  const auto& combiner = ctx.attr<std::string>("combiner");
+  Pooling pooling = {ctx.optional_input("offsets"), ctx.optional_input("weights"),
+                     combiner == "mean"};
+  if (combiner == "sum" || combiner == "mean") return pooling;
+  if (combiner.empty() && !pooling.offsets && !pooling.weights) return std::nullopt;
+  return Invalid("combiner must be \"sum\" or \"mean\", got %s", Quote(combiner));
+}
+
+// Bags may be empty, and so outnumber their keys.
+int64_t CostOf(const Table& table, const Tensor& keys, const std::optional<Pooling>& pooling) {
+  if (!pooling) return table.Cost(keys);
+  if (pooling->offsets) return std::max(table.Cost(keys), table.Cost(*pooling->offsets));
+  return keys.size() > 0 ? table.Cost(keys) : INT64_MAX;
+}
+
+absl::Status Lookup(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
+  return ctx.Continue(
+      CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share]() -> absl::Status {
+        auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
+        TY_ASSIGN_OR_RETURN(
+            std::optional<Write> creation,
+            table->Lookup(share.keys(), share.pooling(), /*stores=*/!ctx.is_repeated(),
+                          ctx.allocator(), std::get<Tensor>(outputs->front())));
+        return creation ? ctx.Commit(*std::move(creation), outputs)
+                        : ctx.Return(std::move(*outputs));
+      });
+}
+TY_REGISTER_OP(WithPooling(OpDef("TableLookup").Writes("table_handle", Table::kKind).Input("keys"))
+                   .MostlyReads()
+                   .Output("values")
+                   .Doc("One row for each key, which the table's initializer creates if there is "
+                        "none. A key that has not been admitted gets zeros. With a `combiner`, one "
+                        "row for each bag, as in TableFindPooled."),
+               Lookup);
+
+absl::Status FindPooled(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
+  if (!pooling) return table->Reject("combiner must be \"sum\" or \"mean\", got none");
+  return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share] {
+    return OneOutput(table->FindPooled(share.keys(), *share.pooling(), ctx.allocator()));
+  });
+}
+TY_REGISTER_OP(
+    WithPooling(OpDef("TableFindPooled").Reads("table_handle", Table::kKind).Input("keys"))
+        .Output("values")
+        .Doc("The \"sum\" or \"mean\", as `combiner` says, of the rows in each bag. Bags "
+             "start at `offsets` in a vector of keys, or else are the keys' last axis. "
+             "Each row is multiplied by its entry of `weights`, and a mean divides by "
+             "their sum. An absent key counts as zeros, and an empty bag gives zeros."),
+    FindPooled);
+
+absl::StatusOr<std::optional<double>> LearningRateOf(const OpContext& ctx) {
+  const std::optional<Tensor> rate = ctx.optional_input("learning_rate");
+  if (!rate) return std::nullopt;
+  if (rate->rank() == 0 && rate->dtype() == DType::kFloat32) return rate->values<float>()[0];
+  if (rate->rank() == 0 && rate->dtype() == DType::kFloat64) return rate->values<double>()[0];
+  return Invalid("learning_rate must be a float32 or float64 scalar, got %s", rate->spec());
+}
+
+absl::Status ApplyGradients(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
+  TY_ASSIGN_OR_RETURN(const auto rate, table->Named(LearningRateOf(ctx)));
+  return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
+    TY_ASSIGN_OR_RETURN(const Tensor gradients, share.Take(ctx.input("gradients")));
+    return ctx.Commit(
+        table->ApplyGradients(share.keys(), gradients, share.pooling(), rate, ctx.scratch()));
+  });
+}
+TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")
+                               .Writes("table_handle", Table::kKind)
+                               .Input("keys")
+                               .Input("gradients")
+                               .As(DType::kFloat32)
+                               .OptionalInput("learning_rate")
+                               .As(DType::kFloat32))
+                   .CopiesInputs()
+                   .Doc("Sums the gradients of equal keys, and has the table's optimizer take one "
+                        "step on each row. `gradients` is shaped as what TableLookup gives for the "
+                        "same arguments, and is float32 or of the table's dtype. `learning_rate` "
+                        "stands in for the table's. A gradient or a result that is not finite is "
+                        "refused."),
+               ApplyGradients);
+
+}  // namespace
+}  // namespace tensoryard

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "kernels/op_call.h"
+#include "resources/commit/request_ledger.h"
+
+namespace tensoryard {
+
+// What one attempt at a request knows of the earlier attempts, and keeps for later ones, so that
+// each of the request's writes applies once.
+//
+// An attempt enters the RequestLedger, which makes it wait for any other attempt and then says how
+// far the request has got. Each write is journaled with a receipt, which also carries the outputs
+// of the ops before it. Ops are named by their number in the client's request. Not thread-safe: a
+// request runs one op at a time.
+class RetryState {
+ public:
+  // `ledger` and `id` must outlive it. An id without a client means that no retry can come.
+  RetryState(RequestLedger& ledger, const RequestId& id) : ledger_(ledger), id_(id) {}
+
+  bool is_in_ledger() const { return is_in_ledger_; }
+  // Calls `done`, now or on another thread, once no other attempt is running.
+  void EnterLedger(Callback<absl::Status> done);
+  // Does nothing unless the attempt is in the ledger.
+  void LeaveLedger();
+  // Leaves the ledger if `epoch` is new. Hash slots that move bring their receipts with them, so
+  // the ledger must then be asked again.
+  void NoteEpoch(uint64_t epoch);
+
+  // Whether an earlier attempt got past the op, on the whole or in some hash slots.
+  bool IsDone(uint32_t number) const { return number < earlier_.ops_done; }
+  HashSlotSet HashSlotsDone(uint32_t number) const { return earlier_.HashSlotsDoneWith(number); }
+  // What an earlier attempt kept of the op's outputs, or null.
+  const Outputs* EarlierResult(uint32_t number) const;
+
+  // The receipt that the op earns if it writes.
+  Receipt ReceiptFor(uint32_t number) const { return {id_, number + 1, unlogged_results_}; }
+  // Keeps the outputs of an op that has ended for the receipt of the request's next write.
+  void KeepResult(const OpDef& def, uint32_t number, const Outputs& outputs);
+
+ private:
+  RequestLedger& ledger_;
+  const RequestId& id_;
+  bool is_in_ledger_ = false;
+  uint64_t epoch_ = 0;
+  Receipt earlier_;
+  std::vector<Receipt::Result> unlogged_results_;
+  int64_t kept_read_bytes_ = 0;
+};
+
+}  // namespace tensoryard

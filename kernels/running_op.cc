@@ -1,0 +1,121 @@
+#include "kernels/running_op.h"
+
+#include <utility>
+
+#include "kernels/input_memory.h"
+#include "kernels/op_access.h"
+
+namespace tensoryard {
+
+void RunningOp::Start() {
+  if (absl::Status status = Begin(); !status.ok()) Finish(std::move(status));
+}
+
+absl::Status RunningOp::Begin() {
+  if (list_.router == nullptr) TY_RETURN_IF_ERROR(CheckWanted());
+  TY_RETURN_IF_ERROR(request_.reply.CheckMayStartOp());
+  if (list_.access != Access::Unrestricted()) TY_RETURN_IF_ERROR(Authorize(*list_.access, call()));
+  return list_.router != nullptr ? AskForPermit() : RunKernel();
+}
+
+absl::Status RunningOp::CheckWanted() const {
+  // An op that has been done is reported even late, since a failure would say that it has not.
+  return is_repeated() ? absl::OkStatus() : tensoryard::CheckWanted(list_.cancellation.get());
+}
+
+absl::Status RunningOp::RunKernel() {
+  if (!is_repeated()) {
+    const bool has_quotas = !budget_->quotas().empty();
+    if (has_quotas) budget_ = &budget_->For(SubjectOf(call()).value_or(Handle()).container);
+    TY_RETURN_IF_ERROR(
+        ChargeInputs(absl::MakeSpan(list_.calls).subspan(index_), scratch(), has_quotas));
+  }
+  if (def().waits && !request_.waiting_room) {
+    TY_ASSIGN_OR_RETURN(request_.waiting_room, scratch().Reserve(WaitingBytes(list_.calls)));
+  }
+  const Outputs* kept = earlier_result();
+  if (kept != nullptr && kept->empty() && !def().runs_as_read()) {
+    return Error(absl::StatusCode::kUnknown,
+                 "it has run, but its reply was lost, and the daemon had no room to keep that "
+                 "for a retry");
+  }
+  if (!is_repeated()) return def().kernel(*this);
+  if (def().outputs.empty()) return Return({});
+  // The kernel rebuilds the outputs that were not kept whole.
+  if (kept == nullptr || kept->size() != def().outputs.size()) return def().kernel(*this);
+  for (size_t i = 0; i < kept->size(); ++i) {
+    if (TypeOf((*kept)[i]) != def().outputs[i].type)
+      return Invalid("request %d of this client had other ops", list_.id.sequence);
+  }
+  return Return(*kept);
+}
+
+absl::Status RunningOp::RunLong(std::function<absl::Status()> work) {
+  // An op that only computes has no container, and can hold up only others of its name.
+  const std::optional<Handle> subject = SubjectOf(call());
+  const std::string owner =
+      subject ? std::string(ContainerOrDefault(subject->container)) : "op " + def().name;
+  // The check outlasts this object, which `work` may end.
+  CurrentWork::Check check = [cancellation = is_repeated() ? nullptr : list_.cancellation] {
+    return tensoryard::CheckWanted(cancellation.get());
+  };
+  manager().pool().ScheduleLong(owner, [this, check = std::move(check), work = std::move(work)] {
+    const CurrentWork current(&check);
+    absl::Status status = check();
+    if (status.ok()) status = work();
+    if (!status.ok()) Finish(std::move(status));
+  });
+  return absl::OkStatus();
+}
+
+void RunningOp::Finish(absl::StatusOr<Outputs> outputs) {
+  if (permit_ != nullptr) {
+    absl::Status standing = HandBackPermit(outputs.status());
+    if (!standing.ok() && !list_.routing.is_direct) return Forward();
+    if (!standing.ok()) outputs = std::move(standing);
+  }
+  const absl::StatusOr<int64_t> copied =
+      outputs.ok() ? request_.reply.Add(call(), *outputs, must_deliver_) : outputs.status();
+  AddCost(copied.value_or(0));
+  if (list_.observer != nullptr) list_.observer->OnOp(call(), copied.status(), Now() - started_);
+  if (!copied.ok()) return request_.OnOpEnd(copied.status());
+
+  for (size_t i = 0; i < outputs->size(); ++i) {
+    auto* handle = std::get_if<Handle>(&(*outputs)[i]);
+    if (handle != nullptr && !def().outputs[i].is_pinned) handle->incarnation = 0;
+  }
+  if (index_ + 1 < request_.writes_end && !is_one_part() && !is_forwarded_)
+    request_.retry.KeepResult(def(), number(), *outputs);
+  if (def().waits) list_.waited = {};
+  request_.OnOpEnd(std::move(outputs));
+}
+
+const Outputs* RunningOp::earlier_result() const {
+  return is_one_part() ? nullptr : request_.retry.EarlierResult(number());
+}
+
+Origin RunningOp::origin() const {
+  Origin origin = {.cancellation = wait_ != nullptr ? wait_ : list_.cancellation,
+                   .waited = list_.waited,
+                   .share_of_spare = MayUseSpare(def()) && !def().mostly_reads ? 1.0 : 0.0};
+  if (def().waits) origin.on_wait = list_.on_wait;
+  if (def().only_opens)
+    origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
+  if (is_repeated() || def().runs_as_read()) return origin;
+  if (is_one_part()) {
+    origin.receipt = {.id = list_.id, .reaches = {{number() + 1, *list_.routing.slots}}};
+  } else {
+    origin.receipt = request_.retry.ReceiptFor(number());
+  }
+  return origin;
+}
+
+Allocator RunningOp::allocator() const {
+  const bool is_sent = !call().discard_outputs && !list_.keeps_outputs;
+  const double share_of_spare = list_.keeps_outputs ? 0.5 : 1;
+  return {.budget = budget_,
+          .max_reply_bytes = is_sent ? request_.reply.limit() : INT64_MAX,
+          .share_of_spare = MayUseSpare(def()) ? share_of_spare : 0};
+}
+
+}  // namespace tensoryard

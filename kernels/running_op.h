@@ -1,0 +1,93 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "kernels/executor.h"
+#include "kernels/reply_account.h"
+#include "kernels/retry_state.h"
+
+namespace tensoryard {
+
+// What the ops of one request share. Only the op that is running uses it, so it has no lock.
+struct RunningRequest {
+  RunningRequest(ResourceManager& manager, OpList list) : manager(manager), list(std::move(list)) {}
+  virtual ~RunningRequest() = default;
+
+  // Takes the outcome of the op that is running, and may destroy that op and this request.
+  virtual void OnOpEnd(absl::StatusOr<Outputs> outputs) = 0;
+
+  ResourceManager& manager;
+  OpList list;
+  ReplyAccount reply{list, manager.budget()};
+  RetryState retry{manager.ledger(), list.id};
+  size_t writes_end = 0;                    // One past the index of the last op that writes.
+  std::optional<Reservation> waiting_room;  // Reserved by the first op that can wait.
+  int64_t cost_bytes = 0;  // The work done since the request last came to a new thread.
+};
+
+// One op of a request, from its start to its outcome, and the context that its kernel sees.
+//
+// It checks the caller's rights, and then runs the kernel, unless an earlier attempt at the request
+// has done so. In a cluster it first asks the Router for a permit to run here, and has the op
+// forwarded if it gets none or loses it. It never blocks, and may go on on any thread.
+class RunningOp final : public OpContext {
+ public:
+  RunningOp(RunningRequest& request, size_t index)
+      : request_(request), list_(request.list), index_(index), budget_(&request.manager.budget()) {}
+
+  // Leads to one call of RunningRequest::OnOpEnd, now or later. The op's inputs must all be values.
+  void Start();
+
+  const OpCall& call() const override { return list_.calls[index_]; }
+  ResourceManager& manager() const override { return request_.manager; }
+  DatasetEngine* datasets() const override { return list_.datasets; }
+  int64_t max_message_bytes() const override { return list_.max_message_bytes; }
+  const Access& access() const override { return *list_.access; }
+  const ShardPart* part() const override { return part_ ? &*part_ : nullptr; }
+  ReplyRoom reply_room() const override { return request_.reply.RoomFor(call()); }
+  bool is_repeated() const override { return request_.retry.IsDone(number()) || is_part_done_; }
+  const Outputs* earlier_result() const override;
+  Origin origin() const override;
+  Allocator allocator() const override;
+  void MustDeliver() override { must_deliver_ = true; }
+  void Finish(absl::StatusOr<Outputs> outputs) override;
+
+ private:
+  uint64_t scope() const override { return list_.scope; }
+  void AddCost(int64_t bytes) override { request_.cost_bytes += bytes; }
+  absl::Status RunLong(std::function<absl::Status()> work) override;
+
+  const OpDef& def() const { return *call().def; }
+  // The op's number in the client's request, of which a relayed request is only a part.
+  uint32_t number() const { return list_.routing.first_op + index_; }
+  // Whether the request is one shard's part of ops on sharded tables.
+  bool is_one_part() const { return list_.routing.slots.has_value(); }
+
+  // Like a kernel, each of these either returns an error or leads to Finish.
+  absl::Status Begin();
+  absl::Status RunKernel();
+  absl::Status AskForPermit();
+  absl::Status RunWithPermit();
+
+  absl::Status CheckWanted() const;
+  // Gives UNAVAILABLE if the op's outcome does not count, and it must be tried again.
+  absl::Status HandBackPermit(const absl::Status& outcome);
+  void Forward();
+
+  RunningRequest& request_;
+  OpList& list_;
+  const size_t index_;
+  const Instant started_ = Now();
+  MemoryBudget* budget_;
+  bool must_deliver_ = false;
+
+  // These are used only in a cluster.
+  std::unique_ptr<Router::Permit> permit_;
+  std::shared_ptr<Cancellation> wait_;  // Also ends the op's wait if its hash slot moves away.
+  std::optional<ShardPart> part_;
+  bool is_part_done_ = false;
+  bool is_forwarded_ = false;
+};
+
+}  // namespace tensoryard

@@ -1,0 +1,274 @@
+#include "resources/commit/committer.h"
+
+#include <algorithm>
+#include <iterator>
+#include <thread>
+#include <utility>
+
+#include "resources/commit/queued_write.h"
+
+namespace tensoryard {
+namespace {
+
+// Bounds how long a group keeps readers out, and how long its first write waits for its last.
+constexpr int64_t kMaxGroupBytes = 4 << 20;
+constexpr size_t kMaxGroupWrites = 256;
+
+// A write's callback may submit the next, which may wake a third. This bounds the stack.
+constexpr int kMaxNestedGroups = 8;
+thread_local int nested_groups = 0;
+
+constexpr std::chrono::seconds kUpkeepPauseAfterFailure(1);
+
+}  // namespace
+
+struct Committer::Group {
+  explicit Group(MemoryBudget& budget) : plan({.budget = &budget}) {}
+
+  absl::string_view container() const {
+    return members.front()->write.targets.front()->container();
+  }
+
+  absl::InlinedVector<std::shared_ptr<QueuedWrite>, 1> members;
+  int64_t cost_bytes = 0;
+  WritePlan plan;
+  size_t epoch = 0;
+};
+
+void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
+  auto queued = std::make_shared<QueuedWrite>(
+      QueuedWrite{std::move(write), std::move(origin), std::move(done)});
+  unanswered_.fetch_add(1, std::memory_order_relaxed);
+  if (queued->write.give_up != nullptr) {
+    queued->ticket = {Now() - queued->origin.waited, ++tickets_issued_};
+  }
+  {
+    const MutexLock lock(mu_);
+    for (const auto& target : queued->write.targets) target->writers_.push_back(queued);
+    if (!IsFirstInLine(*queued)) return;
+  }
+  if (queued->write.cost_bytes > kMaxInlineBytes || nested_groups == kMaxNestedGroups)
+    return ScheduleGroup(std::move(queued));
+  ++nested_groups;
+  RunGroup(std::move(queued));
+  --nested_groups;
+}
+
+bool Committer::IsFirstInLine(const QueuedWrite& queued) {
+  const auto& targets = queued.write.targets;
+  return std::all_of(targets.begin(), targets.end(),
+                     [&](const auto& target) { return target->writers_.front().get() == &queued; });
+}
+
+void Committer::ScheduleGroup(QueuedPtr head) {
+  const int64_t cost_bytes = head->write.cost_bytes;
+  const std::shared_ptr<EffectTarget> target = head->write.targets.front();
+  pool_.Schedule(cost_bytes, target->container(),
+                 [this, head = std::move(head)] { RunGroup(head); });
+}
+
+void Committer::RunGroup(QueuedPtr head) {
+  auto group = std::make_shared<Group>(budget_);
+  for (auto next = std::move(head); next != nullptr && Plan(*next, *group);
+       next = NextMember(*group)) {
+    group->cost_bytes += std::min(next->write.cost_bytes, kMaxGroupBytes);
+    group->members.push_back(next);
+    if (next->write.targets.size() == 1) {
+      WakeNext(*next->write.targets.front(), group->plan, group->members.size());
+    }
+  }
+  for (const Change& change : group->plan.changes_)
+    group->cost_bytes += change.effect->repeated_bytes;
+  {
+    const MutexLock lock(mu_);
+    group->epoch = epoch_;
+    ++in_flight_.at(epoch_);
+  }
+  const bool is_long_task = group->members.front()->write.cost_bytes > kMaxInlineBytes;
+  if (log_ == nullptr || group->plan.changes_.empty()) return ApplyGroup(group, 0, is_long_task);
+  log_->Append(group->plan.changes_, group->plan.receipts_,
+               [this, group](const absl::StatusOr<uint64_t>& position) {
+                 if (!position.ok()) return Finish(*group, position);
+                 // The log's threads have other groups to answer.
+                 if (group->cost_bytes <= kMaxInlineBytes || *position == 0)
+                   return ApplyGroup(group, *position, /*is_long_task=*/false);
+                 pool_.ScheduleLong(group->container(), [this, group, at = *position] {
+                   ApplyGroup(group, at, /*is_long_task=*/true);
+                 });
+               });
+}
+
+void Committer::Drain() {
+  const MutexLock one_at_a_time(drain_mu_);
+  const MutexLock lock(mu_);
+  const size_t epoch = std::exchange(epoch_, 1 - epoch_);
+  while (in_flight_.at(epoch) > 0) drained_.wait(mu_);
+}
+
+Committer::QueuedPtr Committer::NextMember(const Group& group) {
+  const auto& targets = group.members.front()->write.targets;
+  if (targets.size() > 1 || group.members.size() >= kMaxGroupWrites) return nullptr;
+  if (group.members.front()->goes_alone) return nullptr;
+  const MutexLock lock(mu_);
+  const auto& writers = targets.front()->writers_;
+  if (writers.size() == group.members.size()) return nullptr;
+  const auto& next = *std::next(writers.begin(), group.members.size());
+  const bool fits = next->write.cost_bytes <= kMaxGroupBytes - group.cost_bytes;
+  return next->write.targets.size() == 1 && fits && !next->goes_alone ? next : nullptr;
+}
+
+bool Committer::Plan(QueuedWrite& queued, Group& group) {
+  WritePlan& plan = group.plan;
+  const size_t earlier = plan.changes_.size();
+  plan.ticket_ = queued.ticket;
+  plan.allocator_ = {.budget = &budget_.For(queued.write.targets.front()->container()),
+                     .share_of_spare = queued.origin.share_of_spare};
+  const CurrentWork::Check check = [&queued] { return queued.CheckWanted(); };
+  const CurrentWork work(&check);
+  if (queued.has_parked) {
+    queued.planned = Resume(queued, plan);
+  } else {
+    queued.planned = queued.CheckWanted();
+    if (queued.planned.ok()) queued.planned = queued.write.plan(plan);
+  }
+  if (!queued.planned.ok()) plan.Truncate(earlier);
+  if (const auto until = std::exchange(plan.parked_until_, std::nullopt)) {
+    if (absl::Status refusal = queued.has_parked ? absl::OkStatus() : CheckMayPark(plan.allocator_);
+        refusal.ok()) {
+      Park(queued, *until);
+    } else {
+      queued.write.give_up(plan, absl::StatusCode::kCancelled).IgnoreError();
+      queued.planned = queued.write.targets.front()->Blame(refusal);
+    }
+  }
+  Outputs result = std::exchange(plan.result_, {});
+  group.cost_bytes += KeptBytes(result);
+  if (plan.changes_.size() > earlier && !queued.origin.receipt.id.client.empty()) {
+    Receipt& receipt = plan.receipts_.emplace_back(queued.origin.receipt);
+    if (!result.empty()) receipt.results.push_back({receipt.ops_done - 1, std::move(result)});
+  }
+  return !std::exchange(plan.postponed_, false);
+}
+
+Committer::Targets Committer::TargetsOf(const std::vector<Change>& changes) {
+  Targets targets;
+  for (const Change& change : changes) targets.push_back(change.target.get());
+  std::sort(targets.begin(), targets.end());
+  targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
+  return targets;
+}
+
+// All locks are held together, so that a write to several targets is seen whole.
+bool Committer::TryLock(const Targets& targets, bool waits_briefly) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const auto* const busy =
+      std::ranges::find_if_not(targets, [&](EffectTarget* target) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+        return waits_briefly ? target->mu_.try_lock_briefly() : target->mu_.try_lock();
+      });
+  if (busy == targets.end()) return true;
+  for (const auto* locked = targets.begin(); locked != busy; ++locked) (*locked)->mu_.unlock();
+  return false;
+}
+
+void Committer::Replay(WritePlan& plan, uint64_t position) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  const Targets targets = TargetsOf(plan.changes_);
+  for (EffectTarget* target : targets) target->mu_.lock();
+  Apply(plan.changes_, targets, position, nullptr);
+}
+
+void Committer::Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
+                      const Observer& observer) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  for (const Change& change : changes) {
+    if (observer != nullptr) observer(change);
+    change.target->Apply(*change.effect);
+    change.target->history_.sequence = change.effect->sequence;
+  }
+  for (EffectTarget* target : targets) {
+    ++target->history_.version;
+    target->history_.position = std::max(target->history_.position, position);
+    target->mu_.unlock();
+  }
+}
+
+bool Committer::ParkIfBusy(EffectTarget& target, std::function<void()> resume) {
+  const MutexLock lock(mu_);
+  if (target.in_long_apply_) target.parked_readers_.push_back(std::move(resume));
+  return target.in_long_apply_;
+}
+
+void Committer::MarkLongApply(const Group& group, bool under_way) {
+  const MutexLock lock(mu_);
+  long_applies_ += under_way ? 1 : -1;
+  for (const auto& target : group.members.front()->write.targets) {
+    target->in_long_apply_ = under_way;
+    for (auto& resume : std::exchange(target->parked_readers_, {}))
+      pool_.Schedule(std::move(resume));
+  }
+}
+
+void Committer::ApplyGroup(const std::shared_ptr<Group>& group, uint64_t position,
+                           bool is_long_task) {
+  const Targets targets = TargetsOf(group->plan.changes_);
+  bool parks_readers = group->members.front()->write.cost_bytes > kMaxGroupBytes;
+  if (parks_readers) MarkLongApply(*group, true);
+  if (!TryLock(targets, /*waits_briefly=*/true)) {
+    if (!is_long_task) {
+      if (parks_readers) MarkLongApply(*group, false);
+      return pool_.ScheduleLong(group->container(), [this, group, position] {
+        ApplyGroup(group, position, /*is_long_task=*/true);
+      });
+    }
+    if (!std::exchange(parks_readers, true)) MarkLongApply(*group, true);
+    // Queueing at the lock would make every later reader block its thread too. It does so only for
+    // moments, to get past readers that overlap.
+    for (int attempt = 1; !TryLock(targets, /*waits_briefly=*/attempt % 16 == 0); ++attempt)
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  Apply(group->plan.changes_, targets, position, observer_);
+  for (const Receipt& receipt : group->plan.receipts_) ledger_.Add(receipt);
+  if (parks_readers) MarkLongApply(*group, false);
+  Finish(*group, position);
+}
+
+void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
+  group.plan.changes_.clear();
+  group.plan.receipts_.clear();
+  group.plan.targets_.clear();
+
+  // Neither a waiter nor the write that woke it is to blame if the other is refused, as a producer
+  // is on a full disk. So each tries again by itself.
+  const auto can_wait = [](const QueuedPtr& member) { return member->write.give_up != nullptr; };
+  const bool splits = !position.ok() && !absl::IsUnknown(position.status()) &&
+                      group.members.size() > 1 && std::ranges::any_of(group.members, can_wait);
+  absl::InlinedVector<QueuedPtr, 1> heads;
+  {
+    const MutexLock lock(mu_);
+    if (--in_flight_.at(group.epoch) == 0 && group.epoch != epoch_) drained_.notify_one();
+    for (const auto& target : group.members.front()->write.targets) {
+      if (position.ok()) {
+        ArmUpkeep(target, target->UpkeepDue());
+      } else {
+        ArmUpkeep(target, std::max(target->UpkeepDue(), Now() + kUpkeepPauseAfterFailure));
+        // Their reasons to wait may have rested on the lost effects.
+        UnparkAll(*target);
+      }
+      auto& writers = target->writers_;
+      const auto rest =
+          writers.erase(writers.begin(), std::next(writers.begin(), group.members.size()));
+      for (const QueuedPtr& member : group.members) {
+        if (!splits || member->done == nullptr) continue;
+        (*writers.insert(rest, member->Detach()))->goes_alone = true;
+      }
+      if (!writers.empty() && IsFirstInLine(*writers.front())) heads.push_back(writers.front());
+    }
+  }
+  for (const auto& head : heads) ScheduleGroup(head);
+  for (const auto& member : group.members) {
+    member->write = {};  // Its memory is free by the time the caller hears back.
+    // Even a refusal may rest on effects that the log has just lost.
+    if (member->done == nullptr) continue;
+    unanswered_.fetch_sub(1, std::memory_order_relaxed);
+    member->done(position.ok() ? member->planned : position.status());
+  }
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,140 @@
+// The Committer's part in what happens later: parked writes, and upkeep.
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "base/await.h"
+#include "resources/commit/committer.h"
+#include "resources/commit/queued_write.h"
+#include "tensor/status.h"
+
+namespace tensoryard {
+
+Committer::Backlog Committer::backlog() {
+  const MutexLock lock(mu_);
+  return {std::max<int64_t>(unanswered_ - std::ssize(waiters_), 0), std::ssize(waiters_),
+          waiters_.empty() ? kNever : waiters_.begin()->since};
+}
+
+absl::Status Committer::CheckMayPark(const Allocator& allocator) {
+  // Waiters stay, so they must leave room for the reads that come and go.
+  TY_RETURN_IF_ERROR(
+      Annotate(allocator.budget->CheckHolds(0, /*share_of_spare=*/0.5), "it has no room to wait"));
+  const MutexLock lock(mu_);
+  if (waiters_.size() < max_waiters_) return absl::OkStatus();
+  return Error(absl::StatusCode::kResourceExhausted,
+               "it would have to wait, but %d ops are waiting, which is the daemon's --max-waiters",
+               max_waiters_);
+}
+
+void Committer::Park(QueuedWrite& queued, Instant until) {
+  const QueuedPtr parked = queued.Detach();
+  parked->has_parked = true;
+  parked->goes_alone = false;
+  const std::shared_ptr<EffectTarget>& target = parked->write.targets.front();
+  auto interrupt = [this, weak = std::weak_ptr(target), ticket = parked->ticket] {
+    const std::shared_ptr<EffectTarget> target = weak.lock();
+    const MutexLock lock(mu_);
+    if (target != nullptr) Unpark(*target, ticket);
+  };
+  {
+    const MutexLock lock(mu_);
+    target->parked_.emplace(parked->ticket, parked);
+    waiters_.insert(parked->ticket);
+  }
+  // Nothing else can plan it yet, since this thread is at the head of its queue.
+  if (const auto& cancellation = parked->origin.cancellation) {
+    cancellation->Watch(interrupt);
+    until = std::min(until, cancellation->deadline());
+  }
+  parked->alarm = timer_.Set(until, interrupt);
+  if (parked->origin.on_wait != nullptr) parked->origin.on_wait();
+  if (target->is_retired() || !parked->CheckWanted().ok()) interrupt();
+}
+
+absl::Status Committer::Resume(QueuedWrite& queued, WritePlan& plan) {
+  timer_.Cancel(std::exchange(queued.alarm, {}));
+  if (queued.origin.cancellation != nullptr) queued.origin.cancellation->Watch(nullptr);
+  absl::StatusCode cause = queued.CheckWanted().code();
+  if (queued.write.targets.front()->is_retired()) cause = absl::StatusCode::kAborted;
+  return cause == absl::StatusCode::kOk ? queued.write.plan(plan)
+                                        : queued.write.give_up(plan, cause);
+}
+
+void Committer::WakeNext(EffectTarget& target, WritePlan& plan, size_t place) {
+  while (const std::optional<Ticket> ticket = target.NextToWake(plan)) {
+    const MutexLock lock(mu_);
+    auto parked = target.parked_.extract(*ticket);
+    if (parked.empty()) continue;  // It has been interrupted, and is in the queue.
+    waiters_.erase(*ticket);
+    target.writers_.insert(std::next(target.writers_.begin(), place), std::move(parked.mapped()));
+    return;
+  }
+}
+
+void Committer::Unpark(EffectTarget& target, const Ticket& ticket) {
+  auto parked = target.parked_.extract(ticket);
+  if (parked.empty()) return;
+  waiters_.erase(ticket);
+  target.writers_.push_back(parked.mapped());
+  if (target.writers_.size() > 1) return;
+  ScheduleGroup(std::move(parked.mapped()));
+}
+
+void Committer::UnparkAll(EffectTarget& target) {
+  while (!target.parked_.empty()) Unpark(target, Ticket(target.parked_.begin()->first));
+}
+
+void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
+  if (!target->NeedsUpkeep()) return;
+  const MutexLock lock(mu_);
+  if (target->upkeep_ || target->is_retired()) return;
+  target->upkeep_.emplace();
+  ArmUpkeep(target, Now());
+}
+
+void Committer::StopUpkeep(const std::shared_ptr<EffectTarget>& target) {
+  {
+    const MutexLock lock(mu_);
+    const auto alarm = std::exchange(target->upkeep_, std::nullopt);
+    if (!alarm) return;
+    timer_.Cancel(*alarm);
+  }
+  const auto end = [&](WritePlan& plan) {
+    if (!plan.changes().empty()) return plan.Postpone();
+    target->EndUpkeep();
+    return absl::OkStatus();
+  };
+  Await<absl::Status>([&](const auto& done) {
+    Submit({.targets = {target}, .plan = end}, {}, done);
+  }).IgnoreError();
+}
+
+void Committer::Retire(EffectTarget& target) {
+  const MutexLock lock(mu_);
+  target.is_retired_ = true;
+  if (const auto alarm = std::exchange(target.upkeep_, std::nullopt)) timer_.Cancel(*alarm);
+  UnparkAll(target);
+}
+
+void Committer::ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant due) {
+  if (!target->upkeep_ || target->upkeep_->when <= due) return;
+  timer_.Cancel(*target->upkeep_);
+  target->upkeep_ = timer_.Set(due, [this, weak = std::weak_ptr(target)] {
+    const std::shared_ptr<EffectTarget> target = weak.lock();
+    if (target == nullptr) return;
+    auto plan = [this, &target = *target](WritePlan& plan) {
+      if (!plan.changes().empty()) return plan.Postpone();
+      {
+        const MutexLock lock(mu_);
+        if (!target.upkeep_) return absl::OkStatus();
+        target.upkeep_.emplace();  // The end of this group sets the next alarm.
+      }
+      return target.PlanUpkeep(plan);
+    };
+    Submit({.targets = {target}, .plan = std::move(plan)}, {.share_of_spare = 1},
+           [](const absl::Status&) {});
+  });
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,69 @@
+// What identifies a request across retries, and what is kept of one that has written.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "tensor/value.h"
+#include "wire/hash_slots.h"
+
+namespace tensoryard {
+
+using Outputs = absl::InlinedVector<Value, 1>;
+
+// As tensoryard.v1.RequestId. `client` is empty if the request had none.
+struct RequestId {
+  std::string client;
+  uint64_t sequence = 0;
+  uint64_t acknowledged = 0;
+  std::chrono::microseconds retry_age{0};
+};
+
+// Says that the first `ops_done` ops of a request have run. It is logged together with the effects
+// of the last of them. It is true wherever it is, so the shards of a cluster merge theirs.
+struct Receipt {
+  struct Result {
+    uint32_t op = 0;
+    Outputs outputs;  // None if they have been given up for room.
+  };
+
+  // The shards each run their part of an op on a sharded table, and so can be apart.
+  struct Reach {
+    uint32_t ops_done = 0;
+    HashSlotSet slots;
+  };
+
+  HashSlotSet HashSlotsDoneWith(uint32_t op) const {
+    HashSlotSet done;
+    for (const Reach& reach : reaches) {
+      if (op < reach.ops_done) done |= reach.slots;
+    }
+    return op < ops_done ? AllHashSlots() : done;
+  }
+
+  RequestId id;
+  uint32_t ops_done = 0;
+  std::vector<Result> results;  // Of some of those ops, in order.
+  std::vector<Reach> reaches;   // Where it has got further than `ops_done`.
+};
+
+// Roughly the memory that keeping `outputs` takes.
+inline int64_t KeptBytes(const Outputs& outputs) {
+  int64_t bytes = 0;
+  for (const Value& value : outputs) {
+    bytes += sizeof(Value);
+    if (const auto* handle = std::get_if<Handle>(&value)) {
+      bytes += std::ssize(handle->container) + std::ssize(handle->name);
+    } else if (const auto* list = std::get_if<TensorList>(&value)) {
+      for (const Tensor& tensor : *list) bytes += int64_t{sizeof(Tensor)} + tensor.HeldBytes();
+    } else {
+      bytes += std::get<Tensor>(value).HeldBytes();
+    }
+  }
+  return bytes;
+}
+
+}  // namespace tensoryard

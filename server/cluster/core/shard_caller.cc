@@ -1,0 +1,323 @@
+#include "server/cluster/core/shard_caller.h"
+
+#include <algorithm>
+#include <list>
+
+#include "absl/strings/ascii.h"
+#include "base/small_file.h"
+#include "base/text.h"
+#include "wire/framing.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kFirstPause(2);
+constexpr milliseconds kLongestPause(100);
+// How long after a deadline the answer may come. Hanging up could lose a tuple on its way.
+constexpr milliseconds kGrace(1500);
+// A caller that hangs up at its deadline must have heard by then why it has waited.
+constexpr milliseconds kTimeToAnswer(50);
+constexpr milliseconds kShortestLinkLife(1000);
+
+}  // namespace
+
+class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall> {
+ public:
+  PendingCall(ShardCaller& shards, Question question, Callback<absl::Status> done)
+      : shards_(shards), question_(std::move(question)), done_(std::move(done)) {}
+
+  void Start() {
+    if (question_.waits && question_.cancellation != nullptr) {
+      question_.cancellation->Watch([&pool = shards_.manager_.pool(), weak = weak_from_this()] {
+        pool.Schedule([weak] {
+          if (const auto self = weak.lock()) self->Interrupt([](uint64_t) { return true; });
+        });
+      });
+    }
+    Send(question_.slots, {});
+  }
+
+  void Interrupt(const std::function<bool(uint64_t)>& is_gone) {
+    std::vector<std::function<void()>> cancels;
+    {
+      const MutexLock lock(mu_);
+      for (Call& call : calls_) {
+        if (!is_gone(call.part.session)) continue;
+        call.is_interrupted = true;
+        if (call.cancel != nullptr) cancels.push_back(call.cancel);
+      }
+    }
+    for (const auto& cancel : cancels) cancel();
+  }
+
+ private:
+  // What the earlier attempts at some slots have come to.
+  struct Trouble {
+    std::optional<Instant> sent;
+    std::optional<Instant> since;
+    milliseconds pause = kFirstPause;
+  };
+  struct Call {
+    Part part;
+    std::function<void()> cancel;
+    bool is_interrupted = false;
+    bool has_ended = false;
+  };
+
+  absl::Status CheckWanted() const { return tensoryard::CheckWanted(question_.cancellation.get()); }
+
+  // Uses up one of `open_`.
+  void Send(const HashSlotSet& slots, const Trouble& trouble) {
+    const ViewPtr view = shards_.directory_.view();
+    std::vector<const View::Owner*> owners;
+    for (const View::Owner& owner : view->owners) {
+      if ((owner.slots & slots).any()) owners.push_back(&owner);
+    }
+    if (owners.size() > 1 && !question_.if_divided.ok()) return Settle(question_.if_divided);
+    open_ += std::ssize(owners);
+    for (const View::Owner* owner : owners) SendPart(*owner, owner->slots & slots, trouble);
+    Settle(absl::OkStatus());
+  }
+
+  void SendPart(const View::Owner& owner, const HashSlotSet& slots, Trouble trouble) {
+    const Instant now = Now();
+    Part part = {slots, owner.shard, owner.primary != nullptr ? owner.primary->session() : 0};
+    part.is_given_up = !CheckWanted().ok();
+    if (trouble.sent) part.age = std::chrono::ceil<std::chrono::microseconds>(now - *trouble.sent);
+    if (owner.primary == nullptr)
+      return Retry(part, trouble, absl::UnavailableError("it has no primary"));
+    const absl::StatusOr<std::shared_ptr<PeerChannel>> link = shards_.LinkTo(*owner.primary);
+    if (!link.ok()) return Settle(link.status());
+
+    Instant deadline =
+        question_.cancellation != nullptr ? question_.cancellation->deadline() : kNever;
+    if (part.is_given_up || deadline != kNever)
+      deadline = (part.is_given_up ? now : deadline) + kGrace;
+    trouble.sent = trouble.sent.value_or(now);
+    Call* call = nullptr;
+    {
+      const MutexLock lock(mu_);
+      call = &calls_.emplace_back(Call{part});
+    }
+    const auto write = [&](grpc::ByteBuffer& bytes) {
+      const MutexLock lock(mu_);
+      return question_.write(part, bytes);
+    };
+    const auto self = shared_from_this();
+    const absl::StatusOr<std::function<void()>> cancel =
+        (*link)->Start(question_.path, write, deadline,
+                       [self, call, trouble, now,
+                        used = link->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
+                         self->Receive(*call, trouble, now, used, reply);
+                       });
+    if (!cancel.ok()) return Settle(cancel.status());
+    {
+      const MutexLock lock(mu_);
+      call->cancel = *cancel;
+      // What happened before the call was listed has not interrupted it.
+      const bool is_late = question_.waits && !part.is_given_up && absl::IsCancelled(CheckWanted());
+      if (call->has_ended || !(call->is_interrupted || is_late || shards_.IsGone(part.session))) {
+        return;
+      }
+    }
+    (*cancel)();
+  }
+
+  void Receive(Call& call, Trouble trouble, Instant sent, const PeerChannel* link,
+               const absl::StatusOr<grpc::ByteBuffer*>& reply) {
+    absl::Status status = reply.status();
+    {
+      const MutexLock lock(mu_);
+      call.has_ended = true;
+      if (status.ok()) status = question_.read(call.part, **reply);
+    }
+    if (absl::IsUnauthenticated(status) || absl::IsUnavailable(status))
+      shards_.DropLink(call.part.session, link);
+    if (absl::IsUnauthenticated(status)) {
+      status = Error(absl::StatusCode::kFailedPrecondition,
+                     "shard %s refuses this daemon's --peer-token: %s", call.part.shard,
+                     status.message());
+    }
+    if (!absl::IsUnavailable(status)) return Settle(status);
+    // A wait that the shard has kept open for long was being served, and had not run until lately.
+    if (const Instant lately = Now() - kLongestOutage; question_.waits && Now() - sent > kGrace)
+      trouble = {.sent = std::max(*trouble.sent, lately)};
+    Retry(call.part, trouble, status);
+  }
+
+  void Retry(const Part& part, Trouble trouble, const absl::Status& cause) {
+    const auto give_up = [&](absl::StatusCode code) {
+      Settle(Error(code, "shard %s is not serving: %s", part.shard, cause.message()));
+    };
+    trouble.since = trouble.since.value_or(Now());
+    if (part.is_given_up) return give_up(CheckWanted().code());
+    if (shards_.is_stopping_ || has_failed_ || Now() > *trouble.since + kLongestOutage)
+      return give_up(absl::StatusCode::kUnavailable);
+    if (trouble.pause < kLongestPause) shards_.directory_.Poke();
+    const Instant next =
+        Now() + std::exchange(trouble.pause, std::min(2 * trouble.pause, kLongestPause));
+    if (!question_.waits && question_.cancellation != nullptr &&
+        next + kTimeToAnswer > question_.cancellation->deadline()) {
+      return give_up(absl::StatusCode::kDeadlineExceeded);
+    }
+    shards_.manager_.timer().Set(next, [self = shared_from_this(), slots = part.slots, trouble] {
+      self->Send(slots, trouble);
+    });
+  }
+
+  void Settle(const absl::Status& status) {
+    absl::Status outcome;
+    {
+      const MutexLock lock(mu_);
+      status_.Update(status);
+      has_failed_ = !status_.ok();
+      outcome = status_;
+      if (--open_ > 0) return;
+    }
+    if (question_.waits && question_.cancellation != nullptr)
+      question_.cancellation->Watch(nullptr);
+    question_.write = question_.read = nullptr;
+    const auto self = shared_from_this();
+    std::exchange(done_, nullptr)(outcome);
+    const MutexLock lock(shards_.mu_);
+    shards_.askings_.erase(self);
+    shards_.ended_.notify_all();
+  }
+
+  ShardCaller& shards_;
+  Question question_;
+  Callback<absl::Status> done_;
+  std::atomic<int> open_ = 1;  // Calls, and slots that are about to be sent.
+  std::atomic<bool> has_failed_ = false;
+
+  Mutex mu_;
+  std::list<Call> calls_ ABSL_GUARDED_BY(mu_);
+  absl::Status status_ ABSL_GUARDED_BY(mu_);
+};
+
+ShardCaller::~ShardCaller() {
+  const MutexLock lock(mu_);
+  while (!askings_.empty()) ended_.wait(mu_);
+}
+
+absl::Status ShardCaller::Encode(const google::protobuf::Message& message,
+                                 grpc::ByteBuffer& bytes) {
+  EncodeFrame(message, {}, bytes);
+  return absl::OkStatus();
+}
+
+absl::Status ShardCaller::Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+  return ParseWeighed(bytes, {}, message).status();
+}
+
+std::set<std::shared_ptr<ShardCaller::PendingCall>> ShardCaller::askings() {
+  const MutexLock lock(mu_);
+  return askings_;
+}
+
+void ShardCaller::Adopt(const View& view) {
+  std::set<uint64_t> gone;
+  {
+    const MutexLock lock(mu_);
+    for (const uint64_t session : std::exchange(sessions_, {})) {
+      if (view.MemberWith(session) == nullptr) gone.insert(session);
+    }
+    for (const auto& [id, member] : view.members) sessions_.insert(member.session());
+    std::erase_if(links_, [&](const auto& link) { return view.MemberWith(link.first) == nullptr; });
+  }
+  if (gone.empty()) return;
+  manager_.pool().Schedule([askings = askings(), gone] {
+    for (const auto& asking : askings)
+      asking->Interrupt([&](uint64_t to) { return gone.contains(to); });
+  });
+}
+
+bool ShardCaller::IsGone(uint64_t session) {
+  const MutexLock lock(mu_);
+  return is_stopping_ || !sessions_.contains(session);
+}
+
+void ShardCaller::Stop() {
+  is_stopping_ = true;
+  for (const auto& asking : askings()) asking->Interrupt([](uint64_t) { return true; });
+}
+
+absl::Status ShardCaller::CheckRunning() const {
+  return is_stopping_ ? absl::UnavailableError("the daemon is stopping") : absl::OkStatus();
+}
+
+absl::StatusOr<ViewPtr> ShardCaller::AwaitLatestView() {
+  for (const Instant end = Now() + kLongestOutage;; std::this_thread::sleep_for(kLongestPause)) {
+    absl::StatusOr<ViewPtr> view = directory_.Refresh();
+    if (!absl::IsUnavailable(view.status()) || is_stopping_ || Now() > end) return view;
+  }
+}
+
+void ShardCaller::Ask(Question question, Callback<absl::Status> done) {
+  const auto asking = std::make_shared<PendingCall>(*this, std::move(question), std::move(done));
+  {
+    const MutexLock lock(mu_);
+    askings_.insert(asking);
+  }
+  asking->Start();
+}
+
+void ShardCaller::Tell(uint64_t session, const std::string& method,
+                       const google::protobuf::Message& message) {
+  const ViewPtr view = directory_.view();
+  const state::Member* member = view->MemberWith(session);
+  if (member == nullptr) return;
+  const absl::StatusOr<std::shared_ptr<PeerChannel>> link = LinkTo(*member);
+  if (!link.ok()) return;
+  (*link)
+      ->Start(PeerPath(method), std::bind_front(Encode, std::cref(message)), Now() + kGrace,
+              [](const absl::StatusOr<grpc::ByteBuffer*>&) {})
+      .IgnoreError();
+}
+
+absl::StatusOr<std::unique_ptr<PeerStream>> ShardCaller::OpenStream(
+    const state::Member& member, const std::string& method, Instant::duration patience,
+    std::function<absl::Status()> check_wanted) {
+  TY_ASSIGN_OR_RETURN(std::shared_ptr<PeerChannel> link, Connect(member.address()));
+  return std::make_unique<PeerStream>(
+      std::move(link), PeerPath(method), patience,
+      [this, member, check_wanted = std::move(check_wanted)] {
+        TY_RETURN_IF_ERROR(CheckRunning());
+        if (directory_.view()->MemberWith(member.session()) != nullptr) return check_wanted();
+        return Error(absl::StatusCode::kUnavailable, "the daemon at %s has lost its lease",
+                     member.address());
+      });
+}
+
+absl::StatusOr<std::shared_ptr<PeerChannel>> ShardCaller::Connect(
+    const std::string& address) const {
+  const Settings& settings = directory_.settings();
+  if (settings.peer_token_file.empty()) return PeerChannel::Open(address, settings.peer_tls, "");
+  TY_ASSIGN_OR_RETURN(std::string token, ReadSmallFile(settings.peer_token_file));
+  absl::StripAsciiWhitespace(&token);
+  if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph))
+    return Invalid("%s must hold one token and nothing else", Printable(settings.peer_token_file));
+  return PeerChannel::Open(address, settings.peer_tls, "Bearer " + token);
+}
+
+absl::StatusOr<std::shared_ptr<PeerChannel>> ShardCaller::LinkTo(const state::Member& member) {
+  const MutexLock lock(mu_);
+  auto& [link, opened] = links_[member.session()];
+  if (link != nullptr) return link;
+  opened = Now();
+  TY_ASSIGN_OR_RETURN(link, Connect(member.address()));
+  return link;
+}
+
+void ShardCaller::DropLink(uint64_t session, const PeerChannel* link) {
+  const MutexLock lock(mu_);
+  const auto found = links_.find(session);
+  if (found != links_.end() && found->second.first.get() == link &&
+      Now() > found->second.second + kShortestLinkLife) {
+    links_.erase(found);
+  }
+}
+
+}  // namespace tensoryard::cluster

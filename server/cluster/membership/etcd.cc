@@ -1,0 +1,81 @@
+#include "server/cluster/membership/etcd.h"
+
+#include "absl/strings/ascii.h"
+#include "base/small_file.h"
+#include "base/text.h"
+#include "cluster/etcd.pb.h"
+#include "tensor/status.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+constexpr std::chrono::milliseconds kProxyPatience(700);
+
+// It has no user if there is no file.
+absl::StatusOr<etcd::Login> ReadLogin(const std::string& path) {
+  etcd::Login login;
+  if (path.empty()) return login;
+  TY_ASSIGN_OR_RETURN(std::string text, ReadSmallFile(path));
+  absl::StripAsciiWhitespace(&text);
+  const size_t colon = text.find(':');
+  if (colon == 0 || colon == text.npos || !IsUtf8(text))
+    return Invalid("%s must hold USER:PASSWORD", Printable(path));
+  login.set_user(text.substr(0, colon));
+  login.set_password(text.substr(colon + 1));
+  return login;
+}
+
+}  // namespace
+
+absl::Status Etcd::CheckFiles() const {
+  TY_RETURN_IF_ERROR(PeerChannel::Open(settings_.etcd.front(), settings_.etcd_tls, "").status());
+  return ReadLogin(settings_.etcd_login_file).status();
+}
+
+absl::Status Etcd::Connect() {
+  if (link_ != nullptr) return absl::OkStatus();
+  TY_ASSIGN_OR_RETURN(link_, PeerChannel::Open(settings_.etcd[endpoint_], settings_.etcd_tls, ""));
+  TY_ASSIGN_OR_RETURN(const etcd::Login login, ReadLogin(settings_.etcd_login_file));
+  if (login.user().empty()) return absl::OkStatus();
+  etcd::LoginReply reply;
+  const absl::Status status =
+      link_->Exchange("/etcdserverpb.Auth/Authenticate", login, reply, timeout());
+  link_->Authorize(reply.token());
+  return absl::IsFailedPrecondition(status) ? absl::OkStatus() : status;  // It asks for no login.
+}
+
+absl::Status Etcd::Call(const std::string& method, const google::protobuf::Message& request,
+                        google::protobuf::Message& reply) {
+  return OnAnyEndpoint(
+      [&] { return link_->Exchange("/etcdserverpb." + method, request, reply, timeout()); });
+}
+
+absl::Status Etcd::KeepAlive(const google::protobuf::Message& request,
+                             google::protobuf::Message& reply) {
+  // etcd's gRPC proxy passes renewals on twice a second, and drops them once the stream is closed.
+  const Instant::duration patience = std::max<Instant::duration>(timeout(), kProxyPatience);
+  return OnAnyEndpoint([&] {
+    return link_->Exchange("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, patience,
+                           /*is_last=*/false);
+  });
+}
+
+absl::Status Etcd::OnAnyEndpoint(absl::FunctionRef<absl::Status()> call) {
+  absl::Status failure;
+  has_refused_ = false;
+  for (size_t attempt = 0; attempt < settings_.etcd.size(); ++attempt) {
+    absl::Status status = Connect();
+    if (status.ok()) status = call();
+    if (status.ok()) return status;
+    has_refused_ = absl::IsResourceExhausted(status) || absl::IsPermissionDenied(status) ||
+                   absl::IsDataLoss(status);
+    failure = Error(absl::StatusCode::kUnavailable, "etcd at %s: %s", settings_.etcd[endpoint_],
+                    Printable(status.message().empty() ? status.ToString() : status.message()));
+    // A new connection also renews the login, and leaves behind whatever TCP is retrying.
+    link_.reset();
+    endpoint_ = (endpoint_ + 1) % settings_.etcd.size();
+  }
+  return failure;
+}
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,242 @@
+#include "server/cluster/replication/tasks.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "base/await.h"
+#include "resources/durability/backup.h"
+#include "resources/replication/shard_contents.h"
+#include "server/cluster/membership/succession.h"
+#include "server/cluster/replication/commit_coordinator.h"
+#include "server/cluster/replication/floor_keeper.h"
+#include "wire/conversion.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+// The right to work on a hold here.
+struct Turn {
+  absl::Status CheckWanted() const {
+    if (directory.view()->FindHold(hold.id()) == nullptr)
+      return absl::CancelledError("its hold has been dropped");
+    return wait->Check().ok() ? absl::OkStatus()
+                              : absl::UnavailableError("its primary has stepped down");
+  }
+  absl::Status End(const absl::Status& outcome) const {
+    TY_RETURN_IF_ERROR(permit->Check(outcome));
+    return outcome;
+  }
+
+  const Directory& directory;
+  state::Hold hold;
+  HashSlotSet slots;
+  std::shared_ptr<Cancellation> wait;
+  Admission::PermitPtr permit;
+};
+
+absl::StatusOr<Turn> Begin(const Context& context, const peer::Task& task) {
+  TY_ASSIGN_OR_RETURN(const ViewPtr view, context.directory.ViewFrom(task.revision()));
+  const state::Hold* hold = view->FindHold(task.hold());
+  if (hold == nullptr)
+    return absl::AbortedError("a shard failed over before all had committed; nothing has changed");
+  Turn turn = {context.directory, *hold, view->HashSlotsOf(context.shard()),
+               std::make_shared<Cancellation>()};
+  TY_ASSIGN_OR_RETURN(turn.permit, context.admission.Enter({.wait = turn.wait}));
+  return turn;
+}
+
+// Fails unless the table is what the swap has been planned for.
+absl::Status CheckTable(const Context& context, const Turn& turn, bool has_draft) {
+  const state::Hold& hold = turn.hold;
+  const Handle name = {hold.container(), hold.table(), std::string(Table::kKind)};
+  const EntryPtr existing = context.manager.catalog().Find(name);
+  const uint64_t expected = hold.only_adds() && has_draft ? 0 : hold.old_incarnation();
+  // The others may have lost their pieces, at `memory`.
+  const bool decides = hold.only_adds() || turn.slots[HashSlotOfName(name)];
+  if (!decides || (existing != nullptr ? existing->handle.incarnation : 0) == expected)
+    return absl::OkStatus();
+  return Error(existing == nullptr ? absl::StatusCode::kNotFound : absl::StatusCode::kAborted,
+               "%s was %s meanwhile", name.ToString(), existing == nullptr ? "deleted" : "created");
+}
+
+absl::Status FindEarlier(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
+  TY_ASSIGN_OR_RETURN(Receipt asked, ReceiptFromProto(task.request()));
+  asked.id.retry_age =
+      std::chrono::microseconds(std::min<uint64_t>(task.retry_age_micros(), 1LL << 50));
+  RequestLedger& ledger = context.manager.ledger();
+  TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](const auto& start) {
+                        ledger.Begin(asked.id, start);
+                      }));
+  ledger.End(asked.id);
+  if (earlier.ops_done < asked.ops_done) return absl::OkStatus();
+  const uint32_t op = task.request().op();
+  const auto kept = std::ranges::find(earlier.results, op, &Receipt::Result::op);
+  return ReceiptToProto({asked.id, op}, kept != earlier.results.end() ? kept->outputs : Outputs(),
+                        *reply.mutable_earlier());
+}
+
+// Runs `work` for a primary, and then `note` on etcd's state, unless the term has ended.
+absl::Status DoAndNote(const Context& context, const View& view,
+                       absl::FunctionRef<absl::Status(const Cancellation&)> work,
+                       absl::FunctionRef<void(State&)> note) {
+  const auto wait = std::make_shared<Cancellation>();
+  const absl::StatusOr<Admission::PermitPtr> permit = context.admission.Enter({.wait = wait});
+  const auto check_term = [&](const State& state) {
+    const state::Member* primary = state.PrimaryOf(context.shard());
+    const bool is_same = primary != nullptr && primary->session() == context.directory.session() &&
+                         state.TermOf(context.shard()) == view.TermOf(context.shard());
+    return is_same ? absl::OkStatus() : absl::UnavailableError("its term has ended");
+  };
+  TY_RETURN_IF_ERROR(permit.status());
+  TY_RETURN_IF_ERROR(check_term(*context.directory.view()));
+  // The work drops data on the word of this state, so no older one may be accepted afterwards.
+  TY_RETURN_IF_ERROR(context.directory.Save());
+  TY_RETURN_IF_ERROR(work(*wait));
+  TY_ASSIGN_OR_RETURN(const StreamPosition secured, Secure(context.store));
+  return context.directory
+      .Update([&](State& state) {
+        TY_RETURN_IF_ERROR(check_term(state));
+        note(state);
+        RaiseFloor(state, context.shard(), ToPosition(secured));
+        return absl::OkStatus();
+      })
+      .status();
+}
+
+}  // namespace
+
+Handle DraftOf(uint64_t hold, const Handle& table) {
+  return {table.container, absl::StrCat("draft ", absl::Hex(hold), SuffixBeside(table)),
+          std::string(Table::kKind), 0, hold};
+}
+
+absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::TaskReply&) {
+  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const std::shared_ptr<Table> piece,
+                      FromDefinition(task.definition(), context.manager.budget()));
+  return turn.End(Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
+                    context.manager.CreateDraft(
+                        piece->handle(), task.hold(),
+                        [&](const Handle&, WritePlan&) { return piece; }, {}, done,
+                        DraftOf(task.hold(), piece->handle()).name);
+                  }).status());
+}
+
+absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
+  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  context.admission.Drain();
+  TY_RETURN_IF_ERROR(FindEarlier(context, task, reply));
+  if (reply.has_earlier()) return turn.End(absl::OkStatus());
+  reply.set_has_drafts(!context.manager.catalog().EntriesOf(task.hold()).empty());
+  if (turn.hold.has_table()) {
+    TY_RETURN_IF_ERROR(CheckTable(context, turn, reply.has_drafts()));
+  } else {
+    reply.set_resource_count(
+        DescribeIn(context.manager, turn.hold.container(), turn.slots).resource_count);
+    const auto planned = PlannedIncarnations(context.manager, task.hold());
+    reply.mutable_incarnations()->insert(planned.begin(), planned.end());
+  }
+  return turn.End(Secure(context.store).status());
+}
+
+absl::Status Finish(const Context& context, const peer::Task& task, peer::TaskReply&) {
+  TY_RETURN_IF_ERROR(context.directory.ViewFrom(task.revision()).status());
+  for (const Instant end = Now() + context.settings().lease(); Now() < end;) {
+    const ViewPtr view = context.directory.view();
+    const state::Hold* hold = view->FindHold(task.hold());
+    if (hold == nullptr || !hold->shards().contains(context.shard())) break;
+    context.directory.AwaitChange(view, end - Now());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Configure(const Context& context, const peer::Task& task, peer::TaskReply&) {
+  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const auto durability, FromProto(task.durability()));
+  return turn.End(context.store.SetDurability(turn.hold.container(), durability));
+}
+
+absl::Status SendBackupPart(const Context& context, const peer::Task& task, BlockingCall& call) {
+  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  turn.wait->Watch([&call] { call.Cancel(); });
+  const absl::Cleanup unwatch = [&] { turn.wait->Watch(nullptr); };
+  peer::TaskReply reply;
+  storage::FunctionSink sink([&](absl::string_view bytes) {
+    TY_RETURN_IF_ERROR(turn.CheckWanted());
+    reply.set_data(bytes.data(), bytes.size());
+    return call.Write(reply);
+  });
+  TY_ASSIGN_OR_RETURN(
+      const int64_t count,
+      WriteBackupPart(context.store.parts(), turn.hold.container(), turn.slots, sink));
+  TY_RETURN_IF_ERROR(turn.End(sink.Close()));
+  reply.clear_data();
+  reply.set_resource_count(count);
+  return call.Write(reply);
+}
+
+absl::Status ReceiveRestore(const Context& context, const peer::Task& task, BlockingCall& call) {
+  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  turn.wait->Watch([&call] { call.Cancel(); });
+  const absl::Cleanup unwatch = [&] { turn.wait->Watch(nullptr); };
+  peer::TaskReply message;
+  storage::FunctionSource records([&]() -> absl::StatusOr<absl::string_view> {
+    TY_ASSIGN_OR_RETURN(const bool came, call.Read(message, /*is_timed=*/false));
+    return came ? message.data() : absl::string_view();
+  });
+  const absl::StatusOr<int64_t> count =
+      FillDrafts(context.manager, turn.hold.container(), records, turn.slots, task.hold(),
+                 FoldersOf(task), [&] { return turn.CheckWanted(); });
+  TY_RETURN_IF_ERROR(turn.End(count.status()));
+  message.Clear();
+  message.set_resource_count(*count);
+  return call.Write(message);
+}
+
+absl::Status SwapCommitted(const Context& context) {
+  const ViewPtr view = context.directory.view();
+  for (const state::Hold& hold : view->generation.holds()) {
+    if (hold.stage() != state::Hold::COMMITTED || !hold.shards().contains(context.shard()))
+      continue;
+    const auto swap = [&](const Cancellation&) -> absl::Status {
+      // Nothing else has touched these names, so only drafts that are gone can tell of an earlier
+      // primary's swap. Without drafts it does no harm to swap twice.
+      const bool is_due = std::ranges::count(hold.with_drafts(), context.shard()) > 0
+                              ? !context.manager.catalog().EntriesOf(hold.id()).empty()
+                              : !hold.only_adds();
+      if (!is_due) return absl::OkStatus();
+      TY_ASSIGN_OR_RETURN(Receipt receipt, ReceiptFromProto(hold.receipt()));
+      return SwapIn(context.manager, {hold.id(),
+                                      hold.container(),
+                                      hold.has_table() ? std::optional(hold.table()) : std::nullopt,
+                                      hold.new_incarnation(),
+                                      std::move(receipt),
+                                      {hold.incarnations().begin(), hold.incarnations().end()}});
+    };
+    TY_RETURN_IF_ERROR(DoAndNote(context, *view, swap, [&](State& state) {
+      if (state::Hold* own = state.FindHold(hold.id()))
+        own->mutable_shards()->erase(context.shard());
+      state.EraseHolds(
+          [&](const state::Hold& each) { return each.id() == hold.id() && each.shards().empty(); });
+    }));
+  }
+  if (const auto permit = context.admission.Enter({}); permit.ok()) {
+    DropDrafts(context.manager, [&](uint64_t commit) {
+      return context.directory.view()->FindHold(commit) == nullptr;
+    });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RemoveLeftovers(const Context& context) {
+  const ViewPtr view = context.directory.view();
+  const auto shard = view->shards.find(context.shard());
+  if (shard == view->shards.end() || !shard->second.has_leftovers()) return absl::OkStatus();
+  const auto remove = [&](const Cancellation& wait) {
+    return RemoveAllBut(context.manager, view->HashSlotsOf(context.shard()),
+                        [&] { return wait.Check(); });
+  };
+  return DoAndNote(context, *view, remove,
+                   [&](State& state) { state.shards[context.shard()].set_has_leftovers(false); });
+}
+
+}  // namespace tensoryard::cluster

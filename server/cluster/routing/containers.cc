@@ -1,0 +1,171 @@
+#include "server/cluster/routing/containers.h"
+
+#include "resources/names.h"
+#include "storage/backup_file.h"
+#include "wire/conversion.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+state::Hold HoldFor(state::Hold::Purpose purpose, const std::string& container) {
+  state::Hold hold;
+  hold.set_purpose(purpose);
+  hold.set_container(container);
+  return hold;
+}
+
+absl::Status Overtaken() {
+  return absl::UnavailableError(
+      "a shard failed over, or the container was changed as a whole, meanwhile");
+}
+
+// Has a failure that comes of losing the hold say that it can be tried again.
+template <typename Result>
+Result UnlessOvertaken(const Context& context, const CommitCoordinator::Hold& hold, Result result) {
+  TY_ASSIGN_OR_RETURN(const ViewPtr view, context.directory.Refresh());
+  if (view->FindHold(hold.id()) == nullptr) return Overtaken();
+  return result;
+}
+
+// Reads a task's replies to their end, and gives the last one's count.
+absl::StatusOr<int64_t> ReadReplies(PeerStream& stream, storage::ByteSink* data) {
+  int64_t count = 0;
+  for (peer::TaskReply reply;;) {
+    TY_ASSIGN_OR_RETURN(const bool came, stream.Receive(reply));
+    if (!came) return count;
+    if (data != nullptr) TY_RETURN_IF_ERROR(data->Write(reply.data()));
+    count = reply.resource_count();
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> Containers::Reset(const std::string& container,
+                                          const CommitCoordinator::Request& request) {
+  TY_RETURN_IF_ERROR(CheckContainerName(container));
+  TY_ASSIGN_OR_RETURN(const ViewPtr view, context_.shards.AwaitLatestView());
+  if (!view->is_assigned()) return 0;
+  absl::StatusOr<Outputs> outputs = Overtaken();
+  for (const Instant end = Now() + kLongestOutage;
+       absl::IsUnavailable(outputs.status()) && Now() < end;) {
+    TY_RETURN_IF_ERROR(context_.shards.CheckRunning());
+    TY_ASSIGN_OR_RETURN(const CommitCoordinator::HoldPtr hold,
+                        coordinator_.Take(HoldFor(state::Hold::SWAP, container)));
+    outputs = coordinator_.Commit(
+        *hold, request, [](int64_t replaced) { return Outputs{Tensor::Scalar(replaced)}; });
+  }
+  TY_RETURN_IF_ERROR(outputs.status());
+  return ResourceManager::DeletedCount({request.id, 1, {{0, *outputs}}});
+}
+
+absl::Status Containers::SetDurability(const std::string& container,
+                                       std::optional<Durability> durability) {
+  TY_ASSIGN_OR_RETURN(const CommitCoordinator::HoldPtr hold,
+                      coordinator_.Take(HoldFor(state::Hold::SETTINGS, container)));
+  peer::Task task = hold->task();
+  task.set_durability(ToProto(durability));
+  return UnlessOvertaken(context_, *hold, coordinator_.RunTask("Configure", AllHashSlots(), task));
+}
+
+absl::StatusOr<std::unique_ptr<PeerStream>> Containers::StartTask(
+    const CommitCoordinator::Hold& hold, const View::Owner& owner, const std::string& method,
+    const Folders& folders) {
+  TY_ASSIGN_OR_RETURN(
+      auto stream,
+      context_.shards.OpenStream(*owner.primary, method, kLongestOutage, [this, id = hold.id()] {
+        return context_.directory.view()->FindHold(id) != nullptr ? absl::OkStatus() : Overtaken();
+      }));
+  peer::Task task = hold.task();
+  SetFolders(folders, task);
+  TY_RETURN_IF_ERROR(stream->Send(task));
+  return stream;
+}
+
+absl::Status Containers::CheckNoPartIsLost(const std::string& container, size_t shard_count) {
+  constexpr size_t kPage = 1000;
+  for (Handle after;;) {
+    TY_ASSIGN_OR_RETURN(const std::vector<ResourceInfo> page,
+                        surveys_.ListResources(*Access::Unrestricted(), container, after, kPage));
+    for (const ResourceInfo& info : page) {
+      const auto shards = info.state.find("shards");
+      if (shards == info.state.end() || std::get<StringList>(shards->second).size() == shard_count)
+        continue;
+      return Error(absl::StatusCode::kFailedPrecondition,
+                   "a shard has lost its part of %s; restore the table, delete it, or create it "
+                   "again to go on without those rows",
+                   info.handle.ToString());
+    }
+    if (page.size() < kPage) return absl::OkStatus();
+    after = page.back().handle;
+  }
+}
+
+absl::StatusOr<BackupInfo> Containers::Backup(const std::string& container,
+                                              std::function<absl::Status(std::string)> emit) {
+  TY_RETURN_IF_ERROR(CheckContainerName(container));
+  TY_ASSIGN_OR_RETURN(const ContainerInfo info, surveys_.DescribeContainer(container));
+  std::vector<PartWriter> writers;
+  CommitCoordinator::HoldPtr hold;
+  if (info.resource_count > 0 || info.has_own_durability) {
+    TY_ASSIGN_OR_RETURN(hold, coordinator_.Take(HoldFor(state::Hold::BACKUP, container)));
+    if (absl::Status status = CheckNoPartIsLost(container, hold->view().owners.size());
+        !status.ok())
+      return UnlessOvertaken(context_, *hold, status);
+    for (const View::Owner& owner : hold->view().owners) {
+      writers.emplace_back([&](storage::ByteSink& sink) -> absl::StatusOr<int64_t> {
+        TY_ASSIGN_OR_RETURN(const auto stream, StartTask(*hold, owner, "Backup"));
+        return UnlessOvertaken(context_, *hold, ReadReplies(*stream, &sink));
+      });
+    }
+  }
+  return WriteBackup(info, context_.manager.budget(), writers, std::move(emit));
+}
+
+absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::string& given,
+                                               const CommitCoordinator::Request& request,
+                                               storage::ByteSource& bytes) {
+  if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
+  storage::BackupReader file(bytes);
+  TY_ASSIGN_OR_RETURN(Restored restored, ReadBackupStart(file, given, context_.manager.budget()));
+  const std::string container = restored.info.container;
+  TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, container));
+  TY_ASSIGN_OR_RETURN(const CommitCoordinator::HoldPtr hold,
+                      coordinator_.Take(HoldFor(state::Hold::SWAP, container)));
+
+  const auto fill = [&]() -> absl::Status {
+    std::vector<std::unique_ptr<PeerStream>> streams;
+    for (const View::Owner& owner : hold->view().owners) {
+      TY_ASSIGN_OR_RETURN(streams.emplace_back(),
+                          StartTask(*hold, owner, "Restore", access.folders()));
+    }
+    peer::TaskReply part;
+    storage::FunctionSink to_all([&](absl::string_view records) {
+      part.set_data(records.data(), records.size());
+      for (const auto& stream : streams) TY_RETURN_IF_ERROR(stream->Send(part));
+      return absl::OkStatus();
+    });
+    TY_RETURN_IF_ERROR(file.CopyTo(to_all));
+    TY_RETURN_IF_ERROR(to_all.Close());
+    for (const auto& stream : streams)
+      TY_RETURN_IF_ERROR(stream->Send(peer::TaskReply(), /*is_last=*/true));
+    for (const auto& stream : streams) {
+      TY_ASSIGN_OR_RETURN(const int64_t count, ReadReplies(*stream, nullptr));
+      restored.info.resource_count += count;
+    }
+    return absl::OkStatus();
+  };
+  TY_RETURN_IF_ERROR(UnlessOvertaken(context_, *hold, fill()));
+  restored.info.file_bytes = file.file_bytes();
+
+  // Before the swap, so that the swap is as durable as the new level.
+  TY_ASSIGN_OR_RETURN(const ContainerInfo before, surveys_.DescribeContainer(container));
+  if (Store::Adopts(before, restored.durability))
+    TY_RETURN_IF_ERROR(SetDurability(container, restored.durability));
+  TY_ASSIGN_OR_RETURN(const Outputs outputs, coordinator_.Commit(*hold, request, [&](int64_t) {
+    return ToOutputs(restored);
+  }));
+  TY_ASSIGN_OR_RETURN(restored, RestoredFrom({request.id, 1, {{0, outputs}}}));
+  return restored.info;
+}
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,165 @@
+#include "server/cluster/routing/op_router.h"
+
+#include "absl/strings/strip.h"
+#include "kernels/dataset/engine.h"
+#include "kernels/executor.h"
+#include "resources/table/table.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+using Kind = Placement::Kind;
+
+class FreePass final : public Router::Permit {
+ public:
+  absl::Status Check(const absl::Status&) const override { return absl::OkStatus(); }
+};
+
+// For a request that says which slots it is for.
+absl::Status CheckIsPart(const OpCall& call, const Placement& placement, const HashSlotSet& slots,
+                         const ResourceManager& manager) {
+  if (placement.kind == Kind::kKeys && !IsPooled(call) && !Includes(slots, placement.slots))
+    return Invalid("%s: a key is not in the request's slots", placement.subject.ToString());
+  // For a table that is missing, the kernel says so.
+  const bool may_be_missing = placement.kind == Kind::kWhole && !call.def->inputs.empty() &&
+                              call.def->inputs.front().kind == Table::kKind &&
+                              !call.def->uses_scope &&
+                              !manager.FindEntry(placement.subject, Table::kKind).ok();
+  if (!may_be_missing && (placement.kind == Kind::kAnywhere || placement.kind == Kind::kWhole ||
+                          placement.kind == Kind::kSwap)) {
+    return Invalid("a request with slots is for the rows of sharded tables, got %s",
+                   placement.subject.ToString());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
+    const OpCall& call, const Routing& routing, std::shared_ptr<Cancellation> wait) {
+  const uint64_t epoch = context_.admission.epoch();
+  const Placement placement = Placement::Of(call, context_.manager);
+  const Kind kind = placement.kind;
+  if (kind == Kind::kAnywhere && !routing.slots) {
+    auto permit = std::make_unique<FreePass>();
+    permit->epoch = epoch;
+    return permit;
+  }
+  const bool is_spread = kind == Kind::kKeys || kind == Kind::kEveryRow || kind == Kind::kPage;
+  if (!routing.slots && (kind == Kind::kFeed || kind == Kind::kSwap)) return nullptr;
+
+  Admission::Claim claim = {.slots = routing.slots.value_or(placement.slots),
+                            .container = placement.subject.container,
+                            .reads_feed = kind == Kind::kFeed,
+                            .takes_all_slots = kind == Kind::kPage,
+                            .epoch = epoch,
+                            .wait = std::move(wait)};
+  if (kind != Kind::kFeed) claim.name = placement.subject.name;
+  if (kind == Kind::kPage) claim.slots |= placement.slots;
+  absl::StatusOr<Admission::PermitPtr> permit = context_.admission.Enter(claim);
+  if (!permit.ok()) {
+    // A caller that knows no better has sent it to the shard of the table's name.
+    const bool splits_here = is_spread && !routing.slots && context_.admission.HasSlots();
+    if (!routing.is_direct || splits_here) return nullptr;
+    return permit;
+  }
+  if (routing.slots)
+    TY_RETURN_IF_ERROR(CheckIsPart(call, placement, *routing.slots, context_.manager));
+  if (is_spread && kind != Kind::kPage) (*permit)->slots = claim.slots;
+  return permit;
+}
+
+void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>> done) {
+  const bool knows_tables = context_.admission.HasSlots();
+  Placement placement = Placement::Of(*forwarded.call, context_.manager);
+  if (!context_.directory.view()->is_assigned())
+    return DispatchFirst(forwarded, placement, std::move(done));
+  if (placement.is_bound_here) {
+    // It may only be that this daemon is not serving for a moment.
+    if (!knows_tables ||
+        !Includes(context_.directory.view()->HashSlotsOf(context_.shard()), placement.slots))
+      return done(Divided(*forwarded.call));
+    return relay_.Forward(forwarded, placement, std::move(done));
+  }
+  if (placement.kind == Kind::kFeed) return relay_.ReadFeed(forwarded, std::move(done));
+  if (placement.kind == Kind::kSwap && forwarded.is_direct)
+    return workers_.Run<absl::StatusOr<Outputs>>(
+        [this, forwarded] { return swaps_.Run(forwarded); }, std::move(done));
+  if (placement.piece != nullptr && (!knows_tables || placement.slots.none())) {
+    if (forwarded.is_direct)
+      return done(absl::UnavailableError("this daemon is not serving the table now"));
+    placement = {Kind::kWhole, placement.subject, OneHashSlot(HashSlotOfName(placement.subject))};
+  }
+  if (placement.kind == Kind::kKeys || placement.kind == Kind::kEveryRow)
+    return relay_.Split(forwarded, std::move(placement), std::move(done));
+  if (placement.kind == Kind::kWhole && forwarded.is_direct)
+    return done(absl::UnavailableError("the table has just changed"));
+
+  // The daemon that gets it would take this one's address for another server's.
+  const Tensor* address = forwarded.call->FindTensor("address");
+  if (address == nullptr || address->dtype() != DType::kString || address->size() != 1 ||
+      !datasets_.dialer().IsOwnAddress(
+          std::string(absl::StripPrefix(address->values<absl::string_view>()[0], "grpc://")))) {
+    return relay_.Forward(forwarded, placement, std::move(done));
+  }
+  const auto call = std::make_shared<OpCall>(*forwarded.call);
+  call->inputs[IndexOf(call->def->inputs, "address")] = Tensor::Scalar<absl::string_view>("");
+  relay_.Forward(forwarded.With(*call), placement,
+                 [call, done = std::move(done)](absl::StatusOr<Outputs> outputs) {
+                   done(std::move(outputs));
+                 });
+}
+
+void OpRouter::DispatchFirst(const ForwardedOp& forwarded, const Placement& placement,
+                             Callback<absl::StatusOr<Outputs>> done) {
+  const OpDef& def = *forwarded.call->def;
+  const bool needs_owner = (def.writes && !def.frees) || def.waits || placement.kind == Kind::kFeed;
+  workers_.Run<absl::Status>(
+      [=, this] {
+        return needs_owner ? coordinator_.AssignHashSlots()
+                           : context_.shards.AwaitLatestView().status();
+      },
+      [=, this, done = std::move(done)](const absl::Status& status) {
+        if (!status.ok()) return done(status);
+        if (context_.directory.view()->is_assigned()) return Dispatch(forwarded, done);
+        // No shard holds anything, so this daemon's answer is everyone's.
+        OpList list = {
+            .access = forwarded.access, .calls = {*forwarded.call}, .datasets = &datasets_};
+        list.routing.is_relayed = true;
+        list.calls.front().discard_outputs = false;
+        Execute(context_.manager, std::move(list), [done](OpListResult result) {
+          result.status.ok() ? done(std::move(result.outputs.front())) : done(result.status);
+        });
+      });
+}
+
+std::shared_ptr<const RequestId> OpRouter::LendId() {
+  auto id = std::make_unique<RequestId>();
+  {
+    const MutexLock lock(mu_);
+    if (!idle_ids_.empty()) {
+      *id = std::move(idle_ids_.back());
+      idle_ids_.pop_back();
+    }
+  }
+  // Longer than any that a client can choose without a token's name before it.
+  if (id->client.empty())
+    id->client = absl::StrFormat(":lent by a daemon:%016x%016x", NewId(), NewId());
+  id->acknowledged = id->sequence++;
+  return {id.release(), [this](const RequestId* used) {
+            const MutexLock lock(mu_);
+            idle_ids_.push_back(*std::unique_ptr<const RequestId>(used));
+          }};
+}
+
+void OpRouter::ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
+                              Callback<absl::StatusOr<int64_t>> done) {
+  workers_.Run<absl::StatusOr<int64_t>>(
+      [=, this, lent = LendId()] {
+        const auto check_wanted = [deadline] { return Cancellation(deadline).Check(); };
+        return containers_.Reset(container, {id.client.empty() ? *lent : id, 0, check_wanted});
+      },
+      std::move(done));
+}
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,147 @@
+#include "server/cluster/routing/placement.h"
+
+#include "absl/strings/str_join.h"
+#include "kernels/op_access.h"
+#include "resources/replication/shard_contents.h"
+#include "tensor/finite.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+using Kind = Placement::Kind;
+
+// None for one that a sharded table does not concern, or that has yet to find its table.
+std::optional<Kind> KindOnShardedTable(const OpDef& def) {
+  using enum OnShards;
+  switch (def.on_shards) {
+    case kWhole:
+    case kFeed:
+    case kOpen:
+      return std::nullopt;
+    case kKeys:
+      return Kind::kKeys;
+    case kEveryRow:
+    case kCount:
+      return Kind::kEveryRow;
+    case kPage:
+      return Kind::kPage;
+    default:
+      return Kind::kSwap;
+  }
+}
+
+bool IsSet(const OpCall& call, absl::string_view attr) {
+  const bool* value = call.FindAttr<bool>(attr);
+  return value != nullptr && *value;
+}
+
+// None for arguments that the kernel refuses. It then gets them whole, so that no shard changes.
+std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
+  const Tensor& keys = *call.FindTensor("keys");
+  const Tensor* values = call.FindTensor("values");
+  if (!(values != nullptr ? spec.BatchShape(keys, *values) : spec.BatchShape(keys)).ok())
+    return std::nullopt;
+  std::optional<KeySplit> split = KeySplit::Of(keys, spec.key_shape.size());
+  for (const char* name : {"gradients", "slots"}) {
+    const Tensor* entries = call.FindTensor(name);
+    if (entries != nullptr && !IsPooled(call) && !split->HasEntryForEachKey(*entries))
+      return std::nullopt;
+  }
+  const Tensor* gradients = call.FindTensor("gradients");
+  if (gradients != nullptr && HasNanOrInfinity(*gradients)) return std::nullopt;
+  const Tensor* fill = call.FindTensor("default_value");
+  if (fill != nullptr && fill->rank() > 0 && fill->shape() != spec.value_shape &&
+      fill->shape() != Concat(split->batch(), spec.value_shape)) {
+    return std::nullopt;
+  }
+  return split;
+}
+
+void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
+  placement.kind = kind;
+  if (kind == Kind::kEveryRow) placement.slots = AllHashSlots();
+  if (kind == Kind::kKeys) {
+    placement.keys = SplitKeys(call, Table::AsSharded(placement.piece->resource)->spec());
+    placement.slots = placement.keys ? placement.keys->slots() : HashSlotSet();
+  }
+  if (kind == Kind::kPage) {
+    const Tensor* cursor = call.FindTensor("cursor");
+    const bool goes_on =
+        cursor != nullptr && cursor->dtype() == DType::kInt64 && cursor->size() == 2;
+    placement.slots =
+        OneHashSlot(goes_on ? Table::SlotOf({.row = cursor->values<int64_t>()[1]}) : 0);
+  }
+}
+
+// For an op that has no handle among its inputs. False if it touches nothing shared.
+bool PlaceByAttrs(const OpCall& call, Placement& placement) {
+  const OpDef& def = *call.def;
+  std::optional<Handle> named = SubjectOf(call);
+  if (!named || call.is_private) return false;
+  if (def.on_shards == OnShards::kFeed) {
+    placement = {Kind::kFeed, *std::move(named), AllHashSlots()};
+    return true;
+  }
+  if (!def.writes) return false;  // It only spells a handle, or holds a tensor.
+  // TensorFlow's rules for a resource without a name.
+  if (named->name.empty() && IndexOf(def.attrs, "use_node_name_sharing") < def.attrs.size()) {
+    if (!IsSet(call, "use_node_name_sharing")) return false;
+    named->name = call.node_name;
+  } else if (named->name.empty() && def.is_named_after_node) {
+    named->name = call.node_name;
+  }
+  placement = {Kind::kWhole, *named, OneHashSlot(HashSlotOfName(*named))};
+  return true;
+}
+
+}  // namespace
+
+absl::Status Divided(const OpCall& call) {
+  std::vector<std::string> names;
+  for (const OpCall::Input& input : call.inputs) {
+    if (const auto* handle = std::get_if<Handle>(&input)) names.push_back(handle->ToString());
+  }
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "one op cannot use %s, which are not all on one shard; names in one container that "
+               "are equal up to their first \"/\", such as \"w\" and \"w/momentum\", always are",
+               absl::StrJoin(names, " and "));
+}
+
+bool IsPooled(const OpCall& call) {
+  const auto* combiner = call.FindAttr<std::string>("combiner");
+  return combiner != nullptr &&
+         (!combiner->empty() || call.FindTensor("offsets") || call.FindTensor("weights"));
+}
+
+Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {
+  Placement placement;
+  for (const OpCall::Input& input : call.inputs) {
+    const auto* handle = std::get_if<Handle>(&input);
+    if (handle == nullptr) continue;
+    if (handle->scope != 0 && !IsBeside(*handle)) {
+      placement.is_bound_here = true;
+    } else {
+      if (std::exchange(placement.kind, Kind::kWhole) != Kind::kWhole) placement.subject = *handle;
+      placement.slots.set(HashSlotOfName(*handle));
+    }
+  }
+  if (placement.kind == Kind::kAnywhere &&
+      (placement.is_bound_here || !PlaceByAttrs(call, placement)))
+    return placement;
+  Handle& subject = placement.subject;
+  if (subject.container.empty()) subject.container = std::string(kDefaultContainer);
+
+  const std::optional<Kind> kind = KindOnShardedTable(*call.def);
+  const bool asks_for_shards = IsSet(call, "sharded");
+  if (kind || asks_for_shards) placement.piece = FindPiece(manager, subject);
+  if (kind && placement.piece != nullptr) {
+    PlaceOnPiece(call, *kind, placement);
+  } else if (asks_for_shards) {
+    const Handle table = {subject.container, subject.name, std::string(Table::kKind)};
+    if (placement.piece != nullptr || manager.catalog().Find(table) == nullptr)
+      placement.kind = Kind::kSwap;
+  }
+  return placement;
+}
+
+}  // namespace tensoryard::cluster

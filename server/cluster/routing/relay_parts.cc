@@ -1,0 +1,77 @@
+// The Relay's ops on the rows of several shards.
+#include "resources/table/table.h"
+#include "server/cluster/routing/relay.h"
+
+namespace tensoryard::cluster {
+namespace {
+
+// Cuts each input that has an entry for every key down to those at `places`.
+absl::Status KeepKeys(const Placement& placement, absl::Span<const int64_t> places,
+                      const Allocator& allocator, OpCall& call) {
+  const TableSpec& spec = Table::AsSharded(placement.piece->resource)->spec();
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    auto* tensor = std::get_if<Tensor>(&call.inputs[i]);
+    const std::string& name = call.def->inputs[i].name;
+    if (tensor == nullptr || name == "learning_rate") continue;
+    if (name == "default_value" && (tensor->rank() == 0 || tensor->shape() == spec.value_shape))
+      continue;
+    TY_ASSIGN_OR_RETURN(*tensor, placement.keys->Take(*tensor, places, allocator));
+  }
+  return absl::OkStatus();
+}
+
+struct Gathered {
+  Placement placement;
+  std::vector<std::pair<HashSlotSet, Outputs>> parts;
+};
+
+// Output number `index`, of the op as a whole.
+absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_t index,
+                             const Allocator& allocator) {
+  std::vector<Tensor> tensors;
+  for (const auto& [slots, outputs] : gathered.parts)
+    tensors.push_back(std::get<Tensor>(outputs[index]));
+  if (call.def->on_shards == OnShards::kCount) {
+    int64_t size = 0;
+    for (const Tensor& tensor : tensors) size += tensor.values<int64_t>().at(0);
+    return Tensor::Scalar(size);
+  }
+  if (!gathered.placement.keys) return Tensor::Concatenate(tensors, allocator);
+  if (IsPooled(call)) return SumParts(tensors, allocator);
+  std::vector<KeySplit::Part> parts;
+  for (size_t i = 0; i < tensors.size(); ++i)
+    parts.push_back({gathered.placement.keys->PlacesIn(gathered.parts[i].first), tensors[i]});
+  return gathered.placement.keys->Join(parts, allocator);
+}
+
+}  // namespace
+
+void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Done done) {
+  const auto gathered = std::make_shared<Gathered>(Gathered{std::move(placement)});
+  const Allocator allocator = ForRequests(context_.manager.budget());
+  Fan fan = {.slots = gathered->placement.slots,
+             .take = [gathered](const ShardCaller::Part& part, Outputs outputs) {
+               gathered->parts.emplace_back(part.slots, std::move(outputs));
+               return absl::OkStatus();
+             }};
+  if (gathered->placement.keys && !IsPooled(*forwarded.call)) {
+    fan.shape = [gathered, allocator](const ShardCaller::Part& part, OpCall& call) {
+      return KeepKeys(gathered->placement, gathered->placement.keys->PlacesIn(part.slots),
+                      allocator, call);
+    };
+  }
+  Send(forwarded, std::move(fan),
+       [gathered, allocator, &call = *forwarded.call, done = std::move(done)](absl::Status status) {
+         Outputs outputs;
+         for (size_t i = 0; i < call.def->outputs.size() && status.ok(); ++i) {
+           absl::StatusOr<Tensor> merged =
+               gathered->placement.piece->resource->Named(Merge(call, *gathered, i, allocator));
+           status = merged.status();
+           if (status.ok()) outputs.emplace_back(*std::move(merged));
+         }
+         *gathered = {};
+         status.ok() ? done(std::move(outputs)) : done(status);
+       });
+}
+
+}  // namespace tensoryard::cluster

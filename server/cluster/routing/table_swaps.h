@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+
+#include "resources/table/table_spec.h"
+#include "server/cluster/replication/commit_coordinator.h"
+#include "server/cluster/routing/relay.h"
+#include "server/cluster/routing/surveys.h"
+
+namespace tensoryard::cluster {
+
+// The ops that create, replace and delete a sharded table, at the primary of its name. Thread-safe.
+class TableSwaps {
+ public:
+  TableSwaps(const Context& context, CommitCoordinator& holds, Surveys& surveys, Relay& relay)
+      : context_(context), coordinator_(holds), surveys_(surveys), relay_(relay) {}
+
+  // For an op that is placed as kSwap. It blocks. After UNAVAILABLE it may be sent again.
+  absl::StatusOr<Outputs> Run(const Router::ForwardedOp& forwarded);
+
+  // Lets go of the imports whose scopes have ended.
+  void Sweep();
+
+ private:
+  // A draft on every shard.
+  struct Import {
+    CommitCoordinator::HoldPtr hold;
+    Handle table;  // With the incarnation that it will have.
+    bool existed = false;
+    uint64_t scope = 0;
+  };
+
+  absl::StatusOr<Outputs> Open(const Router::ForwardedOp& forwarded, const Handle& name);
+  absl::StatusOr<Import> Begin(const Handle& name, const EntryPtr& existing, TableSpec spec);
+  absl::StatusOr<Outputs> StartDraft(const Router::ForwardedOp& forwarded, const Handle& name,
+                                     const EntryPtr& existing);
+  absl::StatusOr<Outputs> EndDraft(const Router::ForwardedOp& forwarded, const Handle& draft);
+  absl::StatusOr<Outputs> ImportAtOnce(const Router::ForwardedOp& forwarded,
+                                       const EntryPtr& existing);
+  absl::StatusOr<Outputs> Delete(const Router::ForwardedOp& forwarded, const Entry& existing);
+  absl::StatusOr<std::string> DefinitionOf(const Handle& name, const TableSpec& spec) const;
+
+  const Context context_;
+  CommitCoordinator& coordinator_;
+  Surveys& surveys_;
+  Relay& relay_;
+
+  Mutex mu_;
+  std::map<uint64_t, Import> imports_ ABSL_GUARDED_BY(mu_);  // By hold.
+};
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <thread>
+
+#include "resources/commit/effect.h"
+#include "tensor/status.h"
+
+namespace tensoryard::cluster {
+
+// Threads for the rare work that waits for etcd or for other daemons, one for each piece of it. A
+// pool would let one that waits hold up the one that it waits for. Thread-safe.
+class Workers {
+ public:
+  ~Workers() {
+    const MutexLock lock(mu_);
+    while (count_ > 0) ended_.wait(mu_);
+  }
+
+  // Passes the result of `work`, a Status or a StatusOr, to `done`. With too many under way, that
+  // is UNAVAILABLE.
+  template <typename Result>
+  void Run(std::function<Result()> work, Callback<Result> done) {
+    if (!Enter())
+      return done(absl::UnavailableError("too many calls are waiting for other daemons"));
+    try {
+      std::thread([this, work = std::move(work), done]() mutable {
+        Result result = std::exchange(work, nullptr)();
+        std::exchange(done, nullptr)(std::move(result));
+        Leave();
+      }).detach();
+    } catch (const std::system_error& error) {
+      Leave();
+      done(Error(absl::StatusCode::kUnavailable, "the system has no thread: %s", error.what()));
+    }
+  }
+
+ private:
+  static constexpr int kMaxCount = 256;
+
+  bool Enter() {
+    const MutexLock lock(mu_);
+    if (count_ == kMaxCount) return false;
+    ++count_;
+    return true;
+  }
+  void Leave() {
+    const MutexLock lock(mu_);
+    --count_;
+    ended_.notify_all();
+  }
+
+  Mutex mu_;
+  std::condition_variable_any ended_;
+  int count_ ABSL_GUARDED_BY(mu_) = 0;
+};
+
+}  // namespace tensoryard::cluster

@@ -1,0 +1,121 @@
+#include "server/net/acceptor.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <climits>
+#include <set>
+
+#include "base/log.h"
+#include "server/net/address.h"
+
+namespace tensoryard {
+
+namespace {
+
+// Connections leave the last descriptors to the data folder. A new one is the lowest that is free.
+bool HasDescriptorForConnection(int any_open) {
+  const int64_t limit = sysconf(_SC_OPEN_MAX);
+  const int lowest_free = fcntl(any_open, F_DUPFD_CLOEXEC, 0);
+  if (lowest_free < 0) return false;
+  close(lowest_free);
+  return lowest_free < limit - std::min<int64_t>(limit / 4, 256);
+}
+
+}  // namespace
+
+std::unique_ptr<Acceptor> Acceptor::Bind(const std::string& address,
+                                         std::chrono::milliseconds patience) {
+  std::unique_ptr<Acceptor> acceptor(new Acceptor);
+  const bool is_wildcard = IsWildcard(address);
+  std::vector<sockaddr_storage> places = Resolve(address);
+  if (is_wildcard) {  // Either stands for both families, which the one of IPv6 covers.
+    const std::string port = address.substr(address.rfind(':'));
+    places = Resolve("[::]" + port);
+    std::ranges::copy(Resolve("0.0.0.0" + port), std::back_inserter(places));
+  }
+  std::set<std::string> tried;
+  for (const sockaddr_storage& place : places) {
+    if (!tried.insert(NumericHost(place)).second) continue;
+    const int error = acceptor->Listen(place, patience);
+    // Another daemon on one of a name's addresses would get some of the clients.
+    if (error == EADDRINUSE) return nullptr;
+    if (error == 0 && is_wildcard) break;
+  }
+  return acceptor->sockets_.empty() ? nullptr : std::move(acceptor);
+}
+
+Acceptor::~Acceptor() {
+  thread_.request_stop();
+  for (const int each : sockets_) shutdown(each, SHUT_RDWR);  // It wakes the thread.
+  thread_ = {};
+  for (const int each : sockets_) close(each);
+}
+
+void Acceptor::Start(std::function<void(int)> take) {
+  thread_ = std::jthread(
+      [this, take = std::move(take)](const std::stop_token& stop) { Accept(stop, take); });
+}
+
+int Acceptor::Listen(sockaddr_storage address, std::chrono::milliseconds patience) {
+  const int opened = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (opened < 0) return errno;
+  const auto set = [opened](int level, int name, int value) {
+    setsockopt(opened, level, name, &value, sizeof(value));
+  };
+  set(SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.ss_family == AF_INET6) set(IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  set(IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
+  // Connections inherit these.
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(patience.count()));
+
+  in_port_t& port = address.ss_family == AF_INET6
+                        ? reinterpret_cast<sockaddr_in6&>(address).sin6_port
+                        : reinterpret_cast<sockaddr_in&>(address).sin_port;
+  if (port == 0) port = htons(port_);
+  auto* place = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof(address);
+  // The system caps the backlog.
+  if (bind(opened, place, size) != 0 || listen(opened, INT_MAX) != 0 ||
+      getsockname(opened, place, &size) != 0) {
+    const int error = errno;
+    close(opened);
+    return error;
+  }
+  port_ = ntohs(port);
+  sockets_.push_back(opened);
+  return 0;
+}
+
+void Acceptor::Accept(const std::stop_token& stop, const std::function<void(int)>& take) const {
+  std::vector<pollfd> watched;
+  watched.reserve(sockets_.size());
+  for (const int each : sockets_) watched.push_back({.fd = each, .events = POLLIN});
+  for (std::chrono::steady_clock::time_point next_warning; !stop.stop_requested();) {
+    poll(watched.data(), watched.size(), -1);
+    if (!HasDescriptorForConnection(sockets_.front())) {
+      if (const auto now = std::chrono::steady_clock::now(); now >= next_warning) {
+        LogWarning(
+            "new connections wait, since the daemon is short of file descriptors; raise its "
+            "`ulimit -n`");
+        next_warning = now + std::chrono::minutes(1);
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      continue;
+    }
+    for (const int each : sockets_) {
+      const int accepted = accept4(each, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+      if (accepted >= 0) {
+        take(accepted);
+      } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));  // The connection stays queued.
+      }
+    }
+  }
+}
+
+}  // namespace tensoryard

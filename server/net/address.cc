@@ -1,0 +1,79 @@
+#include "server/net/address.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "tensor/status.h"
+
+namespace tensoryard {
+
+std::string HostOf(const std::string& address) { return address.substr(0, address.rfind(':')); }
+
+std::string WithPort(const std::string& address, int port) {
+  return absl::StrCat(HostOf(address), ":", port);
+}
+
+bool HasPort(const std::string& address) {
+  const std::string port = address.substr(std::min(HostOf(address).size() + 1, address.size()));
+  return !port.empty() && std::ranges::all_of(port, absl::ascii_isdigit);
+}
+
+bool IsListed(const std::string& address, const std::vector<std::string>& list) {
+  return HasPort(address) && std::ranges::any_of(list, [&](const std::string& listed) {
+           return absl::EqualsIgnoreCase(listed, address) ||
+                  absl::EqualsIgnoreCase(listed, HostOf(address) + ":*");
+         });
+}
+
+bool IsWildcard(const std::string& address) {
+  return HostOf(address) == "0.0.0.0" || HostOf(address) == "[::]";
+}
+
+std::vector<sockaddr_storage> Resolve(const std::string& address) {
+  const std::string host(absl::StripSuffix(absl::StripPrefix(HostOf(address), "["), "]"));
+  const std::string port = address.substr(address.rfind(':') + 1);
+  const addrinfo wanted = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (getaddrinfo(host.c_str(), port.c_str(), &wanted, &first) != 0) return {};
+  std::vector<sockaddr_storage> found;
+  for (const addrinfo* next = first; next != nullptr; next = next->ai_next) {
+    std::memcpy(&found.emplace_back(), next->ai_addr, next->ai_addrlen);
+  }
+  freeaddrinfo(first);
+  std::ranges::stable_sort(found, {}, &sockaddr_storage::ss_family);
+  return found;
+}
+
+std::string NumericHost(const sockaddr_storage& address) {
+  char host[NI_MAXHOST] = {};
+  getnameinfo(reinterpret_cast<const sockaddr*>(&address), sizeof(address), host, sizeof(host),
+              nullptr, 0, NI_NUMERICHOST);
+  return address.ss_family == AF_INET6 ? absl::StrCat("[", host, "]") : host;
+}
+
+bool IsLoopback(const std::string& address) {
+  const std::vector<sockaddr_storage> all = Resolve(address);
+  return !all.empty() && std::ranges::all_of(all, [](const sockaddr_storage& each) {
+    if (each.ss_family == AF_INET6) {
+      return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(each).sin6_addr) != 0;
+    }
+    return ntohl(reinterpret_cast<const sockaddr_in&>(each).sin_addr.s_addr) >> 24 ==
+           IN_LOOPBACKNET;
+  });
+}
+
+absl::Status CannotListen(const std::string& address, const std::string& flag) {
+  return Error(absl::StatusCode::kUnavailable,
+               "cannot listen on %s: the port is already in use, or the address is not this "
+               "machine's; choose another with %s",
+               address, flag);
+}
+
+}  // namespace tensoryard

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/cancellation.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/generic/generic_stub.h"
+
+namespace tensoryard {
+
+// A gRPC channel to one server, and the token that each call on it sends. Thread-safe once its
+// members are set.
+struct GrpcChannel {
+  // Who calls. A daemon notices a dead peer sooner, and ignores proxies.
+  enum class Use { kClient, kDaemon };
+  // The fields mean what those of client::Credentials do.
+  struct Security {
+    std::string token;
+    bool tls = false;
+    std::string ca_cert;
+    std::string client_cert;
+    std::string client_key;
+    std::string server_name;
+  };
+  // Gets a call's outcome, and a reply that lasts until it returns.
+  using OnReply = std::function<void(const grpc::Status&, grpc::ByteBuffer& reply)>;
+
+  static absl::StatusOr<std::unique_ptr<GrpcChannel>> Open(const std::string& address,
+                                                           const Security& security,
+                                                           Use use = Use::kClient);
+
+  // Calls `wait` with ever later times until it gives true, the deadline has passed, or the daemon
+  // is no longer worth waiting for.
+  absl::Status AwaitWhileAlive(absl::Time deadline, absl::FunctionRef<bool(absl::Time)> wait) const;
+
+  // Starts a unary call, and calls `done` once, on one of gRPC's threads. The call ends early if
+  // `cancellation`, which may be null, is cancelled, or if the returned function is called. The
+  // call may outlive this object.
+  std::function<void()> StartCall(const std::string& path, grpc::ByteBuffer request,
+                                  Instant deadline, const Cancellation* cancellation,
+                                  OnReply done) const;
+
+  std::shared_ptr<grpc::Channel> channel;
+  grpc::GenericStub stub{channel};
+  bool uses_tls = false;
+  std::string authorization;  // Empty for none.
+  // If set, a call that has waited for a second asks this, and is UNAVAILABLE if it says no.
+  std::function<bool()> is_worth_waiting;
+};
+
+}  // namespace tensoryard
