@@ -2,6 +2,9 @@
 
 A `python` block is a script, a `pycon` block a doctest, and a `console` block a list of commands
 with their output, in which `...` matches anything. `sh` blocks are not run.
+
+A block that needs downloads is skipped here, so the other blocks must not depend on it.
+tests/interop runs each page that has such a block from start to end.
 """
 
 import doctest
@@ -28,11 +31,23 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def needs_downloads(page):
-    return page not in PAGES_APART and any(
-        re.search(r"^\$ (grpcurl|python examples/(?!pipeline))", text, re.M)
-        for _, text in blocks(page)
-    )
+def needs_downloads(block):
+    """Whether the text of a block runs grpcurl, or an example that needs more packages."""
+    return bool(re.search(r"^\$ (grpcurl|python examples/(?!pipeline))", block, re.M))
+
+
+def pages_with_blocks(*, downloads):
+    """The pages that have a block that needs downloads, or a block that does not."""
+    return [
+        page
+        for page in PAGES
+        if page not in PAGES_APART
+        and any(
+            needs_downloads(text) == downloads
+            for language, text in blocks(page)
+            if language in ("console", "python", "pycon")
+        )
+    ]
 
 
 def run_console(text, folder, environment):
@@ -53,7 +68,7 @@ def run_console(text, folder, environment):
         assert matches, f"$ {command}\n{result.stdout}"
 
 
-def run_page(page, folder):
+def run_page(page, folder, *, skip_downloads=False):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "out").symlink_to(ROOT / "out")
     with Cluster("aabb") if page.name.startswith("cluster") else Daemon() as daemon:
@@ -64,6 +79,8 @@ def run_page(page, folder):
         }
         names = {}
         for language, documented in blocks(page):
+            if skip_downloads and needs_downloads(documented):
+                continue
             text = documented.replace(DOCUMENTED_ADDRESS, daemon.address)
             if language == "console":
                 run_console(text, folder, environment)
@@ -78,17 +95,9 @@ def run_page(page, folder):
                 names = test.globs
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        page
-        for page in PAGES
-        if blocks(page) and not needs_downloads(page) and page not in PAGES_APART
-    ],
-    ids=lambda p: p.name,
-)
+@pytest.mark.parametrize("page", pages_with_blocks(downloads=False), ids=lambda page: page.name)
 def test_examples_give_what_they_show(page, tmp_path):
-    run_page(page, tmp_path)
+    run_page(page, tmp_path, skip_downloads=True)
 
 
 def test_cpp_examples_are_taken_from_the_sources():

@@ -12,12 +12,12 @@ from huggingface_hub import hf_hub_download
 from examples import bin_features
 from examples.load_embeddings import MODEL, read_model
 from tests.helpers import bits
-from tests.test_docs import PAGES, needs_downloads, run_page
+from tests.test_docs import pages_with_blocks, run_page
 from tools import loopback_only
 from tools.daemon import ROOT, clean_environment
 
 
-@pytest.mark.parametrize("page", list(filter(needs_downloads, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with_blocks(downloads=True), ids=lambda page: page.name)
 def test_examples_give_what_they_show(page, tmp_path):
     run_page(page, tmp_path)
 
