@@ -18,26 +18,28 @@ using std::chrono::milliseconds;
 // The keys are few and small. Reading them all, unlike a watch, cannot fall behind unnoticed.
 constexpr milliseconds kPollPeriod(200);
 constexpr milliseconds kShortestPoll(10);
-// Of a lease. The rest allows for clocks that run at different rates.
+// The share of a lease that the daemon relies on. The rest allows for clocks that run at different
+// rates.
 constexpr double kTrustedShare = 0.9;
 constexpr milliseconds kGatheringTime = 5 * kPollPeriod;
 constexpr int kMaxAttempts = 100;
 constexpr std::chrono::seconds kProbePeriod(2);
 
-// Unlike the steady clock, it goes on while the machine is suspended.
+// Unlike the steady clock, this clock keeps running while the machine is suspended.
 int64_t BootNanos() {
   timespec now = {};
   clock_gettime(CLOCK_BOOTTIME, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-// For the calls of clients, which wait for a cluster that does not serve, whatever the cause.
+// Clients retry UNAVAILABLE, and should wait for a cluster that does not serve, whatever the cause.
 absl::Status AsUnavailable(const absl::Status& status) {
   return absl::IsFailedPrecondition(status) ? absl::UnavailableError(status.message()) : status;
 }
 
 absl::Status CheckNoTwin(const State& state, const state::Member& self) {
-  // This process has the folder's lock, so one that had it on this kernel is dead.
+  // A twin is a member with this daemon's id. One with the same boot id and address is a dead
+  // predecessor, since this process holds the data folder's lock.
   const auto twin = state.members.find(self.id());
   if (twin == state.members.end() ||
       (twin->second.boot() == self.boot() && twin->second.address() == self.address())) {
@@ -163,7 +165,9 @@ absl::Status Directory::Join() {
              return absl::OkStatus();
            state::Shard& shard = state.shards[self_.shard()];
            *shard.add_in_sync() = CopyOf(self_);
-           shard.set_has_leftovers(state.is_assigned());  // From before it was drained, perhaps.
+           // A shard of this name may have been drained and forgotten, and its folder may have old
+           // data.
+           shard.set_has_leftovers(state.is_assigned());
            return absl::OkStatus();
          })
       .status();
@@ -189,9 +193,10 @@ absl::Status Directory::Restore() {
   TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", keys_.All(), reply));
   TY_ASSIGN_OR_RETURN(const ViewPtr found, keys_.Decode(reply, 0));
   const bool is_same_cluster = found->identity.id() == cluster_id_;
-  // Daemons with new folders may have begun a cluster there, which has nothing to lose yet.
+  // If daemons with new folders have begun another cluster in etcd, it may be overwritten only
+  // while it has no data, which is until its hash slots are assigned.
   if (is_same_cluster ? saved_.Advance(*found) : found->is_assigned()) return absl::OkStatus();
-  // A daemon with a later state may be what the operator has overlooked.
+  // Refuse if another daemon has a later state, which the operator may have overlooked.
   const auto is_later = [this](const state::Objection& objection) {
     return objection.seen().number() > settings_.restored_number;
   };
@@ -199,7 +204,7 @@ absl::Status Directory::Restore() {
   gathered_at_ = Now() + kGatheringTime;
   State restored = saved_.Restored();
   if (is_same_cluster) NoteDivergence(*found, restored);
-  // So that the daemons which have joined the older state go on with this one.
+  // Merge the histories, so that daemons that have joined the older state accept the restored one.
   if (is_same_cluster) MergeHistory(restored.identity, found->identity);
   TY_ASSIGN_OR_RETURN(const bool is_written, Write(*found, std::move(restored)));
   if (is_written) LogWarning("has given etcd state %d", settings_.restored_number);
@@ -268,8 +273,8 @@ absl::Status Directory::Renew() {
   const MutexLock lock(etcd_mu_);
   const int64_t sent = BootNanos();
   TY_RETURN_IF_ERROR(etcd_.KeepAlive(lease, renewed));
-  // A leader that has been deposed can still renew, so the renewal counts only if a quorum then
-  // confirms its term.
+  // A deposed etcd leader can still renew a lease, so the renewal counts only if a linearizable
+  // read then shows the same Raft term.
   TY_ASSIGN_OR_RETURN(const uint64_t term, Read());
   if (renewed.seconds() <= 0 || view()->MemberWith(lease.id()) == nullptr) {
     lease_end_ = 0;
@@ -309,7 +314,7 @@ absl::Status Directory::Adopt(const etcd::RangeReply& reply, int64_t revision) {
     floor_ = floor != next->floors.end() ? floor->second : state::Position();
   }
   const ViewPtr before = view();
-  // A floor matters only once the primary's key has gone, so a new one makes no new view.
+  // A floor matters only once the primary's key has gone, so a new floor alone makes no new view.
   const auto outline = [](const View& view) {
     return std::tuple(view.written_at, VersionOf(view.identity, 0).number(), view.members.size(),
                       view.objections.size());

@@ -14,82 +14,97 @@
 
 namespace tensoryard::cluster {
 
-// This daemon's membership, its lease, and its view of the cluster's keys in etcd. Thread-safe.
-// Whatever gives a status blocks.
+// This daemon's link to etcd: it registers the daemon as a member, keeps its lease alive, and keeps
+// a view of the cluster's state. A *view* is an immutable copy of the state. A *session* is the id
+// of one etcd lease; a daemon that loses its lease joins again under a new session.
+//
+// A background thread renews the lease and reads all of the cluster's keys five times a second.
+// Views only move forward: a state that lacks one that this daemon has seen, as after etcd is
+// restored from a snapshot, is refused.
+//
+// Thread-safe. Refresh, ViewFrom, Update, PutFloor and Stop block on etcd. The accessors never do.
 class Directory {
  public:
-  // Sees each view before anyone else does. It must be quick, and must not call etcd.
+  // Called with each new view before view() returns it. It must be quick, and must not call etcd.
   using Listener = std::function<void(const View&)>;
 
-  // `settings` must outlive it.
+  // `settings` must outlive the directory.
   Directory(const Settings& settings, Listener listener)
       : settings_(settings), listener_(std::move(listener)) {}
 
-  // Starts to join, and keeps at it. `file` has no cluster if the folder is new to one.
+  // Loads the saved state and starts the thread, which keeps trying to join. `file.cluster` is 0 if
+  // the data folder has never been in a cluster.
   absl::Status Start(std::string data_dir, const MemberFile& file, std::string address);
   // Gives up the lease, so that a standby need not wait for it to run out.
   void Stop();
 
-  // Keeps the data folder's copy of the cluster's state up to date. It may be slow.
+  // Writes the latest state to the data folder, if it has changed. Blocks on the disk.
   absl::Status Save() { return saved_.Save(); }
 
   const Settings& settings() const { return settings_; }
-  // All but `session`, which changes when a lease has been lost.
+  // This daemon's member entry, without its `session`, which changes when a lease is lost.
   const state::Member& self() const { return self_; }
   uint64_t session() const { return session_; }
-  // Whether etcd cannot have ended the session yet.
+  // True while the lease is sure not to have expired in etcd, going by the local clock.
   bool HasLease() const;
-  // Whether etcd's keys have only just been restored, so that running daemons may have yet to join.
+  // True for a second after etcd's keys were restored, while running daemons may have yet to
+  // rejoin.
   bool IsGathering() const { return Now() < gathered_at_.load(); }
-  // Why it has no lease or its view is old, if so.
+  // Why the daemon has no lease or an outdated view. OK if neither is so.
   absl::Status problem() const;
-  // Why etcd, though it answers, takes no writes, if so.
+  // Why etcd refuses writes although it answers. OK if it takes them.
   absl::Status refusal() const;
 
-  // Never null. Its revision is 0 until etcd has answered.
+  // The latest view. Never null. Its revision is 0 until etcd has answered.
   ViewPtr view() const;
+  // Reads etcd now, and returns the resulting view.
   absl::StatusOr<ViewPtr> Refresh();
+  // Returns the current view if it has reached `revision`, and otherwise calls Refresh.
   absl::StatusOr<ViewPtr> ViewFrom(int64_t revision);
   // Asks for a refresh, without waiting for it.
   void Poke();
-  // Returns early if the view is no longer `seen`, or on Wake.
+  // Blocks until the view is no longer `seen`, Wake is called, or `timeout` has passed.
   void AwaitChange(const ViewPtr& seen, Instant::duration timeout);
   void Wake();
 
-  // Stores what `change` makes of the latest state, unless it fails. It runs again if another
-  // daemon comes first, and even on a state that has its change, if a reply was lost. A success
-  // voids every earlier transaction that is still on its way.
+  // Applies `change` to a copy of the latest state, and stores the result by compare-and-swap. If
+  // `change` fails, nothing is written and its error is returned. `change` must be idempotent: it
+  // runs again if another daemon wrote first, and after a lost reply it may see a state that
+  // already has the change. A failed call to etcd may still take effect, but not after a later
+  // Update has succeeded.
   absl::StatusOr<ViewPtr> Update(absl::FunctionRef<absl::Status(State&)> change);
-  // Notes its shard's floor. That is no change of the state, so it disturbs no other daemon.
+  // Stores the floor of this daemon's shard (see succession.h). The write makes no new version of
+  // the state, so it conflicts with no other daemon's Update.
   absl::Status PutFloor(const state::Position& floor);
-  // That floor as it was last read, which may be later than the view's.
+  // The shard's floor as last read from etcd, which may be later than the one in the view.
   state::Position floor() const;
 
  private:
   void Run(const std::stop_token& stop);
   absl::Status Join();
-  // Fails while another daemon has this one's id. If that lasts, this folder is a copy of that
-  // daemon's, and gets an id of its own for the next start.
+  // Fails while another daemon has this one's member id. If that lasts for three leases, this data
+  // folder is a copy of that daemon's, and gets a new id for the next start.
   absl::Status AwaitOwnId(const State& state);
-  // Gives etcd the saved state, if it has an older one or none.
+  // For --restore-etcd: writes the saved state to etcd, if etcd has an older state or none.
   absl::Status Restore();
   absl::Status Renew();
-  // Gives the term of etcd's own leader.
+  // Reads all keys and adopts them. Returns etcd's Raft term.
   absl::StatusOr<uint64_t> Read() ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
+  // Publishes the keys in `reply` as the new view. Fails if they are older than the saved state.
   absl::Status Adopt(const etcd::RangeReply& reply, int64_t revision)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
 
-  // Gives whether `seen` was still the latest.
+  // Replaces `seen` by `state` in etcd. Returns false if another daemon wrote first.
   absl::StatusOr<bool> Write(const View& seen, State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
-  // For a call that writes. It notes whether etcd refuses those.
+  // Makes a call that writes to etcd, and records in `refusal_` whether etcd refused it.
   absl::Status CallToWrite(const std::string& method, const google::protobuf::Message& request,
                            google::protobuf::Message& reply)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
   absl::Status Transact(const etcd::Transaction& transaction)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
   absl::StatusOr<int64_t> GrantLease(int64_t seconds) ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
-  // Finds out whether etcd takes writes. If etcd is behind the saved state, it says so there, for
-  // the daemons that cannot know.
+  // Finds out whether etcd takes writes. If etcd is behind the saved state, writes an objection
+  // instead, to warn the daemons that never saw the later state.
   absl::Status ProbeOrObject();
   void NoteProblem(const absl::Status& problem);
 
@@ -105,14 +120,15 @@ class Directory {
   std::atomic<uint64_t> session_ = 0;
   std::atomic<int64_t> lease_end_ = 0;  // In nanoseconds since the boot.
 
-  // All but the thread that renews the lease queue here first, so that it never waits for many.
+  // Callers take `queue_mu_` before `etcd_mu_`. The background thread skips that queue, so that a
+  // renewal of the lease never waits behind many callers.
   Mutex queue_mu_;
   Mutex etcd_mu_;
   Etcd etcd_ ABSL_GUARDED_BY(etcd_mu_){settings_};
   std::atomic<bool> is_etcd_behind_ = false;
   std::atomic<Instant> gathered_at_ = Instant();
-  // The thread's: for how many polls in a row another daemon has had this one's id, and whether
-  // this folder has been given a new id for that.
+  // Only for the background thread: for how many polls in a row another daemon has had this one's
+  // id, and whether this folder has therefore been given a new id.
   int polls_with_twin_ = 0;
   bool is_renamed_ = false;
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kProxyPatience(700);
 
-// It has no user if there is no file.
+// Returns a login without a user if `path` is empty.
 absl::StatusOr<etcd::Login> ReadLogin(const std::string& path) {
   etcd::Login login;
   if (path.empty()) return login;
@@ -41,7 +41,8 @@ absl::Status Etcd::Connect() {
   const absl::Status status =
       link_->Exchange("/etcdserverpb.Auth/Authenticate", login, reply, timeout());
   link_->Authorize(reply.token());
-  return absl::IsFailedPrecondition(status) ? absl::OkStatus() : status;  // It asks for no login.
+  // FAILED_PRECONDITION means that etcd has authentication turned off.
+  return absl::IsFailedPrecondition(status) ? absl::OkStatus() : status;
 }
 
 absl::Status Etcd::Call(const std::string& method, const google::protobuf::Message& request,
@@ -71,7 +72,7 @@ absl::Status Etcd::OnAnyEndpoint(absl::FunctionRef<absl::Status()> call) {
                    absl::IsDataLoss(status);
     failure = Error(absl::StatusCode::kUnavailable, "etcd at %s: %s", settings_.etcd[endpoint_],
                     Printable(status.message().empty() ? status.ToString() : status.message()));
-    // A new connection also renews the login, and leaves behind whatever TCP is retrying.
+    // Reconnect, which also logs in again and abandons whatever TCP is still retransmitting.
     link_.reset();
     endpoint_ = (endpoint_ + 1) % settings_.etcd.size();
   }

@@ -8,28 +8,28 @@
 
 namespace tensoryard::cluster {
 
-// Calls etcd at whichever of its endpoints answers. Not thread-safe.
+// A blocking client of etcd, which calls whichever endpoint answers. Not thread-safe.
 class Etcd {
  public:
   explicit Etcd(const Settings& settings) : settings_(settings) {}
 
-  // Whether the files that it will need can be used.
+  // Checks that the TLS files and the login file are usable. Calls nobody.
   absl::Status CheckFiles() const;
 
-  // `method` is SERVICE/METHOD. It tries each endpoint once, so a request may arrive twice, and one
-  // that fails may still take effect.
+  // `method` is SERVICE/METHOD, such as "KV/Txn". Tries each endpoint at most once, and fails with
+  // UNAVAILABLE. A request may arrive twice, and a failed one may still take effect.
   absl::Status Call(const std::string& method, const google::protobuf::Message& request,
                     google::protobuf::Message& reply);
   // As Call, for Lease/LeaseKeepAlive.
   absl::Status KeepAlive(const google::protobuf::Message& request,
                          google::protobuf::Message& reply);
-  // Whether the last call failed by etcd's own decision, and not for want of an answer.
+  // Whether the last call failed because etcd refused it, rather than for lack of an answer.
   bool has_refused() const { return has_refused_; }
 
  private:
   absl::Status OnAnyEndpoint(absl::FunctionRef<absl::Status()> call);
   absl::Status Connect();
-  // Several calls must fit one lease.
+  // Short enough that several calls fit in one lease.
   Instant::duration timeout() const { return settings_.lease() / 5; }
 
   const Settings& settings_;

@@ -22,7 +22,8 @@ bool IsSound(const state::Slots& slots) {
          std::ranges::all_of(slots.planned(), is_shard);
 }
 
-// Keys that it does not know are a later release's.
+// Returns false if `value` is damaged. Unknown keys are ignored, since a later release may add
+// some.
 bool DecodeKey(absl::string_view key, const std::string& value, State& state) {
   if (key == "cluster") return state.identity.ParseFromString(value);
   if (key == "slots") return state.slots.ParseFromString(value) && IsSound(state.slots);

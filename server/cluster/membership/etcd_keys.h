@@ -8,8 +8,8 @@
 
 namespace tensoryard::cluster {
 
-// Turns a cluster's state into etcd's requests, and its replies back. docs/formats.md lists the
-// keys.
+// Encodes changes to a cluster's state as etcd requests, and decodes etcd's replies. It makes no
+// calls. docs/formats.md lists the keys.
 class EtcdKeys {
  public:
   static constexpr uint32_t kFormatVersion = 1;
@@ -17,17 +17,18 @@ class EtcdKeys {
   explicit EtcdKeys(const std::string& cluster)
       : cluster_(cluster), prefix_("/tensoryard/" + cluster + "/") {}
 
+  // The request that reads all of the cluster's keys.
   etcd::Range All() const;
   // `revision` is the one at which etcd read the keys.
   absl::StatusOr<ViewPtr> Decode(const etcd::RangeReply& reply, int64_t revision) const;
 
-  // Replaces `seen` by `state`, unless another transaction has come between. Of the members it
-  // writes only `self`. Either way its last step reads all keys.
+  // A transaction that replaces `seen` by `state`, unless another has been written since `seen`. It
+  // writes no member's key but that of the id `self`. Win or lose, its last step reads all keys.
   etcd::Transaction Replace(const View& seen, const State& state, uint64_t self) const;
   etcd::Transaction PutFloor(const std::string& shard, const state::Position& floor) const;
   etcd::Transaction PutObjection(uint64_t member, const state::Objection& objection,
                                  int64_t lease) const;
-  // It changes nothing, but an etcd that takes no writes refuses it.
+  // A transaction that changes nothing, but that etcd refuses if it takes no writes.
   etcd::Transaction Probe() const;
 
  private:

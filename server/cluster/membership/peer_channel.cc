@@ -72,7 +72,7 @@ absl::Status PeerStream::Send(const Message& message, bool is_last) {
   EncodeFrame(message, {}, bytes);
   const absl::StatusOr<bool> went = call_->Send(bytes, is_last, After(patience_));
   if (!went.ok()) return Silent();
-  // The call has ended, and says why after the messages that are left.
+  // If the send failed, the call has ended. Read past the remaining messages to get its status.
   for (absl::StatusOr<bool> came = !*went; came.value_or(true);) {
     TY_RETURN_IF_ERROR(absl::IsDeadlineExceeded(came.status()) ? Silent() : came.status());
     came = call_->Receive(After(patience_), bytes);

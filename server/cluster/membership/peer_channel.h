@@ -1,4 +1,4 @@
-// Calls from this daemon to etcd and to other daemons. Private to this folder.
+// gRPC calls from this daemon to etcd and to other daemons.
 #pragma once
 
 #include <functional>
@@ -21,28 +21,30 @@ struct GrpcChannel;
 
 namespace tensoryard::cluster {
 
-// One connection, which is made on the first call. Whatever may be the network's fault is
-// UNAVAILABLE. Thread-safe.
+// A connection to one address, made on the first call. Any failure that the network may have caused
+// is UNAVAILABLE. Thread-safe.
 class PeerChannel {
  public:
-  // It reads the files now, so a new link has the certificates that are in force.
+  // Reads the TLS files now, so each new channel picks up rotated certificates.
   static absl::StatusOr<std::shared_ptr<PeerChannel>> Open(const std::string& address,
                                                            const Settings::Tls& tls,
                                                            std::string authorization);
   ~PeerChannel();
 
-  // Blocks. Unless the request `is_last`, its stream stays open until the reply has come.
+  // Sends one request and blocks for one reply. If `is_last` is false, the request stream stays
+  // open until the reply has come.
   absl::Status Exchange(const std::string& path, const google::protobuf::Message& request,
                         google::protobuf::Message& reply, Instant::duration timeout,
                         bool is_last = true);
 
-  // Calls `done` once, on one of gRPC's threads, unless `write` fails. What it gives ends the call
-  // early. The link need not outlive either.
+  // Starts a unary call with the request that `write` produces, and returns a function that cancels
+  // it. `done` runs once, on one of gRPC's threads, unless `write` fails. The channel may be
+  // destroyed before the call ends.
   absl::StatusOr<std::function<void()>> Start(
       const std::string& path, const std::function<absl::Status(grpc::ByteBuffer&)>& write,
       Instant deadline, Callback<absl::StatusOr<grpc::ByteBuffer*>> done);
 
-  // For before any other use.
+  // Sets the authorization of later calls. Must not run concurrently with any other method.
   void Authorize(std::string authorization);
 
  private:
@@ -52,17 +54,18 @@ class PeerChannel {
   const std::shared_ptr<GrpcChannel> channel_;
 };
 
-// A streaming call, for one thread. It blocks.
+// A bidirectional streaming call with blocking methods. Not thread-safe.
 class PeerStream {
  public:
-  // While it waits for a message it keeps asking `check_wanted`. It gives up on a peer that has
-  // neither sent nor taken one within `patience`.
+  // `check_wanted` is called before each Send and every 50 ms during a Receive, which then fail
+  // with its error. They fail with UNAVAILABLE if the peer takes or sends no message within
+  // `patience`.
   PeerStream(std::shared_ptr<PeerChannel> link, const std::string& path, Instant::duration patience,
              std::function<absl::Status()> check_wanted);
   ~PeerStream();
 
   absl::Status Send(const google::protobuf::Message& message, bool is_last = false);
-  // False if the call has ended with OK.
+  // Returns false if the call has ended with OK.
   absl::StatusOr<bool> Receive(google::protobuf::Message& message);
 
  private:

@@ -9,19 +9,21 @@
 
 namespace tensoryard::cluster {
 
-// The last of the cluster's states that this daemon has seen, and its copy in the data folder. It
-// tells an etcd that has lost keys from one that has not, and can give them back. Thread-safe.
+// The last cluster state that this daemon has seen, in memory and in the data folder's file STATE.
+// The Directory uses it to detect that etcd has lost keys, and to restore them. Thread-safe.
 class SavedState {
  public:
   absl::Status Load(const std::string& data_dir);
-  // Unless the folder has it already.
+  // Writes the file if the state has changed. New floors alone are written at most every 10
+  // seconds, or if `is_last`.
   absl::Status Save(bool is_last = false);
 
-  // Takes `view` as the last state, unless it does not follow from the last.
+  // Takes `view` as the last state. Returns false, and changes nothing, if `view` does not descend
+  // from the state seen before.
   bool Advance(const View& view);
-  // Its number is 0 if it has seen none.
+  // The version of the last state. Its number is 0 if the daemon has seen none.
   state::Version version() const;
-  // What etcd is to hold in place of what it has lost.
+  // The state to write to an etcd that has lost its keys. It has no members.
   State Restored() const;
 
  private:

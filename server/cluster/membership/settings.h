@@ -24,12 +24,16 @@ struct Settings {
   std::vector<std::string> etcd;
   std::string name = "default";
   std::string shard;
-  std::string address;  // Empty: where it listens.
-  // A failover takes this long and a second or two. A shorter one ends sooner in a pause of etcd's.
+  std::string address;  // The address that other daemons call. Empty means the listening address.
+  // A failover takes this long, plus a second or two. With a shorter lease, a shorter pause of etcd
+  // stops the daemon from serving.
   int64_t lease_seconds = 5;
+  // False for asynchronous replication.
   bool waits_for_standbys = true;
   int64_t buffer_bytes = 0;
-  int64_t restored_number = 0;  // Of the saved state that etcd is to be given, if it lacks it.
+  // --restore-etcd: the version number of the saved state to give etcd if it lacks that state, or
+  // 0.
+  int64_t restored_number = 0;
 
   Tls etcd_tls;
   std::string etcd_login_file;

@@ -32,7 +32,7 @@ bool HasMember(const State& state, const std::string& shard) {
 }
 
 absl::Status Plan(State& state) {
-  // Those that have most keep the slots that do not divide evenly.
+  // The shards that own the most hash slots keep the remainder of an uneven division.
   std::vector<std::pair<std::string, HashSlotSet>> takers;
   for (const auto& [name, shard] : state.shards) {
     const HashSlotSet owned = state.HashSlotsOf(name);
@@ -163,7 +163,8 @@ absl::Status Rebalance(const v1::RebalanceRequest& request, State& state) {
     }
   }
   TY_RETURN_IF_ERROR(Plan(state));
-  if (!state.is_assigned()) state.slots.Clear();  // They are shared out when they are first needed.
+  // The first assignment waits until the hash slots are needed, so drop the plan.
+  if (!state.is_assigned()) state.slots.Clear();
   state.slots.clear_last_failure();
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// The state as DescribeCluster shows it.
+// Implements Describe of state.h: the cluster's state as DescribeCluster shows it.
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"

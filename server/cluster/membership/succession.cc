@@ -12,7 +12,7 @@ namespace tensoryard::cluster {
 namespace {
 
 using Term = state::Shard::Term;
-// A position as a term and a write, which sort as they should.
+// A position as (term, last write), which sorts from older to newer.
 using Place = std::pair<uint64_t, uint64_t>;
 
 constexpr int kMostTerms = 32;
@@ -23,7 +23,7 @@ std::string ToString(const state::Position& position) {
   return absl::StrCat("write ", position.last_write(), " of term ", position.term());
 }
 
-// Null if the shard's record no longer has it.
+// Null if `shard` no longer records that term.
 const Term* FindTerm(const state::Shard& shard, uint64_t number) {
   const auto found = std::ranges::find(shard.terms(), number, &Term::number);
   return found == shard.terms().end() ? nullptr : &*found;
@@ -39,7 +39,7 @@ state::Position FloorOf(const State& state, const std::string& name) {
   return is_later ? noted->second : term->floor();
 }
 
-// Whether a copy at `holder` has every acknowledged write of one at `other`.
+// Whether a copy at position `holder` has every acknowledged write of a copy at `other`.
 bool Covers(const state::Shard& shard, Place holder, Place other) {
   // A term in which `other` saw no write adds nothing to it.
   for (const Term* term = nullptr; (term = FindTerm(shard, other.first)) != nullptr &&
@@ -49,7 +49,8 @@ bool Covers(const state::Shard& shard, Place holder, Place other) {
   bool is_takeover = false;
   while (holder.first > other.first) {
     const Term* term = FindTerm(shard, holder.first);
-    if (term == nullptr) return true;  // The in-sync set alone vouches for terms so long ago.
+    // The term is too old to be recorded, so rely on the in-sync set alone.
+    if (term == nullptr) return true;
     holder = {term->start().term(), std::min(holder.second, term->start().last_write())};
     is_takeover = term->is_takeover();
   }
@@ -61,7 +62,7 @@ bool IsGivenUp(const state::Shard& shard, uint64_t id, const state::Position& po
   return given_up != shard.given_up().end() && position.term() <= given_up->second;
 }
 
-// Whether both hold data of unknown age, and not the same.
+// Whether both have folders without a position (see state::Member::contents), and different data.
 bool Differ(const state::Member& a, const state::Member& b) {
   return a.contents() != 0 && b.contents() != 0 && a.contents() != b.contents();
 }
@@ -78,7 +79,7 @@ std::vector<const state::Member*> MembersOf(const State& state, const std::strin
   return members;
 }
 
-// The first of those that hold most. Null if none has a whole copy.
+// The first member with the highest position. Null if none has a whole copy.
 const state::Member* MostComplete(const std::vector<const state::Member*>& members) {
   const state::Member* best = nullptr;
   for (const state::Member* member : members) {
@@ -88,7 +89,8 @@ const state::Member* MostComplete(const std::vector<const state::Member*>& membe
   return best;
 }
 
-// Those that have been in sync since they started need no comparing. Healthy ones come first.
+// The members that may take over without comparing positions, because they are in sync and have not
+// restarted. If any of them are healthy, returns only the healthy ones.
 std::vector<const state::Member*> RunningSuccessors(const State& state, const std::string& shard) {
   std::vector<const state::Member*> members = MembersOf(state, shard);
   std::erase_if(members, [&](const state::Member* member) {
@@ -106,7 +108,7 @@ std::string AdviseToPromote(const State& state, const std::string& shard) {
                          Printable(best->address()), DescribeHoldings(state, *best));
 }
 
-// Only an operator can choose between two histories.
+// Fails if the shard has two histories (see NoteDivergence), between which an operator must choose.
 absl::Status CheckUncontested(const State& state, const std::string& name) {
   const state::Shard& shard = state.shards.at(name);
   if (!shard.is_contested() || shard.is_promoted()) return absl::OkStatus();
@@ -127,7 +129,7 @@ absl::Status CheckUncontested(const State& state, const std::string& name) {
   return absl::OkStatus();
 }
 
-// Whether `best` is known to lack nothing of what the shard's running daemons hold.
+// Fails unless `best` is known to have every write that the shard's running daemons hold.
 absl::Status CheckNoneHoldsMore(const State& state, const state::Member& best) {
   const state::Shard& shard = state.shards.at(best.shard());
   if (shard.is_promoted()) return absl::OkStatus();
@@ -157,7 +159,8 @@ absl::Status CheckNoneHoldsMore(const State& state, const state::Member& best) {
   return absl::OkStatus();
 }
 
-// After a restart a folder may be an older copy, so the whole set must be there to compare.
+// Chooses the next primary when every in-sync daemon has restarted or is down. A restarted daemon's
+// folder may be an older copy, so the whole in-sync set must be running to compare positions.
 absl::StatusOr<const state::Member*> RestartedSuccessor(const State& state,
                                                         const std::string& shard) {
   TY_RETURN_IF_ERROR(CheckNoObjection(state));
@@ -189,9 +192,9 @@ absl::StatusOr<const state::Member*> RestartedSuccessor(const State& state,
                AdviseToPromote(state, shard));
 }
 
-// What promoting a daemon would give up.
+// The writes that promoting a daemon would lose.
 struct Loss {
-  // It stays the same for as long as the loss does.
+  // The code for --accept-loss: a hash of `lines`, so it changes whenever the loss does.
   std::string Code() const {
     uint64_t hash = 0;
     for (const char c : absl::StrJoin(lines, "")) hash = MixBits(hash ^ static_cast<uint8_t>(c));
@@ -208,7 +211,7 @@ Loss LossOfPromoting(const State& state, const state::Member& chosen) {
   Loss loss;
   for (const state::Member* other : MembersOf(state, chosen.shard())) {
     if (other == &chosen || other->is_partial()) continue;
-    if (!other->has_position()) {  // It is the primary, or follows that.
+    if (!other->has_position()) {  // The primary, or a standby that follows it.
       if (primary == &chosen) continue;
       loss.given_up[other->id()] = shard.term();
       if (other != primary) continue;
@@ -288,12 +291,14 @@ void BeginTerm(State& state, const state::Member& member) {
     term.mutable_start()->set_term(shard.term());
   }
   *shard.add_terms() = term;
-  // A daemon that holds more keeps it for as long as the terms show where it parted.
+  // Keep old terms while any daemon `holds_more`. Without the term in which its history parted from
+  // the primary's, MayDrop would let it drop those writes.
   if (shard.terms_size() > kMostTerms &&
       std::ranges::none_of(MembersOf(state, member.shard()), &state::Member::holds_more)) {
     shard.mutable_terms()->DeleteSubrange(0, shard.terms_size() - kMostTerms);
   }
-  // The others may have more or less than it has of what was never acknowledged.
+  // The other daemons may differ from `member` in unacknowledged writes, so they must catch up
+  // again.
   shard.clear_in_sync();
   *shard.add_in_sync() = CopyOf(member);
   shard.set_term(term.number());
@@ -397,7 +402,7 @@ absl::Status Promote(const v1::PromoteRequest& request, State& state) {
   for (const auto& [id, term] : loss.given_up) (*shard.mutable_given_up())[id] = term;
   if (is_primary) return absl::OkStatus();
   if (HasDiverged(shard, chosen.id())) {
-    // Its history becomes the shard's, so it is the former in-sync set that has diverged.
+    // The chosen daemon's history becomes the shard's, so the former in-sync set has now diverged.
     const auto with_it = std::exchange(*shard.mutable_diverged(), {});
     for (const state::Shard::Copy& copy : shard.in_sync()) {
       if (std::ranges::count(with_it, copy.id()) == 0) shard.add_diverged(copy.id());
@@ -406,7 +411,8 @@ absl::Status Promote(const v1::PromoteRequest& request, State& state) {
   shard.clear_in_sync();
   *shard.add_in_sync() = CopyOf(chosen);
   shard.set_is_promoted(true);
-  shard.set_has_leftovers(state.is_assigned());  // It may be from before a move.
+  // The chosen daemon's copy may be from before a move.
+  shard.set_has_leftovers(state.is_assigned());
   return absl::OkStatus();
 }
 

@@ -1,10 +1,10 @@
-// Who may become a shard's primary, and who may drop what it holds. All are pure functions of the
-// cluster's state.
+// The rules for which daemon may become a shard's primary, and which may drop its copy of the data.
+// All are pure functions of the cluster's state.
 //
-// Each copy of a shard has a *position*, which its data folder stores with every write. Each term
-// records the position that it started from, so two positions can be compared across failovers. The
-// primary keeps noting a *floor*, a position that its folder has reached for good, by which a
-// folder that has been put back from an older copy is recognized.
+// Each copy of a shard has a *position*, which its data folder stores with every write. Each
+// *term*, the period of one primary, records the position that it started from, so two positions
+// can be compared across failovers. The primary keeps recording a *floor*, a position that is
+// safely on its disk. A folder below the floor must have been put back from an older copy.
 #pragma once
 
 #include <string>
@@ -15,40 +15,43 @@
 
 namespace tensoryard::cluster {
 
-// Whether `member` has been in its shard's in-sync set since it last started.
+// Whether its shard's in-sync set lists the current process of `member`. A restart makes it false.
 bool IsInSync(const State& state, const state::Member& member);
 
-// Whether `member`, of a shard without a primary, is to begin the next term.
+// Whether the shard of `member` has no primary, and `member` may begin the next term.
 bool MayLead(const State& state, const state::Member& member);
-// Makes `member` the primary. It must have its position.
+// Makes `member` the primary of a new term, and the only daemon in sync. Its `position` must be
+// set.
 void BeginTerm(State& state, const state::Member& member);
 // Says why the shard has no primary, and what to do about that.
 std::string ExplainVacancy(const State& state, const std::string& shard);
 
-// For a position that the primary's folder has reached for good.
+// Raises the floor of the term of `position`, which must be safely on the primary's disk.
 void RaiseFloor(State& state, const std::string& shard, const state::Position& position);
 
-// Whether the standby `id`, which is at `position`, may replace what it holds by the primary's
-// copy: the primary has all of it that was acknowledged, or an operator has given the rest up.
+// Whether the standby `id`, which is at `position`, may replace its data by the primary's: either
+// the primary has all of the standby's acknowledged writes, or an operator has given them up.
 // `contents` is as in state::Member.
 bool MayDrop(const state::Shard& shard, uint64_t id, const state::Position& position,
              uint64_t contents = 0);
 
-// For the state that is to replace `outdated`, which etcd has brought back from a snapshot. Notes
-// the daemons that have served under that one meanwhile, so that their writes are not dropped
-// unasked.
+// `restored` is about to replace `outdated`, a state that etcd brought back from a snapshot. Marks
+// in `restored` the daemons that served under `outdated` meanwhile, so that their writes are not
+// dropped without an operator's consent.
 void NoteDivergence(const View& outdated, State& restored);
 
 // The standbys that are in sync and have no problem.
 std::vector<const state::Member*> HealthyStandbys(const State& state, const std::string& shard);
-// Takes the primary out of the in-sync set, so that one of those succeeds it.
+// Takes the primary out of the in-sync set, so that a healthy standby succeeds it. ABORTED if there
+// is no healthy standby.
 absl::Status HandOver(State& state, const std::string& shard);
 
-// Has the daemon at the request's address lead its shard. If that costs writes that a running
-// daemon holds, or all there were, it fails and says which, unless the request accepts that loss.
+// Chooses the daemon at the request's address to lead its shard. If that would lose writes that a
+// running daemon holds, or leave the shard empty, it fails with FAILED_PRECONDITION and describes
+// the loss, unless the request accepts that loss.
 absl::Status Promote(const v1::PromoteRequest& request, State& state);
 
-// What `member`, which has a position, holds. For people.
+// Describes the data of `member` for an operator. Its `position` must be set.
 std::string DescribeHoldings(const State& state, const state::Member& member);
 
 }  // namespace tensoryard::cluster

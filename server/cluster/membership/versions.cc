@@ -5,8 +5,8 @@
 namespace tensoryard::cluster {
 namespace {
 
-// Every daemon reads the history five times a second. A state that is behind must see this many
-// starts of daemons before it can pass for a later one.
+// Bounds the history, which every daemon reads five times a second. An outdated state could pass
+// for a later one only after this many daemon processes have written to it.
 constexpr int kMostWriters = 256;
 
 void Note(state::Identity& identity, const state::Version& version) {
@@ -25,7 +25,8 @@ void Note(state::Identity& identity, const state::Version& version) {
 }  // namespace
 
 int64_t RevisionOf(const state::Identity& identity, int64_t written_at) {
-  // Leases that ran out have raised the revisions that clients have seen beyond the saved one.
+  // An expiring lease raises etcd's revision without a transaction, so clients may have seen
+  // revisions beyond the saved one. The margin jumps past them.
   constexpr int64_t kMargin = int64_t{1} << 32;
   return written_at + (identity.restored_from() == 0 ? 0 : identity.restored_from() + kMargin);
 }

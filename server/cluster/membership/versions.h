@@ -1,9 +1,10 @@
-// The age of the cluster's state, by its own count. etcd's revisions cannot tell it: they go on
-// rising after etcd has come back from an older snapshot.
+// Orders the cluster's states by a version history of their own. etcd's revisions cannot do that:
+// they go on rising after etcd has come back from an older snapshot.
 //
-// Each transaction takes the next number, and notes it under the run of the daemon that writes. A
-// daemon never writes to a state that lacks what it has seen. So a state has a version in its past
-// exactly if it shows that version's run with that number or a later one.
+// A *run* is the random id of one daemon process. Each transaction takes the next version number,
+// and records it under the writer's run. A daemon never writes to a state that lacks what it has
+// seen. So a state descends from a version exactly if its history has that version's run with the
+// same number or a higher one.
 #pragma once
 
 #include <cstdint>
@@ -12,21 +13,21 @@
 
 namespace tensoryard::cluster {
 
-// The revision of a transaction that etcd calls `written_at`. It goes on rising after a
-// restoration.
+// Converts etcd's revision `written_at` to the cluster's, which keeps rising even after the keys
+// have been restored into a new etcd.
 int64_t RevisionOf(const state::Identity& identity, int64_t written_at);
 
-// The version of the state that the transaction of this `revision` has left. A state without a
-// history has no run, and the revision for its number.
+// The version of the state that has `identity` and was written at `revision`. A state without a
+// history gets the run 0, and `revision` as its number.
 state::Version VersionOf(const state::Identity& identity, int64_t revision);
 
-// Whether that state is `version`, or has followed from it.
+// Whether the state with `identity` and `revision` is `version`, or descends from it.
 bool Includes(const state::Identity& identity, int64_t revision, const state::Version& version);
 
-// Notes a transaction by `run`, whose number is higher than `after` and than all before.
+// Records a transaction by `run`, with a number above `after` and above all in the history.
 void AddVersion(state::Identity& identity, uint64_t run, int64_t after);
 
-// Has `identity` count the past of `other` as its own, which it is to replace.
+// Adds the history of `other` to `identity`, so that its state counts as descending from `other`.
 void MergeHistory(state::Identity& identity, const state::Identity& other);
 
 }  // namespace tensoryard::cluster
