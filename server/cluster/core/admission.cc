@@ -26,7 +26,7 @@ class Admission::Permit final : public Router::Permit {
   }
 
   absl::Status Check(const absl::Status& outcome) const override {
-    // In this order, since a new lease comes only after the old term has been closed.
+    // Check the lease before the term: a new lease comes only after the old term has been closed.
     if (!admission_.directory_.HasLease() || admission_.serving_term_ != term_)
       return absl::UnavailableError("this daemon lost its lease or its term during the op");
     if (is_recalled && absl::IsCancelled(outcome))

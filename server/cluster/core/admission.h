@@ -12,54 +12,66 @@
 
 namespace tensoryard::cluster {
 
-// Decides what this daemon serves now, and knows what is under way. Thread-safe.
+// Decides which ops this daemon may run now, and tracks the ones that are running.
 //
-// All that reads or changes shared state holds a pass. It is checked again afterwards, since the
-// process may have been paused in between, and so no answer leaves without an unexpired lease.
+// All work on shared resources holds a *permit*. Enter grants one only while this daemon is its
+// shard's primary, has a lease, and owns the hash slots concerned, and while no move or swap has
+// closed them. The holder calls Permit::Check when the work ends, since the process may have been
+// paused meanwhile. So no answer leaves without an unexpired lease.
+//
+// Thread-safe. AwaitAllPasses, Drain and Freeze block until permits are destroyed; Enter never
+// waits. The Admission must outlive its permits.
 class Admission {
  public:
   using PermitPtr = std::unique_ptr<Router::Permit>;
 
+  // Describes the work that a permit is wanted for.
   struct Claim {
     HashSlotSet slots;
-    // Without a name, it reads the whole container. With neither, it is the cluster's own work.
+    // The resource concerned. Without `name`, the work reads the whole container. With neither, it
+    // is the cluster's own work, such as replication.
     absl::string_view container;
     std::optional<absl::string_view> name;
     bool reads_feed = false;
-    // It gets every slot that can be served, which the pass then lists.
+    // The permit covers every hash slot that can be served now, and lists them in its `slots`.
     bool takes_all_slots = false;
-    // If set, the claim is void unless this is still the epoch.
+    // If set, the claim is refused unless epoch() still has this value.
     std::optional<uint64_t> epoch;
-    // For work that may last. It is cancelled when the pass is wanted back.
+    // Set for work that may take long. Close and Freeze cancel it to get the permit back.
     std::shared_ptr<Cancellation> wait;
   };
 
   explicit Admission(const Directory& directory) : directory_(directory) {}
 
-  // As the directory's listener.
+  // Takes the shard's term, hash slots and holds from a new view. The directory's listener calls
+  // it.
   void Adopt(const View& view);
-  // It serves from here until the view shows another term, or Close.
+  // Starts granting permits as the primary of `term`, until a view shows another term, or Close.
   void Open(uint64_t term);
+  // Stops granting permits, and cancels the long work that holds any.
   void Close();
-  // For after Close.
+  // Blocks until no permit is left. Call Close first.
   void AwaitAllPasses();
 
-  // UNAVAILABLE, saying why, if it is not served here now.
+  // Grants a permit, or fails with UNAVAILABLE and the reason.
   absl::StatusOr<PermitPtr> Enter(const Claim& claim);
-  // Rises when slots or sharded tables come or go.
+  // A counter that rises when a term opens, the shard's hash slots change, or a swap closes or
+  // reopens a table or container. A Placement computed under an older epoch may be wrong.
   uint64_t epoch() const { return epoch_; }
-  // Whether it is a primary that has slots, and so a piece of every sharded table.
+  // Whether this daemon is a primary that owns hash slots, and so a piece of every sharded table.
   bool HasSlots() const;
 
-  // Waits for the passes that there are now, other than those for work that may last.
+  // Blocks until the permits that exist now are gone, except those with a Claim::wait.
   void Drain();
-  // Refuses the slots of `move` until the view shows that it has ended, or Thaw, and waits until no
-  // pass has any of them.
+  // Refuses the hash slots of `move` until a view shows that the move has ended, or Thaw. Cancels
+  // long work on them, and blocks until no permit covers any. Does nothing if the move has already
+  // ended.
   void Freeze(const state::Move& move);
   void Thaw();
 
  private:
   class Permit;
+  // A table, or a whole container, that is refused while a swap replaces it.
   struct Closed {
     std::string container;
     std::optional<std::string> table;
@@ -70,20 +82,20 @@ class Admission {
   bool is_leading() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     return open_term_ != 0 && open_term_ == own_term_;
   }
-  // Asks for the passes back that `matches`.
+  // Cancels the long work of the permits that satisfy `matches`. Releases `mu_` meanwhile.
   void Recall(const std::function<bool(const Permit&)>& matches) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void AwaitNone(const std::function<bool(const Permit&)>& matches)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const Directory& directory_;
   std::atomic<uint64_t> epoch_ = 1;
-  std::atomic<uint64_t> serving_term_ = 0;  // 0 unless it leads.
+  std::atomic<uint64_t> serving_term_ = 0;  // 0 unless this daemon serves as the primary.
 
   mutable Mutex mu_;
   std::condition_variable_any returned_;
   int awaiting_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t open_term_ ABSL_GUARDED_BY(mu_) = 0;
-  // From the view.
+  // The next five are copied from the latest view.
   uint64_t own_term_ ABSL_GUARDED_BY(mu_) = 0;
   uint64_t move_ ABSL_GUARDED_BY(mu_) = 0;
   HashSlotSet owned_ ABSL_GUARDED_BY(mu_);

@@ -7,7 +7,7 @@
 
 namespace tensoryard::cluster {
 
-// What every part of a daemon's life in its cluster works with. All of it outlives them.
+// The objects that the replication and routing classes share. They outlive those classes.
 struct Context {
   const Settings& settings() const { return directory.settings(); }
   const std::string& shard() const { return settings().shard; }

@@ -15,14 +15,17 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kFirstPause(2);
 constexpr milliseconds kLongestPause(100);
-// How long after a deadline the answer may come. Hanging up could lose a tuple on its way.
+// How long past its deadline a call waits for the reply. Hanging up at the deadline could lose a
+// tuple that the shard has already taken from a staging map.
 constexpr milliseconds kGrace(1500);
-// A caller that hangs up at its deadline must have heard by then why it has waited.
+// Retries stop this long before the deadline, so that the caller learns why the shard did not
+// serve.
 constexpr milliseconds kTimeToAnswer(50);
 constexpr milliseconds kShortestLinkLife(1000);
 
 }  // namespace
 
+// One Question in progress. Its calls and retry timers keep it alive.
 class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall> {
  public:
   PendingCall(ShardCaller& shards, Question question, Callback<absl::Status> done)
@@ -53,9 +56,11 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
   }
 
  private:
-  // What the earlier attempts at some slots have come to.
+  // The retry state of some hash slots.
   struct Trouble {
+    // When the first attempt was sent.
     std::optional<Instant> sent;
+    // When the first attempt failed.
     std::optional<Instant> since;
     milliseconds pause = kFirstPause;
   };
@@ -68,7 +73,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
 
   absl::Status CheckWanted() const { return tensoryard::CheckWanted(question_.cancellation.get()); }
 
-  // Uses up one of `open_`.
+  // Sends a part to each owner of `slots`. Consumes one count of `open_`.
   void Send(const HashSlotSet& slots, const Trouble& trouble) {
     const ViewPtr view = shards_.directory_.view();
     std::vector<const View::Owner*> owners;
@@ -116,7 +121,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     {
       const MutexLock lock(mu_);
       call->cancel = *cancel;
-      // What happened before the call was listed has not interrupted it.
+      // Cancel the call here if an interruption came before `call->cancel` was set.
       const bool is_late = question_.waits && !part.is_given_up && absl::IsCancelled(CheckWanted());
       if (call->has_ended || !(call->is_interrupted || is_late || shards_.IsGone(part.session))) {
         return;
@@ -141,7 +146,8 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
                      status.message());
     }
     if (!absl::IsUnavailable(status)) return Settle(status);
-    // A wait that the shard has kept open for long was being served, and had not run until lately.
+    // If the shard kept a waiting op open for long, the shard was serving, and the op cannot have
+    // run until recently. So restart the outage clock and cap the retry's age.
     if (const Instant lately = Now() - kLongestOutage; question_.waits && Now() - sent > kGrace)
       trouble = {.sent = std::max(*trouble.sent, lately)};
     Retry(call.part, trouble, status);
@@ -167,6 +173,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     });
   }
 
+  // Releases one count of `open_`. The last release runs `done_`.
   void Settle(const absl::Status& status) {
     absl::Status outcome;
     {
@@ -189,7 +196,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
   ShardCaller& shards_;
   Question question_;
   Callback<absl::Status> done_;
-  std::atomic<int> open_ = 1;  // Calls, and slots that are about to be sent.
+  std::atomic<int> open_ = 1;  // Calls in flight, plus sets of hash slots yet to be sent.
   std::atomic<bool> has_failed_ = false;
 
   Mutex mu_;

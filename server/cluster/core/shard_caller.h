@@ -13,7 +13,7 @@
 
 namespace tensoryard::cluster {
 
-// Both are for a message that has a field of peer::Folders.
+// These two write and read the `folders` field, a peer::Folders, of a message between daemons.
 template <typename Message>
 void SetFolders(const Folders& folders, Message& message) {
   if (folders.is_all()) return;
@@ -27,14 +27,22 @@ Folders FoldersOf(const Message& message) {
 }
 
 inline constexpr char kPeerService[] = "tensoryard.cluster.Peer";
-// How long a shard that does not serve is waited for, as clients wait for a daemon.
+// How long a call waits for a shard that does not serve. Clients wait as long for a daemon.
 inline constexpr std::chrono::seconds kLongestOutage(60);
 
 inline std::string PeerPath(const std::string& method) {
   return absl::StrCat("/", kPeerService, "/", method);
 }
 
-// Takes calls to the primaries of slots, this daemon included. Thread-safe.
+// Sends calls to the primaries that own given hash slots, this daemon included, and retries them
+// across moves and failovers.
+//
+// A *question* is one logical call about a set of hash slots. It is split into a *part* for each
+// shard that owns any of them. A part that gets UNAVAILABLE is split again by the latest view and
+// resent, with backoff, for up to kLongestOutage. So a shard may get a request more than once.
+//
+// Thread-safe. Ask and Tell do not wait for replies. Callbacks run on the caller's, gRPC's or the
+// timer's threads, and must not block.
 class ShardCaller {
  public:
   // One attempt at one shard's share of a question.
@@ -42,41 +50,49 @@ class ShardCaller {
     HashSlotSet slots;
     std::string shard;
     uint64_t session = 0;
-    std::chrono::microseconds age{0};  // Since an earlier attempt may have run, if one may have.
-    bool is_given_up = false;          // It only asks what has become of the earlier ones.
+    // Time since the first attempt that may have run, or 0 if there was none.
+    std::chrono::microseconds age{0};
+    // The caller has cancelled or timed out, so this attempt only asks for the outcome of earlier
+    // ones.
+    bool is_given_up = false;
   };
 
   struct Question {
     std::string path;
     HashSlotSet slots;
-    // Both run one at a time. Each slot is read once.
+    // `write` encodes a part's request, and `read` takes its reply. No two of these calls overlap.
+    // Each hash slot is in at most one part that is read successfully.
     std::function<absl::Status(const Part&, grpc::ByteBuffer& request)> write;
     std::function<absl::Status(const Part&, grpc::ByteBuffer& reply)> read;
     std::shared_ptr<const Cancellation> cancellation;  // May be null.
-    bool waits = false;  // For other ops. Only then does a cancellation end a call.
-    // If set, the error for when the slots are on several shards.
+    // Whether the op may wait for other ops. Only then does a cancellation interrupt a call in
+    // flight.
+    bool waits = false;
+    // If not OK, the question fails with this error when its hash slots are on several shards.
     absl::Status if_divided;
   };
 
-  // The references must outlive it.
+  // The references must outlive the ShardCaller.
   ShardCaller(Directory& directory, ResourceManager& manager)
       : directory_(directory), manager_(manager) {}
-  // Waits for the questions that are open, which Stop ends.
+  // Blocks until every open question has ended. Call Stop first to end them.
   ~ShardCaller();
 
-  // As the directory's listener: gives up on the calls to daemons that have gone.
+  // Cancels the calls to daemons that `view` no longer lists. The directory's listener calls it.
   void Adopt(const View& view);
   void Stop();
+  // UNAVAILABLE once Stop has been called.
   absl::Status CheckRunning() const;
 
-  // Blocks, and waits for etcd as for a shard.
+  // Reads the latest view from etcd. Blocks, retrying for up to kLongestOutage.
   absl::StatusOr<ViewPtr> AwaitLatestView();
 
-  // Asks the shards at once, and again for the slots that move or fail over meanwhile. The slots
-  // must have owners. It ends with the first other failure, once no call is left.
+  // Sends the question's parts in parallel. The hash slots must have owners. `done` runs once, when
+  // no call is left in flight, with OK or the first failure that was not retried.
   void Ask(Question question, Callback<absl::Status> done);
 
-  // The same for plain messages of the peer service. `fill` and `take` are as `write` and `read`.
+  // Builds a Question for a peer method that takes and returns ordinary protobuf messages. `fill`
+  // and `take` play the roles of Question::write and Question::read.
   template <typename Request, typename Reply>
   static Question Plain(const std::string& method, const HashSlotSet& slots,
                         std::function<void(const Part&, Request&)> fill,
@@ -94,15 +110,16 @@ class ShardCaller {
             }};
   }
 
-  // One attempt, whose outcome nobody hears.
+  // Sends `message` to the daemon with `session` once, and ignores the outcome.
   void Tell(uint64_t session, const std::string& method, const google::protobuf::Message& message);
 
-  // On a connection of its own. It ends if `member` loses its lease, or this daemon stops.
+  // Opens a streaming call on a connection of its own. The stream fails once `member` loses its
+  // lease or this daemon stops. See PeerStream for `patience` and `check_wanted`.
   absl::StatusOr<std::unique_ptr<PeerStream>> OpenStream(
       const state::Member& member, const std::string& method, Instant::duration patience,
       std::function<absl::Status()> check_wanted);
 
-  // Whether the files that it will need can be used.
+  // Checks that the TLS files and the token file are usable. Calls nobody.
   absl::Status CheckFiles() const { return Connect("localhost:1").status(); }
 
  private:
@@ -112,7 +129,8 @@ class ShardCaller {
   static absl::Status Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
   absl::StatusOr<std::shared_ptr<PeerChannel>> Connect(const std::string& address) const;
   absl::StatusOr<std::shared_ptr<PeerChannel>> LinkTo(const state::Member& member);
-  // The next call makes a new one, with the credentials that are in force then.
+  // Forgets a failed channel unless it is under a second old. The next call opens a new one, which
+  // reads the credentials again.
   void DropLink(uint64_t session, const PeerChannel* link);
   std::set<std::shared_ptr<PendingCall>> askings();
   bool IsGone(uint64_t session);
@@ -123,6 +141,7 @@ class ShardCaller {
 
   Mutex mu_;
   std::condition_variable_any ended_;
+  // The channel to each daemon, and when it was opened.
   std::map<uint64_t, std::pair<std::shared_ptr<PeerChannel>, Instant>> links_
       ABSL_GUARDED_BY(mu_);                           // By session.
   std::set<uint64_t> sessions_ ABSL_GUARDED_BY(mu_);  // Of the members in the latest view.
