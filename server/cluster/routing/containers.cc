@@ -19,7 +19,8 @@ absl::Status Overtaken() {
       "a shard failed over, or the container was changed as a whole, meanwhile");
 }
 
-// Has a failure that comes of losing the hold say that it can be tried again.
+// Returns `result` if etcd still has the hold. Otherwise returns UNAVAILABLE, so that the client
+// retries.
 template <typename Result>
 Result UnlessOvertaken(const Context& context, const CommitCoordinator::Hold& hold, Result result) {
   TY_ASSIGN_OR_RETURN(const ViewPtr view, context.directory.Refresh());
@@ -157,7 +158,7 @@ absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::
   TY_RETURN_IF_ERROR(UnlessOvertaken(context_, *hold, fill()));
   restored.info.file_bytes = file.file_bytes();
 
-  // Before the swap, so that the swap is as durable as the new level.
+  // Set the durability before the swap, so that the swap is as durable as the new level.
   TY_ASSIGN_OR_RETURN(const ContainerInfo before, surveys_.DescribeContainer(container));
   if (Store::Adopts(before, restored.durability))
     TY_RETURN_IF_ERROR(SetDurability(container, restored.durability));

@@ -6,26 +6,30 @@
 
 namespace tensoryard::cluster {
 
-// What concerns a whole container, and so every shard. Thread-safe. It blocks, and is otherwise as
-// the Store's and the ResourceManager's.
+// Operations on a whole container, which involve every shard. Each does for the cluster what the
+// Store or the ResourceManager does for one daemon, under a hold that keeps hash slots from moving.
+// Thread-safe. Every method blocks on etcd and the shards.
 class Containers {
  public:
   Containers(const Context& context, CommitCoordinator& holds, Surveys& surveys)
       : context_(context), coordinator_(holds), surveys_(surveys) {}
 
+  // Deletes all of the container's resources, and returns their number.
   absl::StatusOr<int64_t> Reset(const std::string& container,
                                 const CommitCoordinator::Request& request);
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
-  // Each shard's part is of an instant of its own.
+  // Passes the backup file to `emit` in pieces. Each shard's part is consistent in itself, but the
+  // parts are from different instants.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
-  // Every shard is sent the whole file, and keeps what is in its slots.
+  // Sends the whole file to every shard, which keeps the data of its own hash slots.
   absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
                                      const CommitCoordinator::Request& request,
                                      storage::ByteSource& file);
 
  private:
-  // So that a backup without some rows does not take the place of a whole one.
+  // Fails if a shard has lost its piece of a sharded table, so that a backup with missing rows does
+  // not replace a complete one.
   absl::Status CheckNoPartIsLost(const std::string& container, size_t shard_count);
   absl::StatusOr<std::unique_ptr<PeerStream>> StartTask(const CommitCoordinator::Hold& hold,
                                                         const View::Owner& owner,

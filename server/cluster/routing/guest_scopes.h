@@ -8,20 +8,24 @@
 
 namespace tensoryard::cluster {
 
-// A client's scope is open at one daemon, but its drafts must be where their resources are. So each
-// daemon that is relayed an op with that scope opens one of its own to stand in for it, until the
-// first says that it has ended, or falls silent. Thread-safe.
+// Extends clients' scopes across daemons. A client's scope is open at one daemon, but its drafts
+// must live on the shards of their resources. So a daemon that is relayed an op with a scope opens
+// a local *stand-in* scope. It closes the stand-in when the relaying daemon reports that the
+// original has closed, or has not mentioned it for three leases. This class plays both sides.
+// Thread-safe.
 class GuestScopes {
  public:
   explicit GuestScopes(const Context& context) : context_(context) {}
 
-  // This daemon's `scope` is being relayed to that one.
+  // Records that this daemon's `scope` is being relayed to the daemon with `session`.
   void NoteRelayed(uint64_t scope, uint64_t session);
-  // The scope here that stands in for another daemon's.
+  // Returns the local stand-in for `scope` of the daemon with `session`, opening it if needed.
   uint64_t StandIn(uint64_t session, uint64_t scope);
+  // Handles KeepScopes: keeps the stand-ins of open scopes alive, and closes the others it names.
   void Hear(const peer::Scopes& news);
 
-  // For several times a second.
+  // Closes expired stand-ins, and sends KeepScopes to other daemons. Call it several times a
+  // second.
   void Sweep();
 
  private:

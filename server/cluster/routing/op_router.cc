@@ -10,17 +10,18 @@ namespace {
 
 using Kind = Placement::Kind;
 
+// The permit for an op that touches nothing shared. It is always valid.
 class FreePass final : public Router::Permit {
  public:
   absl::Status Check(const absl::Status&) const override { return absl::OkStatus(); }
 };
 
-// For a request that says which slots it is for.
+// For a request that names its hash slots: checks that the op is a valid part of a split op.
 absl::Status CheckIsPart(const OpCall& call, const Placement& placement, const HashSlotSet& slots,
                          const ResourceManager& manager) {
   if (placement.kind == Kind::kKeys && !IsPooled(call) && !Includes(slots, placement.slots))
     return Invalid("%s: a key is not in the request's slots", placement.subject.ToString());
-  // For a table that is missing, the kernel says so.
+  // If the table is missing, let the kernel report that.
   const bool may_be_missing = placement.kind == Kind::kWhole && !call.def->inputs.empty() &&
                               call.def->inputs.front().kind == Table::kKind &&
                               !call.def->uses_scope &&
@@ -58,7 +59,8 @@ absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
   if (kind == Kind::kPage) claim.slots |= placement.slots;
   absl::StatusOr<Admission::PermitPtr> permit = context_.admission.Enter(claim);
   if (!permit.ok()) {
-    // A caller that knows no better has sent it to the shard of the table's name.
+    // A caller that does not know that the table is sharded sends the whole op to the shard of the
+    // table's name. Split it here, even if the request is direct.
     const bool splits_here = is_spread && !routing.slots && context_.admission.HasSlots();
     if (!routing.is_direct || splits_here) return nullptr;
     return permit;
@@ -75,7 +77,8 @@ void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>>
   if (!context_.directory.view()->is_assigned())
     return DispatchFirst(forwarded, placement, std::move(done));
   if (placement.is_bound_here) {
-    // It may only be that this daemon is not serving for a moment.
+    // The op cannot leave this daemon. If this shard owns its hash slots, the refusal may be
+    // momentary, so relay the op to ourselves, which retries.
     if (!knows_tables ||
         !Includes(context_.directory.view()->HashSlotsOf(context_.shard()), placement.slots))
       return done(Divided(*forwarded.call));
@@ -95,7 +98,8 @@ void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>>
   if (placement.kind == Kind::kWhole && forwarded.is_direct)
     return done(absl::UnavailableError("the table has just changed"));
 
-  // The daemon that gets it would take this one's address for another server's.
+  // If the op's `address` input names this daemon, blank it. The daemon that runs the op would take
+  // it for the address of another server.
   const Tensor* address = forwarded.call->FindTensor("address");
   if (address == nullptr || address->dtype() != DType::kString || address->size() != 1 ||
       !datasets_.dialer().IsOwnAddress(
@@ -142,7 +146,7 @@ std::shared_ptr<const RequestId> OpRouter::LendId() {
       idle_ids_.pop_back();
     }
   }
-  // Longer than any that a client can choose without a token's name before it.
+  // This is longer than any client id that a client can choose, unless a token's name is prefixed.
   if (id->client.empty())
     id->client = absl::StrFormat(":lent by a daemon:%016x%016x", NewId(), NewId());
   id->acknowledged = id->sequence++;

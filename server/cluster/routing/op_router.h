@@ -12,9 +12,13 @@ class DatasetEngine;
 
 namespace tensoryard::cluster {
 
+// The executor's Router in a cluster (kernels/router.h has the contract). Admit computes an op's
+// Placement and asks Admission for a permit to run it here. An op that gets none goes to Dispatch,
+// which forwards or splits it through the Relay, or gives it to TableSwaps. Thread-safe. No method
+// blocks: work that waits for etcd runs on `workers`.
 class OpRouter final : public Router {
  public:
-  // The references must outlive it.
+  // The references must outlive the router.
   OpRouter(const Context& context, DatasetEngine& datasets, CommitCoordinator& holds, Relay& relay,
            TableSwaps& swaps, Containers& containers, Workers& workers)
       : context_(context),
@@ -37,7 +41,7 @@ class OpRouter final : public Router {
                       Callback<absl::StatusOr<int64_t>> done);
 
  private:
-  // For before the first resource has been made.
+  // Dispatch for a cluster whose hash slots have no owners yet. Assigns them if the op needs that.
   void DispatchFirst(const ForwardedOp& forwarded, const Placement& placement,
                      Callback<absl::StatusOr<Outputs>> done);
 
@@ -50,7 +54,8 @@ class OpRouter final : public Router {
   Workers& workers_;
 
   Mutex mu_;
-  // Each has a client of its own, and so acknowledges its last use, as clients' ids do.
+  // Request ids that LendId can reuse. Each has a client id of its own, so its next use can
+  // acknowledge the previous one, as a real client does.
   std::vector<RequestId> idle_ids_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -10,7 +10,8 @@ namespace {
 
 using Kind = Placement::Kind;
 
-// None for one that a sharded table does not concern, or that has yet to find its table.
+// How the op is placed if its table is sharded. Nullopt for an op that sharding does not affect, or
+// that opens a table.
 std::optional<Kind> KindOnShardedTable(const OpDef& def) {
   using enum OnShards;
   switch (def.on_shards) {
@@ -35,7 +36,8 @@ bool IsSet(const OpCall& call, absl::string_view attr) {
   return value != nullptr && *value;
 }
 
-// None for arguments that the kernel refuses. It then gets them whole, so that no shard changes.
+// Returns nullopt for arguments that the kernel will refuse. The op is then not split, so that it
+// fails without changing any shard.
 std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
   const Tensor& keys = *call.FindTensor("keys");
   const Tensor* values = call.FindTensor("values");
@@ -73,7 +75,7 @@ void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
   }
 }
 
-// For an op that has no handle among its inputs. False if it touches nothing shared.
+// Places an op that has no handle among its inputs. Returns false if it touches nothing shared.
 bool PlaceByAttrs(const OpCall& call, Placement& placement) {
   const OpDef& def = *call.def;
   std::optional<Handle> named = SubjectOf(call);
@@ -82,7 +84,7 @@ bool PlaceByAttrs(const OpCall& call, Placement& placement) {
     placement = {Kind::kFeed, *std::move(named), AllHashSlots()};
     return true;
   }
-  if (!def.writes) return false;  // It only spells a handle, or holds a tensor.
+  if (!def.writes) return false;  // The op only builds a handle, or holds a tensor.
   // TensorFlow's rules for a resource without a name.
   if (named->name.empty() && IndexOf(def.attrs, "use_node_name_sharing") < def.attrs.size()) {
     if (!IsSet(call, "use_node_name_sharing")) return false;

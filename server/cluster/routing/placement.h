@@ -9,34 +9,42 @@
 
 namespace tensoryard::cluster {
 
+// The hash slots that an op touches, and how it is divided among their shards.
 struct Placement {
   enum class Kind {
-    kAnywhere,  // It touches nothing shared.
-    kWhole,     // With the resources that it names.
-    kFeed,      // On every shard, for a container's changes.
-    // The rest are on a sharded table.
+    kAnywhere,  // The op touches nothing shared.
+    kWhole,     // It runs undivided, on the shard of the resources that it names.
+    kFeed,      // It reads a container's change feed, on every shard.
+    // The remaining kinds are ops on a sharded table.
+    // It is split by its keys.
     kKeys,
+    // It runs on every shard, as counting the rows does.
     kEveryRow,
+    // It reads one page, on the shard where its cursor points.
     kPage,
-    kSwap,  // It creates, replaces or deletes one, which the shard of its name leads.
+    // It creates, replaces or deletes the table. The shard of the table's name coordinates that.
+    kSwap,
   };
 
-  // As far as this daemon can tell. Only one that has slots knows which tables are sharded, and any
-  // other takes them for whole.
+  // Places `call` by this daemon's catalog. Only a daemon that owns hash slots knows which tables
+  // are sharded; any other places an op on such a table as kWhole.
   static Placement Of(const OpCall& call, const ResourceManager& manager);
 
   Kind kind = Kind::kAnywhere;
+  // The first shared resource that the op names.
   Handle subject;
   HashSlotSet slots;
-  // It also names a resource that is private to this daemon, and so can run nowhere else.
+  // The op names a resource that is private to this daemon, and so can run nowhere else.
   bool is_bound_here = false;
+  // This daemon's piece of the sharded table, if any.
   EntryPtr piece;
   std::optional<KeySplit> keys;  // For kKeys, unless the kernel is sure to refuse them.
 };
 
-// The refusal of an op whose resources are not all at one daemon.
+// The FAILED_PRECONDITION error for an op whose resources are not all on one shard.
 absl::Status Divided(const OpCall& call);
-// Whether it deals in bags, so that every shard needs all its keys.
+// Whether the op pools rows over bags of keys. Every shard then gets all the keys, and the shards'
+// outputs are summed.
 bool IsPooled(const OpCall& call);
 
 }  // namespace tensoryard::cluster

@@ -56,7 +56,7 @@ absl::StatusOr<Outputs> ReadOutputs(const OpDef& def, grpc::ByteBuffer& bytes,
 }  // namespace
 
 Allocator Relay::AllocatorFor(const OpDef& def) const {
-  // What an op has taken is nowhere else any more.
+  // A write's outputs may overdraw the budget: a tuple that the op has taken exists nowhere else.
   return {
       .budget = &context_.manager.budget(), .overdraw = !def.runs_as_read(), .share_of_spare = 1};
 }
@@ -97,7 +97,7 @@ absl::Status Relay::Write(const Router::ForwardedOp& forwarded, const Fan& fan, 
     relay.set_session(context_.directory.session());
   }
   EncodeFrame(relay, attachments, bytes);
-  // gRPC would refuse it without naming anything.
+  // Check the size here, because gRPC's own refusal would not say what was too large.
   const auto size = static_cast<int64_t>(bytes.Length());
   return size <= context_.max_message_bytes
              ? absl::OkStatus()
@@ -133,7 +133,8 @@ void Relay::Forward(const Router::ForwardedOp& forwarded, const Placement& place
                return absl::OkStatus();
              }};
   if (placement.slots.count() > 1) fan.if_divided = Divided(*forwarded.call);
-  // Only its end can show that it has had to wait.
+  // A remote op cannot report that it has begun to wait. So try it with a short timeout first. If
+  // that expires, call `on_wait` and send the op again.
   constexpr microseconds kTimeToPassAsWaiting(20'000);
   const bool tells_of_wait = forwarded.call->def->waits && forwarded.on_wait != nullptr;
   if (tells_of_wait) fan.longest_wait = kTimeToPassAsWaiting;

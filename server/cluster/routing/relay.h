@@ -8,28 +8,39 @@
 
 namespace tensoryard::cluster {
 
-// Sends ops to the shards that are to run them. Thread-safe. The slots must have owners.
+// Sends ops to the shards that are to run them, by the peer service's Run, and assembles their
+// outputs. ShardCaller retries across moves and failovers, and the request id keeps a write from
+// applying twice. The hash slots must have owners.
+//
+// Thread-safe. No method blocks. `done` runs once, on any thread, and `forwarded.call` must stay
+// valid until then. If a split op fails, some shards may have applied their parts.
 class Relay {
  public:
   using Done = Callback<absl::StatusOr<Outputs>>;
 
   Relay(const Context& context, GuestScopes& scopes) : context_(context), scopes_(scopes) {}
 
-  // As it is, to the one shard that has the slots.
+  // Sends the op unchanged to the one shard that owns its hash slots.
   void Forward(const Router::ForwardedOp& forwarded, const Placement& placement, Done done);
-  // An op on a sharded table: a part to each shard, and their outputs put together.
+  // Splits an op on a sharded table into a part for each shard, and merges their outputs.
   void Split(const Router::ForwardedOp& forwarded, Placement placement, Done done);
-  // ReadChanges. Its position is one of each shard's.
+  // Runs ReadChanges on every shard and merges the pages. A position in the merged feed lists one
+  // position for each shard, as "SHARD=POSITION,...".
   void ReadFeed(const Router::ForwardedOp& forwarded, Done done);
 
  private:
+  // How one op fans out to the shards.
   struct Fan {
     HashSlotSet slots;
+    // Whether each request names the hash slots that it is for.
     bool is_in_parts = true;
-    // Makes the op into that shard's part.
+    // If set, rewrites a copy of the op into one shard's part.
     std::function<absl::Status(const ShardCaller::Part&, OpCall&)> shape;
+    // Receives one part's outputs.
     std::function<absl::Status(const ShardCaller::Part&, Outputs)> take;
+    // As in ShardCaller::Question.
     absl::Status if_divided;
+    // If set, caps each request's timeout.
     std::optional<std::chrono::microseconds> longest_wait;
   };
 

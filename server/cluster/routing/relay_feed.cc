@@ -1,4 +1,4 @@
-// The Relay's change feed, which it merges from every shard's.
+// Relay::ReadFeed: merges the change feeds of all shards into one.
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "resources/encoded.h"
@@ -7,7 +7,7 @@
 namespace tensoryard::cluster {
 namespace {
 
-// Each shard's place in its own feed.
+// Each shard's position in its own feed, by shard name.
 using Positions = std::map<std::string, std::string>;
 
 std::string ToText(const Positions& positions) {
@@ -24,7 +24,7 @@ std::string TextOf(const Value& value, size_t i) {
   return std::string(std::get<Tensor>(value).values<absl::string_view>().at(i));
 }
 
-// One shard's changes after the other's.
+// Concatenates the shards' pages, and rewrites each position to cover all shards.
 absl::StatusOr<Outputs> MergeFeeds(Positions positions,
                                    const std::map<std::string, Outputs>& pages) {
   enum { kNames, kKinds, kTypes, kPositions, kKeys, kValues, kEnd, kCaughtUp };

@@ -1,11 +1,11 @@
-// The Relay's ops on the rows of several shards.
+// Relay::Split: divides an op on a sharded table among the shards, and merges their outputs.
 #include "resources/table/table.h"
 #include "server/cluster/routing/relay.h"
 
 namespace tensoryard::cluster {
 namespace {
 
-// Cuts each input that has an entry for every key down to those at `places`.
+// Reduces each input that has one entry per key to the entries at `places`.
 absl::Status KeepKeys(const Placement& placement, absl::Span<const int64_t> places,
                       const Allocator& allocator, OpCall& call) {
   const TableSpec& spec = Table::AsSharded(placement.piece->resource)->spec();
@@ -25,7 +25,7 @@ struct Gathered {
   std::vector<std::pair<HashSlotSet, Outputs>> parts;
 };
 
-// Output number `index`, of the op as a whole.
+// Merges the parts' outputs number `index` into the output of the whole op.
 absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_t index,
                              const Allocator& allocator) {
   std::vector<Tensor> tensors;

@@ -11,7 +11,7 @@ auto NameOf(const Handle& handle) { return std::tuple(handle.container, handle.n
 
 bool IsSharded(const ResourceInfo& info) { return info.spec.contains("sharded"); }
 
-// Says where it is.
+// Converts a shard's description of a resource, and adds the shard's name to its `state`.
 absl::StatusOr<ResourceInfo> Located(const v1::ResourceInfo& proto, const std::string& shard) {
   TY_ASSIGN_OR_RETURN(ResourceInfo info, FromProto(proto));
   if (IsSharded(info)) {
@@ -23,7 +23,8 @@ absl::StatusOr<ResourceInfo> Located(const v1::ResourceInfo& proto, const std::s
 }
 
 void AddPiece(const ResourceInfo& piece, ResourceInfo& table) {
-  if (!IsSharded(piece) || !IsSharded(table)) return;  // One has just taken the other's place.
+  // A sharded table and a whole one have just replaced each other.
+  if (!IsSharded(piece) || !IsSharded(table)) return;
   table.size += piece.size;
   auto& shards = std::get<StringList>(table.state.at("shards"));
   auto& sizes = std::get<IntList>(table.state.at("shard_sizes"));
@@ -68,7 +69,8 @@ absl::StatusOr<std::vector<Surveys::Reply>> Surveys::Ask(const peer::Survey& sur
         replies.push_back({part, std::move(reply)});
         return absl::OkStatus();
       });
-  // Enough for a failover. It holds a worker, which cannot tell whether its caller is still there.
+  // Allow enough time for a failover, but no more: the call occupies a worker thread, which cannot
+  // tell whether its client is still there.
   question.cancellation = std::make_shared<Cancellation>(Now() + 3 * context_.settings().lease());
   const auto status = Await<absl::Status>(
       [&](const auto& done) { context_.shards.Ask(std::move(question), done); });
@@ -127,7 +129,7 @@ absl::StatusOr<std::vector<ResourceInfo>> Surveys::ListResources(const Access& a
   while (true) {
     TY_ASSIGN_OR_RETURN(const std::vector<Reply> replies, Ask(survey, AllHashSlots()));
     std::map<decltype(NameOf(after)), ResourceInfo> found;
-    std::optional<Handle> cut;  // Beyond this, some shard may have more.
+    std::optional<Handle> cut;  // Beyond this name, some shard may have more.
     for (const auto& [part, message] : replies) {
       const Handle last = FromProto(message.cut());
       if (message.has_cut() && (!cut || NameOf(last) < NameOf(*cut))) cut = last;

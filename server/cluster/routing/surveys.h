@@ -8,19 +8,22 @@
 
 namespace tensoryard::cluster {
 
-// Describes and lists what the shards hold, as one daemon would. Thread-safe. It blocks.
+// Describes and lists resources and containers across the cluster, by asking the shards and merging
+// their answers into what a single daemon would say. Thread-safe. All methods but Answer block on
+// other daemons, and fail with UNAVAILABLE if a shard does not serve within three leases.
 class Surveys {
  public:
-  // What each shard has of a sharded table.
+  // The pieces of a sharded table: one for each shard that has its share of the rows.
   struct Pieces {
     std::vector<ResourceInfo> infos;
+    // The table's encoded spec, from which a missing piece can be made.
     std::string definition;
-    HashSlotSet lacking;  // The slots of the shards that have none.
+    HashSlotSet lacking;  // The hash slots of the shards that have no piece.
   };
 
   explicit Surveys(const Context& context) : context_(context) {}
 
-  // As the ResourceManager's.
+  // These four behave like the ResourceManager's methods, for the whole cluster.
   absl::StatusOr<ResourceInfo> Describe(const Handle& handle);
   absl::StatusOr<ContainerInfo> DescribeContainer(const std::string& container);
   absl::StatusOr<std::vector<ResourceInfo>> ListResources(const Access& access,
@@ -30,7 +33,7 @@ class Surveys {
                                                             const std::string& after, size_t limit);
   absl::StatusOr<Pieces> FindPieces(const Handle& table);
 
-  // One shard's part in any of these. It needs no other daemon.
+  // Handles the peer service's Survey: answers for this shard alone, and calls no other daemon.
   absl::Status Answer(const peer::Survey& survey, peer::SurveyReply& reply) const;
 
  private:
@@ -39,7 +42,8 @@ class Surveys {
     peer::SurveyReply message;
   };
 
-  // None while the slots have no owners, when there is nothing.
+  // Sends `survey` to the owners of `slots`. Returns no replies while the hash slots are
+  // unassigned, since the cluster is then empty.
   absl::StatusOr<std::vector<Reply>> Ask(const peer::Survey& survey, const HashSlotSet& slots);
 
   const Context context_;

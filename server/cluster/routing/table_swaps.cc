@@ -19,7 +19,7 @@ state::Hold SwapOf(const Handle& table, uint64_t old_incarnation, uint64_t new_i
   return hold;
 }
 
-// For work that simply starts again if it has lost a race.
+// Turns the errors of a lost race into UNAVAILABLE, so that the op is retried.
 template <typename T>
 absl::StatusOr<T> OrTryAgain(absl::StatusOr<T> result) {
   const bool has_lost = absl::IsAborted(result.status()) || absl::IsNotFound(result.status());
@@ -102,7 +102,7 @@ absl::StatusOr<Outputs> TableSwaps::Open(const Router::ForwardedOp& forwarded, c
   peer::Task task = hold->task();
   task.set_definition(pieces.definition);
   TY_RETURN_IF_ERROR(coordinator_.RunTask("Draft", pieces.lacking, task));
-  // Without a receipt, since a second attempt finds it done.
+  // No receipt is needed: a retry finds that the table exists.
   return coordinator_.Commit(*hold, {}, [&](int64_t) { return Outputs{table}; });
 }
 
@@ -151,7 +151,7 @@ absl::StatusOr<Outputs> TableSwaps::EndDraft(const Router::ForwardedOp& forwarde
     const MutexLock lock(mu_);
     if (auto found = imports_.extract(draft.scope)) import = std::move(found.mapped());
   }
-  // The next attempt finds the draft gone, and a receipt if it has been committed.
+  // A retry will find the draft gone, and a receipt if the draft was committed.
   if (!import) return absl::UnavailableError("its draft is being committed or dropped");
   if (role == OnShards::kDelete) return Outputs();
   if (import->existed && forwarded.call->attr<bool>("keep_existing")) return Outputs{import->table};

@@ -9,20 +9,22 @@
 
 namespace tensoryard::cluster {
 
-// The ops that create, replace and delete a sharded table, at the primary of its name. Thread-safe.
+// Runs the ops that create, replace or delete a sharded table. Each is a swap, which the
+// CommitCoordinator commits on all shards or none. They run on the primary that owns the hash slot
+// of the table's name. Thread-safe.
 class TableSwaps {
  public:
   TableSwaps(const Context& context, CommitCoordinator& holds, Surveys& surveys, Relay& relay)
       : context_(context), coordinator_(holds), surveys_(surveys), relay_(relay) {}
 
-  // For an op that is placed as kSwap. It blocks. After UNAVAILABLE it may be sent again.
+  // Runs an op that is placed as kSwap. Blocks. After UNAVAILABLE, the op may be sent again.
   absl::StatusOr<Outputs> Run(const Router::ForwardedOp& forwarded);
 
-  // Lets go of the imports whose scopes have ended.
+  // Abandons the imports whose scopes have closed or whose holds have been dropped.
   void Sweep();
 
  private:
-  // A draft on every shard.
+  // An import in progress, which has a draft on every shard.
   struct Import {
     CommitCoordinator::HoldPtr hold;
     Handle table;  // With the incarnation that it will have.

@@ -9,8 +9,9 @@
 
 namespace tensoryard::cluster {
 
-// Threads for the rare work that waits for etcd or for other daemons, one for each piece of it. A
-// pool would let one that waits hold up the one that it waits for. Thread-safe.
+// Runs the rare work that waits for etcd or for other daemons, each job on a new thread. In a fixed
+// pool, waiting jobs could starve the jobs that they wait for. The destructor blocks until all jobs
+// have ended. Thread-safe.
 class Workers {
  public:
   ~Workers() {
@@ -18,8 +19,8 @@ class Workers {
     while (count_ > 0) ended_.wait(mu_);
   }
 
-  // Passes the result of `work`, a Status or a StatusOr, to `done`. With too many under way, that
-  // is UNAVAILABLE.
+  // Runs `work` and passes its result, a Status or a StatusOr, to `done`. If no thread can be
+  // started or kMaxCount are running, calls `done` at once with UNAVAILABLE.
   template <typename Result>
   void Run(std::function<Result()> work, Callback<Result> done) {
     if (!Enter())
