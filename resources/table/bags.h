@@ -1,3 +1,4 @@
+// Pooling: dividing a lookup's keys into *bags*, each of which is reduced to one row.
 #pragma once
 
 #include <cstdint>
@@ -10,28 +11,28 @@
 
 namespace tensoryard {
 
-// What a caller says of how rows are pooled.
+// The caller's options for a pooled lookup.
 struct Pooling {
   // An int32 or int64 vector: where each bag starts among the keys, which are then a vector too.
   // Without it, a bag is the last axis of the keys.
   std::optional<Tensor> offsets;
   std::optional<Tensor> weights;  // float32, one for each key.
   bool is_mean = false;           // Divides by the sum of the weights.
-  // With `offsets`, another shape for the bags than theirs.
+  // With `offsets`: the shape of the bags in the result. The default is the shape of `offsets`.
   std::optional<Shape> bag_shape;
 };
 
-// The keys of a call, divided into runs that each give one row.
+// The keys of a call, divided into bags: runs of consecutive keys that each give one row.
 class Bags {
  public:
-  // Each key is a bag, unless there is `pooling`.
+  // Checks `pooling` against keys of shape `batch`. Without `pooling`, each key is its own bag.
   static absl::StatusOr<Bags> Of(Dims batch, const std::optional<Pooling>& pooling);
 
   bool is_pooled() const { return is_pooled_; }
   const Shape& shape() const { return shape_; }
 
-  // Calls `visit(bag, key, factor)` for each key in order. The bag's row is the sum of its keys'
-  // rows times their factors. It stops early if the current work is no longer wanted.
+  // Calls `visit(bag, key, factor)` for each key in order. A bag's row is the sum of its keys' rows
+  // times their factors. Stops with an error if the current work is cancelled.
   template <typename Visitor>
   absl::Status ForEachKey(Visitor visit) const {
     constexpr int64_t kKeysPerCheck = 4096;
@@ -56,7 +57,7 @@ class Bags {
   bool is_pooled_ = false;
   Shape shape_;
   int64_t key_count_ = 0;
-  int64_t bag_size_ = 1;  // Without offsets.
+  int64_t bag_size_ = 1;  // Keys per bag, when there are no offsets.
 };
 
 }  // namespace tensoryard

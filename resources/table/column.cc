@@ -18,7 +18,8 @@ constexpr size_t kHugePageBytes = 2 << 20;
 constexpr uint64_t kFirstSlabBytes = 1024;
 // A smaller slab counts as resident whole.
 constexpr size_t kPagedSlabBytes = 4 * kPageBytes;
-// A slab of this size has up to two huge pages beyond its rows, which is an eighth of the column.
+// A slab of this size or more is *eager*: it gets huge pages ahead of its rows. The two extra huge
+// pages are at most an eighth of the column.
 constexpr size_t kEagerSlabBytes = 32 << 20;
 constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1.
 
@@ -35,7 +36,8 @@ void DiscardPages(void* start, size_t bytes) {
 std::byte* AllocateSlab(size_t bytes) {
   if (bytes < kHugePageBytes) {
     auto* slab = new (std::align_val_t{64}) std::byte[bytes];
-    if (bytes >= kPagedSlabBytes) DiscardPages(slab, bytes);  // malloc may have used them before.
+    // Pages that malloc reuses may be resident already.
+    if (bytes >= kPagedSlabBytes) DiscardPages(slab, bytes);
     return slab;
   }
   // Maps a huge page too much, and trims both ends to get the alignment.
@@ -53,9 +55,9 @@ std::byte* AllocateSlab(size_t bytes) {
   return slab;
 }
 
-// Makes or faults in a huge page on another thread. That takes up to milliseconds in a virtual
-// machine, all of which would be under the table's lock. It changes no contents, so it does no harm
-// if the slab is freed first; and where the kernel lacks the advice, it does the work later.
+// Collapses or faults in a huge page on a background thread, because that can take milliseconds in
+// a virtual machine and the caller holds the table's lock. The advice changes no contents, so it is
+// harmless if the slab is freed first. A kernel that lacks the advice does the work later.
 void AdviseSoon(std::byte* page, int advice, std::weak_ptr<char> is_wanted) {
   static auto* adviser = new ThreadPool(1);
   adviser->Schedule([=, is_wanted = std::move(is_wanted)] {
@@ -140,7 +142,7 @@ void Column::Truncate(int64_t count) {
   if (slab_bytes >= kEagerSlabBytes) {
     kept = std::min(RoundUp(kept), slab_bytes);
   } else if (slab_bytes >= kHugePageBytes) {
-    // Or the kernel would in time fill the gap, to make a huge page of it again.
+    // Without this, the kernel would in time refill the discarded range to make a huge page.
     madvise(slab + huge_bytes_, RoundUp(slab_bytes) - huge_bytes_, MADV_NOHUGEPAGE);
   }
   if (slab_bytes >= kPagedSlabBytes) DiscardPages(slab + kept, slab_bytes - kept);

@@ -1,3 +1,4 @@
+// The array in which a RowStore keeps one field of every row, and helpers for prefetching.
 #pragma once
 
 #include <array>
@@ -19,8 +20,8 @@ inline void Prefetch(const void* address) {
   asm volatile("");  // Without it GCC sees no effect in a loop of prefetches, and removes it.
 }
 
-// Asks the processor for the start of a row, if there is one. Its own prefetcher follows longer
-// ones.
+// Prefetches the first cache lines of a row, unless `start` is null. The processor's own prefetcher
+// takes over for the rest of a long row.
 inline void PrefetchRow(const std::byte* start, int64_t bytes) {
   constexpr int64_t kCacheLine = 64;
   if (start == nullptr) return;
@@ -44,14 +45,14 @@ class Column {
 
   int64_t row_bytes() const { return row_bytes_; }
   int64_t text_bytes() const { return text_bytes_; }
-  // What may be resident beyond its rows and their text.
+  // Roughly the most memory that is resident beyond the rows and their text.
   int64_t slack_bytes() const;
 
   // Adds a row, which must be stored to before it is read.
   void Grow();
 
   const std::byte* At(RowNumber row) const { return Address(row); }
-  // For numbers.
+  // Not for string columns, which must be written with Store.
   std::byte* MutableAt(RowNumber row) { return Address(row); }
 
   void Store(RowNumber row, const std::byte* elements) {
@@ -64,14 +65,14 @@ class Column {
     if (is_string_) StoreStrings(row, nullptr);
   }
 
-  // Moves a row's elements to one that has been released, and leaves it released.
+  // Moves the elements of `from` into `to`, which must be released. Leaves `from` released.
   void Move(RowNumber from, RowNumber to);
   // Removes the rows from `count` on, which must be released, and gives their memory back.
   void Truncate(int64_t count);
 
   // Whether so much text has been freed that the rest should be packed.
   bool needs_packing() const { return rows_to_pack_ > 0 || texts_.needs_packing(); }
-  // Does a step of that, of about `most_bytes`.
+  // Packs about `most_bytes` of the text (see SmallHeap).
   void Pack(int64_t most_bytes);
 
   void Prefetch(RowNumber row) const { PrefetchRow(At(row), row_bytes_); }
@@ -88,7 +89,7 @@ class Column {
   size_t LastSlabUsedBytes() const {
     return (row_count_ - FirstRowOf(slab_count_ - 1)) * row_bytes_;
   }
-  // For after a row has been added.
+  // Extends huge pages over the last slab as it fills. Called after a row is added.
   void AdvanceHugePages();
   // Null `elements` stand for empty strings.
   void StoreStrings(RowNumber row, const std::byte* elements);
@@ -99,8 +100,8 @@ class Column {
   const int first_shift_;
   std::array<std::byte*, 33> slabs_ = {};
   size_t slab_count_ = 0;
-  size_t huge_bytes_ = 0;  // Of the last slab, that have been given to huge pages.
-  // Pages are faulted in ahead only while this lasts.
+  size_t huge_bytes_ = 0;  // How much of the last slab has been switched to huge pages.
+  // Resetting this cancels the madvise calls that are still queued on the background thread.
   std::shared_ptr<char> wants_pages_;
   int64_t row_count_ = 0;
   int64_t text_bytes_ = 0;

@@ -17,7 +17,7 @@ constexpr int64_t kKeyBytesPerStep = 64 << 10;
 constexpr Instant::duration kShortestPause = std::chrono::milliseconds(100);
 
 struct Candidate {
-  // For a heap, whose top is to be the least used.
+  // Reversed, so that the top of a max-heap is the least used row.
   bool operator<(const Candidate& other) const {
     return std::tie(rank, used_at) > std::tie(other.rank, other.used_at);
   }
@@ -27,7 +27,7 @@ struct Candidate {
   RowNumber row = 0;
 };
 
-// Visits each number below `end` once, spread evenly from the start.
+// Visits each number below `end` once, in an order whose every prefix is spread evenly.
 class RandomWalk {
  public:
   explicit RandomWalk(int64_t end)
@@ -63,7 +63,7 @@ absl::StatusOr<std::optional<std::vector<RowNumber>>> ChooseVictims(const RowSto
   std::vector<Candidate> sample;
   std::vector<RowNumber> victims;
   int64_t highest_rank = 0;
-  // Rows of text differ in size, so one round may not do.
+  // Rows with strings differ in size, so one round of sampling may not free enough bytes.
   while (excess.rows > 0 || excess.bytes > 0) {
     int64_t count = std::max({excess.rows, excess.bytes / average_bytes + 1, std::ssize(victims)});
     const int64_t wanted = std::min(store.size(), count * kSamplesPerVictim + kLeastSamples);

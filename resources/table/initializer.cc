@@ -18,7 +18,8 @@ uint64_t NextBits(uint64_t& state) {
 // Strictly between 0 and 1.
 double Fraction(uint32_t bits) { return (bits + 0.5) * 0x1p-32; }
 
-// Good to twelve digits. The C library's last bit differs between versions and processors.
+// The natural logarithm, good to twelve digits. std::log is avoided because its last bit differs
+// between library versions and processors.
 double Logarithm(double x) {
   int exponent = 0;
   const double mantissa = std::frexp(x * std::numbers::sqrt2, &exponent) * std::numbers::sqrt2;
@@ -59,7 +60,7 @@ void InitializeRow(const TableSettings& settings, uint64_t key_hash, absl::Span<
 }
 
 double InitialBound(const TableSettings& settings) {
-  constexpr double kMostDeviations = 10;  // Two 32-bit fractions reach 9.4.
+  constexpr double kMostDeviations = 10;  // FillNormal gives at most 9.4 standard deviations.
   if (settings.initializer == Initializer::kNormal) {
     return std::abs(settings.mean) + kMostDeviations * settings.stddev;
   }

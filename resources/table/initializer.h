@@ -1,3 +1,4 @@
+// Computes the initial values of the rows that a table creates.
 #pragma once
 
 #include <cstdint>

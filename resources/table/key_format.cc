@@ -40,7 +40,7 @@ absl::StatusOr<DistinctKeys> DistinctKeys::Of(const KeyFormat& format, const Ten
   DistinctKeys distinct;
   TY_ASSIGN_OR_RETURN(distinct.memory,
                       allocator.Reserve(count * (sizeof(void*) + sizeof(uint32_t))));
-  // Linear probing over places takes a third of a KeyMap's time.
+  // A linear-probing table of indices into `distinct.keys` takes a third of a KeyMap's time.
   const size_t slot_count = std::bit_ceil<size_t>(3 * count);
   TY_ASSIGN_OR_RETURN(const Reservation slot_memory,
                       allocator.Reserve(slot_count * sizeof(uint32_t)));

@@ -1,3 +1,5 @@
+// Hashing, comparing, copying and deduplicating table keys, which are passed as pointers into
+// tensors or columns.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +20,7 @@ class KeyFormat {
   int64_t Count(const Tensor& keys) const { return keys.size() / width_; }
   const std::byte* At(const Tensor& keys, int64_t i) const { return keys.data() + i * bytes_; }
 
-  // XXH3, so it is the same in every process and version.
+  // Uses XXH3, so a key and a seed give the same hash in every process and version.
   uint64_t Hash(const std::byte* key, uint64_t seed) const;
   bool Equal(const std::byte* a, const std::byte* b) const {
     if (bytes_ == sizeof(int64_t)) return std::memcmp(a, b, sizeof(int64_t)) == 0;
@@ -31,7 +33,7 @@ class KeyFormat {
   int64_t bytes_;
 };
 
-// Copies of the keys or rows at `parts`, shaped [n] + `part_shape`.
+// Copies the keys or rows that `parts` point to into one tensor, shaped [n] + `part_shape`.
 absl::StatusOr<Tensor> Collect(DType dtype, Dims part_shape,
                                absl::Span<const std::byte* const> parts,
                                const Allocator& allocator);
@@ -47,7 +49,7 @@ struct KeyTraits {
   uint64_t seed;  // Random, because keys come from the network.
 };
 
-// From keys that lie elsewhere, and must outlive it.
+// A hash map keyed by pointers to table keys. It does not copy the keys, which must outlive it.
 template <typename Mapped>
 class KeyMap : public absl::flat_hash_map<const std::byte*, Mapped, KeyTraits, KeyTraits> {
  public:
@@ -59,7 +61,7 @@ struct DistinctKeys {
   static absl::StatusOr<DistinctKeys> Of(const KeyFormat& format, const Tensor& batch,
                                          const Allocator& allocator);
 
-  std::vector<const std::byte*> keys;  // Into the batch.
+  std::vector<const std::byte*> keys;  // Pointers into the batch.
   std::vector<uint32_t> places;        // For each key of the batch, which of `keys` it is.
   Reservation memory;
 };

@@ -52,7 +52,7 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
   Part& part = parts_[hash.part];
   uint32_t hole = part.Home(hash.tag);
   while (part.buckets[hole].row != row) hole = part.Next(hole);
-  // Later slots of the run move back into the hole, so removals leave no tombstones.
+  // Later buckets of the probe run move back into the hole, so removals leave no tombstones.
   for (uint32_t at = part.Next(hole); part.buckets[at].row != kNoRow; at = part.Next(at)) {
     const uint32_t home = part.Home(part.buckets[at].tag);
     const bool home_is_past_hole =
@@ -94,7 +94,8 @@ std::vector<KeyIndex::Bucket> KeyIndex::List(uint32_t part_number, uint32_t firs
   const Part& part = parts_[part_number];
   std::vector<Bucket> listed;
   if (part.size == 0) return listed;
-  // Homes rise with tags, and no entry lies beyond a free place after its home.
+  // An entry's home bucket rises with its tag, and no empty bucket lies between an entry and its
+  // home. So a walk that stops at an empty bucket has missed no lower tag.
   for (uint64_t step = part.Home(first_tag);; ++step) {
     const bool has_wrapped = step >= part.capacity;
     const uint32_t at = has_wrapped ? step - part.capacity : step;

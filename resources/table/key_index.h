@@ -1,3 +1,4 @@
+// The hash index of a RowStore.
 #pragma once
 
 #include <array>
@@ -11,18 +12,18 @@ namespace tensoryard {
 
 // The two hashes of a key.
 struct KeyHash {
-  // Picks the sub-map. The same in every process and version.
+  // Picks the sub-map. Unseeded, so equal in every process. In a sharded table it is the hash slot.
   uint32_t part;
-  // Places the key within it. Seeded, because keys come from the network.
+  // Places the key within its sub-map. Seeded, so that clients cannot choose colliding keys.
   uint32_t tag;
 };
 
-// Maps key hashes to row numbers. The keys themselves stay with their rows, so a slot takes eight
+// Maps key hashes to row numbers. The keys themselves stay with their rows, so a bucket takes eight
 // bytes whatever the key's type, and callers say whether a row really has their key. Not
 // thread-safe.
 //
-// It is made of many linear-probing sub-maps that grow one at a time, so no insert rehashes more
-// than a thousandth of the keys.
+// The index is made of many linear-probing sub-maps (*parts*) that grow one at a time, so no insert
+// rehashes more than about a thousandth of the keys.
 class KeyIndex {
  public:
   static constexpr uint32_t kPartCount = 1024;
@@ -60,14 +61,15 @@ class KeyIndex {
     }
   }
 
-  // `row` must be absent for Insert and present for Erase.
+  // `row` must be absent for Insert and present for Erase. Erase shrinks a sub-map that has become
+  // sparse; without `shrinks_early`, only once the sub-map has few keys left.
   void Insert(KeyHash hash, RowNumber row);
   void Erase(KeyHash hash, RowNumber row, bool shrinks_early);
   void Renumber(KeyHash hash, RowNumber from, RowNumber to);
 
   // Whether so many sub-maps have shrunk that the rest should be packed.
   bool needs_packing() const { return parts_to_pack_ > 0 || heap_.needs_packing(); }
-  // Does a step of that, of about `most_bytes`.
+  // Packs about `most_bytes` of the sub-maps (see SmallHeap).
   void Pack(int64_t most_bytes);
 
   struct Bucket {
@@ -75,8 +77,9 @@ class KeyIndex {
     RowNumber row = kNoRow;
   };
   int64_t SizeOf(uint32_t part) const { return parts_[part].size; }
-  // The entries of a sub-map from `first_tag` on, by tag, leaving none out up to the last. There
-  // are at least `count`, unless those are all.
+  // Lists the entries of sub-map `part` whose tags are `first_tag` or more, sorted by tag. The list
+  // is complete up to its last tag, and has at least `count` entries unless the sub-map has no
+  // more.
   std::vector<Bucket> List(uint32_t part, uint32_t first_tag, int64_t count) const;
 
  private:
@@ -86,7 +89,7 @@ class KeyIndex {
     void Place(Bucket bucket);
     size_t bytes() const { return capacity * sizeof(Bucket); }
 
-    Bucket* buckets = nullptr;  // In the heap.
+    Bucket* buckets = nullptr;  // Allocated from `heap_`.
     uint32_t capacity = 0;
     uint32_t size = 0;
   };

@@ -1,4 +1,4 @@
-// What a table's lookups and optimizer steps share.
+// Helpers that table_lookup.cc and table_training.cc share.
 #pragma once
 
 #include <vector>
@@ -7,17 +7,18 @@
 
 namespace tensoryard {
 
-inline constexpr size_t kRowsAhead = 8;  // For prefetching.
+inline constexpr size_t kRowsAhead = 8;  // How many rows ahead a loop prefetches.
 
-// Where the rows of a call's keys are.
+// Where the row of each key of a call is: in the store, or in a pending effect.
 struct Table::Located {
   struct Row {
-    const std::byte* values = nullptr;  // Null if it is absent.
-    const std::byte* slots = nullptr;   // Null if they are fresh.
+    const std::byte* values = nullptr;  // Null if the key has no row.
+    const std::byte* slots = nullptr;   // Optimizer slots. Null means the initial state.
   };
 
   std::vector<Row> rows;
-  std::vector<RowNumber> numbers;  // kNoRow unless the store has the row as it is.
+  // Each key's row number, or kNoRow if the row is absent or a pending effect changes it.
+  std::vector<RowNumber> numbers;
   int64_t absent_count = 0;
   Reservation memory;
 };

@@ -1,12 +1,12 @@
-// Highway compiles this file once for each instruction set. No multiply and add is fused, and sums
-// have a fixed order, so that results do not depend on which of them runs.
+// Highway compiles this file once for each instruction set. No multiply is fused with an add, and
+// sums have a fixed order, so that results do not depend on the instruction set.
 #include "resources/table/row_kernels.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-// Their neighbours serve as well, and each costs seconds to compile.
+// The targets next to these are about as fast, and each target costs seconds to compile.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "resources/table/row_kernels.cc"
@@ -97,7 +97,7 @@ struct Kernels {
     NarrowWith(from, count, to, [](auto di, auto bits) HWY_ATTR {
       const hn::RebindToFloat<decltype(di)> d;
       const auto normal = ShiftRoundingToEven<13>(di, hn::Sub(bits, hn::Set(di, (127 - 15) << 23)));
-      // Beside 0.5, a float32's last bit is worth the smallest float16.
+      // Adding 0.5 rounds to a subnormal float16: the sum's last bit is worth the smallest float16.
       const auto half = hn::Set(d, 0.5F);
       const auto subnormal =
           hn::Sub(hn::BitCast(di, hn::Add(hn::BitCast(d, bits), half)), hn::BitCast(di, half));
@@ -173,7 +173,8 @@ struct Kernels {
     const float gain1 = 1 - settings.beta1;
     const float gain2 = 1 - settings.beta2;
     const float epsilon = settings.epsilon;
-    // The same averages of a constant 1 come to 1 - beta^t, without a count or a power.
+    // The bias corrections 1 - beta^t are kept as moving averages of the constant 1, which needs
+    // neither a step count nor a power.
     const float bias1 = step.slots[2 * width] + gain1 * (1 - step.slots[2 * width]);
     const float bias2 = step.slots[2 * width + 1] + gain2 * (1 - step.slots[2 * width + 1]);
     step.new_slots[2 * width] = bias1;

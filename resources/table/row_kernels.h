@@ -13,7 +13,8 @@
 
 namespace tensoryard {
 
-// An optimizer's state for one row, as float32. It starts as `filled` times `fill`, then zeros.
+// The layout of one row's optimizer slots: `width` floats. Initially the first `filled` of them are
+// `fill`, and the rest are 0.
 struct OptimizerSlotLayout {
   void Start(float* slots) const {
     std::fill_n(std::fill_n(slots, filled, fill), width - filled, 0);
@@ -25,7 +26,8 @@ struct OptimizerSlotLayout {
 };
 OptimizerSlotLayout SlotsFor(const TableSettings& settings, int64_t row_width);
 
-// One optimizer step on one row. The results may overwrite the arguments exactly.
+// The arguments of one optimizer step on one row. `new_row` may equal `row`, and `new_slots` may
+// equal `slots`, but they must not overlap partly.
 struct RowStep {
   const float* gradient;
   const float* row;
@@ -34,12 +36,13 @@ struct RowStep {
   float* new_slots;
 };
 
-// Every set gives the same bits. `dtype` is float16 or bfloat16, and counts are of elements.
+// The row functions, compiled for one instruction set. All instruction sets give bit-identical
+// results. `dtype` is float16 or bfloat16, and `count` is in elements.
 struct RowKernels {
   void (*widen)(DType dtype, const std::byte* from, int64_t count, float* to);
-  // To the nearest, ties to even.
+  // Rounds to the nearest value, ties to even.
   void (*narrow)(DType dtype, const float* from, int64_t count, std::byte* to);
-  // Whether every magnitude is less than `bound`, which a NaN's is not.
+  // Whether every magnitude is less than `bound`. False if there is a NaN.
   bool (*all_below)(const float* values, int64_t count, float bound);
   void (*add_scaled)(const float* values, float scale, int64_t count, float* sums);
   void (*step)(const TableSettings& settings, float learning_rate, int64_t width,
@@ -47,14 +50,14 @@ struct RowKernels {
 };
 
 const RowKernels& BestRowKernels();
-// By name: one set that takes an element at a time, then each that this processor can run. For
-// tests and benchmarks, while no other thread chooses kernels.
+// The scalar kernels, then the kernels of each instruction set that this processor has, with their
+// names. For tests and benchmarks. Not safe while another thread chooses kernels.
 std::vector<std::pair<std::string, RowKernels>> AllRowKernels();
 
 inline bool HasRowKernels(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16;
 }
-// The least magnitude that such a dtype rounds to infinity.
+// The least float32 magnitude that rounds to infinity in `dtype`, which must have row kernels.
 float OverflowBound(DType dtype);
 
 }  // namespace tensoryard

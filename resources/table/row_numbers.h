@@ -1,3 +1,4 @@
+// The allocator of a RowStore's row numbers.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +20,7 @@ class RowNumbers {
   int64_t bytes() const;
   bool IsLive(int64_t row) const { return row < end_ && (live_[row / 64] >> row % 64 & 1) != 0; }
 
-  // A hole if there is one, and otherwise the end.
+  // Allocates a number: a hole if there is one, and otherwise end(), which then grows by one.
   RowNumber Take();
   void Free(RowNumber row);
   // Brings the end down to just past the last number that is in use.

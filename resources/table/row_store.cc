@@ -111,8 +111,8 @@ RowNumber RowStore::Locate(const std::byte* key, KeyHash hash) const {
   return index_.Find(hash, [&](RowNumber row) { return HasKey(row, key); });
 }
 
-// A key's index slot, and then its row, are prefetched while earlier keys are visited. So the cache
-// misses of all three steps overlap.
+// A key's bucket in the index, and then its row, are prefetched while earlier keys are visited. So
+// the cache misses of all three steps overlap.
 template <bool kPrefetchValues, typename Visitor>
 void RowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
   struct UnderWay {
@@ -219,7 +219,8 @@ void RowStore::Upsert(const Tensor& keys, const Tensor& values, const std::optio
   const bool has_more = slots_ != nullptr || usage_ != nullptr;
   const Instant now = usage_ ? Now() : Instant();
   const auto store = [&](int64_t i, const std::byte* key, RowNumber row) {
-    if (row == kNoRow) row = FindOrAddRow(key);  // An equal key may have come just before.
+    // FindOrAddRow searches again, because this batch may have just added an equal key.
+    if (row == kNoRow) row = FindOrAddRow(key);
     values_.Store(row, values.data() + i * values_.row_bytes());
     if (!has_more) return;
     if (usage_) usage_->Touch(row, now);
@@ -239,8 +240,9 @@ void RowStore::Erase(const Tensor& keys) {
   ForEachKey<false>(keys, [&](int64_t, const std::byte* key, RowNumber row) {
     if (row != kNoRow && !numbers_.IsLive(row)) row = Locate(key, Hash(key));
     if (row == kNoRow) return;
-    // Such rows are listed by tag. If they go in that order, the rest crowd one end of their
-    // sub-map, and would take quadratic time to move into a smaller one.
+    // A sharded table's rows are listed by tag. If they are erased in that order, the remaining
+    // rows crowd one end of their sub-map, and would take quadratic time to move into a smaller
+    // one.
     index_.Erase(Hash(key), row, /*shrinks_early=*/!is_sharded_);
     keys_.Release(row);
     values_.Release(row);
@@ -250,7 +252,7 @@ void RowStore::Erase(const Tensor& keys) {
 }
 
 bool RowStore::HasHoles(double share) const {
-  constexpr int64_t kLeastBytes = 16 << 10;  // Fewer free no page.
+  constexpr int64_t kLeastBytes = 16 << 10;  // Closing fewer bytes of holes would free no page.
   const int64_t holes = numbers_.holes();
   return static_cast<double>(holes) > share * static_cast<double>(numbers_.end()) &&
          (size() == 0 || holes * fixed_row_bytes() >= kLeastBytes);

@@ -1,3 +1,4 @@
+// The usage statistics by which a table evicts and expires rows.
 #pragma once
 
 #include <algorithm>
@@ -9,11 +10,11 @@
 
 namespace tensoryard {
 
-// When and how often each row has been used. It is soft state: nothing of it is stored, and
-// readers write it side by side, which can lose a count.
+// When and how often each row has been used. None of this is written to disk. Readers update it
+// concurrently under the table's shared lock, which can lose a count.
 //
-// A row's rank is its number of uses on top of the floor, which rises to the rank of each evicted
-// row. So rows that were popular long ago give way in the end (LFU with dynamic ageing).
+// A row's *rank* is its number of uses on top of the *floor*, which rises to the rank of each
+// evicted row. So rows that were popular long ago give way in the end (LFU with dynamic ageing).
 class RowUsage {
  public:
   Column& column() { return column_; }

@@ -1,3 +1,4 @@
+// Tracks the exports and snapshots of a table, which hold off compaction.
 #pragma once
 
 #include <map>
@@ -15,10 +16,10 @@ class Scans {
   // A client does not say when it gives an export up, so one counts as abandoned after this long.
   static constexpr std::chrono::minutes kLongestPause{10};
 
-  // For a snapshot, which lasts as long as the result.
+  // Counts a snapshot as under way until the result is destroyed.
   std::shared_ptr<void> BeginSnapshot() const { return snapshots_; }
 
-  // For each page of a client's export, which has the rows from `begin` to `end`.
+  // Records that a client's export has read the row numbers from `begin` to `end`.
   void NotePage(int64_t begin, int64_t end, bool is_last) {
     if (begin == 0 && is_last) return;
     const MutexLock lock(mu_);
@@ -48,8 +49,9 @@ class Scans {
 
   const std::shared_ptr<char> snapshots_ = std::make_shared<char>();
   Mutex mu_;
-  // For each export, the row at which its next page begins, and when it took its last.
+  // For each export, the row at which its next page begins, and when it read its latest page.
   std::multimap<int64_t, Instant> exports_ ABSL_GUARDED_BY(mu_);
+  // When an export that did not fit into `exports_` last read a page.
   Instant last_unlisted_page_ ABSL_GUARDED_BY(mu_) = Instant::min();
 };
 

@@ -1,3 +1,4 @@
+// The counts behind a table's `admit_after` setting.
 #pragma once
 
 #include <atomic>
@@ -8,20 +9,21 @@
 
 namespace tensoryard {
 
-// Counts how often keys without a row have been asked for, by their hashes. Soft state, and not
-// thread-safe, except for bytes().
+// Counts how often each key without a row has been looked up, by the key's hash. The counts are not
+// written to disk. Not thread-safe, except for bytes().
 //
-// Counts live in two generations. When the young one is full, or memory is, the old one is
-// forgotten. So a count lasts while about a million other keys are seen.
+// Counts live in two generations. When the young generation is full, or memory is short, the old
+// one is dropped and the young one takes its place. So a count normally lasts while about a million
+// other keys are seen.
 class Sightings {
  public:
-  static constexpr size_t kGenerationKeys = 900'000;  // Just fits a map of 2^20 slots.
+  static constexpr size_t kGenerationKeys = 900'000;  // Just fits a map of 2^20 buckets.
 
   explicit Sightings(MemoryBudget& budget) : budget_(budget), memory_(&budget) {}
 
   int64_t bytes() const { return bytes_; }
 
-  // Gives the count so far, these included.
+  // Adds `times` to the key's count, and returns the new count.
   int64_t Add(uint64_t key, int64_t times);
   void Forget(uint64_t key);
 

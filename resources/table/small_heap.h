@@ -1,3 +1,4 @@
+// An allocator whose owner can defragment it, so that a table that shrinks gives memory back.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +9,10 @@ namespace tensoryard {
 
 // Memory for the many small arrays of one owner, such as a column's strings. Not thread-safe.
 //
-// They come from malloc, which cannot give a page back while one of them lies on it. So once a good
-// part has been freed, the owner *packs* the rest: it calls BeginPacking, and then Move for each
-// array, which copies it into a block that has no gaps. The owner must free all arrays in the end.
+// Arrays come from malloc, which cannot give a page back while any array lies on it. So once many
+// have been freed, the owner *packs* the rest: it calls BeginPacking, and then Move for each array,
+// which copies the array into a block that has no gaps. The owner must free every array before
+// destroying the heap.
 class SmallHeap {
  public:
   char* Allocate(size_t bytes);
@@ -21,7 +23,7 @@ class SmallHeap {
   // Gives the array's new address, which may be the old one.
   char* Move(const void* array, size_t bytes);
 
-  // What the blocks hold beyond their arrays.
+  // The bytes in blocks that no live array uses.
   int64_t gap_bytes() const { return block_bytes_ - packed_bytes_; }
 
  private:
@@ -34,7 +36,7 @@ class SmallHeap {
   using Blocks = std::map<const void*, Block>;
 
   bool IsWorthFreeing(int64_t bytes) const;
-  // The end if the array is malloc's.
+  // The block that holds `array`, or blocks_.end() if the array came straight from malloc.
   Blocks::iterator BlockOf(const void* array);
   char* AllocateInBlock(size_t bytes);
 
@@ -46,7 +48,8 @@ class SmallHeap {
   int64_t unmoved_bytes_ = 0;
   Blocks blocks_;  // By their start.
   Block* open_block_ = nullptr;
-  // Arrays that are being replaced rather than freed go back to malloc, which reuses their room.
+  // Whether this packing moves arrays out of blocks and back to malloc. It does so when arrays are
+  // being replaced rather than freed, because malloc reuses their room and a block cannot.
   bool moves_to_malloc_ = false;
 };
 

@@ -11,8 +11,10 @@ namespace {
 // A table whose holes take more than this share of its room is compacted.
 constexpr double kShareOfHoles = 1.0 / 16;
 
-// For what stays after `passing_bytes`, which are counted now, have gone. Until then those may lie
-// in half of the spare room. Reserving nothing never fails.
+// Reserves `bytes` for rows that will stay in the table. The request's own tensors,
+// `passing_bytes`, are charged now but will soon be freed. So if the rows fit the limit without
+// them, the reservation may use that much spare room, up to half of it. Reserving 0 bytes never
+// fails.
 absl::StatusOr<Reservation> ReserveBeyond(Allocator allocator, int64_t passing_bytes,
                                           int64_t bytes) {
   const MemoryBudget& budget = *allocator.budget;
@@ -169,7 +171,7 @@ absl::StatusOr<Tensor> Table::Contains(const Tensor& keys, const Allocator& allo
 
 absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, int64_t max_bytes,
                                                             const Allocator& allocator) const {
-  constexpr int64_t kBytesPerKey = 32;  // Of the vectors here.
+  constexpr int64_t kBytesPerKey = 32;  // For this function's temporary vectors.
   const int64_t most =
       std::min(keys.shape()[0], max_bytes / (spec_.row_bytes() + kBytesPerKey) + 1);
   TY_ASSIGN_OR_RETURN(const Reservation memory, Named(allocator.Reserve(most * kBytesPerKey)));
@@ -240,7 +242,7 @@ absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& pla
 absl::Status Table::PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction, WritePlan& plan) {
   const int64_t count = key_format_.Count(rows.keys);
   if (count == 0) return absl::OkStatus();
-  // The rest of the group adds far fewer rows than lie between kMaxRows and 2^32.
+  // Ignoring pending effects is safe: a group adds far fewer rows than 2^32 - kMaxRows.
   if (store_->size() + count > RowStore::kMaxRows) {
     return Fail(absl::StatusCode::kResourceExhausted, "a table holds at most %d rows",
                 RowStore::kMaxRows);
@@ -360,7 +362,8 @@ void Table::Apply(Effect& applied) {
     case TableEffect::kErase:
       if (effect.counter != nullptr) this->*effect.counter += key_format_.Count(effect.rows.keys);
       store_->Erase(effect.rows.keys);
-      // Fewer holes are likely to be filled again, as after an eviction.
+      // Close holes at once only if they are over half of the store. A smaller share is likely to
+      // be filled again, as after an eviction.
       if (store_->HasHoles(/*share=*/0.5)) CloseHoles(key_format_.Count(effect.rows.keys));
       if (store_->HasHoles(kShareOfHoles)) needs_compaction_ = true;
       break;

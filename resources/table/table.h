@@ -1,3 +1,4 @@
+// The table resource: embedding tables and TensorFlow's lookup tables.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +17,17 @@
 
 namespace tensoryard {
 
-// A hash table from keys to tensors of one dtype and shape. Thread-safe.
+// A hash table from keys to *rows*, which are tensors of one dtype and shape. Depending on its
+// TableSettings, it also creates missing rows, trains rows with an optimizer, evicts rows to stay
+// within a cap, and expires unused rows. A *static* table is filled once, by an import. A *sharded*
+// table is spread over a cluster by hash slot, and this object is one shard's piece of it.
 //
-// Keys come shaped K + key_shape for any batch shape K, and values K + value_shape. Errors name
-// the table.
+// Keys come shaped K + key_shape for any batch shape K, and values K + value_shape. Errors name the
+// table.
+//
+// Thread-safe. Reads take the shared lock, so they wait only while the table is being changed or
+// compacted. A method that returns a Write checks its arguments and changes no row: rows change
+// when the caller commits the Write, and not at all if the commit fails.
 class Table final : public Resource {
  public:
   static constexpr absl::string_view kKind = "table";
@@ -27,13 +35,14 @@ class Table final : public Resource {
   struct Rows {
     Tensor keys;
     Tensor values;
-    // The optimizer's state, float32 of shape K + [n]. A row that is stored without starts afresh.
+    // The optimizer slots, float32 of shape K + [n]. A row that is stored without them gets the
+    // optimizer's initial state.
     std::optional<Tensor> slots;
   };
 
   // Where a scan stands. The default is the start.
   struct Cursor {
-    int64_t contents = 0;  // Tells the rows apart from those before and after an import.
+    int64_t contents = 0;  // Identifies the contents being scanned. An import changes it.
     int64_t row = 0;
   };
   struct Page {
@@ -59,17 +68,20 @@ class Table final : public Resource {
   // One row for each bag. An absent key counts as zeros.
   absl::StatusOr<Tensor> FindPooled(const Tensor& keys, const Pooling& pooling,
                                     const Allocator& allocator) const;
-  // The rows that exist, for as many of the keys as come to about `max_bytes`, and how many keys
-  // that was. `keys` is shaped [n] + key_shape. It counts as no use.
+  // Reads the rows of a prefix of `keys`, up to about `max_bytes`. Returns the rows that exist and
+  // the length of the prefix. `keys` is shaped [n] + key_shape. Does not count as a use for
+  // eviction or expiry.
   absl::StatusOr<std::pair<Rows, int64_t>> Peek(const Tensor& keys, int64_t max_bytes,
                                                 const Allocator& allocator) const;
 
-  // The next rows, up to about `max_bytes`. A scan returns once each row that is there throughout,
-  // and is ABORTED if an import overtakes it. It may also be if it pauses for Scans::kLongestPause.
+  // Returns the next rows, up to about `max_bytes`. A row that exists throughout a scan is returned
+  // exactly once. ABORTED if an import has replaced the contents since the scan began, or if the
+  // scan paused for Scans::kLongestPause and compaction moved rows.
   absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator,
                             bool with_slots = false) const;
 
-  // The last of equal keys wins. Both are UNIMPLEMENTED on a static table.
+  // If Insert gets a key twice, the last row wins. Insert and Remove are UNIMPLEMENTED on a static
+  // table.
   absl::StatusOr<Write> Insert(const Tensor& keys, const Tensor& values);
   absl::StatusOr<Write> Remove(const Tensor& keys);
 
@@ -80,36 +92,43 @@ class Table final : public Resource {
   absl::StatusOr<Write> ImportPage(const Tensor& keys, const Tensor& values,
                                    const std::optional<Tensor>& slots = std::nullopt);
 
-  // Sets `values` to the keys' rows, or to one for each bag. If rows have to be created first, it
-  // gives a write that does both, which `values` must outlive. Unless it `stores`, that changes
-  // nothing.
+  // Sets `values` to the keys' rows, or with `pooling` to one row for each bag. If every key has a
+  // row, that happens at once and no Write is returned. Otherwise the returned Write creates the
+  // missing rows and sets `values`, which must outlive the Write. If `stores` is false, the new
+  // rows are used for `values` but not stored. FAILED_PRECONDITION without an initializer.
   absl::StatusOr<std::optional<Write>> Lookup(const Tensor& keys,
                                               const std::optional<Pooling>& pooling, bool stores,
                                               const Allocator& allocator, Tensor& values);
-  // One step on each distinct key, by the sum of its gradients. They are of what Lookup gives, and
-  // are summed before this returns.
+  // Takes one optimizer step for each distinct key, with the sum of that key's gradients.
+  // `gradients` is shaped like Lookup's result, and is summed before this call returns.
+  // FAILED_PRECONDITION without an optimizer.
   absl::StatusOr<Write> ApplyGradients(const Tensor& keys, const Tensor& gradients,
                                        const std::optional<Pooling>& pooling,
                                        std::optional<double> learning_rate,
                                        const Allocator& allocator);
 
-  // Null unless `resource` is a sharded table. In a cluster it is then one shard's piece of that.
+  // Returns `resource` as a Table if it is a piece of a sharded table, and otherwise null.
   static std::shared_ptr<Table> AsSharded(const std::shared_ptr<Resource>& resource);
-  // These four are for such a table alone, and are in table_slots.cc.
+  // SizeIn, ScanHashSlots, StartSnapshotOf and Restrict are only for sharded tables, and are
+  // defined in table_sharding.cc.
+  //
+  // The number of rows in the hash slots `slots`.
   int64_t SizeIn(const HashSlotSet& slots) const;
-  // As Scan, slot by slot and in an order that every copy of the table has. So a cursor outlasts a
-  // failover and a move. A page ends at the first slot that is not among `slots`, unless it `skips`
-  // those.
+  // Like Scan, but goes by hash slot, in an order that every copy of the table shares, so a cursor
+  // stays valid across a failover or a move. The page ends at the first hash slot that is not in
+  // `slots`; with `skips`, such hash slots are skipped instead. `with_slots` asks for the optimizer
+  // slots.
   absl::StatusOr<Page> ScanHashSlots(Cursor cursor, const HashSlotSet& slots, bool skips,
                                      int64_t max_bytes, const Allocator& allocator,
                                      bool with_slots) const;
+  // The hash slot at which a cursor of ScanHashSlots stands.
   static int SlotOf(Cursor cursor) { return (cursor.row >> 32) & (kHashSlotCount - 1); }
-  // As StartSnapshot, with upserts of the rows in `slots` alone.
+  // Like StartSnapshot, but the pages are upserts of only the rows in the hash slots `slots`.
   Snapshot StartSnapshotOf(const HashSlotSet& slots) const;
-  // No row expires while the result lives, and each counts as used when that ends.
+  // Suspends expiry until the result is destroyed. Every row then counts as just used.
   std::shared_ptr<void> HoldExpiry();
-  // What a stored effect does to `slots`. With `merges`, one that replaces all rows only adds its
-  // own.
+  // Cuts a stored effect down to the keys in the hash slots `slots`. With `merges`, an effect that
+  // replaces all rows becomes an upsert, so that the rows of other hash slots survive.
   absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& slots, bool merges,
                                    const Allocator& allocator) const;
 
@@ -141,20 +160,21 @@ class Table final : public Resource {
 
   absl::StatusOr<Rows> CopyRows(absl::Span<const RowNumber> numbers, bool with_slots,
                                 const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  // As RowStore::Compact, but it moves no row under a scan.
+  // Calls RowStore::Compact, but moves no row while a scan is under way. Returns whether another
+  // call could close more holes.
   bool CloseHoles(int64_t most_rows) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool is_static() const { return spec_.type == TableSpec::Type::kStatic; }
   std::unique_ptr<RowStore> NewStore() const;
   absl::StatusOr<std::unique_ptr<RowStore>> BuildStore(const Rows& rows, WritePlan& plan) const;
-  // Keeps within the cap by evicting rows other than those of `used_keys` or, if that is null, by
-  // refusing.
+  // Plans an upsert of `rows` that keeps the table within its cap, by evicting rows other than
+  // those of `used_keys`. If `used_keys` is null, fails instead of evicting.
   absl::Status PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan)
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  // Heeds no cap. `eviction`, which comes first, may be null.
+  // Plans `eviction`, unless it is null, and then an upsert of `rows`. Does not check the cap.
   absl::Status PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction, WritePlan& plan)
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  // The batch shape. `values` may be null.
+  // Checks dtypes, shapes and reserved keys, and returns the batch shape. `values` may be null.
   absl::StatusOr<Shape> CheckArguments(const Tensor& keys, const Tensor* values) const;
   absl::Status CheckRows(const Rows& rows) const;
   absl::Status CheckMutable() const;
@@ -164,12 +184,14 @@ class Table final : public Resource {
 
   // These are in table_bounds.cc.
 
+  // How far `load` is above the cap, or zeros.
   RowStore::Load Excess(RowStore::Load load) const;
   absl::Status CheckWithinCap(RowStore::Load load, absl::string_view what) const;
-  // Null if no row has to go.
+  // Returns the eviction that makes room for `rows`, or null if they fit already.
   absl::StatusOr<std::unique_ptr<TableEffect>> MakeRoom(const Rows& rows, const Tensor* used_keys,
                                                         const Allocator& allocator) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Returns an effect that erases `rows` and adds their number to `counter`.
   absl::StatusOr<std::unique_ptr<TableEffect>> Removal(absl::Span<const RowNumber> rows,
                                                        int64_t Table::*counter,
                                                        const Allocator& allocator) const
@@ -179,14 +201,15 @@ class Table final : public Resource {
   absl::Status PlanUpkeep(WritePlan& plan) override;
   void EndUpkeep() override { sweep_->Restart(); }
 
-  // These are in table_training.cc.
+  // These are in table_lookup.cc and, from SumGradients on, in table_training.cc.
 
   absl::StatusOr<Bags> CheckBags(const Tensor& keys, const std::optional<Pooling>& pooling) const;
   absl::StatusOr<Located> Locate(const Tensor& keys, const Allocator& allocator) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  // As the plan's pending effects leave them.
+  // Like Locate, but sees the rows as the plan's pending effects will leave them.
   absl::StatusOr<Located> LocateLatest(const Tensor& keys, WritePlan& plan) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Copies the located rows out, pooling them if `bags` is pooled. An absent row is zeros.
   absl::StatusOr<Tensor> Combine(const Located& located, const Bags& bags,
                                  const Allocator& allocator) const;
   absl::StatusOr<Tensor> NewRows(absl::Span<const std::byte* const> keys,
@@ -196,7 +219,8 @@ class Table final : public Resource {
   absl::StatusOr<Sums> SumGradients(const Tensor& keys, const Tensor& gradients, const Bags& bags,
                                     const Allocator& allocator) const;
   absl::Status PlanSteps(const Sums& sums, float rate, WritePlan& plan);
-  // Fills in `stepped`, which has the keys of the rows that are not absent.
+  // Computes the new values and optimizer slots into `stepped`. Its keys must already be set, one
+  // for each row of `located` that is not absent.
   absl::Status Step(const Located& located, const Sums& sums, float rate,
                     const Allocator& allocator, Rows& stepped) const;
 
@@ -209,10 +233,11 @@ class Table final : public Resource {
   bool filled_ ABSL_GUARDED_BY(mu_);
   mutable Scans scans_;
   std::atomic<bool> needs_compaction_ = false;
-  // Rows, since this object was made.
+  // How many rows have been evicted and have expired since this object was made. Not stored.
   int64_t evicted_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t expired_ ABSL_GUARDED_BY(mu_) = 0;
-  // For planners, in the tables that need them.
+  // Planners use these two, and run one at a time. `sweep_` exists only with a time_to_live, and
+  // `sightings_` only with admit_after > 1.
   std::optional<ExpirySweep> sweep_;
   std::unique_ptr<Sightings> sightings_;
 };

@@ -1,4 +1,4 @@
-// Private to Table.
+// The effect that changes a table. Only Table's own .cc files include this.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,8 @@
 
 namespace tensoryard {
 
-// For what lasts no longer than its request.
+// Adapts `allocator` for temporary memory that is freed by the end of the request: the limit on a
+// reply's size does not apply, and at least half of the spare room may be used.
 inline Allocator Passing(Allocator allocator) {
   allocator.max_reply_bytes = INT64_MAX;
   allocator.share_of_spare = std::max(allocator.share_of_spare, 0.5);
@@ -18,9 +19,9 @@ inline Allocator Passing(Allocator allocator) {
 }
 
 struct Table::TableEffect final : Effect {
-  // The numbers are stored.
+  // These numbers are written to disk, so they must not change.
   enum Type : uint32_t { kUpsert = 1, kErase = 2, kReplace = 3 };
-  // What kUpsert and kReplace are stored as when their rows have slots.
+  // The stored types of kUpsert and kReplace when the rows have optimizer slots.
   static constexpr uint32_t kUpsertWithSlots = 4;
   static constexpr uint32_t kReplaceWithSlots = 5;
 
@@ -39,9 +40,9 @@ struct Table::TableEffect final : Effect {
   Type type;
   Rows rows;                          // kErase has only keys.
   std::unique_ptr<RowStore> store;    // For kReplace: `rows`, ready to be swapped in.
-  std::vector<RowNumber> numbers;     // For kUpsert: as RowStore::Upsert takes them.
-  int64_t moved_rows = 0;             // The store's count when `numbers` were found.
-  int64_t Table::*counter = nullptr;  // For kErase: what counts the rows, if anything.
+  std::vector<RowNumber> numbers;     // For kUpsert: see RowStore::Upsert.
+  int64_t moved_rows = 0;             // RowStore::moved_rows() when `numbers` were found.
+  int64_t Table::*counter = nullptr;  // For kErase: &evicted_, &expired_ or null.
 };
 
 }  // namespace tensoryard

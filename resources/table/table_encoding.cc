@@ -5,12 +5,12 @@
 namespace tensoryard {
 namespace {
 
-// By stored number, from 1.
+// A spec's stored type is its position here plus 1, or one of the two constants below.
 constexpr std::array kTypes = {TableSpec::Type::kMutable, TableSpec::Type::kDense,
                                TableSpec::Type::kStatic};
-// A mutable table with settings: their names, then a scalar for each.
+// A mutable table with settings. The layout is followed by their names and a scalar for each.
 constexpr uint32_t kWithSettings = 4;
-// The same, with the edition as a fourth number.
+// A sharded table: stored like kWithSettings, with the edition as the first tensor's fourth number.
 constexpr uint32_t kSharded = 5;
 constexpr size_t kLayoutTensors = 3;
 
@@ -133,7 +133,8 @@ int64_t Table::SnapshotBytes() const {
 }
 
 Resource::PageReader Table::ReadPages() const {
-  // Rows past `end`, and all rows once they have been replaced, come from effects after this.
+  // The snapshot can stop at `end`, or as soon as an import replaces the store: the effects that
+  // follow the snapshot's start supply those rows.
   return [this, contents = store_->id(), end = store_->end_of_rows(), row = int64_t{0},
           is_first = true, filled = filled_, scan = scans_.BeginSnapshot()](
              int64_t max_bytes,
@@ -144,7 +145,7 @@ Resource::PageReader Table::ReadPages() const {
       return std::nullopt;
     TY_ASSIGN_OR_RETURN(const Page page, ReadPage(row, max_bytes, slots_.width > 0, allocator));
     row = page.next.row;
-    // The first page replaces, which is what fills a static table.
+    // The first page is a kReplace, because only that effect marks a static table as filled.
     return TableEffect::Encode(
         std::exchange(is_first, false) ? TableEffect::kReplace : TableEffect::kUpsert, page.rows);
   };

@@ -16,7 +16,7 @@ constexpr int64_t kMaxPooledBytes = int64_t{8} << 30;
 
 }  // namespace
 
-// What the effects that a group has planned so far do to their keys.
+// The latest row of each key that the group's first `effect_count` pending effects touch.
 struct Table::Pending {
   KeyMap<Located::Row> rows;
   size_t effect_count = 0;
@@ -185,11 +185,12 @@ absl::Status Table::PlanLookup(const Tensor& keys, const Bags& bags, bool stores
   for (size_t i = 0; i < located.rows.size(); ++i) {
     misses[distinct.places[i]] += located.rows[i].values == nullptr;
   }
-  // Sightings cannot be taken back, so a lookup that counts them goes on to its end.
+  // Counted sightings cannot be undone, so a lookup that counts them must not be cancelled.
   std::optional<CurrentWork> uncancellable;
   if (sightings_ && stores) uncancellable.emplace(nullptr);
   std::vector<const std::byte*> admitted;
-  std::vector<RowNumber> places(distinct.keys.size(), KeyIndex::kNoRow);  // Among the admitted.
+  // Each distinct key's position in `admitted`.
+  std::vector<RowNumber> places(distinct.keys.size(), KeyIndex::kNoRow);
   const auto hash = [&](const std::byte* key) { return key_format_.Hash(key, generation()); };
   for (size_t i = 0; i < distinct.keys.size(); ++i) {
     if (misses[i] == 0) continue;

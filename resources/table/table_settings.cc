@@ -26,7 +26,7 @@ Names NamesOf(Initializer) { return kInitializers; }
 Names NamesOf(RowOptimizer) { return kOptimizers; }
 Names NamesOf(Eviction) { return kEvictions; }
 
-// When a setting has an effect.
+// The condition under which a setting has an effect, and its wording for an error.
 struct Condition {
   bool (*holds)(const Settings&);
   absl::string_view text;
@@ -194,7 +194,7 @@ Attrs TableSettings::ToAttrs() const {
 }
 
 absl::Status TableSettings::CheckLearningRate(double rate) const {
-  const double lowest = optimizer == RowOptimizer::kFtrl ? 1e-30 : 0;  // It divides by the rate.
+  const double lowest = optimizer == RowOptimizer::kFtrl ? 1e-30 : 0;  // FTRL divides by the rate.
   if (rate >= lowest && rate <= 1e30) return absl::OkStatus();
   return Invalid("learning_rate must be from %g to 1e+30, got %g", lowest, rate);
 }

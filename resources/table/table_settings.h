@@ -1,3 +1,4 @@
+// A table's optional settings: its initializer, optimizer, cap and time to live.
 #pragma once
 
 #include <cstdint>
@@ -16,9 +17,10 @@ enum class Eviction { kLru, kLfu };
 struct TableSettings {
   // Every attribute, with its default.
   static const Attrs& Defaults();
-  // Any may be left out. Refuses one that would have no effect, unless it has its default.
+  // An attribute that is left out gets its default. Fails if an attribute differs from its default
+  // but would have no effect, such as `momentum` without the sgd optimizer.
   static absl::StatusOr<TableSettings> FromAttrs(const Attrs& attrs);
-  // Only those that have an effect.
+  // Returns only the attributes that have an effect under these settings.
   Attrs ToAttrs() const;
 
   absl::Status CheckLearningRate(double rate) const;

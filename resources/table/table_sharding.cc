@@ -1,4 +1,4 @@
-// A sharded table, slot by slot.
+// Counting, scanning and copying a sharded table by hash slot.
 #include <algorithm>
 
 #include "resources/table/table.h"
@@ -9,7 +9,7 @@ namespace {
 
 static_assert(KeyIndex::kPartCount == kHashSlotCount);
 
-// A cursor's row is its slot and then the next tag, in 32 bits.
+// Cursor::row holds the hash slot in its high 32 bits, and the next tag in its low 32 bits.
 constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
 
 }  // namespace
@@ -72,7 +72,7 @@ absl::StatusOr<Table::Page> Table::ScanHashSlots(Cursor cursor, const HashSlotSe
     for (const auto& [tag, row] : listed) {
       max_bytes -= store_->KeyBytesOf(row) + store_->ValueBytesOf(row) + slot_bytes;
       const int64_t after = (int64_t{slot} << 32) + tag + 1;
-      // Rows with one tag go into one page.
+      // Rows with equal tags must share a page, because the cursor cannot point between them.
       is_full = max_bytes < 0 && !numbers.empty() && after != next;
       if (is_full) break;
       numbers.push_back(row);
@@ -86,14 +86,15 @@ absl::StatusOr<Table::Page> Table::ScanHashSlots(Cursor cursor, const HashSlotSe
 }
 
 Resource::Snapshot Table::StartSnapshotOf(const HashSlotSet& slots) const {
-  // Rows go by number. In the order of their tags they would crowd the receiver's growing index.
+  // A hash slot's rows are sent in order of row number. In order of tag they would crowd one end of
+  // the receiver's growing sub-map.
   auto next_page =
       [this, slots, slot = -1, numbers = std::vector<RowNumber>(), scan = scans_.BeginSnapshot()](
           int64_t max_bytes,
           const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     while (numbers.empty()) {
       if (++slot >= kHashSlotCount) return std::nullopt;
-      // A little at a time, so that writers get their turns.
+      // The lock is released after this many rows, so that writers are not held up.
       constexpr int64_t kRowsPerStep = 1 << 14;
       for (int64_t tag = 0; slots[slot] && tag <= UINT32_MAX;) {
         const ReaderLock lock(mu_);

@@ -113,7 +113,8 @@ absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, bool compare_sh
   const Attrs own = settings.ToAttrs();
   for (const auto& [name, asked] : wanted.settings.ToAttrs()) {
     const auto has = own.find(name);
-    // What only goes with another setting differs because that does.
+    // A dependent setting, such as `momentum`, is missing only if the setting that it depends on
+    // differs, and that difference is reported instead.
     const bool follows = name != "initializer" && name != "optimizer" && name != "admit_after" &&
                          name != "max_rows" && name != "max_bytes" && name != "time_to_live";
     if (has == own.end() ? follows : has->second == asked) continue;

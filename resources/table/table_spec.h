@@ -1,3 +1,4 @@
+// The fixed properties of a table: its type, dtypes, shapes and settings.
 #pragma once
 
 #include <cstdint>
@@ -22,17 +23,19 @@ struct TableSpec {
   static constexpr int64_t kMaxKeyWidth = 1024;
 
   absl::Status Check() const;
-  // Fails unless rows are of a kind that the daemon can compute with, as `what` needs.
+  // Fails unless rows are non-empty and float32, float16 or bfloat16. `what` names the feature that
+  // needs such rows, for the message.
   absl::Status CheckHasArithmetic(absl::string_view what) const;
 
   int64_t key_width() const { return NumElements(key_shape); }
   int64_t value_width() const { return NumElements(value_shape); }
   int64_t row_bytes() const { return value_width() * ElementSize(value_dtype); }
+  // The bytes of one row's optimizer slots.
   int64_t slot_bytes() const;
 
   // The batch shape K of keys shaped K + key_shape.
   absl::StatusOr<Shape> BatchShape(const Tensor& keys) const;
-  // The same, with `values` shaped K + value_shape.
+  // Returns K, and also checks that `values` is shaped K + value_shape.
   absl::StatusOr<Shape> BatchShape(const Tensor& keys, const Tensor& values) const;
 
   // Whether key number `i` of `keys` is one of `reserved_keys`.
@@ -42,8 +45,9 @@ struct TableSpec {
 
   bool is_sharded() const { return edition != 0; }
 
-  // Fails, naming both, unless `wanted` has the same dtypes and, if asked, the same shapes. It may
-  // lack settings, but those that it has must be the same too.
+  // Fails, listing the differences, unless `wanted` has this spec's dtypes and, with
+  // `compare_shapes`, its shapes. `wanted` may leave settings out, but each one that it has must
+  // match, and it may be sharded only if this spec is.
   absl::Status CheckSameLayout(const TableSpec& wanted, bool compare_shapes = true) const;
 
   Attrs ToAttrs() const;
@@ -55,8 +59,8 @@ struct TableSpec {
   Shape value_shape;
   std::vector<Tensor> reserved_keys;  // Each of key_shape.
   TableSettings settings;             // Only of a mutable table.
-  // Not 0 for a mutable table whose rows a cluster spreads over its shards. It is random, the same
-  // in the piece that each shard has, and new with each import.
+  // 0 unless the table is sharded over a cluster. Then it is a random number that all the shards'
+  // pieces share, and that each import replaces.
   uint64_t edition = 0;
 };
 

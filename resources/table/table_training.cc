@@ -1,4 +1,4 @@
-// Optimizer steps.
+// A table's optimizer steps: summing the gradients of each key, and planning the new rows.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -18,7 +18,7 @@ absl::StatusOr<Tensor> AsFloat32(const Tensor& tensor, const Allocator& allocato
   return wide;
 }
 
-// The first element of a float32 tensor whose magnitude is not below `bound`, or -1.
+// The index of the first element of a float32 tensor whose magnitude is not below `bound`, or -1.
 int64_t FirstBeyond(const Tensor& tensor, float bound) {
   const absl::Span<const float> values = tensor.values<float>();
   if (BestRowKernels().all_below(values.data(), tensor.size(), bound)) return -1;
@@ -31,7 +31,8 @@ int64_t FirstBeyond(const Tensor& tensor, float bound) {
 // The distinct keys of a call, and the sum of each one's gradients.
 struct Table::Sums {
   Tensor keys;
-  std::vector<const float*> rows;  // Into `given` where there is nothing to add or scale.
+  // Each key's sum. Points into `given` if there was nothing to add or scale, else into `added`.
+  std::vector<const float*> rows;
   Tensor given;
   Tensor added;
   Reservation memory;
@@ -106,7 +107,8 @@ absl::StatusOr<Write> Table::ApplyGradients(const Tensor& keys, const Tensor& gr
 }
 
 absl::Status Table::PlanSteps(const Sums& sums, float rate, WritePlan& plan) {
-  // It costs nothing, and so can be in a group with a write of any size.
+  // Return before LocateLatest indexes the pending effects: an empty step has no cost, so it can
+  // share a group with a write of any size.
   if (sums.keys.size() == 0) return absl::OkStatus();
   const Allocator passing = Passing(plan.allocator());
   const ReaderLock lock(mu_);
@@ -114,7 +116,8 @@ absl::Status Table::PlanSteps(const Sums& sums, float rate, WritePlan& plan) {
   Rows stepped = {sums.keys};
   Tensor new_rows;
   if (located.absent_count > 0) {
-    // A key that has not been admitted gets no step. Any other starts from a new row.
+    // With admit_after, an absent key gets no step, so `keys` collects the present keys. Otherwise
+    // an absent key starts from a new row, so `keys` collects the absent keys.
     std::vector<const std::byte*> keys;
     for (size_t i = 0; i < located.rows.size(); ++i) {
       const bool is_absent = located.rows[i].values == nullptr;
