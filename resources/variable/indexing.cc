@@ -29,7 +29,7 @@ absl::StatusOr<RowSelection> SelectByCoordinates(Dims shape, const Tensor& indic
     TY_RETURN_IF_ERROR(CheckIndex(coordinates[i], shape, i % depth));
   }
   const int64_t count = selection.row_size() == 0 ? 0 : NumElements(selection.batch_shape);
-  // With no coordinates, a few bytes of request can stand for any number of rows.
+  // If the last axis of `indices` is empty, a tiny request can select any number of rows.
   if (count > std::max<int64_t>(indices.size(), 1 << 20)) {
     return Invalid("indices without coordinates may pick at most 2^20 rows, got %d", count);
   }

@@ -8,30 +8,32 @@
 
 namespace tensoryard {
 
-// Rows of a tensor that is seen as a matrix: its leading axes number the rows.
+// Selected rows of a tensor that is seen as a matrix, whose leading axes number the rows.
 struct RowSelection {
   int64_t row_size() const { return NumElements(row_shape); }
-  // Of the selected rows together.
+  // The shape of all the selected rows together.
   Shape shape() const { return Concat(batch_shape, row_shape); }
 
-  Tensor rows;  // An int64 vector, in range. Empty if the rows have no elements.
+  Tensor rows;  // An int64 vector of valid row numbers. Empty if the rows have no elements.
   Shape batch_shape;
   Shape row_shape;
 };
 
 // How an int32 or int64 tensor picks rows.
 struct Indexing {
-  // Fails, naming the first bad index, unless every index lies in [0, size).
+  // Selects rows of a tensor of `shape`. Fails, naming the first bad index, unless every index lies
+  // within its axis.
   absl::StatusOr<RowSelection> Select(Dims shape, const Allocator& allocator) const;
 
   Tensor indices;
-  // Whether the last axis of `indices` holds coordinates, as in GatherNd. Otherwise each index
-  // picks along axis `batch_dims`, within its own place on the axes before that.
+  // If `coordinates` is set, the last axis of `indices` holds coordinates, as in GatherNd.
+  // Otherwise each index picks along axis `batch_dims`, as in Gather: the tensor and `indices`
+  // share the axes before that one.
   bool coordinates = false;
   int64_t batch_dims = 0;
 };
 
-// An int32 or int64 tensor as int64.
+// Converts an int32 or int64 tensor to int64. `name` is the argument's name, for the error.
 absl::StatusOr<Tensor> ToInt64(const Tensor& integers, absl::string_view name,
                                const Allocator& allocator);
 
@@ -44,7 +46,7 @@ struct DistinctRows {
   static absl::StatusOr<DistinctRows> Of(const RowSelection& selection, const Allocator& allocator);
 
   RowSelection selection;
-  Tensor places;  // For each row of the original selection, its place in this one.
+  Tensor places;  // For each row of the original selection, its position in `selection`.
 };
 
 }  // namespace tensoryard

@@ -12,7 +12,8 @@ namespace {
 
 using Variables = std::vector<std::shared_ptr<Variable>>;
 
-// Each rule returns a function that steps one element: {variable, slots...}, given its gradient.
+// Each rule returns a function that steps one element, given its gradient `g`. The array `x` holds
+// the element of the variable, and then of each optimizer slot.
 
 template <typename Real>
 auto Rule(const GradientDescent& o) {
@@ -216,7 +217,8 @@ absl::StatusOr<Write> ApplyGradient(const Optimizer& optimizer, Variables variab
     if (std::count(variables.begin(), variables.end(), variable) > 1) {
       return variable->Reject("a variable and its slots must all be different resources");
     }
-    // One record of the journal holds one container's changes, and none of private variables.
+    // Shared variables must be in one container, because a journal record holds one container's
+    // changes. Private variables are not journaled, so they are exempt.
     if (variable->handle().scope == 0) {
       if (shared == nullptr) shared = variable.get();
       if (variable->container() != shared->container())

@@ -1,5 +1,6 @@
-// Optimizer steps on a variable and its slot variables, as one atomic write. docs/variables.md
-// gives the formulas. 16-bit floats are computed in float32.
+// Optimizer steps on a variable and its optimizer slots, as one atomic write. Each optimizer slot
+// is a variable of its own. docs/variables.md gives the formulas. float16 and bfloat16 variables
+// are computed in float32.
 #pragma once
 
 #include <memory>
@@ -12,34 +13,35 @@
 
 namespace tensoryard {
 
+// No optimizer slots.
 struct GradientDescent {
   double alpha;
 };
 
-// Slot: accum.
+// Optimizer slot: accum.
 struct Momentum {
   double lr, momentum;
   bool use_nesterov;
 };
 
-// Slots: ms, mom.
+// Optimizer slots: ms, mom.
 struct RmsProp {
   double lr, rho, momentum, epsilon;
 };
 
-// Slots: m, v.
+// Optimizer slots: m, v.
 struct Adam {
   double beta1_power, beta2_power, lr, beta1, beta2, epsilon;
   bool use_nesterov;
 };
 
-// Slot: accum.
+// Optimizer slot: accum.
 struct Adagrad {
   double lr, epsilon;
   bool update_slots;
 };
 
-// Slots: accum, linear.
+// Optimizer slots: accum, linear.
 struct Ftrl {
   double lr, l1, l2, lr_power;
   bool multiply_linear_by_lr;
@@ -51,8 +53,9 @@ using Optimizer = std::variant<GradientDescent, Momentum, RmsProp, Adam, Adagrad
 absl::StatusOr<double> Hyperparameter(const Variable& variable, absl::string_view name,
                                       const Tensor& scalar);
 
-// `variables` holds the variable and then the optimizer's slots. With `indices`, a vector, row i of
-// `gradient` steps row indices[i], in order; without, `gradient` has the variable's shape.
+// Returns the write for one step. `variables` holds the variable and then its optimizer slots, in
+// the order listed above. With `indices`, a vector, row i of `gradient` steps row indices[i], in
+// order. Without `indices`, `gradient` has the variable's shape.
 absl::StatusOr<Write> ApplyGradient(const Optimizer& optimizer,
                                     std::vector<std::shared_ptr<Variable>> variables,
                                     const Tensor& gradient, const std::optional<Tensor>& indices);

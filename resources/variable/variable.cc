@@ -167,7 +167,8 @@ absl::Status Variable::PlanPatch(std::unique_ptr<VariableEffect> effect, WritePl
 absl::Status Variable::PlanSlice(StridedView to, const Tensor& value, WritePlan& plan) {
   TY_RETURN_IF_ERROR(Named(BroadcastView(value.shape(), to.shape).status()));
   if (NumElements(to.shape) == 0) return absl::OkStatus();
-  // Strings are repeated here, where their text can still be refused.
+  // Strings are broadcast here and not in Apply, because only a planner may fail for lack of
+  // memory.
   TY_ASSIGN_OR_RETURN(Tensor values, dtype_ == DType::kString
                                          ? Named(Broadcast(value, to.shape, plan.allocator()))
                                          : value);
@@ -259,7 +260,8 @@ absl::StatusOr<Write> Variable::Scatter(std::optional<BinaryOp> op, const Indexi
     }
     Tensor rows;
     {
-      // Released before PlanRows, which would take it for a reader's share.
+      // `old` must be released before PlanRows, which would otherwise see the value as shared with
+      // a reader and reserve room for a copy.
       TY_ASSIGN_OR_RETURN(const Tensor old, Latest(plan));
       TY_ASSIGN_OR_RETURN(rows, Named(GatherRows(old, distinct.selection, allocator)));
     }

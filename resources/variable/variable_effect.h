@@ -1,4 +1,4 @@
-// Private to Variable.
+// The effect that changes a variable. Only Variable's own .cc files include this.
 #pragma once
 
 #include <utility>
@@ -10,13 +10,13 @@ namespace tensoryard {
 
 struct Variable::VariableEffect final : Effect {
   struct Whole {
-    bool is_zeros = false;  // Then only the shape is stored.
+    bool is_zeros = false;  // If set, the journal stores only the shape.
   };
 
   VariableEffect(std::variant<Whole, StridedView, RowSelection> place, Tensor values)
       : place(std::move(place)), values(std::move(values)) {}
 
-  // This place now holds `values`. They broadcast to a view.
+  // The part of the variable that gets `values`. For a StridedView, `values` broadcasts to it.
   std::variant<Whole, StridedView, RowSelection> place;
   Tensor values;
 };

@@ -18,7 +18,7 @@ Encoded EncodeView(const StridedView& view, const Tensor& values) {
            Tensor::Vector<int64_t>({view.offset})}};
 }
 
-// Fails unless it picks at most `size` elements, all below `size`.
+// Fails unless the view picks 1 to `size` elements, all at positions below `size`.
 absl::StatusOr<StridedView> DecodeView(const Encoded& effect, int64_t size) {
   TY_RETURN_IF_ERROR(effect.CheckCount(4));
   TY_ASSIGN_OR_RETURN(const Dims shape, effect.Numbers(1));
@@ -111,8 +111,8 @@ absl::Status Variable::PlanEncoded(const Encoded& effect, WritePlan& plan) {
 int64_t Variable::SnapshotBytes() const { return Cost(); }
 
 Resource::PageReader Variable::ReadPages() const {
-  // Sharing the value instead would make the next patch copy all of it. Once it has been assigned,
-  // what is left of the old value no longer matters.
+  // Copies the value page by page, because sharing it would make the next patch copy all of it. The
+  // snapshot ends early after an assignment, whose own effect then supplies the whole value.
   return [this, assignments = assignments_, shape = value_.shape(), start = int64_t{-1}](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
