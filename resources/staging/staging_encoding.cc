@@ -21,7 +21,7 @@ int64_t StateNumber(const TuplePtr& tuple) {
   return tuple != nullptr ? static_cast<int64_t>(tuple->state) : 0;
 }
 
-// Only the components that an edit brings in are stored with it.
+// An edit stores only the tensors of components that its `before` lacks.
 Encoded EncodeEdits(Type type, absl::Span<const Edit> edits) {
   Encoded encoded = {static_cast<uint32_t>(type), {Tensor()}};
   std::vector<int64_t> numbers;
@@ -177,7 +177,8 @@ int64_t StagingMap::SnapshotBytes() const {
 }
 
 Resource::PageReader StagingMap::ReadPages() const {
-  // Its effects cannot be applied twice, so this shares all the tuples as they are now.
+  // A map's effects cannot be applied twice, so the snapshot must be of one instant. It shares all
+  // the tuples as they are now.
   auto edits = std::make_shared<std::vector<Edit>>();
   for (const TupleState state :
        {TupleState::kFailed, TupleState::kIncomplete, TupleState::kReady, TupleState::kLeased}) {

@@ -1,4 +1,4 @@
-// What runs out in a staging map: leases, and tuples that never complete.
+// A staging map's leases, and the expiry of tuples that never complete.
 #include <algorithm>
 #include <utility>
 
@@ -7,7 +7,8 @@
 namespace tensoryard {
 namespace {
 
-// Of each sort in one effect. The rest follow at once, with other writes between.
+// The most leases, and the most incomplete tuples, that one effect ends. The rest follow in further
+// effects, so that other writes can come between.
 constexpr size_t kMaxExpiries = 1024;
 
 }  // namespace
@@ -122,7 +123,7 @@ absl::Status StagingMap::PlanUpkeep(WritePlan& plan) {
   const bool consumers_can_make_room =
       totals.count(TupleState::kReady) + totals.count(TupleState::kLeased) > 0;
   for (const int64_t key : expiries_.Due(now, kMaxExpiries)) {
-    // Slow consumers must not cost a tuple whose next component is only waiting for room.
+    // Do not expire a tuple whose next component is only waiting for consumers to make room.
     if (waiters_.HasProducerFor(key) && consumers_can_make_room) {
       expiries_.Set(key,
                     now + std::max<Micros>(spec_.expire_after, std::chrono::milliseconds(100)));

@@ -25,7 +25,8 @@ StagingMap::StagingMap(const Handle& handle, StagingSpec spec, Reservation spec_
       spec_(std::move(spec)),
       spec_memory_(std::move(spec_memory)),
       overhead_(budget),
-      // Above every id that a past of this map can have given out, even one that has been lost.
+      // Lease ids start at the clock, above every id that this map can have given out before, even
+      // in writes that a power cut or a restore has undone.
       lowest_lease_(absl::GetCurrentTimeNanos()) {}
 
 StagingTotals StagingMap::totals() const {
@@ -67,7 +68,8 @@ absl::Status StagingMap::Add(EffectPtr effect, WritePlan& plan) {
     growth +=
         (after != nullptr ? after->overhead() : 0) - (before != nullptr ? before->overhead() : 0);
   }
-  // All that leads to fewer tuples, a lease included, must work on a full disk and in full memory.
+  // Consumers must be able to drain the map when the disk or the memory is full. So every effect
+  // that does not grow the map, a lease included, counts as a removal.
   effect->only_removes = growth <= 0;
   if (growth > 0) {
     TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(growth)));

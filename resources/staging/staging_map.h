@@ -1,3 +1,4 @@
+// The staging map resource, which passes tensors from producers to consumers.
 #pragma once
 
 #include <cstdint>
@@ -15,22 +16,31 @@ namespace tensoryard {
 
 // Hands tuples of tensors from producers to consumers, by key. docs/staging.md has the rules.
 //
-// A write that cannot go on parks. It changes nothing if its wait ends in vain, and its error says
-// what it waited for.
+// A *tuple* is an int64 key and the *components* that the spec names. It is *incomplete* until all
+// its components have been put, and then *ready*. A take removes a ready tuple, or *leases* it for
+// a time. Acknowledging the lease removes the tuple. If the lease runs out or is released, the
+// tuple is ready again, or *failed* once it has been leased `max_attempts` times. A key has at most
+// one incomplete tuple and one complete tuple.
+//
+// Thread-safe. A method that returns a Write changes nothing until the caller commits the Write. A
+// put that lacks room, or a take that lacks tuples, *parks*: it waits without holding a thread. If
+// its deadline passes, it is cancelled or the map is deleted, a parked write changes nothing, and
+// its error says what it was waiting for.
 class StagingMap final : public Resource {
  public:
-  // Without a key, the first gives the smallest key and the second the oldest tuple.
+  // For a take without a key, an ordered map gives the ready tuple with the smallest key, and an
+  // unordered map the ready tuple that was completed first.
   static constexpr absl::string_view kOrderedKind = "ordered_map";
   static constexpr absl::string_view kUnorderedKind = "unordered_map";
-  // The most tensors in one answer. One of high rank counts as several.
+  // The most tensors in one reply. A tensor of high rank counts as several.
   static constexpr int64_t kMaxTensors = 1 << 16;
 
   // What a put does about components that its key has already.
   enum class OnRepeat {
     kFail,
     kKeepOld,
-    // A complete tuple is kept, and a new one beside it is dropped once complete. Repeating a
-    // component of an incomplete one is invalid.
+    // If the key has a complete tuple, that tuple is kept and the new one is dropped once complete.
+    // Repeating a component of an incomplete tuple is INVALID_ARGUMENT.
     kAsTensorFlow,
   };
 
@@ -39,27 +49,29 @@ class StagingMap final : public Resource {
     std::vector<int64_t> indices;
     TensorList values;
     OnRepeat on_repeat = OnRepeat::kFail;
-    int64_t max_reply_bytes = INT64_MAX;  // A tuple that could never be taken is refused.
+    // The put fails if the tuple could not fit a reply of this size, and so could never be taken.
+    int64_t max_reply_bytes = INT64_MAX;
   };
 
-  // Bounds the tuples of one answer.
+  // The size limit of one reply, and how many bytes a tensor takes in that reply.
   struct Fit {
     int64_t max_bytes = INT64_MAX;
     std::function<int64_t(const Tensor&)> bytes_of = [](const Tensor&) { return 0; };
   };
 
   struct TakeRequest {
-    std::optional<int64_t> key;  // Otherwise the first in line.
-    // The components to take out, of which the rest stay. None is the whole tuple.
+    std::optional<int64_t> key;  // If unset, takes the first ready tuples in the map's order.
+    // The components to take; the others stay in the map. Empty means the whole tuple.
     std::vector<int64_t> indices;
     int64_t at_least = 1;
     int64_t at_most = 1;
-    // After this long, whatever is ready will do, even nothing.
+    // After waiting this long, the take succeeds with whatever is ready, even no tuples.
     std::optional<Micros> within;
-    Micros lease{0};  // 0 removes the tuples for good.
+    Micros lease{0};  // How long to lease the tuples for. 0 removes them for good.
     bool only_peek = false;
     Fit fit;
-    // Runs in the planner, with the tuples as granted.
+    // Receives the tuples that the take gets. Runs in the planner, so before the write has
+    // committed.
     std::function<void(absl::Span<const TuplePtr>, WritePlan&)> on_grant;
   };
 
@@ -68,7 +80,7 @@ class StagingMap final : public Resource {
     bool is_last = true;
   };
 
-  // `handle` has one of the two kinds.
+  // The kind of `handle` must be kOrderedKind or kUnorderedKind.
   static absl::StatusOr<std::shared_ptr<StagingMap>> Create(const Handle& handle, StagingSpec spec,
                                                             const Allocator& allocator);
 
@@ -77,7 +89,7 @@ class StagingMap final : public Resource {
   // Tuples in `state` with keys above `after`, by key. Fails if not even the first fits.
   absl::StatusOr<Page> Scan(TupleState state, std::optional<int64_t> after, const Fit& fit,
                             int64_t page_bytes) const;
-  // The tuples that are still under these leases, whose terms it does not touch.
+  // The tuples that are still held under these leases. Does not renew the leases.
   std::vector<TuplePtr> Leased(absl::Span<const int64_t> leases) const;
 
   // Waits for room. FAILED_PRECONDITION once the map is closed.
@@ -85,14 +97,15 @@ class StagingMap final : public Resource {
   // Waits for tuples. OUT_OF_RANGE once the map is closed and none can come.
   absl::StatusOr<Write> Take(TakeRequest request);
 
-  // Both are all or nothing, and ABORTED if a lease has been lost. Both pass over one that has been
+  // Acknowledge removes the leased tuples, and Renew restarts the leases' time. Each is all or
+  // nothing, and ABORTED if a lease has been lost. Each ignores a lease that was already
   // acknowledged.
   Write Acknowledge(std::vector<int64_t> leases);
   Write Renew(std::vector<int64_t> leases);
-  // Ends those that are held, as if they had run out.
+  // Ends the leases as if they had run out. Ignores any that are not held.
   Write Release(std::vector<int64_t> leases);
 
-  // Makes a failed tuple ready, with no attempts. Waits for room.
+  // Makes a failed tuple ready, and resets its attempts to 0. Waits for room.
   Write Requeue(int64_t key);
   // Drops the failed and the incomplete tuples under these keys, where there are any.
   Write Discard(std::vector<int64_t> keys);
@@ -110,7 +123,7 @@ class StagingMap final : public Resource {
   int64_t SnapshotBytes() const override;
 
  private:
-  // Roughly, for Write::cost_bytes.
+  // Roughly what editing one tuple adds to Write::cost_bytes.
   static constexpr int64_t kEditCostBytes = 1024;
 
   using EffectPtr = std::unique_ptr<StagingEffect>;
@@ -127,16 +140,17 @@ class StagingMap final : public Resource {
   void EndUpkeep() override;
 
   Write MakePlanned(int64_t cost_bytes, Planner planner);
-  // `awaited` says what it was waiting for.
+  // Makes a write that may park. If the wait fails, `awaited` describes what the write was waiting
+  // for, for the error.
   Write MakeWaiting(int64_t cost_bytes, Planner planner,
                     std::function<std::string(const TupleView&)> awaited);
   absl::Status Wait(const Need& need, WritePlan& plan, Instant until = kNever);
-  // Reserves the room, and adds the effect unless it has nothing to do.
+  // Reserves the memory that `effect` needs and adds it to the plan, unless it changes nothing.
   absl::Status Add(EffectPtr effect, WritePlan& plan);
 
   absl::Status PlanPut(const PutRequest& request, const std::vector<Component>& given,
                        const TupleView& view, WritePlan& plan);
-  // None if there is room.
+  // What a put of `bytes` under `key` must wait for, or nullopt if there is room now.
   std::optional<Need> RoomNeeded(int64_t key, int64_t bytes, bool completes,
                                  const StagingTotals& totals) const;
   std::string AwaitedRoom(int64_t key, int64_t bytes, const StagingTotals& totals) const;
@@ -146,22 +160,25 @@ class StagingMap final : public Resource {
                      const TupleView& view, WritePlan& plan);
   std::string AwaitedTuples(const TakeRequest& request, const TupleView& view) const;
 
-  // The tuples under those of `leases` that are held, each once. With `strict`, fails unless the
-  // others were acknowledged. May postpone the write.
+  // The tuples that are held under `leases`, each once. With `strict`, fails if a lease is neither
+  // held nor acknowledged. Postpones the write if a pending effect changes one of the tuples.
   absl::StatusOr<std::vector<TuplePtr>> Held(const std::vector<int64_t>& leases, bool strict,
                                              const TupleView& view, WritePlan& plan) const;
+  // The edit that ends a lease: the tuple becomes ready, or failed if it has no attempts left.
   Edit GiveBack(const TuplePtr& leased) const;
+  // Starts and stops the lease and expiry deadlines that `edit` affects.
   void Time(const Edit& edit, Instant now);
 
   absl::Status DecodeEdits(const Encoded& encoded, std::vector<Edit>& edits) const;
 
   const StagingSpec spec_;
   const Reservation spec_memory_;
-  // Written under mu_. Planners read it without, as no effect is applied while they run.
+  // Written under mu_. Planners read it without the lock, as no effect is applied while they run.
   TupleStore store_;
   Reservation overhead_ ABSL_GUARDED_BY(mu_);
 
-  // These are for planners and Apply alone. None is stored, which is why terms start afresh.
+  // Only planners and Apply use the members below, and they run one at a time. None is written to
+  // disk, so leases and expiries get their full time again after a restart or a failover.
   Waiters waiters_{spec_};
   Deadlines<int64_t> lease_ends_;
   Deadlines<int64_t> expiries_;  // Of incomplete tuples, by key.

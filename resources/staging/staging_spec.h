@@ -1,3 +1,4 @@
+// The fixed properties of a staging map: its components and its limits.
 #pragma once
 
 #include <chrono>
@@ -14,28 +15,28 @@ namespace tensoryard {
 // What a staging map is created with.
 struct StagingSpec {
   static constexpr int64_t kMaxComponents = 1024;
-  // Enough that a worker's death or two sets nothing aside, and few enough to end a crash loop.
+  // High enough that a worker's death or two fails no tuple, and low enough to end a crash loop.
   static constexpr int64_t kDefaultMaxAttempts = 5;
 
-  // Also names the components "0", "1", ... if they have no names.
+  // Validates the spec, and names the components "0", "1", ... if they have no names.
   absl::Status Complete();
   Attrs ToAttrs() const;
 
   // Fails unless `indices` is non-empty, strictly increasing and in range, and `given` has the
   // dtype of each component that it picks.
   absl::Status CheckSelection(absl::Span<const int64_t> indices, const DTypeList& given) const;
-  // For example `"obs", "reward"`.
+  // The names of the components `indices`, for a message. For example `"obs", "reward"`.
   std::string ComponentNames(absl::Span<const int64_t> indices) const;
 
   int64_t width() const { return std::ssize(dtypes); }
 
   DTypeList dtypes;
   StringList names;
-  // For each of these, 0 is no limit.
-  int64_t capacity = 0;      // Of tuples that are ready or leased.
-  int64_t memory_limit = 0;  // Of the bytes of all tuples but the failed.
+  // For each of these four limits, 0 means no limit.
+  int64_t capacity = 0;      // The most tuples that may be ready or leased.
+  int64_t memory_limit = 0;  // The most bytes in all tuples together, except failed ones.
   int64_t max_attempts = kDefaultMaxAttempts;
-  Micros expire_after{0};  // For an incomplete tuple, from its first component.
+  Micros expire_after{0};  // How long a tuple may stay incomplete after its first put.
 };
 
 }  // namespace tensoryard

@@ -20,7 +20,7 @@ class Answer {
       : fit_(fit), width_(width), indices_(indices) {}
 
   bool Add(const TuplePtr& tuple) {
-    constexpr int64_t kBytesPerNumber = 18;  // The most, in any encoding.
+    constexpr int64_t kBytesPerNumber = 18;  // The most that one number takes in any encoding.
     bytes_ += kBytesPerNumber * (3 + width_);
     tensors_ += width_;
     for (const Component& component : tuple->components) {
@@ -35,7 +35,7 @@ class Answer {
 
   int64_t bytes() const { return bytes_; }
 
-  // For when Add has refused.
+  // The error to return after Add has refused a tuple.
   absl::Status TooLarge(int64_t wanted) const {
     if (tensors_ > StagingMap::kMaxTensors) {
       return Error(absl::StatusCode::kResourceExhausted,

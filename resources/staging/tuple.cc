@@ -70,7 +70,7 @@ absl::Status CheckTupleFits(const StagingSpec& spec, const Tuple& tuple, int64_t
                  "the tuple for key %d takes %d bytes, more than the whole memory_limit of %d",
                  tuple.key, tuple.bytes(), spec.memory_limit);
   }
-  // With more than the framing that a packed reply needs.
+  // Overestimates the framing that a packed reply needs.
   int64_t reply_bytes = (16 << 10) + 96 * spec.width();
   for (const Component& component : tuple.components) {
     reply_bytes +=

@@ -12,7 +12,7 @@
 
 namespace tensoryard {
 
-// The numbers are stored.
+// These numbers are written to disk, so they must not change.
 enum class TupleState { kIncomplete = 1, kReady = 2, kLeased = 3, kFailed = 4 };
 
 // "incomplete", "ready", "leased" or "failed".
@@ -27,7 +27,8 @@ struct Component {
   int64_t bytes;  // As TensorFlow counts: a string is 24 bytes and its length.
 };
 
-// A key has room for one incomplete tuple, and beside it for one in any other state.
+// Identifies a tuple within a map. A key can have one incomplete tuple and, beside it, one complete
+// (ready, leased or failed) tuple.
 struct TupleKey {
   int64_t key = 0;
   bool is_complete = false;
@@ -35,35 +36,38 @@ struct TupleKey {
   auto operator<=>(const TupleKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// Never changes once a map holds it, so readers and snapshots simply share it.
+// One entry of a staging map. Immutable once a map holds it, so readers and snapshots share it.
 struct Tuple {
   TupleKey tuple_key() const { return {key, state != TupleState::kIncomplete}; }
-  // Ready tuples go out in the order of this.
+  // Takes without a key get the ready tuples in ascending order of place().
   std::pair<int64_t, int64_t> place() const { return {order, key}; }
-  // Null if it has not been put yet, or has been unstaged on its own.
+  // Null if component `index` has not been put yet, or has been taken on its own.
   const Component* Find(int64_t index) const;
   std::vector<int64_t> Missing(int64_t width) const;
   int64_t bytes() const;
-  // Roughly what the map spends on it beyond its elements.
+  // Roughly the memory that the map spends on this tuple beyond its tensors' elements.
   int64_t overhead() const { return 320 + 224 * std::ssize(components); }
 
   int64_t key = 0;
   TupleState state = TupleState::kIncomplete;
   int64_t order = 0;     // 0 in an ordered map. Otherwise it counts completions, from 1.
   int64_t attempts = 0;  // How often it has been leased.
-  int64_t lease = 0;     // Both only while it is leased.
+  int64_t lease = 0;     // The lease's id. It and `term`, its duration, are 0 unless leased.
   Micros term{0};
   std::vector<Component> components;  // By index, and never empty.
 };
 using TuplePtr = std::shared_ptr<const Tuple>;
 
-// An incomplete tuple of `values`, if they are the spec's components `indices`.
+// Makes a tuple in the state kIncomplete. Fails unless `values` match the spec's components
+// `indices`.
 absl::StatusOr<Tuple> MakeTuple(const StagingSpec& spec, int64_t key,
                                 absl::Span<const int64_t> indices, TensorList values);
-// RESOURCE_EXHAUSTED if no map of that spec could ever hold it, or no reply could.
+// RESOURCE_EXHAUSTED if the tuple exceeds the spec's whole memory_limit, or if a reply that holds
+// it could exceed `max_reply_bytes`.
 absl::Status CheckTupleFits(const StagingSpec& spec, const Tuple& tuple, int64_t max_reply_bytes);
 
-// Takes one tuple out, puts one in, or both under one key.
+// Removes `before` and inserts `after`. Either may be null; if both are set, they have the same
+// key.
 struct Edit {
   TuplePtr before;
   TuplePtr after;
@@ -81,27 +85,29 @@ struct StagingCounters {
 };
 
 struct StagingEffect final : Effect {
-  // The numbers are stored.
+  // These numbers are written to disk, so they must not change.
   enum class Type : uint32_t { kEdits = 1, kExpiry = 2, kClear = 3, kClose = 4, kCounters = 5 };
 
   explicit StagingEffect(Type type = Type::kEdits) : type(type) {}
 
   Type type;
-  // No two touch one slot. In kExpiry, each that ends an incomplete tuple counts as expired.
+  // No two edits touch the same TupleKey. In kExpiry, each edit that removes a tuple counts toward
+  // StagingCounters::expired.
   std::vector<Edit> edits;
   // These two are for kCounters, the last effect of a snapshot.
   StagingCounters counters;
   LeaseRanges revoked;
+  // For kClear: Apply moves the old tuples here, so that they are freed outside the map's lock.
   std::shared_ptr<void> displaced;
 };
 
-// A map in numbers.
+// A map's counters, and the number and size of its tuples.
 struct StagingTotals : StagingCounters {
   int64_t count(TupleState state) const { return counts[static_cast<size_t>(state)]; }
   void Apply(const StagingEffect& effect);
 
   std::array<int64_t, 5> counts = {};
-  int64_t bytes = 0;  // Of all but the failed.
+  int64_t bytes = 0;  // Of all tuples except failed ones.
   int64_t failed_bytes = 0;
   int64_t overhead = 0;
 

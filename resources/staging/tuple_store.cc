@@ -44,7 +44,8 @@ void TupleStore::Apply(StagingEffect& effect) {
     if (after == nullptr) continue;
     Insert(after);
     if (before != nullptr && before->lease != 0) Revoke(before->lease, before->lease + 1);
-    // Ids that were skipped may have been given out in a past that a power cut or restore undid.
+    // Skipped ids count as revoked: a write that a power cut or a restore undid may have given them
+    // out.
     if (after->lease > next_lease) Revoke(next_lease, after->lease);
     next_lease = std::max(next_lease, after->lease + 1);
   }

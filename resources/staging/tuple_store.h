@@ -1,3 +1,4 @@
+// The in-memory storage behind a StagingMap.
 #pragma once
 
 #include <array>
@@ -9,13 +10,15 @@
 
 namespace tensoryard {
 
-// The tuples of a staging map, as its effects have left them. Not thread-safe.
+// The tuples of a staging map, indexed by state, by order of delivery and by lease. It also
+// remembers the *revoked* leases, which ended without an acknowledgement. Not thread-safe.
 class TupleStore {
  public:
   using ByKey = absl::btree_map<int64_t, TuplePtr>;
   using Line = absl::btree_map<std::pair<int64_t, int64_t>, TuplePtr>;
 
-  // Beyond this many ranges the oldest are joined, so a very old lease counts as revoked.
+  // Beyond this many ranges of revoked leases, the two oldest are joined. So a very old lease can
+  // count as revoked although it was acknowledged.
   static constexpr size_t kMaxRevokedRanges = 1 << 14;
 
   const StagingTotals& totals() const { return totals_; }
@@ -25,14 +28,14 @@ class TupleStore {
   // The ready tuples, by Tuple::place.
   const Line& line() const { return indexes_.line; }
 
-  // Both give null if there is none.
+  // Find and FindLease return null if there is no such tuple.
   TuplePtr Find(TupleKey tuple_key) const;
   TuplePtr FindLease(int64_t lease) const;
 
-  // For a lease that is not held.
+  // Whether `lease`, which must not be held now, was given out and not revoked.
   bool WasAcknowledged(int64_t lease) const;
   LeaseRanges revoked() const { return {revoked_.begin(), revoked_.end()}; }
-  // Roughly what it spends beyond the tuples' elements.
+  // Roughly the memory that the store uses beyond the tuples' elements.
   int64_t overhead() const { return totals_.overhead + 32 * std::ssize(revoked_); }
 
   void Apply(StagingEffect& effect);
@@ -50,7 +53,8 @@ class TupleStore {
 
   Indexes indexes_;
   StagingTotals totals_;
-  // Keeping the few leases that went wrong tells a late acknowledgement from a repeated one.
+  // The revoked lease ids, as ranges from first to end. They tell an acknowledgement that comes too
+  // late from one that is merely repeated, and are far fewer than the acknowledged ids.
   absl::btree_map<int64_t, int64_t> revoked_;
 };
 

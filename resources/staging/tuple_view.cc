@@ -26,9 +26,9 @@ struct TupleView::Overlay {
   }
 
   StagingTotals totals;
-  size_t applied = 0;  // Of the pending effects.
+  size_t applied = 0;  // How many of the pending effects this overlay includes.
   bool hides_store = false;
-  absl::btree_map<TupleKey, TuplePtr> changed;  // Those that have changed. Null is empty.
+  absl::btree_map<TupleKey, TuplePtr> changed;  // The tuples that changed. Null means removed.
   TupleStore::Line line;
 };
 

@@ -1,3 +1,4 @@
+// How a staging map's planners read its tuples.
 #pragma once
 
 #include <cstdint>
@@ -7,25 +8,25 @@
 
 namespace tensoryard {
 
-// A store as a plan's pending effects will leave it, so that many writes to one map can commit
-// together. Valid until an effect is added to the plan.
+// A read-only view of a TupleStore as a plan's pending effects will leave it, so that many writes
+// to one map can commit together. Valid until an effect is added to the plan.
 class TupleView {
  public:
-  // All of the plan's pending effects must be the store's.
+  // `store` must be the store of `map`, whose pending effects are read from `plan`.
   TupleView(const EffectTarget& map, const TupleStore& store, WritePlan& plan);
 
   const StagingTotals& totals() const;
-  // Null if it is empty.
+  // Null if there is no such tuple.
   TuplePtr Find(TupleKey tuple_key) const;
 
-  // Visits the ready tuples in line order, until `visit` returns false.
+  // Visits the ready tuples in order of Tuple::place, until `visit` returns false.
   void VisitReady(const std::function<bool(const TuplePtr&)>& visit) const;
 
  private:
   struct Overlay;
 
   const TupleStore& store_;
-  Overlay* overlay_ = nullptr;  // The plan's. Null while nothing is pending.
+  Overlay* overlay_ = nullptr;  // Owned by the plan. Null while nothing is pending.
 };
 
 }  // namespace tensoryard

@@ -84,7 +84,7 @@ void Waiters::Notice(const StagingEffect& effect) {
     const bool was_incomplete = before != nullptr && !before->tuple_key().is_complete;
     const bool was_failed = before != nullptr && before->state == TupleState::kFailed;
     if (before != nullptr && !was_incomplete && !was_failed) continue;
-    // The end of an incomplete tuple can make any producer need less.
+    // When an incomplete tuple completes or is removed, any producer of its key may need less room.
     const bool concerns_all =
         was_incomplete && (after == nullptr || after->tuple_key().is_complete);
     const Numbered& concerned = concerns_all ? producers_ : minding_repeats_;

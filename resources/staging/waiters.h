@@ -1,3 +1,4 @@
+// Decides which of a staging map's parked writes to wake.
 #pragma once
 
 #include <array>
@@ -17,19 +18,21 @@ struct Need {
   enum class Type {
     kTuples,  // `amount` ready tuples.
     kBytes,   // Room for `amount` bytes, to put under `key`.
-    kPlace,   // That, and room for one more complete tuple.
+    kPlace,   // Room for `amount` bytes under `key`, and for one more complete tuple.
     kKey,     // A ready tuple under `key`.
   };
 
   Type type = Type::kKey;
   int64_t key = 0;
   int64_t amount = 0;
-  // For a producer: whether what another puts under `key` can end its wait.
+  // For a producer: whether another put under `key` can end the wait, by turning this put into a
+  // repeat that fails or has less to add.
   bool minds_repeats = true;
 };
 
-// A map's parked writes, indexed so that a change costs time only for those that it concerns. Not
-// thread-safe, but for size().
+// A map's parked writes, indexed so that a change costs time only for the writes that it concerns.
+// A *producer* waits for room, and a *reader* for the tuple under one key. Not thread-safe, except
+// for size().
 class Waiters {
  public:
   explicit Waiters(const StagingSpec& spec) : spec_(spec) {}
@@ -38,20 +41,21 @@ class Waiters {
   bool HasProducerFor(int64_t key) const;
 
   void Add(const Ticket& ticket, const Need& need);
-  // Does nothing if it is not there.
+  // Does nothing if `ticket` is not waiting.
   void Remove(const Ticket& ticket);
 
-  // For each effect, as it is planned.
+  // Notes which waiters `effect` may unblock. Must be called for each effect as it is planned.
   void Notice(const StagingEffect& effect);
-  // Removes and gives the earliest that can go on, be it only to fail.
+  // Removes and returns the earliest waiter that can go on, even if it will then fail.
   std::optional<Ticket> Next(const TupleView& view);
 
  private:
   using Tickets = absl::btree_set<Ticket>;
   using Numbered = absl::btree_set<std::pair<int64_t, Ticket>>;
 
-  // Those that wait for some amount of one thing.
+  // The waiters that need some amount of one thing: tuples or bytes.
   struct Line {
+    // The earliest waiter that needs no more than `available`.
     std::optional<Ticket> First(int64_t available) const;
 
     absl::btree_map<Ticket, int64_t> by_arrival;
@@ -65,11 +69,11 @@ class Waiters {
   const StagingSpec& spec_;
   absl::btree_map<Ticket, Need> needs_;
   std::array<Line, 3> lines_;  // By Need::Type.
-  // These three are by key.
+  // Pairs of key and ticket. `minding_repeats_` has the producers with Need::minds_repeats.
   Numbered readers_;
   Numbered producers_;
   Numbered minding_repeats_;
-  // Readers whose key has changed, and producers whose need may have.
+  // The waiters to check again: readers whose key has changed, and producers whose need may have.
   Tickets candidates_;
   std::atomic<int64_t> size_ = 0;
 };
