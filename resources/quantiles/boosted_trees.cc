@@ -20,7 +20,7 @@ absl::StatusOr<Tensor> Compress(const Tensor& summary, int64_t size, double erro
   const double limit = TotalWeight(rows) * std::max(1 / static_cast<double>(size), error);
   return BuildSummary<T>(count, allocator, [&](SummaryRow<T>* out) {
     *out++ = rows[0];
-    // Spreads the kept rows evenly: passing a row costs `size`, and keeping one earns `count`.
+    // Spreads the kept rows evenly: skipping a row costs `size`, and keeping one earns `count`.
     int64_t spent = 0;
     for (int64_t kept = 0; kept + 1 < count; spent -= count) {
       int64_t next = kept + 1;
@@ -39,7 +39,8 @@ struct Sample {
 };
 
 absl::StatusOr<Tensor> ExactSummary(std::vector<Sample>& samples, const Allocator& allocator) {
-  // Not stable, like TensorFlow's: the order of equal values decides how their sum rounds.
+  // An unstable sort, as in TensorFlow: the order of equal values decides how the sum of their
+  // weights rounds.
   std::sort(samples.begin(), samples.end(),
             [](const Sample& a, const Sample& b) { return a.value < b.value; });
   return BuildSummary<float>(std::ssize(samples), allocator, [&](SummaryRow<float>* out) {
@@ -64,7 +65,8 @@ double RelativeError(SummaryRows<T> rows) {
   return static_cast<double>(widest) / TotalWeight(rows);
 }
 
-// The values of the `count` rows that are left once those that matter least have gone, one by one.
+// Repeatedly drops the inner row whose removal opens the smallest gap, until at most `count` rows
+// are left, and returns their values.
 template <typename T>
 std::vector<double> KeepMostTelling(SummaryRows<T> rows, size_t count) {
   const size_t last = rows.size() - 1;

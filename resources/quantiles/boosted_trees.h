@@ -7,13 +7,13 @@
 
 namespace tensoryard::boosted_trees {
 
-// Stacks float32 summaries, each tagged with its height.
+// Merges float32 summaries into a stack of levels as TensorFlow does. A level's tag is its height.
 class Stacker {
  public:
   // `epsilon` must be between 0 and 1.
   Stacker(double epsilon, int64_t max_elements);
 
-  // `summary` must not be empty.
+  // Returns the change to `levels` that adds `summary`, which must not be empty.
   absl::StatusOr<Restack> Push(const Levels& levels, Tensor summary,
                                const Allocator& allocator) const;
 
@@ -24,14 +24,15 @@ class Stacker {
   int64_t block_size_ = 2;
 };
 
-// `weights` has one for all values or one for each, none NaN. A value is left out if it is NaN, or
-// if its weight is not positive.
+// Builds the float32 summary of `values`. `weights` has one weight for all values or one for each,
+// and no NaN. A value is left out if it is NaN, or if its weight is not positive.
 absl::StatusOr<Tensor> Summarize(absl::Span<const float> values, absl::Span<const float> weights,
                                  double epsilon, const Allocator& allocator);
 
-// Both give a float64 vector, empty for an empty summary. `count` must be 2 or more.
+// Boundaries and EvenQuantiles return a float64 vector, which is empty for an empty summary.
+// `count` must be 2 or more.
 
-// At most `count` distinct values, the lowest and the highest among them.
+// At most `count` distinct values, including the lowest and the highest.
 absl::StatusOr<Tensor> Boundaries(const Tensor& summary, int64_t count, const Allocator& allocator);
 // Exactly `count` values, evenly spaced in rank from the lowest to the highest.
 absl::StatusOr<Tensor> EvenQuantiles(const Tensor& summary, int64_t count,

@@ -91,7 +91,8 @@ absl::Status QuantileStream::DecodeEffect(const Encoded& encoded, StreamEffect& 
 }
 
 Resource::PageReader QuantileStream::ReadPages() const {
-  // Its effects cannot be applied twice, so this shares all the summaries as they are now.
+  // A stream's effects cannot be applied twice, so the snapshot must be of one instant. It shares
+  // all the summaries as they are now.
   struct Rest {
     std::vector<Feature> features;
     std::vector<std::string> parts;

@@ -11,7 +11,7 @@
 namespace tensoryard {
 namespace {
 
-// Roughly what each takes beyond its elements or its text.
+// Roughly the memory of a feature, a level and a part id, beyond their elements or text.
 constexpr int64_t kFeatureBytes = 384;
 constexpr int64_t kLevelBytes = 256;
 constexpr int64_t kPartBytes = 64;
@@ -22,7 +22,8 @@ int64_t SpecBytes(const QuantileSpec& spec) {
   return bytes;
 }
 
-// No merge of a stack may overflow later, when all that could be done is to lose it.
+// Refuses `added` if the total weight would come near overflow. An overflow in a later merge could
+// no longer be refused, and would lose the whole stack.
 template <typename T>
 absl::Status CheckWeightFits(const Levels& levels, const Tensor& added) {
   double total = 0;
@@ -156,7 +157,8 @@ absl::StatusOr<Write> QuantileStream::AddSummaries(TensorList summaries) {
       const Levels& levels = features_[i].summaries;
       TY_RETURN_IF_ERROR(CheckWeightFits<float>(levels, summaries[i]));
       TY_ASSIGN_OR_RETURN(Restack restack, stacker.Push(levels, summaries[i], plan.allocator()));
-      // Rows that contradict each other can merge into what a restart would refuse to load.
+      // Inconsistent input rows can merge into an invalid summary, which a restart would refuse to
+      // load.
       TY_RETURN_IF_ERROR(CheckSummary<float>(restack.level.summary));
       effect.restacks.emplace_back(i, std::move(restack));
     }
@@ -208,7 +210,7 @@ absl::StatusOr<std::vector<sketch::Batch>> QuantileStream::BatchesFrom(
   }
   std::vector<sketch::Batch> batches;
   for (const Feature& feature : source.features()) {
-    // They come with no count of values, by which the sketch could thin them.
+    // TensorFlow's summaries have no count of values, which the sketch needs to thin them.
     if (!feature.summaries.empty()) {
       return source.Reject("only raw values can be merged, and it holds TensorFlow's summaries");
     }

@@ -1,3 +1,4 @@
+// The quantile stream resource, which finds quantiles of data that is spread over many workers.
 #pragma once
 
 #include <cstdint>
@@ -23,26 +24,33 @@ struct QuantileSpec {
 
   double epsilon = 0;
   int64_t features = 0;
-  StringList names;                            // Of the features, or none.
+  StringList names;                            // One name for each feature, or empty.
   int64_t max_elements = kDefaultMaxElements;  // Sizes TensorFlow's summaries, and limits nothing.
 };
 
 absl::Status CheckEpsilon(double epsilon);
 
-// Finds quantiles and bucket boundaries of features whose values come in parts. docs/quantiles.md
-// has the rules.
+// Finds quantiles and bucket boundaries of numeric features whose values arrive in batches.
+// docs/quantiles.md has the rules. A batch may carry a *part* id, so that it counts once however
+// often it is sent. A *flush* turns the data so far into boundaries, and empties the stream.
 //
-// TensorFlow's summaries and raw values are stacked apart, so that the first keep TensorFlow's
-// rounding and the second need not. Whatever reads the stream sees both.
+// Each feature has two stacks of summaries: one for TensorFlow's float32 summaries, which keeps
+// TensorFlow's rounding (boosted_trees.h), and a float64 one for raw values (sketch.h). Reads merge
+// both stacks.
+//
+// Thread-safe, and no write waits for data. A method that returns a Write changes nothing until the
+// caller commits the Write, and a failed commit changes no feature.
 class QuantileStream final : public Resource {
  public:
   static constexpr absl::string_view kKind = "quantile_stream";
   static constexpr size_t kMaxPartBytes = 1024;
 
   struct Feature {
-    // All that it has been given: float32 if that was only TensorFlow's summaries, else float64.
+    // Merges both stacks into one summary: float32 if the feature has only TensorFlow's summaries,
+    // and otherwise float64. WideSummary is always float64.
     absl::StatusOr<Tensor> Summary(const Allocator& allocator) const;
     absl::StatusOr<Tensor> WideSummary(const Allocator& allocator) const;
+    // The number of raw values, not counting NaNs and values of weight 0.
     int64_t count() const;
 
     Levels summaries;
@@ -51,8 +59,9 @@ class QuantileStream final : public Resource {
     Tensor boundaries = Tensor::Vector<double>({});
   };
 
-  // Both run in the planner of a flush. The first gives one feature's new boundaries as a float64
-  // vector, and the second sees the features and those, and may still refuse.
+  // Both callbacks run in the planner of a flush. A BoundaryFinder returns one feature's new
+  // boundaries as a float64 vector. A FlushHook then sees all features and their new boundaries,
+  // and can fail the flush.
   using BoundaryFinder = std::function<absl::StatusOr<Tensor>(const Feature&, const Allocator&)>;
   using FlushHook =
       std::function<absl::Status(absl::Span<const Feature>, const TensorList&, WritePlan&)>;
@@ -62,26 +71,27 @@ class QuantileStream final : public Resource {
                                                                 const Allocator& allocator);
 
   const QuantileSpec& spec() const { return spec_; }
-  // At one instant. The tensors are shared.
+  // Copies of all features, taken at one instant. The copies share the stream's tensors.
   std::vector<Feature> features() const;
   TensorList boundaries() const;
-  // Roughly the bytes that a pass over all features touches.
+  // Roughly the bytes that reading all features touches.
   int64_t Cost() const;
 
-  // One of TensorFlow's summaries for each feature.
+  // Adds one of TensorFlow's summaries to each feature.
   absl::StatusOr<Write> AddSummaries(TensorList summaries);
-  // One batch for each feature. A `part` that has come since the last flush changes nothing.
-  // `on_planned` hears whether the batches count.
+  // Adds one batch to each feature, unless `part` has already been added since the last flush.
+  // `on_planned` runs in the planner, and gets false for such a repeat.
   absl::StatusOr<Write> Add(std::vector<sketch::Batch> batches, std::optional<std::string> part,
                             std::function<void(bool, WritePlan&)> on_planned);
-  // All that another stream holds, as batches for this one.
+  // Converts the contents of `source` into batches for Add. Fails if `source` has a larger epsilon,
+  // or holds TensorFlow's summaries.
   absl::StatusOr<std::vector<sketch::Batch>> BatchesFrom(const QuantileStream& source,
                                                          const Allocator& allocator) const;
 
-  // Empties the stream, and forgets its parts. Without `find` the boundaries stay. Either may be
-  // null.
+  // Sets the boundaries that `find` computes, empties the stream and forgets its part ids. If
+  // `find` is null, the boundaries stay. `hook` may be null too.
   Write Flush(BoundaryFinder find, FlushHook hook, int64_t extra_cost);
-  // Float64 vectors, for the first features.
+  // Sets the boundaries of the first boundaries.size() features. Each is a float64 vector.
   absl::StatusOr<Write> SetBoundaries(TensorList boundaries);
 
   ResourceInfo Describe() const override;
@@ -103,7 +113,8 @@ class QuantileStream final : public Resource {
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  // `fill` sees the stream with nothing pending.
+  // Makes a write whose effect `fill` computes. The write is postponed until the stream has no
+  // pending effect, so `fill` can read the members directly.
   Write MakeChange(int64_t cost_bytes, std::function<absl::Status(StreamEffect&, WritePlan&)> fill);
   absl::Status PlanChange(const std::function<absl::Status(StreamEffect&, WritePlan&)>& fill,
                           WritePlan& plan);
@@ -111,7 +122,8 @@ class QuantileStream final : public Resource {
   absl::Status CheckFeatureCount(absl::string_view what, size_t count) const;
 
   const QuantileSpec spec_;
-  // These two are written under mu_. Planners read them without, as no effect is applied meanwhile.
+  // `features_` and `parts_` are written under mu_. Planners read them without the lock, as no
+  // effect is applied while they run.
   std::vector<Feature> features_;
   absl::btree_set<std::string> parts_;
   int64_t part_bytes_ ABSL_GUARDED_BY(mu_) = 0;

@@ -26,13 +26,14 @@ double Allowance(int64_t count, double epsilon) {
   return 1.9 * epsilon * (doublings + 1) / (doublings + 5);
 }
 
-// Takes rows in order, and keeps the ends and as few others as leave no gap wider than a limit.
+// Takes rows in order. Keeps the first, the last, and as few others as it can without opening a gap
+// wider than a limit.
 class Thinner {
  public:
   Thinner(double allowance, double total_weight)
       : limit_(allowance > 0 ? allowance * total_weight : -1) {}
 
-  // Negative if it keeps every row.
+  // The widest gap allowed. Negative if every row is kept.
   double limit() const { return limit_; }
 
   void Add(const Row& row) {
@@ -48,7 +49,7 @@ class Thinner {
                                 [&](Row* out) { return std::ranges::copy(kept_, out).out; });
   }
 
-  // Roughly the memory that one needs.
+  // Roughly the memory that a Thinner needs.
   static int64_t Bytes(double max_rows) { return static_cast<int64_t>(max_rows) * 2 * sizeof(Row); }
 
  private:
@@ -58,8 +59,8 @@ class Thinner {
   bool has_candidate_ = false;
 };
 
-// Floats as unsigned integers in the same order. A weight can ride below one, and infinities are
-// no special case for the sort.
+// Maps floats to unsigned integers that sort in the same order. The sort then needs no special case
+// for infinities, and a weight can be carried in the low half of a 128-bit item.
 template <typename T>
 struct SortKey {
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
@@ -81,7 +82,8 @@ double WeightOf(const hwy::uint128_t& item, double /*common*/) {
   return std::bit_cast<double>(item.lo);
 }
 
-// `Item` is the key alone where all values weigh the same, and otherwise the key above the weight.
+// `Item` is the sort key alone if all values weigh the same. Otherwise it is 128 bits, with the key
+// in the high half and the weight in the low half.
 template <typename T, typename Item>
 absl::StatusOr<std::vector<Batch>> SummarizeAs(const Tensor& matrix,
                                                absl::Span<const double> weights, double epsilon,
@@ -150,8 +152,9 @@ absl::StatusOr<std::vector<Batch>> SummarizeOf(const Tensor& matrix,
              : SummarizeAs<T, hwy::uint128_t>(matrix, weights, epsilon, allocator);
 }
 
-// Merging equal magnitudes is what bounds the size. Merging small summaries of like size early
-// cannot break that bound, and in practice keeps the sketch far below it.
+// Merging levels whose counts have the same bit width is what bounds the sketch's size. Merging
+// small summaries of similar size early cannot break that bound, and in practice keeps the sketch
+// far below it.
 bool ShouldMerge(const Level& older, const Level& newer, double epsilon) {
   if (Magnitude(older.tag) <= Magnitude(newer.tag)) return true;
   const int64_t older_rows = older.summary.size() / 4;
@@ -212,7 +215,8 @@ absl::StatusOr<Tensor> Boundaries(const Tensor& summary, int64_t count,
       ends.push_back(end);
       continue;
     }
-    // A value that fills a bucket gets one to itself, or a rare value below it would be lost in it.
+    // A value that fills a bucket gets a bucket to itself. Otherwise a rare value just below would
+    // share the heavy value's bucket.
     const auto* heavy = std::ranges::lower_bound(rows, end, {}, &Row::value);
     if (heavy != rows.begin() && (ends.size() == 1 || heavy[-1].value > ends.end()[-2])) {
       ends.insert(ends.end() - 1, heavy[-1].value);

@@ -1,10 +1,12 @@
 // The sketch that raw values go into: a stack of float64 summaries, each tagged with the number of
-// values behind it.
+// values that it stands for.
 //
-// A summary may have gaps up to an allowance, which rises with the logarithm of that number toward
-// just under 2 epsilon, and a quantile is off by at most half a gap. Each doubling raises the
-// allowance, and the rise is what lets the merged summary be thinned. So neither the count nor the
-// weights need be known ahead, and n values take O(log^3(n) / epsilon) rows at worst.
+// A *gap* is the most weight that can lie between two neighbouring rows of a summary, and a
+// quantile is off by at most half a gap. A summary's *allowance* is the widest gap that it may
+// have, as a share of its weight. The allowance rises with the logarithm of the tag, toward just
+// under 2 epsilon. So a merge that doubles the tag raises the allowance, which lets rows be dropped
+// from the merged summary. Neither the count nor the weights need be known ahead, and n values take
+// O(log^3(n) / epsilon) rows at worst.
 #pragma once
 
 #include <cstdint>
@@ -14,30 +16,31 @@
 
 namespace tensoryard::sketch {
 
-// What one call brings for one feature.
+// The summarized values that one call adds to one feature.
 struct Batch {
-  Level level;  // Its tag leaves out NaNs and values of weight 0.
+  Level level;  // The tag counts the values, except NaNs and values of weight 0.
   int64_t nan_count = 0;
 };
 
-// One for each column of `values`, a float32 or float64 matrix. `weights` has one for all rows or
-// one for each, none negative, and their sum is finite.
+// Returns one batch for each column of `values`, a float32 or float64 matrix. `weights` has one
+// weight for all rows or one for each. No weight may be negative, and their sum must be finite.
 absl::StatusOr<std::vector<Batch>> Summarize(const Tensor& values, absl::Span<const double> weights,
                                              double epsilon, const Allocator& allocator);
 
-// `level` must be within the allowance for its tag.
+// Returns the change to `levels` that adds `level`, whose gaps must be within the allowance for its
+// tag.
 absl::StatusOr<Restack> Push(const Levels& levels, Level level, double epsilon,
                              const Allocator& allocator);
 
-// For an exact summary, the lowest value with that share of the weight at or below it. NaN for an
-// empty one.
+// Estimates the lowest value that has the share `probability` of the weight at or below it. Exact
+// if the summary is exact, and NaN if the summary is empty.
 double Quantile(SummaryRows<double> rows, double probability);
 
 // The most by which the rank of any Quantile is off, as a share of the weight.
 double ErrorBound(SummaryRows<double> rows);
 
 // The upper ends of `count` buckets of equal weight, without repeats, as a float64 vector. A value
-// that ends two buckets has one to itself.
+// so heavy that it would end two buckets gets a bucket to itself.
 absl::StatusOr<Tensor> Boundaries(const Tensor& summary, int64_t count, const Allocator& allocator);
 
 }  // namespace tensoryard::sketch

@@ -1,3 +1,4 @@
+// The effect that changes a quantile stream. Only QuantileStream's own .cc files include this.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +10,19 @@
 
 namespace tensoryard {
 
-// Its members apply in this order. A pair starts with a feature's index.
+// The members are applied in the order of their declaration. Each pair starts with a feature's
+// index.
 struct QuantileStream::StreamEffect final : Effect {
   bool empties = false;
   // The summary's dtype says which of the feature's two stacks is meant.
   std::vector<std::pair<int64_t, Restack>> restacks;
   std::vector<std::pair<int64_t, int64_t>> nan_counts;
   std::vector<std::pair<int64_t, Tensor>> boundaries;
-  std::vector<std::string> parts;  // That are added.
+  std::vector<std::string> parts;  // The part ids to add.
 };
 
-// Of a feature's raw values, and of its NaNs. Far above any data, and far below overflow.
+// The most raw values, and the most NaNs, that a feature can take between flushes. Far above any
+// real data, and far below overflow.
 inline constexpr int64_t kMaxValueCount = int64_t{1} << 56;
 
 }  // namespace tensoryard

@@ -17,7 +17,8 @@ struct Side {
     return row;
   }
 
-  // A row of the other side, with this side's weight around it counted in.
+  // Returns `row`, which is from the other input, with this input's weight added to its rank
+  // bounds.
   SummaryRow<T> Surround(const SummaryRow<T>& row) const {
     return {row.value, row.weight, row.lo + passed,
             row.hi + (rest.empty() ? total : rest.front().before())};

@@ -1,8 +1,8 @@
 // Weighted quantile summaries (Greenwald and Khanna's, with weights as in Chen and Guestrin's
-// XGBoost paper), and what can be done with any of them.
+// XGBoost paper), and the operations that sketch.h and boosted_trees.h share.
 //
-// A summary is a [n, 4] tensor of Rows, sorted by value. T is float where TensorFlow's results are
-// to be matched, and there the order of every operation matters. Otherwise it is double.
+// A summary is a [n, 4] tensor of SummaryRows, sorted by value. T is float where TensorFlow's
+// results are to be matched, and there the order of every operation matters. Otherwise T is double.
 #pragma once
 
 #include <algorithm>
@@ -17,12 +17,13 @@ namespace tensoryard {
 
 template <typename T>
 struct SummaryRow {
-  // At least this much weight lies at or below the value, and at most `before` below it.
+  // At least after() of the total weight lies at or below `value`, and at most before() below it.
   T after() const { return lo + weight; }
   T before() const { return hi - weight; }
 
   T value;
   T weight;
+  // At least `lo` of the total weight lies below `value`, and at most `hi` at or below it.
   T lo;
   T hi;
 };
@@ -30,14 +31,14 @@ struct SummaryRow {
 template <typename T>
 using SummaryRows = absl::Span<const SummaryRow<T>>;
 
-// One summary of a stack, whose last holds the newest data.
+// One summary in a stack of summaries. The last level of a stack holds the newest data.
 struct Level {
-  int64_t tag = 0;  // Whoever stacks them gives it a meaning.
+  int64_t tag = 0;  // A height in boosted_trees.h, and a count of values in sketch.h.
   Tensor summary;
 };
 using Levels = std::vector<Level>;
 
-// Leaves the first `keep` levels of a stack, and puts `level` on them.
+// A change to a stack: keep the first `keep` levels, and push `level` on top of them.
 struct Restack {
   void ApplyTo(Levels& levels) const {
     levels.resize(keep);
@@ -48,7 +49,7 @@ struct Restack {
   Level level;
 };
 
-// An empty tensor of any dtype has none.
+// Views a summary as rows. An empty tensor of any dtype has no rows.
 template <typename T>
 SummaryRows<T> RowsOf(const Tensor& summary) {
   return absl::MakeConstSpan(reinterpret_cast<const SummaryRow<T>*>(summary.data()),
@@ -66,7 +67,8 @@ T TotalWeight(SummaryRows<T> rows) {
   return rows.empty() ? 0 : rows.back().hi;
 }
 
-// `fill` gets room for `max_rows`, and gives the end of those that it wrote.
+// Builds a summary. `fill` gets a pointer to room for `max_rows` rows, and returns the pointer just
+// past the last row that it wrote.
 template <typename T, typename Fill>
 absl::StatusOr<Tensor> BuildSummary(int64_t max_rows, const Allocator& allocator, Fill fill) {
   TY_ASSIGN_OR_RETURN(Tensor summary,
@@ -81,15 +83,15 @@ absl::StatusOr<Tensor> BuildSummary(int64_t max_rows, const Allocator& allocator
 template <typename T>
 absl::StatusOr<Tensor> Merge(const Tensor& first, const Tensor& second, const Allocator& allocator);
 
-// Of all the levels, newest first.
+// Merges all the levels into one summary, starting with the newest.
 template <typename T>
 absl::StatusOr<Tensor> MergeAll(const Levels& levels, const Allocator& allocator);
 
-// A float32 or float64 tensor in the other of the two, or in its own.
+// Casts a float32 or float64 tensor to `dtype`, which is also float32 or float64.
 absl::StatusOr<Tensor> CastFloats(const Tensor& tensor, DType dtype, const Allocator& allocator);
 
-// Fails unless it is a [n, 4] of T, with values in order and weights that are finite and not
-// negative.
+// Fails unless `summary` is a [n, 4] tensor of T, with values in order and weights that are finite
+// and not negative.
 template <typename T>
 absl::Status CheckSummary(const Tensor& summary);
 
