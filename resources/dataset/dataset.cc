@@ -8,7 +8,8 @@ namespace tensoryard {
 namespace {
 
 constexpr int64_t kConstantBytes = 256;
-// A waiter looks again this often, which tells whatever it waits for that it is still there.
+// A parked Await repeats its attempt this often, which shows the pass that its reader is still
+// there.
 constexpr std::chrono::seconds kWaiterPulse(10);
 
 }  // namespace
@@ -66,7 +67,8 @@ absl::Status Dataset::AddEvent(Event::What what, WritePlan& plan) {
                   "it has %d jobs, which is the limit; delete some", kMaxJobs);
     }
     growth = is_new ? Job().bytes() + std::ssize(change->job) : 0;
-    event->only_removes = !is_new;  // A job's records are small, and its trainers should go on.
+    // Allowed on a full disk: a job's records are small, and its trainers should keep going.
+    event->only_removes = !is_new;
   } else if (definition_) {
     return Fail(absl::StatusCode::kFailedPrecondition,
                 "it has its pipeline, and cannot be changed");
@@ -128,7 +130,8 @@ void Dataset::EndUpkeep() {
 
 absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
   if (!std::exchange(is_in_service_, true)) {
-    NoteUse();  // A standby has seen none of its readers.
+    // A standby that takes over has seen no reads, and must not expire the dataset for that.
+    NoteUse();
     for (const auto& [name, job] : jobs_) {
       for (const auto& [reader, holding] : job.readers) Renew(name, reader);
     }

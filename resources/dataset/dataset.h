@@ -1,3 +1,5 @@
+// The dataset resource: the stored part of a dataset. The code that runs pipelines is in
+// kernels/dataset/.
 #pragma once
 
 #include <atomic>
@@ -16,63 +18,76 @@
 
 namespace tensoryard {
 
-// A pipeline that it cannot look into, and the progress of the jobs that read it. docs/datasets.md
-// has the rules.
+// A serialized pipeline, which this class never parses, and the progress of the jobs that read it
+// (see job.h). docs/datasets.md has the rules.
+//
+// A dataset starts empty, may be given constants, and then gets its definition. From then on only
+// its jobs change. A reader waits for elements as a parked write, which holds no thread, under a
+// *topic*: any string that whoever ends the wait passes to Wake.
+//
+// Thread-safe, except that FindJob, ChangeJob and Renew are for planners only. A method that
+// returns a Write changes nothing until the caller commits the Write.
 class Dataset final : public Resource {
  public:
   static constexpr absl::string_view kKind = "dataset";
   static constexpr size_t kMaxJobs = 4096;
 
   struct Definition {
-    Tensor graph;  // These two are string scalars.
+    Tensor graph;  // `graph` and `metadata` are serialized protos, as string scalars.
     Tensor metadata;
-    // Whether its id was generated, and so it goes once it is long unused.
+    // Whether the dataset is deleted after long disuse. True if its id was generated.
     bool expires = false;
-    // For listings.
+    // The number of elements (negative if infinite or unknown) and their spec, for Describe.
     int64_t cardinality = 0;
     std::string element;
-    Folders folders = Folders::All();  // What its pipeline may read.
+    Folders folders = Folders::All();  // The folders whose files the pipeline may read.
   };
 
-  // One try at what may have to wait. It runs in a planner, and gives false to wait.
+  // One try at an operation that may have to wait. Runs in a planner, and returns false to wait.
   using Attempt = std::function<absl::StatusOr<bool>(WritePlan&)>;
 
-  // It has no definition yet.
+  // Makes a dataset that has no definition yet.
   static std::shared_ptr<Dataset> Create(const Handle& handle, const Allocator& allocator);
 
-  // FAILED_PRECONDITION until it has one. Neither changes after that.
+  // FAILED_PRECONDITION until Define has committed. The definition and the constants never change
+  // after that.
   absl::StatusOr<Definition> definition() const;
   TensorList constants() const;
 
+  // Both writes are FAILED_PRECONDITION once the dataset has a definition.
   Write AddConstants(TensorList constants);
   Write Define(Definition definition);
 
-  // Tries again whenever `topic` is woken. A change of a job wakes the topic of its name.
+  // A write that runs `attempt` until it returns true or fails: again whenever `topic` is woken,
+  // and every few seconds. ChangeJob wakes the topic that is the job's name. If the wait fails,
+  // `awaited` describes what it was for.
   Write Await(std::string topic, Attempt attempt, std::function<std::string()> awaited);
   Write Wake(std::string topic);
-  // A write whose planner may use the next three.
+  // A write whose planner runs with no pending effect on the dataset, and so may call FindJob,
+  // ChangeJob and Renew. An Attempt may call them too.
   Write MakeJobWrite(std::function<absl::Status(WritePlan&)> plan);
 
-  // For a planner with nothing pending. Null if there is none.
+  // Null if there is no such job. Does not see the plan's pending effects.
   const Job* FindJob(const std::string& name) const;
   absl::Status ChangeJob(JobChange change, WritePlan& plan);
-  // Starts the term of what the reader holds again.
+  // Restarts the time after which the reader's leases run out.
   void Renew(const std::string& job, int64_t reader);
 
   void VisitJobs(const std::function<void(const std::string&, const Job&)>& visit) const;
 
   void NoteUse() { last_use_ = Now(); }
-  // Whether it expires, and has not been used since then.
+  // Whether Definition::expires is set, and the dataset has not been used since `unused_since`.
   bool HasExpired(Instant unused_since) const;
 
-  // What the dataset engine keeps beside it, for as long as it lives. It is never stored.
+  // State that the dataset engine keeps with a dataset for the dataset's lifetime. It is never
+  // written to disk.
   class Attachment {
    public:
     virtual ~Attachment() = default;
-    // Adds what the passes over the dataset hold to its description.
+    // Adds the state and memory of the dataset's running passes to `info`.
     virtual void Describe(ResourceInfo& info) const = 0;
   };
-  // It calls `make` only the first time.
+  // Returns the attachment, which the first call creates with `make`.
   Attachment& attachment(const std::function<std::unique_ptr<Attachment>()>& make);
 
   ResourceInfo Describe() const override;
@@ -110,7 +125,8 @@ class Dataset final : public Resource {
   absl::Status AddEvent(Event::What what, WritePlan& plan);
   void WakeAll(const std::string& topic);
 
-  // Written under mu_. Planners read these three without, as no effect is applied while they run.
+  // These three are written under mu_. Planners read them without the lock, as no effect is applied
+  // while they run.
   std::optional<Definition> definition_;
   TensorList constants_;
   std::map<std::string, Job> jobs_;
@@ -118,7 +134,8 @@ class Dataset final : public Resource {
   int64_t overhead_ ABSL_GUARDED_BY(mu_) = 0;
   Reservation memory_ ABSL_GUARDED_BY(mu_);
 
-  // For planners and Apply alone. None is stored, which is why terms start afresh.
+  // Only planners and Apply use these four, and they run one at a time. None is written to disk, so
+  // leases get their full time again after a restart or a failover.
   std::set<std::pair<std::string, Ticket>> waiting_;
   std::set<Ticket> woken_;
   Deadlines<Holder> term_ends_;

@@ -147,7 +147,8 @@ absl::Status Dataset::Confine(const Folders& folders, Encoded& effect) const {
 }
 
 Resource::PageReader Dataset::ReadPages() const {
-  // Its effects cannot be applied twice, so this shares or copies all as it is now.
+  // A dataset's effects cannot be applied twice, so the snapshot must be of one instant. It shares
+  // the tensors and copies the jobs as they are now.
   auto pages = std::make_shared<std::vector<Event::What>>();
   for (const Tensor& constant : constants_) pages->emplace_back(TensorList{constant});
   if (definition_) pages->emplace_back(*definition_);

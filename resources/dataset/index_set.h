@@ -1,3 +1,4 @@
+// The set in which a job records which elements are leased or acknowledged.
 #pragma once
 
 #include <cstdint>
@@ -6,12 +7,13 @@
 
 namespace tensoryard {
 
-// A set of indices from 0 to kEnd, kept as runs.
+// A set of indices in [0, kEnd), kept as *runs* of consecutive indices. Every range is half-open.
+// Not thread-safe.
 class IndexSet {
  public:
   static constexpr int64_t kEnd = int64_t{1} << 62;
 
-  // From the first index of each run to its end. No two touch.
+  // Maps the first index of each run to one past its last. Runs never overlap or adjoin.
   using Runs = absl::btree_map<int64_t, int64_t>;
 
   IndexSet() = default;
@@ -22,7 +24,7 @@ class IndexSet {
   void Add(const IndexSet& other);
   void Remove(const IndexSet& other);
 
-  // The lowest index from `from` on that it lacks.
+  // The lowest index from `from` on that is not in the set.
   int64_t NextAbsent(int64_t from) const;
   bool Contains(int64_t index) const { return NextAbsent(index) != index; }
 

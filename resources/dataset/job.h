@@ -1,4 +1,6 @@
-// A named job's progress through one epoch of a dataset, by the indices of its elements.
+// A named job's progress through one epoch of a dataset. Elements are known by their index in the
+// pass. Each is free, *leased* to one of the job's readers, or *acknowledged* as done. A lease that
+// runs out frees its elements for other readers. Not thread-safe; the Dataset guards its jobs.
 #pragma once
 
 #include <chrono>
@@ -11,34 +13,38 @@
 
 namespace tensoryard {
 
-// By path under the dataset root.
+// The fingerprint of each file that a pass has read, by its path under the dataset root.
 using Fingerprints = std::map<std::string, uint64_t>;
 
 // What one reader of a job has been given and has not acknowledged.
 struct Holding {
   std::chrono::microseconds term{0};
-  // By the ticket of the request that took them, so that its retry can replace them.
+  // The leased indices, by the ticket of the request that took them, so that a retry of that
+  // request can replace them. The reader chooses this number, which is unrelated to struct Ticket.
   std::map<int64_t, IndexSet> leases;
 };
 
-// With the same pipeline and files, these give the same elements in the same order.
+// Identifies a pass. Given the same pipeline and files, equal passes produce the same elements in
+// the same order.
 struct Pass {
   int64_t epoch = 0;
-  uint64_t seed = 0;  // For the shuffles that have none of their own.
+  uint64_t seed = 0;  // For the shuffles that have no seed of their own.
 
   bool operator==(const Pass&) const = default;
 };
 
-// Its members apply in this order.
+// One change to a job, as the journal stores it. The members are applied in the order of their
+// declaration.
 struct JobChange {
   std::string job;
   bool deletes = false;
   std::optional<Pass> starts;  // Creates the job, or forgets its progress.
   std::optional<int64_t> length;
-  Fingerprints files;  // These two are added.
+  Fingerprints files;  // `files` and `acknowledged` are added to the job's own.
   IndexSet acknowledged;
   int64_t reader = 0;
-  std::optional<Holding> holding;  // Replaces that reader's. Without leases, it has none.
+  // Replaces what `reader` holds. A holding without leases removes the reader.
+  std::optional<Holding> holding;
 };
 
 struct Job {
@@ -47,11 +53,11 @@ struct Job {
   // The lowest index from `from` on that is neither acknowledged nor leased, or is in `reusable`.
   int64_t NextFree(int64_t from, const IndexSet& reusable) const;
   bool is_finished() const { return length && acknowledged.NextAbsent(0) >= *length; }
-  // Roughly the memory that it takes.
+  // Roughly the memory that the job takes.
   int64_t bytes() const;
 
   Pass pass;
-  std::optional<int64_t> length;  // Of the epoch, once its end has been seen.
+  std::optional<int64_t> length;  // The epoch's element count, once its end has been seen.
   Fingerprints files;
   int64_t file_bytes = 0;
   IndexSet acknowledged;
