@@ -31,7 +31,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kHousekeepingPeriod(250);
 
-// One that others can dial.
+// Replaces a wildcard host with this machine's name, so that others can dial the address.
 std::string WithHostName(const std::string& address) {
   char host[HOST_NAME_MAX + 1] = {};
   if (!IsWildcard(address) || gethostname(host, HOST_NAME_MAX) != 0) return address;
@@ -42,7 +42,8 @@ AccessPtr TensorFlowAccess(const Options& options) {
   return std::make_shared<const Access>("", "--tensorflow-rights", options.tensorflow_rights);
 }
 
-// For TensorFlow's services on the main address.
+// Returns the rights of TensorFlow's clients on --listen. They cannot send a token, so they are
+// refused there if the daemon has tokens, or a separate --tensorflow-listen address.
 absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
   if (options.tokens.empty() && options.tensorflow_listen.empty()) return Access::Unrestricted();
   return absl::UnauthenticatedError(
@@ -51,7 +52,7 @@ absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
 
 }  // namespace
 
-// Members are destroyed from the last up, so each may use those before it.
+// Members are destroyed in reverse order, so each may use the members declared before it.
 class Daemon::Impl {
  public:
   explicit Impl(const Options& options)
@@ -167,7 +168,7 @@ class Daemon::Impl {
     served.push_back(&services_.emplace_back(std::move(service))->for_grpc());
   }
 
-  // Of all that `served` has so far.
+  // Appends reflection services that list the services now in `served`.
   void AddReflection(std::vector<grpc::Service*>& served) {
     std::vector<std::string> names;
     for (const auto& service : services_) {
@@ -255,7 +256,8 @@ class Daemon::Impl {
     while (
         !pause.wait_for(lock, stop, kHousekeepingPeriod, [&] { return stop.stop_requested(); })) {
       if (tokens_) tokens_->Poll();
-      // The HTTP library takes its certificate only as it starts. If that fails, it is tried again.
+      // The HTTP library reads its certificate only at startup, so restart the server when the TLS
+      // files change. A failed restart is retried in the next round.
       if ((tls_ && tls_->Poll()) || http_ == nullptr) StartHttp(http_address).IgnoreError();
       calls_.DropStalled(std::chrono::seconds(options_.client_timeout_seconds));
       listener_->Sweep();
@@ -265,7 +267,8 @@ class Daemon::Impl {
       returner.Poll(budget_.used());
       if (cluster_ == nullptr) continue;
       cluster_->Sweep();
-      // So that a rolling update does not go on to a shard's only whole copy.
+      // Report ready only after catching up. Otherwise a rolling update could go on to stop the
+      // daemon with the shard's only complete copy.
       if (!is_ready_ && cluster_->HasCaughtUp()) health_->SetServing(is_ready_ = true);
     }
   }
@@ -284,7 +287,8 @@ class Daemon::Impl {
   std::optional<Gate> gate_;
   std::list<Gate> other_gates_;
 
-  // Once it has stopped it uses nothing, and the parts below may still call it.
+  // Declared early because the members below may call it while they are destroyed. After Stop it no
+  // longer uses them.
   std::unique_ptr<MemoryReclaimer> reclaimer_;
   std::unique_ptr<Store> store_;
   TfDataDialer dialer_;
@@ -295,7 +299,8 @@ class Daemon::Impl {
   std::optional<TfDataDoor> tf_data_;
   std::optional<tf_ps::Door> parameter_server_;
   std::optional<Monitored> monitored_;
-  std::unique_ptr<HttpServer> http_;  // The housekeeper's, once that runs.
+  // Only the housekeeper thread touches this once it has started.
+  std::unique_ptr<HttpServer> http_;
 
   std::unique_ptr<HealthService> health_ = HealthService::Create(calls_, budget_);
   std::vector<std::unique_ptr<Service>> services_;

@@ -1,3 +1,4 @@
+// The top-level object of tensoryard-server.
 #pragma once
 
 #include <memory>
@@ -8,27 +9,37 @@
 
 namespace tensoryard {
 
-// The resources and the doors onto them. It serves from Recover until it is destroyed.
+// Owns the store and everything that serves it: the gRPC listeners, the HTTP server, the cluster
+// membership and a housekeeping thread. A "door" is the set of services for one kind of client:
+// native, tf.data, or TensorFlow's parameter server protocol.
+//
+// Startup has two steps. Listen binds the ports, so that health checks get an answer during a long
+// recovery. Recover then loads the data, and the daemon serves until it is destroyed. Other threads
+// may call the const methods while Recover runs.
 class Daemon {
  public:
-  // With the ports that were really bound. The last two are empty if there is none.
+  // The addresses with the ports that were actually bound. `tensorflow` and `page_url` are empty if
+  // the daemon does not serve them.
   struct Addresses {
     std::string grpc;
     std::string tensorflow;
     std::string page_url;
   };
 
-  // Takes the data folder and the ports. Until Recover is done, health says NOT_SERVING.
+  // Opens the data folder and binds the ports, or fails if either is unavailable. Health checks
+  // report NOT_SERVING until Recover is done and, in a cluster, the daemon has caught up.
   static absl::StatusOr<std::unique_ptr<Daemon>> Listen(const Options& options);
 
-  // Ends the waits, gives other calls a second to finish, waits for ops that are running, and
-  // syncs.
+  // Cancels waiting ops, gives other calls a second to finish, waits for running ops, and syncs the
+  // journal.
   ~Daemon();
 
+  // Loads the data folder, joins the cluster if there is one, and starts serving. Blocks. Call
+  // once.
   absl::Status Recover();
   bool is_recovered() const;
 
-  // Absolute.
+  // The absolute path of the data folder.
   const std::string& data_dir() const;
   const Addresses& addresses() const;
 

@@ -13,7 +13,7 @@ namespace {
 using Request = grpc::health::v1::HealthCheckRequest;
 using Response = grpc::health::v1::HealthCheckResponse;
 
-// Apart from --max-streams, which callers without a token must not use up.
+// Watch calls have their own limit, so that callers without a token cannot use up --max-streams.
 constexpr size_t kMaxWatchers = 4096;
 
 bool IsKnown(const Request& request) {
@@ -40,12 +40,12 @@ class Health final : public HealthService {
   }
 
  private:
-  // Reads its request, sends the status, and then each change of it.
+  // One Watch call. It reads the request, then sends the current status and every change.
   class Watcher final : public ByteStream {
    public:
     explicit Watcher(Health& health) : health_(health) { StartRead(&bytes_); }
 
-    // Under the service's lock.
+    // Sends the status if it has changed and no write is in flight. Requires the service's lock.
     void Advance() {
       const auto status = is_known_ ? health_.status_ : Response::SERVICE_UNKNOWN;
       if (is_busy_ || status == response_.status() || !health_.watchers_.contains(this)) return;
@@ -97,7 +97,8 @@ class Health final : public HealthService {
     return IsKnown(request) ? absl::OkStatus() : absl::NotFoundError("there is no such service");
   }
 
-  std::recursive_mutex mu_;  // gRPC may react to a write on the thread that starts it.
+  // Recursive, because gRPC may call OnWriteDone on the thread that starts the write.
+  std::recursive_mutex mu_;
   Response::ServingStatus status_ = Response::NOT_SERVING;
   std::set<Watcher*> watchers_;
 };

@@ -1,3 +1,4 @@
+// The standard gRPC health check.
 #pragma once
 
 #include <memory>
@@ -6,8 +7,8 @@
 
 namespace tensoryard {
 
-// grpc.health.v1, for "" and the native service. It needs no token. Unlike gRPC's own, it starts
-// out NOT_SERVING. Thread-safe.
+// Serves grpc.health.v1 for the service names "" and "tensoryard.v1.Tensoryard". Callers need no
+// token. Unlike gRPC's built-in health service, it starts out NOT_SERVING. Thread-safe.
 class HealthService : public Service {
  public:
   static std::unique_ptr<HealthService> Create(OpenCalls& calls, MemoryBudget& budget);

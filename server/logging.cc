@@ -41,7 +41,8 @@ void SetUpLogging(const std::string& level, bool as_json) {
     Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarning : LogLevel::kDebug,
         "gRPC: %s", Printable(line->message));
   });
-  // Short of a crash, protobuf logs only about a client's bad message, which gets its own status.
+  // Apart from fatal errors, protobuf logs only about malformed messages. The client that sent one
+  // already gets an error, so debug level is enough.
   google::protobuf::SetLogHandler(
       [](google::protobuf::LogLevel severity, const char*, int, const std::string& message) {
         const bool fatal = severity == google::protobuf::LOGLEVEL_FATAL;

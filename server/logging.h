@@ -1,3 +1,4 @@
+// Log setup for the daemon.
 #pragma once
 
 #include <string>

@@ -18,7 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A limit holds for all that is below it. In a container, the mount's top is the container's own.
+// Returns the lowest limit of `group` and its ancestors, since a cgroup's limit also binds its
+// descendants. In a container, the root of the mount is the container's own cgroup.
 int64_t LowestLimit(const std::string& mount, fs::path group, const std::string& file) {
   int64_t lowest = INT64_MAX;
   for (;; group = group.parent_path()) {
@@ -76,7 +77,7 @@ void RaiseDescriptorLimit() {
 }
 
 void TuneMalloc(int64_t memory_limit) {
-  // Each arena keeps up to twice this at its top, where malloc_trim does not reach.
+  // Each arena keeps up to twice this many free bytes at its top, which malloc_trim cannot release.
   const int kept = std::clamp<int64_t>(memory_limit / 64, 1 << 20, 16 << 20);
   mallopt(M_MMAP_THRESHOLD, kept);
   mallopt(M_TRIM_THRESHOLD, 2 * kept);
@@ -92,7 +93,7 @@ void MemoryReturner::Poll(int64_t used) {
   if (beyond <= needed_ + slack_ && !(has_compacted_ && start >= next_return_)) return;
   malloc_trim(0);
   has_compacted_ = false;
-  // It holds malloc's locks, so it may take only a small share of the time.
+  // malloc_trim holds malloc's locks, so keep trims after compactions to a small share of the time.
   next_return_ = start + std::chrono::seconds(1) + 50 * (Clock::now() - start);
   needed_ = std::max<int64_t>(ResidentBytes() - used, 0);
 }

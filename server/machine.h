@@ -1,4 +1,4 @@
-// What the daemon asks of the system that it runs on.
+// Measures the machine and the process, and tunes descriptor limits and malloc.
 #pragma once
 
 #include <chrono>
@@ -7,8 +7,8 @@
 
 namespace tensoryard {
 
-// The machine's memory, or the lowest limit among the process's cgroups. `root` is where /proc and
-// /sys are.
+// Returns the bytes of physical memory, or the lowest limit among the process's cgroups if that is
+// less. `root` is prepended to the paths /proc and /sys.
 int64_t AvailableMemory(const std::string& root = "");
 
 struct ProcessUse {
@@ -19,29 +19,34 @@ struct ProcessUse {
 };
 ProcessUse MeasureProcess();
 
-// Each connection takes a descriptor, and the usual soft limit is 1,024.
+// Raises the soft limit on file descriptors to the hard limit. Each connection takes a descriptor,
+// and the usual soft limit is only 1,024.
 void RaiseDescriptorLimit();
 
-// Has malloc keep freed message buffers warm, but no more of them than suits this limit. For before
-// any thread starts.
+// Makes malloc keep freed message buffers for reuse, up to an amount that scales with
+// `memory_limit`. Call before any thread starts.
 void TuneMalloc(int64_t memory_limit);
 
-// Hands the memory that malloc holds idle back to the system. For one thread.
+// Returns malloc's idle memory to the operating system. Not thread-safe.
 class MemoryReturner {
  public:
-  // It leaves up to `slack` bytes alone, so that a busy daemon's buffers stay warm.
+  // Tolerates up to `slack` idle bytes, so that a busy daemon can reuse its buffers.
   explicit MemoryReturner(int64_t slack) : slack_(slack) {}
 
-  // `used` is what the daemon accounts for.
+  // Trims the heap if resident memory has outgrown `used`, the bytes that the memory budget counts,
+  // by more than the usual overhead plus the slack. Call periodically.
   void Poll(int64_t used);
-  // For when whole pages may have become free though `used` is the same.
+  // Makes a later Poll trim regardless of the slack: a compaction may have freed whole pages
+  // without changing `used`.
   void NoteCompaction() { has_compacted_ = true; }
 
  private:
   const int64_t slack_;
-  int64_t needed_ = 0;  // The least that has been resident beyond `used` since the last return.
+  // The usual overhead: the lowest value of resident bytes minus `used` since the last trim.
+  int64_t needed_ = 0;
   bool has_compacted_ = false;
-  std::chrono::steady_clock::time_point next_return_;  // For a compaction's sake.
+  // The earliest time at which a compaction may cause another trim.
+  std::chrono::steady_clock::time_point next_return_;
 };
 
 }  // namespace tensoryard

@@ -39,12 +39,14 @@ int Serve(const Options& options) {
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
-  // Both would end the daemon for what is only a failed write.
+  // Both signals would kill the daemon over a failed write, which it handles as an ordinary error.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  std::signal(SIGHUP, SIG_IGN);  // Operators send it for a reload, which needs no signal.
+  // Operators send SIGHUP to reload, but the daemon notices changed files by itself.
+  std::signal(SIGHUP, SIG_IGN);
   RaiseDescriptorLimit();
-  umask(S_IRWXG | S_IRWXO);  // The data folder holds what tokens guard.
+  // Other local users must not bypass the tokens by reading the data folder.
+  umask(S_IRWXG | S_IRWXO);
 
   auto daemon = Daemon::Listen(options);
   if (!daemon.ok()) return Fail(daemon.status());
@@ -62,7 +64,7 @@ int Serve(const Options& options) {
 
   std::thread starter([&] {
     if (const absl::Status status = (*daemon)->Recover(); !status.ok()) _exit(Fail(status));
-    // On stdout, apart from the log, for scripts that wait for the daemon.
+    // Printed to stdout, separately from the log, for scripts that wait for the daemon.
     std::printf("tensoryard-server listening on %s\n", addresses.grpc.c_str());
     if (!addresses.tensorflow.empty())
       std::printf("TensorFlow on %s\n", addresses.tensorflow.c_str());

@@ -6,12 +6,13 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kSweepPeriod(250);
-// How long memory that has been given up may take to come back, and a reservation to be answered.
+// kLongestFreeing bounds the wait for released memory to reach the budget. kLongestWait bounds how
+// long Relieve blocks.
 constexpr milliseconds kLongestFreeing(100);
 constexpr milliseconds kLongestWait(500);
 constexpr std::chrono::seconds kIdlePass(1);
 
-// Nothing that the reclaimer's own thread sets off may wait for that thread.
+// True on the thread that serves requests. A reservation made there must not wait for that thread.
 thread_local bool is_reclaiming = false;
 
 }  // namespace
@@ -62,7 +63,8 @@ void MemoryReclaimer::Serve(const std::stop_token& stop) {
     const MemoryBudget::Shortage& shortage = request->shortage;
     const int64_t used = shortage.budget.used();
     const int64_t freed = shortage.Missing() > 0 ? Free(shortage) : 0;
-    // Others may take the memory first, and the reservation then asks again.
+    // Wait for the freed memory to reach the budget. If another thread takes it first, the
+    // reservation asks again.
     for (const Instant end = Now() + kLongestFreeing; shortage.Missing() > 0 &&
                                                       shortage.budget.used() > used - freed &&
                                                       freed > 0 && Now() < end;) {
@@ -78,14 +80,17 @@ int64_t MemoryReclaimer::Free(const MemoryBudget::Shortage& shortage) {
   const MemoryBudget& budget = shortage.budget;
   const int64_t missing = shortage.Missing();
   const auto still_missing = [&](int64_t freed) { return missing - freed; };
-  // First what nobody is using.
+  // First drop the replies of clients that have stopped reading, and stop passes that are not in
+  // use.
   int64_t freed = calls_.DropUnread(missing, /*large_bytes=*/INT64_MAX);
-  // Passes within half of the spare room keep no write out, so their memory would not help one.
+  // Passes that hold at most half of the spare room block no write, so stopping them would not help
+  // a write.
   const bool passes_are_in_the_way =
       shortage.share_of_spare >= 0.5 || budget.account_bytes() > budget.spare() / 2;
   if (passes_are_in_the_way) freed += datasets_.Reclaim(budget, still_missing(freed), Now());
-  // Then replies that have piled up, and passes that are being read. Neither gives way to its like,
-  // or each would keep undoing the other's work.
+  // Then drop large piles of replies, and stop passes that are being read. A reply is dropped only
+  // for a much smaller reservation, and a pass never for another pass. Otherwise two clients would
+  // keep undoing each other's work.
   if (calls_.unread_bytes() - freed > budget.spare() / 2)
     freed += calls_.DropUnread(still_missing(freed), /*large_bytes=*/4 * shortage.bytes);
   if (!shortage.is_for_account && budget.account_bytes() - freed > budget.spare() / 2)
@@ -96,7 +101,8 @@ int64_t MemoryReclaimer::Free(const MemoryBudget::Shortage& shortage) {
 void MemoryReclaimer::Sweep() {
   const MemoryBudget& whole = manager_.budget();
   calls_.BoundUnread(whole.spare());
-  // At the limit a pass prepares little ahead, so idle ones would slow the others down.
+  // Near the memory limit a pass can prefetch little, so stop idle passes to make room for active
+  // ones.
   const auto relieve = [this](const MemoryBudget& budget) {
     if (budget.account_bytes() > budget.spare() / 2)
       datasets_.Reclaim(budget, budget.used() - budget.limit() / 8 * 7, Now() - kIdlePass);
@@ -111,7 +117,7 @@ void MemoryReclaimer::CompactResources(const std::stop_token& stop) {
   const MutexLock lock(mu);
   for (Instant::duration pause = kSweepPeriod;
        !never.wait_for(mu, stop, pause, [&] { return stop.stop_requested(); });) {
-    // They are held weakly, so that a deletion frees its memory at once.
+    // Weak pointers, so that deleting a resource frees its memory at once.
     std::vector<std::weak_ptr<Resource>> resources;
     manager_.catalog().Visit({}, [&](const EntryPtr& entry) {
       if (entry->resource->needs_compaction()) resources.push_back(entry->resource);
@@ -127,7 +133,7 @@ void MemoryReclaimer::CompactResources(const std::stop_token& stop) {
       // The pause gives the resource's readers and writers their turns.
       while (!stop.stop_requested() && step()) std::this_thread::sleep_for(milliseconds(1));
     }
-    // Looking at very many resources must not take up a core.
+    // Pause longer for a larger catalog, so that scanning it does not occupy a whole core.
     pause = kSweepPeriod + manager_.catalog().entry_count() * std::chrono::microseconds(10);
   }
 }

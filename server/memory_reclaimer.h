@@ -1,3 +1,5 @@
+// Frees memory under pressure, so that a slow or idle client does not make other clients' writes
+// fail.
 #pragma once
 
 #include <condition_variable>
@@ -9,21 +11,23 @@
 
 namespace tensoryard {
 
-// Takes back the memory that holds no data: unread replies, passes over datasets, and the holes
-// that removed rows leave. So one client's habits do not cost the others their writes. Thread-safe.
+// Reclaims memory that holds no stored data: it drops replies that clients have not read, stops
+// dataset passes, and compacts the holes that removed rows leave. Thread-safe.
 //
-// Replies and passes give way when a reservation would otherwise be refused. The thread that
-// reserves may hold any lock, so it only asks this object's thread, and waits for a short time.
+// It runs two threads. One drops replies and stops passes, both periodically and when a reservation
+// would otherwise be refused. The other compacts resources. A thread that reserves memory may hold
+// any lock, so it frees nothing itself: it queues a request and waits briefly.
 class MemoryReclaimer {
  public:
-  // The references must outlive it.
+  // Starts the threads. The arguments must outlive the reclaimer.
   MemoryReclaimer(ResourceManager& manager, OpenCalls& calls, DatasetEngine& datasets);
 
-  // As a MemoryBudget::ShortageHandler.
+  // The MemoryBudget::ShortageHandler. Blocks for up to half a second, and returns whether the
+  // reservation is worth trying again.
   bool Relieve(const MemoryBudget::Shortage& shortage);
   // Whether it has compacted a resource since the last call.
   bool HasCompacted() { return has_compacted_.exchange(false); }
-  // From then on it does nothing.
+  // Joins the threads. Afterwards Relieve always returns false.
   void Stop();
 
  private:
@@ -33,9 +37,10 @@ class MemoryReclaimer {
   };
 
   void Serve(const std::stop_token& stop);
-  // Gives the bytes that are about to be freed.
+  // Drops replies and stops passes to cover `shortage`. Returns the bytes that this will free,
+  // which may take a moment to reach the budget.
   int64_t Free(const MemoryBudget::Shortage& shortage);
-  // Keeps replies and passes within their bounds while nobody is short.
+  // Keeps unread replies and idle passes within their bounds, even when no reservation is failing.
   void Sweep();
   void CompactResources(const std::stop_token& stop);
 

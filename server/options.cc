@@ -37,10 +37,10 @@ std::string CheckAddress(const std::string& address) {
   return "expected HOST:PORT, got " + Quote(address);
 }
 
-// An empty path must not be taken for none, which would turn a safeguard off.
+// Rejects an empty path. Treating it as an absent flag would silently turn off tokens or TLS.
 std::string CheckPath(const std::string& path) { return path.empty() ? "expected a path" : ""; }
 
-// They go into keys, positions and host names.
+// Checks a cluster's or a shard's name. These names appear in etcd keys, positions and host names.
 std::string CheckLabel(const std::string& name) {
   const auto is_allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
@@ -68,7 +68,8 @@ CLI::Validator Size(int64_t most) {
   return {convert, ""};
 }
 
-// Small daemons need as much again for their buffers, and large ones a little over 2 GiB.
+// Leaves room for memory that the limit does not count, such as buffers: half of a small machine,
+// and a quarter plus 1 GiB of a machine with more than 4 GiB.
 int64_t DefaultMemoryLimit() {
   const int64_t available = AvailableMemory();
   return std::max(available / 2, available / 4 * 3 - 1024 * kMiB);
@@ -329,7 +330,8 @@ class Flags {
   }
 
   void Complete() {
-    // CLI11 passes over an empty variable, as a template with a missing value leaves it.
+    // CLI11 ignores an empty variable, which a deployment template with a missing value produces.
+    // Reject it, since ignoring one of these would turn off a safeguard.
     for (const char* name : {"TENSORYARD_TOKENS", "TENSORYARD_TLS_CERT", "TENSORYARD_TLS_CLIENT_CA",
                              "TENSORYARD_ETCD_CA"}) {
       if (const char* path = std::getenv(name); path != nullptr && *path == '\0')
@@ -350,7 +352,7 @@ class Flags {
     if (options_.tokens.empty()) options_.tensorflow_rights.folders = Folders::All().paths();
     for (const std::string& text : quotas_) AddQuota(text);
     if (options_.memory_limit == 0) options_.memory_limit = DefaultMemoryLimit();
-    // The largest holds a million rows of 64 float32 with their keys. Larger transfers go in pages.
+    // 256 MiB holds about a million rows of 64 float32. Larger transfers go in pages.
     if (options_.max_message_bytes == 0)
       options_.max_message_bytes = std::clamp(options_.memory_limit / 16, kMiB, 256 * kMiB);
     CompleteCluster();
@@ -369,9 +371,9 @@ class Flags {
   }
 
   CLI::App app_{"Holds the state that ML jobs share, and runs ops on them.", "tensoryard-server"};
-  std::string group_;  // Of the flags that are added next.
+  std::string group_;  // The --help section for the flags that are added next.
   Options options_;
-  // As they are typed.
+  // Raw flag values, which Complete converts into options_.
   std::string durability_{DurabilityName(options_.durability)};
   std::string replication_ = "sync";
   std::array<std::string, 3> tls_;

@@ -1,3 +1,4 @@
+// The command-line flags of tensoryard-server.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +14,7 @@
 
 namespace tensoryard {
 
-// The daemon's flags.
+// The parsed flags. The help text in options.cc describes each.
 struct Options {
   std::string listen = "127.0.0.1:7470";
   std::string data_dir = "./tensoryard-data";
@@ -22,12 +23,14 @@ struct Options {
   int64_t checkpoint_threshold = 64 << 20;
 
   std::string http = "127.0.0.1:7471";  // Empty for none.
-  // Several daemons on one machine need not each be given a port for it.
+  // True unless --http was given. Failing to bind the default port is then only a warning, so that
+  // several daemons can run on one machine without each being given an HTTP port.
   bool may_do_without_http = true;
 
   std::string tokens;
   bool allow_anonymous = false;
-  std::vector<std::string> tls_files;  // As TlsFiles takes them, or none.
+  // The paths of the certificate, the key and optionally the client CA. Empty without TLS.
+  std::vector<std::string> tls_files;
   std::string tensorflow_listen;
   Rights tensorflow_rights;
 
@@ -52,16 +55,16 @@ struct Options {
   double slow_op_seconds = 1;
   bool verify = false;
 
-  // What reads and deletions may take beyond the limit.
+  // The spare room: the memory that reads and deletions may use beyond the limit.
   int64_t spare_bytes() const { return std::min(4 * max_message_bytes, memory_limit / 4); }
-  // For what gRPC has received and not yet handed over.
+  // The memory quota for bytes that gRPC has received but not yet handed to the daemon.
   int64_t grpc_bytes() const {
     return std::max({4 * max_message_bytes, memory_limit / 8, int64_t{32} << 20});
   }
 };
 
-// From the command line and TENSORYARD_* variables. After printing help or an error, gives the
-// exit code instead.
+// Parses the command line and the TENSORYARD_* environment variables. If it prints help, the
+// version or an error, it returns the process's exit code instead.
 std::variant<Options, int> ParseOptions(int argc, char** argv);
 
 }  // namespace tensoryard

@@ -15,7 +15,7 @@ using google::protobuf::FileDescriptor;
 
 constexpr std::array kReflectionNames = {"grpc.reflection.v1.ServerReflection",
                                          "grpc.reflection.v1alpha.ServerReflection"};
-// Apart from --max-streams, which callers without a token must not use up.
+// Reflection has its own limit, so that callers without a token cannot use up --max-streams.
 constexpr int kMaxReflectionStreams = 256;
 // A request names one symbol, and its response repeats the request.
 constexpr size_t kMaxReflectionRequestBytes = 4096;
@@ -30,7 +30,8 @@ void AddWithImports(const FileDescriptor& file, std::set<const FileDescriptor*>&
     AddWithImports(*file.dependency(i), added, response);
 }
 
-// The daemon's protos have no extensions.
+// Answers one request. Extension lookups find nothing, since the daemon's protos have no
+// extensions.
 reflection::ServerReflectionResponse Answer(const reflection::ServerReflectionRequest& request,
                                             const std::vector<std::string>& services) {
   const DescriptorPool& pool = *DescriptorPool::generated_pool();

@@ -1,3 +1,4 @@
+// gRPC server reflection, which lets generic clients discover the daemon's API.
 #pragma once
 
 #include <memory>
@@ -8,8 +9,8 @@
 
 namespace tensoryard {
 
-// gRPC's reflection, as v1 and as v1alpha. It lists itself and the services of these `names`, and
-// needs no token. The references must outlive its server.
+// Returns the v1 and v1alpha reflection services. They list themselves and the services in `names`,
+// and need no token. `calls` and `budget` must outlive the gRPC server.
 std::vector<std::unique_ptr<Service>> MakeReflectionServices(std::vector<std::string> names,
                                                              OpenCalls& calls,
                                                              MemoryBudget& budget);
