@@ -1,3 +1,4 @@
+// Authenticates incoming calls, and refuses them while the daemon starts or stops.
 #pragma once
 
 #include <atomic>
@@ -16,38 +17,43 @@ namespace tensoryard {
 
 enum class Phase { kRecovering, kServing, kStopping };
 
-// UNAVAILABLE unless it is kServing.
+// Returns UNAVAILABLE unless `phase` is kServing.
 absl::Status CheckServing(Phase phase);
 
-// Where every call of a door learns who is calling. Thread-safe.
+// The check that a call passes before its request is parsed. A gate turns the caller's bearer token
+// into an Access, the caller's rights, and counts the call for the metrics. It does not check those
+// rights against the request; the handler or the executor does. Thread-safe.
 class Gate {
  public:
-  // Callers show one of `tokens` or, if that is null, all get `everyone`. The first three must
-  // outlive the gate.
+  // Callers must present one of `tokens`. If `tokens` is null, every caller gets `everyone`, which
+  // may be an error that refuses them all. `phase`, `activity` and `tokens` must outlive the gate.
   Gate(const std::atomic<Phase>& phase, Activity& activity, const Watched<Tokens>* tokens,
        absl::StatusOr<AccessPtr> everyone = Access::Unrestricted())
       : phase_(phase), activity_(activity), tokens_(tokens), everyone_(std::move(everyone)) {}
 
-  // The gate of the services that a cluster's daemons have for each other.
+  // Returns a copy for the services that a cluster's daemons call on each other. If the daemon has
+  // tokens, the copy accepts only those with admin:*.
   Gate ForPeers() const {
     Gate gate = *this;
     gate.is_for_peers_ = true;
     return gate;
   }
 
-  // The call's metadata `authorization`.
+  // Returns the call's `authorization` metadata, or "" if it has none.
   static absl::string_view AuthorizationOf(const grpc::ServerContextBase& context);
 
-  // From "Bearer TOKEN", by the tokens that are in force now. Otherwise UNAUTHENTICATED.
+  // Looks up "Bearer TOKEN" among the current tokens. Returns UNAUTHENTICATED if the token is
+  // missing or unknown.
   absl::StatusOr<AccessPtr> Identify(absl::string_view authorization) const;
-  // Identifies and counts a call, and refuses it unless the daemon serves. `method` must last
-  // forever, as __func__ does.
+  // Identifies the caller and counts the call. Returns UNAVAILABLE while the daemon is stopping,
+  // and while it is recovering unless `even_in_recovery`. `method` is kept, so it must be a
+  // literal.
   absl::StatusOr<AccessPtr> Admit(absl::string_view authorization, absl::string_view method,
                                   bool even_in_recovery = false) const;
 
   Phase phase() const { return phase_; }
   bool has_tokens() const { return tokens_ != nullptr; }
-  // Counts and logs a call that has failed, whether or not it was let in.
+  // Counts and logs a failed call, whether or not it was admitted. Does nothing if `status` is OK.
   void NoteEnd(const grpc::ServerContextBase& context, absl::string_view method,
                const absl::Status& status) const;
 

@@ -29,7 +29,8 @@ absl::Status CheckNotExpired(const gnutls_datum_t& chain) {
   return Invalid("the certificate expired at %s", absl::FormatTime(end, absl::UTCTimeZone()));
 }
 
-// gRPC's own file watcher would take up a certificate without its key, and refuse every client.
+// Credentials that reload from a Watched<TlsFiles>. gRPC's own file watcher could load a new
+// certificate before its key is written, and would then refuse every client.
 class ReloadingCredentials final : public grpc::ServerCredentials {
  public:
   explicit ReloadingCredentials(const Watched<TlsFiles>& files) : files_(files) {}
@@ -39,7 +40,8 @@ class ReloadingCredentials final : public grpc::ServerCredentials {
  private:
   struct Fetcher {
     const Watched<TlsFiles>& files;
-    std::shared_ptr<const TlsFiles> given;  // gRPC fetches under a lock of its own.
+    // The version last given to gRPC. Needs no lock, since gRPC calls Fetch under its own.
+    std::shared_ptr<const TlsFiles> given;
   };
 
   static grpc_ssl_certificate_config_reload_status Fetch(
@@ -87,7 +89,7 @@ absl::StatusOr<TlsFiles> TlsFiles::Parse(const std::vector<std::string>& content
                    gnutls_strerror(error));
   }
   TY_RETURN_IF_ERROR(CheckNotExpired(certificate));
-  // An empty file must not turn the check of clients off.
+  // An empty CA file must not turn off the verification of client certificates.
   if (contents.size() > 2 &&
       gnutls_certificate_set_x509_trust_mem(trial, &client_ca, GNUTLS_X509_FMT_PEM) <= 0) {
     return Invalid("--tls-client-ca holds no certificate in PEM");

@@ -1,3 +1,4 @@
+// The daemon's TLS certificate, and gRPC credentials that follow its renewals.
 #pragma once
 
 #include <memory>
@@ -12,9 +13,10 @@ class ServerCredentials;
 
 namespace tensoryard {
 
-// What the daemon needs for TLS, in PEM.
+// The contents of the daemon's TLS files, in PEM.
 struct TlsFiles {
-  // Of the first two members or all three. Fails unless the key is the certificate's.
+  // `contents` holds the certificate, the key and optionally the client CA. Fails if one is
+  // malformed, the key does not match the certificate, or the certificate has expired.
   static absl::StatusOr<TlsFiles> Parse(const std::vector<std::string>& contents);
 
   std::string certificate;
@@ -22,8 +24,8 @@ struct TlsFiles {
   std::string client_ca;  // If empty, clients need no certificate.
 };
 
-// Each new connection gets the files as they are then. Both they and the result must outlive the
-// server.
+// Returns credentials that give each new connection the current version of `files`. Both `files`
+// and the credentials must outlive the gRPC server.
 std::shared_ptr<grpc::ServerCredentials> MakeTlsCredentials(const Watched<TlsFiles>& files);
 
 }  // namespace tensoryard

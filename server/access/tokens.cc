@@ -53,7 +53,7 @@ absl::Status Tokens::Add(absl::string_view line) {
   const std::vector<absl::string_view> fields = absl::StrSplit(
       line.substr(0, line.find('#')), absl::ByAnyChar(" \t\r,;|\"'"), absl::SkipEmpty());
   if (fields.empty()) return absl::OkStatus();
-  // Cut off there, "files:c#" would grant another folder.
+  // Treating the # of "files:c#" as the start of a comment would grant the wrong folder, "c".
   if (absl::StartsWithIgnoreCase(fields.back(), "files:") &&
       absl::StartsWith(line.substr(fields.back().end() - line.begin()), "#")) {
     return Invalid("put a space before a comment, or write \\043 for a # in a folder's name");
@@ -75,7 +75,8 @@ absl::Status Tokens::Add(absl::string_view line) {
         "comment starts with #",
         kMinTokenBytes, kMaxTokenBytes);
   }
-  // Names show in errors, and the name that would then be the token is easy to guess.
+  // Catch swapped fields. The secret would appear in error messages as the name, and the guessable
+  // name would serve as the token.
   if (LooksRandom(name) && !LooksRandom(token))
     return Invalid("the first field looks like the token; the name comes first");
   Rights rights;
@@ -92,7 +93,7 @@ absl::Status Tokens::Add(absl::string_view line) {
 
 Tokens::Digest Tokens::DigestOf(absl::string_view token) {
   Digest digest;
-  // It fails only if the library is unusable, and then no token can be told from another.
+  // Hashing fails only if GnuTLS is unusable. All tokens would then look alike, so abort.
   if (gnutls_hash_fast(GNUTLS_DIG_SHA256, token.data(), token.size(), digest.data()) != 0)
     std::abort();
   return digest;

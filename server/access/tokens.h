@@ -1,3 +1,4 @@
+// The token file of --tokens.
 #pragma once
 
 #include <array>
@@ -10,13 +11,15 @@
 
 namespace tensoryard {
 
-// The tokens of a file, in the format of docs/access.md. It keeps only their digests. Immutable.
+// Maps each token of a token file (see docs/access.md) to its rights. It keeps only the tokens'
+// SHA-256 digests. Immutable.
 class Tokens {
  public:
-  // Of one file. An error gives a line's number, and never any of its text.
+  // Parses the one file in `contents`. An error gives the line's number but never its text, which
+  // may hold a secret.
   static absl::StatusOr<Tokens> Parse(const std::vector<std::string>& contents);
 
-  // Null for an unknown token. The time that it takes tells nothing of the known ones.
+  // Returns null for an unknown token. The lookup's timing reveals nothing about valid tokens.
   AccessPtr Find(absl::string_view token) const;
 
  private:

@@ -1,3 +1,4 @@
+// Reloads the token file and the TLS files while the daemon runs.
 #pragma once
 
 #include <atomic>
@@ -13,24 +14,25 @@
 
 namespace tensoryard {
 
-// Files that an operator replaces while the daemon runs. They are compared by content, so it does
-// not matter how they are replaced.
+// A group of files that an operator may replace while the daemon runs. Changes are detected by
+// comparing contents, so overwriting, renaming and swapping a symlink all work.
 class WatchedFiles {
  public:
-  using Contents = std::vector<std::string>;  // Of each path.
+  using Contents = std::vector<std::string>;  // One string for each path.
 
   virtual ~WatchedFiles() = default;
 
-  // Reads them for the first time.
+  // Reads and parses the files for the first time. Fails if they are unreadable or invalid.
   absl::Status Load();
-  // Takes up a change once two calls in a row have seen it, since a file may be half written, and
-  // then gives true. Bad files are logged, and leave the last good ones in force. For one thread.
+  // Rereads the files, and returns true if it adopts a new version. Two polls in a row must see
+  // identical contents first, since a file may be half written. An invalid version is logged, and
+  // the last good one stays in force. Call from one thread only.
   bool Poll();
-  // Whether the files are bad now. Thread-safe.
+  // Whether the files on disk are invalid, so that an older version is in force. Thread-safe.
   bool is_stale() const { return is_stale_; }
 
  protected:
-  // `what` is for the log.
+  // `what` names the files in log lines and errors.
   WatchedFiles(std::string what, std::vector<std::string> paths)
       : what_(std::move(what)), paths_(std::move(paths)) {}
 
@@ -45,14 +47,15 @@ class WatchedFiles {
   std::atomic<bool> is_stale_ = false;
 };
 
-// What such files mean now. T has `static absl::StatusOr<T> Parse(const Contents&)`.
+// Watched files and the T parsed from their last good version. T must have `static
+// absl::StatusOr<T> Parse(const Contents&)`.
 template <typename T>
 class Watched final : public WatchedFiles {
  public:
   Watched(std::string what, std::vector<std::string> paths)
       : WatchedFiles(std::move(what), std::move(paths)) {}
 
-  // Thread-safe.
+  // Returns the version in force. Thread-safe.
   std::shared_ptr<const T> current() const {
     const MutexLock lock(mu_);
     return current_;
