@@ -16,7 +16,8 @@ namespace tensoryard {
 
 namespace {
 
-// Connections leave the last descriptors to the data folder. A new one is the lowest that is free.
+// Whether a new connection would still leave some descriptors for the data folder's files. The
+// kernel hands out the lowest free number, so duplicating `any_open` shows how many are in use.
 bool HasDescriptorForConnection(int any_open) {
   const int64_t limit = sysconf(_SC_OPEN_MAX);
   const int lowest_free = fcntl(any_open, F_DUPFD_CLOEXEC, 0);
@@ -32,7 +33,7 @@ std::unique_ptr<Acceptor> Acceptor::Bind(const std::string& address,
   std::unique_ptr<Acceptor> acceptor(new Acceptor);
   const bool is_wildcard = IsWildcard(address);
   std::vector<sockaddr_storage> places = Resolve(address);
-  if (is_wildcard) {  // Either stands for both families, which the one of IPv6 covers.
+  if (is_wildcard) {  // Either wildcard means IPv4 and IPv6. Try a dual-stack socket first.
     const std::string port = address.substr(address.rfind(':'));
     places = Resolve("[::]" + port);
     std::ranges::copy(Resolve("0.0.0.0" + port), std::back_inserter(places));
@@ -41,7 +42,7 @@ std::unique_ptr<Acceptor> Acceptor::Bind(const std::string& address,
   for (const sockaddr_storage& place : places) {
     if (!tried.insert(NumericHost(place)).second) continue;
     const int error = acceptor->Listen(place, patience);
-    // Another daemon on one of a name's addresses would get some of the clients.
+    // Fail if any of the host's addresses is taken: the daemon there would get some of our clients.
     if (error == EADDRINUSE) return nullptr;
     if (error == 0 && is_wildcard) break;
   }
@@ -50,7 +51,7 @@ std::unique_ptr<Acceptor> Acceptor::Bind(const std::string& address,
 
 Acceptor::~Acceptor() {
   thread_.request_stop();
-  for (const int each : sockets_) shutdown(each, SHUT_RDWR);  // It wakes the thread.
+  for (const int each : sockets_) shutdown(each, SHUT_RDWR);  // Wakes the thread from poll.
   thread_ = {};
   for (const int each : sockets_) close(each);
 }

@@ -1,3 +1,4 @@
+// Accepts TCP connections.
 #pragma once
 
 #include <sys/socket.h>
@@ -11,16 +12,20 @@
 
 namespace tensoryard {
 
-// The listening sockets of one address.
+// The listening sockets of one HOST:PORT, one for each IP address of the host, and a thread that
+// accepts on them. The daemon accepts connections itself so that it can look at their first bytes
+// and choose between SocketStreams and gRPC. Accepting pauses while descriptors are scarce.
 class Acceptor {
  public:
-  // Null if it cannot be had. The kernel ends a connection that takes no bytes for `patience`.
+  // Returns null if `address` cannot be bound. The kernel closes a connection whose peer accepts no
+  // sent bytes for `patience`.
   static std::unique_ptr<Acceptor> Bind(const std::string& address,
                                         std::chrono::milliseconds patience);
   ~Acceptor();
 
-  // Passes each connection to `take`, which owns it, on a thread of its own. It does not block, and
-  // its first bytes have come unless the client has been silent for a second.
+  // Starts the thread, which calls `take` with each new connection. `take` owns the socket. The
+  // socket is non-blocking, and its first bytes have arrived unless the client was silent for a
+  // second.
   void Start(std::function<void(int socket)> take);
 
   int port() const { return port_; }
@@ -28,7 +33,7 @@ class Acceptor {
  private:
   Acceptor() = default;
 
-  // Gives an errno, or 0.
+  // Adds a listening socket. Returns 0, or an errno.
   int Listen(sockaddr_storage address, std::chrono::milliseconds patience);
   void Accept(const std::stop_token& stop, const std::function<void(int)>& take) const;
 

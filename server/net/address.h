@@ -1,4 +1,4 @@
-// Addresses of the form HOST:PORT.
+// Parses, resolves and classifies addresses of the form HOST:PORT.
 #pragma once
 
 #include <sys/socket.h>
@@ -14,22 +14,22 @@ std::string HostOf(const std::string& address);
 std::string WithPort(const std::string& address, int port);
 
 bool HasPort(const std::string& address);
-// Each of `list` is HOST:PORT or HOST:*. No name is resolved.
+// Whether `address` matches an entry of `list`, each HOST:PORT or HOST:*. Resolves no names.
 bool IsListed(const std::string& address, const std::vector<std::string>& list);
 
-// Whether it stands for all of the machine's addresses.
+// Whether the host is 0.0.0.0 or [::], which stand for all of the machine's addresses.
 bool IsWildcard(const std::string& address);
 
-// Those of IPv4 first. None if the host is unknown.
+// Returns the host's IP addresses, IPv4 first, or none if it is unknown. May block on DNS.
 std::vector<sockaddr_storage> Resolve(const std::string& address);
 
-// With brackets around one of IPv6.
+// Returns the IP address as text, in brackets if it is IPv6.
 std::string NumericHost(const sockaddr_storage& address);
 
-// Whether it can be reached from this machine alone.
+// Whether the host resolves to loopback addresses only. May block on DNS.
 bool IsLoopback(const std::string& address);
 
-// The error of a server that could not bind what `flag` gave.
+// Returns the error for failing to bind `address`, which came from the flag named `flag`.
 absl::Status CannotListen(const std::string& address, const std::string& flag);
 
 }  // namespace tensoryard

@@ -14,7 +14,7 @@
 namespace tensoryard {
 namespace {
 
-// For the calls that keep one: backups, restores, checkpoints and settings.
+// Only blocking calls hold a gRPC thread: backups, restores, checkpoints and changes of settings.
 constexpr int kMaxThreads = 256;
 constexpr int kShortestClientPingMs = 5000;
 
@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kShortestClientPingMs);
   builder.SetMaxReceiveMessageSize(static_cast<int>(options.max_message_bytes));
-  // gRPC inflates a message before it checks the size.
+  // Refuse compression: gRPC decompresses a message before it checks the size limit.
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   for (grpc::Service* service : params.services) builder.RegisterService(service);

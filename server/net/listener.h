@@ -1,3 +1,4 @@
+// Serves gRPC services on one address.
 #pragma once
 
 #include <memory>
@@ -21,18 +22,21 @@ namespace tensoryard {
 class Acceptor;
 class SocketStreams;
 
-// A gRPC server on one address, within the limits of the options.
+// A gRPC server on one address, with the message, memory and timeout limits of the Options. Its
+// Acceptor offers each new connection to SocketStreams, if the listener has them, and gives the
+// rest to the gRPC library. It serves from Start until it is destroyed.
 class Listener {
  public:
   struct Params {
     std::string address;
-    std::string flag;                                      // That gave the address.
-    std::shared_ptr<grpc::ServerCredentials> credentials;  // Null for none.
-    std::vector<grpc::Service*> services;                  // They must outlive it.
-    std::optional<Backend> native;  // For SocketStreams, which need it to have no credentials.
+    std::string flag;  // The flag that set `address`, for error messages.
+    std::shared_ptr<grpc::ServerCredentials> credentials;  // Null for no TLS.
+    std::vector<grpc::Service*> services;  // The services must outlive the listener.
+    // If set, SocketStreams serves the native clients' own connections. Ignored with `credentials`.
+    std::optional<Backend> native;
   };
 
-  // One for all of a daemon's connections.
+  // Returns the memory and thread quota that all of a daemon's gRPC connections share.
   static std::shared_ptr<grpc::ResourceQuota> MakeQuota(const Options& options);
   static absl::StatusOr<std::unique_ptr<Listener>> Start(const Options& options,
                                                          const Params& params,
@@ -40,10 +44,10 @@ class Listener {
   // Gives calls a second to finish, cancels the rest, and waits for ops that are running.
   ~Listener();
 
-  // For several times a second.
+  // Pings silent SocketStreams clients, and drops dead ones. Call several times a second.
   void Sweep();
 
-  // With the port that was really bound.
+  // The address with the port that was actually bound.
   const std::string& address() const { return address_; }
 
  private:
