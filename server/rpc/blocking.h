@@ -1,4 +1,4 @@
-// A Service's call that has a thread to itself.
+// Blocking implements BlockingCall on gRPC's synchronous API, for Service::AddBlocking.
 #pragma once
 
 #include <utility>

@@ -1,3 +1,4 @@
+// The interface through which a cluster routes RPCs that are not ops, such as tf.data's.
 #pragma once
 
 #include <memory>
@@ -12,18 +13,21 @@ class ByteBuffer;
 
 namespace tensoryard {
 
-// For a door whose calls are not ops: takes each to the daemon that serves its slot. Thread-safe.
+// Gets each call to the daemon that serves the call's hash slot. RoutedService first tries Enter,
+// and calls Forward if that fails. Thread-safe.
 class CallRouter {
  public:
-  // The package in which the daemons of a cluster serve such a door for each other.
+  // The protobuf package under which a cluster's daemons serve forwarded calls.
   static constexpr char kPackage[] = "tensoryard.cluster";
 
   virtual ~CallRouter() = default;
 
-  // UNAVAILABLE unless this daemon serves it now. `wait` is as in Router::Admit.
+  // Returns a permit to run a call on hash slot `slot` here, or UNAVAILABLE if this daemon does not
+  // serve that hash slot now. `wait` is cancelled when the daemon needs the permit back.
   virtual absl::StatusOr<std::unique_ptr<Router::Permit>> Enter(
       int slot, std::shared_ptr<Cancellation> wait) = 0;
-  // `method` is SERVICE/METHOD within that package. The references must last until `done`.
+  // Sends `request` to the daemon that serves hash slot `slot`, and puts the answer in `reply`.
+  // `method` is SERVICE/METHOD within kPackage. The references must stay valid until `done` runs.
   virtual void Forward(int slot, const std::string& method,
                        const google::protobuf::Message& request,
                        std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,

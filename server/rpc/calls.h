@@ -1,4 +1,4 @@
-// What the handler of an RPC sees of its call.
+// The interfaces through which an RPC handler uses its call. They hide gRPC's types.
 #pragma once
 
 #include <chrono>
@@ -16,22 +16,25 @@ class ByteBuffer;
 
 namespace tensoryard {
 
-// One request and its reply. A handler returns the outcome, or else `Later()` and sees to it that
-// End is called once, on any thread. The call and its messages last until then.
+// A call with one request and one reply. Its handler must not block. The handler either returns the
+// call's status, or returns `Later()` and arranges for End to be called exactly once, on any
+// thread. The call and its messages stay valid until then.
 class UnaryCall {
  public:
   virtual const AccessPtr& access() const = 0;
   virtual std::chrono::system_clock::time_point deadline() const = 0;
-  // As PeerHost gives it.
+  // The caller's IP address, in brackets if it is IPv6.
   virtual std::string peer_host() const = 0;
 
-  // For a method without message types. A reply left here goes in place of the typed one.
+  // The serialized messages. A method added with AddRaw parses request_bytes itself. Any handler
+  // may fill reply_bytes, which is then sent in place of the typed reply.
   virtual grpc::ByteBuffer& request_bytes() = 0;
   virtual grpc::ByteBuffer& reply_bytes() = 0;
   virtual void AddTrailer(const std::string& name, const std::string& value) = 0;
 
-  // Counts it among the open calls, which may refuse it. `cancellation` hears if the client leaves
-  // and, for a call that `waits` for others, if the daemon stops.
+  // Registers the call in OpenCalls, or returns RESOURCE_EXHAUSTED at their limit. `cancellation`
+  // is cancelled if the client leaves. If `waits`, meaning that the call can wait for other
+  // clients, it is also cancelled when the daemon stops.
   virtual absl::Status Open(std::shared_ptr<Cancellation> cancellation, bool waits) = 0;
 
   virtual absl::Status Later() = 0;
@@ -41,18 +44,20 @@ class UnaryCall {
   ~UnaryCall() = default;
 };
 
-// A call that has a thread of its own. A client that holds a timed step up for too long is dropped.
+// A call whose handler has a thread of its own and may block. If a write or a timed read takes
+// longer than --client-timeout, the call is cancelled.
 class BlockingCall {
  public:
   virtual const Access& access() const = 0;
-  // CANCELLED once the client has gone.
+  // Returns CANCELLED once the client has gone.
   virtual absl::Status CheckWanted() const = 0;
 
-  // False if the client has sent its last message.
+  // Blocks for the next message. Returns false if the client has no more.
   virtual absl::StatusOr<bool> Read(google::protobuf::Message& message, bool is_timed) = 0;
-  // Timed.
+  // Blocks until gRPC has taken the message. Always timed.
   virtual absl::Status Write(const google::protobuf::Message& message) = 0;
-  // Makes both fail. Another thread may call this, and one may read while the call's own writes.
+  // Makes Read and Write fail. Any thread may call this. Another thread may also Read while the
+  // handler's thread is in Write.
   virtual void Cancel() = 0;
 
  protected:

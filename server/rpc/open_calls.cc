@@ -10,10 +10,10 @@ namespace tensoryard {
 
 namespace {
 
-// Fewer bytes fit a connection's buffers, and are not worth a count that all threads share.
+// Smaller replies fit a connection's buffers, and are not worth updating a shared counter for.
 constexpr size_t kLeastUnreadBytes = 64 << 10;
-// A client that takes no byte for this long has stopped reading. The first is for when memory is
-// short.
+// A client that is overdue by this long counts as having stopped reading. kShortStall applies when
+// a reservation is failing, and kLongStall otherwise.
 constexpr std::chrono::milliseconds kShortStall(50);
 constexpr std::chrono::seconds kLongStall(1);
 constexpr std::chrono::milliseconds kTimePerMiB(100);
@@ -70,7 +70,7 @@ void OpenCalls::DropStalled(std::chrono::seconds patience) {
 }
 
 void OpenCalls::Drop(Call* call) {
-  // Dropping another may have ended it.
+  // Dropping an earlier call may have ended this one.
   if (!calls_.contains(call) || std::exchange(call->is_dropped_, true)) return;
   ++dropped_count_;
   call->Drop();

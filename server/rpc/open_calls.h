@@ -1,3 +1,4 @@
+// Tracks calls in progress, so that the daemon can limit, drop and stop them.
 #pragma once
 
 #include <atomic>
@@ -12,57 +13,66 @@
 
 namespace tensoryard {
 
-// The calls that outlive their handler, and the replies that their clients have yet to read.
-// Thread-safe.
+// The registry of "open" calls: streams, blocking calls, and unary calls that may finish later or
+// have a large reply to send. It enforces --max-streams and tells the calls when the daemon stops.
+//
+// It also counts "unread" bytes: replies that hold the daemon's memory because the client has not
+// taken them yet. The housekeeper and the MemoryReclaimer free that memory by dropping calls.
+//
+// Thread-safe. A Call's virtual methods run under the registry's lock, so a call must not hold a
+// lock that they take while it enters or leaves.
 class OpenCalls {
  public:
   class Call {
    public:
     virtual ~Call() = default;
-    // The daemon is stopping: end with UNAVAILABLE whatever waits, and finish the rest.
+    // The daemon is stopping. End waiting requests with UNAVAILABLE, and let the others finish.
     virtual void Stop() = 0;
-    // Cancel the call, and so free its replies.
+    // Cancel the call, which frees its replies.
     virtual void Drop() = 0;
     // The address of the client's host. Calls from one host share a bound on unread replies.
     virtual std::string client_host() const = 0;
 
    protected:
-    // Around the sending of each reply, or of a request that holds room as it arrives.
+    // Bracket the sending of each reply, or the arrival of a request that holds memory meanwhile.
+    // DropStalled drops a call that stays between the two for too long.
     void NoteSending(size_t bytes) { sending_since_ = Now() + std::chrono::seconds(bytes >> 20); }
     void NoteSent() { sending_since_ = kNever; }
-    // The bytes of all its replies that are not sent yet. For one thread at a time.
+    // Sets the total size of the call's unsent replies. Call from one thread at a time.
     void NoteUnread(size_t bytes);
-    // The client has taken some of them. If the next sign of that can come only after `bytes` more,
-    // the client gets the time for those.
+    // Records that the client has read part of its replies. If the call will see no further
+    // progress until `bytes` more are sent, the client gets extra time for that many bytes.
     void NoteProgress(size_t bytes = 0);
 
    private:
     friend class OpenCalls;
-    std::atomic<Instant> sending_since_ = kNever;  // Later by a second for each MiB.
+    // When the current transfer began, plus a second for each MiB. kNever if there is none.
+    std::atomic<Instant> sending_since_ = kNever;
     OpenCalls* entered_ = nullptr;
     std::atomic<int64_t> unread_bytes_ = 0;
     std::atomic<Instant> last_progress_ = Instant();
     std::atomic<Instant> next_progress_due_ = Instant();
-    bool is_dropped_ = false;  // Guarded by the lock of the open calls.
+    bool is_dropped_ = false;  // Guarded by OpenCalls::mu_.
   };
 
   explicit OpenCalls(size_t limit) : limit_(limit) {}
 
-  // RESOURCE_EXHAUSTED at the limit. A call must leave before it is destroyed, even if it is
-  // refused.
+  // Registers `call`, or returns RESOURCE_EXHAUSTED at the limit. The call must Leave before it is
+  // destroyed, even if it was refused.
   absl::Status Enter(Call& call);
-  // For a call that has run, and has only its reply to send.
+  // Registers `call` regardless of the limit. For a call that has run and only has its reply to
+  // send.
   void EnterAnyway(Call& call);
   void Leave(Call& call);
 
   // Drops the calls whose client has not read a reply within `patience`.
   void DropStalled(std::chrono::seconds patience);
-  // Of the clients that have stopped reading, drops calls until none has more than `most_bytes` / 2
-  // of replies unread, and all together no more than `most_bytes`.
+  // Drops calls whose clients have stopped reading, until such calls hold at most `most_bytes` / 2
+  // of unread replies for each client host, and `most_bytes` in all.
   void BoundUnread(int64_t most_bytes);
-  // Drops calls whose replies come to `bytes`, the longest stalled first. It takes those whose
-  // client has stopped reading and, whatever their client does, those that hold `large_bytes` or
-  // more. Gives what they hold.
+  // Drops calls, the longest stalled first, until their unread replies add up to `bytes`. A call
+  // qualifies if its client has stopped reading, or if it holds at least `large_bytes`. Returns the
+  // unread bytes of the dropped calls.
   int64_t DropUnread(int64_t bytes, int64_t large_bytes);
   int64_t unread_bytes() const { return unread_bytes_; }
   void StopAll();
@@ -75,17 +85,18 @@ class OpenCalls {
     Call* call;
     int64_t bytes;
     Instant last_progress;
-    Instant::duration overdue;  // How long ago its client should have taken more.
+    Instant::duration overdue;  // How long ago the client should have read more.
   };
 
-  // These two are for under the lock. The longest stalled comes first.
+  // Both require mu_. ListUnread puts the longest stalled call first.
   std::vector<Unread> ListUnread() const;
   void Drop(Call* call);
 
   const size_t limit_;
   std::atomic<int64_t> unread_bytes_ = 0;
   std::atomic<uint64_t> dropped_count_ = 0;
-  mutable std::recursive_mutex mu_;  // gRPC may end a call on the thread that asks it to.
+  // Recursive, because gRPC may end a call, which then leaves, on the thread that cancels it.
+  mutable std::recursive_mutex mu_;
   absl::flat_hash_set<Call*> calls_;
 };
 

@@ -17,13 +17,13 @@ RemoteServer::RemoteServer(std::string address, int64_t max_reply_bytes,
     : address_(std::move(address)) {
   grpc::ChannelArguments arguments;
   if (quota != nullptr) arguments.SetResourceQuota(*quota);
-  // A shared connection that has failed would refuse this peer's calls for a while.
+  // Do not share connections between channels: a failed one would refuse calls during its backoff.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // A server may return under its name at another address.
+  // Resolve the name again soon, since a restarted server may have a new IP address.
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 500);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  // gRPC inflates a message before it checks the size.
+  // Refuse compression: gRPC decompresses a message before it checks the size limit.
   arguments.SetInt(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET, 1 << GRPC_COMPRESS_NONE);
   arguments.SetMaxReceiveMessageSize(static_cast<int>(max_reply_bytes));
   channel_ = grpc::CreateCustomChannel("dns:///" + address_, grpc::InsecureChannelCredentials(),
@@ -38,7 +38,7 @@ void RemoteServer::Call(const std::string& path, const google::protobuf::Message
   auto answered = [address = address_, done = std::move(done)](const grpc::Status& status,
                                                                grpc::ByteBuffer& reply) {
     if (status.ok()) return done(&reply);
-    // UNAVAILABLE would say that this daemon is.
+    // Do not relay UNAVAILABLE: our own client would conclude that this daemon is down.
     const bool is_outage = status.error_code() == grpc::UNAVAILABLE;
     done(Error(is_outage ? absl::StatusCode::kFailedPrecondition
                          : static_cast<absl::StatusCode>(status.error_code()),

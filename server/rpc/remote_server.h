@@ -1,3 +1,4 @@
+// Outgoing unary gRPC calls, to TensorFlow's tasks and dispatchers.
 #pragma once
 
 #include <memory>
@@ -16,15 +17,17 @@ class ResourceQuota;
 
 namespace tensoryard {
 
-// Another gRPC server, without TLS. It connects on the first call. Thread-safe.
+// A client of one gRPC server, without TLS. It connects on the first call. Thread-safe.
 class RemoteServer {
  public:
-  // `address` is HOST:PORT. Neither a proxy nor a name server's records send calls anywhere else.
+  // `address` is HOST:PORT. HTTP proxies and DNS service configs are ignored, so that calls go only
+  // to that address.
   RemoteServer(std::string address, int64_t max_reply_bytes,
                const grpc::ResourceQuota* quota = nullptr);
 
-  // Calls `done` once, on one of gRPC's threads, with a reply that lasts until it returns. This
-  // object need not live that long. `cancellation` may be null.
+  // Starts a call, and runs `done` once on a gRPC thread. The reply is valid until `done` returns.
+  // An unreachable server gives FAILED_PRECONDITION. This object may be destroyed before `done`
+  // runs. `cancellation` may be null.
   void Call(const std::string& path, const google::protobuf::Message& request, Instant deadline,
             const Cancellation* cancellation,
             Callback<absl::StatusOr<grpc::ByteBuffer*>> done) const;

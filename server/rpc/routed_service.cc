@@ -5,7 +5,7 @@
 namespace tensoryard {
 namespace {
 
-// A call that holds a pass until it ends. It then deletes itself.
+// Wraps a call that runs on this daemon, and holds its permit until it ends. Deletes itself.
 class AdmittedCall final : public UnaryCall {
  public:
   AdmittedCall(UnaryCall& call, std::unique_ptr<Router::Permit> pass,
@@ -47,7 +47,7 @@ class AdmittedCall final : public UnaryCall {
   }
 
  private:
-  // End and the handler's return race.
+  // End and the handler's return race. Whichever comes second deletes the wrapper.
   void Release() {
     if (parties_.fetch_sub(1) == 1) delete this;
   }

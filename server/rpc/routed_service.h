@@ -1,3 +1,4 @@
+// The base of gRPC services whose calls a cluster forwards to the right shard.
 #pragma once
 
 #include <string>
@@ -8,22 +9,27 @@
 
 namespace tensoryard {
 
-// A service whose calls each belong to one slot of a cluster.
+// A service whose calls each belong to one hash slot. If this daemon serves the hash slot, the
+// handler runs here under a permit, which is checked again when the call ends. Otherwise the call
+// is forwarded, at most once. Outside a cluster, every call runs here.
 class RoutedService : public Service {
  public:
   struct Way {
     CallRouter* router = nullptr;  // Null outside a cluster.
-    bool is_for_peers = false;     // Its calls have been forwarded, and are not again.
+    // The service receives forwarded calls, and never forwards them again.
+    bool is_for_peers = false;
   };
 
  protected:
-  // `name` is without its `package`.
+  // `name` excludes the package. A service for peers uses CallRouter::kPackage in place of
+  // `package`.
   RoutedService(const std::string& package, std::string name, const Params& params, const Way& way)
       : Service((way.is_for_peers ? CallRouter::kPackage : package) + "." + name, params),
         name_(std::move(name)),
         way_(way) {}
 
-  // As Add. `slot_of` must also check the caller's rights, since a daemon forwards with its own.
+  // Like Service::Add, but routes each call by the hash slot that `slot_of` returns. `slot_of` must
+  // also check the caller's rights, because a forwarded call carries the daemon's token instead.
   template <typename Self, typename Request, typename Reply>
   void AddRouted(const char* method,
                  absl::Status (Self::*handler)(UnaryCall&, const Request&, Reply&),

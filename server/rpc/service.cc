@@ -44,7 +44,7 @@ class Service::Methods final : public grpc::Service,
   absl::StatusOr<AccessPtr> Admit(const grpc::ServerContextBase& context, const char* method,
                                   bool even_in_recovery = false) const {
     if (params.gate == nullptr) return Access::Unrestricted();
-    // gRPC builds the map of a call's metadata only when asked.
+    // Skip the metadata if no token is needed: gRPC builds its map only on first use.
     const bool needs_token = params.gate->has_tokens();
     return params.gate->Admit(needs_token ? Gate::AuthorizationOf(context) : "", method,
                               even_in_recovery);

@@ -1,3 +1,4 @@
+// The base class of the daemon's gRPC services.
 #pragma once
 
 #include <functional>
@@ -20,15 +21,18 @@ namespace tensoryard {
 
 using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// The caller's IP address, with brackets around one of IPv6.
+// Returns the caller's IP address, in brackets if it is IPv6.
 std::string PeerHost(const grpc::ServerContextBase& context);
 
-// The base of every gRPC service. Unlike generated code, it parses no byte of a call before the
-// gate has let it in, and weighs each message first. A subclass adds its methods in its
-// constructor.
+// Replaces gRPC's generated service code. Unlike that code, it parses no byte of a call until the
+// Gate has admitted it, and reserves a message's memory from the budget before parsing it.
+//
+// A subclass adds its methods in its constructor. Unary and stream handlers run concurrently on
+// gRPC's callback threads, and must not block. A blocking handler gets a thread of its own; beyond
+// kMaxBlockingCalls at once, such calls fail with RESOURCE_EXHAUSTED.
 class Service {
  public:
-  // All must outlive the service's server.
+  // The objects must outlive the gRPC server.
   struct Params {
     const Gate* gate;  // Null lets everyone in, in every phase.
     OpenCalls& calls;
@@ -48,7 +52,7 @@ class Service {
   // `name` includes the package.
   Service(std::string name, const Params& params);
 
-  // Each `method` must be a literal.
+  // Adds a unary method. Here and below, `method` is kept, so it must be a string literal.
   template <typename Self, typename Request, typename Reply>
   void Add(const char* method, absl::Status (Self::*handler)(UnaryCall&, const Request&, Reply&),
            bool even_in_recovery = false) {
@@ -58,12 +62,13 @@ class Service {
                    call, *static_cast<const Request*>(request), *static_cast<Reply*>(reply));
              });
   }
-  // For one that parses its own request.
+  // Adds a unary method whose handler parses the request's bytes itself.
   void AddRaw(const char* method, std::function<absl::Status(UnaryCall&)> handler);
-  // For a stream in either direction or both, which are the same on the wire.
+  // Adds a client, server or bidirectional stream, which do not differ on the wire. `start` returns
+  // the reactor of an admitted call.
   void AddStream(const char* method,
                  std::function<ByteStream*(grpc::CallbackServerContext&, AccessPtr)> start);
-  // For a method of any kind that blocks. `handler` starts with the first message.
+  // Adds a unary or streaming method whose handler may block. `handler` gets the first request.
   template <typename Self, typename Request>
   void AddBlocking(const char* method, absl::Status (Self::*handler)(BlockingCall&, Request&)) {
     AddBlocking(method, Request::default_instance(),
@@ -72,7 +77,8 @@ class Service {
                 });
   }
 
-  // What Add is made of.
+  // The untyped form of Add. `request` and `reply` are prototypes of the messages, or null for raw
+  // bytes.
   using UnaryHandler = std::function<absl::Status(UnaryCall&, const Message*, Message*)>;
   void AddUnary(const char* method, const Message* request, const Message* reply,
                 bool even_in_recovery, UnaryHandler handler);

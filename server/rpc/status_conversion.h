@@ -1,3 +1,4 @@
+// Converts an absl::Status for sending to a gRPC client.
 #pragma once
 
 #include <string>

@@ -28,7 +28,7 @@ void ReplyingStream::OnReadDone(bool ok) {
     reading_ = false;
     input_ended_ |= !ok || !status.ok();
     ending_.Update(status);
-    // It may have been taken on after the client left.
+    // The client may have left before Dispatch registered the request, so cancel again.
     if (output_ended_) CancelRequests(/*only_waits=*/false);
   });
 }
@@ -61,8 +61,8 @@ void ReplyingStream::Abandon() {
   CancelRequests(/*only_waits=*/false);
 }
 
-// gRPC may react on this thread, so it is called unlocked; the flags keep the reactor alive until
-// then.
+// gRPC may run a callback on this thread, so it is called after unlocking. writing_ and
+// starting_reads_ keep another thread from finishing and deleting the stream in between.
 void ReplyingStream::Advance(absl::FunctionRef<void()> update) {
   bool write = false;
   bool read = false;
@@ -91,7 +91,8 @@ void ReplyingStream::Advance(absl::FunctionRef<void()> update) {
   if (write) StartWrite(&outgoing_);
   if (read) {
     StartRead(&incoming_);
-    // A stream that ends early does so with a read still open, but not with one yet to start.
+    // A stream that ends early may finish with a read pending, but not before StartRead has been
+    // called. Check again now that it has.
     return Advance([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { --starting_reads_; });
   }
   if (finish) Finish(*finish);

@@ -1,3 +1,4 @@
+// Base classes for streaming RPCs on gRPC's callback API.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +12,8 @@
 
 namespace tensoryard {
 
-// A stream that may enter the open calls. It leaves them and deletes itself when it is done.
+// A stream that a subclass may register in OpenCalls. When gRPC is done with the stream, it
+// unregisters and deletes itself.
 class OpenStream : public ByteStream, public OpenCalls::Call {
  protected:
   OpenStream(OpenCalls& calls, grpc::CallbackServerContext& context)
@@ -30,23 +32,28 @@ class OpenStream : public ByteStream, public OpenCalls::Call {
   std::string client_host() const final { return PeerHost(context_); }
 };
 
-// A stream of requests and their replies. It stops reading while its client does, and ends only
-// once every request that it has taken on is done.
+// A bidirectional stream of requests and replies. This class reads, writes and finishes the call; a
+// subclass runs the requests, and may answer them later on any thread.
+//
+// Reading pauses while too many reply bytes are unsent, or while WantsMore is false. The stream
+// finishes, and is deleted, only when IsIdle says that no request is running. Change state only
+// through Advance, so that the stream notices.
 class ReplyingStream : public OpenStream {
  protected:
   ReplyingStream(OpenCalls& calls, grpc::CallbackServerContext& context, const MemoryBudget& budget)
       : OpenStream(calls, context),
         max_held_bytes_(std::min<int64_t>(64 << 20, budget.limit() / 32)) {}
 
-  // For the end of a subclass's constructor.
+  // Registers the stream in OpenCalls and starts reading. Call last in the subclass's constructor.
   void Open();
-  // Runs `update` under the lock, then starts whatever has become possible. That may be the
-  // stream's end.
+  // Runs `update` under mu_, then starts any read or write that has become possible, or finishes
+  // the stream. The stream may be deleted by the time this returns.
   void Advance(absl::FunctionRef<void()> update);
 
-  // Takes the bytes of `reply`.
+  // Queues `reply` for sending and takes its bytes. Does nothing if the client has gone.
   void Reply(grpc::ByteBuffer& reply) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Takes no further request, and does not wait for the client to send its last.
+  // Stops accepting requests. The stream finishes with `status` once the running ones are answered,
+  // without waiting for the client to close its side.
   void EndEarly(const absl::Status& status) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool ends_early() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { return ends_early_; }
   size_t unread_replies() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) { return replies_.size(); }
@@ -55,8 +62,8 @@ class ReplyingStream : public OpenStream {
   mutable Mutex mu_;
 
  private:
-  // One request at a time. It must take none on if the stream ends early. A failure is the
-  // stream's.
+  // Starts a request. Called for one request at a time, without mu_. It must start nothing if
+  // ends_early() is true. An error ends the stream with that status.
   virtual absl::Status Dispatch(grpc::ByteBuffer& request) = 0;
   virtual bool WantsMore() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;
   virtual bool IsIdle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;
@@ -69,12 +76,12 @@ class ReplyingStream : public OpenStream {
   void Abandon() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const size_t max_held_bytes_;
-  grpc::ByteBuffer incoming_;  // gRPC's while reading_.
-  grpc::ByteBuffer outgoing_;  // gRPC's while writing_.
+  grpc::ByteBuffer incoming_;  // Owned by gRPC while reading_.
+  grpc::ByteBuffer outgoing_;  // Owned by gRPC while writing_.
 
   std::deque<grpc::ByteBuffer> replies_ ABSL_GUARDED_BY(mu_);
   size_t outgoing_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  size_t unread_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // Of replies_ and outgoing_.
+  size_t unread_bytes_ ABSL_GUARDED_BY(mu_) = 0;  // The total size of replies_ and outgoing_.
   absl::Status ending_ ABSL_GUARDED_BY(mu_);
   int starting_reads_ ABSL_GUARDED_BY(mu_) = 0;
   bool reading_ ABSL_GUARDED_BY(mu_) = false;

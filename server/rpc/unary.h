@@ -1,4 +1,4 @@
-// A Service's unary call, from its admission until its reply has been sent.
+// Unary implements UnaryCall on gRPC's callback API, for Service.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,8 @@
 
 namespace tensoryard {
 
-// gRPC releases it once the reply has been sent.
+// One unary call, from its admission until its reply has been sent. gRPC then calls Release, which
+// deletes it.
 class Unary final : public UnaryCall,
                     public grpc::MessageHolder<grpc::ByteBuffer, grpc::ByteBuffer>,
                     OpenCalls::Call {
@@ -37,7 +38,8 @@ class Unary final : public UnaryCall,
       return handler(*this, parsed, reply_ = reply->New(&arena_));
     }();
     if (!is_later_) End(status);
-    // With its default reactor, gRPC wakes no other thread, but tells of no cancellation.
+    // gRPC's default reactor is cheaper, since it wakes no other thread, but it does not report
+    // cancellation. Use it if the call has already ended or has nothing to cancel.
     grpc::ServerUnaryReactor* reactor = reactor_ =
         parties_ == 1 || cancellation_ == nullptr ? context.DefaultReactor() : &waiting_;
     Arrive();
@@ -84,7 +86,7 @@ class Unary final : public UnaryCall,
   }
 
  private:
-  // HTTP/2's first window takes a smaller reply whether or not the client reads it.
+  // A smaller reply fits HTTP/2's initial window, so it is sent whether or not the client reads.
   static constexpr size_t kMinWatchedReplyBytes = 64 << 10;
 
   class Waiting final : public grpc::ServerUnaryReactor {
