@@ -1,3 +1,4 @@
+// The dependencies of the native door, the tensoryard.v1.Tensoryard service.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 
 namespace tensoryard {
 
-// What every call of the native door works with. All of it must outlive the door's server.
+// The parts of the daemon that native calls use. They must all outlive the gRPC server.
 struct Backend {
   ResourceManager& manager;
   DatasetEngine& datasets;

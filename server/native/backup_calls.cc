@@ -18,7 +18,7 @@ class UploadedFile final : public storage::ByteSource {
   absl::StatusOr<absl::string_view> NextChunk() override {
     if (!std::exchange(is_first_, false)) request_.clear_data();
     while (request_.data().empty() && goes_on_) {
-      // The caller is an administrator, whose file may come slowly.
+      // No timeout: the caller is an administrator, whose file may come from a slow source.
       TY_ASSIGN_OR_RETURN(goes_on_, call_.Read(request_, /*is_timed=*/false));
     }
     return request_.data();

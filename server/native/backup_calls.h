@@ -1,4 +1,4 @@
-// The Backup and Restore calls.
+// The handlers of the Backup and Restore RPCs. Both block until the whole file is transferred.
 #pragma once
 
 #include "server/native/resource_admin.h"
@@ -10,7 +10,7 @@ namespace tensoryard {
 absl::Status ServeBackup(ResourceAdmin& admin, BlockingCall& call,
                          const v1::BackupRequest& request);
 
-// It reads the later messages into `request` too.
+// `request` is the call's first message, and is overwritten by each later one.
 absl::Status ServeRestore(ResourceAdmin& admin, BlockingCall& call, v1::RestoreRequest& request);
 
 }  // namespace tensoryard

@@ -24,10 +24,12 @@ class StreamExecute final : public ReplyingStream {
     bool waits = false;
   };
 
-  // Reading pauses at any of these limits, so a client that does not read cannot pile up replies.
-  // Requests that can wait do not count, since a later one may be what they wait for.
+  // Reading pauses at either of these limits, so a client that does not read cannot pile up
+  // replies. Requests that can wait do not count, since they may be waiting for a later request on
+  // this stream.
   static constexpr size_t kMaxUnanswered = 1024;
-  // Of requests that only read. Each may yet become a whole message, and the spare room holds four.
+  // Limits read-only requests. Each may produce a reply of the maximum size, and the spare room
+  // holds at most four such replies.
   static constexpr size_t kMaxRunningReads = 3;
 
   absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
@@ -79,8 +81,8 @@ class StreamExecute final : public ReplyingStream {
   const std::chrono::system_clock::time_point deadline_ = context_.deadline();
 
   absl::flat_hash_map<uint64_t, Running> running_ ABSL_GUARDED_BY(mu_);
-  size_t waiting_ ABSL_GUARDED_BY(mu_) = 0;  // Of running_, those that can wait.
-  size_t reads_ ABSL_GUARDED_BY(mu_) = 0;    // And those that only read.
+  size_t waiting_ ABSL_GUARDED_BY(mu_) = 0;  // How many of running_ can wait.
+  size_t reads_ ABSL_GUARDED_BY(mu_) = 0;    // How many of running_ only read.
 };
 
 // Holds a scope open for as long as its call lasts.
@@ -95,7 +97,8 @@ class ScopeCall final : public OpenStream {
     response_.set_scope(manager_.OpenScope());
     EncodeFrame(response_, {}, bytes_);
     const MutexLock lock(mu_);
-    if (!finished_) StartWrite(&bytes_);  // gRPC only notes it until the handler returns.
+    // Safe under the lock: gRPC only queues the write until the handler returns.
+    if (!finished_) StartWrite(&bytes_);
   }
   ~ScopeCall() override { manager_.CloseScope(response_.scope()); }
 

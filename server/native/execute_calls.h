@@ -1,4 +1,5 @@
-// The calls that run ops, and the one that holds their private resources.
+// The handlers of Execute and ExecuteStream, which run ops, and of OpenScope, which keeps a
+// client's private resources alive.
 #pragma once
 
 #include "server/native/backend.h"
@@ -8,7 +9,7 @@ namespace tensoryard {
 
 absl::Status ServeExecute(const Backend& backend, UnaryCall& call);
 
-// It checks the token again for each request, so that a token that is withdrawn ends the stream.
+// The stream checks the token again for each request, so withdrawing a token ends the stream.
 ByteStream* StartExecuteStream(const Backend& backend, grpc::CallbackServerContext& context);
 
 ByteStream* StartScope(const Backend& backend, grpc::CallbackServerContext& context);

@@ -12,7 +12,8 @@
 namespace tensoryard {
 namespace {
 
-// Strings that only just fit a request could be stored, but never read again.
+// Rejects strings that only just fit in a request. They could be stored, but no reply would be
+// large enough to read them back.
 absl::Status CheckTextCanComeBack(const OpCall& call, int64_t max_message_bytes) {
   constexpr int64_t kMargin = 32 << 10;  // For a reply's framing, and the largest numeric key.
   int64_t bytes = 0;
@@ -178,7 +179,7 @@ absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls
 }
 
 absl::StatusOr<Tensor> ExecuteRequest::DecodeTensor(const v1::Tensor& tensor) {
-  // Checking one attachment again for each of thousands of uses would take minutes.
+  // Allow each attachment one use. Validating a large one for thousands of uses would take minutes.
   if (tensor.has_attachment() && !used_attachments_.insert(tensor.attachment()).second) {
     return Invalid("attachment %d belongs to another tensor", tensor.attachment());
   }

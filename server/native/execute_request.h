@@ -1,3 +1,4 @@
+// Runs a native request. Execute, ExecuteStream and SocketExecute all use this.
 #pragma once
 
 #include <cstdint>
@@ -11,21 +12,26 @@
 
 namespace tensoryard {
 
-// One ExecuteRequest, from its bytes to those of its reply.
+// Takes one v1::ExecuteRequest from its bytes to the bytes of its reply: Parse decodes it, and Run
+// binds its ops, hands them to the executor and encodes the result. Use each object once, from one
+// thread.
 class ExecuteRequest {
  public:
   struct Reply {
-    // An ExecuteResponse, which also tells of a failure. A ByteBuffer itself can only be copied.
+    // The serialized ExecuteResponse, which also reports any failure. It is held by pointer because
+    // a ByteBuffer cannot be moved.
     std::unique_ptr<grpc::ByteBuffer> message = std::make_unique<grpc::ByteBuffer>();
     absl::Status status;
     std::optional<size_t> failed_op;
-    // Its client sends it again if the stream ends in place of this, so one that is ending does.
+    // True if a request with an id failed with UNAVAILABLE. A stream that is ending omits such a
+    // reply, since the client resends the request when the stream ends without one.
     bool may_be_put_off = false;
   };
 
   ExecuteRequest(const Backend& backend, AccessPtr access)
       : backend_(backend), access_(std::move(access)) {}
-  // For one that has come within another message, which must outlive this.
+  // Wraps a request that was already parsed as part of another message. Skip Parse. `proto` must
+  // outlive this object.
   ExecuteRequest(const Backend& backend, AccessPtr access, v1::ExecuteRequest& proto,
                  absl::StatusOr<Attachments> attachments)
       : backend_(backend),
@@ -33,14 +39,16 @@ class ExecuteRequest {
         proto_(proto),
         attachments_(std::move(attachments)) {}
 
-  // Consumes `bytes`. A failure here leaves nothing to run or to tag a reply with.
+  // Parses and clears `bytes`. After a failure the request's tag is unknown, so the caller must
+  // fail the whole call instead of replying.
   absl::Status Parse(grpc::ByteBuffer& bytes);
-  // It copies what it keeps.
+  // Parses a uint8 tensor. Copies what it needs, so `bytes` may be freed afterwards.
   absl::Status Parse(const Tensor& bytes);
 
   uint64_t tag() const { return proto_.tag(); }
   bool is_cancel() const { return proto_.cancel(); }
-  // Whether it has an op that can wait for others, or one that does not run as a read.
+  // waits: whether any op can wait for other clients. writes: whether any op does not run as a
+  // read.
   bool waits() const {
     return HasOpThat([](const OpDef& def) { return def.waits; });
   }
@@ -48,12 +56,13 @@ class ExecuteRequest {
     return HasOpThat([](const OpDef& def) { return !def.runs_as_read(); });
   }
 
-  // The earlier of the request's own timeout and its call's `deadline`.
+  // Returns a cancellation that expires at the request's own timeout or at the call's `deadline`,
+  // whichever is earlier.
   std::shared_ptr<Cancellation> MakeCancellation(
       std::chrono::system_clock::time_point deadline) const;
 
-  // Calls `done` once, possibly before returning. This object need not live that long. `adjust`
-  // sees the ops before they run.
+  // Runs the ops and calls `done` once, either before returning or later on any thread. This object
+  // may be destroyed as soon as Run returns. `adjust`, if set, may change the ops before they run.
   void Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done,
            const std::function<void(OpList&)>& adjust = nullptr);
 

@@ -17,7 +17,7 @@ size_t PageSize(uint32_t asked) {
   return asked == 0 ? kLargest : std::min(asked, kLargest);
 }
 
-// A page token spells the last entry's name. No part of a name can hold this character.
+// A page token joins the last entry's container, name and kind. None can contain this separator.
 constexpr char kTokenSeparator[] = "\n";
 
 void DescribeArg(const ArgDef& arg, v1::ArgDef& proto) {

@@ -1,4 +1,5 @@
-// The replies of the native door that only describe things.
+// Builds the replies of the native RPCs that list and describe ops, containers and resources. The
+// functions that take a ResourceAdmin may block.
 #pragma once
 
 #include "absl/status/status.h"

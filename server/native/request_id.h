@@ -1,3 +1,4 @@
+// Converts the request ids by which the daemon recognizes retries.
 #pragma once
 
 #include <algorithm>
@@ -9,12 +10,13 @@
 
 namespace tensoryard {
 
-// An age that a client states, capped at some decades so that no clock overflows.
+// Converts a duration sent by a client, capped at about 35 years so that no clock overflows.
 inline std::chrono::microseconds FromMicros(uint64_t micros) {
   return std::chrono::microseconds(std::min(micros, uint64_t{1} << 50));
 }
 
-// No caller can name another's requests, and so get their results.
+// Validates a request id, and prefixes its client id with the name of the caller's token. A caller
+// therefore cannot get another caller's results by reusing that caller's ids.
 inline absl::StatusOr<RequestId> FromProto(const v1::RequestId& proto, const Access& caller) {
   constexpr size_t kMaxClientBytes = 32;
   if (proto.client().size() > kMaxClientBytes) {

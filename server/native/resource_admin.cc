@@ -11,7 +11,7 @@ class StoreHoldings final : public ResourceAdmin {
  public:
   explicit StoreHoldings(Store& store) : store_(store), manager_(store.manager()) {}
 
-  // The work takes resources' locks, which a large write may be holding.
+  // Runs as a long task, because `work` takes resources' locks, which a large write may be holding.
   void Run(std::function<absl::Status()> work, Callback<absl::Status> done) override {
     manager_.pool().ScheduleLong(
         "all listings", [work = std::move(work), done = std::move(done)] { done(work()); });
@@ -65,7 +65,8 @@ class StoreHoldings final : public ResourceAdmin {
   }
 
  private:
-  // Gives `done` the count of this attempt's deletion, or of an earlier attempt's.
+  // Runs `deletion` unless an earlier attempt with this `id` has already applied it. Either way,
+  // `done` gets the number of deleted resources.
   void DeleteOnce(const RequestId& id, const std::function<void(Origin, Done)>& deletion,
                   const Done& done) {
     manager_.ledger().Begin(id, [=, this](const absl::StatusOr<Receipt>& earlier) {

@@ -1,3 +1,4 @@
+// The interface behind the native RPCs that list, delete, configure, back up and restore resources.
 #pragma once
 
 #include <functional>
@@ -13,15 +14,18 @@ namespace tensoryard {
 
 class Store;
 
-// What the native door's calls other than ops are about: one daemon's store, or a whole cluster.
-// Thread-safe. The methods are as the Store's and the ResourceManager's of their names. Those that
-// give a result block, and so are for a call's own thread or for Run.
+// Administers either one daemon's store or a whole cluster, so that the RPC handlers need not know
+// which. The methods behave like their namesakes in Store and ResourceManager.
+//
+// Thread-safe. Methods that return their result may block, so call them from a blocking call's
+// thread or inside Run. Methods that take a callback do not block.
 class ResourceAdmin {
  public:
-  // `store` must outlive the result.
+  // Returns the admin of a single daemon. `store` must outlive it.
   static std::unique_ptr<ResourceAdmin> Of(Store& store);
   virtual ~ResourceAdmin() = default;
 
+  // Runs `work` on a thread that may block, and passes its status to `done`.
   virtual void Run(std::function<absl::Status()> work, Callback<absl::Status> done) = 0;
 
   virtual absl::StatusOr<ResourceInfo> Describe(const Handle& handle) = 0;
@@ -34,8 +38,8 @@ class ResourceAdmin {
                                                                     const std::string& after,
                                                                     size_t limit) = 0;
 
-  // Both apply once for each `id`. If they have to wait for other daemons, then not past
-  // `deadline`.
+  // Delete and ResetContainer apply at most once for each `id`. In a cluster, they wait for other
+  // daemons until `deadline` at most.
   virtual void Delete(const Handle& handle, const RequestId& id, Instant deadline,
                       ResourceManager::DeleteCallback done) = 0;
   virtual void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
@@ -49,7 +53,8 @@ class ResourceAdmin {
                                              const RequestId& id, storage::ByteSource& file,
                                              std::function<absl::Status()> check_wanted) = 0;
 
-  // Empty outside a cluster, where the others are FAILED_PRECONDITION. Only the last two block.
+  // Outside a cluster, cluster_name is empty and the other three return FAILED_PRECONDITION. Of
+  // these four, only Rebalance and Promote block.
   virtual std::string cluster_name() const { return ""; }
   virtual absl::StatusOr<v1::ClusterInfo> DescribeCluster() { return NotInCluster(); }
   virtual absl::Status Rebalance(const v1::RebalanceRequest&) { return NotInCluster(); }

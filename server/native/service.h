@@ -1,3 +1,4 @@
+// The native door: the gRPC service that tensoryard's own clients call.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,8 @@
 
 namespace tensoryard {
 
-// The native door: the tensoryard.v1.Tensoryard service. The references must outlive its server.
+// Returns the tensoryard.v1.Tensoryard service. `store`, `admin` and the objects that `backend`
+// refers to must outlive the gRPC server.
 std::unique_ptr<Service> MakeNativeService(Store& store, ResourceAdmin& admin,
                                            const Backend& backend);
 

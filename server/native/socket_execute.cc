@@ -11,11 +11,11 @@ namespace tensoryard {
 namespace {
 
 constexpr char kMethod[] = "ExecuteStream";
-// For a connection to show its token and start a request.
+// How long a new connection has to present its token and start a request.
 constexpr std::chrono::seconds kGreetingTime(5);
-// A request of up to this size needs no room in the buffers, so full ones do not stop it.
+// Requests up to this size do not count against Params::buffers, so they work when that is full.
 constexpr int64_t kSmallBytes = 16 << 10;
-// A larger one is copied and parsed on the pool, so that it holds up no small one.
+// Requests above this size are copied and parsed on the pool, so that they delay no small request.
 constexpr int64_t kLargeBytes = 16 << 20;
 
 }  // namespace
@@ -50,7 +50,8 @@ bool SocketExecute::Step() {
   }
   const Backend& backend = params_.backend;
   const absl::Status entered = must_enter ? backend.calls.Enter(*this) : absl::OkStatus();
-  if (must_enter && backend.gate.phase() == Phase::kStopping) Stop();  // It may have missed that.
+  // The call may have entered just after OpenCalls::StopAll ran.
+  if (must_enter && backend.gate.phase() == Phase::kStopping) Stop();
   if (!entered.ok()) access = entered;
   if (bytes && bytes->size() > kLargeBytes) {
     backend.manager.pool().ScheduleLong(
@@ -78,7 +79,7 @@ absl::StatusOr<Tensor> SocketExecute::MakeRoom(int64_t bytes) {
   if (bytes > backend.max_message_bytes)
     return MessageTooLarge("request", bytes, backend.max_message_bytes);
   if (bytes <= kSmallBytes) return Tensor::Allocate(DType::kUint8, {bytes});
-  NoteSending(bytes);  // It has as long to arrive as a reply has to leave.
+  NoteSending(bytes);  // A request gets as long to arrive as a reply gets to be read.
   return Tensor::Allocate(DType::kUint8, {bytes}, {.budget = &params_.buffers});
 }
 
@@ -91,7 +92,7 @@ void SocketExecute::Run(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
   Watch();
 }
 
-// Unless it fails, Finish follows, on any thread.
+// Parses and starts a request. If this returns OK, Finish is called once, on any thread.
 absl::Status SocketExecute::Start(Tensor bytes, const absl::StatusOr<AccessPtr>& access) {
   TY_RETURN_IF_ERROR(access.status());
   ExecuteRequest request(params_.backend, *access);
@@ -115,7 +116,8 @@ void SocketExecute::Finish(const ExecuteRequest::Reply& reply) {
   if (is_replying_) NoteSending(reply.message->Length());
   Settle(is_replying_ ? call_.Send(*reply.message) : absl::OkStatus());
   if (is_replying_ && !has_ended_) NoteUnread(reply.message->Length());
-  reply.message->Clear();  // Before the next request can find its tensors still held.
+  // Release the reply's tensors before the next request can arrive and find them still held.
+  reply.message->Clear();
   Watch();
 }
 
@@ -168,7 +170,7 @@ void SocketExecute::Settle(const absl::Status& status) {
     has_ended_ = true;
     call_.DiscardUnsent();
     NoteUnread(0);
-    shutdown(socket_, SHUT_RDWR);  // That makes an event.
+    shutdown(socket_, SHUT_RDWR);  // Triggers an epoll event, whose Step reports the end.
   }
   if (running_ && running_->cancellation != nullptr &&
       (has_ended_ || (is_stopping_ && running_->waits))) {

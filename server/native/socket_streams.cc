@@ -19,7 +19,8 @@ SocketStreams::SocketStreams(const Backend& backend, int64_t buffer_bytes,
       params_{backend, buffers_, patience, epoll_create1(EPOLL_CLOEXEC)},
       closing_(eventfd(0, EFD_CLOEXEC)) {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = closing_}};
-  if (epoll_ctl(params_.epoll, EPOLL_CTL_ADD, closing_, &event) != 0) return;  // gRPC serves all.
+  // Without epoll, start no threads. Adopt then leaves every connection to gRPC.
+  if (epoll_ctl(params_.epoll, EPOLL_CTL_ADD, closing_, &event) != 0) return;
   threads_.resize(MachineThreadCount());
   for (std::jthread& thread : threads_) thread = std::jthread([this] { Work(); });
 }
@@ -65,7 +66,8 @@ std::vector<std::shared_ptr<SocketExecute>> SocketStreams::All() {
   return all;
 }
 
-// It takes one event at a time, and leaves the others to threads that are free.
+// Each thread takes one event at a time, so that a slow request delays no event that an idle thread
+// could handle.
 void SocketStreams::Work() {
   for (epoll_event event = {};;) {
     if (epoll_wait(params_.epoll, &event, 1, -1) != 1) continue;
@@ -78,7 +80,8 @@ void SocketStreams::Work() {
     lock.unlock();
     if (call->Step()) continue;
     const std::lock_guard ending(mu_);
-    calls_.erase(socket);  // It is still this call's, which closes it.
+    // `call` keeps the descriptor open, so no new connection can have reused it.
+    calls_.erase(socket);
     one_has_ended_.notify_all();
   }
 }

@@ -1,3 +1,4 @@
+// A faster transport for ExecuteStream, which bypasses the gRPC library.
 #pragma once
 
 #include <chrono>
@@ -12,21 +13,25 @@
 
 namespace tensoryard {
 
-// Serves the connections that our clients open for one ExecuteStream call each, with a thread for
-// each core. One thread reads a request, runs it and writes the reply, where gRPC would hand it
-// between two. gRPC can serve these connections too. Thread-safe.
+// Serves the connections that tensoryard's clients open for a single ExecuteStream call, each as a
+// SocketExecute. There is one epoll thread for each core. A single thread reads a short request,
+// runs it and writes the reply, whereas gRPC would hand it between two threads. The protocol is
+// plain gRPC, so the gRPC library serves any connection that Adopt declines. Thread-safe.
 class SocketStreams {
  public:
-  // Requests that are still arriving may take `buffer_bytes`, and the connections as much again. A
-  // client that answers no ping is dropped after `patience`.
+  // Requests that are still arriving may use `buffer_bytes` in all. The number of connections is
+  // limited to one for each 64 KiB of `buffer_bytes`. A client that is silent and answers no ping
+  // is dropped after `patience`.
   SocketStreams(const Backend& backend, int64_t buffer_bytes, std::chrono::milliseconds patience);
   // Cancels the calls, and waits for ops that are running.
   ~SocketStreams();
 
-  // Takes `socket` if it starts such a call and there is room for one more.
+  // Takes ownership of `socket` and returns true if its first bytes announce such a call and the
+  // connection limit allows it.
   bool Adopt(int socket);
-  // Pings and drops silent clients. For several times a second.
+  // Pings silent clients, and drops dead ones. Call several times a second.
   void Sweep();
+  // Blocks until all connections have ended, or until `deadline`.
   void AwaitEnd(std::chrono::system_clock::time_point deadline);
 
  private:
@@ -35,10 +40,11 @@ class SocketStreams {
 
   MemoryBudget buffers_;
   const SocketExecute::Params params_;
-  const int closing_;  // An eventfd, which ends the threads.
+  const int closing_;  // An eventfd that tells the threads to exit.
   std::mutex mu_;
   std::condition_variable one_has_ended_;
-  // By socket. An event may outlast its call, which costs the socket's next one an idle step.
+  // Keyed by descriptor. A stale event may reach a new call that reuses the descriptor, which only
+  // costs that call a Step with nothing to do.
   absl::flat_hash_map<int, std::shared_ptr<SocketExecute>> calls_;
   std::vector<std::jthread> threads_;
 };
