@@ -1,3 +1,4 @@
+// The counters of calls and ops behind the metrics and the status page.
 #pragma once
 
 #include <array>
@@ -14,7 +15,7 @@ namespace tensoryard {
 // Counts calls and ops since the daemon started, and logs the slow ops. Thread-safe.
 class Activity final : public OpObserver {
  public:
-  // The upper ends of the latency buckets, in seconds. One more has the rest.
+  // The upper bounds of the latency histogram's bins, in seconds. A final bin holds slower ops.
   static constexpr std::array kLatencyBounds = {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4,
                                                 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,  0.05,
                                                 0.1,  0.25,   1.0,  10.0, 60.0};
@@ -29,18 +30,19 @@ class Activity final : public OpObserver {
   };
   using CallCounts = std::map<std::pair<absl::string_view, absl::StatusCode>, uint64_t>;
 
-  // An op is slow from `slow` on, unless that is 0 or the op waits by its nature.
+  // An op that takes at least `slow` counts as slow, unless it is declared with Waits. A `slow` of
+  // 0 turns this off.
   explicit Activity(std::chrono::nanoseconds slow);
 
   void OnOp(const OpCall& call, const absl::Status& status, std::chrono::nanoseconds took) override;
-  // `method` must be a literal.
+  // Counts a call, admitted or not. `method` is kept, so it must be a string literal.
   void OnCall(absl::string_view method, absl::StatusCode admission);
-  // For one that ends with an error, whether or not it was let in.
+  // Counts a call that ended with an error, whether or not it was admitted.
   void OnCallError(absl::string_view method, absl::StatusCode code);
-  // For a request of which no op has run, since it was malformed or too large.
+  // Counts a request that was refused before any op ran, because it was malformed or too large.
   void OnBadRequest() { ++bad_requests_; }
 
-  // Of those that have run, by name.
+  // Returns the counts of the ops that have run at least once, sorted by name.
   std::vector<std::pair<const OpDef*, Counts<uint64_t>>> ops() const;
   CallCounts calls() const;
   CallCounts call_errors() const;
@@ -51,7 +53,8 @@ class Activity final : public OpObserver {
   void LogSlow(const OpCall& call, const absl::Status& status, double seconds);
 
   const std::chrono::nanoseconds slow_;
-  absl::node_hash_map<const OpDef*, Counts<std::atomic<uint64_t>>> ops_;  // Its keys are fixed.
+  // Needs no lock: the constructor adds all keys.
+  absl::node_hash_map<const OpDef*, Counts<std::atomic<uint64_t>>> ops_;
   std::atomic<uint64_t> slow_ops_ = 0;
   std::atomic<uint64_t> bad_requests_ = 0;
 
@@ -59,7 +62,7 @@ class Activity final : public OpObserver {
   CallCounts calls_ ABSL_GUARDED_BY(mu_);
   CallCounts call_errors_ ABSL_GUARDED_BY(mu_);
   Instant second_start_ ABSL_GUARDED_BY(mu_);
-  int slow_lines_ ABSL_GUARDED_BY(mu_) = 0;  // Since then.
+  int slow_lines_ ABSL_GUARDED_BY(mu_) = 0;  // Slow ops since second_start_.
 };
 
 }  // namespace tensoryard

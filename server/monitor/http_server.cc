@@ -22,7 +22,8 @@ std::string AuthorizationOf(MHD_Connection* connection) {
                              : Lookup(connection, MHD_HEADER_KIND, "Authorization");
 }
 
-// The handshake lets a client without one in, since a kubelet's probes have none.
+// Checked for each request. The handshake accepts clients without a certificate, since a kubelet's
+// probes have none.
 bool HasTrustedCertificate(MHD_Connection* connection) {
   auto* session = static_cast<gnutls_session_t>(
       MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session);
@@ -55,7 +56,8 @@ MHD_Result Send(MHD_Connection* connection, HttpResponse answer) {
 }  // namespace
 
 struct HttpCallbacks {
-  // Answering at the headers closes the connection afterwards, so no body is ever read.
+  // libmicrohttpd calls this once the headers have arrived. Answering right away makes it close the
+  // connection afterwards, so no request body is ever read.
   static MHD_Result Answer(void* data, MHD_Connection* connection, const char* path,
                            const char* method, const char*, const char*, size_t*, void**) {
     const HttpServer& server = *static_cast<const HttpServer*>(data);

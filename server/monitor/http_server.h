@@ -1,3 +1,4 @@
+// A small HTTP server on libmicrohttpd, for --http.
 #pragma once
 
 #include <functional>
@@ -15,11 +16,13 @@ namespace tensoryard {
 
 struct HttpRequest {
   std::string path;
-  std::function<std::string(const char* name)> argument;  // Of the query; empty if absent.
+  // Returns a query parameter, or "" if it is absent.
+  std::function<std::string(const char* name)> argument;
   std::string host;
-  // A password of Basic authentication, which is what a browser can send, comes as a bearer token.
+  // The Authorization header. Browsers can only send Basic authentication, so its password is
+  // rewritten as "Bearer PASSWORD".
   std::string authorization;
-  bool lacks_certificate = false;  // That mutual TLS asks for.
+  bool lacks_certificate = false;  // Mutual TLS is on, and the client sent no trusted certificate.
 };
 
 struct HttpResponse {
@@ -28,7 +31,8 @@ struct HttpResponse {
   std::string content_type = "text/plain; charset=utf-8";
 };
 
-// Answers GET and HEAD. Each connection has a thread, so the handler may block.
+// Answers GET and HEAD requests with a handler. Each connection has its own thread, so the handler
+// may block and must be thread-safe.
 class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
@@ -37,14 +41,14 @@ class HttpServer {
   static constexpr unsigned kMaxConnectionsOfPeer = 32;
   static constexpr unsigned kIdleSeconds = 10;
 
-  // `tls` may be null.
+  // Fails if `address` cannot be bound. A null `tls` means plain HTTP.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
                                                            std::shared_ptr<const TlsFiles> tls,
                                                            Handler handler);
   // Waits for the handlers that are running.
   ~HttpServer();
 
-  // With the port that was really bound.
+  // The address with the port that was actually bound.
   const std::string& address() const { return address_; }
 
  private:

@@ -16,7 +16,7 @@ using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 class Families {
  public:
-  // Starts a family, whose name tells its type.
+  // Starts a metric family. The suffix of `name` decides its type.
   Families& Of(const std::string& name, std::string help) {
     using enum prometheus::MetricType;
     const auto type = name.ends_with("_total")              ? Counter

@@ -1,3 +1,4 @@
+// The body of /metrics.
 #pragma once
 
 #include <string>
@@ -6,7 +7,8 @@
 
 namespace tensoryard {
 
-// In Prometheus's text format. No client can add a label's value.
+// Returns the metrics in Prometheus's text format, with only the quotas that `access` may read. No
+// label's value comes from a client, so clients cannot multiply the series.
 std::string MetricsText(const Monitored& daemon, const Access& access);
 
 }  // namespace tensoryard

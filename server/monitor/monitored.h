@@ -1,3 +1,4 @@
+// The view of the daemon that the HTTP handlers share.
 #pragma once
 
 #include <string>
@@ -10,7 +11,7 @@
 
 namespace tensoryard {
 
-// The parts of the daemon that its metrics and its status page tell of.
+// The parts of the daemon that the metrics and the status page report on.
 struct Monitored {
   Store& store;
   DatasetEngine& datasets;
@@ -19,10 +20,11 @@ struct Monitored {
   const OpenCalls& calls;
   std::vector<const WatchedFiles*> secrets;
   ResourceAdmin& admin;
-  const std::atomic<bool>& is_ready;  // False in a cluster until it has caught up.
+  // In a cluster, false until the daemon has caught up with its shard.
+  const std::atomic<bool>& is_ready;
   std::chrono::system_clock::time_point started = std::chrono::system_clock::now();
 
-  // The quotas that `access` may know of.
+  // Returns the quotas whose containers `access` may read.
   std::vector<const MemoryBudget*> QuotasFor(const Access& access) const {
     std::vector<const MemoryBudget*> visible;
     for (const auto& quota : store.manager().budget().quotas()) {

@@ -1,3 +1,4 @@
+// Maps the paths of --http to the health checks, the metrics and the status page.
 #pragma once
 
 #include "server/monitor/http_server.h"
@@ -5,8 +6,9 @@
 
 namespace tensoryard {
 
-// What --http serves. With `is_local` it answers only under the machine's own names, so that no web
-// site can read it by pointing a name of its own at the loopback address.
+// Answers one request. /healthz and /readyz need no token. With `is_local`, all other paths require
+// the Host header to be localhost or an IP address. That prevents DNS rebinding, in which a web
+// site points its own name at the loopback address to read the page.
 HttpResponse Route(const Monitored& daemon, bool is_local, const HttpRequest& request);
 
 }  // namespace tensoryard

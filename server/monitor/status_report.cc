@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// They bound what a page that is left open costs the daemon.
+// These limits bound the work that an open status page causes with each refresh.
 constexpr size_t kMaxContainers = 100;
 constexpr size_t kMaxResources = 500;
 constexpr int kMaxDetailed = 24;
@@ -38,7 +38,7 @@ Json AttrsJson(const Attrs& attrs) {
   return json;
 }
 
-// Runs ops as any client with these rights would.
+// Reads the details of a resource by running ordinary ops with the viewer's rights.
 class Inspector {
  public:
   Inspector(ResourceManager& manager, DatasetEngine* datasets, AccessPtr access)
@@ -114,7 +114,7 @@ void AddResources(const Monitored& daemon, const AccessPtr& access, const std::s
     json["bytes"] = info.bytes;
     json["spec"] = AttrsJson(info.spec);
     json["state"] = AttrsJson(info.state);
-    // One that has been deleted meanwhile goes without.
+    // A resource that was deleted since the listing gets an empty list of details.
     if (info.handle.kind == "dataset" && ++detailed <= kMaxDetailed) {
       json["jobs"] = inspector.Jobs(info).value_or(Json::array());
     } else if (info.handle.kind == "quantile_stream" &&

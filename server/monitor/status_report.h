@@ -1,3 +1,4 @@
+// The data behind the status page.
 #pragma once
 
 #include <string>
@@ -6,8 +7,9 @@
 
 namespace tensoryard {
 
-// The JSON that the status page draws, which is private to the two. It has what `access` may read,
-// of one container unless that is empty. It blocks, and is for a daemon that has recovered.
+// Returns the JSON that the status page draws. Its format is no public API. It lists only the
+// containers and resources that `access` may read, and only the resources of `container` unless
+// that is empty. Blocks. Call only after recovery.
 std::string StatusReport(const Monitored& daemon, const AccessPtr& access,
                          const std::string& container);
 
