@@ -1,3 +1,4 @@
+// Outgoing calls of the tf.data service's protocol.
 #pragma once
 
 #include <string>
@@ -7,13 +8,15 @@
 
 namespace tensoryard {
 
-// Registers at another daemon or at TensorFlow's dispatcher, by the tf.data service's protocol.
+// Registers a dataset at another daemon or at a TensorFlow dispatcher on a client's behalf.
+// CheckAllowed accepts only the addresses of --allow-dial.
 class TfDataDialer final : public Dialer {
  public:
   // Each of `allowed` is HOST:PORT or HOST:*.
   explicit TfDataDialer(std::vector<std::string> allowed) : allowed_(std::move(allowed)) {}
 
-  // Before any other call: where the daemon listens, or what it advertises.
+  // Records an address at which this daemon listens, or which it advertises. Not thread-safe: call
+  // it during startup, before the other methods.
   void AddOwnAddress(const std::string& address);
 
   bool IsOwnAddress(const std::string& address) const override;

@@ -21,7 +21,7 @@ namespace {
 
 namespace tf = tensorflow::data;
 
-// TensorFlow's client insists on the very version that it has.
+// TensorFlow's client refuses any version other than its own.
 constexpr int64_t kProtocolVersion = 9;
 constexpr int kShardingOff = 0;
 constexpr int kShardingDynamic = 1;
@@ -29,8 +29,8 @@ constexpr int kCompressionOff = 1;
 
 using Shared = TfDataDoor::Shared;
 
-// All of a door's callers have the same rights, so the ids of jobs and clients that follow from
-// this need no further check.
+// Checks the caller's right to the request's dataset, and returns its hash slot. All of a door's
+// callers have equal rights, so later calls that carry a job's or a client's id need no check.
 template <auto kId, Right kRight = Right::kRead, typename Request>
 absl::StatusOr<int> HashSlotOfDataset(const Access& access, const Request& request) {
   const Handle name = DatasetEngine::NameOf((request.*kId)());
@@ -108,7 +108,8 @@ class Dispatcher final : public RoutedService {
     return absl::OkStatus();
   }
 
-  // The map that compresses was left out when the graph was compiled.
+  // Tells the client not to decompress: the daemon drops the compressing map when it compiles a
+  // graph.
   absl::Status DisableCompressionAtRuntime(UnaryCall&, const tf::DatasetId& request,
                                            tf::CompressionReply& reply) {
     TY_ASSIGN_OR_RETURN(const std::string bytes, MetadataOf(request.id()));
@@ -120,7 +121,7 @@ class Dispatcher final : public RoutedService {
   }
 
   absl::Status GetOrCreateJob(UnaryCall&, const tf::JobRequest& request, tf::JobId& reply) {
-    // With one worker, the two modes are the same.
+    // With only one worker, OFF and DYNAMIC sharding behave alike.
     const int sharding = request.mode().sharding();
     if (sharding != kShardingOff && sharding != kShardingDynamic) {
       return absl::UnimplementedError(
@@ -152,7 +153,8 @@ class Dispatcher final : public RoutedService {
   absl::Status ClientHeartbeat(UnaryCall&, const tf::ClientId& request, tf::Heartbeat& reply) {
     TY_ASSIGN_OR_RETURN(const auto iteration, shared_->iterations.IterationOf(request.id()));
     reply.set_is_finished(iteration->is_finished);
-    // No client has this id.
+    // List a second, empty task beside the client's own. Its id is a bare hash slot, which is no
+    // client's id.
     const int64_t idle_task = Iterations::SlotOf(request.id());
     for (const int64_t id : {request.id(), idle_task}) {
       tf::Heartbeat::Task& task = *reply.add_tasks();
@@ -161,8 +163,8 @@ class Dispatcher final : public RoutedService {
       tf::Heartbeat::Server& server = *task.add_servers();
       server.set_protocol("grpc");
       server.set_address(shared_->advertised);
-      // A client that has passed over such a task ends at the last element, and not up to a
-      // second later at its next heartbeat.
+      // A client that has skipped a task with this tag stops right at the last element, instead of
+      // up to a second later at its next heartbeat.
       if (id == idle_task) task.add_worker_tags("COLOCATED");
     }
     return absl::OkStatus();
@@ -184,7 +186,8 @@ class Dispatcher final : public RoutedService {
   const std::shared_ptr<Shared> shared_;
 };
 
-// It has left its run, and so goes out even at the memory limit.
+// Encodes an ElementReply. It may overdraw the budget: the element has already been taken from its
+// pass, and would be lost if this failed.
 void EncodeElement(const Element& element, MemoryBudget& budget, grpc::ByteBuffer& reply) {
   constexpr int kComponent = tf::ElementReply::Element::kComponentsFieldNumber;
   std::vector<FramedTensor> components;
@@ -207,7 +210,7 @@ class Worker final : public RoutedService {
   }
 
  private:
-  // A client's task has its own id.
+  // A task's id is its client's id. The empty task of ClientHeartbeat ends at once.
   absl::Status GetElement(UnaryCall& call, const tf::ElementRequest& request,
                           tf::ElementReply& reply) {
     reply.set_is_end(true);

@@ -1,3 +1,4 @@
+// The door for TensorFlow's tf.data service clients.
 #pragma once
 
 #include <memory>
@@ -11,12 +12,14 @@ namespace tensoryard {
 
 class DatasetEngine;
 
-// The tf.data service's dispatcher and its one worker. In a cluster, those of a dataset are at the
-// primary of its slot.
+// Implements the tf.data service's dispatcher and its only worker on the DatasetEngine. In a
+// cluster, the calls for a dataset are forwarded to the primary that serves the dataset's hash
+// slot. All services made by one door share its jobs. Thread-safe.
 class TfDataDoor {
  public:
-  // Once their gate lets calls in, the services tell clients to dial `advertised`. The references
-  // must outlive their servers. All callers have the same `folders`, through whichever daemon.
+  // The dispatcher gives clients `advertised` as the worker's address; the string may still change
+  // until the gate admits calls. `engine` and `advertised` must outlive the gRPC servers. `folders`
+  // are the folders that pipelines may read, for every caller and for forwarded calls too.
   TfDataDoor(DatasetEngine& engine, const std::string& advertised, int64_t max_message_bytes,
              Folders folders);
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kMaxJobNameBytes = 4096;
 
-// Random, so that a client from before a restart meets no other's.
+// Ids are random, so that an id from before a restart does not match a new job or client.
 int64_t NewIdFor(const Handle& dataset) {
   return static_cast<int64_t>((NewId() >> 12) + 1) * kHashSlotCount + HashSlotOfName(dataset);
 }
@@ -57,7 +57,8 @@ absl::StatusOr<int64_t> Iterations::Join(int64_t job_id, int64_t repetition) {
     ++iteration_count_;
     iteration = std::make_shared<Iteration>();
     iteration->dataset = job.dataset;
-    // As in the stock service, each epoch starts afresh: only a shuffle without a seed changes.
+    // As in TensorFlow's own service, each epoch starts afresh, so only an unseeded shuffle differs
+    // between epochs.
     iteration->cursor = std::make_shared<Cursor>(Cursor{NewIdFor(job.dataset), {.seed = NewId()}});
   }
   ++job.clients;

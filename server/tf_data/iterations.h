@@ -1,3 +1,4 @@
+// The tf.data dispatcher's record of who is reading which dataset.
 #pragma once
 
 #include <atomic>
@@ -10,34 +11,41 @@
 
 namespace tensoryard {
 
-// The jobs of TensorFlow's clients, and their iterations. None is stored: such a client cannot
-// acknowledge, so there is no telling what it has used. Thread-safe.
+// Tracks the tf.data service's jobs, iterations and clients. A job reads one dataset, and is shared
+// by all callers that give its name. An iteration is one epoch of a job, whose elements are divided
+// among its clients. A client is one TensorFlow iterator.
+//
+// Nothing here survives a restart: TensorFlow's clients cannot acknowledge elements, so the daemon
+// cannot know which ones they have used. Unknown ids give NOT_FOUND, and more than kMaxEntries
+// jobs, iterations and clients give RESOURCE_EXHAUSTED. Thread-safe.
 class Iterations {
  public:
   static constexpr size_t kMaxEntries = 100'000;
-  // A named job is remembered this long after its last call, so that a latecomer gets no element
-  // twice.
+  // A named job without clients is remembered for kJobMemory, so that a late client does not get
+  // the elements again. A silent client is remembered for kClientMemory.
   static constexpr std::chrono::hours kJobMemory{1};
   static constexpr std::chrono::hours kClientMemory{24};
 
   // One epoch, which its clients share.
   struct Iteration {
-    Handle dataset;  // Pinned.
+    Handle dataset;  // Pinned to one incarnation, so it never names a re-created dataset.
     std::shared_ptr<Cursor> cursor;
     std::atomic<bool> is_finished = false;
-    int64_t clients = 0;  // Guarded by the lock of Iterations.
+    int64_t clients = 0;  // Guarded by Iterations::mu_.
   };
   using IterationPtr = std::shared_ptr<Iteration>;
 
-  // Each id of a job or a client tells its dataset's slot, and is above all slots.
+  // Returns the hash slot of the dataset behind a job's or a client's id, which is in the id's low
+  // bits. Real ids are at least kHashSlotCount, so none equals its own hash slot.
   static int SlotOf(int64_t id) { return id & (kHashSlotCount - 1); }
 
   explicit Iterations(DatasetEngine& engine) : engine_(engine) {}
 
-  // Callers with one `name` share a job, whose first dataset stands for as long as it exists.
+  // Returns the id of the job called `name`, or of a new job. An existing job keeps the dataset
+  // that it was opened with, and is replaced if that dataset has been deleted.
   absl::StatusOr<int64_t> OpenJob(const Handle& dataset, int sharding,
                                   const std::optional<std::string>& name);
-  // Gives a new client's id.
+  // Adds a client to the job's iteration number `repetition`, and returns the client's id.
   absl::StatusOr<int64_t> Join(int64_t job, int64_t repetition);
   absl::StatusOr<IterationPtr> IterationOf(int64_t client);
   void Release(int64_t client);
@@ -57,7 +65,7 @@ class Iterations {
     Instant last_use = Now();
   };
 
-  // Forgets what has expired, and fails if there is no room for more.
+  // Forgets expired clients and jobs, and fails if kMaxEntries is still reached.
   absl::Status MakeRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void EraseJob(int64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
