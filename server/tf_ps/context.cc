@@ -8,7 +8,7 @@ namespace tensoryard::tf_ps {
 namespace {
 
 constexpr size_t kMaxCompiledFunctions = 4096;
-// Covers a handle's names too.
+// The memory charged for each kept value, which is enough for a handle's names too.
 constexpr int64_t kValueBytes = 512;
 
 std::string DeviceOf(const eager::Placement& placement) {
@@ -51,7 +51,8 @@ absl::Status Context::SetCluster(const eager::Placement& placement, const Caller
     for (const auto& [task, address] : job.addresses())
       cluster->addresses.emplace(std::pair(job.name(), task), Truncate(address, kMaxAddressBytes));
   }
-  order_->SetShared(cluster->addresses.size() > 2);  // The client is a task too.
+  // Two tasks are just the client and this daemon.
+  order_->SetShared(cluster->addresses.size() > 2);
   const MutexLock lock(mu_);
   cluster_ = std::move(cluster);
   return absl::OkStatus();

@@ -1,3 +1,4 @@
+// The daemon's state for one eager TensorFlow program.
 #pragma once
 
 #include <memory>
@@ -13,10 +14,16 @@ namespace tensoryard::tf_ps {
 
 namespace eager = tensorflow::eager;
 
-// What the daemon holds for one eager program, its workers included. Thread-safe.
+// An eager context, which a program's client and workers share. It holds the outputs of earlier ops
+// by op id and output index, the program's functions, the addresses of its tasks, and a Workspace.
+// A "view" is TensorFlow's number for a version of the task list; it rises when the client updates
+// its cluster.
+//
+// Lanes run the context's enqueued ops, and RunComponent runs this task's part of a function that
+// spans tasks. Thread-safe.
 class Context : public std::enable_shared_from_this<Context> {
  public:
-  // It must be closed before it is destroyed.
+  // Close must be called before destruction.
   Context(const Host& host, const eager::ContextRequest& request);
 
   Workspace& workspace() const { return *workspace_; }
@@ -26,25 +33,26 @@ class Context : public std::enable_shared_from_this<Context> {
   void SetView(uint64_t view_id) { view_id_ = view_id; }
   absl::Status SetCluster(const eager::Placement& placement, const Caller& caller);
 
-  // Without a `step_id`, its transfers are those of eager ops.
+  // Without a `step_id`, the step sends and receives under the context's id, as eager ops do.
   std::shared_ptr<Step> NewStep(Caller caller, std::optional<int64_t> step_id,
                                 std::function<void()> on_wait = nullptr);
 
-  // Fails also if there is no room to keep the op's outputs.
+  // Decodes or looks up the op's inputs. Also fails if there is no memory to keep its outputs.
   absl::StatusOr<GraphValues> InputsOf(const eager::Operation& operation) const;
-  // An op that takes a value that is an error fails with it.
+  // Stores an op's output. If `value` is an error, any op that uses it fails with that error.
   void Keep(int64_t op_id, int32_t index, absl::StatusOr<GraphValue> value);
   void Release(const eager::Output& output);
 
-  // A streaming client would lose the error of an op without outputs, so the first is held until
-  // something can carry it.
+  // Keeps the first error for TakeError. A streaming client ignores the failure of an op without
+  // outputs, so a later call must report it.
   void HoldError(const absl::Status& status);
-  // It is an error unless the client goes on to another view, for which it cuts its stream itself.
+  // Records that a stream of ops was cut off during view `view_id`. TakeError reports DATA_LOSS
+  // unless the view has changed since, because a client cuts its own stream when it changes views.
   void NoteBrokenStream(uint64_t view_id);
   absl::Status TakeError();
 
-  // Calls `done` once, having left a ComponentReply in `reply` unless it failed. The references
-  // must last until then.
+  // Runs this task's part of a function, after the ops with lower ids. Calls `done` once; on
+  // success `reply` holds a ComponentReply. The references must stay valid until then.
   void RunComponent(const eager::ComponentCall& call, Caller caller,
                     const Cancellation& cancellation, grpc::ByteBuffer& reply,
                     Callback<absl::Status> done);
@@ -76,7 +84,8 @@ class Context : public std::enable_shared_from_this<Context> {
 };
 using ContextPtr = std::shared_ptr<Context>;
 
-// Roughly the bytes that decoding its tensors touches.
+// Estimates the bytes that decoding the op's tensors touches, for Host::Run. An op with a function
+// attribute always counts as too large to run inline.
 int64_t CostOf(const eager::Operation& operation);
 
 }  // namespace tensoryard::tf_ps

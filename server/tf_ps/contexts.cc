@@ -46,7 +46,8 @@ absl::StatusOr<ContextPtr> Contexts::Find(uint64_t id) const {
 
 void Contexts::Close(const eager::ContextId& request) {
   const absl::StatusOr<ContextPtr> found = Find(request.context_id());
-  // After a restart, a client makes a context under its old id, and then closes the old view.
+  // After the daemon restarts, a client re-creates its context under the old id and then closes the
+  // old view. That must not close the new context.
   if (found.ok() && (*found)->view_id() <= request.view_id())
     CloseIf([&](const Context& context) { return &context == found->get(); });
 }

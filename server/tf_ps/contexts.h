@@ -1,3 +1,4 @@
+// The registry of eager contexts.
 #pragma once
 
 #include "server/tf_ps/context.h"
@@ -14,10 +15,11 @@ class Contexts {
 
   const Host& host() const { return host_; }
 
-  // It takes the place of any with the same id.
+  // Closes and replaces any context with the requested id.
   absl::StatusOr<ContextPtr> Create(const eager::ContextRequest& request, const Caller& caller);
   absl::StatusOr<ContextPtr> Update(const eager::ContextUpdate& request, const Caller& caller);
-  // Counts as a use. ABORTED, which tells the client to connect again, if there is none.
+  // Returns the context and resets its idle time. An unknown id gives ABORTED, which tells the
+  // client to reconnect.
   absl::StatusOr<ContextPtr> Find(uint64_t id) const;
   void Close(const eager::ContextId& request);
   void CloseExpired();

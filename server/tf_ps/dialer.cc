@@ -19,10 +19,11 @@ absl::StatusOr<std::string> Dialer::Choose(const Route& route) const {
     return Invalid("a task's address must be HOST:PORT, got %s", Quote(route.address));
   const std::string host = HostOf(route.address);
   const std::string port = route.address.substr(host.size());
-  // A client that the cluster does not list calls itself localhost, wherever it is.
+  // A client that its cluster does not list calls itself localhost, so dial the host it called
+  // from.
   if (host == "localhost" || IsWildcard(route.address)) return route.creator + port;
   if (IsListed(route.address, options_.allowed)) return route.address;
-  // The address that was checked is dialled, since a name may resolve to another next time.
+  // Dial the IP address that was checked, since the name could resolve differently next time.
   for (const sockaddr_storage& each : Resolve(route.address)) {
     const std::string ip = NumericHost(each);
     if (ip == route.caller || ip == route.creator) return ip + port;
@@ -55,7 +56,8 @@ void Dialer::Pull(const Route& route, int64_t step_id, const std::string& key,
   request.set_step_id(step_id);
   request.set_key(key);
   Done answered = [this, route, done = std::move(done)](absl::StatusOr<grpc::ByteBuffer*> bytes) {
-    // The task may come back at once, and at another address.
+    // The task was unreachable. Forget the connection, since the task may restart at once and at
+    // another IP address.
     if (absl::IsFailedPrecondition(bytes.status())) {
       const MutexLock lock(mu_);
       connections_.erase(route);

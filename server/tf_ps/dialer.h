@@ -1,3 +1,4 @@
+// Fetches tensors from other TensorFlow tasks with their RecvTensor RPC.
 #pragma once
 
 #include <map>
@@ -9,12 +10,13 @@
 
 namespace tensoryard::tf_ps {
 
-// Pulls over the network. Clients supply the addresses, so it dials only their own hosts and what
-// the operator allows. No pull may be under way when it is destroyed.
+// The Puller that uses the network, with one cached connection for each route. Clients supply the
+// tasks' addresses, so it dials only those clients' own hosts and the addresses that the operator
+// allows. Thread-safe. No pull may be in progress when it is destroyed.
 class Dialer final : public Puller {
  public:
   struct Options {
-    StringList allowed;  // Each HOST:PORT or HOST:*.
+    StringList allowed;  // From --allow-dial: each HOST:PORT or HOST:*.
     bool allows_loopback = false;
     int64_t max_message_bytes = 0;
     std::shared_ptr<grpc::ResourceQuota> quota;
@@ -32,7 +34,7 @@ class Dialer final : public Puller {
     Instant last_use;
   };
 
-  // What to dial, or PERMISSION_DENIED. It may wait for a name server.
+  // Returns the address to dial for `route`, or PERMISSION_DENIED. May block on DNS.
   absl::StatusOr<std::string> Choose(const Route& route) const;
   absl::StatusOr<std::shared_ptr<const RemoteServer>> Connect(const Route& route);
 

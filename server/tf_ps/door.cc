@@ -88,7 +88,8 @@ class EagerService final : public Service {
 
   absl::Status Enqueue(UnaryCall& call, const eager::Batch& batch, eager::BatchReply& reply) {
     const auto lane = std::make_shared<Lane>(state_.contexts, CallerOf(call), /*is_stream=*/false);
-    // The others free memory or take no time, and go on at the limit of open calls.
+    // Only a batch that runs ops counts as an open call. Other items free memory or are quick, so
+    // they must work even at --max-streams.
     if (std::ranges::any_of(batch.items(), &eager::Item::has_run)) {
       TY_ASSIGN_OR_RETURN(const auto cancellation, OpenWait(call));
       lane->AbandonOn(*cancellation);
@@ -97,7 +98,7 @@ class EagerService final : public Service {
     return call.Later();
   }
 
-  // An op is answered only once it has run.
+  // There is nothing to wait for, since an op is answered only after it has run.
   absl::Status WaitQueueDone(UnaryCall&, const eager::ContextId& request, Nothing&) {
     TY_ASSIGN_OR_RETURN(const ContextPtr context, state_.contexts.Find(request.context_id()));
     return context->TakeError();
@@ -127,7 +128,7 @@ class WorkerService final : public Service {
   }
 
  private:
-  // The client puts its own name for this task in place of the job's.
+  // The job name in kDevice does not matter: the client substitutes its own name for this task.
   absl::Status GetStatus(UnaryCall&, const Nothing&, tensorflow::Devices& reply) {
     state_.Describe(Sessions::kDevice, *reply.add_devices());
     return absl::OkStatus();

@@ -1,3 +1,4 @@
+// The door for TensorFlow's parameter server clients.
 #pragma once
 
 #include <memory>
@@ -8,19 +9,20 @@
 
 namespace tensoryard::tf_ps {
 
-// Lets TensorFlow's programs use the daemon as a task of their cluster, or as the target of a
-// session. Thread-safe.
+// Implements TensorFlow's eager, worker and master services, so that a program can use the daemon
+// as a task of its cluster or as the target of a session. It owns all contexts and sessions.
+// Thread-safe.
 class Door {
  public:
-  // The references must outlive it. `router` is null outside a cluster of daemons.
+  // `manager` and `observer` must outlive the door. `router` is null outside a cluster of daemons.
   Door(ResourceManager& manager, OpObserver& observer, Router* router,
        const Dialer::Options& options);
   ~Door();
 
-  // For one listener, which must go before the door does.
+  // Returns the services for one listener, which must be destroyed before the door.
   std::vector<std::unique_ptr<Service>> MakeServices(const Service::Params& params);
 
-  // Frees what clients have left behind. For every second or so.
+  // Closes expired contexts and sessions, and idle connections. Call at least about once a second.
   void Sweep();
 
   struct State;

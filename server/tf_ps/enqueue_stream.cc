@@ -9,7 +9,8 @@
 namespace tensoryard::tf_ps {
 namespace {
 
-// It reads ahead of its lane, since what is still unread when a client exits is lost.
+// One StreamingEnqueue call. It reads ahead of its lane, because batches that are still unread when
+// the client exits are lost.
 class EnqueueStream final : public ReplyingStream {
  public:
   EnqueueStream(Contexts& contexts, OpenCalls& calls, grpc::CallbackServerContext& context,

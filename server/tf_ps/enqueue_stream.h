@@ -1,3 +1,4 @@
+// The stream on which an eager client sends its ops.
 #pragma once
 
 #include "server/rpc/service.h"

@@ -1,3 +1,4 @@
+// The parts of the daemon that TensorFlow's contexts and sessions run on.
 #pragma once
 
 #include <cstdint>
@@ -16,24 +17,24 @@ class ByteBuffer;
 
 namespace tensoryard::tf_ps {
 
-// Who has made a call.
+// The rights and the origin of a call.
 struct Caller {
   AccessPtr access;
   std::string host;  // An IP address.
 };
 
-// Takes values from the rendezvous of other tasks. Thread-safe.
+// Fetches values that other TensorFlow tasks have sent to this one. Thread-safe.
 class Puller {
  public:
-  // Where a task is, as far as clients have said.
+  // A task's address, and the client hosts by which the Dialer decides whether to dial it.
   struct Route {
-    std::string address;  // As the cluster spells it.
-    std::string creator;  // The host that gave the cluster.
+    std::string address;  // As written in the program's cluster definition.
+    std::string creator;  // The host that sent the cluster definition.
     std::string caller;   // The host whose call needs the value.
 
     auto operator<=>(const Route&) const = default;  // NOLINT(modernize-use-nullptr)
   };
-  // Gets a Transfer, which lasts until it returns.
+  // Receives a serialized Transfer, which is valid until the callback returns.
   using Done = Callback<absl::StatusOr<grpc::ByteBuffer*>>;
 
   virtual ~Puller() = default;
@@ -41,12 +42,13 @@ class Puller {
                     std::shared_ptr<const Cancellation> cancellation, Done done) = 0;
 };
 
-// What all contexts and sessions run on. It must outlive their calls.
+// The dependencies that all contexts and sessions share. It must outlive their calls.
 struct Host {
-  // For what clients keep between their calls, which must leave room for reads at the limit.
+  // The allocator for state that clients keep between calls. It uses at most half of the spare
+  // room, so that reads still work at the memory limit.
   Allocator allocator() const { return {.budget = &manager.budget(), .share_of_spare = 0.5}; }
 
-  // Runs `work` here or, if that would hold this thread for long, on the pool.
+  // Runs `work` on this thread if `cost_bytes` is small, and otherwise as a long task on the pool.
   void Run(int64_t cost_bytes, std::function<void()> work) const {
     cost_bytes <= kMaxInlineBytes
         ? work()

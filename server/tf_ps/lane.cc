@@ -24,7 +24,7 @@ int64_t CostOf(const eager::Item& item) {
   return bytes;
 }
 
-// A streaming client often shows only that something has failed.
+// Logs an op's error, at a limited rate. A streaming client often shows only that something failed.
 void Log(const absl::Status& status) {
   static std::atomic<Instant> next_line;
   if (absl::IsCancelled(status) || Now() < next_line.load()) return;
@@ -97,7 +97,7 @@ void Lane::Drive() {
       done(failure_);
       continue;
     }
-    // The item's end and this thread race. Whichever comes second carries on.
+    // The item's completion races with this thread. Whichever comes second drives the lane on.
     parties_ = 2;
     const eager::Item& item = entry->batch.items(entry->items_begun++);
     host_.Run(CostOf(item), [self, entry, &item] {
@@ -130,7 +130,8 @@ void Lane::Start(const ContextPtr& context, const eager::Item& item,
       status = context->library().Define(item.define().function());
       for (const std::string& function : item.define().library().functions())
         status.Update(context->library().Define(function));
-      // Most that come this way never run here, and one that does is then missed by name.
+      // Ignore errors on a stream: most functions sent there never run here, and calling one that
+      // is missing fails with its name.
       if (is_stream_) status = absl::OkStatus();
       break;
     case eager::Item::kUndefine:
@@ -152,7 +153,7 @@ void Lane::Start(const ContextPtr& context, const eager::Item& item,
 
 absl::Status Lane::Store(Context& context, const eager::Item::Tensors& tensors) const {
   for (int i = 0; i < tensors.tensors_size(); ++i) {
-    // Even an error takes room.
+    // Check for room first, since keeping even a decoding error takes memory.
     if (const absl::Status room = host_.manager.budget().CheckHolds(0, 0.75); !room.ok())
       return Defer(context, room);
     absl::StatusOr<GraphValue> value = context.workspace().Decode(tensors.tensors(i));
@@ -171,8 +172,8 @@ void Lane::RunOperation(const ContextPtr& context, const eager::Operation& opera
     const auto* call = function.ok() && !operation.is_function()
                            ? std::get_if<OpCall>(&(*function)->nodes.front().action)
                            : nullptr;
-    // An error shows best when a value is fetched. In place of an op's outputs, the client would
-    // show only that they are missing.
+    // Prefer to report a held error when the client fetches a value. If a plain op failed with it
+    // instead, the client would show only that the op's outputs are missing.
     const bool can_go_on = (call != nullptr && !call->def->waits) || operation.name() == "Identity";
     if (!is_silent && !can_go_on) {
       if (const absl::Status held = context->TakeError(); !held.ok()) return done(held);
@@ -216,7 +217,8 @@ absl::Status Lane::Defer(Context& context, const absl::Status& status) const {
   return absl::OkStatus();
 }
 
-// The client takes such an op for done unless it hears of the failure that went before.
+// If `entry` has an unstarted op without outputs, holds the lane's failure in the context. The
+// client would otherwise assume that the op had run.
 void Lane::NoteDropped(const Entry& entry) const {
   if (!is_stream_) return;
   for (int i = entry.items_begun; i < entry.batch.items_size(); ++i) {
@@ -252,7 +254,8 @@ void Lane::AbandonOn(const Cancellation& cancellation) {
   if (!cancellation.Check().ok()) abandon();
 }
 
-// What it waits for may be the work of a function, so that must not wait in turn.
+// The waiting item may depend on a later function's work. Report all queued ops as finished, so
+// that OpOrder does not hold that function back and deadlock.
 void Lane::NoteWait() {
   const MutexLock lock(mu_);
   is_waiting_ = true;

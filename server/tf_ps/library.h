@@ -1,3 +1,4 @@
+// Stores and compiles the functions that TensorFlow's programs send.
 #pragma once
 
 #include <functional>
@@ -10,22 +11,23 @@
 
 namespace tensoryard::tf_ps {
 
-// The functions of a context or session, and what has been compiled of them. Thread-safe.
+// The function definitions of one context or session, and a cache of compiled functions. A Recipe
+// says what to compile: a named function, a single op, or a part of a graph. Thread-safe.
 class Library {
  public:
   using Recipe = std::function<absl::StatusOr<FunctionPtr>(Compiler&)>;
 
-  // It keeps `max_compiled` at most.
+  // The cache holds at most `max_compiled` functions, and evicts an arbitrary one when it is full.
   Library(const Host& host, size_t max_compiled) : host_(host), max_compiled_(max_compiled) {}
 
-  // Takes a serialized function, of which it checks only the name.
+  // Stores a serialized function under its name. The body is not checked until it is compiled.
   absl::Status Define(const std::string& function);
   void Undefine(const std::string& name);
 
-  // Follows `recipe` on this thread.
+  // Compiles `recipe` on this thread, without the cache.
   absl::StatusOr<FunctionPtr> Compile(const Recipe& recipe) const;
-  // Gives what it has kept under `key`, or else follows `recipe` on the pool. `done` must keep the
-  // library alive.
+  // Passes the function cached under `key` to `done`, or else compiles `recipe` on the pool and
+  // caches the result. `done` must keep the library alive.
   void CompileOnce(const std::string& key, Recipe recipe,
                    Callback<absl::StatusOr<FunctionPtr>> done);
   void CompileFunction(const std::string& name, Callback<absl::StatusOr<FunctionPtr>> done);
@@ -45,7 +47,7 @@ class Library {
       ABSL_GUARDED_BY(mu_);
 };
 
-// For the op of that name, whether or not the daemon has it.
+// Whether the op named `op` has no outputs. For an op that the daemon lacks, guesses from the name.
 bool HasNoOutputs(absl::string_view op);
 
 }  // namespace tensoryard::tf_ps

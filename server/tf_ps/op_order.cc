@@ -8,14 +8,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For a missing id: the shortest wait, and the longest, in which a large tensor can arrive.
+// Bounds on how long a function waits for a missing id. `most` lets a large tensor arrive.
 struct Patience {
   Instant::duration least;
   Instant::duration most;
 };
 constexpr Patience kAlone = {20ms, 2s};
 constexpr Patience kShared = {2ms, 100ms};
-// Beyond the least, waiting in vain takes at most one part in this many of a program's time.
+// Waits beyond `least` for ids that never arrive take at most 1/kVainShare of a program's time.
 constexpr int kVainShare = 20;
 
 constexpr size_t kMaxSeen = 1024;
@@ -56,7 +56,8 @@ void OpOrder::AfterEarlier(int64_t id, std::function<void()> go) {
       Waiter& waiter = waiters_.emplace(id, Waiter{std::move(go)})->second;
       if (frontier_ >= id) return;
       const auto [least, most] = is_shared_ ? kShared : kAlone;
-      // Only a race between the client's threads lets an op arrive after a later one.
+      // Gaps below the last received op get only the shortest wait, since only a race between the
+      // client's threads lets an op arrive after a later one.
       if (frontier_ < last_received_)
         waiter.alarms.push_back(GiveUpLater(std::min(id, last_received_), least));
       waiter.alarms.push_back(

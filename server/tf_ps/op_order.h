@@ -1,3 +1,4 @@
+// Orders an eager program's function calls after its earlier ops.
 #pragma once
 
 #include <chrono>
@@ -10,22 +11,27 @@
 
 namespace tensoryard::tf_ps {
 
-// Keeps a context's functions from overtaking its earlier ops, which a client sends by another way
-// and does not wait for. Both take their ids from one counter, so a missing id is an op that is on
-// its way, or else one that went to another task or was given up. Thread-safe.
+// Keeps a context's functions from overtaking its earlier ops. A client streams ops without waiting
+// for them but calls functions by a separate RPC, so a function can arrive first.
+//
+// Ops and functions take their ids from one counter, so a function waits until all lower ids have
+// arrived and finished. A missing id may be an op in transit, but also one that went to another
+// task or was never sent, so the wait for a missing id times out. No method blocks. Thread-safe.
 class OpOrder : public std::enable_shared_from_this<OpOrder> {
  public:
   explicit OpOrder(ResourceManager& manager) : manager_(manager) {}
 
-  // Whether the client's ops may go to other tasks, and whether it streams them.
+  // Record that the client's ops may also go to other tasks, and that it streams them. Both affect
+  // how long a function waits for a missing id.
   void SetShared(bool is_shared);
   void NoteStream();
 
-  // For each op that is enqueued. It is finished once it has run, or is held up by one that waits.
+  // Call Receive when an op is enqueued. Call Finish once it has run, or as soon as it waits or is
+  // queued behind an op that waits.
   void Receive(int64_t id);
   void Finish(int64_t id);
 
-  // Runs `go` now or, once the ops before `id` have finished, on the pool.
+  // Runs `go` at once if the ops before `id` have finished, and otherwise later on the pool.
   void AfterEarlier(int64_t id, std::function<void()> go);
 
  private:
@@ -44,9 +50,9 @@ class OpOrder : public std::enable_shared_from_this<OpOrder> {
   Mutex mu_;
   bool is_shared_ ABSL_GUARDED_BY(mu_) = false;
   bool has_stream_ ABSL_GUARDED_BY(mu_) = false;
-  // No id up to this one is missing. It is below 0 before the first.
+  // Every id up to this one has arrived or been given up on. Negative before the first id.
   int64_t frontier_ ABSL_GUARDED_BY(mu_) = -1;
-  std::set<int64_t> seen_ ABSL_GUARDED_BY(mu_);  // Beyond the frontier.
+  std::set<int64_t> seen_ ABSL_GUARDED_BY(mu_);  // The ids that have arrived above frontier_.
   int64_t last_received_ ABSL_GUARDED_BY(mu_) = -1;
   std::multiset<int64_t> unfinished_ ABSL_GUARDED_BY(mu_);
   std::multimap<int64_t, Waiter> waiters_ ABSL_GUARDED_BY(mu_);

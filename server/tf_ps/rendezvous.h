@@ -1,3 +1,4 @@
+// The meeting point of TensorFlow's _Send and _Recv nodes.
 #pragma once
 
 #include <map>
@@ -11,27 +12,29 @@
 
 namespace tensoryard::tf_ps {
 
-// Where the values that steps send wait for their one receiver, or it for them. The daemon has one,
-// since a receiver does not say whose context it is in. Thread-safe.
+// Matches each sent value with its one receiver, by step id and key. Whichever comes first is
+// stored until the other arrives; no thread waits. The daemon has a single rendezvous, because a
+// RecvTensor request does not name its context. Thread-safe.
 class Rendezvous : public std::enable_shared_from_this<Rendezvous> {
  public:
   using Receiver = Callback<absl::StatusOr<GraphValue>>;
 
   explicit Rendezvous(ResourceManager& manager) : manager_(manager) {}
 
-  // `owner` is the sender's scope.
+  // `owner` is the scope of the sender's workspace, for DropValuesOf.
   absl::Status Send(int64_t step_id, const std::string& key, uint64_t owner, GraphValue value);
-  // Calls `receiver` once, holding no lock. The step need not have begun.
+  // Calls `receiver` once, outside the lock, with the value or an error. The step need not have
+  // begun yet.
   void Receive(int64_t step_id, const std::string& key, const Cancellation& cancellation,
                Receiver receiver);
 
-  // Drops the step's values, and fails its receivers.
+  // Drops the step's values, and fails its receivers with `status`.
   void EndStep(int64_t step_id, const absl::Status& status);
   void DropValuesOf(uint64_t owner);
 
  private:
   using Key = std::pair<int64_t, std::string>;
-  // It holds a value or a receiver.
+  // An entry for one key: either a value or a receiver, whichever came first.
   struct Slot {
     Reservation memory;
     std::optional<GraphValue> value;
@@ -40,7 +43,8 @@ class Rendezvous : public std::enable_shared_from_this<Rendezvous> {
     uint64_t serial = 0;
   };
 
-  // Leaves `slot` at `key`, or completes the one that is there. If it fails, `slot` is unchanged.
+  // Stores the entry `slot` under `key`, or delivers the value if its counterpart is already there.
+  // After a failure the caller still owns the value or receiver.
   absl::Status Meet(Key key, Slot& slot);
   void Withdraw(const Key& key, uint64_t serial);
 

@@ -15,7 +15,8 @@ namespace {
 using tensorflow::NamedTensor;
 using tensorflow::StepRequest;
 
-// Different sets of feeds, fetches and targets. Each has its own copy of the constants.
+// A session caches a compiled function for each distinct set of feeds, fetches and targets. Each
+// has its own copy of the graph's constants.
 constexpr size_t kMaxCompiledSteps = 128;
 
 std::string KeyOf(const StepRequest& request) {
@@ -50,7 +51,7 @@ class Sessions::Session {
       : workspace(std::make_shared<Workspace>(host, std::string(kDevice), Workspace::kLongestIdle)),
         library(host, kMaxCompiledSteps) {}
 
-  // Gives the new version.
+  // Appends nodes to the graph, which must be at `version`. Returns the new version.
   absl::StatusOr<int64_t> Extend(const std::string& bytes, int64_t version) {
     constexpr int64_t kPartBytes = 512;
     const Allocator allocator = workspace->host().allocator();
@@ -104,7 +105,8 @@ class Sessions::Session {
   };
 
   Mutex mu_;
-  std::vector<std::shared_ptr<const Part>> impl_ ABSL_GUARDED_BY(mu_);  // None ever goes.
+  // The graph's parts. None is ever removed, so pointers to their nodes stay valid.
+  std::vector<std::shared_ptr<const Part>> impl_ ABSL_GUARDED_BY(mu_);
 };
 
 absl::Status Sessions::Create(const tensorflow::SessionRequest& request,

@@ -1,3 +1,4 @@
+// TensorFlow 1 sessions whose target is the daemon.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,9 @@
 
 namespace tensoryard::tf_ps {
 
-// Graphs that clients have handed over whole, to run parts of them. Thread-safe.
+// The open sessions. A client sends a session's whole graph, and may extend it later. Each Run
+// executes the part of the graph that its fetches and targets need, which is compiled on first use.
+// An unknown session gives ABORTED, and an idle one expires after a day. Thread-safe.
 class Sessions {
  public:
   static constexpr absl::string_view kDevice = "/job:ps/replica:0/task:0/device:CPU:0";
@@ -19,8 +22,8 @@ class Sessions {
 
   absl::Status Create(const tensorflow::SessionRequest& request, tensorflow::NewSession& reply);
   absl::Status Extend(const tensorflow::Extension& request, tensorflow::ExtensionReply& reply);
-  // Calls `done` once, having left a StepReply in `reply` unless it failed. The references must
-  // last until then.
+  // Calls `done` once; on success `reply` holds a StepReply. The references must stay valid until
+  // then.
   void Run(const tensorflow::StepRequest& request, Caller caller, const Cancellation& cancellation,
            grpc::ByteBuffer& reply, Callback<absl::Status> done);
   void Close(const std::string& id);

@@ -12,7 +12,7 @@
 namespace tensoryard::tf_ps {
 namespace {
 
-// What gRPC keeps for a call.
+// The memory reserved for gRPC's state of one outgoing call.
 constexpr int64_t kPullBytes = 16 << 10;
 
 }  // namespace
@@ -32,7 +32,7 @@ void Step::Run(FunctionPtr function, GraphValues arguments, Callback<GraphResult
                 [this, self = shared_from_this(), done = std::move(done)](GraphResult result) {
                   frame_.reset();
                   params_.workspace->Leave(*this);
-                  // The waits that a failure has ended may report before it does.
+                  // Report the abort's reason, not the CANCELLED of a wait that it ended.
                   if (const MutexLock lock(mu_); !result.ok() && !failure_.ok()) result = failure_;
                   done(std::move(result));
                 });
@@ -94,7 +94,8 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
   if (call.def->waits) {
     list.cancellation = wait = StartWait();
     list.on_wait = params_.on_wait;
-    // What a client puts as it exits is kept if there is room for it. Nothing is taken for it.
+    // The client has gone. Let a put that it sent while exiting succeed if it need not wait. An op
+    // with outputs stays cancelled, since whatever it took would be lost.
     if (call.def->outputs.empty() && !wait->Check().ok()) {
       list.cancellation = wait = std::make_shared<Cancellation>();
       list.on_wait = [wait] { wait->Cancel(); };

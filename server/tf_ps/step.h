@@ -1,3 +1,4 @@
+// Runs one compiled function for a TensorFlow program.
 #pragma once
 
 #include <map>
@@ -9,14 +10,18 @@
 
 namespace tensoryard::tf_ps {
 
-// The tasks that a context's steps exchange values with.
+// A program's TensorFlow cluster: the tasks that its steps exchange values with. It is unrelated to
+// a cluster of daemons.
 struct Cluster {
   std::map<std::pair<std::string, int32_t>, std::string> addresses;  // By job and task.
-  std::string creator;                                               // The host that gave them.
+  std::string creator;  // The host that sent these addresses.
   Reservation memory;
 };
 
-// One run of a function, or of a single op. Thread-safe.
+// One run of a function, a session's subgraph or a single eager op. A Frame schedules the nodes,
+// and the step carries out their effects: it runs ops through the executor with the caller's
+// rights, sends values to the Rendezvous, and receives values from there or from other tasks. A
+// waiting node holds no thread. The step keeps itself alive while it runs. Thread-safe.
 class Step final : public GraphEffects, public std::enable_shared_from_this<Step> {
  public:
   struct Params {
@@ -24,16 +29,16 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
     Caller caller;
     std::shared_ptr<const Cluster> cluster;  // Null in a session.
     int64_t id = 0;
-    // May be null. It hears when a node starts to wait for others, and must be quick.
+    // Called when a node starts to wait for another client or task. Must be quick. May be null.
     std::function<void()> on_wait;
   };
 
   explicit Step(Params params);
 
-  // Only once. By the time `done` runs, the step holds no value.
+  // Call at most once. By the time `done` runs, the step has released all its values.
   void Run(FunctionPtr function, GraphValues arguments, Callback<GraphResult> done);
-  // Both may come before Run. After the first, no further node starts. The second ends only waits,
-  // and the rest at `deadline`.
+  // Abort cancels the waits and lets no further node start. Abandon cancels the waits, but lets
+  // other nodes run until `deadline`. Both may be called before Run.
   void Abort(const absl::Status& status) override;
   void Abandon(Instant deadline);
   void AbortOn(const Cancellation& cancellation);
@@ -51,7 +56,7 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
   void Pull(const std::string& sender, const std::string& key, const Wait& wait,
             Callback<absl::StatusOr<GraphValue>> done);
   absl::Status CheckWanted() const;
-  // A Cancellation has one watcher, so each wait gets its own.
+  // A Cancellation can have only one watcher, so each wait gets its own.
   Wait StartWait();
   void EndWait(const Wait& wait);
 
@@ -61,7 +66,7 @@ class Step final : public GraphEffects, public std::enable_shared_from_this<Step
   std::string function_name_;
   std::unique_ptr<Frame> frame_;
 
-  // Its deadline is when the step is to end, once its client has gone.
+  // Expires when the step must stop. Abort and Abandon set its deadline.
   const std::shared_ptr<Cancellation> end_ = std::make_shared<Cancellation>();
   mutable Mutex mu_;
   absl::Status failure_ ABSL_GUARDED_BY(mu_);

@@ -10,7 +10,7 @@
 namespace tensoryard::tf_ps {
 namespace {
 
-// A handle's type name is its kind, after this if it has a scope.
+// On the wire, a handle's type name is its kind, with this prefix if the resource is private.
 constexpr absl::string_view kPrivate = "private ";
 
 absl::StatusOr<graph::Tensor::Resource> ResourceOf(const graph::Tensor& proto) {

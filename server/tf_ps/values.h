@@ -1,4 +1,4 @@
-// A program's values, to and from TensorFlow's wire form.
+// Converts tensors and resource handles to and from TensorFlow's wire format.
 #pragma once
 
 #include <string>
@@ -9,20 +9,21 @@
 
 namespace tensoryard::tf_ps {
 
-// Roughly the bytes that decoding it, or encoding it, touches.
+// Estimate the bytes touched by decoding `proto` or encoding `values`, for Host::Run.
 int64_t CostOf(const graph::Tensor& proto);
 int64_t CostOf(absl::Span<const GraphValue> values);
 
-// A handle must be one of `device`, and if it is private it is taken to be of `scope`.
+// Decodes a tensor or a handle. A handle must be on `device`. A private one is given `scope`, so a
+// program can name only its own private resources.
 absl::StatusOr<GraphValue> Decode(const graph::Tensor& proto, const std::string& device,
                                   uint64_t scope, const Allocator& allocator);
 
-// For one reply, whose limit they must fit together.
+// Encodes the values of one reply. Fails if together they exceed the message limit.
 absl::StatusOr<std::vector<FramedTensor>> Encode(const Host& host,
                                                  absl::Span<const GraphValue> values,
                                                  absl::string_view device);
 
-// The Transfer that answers a request for `key`.
+// Encodes `value` as the Transfer that answers a RecvTensor request for `key`.
 absl::Status EncodeTransfer(const Host& host, const GraphValue& value, absl::string_view key,
                             grpc::ByteBuffer& reply);
 

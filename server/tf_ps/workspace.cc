@@ -27,7 +27,8 @@ bool IsCounter(absl::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
 
-// Whether one of TensorFlow's classes has made it up for this op, as it would in any program.
+// Whether TensorFlow generated `name` for this op. Unrelated programs can generate equal names, so
+// such a resource must not be shared.
 bool IsGenerated(absl::string_view name, absl::string_view op) {
   constexpr size_t kUuidLength = 36;
   // Loading a SavedModel adds _load_N or _load_N_N to every name.
@@ -38,7 +39,8 @@ bool IsGenerated(absl::string_view name, absl::string_view op) {
       return true;
   }
   if (absl::StrContains(op, "HashTable")) {
-    // A UUID, or a file's name and its columns, of which the whole line is -2 and its number -1.
+    // The rest is a UUID, or a file name and column indices: -2 means the whole line, and -1 the
+    // line's number.
     if (absl::ConsumePrefix(&name, "hash_table_")) {
       return (name.size() == kUuidLength && std::ranges::count(name, '-') == 4) ||
              absl::StrContains(name, "_-1") || absl::StrContains(name, "_-2");
@@ -72,7 +74,8 @@ void Workspace::Prepare(OpCall& call, absl::string_view function) {
 }
 
 void Workspace::ContinueSequence(OpCall& call, absl::string_view function) {
-  // Under a global seed, each eager op has seeds of its own. Past this many, all start again.
+  // Under a global seed, each eager op has its own seeds, so the map would grow without bound. At
+  // this size, all sequences start over.
   constexpr size_t kMaxSequences = 100'000;
   constexpr int64_t kSequenceBytes = 40;
   const Tensor& shape = std::get<Tensor>(call.inputs.front());

@@ -1,3 +1,4 @@
+// The state that eager contexts and sessions have in common.
 #pragma once
 
 #include <atomic>
@@ -11,36 +12,37 @@
 
 namespace tensoryard::tf_ps {
 
-// What the steps of one context or session share: a device, private resources, and the state of
-// seeded random ops. Thread-safe.
+// The state shared by the steps of one context or session: a device name, a scope that owns private
+// resources, and how far each seeded random op has drawn. It tracks the running steps so that Close
+// can abort them, and expires after `max_idle` without any. Thread-safe.
 class Workspace {
  public:
   // The `shared_name` that asks for a new resource, which lasts as long as its handle.
   static constexpr absl::string_view kAnonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
-  // Of contexts, and of sessions.
+  // The limit on open contexts, and separately on open sessions.
   static constexpr size_t kMaxCount = 4096;
   static constexpr std::chrono::seconds kLongestIdle = std::chrono::hours(24);
 
-  // It must be closed before it is destroyed.
+  // Close must be called before destruction.
   Workspace(const Host& host, std::string device, std::chrono::seconds max_idle);
 
   const Host& host() const { return host_; }
   const std::string& device() const { return device_; }
   uint64_t scope() const { return scope_; }
 
-  // Makes TensorFlow's generated names private, and has a seeded op go on where it was. `function`
-  // is what the op is part of.
+  // Adjusts an op before it runs. A resource whose name TensorFlow generated becomes private, and a
+  // seeded random op continues its sequence. `function` names the function that contains the op.
   void Prepare(OpCall& call, absl::string_view function);
   HandlePtr Hold(Handle handle) const;
   absl::StatusOr<GraphValue> Decode(const graph::Tensor& proto) const;
 
-  // Around each step. Entering fails once it is closed.
+  // Bracket each step. Enter fails with ABORTED once the workspace is closed.
   absl::Status Enter(const std::shared_ptr<GraphEffects>& step);
   void Leave(const GraphEffects& step);
 
   void NoteUse() { last_use_ = Now(); }
   bool HasExpired() const;
-  // Aborts its steps, and frees its resources and what it has sent.
+  // Aborts the running steps, and frees the private resources and any sent values not yet received.
   void Close();
 
  private:
@@ -55,7 +57,8 @@ class Workspace {
   mutable Mutex mu_;
   bool is_closed_ ABSL_GUARDED_BY(mu_) = false;
   absl::flat_hash_map<const GraphEffects*, std::weak_ptr<GraphEffects>> steps_ ABSL_GUARDED_BY(mu_);
-  absl::flat_hash_map<size_t, uint64_t> drawn_ ABSL_GUARDED_BY(mu_);  // By a hash of the op.
+  // How many numbers each seeded op has drawn, by a hash of its function, name and attributes.
+  absl::flat_hash_map<size_t, uint64_t> drawn_ ABSL_GUARDED_BY(mu_);
   Reservation memory_ ABSL_GUARDED_BY(mu_){&host_.manager.budget()};
 };
 using WorkspacePtr = std::shared_ptr<Workspace>;
