@@ -11,7 +11,8 @@ absl::Status Dropped() {
       "a shard failed over before all had committed; nothing has changed");
 }
 
-// Swaps of one container take turns, and no backup begins during one.
+// Fails while another swap in `container` is closing or committed. So swaps of one container take
+// turns, and no backup begins during one.
 absl::Status CheckNoSwap(const State& state, const std::string& container, uint64_t own) {
   for (const state::Hold& hold : state.generation.holds()) {
     if (hold.id() != own && hold.container() == container && hold.stage() != state::Hold::OPEN)
@@ -114,7 +115,7 @@ absl::StatusOr<CommitCoordinator::HoldPtr> CommitCoordinator::Take(state::Hold w
     if (state.FindHold(wanted.id()) == nullptr) *state.generation.add_holds() = wanted;
     return absl::OkStatus();
   };
-  // First, so that one move cannot follow another for ever.
+  // Add the hold before waiting for the current move, so that no further move can start.
   if (!context_.directory.view()->IsSettled()) TY_RETURN_IF_ERROR(UpdateWhenFree(add).status());
   TY_ASSIGN_OR_RETURN(
       hold->view_, UpdateWhenFree([&](State& state) {
@@ -192,14 +193,16 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
                         SettleIncarnations(votes, *own);
                         TY_RETURN_IF_ERROR(ReceiptToProto(request, given, *own->mutable_receipt()));
                         state.generation.set_number(state.generation.number() + 1);
-                        // Their parts would be from both sides of this.
+                        // Drop the container's running backups, which would mix parts from before
+                        // and after the swap.
                         state.EraseHolds([container = own->container()](const state::Hold& each) {
                           return each.purpose() == state::Hold::BACKUP &&
                                  each.container() == container;
                         });
                         return absl::OkStatus();
                       }));
-  // It stands whatever happens now, and a shard that has yet to swap makes its callers wait.
+  // The swap is now decided, so failures below do not matter. A shard that has yet to swap makes
+  // its callers wait.
   task.set_revision(committed->revision);
   RunTask("Finish", AllHashSlots(), task).IgnoreError();
   context_.directory.Refresh().IgnoreError();

@@ -8,23 +8,29 @@
 
 namespace tensoryard::cluster {
 
-// Work on all shards at once, as the daemon that leads it sees it. Thread-safe. It blocks, and
-// UNAVAILABLE means that nothing has changed, or that the same request will find out what has.
+// Coordinates operations that span all shards, on the daemon that runs the operation.
 //
-// A swap is a commit in two phases. Every shard stops serving what is to be replaced, and makes its
-// drafts safe. One write of the generation key then decides, and each shard serves again once it
-// has swapped. Whatever fails before that write, the hold is dropped, and its drafts with it.
+// Each operation takes a *hold*, an entry in etcd that keeps hash slots from moving, and sends
+// *tasks* (tasks.h) to the shards' primaries. A *swap* replaces a sharded table or a whole
+// container by drafts, in a two-phase commit. Every shard stops serving what is to be replaced, and
+// makes its drafts durable. One write of etcd's generation key then decides, and each shard serves
+// again once it has swapped. If anything fails before that write, the hold is dropped, and its
+// drafts with it.
+//
+// Thread-safe. All methods but EraseReleased block on etcd or the shards. After UNAVAILABLE, either
+// nothing has changed, or a retry with the same request id will learn the outcome.
 class CommitCoordinator {
  public:
-  // No slot moves while it exists.
+  // Owns one hold in etcd. After the destructor, Roles erases the hold unless it was committed.
   class Hold {
    public:
     Hold(const Hold&) = delete;
     ~Hold();
 
     uint64_t id() const { return id_; }
-    // In which it began. Its owners stay as they are.
+    // The view in which the hold was taken. Hash slots keep these owners while it lasts.
     const View& view() const { return *view_; }
+    // A task with this hold's id and revision filled in.
     peer::Task task() const;
 
    private:
@@ -37,33 +43,39 @@ class CommitCoordinator {
   };
   using HoldPtr = std::shared_ptr<const Hold>;
 
+  // The client's request that a swap is for, by which a retry is recognized.
   struct Request {
     RequestId id;
     uint32_t op = 0;
-    // Asked up to the commit, which must not come long after its caller has given up.
+    // Called just before the commit, so that it does not happen long after the client has given up.
     std::function<absl::Status()> check_wanted = absl::OkStatus;
   };
 
   explicit CommitCoordinator(const Context& context) : context_(context) {}
 
-  // Shares the slots out, if they have no owners yet.
+  // Divides the hash slots among the shards, if they have no owners yet.
   absl::Status AssignHashSlots();
-  // Waits for the move that is under way. It fills in the id, the session and the shards.
+  // Adds `hold` to etcd, and waits until no move is under way and every shard has a primary. Fills
+  // in the hold's id, session and shards.
   absl::StatusOr<HoldPtr> Take(state::Hold hold);
-  // Has the primary of each of `slots` do `method`, one of the peer service's tasks.
+  // Sends `task` to the peer method `method` on each primary that owns any of `slots`, and passes
+  // each reply to `take`.
   absl::Status RunTask(
       const std::string& method, const HashSlotSet& slots, const peer::Task& task,
       const std::function<void(const std::string& shard, peer::TaskReply&)>& take = nullptr);
-  // Swaps the drafts in. `outputs` gets the number of resources that go, and gives what the request
-  // is to be answered with. A request that has committed before gets what it got then.
+  // Commits the swap of `hold`. `outputs` is given the number of resources that a container's swap
+  // replaces, and returns the request's answer. A retry of a committed request gets the first
+  // answer.
   absl::StatusOr<Outputs> Commit(const Hold& hold, const Request& request,
                                  const std::function<Outputs(int64_t replaced)>& outputs);
 
-  // Erases this daemon's holds that have been let go of. Gives whether there were any.
+  // Erases from `state` this daemon's uncommitted holds whose Hold objects are gone. Returns
+  // whether there were any.
   bool EraseReleased(State& state);
 
  private:
-  // Tries `change` again while it gives UNAVAILABLE because of other work.
+  // Directory::Update, retried on UNAVAILABLE for up to kLongestOutage, unless the hold was
+  // dropped.
   absl::StatusOr<ViewPtr> UpdateWhenFree(absl::FunctionRef<absl::Status(State&)> change);
 
   const Context context_;
@@ -71,6 +83,7 @@ class CommitCoordinator {
   std::set<uint64_t> held_ ABSL_GUARDED_BY(mu_);
 };
 
+// Convert the outcome of a swap's request from and to the form that its hold stores.
 absl::StatusOr<Receipt> ReceiptFromProto(const state::Hold::Receipt& proto);
 absl::Status ReceiptToProto(const CommitCoordinator::Request& request, const Outputs& outputs,
                             state::Hold::Receipt& proto);

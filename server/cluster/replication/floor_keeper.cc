@@ -13,7 +13,7 @@ state::Position ToPosition(const StreamPosition& position) {
 }
 
 void FloorKeeper::Maintain(uint64_t term) {
-  // In this order, so that the journal's last position is at or beyond that group's.
+  // Read in this order, so that `journal.last` is at or beyond the acknowledged write.
   const StreamPosition acknowledged = context_.store.stream()->acknowledged();
   const storage::Journal::State journal = context_.store.parts().journal.state();
   if (!candidate_) candidate_ = {acknowledged, journal.last};
@@ -30,7 +30,8 @@ void FloorKeeper::Raise(uint64_t term) {
 }
 
 void FloorKeeper::Put(const StreamPosition& position, uint64_t term) {
-  // It goes by what etcd has, which may have come back from a snapshot.
+  // Compare with the floor read from etcd, not the last one written: etcd may have come back from a
+  // snapshot.
   const state::Position floor = context_.directory.floor();
   if (position.term != term || (floor.term() == term && floor.last_write() >= position.last_write))
     return;

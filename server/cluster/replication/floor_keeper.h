@@ -9,19 +9,23 @@ namespace tensoryard::cluster {
 
 state::Position ToPosition(const StreamPosition& position);
 
-// Keeps the shard's floor in etcd close behind the primary's acknowledged writes. For one thread.
+// Keeps the shard's floor in etcd close behind the primary's acknowledged writes. The floor is a
+// position by which an outdated data folder is recognized; see membership/succession.h.
 //
-// The floor has only writes that are synced here, so that no power cut can leave a folder below it.
+// The floor covers only writes that are synced to this disk, so a power cut cannot leave the folder
+// below it. Not thread-safe. Both methods block on etcd, and ignore its failures.
 class FloorKeeper {
  public:
   explicit FloorKeeper(const Context& context) : context_(context) {}
 
-  // For several times a second. It writes to etcd once a second at most, and not for an idle shard.
+  // Call it several times a second. It writes to etcd at most once a second, and only after new
+  // writes.
   void Maintain(uint64_t term);
-  // Syncs the journal, and raises the floor all the way.
+  // Syncs the journal, and raises the floor to the last acknowledged write.
   void Raise(uint64_t term);
 
  private:
+  // An acknowledged position that becomes the floor once it is synced.
   struct Candidate {
     StreamPosition position;
     uint64_t journal_position = 0;  // It is on the disk once the journal is synced through here.

@@ -5,7 +5,8 @@
 namespace tensoryard::cluster {
 namespace {
 
-// Each is answered, so a large record does not pass for silence.
+// Large records are cut to this size. Each message is answered, so a receiver that is busy with a
+// large record does not seem silent.
 constexpr size_t kMessageBytes = 1 << 20;
 
 void SetPosition(const StreamPosition& position, peer::Flow::Record& record) {
@@ -42,7 +43,7 @@ absl::Status FlowSender::SendSnapshot(const EffectStream& stream, StreamPosition
   TY_RETURN_IF_ERROR(call_.Write(flow));
   flow.Clear();
   storage::FunctionSink sink([&](absl::string_view bytes) {
-    // There is no use in going on once the items that it needs are gone.
+    // Stop early if the stream has already dropped items that the receiver would need.
     TY_RETURN_IF_ERROR(progress_->reader->Read(0, {}).status());
     flow.mutable_snapshot()->assign(bytes.data(), bytes.size());
     return call_.Write(flow);

@@ -1,4 +1,6 @@
-// The two ends of a call that carries snapshots and the effect stream, to a standby or in a move.
+// The two ends of a *flow*: a streaming call that carries snapshots and the items of the
+// EffectStream from a primary to a standby, or to the new owner in a move. The receiver answers
+// each peer::Flow message with a peer::Progress.
 #pragma once
 
 #include <atomic>
@@ -14,22 +16,27 @@
 
 namespace tensoryard::cluster {
 
-// What has come back from the other end. Thread-safe.
+// The sender's record of the receiver's answers. Thread-safe.
 struct ReceiverProgress {
+  // Supplies the items to send, and is told which ones the receiver has acknowledged.
   std::unique_ptr<EffectStream::Reader> reader;
+  // When the last answer came.
   std::atomic<Instant> heard = Now();
+  // Whether the receiver's initial copy is on its disk.
   std::atomic<bool> is_stored = false;
   std::atomic<bool> has_ended = false;
 };
 
-// For the call's own thread. Another one reads the answers.
+// The sending end. Its methods block, and belong to the call's own thread. It starts a second
+// thread, which reads the answers into `progress`.
 class FlowSender {
  public:
   FlowSender(BlockingCall& call, std::shared_ptr<ReceiverProgress> progress);
   // Ends the call.
   ~FlowSender();
 
-  // Sends what `write` writes. Afterwards the items up to the stream's present end are due.
+  // Sends the snapshot that `write` produces, which holds the stream at least through `after`. The
+  // receiver then needs the items up to the stream's present end to make its copy consistent.
   // `memory_through` is as in peer::Flow.
   absl::Status SendSnapshot(const EffectStream& stream, StreamPosition after,
                             absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
@@ -43,10 +50,10 @@ class FlowSender {
   std::thread listener_;
 };
 
-// For one thread. It blocks.
+// The receiving end. Its methods block. Not thread-safe.
 class FlowReceiver {
  public:
-  // It announces a snapshot, or has items, or is a heartbeat.
+  // One message: the announcement of a snapshot, some items, or a heartbeat if it is empty.
   struct Delivery {
     std::optional<StreamPosition> snapshot_after;
     std::optional<uint64_t> memory_through;
@@ -59,11 +66,11 @@ class FlowReceiver {
     term_ = hello.term();
     return stream_->Send(hello);
   }
-  // Each must be answered once it has been dealt with.
+  // Waits for the next delivery. The caller must Answer it after applying it.
   absl::StatusOr<Delivery> Receive();
   absl::Status Answer(uint64_t sequence, bool is_stored = false);
-  // For a snapshot that has been announced. Gives the number at which it is whole, and leaves its
-  // end to be answered.
+  // Passes the snapshot that Receive has announced to `read`. Returns the sequence number through
+  // which items must be applied to make the copy consistent. The caller must then call Answer.
   absl::StatusOr<uint64_t> ReadSnapshot(absl::FunctionRef<absl::Status(storage::ByteSource&)> read);
 
  private:
@@ -73,7 +80,7 @@ class FlowReceiver {
   const std::unique_ptr<PeerStream> stream_;
   uint64_t term_ = 0;
   peer::Flow flow_;
-  std::string unfinished_;  // Of a record that takes several messages.
+  std::string unfinished_;  // The start of a record that spans several messages.
 };
 
 }  // namespace tensoryard::cluster

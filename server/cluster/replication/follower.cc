@@ -19,7 +19,7 @@ Follower::Follower(const Context& context)
 
 absl::Status Follower::SetMarked(bool is_marked) {
   if (is_marked == is_marked_) return absl::OkStatus();
-  // Only a rename is made durable, so the file changes its name rather than goes.
+  // Only a rename is made durable here, so rename the file before removing it.
   TY_RETURN_IF_ERROR(is_marked ? storage::ReplaceFile(marker_, "")
                                : storage::RenameDurably(marker_, marker_ + ".old"));
   std::remove((marker_ + ".old").c_str());
@@ -28,7 +28,7 @@ absl::Status Follower::SetMarked(bool is_marked) {
 }
 
 void Follower::Forget() {
-  // One that is promoted by hand may be whole only in memory.
+  // A daemon that an operator promotes may have a whole copy only in memory, so store it first.
   const bool is_stored = !is_marked_ || context_.store.Checkpoint().ok();
   if (is_stored) SetMarked(false).IgnoreError();
   replica_.reset();
@@ -78,7 +78,7 @@ void Follower::Run(const std::stop_token& stop) {
     const bool is_outage = absl::IsUnavailable(status);
     pause = is_outage && Now() - began > kLongestPause ? kShortestPause
                                                        : std::min(2 * pause, kLongestPause);
-    // A new primary refuses for a moment.
+    // Warn only after repeated failures, since a new primary refuses calls for a moment.
     if (is_outage && pause == kLongestPause && std::exchange(last, status) != status) {
       LogWarning("cannot follow the primary at %s, and keeps trying: %s",
                  Printable(primary->address()), status.message());
@@ -87,7 +87,7 @@ void Follower::Run(const std::stop_token& stop) {
       context_.directory.AwaitChange(view, pause);
       continue;
     }
-    // Each copy costs the primary a scan, so one that keeps failing leaves it as long again.
+    // Each copy costs the primary a scan. So after a failed copy, pause for as long as it took.
     const Instant end = Now() + std::max<Instant::duration>(
                                     kLongestPause, is_whole_ ? milliseconds(0) : Now() - began);
     while (Now() < end && !stop.stop_requested())
@@ -114,7 +114,7 @@ absl::Status Follower::CheckMayFollow(const View& view, const state::Member& pri
 }
 
 void Follower::NoteEnd(const absl::Status& outcome) {
-  // A failover or a restart can cost one copy, or two.
+  // A failover or a restart can interrupt one or two copies, so only a third is a problem.
   constexpr int kCopiesInVain = 3;
   if (!absl::IsUnavailable(outcome)) {
     SetProblem(Annotate(outcome, "it cannot catch up, and keeps trying"));

@@ -18,7 +18,8 @@ using std::chrono::seconds;
 constexpr seconds kMoveTime(3);
 constexpr int kMostHashSlotsPerMove = 64;
 constexpr milliseconds kLookPeriod(20);
-// The slots are frozen for about as long as their new owner is behind.
+// Freeze only when the new owner lags by less than this, since the freeze lasts about as long as
+// the lag.
 constexpr milliseconds kLagToFreeze(50);
 constexpr seconds kLongestCatchUp(30);
 
@@ -89,7 +90,7 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   TY_RETURN_IF_ERROR(receiver.Receive().status());
   TY_RETURN_IF_ERROR(
       receiver.ReadSnapshot(std::bind_front(&Arrival::Load, arrival.get())).status());
-  // So that the freeze has little left to wait for.
+  // Make the snapshot durable now, so that little is left to sync during the freeze.
   TY_RETURN_IF_ERROR(Secure(context_.store).status());
   for (uint64_t sequence = 0;;) {
     TY_RETURN_IF_ERROR(receiver.Answer(sequence, /*is_stored=*/true));
@@ -132,7 +133,8 @@ absl::Status Moves::Serve(BlockingCall& call, const peer::Hello& hello) {
   wait->Watch([&call] { call.Cancel(); });
   const absl::Status status = HandOver(call, move);
   wait->Watch(nullptr);
-  // The other side knows better why it has hung up, but slots that are frozen cannot wait for it.
+  // If the new owner hung up, let it abort the move, since it knows the reason. But frozen hash
+  // slots cannot wait for that.
   const bool is_frozen = [this] {
     const MutexLock lock(mu_);
     return frozen_since_ != kNever;

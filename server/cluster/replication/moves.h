@@ -7,21 +7,28 @@
 
 namespace tensoryard::cluster {
 
-// Hands slots from one shard's primary to another's. Thread-safe.
+// Moves hash slots, with their data, from one shard's primary to another's. It plays both sides.
 //
-// The new owner fetches a snapshot and the stream while the old one serves. That then stops
-// serving the slots and sends the rest, and the new owner takes them by one transaction in etcd.
-// Until a transaction has ended the move, one way or the other, neither serves them.
+// The new owner fetches a snapshot and the stream of effects while the old owner keeps serving.
+// When the new owner is close behind, the old one *freezes* the hash slots, which stops serving
+// them, and sends the last effects and the receipts. The new owner then takes them by one
+// transaction in etcd. From the freeze until a transaction has completed or aborted the move,
+// neither serves them.
+//
+// Thread-safe. FetchNext and Serve block for a whole move. A failed move is aborted and tried
+// again.
 class Moves {
  public:
   explicit Moves(const Context& context) : context_(context) {}
 
-  // Makes the next move that the plan has for this shard, if one can start. For one thread.
+  // The new owner's side: runs the next move planned for this shard, if one can start. Only one
+  // thread may call it.
   void FetchNext();
+  // The old owner's side: handles the peer service's Move.
   absl::Status Serve(BlockingCall& call, const peer::Hello& hello);
 
-  // Aborts a move that this daemon has given up, or that has kept slots frozen for too long. For
-  // several times a second.
+  // Aborts in etcd a move that this daemon has given up, or that has kept hash slots frozen for
+  // longer than a lease. Call it several times a second.
   void Maintain();
 
  private:
@@ -31,13 +38,15 @@ class Moves {
   void GiveUp(uint64_t move, const absl::Status& cause);
 
   const Context context_;
-  int hash_slots_per_move_ = 4;  // FetchNext's.
+  int hash_slots_per_move_ = 4;  // Adapted by FetchNext to how long moves take.
+  // The id of the move that FetchNext is running, or 0.
   std::atomic<uint64_t> fetching_ = 0;
 
   Mutex mu_;
   uint64_t given_up_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Status cause_ ABSL_GUARDED_BY(mu_);
-  // Of the move that it is serving.
+  // The move that Serve is running: its id or 0, its cancellation, and when it froze the hash
+  // slots.
   uint64_t serving_ ABSL_GUARDED_BY(mu_) = 0;
   std::shared_ptr<Cancellation> call_ ABSL_GUARDED_BY(mu_);
   Instant frozen_since_ ABSL_GUARDED_BY(mu_) = kNever;

@@ -88,7 +88,7 @@ void Roles::StandBy(const View& view) {
     Tidy(state);
     return absl::OkStatus();
   };
-  follower_.Stop();  // So that its position stands still.
+  follower_.Stop();  // So that this daemon's position stops changing.
   if (context_.directory.IsGathering()) return;
   if (State state = view; campaign(state).ok()) context_.directory.Update(campaign).IgnoreError();
 }
@@ -137,7 +137,8 @@ void Roles::UpdateProblem() {
   disk_problem_ = context_.store.CheckDisk();
   const absl::Status problem =
       disk_problem_.ok() || follower_.holds_more() ? follower_.problem() : disk_problem_;
-  // The figures in a message keep changing, and each change would be a transaction.
+  // Report only a new status code. The figures in a message keep changing, and each change would
+  // cost a transaction in etcd.
   if (problem.code() != problem_.code()) problem_ = problem;
 }
 
@@ -179,8 +180,9 @@ void Roles::Lead(uint64_t term) {
   EffectStream& stream = *context_.store.stream();
   stream.Lead(term, context_.settings().waits_for_standbys);
   if (had_standbys_) stream.ExpectReturn();
-  // Before any write, so that no copy of the folder from before this term can pass for it. A disk
-  // that fails does not keep the shard from being read.
+  // Save the state and raise the floor before any write, so that an older copy of this folder
+  // cannot pass for the current one. Ignore failures: a bad disk must not keep the shard from being
+  // read.
   context_.directory.Save().IgnoreError();
   if (Secure(context_.store).ok()) floor_.Raise(term);
   context_.manager.SetUpkeep(true);
@@ -191,7 +193,7 @@ void Roles::Lead(uint64_t term) {
 
 void Roles::StepDown() {
   if (term_ == 0) return;
-  // In this order, so that no write is acknowledged that its standbys have not been waited for.
+  // Close admission first, so that no write is acknowledged without having waited for the standbys.
   context_.admission.Close();
   context_.store.stream()->StopLeading();
   chores_ = {};
@@ -213,7 +215,7 @@ void Roles::DoChores(const std::stop_token& stop) {
       LogError("cannot finish a commit or a move, and keeps trying: %s", status.message());
     last = status;
     moves_.FetchNext();
-    // So that the next move need not wait for the next look at etcd.
+    // While moves are planned, poll etcd early, so that the next one starts sooner.
     if (view->PlannedFor(context_.shard()) != view->HashSlotsOf(context_.shard()))
       context_.directory.Poke();
     context_.directory.AwaitChange(view, kTick);

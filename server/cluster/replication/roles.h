@@ -11,16 +11,24 @@
 
 namespace tensoryard::cluster {
 
-// Makes this daemon its shard's primary or a standby, as etcd has it. Thread-safe.
+// Makes this daemon act as its shard's primary or as a standby, according to the state in etcd.
+//
+// One thread takes a step at each new view, and at least every 50 ms. As a standby it runs the
+// Follower, and tries to begin a term when the shard has no primary. As the primary it opens
+// Admission, and maintains the in-sync set, the moves and the floor. A primary has a second thread
+// for long chores: committed swaps, removing leftovers and fetching hash slots.
+//
+// Thread-safe. Failed steps are simply repeated.
 class Roles {
  public:
   Roles(const Context& context, CommitCoordinator& holds)
       : context_(context), coordinator_(holds) {}
 
   absl::Status Start();
-  // For a primary that is about to stop: lets its standbys get every write that it has taken.
+  // For a primary that is about to stop: waits up to a fifth of a lease for its standbys to get
+  // every write that it has taken.
   void FinishWrites();
-  // Steps down. The lease may be given up afterwards.
+  // Steps down and joins the threads. The lease may be given up afterwards.
   void Stop();
 
   StandbyTracker& standbys() { return standbys_; }
@@ -30,21 +38,22 @@ class Roles {
   void Run(const std::stop_token& stop);
   void Step(const View& view);
   void StandBy(const View& view);
-  // For a primary that is no longer in its in-sync set, and has stepped down.
+  // Gives up the primary's place in etcd, after it has left the in-sync set and stepped down.
   void Resign();
   // Hands the shard to a standby if the disk refuses writes.
   void HandOverIfUnfit(const View& view);
-  // While there is no lease, nobody can use a row.
+  // Suspends or resumes the expiry of table rows. Without a lease no client can use a row, so rows
+  // must not expire for lack of use.
   void HoldExpiries(bool holds);
   void UpdateProblem();
-  // This daemon's entry in `state`, filled in with what it holds and how it fares. Null if it has
-  // lost its lease.
+  // Updates this daemon's member entry in `state` with its position and problem, and returns the
+  // entry. Null if the daemon has lost its lease.
   const state::Member* DescribeSelf(State& state) const;
-  // Stores that entry, if it has changed.
+  // Writes this daemon's member entry to etcd, if it has changed.
   void Report(const View& view);
   void Lead(uint64_t term);
   void StepDown();
-  // A primary's work that may take long.
+  // The loop of `chores_`: a primary's work that may take long.
   void DoChores(const std::stop_token& stop);
 
   const Context context_;
@@ -53,11 +62,11 @@ class Roles {
   Moves moves_{context_};
   Follower follower_{context_};
   FloorKeeper floor_{context_};
-  // The thread's.
-  uint64_t term_ = 0;          // In which it leads, if it does.
+  // Only `thread_` uses the fields from here to `chores_`.
+  uint64_t term_ = 0;          // The term in which this daemon leads, or 0.
   bool had_standbys_ = false;  // Whether the shard had other daemons as that term began.
   absl::Status disk_problem_;
-  absl::Status problem_;  // As the other daemons are told.
+  absl::Status problem_;  // As reported in the member entry.
   std::optional<std::vector<std::shared_ptr<void>>> expiry_holds_;
   std::jthread chores_;
   std::jthread thread_;

@@ -49,7 +49,7 @@ absl::StatusOr<StandbyTracker::Snapshot> StandbyTracker::OpenReader(const peer::
     standby.reader = stream.OpenReader(position, /*lacks_memory=*/false);
     if (standby.reader != nullptr) return Snapshot::kNone;
   }
-  // It also makes sure that the stream keeps every item from here on.
+  // Opening this reader also makes the stream keep every item from now on.
   TY_ASSIGN_OR_RETURN(auto from_now, OpenReaderForCopy(context_.store));
   if (hello.memory_containers() == MemoryContainersFingerprint(catalog)) {
     standby.reader = stream.OpenReader(position, /*lacks_memory=*/true);
@@ -160,7 +160,8 @@ void StandbyTracker::Maintain(uint64_t term) {
     for (const state::Shard::Copy& copy : own.in_sync()) own.mutable_given_up()->erase(copy.id());
     return absl::OkStatus();
   });
-  // Without a lease the writes that wait could not be acknowledged, and must not count as that.
+  // Keep waiting for the leaving standbys unless etcd has dropped them and the lease is valid.
+  // Without a lease the waiting writes cannot be acknowledged, and must not count as acknowledged.
   if (!stored.ok() || !context_.directory.HasLease()) return;
   Log(leaving.empty() ? LogLevel::kInfo : LogLevel::kWarning, "standbys in sync: %d",
       wanted.in_sync_size() - 1);

@@ -8,27 +8,34 @@
 
 namespace tensoryard::cluster {
 
-// A primary's standbys, and its shard's in-sync set. Thread-safe.
+// The primary's side of replication: streams effects to the standbys, and keeps the shard's in-sync
+// set in etcd up to date.
 //
-// Writes wait for a standby from before etcd lists it, until after etcd has stopped doing so.
+// Writes start to wait for a standby before etcd lists it as in sync, and stop only after etcd has
+// stopped listing it. So under synchronous replication every listed standby has every acknowledged
+// write. Thread-safe.
 class StandbyTracker {
  public:
   explicit StandbyTracker(const Context& context) : context_(context) {}
 
-  // Serves one standby until either side gives up.
+  // Handles the peer service's Follow. Blocks, serving one standby, until either side ends the
+  // call.
   absl::Status Serve(BlockingCall& call, const peer::Hello& hello);
 
-  // Brings the in-sync set up to date. For one thread, several times a second.
+  // Adds the standbys that have caught up to the in-sync set, and removes those that lag or have
+  // gone. Blocks on etcd. Call it from one thread, several times a second.
   void Maintain(uint64_t term);
-  // For when the term has ended, and every call with it.
+  // Forgets all standbys. Call it after the term, and every Serve call, has ended.
   void Clear();
 
  private:
   struct Standby : ReceiverProgress {
     state::Shard::Copy copy;
     std::shared_ptr<Cancellation> call;
-    uint64_t snapshot_through = 0;  // The number up to which its snapshot has every item.
-    // Set while writes wait for it: what it must have to be listed. Guarded by the lock.
+    // The sequence number through which its snapshot of `memory` containers has every item.
+    uint64_t snapshot_through = 0;
+    // Set while writes wait for this standby: the sequence number that it must acknowledge to be
+    // listed as in sync. Guarded by `mu_`.
     std::optional<uint64_t> required_from;
   };
   using StandbyPtr = std::shared_ptr<Standby>;
@@ -36,9 +43,10 @@ class StandbyTracker {
   // What a standby is sent before the stream's items.
   enum class Snapshot { kNone, kMemory, kEverything };
 
-  // Gives it a reader, from where it is if that is possible.
+  // Opens `standby.reader`, at the standby's own position if possible. Returns the snapshot it
+  // needs.
   absl::StatusOr<Snapshot> OpenReader(const peer::Hello& hello, Standby& standby);
-  // Ends the earlier calls from that daemon, and waits until it is out of the in-sync set.
+  // Cancels any earlier call from the daemon `id`, and waits until it has left the in-sync set.
   absl::Status Replace(uint64_t id, const Cancellation& call);
 
   const Context context_;

@@ -13,7 +13,7 @@
 namespace tensoryard::cluster {
 namespace {
 
-// The right to work on a hold here.
+// One task's hold, and the permit under which it runs on this shard.
 struct Turn {
   absl::Status CheckWanted() const {
     if (directory.view()->FindHold(hold.id()) == nullptr)
@@ -44,13 +44,14 @@ absl::StatusOr<Turn> Begin(const Context& context, const peer::Task& task) {
   return turn;
 }
 
-// Fails unless the table is what the swap has been planned for.
+// Fails if the table has been created or deleted since the swap was planned.
 absl::Status CheckTable(const Context& context, const Turn& turn, bool has_draft) {
   const state::Hold& hold = turn.hold;
   const Handle name = {hold.container(), hold.table(), std::string(Table::kKind)};
   const EntryPtr existing = context.manager.catalog().Find(name);
   const uint64_t expected = hold.only_adds() && has_draft ? 0 : hold.old_incarnation();
-  // The others may have lost their pieces, at `memory`.
+  // Usually only the shard of the table's name decides. Other shards may have lost their pieces in
+  // a restart, at the durability `memory`.
   const bool decides = hold.only_adds() || turn.slots[HashSlotOfName(name)];
   if (!decides || (existing != nullptr ? existing->handle.incarnation : 0) == expected)
     return absl::OkStatus();
@@ -58,6 +59,7 @@ absl::Status CheckTable(const Context& context, const Turn& turn, bool has_draft
                "%s was %s meanwhile", name.ToString(), existing == nullptr ? "deleted" : "created");
 }
 
+// Sets `reply.earlier` if the ledger shows that the task's request has already committed.
 absl::Status FindEarlier(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
   TY_ASSIGN_OR_RETURN(Receipt asked, ReceiptFromProto(task.request()));
   asked.id.retry_age =
@@ -74,7 +76,8 @@ absl::Status FindEarlier(const Context& context, const peer::Task& task, peer::T
                         *reply.mutable_earlier());
 }
 
-// Runs `work` for a primary, and then `note` on etcd's state, unless the term has ended.
+// Runs `work` as the primary, makes its writes durable, and then applies `note` to etcd's state.
+// Fails if the term of `view` has ended.
 absl::Status DoAndNote(const Context& context, const View& view,
                        absl::FunctionRef<absl::Status(const Cancellation&)> work,
                        absl::FunctionRef<void(State&)> note) {
@@ -88,7 +91,8 @@ absl::Status DoAndNote(const Context& context, const View& view,
   };
   TY_RETURN_IF_ERROR(permit.status());
   TY_RETURN_IF_ERROR(check_term(*context.directory.view()));
-  // The work drops data on the word of this state, so no older one may be accepted afterwards.
+  // `work` drops data because this state says so. Save the state first, so that this daemon never
+  // accepts an older one afterwards.
   TY_RETURN_IF_ERROR(context.directory.Save());
   TY_RETURN_IF_ERROR(work(*wait));
   TY_ASSIGN_OR_RETURN(const StreamPosition secured, Secure(context.store));
@@ -198,8 +202,8 @@ absl::Status SwapCommitted(const Context& context) {
     if (hold.stage() != state::Hold::COMMITTED || !hold.shards().contains(context.shard()))
       continue;
     const auto swap = [&](const Cancellation&) -> absl::Status {
-      // Nothing else has touched these names, so only drafts that are gone can tell of an earlier
-      // primary's swap. Without drafts it does no harm to swap twice.
+      // An earlier primary may have swapped already, and the only sign is that the drafts are gone.
+      // A swap without drafts is safe to repeat, since nothing else has touched these names.
       const bool is_due = std::ranges::count(hold.with_drafts(), context.shard()) > 0
                               ? !context.manager.catalog().EntriesOf(hold.id()).empty()
                               : !hold.only_adds();

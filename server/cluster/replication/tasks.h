@@ -1,4 +1,6 @@
-// A shard's part in the work that a hold is for. Each of these blocks.
+// The tasks that a shard's primary runs for a CommitCoordinator, which calls them through the peer
+// service. Each belongs to a hold, and all but Finish fail if that hold has been dropped. All
+// block.
 #pragma once
 
 #include "cluster/peer.pb.h"
@@ -7,18 +9,26 @@
 
 namespace tensoryard::cluster {
 
-// The name that each shard has for its draft of a table.
+// The handle of the draft of `table` under `hold`, which is the same on every shard.
 Handle DraftOf(uint64_t hold, const Handle& table);
 
+// Creates this shard's empty draft from the task's table definition.
 absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::TaskReply& reply);
+// The first phase of a swap: waits for running ops, checks that the swap can go ahead, and makes
+// the drafts durable. If the request has already committed, reports that outcome instead.
 absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply);
-// Waits a while for SwapCommitted.
+// Waits up to one lease for SwapCommitted to swap this shard's drafts in.
 absl::Status Finish(const Context& context, const peer::Task& task, peer::TaskReply& reply);
+// Sets the durability of the hold's container.
 absl::Status Configure(const Context& context, const peer::Task& task, peer::TaskReply& reply);
+// Streams this shard's part of a backup of the hold's container.
 absl::Status SendBackupPart(const Context& context, const peer::Task& task, BlockingCall& call);
+// Reads a backup's records from `call`, and fills drafts with the data of this shard's hash slots.
 absl::Status ReceiveRestore(const Context& context, const peer::Task& task, BlockingCall& call);
 
-// What a primary does unasked, so that it needs no other daemon to survive. For one thread.
+// A primary runs these two by itself, from one thread, so they complete even if the coordinator
+// dies. SwapCommitted swaps in the drafts of committed holds, and drops the drafts whose holds are
+// gone. RemoveLeftovers deletes the data of hash slots that the shard does not own.
 absl::Status SwapCommitted(const Context& context);
 absl::Status RemoveLeftovers(const Context& context);
 
