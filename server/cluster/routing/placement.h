@@ -16,12 +16,9 @@ struct Placement {
     kWhole,     // It runs undivided, on the shard of the resources that it names.
     kFeed,      // It reads a container's change feed, on every shard.
     // The remaining kinds are ops on a sharded table.
-    // It is split by its keys.
-    kKeys,
-    // It runs on every shard, as counting the rows does.
-    kEveryRow,
-    // It reads one page, on the shard where its cursor points.
-    kPage,
+    kKeys,      // It is split by its keys.
+    kEveryRow,  // It runs on every shard, as counting the rows does.
+    kPage,      // It reads one page, on the shard where its cursor points.
     // It creates, replaces or deletes the table. The shard of the table's name coordinates that.
     kSwap,
   };
