@@ -13,7 +13,8 @@ namespace tensoryard {
 namespace cluster {
 namespace {
 
-// Members are destroyed from the last up, so each may use those before it.
+// Implements Cluster by wiring the parts together. Its fields are destroyed in reverse order, so
+// each may use the ones declared before it.
 class Member final : public Cluster {
  public:
   Member(Settings settings, Store& store, DatasetEngine& datasets, int64_t max_message_bytes)
@@ -169,7 +170,8 @@ class Member final : public Cluster {
     TY_RETURN_IF_ERROR(directory_.Refresh().status());
     TY_ASSIGN_OR_RETURN(ViewPtr view,
                         directory_.Update(std::bind_front(cluster::Promote, std::cref(request))));
-    // Until the handover, a former primary still takes writes, which are then dropped.
+    // Wait for the handover. Until then, a former primary still takes writes, which will be
+    // dropped.
     const auto leads = [&](const auto& shard) {
       const state::Member* primary = view->PrimaryOf(shard.first);
       return primary != nullptr && primary->address() == request.address();

@@ -11,32 +11,44 @@
 
 namespace tensoryard {
 
-// A daemon's life as a member of a cluster: all that the rest of the daemon sees of this folder.
-// docs/architecture.md explains the protocols. Thread-safe.
+// Makes this daemon a member of a cluster. It is the only interface to this folder that the rest of
+// the daemon needs, and exists only with --etcd. Behind it:
+// - membership/ keeps the lease and the cluster's state in etcd.
+// - core/ admits ops here, and calls other shards.
+// - replication/ runs the primary and standby roles, moves, and commits across shards.
+// - routing/ takes ops and admin calls to the shards that they concern.
+//
+// Call Create, then Start after recovery, and FinishWrites and then Stop to shut down. Thread-safe.
+// The ResourceAdmin methods that return a result block on etcd and on other daemons.
+// docs/architecture.md explains the protocols.
 class Cluster : public ResourceAdmin, public CallRouter {
  public:
-  // Checks the files that it will need, and calls nobody. The references must outlive it.
+  // Checks the TLS, login and token files, but calls nobody. The references must outlive the
+  // result.
   static absl::StatusOr<std::unique_ptr<Cluster>> Create(const cluster::Settings& settings,
                                                          Store& store, DatasetEngine& datasets,
                                                          int64_t max_message_bytes);
 
-  // Fails for the data folder of a cluster's member, which must not change behind its shard's back.
+  // For a daemon without --etcd: fails if `data_dir` belongs to a cluster's member, whose data must
+  // not change without its shard's knowledge.
   static absl::Status CheckIsOutside(const std::string& data_dir);
 
   virtual Router& router() = 0;
-  // For the other daemons. The backend's gate must let only those in.
+  // The gRPC service that the other daemons call. The backend's gate must admit only them.
   virtual std::unique_ptr<Service> MakePeerService(const Backend& backend) = 0;
 
-  // For after recovery. It joins in the background, as the daemon at `address`.
+  // Starts joining in the background, as the daemon at `address`. Call it after recovery. Fails if
+  // the data folder belongs to another shard, or has data from outside any cluster.
   virtual absl::Status Start(const std::string& address) = 0;
-  // Frees what clients have left behind. For several times a second.
+  // Frees the scopes and imports that clients have abandoned, and saves the cluster's state to the
+  // data folder. Call it several times a second.
   virtual void Sweep() = 0;
-  // Lets the standbys get every write so far, and keeps later ones waiting for Stop.
+  // Gives the standbys a moment to get every write so far, and keeps later writes waiting for Stop.
   virtual void FinishWrites() = 0;
   // Hands over to a standby, and ends the calls that wait for other daemons.
   virtual void Stop() = 0;
 
-  // Whether it has been its shard's primary or in sync since it started.
+  // Whether this daemon has been its shard's primary, or in sync, at some time since it started.
   virtual bool HasCaughtUp() = 0;
 };
 

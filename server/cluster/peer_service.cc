@@ -9,7 +9,8 @@
 namespace tensoryard::cluster {
 namespace {
 
-// What is left to check of the client's rights.
+// The limits on the client that the relaying daemon could not check itself: whether it may create
+// resources, and which folders it may read.
 AccessPtr AccessOf(const peer::Relay& relay) {
   if (relay.only_reader().empty() && !relay.has_folders()) return Access::Unrestricted();
   const bool only_reads = !relay.only_reader().empty();
@@ -64,7 +65,7 @@ class PeerService final : public Service {
       list.routing.first_op = relay.op_number();
       list.routing.reply_encoding = encoding;
       list.scope = relay.scope() == 0 ? 0 : scopes_.StandIn(relay.session(), relay.scope());
-      // As the client is to get them, within what gRPC can carry at all.
+      // Measure the outputs in the encoding that the client will get, and stay under gRPC's 2 GiB.
       list.reply_bytes = [encoding](const Value& value) {
         return EncodedBytesBound(value, encoding);
       };
@@ -115,7 +116,7 @@ class PeerService final : public Service {
   Roles& roles_;
   Surveys& surveys_;
   GuestScopes& scopes_;
-  // Apart from those that lead, which wait for these.
+  // Separate from the Cluster's workers, which wait for these tasks and could use up the limit.
   Workers workers_;
 };
 

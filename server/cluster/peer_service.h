@@ -10,7 +10,8 @@
 
 namespace tensoryard::cluster {
 
-// What protos/cluster/peer.proto describes. The references must outlive its server.
+// Makes the gRPC service that the daemons of a cluster call on each other, as
+// protos/cluster/peer.proto describes it. The references must outlive the service's server.
 std::unique_ptr<Service> MakePeerService(const Context& context, const Backend& backend,
                                          Roles& roles, Surveys& surveys, GuestScopes& scopes);
 
