@@ -30,7 +30,7 @@ void AddPiece(const ResourceInfo& piece, ResourceInfo& table) {
   auto& sizes = std::get<IntList>(table.state.at("shard_sizes"));
   const std::string& shard = std::get<StringList>(piece.state.at("shards")).front();
   const auto place = std::ranges::lower_bound(shards, shard) - shards.begin();
-  // A shard that has just been handed slots is asked twice.
+  // A shard that has just been handed hash slots is asked twice.
   if (place < std::ssize(shards) && shards[place] == shard) {
     sizes[place] += piece.size;
     return;
