@@ -44,7 +44,7 @@ std::vector<EntryPtr> Catalog::SharedEntries(const std::string& container) const
       entries.push_back(entry);
     }
   };
-  // One hold of the lock, so that a draft that is committed meanwhile is seen once.
+  // Hold the lock across both ranges, so that a draft committed meanwhile is seen exactly once.
   const ReaderLock lock(mu_);
   const auto first_private = entries_.lower_bound(Handle{.scope = 1});
   const auto last = container.empty() ? first_private

@@ -1,3 +1,4 @@
+// The catalog: the map from names to resources, and each container's settings.
 #pragma once
 
 #include <cstdint>
@@ -14,50 +15,57 @@
 
 namespace tensoryard {
 
-// The scope of drafts that all shards of a cluster swap in together. No call keeps it open: its
-// drafts outlast a restart and a failover, until etcd says what becomes of them.
+// A commit scope holds the drafts that all shards of a cluster swap in together. Unlike other
+// scopes, no call keeps it open: its drafts survive a restart and a failover, until etcd says
+// whether to swap them in or drop them.
 inline uint64_t NewCommitScope() { return NewId() | uint64_t{1} << 63; }
 inline bool IsCommitScope(uint64_t scope) { return scope >> 63 != 0; }
 
-// A resource under its name.
+// Binds a name to a resource.
 struct Entry {
-  // Whether it is, or as a draft may become, part of its container's shared state.
+  // Whether the resource is part of its container's shared state, or is a draft that may become so.
   bool is_shared() const { return resource->handle().scope == 0; }
 
   // Canonical, and pinned to the entry's incarnation.
   Handle handle;
   std::shared_ptr<Resource> resource;
-  // For a draft: where committing puts it. Pinned if it may only replace that incarnation.
+  // For a draft: the name that it gets when it is committed. If this handle is pinned, the draft
+  // may replace only that incarnation.
   std::optional<Handle> destination;
-  // For the entry itself, so that empty resources are not free.
+  // Memory reserved for the entry itself, so that empty resources count toward the limit too.
   Reservation memory;
 };
 using EntryPtr = std::shared_ptr<const Entry>;
 
-// What a container has in place of the daemon's defaults.
+// A container's overrides of the daemon's defaults.
 struct ContainerSettings {
   std::optional<Durability> durability;
-  // Set if it holds stored data though the daemon's default is `memory`. Lasts for one run.
+  // Set if recovery found stored data for the container although the daemon's default is `memory`.
+  // The container then stays journaled. This flag is not stored.
   bool kept_journaled = false;
 };
 
-// Which names are bound to which resources, and the containers' settings. Thread-safe.
+// Maps names to resources, and holds the containers' settings. A name is a scope, a container, a
+// resource name and a kind; scope 0 holds the shared resources.
+//
+// Like a resource, the catalog changes only by applying effects (Update), which the ResourceManager
+// plans. Thread-safe: reads take the shared lock, and so wait only while an Update is applied.
 class Catalog final : public EffectTarget {
  public:
   struct SettingsChange {
     std::string container;
     ContainerSettings settings;
-    // For the log: whether what it has stored of the container is void, and which of its spools
-    // becomes the container's history.
+    // Instructions for recovery. `clears_log` voids all that is stored of the container so far.
+    // `promoted_spool` names the spool (see DurableLog) whose records become its stored data.
     bool clears_log = false;
     uint64_t promoted_spool = 0;
   };
 
   struct Update final : Effect {
     std::vector<EntryPtr> removed;
-    std::vector<EntryPtr> added;  // Their names are free once `removed` is gone.
+    std::vector<EntryPtr> added;  // May reuse the names of `removed`.
     std::optional<SettingsChange> settings;
-    // It changes nothing, and is logged for the receipts that come with it.
+    // If set, the update is logged even though it changes nothing, to store its receipts.
     bool carries_receipts = false;
   };
 
@@ -67,13 +75,13 @@ class Catalog final : public EffectTarget {
   Durability DurabilityOf(const std::string& container) const;
   ContainerSettings SettingsOf(const std::string& container) const;
   size_t settings_count() const;
-  // Private ones included.
+  // Counts private entries too.
   size_t entry_count() const;
-  // Of up to `limit` containers that have some and sort after `after`.
+  // The settings of up to `limit` containers that have settings and sort after `after`.
   absl::btree_map<std::string, ContainerSettings> ListSettings(const std::string& after = "",
                                                                size_t limit = SIZE_MAX) const;
 
-  // The shared entries of one container, or with "" of all, drafts included.
+  // The shared entries of `container`, drafts included. "" stands for all containers.
   std::vector<EntryPtr> SharedEntries(const std::string& container) const;
 
   std::vector<EntryPtr> EntriesOf(uint64_t scope) const;

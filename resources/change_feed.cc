@@ -62,7 +62,7 @@ void ChangeFeed::Record(const Change& change) {
   const std::optional<Resource::KeyChange> keys = resource->KeysOf(*change.effect);
   if (!keys) return Add(*resource, Type::kChanged);
   if (keys->keys.size() == 0) return;
-  // The keys may share their memory with much else.
+  // Copy the keys: they may be a view that would keep a much larger buffer alive.
   Add(*resource, keys->are_removed ? Type::kRemoved : Type::kStored, keys->keys.Clone().value());
 }
 
@@ -85,7 +85,7 @@ void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys) {
   bytes_ += BytesOf(*event);
   found->second.events.push_back(std::move(event));
   while (bytes_ > most) {
-    // A busy container loses its own past before a quiet one does.
+    // Drop events from the largest log, so that a busy container does not evict a quiet one's.
     Log& largest = std::ranges::max_element(logs_, {}, [](const auto& each) {
                      return each.second.bytes;
                    })->second;

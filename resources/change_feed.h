@@ -1,3 +1,4 @@
+// The change feed, from which mirrors and other followers learn what has changed in a container.
 #pragma once
 
 #include <atomic>
@@ -15,11 +16,16 @@
 
 namespace tensoryard {
 
-// What has lately changed in the containers that someone follows. Thread-safe.
+// Keeps, in memory, a log of recent changes for each container that a client follows. A follower
+// gets a Position from Follow, and then calls Read for the events after that position.
 //
-// It holds keys and no values: a follower reads those when it comes for them. So a change costs
-// little to keep, and a follower that has caught up has the same rows as if it had been sent each.
-// Nothing of it outlasts the process.
+// Events hold keys but no values: the follower reads the current rows when it fetches the event. So
+// an event is cheap to keep, and a follower that has caught up has the same rows as if it had been
+// sent every write.
+//
+// The oldest events are dropped when the feed is full, and a container's log is dropped after
+// kIdleLife without a read. Nothing survives a restart. Thread-safe, and Read never waits for
+// events.
 class ChangeFeed {
  public:
   static constexpr size_t kMaxContainers = 1024;
@@ -40,12 +46,12 @@ class ChangeFeed {
   };
   using EventPtr = std::shared_ptr<const Event>;
 
-  // Before key number `key` of event number `event`.
+  // The point just before key number `key` of event number `event`.
   struct Position {
     static absl::StatusOr<Position> Parse(absl::string_view text);
     std::string ToString() const;
 
-    uint64_t history = 0;  // Differs each time that following starts afresh.
+    uint64_t history = 0;  // A random id of the container's log. A new log gets a new one.
     int64_t event = 0;
     int64_t key = 0;
   };
@@ -56,20 +62,22 @@ class ChangeFeed {
     bool is_all = true;
   };
 
-  // It takes a sixteenth of the budget, and 1 GiB, at most. Once that is full, it grows only to a
-  // quarter of the spare room.
+  // The feed uses at most a sixteenth of `budget`, and at most 1 GiB. While the budget is full, the
+  // feed grows to no more than a quarter of the spare room.
   explicit ChangeFeed(MemoryBudget& budget);
 
-  // For each change, under its target's lock and before it is applied. So whoever learns of it here
-  // and then reads the target sees it.
+  // Call this for each change, under its target's exclusive lock and before it is applied. A
+  // follower that learns of the change and then reads the target is thus sure to see it.
   void Record(const Change& change);
 
-  // Starts to follow `container`, unless someone does, and gives the present position.
+  // Starts a log for `container` if it has none, and returns the position at the log's end.
+  // RESOURCE_EXHAUSTED if kMaxContainers others are being followed.
   absl::StatusOr<Position> Follow(const std::string& container);
-  // OUT_OF_RANGE if what came after `position` is no longer known.
+  // Returns up to `limit` events from `position` on. OUT_OF_RANGE if they have been dropped.
   absl::StatusOr<Events> Read(const std::string& container, const Position& position, size_t limit);
 
-  // Makes every position too old. For when the contents change in a way that it does not record.
+  // Drops all logs, so that every position is too old. Call it when resources have changed without
+  // going through Record.
   void Clear();
 
  private:

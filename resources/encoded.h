@@ -1,3 +1,4 @@
+// The stored form of a resource's spec or effect, and helpers that decode it with checks.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +11,10 @@
 
 namespace tensoryard {
 
-// A spec or an effect in the form in which it is stored. Each kind of resource gives it a meaning,
-// which is part of the data format (docs/formats.md) and so can never change.
+// A spec or an effect as it is stored: a type number and some tensors. Each kind of resource
+// defines their meaning, which is part of the data format (docs/formats.md) and can never change.
 //
-// A backup can hold anything, so whoever reads one checks it as it would a request.
+// A backup file can hold anything, so validate an Encoded as strictly as a request.
 struct Encoded {
   absl::Status CheckCount(size_t count) const {
     if (tensors.size() == count) return absl::OkStatus();
@@ -29,7 +30,7 @@ struct Encoded {
     return tensors[i].values<int64_t>();
   }
 
-  // Likewise for a string vector.
+  // Tensor number `i`, which must be a string vector of at most `max_size` elements.
   absl::StatusOr<std::vector<std::string>> Texts(size_t i, int64_t max_size) const {
     if (i >= tensors.size() || tensors[i].dtype() != DType::kString || tensors[i].rank() != 1 ||
         tensors[i].size() > max_size) {
@@ -53,7 +54,8 @@ inline Tensor EncodeTexts(absl::Span<const std::string> texts) {
       std::vector<absl::string_view>(texts.begin(), texts.end()));
 }
 
-// Reads a record's numbers in turn. After a bad or missing one it gives only lower bounds.
+// Reads a record's numbers in order, checking each against a range. After a missing or out-of-range
+// number, status() is an error and Next always returns `lowest`.
 class NumberReader {
  public:
   explicit NumberReader(Dims numbers) : rest_(numbers) {}

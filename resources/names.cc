@@ -49,7 +49,7 @@ absl::StatusOr<Handle> Canonical(Handle handle, absl::string_view kind) {
 }
 
 absl::Status CheckLabels(absl::string_view what, const StringList& labels, size_t count) {
-  // All of them must fit a listing's page under the lowest message limit.
+  // A resource's labels must all fit in one page of a listing, even at the lowest message limit.
   constexpr size_t kMaxLabelBytes = 256;
   constexpr size_t kMaxTotalBytes = 128 << 10;
   if (labels.size() != count) {

@@ -11,18 +11,18 @@ inline constexpr size_t kMaxContainerBytes = 255;
 inline constexpr size_t kMaxNameBytes = 1024;
 
 absl::Status CheckContainerName(absl::string_view container);
-// Whether it is a container's name, or the start of one and then "*".
+// Whether `pattern` is a container name, a prefix of one followed by "*", or just "*".
 bool IsContainerPattern(absl::string_view pattern);
 
-// Checks `handle` and fills in its default container. If `kind` is not empty, the handle must be
-// of that kind or of none, and is given it.
+// Validates `handle` and fills in the default container. If `kind` is not empty, the handle must
+// have that kind or none, and the result has that kind.
 absl::StatusOr<Handle> Canonical(Handle handle, absl::string_view kind);
 
-// For the names of a resource's parts, such as a map's components: there must be `count`, all
-// different, short and printable.
+// Checks the names of a resource's parts, such as a staging map's components: there must be `count`
+// of them, all distinct, short and printable. Errors call a part `what`.
 absl::Status CheckLabels(absl::string_view what, const StringList& labels, size_t count);
 
-// Fails unless a resource's `spec` is the `wanted` one, and says how it differs.
+// Fails, listing the differences, unless `spec` has the value of every attribute in `wanted`.
 absl::Status CheckSameSpec(const Attrs& spec, const Attrs& wanted);
 
 }  // namespace tensoryard

@@ -1,3 +1,4 @@
+// The base class of tables, variables, staging maps, quantile streams and datasets.
 #pragma once
 
 #include <atomic>
@@ -15,78 +16,84 @@
 
 namespace tensoryard {
 
-// Random, so that ids from different runs and daemons do not meet. Never 0.
+// Returns a random id, so that ids from different runs and daemons do not collide. Never 0.
 uint64_t NewId();
 
-// One generation of a named piece of state: an import puts a new object under the old name.
-// Thread-safe. Whoever holds the pointer can go on using it after it is deleted or replaced.
+// A named piece of state that the daemon holds for its clients.
+//
+// Each Resource object is one *generation*: an import puts a new object under the old name. The
+// *incarnation* belongs to the name's catalog entry instead: it survives an import, but not a
+// deletion. A handle that carries an incarnation is *pinned*, and finds no other incarnation.
+//
+// Thread-safe. Whoever holds the pointer can keep using the object after it is deleted or replaced.
 //
 // A subclass declares `static constexpr absl::string_view kKind`. It reads under `mu_`, and offers
-// each way of changing it as a method that returns a Write. The methods that deal in Encoded are
-// all that the journal, checkpoints and backups know of a kind.
+// each kind of change as a method that returns a Write for the Committer. The journal, checkpoints
+// and backups use a resource only through the methods that take or return Encoded.
 class Resource : public EffectTarget, public std::enable_shared_from_this<Resource> {
  public:
-  // Makes an empty resource from what EncodeSpec gave.
+  // Makes an empty resource from the result of EncodeSpec.
   using Maker = absl::StatusOr<std::shared_ptr<Resource>> (*)(const Handle&, const Encoded& spec,
                                                               const Allocator&);
-  // Gives the next effect of a snapshot, of about `max_bytes`, or none at the end. The caller
-  // keeps the resource alive during each call.
+  // Returns a snapshot's next page, which is an effect of about `max_bytes`, or nullopt at the end.
+  // The caller must keep the resource alive during each call.
   using PageReader =
       std::function<absl::StatusOr<std::optional<Encoded>>(int64_t max_bytes, const Allocator&)>;
 
-  // Its pages, and then every effect after `start`, rebuild the resource.
+  // Applying all the pages, and then every effect after `start`, rebuilds the resource.
   struct Snapshot {
     History start;
     PageReader next_page;
   };
 
   struct KeyChange {
-    Tensor keys;  // One for each entry of the first axis.
+    Tensor keys;  // The first axis runs over the keys.
     bool are_removed = false;
   };
 
-  // For a static initializer of each kind.
+  // Each kind calls this once, from a static initializer.
   static bool RegisterKind(absl::string_view kind, Maker make);
   static absl::StatusOr<std::shared_ptr<Resource>> FromSpec(const Handle& handle,
                                                             uint64_t generation,
                                                             const Encoded& spec,
                                                             const Allocator& allocator);
 
-  // Tells this object from all others, in the log too.
+  // A random id of this object. Stored records name the resource by it.
   uint64_t generation() const { return generation_; }
-  // Whether it has been given a shared name, as opposed to being private or still a draft.
+  // Whether the resource has been given a shared name. False while it is private or a draft.
   bool is_published() const { return is_published_; }
 
-  // The name that it has or, for a draft, will have. Never pins an incarnation.
+  // The resource's name or, for a draft, the name that it will get. Never pinned.
   const Handle& handle() const { return handle_; }
   absl::Status Blame(const absl::Status& status) const final { return Named(status); }
   absl::string_view container() const final { return handle_.container; }
 
-  // All but the handle, which the manager fills in.
+  // Describes the resource, except for its handle, which the ResourceManager fills in.
   virtual ResourceInfo Describe() const = 0;
 
-  // Whether `draft`, which is of the same kind, may take this resource's place.
+  // Fails unless `draft`, which is of the same kind, may replace this resource.
   virtual absl::Status CheckReplacement(const Resource& draft) const = 0;
 
-  // What it was created with. Never changes.
+  // The spec that the resource was created with. It never changes.
   virtual Encoded EncodeSpec() const = 0;
   virtual Encoded EncodeEffect(const Effect& effect) const = 0;
-  // A planner that checks a stored effect and adds it.
+  // A planner that validates a stored effect and adds it to `plan`.
   virtual absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) = 0;
 
-  // For a restore: changes a stored effect so that the resource can read no file outside `folders`.
+  // For a restore: edits a stored effect so that the resource can read no file outside `folders`.
   virtual absl::Status Confine(const Folders& /*folders*/, Encoded& /*effect*/) const {
     return absl::OkStatus();
   }
-  // For the change feed: the keys of the rows that an effect stores or removes, if that is all.
+  // For the change feed: the keys of the rows that the effect stores or removes. Nullopt if the
+  // effect does anything else.
   virtual std::optional<KeyChange> KeysOf(const Effect& /*effect*/) const { return std::nullopt; }
 
-  // Roughly what the pages of a snapshot would take.
+  // The approximate size of all pages of a snapshot.
   virtual int64_t SnapshotBytes() const = 0;
-  // Whether removals have left memory unused that Compact would give back. It takes no lock.
+  // Whether removals have left unused memory that Compact would free. Takes no lock.
   virtual bool needs_compaction() const { return false; }
-  // Gives back some of that, in a millisecond or so, and says
-  // whether to call again at once. It changes no contents, so it needs no place in the queue.
+  // Frees some unused memory, in about a millisecond, and returns whether to call again at once.
+  // The contents do not change, so this need not go through the Committer.
   virtual bool Compact() { return false; }
 
   Snapshot StartSnapshot() const;
@@ -102,7 +109,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   absl::Status Reject(const absl::FormatSpec<Args...>& format, const Args&... args) const {
     return Named(Invalid(format, args...));
   }
-  // Puts this resource's name before an error, in a Status or a StatusOr.
+  // Prefixes the error in a Status or a StatusOr with this resource's name.
   template <typename Result>
   Result Named(Result result) const {
     if (result.ok()) return result;
@@ -112,11 +119,11 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
  protected:
   explicit Resource(Handle handle) : handle_(std::move(handle)) { handle_.incarnation = 0; }
 
-  // Writes go on between pages. So a kind whose effects can be applied again, on top of a later
-  // state, may read each page when it is asked for. Any other must copy its state here.
+  // Starts a snapshot. Writes continue between pages. A kind whose effects can safely be replayed
+  // on top of a later state may read each page on demand. Any other kind must copy its state here.
   virtual PageReader ReadPages() const ABSL_SHARED_LOCKS_REQUIRED(mu_) = 0;
 
-  // A write to this resource alone, which it keeps alive.
+  // Makes a write whose only target is this resource. The write keeps the resource alive.
   Write MakeWrite(int64_t cost_bytes, std::function<absl::Status(WritePlan&)> plan) {
     return {.targets = {shared_from_this()}, .cost_bytes = cost_bytes, .plan = std::move(plan)};
   }

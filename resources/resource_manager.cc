@@ -9,17 +9,18 @@
 namespace tensoryard {
 namespace {
 
-// Covers an entry, an empty resource and their copies of the longest names.
+// Enough for an entry and an empty resource, each with a copy of the longest possible name.
 constexpr int64_t kEntryBytes = 4096;
 
-// Freeing or comparing a resource takes time in proportion to its size.
+// A cost that keeps a write from running inline. Freeing or comparing a resource takes time in
+// proportion to its size.
 constexpr int64_t kAlwaysOnPool = kMaxInlineBytes + 1;
 
 absl::Status Missing(const Handle& handle) {
   return Error(absl::StatusCode::kNotFound, "%s does not exist", handle.ToString());
 }
 
-// Fails if `wanted` is pinned to anything but `entry`, which may be null.
+// Fails if `wanted` is pinned to an incarnation other than that of `entry`, which may be null.
 absl::Status CheckPin(const Handle& wanted, const EntryPtr& entry) {
   if (wanted.incarnation == 0) return absl::OkStatus();
   if (entry == nullptr) return Missing(wanted);
@@ -28,7 +29,8 @@ absl::Status CheckPin(const Handle& wanted, const EntryPtr& entry) {
                "%s was deleted, and another has its name now; open it again", wanted.ToString());
 }
 
-// Passes on what a planner left in `result`, once its write has committed.
+// Returns a write's callback, which passes `done` the write's error or else the value that its
+// planner left in `result`.
 template <typename T>
 Callback<absl::Status> Deliver(std::shared_ptr<T> result, Callback<absl::StatusOr<T>> done) {
   return [result = std::move(result), done = std::move(done)](const absl::Status& status) {
@@ -122,7 +124,7 @@ void ResourceManager::UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, 
       for (const auto& resource : turnover->ended) committer_.Retire(*resource);
       for (const auto& resource : turnover->started) committer_.StartUpkeep(resource);
     }
-    *turnover = {};  // What was deleted is free by the time the caller hears back.
+    *turnover = {};  // Free the deleted resources before the caller is answered.
     done(status);
   };
   committer_.Submit({.targets = {catalog_}, .cost_bytes = cost_bytes, .plan = std::move(plan)},
@@ -166,7 +168,8 @@ void ResourceManager::Create(Handle handle, std::optional<Handle> destination, F
     opened->entry = catalog_->Find(handle);
     if (opened->entry != nullptr) return absl::OkStatus();
     if (handle.scope != 0 && !is_for_commit) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
-    // What a read holds for a while has room beyond the limit, as in memory.
+    // A read's temporary resources may go up to twice the limit, just as reads may use the spare
+    // room in memory.
     if (catalog_->entry_count() / (plan.allocator().share_of_spare == 1 ? 2 : 1) >=
         max_resources_) {
       return Error(
@@ -243,7 +246,8 @@ void ResourceManager::CloseScope(uint64_t scope) {
     const MutexLock lock(scopes_mu_);
     if (open_scopes_.erase(scope) == 0) return;
   }
-  // A creation that saw the scope open is ahead of this in the catalog's queue.
+  // Any creation that saw the scope open is ahead of this deletion in the catalog's queue, so its
+  // resource is deleted too.
   DeleteRange(
       {.scope = scope}, [scope](const Handle& name) { return name.scope == scope; }, {},
       [](const absl::StatusOr<int64_t>&) {});
@@ -264,7 +268,8 @@ void ResourceManager::CreateDraft(const Handle& destination, uint64_t scope, Fac
                                   Origin origin, OpenCallback done, std::string name) {
   absl::StatusOr<Handle> canonical = Canonical(destination, "");
   if (!canonical.ok()) return done(canonical.status());
-  // A scope from the network comes without a name, and so cannot pass for a commit's.
+  // Clients cannot name their drafts, so a scope id from the network is never accepted as a commit
+  // scope.
   const bool is_for_commit = !name.empty() && IsCommitScope(scope);
   if (absl::Status status = CheckScope(scope); !status.ok() && !is_for_commit) return done(status);
   if (name.empty()) name = absl::StrCat("draft ", absl::Hex(NewId()), SuffixBeside(*canonical));

@@ -1,3 +1,4 @@
+// The entry point to all of a daemon's resources.
 #pragma once
 
 #include <cstdint>
@@ -16,13 +17,18 @@
 
 namespace tensoryard {
 
-// Creates, finds, lists and deletes resources of every kind. Thread-safe.
+// Creates, finds, lists and deletes resources of every kind. It owns the Catalog and all that
+// writes need: the Committer, the RequestLedger, the ChangeFeed, the thread pool and the timer.
 //
-// Methods that take a callback call it once, possibly before they return. Every such call must
-// have finished before the manager is destroyed.
+// Lookups and listings read the catalog directly. Every change of names is a write to the catalog,
+// so such changes are ordered, logged and atomic like any other write. See Resource for the terms
+// generation, incarnation and pinned, and OpenScope and CreateDraft for scopes and drafts.
+//
+// Thread-safe. A method that takes a callback calls it once, on any thread, possibly before the
+// method returns. Every such call must have finished before the manager is destroyed.
 class ResourceManager {
  public:
-  // Makes the resource that will go by `handle`. It may add the resource's first effects to `plan`.
+  // Makes the resource to be named `handle`. It may add the resource's first effects to `plan`.
   using Factory = std::function<absl::StatusOr<std::shared_ptr<Resource>>(const Handle& handle,
                                                                           WritePlan& plan)>;
   struct Opened {
@@ -30,12 +36,13 @@ class ResourceManager {
     bool created = false;
   };
   using OpenCallback = Callback<absl::StatusOr<Opened>>;
-  // Fills in an update of the catalog, which no other comes before.
+  // Fills in an update of the catalog. No earlier update is pending, so the catalog that the
+  // planner reads is current.
   using CatalogPlanner = std::function<absl::Status(Catalog::Update&, WritePlan&)>;
   // Gets the number of resources that were deleted.
   using DeleteCallback = Callback<absl::StatusOr<int64_t>>;
 
-  // `log` may be null. It and `budget` must outlive the manager.
+  // `log` may be null. `log` and `budget` must outlive the manager.
   ResourceManager(MemoryBudget& budget, int thread_count, EffectLog* log = nullptr,
                   Durability default_durability = Durability::kMemory);
   ~ResourceManager() { timer_.Stop(); }
@@ -48,11 +55,11 @@ class ResourceManager {
   ChangeFeed& feed() { return feed_; }
   const Catalog& catalog() const { return *catalog_; }
 
-  // No resource is created beside this many, private ones included. For before any other use.
+  // Sets the maximum number of resources, private ones included. Call it before any other method.
   void LimitResources(size_t count) { max_resources_ = count; }
 
-  // NOT_FOUND if there is none. A non-empty `kind` is required of the handle; with neither, the
-  // name must belong to just one kind.
+  // Finds the entry for `handle`, or returns NOT_FOUND. If `kind` is not empty, the handle must
+  // have that kind or none. If neither gives a kind, only one resource may have the name.
   absl::StatusOr<EntryPtr> FindEntry(const Handle& handle, absl::string_view kind = "") const;
 
   template <typename Kind>
@@ -61,41 +68,46 @@ class ResourceManager {
     return std::static_pointer_cast<Kind>(entry->resource);
   }
 
-  // Of racing callers, one runs `create` and all get its resource. `handle` must have a kind. A
-  // pinned handle never creates.
+  // Opens the resource, and creates it if it is missing. If callers race, one runs `create` and all
+  // get that resource. `handle` must have a kind. A pinned handle never creates.
   void FindOrCreate(const Handle& handle, Factory create, Origin origin, OpenCallback done);
 
   void Delete(const Handle& handle, Origin origin, DeleteCallback done);
   void ResetContainer(const std::string& container, Origin origin, DeleteCallback done);
-  // What either of them gave, from the receipt that it earned.
+  // Reads the result of Delete or ResetContainer from its receipt, to answer a retry.
   static absl::StatusOr<int64_t> DeletedCount(const Receipt& receipt);
 
-  // A scope owns the resources whose handles name it. They are unlisted, and closing frees them.
+  // A scope owns the private resources whose handles carry its id. They appear in no listing, and
+  // CloseScope deletes them.
   uint64_t OpenScope();
   void CloseScope(uint64_t scope);
   bool IsOpen(uint64_t scope) const;
 
-  // A draft is a private resource that is filled over many requests and then takes the name
-  // `destination` in one step. If that is pinned, only its incarnation can be replaced. Without
-  // a `name` for the draft itself, it gets a new one.
+  // Creates a draft: a private resource that is filled over many requests, and then takes the name
+  // `destination` in one step. If `destination` is pinned, the draft can replace only that
+  // incarnation. `name` is the draft's own name meanwhile, and is generated if empty.
   void CreateDraft(const Handle& destination, uint64_t scope, Factory create, Origin origin,
                    OpenCallback done, std::string name = "");
-  // With `keep_existing`, a resource that already has the name stays and the draft is dropped.
+  // Gives a draft its destination's name. With `keep_existing`, a resource that already has that
+  // name stays and the draft is dropped.
   void CommitDraft(const Handle& draft, bool keep_existing, Origin origin, OpenCallback done);
 
-  // Leaves `container` with these drafts, each at its destination, and nothing else. One that may
-  // replace the resource of its name takes over its incarnation. `result` is for the receipt.
+  // Atomically replaces all resources of `container` with `drafts`, each at its destination. A
+  // draft that passes CheckReplacement keeps the incarnation of the resource that it replaces.
+  // `result` is stored in the request's receipt.
   void ReplaceContainer(const std::string& container, std::vector<Handle> drafts, Outputs result,
                         Origin origin, Callback<absl::Status> done);
 
-  // An update must concern one container, unless it only removes private entries.
+  // Submits a write to the catalog. The update must concern a single container, unless it only
+  // removes private entries.
   void UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, Origin origin,
                      Callback<absl::Status> done);
 
-  // A standby's shared resources change only by what it is sent, so they get no upkeep until it is
-  // promoted. No shared resource may be created during this call.
+  // Turns the upkeep of shared resources (expiry, ending leases) on or off. It is off on a standby,
+  // whose shared resources change only by the primary's effects. No shared resource may be created
+  // during this call.
   void SetUpkeep(bool is_on);
-  // Applies an update that has been logged by other means, or need not be.
+  // Applies `update` at once without logging it: the caller has logged it, or it needs no record.
   void Replay(std::unique_ptr<Catalog::Update> update);
 
   ContainerInfo DescribeContainer(const std::string& container) const;
@@ -111,7 +123,7 @@ class ResourceManager {
  private:
   void Create(Handle handle, std::optional<Handle> destination, Factory create, Origin origin,
               OpenCallback done, bool is_for_commit = false);
-  // Deletes the run of entries from `start` on for which `matches` holds.
+  // Deletes the entries from `start` on, up to the first one for which `matches` is false.
   void DeleteRange(Handle start, std::function<bool(const Handle&)> matches, Origin origin,
                    DeleteCallback done);
   absl::Status CheckScope(uint64_t scope) const;
@@ -126,14 +138,14 @@ class ResourceManager {
   RequestLedger ledger_;
   ChangeFeed feed_;
   Committer committer_;
-  ThreadPool pool_;  // Last, so that its tasks finish while the rest still exists.
+  ThreadPool pool_;  // Declared last, so that its tasks finish while the other members still exist.
 };
 
-// `handle` is given an incarnation if it has none.
+// Makes a catalog entry and reserves its memory. `handle` gets a new incarnation if it has none.
 absl::StatusOr<EntryPtr> MakeEntry(Handle handle, std::shared_ptr<Resource> resource,
                                    std::optional<Handle> destination, const Allocator& allocator);
 
-// What the resource says of itself, under the entry's handle.
+// The result of Resource::Describe, with the entry's handle filled in.
 ResourceInfo Describe(const Entry& entry);
 
 }  // namespace tensoryard

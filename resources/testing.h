@@ -1,4 +1,4 @@
-// Blocking wrappers around the manager, for tests.
+// A test fixture with a ResourceManager, and blocking helpers that write to and copy resources.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@ class ResourceTest : public testing::Test {
  protected:
   static constexpr int64_t kMemoryLimit = 256 << 20;
 
-  // Whatever a test did, all of its memory must be back in the end.
+  // Checks that the test has returned all of its memory to the budget.
   void TearDown() override {
     manager_.reset();
     EXPECT_EQ(budget_.used(), 0);
@@ -35,7 +35,7 @@ class ResourceTest : public testing::Test {
     return pages;
   }
 
-  // A resource with the spec of `like`, filled as a restore would.
+  // Makes a resource with the spec of `like` and fills it from `pages`, as a restore would.
   absl::StatusOr<std::shared_ptr<Resource>> Rebuild(const Resource& like,
                                                     const std::vector<Encoded>& pages) {
     TY_ASSIGN_OR_RETURN(auto copy,
@@ -47,7 +47,8 @@ class ResourceTest : public testing::Test {
     return copy;
   }
 
-  // Copies of `pages`, each with one number of a page's first tensor changed, or cut off there.
+  // Returns damaged copies of `pages`. In each copy, the first tensor of one page has one number
+  // changed or is truncated.
   static std::vector<std::vector<Encoded>> AlterEachNumber(const std::vector<Encoded>& pages) {
     std::vector<std::vector<Encoded>> copies;
     for (size_t page = 0; page < pages.size(); ++page) {
