@@ -11,43 +11,45 @@
 
 namespace tensoryard {
 
-// Each includes those before it.
+// Each right includes the ones before it.
 enum class Right { kRead, kWrite, kAdmin };
 
 struct Grant {
   Right right = Right::kRead;
-  std::string pattern;  // As MatchesPattern takes it.
+  std::string pattern;  // The containers that it covers, in the syntax of MatchesPattern.
 };
 
-// All that one caller is granted.
+// Everything that one caller is granted.
 struct Rights {
-  // From RIGHT:PATTERN, such as "write:ads*", or files:FOLDER. An error does not repeat `text`,
-  // which may be a misplaced secret.
+  // Adds a grant of the form RIGHT:PATTERN, such as "write:ads*", or files:FOLDER. An error does
+  // not quote `text`, which may be a misplaced secret.
   absl::Status Add(absl::string_view text);
 
   std::vector<Grant> grants;
-  std::vector<std::string> folders;  // As Folders takes them.
+  std::vector<std::string> folders;  // In the form of Folders::paths.
 };
 
-// The rights of one caller. Immutable.
+// The rights of one caller, against which its requests are checked. Immutable, and so thread-safe.
 class Access {
  public:
-  // For a daemon without tokens.
+  // All rights, for a daemon without tokens.
   static const std::shared_ptr<const Access>& Unrestricted();
 
-  // `name` sets the caller's request ids apart from others'. Refusals call it `who`.
+  // `name` keeps this caller's request ids apart from other callers'. `who` is how error messages
+  // refer to the caller.
   Access(std::string name, std::string who, Rights rights);
 
   const std::string& name() const { return name_; }
 
   const std::string& who() const { return who_; }
   const std::vector<Grant>& grants() const { return grants_; }
-  // What its datasets may read. With admin:* that is every file.
+  // The folders that the caller's datasets may read. With admin:* that is all of them.
   const Folders& folders() const { return folders_; }
 
-  // An empty `container` is the default one, and "*" stands for all at once.
+  // An empty `container` means the default container, and "*" means all containers at once.
   bool Allows(Right right, absl::string_view container) const;
-  // PERMISSION_DENIED, whether or not the container exists.
+  // PERMISSION_DENIED unless Allows is true. The error does not reveal whether the container
+  // exists.
   absl::Status Check(Right right, absl::string_view container) const;
 
  private:

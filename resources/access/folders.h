@@ -1,3 +1,4 @@
+// File access rights for datasets.
 #pragma once
 
 #include <string>
@@ -8,23 +9,24 @@
 
 namespace tensoryard {
 
-// The folders under --dataset-root whose files somebody may read. The default is none.
+// A set of folders under --dataset-root whose files a caller may read. Empty by default.
 class Folders {
  public:
   static Folders All() { return Folders({""}); }
-  // From a relative path such as "ads/logs", which may have C's escapes, or "*" for the root. Gives
-  // it as `paths` has it.
+  // Parses a relative path such as "ads/logs", which may contain C escapes, or "*" for the root.
+  // The result has the form of paths().
   static absl::StatusOr<std::string> ParsePath(absl::string_view escaped);
 
   Folders() = default;
   explicit Folders(std::vector<std::string> paths) : paths_(std::move(paths)) {}
 
-  // Each is relative, and has no slash at its end. The root is empty.
+  // Each path is relative to the root and has no trailing slash. The root itself is "".
   const std::vector<std::string>& paths() const { return paths_; }
   bool is_all() const { return Contain(""); }
-  // `path` is relative to the root, and has no links, "." or "..".
+  // Whether `path` is in one of the folders. It must be relative to the root, without symbolic
+  // links, "." or "..".
   bool Contain(absl::string_view path) const;
-  // What both contain.
+  // The intersection of the two sets.
   Folders Within(const Folders& other) const;
 
  private:
