@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kMaxGroupBytes = 4 << 20;
 constexpr size_t kMaxGroupWrites = 256;
 
-// A write's callback may submit the next, which may wake a third. This bounds the stack.
+// A write's callback may submit another write, which runs inline, and so on. This bounds the depth
+// of that recursion.
 constexpr int kMaxNestedGroups = 8;
 thread_local int nested_groups = 0;
 
@@ -89,7 +90,7 @@ void Committer::RunGroup(QueuedPtr head) {
   log_->Append(group->plan.changes_, group->plan.receipts_,
                [this, group](const absl::StatusOr<uint64_t>& position) {
                  if (!position.ok()) return Finish(*group, position);
-                 // The log's threads have other groups to answer.
+                 // Apply only small groups on the log's thread, which has other groups to answer.
                  if (group->cost_bytes <= kMaxInlineBytes || *position == 0)
                    return ApplyGroup(group, *position, /*is_long_task=*/false);
                  pool_.ScheduleLong(group->container(), [this, group, at = *position] {
@@ -218,8 +219,8 @@ void Committer::ApplyGroup(const std::shared_ptr<Group>& group, uint64_t positio
       });
     }
     if (!std::exchange(parks_readers, true)) MarkLongApply(*group, true);
-    // Queueing at the lock would make every later reader block its thread too. It does so only for
-    // moments, to get past readers that overlap.
+    // Poll instead of queueing at the lock, which would make every later reader block its thread
+    // too. Every 16th attempt does queue briefly, to get past readers that overlap.
     for (int attempt = 1; !TryLock(targets, /*waits_briefly=*/attempt % 16 == 0); ++attempt)
       std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
@@ -234,8 +235,8 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
   group.plan.receipts_.clear();
   group.plan.targets_.clear();
 
-  // Neither a waiter nor the write that woke it is to blame if the other is refused, as a producer
-  // is on a full disk. So each tries again by itself.
+  // The log may have refused the group because of one member, such as a producer on a full disk. A
+  // waiter and the write that woke it must not fail for each other, so each retries alone.
   const auto can_wait = [](const QueuedPtr& member) { return member->write.give_up != nullptr; };
   const bool splits = !position.ok() && !absl::IsUnknown(position.status()) &&
                       group.members.size() > 1 && std::ranges::any_of(group.members, can_wait);
@@ -248,7 +249,7 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
         ArmUpkeep(target, target->UpkeepDue());
       } else {
         ArmUpkeep(target, std::max(target->UpkeepDue(), Now() + kUpkeepPauseAfterFailure));
-        // Their reasons to wait may have rested on the lost effects.
+        // The parked writes may have decided to wait because of effects that are now discarded.
         UnparkAll(*target);
       }
       auto& writers = target->writers_;
@@ -263,8 +264,9 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
   }
   for (const auto& head : heads) ScheduleGroup(head);
   for (const auto& member : group.members) {
-    member->write = {};  // Its memory is free by the time the caller hears back.
-    // Even a refusal may rest on effects that the log has just lost.
+    member->write = {};  // Free the write's memory before the caller is answered.
+    // A log error overrides even a planner's error, which may rest on effects that are now
+    // discarded.
     if (member->done == nullptr) continue;
     unanswered_.fetch_sub(1, std::memory_order_relaxed);
     member->done(position.ok() ? member->planned : position.status());

@@ -1,3 +1,4 @@
+// The commit path, which every write takes. effect.h defines its terms.
 #pragma once
 
 #include <array>
@@ -14,57 +15,66 @@
 
 namespace tensoryard {
 
-// Takes writes through plan, log and apply. Thread-safe.
+// Takes each write through three steps: plan (compute its effects), log, and apply.
 //
-// Writes queue at their targets without holding a thread. The one at the head plans itself and
-// those behind it, appends the whole group to the log once, and takes the targets' locks only to
-// apply it. So a busy resource pays for the log once a group, and readers never wait for the log.
+// Writes queue at their targets without holding a thread. The write at the head of a queue and
+// those behind it form a *group*, which is planned in order, appended to the log as one record, and
+// then applied. The targets' locks are taken only to apply. So a busy resource pays for the log
+// once per group, and readers never wait for the log. If the log refuses a group, none of it is
+// applied.
 //
-// A write that has to wait leaves the queue. The write that lets it go on puts it back right behind
-// itself, so the two commit together and no later arrival comes between them.
+// A write that has to wait, such as a take from an empty staging map, *parks*: it leaves the queue.
+// The write that unblocks it puts it back directly behind itself, so no later arrival comes between
+// the two. *Upkeep* is a write that the timer submits, for changes that time alone causes.
+//
+// Thread-safe. Planners and callbacks run on the submitting thread, the pool or the log's threads.
+// Drain and StopUpkeep block.
 class Committer {
  public:
   struct Backlog {
-    int64_t writes = 0;  // That have been submitted, and have neither parked nor ended.
+    int64_t writes = 0;  // Submitted, and neither parked nor finished.
     int64_t waiters = 0;
     Instant oldest_waiter = kNever;
   };
 
   using Observer = std::function<void(const Change&)>;
 
-  // `log` may be null. All five must outlive every write.
+  // `log` may be null. All arguments must outlive every write.
   Committer(MemoryBudget& budget, ThreadPool& pool, Timer& timer, RequestLedger& ledger,
             EffectLog* log)
       : budget_(budget), pool_(pool), timer_(timer), ledger_(ledger), log_(log) {}
 
-  // Calls `done` once, holding no lock. Writes to one target apply in the order submitted. With no
-  // log, a small write that finds no queue finishes before this returns.
+  // Submits `write`, and calls `done` once with no lock held. Writes to one target apply in the
+  // order submitted, unless they park. Without a log, a small write to an idle target usually
+  // finishes before Submit returns.
   void Submit(Write write, Origin origin, Callback<absl::Status> done);
 
-  // A write that would park beside this many gets RESOURCE_EXHAUSTED. For before any other use.
+  // Sets the maximum number of parked writes. One more gets RESOURCE_EXHAUSTED. Call this before
+  // the first Submit.
   void LimitWaiters(size_t count) { max_waiters_ = count; }
-  // It sees each change just before it is applied, under its target's lock. Likewise.
+  // `observer` sees each change just before it is applied, under its target's lock. Call this
+  // before the first Submit.
   void Observe(Observer observer) { observer_ = std::move(observer); }
   Backlog backlog();
 
-  // Puts a target into service, unless it is already.
+  // Starts the target's upkeep, unless it is running already or the target needs none.
   void StartUpkeep(const std::shared_ptr<EffectTarget>& target);
-  // Takes it out of service again. Blocks until no upkeep of it is under way.
+  // Stops the target's upkeep. Blocks until any upkeep write in progress has finished.
   void StopUpkeep(const std::shared_ptr<EffectTarget>& target);
-  // Ends its upkeep, and every wait at it.
+  // Marks a deleted or replaced target: ends its upkeep, and makes its parked writes give up.
   void Retire(EffectTarget& target);
 
-  // Waits until all that had reached the log before this call has been applied, or has failed.
+  // Blocks until every group that had reached the log before this call is applied or has failed.
   void Drain();
 
-  // Applies a plan that came from the log at `position`, while nothing else writes.
+  // Applies a plan that was read from the log at `position`. Nothing else may write meanwhile.
   static void Replay(WritePlan& plan, uint64_t position);
 
-  // A write can take seconds to apply, if it is large or must wait for a long read. Meanwhile this
-  // gives true, and runs `resume` on the pool afterwards, so that a reader need not block its
-  // thread.
+  // Lets a reader avoid blocking its thread on the target's lock. Applying a write can take seconds
+  // if it is large or must wait for a long read. During such a *long apply*, this returns true and
+  // runs `resume` on the pool afterwards. Otherwise it returns false and drops `resume`.
   bool ParkIfBusy(EffectTarget& target, std::function<void()> resume);
-  // A cheap test of whether that can be so for any target.
+  // Whether any target is in a long apply. A cheap test to make before ParkIfBusy.
   bool HasLongApply() const { return long_applies_.load(std::memory_order_relaxed) > 0; }
 
  private:
@@ -74,33 +84,35 @@ class Committer {
   using Targets = absl::InlinedVector<EffectTarget*, 4>;
 
   static bool IsFirstInLine(const QueuedWrite& queued);
-  // `targets` are those of `changes`. It takes them locked, and unlocks them.
+  // `targets` are the targets of `changes`. The caller has locked them, and Apply unlocks them.
   static void Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
                     const Observer& observer);
   static Targets TargetsOf(const std::vector<Change>& changes);
-  // All or none. It waits for the readers that there are only if it `waits_briefly`.
+  // Locks all of `targets` or none. With `waits_briefly` it waits a moment for current readers.
   static bool TryLock(const Targets& targets, bool waits_briefly);
   void ScheduleGroup(QueuedPtr head);
   void RunGroup(QueuedPtr head);
-  // False if the write was postponed.
+  // Plans `queued` into `group`. Returns false if the write postponed itself.
   bool Plan(QueuedWrite& queued, Group& group);
   QueuedPtr NextMember(const Group& group);
   void MarkLongApply(const Group& group, bool under_way);
-  // Applies a group that the log has taken, and finishes it. If a long read is in the way, that
-  // moves to a long task.
+  // Applies a group that the log has accepted, and calls Finish. If a long read holds a target's
+  // lock, the work moves to one of the pool's threads for long tasks.
   void ApplyGroup(const std::shared_ptr<Group>& group, uint64_t position, bool is_long_task);
   void Finish(Group& group, const absl::StatusOr<uint64_t>& position);
 
-  // These are in committer_waits.cc.
+  // The methods from here on are defined in committer_waits.cc.
 
   absl::Status CheckMayPark(const Allocator& allocator);
-  // Leaves `queued` a husk that only holds its place in its group.
+  // Moves the write to its target's parked writes. `queued` stays as an empty placeholder in its
+  // group.
   void Park(QueuedWrite& queued, Instant until);
-  // Runs the planner or, if the write has waited in vain, `give_up`.
+  // Plans a write that was parked. Runs `give_up` instead if the write has timed out or been
+  // cancelled, or its target is retired.
   absl::Status Resume(QueuedWrite& queued, WritePlan& plan);
-  // Puts the parked write that the target names, if any, at this place in its queue.
+  // Inserts the parked write that NextToWake names, if any, at index `place` of the target's queue.
   void WakeNext(EffectTarget& target, WritePlan& plan, size_t place);
-  // Both send parked writes to the back of their queue.
+  // Unpark and UnparkAll move parked writes to the back of their target's queue.
   void Unpark(EffectTarget& target, const Ticket& ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void UnparkAll(EffectTarget& target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Brings the next upkeep forward to `due`, if that is earlier.
@@ -117,9 +129,10 @@ class Committer {
   // keeps their orders consistent and so rules out deadlock.
   Mutex mu_;
   size_t max_waiters_ = SIZE_MAX;
-  std::set<Ticket> waiters_ ABSL_GUARDED_BY(mu_);  // Those parked at all targets.
+  std::set<Ticket> waiters_ ABSL_GUARDED_BY(mu_);  // The writes parked at any target.
   std::atomic<int64_t> unanswered_ = 0;
-  // Groups between log and apply, in two counts. Drain turns to the other and waits out the one.
+  // Counts the groups between log and apply, by epoch. Drain switches `epoch_` and waits for the
+  // old epoch's count to reach 0, so newer groups cannot delay it.
   std::array<int64_t, 2> in_flight_ ABSL_GUARDED_BY(mu_) = {};
   size_t epoch_ ABSL_GUARDED_BY(mu_) = 0;
   Mutex drain_mu_;

@@ -1,4 +1,4 @@
-// The Committer's part in what happens later: parked writes, and upkeep.
+// The Committer's methods for parked writes and for upkeep.
 #include <algorithm>
 #include <iterator>
 #include <utility>
@@ -17,7 +17,7 @@ Committer::Backlog Committer::backlog() {
 }
 
 absl::Status Committer::CheckMayPark(const Allocator& allocator) {
-  // Waiters stay, so they must leave room for the reads that come and go.
+  // A parked write keeps its memory for long, so leave half of the spare room for reads.
   TY_RETURN_IF_ERROR(
       Annotate(allocator.budget->CheckHolds(0, /*share_of_spare=*/0.5), "it has no room to wait"));
   const MutexLock lock(mu_);
@@ -42,7 +42,7 @@ void Committer::Park(QueuedWrite& queued, Instant until) {
     target->parked_.emplace(parked->ticket, parked);
     waiters_.insert(parked->ticket);
   }
-  // Nothing else can plan it yet, since this thread is at the head of its queue.
+  // No other thread can plan the parked write yet, because this group heads the target's queue.
   if (const auto& cancellation = parked->origin.cancellation) {
     cancellation->Watch(interrupt);
     until = std::min(until, cancellation->deadline());
@@ -65,7 +65,7 @@ void Committer::WakeNext(EffectTarget& target, WritePlan& plan, size_t place) {
   while (const std::optional<Ticket> ticket = target.NextToWake(plan)) {
     const MutexLock lock(mu_);
     auto parked = target.parked_.extract(*ticket);
-    if (parked.empty()) continue;  // It has been interrupted, and is in the queue.
+    if (parked.empty()) continue;  // It was interrupted, and is already back in the queue.
     waiters_.erase(*ticket);
     target.writers_.insert(std::next(target.writers_.begin(), place), std::move(parked.mapped()));
     return;

@@ -1,4 +1,4 @@
-// For the resources whose leases run out, and whose writes wait.
+// Helpers for resources that have leases, expiry or writes that wait.
 #pragma once
 
 #include <chrono>
@@ -15,16 +15,16 @@ namespace tensoryard {
 
 using Micros = std::chrono::microseconds;
 
-// Of a lease, an expiry or a wait for a fuller batch.
+// The longest allowed lease, expiry time or wait for a fuller batch.
 inline constexpr Micros kLongestTerm = std::chrono::hours(24 * 365);
 
-// Fails unless `seconds` is from 0 to kLongestTerm. Only 0 gives 0.
+// Converts `seconds`, which must be from 0 to kLongestTerm. A positive value never rounds to 0.
 absl::StatusOr<Micros> TermFromSeconds(absl::string_view what, double seconds);
 
-// The error of a write's `give_up`.
+// The error that a write's `give_up` returns. `awaited` says what the write was waiting for.
 absl::Status WaitedInVain(const Ticket& ticket, absl::StatusCode cause, absl::string_view awaited);
 
-// When each of a set of things runs out. Not thread-safe.
+// A deadline for each id, indexed both by id and by time. Not thread-safe.
 template <typename Id>
 class Deadlines {
  public:
@@ -38,14 +38,14 @@ class Deadlines {
     if (const auto held = by_id_.extract(id)) by_time_.erase({held.mapped(), id});
   }
 
-  // Both give kNever if there is none.
+  // Of and First return kNever if there is no such deadline.
   Instant Of(const Id& id) const {
     const auto found = by_id_.find(id);
     return found == by_id_.end() ? kNever : found->second;
   }
   Instant First() const { return by_time_.empty() ? kNever : by_time_.begin()->first; }
 
-  // Up to `limit` of those that have run out by `now`, earliest first.
+  // Up to `limit` ids whose deadlines are at or before `now`, earliest first.
   std::vector<Id> Due(Instant now, size_t limit) const {
     std::vector<Id> due;
     for (const auto& [when, id] : by_time_) {

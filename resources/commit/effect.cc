@@ -24,7 +24,7 @@ void WritePlan::Truncate(size_t count) {
   for (; changes_.size() > count; changes_.pop_back()) {
     TargetState& state = StateOf(*changes_.back().target);
     state.effects.pop_back();
-    state.scratch.reset();  // It may describe that effect.
+    state.scratch.reset();  // The cache may reflect the discarded effect.
   }
 }
 

@@ -1,4 +1,8 @@
-// Effects: the only way in which state changes.
+// The types of the commit path. State changes only by applying effects.
+//
+// A Write names its targets (EffectTarget) and has a *planner*, a function that validates the write
+// and adds Effects to a WritePlan. The Committer hands the planned effects to the EffectLog, and
+// then applies them to the targets.
 #pragma once
 
 #include <any>
@@ -30,20 +34,20 @@ namespace tensoryard {
 struct Effect {
   virtual ~Effect() = default;
 
-  // Keeps room free for what applying it allocates.
+  // Reserves the memory that applying the effect will allocate.
   Reservation room;
-  // What applying it writes beyond what it holds, as when a scalar fills a slice.
+  // The bytes that applying the effect writes beyond its own size, as when a scalar fills a slice.
   int64_t repeated_bytes = 0;
-  // Whether it only takes data away, and so is welcome on a full disk.
+  // Whether the effect only removes data. Such an effect is accepted even when the disk is full.
   bool only_removes = false;
-  // Its number in the stream that standbys follow, which the log fills in.
+  // The effect's sequence number in the EffectStream, which sets it. 0 outside a cluster.
   uint64_t sequence = 0;
 };
 
 struct QueuedWrite;
 class WritePlan;
 
-// A write's place among those that wait. Lower is earlier.
+// Identifies a write that may park, and orders it among the waiters. Lower is earlier.
 struct Ticket {
   Instant since;
   uint64_t serial = 0;
@@ -51,45 +55,47 @@ struct Ticket {
   auto operator<=>(const Ticket&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// How far a target has come.
+// Says which effects have been applied to a target.
 struct History {
-  uint64_t version = 0;   // Counts the effects applied to this object.
-  uint64_t position = 0;  // In the log, of the last of them that was logged.
-  uint64_t sequence = 0;  // Likewise, in the stream.
+  uint64_t version = 0;   // Goes up with each group that is applied to this object.
+  uint64_t position = 0;  // The journal position of the last logged effect that was applied.
+  uint64_t sequence = 0;  // The Effect::sequence of the last effect that was applied.
 };
 
 // State that changes only by applying effects: a resource, or the catalog of resources.
 //
-// Its planners and the virtual methods below run one at a time, so what only they use needs no
-// lock.
+// The Committer runs a target's planners and its protected virtual methods one at a time, so state
+// that only they use needs no lock.
 class EffectTarget {
  public:
   virtual ~EffectTarget() = default;
 
-  // Whether it has been deleted or replaced. Nothing waits at it from then on.
+  // Whether the target has been deleted or replaced. No write stays parked at a retired target.
   bool is_retired() const { return is_retired_; }
 
-  // Puts the target's name, if it has one, before an error.
+  // Prefixes an error with the target's name, if it has one.
   virtual absl::Status Blame(const absl::Status& status) const { return status; }
-  // Whose quota its writes count toward. Empty for none.
+  // The container whose quota the target's writes count toward. Empty for none.
   virtual absl::string_view container() const { return ""; }
 
  protected:
-  // Takes an effect of the target's own type, and may move from it. Whatever it displaces that is
-  // slow to free should move into the effect, which is destroyed outside the lock.
+  // Applies an effect of the target's own type, and may move from it. Replaced data that is slow to
+  // free should be moved into the effect, which is destroyed outside the lock.
   virtual void Apply(Effect& effect) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) = 0;
 
-  // Asked after each write is planned: the earliest parked write that can go on now, given the
-  // plan's pending effects. It is planned next, and is not named again unless it parks again.
+  // Called after each write is planned. Returns the earliest parked write that can proceed, given
+  // the plan's pending effects. That write is planned next, and must not be returned again unless
+  // it parks again.
   virtual std::optional<Ticket> NextToWake(WritePlan& /*plan*/) { return std::nullopt; }
 
-  // For what time alone changes. PlanUpkeep runs once when the target comes into service, and then
-  // whenever UpkeepDue has come. Neither a replay nor a restore ever runs it.
+  // Upkeep makes the changes that time alone causes, such as expiry. PlanUpkeep runs once after
+  // Committer::StartUpkeep, and then whenever the time UpkeepDue is reached. Neither a replay nor a
+  // restore ever runs it.
   virtual bool NeedsUpkeep() const { return false; }
   virtual Instant UpkeepDue() const { return kNever; }
   virtual absl::Status PlanUpkeep(WritePlan& /*plan*/) { return absl::OkStatus(); }
-  // Takes the target out of service: it forgets its deadlines, which start afresh with the next
-  // PlanUpkeep. It runs in a planner's turn.
+  // Called by Committer::StopUpkeep, in place of a planner. The target forgets its deadlines, which
+  // start afresh with the next PlanUpkeep.
   virtual void EndUpkeep() {}
 
   History history() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return history_; }
@@ -102,32 +108,33 @@ class EffectTarget {
 
   History history_ ABSL_GUARDED_BY(mu_);
 
-  // Guarded by the Committer's lock.
+  // The members from here on are guarded by the Committer's lock. `is_retired_` may be read without
+  // it.
   std::list<std::shared_ptr<QueuedWrite>> writers_;
   std::map<Ticket, std::shared_ptr<QueuedWrite>> parked_;
   std::atomic<bool> is_retired_ = false;
-  std::optional<Timer::Alarm> upkeep_;  // Set once it is in service.
+  std::optional<Timer::Alarm> upkeep_;  // Set while upkeep is on.
   bool in_long_apply_ = false;
   std::vector<std::function<void()>> parked_readers_;
 };
 
-// Who asked for a write.
+// Describes the request that a write comes from.
 struct Origin {
-  // What the write earns if it has any effect. Its plan may add the result.
+  // The receipt to log if the write has any effect. The planner's SetResult adds to it.
   Receipt receipt;
-  // May be null. A write that is queued or parked when this fails is dropped.
+  // May be null. A write that is still queued or parked at cancellation or the deadline fails.
   std::shared_ptr<const Cancellation> cancellation;
-  // How long it has waited before it was submitted.
+  // How long the request had already waited when the write was submitted.
   std::chrono::microseconds waited{0};
-  // As in Allocator. It is 1 for a write that frees memory, or is part of a read.
+  // As in Allocator. It is 1 for a write that frees memory or is part of a read.
   double share_of_spare = 0;
-  // Why the caller may open a resource but not create it, if so.
+  // An error if the caller may open a resource but not create one.
   absl::Status may_create;
-  // May be null. It hears each time that the write parks, and must be quick.
+  // May be null. Called each time that the write parks, and must be quick.
   std::function<void()> on_wait;
 };
 
-// One effect and where it goes.
+// An effect and the target that it applies to.
 struct Change {
   std::shared_ptr<EffectTarget> target;
   std::unique_ptr<Effect> effect;
@@ -139,23 +146,25 @@ class WritePlan {
   explicit WritePlan(const Allocator& allocator) : allocator_(allocator) {}
 
   const Allocator& allocator() const { return allocator_; }
-  // For the rest of a write to the catalog, which belongs to no container.
+  // Charges the rest of this write's allocations to `container`. For writes to the catalog, which
+  // has no container of its own.
   void ChargeTo(absl::string_view container) { allocator_ = allocator_.For(container); }
 
   // The effects that the group has planned for `target` so far, in order. None has been applied
   // yet. All have the target's own effect type, so the target may cast them to that.
   absl::Span<const Effect* const> pending(const EffectTarget& target) const;
-  // Where the target's planners can keep what they have worked out from pending(target), for the
-  // rest of the group.
+  // A cache in which the target's planners can keep what they derive from pending(target). It lasts
+  // for the group, but is reset when an effect of the target is discarded.
   std::any& scratch(const EffectTarget& target) { return StateOf(target).scratch; }
   // The planned effects of all targets, in order.
   absl::Span<const Change> changes() const { return changes_; }
 
   void Add(std::shared_ptr<EffectTarget> target, std::unique_ptr<Effect> effect);
 
-  // What the op gives, if anything. It is logged with the effects, for a retry to find.
+  // Sets the op's outputs. They are logged in the receipt, so that a retry gets them too.
   void SetResult(Outputs outputs) { result_ = std::move(outputs); }
-  // For a receipt that was earned elsewhere. The write must have an effect, and must not fail.
+  // Logs a receipt other than the write's own, such as one from another shard. The write must have
+  // an effect, and must not fail.
   void AddReceipt(Receipt receipt) { receipts_.push_back(std::move(receipt)); }
 
   // A planner that cannot account for pending() returns this status. It then runs again, at the
@@ -171,7 +180,7 @@ class WritePlan {
     parked_until_ = until;
     return absl::AbortedError("parked");
   }
-  // Of the write being planned, if that has a `give_up`.
+  // The ticket of the write being planned. Only a write with a `give_up` has one.
   const Ticket& ticket() const { return ticket_; }
 
  private:
@@ -189,7 +198,7 @@ class WritePlan {
 
   Allocator allocator_;
   std::vector<Change> changes_;
-  absl::InlinedVector<TargetState, 1> targets_;  // A group has few.
+  absl::InlinedVector<TargetState, 1> targets_;  // Searched linearly: a group has few.
   std::vector<Receipt> receipts_;
   Outputs result_;
   bool postponed_ = false;
@@ -199,8 +208,8 @@ class WritePlan {
 
 // A request to change state.
 struct Write {
-  // What `plan` reads and changes, each once, all in one container. No other write to any of them
-  // comes between planning and applying.
+  // The targets that `plan` reads and changes, without duplicates and all in one container. No
+  // other write to any of them comes between planning and applying.
   absl::InlinedVector<std::shared_ptr<EffectTarget>, 1> targets;
 
   // Roughly the bytes that planning and applying will touch.
@@ -210,9 +219,9 @@ struct Write {
   // effects that it added are discarded.
   std::function<absl::Status(WritePlan&)> plan;
 
-  // Required of a write that may park, which can have just one target. It runs in place of `plan`
-  // when a wait ends in vain, and gives the error. The cause is DEADLINE_EXCEEDED, CANCELLED or,
-  // if the target has been retired, ABORTED.
+  // Required if the write may park, and such a write must have exactly one target. Runs in place of
+  // `plan` when the wait is abandoned, and returns the write's error. `cause` is DEADLINE_EXCEEDED,
+  // CANCELLED or, if the target has been retired, ABORTED.
   std::function<absl::Status(WritePlan&, absl::StatusCode cause)> give_up = nullptr;
 };
 
@@ -224,9 +233,9 @@ class EffectLog {
  public:
   virtual ~EffectLog() = default;
 
-  // Records `changes` and `receipts`, all or none, and calls `done` once, on any thread. It gets
-  // their position, or 0 if they need no record. They stay valid until then, and are applied
-  // unless it gets an error.
+  // Records `changes` and `receipts` atomically, and calls `done` once, on any thread, with their
+  // journal position, or 0 if they need no record. Both spans stay valid until then. The changes
+  // are applied unless `done` gets an error.
   virtual void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
                       Callback<absl::StatusOr<uint64_t>> done) = 0;
 };

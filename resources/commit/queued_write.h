@@ -1,4 +1,4 @@
-// Private to the Committer.
+// The Committer's record of one submitted write. Nothing outside the Committer uses it.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@ namespace tensoryard {
 struct QueuedWrite {
   absl::Status CheckWanted() const { return tensoryard::CheckWanted(origin.cancellation.get()); }
 
-  // Moves the write into a new object. This one keeps its targets, and has nobody to answer.
+  // Moves the write into a new object. This object keeps only the targets, and its `done` is null.
   std::shared_ptr<QueuedWrite> Detach() {
     auto moved = std::make_shared<QueuedWrite>(std::exchange(*this, {}));
     write.targets = moved->write.targets;
@@ -22,7 +22,7 @@ struct QueuedWrite {
   Origin origin;
   Callback<absl::Status> done;
   absl::Status planned;
-  bool goes_alone = false;  // In a group of its own.
+  bool goes_alone = false;  // Whether it must be planned in a group of its own.
 
   Ticket ticket;
   bool has_parked = false;

@@ -1,4 +1,4 @@
-// What identifies a request across retries, and what is kept of one that has written.
+// Request ids, which identify a request across retries, and receipts, which record its writes.
 #pragma once
 
 #include <chrono>
@@ -14,7 +14,7 @@ namespace tensoryard {
 
 using Outputs = absl::InlinedVector<Value, 1>;
 
-// As tensoryard.v1.RequestId. `client` is empty if the request had none.
+// Mirrors tensoryard.v1.RequestId. `client` is empty if the request had no id.
 struct RequestId {
   std::string client;
   uint64_t sequence = 0;
@@ -22,15 +22,17 @@ struct RequestId {
   std::chrono::microseconds retry_age{0};
 };
 
-// Says that the first `ops_done` ops of a request have run. It is logged together with the effects
-// of the last of them. It is true wherever it is, so the shards of a cluster merge theirs.
+// Records that the first `ops_done` ops of a request have run. It is logged together with the
+// effects of the last of those ops. A receipt stays true when it is copied to another daemon, so
+// the shards of a cluster can merge their receipts.
 struct Receipt {
   struct Result {
     uint32_t op = 0;
-    Outputs outputs;  // None if they have been given up for room.
+    Outputs outputs;  // Empty if the ledger has dropped them to save memory.
   };
 
-  // The shards each run their part of an op on a sharded table, and so can be apart.
+  // Records that the first `ops_done` ops have run in these hash slots. Each shard runs its own
+  // part of an op on a sharded table, so a request can be further along in some hash slots.
   struct Reach {
     uint32_t ops_done = 0;
     HashSlotSet slots;
@@ -46,8 +48,8 @@ struct Receipt {
 
   RequestId id;
   uint32_t ops_done = 0;
-  std::vector<Result> results;  // Of some of those ops, in order.
-  std::vector<Reach> reaches;   // Where it has got further than `ops_done`.
+  std::vector<Result> results;  // The outputs of some of the finished ops, ordered by op.
+  std::vector<Reach> reaches;   // The hash slots in which the request is beyond `ops_done`.
 };
 
 // Roughly the memory that keeping `outputs` takes.

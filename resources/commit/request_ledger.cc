@@ -8,16 +8,16 @@
 namespace tensoryard {
 namespace {
 
-// Roughly, with the containers that hold them.
+// Approximate sizes, including the overhead of the maps and lists that hold the objects.
 constexpr int64_t kClientBytes = 256;
 constexpr int64_t kReceiptBytes = 192;
 constexpr int64_t kResultBytes = 64;
 constexpr int64_t kReachBytes = sizeof(Receipt::Reach);
-// Above any handle.
+// A result of this size counts as bulky. It is larger than any handle.
 constexpr int64_t kMinBulkBytes = 2048;
 
-// How much later than its stated age a retry may arrive, and still be judged safely after the
-// ledger has been full.
+// An allowance for a retry's time in transit, which its stated age leaves out. It applies when
+// deciding whether a full ledger may have dropped the retry's receipt.
 constexpr std::chrono::seconds kTransitTime(10);
 
 absl::Status Unknown(const RequestId& id, absl::string_view reason) {
@@ -26,7 +26,7 @@ absl::Status Unknown(const RequestId& id, absl::string_view reason) {
                reason);
 }
 
-// Leaves each slot in one reach, its furthest.
+// Merges `added` into the receipt, so that each hash slot is in only one reach: its furthest.
 void AddReach(Receipt::Reach added, Receipt& receipt) {
   for (Receipt::Reach& reach : receipt.reaches) {
     if (reach.ops_done > added.ops_done) added.slots &= ~reach.slots;
@@ -75,7 +75,7 @@ void RequestLedger::End(const RequestId& id) {
 absl::StatusOr<Receipt> RequestLedger::Look(const RequestId& id) {
   if (const auto found = by_id_.find(id.client); found != by_id_.end()) {
     Client& client = *found->second;
-    // Frees a consumer's last tuple while it waits for the next.
+    // Apply the acknowledgement now, to free a consumer's last tuple while it waits for the next.
     if (client.bulk_bytes > 0) Acknowledge(client, std::min(id.acknowledged, id.sequence - 1));
     if (id.sequence <= client.acknowledged) {
       return Unknown(id, "its client has acknowledged it, or has too many open after it");

@@ -1,3 +1,4 @@
+// The record of recent requests, by which a retried write is applied only once.
 #pragma once
 
 #include <chrono>
@@ -18,13 +19,17 @@
 
 namespace tensoryard {
 
-// Remembers how far each request has got, so that a retry does not repeat its writes. Thread-safe.
+// Remembers how far each request has got, as a Receipt, so that a retry does not repeat its writes.
+// A request runs between Begin and End, and the Committer adds its receipts as its writes apply.
 //
-// A receipt goes when its client acknowledges it, when it is twice as old as the retry window, or,
-// oldest client first, when the ledger is full. A retry that it can no longer judge is refused.
+// A receipt is dropped when its client acknowledges it, when the client has not written for twice
+// the retry window, or, oldest client first, when the ledger is full. A retry whose receipt may
+// have been dropped fails with UNKNOWN and is not run again.
 //
-// Bulky results, such as tuples that were taken without a lease, have room of their own. When that
-// is full, the oldest are given up and their receipts stay.
+// Bulky results, such as tuples that were taken without a lease, have a separate memory limit.
+// Beyond that limit, the oldest results are dropped and their receipts stay.
+//
+// Thread-safe. No method blocks: a retry that must wait for an earlier attempt resumes on the pool.
 class RequestLedger {
  public:
   using Clock = std::chrono::steady_clock;
@@ -33,27 +38,28 @@ class RequestLedger {
 
   struct Contents {
     std::vector<Receipt> receipts;
-    // How long ago the newest receipt was earned that has been given up for room.
+    // The age of the newest receipt that was dropped because the ledger was full, if any.
     std::optional<Clock::duration> forgotten_ago;
   };
 
-  // Both must outlive it. It takes up to a thirty-second of the budget, and a sixteenth for bulky
-  // results.
+  // `budget` and `pool` must outlive the ledger. It uses up to 1/32 of the budget for receipts, and
+  // up to 1/16 for bulky results.
   RequestLedger(MemoryBudget& budget, ThreadPool& pool,
                 std::function<Clock::time_point()> now = Clock::now);
 
-  // Calls `start` once no other attempt at this request is running, with what earlier attempts
-  // have done. Unless it gets an error, End must follow. An id without a client is always new.
+  // Calls `start`, once no other attempt at this request is running, with the receipt of the
+  // earlier attempts. Unless `start` gets an error, the caller must call End. An id without a
+  // client always counts as a new request.
   void Begin(const RequestId& id, std::function<void(absl::StatusOr<Receipt>)> start);
   void End(const RequestId& id);
 
-  // Merges with the request's earlier receipts, whose results it may replace. Adding one twice is
-  // harmless.
+  // Merges `receipt` with the request's earlier receipts, and may replace their results. Adding a
+  // receipt twice is harmless.
   void Add(const Receipt& receipt);
-  // As the request's receipts have it.
+  // The `ops_done` of the request's receipt, or 0 if it has none.
   uint32_t OpsDone(const RequestId& id);
   void NoteForgotten(Clock::duration ago);
-  // For when the writes that earned them have been dropped.
+  // Drops all receipts. Call it when the writes that they record have been discarded.
   void Clear();
 
   Contents contents() const;
@@ -66,7 +72,7 @@ class RequestLedger {
     absl::btree_map<uint64_t, Receipt> receipts;  // By sequence.
     int64_t bytes = 0;
     int64_t bulk_bytes = 0;
-    uint64_t bulk_place = 0;  // In with_bulk_, while it has any.
+    uint64_t bulk_place = 0;  // The client's key in `with_bulk_`, while `bulk_bytes` > 0.
     Clock::time_point last_write;
   };
   using Clients = std::list<Client>;
@@ -75,7 +81,7 @@ class RequestLedger {
   absl::StatusOr<Receipt> Look(const RequestId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Acknowledge(Client& client, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Count(Client& client, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // `sign` is 1 for a result that comes, and -1 for one that goes.
+  // `sign` is 1 when the result is added, and -1 when it is removed.
   void CountResult(Client& client, const Outputs& outputs, int sign)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void GiveUpBulk(Client& client) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -94,7 +100,7 @@ class RequestLedger {
       ABSL_GUARDED_BY(mu_);
   std::optional<Clock::time_point> forgotten_until_ ABSL_GUARDED_BY(mu_);
   int64_t bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  // Their tensors carry their own reservations.
+  // Not part of `memory_`: the tensors of bulky results carry their own reservations.
   int64_t bulk_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   absl::btree_map<uint64_t, Client*> with_bulk_ ABSL_GUARDED_BY(mu_);  // Oldest first.
   Reservation memory_ ABSL_GUARDED_BY(mu_);
