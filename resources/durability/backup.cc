@@ -30,7 +30,8 @@ class Backup {
     Committer& committer = parts_.manager.committer();
     committer.Drain();
     TY_RETURN_IF_ERROR(WriteSnapshots());
-    const uint64_t end = parts_.journal.state().last;  // The backup's instant.
+    // The backup shows the state at this position.
+    const uint64_t end = parts_.journal.state().last;
     committer.Drain();
     follower_.StopSpooling();
     if (parts_.journal.state().failures != failures_) {
@@ -38,7 +39,7 @@ class Backup {
     }
     for (uint64_t position = follower_.start() + 1; position <= end; ++position) {
       const absl::Status copied = CopyRecord(position);
-      TY_RETURN_IF_ERROR(follower_.Renew());  // First, since it may be why the record is gone.
+      TY_RETURN_IF_ERROR(follower_.Renew());  // First: an abort would explain a missing record.
       TY_RETURN_IF_ERROR(copied);
     }
     TY_RETURN_IF_ERROR(file_.Close());
@@ -63,8 +64,8 @@ class Backup {
 
   absl::Status CopyRecord(uint64_t position) {
     const auto source = parts_.database.Read(storage::Database::Set::kJournal, position);
-    // Uncounted: the allowance for a hostile header would starve requests while a large receipt is
-    // read.
+    // Not charged to the budget: the reservation for a hostile header would starve requests while a
+    // large receipt is read.
     TY_ASSIGN_OR_RETURN(Record record, Record::ReadHeader(*source, {}));
     storage::Record& header = record.header;
     if (header.container() != container_ || header.has_settings()) return absl::OkStatus();

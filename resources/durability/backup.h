@@ -12,52 +12,55 @@
 
 namespace tensoryard {
 
-// Writes the records of what one daemon has of a container, and gives the number of resources.
+// Writes the records of one daemon's part of a container, and returns the number of resources.
 using PartWriter = std::function<absl::StatusOr<int64_t>(storage::ByteSink&)>;
 
-// It counts only the resources whose names are in `slots`, so that a sharded table counts once.
+// Writes this daemon's part of `container`. The result counts only the resources whose names hash
+// to `slots`, so that a sharded table counts once across shards.
 absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& parts, const std::string& container,
                                         const HashSlotSet& slots, storage::ByteSink& sink);
 
-// Gives the bytes of the file to `emit`, in order. Blocks. NOT_FOUND if there is no such container.
+// Writes a backup file from `parts`, and passes its bytes to `emit` in order. Blocks. NOT_FOUND if
+// the container does not exist.
 absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
                                        absl::Span<const PartWriter> parts,
                                        std::function<absl::Status(std::string)> emit);
 
 struct Restored {
   BackupInfo info;
-  std::optional<Durability> durability;  // That the container had as its own when backed up.
+  std::optional<Durability> durability;  // The container's own setting at the time of the backup.
 };
 
 struct RestoreHooks {
-  // Asked before each change, since one small part of a file can stand for much work.
+  // Called before each change, and an error cancels the restore. Checking only between reads would
+  // not do, since a few bytes of a file can stand for much work.
   std::function<absl::Status()> check_wanted;
-  // Called as soon as the container is known.
+  // Called as soon as the container's name is known. An error stops the restore.
   std::function<absl::Status(const std::string&)> check_container;
   // Called once the whole file has been read and checked.
   std::function<absl::Status(const Restored&)> before_swap;
-  // The most that a restored dataset may read.
+  // A restored dataset may read no file outside these folders.
   Folders folders = Folders::All();
 };
 
-// Fills drafts from `file`, and then swaps them in for all that `container` holds. An empty
-// `container` is the one in the file. Blocks. A failure changes nothing.
+// Fills drafts from `file`, and then swaps them in for all resources of `container`. An empty
+// `container` means the one named in the file. Blocks. A failure changes no resource.
 absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& container,
                                        const RequestId& id, storage::ByteSource& file,
                                        const RestoreHooks& hooks);
 
-// The steps of that, for a cluster.
+// The steps of RestoreBackup, which a cluster runs separately.
 
-// Reads the first record. `container` is as above.
+// Reads the backup's first record. An empty `container` means the one named in that record.
 absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std::string& container,
                                          MemoryBudget& budget);
-// Reads the others, and leaves what belongs in `slots` as the drafts of `commit`. Gives the number
-// of resources whose names are in those slots.
+// Reads the remaining records, and puts the data that belongs in the hash slots `slots` into drafts
+// in the commit scope `commit`. Returns the number of resources whose names hash to `slots`.
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
                                    storage::ByteSource& records, const HashSlotSet& slots,
                                    uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted);
-// For the receipt, from which a retry is answered.
+// Convert a restore's result to and from the outputs in its receipt, which answers a retry.
 Outputs ToOutputs(const Restored& restored);
 absl::StatusOr<Restored> RestoredFrom(const Receipt& receipt);
 

@@ -8,10 +8,10 @@
 namespace tensoryard {
 
 struct CheckpointFacts {
-  int64_t garbage_bytes = 0;  // Stored, beyond what the live data would take.
-  int64_t cost_bytes = 0;     // That a checkpoint would write.
+  int64_t garbage_bytes = 0;  // Stored bytes beyond what the live data would take.
+  int64_t cost_bytes = 0;     // The bytes that a checkpoint would write.
   int64_t spare_disk_bytes = 0;
-  bool has_drops = false;  // Whether something was deleted since the last one.
+  bool has_drops = false;  // Whether anything was deleted since the last checkpoint.
   bool is_idle = false;
   std::chrono::duration<double> since_last{0};
 };
@@ -22,10 +22,10 @@ inline bool IsCheckpointDue(const CheckpointFacts& facts, int64_t threshold_byte
   constexpr double kRestBytesPerSecond = 20e6;  // A tenth of a modest disk's time.
   const int64_t garbage = facts.garbage_bytes;
   const int64_t cost = facts.cost_bytes;
-  // This bounds the disk in use, and the checkpoints' share of what is written to a half.
+  // This rule bounds the disk space in use, and keeps checkpoints to half of all bytes written.
   if (garbage >= std::max(threshold_bytes, cost)) return true;
   if (garbage < kNegligibleBytes) return false;
-  // Waiting could leave no room to take one at all.
+  // The disk is nearly full: waiting could leave no room for a checkpoint at all.
   if (facts.spare_disk_bytes < 2 * cost + threshold_bytes && garbage >= cost / 4) return true;
   const double rest =
       1 + static_cast<double>(std::max<int64_t>(cost - garbage, 0)) / kRestBytesPerSecond;

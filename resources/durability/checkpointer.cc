@@ -16,7 +16,8 @@ using std::chrono::milliseconds;
 
 // A resource of this size gets a file of its own.
 constexpr int64_t kOwnSnapshotBytes = 1 << 20;
-// What a record costs beyond its contents, in the time to recover it more than on the disk.
+// An allowance for each record beyond its contents. It stands for recovery time more than for disk
+// space.
 constexpr int64_t kRecordOverheadBytes = 512;
 
 // Filling memory is this many times as fast as replaying stored bytes.
@@ -59,7 +60,8 @@ void Checkpointer::Work() {
       LogWarning("cannot take a checkpoint, and will keep trying: %s", status.message());
     }
     was_failing = !status.ok();
-    // Neither failing again and again nor looking at very many resources may take up a core.
+    // Pause long enough that neither repeated failures nor measuring very many resources can occupy
+    // a core.
     pause = status.ok() ? milliseconds(20) + entry_count_ * std::chrono::microseconds(10)
                         : milliseconds(500) + (Clock::now() - began);
   }
@@ -147,7 +149,8 @@ absl::Status Checkpointer::Take() {
   between_records.unlock();
   int64_t unwritten = Measure(entries).to_write;
   const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
-  const absl::Cleanup release = [this] { parts_.room.Claim(0); };  // Until the next tick.
+  // The next Tick claims room again.
+  const absl::Cleanup release = [this] { parts_.room.Claim(0); };
   int64_t written = 0;
   const auto on_page = [&](int64_t bytes) {
     if (stopping_) return absl::UnavailableError("the daemon is stopping");
@@ -160,7 +163,7 @@ absl::Status Checkpointer::Take() {
   };
   TY_RETURN_IF_ERROR(on_page(0));
   LogDebug("checkpoint started");
-  // Ends the journal's current file here, so that all up to here can be deleted.
+  // Start a new journal file here, so that the files before this point can be deleted.
   TY_RETURN_IF_ERROR(database.Flush(/*wait=*/false));
 
   // The root has the highest id, which is how recovery finds it.
@@ -184,7 +187,8 @@ absl::Status Checkpointer::Take() {
   TY_RETURN_IF_ERROR(end.WriteTo(root));
   TY_RETURN_IF_ERROR(root.Close());
 
-  // The pages hold parts of writes up to the end, which only the journal makes whole.
+  // The pages may hold parts of any write up to now, so the journal must be synced to complete
+  // them.
   TY_RETURN_IF_ERROR(journal.Sync());
   if (journal.state().failures != began.failures) {
     return absl::AbortedError("the disk failed during the checkpoint");
@@ -228,7 +232,8 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
   if (!entry) return absl::OkStatus();
   const Resource& resource = *entry->resource;
   storage::SnapshotFile& root = *files.front();
-  // Once a raise is through, its promotion may lie before this checkpoint.
+  // If the raise has finished, its promotion may precede this checkpoint, where recovery would not
+  // see it. So do not mark the resource as spooled.
   if (parts_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory) spool = 0;
   if (const StoredCheckpoint::Snapshot* kept = Unchanged(resource)) {
     next.snapshots[resource.generation()] = *kept;
@@ -248,7 +253,7 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
 }
 
 absl::Status Checkpointer::Reclaim() {
-  // A slow backup must not cost every container its writes.
+  // If the disk is short, abort the backups that hold the journal, rather than refuse all writes.
   const bool is_tight = !parts_.room.Check(threshold_bytes_, /*frees_space=*/false).ok();
   const uint64_t limit =
       std::min(stored_.position, parts_.log.TrimLimit(is_tight ? stored_.position : 0));

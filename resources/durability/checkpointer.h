@@ -1,3 +1,4 @@
+// Checkpoints: copies of the stored resources, which let the older journal be deleted.
 #pragma once
 
 #include <atomic>
@@ -15,7 +16,7 @@
 
 namespace tensoryard {
 
-// The parts of a running store, for those that read or write it whole.
+// References to the components of a running Store, for checkpoints, backups and replication.
 struct StoreContext {
   ResourceManager& manager;
   DurableLog& log;
@@ -24,20 +25,27 @@ struct StoreContext {
   storage::DiskRoom& room;
 };
 
-// Takes checkpoints on a thread of its own, and frees what they make needless. Thread-safe.
+// Takes a checkpoint whenever IsCheckpointDue says so, on a thread of its own, and then deletes the
+// snapshots and journal records that are no longer needed. A failed checkpoint is tried again.
 //
-// A checkpoint is a root snapshot, which holds the settings, the receipts and the small resources,
-// and a snapshot for each large resource, which later checkpoints share while it is unchanged.
+// A checkpoint consists of a *root* snapshot, which holds the settings, the receipts and the small
+// resources, and one snapshot for each large resource. Later checkpoints reuse a large resource's
+// snapshot while the resource is unchanged.
+//
+// Writes continue during a checkpoint, so its snapshots are consistent only together with the
+// journal. It is therefore published only once the journal is synced through its end.
+//
+// Thread-safe. One checkpoint runs at a time.
 class Checkpointer {
  public:
-  // `stream_position` gives a position whose records have all been handed to the journal.
+  // `stream_position` must return a position whose records have all been handed to the journal.
   Checkpointer(StoreContext parts, Recovered recovered, int64_t threshold_bytes,
                std::function<StreamPosition()> stream_position);
   ~Checkpointer();
 
-  // Takes one that begins after this call, on the caller's thread.
+  // Takes a checkpoint on the caller's thread, after any that is running. Blocks.
   absl::Status TakeNow();
-  // Makes the running one, and all later ones, fail.
+  // Makes the running checkpoint and all later ones fail.
   void Stop();
 
   int64_t count() const { return count_; }
@@ -54,20 +62,21 @@ class Checkpointer {
   void Work();
   absl::Status Tick() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Deletes the snapshots and the journal that neither the checkpoint nor a follower needs.
+  // Deletes the snapshots and journal records that neither the checkpoint nor a backup needs.
   absl::Status Reclaim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // Since the start, with an allowance for records that take long to replay.
+  // The bytes journaled since the daemon started, plus an allowance for records that are slow to
+  // replay.
   int64_t JournalBytes(const storage::Journal::State& journal) const;
   std::vector<EntryPtr> StoredEntries(const std::map<std::string, uint64_t>& raising) const;
   Sizes Measure(const std::vector<EntryPtr>& entries) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Its snapshot in the last checkpoint, if it has not changed since.
+  // The resource's snapshot in the last checkpoint, or null if it has none or has changed since.
   const StoredCheckpoint::Snapshot* Unchanged(const Resource& resource) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   absl::Status WritePreamble(uint64_t position, const std::map<std::string, uint64_t>& raising,
                              storage::ByteSink& root) const;
-  // `files` starts with the root.
+  // `files[0]` is the root snapshot. A large resource's own file is appended to `files`.
   absl::Status WriteResource(const SnapshotWriter& writer, const SnapshotWriter::Subject& subject,
                              uint64_t spool, StoredCheckpoint& next, Files& files)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -81,15 +90,16 @@ class Checkpointer {
   Mutex mu_;  // Held throughout a checkpoint.
   StoredCheckpoint stored_ ABSL_GUARDED_BY(mu_);
   uint64_t next_id_ ABSL_GUARDED_BY(mu_);
-  // A publication that failed may have gone through, so nothing is deleted until one succeeds.
+  // Set if publishing a checkpoint failed. It may still have reached the disk, so nothing is
+  // deleted until a later one is published.
   bool is_in_doubt_ ABSL_GUARDED_BY(mu_) = false;
   std::optional<uint64_t> trimmed_ ABSL_GUARDED_BY(mu_);
-  // As the last checkpoint found them.
+  // JournalBytes and DurableLog::drop_count when the last checkpoint began.
   int64_t journal_bytes_ ABSL_GUARDED_BY(mu_);
   int64_t drop_count_ ABSL_GUARDED_BY(mu_) = -1;
   Clock::time_point finished_ ABSL_GUARDED_BY(mu_) = Clock::now();
-  int64_t entry_count_ ABSL_GUARDED_BY(mu_) = 0;  // At the last tick.
-  // The journal's last position, and since when it has been that.
+  int64_t entry_count_ ABSL_GUARDED_BY(mu_) = 0;  // The number of stored entries at the last Tick.
+  // The journal's last position, and when Tick first saw it. They tell whether the daemon is idle.
   uint64_t seen_position_ ABSL_GUARDED_BY(mu_) = 0;
   Clock::time_point seen_since_ ABSL_GUARDED_BY(mu_) = Clock::now();
 

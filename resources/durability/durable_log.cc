@@ -62,7 +62,8 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
   if (summary.drops) ++drop_count_;
   if (summary.container == nullptr) return {.done = std::move(done)};
   const std::string& container = *summary.container;
-  // In this order, because a raise sets the durability before it ends its spool.
+  // Read the spool before the durability, because a raise sets the durability before it ends its
+  // spool.
   const Spool spool = SpoolOf(container);
   const Durability durability = catalog_->DurabilityOf(container);
   const bool has_settings = summary.update != nullptr && summary.update->settings;
@@ -77,7 +78,8 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
   auto finish = [this, record, is_optional = is_spooled && !spool.is_required,
                  done = std::move(done)](absl::StatusOr<uint64_t> position) {
     const std::string& container = record->header().container();
-    record->ReleaseTensors();  // Or a variable would take its tensors for shared, and copy them.
+    // Otherwise a variable would see its tensors as shared, and copy them.
+    record->ReleaseTensors();
     if (!position.ok() && is_optional) {
       BreakSpool(container, position.status());
       position = 0;

@@ -1,3 +1,4 @@
+// The EffectLog that writes to the journal.
 #pragma once
 
 #include <atomic>
@@ -20,19 +21,25 @@ namespace storage {
 class Record;
 }
 
-// Turns each group of changes into a journal record, as its container's durability asks.
-// Thread-safe.
+// Turns each group of changes into one journal record, according to its container's durability:
+// `sync` waits for the disk, `journal` does not, and `memory` normally writes no record.
+//
+// A `memory` container is journaled while a Tail follows it. Those records form a *spool*, which
+// recovery skips unless a later settings record *promotes* it. *Raising* a container, which changes
+// its durability from `memory` to a stored level, uses a spool and a checkpoint in this way.
+//
+// Thread-safe. Append answers through its callback, and AppendSent blocks.
 class DurableLog final : public EffectLog {
  public:
-  // Follows one container from the moment that it is made. Meanwhile the container is journaled
-  // even if its durability is `memory`; those records are a spool, which recovery passes over.
+  // Follows one container's journal records for as long as the Tail exists. Meanwhile the container
+  // is journaled even if its durability is `memory`, in a spool.
   class Tail {
    public:
     enum class Purpose {
-      // Keeps the journal from being trimmed. It gives way, rather than fail a `memory` write or
-      // hold the journal for a reader that has stalled.
+      // Keeps the journal from being trimmed. The backup is aborted if it stalls, if the disk runs
+      // short, or if a spooled write cannot be journaled; that write still succeeds.
       kBackup,
-      // Makes checkpoints take the container in, so that its spool can be promoted.
+      // Makes checkpoints include the container, so that its spool can be promoted.
       kRaise,
     };
 
@@ -44,9 +51,9 @@ class DurableLog final : public EffectLog {
     uint64_t start() const { return start_; }
     uint64_t spool() const { return spool_; }
 
-    // Says that it is still making progress. ABORTED if it has had to give way.
+    // Reports that the backup is still making progress. ABORTED if the log has aborted it.
     absl::Status Renew();
-    // It needs no records beyond those that have their positions.
+    // Ends the spool. Call it once every record that the backup needs has a journal position.
     void StopSpooling();
 
    private:
@@ -65,15 +72,15 @@ class DurableLog final : public EffectLog {
 
   explicit DurableLog(MemoryBudget& budget) : budget_(budget) {}
 
-  // Until this, and again after Stop, nothing is recorded. Neither may race with a shared write.
+  // Nothing is recorded before Start or after Stop. Neither may race with a write to shared state.
   void Start(const Catalog& catalog, storage::Journal& journal);
   void Stop() { journal_ = nullptr; }
 
   void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
               Callback<absl::StatusOr<uint64_t>> done) override;
 
-  // Append in two steps, for the EffectStream, which numbers the entry in between. If the entry has
-  // no pieces, the journal does not need it, and the caller must call its `done` with 0.
+  // Prepare and Submit are Append in two steps, so that the EffectStream can number the entry in
+  // between. If the entry has no pieces, do not submit it, but call its `done` with 0.
   storage::Journal::Entry Prepare(absl::Span<const Change> changes,
                                   absl::Span<const Receipt> receipts,
                                   Callback<absl::StatusOr<uint64_t>> done);
@@ -84,22 +91,22 @@ class DurableLog final : public EffectLog {
     const storage::Record* header;
     absl::string_view bytes;
   };
-  // Journals those of `records` that are to be stored, all or none, and notes that the folder has
-  // reached `position`. None may have settings. Blocks, and gives their place in the journal, or 0
-  // if they are all of `memory` containers.
+  // For a standby: atomically journals the `records` of stored containers, and notes that the data
+  // folder has reached `position`. No record may have settings. Blocks. Returns the journal
+  // position, or 0 if all the records belong to `memory` containers.
   absl::StatusOr<uint64_t> AppendSent(absl::Span<const Sent> records,
                                       const StreamPosition& position);
 
-  // A standby holds this from logging records until it has applied them, which it does one change
-  // at a time. So whoever else holds it sees only whole records.
+  // A standby holds this mutex from logging records until it has applied them, one change at a
+  // time. So any other holder, such as a checkpoint, never sees a record half applied.
   Mutex& replay_mutex() { return replay_mu_; }
 
   // The spool of each container that is being raised.
   std::map<std::string, uint64_t> Raising() const;
-  // The last position that no follower needs, once those that would keep the journal from being
-  // trimmed through `needed_through` have given way.
+  // Returns the last journal position that no backup needs. First aborts the backups that have
+  // stalled, or that would keep the journal from being trimmed through `needed_through`.
   uint64_t TrimLimit(uint64_t needed_through);
-  // How often something that may be stored has been deleted, replaced or abandoned.
+  // Counts the groups that deleted, replaced or abandoned something that may be stored.
   int64_t drop_count() const { return drop_count_; }
   // The sum of Effect::repeated_bytes over all that has been logged.
   int64_t repeated_bytes() const { return repeated_bytes_; }

@@ -11,7 +11,7 @@
 namespace tensoryard {
 namespace {
 
-constexpr int64_t kItemBytes = 128;  // Apart from its record.
+constexpr int64_t kItemBytes = 128;  // An item's overhead beyond its record.
 constexpr std::chrono::minutes kReaderMemory(1);
 constexpr std::chrono::minutes kLongestRestart(10);
 // A record that changes nothing: a header of length 0.
@@ -278,7 +278,8 @@ void EffectStream::Append(absl::Span<const Change> changes, absl::Span<const Rec
     }
   }
   if (is_numbered) return entry.done(0);
-  // Every daemon drops the drafts of a term that has ended by itself.
+  // A group without a container only drops drafts. That needs no primary, because each daemon drops
+  // the drafts of an ended term by itself.
   summary.container == nullptr ? done(0) : done(NotLeading());
 }
 
@@ -315,11 +316,12 @@ void EffectStream::AddConcluded() {
   for (; !numbered_.empty() && numbered_.front()->outcome; numbered_.pop_front()) {
     Numbered& group = *numbered_.front();
     Item& item = group.item;
-    // The failed record may yet turn up in this folder, which then differs from the standbys'.
+    // The failed record may still be on this disk, which would then differ from the standbys'. A
+    // new history keeps the two from being taken for equal.
     if (absl::IsUnknown(*group.outcome)) history_ = NewId();
     item.position.history = history_;
     if (!group.outcome->ok() || !group.is_write) item.position.last_write = last_item_.last_write;
-    // No standby gets what the journal has refused.
+    // Standbys get an empty record in place of one that the journal refused.
     if (!group.outcome->ok()) item.record = std::string(kEmptyRecord);
     item.added = Now();
     Add(std::make_shared<const Item>(std::move(item)));
@@ -336,9 +338,10 @@ void EffectStream::Add(ItemPtr item) {
 }
 
 void EffectStream::Trim() {
-  // One that was made while nobody was expected has no record, and so leaves a gap.
+  // An item that was made while no reader was expected has no record. No reader can get past such a
+  // gap, so all items are dropped.
   const bool has_gap = !items_.empty() && items_.back()->record.empty();
-  // What waits for an absent standby must not cost the resources their room.
+  // Keep extra items for an absent standby only while the resources do not need the memory.
   const bool keeps_most = bytes_ > spare_bytes_ && Now() < return_expected_until_ &&
                           budget_.used() < budget_.limit() / 4 * 3;
   while (!items_.empty() && (has_gap || bytes_ > (keeps_most ? max_bytes_ : spare_bytes_))) {
@@ -346,7 +349,8 @@ void EffectStream::Trim() {
     const auto needs_it = [&](const Reader* reader) {
       return reader->status_.ok() && reader->acknowledged_ < oldest.position.sequence;
     };
-    // Writers that wait for a reader bound its share by themselves, and one record may be large.
+    // Beyond `max_bytes_` a slow reader is failed, with two exceptions: a required reader, whose
+    // backlog is bounded because writers wait for it, and a single large record.
     const auto must_have_it = [&](const Reader* reader) ABSL_NO_THREAD_SAFETY_ANALYSIS {
       return needs_it(reader) &&
              (bytes_ <= max_bytes_ || items_.size() == 1 || (waits_ && reader->is_required_));

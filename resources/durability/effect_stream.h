@@ -1,3 +1,4 @@
+// The stream of changes that a primary sends to its standbys, and to another shard in a move.
 #pragma once
 
 #include <condition_variable>
@@ -17,15 +18,20 @@ namespace tensoryard {
 
 class DurableLog;
 
-// The log of a daemon in a cluster. Thread-safe.
+// The EffectLog of a daemon in a cluster. It wraps the DurableLog, and adds replication.
 //
-// It numbers each group of changes as it hands the group to the journal, and the journal stores
-// that position with it. So a folder always holds a prefix of the stream, and knows which. Once the
-// journal has answered, the group's record becomes an *item*, which standbys and moves read. The
-// group is held back from being applied until the *required* readers have acknowledged its item.
+// On a primary, which *leads*, the stream numbers each group of changes as it hands the group to
+// the journal, and the journal stores that StreamPosition with the group. So a data folder always
+// holds a prefix of the stream, and knows which. Once the journal has answered, the group's record
+// becomes an *item*, which standbys and moves fetch through a Reader. The group is not applied
+// until the *required* readers have acknowledged its item, so no read sees a write that a failover
+// could lose. (With asynchronous replication, groups do not wait.) A standby *follows*: it adopts
+// the primary's items.
 //
-// A folder does not hold the `memory` containers. A daemon that has restarted therefore *lacks
-// memory* until it has been sent those, or has begun to lead without them.
+// A data folder does not hold the `memory` containers. A restarted daemon therefore *lacks memory*
+// until it has been sent those containers, or has begun to lead without them.
+//
+// Thread-safe. Reader::Read, FinishWrites and AwaitReaders block.
 class EffectStream final : public EffectLog {
  public:
   struct Item {
@@ -35,18 +41,19 @@ class EffectStream final : public EffectLog {
   };
   using ItemPtr = std::shared_ptr<const Item>;
 
-  // Must not outlive the stream.
+  // One standby's or move's cursor in the stream. Must not outlive the stream.
   class Reader {
    public:
     Reader(const Reader&) = delete;
     ~Reader();
 
-    // The next items, of about `max_bytes`. None if `until` comes first. Fails once the daemon has
-    // stopped leading, or the reader has fallen further behind than the stream may hold.
+    // Waits for the next items and returns about `max_bytes` of them, or none if `until` comes
+    // first. Fails once the daemon has stopped leading, or the reader has fallen further behind
+    // than the stream's buffer allows.
     absl::StatusOr<std::vector<ItemPtr>> Read(int64_t max_bytes, Instant until);
     void Acknowledge(uint64_t sequence);
-    // Whether groups wait for it. Each that is let go from now on is one that it has, once it has
-    // acknowledged the number that this gives.
+    // Sets whether groups wait for this reader's acknowledgement. Returns the last sequence number
+    // given out: once a required reader has acknowledged that, it has every released group.
     uint64_t SetRequired(bool is_required);
     // Makes Read fail.
     void Close();
@@ -54,7 +61,7 @@ class EffectStream final : public EffectLog {
     StreamPosition start() const { return start_; }
     uint64_t read_through() const;
     uint64_t acknowledged() const;
-    // The age of the oldest item that it has not acknowledged.
+    // The age of the oldest item that this reader has not acknowledged.
     Instant::duration lag() const;
 
    private:
@@ -71,52 +78,60 @@ class EffectStream final : public EffectLog {
     absl::Status status_;
   };
 
-  // The references must outlive it.
+  // `budget` and `log` must outlive the stream. `max_bytes` is the size of the buffer of items.
   EffectStream(MemoryBudget& budget, DurableLog& log, int64_t max_bytes);
 
-  // Until this, changes pass to the journal as they are. From then on, changes to shared state are
-  // UNAVAILABLE unless it leads. `recovered` is what the data folder holds.
+  // Before Start, changes go straight to the DurableLog. After it, changes to shared state fail
+  // with UNAVAILABLE unless the daemon leads. `recovered` is the data folder's position.
   void Start(const Catalog& catalog, StreamPosition recovered);
 
-  // Begins a new history. Unless it `waits`, only AwaitReaders does.
+  // Makes this daemon the primary, with a new StreamPosition::history. If `waits` is false, groups
+  // do not wait for the required readers; only AwaitReaders does.
   void Lead(uint64_t term, bool waits);
-  // Keeps new groups waiting for StopLeading, and gives the required readers until `deadline` to
-  // get all earlier ones. If they do, this daemon can follow its successor without a copy.
+  // Holds new groups until StopLeading refuses them, and waits until `deadline` for the required
+  // readers to get all earlier groups. If they do, this daemon can follow its successor without a
+  // full copy.
   void FinishWrites(Instant deadline);
-  // Lets go of the groups that wait. They are applied, but must not be acknowledged.
+  // Fails all readers, and releases the groups that were waiting for them. Those groups are
+  // applied, but must not be acknowledged to clients.
   void StopLeading();
-  // While this is on, a group that the journal refuses gets no answer, so that a standby can take
-  // over and run it. Turning it off gives those groups their errors.
+  // While `holds` is true, a group that the journal refuses gets no answer, so that a standby can
+  // take over and run it. Setting it to false gives those groups their errors.
   void HoldRefusals(bool holds);
   bool has_refusals() const;
 
-  // For a standby, whose settings may then change. Nothing else may write. It drops the items that
-  // it has, unless it is at `position` already.
+  // Makes this daemon a standby at `position`. Container settings may then be written, but no other
+  // shared state. Drops the buffered items, unless the stream is at `position` already.
   void Follow(StreamPosition position);
-  // An item that the standby has applied.
+  // For a standby: appends an item that it has applied.
   void Adopt(ItemPtr item);
-  // For a standby that drops its `memory` containers, and for when it has the primary's.
+  // A standby sets this when it drops its `memory` containers, and clears it once it has the
+  // primary's.
   void SetLacksMemory(bool lacks);
   bool lacks_memory() const;
-  // Whether a daemon that ran up to `position` has the `memory` containers that the items build on.
+  // Whether a daemon that ran up to `position` has the `memory` containers that later items build
+  // on.
   bool SharesMemoryWith(const StreamPosition& position) const;
 
-  // Of the last group that has been numbered, or the last item that has been adopted.
+  // The position of the last group that was numbered, or of the last item that was adopted.
   StreamPosition position() const;
-  // Of the last stored group that a client may have been told is done.
+  // The position of the last stored group that may have been acknowledged to a client.
   StreamPosition acknowledged() const;
 
-  // Has the stream keep its items for a while, even if nobody reads. For before Committer::Drain,
-  // after which no group can be on its way without a record.
+  // Makes the stream keep items for a while even without a reader. Call Committer::Drain next:
+  // after that, no group is in flight whose record the stream has not kept.
   void ExpectReader();
-  // Has it keep as many items as it may, for a standby that has gone and may be restarting.
+  // Makes the stream keep as many items as its buffer allows, for a standby that has disconnected
+  // and may be restarting.
   void ExpectReturn();
-  // Reads what comes next. Null unless it leads.
+  // Opens a reader at the end of the stream. Null unless this daemon leads.
   std::unique_ptr<Reader> OpenReader();
-  // Reads what comes after `position`, and is null if that is not here. For a daemon that
-  // `lacks_memory` it may start later, past items that stored nothing.
+  // Opens a reader of the items after `position`. Null unless this daemon leads and still has those
+  // items. If the reading daemon `lacks_memory`, the reader may start later, skipping items that
+  // changed no stored data.
   std::unique_ptr<Reader> OpenReader(const StreamPosition& position, bool lacks_memory);
-  // Waits until the required readers have all that there is now.
+  // Blocks until the required readers have every group numbered so far. UNAVAILABLE if this daemon
+  // stops leading.
   absl::Status AwaitReaders();
 
   void Append(absl::Span<const Change> changes, absl::Span<const Receipt> receipts,
@@ -129,7 +144,7 @@ class EffectStream final : public EffectLog {
   using Release = std::function<void()>;
   struct Held {
     Release release;
-    StreamPosition stored;  // What the journal has stored with the group, if anything.
+    StreamPosition stored;  // The position journaled with the group, if it was journaled.
   };
   struct Refusal {
     Callback<absl::StatusOr<uint64_t>> done;
@@ -139,7 +154,7 @@ class EffectStream final : public EffectLog {
 
   void Number(absl::Span<const Change> changes, const std::shared_ptr<Numbered>& group)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Takes the journal's answer.
+  // Handles the journal's answer for `group`.
   void Conclude(Numbered& group, const absl::StatusOr<uint64_t>& outcome);
   // Adds the items of the concluded groups, in the order of their numbers.
   void AddConcluded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -147,15 +162,16 @@ class EffectStream final : public EffectLog {
   bool Keeps() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Add(ItemPtr item) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // The last number that every required reader has.
+  // The last sequence number that every required reader has acknowledged.
   uint64_t Replicated() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Runs `change` under the lock, and then lets go of the groups that need wait no longer.
+  // Runs `change` under the lock, and then releases the groups that no longer need to wait.
   void Advance(absl::FunctionRef<void()> change);
 
   MemoryBudget& budget_;
   DurableLog& log_;
   const int64_t max_bytes_;
-  // What it keeps beyond its readers' needs, so that a standby can go on after a short break.
+  // How many bytes of items are kept when no reader needs them, so that a standby can resume after
+  // a short break.
   const int64_t spare_bytes_;
   std::atomic<const Catalog*> catalog_ = nullptr;
 
@@ -167,9 +183,9 @@ class EffectStream final : public EffectLog {
   bool waits_ ABSL_GUARDED_BY(mu_) = true;
   bool is_finishing_ ABSL_GUARDED_BY(mu_) = false;
   bool holds_refusals_ ABSL_GUARDED_BY(mu_) = false;
-  // The `memory` containers have been as they are, but for the items, since this number.
+  // Since this sequence number, the `memory` containers have changed only through items.
   uint64_t memory_since_ ABSL_GUARDED_BY(mu_) = kLacksMemory;
-  StreamPosition before_ ABSL_GUARDED_BY(mu_);  // The first item.
+  StreamPosition before_ ABSL_GUARDED_BY(mu_);  // The position just before the first of `items_`.
   StreamPosition last_item_ ABSL_GUARDED_BY(mu_);
   StreamPosition last_numbered_ ABSL_GUARDED_BY(mu_);
   StreamPosition acknowledged_ ABSL_GUARDED_BY(mu_);
@@ -180,7 +196,8 @@ class EffectStream final : public EffectLog {
   std::list<Reader*> readers_ ABSL_GUARDED_BY(mu_);
   Instant reader_seen_ ABSL_GUARDED_BY(mu_);
   Instant return_expected_until_ ABSL_GUARDED_BY(mu_);
-  std::multimap<uint64_t, Held> held_ ABSL_GUARDED_BY(mu_);  // By the number that each waits for.
+  // Keyed by the sequence number that each waits for.
+  std::multimap<uint64_t, Held> held_ ABSL_GUARDED_BY(mu_);
   std::vector<Refusal> refusals_ ABSL_GUARDED_BY(mu_);
 };
 

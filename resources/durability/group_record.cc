@@ -48,7 +48,8 @@ GroupSummary Summarize(absl::Span<const Change> changes, const Catalog& catalog)
       summary.adds = true;
     }
     for (const EntryPtr& entry : summary.update->removed) {
-      // Recovery drops other drafts anyway, and abandoning one must work on a full disk.
+      // Log a removal only for a named resource or a commit's draft. Recovery drops other drafts
+      // anyway, and abandoning one must work on a full disk.
       if (entry->handle.scope == 0 || IsCommitScope(entry->handle.scope))
         note(entry->handle.container, true);
       summary.drops |= entry->is_shared();

@@ -1,4 +1,4 @@
-// A group of changes as one record, for the journal and for standbys.
+// Encodes a group of changes as one record, for the journal and for standbys.
 #pragma once
 
 #include "resources/durability/record.h"
@@ -7,10 +7,11 @@ namespace tensoryard {
 
 // What a group does to shared state.
 struct GroupSummary {
-  // Null if it does nothing that recovery has to know of. Empty if it only brings receipts.
+  // The container that the group changes. Null if recovery need not know of the group, and empty if
+  // the group only carries receipts.
   const std::string* container = nullptr;
   const Catalog::Update* update = nullptr;
-  bool is_visible = false;  // As opposed to a change of drafts alone.
+  bool is_visible = false;  // False if the group only fills or creates drafts.
   bool adds = false;
   bool drops = false;
   int64_t repeated_bytes = 0;  // As in Effect.

@@ -1,3 +1,4 @@
+// The common base of all code that turns stored records back into resources.
 #pragma once
 
 #include <cstdint>
@@ -9,11 +10,15 @@
 
 namespace tensoryard {
 
-// Rebuilds resources from snapshots and the journal after them. Recovery, a restore, a standby and
-// a move differ only in how they make and change a resource.
+// Rebuilds resources from snapshots and the journal records after them. Recovery, a restore, a
+// standby and a move are subclasses, which differ in how they create and change a resource.
 //
-// A snapshot is taken while writes go on, so the journal repeats some of what it holds, and can
-// speak of generations that were gone before their turn came. Both are passed over.
+// Records name a resource by its generation (see Resource). A *binding* in a record creates a
+// generation or gives it its name, a *change* is one effect, and a *drop* deletes a generation.
+//
+// Snapshots are taken while writes continue. So the journal repeats some changes that a snapshot
+// already holds, and can mention generations that were deleted before the snapshot reached them.
+// Play skips both. Not thread-safe.
 class Rebuilder {
  public:
   virtual ~Rebuilder() = default;
@@ -22,9 +27,9 @@ class Rebuilder {
   struct Generation {
     std::shared_ptr<Resource> resource;
     uint64_t incarnation = 0;  // 0 for a draft.
-    uint64_t position = 0;     // Its snapshot holds the journal through here.
-    uint64_t spool = 0;        // Of the record that created it.
-    Handle draft;              // Its name as a draft, if it belongs to a commit.
+    uint64_t position = 0;     // Its snapshot includes the journal through this position.
+    uint64_t spool = 0;        // The spool of the record that created it, or 0.
+    Handle draft;              // Its name as a draft, if it is in a commit scope.
   };
 
   explicit Rebuilder(const Allocator& allocator) : allocator_(allocator) {}
@@ -35,14 +40,15 @@ class Rebuilder {
   // DATA_LOSS if two generations that are not drafts have one name.
   absl::Status CheckNames() const;
 
-  // Its place in the catalog. A draft that belongs to no commit goes into `draft_scope`.
+  // Makes the generation's catalog entry. A draft that is in no commit scope goes into
+  // `draft_scope`.
   absl::StatusOr<EntryPtr> EntryOf(const Generation& generation, uint64_t draft_scope) const;
-  // Applies a stored effect at once, and gives its Effect::repeated_bytes. For while nothing else
-  // writes.
+  // Applies a stored effect at once, without the log, and returns its Effect::repeated_bytes.
+  // Nothing else may write meanwhile.
   absl::StatusOr<int64_t> Replay(Resource& resource, const Encoded& effect,
                                  uint64_t position) const;
 
-  // Null passes the generation over.
+  // Creates the resource for a binding. Returning null skips the generation and its changes.
   virtual absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle,
                                                            const storage::Binding& binding,
                                                            const Encoded& spec) = 0;
@@ -54,7 +60,7 @@ class Rebuilder {
   absl::flat_hash_map<uint64_t, Generation> generations_;
 
  private:
-  // A resource may keep the effect's tensors as they are.
+  // Charges the effect's tensors to `container`, because the resource may keep them without a copy.
   absl::Status ChargeTo(absl::string_view container, Encoded& effect) const;
   absl::Status Bind(Record& record, const storage::Binding& binding);
 };

@@ -17,21 +17,22 @@
 
 namespace tensoryard {
 
-// A record on its way out. It shares the tensors that it is given.
+// Builds one record for writing. It shares the tensors that it is given instead of copying them.
 class RecordBuilder {
  public:
   explicit RecordBuilder(MemoryBudget& budget, const std::string& container = "");
 
   storage::Record& header() { return header_; }
 
-  // `creates` adds the resource's spec.
+  // Adds a binding of the entry's name to its generation. With `creates`, the spec is included.
   storage::Binding& AddBinding(const Entry& entry, bool creates);
   void AddChange(uint64_t generation, const Encoded& effect);
   void AddReceipt(const Receipt& receipt);
 
-  // The record's bytes, valid while this exists. Nothing may be added afterwards.
+  // Returns the record's bytes in pieces, which are valid while the builder exists. Nothing may be
+  // added afterwards.
   absl::StatusOr<std::vector<absl::string_view>> Finish();
-  // Lets go of the tensors, and so ends the bytes' life.
+  // Releases the shared tensors, which invalidates the result of Finish.
   void ReleaseTensors() { attachments_.clear(); }
   absl::Status WriteTo(storage::ByteSink& sink);
   absl::StatusOr<std::string> ToString();
@@ -48,33 +49,35 @@ class RecordBuilder {
 
 // A record that has been read. Nothing in it is trusted.
 struct Record {
-  // Leaves `source` before the attachments.
+  // Reads only the header, and leaves `source` at the start of the attachments.
   static absl::StatusOr<Record> ReadHeader(storage::ByteSource& source, const Allocator& allocator);
   static absl::StatusOr<Record> Read(storage::ByteSource& source, const Allocator& allocator);
 
-  // Writes the header as it is now, and copies the attachments, which have not been read.
+  // For use after ReadHeader: writes `header`, with any edits, and then copies the attachments from
+  // `source`.
   absl::Status Forward(storage::ByteSource& source, storage::ByteSink& sink) const;
 
-  // Each attachment can be taken once.
+  // Decodes `proto`, moving its tensors out of `attachments`. Each attachment can be taken once.
   absl::StatusOr<Encoded> Take(const storage::Encoded& proto, const Allocator& allocator);
 
   storage::Record header;
   Attachments attachments;
-  int64_t bytes = 0;  // That have been read.
+  int64_t bytes = 0;  // The number of bytes read.
   Reservation memory;
 };
 
-// These take the daemon's default durability. A position that was stored under one that keeps other
-// containers on the disk comes back without its history.
+// `by_default` is the daemon's default durability. If the default has changed to or from `memory`
+// since the position was stored, the folder holds a different set of containers, so FromProto
+// returns a `history` of 0, which matches no other daemon.
 storage::StreamPosition ToProto(const StreamPosition& position, Durability by_default);
 StreamPosition FromProto(const storage::StreamPosition& proto, Durability by_default);
-// The bytes of a record that has only `position`, to end a journal entry with.
+// Encodes a record that holds only `position`. In a cluster, such a record ends a journal entry.
 std::string EncodePosition(const StreamPosition& position, Durability by_default);
 
 absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator& allocator);
 
 void NoteForgotten(const RequestLedger::Contents& ledger, storage::Start& start);
-// Gives `ledger` the receipts that a record has, and what it says of those that were given up.
+// Adds the receipts in `header` to `ledger`, with the header's note of receipts that were dropped.
 absl::Status AddReceipts(const storage::Record& header, const Allocator& allocator,
                          RequestLedger& ledger);
 

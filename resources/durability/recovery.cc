@@ -55,7 +55,7 @@ class Recovery final : public Rebuilder {
 
  private:
   absl::Status Blame(const absl::Status& status, Set set, uint64_t number) const {
-    // These are not the files' fault.
+    // Lack of memory, or a record that needs a newer daemon, does not mean that a file is damaged.
     if (status.ok() || absl::IsResourceExhausted(status)) return status;
     const std::string place = absl::StrCat(set == Set::kJournal ? "journal record " : "snapshot ",
                                            number, " in ", database_.FileOf(set, number));
@@ -140,7 +140,8 @@ class Recovery final : public Rebuilder {
   }
 
   void NoteStreamPosition(const storage::Record& last_of_entry) {
-    // The checkpoint's own position is from its end, and the journal repeats what came before.
+    // A checkpoint stores the position at its end, but replay starts from its beginning. So ignore
+    // older positions.
     if (last_of_entry.has_stream() && last_of_entry.stream().sequence() >= result_.stream.sequence)
       result_.stream = PositionIn(last_of_entry);
   }
@@ -190,7 +191,7 @@ class Recovery final : public Rebuilder {
       TY_ASSIGN_OR_RETURN(everything.added.emplace_back(), EntryOf(generation, 0));
     }
     result_.resource_count = std::ssize(generations_);
-    // Data of unknown age, as in format 1, is at least more than an empty folder holds.
+    // Data without a position, as in format 1, must still rank above an empty folder.
     if (result_.stream.term == 0 && !generations_.empty()) result_.stream.last_write = 1;
     TY_RETURN_IF_ERROR(Commit(everything));
     for (const auto& [container, settings] : settings_) {
@@ -201,7 +202,8 @@ class Recovery final : public Rebuilder {
     return absl::OkStatus();
   }
 
-  // A flag alone never discards stored data.
+  // Keeps a container with stored data journaled if the default is now `memory`, so that changing a
+  // flag never discards data.
   void KeepJournaled(const std::string& container) {
     if (manager_.catalog().default_durability() != Durability::kMemory) return;
     ContainerSettings& settings = settings_[container];

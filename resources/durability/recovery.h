@@ -12,32 +12,33 @@
 
 namespace tensoryard {
 
-// What the newest checkpoint has on the disk.
+// Describes the newest checkpoint on the disk.
 struct StoredCheckpoint {
   struct Snapshot {
     uint64_t id = 0;
     History history;  // The resource is unchanged while it has this version.
   };
 
-  uint64_t position = 0;  // The journal goes on after it.
+  uint64_t position = 0;  // Replay starts after this journal position.
   uint64_t root = 0;      // The snapshot that lists the others. 0 if there is no checkpoint.
-  // Of the resources that are large enough to have their own, by generation.
+  // The snapshots of the resources that are large enough to have their own, by generation.
   absl::flat_hash_map<uint64_t, Snapshot> snapshots;
 };
 
 struct Recovered {
   StoredCheckpoint checkpoint;
   uint64_t last = 0;    // The journal's last position.
-  uint64_t synced = 0;  // The last that is known to be on the disk.
+  uint64_t synced = 0;  // The last journal position that is known to be synced.
   int64_t journal_bytes = 0;
   int64_t repeated_bytes = 0;  // As in Effect.
   int64_t resource_count = 0;
-  StreamPosition stream;  // How much of its shard's stream the folder holds, if it is a cluster's.
+  StreamPosition stream;  // In a cluster, how much of the shard's stream the folder holds.
 };
 
-// Fills `manager`, which must be empty and not yet logging, and changes no file. It logs its
-// progress, and may overdraw the memory budget. Damage is DATA_LOSS, and names the file. Drafts
-// are dropped, unless they are a commit's and it `keeps_commits`.
+// Loads the data folder into `manager`, which must be empty and not yet logging. Changes no file,
+// reports progress in the daemon's log, and may overdraw the memory budget. Damage is a DATA_LOSS
+// error that names the file. Drafts are dropped, except that `keeps_commits` keeps those in commit
+// scopes.
 absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
                                   ResourceManager& manager, bool keeps_commits = false);
 

@@ -10,18 +10,19 @@
 namespace tensoryard {
 namespace {
 
-// A container that filled the memory must fit again, though its records pass through the memory
-// too, and it may come back a little larger. So they use the spare room, and a part of that may
-// stay.
+// The share of the spare room that a restore may use. A container that filled the memory must fit
+// again, although its records need memory while they are read and it may come back slightly larger.
 constexpr double kSpareWhileRestoring = 0.75;
 
-// The share that may stay: a quarter, or 1/32 of the limit if that is less.
+// The share of the spare room that may stay in use after a restore: a quarter, or 1/32 of the
+// memory limit if that is less.
 double SpareOnceRestored(const MemoryBudget& budget) {
   return std::min(0.25, static_cast<double>(budget.limit()) / 32 /
                             static_cast<double>(std::max<int64_t>(budget.spare(), 1)));
 }
 
-// Its drafts go through the committer like any others, so they are journaled and checkpointed.
+// Fills drafts from a backup's records. The drafts are written through the Committer, so they are
+// journaled and checkpointed like any others.
 class Restore final : public Rebuilder {
  public:
   Restore(ResourceManager& manager, const HashSlotSet& slots, uint64_t scope,
@@ -33,7 +34,7 @@ class Restore final : public Rebuilder {
         scope_(scope),
         check_wanted_(check_wanted) {}
 
-  // Gives the drafts that are to take their names. No others are left.
+  // Returns the drafts that are to be swapped in, and deletes all others that it made.
   absl::StatusOr<std::vector<EntryPtr>> Run(const std::string& container,
                                             storage::ByteSource& records) {
     for (bool has_ended = false; !has_ended;) {
@@ -72,13 +73,13 @@ class Restore final : public Rebuilder {
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, const storage::Binding&,
                                                    const Encoded& spec) override {
     TY_RETURN_IF_ERROR(check_wanted_());
-    // A new generation, because this daemon may hold the old one, or restore it twice.
+    // Use a new generation: this daemon may still hold the backed-up one, or restore it twice.
     const Allocator allocator = allocator_.For(handle.container);
     TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec, allocator));
     const std::shared_ptr<Table> sharded = Table::AsSharded(made);
     if (sharded == nullptr) return slots_[HashSlotOfName(handle)] ? AddDraft(made) : nullptr;
 
-    // The pieces that the backup's shards had become one.
+    // A cluster's backup has one piece of the table for each shard. Merge them into one draft.
     std::shared_ptr<Resource>& merged = sharded_[{handle.name, sharded->spec().edition}];
     if (merged != nullptr) return merged;
     TableSpec renewed = sharded->spec();
@@ -138,7 +139,7 @@ class Restore final : public Rebuilder {
   absl::Status deletions_;
   absl::flat_hash_map<const Resource*, EntryPtr> drafts_;
   absl::flat_hash_set<const Resource*> named_;
-  // By name and the edition that the backup has.
+  // The drafts of sharded tables, by name and by their edition in the backup.
   std::map<std::pair<std::string, uint64_t>, std::shared_ptr<Resource>> sharded_;
 };
 

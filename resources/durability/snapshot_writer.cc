@@ -5,7 +5,7 @@
 namespace tensoryard {
 namespace {
 
-// A page holds the resource's shared lock for some tens of microseconds.
+// Small enough that reading a page holds the resource's shared lock for only tens of microseconds.
 constexpr int64_t kPageBytes = 256 << 10;
 
 }  // namespace

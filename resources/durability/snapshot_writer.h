@@ -1,3 +1,4 @@
+// Writes resources, settings and receipts as the records of a snapshot.
 #pragma once
 
 #include <functional>
@@ -10,15 +11,15 @@
 
 namespace tensoryard {
 
-// Writes resources out as records, a page at a time, for a checkpoint or a backup.
+// Writes resources as records, a page at a time, for a checkpoint, a backup or another daemon.
 class SnapshotWriter {
  public:
-  // `on_page` gets the size of each page, and can stop the work.
+  // `on_page` is called with the size of each page written. An error from it stops the writing.
   SnapshotWriter(MemoryBudget& budget, std::function<absl::Status(int64_t bytes)> on_page)
       : budget_(budget), on_page_(std::move(on_page)) {}
 
-  // A resource that is still to be written. This does not keep it alive: if it is deleted, its
-  // memory comes back at once, and the journal tells of its end.
+  // A weak reference to a resource that is still to be written. If the resource is deleted first,
+  // its memory is freed at once, and the journal records the deletion.
   class Subject {
    public:
     explicit Subject(const Entry& entry)
@@ -35,12 +36,14 @@ class SnapshotWriter {
 
   static std::vector<Subject> SubjectsOf(const std::vector<EntryPtr>& entries);
 
-  // The record that creates the resource. Its pages hold the journal through `position`, and are
-  // in the checkpoint's snapshot `snapshot`, or follow if that is 0.
+  // Writes the record that creates the resource. The resource's pages include the journal through
+  // `position`. They are in the checkpoint's snapshot number `snapshot`, or follow this record if
+  // that is 0.
   absl::Status WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
                             uint64_t spool, storage::ByteSink& sink) const;
-  // Takes the entry that the snapshot was started under, and lets go of it after the first page.
-  // Without that page, the journal might not fit what is stored.
+  // Writes the resource's pages, and stops early if it is deleted. `entry` must have been held
+  // since the snapshot started, and is released after the first page: without that page, later
+  // journal records might not apply to what is stored.
   absl::Status WritePages(std::optional<Entry> entry, const Resource::PageReader& next_page,
                           storage::ByteSink& sink) const;
 
@@ -49,7 +52,8 @@ class SnapshotWriter {
   const std::function<absl::Status(int64_t)> on_page_;
 };
 
-// A record for each container that has settings, and one for each receipt.
+// WriteSettings writes a record for each container that has settings, and WriteReceipts one for
+// each receipt.
 absl::Status WriteSettings(const Catalog& catalog, MemoryBudget& budget, storage::ByteSink& sink);
 absl::Status WriteReceipts(absl::Span<const Receipt> receipts, MemoryBudget& budget,
                            storage::ByteSink& sink);

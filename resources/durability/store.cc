@@ -44,7 +44,7 @@ struct Store::Impl {
 
   StoreContext running() { return {manager, log, database, *journal, room}; }
 
-  // With `only_if_empty`, gives false and does nothing if the container holds anything.
+  // With `only_if_empty`, returns false and changes nothing if the container has any resource.
   absl::StatusOr<bool> ChangeSettings(const Catalog::SettingsChange& change, bool only_if_empty) {
     bool changed = false;
     const auto planner = [&](Catalog::Update& update, WritePlan&) {
@@ -100,7 +100,7 @@ Store::~Store() {
 absl::Status Store::Recover() {
   Impl& parts = *impl_;
   const auto start = std::chrono::steady_clock::now();
-  parts.manager.timer().SetPaused(true);  // Until what upkeep does can be logged.
+  parts.manager.timer().SetPaused(true);  // No upkeep until its writes can be logged.
   TY_ASSIGN_OR_RETURN(Recovered recovered,
                       tensoryard::Recover(*parts.folder, parts.database, parts.manager,
                                           /*keeps_commits=*/parts.stream != nullptr));
@@ -178,7 +178,8 @@ absl::Status Store::SetDurability(const std::string& container,
   change.clears_log = false;
   change.promoted_spool = follower.spool();
   absl::Status status = impl_->ChangeSettings(change, /*only_if_empty=*/false).status();
-  // Once the spool has ended, checkpoints no longer list it, so none of it may be in flight.
+  // Checkpoints stop listing the spool when the Tail ends, so no spooled write may be in flight
+  // then.
   manager().committer().Drain();
   return status.ok() ? impl_->journal->Sync() : status;
 }
@@ -196,7 +197,7 @@ absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
 absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::string& container,
                                           const RequestId& id, storage::ByteSource& file,
                                           std::function<absl::Status()> check_wanted) {
-  // Before the swap, so that the swap is as durable as the new level.
+  // Raise the durability before the swap, so that the swap is stored at the new level.
   const auto raise = [this](const Restored& restored) {
     const std::string& name = restored.info.container;
     const bool adopts = Adopts(manager().DescribeContainer(name), restored.durability);

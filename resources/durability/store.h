@@ -1,3 +1,4 @@
+// The daemon's durable state: its resources and its data folder.
 #pragma once
 
 #include <cstdint>
@@ -15,18 +16,23 @@ namespace tensoryard {
 class EffectStream;
 struct StoreContext;
 
-// A resource manager together with the data folder that makes it durable. Thread-safe.
+// A ResourceManager together with the data folder that makes it durable. The store owns the
+// journal, the DurableLog, the Checkpointer and, in a cluster, the EffectStream. Call Open and then
+// Recover; after that, writes to the manager are journaled as their containers' durability
+// requires.
 //
-// Methods that give a status block, so they are not for gRPC's callback threads or the pool.
+// Thread-safe. Methods that return a status block, so do not call them on gRPC's callback threads
+// or on the pool.
 class Store {
  public:
   struct Options {
     std::string data_dir;
-    Durability durability = Durability::kJournal;  // Of containers that have none of their own.
-    // The garbage that a checkpoint waits for, at least. An eighth of a small disk takes its place.
+    Durability durability = Durability::kJournal;  // For containers without their own setting.
+    // The bytes of garbage that make a busy daemon take a checkpoint; see IsCheckpointDue. Capped
+    // at an eighth of the disk.
     int64_t checkpoint_threshold = 64 << 20;
     int thread_count = 2;
-    // If not 0, it is part of a cluster, and its stream may hold this much for those that follow.
+    // The size of the EffectStream's buffer. 0 if the daemon is not in a cluster.
     int64_t stream_bytes = 0;
   };
 
@@ -35,7 +41,7 @@ class Store {
     absl::Status disk_problem;  // Why a write would be refused now.
     int64_t sync_count = 0;
     int64_t checkpoint_count = 0;
-    int64_t journal_bytes = 0;  // Like the two counts, since the start.
+    int64_t journal_bytes = 0;  // This and the two counts above are totals since the start.
     int64_t journal_failures = 0;
   };
 
@@ -46,18 +52,19 @@ class Store {
   // Changes nothing. Gives the number of resources.
   static absl::StatusOr<int64_t> Verify(const std::string& data_dir);
 
-  // Every call and every shared write must have finished. Syncs.
+  // Syncs the journal. Every call and every write to shared state must have finished.
   ~Store();
 
-  // Must succeed before anything below is used, or the manager is written to.
+  // Loads the data folder. Must succeed before the methods below are used or the manager is written
+  // to.
   absl::Status Recover();
 
   const std::string& path() const;
   ResourceManager& manager();
   Health health() const;
-  // As Journal::CheckWritable. It is quick.
+  // Calls Journal::CheckWritable, which is quick.
   absl::Status CheckDisk() const;
-  // For replication. The first is null outside a cluster.
+  // For replication. stream() is null outside a cluster.
   EffectStream* stream();
   StoreContext parts();
 
@@ -65,16 +72,18 @@ class Store {
   // Makes checkpoints fail from now on, so that no call keeps the daemon from stopping.
   void StopCheckpoints();
 
-  // None goes back to the default. Leaving `memory` takes a checkpoint first.
+  // Sets the container's durability; nullopt returns it to the default. Raising a non-empty
+  // container from `memory` takes a checkpoint first.
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
 
-  // A restored container that has no durability of its own takes the backup's, unless that is
-  // lower.
+  // Whether a restore gives `container` the backup's durability. It does if the container has no
+  // setting of its own and the backup's level is not lower than the current one.
   static bool Adopts(const ContainerInfo& container, std::optional<Durability> backed_up) {
     return !container.has_own_durability && backed_up >= container.durability;
   }
 
-  // As in resources/durability/backup.h. `access` is checked once the container is known.
+  // See WriteBackup and RestoreBackup in backup.h. Restore checks `access` for the admin right as
+  // soon as the container's name is known.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
   absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
