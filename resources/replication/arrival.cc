@@ -110,7 +110,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle,
                                                    const storage::Binding& binding,
                                                    const Encoded& spec) override {
-    // A new generation, because the slot may have been here before.
+    // Use a new generation, because this shard may have owned the hash slot before.
     TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec,
                                                             allocator_.For(handle.container)));
     if (const std::shared_ptr<Table> piece = Table::AsSharded(made))
@@ -126,7 +126,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
     return made;
   }
 
-  // This shard's piece of the table, which `empty` becomes if it has none.
+  // Returns this shard's piece of the table. If the shard has none, `empty` becomes that piece.
   absl::StatusOr<std::shared_ptr<Resource>> OwnPiece(const std::shared_ptr<Table>& empty,
                                                      uint64_t incarnation) {
     if (const EntryPtr entry = manager_.catalog().Find(empty->handle())) {
@@ -141,7 +141,8 @@ class HashSlotArrival final : public Arrival, Rebuilder {
     return Held(empty);
   }
 
-  // The rows that arrive are still being used at their old shard.
+  // Suspends the piece's expiry during the move: the arriving rows are still in use on their old
+  // shard.
   std::shared_ptr<Table> Held(std::shared_ptr<Table> piece) {
     expiry_holds_.push_back(piece->HoldExpiry());
     return piece;
@@ -164,7 +165,8 @@ class HashSlotArrival final : public Arrival, Rebuilder {
     }
     auto plan = [&resource = *resource, is_piece = piece != nullptr,
                  effect = std::move(effect)](WritePlan& plan) {
-      // A stored effect may be checked against the state that the last one left.
+      // PlanEncoded may validate an effect against the applied state, so the previous effect must
+      // be applied first. A piece's effects need no such order.
       return is_piece || plan.pending(resource).empty() ? resource.PlanEncoded(effect, plan)
                                                         : plan.Postpone();
     };

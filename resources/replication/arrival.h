@@ -1,3 +1,4 @@
+// The receiving side of a move of hash slots between shards.
 #pragma once
 
 #include <memory>
@@ -7,20 +8,27 @@
 
 namespace tensoryard {
 
-// Takes in the slots that another shard is handing over. All goes through the committer, so it is
-// journaled and reaches the standbys. It stays unseen only because this shard does not serve those
-// slots yet; if the move fails, RemoveAllBut must follow. For one thread, and its methods block.
+// Takes in the hash slots that another shard is handing over. Call Load with the sender's snapshot,
+// Apply with the stream items that follow it, and then Finish.
+//
+// All writes go through the Committer, so they are journaled and reach this shard's standbys.
+// Clients cannot see the data only because this shard does not serve those hash slots yet. If the
+// move fails, the caller must clean up with RemoveAllBut.
+//
+// Use it from one thread. Its methods block.
 class Arrival {
  public:
-  // A shard that `is_new`, having no slots, also takes the other's settings.
+  // A shard that `is_new`, meaning that it has no hash slots, also takes the sender's container
+  // settings.
   static std::unique_ptr<Arrival> Begin(Store& store, const HashSlotSet& slots, bool is_new);
   virtual ~Arrival() = default;
 
-  // Reads what WriteHashSlots has written.
+  // Reads the output of WriteHashSlots.
   virtual absl::Status Load(storage::ByteSource& snapshot) = 0;
-  // Passes over what concerns other slots.
+  // Applies the sender's stream items, skipping changes in other hash slots.
   virtual absl::Status Apply(absl::Span<const EffectStream::ItemPtr> items) = 0;
-  // Reads what WriteLedger has written after the last item, and gives the resources their names.
+  // Gives the arrived resources their names, and stores the receipts in `ledger`, which is the
+  // output of WriteLedger after the last item.
   virtual absl::Status Finish(storage::ByteSource& ledger) = 0;
 };
 

@@ -9,7 +9,7 @@
 namespace tensoryard {
 namespace {
 
-// With `slots`, only what is in those.
+// If `slots` is set, writes only the resources and rows in those hash slots.
 absl::Status WriteResources(ResourceManager& manager, std::vector<EntryPtr> entries,
                             const std::optional<HashSlotSet>& slots, storage::ByteSink& sink) {
   const SnapshotWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });

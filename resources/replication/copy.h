@@ -1,5 +1,6 @@
-// Snapshots for another daemon. They are records, as in a checkpoint, taken while writes go on.
-// The stream's items from before the snapshot began until it ended make them agree.
+// Snapshots that one daemon sends to another, for a standby or a move. They are records, as in a
+// checkpoint, and are taken while writes continue. The receiver makes a snapshot consistent by
+// applying the stream's items from before the snapshot began until it ended.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,8 @@
 
 namespace tensoryard {
 
-// A reader of what comes next, once all before it has been applied. Blocks.
+// Opens a reader at the end of the stream, and blocks until all earlier groups are applied. A
+// snapshot that starts afterwards, together with the reader's items, misses no write.
 absl::StatusOr<std::unique_ptr<EffectStream::Reader>> OpenReaderForCopy(Store& store);
 
 // The resources and drafts of the `memory` containers.
@@ -20,12 +22,13 @@ uint64_t MemoryContainersFingerprint(const Catalog& catalog);
 // A hash of the shared resources' contents, whatever the order of their rows. It reads them all.
 absl::StatusOr<uint64_t> ContentsFingerprint(ResourceManager& manager);
 
-// For a standby that has its data folder: receipts, and what `memory` containers hold.
+// For a standby whose data folder is current: writes the receipts and the `memory` containers.
 absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& sink);
-// For a standby: settings, receipts, resources and drafts.
+// For a standby's full copy: writes the settings, receipts, resources and drafts.
 absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink);
 
-// For a move: settings, the resources in these slots, and their rows of each sharded table.
+// For a move: writes the settings, the resources whose names hash to `slots`, and each sharded
+// table's rows in those hash slots.
 absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& slots,
                             storage::ByteSink& sink);
 

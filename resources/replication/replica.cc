@@ -16,9 +16,9 @@ bool IsPrivateDraft(const Entry& entry) {
   return entry.destination && !IsCommitScope(entry.handle.scope);
 }
 
-// Records reach the journal as they were sent, and are applied as recovery would, so that each is
-// atomic on this disk too. Until a snapshot is whole, its resources stay out of the catalog and the
-// journal.
+// Records are journaled exactly as they were sent, and applied as recovery would apply them, so
+// each is atomic on this disk too. Until a snapshot is whole, its resources stay out of the catalog
+// and the journal.
 class StoreReplica final : public Replica, Rebuilder {
  public:
   explicit StoreReplica(Store& store)
@@ -30,7 +30,7 @@ class StoreReplica final : public Replica, Rebuilder {
 
   void KeepAll() {
     DropPrivateDrafts(manager_);
-    manager_.feed().Clear();  // It sees none of what a standby applies.
+    manager_.feed().Clear();  // The feed does not see the changes that a standby applies.
     for (const EntryPtr& entry : manager_.catalog().SharedEntries("")) {
       const uint64_t generation = entry->resource->generation();
       entries_[generation] = entry;
@@ -60,7 +60,8 @@ class StoreReplica final : public Replica, Rebuilder {
     manager_.feed().Clear();
     for (const auto& [container, settings] : manager_.catalog().ListSettings())
       TY_RETURN_IF_ERROR(store_.SetDurability(container, std::nullopt));
-    // The same generations will come again, and no old snapshot may pass for theirs.
+    // The copy will bring the same generations again. Checkpoint now, so that no later checkpoint
+    // reuses an old snapshot for one of them.
     TY_RETURN_IF_ERROR(store_.Checkpoint());
     stream_.Follow(start);
     return absl::OkStatus();
@@ -144,7 +145,7 @@ class StoreReplica final : public Replica, Rebuilder {
     return !container.empty() && manager_.catalog().DurabilityOf(container) == Durability::kMemory;
   }
 
-  // Whether the record's resources are those of a snapshot that is not whole yet.
+  // Whether the record changes resources of a snapshot that is not whole yet.
   bool IsForSnapshot(const storage::Record& header) const {
     return !is_whole_ || (whole_at_ && IsInMemory(header.container()));
   }
@@ -154,7 +155,8 @@ class StoreReplica final : public Replica, Rebuilder {
     return Error(absl::StatusCode::kUnavailable, "it needs a full copy, since %s", reason);
   }
 
-  // It holds what its primary does, which may be at the same limit.
+  // Fails only when far over the limit: a standby must hold all that its primary does, and the
+  // primary may be at the same limit.
   absl::Status CheckMemory() const {
     const MemoryBudget& budget = manager_.budget();
     if (!budget.IsFarOverdrawn()) return absl::OkStatus();
@@ -178,7 +180,8 @@ class StoreReplica final : public Replica, Rebuilder {
     return Play(record, sequence);
   }
 
-  // For an item that has settings, or is for a snapshot.
+  // Applies an item that cannot be batched: one with settings, or one for which IsForSnapshot
+  // holds.
   absl::Status ApplyAlone(const ItemPtr& item, Record& record) {
     NoteTerm(*item);
     if (record.header.has_settings()) {
@@ -191,7 +194,8 @@ class StoreReplica final : public Replica, Rebuilder {
     return absl::OkStatus();
   }
 
-  // A restart drops the drafts of imports, and the primary may go on to commit one.
+  // Fails if the batch names a draft that this daemon lacks. A restart drops the drafts of imports,
+  // and the primary may still commit one.
   absl::Status CheckDraftsAreHere(absl::Span<const Sent> batch) {
     absl::flat_hash_set<uint64_t> created;
     for (const Sent& sent : batch) {
@@ -211,7 +215,7 @@ class StoreReplica final : public Replica, Rebuilder {
     for (const Sent& sent : batch) records.push_back({&sent.record.header, sent.item->record});
     const MutexLock lock(log_.replay_mutex());
     TY_ASSIGN_OR_RETURN(journal_position_, log_.AppendSent(records, batch.back().item->position));
-    is_whole_ = false;  // It stays so if a record cannot be played.
+    is_whole_ = false;  // Stays false if a record cannot be played.
     for (Sent& sent : batch) {
       NoteTerm(*sent.item);
       TY_RETURN_IF_ERROR(PlayIntoCatalog(sent.record));
@@ -260,7 +264,8 @@ class StoreReplica final : public Replica, Rebuilder {
     return absl::OkStatus();
   }
 
-  // For before an item is played. The imports of a term end with it.
+  // Call before playing an item. If the item starts a new term, drops the drafts of the old term's
+  // imports.
   void NoteTerm(const EffectStream::Item& item) {
     if (item.position.term == stream_.position().term) return;
     DropPrivateDrafts(manager_);
@@ -287,13 +292,14 @@ class StoreReplica final : public Replica, Rebuilder {
   ResourceManager& manager_;
   DurableLog& log_;
   const uint64_t draft_scope_ = NewId();
-  std::optional<uint64_t> whole_at_;  // Set while a snapshot waits for items.
-  uint64_t memory_through_ = 0;       // A snapshot of `memory` containers has these items already.
+  // While a snapshot is not whole: the sequence number at which it will be.
+  std::optional<uint64_t> whole_at_;
+  uint64_t memory_through_ = 0;  // The memory copy already includes the items through this number.
   bool is_whole_ = false;
   bool is_stored_ = false;
   bool can_go_on_ = true;
-  uint64_t journal_position_ = 0;                    // Of the record that is being played.
-  absl::flat_hash_map<uint64_t, EntryPtr> entries_;  // Of the generations in the catalog.
+  uint64_t journal_position_ = 0;  // The journal position of the batch being played.
+  absl::flat_hash_map<uint64_t, EntryPtr> entries_;  // The catalog's entries, by generation.
   std::future<absl::Status> checkpoint_;
   absl::Status checkpoint_outcome_;
 };

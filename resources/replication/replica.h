@@ -1,3 +1,4 @@
+// The standby's side of replication.
 #pragma once
 
 #include <memory>
@@ -7,41 +8,47 @@
 
 namespace tensoryard {
 
-// Makes a store a copy of a primary's, and keeps it so. It lasts until the next full copy begins,
-// or until the daemon is promoted. For one thread at a time, and its methods block.
+// Makes a standby's Store a copy of its primary's, and keeps it current by applying stream items.
 //
-// Nothing else may write to shared state meanwhile.
+// A *full copy* replaces everything with a snapshot. A *memory copy* replaces only the `memory`
+// containers, which a restart loses. A snapshot is *whole* once the items through its end have been
+// applied, and only then do its resources enter the catalog.
+//
+// A Replica lasts until the next full copy begins or the daemon is promoted, and nothing else may
+// write to shared state meanwhile. Use it from one thread at a time. Its methods block.
 class Replica {
  public:
-  // Goes on from the stream's position, with all that the store holds.
+  // Continues from the stream's position, keeping all that the store holds.
   static std::unique_ptr<Replica> Resume(Store& store);
-  // Drops all that the store holds. The snapshot that is to come holds the stream through `start`.
+  // Starts a full copy, and drops all that the store holds. The coming snapshot includes the stream
+  // through `start`.
   static absl::StatusOr<std::unique_ptr<Replica>> BeginCopy(Store& store, StreamPosition start);
 
   virtual ~Replica() = default;
 
-  // Drops the `memory` containers alone. The snapshot that is to come holds those through the
-  // number `through`, and the items that follow it come after `start`.
+  // Starts a memory copy, and drops only the `memory` containers. The coming snapshot includes
+  // their changes through sequence number `through`, and the items resume after `start`.
   virtual void BeginMemoryCopy(StreamPosition start, uint64_t through) = 0;
-  // Reads what WriteEverything or WriteMemoryContainers has written.
+  // Reads the output of WriteEverything or WriteMemoryContainers.
   virtual absl::Status Load(storage::ByteSource& snapshot) = 0;
-  // The snapshot's resources come into the catalog once it has the items through this number.
+  // Declares that the snapshot is whole once the items through `sequence` have been applied.
   virtual absl::Status ExpectWholeAt(uint64_t sequence) = 0;
-  // The next items. A refusal by the disk or for memory changes nothing more.
+  // Journals and applies the next items. If the disk or the memory budget refuses an item, nothing
+  // further changes.
   virtual absl::Status Apply(absl::Span<const EffectStream::ItemPtr> items) = 0;
-  // Drops a snapshot that has not become whole. For when the items have stopped coming.
+  // Drops a snapshot that is not whole yet. Call it when the primary's items have stopped coming.
   virtual void Interrupt() = 0;
 
   // Whether the stored containers are as the primary's were at the stream's position.
   virtual bool is_whole() const = 0;
-  // False once it has met an item that only a full copy can take it past.
+  // False after an item that cannot be applied, so that a full copy is needed.
   virtual bool can_go_on() const = 0;
-  // Whether the data folder has the whole copy too. That takes a checkpoint, which is tried again
-  // until it succeeds, and whose last failure this gives.
+  // Whether the data folder holds the whole copy too. That needs a checkpoint, which is retried
+  // until it succeeds. Meanwhile this returns the checkpoint's last error, if any.
   virtual absl::StatusOr<bool> IsStored() = 0;
 };
 
-// Those of a term that has ended, which belonged to calls to its primary.
+// Drops the drafts that belonged to client calls to the primary of a term that has ended.
 void DropPrivateDrafts(ResourceManager& manager);
 
 }  // namespace tensoryard

@@ -32,7 +32,8 @@ absl::Status RemoveRows(ResourceManager& manager, Table& piece, const HashSlotSe
   }
 }
 
-// Every shard must come to the same one for its piece.
+// The incarnation for a restored draft. For a sharded table it is derived from the edition, so that
+// every shard picks the same one.
 uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
   const EntryPtr existing = catalog.Find(*draft.destination);
   if (existing != nullptr && existing->resource->CheckReplacement(*draft.resource).ok())
@@ -120,7 +121,8 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
       return absl::OkStatus();
     }));
   }
-  manager.feed().Clear();  // It has these down as removals.
+  // The feed has recorded the moved rows as removals, which followers must not see.
+  manager.feed().Clear();
   return absl::OkStatus();
 }
 
@@ -167,7 +169,7 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
     return true;
   });
   if (ended.empty()) return;
-  // What is left after a failure is found again the next time.
+  // Ignore a failure: the next call finds the remaining drafts again.
   Update(manager, [&](Catalog::Update& update, WritePlan&) {
     update.removed = std::move(ended);
     return absl::OkStatus();
@@ -175,7 +177,7 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
 }
 
 absl::StatusOr<StreamPosition> Secure(Store& store) {
-  // A record of no container makes the standbys sync.
+  // Write a record without a container, which makes the standbys sync their journals.
   TY_RETURN_IF_ERROR(Update(store.manager(), [](Catalog::Update& update, WritePlan&) {
     update.carries_receipts = true;
     return absl::OkStatus();

@@ -1,4 +1,8 @@
-// What a shard's primary does to its resources for the cluster. Whatever gives a status blocks.
+// Operations that a shard's primary runs on its own resources for the cluster: describing them by
+// hash slot, cleaning up after a move, and swapping in drafts.
+//
+// A *piece* is one shard's part of a sharded table. A *commit* swaps drafts in on all shards
+// together, for an import or a restore. Functions that write block until the write is done.
 #pragma once
 
 #include <map>
@@ -15,21 +19,25 @@ namespace tensoryard {
 // Null unless the handle names this shard's piece of a sharded table, or of a draft of one.
 EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle);
 
-// A sharded table's name and spec, for another shard to make its piece from.
+// Define encodes a sharded table's name and spec, from which FromDefinition makes an empty piece on
+// another shard.
 absl::StatusOr<std::string> Define(const Entry& piece, MemoryBudget& budget);
 absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definition,
                                                       MemoryBudget& budget);
 
-// None if it is not in `slots`. A piece counts its rows in those.
+// Describes the entry, or returns nullopt if it is not in the hash slots `slots`. A piece counts
+// only its rows in those hash slots.
 std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& slots);
-// A sharded table counts in the slot of its name, and its bytes wherever they are.
+// Describes the part of `container` in `slots`. A sharded table counts as a resource in the hash
+// slot of its name, and its bytes count in the hash slots of their rows.
 ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& container,
                          const HashSlotSet& slots);
 
-// Whether a draft or another private resource is waiting to change something in these slots.
+// Whether a draft or another private resource is waiting to change data in the hash slots `slots`.
 bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& slots);
 
-// Deletes the resources and rows in all other slots. With none to keep, the pieces go too.
+// Deletes the resources and rows outside the hash slots `kept`. If `kept` is empty, the pieces of
+// sharded tables are deleted too.
 absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
                           const std::function<absl::Status()>& check_wanted);
 
@@ -37,13 +45,13 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
 struct Swap {
   uint64_t commit = 0;
   std::string container;
-  std::optional<std::string> table;  // Without one, all that the container holds is replaced.
-  uint64_t incarnation = 0;          // That the table gets.
+  std::optional<std::string> table;  // If unset, the whole container is replaced.
+  uint64_t incarnation = 0;          // The incarnation that `table` gets.
   Receipt receipt;
-  std::map<std::string, uint64_t> incarnations;  // In place of PlannedIncarnations'.
+  std::map<std::string, uint64_t> incarnations;  // Overrides for the result of PlannedIncarnations.
 };
-// What this shard would give each sharded table that a restore brings. It differs from the others'
-// if this one has lost its piece.
+// The incarnation that this shard would give each sharded table in a restore, by name. It differs
+// from the other shards' if this shard has lost its piece.
 std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manager,
                                                     uint64_t commit);
 absl::Status SwapIn(ResourceManager& manager, const Swap& swap);
@@ -51,8 +59,8 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap);
 // Drops the drafts of the commits for which `has_ended` holds.
 void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t commit)>& has_ended);
 
-// Waits until all that has been applied is on the disk, and with the standbys that are in sync.
-// Gives a position that the folder has reached for good.
+// Blocks until every applied write is on the disk and on the in-sync standbys. Returns a position
+// that the data folder has durably reached.
 absl::StatusOr<StreamPosition> Secure(Store& store);
 
 }  // namespace tensoryard
