@@ -1,4 +1,4 @@
-// cluster status, rebalance, drain and promote.
+// The commands cluster status, cluster rebalance, cluster drain and cluster promote.
 #include <unistd.h>
 
 #include "absl/strings/ascii.h"
@@ -34,7 +34,8 @@ Json ClusterToJson(const v1::ClusterInfo& info) {
     Json admin = Json::object();
     Json problems = Json::object();
     for (const v1::DaemonInfo& daemon : shard.daemons()) {
-      // One that runs comes before one that it has replaced.
+      // If two daemons share an address, emplace keeps the first: the running one is listed before
+      // the one that it replaced.
       daemons.emplace(daemon.address(), RoleOf(daemon));
       if (!daemon.holds().empty()) admin[daemon.address()] = daemon.holds();
       if (!daemon.problem().empty()) problems[daemon.address()] = daemon.problem();
@@ -125,7 +126,7 @@ absl::Status Rebalance(const Context& context, const client::RebalanceOptions& o
           absl::StrCat(moved, " of ", total, " slots; ",
                        Printable(info.problem().empty() ? info.activity() : info.problem()));
       progress.Update(moved, absl::StrCat(moved, " of ", total, " slots"));
-      // A terminal has the bar, and needs words only for what holds it up.
+      // A terminal shows the progress bar, so print a line there only when the move has stalled.
       const bool is_news = isatty(STDERR_FILENO) == 0 || line == last_line;
       if (absl::Now() >= next_line) {
         if (is_news) PrintNotice(line);

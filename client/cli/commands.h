@@ -1,4 +1,5 @@
-// The commands of the command line. Each prints its result on stdout.
+// The commands of the `tensoryard` command line, which main.cc calls after parsing the flags. Each
+// prints its result on stdout. A `ref` is a resource's name as the user typed it: CONTAINER/NAME.
 #pragma once
 
 #include <string>
@@ -13,8 +14,8 @@
 namespace tensoryard::cli {
 
 struct Context {
-  // Splits `ref` at its first "/", unless `container` is set. With neither, it is a name in the
-  // default container.
+  // Turns `ref` into a handle. If `container` is set, `ref` is just the name. Otherwise `ref` is
+  // split at its first "/", and without one it is a name in the default container.
   Handle Resolve(const std::string& ref) const {
     const size_t slash = container.empty() ? ref.find('/') : std::string::npos;
     if (slash == std::string::npos) return {container, ref, kind};
@@ -27,16 +28,17 @@ struct Context {
   bool json = false;
   std::string container;
   std::string kind;
-  client::CallOptions waiting;  // For an op that waits by its nature.
+  // Options for ops that wait: no time limit unless --timeout is given.
+  client::CallOptions waiting;
 };
 
-// Prints one of the two, as --json asks.
+// Prints `json` with --json, and otherwise `rows` in columns.
 inline void Print(const Context& context, const Json& json,
                   const std::vector<std::vector<std::string>>& rows) {
   context.json ? PrintJson(json) : PrintColumns(rows);
 }
 
-// An empty `container` lists the resources of all.
+// An empty `container` lists the resources of all containers.
 absl::Status ListResources(const Context& context, const std::string& container);
 absl::Status ListContainers(const Context& context);
 absl::Status Describe(const Context& context, const std::string& ref);
@@ -44,16 +46,17 @@ absl::Status Remove(const Context& context, const std::vector<std::string>& refs
 absl::Status ResetContainer(const Context& context, const std::string& container);
 absl::Status Health(const Context& context);
 
-// An empty `level` only shows it, and "default" goes back to the daemon's.
+// Sets and prints the container's durability. An empty `level` only prints it, and "default"
+// returns to the daemon's default.
 absl::Status SetDurability(const Context& context, const std::string& container,
                            const std::string& level);
 absl::Status Checkpoint(const Context& context);
 absl::Status Backup(const Context& context, const std::string& container, const std::string& path);
-// An empty `container` is the one that was backed up.
+// An empty `container` means the one named in the backup.
 absl::Status Restore(const Context& context, const std::string& container, const std::string& path);
 
 absl::Status ShowCluster(const Context& context);
-// If it `waits`, it shows the moves' progress until they are done.
+// With `waits`, shows the progress of the moves until they are done.
 absl::Status Rebalance(const Context& context, const client::RebalanceOptions& options, bool waits);
 absl::Status Promote(const Context& context, const std::string& address,
                      const std::string& accept_loss);
@@ -70,11 +73,12 @@ absl::Status Get(const Context& context, const std::string& ref,
 
 absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
                     ReadOptions options, bool sharded);
-// An empty `format` goes by the file's extension.
+// An empty `format` is taken from the file's extension.
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);
 
-// The variable in which a mirror keeps its source's address, name and position.
+// The name of the variable in which a mirror records its source's address, container and change
+// feed position.
 inline constexpr char kMirrorRecord[] = "_mirror";
 
 inline bool IsMirrored(const Handle& handle) {
@@ -85,14 +89,15 @@ struct MirrorOptions {
   std::string source_address;
   std::string container;
   std::string address;
-  std::string target_container;  // Empty: the same name.
+  std::string target_container;  // If empty, the same as `container`.
   client::ClientOptions connection;
   bool once = false;
   bool overwrite = false;
 };
-// Unless `once` is set, it returns only with an error that trying again would not mend.
+// Runs the mirror command. Unless `once` is set, it returns only on an error that retrying would
+// not fix.
 absl::Status KeepMirror(const Context& context, const MirrorOptions& options);
-// `name` is a container or a REF.
+// `name` is a container's name or a ref.
 absl::Status PrintDigest(const Context& context, const std::string& name);
 
 struct PipelineOptions {
@@ -107,7 +112,7 @@ struct PipelineOptions {
 };
 absl::Status Register(const Context& context, const std::string& ref, const StringList& paths,
                       const PipelineOptions& options);
-// Prints each element as a line of JSON. A negative `limit` is none.
+// Prints each element as a line of JSON. A negative `limit` means no limit.
 absl::Status Read(const Context& context, const std::string& ref, client::ReadOptions options,
                   int64_t limit);
 

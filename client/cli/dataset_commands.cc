@@ -1,4 +1,4 @@
-// register and read.
+// The dataset commands: register and read.
 #include <cstdio>
 
 #include "absl/strings/str_cat.h"
@@ -47,7 +47,7 @@ absl::Status Read(const Context& context, const std::string& ref, client::ReadOp
   TY_ASSIGN_OR_RETURN(const client::Dataset dataset,
                       context.client.container(name.container).OpenDataset(name.name));
   options.call = context.waiting;
-  // The element after the last is refused, so that a job does not count it as done.
+  // Stop by refusing the element after the limit, so that a job does not count it as done.
   const absl::Status enough = absl::CancelledError("enough");
   const auto print = [&](const TensorList& element) {
     if (limit-- == 0) return enough;

@@ -1,4 +1,4 @@
-// digest: a hash of contents that does not depend on their order.
+// The digest command: a hash of tables and variables that does not depend on the order of rows.
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,7 +13,8 @@
 namespace tensoryard::cli {
 namespace {
 
-// Users compare digests across daemons and versions, so none of this can change.
+// Users compare digests across daemons and versions, so the way they are computed must never
+// change.
 using Digest = absl::uint128;
 
 Digest Extend(Digest digest, absl::string_view bytes) {
@@ -22,7 +23,7 @@ Digest Extend(Digest digest, absl::string_view bytes) {
   return absl::MakeUint128(hash.high64, hash.low64);
 }
 
-// With part number `i` of a tensor that has `count` equal parts.
+// Extends `digest` with part number `i` of a tensor that is split into `count` equal parts.
 Digest Extend(Digest digest, const Tensor& tensor, int64_t i, int64_t count) {
   if (tensor.dtype() != DType::kString) {
     const size_t bytes = tensor.data_bytes() / count;
@@ -40,7 +41,7 @@ std::string Hex(Digest digest) {
   return absl::StrFormat("%016x%016x", absl::Uint128High64(digest), absl::Uint128Low64(digest));
 }
 
-// Sets the size in `info` to what was read.
+// Also sets `info.size` to the number of rows or elements that were read.
 absl::StatusOr<Digest> DigestOf(const client::Container& container, ResourceInfo& info) {
   if (info.handle.kind == "variable") {
     TY_ASSIGN_OR_RETURN(const client::Variable variable, container.OpenVariable(info.handle.name));

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kColumns = 32;
 constexpr size_t kMaxDrawnFeatures = 200;
-// Of the quantiles that are asked for: the most for one feature, and for all.
+// Limits on the quantiles that are requested: for one feature, and for all features together.
 constexpr int64_t kMaxSteps = 2000;
 constexpr int64_t kMaxQuantiles = 100'000;
 
@@ -27,8 +27,8 @@ Json NumbersToJson(absl::Span<const double> values) {
   return ElementsToJson(Tensor::Vector(values));
 }
 
-// The finite ones of the sorted `values`, counted in columns between the lowest and the highest.
-// `draw` gets each column's count as a share of the fullest.
+// Counts the finite `values` in kColumns equal ranges from the lowest to the highest. `draw` turns
+// each count, given as a share of the largest, into a character.
 template <typename Draw>
 std::string Plot(std::vector<double> values, Draw draw) {
   std::erase_if(values, [](double value) { return !std::isfinite(value); });
@@ -47,7 +47,7 @@ std::string Plot(std::vector<double> values, Draw draw) {
 
 std::string Histogram(absl::Span<const double> quantiles) {
   static constexpr std::array kBars = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-  // Without the outer half percents, which in a heavy tail would squeeze the rest into one column.
+  // Leave out the outer 0.5% at each end. A heavy tail would squeeze the rest into one column.
   const size_t tail = std::max<size_t>(1, quantiles.size() / 200);
   return Plot({quantiles.begin() + tail, quantiles.end() - tail},
               [](double share) { return kBars.at(static_cast<size_t>(std::ceil(share * 8))); });
@@ -61,7 +61,7 @@ std::string Ruler(const std::vector<double>& boundaries) {
 
 absl::StatusOr<Distribution> DrawDistribution(const client::QuantileStream& stream) {
   const client::QuantileLayout& layout = stream.layout();
-  // A multiple of 4, so that the quartiles are among them.
+  // A multiple of 4, so that the requested quantiles include the quartiles.
   const int64_t steps =
       std::clamp<int64_t>(kMaxQuantiles / std::max<int64_t>(1, layout.features), 100, kMaxSteps) /
       4 * 4;

@@ -1,4 +1,4 @@
-// Draws what a quantile stream holds.
+// Draws the distribution of each feature of a quantile stream, for `tensoryard describe`.
 #pragma once
 
 #include "absl/status/status.h"
@@ -12,7 +12,8 @@ struct Distribution {
   std::vector<std::vector<std::string>> rows;  // For PrintColumns.
 };
 
-// A feature with weight is drawn as a histogram, and one without as the places of its boundaries.
+// A feature that has data is drawn as a histogram. One with zero weight is drawn as a ruler that
+// marks its boundaries.
 absl::StatusOr<Distribution> DrawDistribution(const client::QuantileStream& stream);
 
 }  // namespace tensoryard::cli

@@ -1,4 +1,4 @@
-// backup, restore, durability and checkpoint.
+// The commands backup, restore, durability and checkpoint.
 #include <unistd.h>
 
 #include <filesystem>

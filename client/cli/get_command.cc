@@ -1,3 +1,4 @@
+// The get command, which prints a table's rows or a variable's value.
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"

@@ -1,9 +1,10 @@
+// Cleanup when the command line is interrupted.
 #pragma once
 
 namespace tensoryard::cli {
 
-// So that an interrupted backup or export leaves no half-written file. For before any thread
-// starts.
+// Makes SIGINT, SIGTERM and SIGHUP delete the half-written file of a backup or an export before
+// they end the process. Call it before any thread starts.
 void CleanUpOnInterrupt();
 
 }  // namespace tensoryard::cli

@@ -24,7 +24,7 @@ Json ElementToJson(const Tensor& tensor, int64_t index) {
     return IsUtf8(text) ? Json(text) : Json{{"base64", absl::Base64Escape(text)}};
   }
   if (!IsFloating(tensor.dtype())) return Json::parse(text);
-  // By way of its shortest text, so that a float32 of 0.1 does not print as 0.10000000149.
+  // Convert through the shortest text, so that a float32 of 0.1 does not print as 0.10000000149.
   double number = 0;
   return absl::SimpleAtod(text, &number) && std::isfinite(number) ? Json(number) : Json(text);
 }
@@ -64,7 +64,7 @@ Json ElementsToJson(const Tensor& tensor) {
     int64_t next = 0;
     return Nest(pairs, Concat(tensor.shape(), {2}), next);
   }
-  // An empty tensor may have any number of empty lists.
+  // An empty tensor's shape could call for a huge number of empty lists, so print just one.
   if (tensor.size() == 0) return Json::array();
   int64_t next = 0;
   return Nest(tensor, tensor.shape(), next);
@@ -156,7 +156,7 @@ Json ToJson(const ResourceInfo& info) {
 
 std::string Dump(const Json& json) {
   const std::string text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
-  // JSON leaves DEL and the C1 controls as they are, unless it escapes all that is not ASCII.
+  // The JSON library escapes DEL and the C1 controls only when it escapes all non-ASCII text.
   return HasControlCharacter(text) ? json.dump(-1, ' ', true, Json::error_handler_t::replace)
                                    : text;
 }

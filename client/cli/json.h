@@ -11,10 +11,11 @@ namespace tensoryard::cli {
 
 using Json = nlohmann::ordered_json;
 
-// Nested lists. NaN and infinities are strings, a complex number is [real, imaginary], and a
-// string that is not UTF-8 is {"base64": ...}.
+// The tensor's elements as nested lists. NaN and infinities are strings, a complex number is [real,
+// imaginary], and a string that is not UTF-8 is {"base64": ...}.
 Json ElementsToJson(const Tensor& tensor);
-// The reverse, but for base64. Without a `dtype`, numbers become int64 or float32.
+// The inverse of ElementsToJson, except that it does not read base64. Without a `dtype`, numbers
+// become int64 or float32.
 absl::StatusOr<Tensor> ElementsFromJson(const Json& json, std::optional<DType> dtype);
 
 Json ToJson(const Tensor& tensor);
@@ -23,7 +24,7 @@ Json ToJson(const AttrValue& value);
 Json ToJson(const ContainerInfo& info);
 Json ToJson(const ResourceInfo& info);
 
-// On one line, safe for a terminal.
+// Formats `json` on one line, with control characters escaped so that it is safe for a terminal.
 std::string Dump(const Json& json);
 void PrintJson(const Json& json);
 

@@ -1,4 +1,5 @@
-// The command line's flags.
+// The entry point of the `tensoryard` command line: declares the flags, and runs the chosen
+// command.
 #include <cstdio>
 #include <functional>
 #include <map>
@@ -35,8 +36,9 @@ absl::StatusOr<char> OneOf(const std::map<std::string, char>& names, const std::
   return Invalid("expected one of %s", known);
 }
 
-// CLI11 takes an argument in brackets for a list, and would turn the key "[CLS]" into "CLS". This
-// hides the closing bracket behind a NUL, which no real argument has and every option drops again.
+// CLI11 reads an argument in brackets as a list, and would turn the key "[CLS]" into "CLS". So
+// append a NUL, which no real argument contains, to such arguments, and have every option strip it
+// again. Returns the arguments in reverse order, as CLI11 expects.
 std::vector<std::string> Shield(CLI::App& app, int argc, char** argv) {
   const auto unshield = [](const std::string& text) { return text.substr(0, text.find('\0')); };
   std::vector<CLI::App*> commands = {&app};
@@ -99,7 +101,7 @@ class CommandLine {
     CleanUpOnInterrupt();
     try {
       app_.parse(Shield(app_, argc, argv));
-      // Checked last, so that an unknown command is named.
+      // Check this after parsing, so that an unknown command gets an error that names it.
       if (chosen_ == nullptr) throw CLI::RequiredError("A command");
       if (!kind_.empty() && TakesWholeContainer())
         throw CLI::ValidationError("--kind",

@@ -1,4 +1,4 @@
-// mirror: keeps a copy of a container's tables and variables on another daemon.
+// The mirror command, which keeps a copy of a container's tables and variables on another daemon.
 #include <algorithm>
 #include <cstdio>
 #include <optional>
@@ -17,7 +17,7 @@ namespace {
 constexpr absl::Duration kPollPause = absl::Milliseconds(20);
 constexpr absl::Duration kWitnessPause = absl::Seconds(1);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
-constexpr int kMaxSetbacks = 10;  // In a row, outages apart.
+constexpr int kMaxSetbacks = 10;  // Consecutive failed runs before giving up. Outages do not count.
 
 // A name and a kind.
 using Name = std::pair<std::string, std::string>;
@@ -26,10 +26,12 @@ absl::Status UnlessMissing(const absl::Status& status) {
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
 
-// One run from the position that the target has recorded, until something goes wrong.
+// One run of a mirror. It follows the source's change feed from the position that the target has
+// recorded, until an error occurs or, with --once, until it has caught up.
 //
-// The position is a variable in the target's container, and is written after the rows that it
-// covers. A daemon recovers a prefix of a container's history, so the two always agree.
+// The position is stored in a variable in the target's container, and is written after the rows
+// that it covers. A daemon recovers a prefix of a container's writes, so the position is never
+// ahead of the rows.
 class Mirror {
  public:
   Mirror(const Context& context, const client::Client& target, const MirrorOptions& options)
@@ -109,7 +111,7 @@ class Mirror {
     return names;
   }
 
-  // Empty if there is none.
+  // The position recorded in the target, or "" if there is none.
   absl::StatusOr<std::string> RecordedPosition() const {
     const absl::StatusOr<client::Variable> record = to_.OpenVariable(kMirrorRecord);
     TY_RETURN_IF_ERROR(UnlessMissing(record.status()));
@@ -118,7 +120,7 @@ class Mirror {
       if (value.dtype() == DType::kString && value.size() == 3) {
         const auto texts = value.values<absl::string_view>();
         const std::string position(texts[2]);
-        // Only the source itself knows the position, whatever address it has now.
+        // If the address differs, it is still the same source if it accepts the position.
         if (texts[1] == from_.name() &&
             (texts[0] == options_.source_address ||
              (!position.empty() && from_.ReadChanges(position, 1).ok()))) {
@@ -139,8 +141,9 @@ class Mirror {
     return "";
   }
 
-  // The witness is private, and so does not outlive a restart, in which the target may have lost
-  // rows that this position would cover.
+  // Stores `position` in the target. The same request first touches the *witness*, a private table
+  // that a restart of the target deletes. So the request fails after a restart, which may have lost
+  // rows that the position covers.
   absl::Status Record(const std::string& position) {
     if (recorded_ == position && absl::Now() < witnessed_ + kWitnessPause) return absl::OkStatus();
     const Handle record = {to_.name(), kMirrorRecord, "variable"};
@@ -161,7 +164,7 @@ class Mirror {
     return absl::OkStatus();
   }
 
-  // Applies one page of changes, and says whether that was all.
+  // Applies one page of changes, and returns whether the mirror has caught up.
   absl::StatusOr<bool> Follow() {
     TY_ASSIGN_OR_RETURN(const client::ChangePage page, from_.ReadChanges(position_, page_bytes_));
     std::vector<client::Op> ops;
@@ -209,8 +212,8 @@ class Mirror {
     return to_.OpenOrCreateVariable(copy.name, value).status();
   }
 
-  // The copy has no settings, so that it neither makes nor loses rows by itself. Readers see the
-  // old one until the new is whole.
+  // The copy gets no settings except `sharded`, so that it neither creates nor evicts rows by
+  // itself. Readers see the old copy until the new one is complete.
   absl::Status CopyTable(const Name& name, int64_t size) {
     TY_ASSIGN_OR_RETURN(const client::Table original, from_.OpenTable(name.first));
     TableLayout layout = original.layout();
@@ -225,7 +228,7 @@ class Mirror {
     TY_ASSIGN_OR_RETURN(import_, to_.ImportTable(name.first, layout));
     importing_ = name;
     const absl::Cleanup drop_import = [this] { import_.reset(); };
-    // Following goes on between pages, or a long copy would leave the position too old.
+    // Keep following the feed between pages, or the position could expire during a long copy.
     const auto append = [&](const client::Rows& page) {
       TY_RETURN_IF_ERROR(import_->Append(page));
       return Follow().status();
@@ -258,7 +261,7 @@ class Mirror {
   absl::Time witnessed_;
   std::string position_;
   std::optional<std::string> recorded_;
-  std::set<Name> stale_;  // To be copied whole, or deleted.
+  std::set<Name> stale_;  // Resources that must be copied whole, or deleted.
   std::optional<client::TableImport> import_;
   Name importing_;
   bool resumes_ = false;
@@ -279,12 +282,14 @@ absl::Status KeepMirror(const Context& context, const MirrorOptions& options) {
     const bool is_too_old = absl::IsOutOfRange(status);
     start_afresh = is_too_old || (start_afresh && !mirror.has_started());
     const bool is_outage = absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
-    // These come of a restart, or of a resource that was replaced or deleted while it was in use.
+    // These errors come from a restart, or from a resource that was replaced or deleted while in
+    // use.
     const bool is_setback = is_too_old || absl::IsAborted(status) ||
                             absl::IsFailedPrecondition(status) ||
                             (absl::IsNotFound(status) && mirror.has_started());
     if (is_outage ? options.once : !is_setback || ++setbacks == kMaxSetbacks) return status;
-    const absl::string_view message = status.message();  // Less its advice to followers.
+    // Printed without its advice to take a new position.
+    const absl::string_view message = status.message();
     PrintNotice(Printable(message.substr(0, message.rfind("; take a new"))) + "; trying again");
   }
 }

@@ -1,4 +1,4 @@
-// ops and exec.
+// The commands ops and exec.
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
@@ -98,7 +98,7 @@ absl::StatusOr<AttrValue> ParseAttr(const std::string& type, const std::string& 
   return Invalid("%s is not a valid %s", Quote(text), type);
 }
 
-// "[DTYPE:]JSON".
+// Parses "[DTYPE:]JSON".
 absl::StatusOr<Tensor> ParseTensor(absl::string_view text, std::optional<DType> dtype) {
   const size_t colon = text.find(':');
   if (const auto named = DTypeFromName(text.substr(0, colon)); colon != text.npos && named.ok()) {
@@ -112,7 +112,7 @@ absl::StatusOr<Tensor> ParseTensor(absl::string_view text, std::optional<DType> 
   return ElementsFromJson(json, dtype);
 }
 
-// The dtype that the op's resource gives to its input `name`, if any.
+// The dtype that the resource with this `spec` implies for the op's input `name`, if any.
 std::optional<DType> ExpectedDType(const Attrs& spec, const std::string& name) {
   for (const char* integral : {"begin", "cursor", "end", "indices", "start", "strides"}) {
     if (name == integral) return std::nullopt;

@@ -1,4 +1,4 @@
-// ls, describe, rm and health.
+// The commands ls, describe, rm and health.
 #include <set>
 
 #include "absl/strings/str_cat.h"

@@ -7,7 +7,7 @@
 
 namespace tensoryard::cli {
 
-// "64", "4,8", "4x8" or "[4, 8]". "" and "[]" are a scalar's.
+// Parses "64", "4,8", "4x8" or "[4, 8]". "" and "[]" are the shape of a scalar.
 absl::StatusOr<Shape> ParseShape(absl::string_view text);
 
 // NumPy's basic indexing, such as "1:3, ::2" or "[..., 0]".

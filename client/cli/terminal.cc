@@ -12,7 +12,7 @@
 namespace tensoryard::cli {
 namespace {
 
-// Wipes the line on which a progress bar may stand.
+// Erases the current line of stderr, which may hold a progress bar.
 void ClearLine() {
   if (isatty(STDERR_FILENO) != 0) std::fputs("\r\033[K", stderr);
 }

@@ -1,4 +1,4 @@
-// Output for people.
+// Terminal output for people: aligned columns, notices and a progress bar.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ void PrintFailure(const absl::Status& status);
 // A progress bar on stderr, if that is a terminal. It is wiped when destroyed.
 class Progress {
  public:
-  // A `total` of 0 is unknown.
+  // A `total` of 0 means that the total is unknown.
   Progress(std::string label, int64_t total);
   ~Progress();
 

@@ -1,4 +1,4 @@
-// import and export.
+// The commands import and export.
 #include <filesystem>
 #include <utility>
 
@@ -68,7 +68,8 @@ absl::Status Import(const Context& context, const std::string& ref, const std::s
   const std::string file = Printable(path);
   options.note = [&](const std::string& note) { PrintNotice(file + ": " + note); };
   TY_ASSIGN_OR_RETURN(const auto reader, Annotate(OpenReader(path, options), file));
-  // The first page is read early, so that a bad line is reported before the layout it suggested.
+  // Read the first page before creating the table, so that a bad line is reported instead of an
+  // error about the layout that was guessed from it.
   TY_ASSIGN_OR_RETURN(std::optional<Rows> page, Annotate(reader->NextPage(), file));
   TableLayout layout = reader->layout();
   if (sharded) layout.settings["sharded"] = true;

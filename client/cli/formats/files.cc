@@ -49,7 +49,7 @@ absl::StatusOr<bool> LineReader::Next(Line& line) {
     const auto end = std::find_if(buffer_.begin() + position_ + length, buffer_.end(),
                                   [](char c) { return c == '\n' || c == '\r'; });
     length = end - buffer_.begin() - position_;
-    // One byte more must be in view, to tell CR from CRLF.
+    // The byte after the line ending must be in the buffer too, to tell CR from CRLF.
     if (at_end_ || position_ + length + 1 < buffer_.size()) break;
     if (length > kMaxLineBytes) {
       return Invalid("line %d: a line may be at most %s long", line_number_ + 1,

@@ -1,4 +1,4 @@
-// Reading lines.
+// Reads a text file line by line.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,8 @@ using client::File;
 using client::OpenForReading;
 using client::OutputFile;
 
-// Splits a file at LF, CRLF or CR, after any byte-order mark. Refuses, by name, files that
-// are commonly taken for text.
+// Splits a file into lines at LF, CRLF or CR, and skips a UTF-8 byte-order mark. It refuses files
+// that are often mistaken for text (UTF-16, gzip, NumPy, zip) with an error that names the format.
 class LineReader {
  public:
   static constexpr size_t kMaxLineBytes = 64 << 20;
@@ -29,13 +29,14 @@ class LineReader {
 
   explicit LineReader(File file) : file_(std::move(file)) {}
 
-  // False at the end. `line` is valid until the next call.
+  // Reads the next line, or returns false at the end. `line` is valid until the next call.
   absl::StatusOr<bool> Next(Line& line);
-  // Of the last line returned, from 1.
+  // The number of the last line returned, counting from 1.
   int64_t line_number() const { return line_number_; }
   int64_t bytes_read() const { return dropped_ + static_cast<int64_t>(position_); }
 
-  // Goes back to the start, which stays in memory until a call with `keep` false.
+  // Goes back to the start of the file, which works on pipes too because all that was read stays in
+  // memory. With `keep` false that ends, and Rewind must not be called again.
   void Rewind(bool keep);
 
  private:

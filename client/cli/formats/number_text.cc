@@ -37,7 +37,7 @@ bool Parse(absl::string_view text, T& value) {
   }
   Wide<T> wide = 0;
   const std::errc error = FromChars(text, wide);
-  if (error == std::errc::result_out_of_range) {  // Too small rounds to zero; too large is wrong.
+  if (error == std::errc::result_out_of_range) {  // Underflow rounds to zero; overflow fails.
     double exact = 0;
     if (!absl::SimpleAtod(text, &exact) || std::abs(exact) > 1) return false;
     wide = static_cast<Wide<T>>(exact);

@@ -1,4 +1,4 @@
-// Tensor elements as text, exactly.
+// Converts tensor elements to and from text without losing bits.
 #pragma once
 
 #include <cstddef>
@@ -12,12 +12,13 @@ namespace tensoryard::cli {
 // Whether `text` is a number, with a decimal point or a decimal comma, or a bool.
 bool LooksLikeNumber(absl::string_view text);
 
-// Writes the bool, integer or real number in `text` to `element`. False if it is no such thing or
-// does not fit `dtype`.
+// Parses the bool, integer or real number in `text` into `element`. Returns false if `text` is
+// malformed or does not fit `dtype`.
 bool ParseElement(absl::string_view text, DType dtype, std::byte* element);
 
-// The shortest text from which ParseElement gets the same bits back. A NaN other than the usual
-// one is "nan(0x...)". `tensor` must not be complex; strings are appended as they are.
+// Appends the shortest text from which ParseElement gets the same bits back. A NaN other than the
+// default quiet NaN is "nan(0x...)". `tensor` must not be complex; strings are appended as they
+// are.
 void AppendElement(const Tensor& tensor, int64_t index, std::string& out);
 
 }  // namespace tensoryard::cli

@@ -121,7 +121,7 @@ absl::Status RecordReader::SplitQuoted(LineReader::Line line, Record& record) {
   bool valid = feed();
   if (!row.complete && !syntax_.strict_quotes) {
     SplitPlain(line.text, record);
-    // libcsv stops at a quote inside an unquoted field, where it can only mean itself.
+    // libcsv rejects a quote inside an unquoted field, but there it can only be a literal quote.
     if (record.IsRow() || (!valid && !absl::StartsWith(record.key.value_or(""), "\""))) {
       return absl::OkStatus();
     }

@@ -11,17 +11,18 @@
 namespace tensoryard::cli {
 
 struct Syntax {
-  // ' ' is any run of spaces and tabs, as in GloVe and word2vec files.
+  // ' ' stands for any run of spaces and tabs, as in GloVe and word2vec files.
   char separator = ',';
-  // For ' ', where a quote is an ordinary character of a word unless every key has them.
+  // Whether every key is in quotes. Used only with the separator ' ', where a quote is otherwise an
+  // ordinary character.
   bool quoted_keys = false;
-  // Otherwise a line that opens a quote, never closes it and is a good row as it stands is taken as
-  // it stands, since vocabularies have `"` as a word and their writers rarely quote it.
+  // If false, a line with an unclosed quote is read literally when that gives a valid row.
+  // Vocabularies have `"` as a word, and their writers rarely quote it.
   bool strict_quotes = false;
 };
 
 struct Record {
-  // Whether there is a value, and every one looks like a number.
+  // Whether the record has at least one value, and all its values look like numbers.
   bool IsRow() const;
   size_t CountNumbers() const;
 
@@ -34,8 +35,8 @@ class RecordReader {
  public:
   RecordReader(LineReader& lines, Syntax syntax) : lines_(lines), syntax_(syntax) {}
 
-  // Skips blank rows, and drops empty fields at the end of a row. False at the end of the file.
-  // `record` is valid until the next call.
+  // Reads the next record, or returns false at the end of the file. Skips blank rows, and drops
+  // empty fields at the end of a row. `record` is valid until the next call.
   absl::StatusOr<bool> Next(Record& record);
 
  private:
@@ -45,7 +46,8 @@ class RecordReader {
 
   LineReader& lines_;
   const Syntax syntax_;
-  std::vector<std::optional<std::string>> unquoted_;  // What `record` may point to.
+  // Owns the unquoted fields that a Record points to.
+  std::vector<std::optional<std::string>> unquoted_;
 };
 
 }  // namespace tensoryard::cli

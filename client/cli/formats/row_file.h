@@ -1,4 +1,5 @@
-// Files that hold a table's rows.
+// The interfaces that each file format implements to import and export a table's rows.
+// transfer_commands.cc chooses the format.
 #pragma once
 
 #include <cstdint>
@@ -14,22 +15,23 @@ namespace tensoryard::cli {
 using client::TableLayout;
 
 struct Rows : client::Rows {
-  std::optional<Tensor> slots = {};  // The optimizer's state, which only safetensors hold.
+  std::optional<Tensor> slots = {};  // The optimizer slots. Only safetensors files hold them.
 };
 
-// About what a reader puts in one page.
+// The approximate size of the pages that a RowReader returns.
 inline constexpr int64_t kPageBytes = 2 << 20;
 
 struct ReadOptions {
-  // What the user asked for. It wins over what a text file says of itself.
+  // The user's flags. They override what a text file's header says.
   std::optional<DType> key_dtype;
   std::optional<DType> value_dtype;
   std::optional<Shape> value_shape;
-  // Of the table that is being replaced. It fills in what nothing else settles.
+  // The layout of the table being replaced, if any. Used where neither the flags nor the file
+  // decide.
   std::optional<TableLayout> existing;
 
   // For text.
-  std::optional<char> separator;  // ' ' is any run of spaces and tabs.
+  std::optional<char> separator;  // ' ' stands for any run of spaces and tabs.
   std::optional<char> decimal;
   std::optional<bool> header;
   int64_t skip_lines = 0;
@@ -38,7 +40,7 @@ struct ReadOptions {
   std::string tensor;
   std::string keys_path;
 
-  // Told what the reader skipped or assumed.
+  // Called with a message for the user when the reader skips or assumes something.
   std::function<void(const std::string&)> note = [](const std::string&) {};
 };
 
@@ -47,13 +49,13 @@ class RowReader {
   virtual ~RowReader() = default;
 
   virtual const TableLayout& layout() const = 0;
-  // Empty at the end, which is when checks on the file as a whole can still fail.
+  // Returns nullopt at the end. That last call also checks the file as a whole, and so can fail.
   virtual absl::StatusOr<std::optional<Rows>> NextPage() = 0;
-  // How much of the file lies behind, for a progress bar.
+  // How much of the file has been read, for a progress bar.
   virtual int64_t bytes_read() const = 0;
 };
 
-// The file appears under its name only on Finish, and whole.
+// Writes rows to a file, which appears under its name only when Finish succeeds.
 class RowWriter {
  public:
   virtual ~RowWriter() = default;

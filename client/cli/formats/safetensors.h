@@ -1,4 +1,4 @@
-// Tables in safetensors files. docs/files.md describes the tensors that stand for one.
+// Imports and exports tables as safetensors files. docs/files.md describes their tensors.
 #pragma once
 
 #include <memory>
@@ -8,13 +8,13 @@
 
 namespace tensoryard::cli {
 
-// By its name or its first bytes.
+// Decides by the file's extension or its first bytes.
 bool IsSafetensors(const std::string& path);
 
 absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(const std::string& path,
                                                            const ReadOptions& options);
 
-// Pages must have slots unless `slot_width` is 0.
+// Each page must have optimizer slots unless `slot_width` is 0.
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateSafetensors(const std::string& path,
                                                              const TableLayout& layout,
                                                              int64_t slot_width);

@@ -86,7 +86,7 @@ absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file, Attrs& settings) {
   std::string text(length, '\0');
   text.resize(std::fread(text.data(), 1, length, file));
   try {
-    // Nothing valid is deeper than a tensor's shape.
+    // A valid header nests no deeper than a tensor's shape, so discard anything deeper.
     const auto shallow = [](int depth, json::parse_event_t, json&) { return depth <= 3; };
     const json root = json::parse(text, shallow);
     SafetensorsHeader header;

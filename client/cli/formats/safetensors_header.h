@@ -11,21 +11,23 @@
 
 namespace tensoryard::cli {
 
-// A string tensor NAME is stored as these two: a uint32 of its shape, and a uint8 vector.
+// A string tensor NAME is stored as two tensors: NAME.lengths, a uint32 tensor of the same shape,
+// and NAME.bytes, a uint8 vector.
 inline constexpr char kLengthsSuffix[] = ".lengths";
 inline constexpr char kBytesSuffix[] = ".bytes";
 
 struct StoredTensor {
-  absl::StatusOr<DType> dtype;  // Never kString. An error for one that tensoryard lacks.
+  absl::StatusOr<DType> dtype;  // Never kString. An error if tensoryard has no such dtype.
   Shape shape;
   int64_t offset = 0;  // From the start of the file.
 };
 using SafetensorsHeader = std::map<std::string, StoredTensor>;
 
-// Checks that every tensor lies within the file. `settings` gets those of the table, if it has any.
+// Reads the header, and checks that every tensor lies within the file. Sets `settings` to the
+// table's settings, if the file has any.
 absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file, Attrs& settings);
 
-// The bytes that EncodeHeader gives, whatever the sizes.
+// EncodeHeader always pads to this size, so that a writer can leave room and fill it in last.
 inline constexpr int64_t kEncodedHeaderBytes = 8192;
 std::string EncodeHeader(const SafetensorsHeader& header, const Attrs& settings);
 

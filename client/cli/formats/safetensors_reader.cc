@@ -51,7 +51,7 @@ class ColumnReader {
   DType dtype() const { return dtype_; }
   int64_t row_count() const { return shape_[0]; }
   Shape row_shape() const { return ToShape(Dims(shape_).subspan(1)); }
-  // On average, for strings.
+  // The size of a row. For strings it is an average.
   int64_t row_bytes() const {
     return (NumElements(shape_) * ElementSize(dtype_) + text_left_) /
            std::max<int64_t>(1, row_count());
@@ -115,7 +115,8 @@ absl::StatusOr<std::string> ChooseValues(const SafetensorsHeader& header,
                  names.size(), listed, names.size() > 8 ? "\n  ..." : "");
 }
 
-// Equal for settings whose slots can be exchanged, and empty for those that have none.
+// Names the optimizer that the optimizer slots belong to, or is empty if these settings need no
+// optimizer slots. Two tables with the same result can exchange their optimizer slots.
 std::string SlotMeaning(const Attrs& settings) {
   const auto optimizer = settings.find("optimizer");
   const auto momentum = settings.find("momentum");
@@ -171,7 +172,8 @@ class SafetensorsReader final : public RowReader {
   }
 
  private:
-  // A new table gets the file's settings. One that exists keeps its own.
+  // Chooses the settings, and opens the optimizer slots if they suit those settings. A new table
+  // gets the file's settings, and an existing table keeps its own.
   absl::Status OpenSlots(const SafetensorsHeader& header, const Attrs& settings,
                          const ReadOptions& options) {
     layout_.settings = options.existing ? options.existing->settings : settings;
@@ -209,7 +211,7 @@ class SafetensorsReader final : public RowReader {
     return absl::OkStatus();
   }
 
-  // From the lines of the keys file, or else from the row numbers.
+  // Makes the next `count` keys from the lines of the --keys file, or else from the row numbers.
   absl::StatusOr<Tensor> MakeKeys(int64_t count) {
     const DType dtype = layout_.key_dtype;
     TY_ASSIGN_OR_RETURN(Tensor keys, Tensor::Allocate(dtype, {count}));
@@ -259,7 +261,8 @@ class SafetensorsReader final : public RowReader {
 bool IsSafetensors(const std::string& path) {
   if (absl::EndsWithIgnoreCase(path, ".safetensors")) return true;
   std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) return false;  // Peeking would eat a pipe.
+  // Peeking at a pipe would consume its first bytes.
+  if (!std::filesystem::is_regular_file(path, error)) return false;
   char start[9] = {};
   std::ifstream(path, std::ios::binary).read(start, sizeof(start));
   return absl::string_view(start + 4, 5) == absl::string_view("\0\0\0\0{", 5);

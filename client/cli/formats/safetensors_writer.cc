@@ -49,7 +49,8 @@ class SafetensorsWriter final : public RowWriter {
   }
 
  private:
-  // One stored tensor. Each must be contiguous, so all but the first wait in files of their own.
+  // One stored tensor. Each must be contiguous in the file, so all but the first go to temporary
+  // files, which Finish appends.
   struct Section {
     absl::Status Append(absl::string_view bytes, int64_t rows) {
       shape[0] += rows;

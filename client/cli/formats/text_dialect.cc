@@ -20,27 +20,28 @@ namespace {
 constexpr size_t kSampleRecords = 64;
 constexpr int64_t kSampleBytes = 16 << 20;
 
-// What detection needs to know of one record.
+// The facts about one sampled record that detection needs.
 struct Sampled {
   int64_t first_line = 0;
   int64_t last_line = 0;
   std::string key;
-  int64_t fields = 0;  // After the key.
+  int64_t fields = 0;  // Not counting the key.
   int64_t numbers = 0;
   bool is_row = false;
-  bool has_data = false;  // Some value is a number, a damaged one, or a mark for a missing one.
+  // Some value looks like a number, a damaged number, or a marker such as "n/a".
+  bool has_data = false;
   bool has_fraction = false;
-  std::optional<int64_t> counts_from;  // If its values are 0, 1, 2... or 1, 2, 3...
+  std::optional<int64_t> counts_from;  // 0 or 1, if the values are 0, 1, 2... or 1, 2, 3...
   std::optional<std::pair<int64_t, int64_t>> two_counts;
   std::optional<TableLayout> layout;
 };
 
-// The file's start as one separator reads it.
+// The first records of the file, split with one candidate separator.
 struct Reading {
   char separator;
   std::vector<Sampled> records;
-  int64_t width = 0;  // The commonest among rows.
-  int64_t votes = 0;  // The rows of that width.
+  int64_t width = 0;  // The most common number of values in a row.
+  int64_t votes = 0;  // How many rows have that width.
 };
 
 bool LooksLikeData(absl::string_view field) {
@@ -99,8 +100,8 @@ absl::StatusOr<Reading> Sample(LineReader& lines, char separator, int64_t skip_l
   return reading;
 }
 
-// Blanks split nearly anything, and commas split decimal commas, so a separator early in
-// `readings` wins unless it explains far fewer rows.
+// Picks the separator. Blanks split nearly any line, and commas also split decimal commas, so a
+// separator early in `readings` wins unless it yields far fewer valid rows.
 const Reading& Choose(const std::vector<Reading>& readings) {
   const auto has_layout = [](const Sampled& record) { return record.layout.has_value(); };
   int64_t most_votes = 0;
@@ -124,7 +125,7 @@ const Reading& Choose(const std::vector<Reading>& readings) {
   });
 }
 
-// As pandas heads the columns of a matrix: `word,0,1,2` or `,0,1,2`.
+// Whether the record is the header that pandas writes for a matrix: `word,0,1,2` or `,0,1,2`.
 bool IsNumberedHeader(const Sampled& record) {
   const std::string label = absl::AsciiStrToLower(record.key);
   static constexpr absl::string_view kLabels[] = {"",     "id",   "index", "key",  "label",
@@ -137,7 +138,7 @@ bool IsNumberedHeader(const Sampled& record) {
 // How many of the sampled records are titles or the header.
 size_t CountLeadingRecords(const Reading& reading, int64_t width) {
   const std::vector<Sampled>& records = reading.records;
-  // Blanks put a header's words into its key.
+  // With blanks as the separator, a header's words all end up in its key, so count them there.
   const auto columns = [&](const Sampled& record) -> int64_t {
     if (reading.separator != ' ') return record.fields;
     const std::vector<absl::string_view> words =
@@ -149,7 +150,7 @@ size_t CountLeadingRecords(const Reading& reading, int64_t width) {
     if (columns(record) == width && (!record.has_data || IsNumberedHeader(record))) return i + 1;
     if (record.has_data && record.fields == width) break;
   }
-  // With no header below it, a line that has numbers may be a damaged row, and is not skipped.
+  // There is no header. Skip only lines without numbers: a line with numbers may be a damaged row.
   size_t titles = 0;
   while (titles < records.size() && !records[titles].has_data) ++titles;
   return titles;
@@ -161,12 +162,12 @@ bool HasCountLine(const Reading& reading, bool is_vec) {
   const int64_t width = records[0].two_counts->second;
   if (is_vec) return true;
   if (records.size() < 2 || records[1].fields != width) return false;
-  // With one number a row the line could be a row itself, so its count must fit too.
+  // With one number per row, the line could itself be a row, so its row count must match too.
   const auto rows = static_cast<size_t>(records[0].two_counts->first);
   return width > 1 || std::min(rows + 1, kSampleRecords) == records.size();
 }
 
-// Stops where the rows could be read in two ways, neither of which would fail.
+// Fails if the file could be read in two ways that would both succeed, and asks for a flag.
 absl::Status CheckUnambiguous(const Reading& reading, size_t leading, const ReadOptions& options) {
   const absl::Span<const Sampled> rows = absl::MakeSpan(reading.records).subspan(leading);
   if (rows.empty()) return absl::OkStatus();
@@ -261,7 +262,8 @@ absl::StatusOr<TextDialect> DetectDialect(LineReader& lines, bool is_vec,
     dialect.layout = records[i].layout;
     return dialect;
   }
-  // With no good row in sight, the first line that is not a header gets the blame.
+  // The sample has no valid row. Guess a width, so that reading reports the first line that is not
+  // a header.
   if (dialect.width == 0)
     dialect.width = records.empty() ? 1 : std::max<int64_t>(1, records.back().fields);
 

@@ -1,4 +1,5 @@
-// Text with a key and then numbers on each line. docs/files.md describes the forms.
+// Imports and exports tables as text, with a key and then numbers on each line. docs/files.md
+// describes the accepted forms.
 #pragma once
 
 #include <memory>
@@ -12,8 +13,8 @@ namespace tensoryard::cli {
 absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::string& path,
                                                     const ReadOptions& options);
 
-// CSV or TSV under a typed header or, for the separator ' ', word2vec's format. Fails for a table
-// that would not read back exactly.
+// Writes CSV or TSV with a typed header or, if `separator` is ' ', word2vec's format. Fails for a
+// table that would not read back exactly.
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateText(const std::string& path, char separator,
                                                       const TableLayout& layout);
 

@@ -14,13 +14,14 @@
 namespace tensoryard::cli {
 namespace {
 
-// Holds a file to one decimal mark, and notices when the mark might be grouping thousands.
+// Requires one decimal mark throughout a file, and detects when that mark might really be a
+// thousands separator, as in "1,234".
 class DecimalMark {
  public:
   DecimalMark(std::optional<char> told, char separator)
       : mark_(told.value_or(0)), unusual_(told ? 0 : (separator == ';' ? '.' : ',')) {}
 
-  // `number` with a decimal point. The result is valid until the next call.
+  // Returns `number` with a point as its decimal mark. The result is valid until the next call.
   absl::StatusOr<absl::string_view> Normalize(absl::string_view number, int64_t line) {
     const auto at =
         std::find_if(number.begin(), number.end(), [](char c) { return c == '.' || c == ','; });
@@ -44,7 +45,7 @@ class DecimalMark {
     return scratch_;
   }
 
-  // Fails if no number in the file has settled what its mark means.
+  // Fails if every number with the mark could also be read as grouping thousands.
   absl::Status Finish() const {
     if (unusual_ == 0 || doubt_.empty()) return absl::OkStatus();
     return Invalid(
@@ -61,7 +62,8 @@ class DecimalMark {
   }
 
   char mark_;
-  char unusual_;  // The mark that such a file would rather use for thousands; 0 once settled.
+  // The mark that such a file more likely uses for thousands. 0 once that is ruled out.
+  char unusual_;
   std::string doubt_;
   std::string scratch_;
 };
@@ -192,7 +194,7 @@ class TextReader final : public RowReader {
   RecordReader records_;
   Record record_;
   DecimalMark decimal_;
-  std::deque<std::string> key_texts_;  // Of the page being read.
+  std::deque<std::string> key_texts_;  // Owns the string keys of the page being read.
   int64_t row_count_ = 0;
   bool noted_encoding_ = false;
 };

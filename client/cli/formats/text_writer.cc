@@ -13,7 +13,7 @@
 namespace tensoryard::cli {
 namespace {
 
-// word2vec's first line is padded to this, so that the count can be filled in at the end.
+// word2vec's first line is padded to this length, so that Finish can fill in the row count.
 constexpr int kCountLineBytes = 24;
 
 class TextWriter final : public RowWriter {

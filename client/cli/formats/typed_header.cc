@@ -43,7 +43,7 @@ std::optional<TableLayout> ParseTypedHeader(const Record& record) {
   }
   const auto columns = static_cast<int64_t>(record.values.size());
   if (!CheckShape(layout.value_shape).ok() || NumElements(layout.value_shape) != columns) {
-    layout.value_shape = {columns};  // Someone has deleted columns.
+    layout.value_shape = {columns};  // Columns were removed or added after the export.
   }
   return layout;
 }

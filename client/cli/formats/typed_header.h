@@ -10,8 +10,8 @@
 
 namespace tensoryard::cli {
 
-// Under such a header, a string key that starts with one of these is written after an apostrophe,
-// so that a spreadsheet takes it for text and not for a formula.
+// In a file with a typed header, a string key that starts with one of these characters is prefixed
+// with an apostrophe, so that a spreadsheet does not take it for a formula.
 inline constexpr absl::string_view kEscapedKeyStarts = "=+-@\t\r'";
 
 // The layout must have scalar keys and at least one value.
