@@ -29,8 +29,8 @@ class Execution final : public RunningRequest {
   void Start() {
     if (writes_end == 0) list.id = {};  // Reads can simply run again.
     if (list.router != nullptr) {
-      // A cluster sends an op again by itself, so a write needs an id. Each op enters the ledger
-      // once it is known to run here.
+      // A cluster may resend an op on its own, so a request that writes needs an id. Entering the
+      // ledger is put off until an op has a permit to run here.
       if (writes_end > 0 && list.id.client.empty()) list.id = *(lent_id_ = list.router->LendId());
       return Run();
     }
@@ -58,13 +58,14 @@ class Execution final : public RunningRequest {
   size_t index() const { return result_.outputs.size(); }
   OpCall& call() { return list.calls[index()]; }
 
-  // Runs ops until one is left to end later, or none remain.
+  // Runs ops until one does not finish at once, or none remain.
   void Run(bool has_own_thread = false) {
     const CurrentWork work(nullptr);  // This thread may be in the middle of another request's work.
     while (true) {
       if (cost_bytes > kMaxInlineBytes) {
         cost_bytes = 0;
-        // Moving to another thread costs a wake-up and a warm cache, so it must help someone.
+        // Changing threads costs a wake-up and a cold cache. So once the request is on a pool
+        // thread, it yields only if other tasks are waiting.
         if (!has_own_thread || manager.pool().short_task_count() > 0)
           return manager.pool().Schedule([this] { Run(/*has_own_thread=*/true); });
       }
@@ -81,8 +82,9 @@ class Execution final : public RunningRequest {
     }
   }
 
-  // The return from an op's Start and its OnOpEnd race. Whichever comes second carries on, so ops
-  // that end at once form a loop and not a recursion.
+  // The return of RunningOp::Start races with the op's OnOpEnd, and each calls this. Returns true
+  // for the second caller, which runs the next op. So ops that finish at once form a loop and not a
+  // recursion.
   bool Arrive() { return parties_.fetch_sub(1) == 1; }
 
   void End() {
@@ -116,7 +118,8 @@ class Execution final : public RunningRequest {
     if (list.calls[op].discard_outputs && !needed) result_.outputs[op].clear();
   }
 
-  // Parks a read that would otherwise block its thread on a resource's lock.
+  // If the next op is a read of a resource to which a long write is being applied, parks the
+  // request and returns true. The read would otherwise block its thread on the resource's lock.
   bool WaitsForLongWrite() {
     if (!manager.committer().HasLongApply() || !call().def->runs_as_read()) return false;
     for (const OpCall::Input& input : call().inputs) {

@@ -16,7 +16,7 @@ absl::Status ChargeInputs(absl::Span<OpCall> calls, const Allocator& allocator, 
     if (has_quotas) status.Update(tensor.ChargeTo(allocator));
     bytes += tensor.HeldBytes();
   };
-  // While an op waits, it keeps the inputs of those after it too.
+  // An op that waits also keeps the inputs of the later ops in memory.
   for (OpCall& call : def.waits ? calls : calls.first(1)) {
     for (OpCall::Input& input : call.inputs) {
       if (auto* tensor = std::get_if<Tensor>(&input)) charge(*tensor);
@@ -24,7 +24,8 @@ absl::Status ChargeInputs(absl::Span<OpCall> calls, const Allocator& allocator, 
     }
   }
   double share_of_spare = def.copies_inputs ? 0.5 : 0;
-  // What a read keeps in its scope must leave room for the reads that come and go.
+  // A read that creates a private resource keeps its inputs beyond the request, so it must leave
+  // half of the spare room to other reads.
   if (MayUseSpare(def)) share_of_spare = def.uses_scope ? 0.5 : 1;
   if (bytes > 0) status.Update(allocator.budget->CheckHolds(bytes, share_of_spare));
   const std::optional<Handle> subject = status.ok() ? std::nullopt : SubjectOf(calls.front());

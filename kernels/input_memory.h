@@ -6,15 +6,18 @@
 
 namespace tensoryard {
 
-// Whether the op only reads or frees memory, and so goes on when the memory limit has been reached.
+// Whether the op only reads or frees memory. Such an op may use the spare room above the memory
+// limit, so it still runs when writes have filled the limit.
 inline bool MayUseSpare(const OpDef& def) { return def.runs_as_read() || def.frees; }
 
-// Checks that the first of `calls`, which is about to run, may keep its inputs. A request is
-// received as if it were a read, before it is known whose it is and what it does. With quotas, this
-// also moves the inputs to the budget of `allocator`. The other calls are those that follow.
+// Checks that the inputs of `calls[0]`, which is about to run, fit the memory that this op may use.
+// The check is needed because every request is received with a read's access to the spare room,
+// before its ops and containers are known. With quotas, the inputs also move to the budget of
+// `allocator`. The remaining `calls` are the ops that follow; their inputs count too if the first
+// op can wait.
 absl::Status ChargeInputs(absl::Span<OpCall> calls, const Allocator& allocator, bool has_quotas);
 
-// Roughly what a request holds while it waits, apart from its tensors.
+// Estimates the memory that a request holds while it waits, apart from its tensors' data.
 int64_t WaitingBytes(const std::vector<OpCall>& calls);
 
 }  // namespace tensoryard

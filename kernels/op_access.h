@@ -1,4 +1,4 @@
-// The containers that an op concerns, and the one check of a caller's rights to them.
+// Finds the containers that an op touches, and checks the caller's rights to them.
 #pragma once
 
 #include <optional>
@@ -9,13 +9,14 @@
 
 namespace tensoryard {
 
-// For both, the call's inputs must be values, not outputs of other ops.
+// Both functions require that the call's OutputRef inputs have been replaced by their values.
 
-// It follows from the declaration: every resource input counts, and the container that the
-// attributes name.
+// Checks that `access` has the rights that the op's declaration implies, on the container of every
+// resource input and on the container that the attributes name.
 absl::Status Authorize(const Access& access, const OpCall& call);
 
-// The resource that the op is about, or only its container. None if it only computes.
+// Returns the op's first resource input, or else the resource that its attributes name, which may
+// be only a container. Returns nullopt for an op that only computes.
 std::optional<Handle> SubjectOf(const OpCall& call);
 
 }  // namespace tensoryard

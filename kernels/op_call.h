@@ -1,3 +1,4 @@
+// One invocation of an op: its declaration, attributes and inputs.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@
 
 namespace tensoryard {
 
-// The place of `name` among AttrDefs or ArgDefs, or their count if it is absent.
+// Returns the index of `name` among AttrDefs or ArgDefs, or `defs.size()` if it is absent.
 template <typename Def>
 size_t IndexOf(const std::vector<Def>& defs, absl::string_view name) {
   size_t index = 0;
@@ -33,21 +34,22 @@ struct OpCall {
   // Starts with the default attributes and no inputs.
   OpCall(const OpDef& def, std::string node_name);
 
-  // Both fail for an unknown name or a value of the wrong type. `earlier` are the calls before
-  // this one.
+  // Both setters fail for an unknown name or a value of the wrong type. `earlier` holds the calls
+  // before this one in the request, to which an OutputRef may point.
   absl::Status SetAttr(absl::string_view name, AttrValue value);
   absl::Status SetInput(absl::string_view name, Input input, absl::Span<const OpCall> earlier);
 
-  // Fails if something required has not been set.
+  // Fails if a required attribute or input is missing, or if OpDef::check_attrs refuses the call.
   absl::Status CheckComplete() const;
 
-  // Of a complete call. Throws for an attribute that the op does not declare.
+  // Requires a complete call. Throws for an attribute that the op does not declare.
   template <typename T>
   const T& attr(absl::string_view name) const {
     return std::get<T>(*attrs.at(IndexOf(def->attrs, name)));
   }
 
-  // Null if the op has none of that name, or the input was left out.
+  // Both return null if the op declares no such name. FindTensor also returns null if the input was
+  // left out or is not a tensor.
   template <typename T>
   const T* FindAttr(absl::string_view name) const {
     const size_t index = IndexOf(def->attrs, name);
@@ -60,10 +62,10 @@ struct OpCall {
 
   const OpDef* def;
   std::string node_name;
-  bool discard_outputs = false;
-  // The resource that its attributes name belongs to the request's scope.
+  bool discard_outputs = false;  // The reply omits the outputs. Later ops can still use them.
+  // The resource that the attributes name is private to the request's scope.
   bool is_private = false;
-  // In the order of the declaration.
+  // Indexed like `def->attrs` and `def->inputs`.
   std::vector<std::optional<AttrValue>> attrs;
   std::vector<Input> inputs;
 };

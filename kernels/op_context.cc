@@ -55,14 +55,14 @@ absl::StatusOr<uint64_t> OpContext::RequireScope() const {
 absl::StatusOr<int64_t> OpContext::PageBytes() const {
   const int64_t asked = attr<int64_t>("max_bytes");
   if (asked < 1) return Invalid("max_bytes must be positive, got %d", asked);
-  // A sixteenth fits the limit even as typed bytes, which take up to eleven times the room.
+  // In the TYPED encoding, bytes can take eleven times their size, so a sixteenth always fits.
   return std::min(asked, max_message_bytes() / 16);
 }
 
 absl::Status OpContext::Continue(int64_t cost_bytes, std::function<absl::Status()> rest) {
   if (cost_bytes > kMaxInlineBytes) return RunLong(std::move(rest));
   AddCost(cost_bytes);
-  const CurrentWork work(nullptr);  // The thread may have come here from another request's.
+  const CurrentWork work(nullptr);  // This thread may be in the middle of another request's work.
   return rest();
 }
 

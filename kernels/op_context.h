@@ -1,3 +1,4 @@
+// The interface between a kernel and the code that runs it.
 #pragma once
 
 #include <functional>
@@ -12,23 +13,30 @@ namespace tensoryard {
 
 class DatasetEngine;
 
-// What the reply can still take. An op that consumes its outputs must check before it does.
+// The bytes that still fit in the reply, and how to measure an output against them. An op that
+// removes its outputs from a resource must check first that they fit, or they would be lost.
 struct ReplyRoom {
   int64_t bytes = INT64_MAX;
   std::function<int64_t(const Value&)> bytes_of = [](const Value&) { return 0; };
 };
 
-// A shape attribute with every size known.
+// Returns the shape attribute `name`. Fails if its rank or any of its sizes is unknown.
 absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name);
 
-// A shard's share of an op on a sharded table.
+// The hash slots for which this shard runs an op on a sharded table.
 struct ShardPart {
   HashSlotSet slots;
-  // Whether the op's keys may include others, which an earlier attempt has dealt with.
+  // Whether the op's keys may include some outside `slots`, which an earlier attempt has written.
   bool has_other_keys = false;
 };
 
-// What a kernel sees of one op. It stays valid until Finish. Each executor subclasses it.
+// A kernel's view of one op: its arguments, the resources, an allocator, and the ways to finish.
+// RunningOp implements it for requests, and Frame::Step for the nodes of a pipeline.
+//
+// A kernel either returns an error, or returns OK and makes sure that Finish is called exactly
+// once, usually through Return, Compute or Commit. The context stays valid until Finish. The op may
+// move between threads, but only one may use the context at a time. A kernel must not block the
+// thread that starts it: long work goes through Compute or Continue, and waiting through Commit.
 //
 // Asking for an attribute or input that the op does not declare is a bug, and throws.
 class OpContext {
@@ -62,26 +70,28 @@ class OpContext {
   absl::StatusOr<std::shared_ptr<Kind>> resource(absl::string_view name) const {
     return manager().Find<Kind>(handle(name));
   }
-  // The handle that the attributes `container` and `shared_name` spell.
+  // The handle of the resource that the attributes `container` and `shared_name` name.
   absl::StatusOr<Handle> NamedHandle(absl::string_view kind) const;
 
   // The scope that is to own a private resource; FAILED_PRECONDITION if the request has none.
   absl::StatusOr<uint64_t> RequireScope() const;
-  // The bytes that a page may take, given the attribute `max_bytes`.
+  // The size limit for one page of a paged read: the attribute `max_bytes`, lowered if necessary so
+  // that the page fits a message.
   absl::StatusOr<int64_t> PageBytes() const;
 
   virtual const OpCall& call() const = 0;
   virtual ResourceManager& manager() const = 0;
-  // Null where there is none.
+  // Null if datasets cannot be used in this context.
   virtual DatasetEngine* datasets() const { return nullptr; }
+  // The cancellation, receipt and memory allowance with which the op's write is submitted.
   virtual Origin origin() const = 0;
-  // The rights of whoever has asked for the op.
+  // The caller's access rights.
   virtual const Access& access() const { return *Access::Unrestricted(); }
   // Null unless the op is on a cluster's sharded table.
   virtual const ShardPart* part() const { return nullptr; }
-  // For outputs: it refuses what could not be sent.
+  // The allocator for outputs. It refuses a tensor that is too large for the reply.
   virtual Allocator allocator() const = 0;
-  // For what is not sent as it is.
+  // The allocator for tensors that are not sent as they are. The reply's limit does not apply.
   Allocator scratch() const {
     Allocator terms = allocator();
     terms.max_reply_bytes = INT64_MAX;
@@ -89,32 +99,36 @@ class OpContext {
   }
   virtual int64_t max_message_bytes() const = 0;
   virtual ReplyRoom reply_room() const = 0;
-  // In a retry, what the op's write gave to WritePlan::SetResult. A kernel sees it only if it is
-  // not the op's whole outputs, which it must then rebuild. Otherwise null.
+  // In a retry, the result that the earlier attempt kept, as with WritePlan::SetResult; otherwise
+  // null. If that result is the op's complete outputs, the executor returns it without running the
+  // kernel. So a kernel sees only a partial result, from which it must rebuild the outputs.
   virtual const Outputs* earlier_result() const = 0;
-  // Whether an earlier attempt at the request got past this op, which must then change nothing.
+  // Whether an earlier attempt at the request completed this op, which must then change nothing.
   virtual bool is_repeated() const { return false; }
-  // Says that the outputs have left their resource for good, so that they go out even if that
-  // overdraws the memory limit.
+  // Declares that the outputs are removed from their resource for good, so the reply must be sent
+  // even if that exceeds the memory limit.
   virtual void MustDeliver() = 0;
 
   // Ends the op. The context may be gone by the time this returns.
   virtual void Finish(absl::StatusOr<Outputs> result) = 0;
 
-  // Each of these finishes the op, now or later, and returns what the kernel should return.
+  // Return, Continue, Compute and Commit finish the op, now or later. The kernel should return the
+  // status that they return.
 
   absl::Status Return(Outputs outputs) {
     Finish(std::move(outputs));
     return absl::OkStatus();
   }
-  // As `rest` does, which is like a kernel, and runs on the pool if `cost_bytes` is large.
+  // Runs `rest`, which has a kernel's contract: on this thread, or through RunLong if `cost_bytes`
+  // exceeds kMaxInlineBytes.
   absl::Status Continue(int64_t cost_bytes, std::function<absl::Status()> rest);
-  // With the result of `compute`, which runs on the pool if `cost_bytes` is large.
+  // Finishes with the result of `compute`, which runs where Continue would run it.
   absl::Status Compute(int64_t cost_bytes, std::function<absl::StatusOr<Outputs>()> compute);
-  // Once `write` has been applied: with what its planner left in `outputs`, or with none.
+  // Submits `write`, and finishes when it has been applied or has failed. The op's outputs are
+  // those that the write's planner left in `outputs`, or none if that is null.
   absl::Status Commit(absl::StatusOr<Write> write, std::shared_ptr<Outputs> outputs = nullptr);
-  // With the handle of what was opened. `check`, if there is one, can refuse a resource that
-  // already existed.
+  // Returns a callback that finishes the op with the opened resource's handle. `check`, if given,
+  // can refuse a resource that already existed.
   ResourceManager::OpenCallback ReturnOpened(
       std::function<absl::Status(const Resource&)> check = nullptr);
 
@@ -125,9 +139,10 @@ class OpContext {
   }
 
   virtual uint64_t scope() const = 0;
-  // Counts work toward how long the request has held its thread.
+  // Adds to the work done on this thread, so that a long request eventually yields the thread.
   virtual void AddCost(int64_t bytes) = 0;
-  // Runs `work`, which is like a kernel but may take long. It can ask CurrentWork whether to go on.
+  // Runs `work`, which has a kernel's contract but may take long; a request's op moves to the pool
+  // for it. `work` can poll CurrentWork to learn whether the op has been cancelled.
   virtual absl::Status RunLong(std::function<absl::Status()> work) = 0;
 };
 

@@ -10,7 +10,7 @@
 namespace tensoryard {
 namespace {
 
-// By name and by alias. Constant once main has started.
+// Maps names and aliases to ops. It never changes once main has started.
 absl::flat_hash_map<std::string, const OpDef*>& Registry() {
   static auto* registry = new absl::flat_hash_map<std::string, const OpDef*>();
   return *registry;

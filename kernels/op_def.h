@@ -15,8 +15,8 @@ namespace tensoryard {
 class OpContext;
 struct OpCall;
 
-// Runs one op. It either returns an error, or returns OK and sees to it that the context is
-// finished exactly once, now or later and on any thread.
+// Runs one op. A kernel either returns an error, or returns OK and makes sure that
+// OpContext::Finish is called exactly once, now or later and on any thread.
 using Kernel = absl::Status (*)(OpContext&);
 
 struct AttrDef {
@@ -25,26 +25,27 @@ struct AttrDef {
   std::optional<AttrValue> default_value;
 };
 
+// The declaration of one input or output.
 struct ArgDef {
   std::string name;
   ValueType type = ValueType::kTensor;
-  std::string kind;  // Of a resource; empty for any.
+  std::string kind;  // The kind of resource that a handle names; empty for any kind.
   bool optional = false;
   std::string dtype_group;
-  std::optional<DType> dtype;  // What clients should make of plain numbers.
-  bool is_pinned = false;
-  bool is_written = false;
+  std::optional<DType> dtype;  // The dtype to which clients should convert plain numbers.
+  bool is_pinned = false;      // For a resource output: the handle keeps its incarnation.
+  bool is_written = false;     // For a resource input: the op changes the resource.
 };
 
 // What a cluster does with an op whose table is sharded.
 enum class OnShards {
-  kWhole,     // Runs it on the piece in the slot of the table's name.
-  kKeys,      // Divides its `keys`, and the inputs that have an entry for each.
-  kEveryRow,  // Runs it on every shard, and joins the outputs.
-  kCount,     // Likewise, and adds up the one output.
-  kPage,      // Runs it where its `cursor` points.
+  kWhole,     // Runs the op on the shard that owns the hash slot of the table's name.
+  kKeys,      // Splits `keys` by shard, along with the inputs that have an entry for each key.
+  kEveryRow,  // Runs the op on every shard, and concatenates the outputs.
+  kCount,     // Runs the op on every shard, and sums its single output.
+  kPage,      // Runs the op on the shard to which its `cursor` points.
   kFeed,      // Merges every shard's changes, whatever the container holds.
-  // These change all shards at once.
+  // The remaining roles create, replace or delete the table on all shards together.
   kOpen,
   kStartDraft,
   kCommitDraft,
@@ -65,12 +66,12 @@ struct OpDef {
   // The attributes `container` and `shared_name`, for OpContext::NamedHandle.
   OpDef& NameAttrs();
 
-  // Tensor inputs. Those in one `dtype_group` need one dtype, which lets clients type plain
-  // numbers.
+  // Tensor inputs. Inputs in the same `dtype_group` must have the same dtype, from which clients
+  // infer the dtype of plain numbers.
   OpDef& Input(std::string input, std::string dtype_group = "");
   OpDef& OptionalInput(std::string input, std::string dtype_group = "");
   OpDef& ListInput(std::string input);
-  // Gives the last input a `dtype`. Checking it is still the kernel's job.
+  // Tells clients the dtype of the last declared input. The kernel must still check it.
   OpDef& As(DType dtype);
   // Makes the last input optional.
   OpDef& Optional();
@@ -80,33 +81,40 @@ struct OpDef {
 
   OpDef& Output(std::string output);
   OpDef& ListOutput(std::string output);
-  // A handle that spells only a name, as TensorFlow's do, and one that keeps its incarnation.
+  // Handle outputs. A ResourceOutput refers to whichever resource has the name, as TensorFlow's
+  // handles do. A PinnedOutput keeps its incarnation, so it never refers to a later resource of the
+  // same name.
   OpDef& ResourceOutput(std::string output, absl::string_view kind);
   OpDef& PinnedOutput(std::string output, absl::string_view kind);
 
-  // It can create a shared resource, or one that is private to the request's scope.
+  // Creates: the op writes even without a Writes input, for example to create a shared resource.
+  // UsesScope: the op can create a resource that is private to the request's scope.
   OpDef& Creates();
   OpDef& UsesScope();
-  // It changes nothing unless it has to create its resource, so until then a reader may run it.
+  // The op writes only if it has to create its resource. Opening an existing one needs only the
+  // right to read.
   OpDef& Opens();
-  // For an op whose container is not simply its attribute `container`.
+  // Sets how to find the resource that the attributes name, for an op that does not simply use
+  // `container` and `shared_name`.
   OpDef& NameFromAttrs(Handle (*name)(const OpCall&));
-  // It writes, but only to remove or to consume, and so goes on at the memory limit as reads do.
+  // The op writes only to remove or consume data, so it may use the spare room as reads do.
   OpDef& Frees();
-  // It writes only what a second run would find done. So it needs the right to write, but runs on
-  // the terms of a read: it earns no receipt, and a retry runs it again.
+  // The op's writes are idempotent. It needs the right to write, but otherwise runs as a read: no
+  // receipt is journaled for it, and a retry runs it again.
   OpDef& MostlyReads();
-  // It copies what it keeps of its inputs and reserves that itself, so they may lie above the
-  // limit.
+  // The op copies the inputs that it stores, and reserves memory for the copies. So the inputs
+  // themselves may use half of the spare room.
   OpDef& CopiesInputs();
-  // Without a `shared_name`, its resource has the node's name.
+  // If `shared_name` is empty, the op's resource takes the node's name.
   OpDef& NamedAfterNode();
   OpDef& Sharded(OnShards role);
-  // It can wait for other ops.
+  // The op can park until another op lets it proceed.
   OpDef& Waits();
-  // Its outputs follow from its arguments alone. It has no optional input, and one list at most.
+  // The op's outputs depend only on its arguments, so pipelines may use it. It must have no
+  // optional input, and at most one list input.
   OpDef& Stateless();
-  // For attributes with which it can never run, so that a graph is refused before it starts.
+  // Sets a check for attributes with which the op can never run, so that a graph is refused before
+  // it starts.
   OpDef& CheckAttrs(absl::Status (*check)(const OpCall&));
 
   bool runs_as_read() const { return !writes || mostly_reads; }
@@ -139,7 +147,7 @@ bool RegisterOp(OpDef def, Kernel kernel);
   [[maybe_unused]] const bool TY_CONCAT(ty_registered_, __COUNTER__) = \
       ::tensoryard::RegisterOp(def, __VA_ARGS__)
 
-// By name or alias. UNIMPLEMENTED if there is no such op.
+// Finds an op by its name or an alias. UNIMPLEMENTED if there is no such op.
 absl::StatusOr<const OpDef*> FindOp(absl::string_view name);
 
 // Sorted by name.

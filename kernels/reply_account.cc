@@ -5,12 +5,13 @@
 namespace tensoryard {
 namespace {
 
-// Room that the reply must still have before an op starts. It holds any handle and any failure, so
-// an op that has written never fails for the size of its outputs.
+// The room that the reply must still have before an op starts. Any handle or error fits in it, so
+// an op that has written never fails for the size of such an output.
 constexpr int64_t kReplyMargin = 8192;
 constexpr int64_t kReplyBytesPerOp = 8;
 
-// Strings are copied for a reply in every encoding.
+// The bytes of the string outputs, which a door copies even in an encoding that copies nothing
+// else.
 int64_t PackedTextBytes(const Outputs& outputs) {
   int64_t bytes = 0;
   const auto count = [&](const Tensor& tensor) {
@@ -49,8 +50,9 @@ absl::StatusOr<int64_t> ReplyAccount::Add(const OpCall& call, const Outputs& out
       list_.reply_copies > 0 ? bytes * list_.reply_copies : PackedTextBytes(outputs);
   copied_bytes_ += copied;
   if (copied < kReplyMargin) return 0;
-  // A consumer must be able to drain a full daemon, but many that wait for one tuple must not each
-  // overdraw for it.
+  // An op that writes may overdraw the budget, so that a consumer can drain a full daemon. Unless
+  // its outputs would be lost, it may do so only while the budget is within its limit, or many ops
+  // that wait for one tuple would each overdraw for it.
   Allocator allocator = ForRequests(budget_);
   allocator.overdraw =
       must_deliver || (!call.def->runs_as_read() && budget_.used() <= budget_.limit());

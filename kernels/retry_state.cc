@@ -36,7 +36,7 @@ const Outputs* RetryState::EarlierResult(uint32_t number) const {
 void RetryState::KeepResult(const OpDef& def, uint32_t number, const Outputs& outputs) {
   if (id_.client.empty() || number + 1 < earlier_.ops_done) return;
   if (def.writes && !unlogged_results_.empty() && ledger_.OpsDone(id_) > number)
-    unlogged_results_.clear();  // They went with this op's receipt.
+    unlogged_results_.clear();  // This op's receipt has carried them to the journal.
   if (outputs.empty()) return;
   if (def.runs_as_read()) {
     if (KeptBytes(outputs) > kMaxKeptReadBytes - kept_read_bytes_) return;

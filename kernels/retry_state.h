@@ -1,3 +1,4 @@
+// The executor's side of applying a retried request's writes only once.
 #pragma once
 
 #include <memory>
@@ -9,16 +10,17 @@
 
 namespace tensoryard {
 
-// What one attempt at a request knows of the earlier attempts, and keeps for later ones, so that
+// Tracks how far earlier attempts at a request got, and keeps outputs for later attempts, so that
 // each of the request's writes applies once.
 //
 // An attempt enters the RequestLedger, which makes it wait for any other attempt and then says how
-// far the request has got. Each write is journaled with a receipt, which also carries the outputs
-// of the ops before it. Ops are named by their number in the client's request. Not thread-safe: a
-// request runs one op at a time.
+// far the request has got. Each write is journaled with a receipt, which records that progress and
+// carries the outputs of the ops before the write. Ops are identified by their number in the
+// client's request. Not thread-safe: a request runs one op at a time.
 class RetryState {
  public:
-  // `ledger` and `id` must outlive it. An id without a client means that no retry can come.
+  // `ledger` and `id` must outlive this object. An id without a client means that no retry can
+  // come.
   RetryState(RequestLedger& ledger, const RequestId& id) : ledger_(ledger), id_(id) {}
 
   bool is_in_ledger() const { return is_in_ledger_; }
@@ -26,19 +28,20 @@ class RetryState {
   void EnterLedger(Callback<absl::Status> done);
   // Does nothing unless the attempt is in the ledger.
   void LeaveLedger();
-  // Leaves the ledger if `epoch` is new. Hash slots that move bring their receipts with them, so
-  // the ledger must then be asked again.
+  // Leaves the ledger if `epoch`, from a Router::Permit, has changed. Hash slots that move to this
+  // daemon bring their receipts with them, so the ledger must then be consulted again.
   void NoteEpoch(uint64_t epoch);
 
-  // Whether an earlier attempt got past the op, on the whole or in some hash slots.
+  // Whether an earlier attempt completed the whole op and, for an op on a sharded table, the hash
+  // slots in which it did.
   bool IsDone(uint32_t number) const { return number < earlier_.ops_done; }
   HashSlotSet HashSlotsDone(uint32_t number) const { return earlier_.HashSlotsDoneWith(number); }
-  // What an earlier attempt kept of the op's outputs, or null.
+  // The outputs that an earlier attempt kept for the op, or null.
   const Outputs* EarlierResult(uint32_t number) const;
 
-  // The receipt that the op earns if it writes.
+  // The receipt to journal with the op's write.
   Receipt ReceiptFor(uint32_t number) const { return {id_, number + 1, unlogged_results_}; }
-  // Keeps the outputs of an op that has ended for the receipt of the request's next write.
+  // Saves the outputs of an op that has ended, to go into the receipt of the request's next write.
   void KeepResult(const OpDef& def, uint32_t number, const Outputs& outputs);
 
  private:

@@ -11,31 +11,36 @@
 
 namespace tensoryard {
 
-// What a request says of its way.
+// The fields of a request that control where in a cluster its ops run.
 struct Routing {
-  // An op that is not served here fails with UNAVAILABLE, and is not forwarded.
+  // The sender chose this daemon. An op that is not served here fails with UNAVAILABLE instead of
+  // being forwarded, unless it needs several shards.
   bool is_direct = false;
-  // Set if the request is one shard's part of ops on sharded tables.
+  // Set if the request is one shard's part of ops on sharded tables: the hash slots that it covers.
   std::optional<HashSlotSet> slots;
-  // It is op number `first_op` of a request that another daemon is running.
+  // Another daemon has relayed this request, whose op is number `first_op` of the client's request.
   bool is_relayed = false;
   uint32_t first_op = 0;
-  int reply_encoding = 0;  // As the door numbers them.
+  int reply_encoding = 0;  // The client's v1::TensorEncoding.
 };
 
-// Thread-safe.
+// Decides whether an op runs on this daemon, and runs it on other daemons if not.
+//
+// The executor calls Admit before each op. With a permit, it runs the kernel here and then calls
+// Permit::Check. Without one, or if that check fails, it passes the op to Dispatch; a direct
+// request gets the check's error instead. Thread-safe.
 class Router {
  public:
-  // Keeps the slots of one op at this daemon while it lasts.
+  // Leave to run one op on this daemon. While the permit exists, the op's hash slots do not move.
   class Permit {
    public:
     virtual ~Permit() = default;
-    // For after the op. UNAVAILABLE if its `outcome` does not count: another daemon may have been
-    // serving meanwhile, or its wait was ended for a move.
+    // Call after the op. UNAVAILABLE if the op's `outcome` must be discarded, because another
+    // daemon may have been serving meanwhile, or because a move interrupted the op's wait.
     virtual absl::Status Check(const absl::Status& outcome) const = 0;
 
-    std::optional<HashSlotSet> slots;  // Of a sharded table, those that the op is to deal with.
-    uint64_t epoch = 0;                // Changes when this daemon's slots do.
+    std::optional<HashSlotSet> slots;  // For a sharded table, the hash slots to run the op for.
+    uint64_t epoch = 0;                // Changes when this daemon's hash slots do.
   };
 
   // An op that has been authorized, and is to run elsewhere.
@@ -46,28 +51,30 @@ class Router {
       return forwarded;
     }
 
-    const OpCall* call = nullptr;  // Lasts until the errand is done.
-    bool is_direct = false;        // Only what no shard can do alone may leave this daemon.
+    const OpCall* call = nullptr;  // Must stay valid until Dispatch calls `done`.
+    bool is_direct = false;        // As in Routing: forward only an op that needs several shards.
     AccessPtr access;
     RequestId id;
-    uint32_t number = 0;  // In its request.
+    uint32_t number = 0;  // The op's index in the client's request.
     uint64_t scope = 0;
     std::shared_ptr<const Cancellation> cancellation;  // May be null.
     std::chrono::microseconds waited{0};
-    std::function<void()> on_wait;    // As in Origin.
-    int64_t reply_bytes = INT64_MAX;  // What is left of the reply, in that encoding.
+    std::function<void()> on_wait;    // As in OpList.
+    int64_t reply_bytes = INT64_MAX;  // The room left in the reply, measured in `reply_encoding`.
     int reply_encoding = 0;
   };
 
   virtual ~Router() = default;
 
-  // Null if the op is to be dispatched. `wait`, which may be null, is cancelled when the pass is
-  // wanted back.
+  // Returns a permit to run the op here, null if the op must go to Dispatch, or an error if a
+  // direct request cannot be served here. `wait`, which may be null, is cancelled when the router
+  // needs the permit back, so that a parked op does not hold up a move.
   virtual absl::StatusOr<std::unique_ptr<Permit>> Admit(const OpCall& call, const Routing& routing,
                                                         std::shared_ptr<Cancellation> wait) = 0;
   // Runs the op on the shards that it concerns, waiting for them if they fail over or move.
   virtual void Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>> done) = 0;
-  // For a request that writes and has no id. It is the request's until it is destroyed.
+  // Lends an id to a request that writes and has none, so that the cluster can safely resend its
+  // ops. No other request gets the id until the pointer is released.
   virtual std::shared_ptr<const RequestId> LendId() = 0;
   // As ResourceManager::ResetContainer, on every shard.
   virtual void ResetContainer(const std::string& container, const RequestId& id,

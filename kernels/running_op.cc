@@ -19,7 +19,8 @@ absl::Status RunningOp::Begin() {
 }
 
 absl::Status RunningOp::CheckWanted() const {
-  // An op that has been done is reported even late, since a failure would say that it has not.
+  // An op that an earlier attempt completed succeeds even after the deadline, because an error
+  // would tell the client that the op had not run.
   return is_repeated() ? absl::OkStatus() : tensoryard::CheckWanted(list_.cancellation.get());
 }
 
@@ -51,11 +52,12 @@ absl::Status RunningOp::RunKernel() {
 }
 
 absl::Status RunningOp::RunLong(std::function<absl::Status()> work) {
-  // An op that only computes has no container, and can hold up only others of its name.
+  // The pool shares its threads fairly among owners. An op that only computes has no container, so
+  // its name is the owner, and it can delay only other calls of the same op.
   const std::optional<Handle> subject = SubjectOf(call());
   const std::string owner =
       subject ? std::string(ContainerOrDefault(subject->container)) : "op " + def().name;
-  // The check outlasts this object, which `work` may end.
+  // The check does not capture `this`, because `work` may finish the op and so destroy it.
   CurrentWork::Check check = [cancellation = is_repeated() ? nullptr : list_.cancellation] {
     return tensoryard::CheckWanted(cancellation.get());
   };

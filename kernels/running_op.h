@@ -1,3 +1,4 @@
+// Internal to the executor: the state of a request in progress, and of its current op.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,7 @@
 
 namespace tensoryard {
 
-// What the ops of one request share. Only the op that is running uses it, so it has no lock.
+// The state that the ops of one request share. Only the running op uses it, so it has no lock.
 struct RunningRequest {
   RunningRequest(ResourceManager& manager, OpList list) : manager(manager), list(std::move(list)) {}
   virtual ~RunningRequest() = default;
@@ -23,14 +24,15 @@ struct RunningRequest {
   RetryState retry{manager.ledger(), list.id};
   size_t writes_end = 0;                    // One past the index of the last op that writes.
   std::optional<Reservation> waiting_room;  // Reserved by the first op that can wait.
-  int64_t cost_bytes = 0;  // The work done since the request last came to a new thread.
+  int64_t cost_bytes = 0;  // The work done since the request last yielded its thread.
 };
 
 // One op of a request, from its start to its outcome, and the context that its kernel sees.
 //
-// It checks the caller's rights, and then runs the kernel, unless an earlier attempt at the request
-// has done so. In a cluster it first asks the Router for a permit to run here, and has the op
-// forwarded if it gets none or loses it. It never blocks, and may go on on any thread.
+// Start checks the caller's rights and then runs the kernel, unless an earlier attempt at the
+// request has completed the op. In a cluster it first asks the Router for a permit to run here, and
+// forwards the op if it gets none or loses it. The op may continue on any thread, and holds none
+// while it waits.
 class RunningOp final : public OpContext {
  public:
   RunningOp(RunningRequest& request, size_t index)
@@ -71,7 +73,7 @@ class RunningOp final : public OpContext {
   absl::Status RunWithPermit();
 
   absl::Status CheckWanted() const;
-  // Gives UNAVAILABLE if the op's outcome does not count, and it must be tried again.
+  // Releases the permit. Returns UNAVAILABLE if `outcome` must be discarded and the op tried again.
   absl::Status HandBackPermit(const absl::Status& outcome);
   void Forward();
 
@@ -84,9 +86,10 @@ class RunningOp final : public OpContext {
 
   // These are used only in a cluster.
   std::unique_ptr<Router::Permit> permit_;
-  std::shared_ptr<Cancellation> wait_;  // Also ends the op's wait if its hash slot moves away.
+  // Cancelled with the request, or when the router needs the permit.
+  std::shared_ptr<Cancellation> wait_;
   std::optional<ShardPart> part_;
-  bool is_part_done_ = false;
+  bool is_part_done_ = false;  // Earlier attempts completed the op in all the permit's hash slots.
   bool is_forwarded_ = false;
 };
 

@@ -44,7 +44,8 @@ absl::Status RunningOp::HandBackPermit(const absl::Status& outcome) {
 }
 
 void RunningOp::Forward() {
-  // The attempt that it waits for elsewhere may be waiting for this one here.
+  // Leave the ledger to avoid a deadlock: on the other daemon this op may wait for another attempt
+  // at the request, which may in turn be waiting in the ledger here.
   request_.retry.LeaveLedger();
   is_forwarded_ = true;
   must_deliver_ = !def().runs_as_read();
