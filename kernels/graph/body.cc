@@ -71,7 +71,7 @@ absl::StatusOr<Compiler::Body::Reference> Compiler::Body::Parse(absl::string_vie
   Reference reference = {.is_control = absl::ConsumePrefix(&text, "^")};
   const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits(':', 2));
   const auto found = places_.find(parts.front());
-  // A node whose value is fed still runs for those that wait for it.
+  // A fed node still runs if it is a control input, unless it is a Placeholder.
   const bool runs =
       reference.is_control && found != places_.end() && found->second.proto->op() != "Placeholder";
   if (const auto argument = arguments_.find(text); argument != arguments_.end() && !runs) {

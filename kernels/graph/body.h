@@ -1,4 +1,4 @@
-// Private to the Compiler.
+// Internal to the Compiler: builds one Function from the nodes of a graph or a function.
 #pragma once
 
 #include <deque>
@@ -10,15 +10,17 @@
 
 namespace tensoryard {
 
-// Connects the nodes of a graph or of one function. Those of each loop become a function of their
-// own, and the loop one node of what surrounds it.
+// Connects the nodes of a graph or of one function, starting from its results and targets, so that
+// only the nodes that they depend on are compiled. The nodes between the Enter and Exit ops of a
+// loop become a Function of their own, and the loop becomes one node of the enclosing Function.
 class Compiler::Body {
  public:
   Body(Compiler& compiler, const std::string& name, const Nodes& nodes);
 
   static int64_t NodeBytes(int64_t input_count) { return 1024 + 256 * input_count; }
 
-  // Before any result or target. Inputs may call it by any of `names`.
+  // Adds an argument, to which inputs may refer by any of `names`. Call this before AddResult and
+  // AddTarget.
   void AddArgument(const StringList& names);
   absl::Status AddResult(absl::string_view text);
   absl::Status AddTarget(absl::string_view node);
@@ -27,24 +29,25 @@ class Compiler::Body {
  private:
   using Source = Function::Source;
 
-  // The whole, or a loop.
+  // One Function under construction: the top level, or the body of a loop.
   struct Scope {
     Function::Loop& loop() const;
 
     std::shared_ptr<Function> function = std::make_shared<Function>();
     Scope* parent = nullptr;
-    int node = 0;  // In the parent.
+    int node = 0;  // The index of the loop's node in the parent's Function.
     int level = 0;
     absl::flat_hash_map<std::string, Scope*> loops;
   };
+  // A node of the source graph, and where it has been compiled to.
   struct Place {
     const graph::Node* proto;
     bool is_entered = false;
-    Scope* scope = nullptr;  // Of its outputs, once it is linked.
+    Scope* scope = nullptr;  // The scope in which its outputs are visible. Null until it is linked.
     int index = 0;
     Traits traits = {};
   };
-  // An input, as a node spells it.
+  // A parsed input string, such as "node:output:0" or "^node".
   struct Reference {
     Place* place = nullptr;  // Null for an argument.
     bool is_control = false;
@@ -62,11 +65,13 @@ class Compiler::Body {
   bool IsBackEdge(const Place& user, const Reference& input) const;
   // Links `root` and all that it depends on, each after its inputs.
   absl::Status Need(Place* root);
+  // Compiles a node's action when it is first visited. A second visit means a cycle, and fails.
   absl::StatusOr<Function::Node> Enter(Place& place);
+  // Connects `node` to its inputs, which must be linked already, and adds it to their scope.
   absl::Status Link(Place& place, Function::Node node);
   absl::Status LinkEnter(Place& place);
   absl::Status LinkExit(Place& place);
-  // Of a linked input, which it notes in the traits of its `user`.
+  // Returns the source of an input that is linked, and adds its fingerprint and depth to `user`.
   absl::StatusOr<Source> Resolve(const Reference& input, Traits& user) const;
 
   int AddNode(Scope& scope, Function::Node node, int64_t extra_bytes = 0);

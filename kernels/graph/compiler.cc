@@ -32,7 +32,8 @@ Function::Transfer CompileTransfer(const graph::Node& node) {
                               AttrOf(node, "tensor_name").string_value(), ";")};
 }
 
-// The ops that only programs have, and that call no function. None for any other.
+// Compiles the ops that only programs may use and that call no function, such as Switch and _Send.
+// Returns nullopt for any other op.
 absl::StatusOr<std::optional<Action>> CompileFlow(const graph::Node& node) {
   constexpr int64_t kMaxSwitchOutputs = 4096;
   const std::string& op = node.op();
@@ -94,8 +95,8 @@ absl::StatusOr<OpCall> Compiler::Bind(const OpDef& def, const graph::Node& node)
   return call;
 }
 
-// An op's lists have equal shares of what its other inputs leave. An op without any may go without
-// optional inputs at the end.
+// A node lists its inputs flat. If the op has list inputs, they divide equally the values that its
+// other inputs leave. If it has none, trailing optional inputs may be omitted.
 absl::Status Compiler::CheckInputCount(const Function::Node& node) {
   const auto* call = std::get_if<OpCall>(&node.action);
   if (call == nullptr) return absl::OkStatus();
@@ -174,7 +175,7 @@ absl::StatusOr<const Compiler::Compiled*> Compiler::Compile(const std::string& n
   for (const graph::Node& node : proto->nodes()) {
     if (options_.is_program) {
       TY_RETURN_IF_ERROR(body.AddTarget(node.name()));
-    } else if (node.op() == "Assert") {  // No result needs it, and it must not pass in silence.
+    } else if (node.op() == "Assert") {  // Pruning would drop the check silently.
       return absl::UnimplementedError("the daemon cannot run the op \"Assert\" in a pipeline");
     }
   }
@@ -211,7 +212,7 @@ absl::StatusOr<Action> Compiler::CompileConstant(const graph::Node& node, uint64
         "the daemon cannot run a \"Const\" of a sparse, ragged or other variant value");
   }
   Tensor constant;
-  // A client's handle means nothing here.
+  // A resource handle from the client means nothing here, so it becomes an empty tensor.
   if (value.dtype() != kResourceDType) {
     TY_ASSIGN_OR_RETURN(constant, Annotate(FromProto(value, options_.allocator), "Const"));
   }

@@ -1,3 +1,4 @@
+// Compiles TensorFlow graphs into the Functions that a Frame runs.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +12,16 @@
 
 namespace tensoryard {
 
-// Turns graphs and functions into Functions. It knows constants, calls and control flow, and leaves
-// other ops to its user.
+// Turns graphs and their functions into Functions. A graph is either a pipeline, which defines a
+// dataset, or a program, which a TensorFlow client sends to be run.
+//
+// The compiler itself handles constants, calls and control flow, and passes every other op to
+// Options::compile_op. It compiles each named function once. Compiling fails for cycles, recursion,
+// missing inputs and graphs beyond the limits below. Not thread-safe.
 class Compiler {
  public:
-  // The longest chain of a pipeline's nodes, through the functions that they call too, and how deep
-  // a program's calls and loops may nest. They bound every recursion.
+  // kMaxChain limits the longest chain of a pipeline's nodes, including those of called functions.
+  // kMaxNesting limits how deep a program's calls and loops nest. They bound every recursion.
   static constexpr int kMaxChain = 1000;
   static constexpr int kMaxNesting = 100;
   static constexpr int64_t kMaxNodes = 100'000;
@@ -24,39 +29,39 @@ class Compiler {
   using Nodes = std::vector<const graph::Node*>;
 
   struct Options {
-    // A program may loop and transfer, and every node of its functions runs. A pipeline runs only
-    // what its results need, and has a fingerprint.
+    // A program may use loops, _Send and _Recv, and every node of its functions runs. A pipeline
+    // runs only the nodes that its results need, and has a fingerprint.
     bool is_program = false;
-    // The function must outlive the compiler.
+    // Looks up a function by name. The result must outlive the compiler.
     std::function<absl::StatusOr<const graph::Function*>(const std::string& name)> find_function;
     std::function<absl::StatusOr<Function::Action>(const graph::Node&, Compiler&)> compile_op;
-    // A Const node with the attribute `_constant` stands for that one of these.
+    // A Const node with the integer attribute `_constant` stands for the tensor at that index.
     absl::Span<const Tensor> constants;
     Allocator allocator;
   };
 
   explicit Compiler(Options options) : options_(std::move(options)) {}
 
-  // A function that takes the values `feeds`, runs the nodes `targets` and gives `fetches`.
+  // Returns a function that takes the values `feeds`, runs the nodes `targets` and gives `fetches`.
   absl::StatusOr<FunctionPtr> CompileGraph(const Nodes& nodes, const StringList& feeds,
                                            const StringList& fetches, const StringList& targets);
   absl::StatusOr<FunctionPtr> CompileFunction(const std::string& name);
-  // A function that takes the node's inputs and gives all of its outputs.
+  // Returns a function that takes the node's inputs and gives all of its outputs.
   absl::StatusOr<FunctionPtr> CompileNode(const graph::Node& node, int input_count);
 
-  // For `compile_op`: the function that an attribute of its node names, and a call with the node's
-  // name and attributes.
+  // Helpers for `compile_op`. FunctionOf compiles the function that the attribute `attr` names.
+  // Bind returns an OpCall with the node's name and attributes, and no inputs.
   absl::StatusOr<FunctionPtr> FunctionOf(const graph::Node& node, const std::string& attr);
   static absl::StatusOr<OpCall> Bind(const OpDef& def, const graph::Node& node);
 
   // Equal for pipelines that differ only in names and hints. Valid after CompileGraph.
   uint64_t fingerprint() const { return fingerprint_; }
-  // Roughly the memory that the results take, tensors apart.
+  // An estimate of the memory that the compiled Functions take, apart from their tensors.
   int64_t bytes() const { return bytes_; }
 
  private:
   class Body;
-  // What a function or a node brings to whatever uses it.
+  // The fingerprint and depth of a function or a node, which both feed into those of its users.
   struct Traits {
     uint64_t fingerprint = 0;
     int depth = 0;
@@ -75,8 +80,9 @@ class Compiler {
   absl::StatusOr<const Compiled*> Compile(const std::string& name);
   absl::StatusOr<Function::Action> CompileAction(const graph::Node& node, uint64_t& fingerprint);
   absl::StatusOr<Function::Action> CompileConstant(const graph::Node& node, uint64_t& fingerprint);
-  // None if the op is no such thing.
+  // Compiles an op that calls functions, such as If or While. Returns nullopt for any other op.
   absl::StatusOr<std::optional<Function::Action>> CompileCall(const graph::Node& node);
+  // Adds the node's attributes, and the functions that they name, to `traits`.
   absl::Status NoteAttrs(const graph::Node& node, Traits& traits);
 
   const Options options_;

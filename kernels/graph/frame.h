@@ -1,3 +1,4 @@
+// Runs compiled Functions as dataflow.
 #pragma once
 
 #include <atomic>
@@ -12,46 +13,49 @@ namespace tensoryard {
 
 using GraphResult = absl::StatusOr<GraphValues>;
 
-// Which run of a loop's body this is, in TensorFlow's numbers. Both are 0 outside of loops.
+// Identifies one run of a loop's body, numbered as TensorFlow does. Both are 0 outside of loops.
 struct Iteration {
   uint64_t loop = 0;
   int64_t number = 0;
 };
 
-// What the nodes of a program reach beyond their graph. Callbacks run once, on any thread.
+// The side effects of a program's nodes: running ops, and exchanging values with other tasks. Each
+// callback runs once, on any thread.
 class GraphEffects {
  public:
   virtual ~GraphEffects() = default;
 
   virtual void RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) = 0;
-  // Makes a value of an op's output.
+  // Turns a handle that an op has output into a graph value.
   virtual HandlePtr Hold(Handle handle) = 0;
   virtual absl::Status Send(const std::string& key, GraphValue value) = 0;
   virtual void Receive(const std::string& sender, const std::string& key,
                        Callback<absl::StatusOr<GraphValue>> done) = 0;
-  // Ends every wait, since the program has failed.
+  // Called when a node has failed, to end every wait of the program.
   virtual void Abort(const absl::Status& status) = 0;
 
-  // True now and then, when the program should let other work have its thread.
+  // True on every 64th call, when the program should yield its thread to other work.
   bool ShouldYield() { return ++steps_ % 64 == 0; }
 
  private:
   std::atomic<uint32_t> steps_ = 0;
 };
 
-// What the nodes of a graph run in. It must outlive its frames.
+// The environment in which frames run. It must outlive them.
 struct GraphHost {
   ResourceManager& manager;
-  // Asked before each node. Any thread may do so.
+  // Called before each node, on any thread. An error fails the node.
   std::function<absl::Status()> check_wanted;
   Allocator allocator;
-  // Required for a program. Without it, kernels compute on the thread that starts them, so that
-  // must not be one of gRPC's.
+  // Required for a program, and null for a pipeline. A pipeline's kernels compute on the thread
+  // that starts them, which therefore must not be one of gRPC's.
   GraphEffects* effects = nullptr;
 };
 
-// Runs a function as dataflow: a node starts once those before it have finished, and may itself
-// finish later, on any thread. No thread waits meanwhile.
+// Runs a function as dataflow: a node starts once its inputs and control inputs have finished, and
+// may itself finish later, on any thread. No thread waits meanwhile. One thread at a time drives
+// the frame, which means that it starts the nodes that are ready. After a node fails, no more
+// start.
 //
 // A frame holds the state of one call at a time, and is reused so that a call allocates little.
 class Frame {
@@ -64,7 +68,7 @@ class Frame {
   // Calls `done` once no node is running, with the results or the first error. `done` may destroy
   // the frame, or start it again.
   void Start(GraphValues arguments, Callback<Result> done, Iteration iteration = {});
-  // The same, for a thread that may block.
+  // Like Start, but blocks until the call has ended, and returns its result.
   Result Call(GraphValues arguments);
 
  private:
@@ -88,7 +92,7 @@ class Frame {
   Callback<Result> done_;
 
   Mutex mu_;
-  std::vector<int> unmet_ ABSL_GUARDED_BY(mu_);  // Prerequisites, by node.
+  std::vector<int> unmet_ ABSL_GUARDED_BY(mu_);  // Unfinished prerequisites of each node.
   std::vector<int> ready_ ABSL_GUARDED_BY(mu_);
   int running_ ABSL_GUARDED_BY(mu_) = 0;
   size_t unstarted_ ABSL_GUARDED_BY(mu_) = 0;

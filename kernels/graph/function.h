@@ -13,17 +13,17 @@
 
 namespace tensoryard {
 
-// A value that only the nodes that make it can look into, such as a dataset.
+// A value other than a tensor or a handle, such as a dataset. The frame only hands it on.
 class Opaque {
  public:
   virtual ~Opaque() = default;
 };
 
-// A resource as a value. An anonymous one goes with the last copy of this.
+// A resource handle as a value. An anonymous resource is deleted with the last copy of the pointer.
 using HandlePtr = std::shared_ptr<const Handle>;
 
-// What the side of a Switch that was not taken carries. A node that gets it is skipped, and gives
-// the same.
+// The value on the outputs that a Switch did not pick. A node with a dead input is skipped and has
+// dead outputs, unless it is a Merge, a Loop or a Transfer.
 struct Dead {};
 
 using GraphValue = std::variant<Tensor, std::shared_ptr<Opaque>, HandlePtr, Dead>;
@@ -38,24 +38,25 @@ struct Function {
   // Where a value comes from.
   struct Source {
     static constexpr int kArgument = -1;
-    static constexpr int kAll = -1;  // As the index of a result.
+    static constexpr int kAll = -1;  // As the `index` of a result: all outputs of the node.
 
     int node = kArgument;
     int output = 0;  // Among the op's declared outputs.
-    int index = 0;   // Within that output and those after it, or among the arguments.
+    int index = 0;   // Counts values from the start of `output`, or is the argument's number.
   };
 
-  // Gives its inputs, and then its constant if it has one.
+  // Outputs its inputs unchanged, followed by its constant if it has one.
   struct Pass {
     std::optional<GraphValue> constant;
   };
-  // Makes one value, at once.
+  // Computes one value synchronously.
   using Custom =
       std::function<absl::StatusOr<GraphValue>(absl::Span<const GraphValue>, const Allocator&)>;
 
-  // What picks a branch: a bool counts as 0 or 1, and an int32 that is out of range as the last.
+  // The type of the input that picks a branch. A bool picks branch 0 or 1. An int32 is the branch's
+  // index, and picks the last branch if it is out of range.
   enum class Selector { kNone, kBool, kIndex };
-  // Runs one branch. Its first input is the selector, if it has one.
+  // Calls one of `branches`. Unless `selector` is kNone, the first input picks the branch.
   struct Call {
     Selector selector = Selector::kNone;
     std::vector<FunctionPtr> branches;
@@ -65,15 +66,15 @@ struct Function {
     FunctionPtr body;
   };
 
-  // Gives its first input as the output that its second picks. The others are dead.
+  // Sends its first input to the output that its second input picks. The other outputs are dead.
   struct Switch {
     Selector selector = Selector::kBool;
     int outputs = 2;
   };
-  // Gives its first live input, and that one's place.
+  // Outputs its first input that is not dead, and that input's index.
   struct Merge {};
-  // The nodes between the Enters and Exits of one name. They run once for each iteration, for as
-  // long as one of the values that they carry over is live.
+  // The nodes between the Enter and Exit ops of one `frame_name`. They run once for each iteration,
+  // for as long as some value that they carry into the next iteration is not dead.
   struct Loop {
     struct Argument {
       enum class Kind { kConstant, kInitial, kCarried } kind;
@@ -85,11 +86,11 @@ struct Function {
     std::vector<Argument> arguments;
     std::vector<int> exits;  // The results that are the loop's outputs.
   };
-  // Hands a value, dead or live, to another task's share of the graph, or gets one from it.
+  // A _Send or _Recv, which moves a value, dead or not, between two tasks' parts of a graph.
   struct Transfer {
     bool is_send = false;
-    std::string sender;  // A device.
-    std::string key;     // Without the iteration.
+    std::string sender;  // The sending device.
+    std::string key;     // The rendezvous key, to which the iteration is appended at run time.
   };
 
   // An OpCall has its attributes but no inputs.
@@ -99,17 +100,17 @@ struct Function {
     std::string op;
     Action action;
     std::vector<Source> inputs;
-    std::vector<int> controls;   // Nodes that only have to run first.
-    int prerequisites = 0;       // Its inputs from other nodes, and its controls.
-    std::vector<int> followers;  // Once for each prerequisite that it is.
-    int uses = 0;                // Of its outputs, as inputs and results.
+    std::vector<int> controls;   // Control inputs: nodes that must run first.
+    int prerequisites = 0;       // The number of its inputs from other nodes, plus its controls.
+    std::vector<int> followers;  // The nodes that depend on it, once for each edge.
+    int uses = 0;                // How many inputs and results refer to its outputs.
   };
 
   std::string name;
   int argument_count = 0;
-  std::vector<Node> nodes;  // Only those that are to run.
+  std::vector<Node> nodes;  // Only the nodes that have to run.
   std::vector<Source> results;
-  int64_t frame_bytes = 0;  // Roughly what one call at a time takes, tensors apart.
+  int64_t frame_bytes = 0;  // An estimate of one Frame's memory, apart from tensors.
 };
 
 }  // namespace tensoryard

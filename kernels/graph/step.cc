@@ -51,7 +51,7 @@ uint64_t HashOfName(absl::string_view name) {
   return fold(fold(hash) * kFactor);
 }
 
-// Other tasks put the same number into the keys of their transfers.
+// Computes a loop's id as TensorFlow does, because other tasks put it into their rendezvous keys.
 uint64_t LoopNumber(const Iteration& outer, absl::string_view name) {
   const auto mix = [](uint64_t a, uint64_t b) {
     return a ^ (b + 0x9E3779B97F4A7800 + (a << 10) + (a >> 4));
@@ -89,7 +89,7 @@ absl::Status Frame::Step::Begin() {
   for (const Function::Source& source : node_.inputs) {
     TY_ASSIGN_OR_RETURN(const GraphValue* value, frame_.Fetch(source));
     inputs_.push_back(*value);
-    // While a variable's value is held, an update has to copy it.
+    // Release outputs at their last use: while a variable's value is held, an update must copy it.
     if (source.node == Function::Source::kArgument) continue;
     if (Step& giver = *frame_.steps_[source.node]; --giver.uses_left_ == 0) giver.Clear();
   }
@@ -159,7 +159,7 @@ absl::Status Frame::Step::KeepOutputs(Outputs& outputs) {
   for (Value& output : outputs) {
     starts_.push_back(static_cast<int>(values_.size()));
     if (auto* list = std::get_if<TensorList>(&output)) {
-      // What a program's op has taken from a map must not be lost here.
+      // An op that writes may have removed these tensors from a map, so they must not be refused.
       Allocator terms = allocator();
       terms.overdraw = std::get<OpCall>(node_.action).def->writes;
       TY_ASSIGN_OR_RETURN(list_memory_.emplace_back(),
@@ -280,8 +280,8 @@ bool Frame::Step::PlanRound(const Function::Loop& loop, GraphValues results) {
   return goes_on;
 }
 
-// A call's return and its end race. Whichever comes second carries on, so calls that end at once
-// form a loop and not a recursion.
+// The return of Frame::Start races with its callback. Whichever comes second makes the next call,
+// so calls that finish at once form a loop and not a recursion.
 void Frame::Step::Repeat() {
   const auto goes_on_here = [this] { return parties_.fetch_sub(1) == 1 && Advance(); };
   do {

@@ -1,4 +1,4 @@
-// Private to the Frame.
+// Internal to the Frame: runs a single node.
 #pragma once
 
 #include <atomic>
@@ -11,12 +11,15 @@
 
 namespace tensoryard {
 
-// One node of a frame.
+// The state of one node in a frame: its inputs while it runs, and its outputs until their last use.
+// In a pipeline the step is also the context of the node's kernel; a program's ops run through
+// GraphEffects::RunOp instead.
 class Frame::Step final : public OpContext {
  public:
   Step(Frame& frame, int index);
 
-  // Tells the frame when it has finished. Only the thread that drives the frame may call it.
+  // Runs the node, and calls Frame::Finished now or later. Only the thread that drives the frame
+  // may call this.
   void Start();
 
   // Null if there is no such output.
@@ -52,7 +55,7 @@ class Frame::Step final : public OpContext {
     return work();
   }
 
-  // Each Begin either fails, or sees to it that the step ends.
+  // Each Begin either returns an error, or makes sure that End is called.
   absl::Status Begin();
   absl::Status Begin(const Function::Pass& pass);
   absl::Status Begin(const OpCall& bound);
@@ -65,12 +68,13 @@ class Frame::Step final : public OpContext {
   absl::Status Begin(const Function::Transfer& transfer);
 
   absl::Status BindInputs(OpCall& call);
-  absl::Status KeepOutputs(Outputs& outputs);  // Moves from them.
+  absl::Status KeepOutputs(Outputs& outputs);  // Moves from `outputs`.
   absl::StatusOr<Frame*> Callee(size_t index, const FunctionPtr& function);
 
   // Makes the calls of a loop, one after another, and ends the step.
   void Repeat();
-  // Whether `round_` now holds another call. If not, the step has ended.
+  // Takes the result of the loop's last call. Returns true if `round_` now holds another call, and
+  // otherwise ends the step.
   bool Advance();
   absl::StatusOr<bool> PlanRound(const Function::While& loop, GraphValues results);
   bool PlanRound(const Function::Loop& loop, GraphValues results);
@@ -86,12 +90,12 @@ class Frame::Step final : public OpContext {
   std::unique_ptr<Round> round_;
   std::atomic<int> parties_ = 0;
 
-  GraphValues inputs_;  // They keep anonymous resources alive while it runs.
+  GraphValues inputs_;  // Keeps anonymous resources alive while the node runs.
   bool is_dead_ = false;
   int uses_left_ = 0;
   GraphValues values_;
   std::vector<Reservation> list_memory_;
-  absl::InlinedVector<int, 2> starts_;  // Of each declared output, among the values.
+  absl::InlinedVector<int, 2> starts_;  // Where each declared output starts in `values_`.
 };
 
 }  // namespace tensoryard
