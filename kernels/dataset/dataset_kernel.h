@@ -1,4 +1,4 @@
-// What the dataset ops share.
+// A helper shared by the kernels of the dataset ops.
 #pragma once
 
 #include "kernels/dataset/engine.h"

@@ -48,7 +48,7 @@ absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) con
   if (path.size() > PATH_MAX || absl::StrContains(path, '\0') || absl::StrContains(path, "://")) {
     return Invalid("%s is no path of a local file", Quote(path));
   }
-  // The other half is for the journal and the connections.
+  // Pipelines may use half of the descriptors. The rest are for the journal and the connections.
   File file = {.share = *shares_};
   if (const int64_t limit = sysconf(_SC_OPEN_MAX) / 2; shares_->use_count() > limit) {
     return Error(absl::StatusCode::kResourceExhausted,
@@ -66,7 +66,8 @@ absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) con
                  "dataset (files:%s); with the right, delete it and register it again",
                  Quote(path), Printable(absl::StrJoin(granted_.paths(), " files:")));
   }
-  // No step follows a link, so one that has appeared since cannot lead out. Nor does a pipe block.
+  // Open one component at a time without following links, so that a link created since the check
+  // above cannot lead out of the root. O_NONBLOCK keeps a named pipe from blocking.
   int descriptor = open(folder_.c_str(), O_PATH | O_CLOEXEC);
   int cause = errno;
   for (auto part = relative.begin(); descriptor >= 0 && part != relative.end(); ++part) {

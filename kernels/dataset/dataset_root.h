@@ -1,3 +1,4 @@
+// Confines the files that pipelines read to the daemon's --dataset-root.
 #pragma once
 
 #include <cstdio>
@@ -15,25 +16,27 @@ class DatasetRoot {
  public:
   struct File {
     std::unique_ptr<FILE, int (*)(FILE*)> stream{nullptr, std::fclose};
-    std::string path;             // From the root, without links.
-    std::shared_ptr<void> share;  // Of the descriptors that pipelines may have.
+    std::string path;             // Relative to the root, with symbolic links resolved.
+    std::shared_ptr<void> share;  // Counts this file toward the limit on pipelines' open files.
   };
 
   // With an empty `folder`, every file is refused.
   static absl::StatusOr<DatasetRoot> Create(const std::string& folder);
 
-  // The same root, which refuses all files outside `folders`.
+  // Returns a copy of this root that also refuses all files outside `folders`.
   DatasetRoot ConfinedTo(Folders folders) const;
 
-  // Fails if it would refuse every file.
+  // Fails if Open would refuse every file, because no root is set or no folder is granted.
   absl::Status CheckIsSet() const;
-  // A regular file. A relative `path` starts at the root, and none may lead out of it.
+  // Opens a regular file. A relative `path` starts at the root. Fails if the path leads outside the
+  // root or the granted folders, or if pipelines already hold half of the daemon's descriptors.
   absl::StatusOr<File> Open(const std::string& path) const;
 
  private:
   std::filesystem::path folder_;
   Folders granted_ = Folders::All();
-  // Each open file has a copy of the inner pointer, which all copies of the root share.
+  // All copies of the root share the outer pointer. Each open file holds a copy of the inner one,
+  // whose use count therefore counts the open files.
   std::shared_ptr<std::shared_ptr<void>> shares_ =
       std::make_shared<std::shared_ptr<void>>(std::make_shared<char>());
 };

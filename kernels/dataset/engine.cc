@@ -39,7 +39,7 @@ class LazyProgram {
   ProgramPtr program_ ABSL_GUARDED_BY(mu_);
 };
 
-// What the engine keeps beside a dataset.
+// The engine's in-memory state for one dataset: its program, and its runs by topic.
 struct Playback final : Dataset::Attachment {
   ~Playback() override {
     const MutexLock lock(mu);
@@ -73,8 +73,8 @@ Playback& PlaybackOf(Dataset& dataset, const ProgramPtr& program = nullptr) {
   }));
 }
 
-// Their dicts are protobuf maps, whose bytes come in any order. One that is unknown agrees with
-// all.
+// Whether two element specs are equal. They are parsed first, because they hold protobuf maps,
+// which serialize in any order. An empty spec matches every spec.
 absl::StatusOr<bool> HaveOneStructure(const graph::Metadata& first, const graph::Metadata& second,
                                       const Allocator& allocator) {
   if (first.element_spec().empty() || second.element_spec().empty()) return true;
@@ -214,7 +214,8 @@ absl::Status DatasetEngine::Publish(Registration& registration,
           done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
         });
   };
-  // It earns no receipt. With a name it can simply run again, and a generated one expires.
+  // Registration needs no receipt: with a name it is idempotent, and the extra dataset that a retry
+  // creates under a generated name expires.
   const Origin origin = {.cancellation = registration.cancellation};
   if (registration.draft) {
     manager_.committer().Submit(
@@ -336,7 +337,7 @@ void DatasetEngine::Expire() {
     for (const EntryPtr& entry : manager_.catalog().SharedEntries("")) {
       if (entry->destination || entry->handle.kind != Dataset::kKind) continue;
       if (!static_cast<const Dataset&>(*entry->resource).HasExpired(Now() - expiry_)) continue;
-      // One that cannot be deleted now is tried again in the next round.
+      // A dataset that cannot be deleted now is tried again in the next round.
       Await<absl::StatusOr<int64_t>>([&](const auto& deleted) {
         manager_.Delete(entry->handle, {}, deleted);
       }).IgnoreError();

@@ -1,3 +1,4 @@
+// The engine that compiles datasets and runs passes over them.
 #pragma once
 
 #include <chrono>
@@ -28,70 +29,85 @@ class Dialer {
   virtual ~Dialer() = default;
 
   virtual bool IsOwnAddress(const std::string& address) const = 0;
-  // PERMISSION_DENIED unless the operator has listed it.
+  // PERMISSION_DENIED unless the operator has allowed `address`.
   virtual absl::Status CheckAllowed(const std::string& address) const = 0;
-  // `done` gets the dataset's id there.
+  // Registers the dataset at `request.address`, and gives `done` its id on that server.
   virtual void Register(Request request, Callback<absl::StatusOr<std::string>> done) = 0;
 };
 
-// Registers, runs and expires the datasets of every door. Thread-safe.
+// Registers, runs and expires the datasets of every door.
+//
+// A Dataset resource only stores a graph and its jobs' progress. The engine compiles that graph
+// into a Program, and starts a Run, with a thread of its own, for each pass that is being read. A
+// topic names the readers that share a run: a job, or one reader outside any job. A dataset has at
+// most one run for each topic. Programs and runs are never stored, and are rebuilt when needed.
+//
+// Thread-safe. Register works on the helper threads; Examine and the destructor block.
 class DatasetEngine {
  public:
   static constexpr size_t kMaxRuns = 1024;
 
   struct Registration {
-    Handle name;   // Without a name, it gets a generated one.
+    Handle name;   // If `name.name` is empty, a name is generated.
     Tensor graph;  // A string scalar.
     graph::Metadata metadata;
     bool knows_cardinality = false;
-    std::optional<Handle> draft;  // Holds its constants, and has its name.
+    // A draft that holds the graph's constants and the dataset's name.
+    std::optional<Handle> draft;
     std::shared_ptr<const Cancellation> cancellation;
-    Folders folders = Folders::All();  // That the caller may read.
+    Folders folders = Folders::All();  // The folders that the caller may read.
   };
 
-  // A dataset with a generated name goes once it has not been used for `expiry`. The references
-  // must outlive the engine.
+  // A dataset with a generated name is deleted once it has been unused for `expiry`. `manager` and
+  // `dialer` must outlive the engine.
   DatasetEngine(ResourceManager& manager, DatasetRoot root, std::chrono::seconds expiry,
                 Dialer& dialer);
   // Stops every run. No call may be under way.
   ~DatasetEngine();
 
-  // For when the resources have been recovered.
+  // Starts the thread that deletes expired datasets. Call it once the resources have been
+  // recovered.
   void StartExpiry();
 
-  // The name that a dataset id spells: CONTAINER/NAME, or else a name in the default container.
+  // Convert between a handle and a dataset id, which is CONTAINER/NAME or else a name in the
+  // default container.
   static Handle NameOf(const std::string& id);
   static std::string IdOf(const Handle& name);
-  // It is in the slot of the empty name, to which a cluster has sent the registration.
+  // Returns a random name in the hash slot of the empty name, because a cluster has routed the
+  // unnamed registration to that hash slot's shard.
   static std::string GenerateName(const std::string& container);
 
   ResourceManager& manager() const { return manager_; }
   Dialer& dialer() const { return dialer_; }
-  // For work that takes as long as a graph is large.
+  // Threads for slow work, such as compiling a graph or calling a map's function.
   ThreadPool& helpers() { return helpers_; }
 
-  // If the name is taken, that dataset stays, and this fails unless it has the same content.
+  // Creates the dataset. If the name is taken, the existing dataset stays, and the call fails
+  // unless both have the same content.
   void Register(Registration registration, Callback<absl::StatusOr<Handle>> done);
-  // Compiles a graph and checks its stages' arguments. It may take long.
+  // Compiles a graph and checks its stages' arguments. Returns the program and its cardinality.
+  // Blocks; building the stages fails after 30 seconds.
   absl::StatusOr<std::pair<ProgramPtr, int64_t>> Examine(absl::string_view graph,
                                                          const TensorList& constants,
                                                          const Allocator& allocator,
                                                          const Cancellation* cancellation) const;
 
-  // Has runs within the budget that is short give way, those that have been idle for longest first,
-  // until they come to `bytes`. It takes none that has been used after `idle_before`, and one
-  // that a reader waits for only if that is kNever. Gives what they hold, which their threads then
-  // free.
+  // Frees about `bytes` of `budget` by calling Run::GiveWay on the runs within it, longest idle
+  // first. Skips runs used after `idle_before`; a run that a reader waits for is taken only if
+  // `idle_before` is kNever. Returns the bytes that the chosen runs hold, which their threads free
+  // later.
   int64_t Reclaim(const MemoryBudget& budget, int64_t bytes, Instant idle_before);
 
-  // The three below are for the planners of `dataset`, whose waiters at `topic` the run wakes.
+  // RunOf, FindRun and EndRun are for the planners of writes to `dataset`. When a run has more
+  // elements, it wakes the writes that are parked at its `topic`.
 
-  // The run of that topic if it matches `options`, or else a new one in its place, for which
-  // `complete` fills in the rest of them.
+  // Returns the run of `topic` if it matches `options`. Otherwise replaces it with a new run, after
+  // calling `complete` to fill in the remaining options. RESOURCE_EXHAUSTED if readers are waiting
+  // for kMaxRuns runs already.
   absl::StatusOr<std::shared_ptr<Run>> RunOf(Dataset& dataset, const std::string& topic,
                                              Run::Options options,
                                              const std::function<void(Run::Options&)>& complete);
-  // Null if there is none.
+  // Null if `topic` has no run, or its run has stopped.
   std::shared_ptr<Run> FindRun(Dataset& dataset, const std::string& topic);
   void EndRun(Dataset& dataset, const std::string& topic);
 
@@ -104,10 +120,10 @@ class DatasetEngine {
 
   absl::Status Publish(Registration& registration, const Callback<absl::StatusOr<Handle>>& done);
   void Expire();
-  // Those that have not been stopped, in the order in which they give way: the longest idle first,
-  // and of those that readers wait for, the largest.
+  // The runs that have not been stopped, in the order in which to evict them: the longest idle
+  // first, and then those that readers wait for, the largest first.
   std::vector<RankedRun> RankRuns() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Stops an idle run if kMaxRuns are going. False if every one has a reader waiting.
+  // Stops an idle run if kMaxRuns are active. False if every run has a reader waiting.
   bool MakeRoomForRun() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   ResourceManager& manager_;
@@ -117,7 +133,7 @@ class DatasetEngine {
 
   Mutex mu_;
   std::condition_variable_any changed_;
-  std::set<Run*> runs_ ABSL_GUARDED_BY(mu_);  // Whose threads have not ended.
+  std::set<Run*> runs_ ABSL_GUARDED_BY(mu_);  // The runs whose threads have not ended.
   bool is_stopping_ ABSL_GUARDED_BY(mu_) = false;
   ThreadPool helpers_;
   std::thread expirer_;

@@ -103,7 +103,7 @@ absl::StatusOr<bool> FileReader::Widen() {
 
 absl::StatusOr<bool> FileReader::Reach(int64_t bytes) {
   if (std::ssize(window_) >= bytes) return true;
-  const Tensor old = buffer_;  // Holds the window while that moves.
+  const Tensor old = buffer_;  // Keeps the window's bytes alive until they have been moved.
   if (buffer_.size() < bytes) {
     TY_ASSIGN_OR_RETURN(buffer_,
                         Tensor::Allocate(DType::kUint8, {bytes + kChunkBytes}, allocator_));

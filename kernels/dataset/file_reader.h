@@ -1,3 +1,4 @@
+// Buffered, decompressing input for the stages that read files.
 #pragma once
 
 #include <sys/stat.h>
@@ -19,13 +20,16 @@ enum class Compression { kNone, kGzip, kZlib };
 // "", "GZIP" or "ZLIB", in any letter case.
 absl::StatusOr<Compression> CompressionFromName(absl::string_view name);
 
-// A window that slides over a file's bytes, which it decompresses. Its errors name the file and the
-// window's offset.
+// Reads a file through a sliding window of its decompressed bytes. The caller extends the window
+// with Reach or Widen, parses it, and drops the parsed bytes with Consume. Extending the window
+// blocks on the disk, invalidates earlier views of it, and fails if the file has changed since it
+// was opened. Errors name the file and the window's offset. Not thread-safe.
 class FileReader {
  public:
-  // Of a record, a line or a row.
+  // The limit on one record, line or row.
   static constexpr int64_t kMaxRecordBytes = 256 << 20;
-  // A file may decompress to this many times its size, or else to this many bytes.
+  // A file may decompress to kMaxInflation times its size, or to kAlwaysInflatableBytes if that is
+  // more.
   static constexpr int64_t kMaxInflation = 200;
   static constexpr int64_t kAlwaysInflatableBytes = 1 << 30;
 
@@ -35,15 +39,17 @@ class FileReader {
   ~FileReader();
 
   const std::string& path() const { return file_.path; }
-  // Differs once the file has been written to or replaced.
+  // The file's inode, size and modification time when it was opened.
   std::string Version() const;
-  // Of the size and contents. That of a file over 64 MiB has its time and first MiB instead.
+  // A hash of the file's size and contents. For a file over 64 MiB, the modification time and the
+  // first MiB stand in for the contents.
   absl::StatusOr<uint64_t> Fingerprint() const;
 
   absl::string_view window() const { return window_; }
-  // Makes the window at least this long. False if the file ends before that.
+  // Extends the window to at least `bytes`. False if the file ends before that.
   absl::StatusOr<bool> Reach(int64_t bytes);
-  // For a record whose end is not in the window. False at the end of the file.
+  // About doubles the window, for a record whose end is not yet in it. False at the end of the
+  // file.
   absl::StatusOr<bool> Widen();
   void Consume(size_t bytes);
 
@@ -53,14 +59,14 @@ class FileReader {
     return Annotate(Error(code, format, args...), Place());
   }
   absl::Status TooLong() const;
-  // For a file that may be compressed though it was not said to be: a hint, or "".
+  // A hint for an error message if the file looks compressed but was opened as plain; otherwise "".
   std::string CompressionHint() const;
 
  private:
   FileReader(DatasetRoot::File file, Compression compression, const Allocator& allocator);
 
   std::string Place() const;
-  // Both give 0 at the end.
+  // Both return the number of bytes written to `out`, which is 0 at the end of the file.
   absl::StatusOr<size_t> ReadRaw(char* out, size_t room);
   absl::StatusOr<size_t> Inflate(char* out, size_t room);
 

@@ -19,7 +19,8 @@ const graph::Node* FirstInput(const graph::Graph& graph, const graph::Node& node
   return found != graph.nodes().end() ? &*found : nullptr;
 }
 
-// TensorFlow's client ends a pipeline in such a map, and can then be told that it was left out.
+// Whether `node` is the map that TensorFlow's client appends to compress elements. The daemon
+// leaves that map out, and can tell the client so.
 bool IsCompression(const graph::Graph& graph, const graph::Node& node) {
   const auto function = node.attrs().find("f");
   return function != node.attrs().end() &&
@@ -38,7 +39,7 @@ absl::StatusOr<const graph::Node*> LastStage(const graph::Graph& graph) {
 }
 
 absl::Status ReadElementSpec(const graph::Node& last, Program& program) {
-  // The sources of records declare nothing.
+  // The default is one string scalar, because the stages that read records declare no types.
   program.dtypes = {DType::kString};
   program.shapes = {PartialShape()};
   for (const auto& [name, attr] : last.attrs()) {
@@ -82,7 +83,7 @@ absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& co
     StageArguments arguments(node, function, inputs);
     StagePtr stage = def->build(arguments);
     TY_RETURN_IF_ERROR(arguments.status());
-    if (stage->depth > 0) return GraphValue(std::move(stage));  // It is one of its inputs.
+    if (stage->depth > 0) return GraphValue(std::move(stage));  // An input, unchanged.
     stage->depth = 1;
     for (const GraphValue& input : inputs) {
       const auto* inner = std::get_if<std::shared_ptr<Opaque>>(&input);

@@ -1,3 +1,4 @@
+// The compiled form of a dataset's graph.
 #pragma once
 
 #include <memory>
@@ -12,14 +13,15 @@ namespace tensoryard {
 struct Program {
   static constexpr size_t kMaxComponents = 4096;
 
-  // UNIMPLEMENTED, with the op's name, for one that the daemon cannot run.
+  // UNIMPLEMENTED, naming the op, if the graph has an op that the daemon cannot run.
   static absl::StatusOr<std::shared_ptr<const Program>> Compile(absl::string_view graph,
                                                                 const TensorList& constants,
                                                                 const Allocator& allocator);
 
-  // Its last stage, new for each pass. It checks the stages' arguments, but reads no file.
+  // Builds fresh stages for one pass, and returns the last. Checks the stages' arguments, but reads
+  // no file. Blocks while the graph's ops run.
   absl::StatusOr<StagePtr> Build(const GraphHost& host) const;
-  // Fails unless it has the dtypes and shapes that the graph declares.
+  // Fails unless `element` has the dtypes and shapes that the graph declares.
   absl::Status Check(const Element& element) const;
   // For example "float32[?,64], int64[?]".
   std::string ElementSpec() const;
@@ -29,7 +31,7 @@ struct Program {
   ShapeList shapes;
   // Equal for pipelines that differ only in names and hints. It is never stored.
   uint64_t fingerprint = 0;
-  std::string file_op;  // One of its stages that read files, if it has any.
+  std::string file_op;  // The op of some stage that reads files; empty if none does.
   Reservation memory;
 };
 using ProgramPtr = std::shared_ptr<const Program>;

@@ -13,11 +13,11 @@ using Found = Run::Found;
 constexpr int64_t kMaxTensorsInPage = 1 << 16;
 constexpr size_t kMaxLeasesOfReader = 4096;
 
-// No job can have such a name.
+// The topic of a reader outside any job. No job's name can start with a newline.
 std::string TopicOf(int64_t reader) { return absl::StrCat("\n", reader); }
 
-// Adds the elements `index`, `after(index)` and so on to `page`. Gives why it stopped, which is
-// kElement if the page is full. A failure is left for the next page, unless this one is empty.
+// Adds the elements `index`, `after(index)` and so on to `page`. Returns why it stopped, which is
+// kElement if the page is full. A failure is left for the next page, unless this page is empty.
 absl::StatusOr<Found> Fill(Run& run, int64_t index, const std::function<int64_t(int64_t)>& after,
                            Page& page) {
   constexpr int64_t kBytesPerElement = 40;  // For its index and its count.
@@ -161,7 +161,7 @@ Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who,
     page->is_last = false;
     if (job != nullptr && job->pass.epoch >= who.epoch)
       return TryTake(engine, dataset, who, take, *page, plan);
-    // The seed is stored before any element is made from it, so this page stays empty.
+    // The seed must be stored before any element is made from it, so this page stays empty.
     const Pass pass = {who.epoch, job != nullptr ? job->pass.seed : NewId()};
     TY_RETURN_IF_ERROR(dataset.ChangeJob({.job = who.job, .starts = pass}, plan));
     return true;
@@ -194,7 +194,8 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
     if (done.empty()) return absl::OkStatus();
     for (auto& [ticket, lease] : holding.leases) lease.Remove(done);
     std::erase_if(holding.leases, [](const auto& entry) { return entry.second.empty(); });
-    // If the change is then refused, whoever needs these elements starts the run again.
+    // Dropping early is safe: if the change fails, the next reader of these elements restarts the
+    // run.
     if (const auto run = engine.FindRun(dataset, who.job)) run->Drop(done);
     return dataset.ChangeJob(
         {.job = who.job, .acknowledged = done, .reader = who.reader, .holding = holding}, plan);

@@ -1,4 +1,5 @@
-// The writes by which readers get a dataset's elements. Their planners use the engine's runs.
+// The writes by which readers get a dataset's elements. Reading is a Write so that it can park at
+// the dataset until a Run has produced the element, and so that a job can journal its leases.
 #pragma once
 
 #include <functional>
@@ -11,9 +12,10 @@
 
 namespace tensoryard {
 
-// One answer. A reader waits only for its first element.
+// The elements for one reply. A reader waits only for the first, and gets others if they are ready.
 struct Page {
-  // Set by the caller. One element may be over `target_bytes`, but none over `max_bytes`.
+  // Set by the caller. A page exceeds `target_bytes` only if it has a single element, and never
+  // exceeds `max_bytes`.
   int64_t max_elements = 1;
   int64_t target_bytes = INT64_MAX;
   int64_t max_bytes = INT64_MAX;
@@ -24,9 +26,9 @@ struct Page {
   bool is_last = false;
 };
 
-// Where a reader that acknowledges nothing has got to. The daemon does not store it.
+// The position of a reader outside any job, which acknowledges nothing. It is not journaled.
 struct Cursor {
-  int64_t reader = 0;  // Tells its run from the others.
+  int64_t reader = 0;  // Identifies the reader's Run.
   Pass pass;
   int64_t shards = 1;
   int64_t shard = 0;
@@ -34,9 +36,11 @@ struct Cursor {
   bool has_ended = false;
 };
 
-// Fills `page` and moves `cursor`, which several may share. The last page stays for a retry.
+// Fills `page` from `cursor` on, and advances `cursor`, which several reads may share. Unless the
+// page is the last, the run keeps its elements for a retry until a later read moves past them.
 Write ReadAt(DatasetEngine& engine, Dataset& dataset, std::shared_ptr<Cursor> cursor,
              std::shared_ptr<Page> page);
+// Stops the run of a reader that quits before the end.
 Write EndReading(DatasetEngine& engine, Dataset& dataset, int64_t reader);
 
 struct JobReader {
@@ -45,22 +49,26 @@ struct JobReader {
   int64_t reader = 0;
 };
 
+// The arguments of TakeFromJob.
 struct JobTake {
-  int64_t ticket = 0;
-  // That of a page which has arrived. Its lease joins the others that have, under ticket 0.
+  int64_t ticket = 0;  // Identifies the page. A retry with the same ticket replaces its lease.
+  // The ticket of an earlier page that has reached the reader and so will not be retried. Its lease
+  // is merged with those of other such pages, under ticket 0.
   int64_t previous = 0;
-  Micros term{0};
-  // Whether the last page comes only once all is acknowledged, or already when nothing is free.
+  Micros term{0};  // How long the lease lasts.
+  // If true, the last page comes only once every element is acknowledged. If false, it comes as
+  // soon as no element is free to take.
   bool waits_for_others = true;
 };
 
-// Leases the elements of `page`. It starts the job, or its epoch if that is later than the job's.
-// An earlier epoch is over. A page for no elements comes back once there is one to take.
+// Fills `page` and leases its elements to the reader. If the job does not exist or is at an earlier
+// epoch than `who`, starts that epoch and gives an empty page. If the job is at a later epoch,
+// gives an empty last page. With `max_elements` of 0, only waits until there is an element to take.
 Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who, JobTake take,
                   std::shared_ptr<Page> page);
 
-// Acknowledges `indices`, or else all that the reader holds. `on_lost` gets those that it does not
-// hold.
+// Acknowledges `indices`, or else all elements that the reader has leased. `on_lost` gets the
+// indices that the reader does not hold.
 Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
                        std::optional<std::vector<int64_t>> indices,
                        std::function<void(std::vector<int64_t>, WritePlan&)> on_lost);

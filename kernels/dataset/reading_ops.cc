@@ -54,8 +54,8 @@ absl::StatusOr<std::shared_ptr<Page>> EmptyPage(const OpContext& ctx, int64_t le
   return page;
 }
 
-// Small elements of one shape go stacked, so that each costs the client little. Large ones go as
-// they are.
+// Consecutive small elements of the same shapes are stacked, so that each costs the client little.
+// A large element forms a group of its own, which needs no copy.
 absl::StatusOr<Outputs> PageOutputs(const Page& page, const Allocator& allocator) {
   constexpr int64_t kMaxStackedBytes = 16 << 10;
   const auto can_join = [](const Tensor& a, const Tensor& b) {
@@ -86,7 +86,7 @@ absl::Status Answer(OpContext& ctx, Write write, const std::shared_ptr<Page>& pa
   return absl::OkStatus();
 }
 
-// Gives a kernel the engine and the dataset, and puts the dataset's name before its refusals.
+// Gives a kernel the engine and the dataset, and prefixes its errors with the dataset's name.
 template <absl::Status (*kKernel)(OpContext&, DatasetEngine&, Dataset&)>
 absl::Status OnDataset(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, EngineOf(ctx));

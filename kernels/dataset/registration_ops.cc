@@ -28,7 +28,7 @@ Handle RequestedName(const OpCall& call) {
                            : Handle{container, id, std::string(Dataset::kKind)};
 }
 
-// Whether its result rests on something that the graph does not hold.
+// Whether the result of `op` depends on state outside the graph, such as a variable or randomness.
 bool HasExternalState(const std::string& op) {
   const bool is_random =
       absl::StartsWith(op, "Random") || op == "TruncatedNormal" || op == "Multinomial";
@@ -53,7 +53,8 @@ absl::Status ApplyStatePolicy(const graph::Graph& graph, int64_t policy) {
   return absl::OkStatus();
 }
 
-// Another server may run what this one cannot, so the graph need not compile here.
+// Registers the dataset at another server. That server may support ops that this daemon lacks, so
+// UNIMPLEMENTED from compiling the graph here is ignored.
 absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Request request,
                                graph::Graph& graph) {
   TensorList constants;
@@ -69,7 +70,7 @@ absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Re
 
   constexpr int64_t kMaxSentBytes = 1 << 30;
   int64_t bytes = ctx.input("dataset").HeldBytes();
-  std::vector<Reservation> room;  // For the graph, its bytes and gRPC's copy.
+  std::vector<Reservation> room;  // Each constant is in the graph, its bytes and gRPC's copy.
   for (graph::Node& node : *graph.mutable_nodes()) {
     const auto place = node.attrs().find("_constant");
     if (place == node.attrs().end() ||

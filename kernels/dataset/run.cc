@@ -116,7 +116,8 @@ Instant Run::idle_since() const {
   return IsAwaited() ? kNever : last_use_;
 }
 
-// A reader that waits comes again well within the pause.
+// A reader that is still waiting retries well within kPauseAfter, so a longer silence means that it
+// has gone.
 bool Run::IsAwaited() const { return is_watched_ && !outcome_ && Now() < last_use_ + kPauseAfter; }
 
 void Run::PassUpTo(int64_t end) {

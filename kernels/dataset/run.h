@@ -1,3 +1,4 @@
+// Produces a dataset's elements ahead of its readers.
 #pragma once
 
 #include <atomic>
@@ -10,48 +11,51 @@
 
 namespace tensoryard {
 
-// One pass over a pipeline, which a thread of its own prepares ahead of its readers. Thread-safe.
+// One pass over a pipeline. A thread of its own produces elements into a buffer, numbered from 0.
+// Readers copy them with Get, which never waits for the pipeline, and free them with Drop.
+// Thread-safe.
 //
-// A pass always gives the same elements, so a run can be stopped at any time: a new one skips to
-// where the readers are.
+// A pass always gives the same elements, so a run can be stopped at any time: a new one recomputes
+// the pass and skips to where the readers are.
 class Run {
  public:
-  // It works ahead until it has this many elements, or this many bytes in two or more. At the
-  // memory limit, two are enough.
+  // The run works ahead of its readers until it has kAheadElements elements, or kAheadBytes in at
+  // least two elements. At the memory limit it stays only two elements ahead.
   static constexpr int64_t kAheadElements = 16384;
   static constexpr int64_t kAheadBytes = 16 << 20;
-  // With no reader for the first it pauses, even within an element, and for the second it stops.
+  // Without a reader, the run pauses after kPauseAfter, even within an element, and stops after
+  // kStopAfter.
   static constexpr std::chrono::seconds kPauseAfter{30};
   static constexpr std::chrono::minutes kStopAfter{10};
 
   struct Options {
     Pass pass;
-    // It keeps only every `shards`th element, from `shard` on.
+    // The run keeps only every `shards`th element, starting at index `shard`.
     int64_t shards = 1;
     int64_t shard = 0;
-    IndexSet unwanted;
-    Fingerprints files;                     // As they must still be.
-    std::shared_ptr<MemoryBudget> account;  // For all that the run holds.
+    IndexSet unwanted;   // Elements to discard as soon as they are produced.
+    Fingerprints files;  // Files read earlier in the epoch, which must be unchanged.
+    std::shared_ptr<MemoryBudget> account;  // The budget for all memory that the run holds.
     std::string container;
     DatasetRoot root;
     std::function<absl::StatusOr<ProgramPtr>()> program;
-    std::function<void()> wake;  // Called with no lock held.
+    std::function<void()> wake;  // Wakes parked readers. Called with no lock held.
   };
 
   enum class Found {
     kElement,
-    kLater,
-    kEnd,   // The pass has no such element.
-    kGone,  // It was dropped, or the run has stopped.
+    kLater,  // The element has not been produced yet.
+    kEnd,    // The pass has no such element.
+    kGone,   // The element was dropped, or the run has stopped.
   };
 
   explicit Run(Options options);
 
-  // The body of its thread. It returns once the run has stopped, and then holds no memory.
+  // The body of the run's thread. Returns once the run has stopped and has freed its elements.
   void Work(ResourceManager& manager, ThreadPool& helpers);
   void Stop();
-  // Gives its memory up for others. If a reader is waiting, that gets RESOURCE_EXHAUSTED, since a
-  // new run would need the same memory at once.
+  // Ends the run to free its memory. A reader that is waiting gets RESOURCE_EXHAUSTED, since a new
+  // run would need the same memory at once.
   void GiveWay();
   bool is_stopped() const { return is_stopped_; }
   const MemoryBudget& account() const { return *options_.account; }
@@ -59,14 +63,15 @@ class Run {
   Instant idle_since() const;
   bool Matches(const Options& options) const;
 
-  // Copies an element, and keeps it. After kLater with `wakes`, `wake` is called when there is
-  // more. A failure of the pipeline comes in place of the element that it was working on.
+  // Copies element `index` to `element`; the run keeps it until Drop. If the result is kLater and
+  // `wakes` is set, Options::wake is called after the next element, or when the pass ends. If the
+  // pipeline has failed, its error takes the place of the element that it was working on.
   absl::StatusOr<Found> Get(int64_t index, bool wakes, Element& element);
   void Drop(const IndexSet& indices);
 
-  // Valid after kEnd.
+  // The number of elements in the pass. Valid once Get has returned kEnd.
   int64_t length() const;
-  // Those that it has opened and that `known` lacks.
+  // The fingerprints of the files that the run has opened and that `known` lacks.
   Fingerprints FilesBeyond(const Fingerprints& known) const;
 
  private:
@@ -87,18 +92,19 @@ class Run {
   bool IsAwaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void PassUpTo(int64_t end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  Options options_;  // Its `unwanted` and `files` are guarded by mu_, and its `program` is the
-                     // thread's.
+  // `unwanted` and `files` are guarded by mu_. Only the run's thread uses `program`. The other
+  // members never change.
+  Options options_;
   std::atomic<bool> is_stopped_ = false;
-  std::atomic<bool> has_given_way_ = false;  // Though a reader was waiting.
-  uint32_t steps_ = 0;                       // The thread's own.
+  std::atomic<bool> has_given_way_ = false;  // GiveWay was called while a reader was waiting.
+  uint32_t steps_ = 0;                       // Used only by the run's thread.
 
   mutable Mutex mu_;
   std::condition_variable_any changed_;
   absl::btree_map<int64_t, std::unique_ptr<Kept>> kept_ ABSL_GUARDED_BY(mu_);
   int64_t produced_ ABSL_GUARDED_BY(mu_) = 0;
   std::optional<absl::Status> outcome_ ABSL_GUARDED_BY(mu_);
-  // Readers have been past those below this. Only the others count as ahead.
+  // Readers have passed the indices below this. Only later elements count as being ahead.
   int64_t frontier_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t ahead_elements_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t ahead_bytes_ ABSL_GUARDED_BY(mu_) = 0;

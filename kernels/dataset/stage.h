@@ -13,7 +13,7 @@
 #include "kernels/graph/frame.h"
 #include "resources/dataset/job.h"
 
-// For a stage's coroutine, whose context must be called `run`.
+// Error handling inside a stage's coroutine, whose RunContext must be named `run`.
 #define TY_FAIL(status) \
   do {                  \
     run.Fail(status);   \
@@ -30,19 +30,20 @@ namespace tensoryard {
 
 using Element = absl::InlinedVector<Tensor, 2>;
 
-// Roughly what keeping an element takes beyond its tensors' own bytes.
+// An estimate of the memory that keeping an element takes, beyond its tensors' data.
 inline int64_t ElementOverhead(const Element& element) { return 128 + 192 * std::ssize(element); }
 
-// What the stages of one pass share. It belongs to the thread that runs them.
+// The state that the stages of one pass share. Only the thread that runs the stages may use it.
 class RunContext {
  public:
-  // Stages that are open at once. Only a pipeline that uses its parts many times over has more.
+  // The limit on iterators that are open at once. Only a pipeline that opens its stages many times
+  // over can reach it.
   static constexpr int kMaxOpenStages = 1 << 16;
 
-  // Hears of each file before it is read, and may refuse it.
+  // Called before a file is read. An error refuses the file.
   using FileCheck = std::function<absl::Status(const std::string& path, uint64_t fingerprint)>;
 
-  // `check_wanted` is asked between any two steps, and may block.
+  // `check_wanted` is called before each element of each stage, and may block to pause the pass.
   RunContext(const GraphHost& host, std::function<absl::Status()> check_wanted, ThreadPool& helpers,
              std::string container, const DatasetRoot& root, Pass pass, FileCheck check_file)
       : host_(host),
@@ -56,13 +57,15 @@ class RunContext {
   // The first failure ends every stage.
   void Fail(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }
-  // For a stage that has read ahead: undoes a failure, which it is to bring back in its turn.
+  // Clears and returns the failure. A stage that reads ahead uses this to yield its earlier
+  // elements first, and must then call Fail with the status.
   absl::Status HoldBackFailure() { return std::exchange(status_, absl::OkStatus()); }
+  // False once the pass has failed or `check_wanted` refuses.
   bool MayGoOn();
 
   const GraphHost& host() const { return host_; }
   Allocator allocator() const { return host_.allocator; }
-  // Runs `task` on another thread, in turns with those of other containers.
+  // Runs `task` on a helper thread. Containers share those threads fairly.
   void HandOver(std::function<void()> task) const {
     helpers_.ScheduleLong(container_, std::move(task));
   }
@@ -90,7 +93,8 @@ class RunContext {
   std::map<std::string, std::string> checked_versions_;  // By path.
 };
 
-// One pass over a stage: a coroutine whose first parameter is its RunContext.
+// Pulls elements from a stage. It is the return type of the stage's coroutine, whose first
+// parameter must be the RunContext.
 class Iterator {
  public:
   struct promise_type {
@@ -124,7 +128,7 @@ class Iterator {
     if (coroutine_) coroutine_.destroy();
   }
 
-  // False at the end, and once the run has failed.
+  // Moves the next element to `element`. False at the end, and once the pass has failed.
   bool Next(Element& element);
   bool is_open() const { return coroutine_ != nullptr; }
 
@@ -136,22 +140,24 @@ class Iterator {
   Coroutine coroutine_;
 };
 
-// A dataset as a value in a graph.
+// A dataset as a value in a graph: a factory of iterators.
 struct Stage final : Opaque {
   static constexpr int64_t kInfinite = -1;
   static constexpr int64_t kUnknown = -2;
 
-  // Of the chain of stages that it holds, which functions can make longer than any in the graph.
+  // The limit on a chain of stages. Compiler::kMaxChain is not enough, because functions can build
+  // a longer chain at run time than the graph has.
   static constexpr int kMaxDepth = 1000;
 
   int64_t cardinality = kUnknown;
-  int depth = 0;  // 0 while it is being built.
+  int depth = 0;  // The length of the longest chain that ends here; 0 while being built.
   Reservation memory;
   std::function<Iterator(RunContext&)> start;
 };
 using StagePtr = std::shared_ptr<Stage>;
 
-// Each pass calls `coroutine` with its context and copies of `arguments`.
+// Returns a stage that, each time it is started, calls `coroutine` with the RunContext and copies
+// of `arguments`.
 template <typename Coroutine, typename... Arguments>
 StagePtr MakeStage(int64_t cardinality, Coroutine coroutine, const Arguments&... arguments) {
   auto stage = std::make_shared<Stage>();
@@ -162,7 +168,7 @@ StagePtr MakeStage(int64_t cardinality, Coroutine coroutine, const Arguments&...
 
 absl::StatusOr<Tensor> TextScalar(absl::string_view text, const Allocator& allocator);
 
-// The one result of a function, which must be a dataset.
+// Returns the stage that a function gave. Fails unless `results` is exactly one dataset.
 absl::StatusOr<StagePtr> OnlyStage(const Frame::Result& results);
 
 }  // namespace tensoryard

@@ -9,8 +9,9 @@
 
 namespace tensoryard {
 
-// Gives a node's inputs in turn, and its attributes. After a bad or missing one it gives harmless
-// stand-ins, and the stage that is built from them is thrown away.
+// Reads a node's inputs in order, and its attributes, for a function that builds a stage. A bad or
+// missing input sets status() and yields a harmless stand-in, so builders need no error checks; the
+// stage is then thrown away. Each `name` is only for error messages.
 class StageArguments {
  public:
   StageArguments(const graph::Node& node, FunctionPtr function, absl::Span<const GraphValue> inputs)
@@ -25,7 +26,7 @@ class StageArguments {
   Tensor Texts(absl::string_view name);
   std::string Text(absl::string_view name);
   Compression CompressionType();
-  // All that come before the last `after`.
+  // Both take all remaining inputs except the last `after`. TensorsBut requires at least one.
   GraphValues AllBut(size_t after);
   Element TensorsBut(absl::string_view name, size_t after);
   size_t remaining() const { return rest_.size(); }
@@ -36,7 +37,7 @@ class StageArguments {
 
   void Refuse(const absl::Status& status) { status_.Update(status); }
   const absl::Status& status() const { return status_; }
-  // Of the lists and texts that it has given.
+  // The bytes of the lists and strings that Integers and Text have copied.
   int64_t copied_bytes() const { return copied_bytes_; }
 
  private:
@@ -51,9 +52,9 @@ class StageArguments {
 };
 
 struct StageDef {
-  // It may leave hints at the end of its inputs unread.
+  // Builds the stage. It may leave trailing inputs unread, such as performance hints.
   StagePtr (*build)(StageArguments&);
-  std::string function_attr = {};  // Names the function that it calls, if any.
+  std::string function_attr = {};  // The attribute that names the stage's function, if any.
   bool reads_files = false;
 };
 
@@ -62,7 +63,7 @@ bool RegisterStage(std::initializer_list<std::string> ops, const StageDef& def);
 #define TY_REGISTER_STAGE(...) \
   [[maybe_unused]] const bool TY_CONCAT(ty_registered_, __COUNTER__) = RegisterStage(__VA_ARGS__)
 
-// Null if there is none.
+// Null if no stage is registered for `op`.
 const StageDef* FindStage(const std::string& op);
 
 }  // namespace tensoryard

@@ -41,7 +41,7 @@ absl::StatusOr<Tensor> Pad(const TensorList& parts, const Padding& padding,
   return whole.dtype() == DType::kString ? whole.Clone(allocator) : whole;
 }
 
-// Without `paddings`, the shapes must agree.
+// Stacks each `size` elements into one. Without `paddings`, their shapes must agree.
 Iterator Batch(RunContext& run, StagePtr input, int64_t size, bool drops_remainder,
                std::vector<Padding> paddings) {
   Iterator source = input->start(run);

@@ -1,5 +1,5 @@
-// The CSV source. It reads RFC 4180 as TensorFlow does, and says why a file is not what it was
-// told.
+// The CSV source. It reads RFC 4180 as TensorFlow does, and its errors hint at likely causes, such
+// as a wrong separator.
 #include <algorithm>
 #include <vector>
 
@@ -21,9 +21,10 @@ struct CsvFormat {
   char separator = ',';
   bool has_quotes = true;
   std::string missing;
-  std::vector<int64_t> selected;  // These two are sorted, and one is empty.
+  // Column numbers, sorted. At most one of `selected` and `excluded` has any.
+  std::vector<int64_t> selected;
   std::vector<int64_t> excluded;
-  Element defaults;  // An empty one makes its column required.
+  Element defaults;  // One for each output column. An empty tensor makes the column required.
 };
 
 // The rows of one file.
@@ -101,7 +102,8 @@ class CsvFile {
     }
   }
 
-  // Gives the length of the first row with its line end, or 0 if `text` may not have all of it.
+  // Splits the first row of `text` into `fields_`. Returns the row's length with its line end, or 0
+  // if more of the file is needed to find its end.
   absl::StatusOr<size_t> Split(absl::string_view text, bool is_at_end) {
     const auto ends_field = [&](char c) {
       return c == format_.separator || c == '\n' || c == '\r';

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int64_t kAutotune = -1;
 
-// What that stands for. It is not the number of cores, so that a job resumes alike on any machine.
+// The value used for kAutotune. It is fixed, rather than the number of cores, so that a job resumes
+// with the same order of elements on any machine.
 constexpr int64_t kAutotuned = 16;
 
 struct Closure {
@@ -47,9 +48,9 @@ std::future<Frame::Result> HandOver(Frame& frame, GraphValues arguments, const R
   return result;
 }
 
-// It reads `window` inputs ahead whatever the timing, since the order of reads decides the seeds of
-// shuffles. Calls run on the stage's own thread until they prove slow enough to be worth handing
-// over.
+// Map always reads `window` inputs ahead, whatever the timing, because the order of reads decides
+// the seeds of shuffles. Calls run on the pass's own thread until they prove slow enough to be
+// worth handing to helper threads.
 Iterator Map(RunContext& run, StagePtr input, Closure closure, int64_t window) {
   constexpr std::chrono::microseconds kWorthHandingOver(100);
   constexpr int kSlowCallsInARow = 4;
@@ -129,7 +130,8 @@ StagePtr BuildFilter(StageArguments& args) {
 TY_REGISTER_STAGE({"FilterDataset"}, {BuildFilter<0>, "predicate"});
 TY_REGISTER_STAGE({"ParallelFilterDataset"}, {BuildFilter<1>, "predicate"});
 
-// A slot whose dataset has ended loses its turn, and opens the next one when it comes round again.
+// Takes `block` elements in turn from each of `cycle` inner datasets. When one ends, its place in
+// the cycle loses the rest of its turn, and opens the next dataset when its turn comes again.
 Iterator Interleave(RunContext& run, StagePtr input, Closure closure, int64_t cycle,
                     int64_t block) {
   TY_ASSIGN_OR_FAIL(const auto frame, Frame::Create(closure.function, run.host()));
@@ -166,7 +168,8 @@ TY_REGISTER_STAGE({"FlatMapDataset"}, {[](StageArguments& args) {
                                        },
                                        "f"});
 
-// The parallel forms give the order that they have when they are deterministic.
+// The parallel forms run sequentially, in the order that TensorFlow gives when it is deterministic.
+// `kHints` is the number of trailing inputs to ignore.
 template <size_t kHints>
 StagePtr BuildInterleave(StageArguments& args) {
   const StagePtr input = args.Input();

@@ -11,7 +11,8 @@ namespace {
 
 constexpr auto kDataLoss = absl::StatusCode::kDataLoss;
 
-// Consumes the next record and gives it, valid until the next call. None at the end.
+// A Splitter consumes the file's next record and returns it, valid until the next call. It returns
+// nullopt at the end of the file.
 using Record = absl::StatusOr<std::optional<absl::string_view>>;
 using Splitter = std::function<Record(FileReader&, bool is_first)>;
 

@@ -33,7 +33,7 @@ TY_REGISTER_STAGE({"TensorDataset"}, {[](StageArguments& args) {
                     return MakeStage(1, Once, args.TensorsBut("a component", 0));
                   }});
 
-// Of the first axis, which all the components must share.
+// The size of the first axis, which all the components must share.
 absl::StatusOr<int64_t> SharedLength(const Element& whole) {
   for (const Tensor& tensor : whole) {
     if (tensor.rank() > 0 && tensor.shape()[0] == whole.front().shape()[0]) continue;
@@ -88,7 +88,8 @@ TY_REGISTER_STAGE({"RepeatDataset"}, {[](StageArguments& args) {
                     return MakeStage(all, Repeat, input, count);
                   }});
 
-// Every `step`th element from `first` on, and `count` of them unless that is negative.
+// Yields every `step`th element from index `first` on, up to `count` of them unless that is
+// negative.
 Iterator Pick(RunContext& run, StagePtr input, int64_t first, int64_t step, int64_t count) {
   Iterator source = input->start(run);
   Element element;
@@ -185,7 +186,7 @@ struct Cached {
   Reservation memory;
 };
 
-// A pass that ends early leaves nothing cached.
+// Fills the cache the first time that the input is read to its end. Stopping early caches nothing.
 Iterator Cache(RunContext& run, StagePtr input,
                std::shared_ptr<std::shared_ptr<const Cached>> slot) {
   Element element;
@@ -219,7 +220,7 @@ TY_REGISTER_STAGE({"CacheDataset", "CacheDatasetV2"}, {[](StageArguments& args) 
                                      std::make_shared<std::shared_ptr<const Cached>>());
                   }});
 
-// Every pipeline is prepared ahead, and these change no element.
+// These ops only tune performance, so each returns its input. A Run prefetches in any case.
 TY_REGISTER_STAGE({"PrefetchDataset", "OptionsDataset", "ModelDataset", "OptimizeDataset",
                    "OptimizeDatasetV2", "FinalizeDataset", "MaxIntraOpParallelismDataset",
                    "PrivateThreadPoolDataset"},

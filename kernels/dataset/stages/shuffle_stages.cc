@@ -16,7 +16,7 @@ uint32_t RandomWord(Seeds seeds, uint64_t index) {
   return Philox{seeds.first, index / 4, seeds.second}.Block().at(index % 4);
 }
 
-// What the passes over one shuffle share.
+// The seed state that all iterations of one shuffle stage share.
 struct Shuffler {
   Seeds NextSeeds(RunContext& run) {
     if (seeds.first == 0 && seeds.second == 0) seeds = {run.pass().seed, run.NextSerial()};
@@ -30,7 +30,7 @@ struct Shuffler {
   uint64_t passes = 0;
 };
 
-// A negative `size` takes in everything.
+// Shuffles through a buffer of `size` elements. A negative `size` buffers the whole input.
 Iterator Shuffle(RunContext& run, StagePtr input, int64_t size,
                  std::shared_ptr<Shuffler> shuffler) {
   const Seeds seeds = shuffler->NextSeeds(run);
