@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kMaxChangesPerPage = 1024;
 constexpr int64_t kBytesPerChange = 128;  // In a reply, apart from its name and rows.
 
-// Turns events into the op's outputs, until it holds about `max_bytes`.
+// Turns change feed events into the op's outputs, until the page holds about `max_bytes`.
 class ChangePage {
  public:
   ChangePage(const OpContext& ctx, ChangeFeed::Position start, int64_t max_bytes)
@@ -26,7 +26,7 @@ class ChangePage {
   absl::Status Add(const ChangeFeed::Event& event) {
     using enum ChangeFeed::Type;
     const EntryPtr entry = ctx_.manager().catalog().Find(event.handle);
-    // What became of any other generation comes later in the feed.
+    // If the resource has since been replaced or deleted, a later event in the feed reports that.
     const bool is_current = entry != nullptr && entry->resource->generation() == event.generation;
     const int64_t key_count = event.keys.shape()[0];
     const Tensor rest = event.keys.Rows(position_.key, key_count);
@@ -41,7 +41,7 @@ class ChangePage {
           static_cast<const Table&>(*entry->resource).Peek(rest, room_, ctx_.allocator()));
     }
     const int64_t bytes = rows.keys.PackedBytes() + rows.values.PackedBytes();
-    if (bytes > room_ && !names_.empty()) {  // One row may need a whole reply.
+    if (bytes > room_ && !names_.empty()) {  // Start a new page: one row may need a whole reply.
       room_ = 0;
       return absl::OkStatus();
     }
@@ -103,7 +103,8 @@ absl::Status ReadChanges(OpContext& ctx) {
       Annotate(EventsAfter(ctx.manager().feed(), container, ctx.attr<std::string>("position")),
                "container " + Quote(container)));
   const int64_t cost =
-      read.events.empty() ? 0 : kMaxInlineBytes + 1;  // It may wait for a table's lock.
+      // Run on the pool: it may wait for a table's lock.
+      read.events.empty() ? 0 : kMaxInlineBytes + 1;
   return ctx.Compute(cost, [&ctx, max_bytes, read = std::move(read)]() -> absl::StatusOr<Outputs> {
     ChangePage page(ctx, read.start, max_bytes);
     for (const ChangeFeed::EventPtr& event : read.events) {

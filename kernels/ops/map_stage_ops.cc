@@ -11,7 +11,8 @@ namespace tensoryard {
 namespace {
 
 using MapUse = std::function<absl::Status(const Entry&)>;
-// Refuses arguments that a new map would, so that a failed op does not create one.
+// Checks the op's arguments against the spec of a map that is about to be created, so that a failed
+// op does not create one.
 using SpecCheck = std::function<absl::Status(const StagingSpec&)>;
 
 absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
@@ -31,7 +32,7 @@ absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
   absl::Status status = spec.Complete();
   if (status.ok() && check != nullptr) status = check(spec);
   TY_RETURN_IF_ERROR(Annotate(status, handle.ToString()));
-  // Creating earns no receipt, or a retry would take the op for done.
+  // Create the map without the op's receipt, or a retry would conclude that the whole op had run.
   const Origin origin = ctx.origin();
   ctx.manager().FindOrCreate(
       handle, MapFactory(std::move(spec)),
@@ -43,7 +44,7 @@ absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
   return absl::OkStatus();
 }
 
-// Registers both twins.
+// Registers OrderedMap<verb> and Map<verb>.
 bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kernel,
                    const std::function<void(OpDef&)>& declare) {
   for (const bool is_ordered : {true, false}) {

@@ -1,4 +1,4 @@
-// What the two families of quantile ops share.
+// Helpers shared by TensorFlow's quantile ops (boosted_trees_ops.cc) and ours (quantile_ops.cc).
 #pragma once
 
 #include <cstdint>
@@ -13,19 +13,19 @@ inline constexpr int64_t kSortCostBytes = 64;
 
 ResourceManager::Factory StreamFactory(QuantileSpec spec);
 
-// The input `num_buckets`.
+// Returns the input `num_buckets`. Fails if it is below `lowest`, or too large for the stream.
 absl::StatusOr<int64_t> BucketCount(const OpContext& ctx, const QuantileStream& stream,
                                     int64_t lowest);
 
 absl::StatusOr<TensorList> CastAll(TensorList list, DType dtype, const Allocator& allocator);
 
-// Fails for float64 boundaries that could be stored, but never read again.
+// Fails if the float64 `boundaries` would not fit a reply, and so could be stored but never read.
 absl::Status CheckBoundariesFit(const OpContext& ctx, const TensorList& boundaries);
-// They are float32 or float64 vectors.
+// Sets the stream's boundaries, given as float32 or float64 vectors, and finishes the op.
 absl::Status CommitBoundaries(OpContext& ctx, QuantileStream& stream, const TensorList& boundaries);
 
-// For the planner of a write that cannot give `result` twice. Fails if the reply has no room for
-// it, and otherwise leaves it in `outputs` and in the receipt.
+// For the planner of a write, such as a flush, that destroys the data behind `result`. Fails if the
+// reply has no room for `result`. Otherwise stores it in `outputs`, and in the receipt for a retry.
 absl::Status KeepResult(OpContext& ctx, Value result, Outputs& outputs, WritePlan& plan);
 
 }  // namespace tensoryard

@@ -35,7 +35,7 @@ absl::Status OpenQuantileStream(OpContext& ctx) {
     const QuantileSpec& found = static_cast<const QuantileStream&>(resource).spec();
     Attrs wanted = spec.ToAttrs();
     wanted.erase("max_elements");
-    // TensorFlow's op can give only a float32.
+    // TensorFlow's op stores epsilon as a float32, so accept the rounded value too.
     if (static_cast<float>(spec.epsilon) == found.epsilon) wanted.erase("epsilon");
     return resource.Named(CheckSameSpec(found.ToAttrs(), wanted));
   };
@@ -63,7 +63,7 @@ absl::StatusOr<std::optional<std::string>> PartId(const OpContext& ctx) {
   return Invalid("part must be one string or integer, got %s", part->spec());
 }
 
-// `summarize` does most of the work, outside the stream's queue and so beside other workers'.
+// `summarize` does most of the work before the write queues, so many clients' adds run in parallel.
 absl::Status AddBatches(OpContext& ctx, const StreamPtr& stream, int64_t cost_bytes,
                         std::function<Batches()> summarize) {
   TY_ASSIGN_OR_RETURN(std::optional<std::string> part, stream->Named(PartId(ctx)));
@@ -93,7 +93,7 @@ Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
                    weights.spec());
   }
   TY_ASSIGN_OR_RETURN(weights, CastFloats(weights, DType::kFloat64, ctx.scratch()));
-  constexpr double kMaxWeight = 1e290;  // No request has enough of these to overflow.
+  constexpr double kMaxWeight = 1e290;  // No request has enough rows to overflow the sum.
   const auto all = weights.values<double>();
   const auto* bad = std::ranges::find_if(
       all, [](double weight) { return !(weight >= 0 && weight <= kMaxWeight); });
@@ -219,7 +219,7 @@ absl::Status Flush(OpContext& ctx) {
   const auto find = [count](const QuantileStream::Feature& feature,
                             const Allocator& allocator) -> absl::StatusOr<Tensor> {
     TY_ASSIGN_OR_RETURN(const Tensor summary, feature.WideSummary(allocator));
-    if (summary.size() == 0) return feature.boundaries;  // Or a second flush would lose them.
+    if (summary.size() == 0) return feature.boundaries;  // Keep the last flush's boundaries.
     return sketch::Boundaries(summary, count, allocator);
   };
   auto outputs = std::make_shared<Outputs>();

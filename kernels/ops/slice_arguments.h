@@ -1,4 +1,4 @@
-// The inputs and attributes with which an op spells a strided slice.
+// Declares and reads the inputs and attributes with which an op describes a strided slice.
 #pragma once
 
 #include "kernels/op_context.h"

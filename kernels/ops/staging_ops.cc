@@ -64,7 +64,8 @@ absl::Status OpenStagingMap(OpContext& ctx) {
   auto check = [wanted = spec.ToAttrs()](const Resource& map) {
     return map.Named(CheckSameSpec(map.Describe().spec, wanted));
   };
-  // A twin of the other kind would leave producers and consumers waiting at different maps.
+  // Refuse a name that a map of the other kind has, or producers and consumers could end up waiting
+  // at different maps.
   auto create = [&manager = ctx.manager(), make = MapFactory(std::move(spec))](
                     const Handle& wanted,
                     WritePlan& plan) -> absl::StatusOr<std::shared_ptr<Resource>> {
@@ -164,7 +165,7 @@ absl::Status Answer(OpContext& ctx, const Entry& entry, StagingMap::TakeRequest 
       });
 }
 
-// The tuples that an earlier attempt at this op leased, and that are still its.
+// The tuples that an earlier attempt at this op leased, and whose leases are still held.
 std::vector<TuplePtr> LeasedEarlier(const OpContext& ctx, const StagingMap& map) {
   const Outputs* earlier = ctx.earlier_result();
   const Tensor* leases =

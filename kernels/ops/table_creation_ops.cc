@@ -19,7 +19,8 @@ ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
   };
 }
 
-// A strict opening compares shapes too.
+// Opens or creates a table. An existing table's dtypes must match `spec`, and with `strict` its
+// shapes too.
 absl::Status Open(OpContext& ctx, const Handle& handle, const TableSpec& spec, bool strict) {
   TY_RETURN_IF_ERROR(CheckTableSpec(handle, spec, ctx.max_message_bytes()));
   auto check = [spec, strict](const Resource& table) {

@@ -10,7 +10,7 @@ namespace tensoryard {
 absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec,
                             int64_t max_message_bytes) {
   TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
-  // A table whose rows could never travel is refused now, not on first use.
+  // Refuse a table whose rows could never fit a message now, rather than on first use.
   const int64_t bytes = spec.row_bytes() + spec.slot_bytes();
   if (bytes <= max_message_bytes / 2) return absl::OkStatus();
   return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s%s",
@@ -64,7 +64,8 @@ absl::StatusOr<Share> Share::Of(const OpContext& ctx, const Table& table,
     return share;
   }
 
-  // The same bags, in which each key has its factor as its weight.
+  // Rebuild the bags with only this shard's keys. Each key's weight becomes its factor in the whole
+  // bag, which includes a mean's divisor, so that the shards' results can simply be summed.
   TY_ASSIGN_OR_RETURN(const Bags bags, table.Named(Bags::Of(split.batch(), pooling)));
   TY_ASSIGN_OR_RETURN(Tensor offsets,
                       Tensor::Zeros(DType::kInt64, {NumElements(bags.shape())}, share.allocator_));

@@ -1,4 +1,4 @@
-// What the ops on tables have in common.
+// Helpers shared by the kernels of the table ops.
 #pragma once
 
 #include <optional>
@@ -11,23 +11,26 @@ namespace tensoryard {
 
 absl::Status CheckTableName(const Handle& handle);
 absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec, int64_t max_message_bytes);
-// From the attributes of OpenTable or TableDraft, and checked. A sharded one has a new edition.
+// Builds and checks a spec from the attributes of OpenTable or TableDraft. A sharded table's spec
+// gets a new edition.
 absl::StatusOr<TableSpec> TableSpecOf(const OpCall& call, const Handle& handle,
                                       int64_t max_message_bytes);
 
-// Null if the op is about all of `table`.
+// The hash slots of `table` that the op covers on this shard, or null if it covers the whole table.
 const ShardPart* PartOf(const OpContext& ctx, const Table& table);
 
-// Those of an op's `keys` that this daemon is to deal with, which outside a cluster are all.
+// The subset of an op's `keys` that this daemon must process. That is all of them, except on a
+// sharded table when the op pools rows, or when an earlier attempt has written some hash slots.
 class Share {
  public:
   static absl::StatusOr<Share> Of(const OpContext& ctx, const Table& table,
                                   const std::optional<Pooling>& pooling = std::nullopt);
 
   const Tensor& keys() const { return keys_; }
-  // It has the same bags, which may have lost keys.
+  // Pooling for keys(). It has the same bags as the op's, without the keys that were left out.
   const std::optional<Pooling>& pooling() const { return pooling_; }
-  // Of an input that has an entry for each key or, with pooling, for each bag.
+  // Returns the entries of an input that belong to keys(). With pooling, the input has an entry for
+  // each bag instead of each key, and is returned whole.
   absl::StatusOr<Tensor> Take(const Tensor& entries) const;
 
  private:

@@ -196,7 +196,7 @@ absl::Status Scan(OpContext& ctx) {
     return outputs;
   });
 }
-// A larger page would hold up lookups while it is copied and sent.
+// The default page is small, because a larger one would delay lookups while it is copied and sent.
 OpDef ScanOp(const std::string& name) {
   return OpDef(name)
       .Sharded(OnShards::kPage)

@@ -18,7 +18,7 @@ OpDef WithPooling(OpDef def) {
       .AttrOr("combiner", "");
 }
 
-// None if each key is to have its own row.
+// Returns nullopt if the op does not pool, so that each key has its own row.
 absl::StatusOr<std::optional<Pooling>> PoolingOf(const OpContext& ctx) {
   const auto& combiner = ctx.attr<std::string>("combiner");
   Pooling pooling = {ctx.optional_input("offsets"), ctx.optional_input("weights"),
@@ -28,7 +28,7 @@ absl::StatusOr<std::optional<Pooling>> PoolingOf(const OpContext& ctx) {
   return Invalid("combiner must be \"sum\" or \"mean\", got %s", Quote(combiner));
 }
 
-// Bags may be empty, and so outnumber their keys.
+// Bags may be empty and so outnumber the keys, in which case the bags decide the cost.
 int64_t CostOf(const Table& table, const Tensor& keys, const std::optional<Pooling>& pooling) {
   if (!pooling) return table.Cost(keys);
   if (pooling->offsets) return std::max(table.Cost(keys), table.Cost(*pooling->offsets));
