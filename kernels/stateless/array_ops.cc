@@ -218,7 +218,7 @@ TY_REGISTER_OP(StatelessOp("Pack")
                    .Doc("Stacks tensors of one shape along a new axis."),
                Pure<Pack>);
 
-// `tensor` at `index` of `axis`.
+// A view of entry `index` along `axis` of `tensor`, without that axis.
 StridedView Entry(const Tensor& tensor, int64_t axis, int64_t index) {
   StridedView view = WholeView(tensor.shape());
   view.offset = index * view.strides[axis];

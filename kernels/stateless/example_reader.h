@@ -1,4 +1,4 @@
-// Reads the features of a tf.train.Example where they lie.
+// Reads the features of a serialized tf.train.Example in place, without parsing it into a message.
 #pragma once
 
 #include <algorithm>
@@ -51,7 +51,7 @@ class Fields {
 
   uint64_t number = 0;
   bool is_delimited = false;
-  absl::string_view bytes;  // Of the value, so a number reads alike packed or not.
+  absl::string_view bytes;  // The value's encoded bytes, so packed and unpacked numbers read alike.
 
  private:
   absl::string_view rest_;
@@ -95,13 +95,14 @@ struct Feature {
     return count;
   }
 
-  uint64_t field = 0;  // 0 if it is absent.
+  uint64_t field = 0;  // The Feature's field number: 1 bytes, 2 floats, 3 int64s; 0 if absent.
   absl::string_view list;
 };
 
 using Columns = absl::flat_hash_map<absl::string_view, size_t>;
 
-// Fills in those of `features` that the record has. Of repeated ones the last counts.
+// Sets `features[columns[name]]` for each wanted feature that the record has. If a name is
+// repeated, the last one counts. False if the record is malformed.
 inline bool FindFeatures(absl::string_view record, const Columns& columns, Feature* features) {
   Fields example(record);
   while (example.Next()) {

@@ -1,4 +1,4 @@
-// The ops by which optimizers combine gradients, and spread sparse ones.
+// The ops with which optimizers sum gradients and turn sparse ones into dense ones.
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"

@@ -34,7 +34,7 @@ absl::Status Unfit(const Tensor& tensor) {
   return Invalid("it does not work on %s", tensor.spec());
 }
 
-// A side that has one element stays as it is, and the other is spread to the whole shape.
+// The inputs of a binary op, broadcast to `shape`. A `y` that has one element is not broadcast.
 struct Operands {
   Shape shape;
   Tensor x;
@@ -88,7 +88,8 @@ absl::StatusOr<Tensor> Add(const OpContext& ctx) {
 
 constexpr auto kAny = [](auto) { return true; };
 
-// `kRule` takes the element types that the op works on. An integer `y` must pass `kAllows`.
+// Applies `kRule` to each pair of elements. The op supports the dtypes with which `kRule` can be
+// called. Each element of an integer `y` must satisfy `kAllows`.
 template <auto kRule, auto kAllows = kAny>
 absl::StatusOr<Tensor> Binary(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Operands in, Spread(ctx));
@@ -163,7 +164,7 @@ constexpr auto kPow = []<RealElement T>(T x, T y) -> T {
     return static_cast<T>(result);
   }
 };
-// NaN wins in both.
+// Minimum and Maximum give NaN if either side is NaN.
 constexpr auto kMinimum = []<RealElement T>(T x, T y) -> T { return y < x || y != y ? y : x; };
 constexpr auto kMaximum = []<RealElement T>(T x, T y) -> T { return x < y || y != y ? y : x; };
 

@@ -1,4 +1,5 @@
-// What the initializers Orthogonal and Identity send. Each op takes a matrix or a batch of them.
+// The matrix ops that TensorFlow's Orthogonal and Identity initializers use. Each op takes a matrix
+// or a batch of matrices.
 #include <algorithm>
 
 #include "eigen3/Eigen/QR"
@@ -27,8 +28,8 @@ absl::StatusOr<Matrices> MatricesOf(const Tensor& tensor) {
   return Matrices{ToShape(shape.first(shape.size() - 2)), shape[shape.size() - 2], shape.back()};
 }
 
-// Reflections are applied this many at a time, and to this many columns. One such step takes tens
-// of milliseconds at most.
+// kPanelWidth reflections are applied at a time, to kStripWidth columns. One such step takes tens
+// of milliseconds at most, and cancellation is checked between steps.
 constexpr Eigen::Index kPanelWidth = 48;
 constexpr Eigen::Index kStripWidth = 256;
 

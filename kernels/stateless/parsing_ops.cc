@@ -56,7 +56,7 @@ TY_REGISTER_OP(StatelessOp("DecodeRaw")
                    .Doc("Reads each string as a vector of `out_type`. They must be equally long."),
                Pure<DecodeRaw>);
 
-// `features[i * stride]` is that of record i.
+// Builds the output for one dense feature. `features[i * stride]` is that feature in record i.
 absl::StatusOr<Tensor> DenseColumn(const Feature* features, size_t stride, Dims batch,
                                    const PartialShape& given, const Tensor& fallback,
                                    const Allocator& allocator) {

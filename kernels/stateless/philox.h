@@ -1,3 +1,4 @@
+// The random number generator of the random ops and of shuffles.
 #pragma once
 
 #include <array>

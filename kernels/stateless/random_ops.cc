@@ -1,4 +1,4 @@
-// Random tensors. For the same seeds they hold what TensorFlow's do.
+// Ops that give random tensors, with the same values as TensorFlow's for the same seeds.
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -29,7 +29,7 @@ class Words {
     return block_[drawn_++ % 4];
   }
 
-  // From [0, 1): random bits behind the point of a 1, less that 1.
+  // A number in [0, 1): random mantissa bits make a float in [1, 2), from which 1 is subtracted.
   template <FloatElement T>
   T Uniform() {
     const uint32_t word = Next();
@@ -43,7 +43,7 @@ class Words {
     }
   }
 
-  // Box and Muller's pair.
+  // Two standard normal numbers, by the Box-Muller transform.
   template <typename Real>
   std::array<Real, 2> Normals() {
     const Real radius = std::sqrt(-2 * std::log(std::max(Uniform<Real>(), Real(1e-7))));

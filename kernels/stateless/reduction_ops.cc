@@ -6,13 +6,13 @@
 namespace tensoryard {
 namespace {
 
-// The result, and how many elements went into each of its own.
+// A reduction's result, and how many input elements were combined into each of its elements.
 struct Reduced {
   Tensor tensor;
   int64_t count;
 };
 
-// `neutral` is what no elements give.
+// `neutral` is the result of reducing no elements, as 0 or 1.
 absl::StatusOr<Reduced> Reduce(const OpContext& ctx, const Tensor& input, BinaryOp op,
                                bool neutral) {
   TY_ASSIGN_OR_RETURN(const auto axes, ctx.IntegersInput("axis", kMaxRank));
@@ -21,7 +21,7 @@ absl::StatusOr<Reduced> Reduce(const OpContext& ctx, const Tensor& input, Binary
     TY_ASSIGN_OR_RETURN(const int64_t axis, Axis(given, input.rank()));
     is_reduced[axis] = true;
   }
-  // With the reduced axes first, it is a matter of combining rows.
+  // Move the reduced axes to the front, so that reducing means combining whole rows.
   const StridedView whole = WholeView(input.shape());
   StridedView view;
   Shape shape;
