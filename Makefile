@@ -77,7 +77,7 @@ language-test: build .venv/test.stamp ## Run the Go and Java examples
 	$(PYTEST) tests/deploy/test_languages.py
 
 soak: build .venv/test.stamp ## Load the daemon for 20 minutes while clients are killed; flags go in ARGS
-	$(VENV)/python -m tests.soak $(ARGS)
+	$(VENV)/python -m tests.long_runs.soak $(ARGS)
 
 fuzz: build .venv/test.stamp ## Run each fuzzer for 10 minutes; flags go in ARGS
 	tools/install-packages sanitize

@@ -3,9 +3,16 @@ import subprocess
 import pytest
 
 import tensoryard
+from tests.support.daemons import MESSAGE_LIMIT
 from tools.daemon import BIN, Daemon, clean_environment
 
-MESSAGE_LIMIT = 1 << 20
+# So that a failed `assert` in these helpers shows its values, as one in a test does.
+pytest.register_assert_rewrite(
+    "tests.conformance.cases",
+    "tests.parameter_server.comparison",
+    "tests.support.api_snapshot",
+    "tests.support.doc_examples",
+)
 
 
 @pytest.fixture(scope="session")

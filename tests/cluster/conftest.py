@@ -1,11 +1,9 @@
 import pytest
 
 import tensoryard
-from tests.cluster.workload import connect_to_one
+from tests.cluster.flags import QUICK
+from tests.support.direct_client import connect_to_one
 from tools.cluster import Cluster
-
-# The shortest lease, and a message limit that makes modest data take many pages.
-QUICK = "--etcd-lease=2", "--max-message-size=1MiB", "--memory-limit=1GiB"
 
 
 @pytest.fixture(scope="package")

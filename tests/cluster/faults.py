@@ -19,9 +19,10 @@ import numpy as np
 import tensoryard
 from tests.cluster.mistakes import Mistakes
 from tests.cluster.network import Network
-from tests.cluster.workload import PATIENCE, Workload
-from tests.disk import Disk
-from tests.helpers import wait_until
+from tests.cluster.workload import Workload
+from tests.support.direct_client import PATIENCE
+from tests.support.disk import Disk
+from tests.support.polling import wait_until
 from tools.cluster import Cluster, Etcd
 
 SHARDS = "aaabbcc"

@@ -8,7 +8,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from tests.helpers import wait_until
+from tests.support.polling import wait_until
 from tools import loopback_only
 
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import time
 
-from tests.helpers import wait_until
+from tests.support.polling import wait_until
 
 
 def etcdctl(etcd, *arguments, **options):

@@ -7,9 +7,9 @@ import pytest
 
 import tensoryard
 from tensoryard._base._grpc import grpc
-from tests.cluster.conftest import QUICK
-from tests.credentials import Authority, token_of, write_tokens
-from tests.helpers import wait_until
+from tests.cluster.flags import QUICK
+from tests.support.credentials import Authority, token_of, write_tokens
+from tests.support.polling import wait_until
 from tools.cluster import Cluster, Etcd
 
 ROWS = {"key_dtype": "int64", "value_dtype": "int64", "sharded": True}

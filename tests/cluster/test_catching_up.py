@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests import sample_state
-from tests.cluster.conftest import QUICK
-from tests.helpers import everything, wait_until
+from tests.cluster.flags import QUICK
+from tests.support import sample_state
+from tests.support.polling import wait_until
+from tests.support.resource_contents import everything
 from tools.cluster import Cluster
 
 INT64S = {"key_dtype": "int64", "value_dtype": "int64"}

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import tensoryard
-from tests import sample_state
 from tests.cluster.operators import advice, etcdctl
-from tests.helpers import everything
+from tests.support import sample_state
+from tests.support.resource_contents import everything
 from tools.cluster import Cluster, Etcd
 from tools.daemon import ROOT
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import tensoryard
-from tests.helpers import free_port_range
+from tests.support.ports import free_port_range
 from tools.daemon import ROOT
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests.cluster.conftest import QUICK
+from tests.cluster.flags import QUICK
 from tests.cluster.operators import (
     accept_loss,
     advice,
@@ -19,8 +19,9 @@ from tests.cluster.operators import (
     raise_revision,
     write_to_etcd,
 )
-from tests.cluster.workload import connect_to_one
-from tests.helpers import fetch, run_server, wait_until
+from tests.support.daemons import fetch, run_server
+from tests.support.direct_client import connect_to_one
+from tests.support.polling import wait_until
 from tools.cluster import Cluster
 from tools.daemon import Daemon
 

@@ -11,10 +11,12 @@ import pytest
 
 import tensoryard
 from tensoryard._transport import _hash_slots
-from tests import sample_state
-from tests.cluster.conftest import QUICK
-from tests.cluster.workload import Workload, connect_to_one
-from tests.helpers import everything, wait_until
+from tests.cluster.flags import QUICK
+from tests.cluster.workload import Workload
+from tests.support import sample_state
+from tests.support.direct_client import connect_to_one
+from tests.support.polling import wait_until
+from tests.support.resource_contents import everything
 from tools.cluster import Cluster
 
 ROWS = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 16, "sharded": True}

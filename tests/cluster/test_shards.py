@@ -14,10 +14,12 @@ from tensoryard._base._grpc import grpc
 from tensoryard._transport import _hash_slots
 from tensoryard._transport._grpc_transport import SERVICE
 from tensoryard.v1 import ops_pb2, values_pb2
-from tests import sample_state
-from tests.helpers import bits, contents, everything, random_array, wait_until, with_slots
-from tests.test_conformance import CASE_FILES, check_replay
-from tests.test_python_client import add_fifty
+from tests.conformance.cases import CASE_FILES, check_replay
+from tests.support import sample_state
+from tests.support.arrays import bits, random_array
+from tests.support.polling import wait_until
+from tests.support.resource_contents import contents, everything, with_slots
+from tests.support.workers import add_fifty
 from tools.daemon import ROOT, Daemon
 
 ROWS = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 4, "sharded": True}

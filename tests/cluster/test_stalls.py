@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests.cluster.conftest import QUICK
+from tests.cluster.flags import QUICK
 from tests.cluster.operators import advice, call_etcd, etcdctl, write_to_etcd
-from tests.cluster.workload import connect_to_one
-from tests.disk import Disk
-from tests.helpers import fetch, wait_until
+from tests.support.daemons import fetch
+from tests.support.direct_client import connect_to_one
+from tests.support.disk import Disk
+from tests.support.polling import wait_until
 from tools.cluster import Cluster, Etcd, free_port
 
 MIB = 1 << 20

@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests import sample_state
-from tests.cluster.conftest import QUICK
-from tests.cluster.workload import connect_to_one
-from tests.helpers import everything, fetch, run_server, succeeds, wait_until
+from tests.cluster.flags import QUICK
+from tests.support import sample_state
+from tests.support.daemons import fetch, run_server
+from tests.support.direct_client import connect_to_one
+from tests.support.polling import succeeds, wait_until
+from tests.support.resource_contents import everything
 from tools.cluster import Cluster
 from tools.daemon import Daemon
 

@@ -11,14 +11,11 @@ from collections import Counter
 import numpy as np
 
 import tensoryard
-from tensoryard._transport._connection import Connection
-from tensoryard._transport._credentials import Credentials
-from tensoryard._transport._retries import Unserved
+from tests.support.direct_client import PATIENCE, connect_to_one
 from tools.daemon import ROOT
 
 CHECKER = ROOT / "out/tools/linearizable"
 ROWS, VARIABLES, COUNTERS, IMPORTED, MAPS = 48, 6, 4096, 64, 3
-PATIENCE = 120  # Seconds, after which a call counts as failed.
 
 
 def check_history(operations):
@@ -26,23 +23,6 @@ def check_history(operations):
     fields = "Object", "Kind", "Value", "Call", "Return"
     lines = "\n".join(json.dumps(dict(zip(fields, each, strict=True))) for each in operations)
     return subprocess.run([CHECKER], input=lines, capture_output=True, text=True)
-
-
-class _Unaware(Connection):
-    """Like any gRPC client, it tries again when its daemon is stopping."""
-
-    def _exchange(self, *arguments):
-        reply = super()._exchange(*arguments)
-        if isinstance(reply.error, tensoryard.UnavailableError):
-            raise Unserved(str(reply.error))
-        return reply
-
-
-def connect_to_one(address, timeout=PATIENCE, token=None):
-    """A client that knows nothing of clusters, so that its daemon forwards all."""
-    connection = _Unaware(address, Credentials.load(token, *[None] * 5), timeout)
-    connection.handshake(10)
-    return tensoryard.Client(connection)
 
 
 class Objects:

@@ -8,7 +8,7 @@ import time
 
 import tensoryard
 from tests.crash.writer import Resources, Writer
-from tests.disk import Disk
+from tests.support.disk import Disk
 
 LEVELS = ("journal", "sync")
 FLAGS = ("--checkpoint-threshold=1MiB", "--log-level=debug")

@@ -9,8 +9,9 @@ import time
 import pytest
 
 import tensoryard
-from tests.credentials import Authority
-from tests.deploy.helpers import CONDA, free_port, run
+from tests.deploy.commands import CONDA, run
+from tests.support.credentials import Authority
+from tests.support.ports import free_port
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon, clean_environment
 

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import urllib.parse
 
-from tests.deploy.helpers import CONDA, free_port, run
-from tests.helpers import fetch, succeeds, wait_until
+from tests.deploy.commands import CONDA, run
+from tests.support.daemons import fetch
+from tests.support.polling import succeeds, wait_until
+from tests.support.ports import free_port
 from tools.daemon import ROOT, Daemon
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import tensoryard
-from tests.deploy.helpers import free_port, run, run_readme
+from tests.deploy.commands import run, run_readme
+from tests.support.ports import free_port
 from tools.daemon import ROOT, clean_environment
 
 pytestmark = pytest.mark.timeout(3600)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.deploy.helpers import run, run_readme
+from tests.deploy.commands import run, run_readme
 from tools.daemon import ROOT, Daemon, clean_environment
 
 pytestmark = pytest.mark.timeout(1800)

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 import tensoryard
-from tests.credentials import Authority, token_of, write_tokens
-from tests.deploy.helpers import run
+from tests.deploy.commands import run
+from tests.support.credentials import Authority, token_of, write_tokens
 from tools.daemon import ROOT, Daemon, clean_environment
 
 COMMANDS = {

@@ -14,10 +14,10 @@ from google.protobuf import wrappers_pb2
 import tensoryard
 from tensoryard._transport import _framing
 from tensoryard.v1 import ops_pb2
-from tests import sample_state, tensorflow_wire
 from tests.conformance import replay
-from tests.test_conformance import CASE_FILES
-from tests.test_dataset_files import tfrecords
+from tests.conformance.cases import CASE_FILES
+from tests.support import sample_state, tensorflow_wire
+from tests.support.tfrecords import tfrecords
 from tools.daemon import BIN, ROOT, Daemon
 
 MAX_BYTES = 32 << 10
@@ -67,21 +67,21 @@ def write_requests_and_graphs(corpus, daemon):
     with mock.patch.object(_framing, "encode_request", recorder.encode):
         replay.main(["--backend", "tensoryard", "--address", daemon.address, *map(str, CASE_FILES)])
         names = (
-            "datasets",
-            "dataset_jobs",
-            "quantiles",
-            "staging",
-            "tables",
-            "training",
-            "bounded_tables",
-            "changes",
+            "datasets/test_datasets.py",
+            "datasets/test_dataset_jobs.py",
+            "resources/test_quantiles.py",
+            "resources/test_staging.py",
+            "resources/test_tables.py",
+            "resources/test_training.py",
+            "resources/test_bounded_tables.py",
+            "resources/test_changes.py",
         )
         pytest.main(
             [
                 "-q",
                 "-k",
                 "not kill and not mutated and not mirror",
-                *(str(ROOT / f"tests/test_{name}.py") for name in names),
+                *(str(ROOT / "tests" / name) for name in names),
             ],
             [recorder],
         )
@@ -134,7 +134,7 @@ class CallRecorder:
 def write_tensorflow_calls(corpus):
     recorder = CallRecorder()
     with mock.patch.object(tensorflow_wire, "message", recorder.make):
-        tests = str(ROOT / "tests/test_parameter_server.py")
+        tests = str(ROOT / "tests/tf_protocol/test_parameter_server.py")
         pytest.main(["-q", "-k", "not endless", tests], [recorder])
     for script in recorder.scripts.values():
         save(corpus / "tensorflow", script)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tensoryard
 from tensoryard import data
-from tests.interop.test_tf_data import flat
+from tests.interop.elements import flat
 from tools.daemon import Daemon
 
 service = tf.data.experimental.service

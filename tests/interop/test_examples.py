@@ -11,8 +11,8 @@ from huggingface_hub import hf_hub_download
 
 from examples import bin_features
 from examples.load_embeddings import MODEL, read_model
-from tests.helpers import bits
-from tests.test_docs import pages_with_blocks, run_page
+from tests.support.arrays import bits
+from tests.support.doc_examples import pages_with_blocks, run_page
 from tools import loopback_only
 from tools.daemon import ROOT, clean_environment
 
@@ -82,7 +82,8 @@ def test_the_benchmark_checks_every_store_and_writes_the_docs(part, row, tmp_pat
 
 
 def test_nothing_public_has_changed_in_the_modules_for_tensorflow_and_pytorch():
-    check = "from tests.test_public_api import *\n"
+    check = "from tests.support.api_snapshot import check_snapshot\n"
+    check += "from tools import public_api\n"
     check += "check_snapshot(public_api.present_with_frameworks(), True)"
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)
 

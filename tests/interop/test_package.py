@@ -28,7 +28,11 @@ def test_the_installed_client_passes_with_its_oldest_dependencies(tmp_path):
         [python, "-m", "pip", "install", "-q", source, *oldest, "pytest", "pytest-timeout"],
         check=True,
     )
-    tests = ["tests/test_conformance.py", "tests/test_python_client.py", "tests/test_variables.py"]
+    tests = [
+        "tests/conformance/test_conformance.py",
+        "tests/clients/test_python_client.py",
+        "tests/resources/test_variables.py",
+    ]
     subprocess.run(
         [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests], cwd=ROOT, check=True
     )

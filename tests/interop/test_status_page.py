@@ -12,8 +12,8 @@ from sklearn.datasets import load_diabetes
 
 import tensoryard
 from tensoryard import data
-from tests.credentials import token_of, write_tokens
-from tests.helpers import wait_until
+from tests.support.credentials import token_of, write_tokens
+from tests.support.polling import wait_until
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon
 

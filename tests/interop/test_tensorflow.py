@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests.test_conformance import CASE_FILES, check_replay
-from tests.test_training import make
+from tests.conformance.cases import CASE_FILES, check_replay
+from tests.support.trainable_tables import make_table
 from tools.daemon import Daemon
 
 # TensorFlow has had no quantile kernels since 2.9.
@@ -35,7 +35,7 @@ def test_ftrl_matches_tensorflows_across_a_kill():
 
     rule, random = tensoryard.Ftrl(0.1, 0.2, l1=0.5, l2=0.1), np.random.default_rng(1)
     with Daemon() as daemon:
-        table = make(tensoryard.connect(daemon.address).container(), width=19, optimizer=rule)
+        table = make_table(tensoryard.connect(daemon.address).container(), width=19, optimizer=rule)
         rows = tf.Variable(table.lookup(range(30)))
         squares, linear = (tf.Variable(tf.fill([30, 19], start)) for start in (0.2, 0.0))
         for step in range(100):

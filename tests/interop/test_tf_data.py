@@ -9,7 +9,8 @@ import tensorflow as tf
 
 import tensoryard
 from tensoryard import data
-from tests.credentials import write_tokens
+from tests.interop.elements import flat
+from tests.support.credentials import write_tokens
 from tools import loopback_only
 from tools.daemon import ROOT, Daemon
 
@@ -40,19 +41,6 @@ def root(tmp_path_factory):
 def daemon(root):
     with Daemon(f"--dataset-root={root}") as running:
         yield running
-
-
-def flat(elements):
-    return [
-        [
-            (
-                np.asarray(part).dtype.kind == "S" or np.asarray(part).dtype,
-                np.asarray(part).tolist(),
-            )
-            for part in tf.nest.flatten(element)
-        ]
-        for element in elements
-    ]
 
 
 def served(yard, dataset, mode="parallel_epochs", **options):

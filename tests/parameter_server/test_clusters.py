@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.credentials import write_tokens
-from tests.parameter_server.conftest import run_program
+from tests.parameter_server.programs import run_program
+from tests.support.credentials import write_tokens
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
 HERE, THERE = "10.77.0.1", "10.77.0.2"
@@ -101,7 +101,7 @@ def test_two_workers_reach_the_loss_that_they_reach_with_tensorflows_ps(daemon):
 def test_the_docs_examples_give_what_they_show(tmp_path):
     script = f"""
     from pathlib import Path
-    from tests.test_docs import TENSORFLOW_PAGE, run_page
+    from tests.support.doc_examples import TENSORFLOW_PAGE, run_page
     run_page(TENSORFLOW_PAGE, Path({str(tmp_path)!r}))
     """
     run_program(script, "")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests.helpers import wait_until
-from tests.parameter_server.conftest import PS, start_program
+from tests.parameter_server.programs import PS, start_program
+from tests.support.polling import wait_until
 from tools.daemon import Daemon
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import tensoryard
-from tests.parameter_server.conftest import run_program
+from tests.parameter_server.programs import run_program
 from tools.cluster import Cluster
 
 

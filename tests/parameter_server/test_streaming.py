@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.helpers import wait_until
-from tests.parameter_server.conftest import PS, run_program
+from tests.parameter_server.programs import PS, run_program
+from tests.support.polling import wait_until
 
 MAP = {"container": "box", "shared_name": "queue"}
 

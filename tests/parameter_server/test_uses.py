@@ -1,33 +1,12 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
-from tests.parameter_server.conftest import PS, run_program
+from tests.conformance.cases import CASE_FILES, FOLDER
+from tests.parameter_server.comparison import check
+from tests.parameter_server.programs import PS, run_program
 from tests.parameter_server.uses import USES
-from tests.test_conformance import CASE_FILES, FOLDER
-
-
-def values(tf, use, device):
-    # Each is read as it comes, since a later step may change a variable.
-    return [
-        part.numpy() if hasattr(part, "numpy") else part
-        for result in use(tf, lambda: tf.device(device))
-        for part in tf.nest.flatten(result)
-    ]
-
-
-def check(tf, name):
-    local, remote = (values(tf, USES[name], device) for device in ("/job:localhost", PS))
-    assert len(local) == len(remote) > 0
-    for number, (wanted, got) in enumerate(zip(local, remote, strict=True)):
-        wanted, got = np.asarray(wanted), np.asarray(got)
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), number
-        if wanted.dtype in ("float32", "float64"):
-            np.testing.assert_allclose(got, wanted, 2e-5, 1e-6, err_msg=f"value {number}")
-        else:
-            np.testing.assert_array_equal(got, wanted, f"value {number}")
 
 
 @pytest.mark.parametrize("name", USES)
@@ -46,7 +25,7 @@ def test_the_state_is_on_the_daemon(tf):
 )
 def test_so_do_the_other_modes(daemon, streams, is_async):
     script = f"""
-    from tests.parameter_server.test_uses import check
+    from tests.parameter_server.comparison import check
     connect()
     tf.config.experimental.set_synchronous_execution({not is_async})
     for name in ("mutable_tables", "reads_and_assignments", "functions", "staging_maps"):

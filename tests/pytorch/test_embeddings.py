@@ -12,9 +12,9 @@ import tensoryard
 from tensoryard import SGD, Adagrad, Adam, RowwiseAdagrad
 from tensoryard._transport._connection import Connection
 from tensoryard.torch import Embedding, EmbeddingBag, EmbeddingCollection
-from tests.helpers import contents
-from tests.test_docs import PYTORCH_PAGE, run_page
-from tests.test_training import make
+from tests.support.doc_examples import PYTORCH_PAGE, run_page
+from tests.support.resource_contents import contents
+from tests.support.trainable_tables import make_table
 from tools.daemon import Daemon
 
 ADAGRAD = {"lr": 0.1, "initial_accumulator_value": 0.1, "eps": 1e-7}
@@ -36,7 +36,7 @@ def test_an_optimizer_matches_pytorchs_across_a_kill(ours, theirs):
     random = np.random.default_rng(1)
     with Daemon() as daemon:
         yard = tensoryard.connect(daemon.address)
-        table = make(yard.container(), width=19, optimizer=ours)
+        table = make_table(yard.container(), width=19, optimizer=ours)
         rows = [torch.tensor(row, requires_grad=True) for row in table.lookup(range(30))]
         optimizer = theirs(rows)
         for step in range(100):
@@ -75,7 +75,7 @@ def assert_same(table, weights):
 
 
 def test_an_embedding_that_is_used_twice_takes_one_step(box):
-    table = make(box)
+    table = make_table(box)
     ours, weights = Embedding(table), twin(table)
     optimizer = torch.optim.Adagrad([weights], **ADAGRAD)
     for first, second in torch.randint(20, (10, 2, 4, 3), generator=torch.manual_seed(1)):
@@ -92,7 +92,7 @@ def test_an_embedding_that_is_used_twice_takes_one_step(box):
 @pytest.mark.parametrize("uses", [1, 2])
 @pytest.mark.parametrize("offsets", [None, torch.tensor([0, 0, 5, 12])])
 def test_a_bag_trains_as_pytorchs(box, mode, weighting, offsets, uses):
-    table = make(box)
+    table = make_table(box)
     ours, weights = EmbeddingBag(table, mode), twin(table)
     optimizer = torch.optim.Adagrad([weights], **ADAGRAD)
     torch.manual_seed(2)
@@ -116,8 +116,8 @@ def test_a_bag_trains_as_pytorchs(box, mode, weighting, offsets, uses):
 
 
 def test_a_collection_makes_two_calls_a_step_and_prefetches_stale_rows(box):
-    users, items = (make(box, name, optimizer=SGD(1)) for name in ("users", "items"))
-    frozen = make(box, "frozen", key_dtype="string", value_dtype="bfloat16", optimizer=None)
+    users, items = (make_table(box, name, optimizer=SGD(1)) for name in ("users", "items"))
+    frozen = make_table(box, "frozen", key_dtype="string", value_dtype="bfloat16", optimizer=None)
     model = EmbeddingCollection(
         {"user": users, "item": items, "history": EmbeddingBag(items, "sum"), "tag": frozen}
     )
@@ -151,7 +151,7 @@ def test_a_collection_makes_two_calls_a_step_and_prefetches_stale_rows(box):
 
 
 def test_eval_only_reads_and_steps_can_be_taken_by_hand(box):
-    table = make(box, initializer=tensoryard.Constant(1), optimizer=SGD(1))
+    table = make_table(box, initializer=tensoryard.Constant(1), optimizer=SGD(1))
     embedding, ids = Embedding(table, auto_step=False), torch.tensor([1])
     assert not embedding.eval()(ids).any()
     assert len(table) == 0
@@ -170,7 +170,7 @@ def test_eval_only_reads_and_steps_can_be_taken_by_hand(box):
 
 
 def test_a_bad_gradient_fails_backward_and_is_dropped(box):
-    table = make(box, initializer=tensoryard.Constant(1), optimizer=SGD(1))
+    table = make_table(box, initializer=tensoryard.Constant(1), optimizer=SGD(1))
     embedding, ids = Embedding(table), torch.tensor([1])
     with pytest.raises(tensoryard.InvalidArgumentError, match="finite"):
         (embedding(ids) * torch.nan).sum().backward()
@@ -184,7 +184,7 @@ def test_a_bad_gradient_fails_backward_and_is_dropped(box):
 
 @pytest.mark.parametrize("use_reentrant", [True, False])
 def test_checkpointed_segments_share_one_step(box, use_reentrant):
-    table = make(box)
+    table = make_table(box)
     ours, weights, ids, gradients = Embedding(table), twin(table), torch.tensor([1, 2]), []
     for embed in ours, lambda ids: weights[ids]:
         x = start = torch.ones(2, 5, requires_grad=True)
@@ -200,7 +200,10 @@ def test_checkpointed_segments_share_one_step(box, use_reentrant):
 
 
 def test_a_model_is_cast_compiled_and_frozen_as_a_whole(box):
-    table, ids = make(box, initializer=tensoryard.Constant(1), optimizer=SGD(1)), torch.tensor([1])
+    table, ids = (
+        make_table(box, initializer=tensoryard.Constant(1), optimizer=SGD(1)),
+        torch.tensor([1]),
+    )
     model = torch.nn.Sequential(Embedding(table), torch.nn.Linear(5, 1)).to(torch.bfloat16)
     torch.nn.init.ones_(model[1].weight)
     torch.compile(model, backend="eager")(ids).sum().backward()
@@ -211,7 +214,7 @@ def test_a_model_is_cast_compiled_and_frozen_as_a_whole(box):
 
 
 def test_a_collection_takes_what_a_loader_collates(box):
-    words, numbers = make(box, "words", key_dtype="string"), make(box)
+    words, numbers = make_table(box, "words", key_dtype="string"), make_table(box)
     model = EmbeddingCollection({"word": words, "bag": EmbeddingBag(numbers)})
     rows = model({"word": ("a",), "bag": [torch.tensor([5, 6, 7]), torch.tensor([0, 1, 2])]})
     assert (rows["word"].shape, rows["bag"].shape, len(numbers)) == ((1, 5), (3, 5), 3)

@@ -1,0 +1,1 @@
+"""The daemon's protocol: requests, connections, retries and ops that wait."""

@@ -1,0 +1,1 @@
+"""The Python client, the C++ client and the command line."""

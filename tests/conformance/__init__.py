@@ -1,0 +1,1 @@
+"""Cases recorded from TensorFlow, and their replay. See README.md."""

@@ -1,0 +1,1 @@
+"""Dataset pipelines, the files that they read, and shared jobs."""

@@ -1,0 +1,1 @@
+"""What survives a restart: the journal, checkpoints, backups and failing disks."""

@@ -1,0 +1,1 @@
+"""Size and memory limits, and isolation between clients."""

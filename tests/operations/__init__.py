@@ -1,0 +1,1 @@
+"""Running a daemon: starting it, tokens, TLS, proxies and monitoring."""

@@ -1,0 +1,1 @@
+"""The repository itself: the manual's examples, generated files and the frozen public API."""

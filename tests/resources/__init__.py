@@ -1,0 +1,1 @@
+"""Variables, tables, staging maps and quantile streams."""

@@ -1,0 +1,227 @@
+"""A container with every type of spec and effect that is stored.
+
+tests/fixtures holds what released daemons made of it, so what these functions do must not change:
+add new ones instead, under a new name in SAMPLES. `python -m tests.support.sample_state FOLDER`
+writes the fixture that the folder is named after.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import tensoryard
+from tests.support.arrays import DTYPES
+from tests.support.credentials import token_of, write_tokens
+from tests.support.polling import wait_until
+from tools.daemon import Daemon
+
+
+def counting(dtype, shape, start=0):
+    numbers = np.arange(start, start + int(np.prod(shape))).reshape(shape)
+    if dtype == "string":
+        return np.vectorize(lambda n: b"\xff" * (n % 3) + b"%d" % n, [object])(numbers)
+    return numbers % 2 == 1 if dtype == "bool" else numbers.astype(dtype)
+
+
+def create(yard, box):
+    ops, names = yard.raw_ops, {"container": box.name}
+    for dtype in DTYPES:
+        box.variable(dtype, counting(dtype, (4, 3)))
+        table = box.table(dtype, key_dtype="int64", value_dtype=dtype, value_shape=2)
+        table.insert([1, 2, 3], counting(dtype, (3, 2)))
+    box.table("words", key_dtype="string", value_dtype="int32").insert(["", "é"], [1, 2])
+    box.variable("scalar", 1.5)
+    box.variable("empty", dtype="string", shape=(0, 2))
+    box.variable("doomed", 1)
+    dense = ops.MutableDenseHashTableV2(
+        empty_key=[0, 0], deleted_key=[0, 1], value_dtype="float32", shared_name="dense", **names
+    )
+    ops.LookupTableInsertV2(table_handle=dense, keys=[[1, 2]], values=[3.0])
+    for name in ("static", "filled later", "never filled"):
+        ops.HashTableV2(key_dtype="int32", value_dtype="int32", shared_name=name, **names)
+    ops.InitializeTableV2(table_handle=box.table("static"), keys=[1], values=[2])
+
+
+def change(yard, box):
+    for dtype in DTYPES:
+        variable, table = box.variable(dtype), box.table(dtype)
+        variable[::-2, 1:] = counting(dtype, (2,), 20)
+        yard.raw_ops.ResourceScatterUpdate(
+            resource=variable, indices=[2, 0], updates=counting(dtype, (2, 3), 30)
+        )
+        table.remove([2])
+        table.insert([3, 4], counting(dtype, (2, 2), 40))
+    box.table("words").replace(["imported"], [7])
+    box.variable("scalar").assign_add(1)
+    box.variable("zeros", dtype="float32", shape=(1000,))
+    box.delete("doomed")
+    yard.raw_ops.InitializeTableV2(table_handle=box.table("filled later"), keys=[3], values=[4])
+
+
+def create_maps_and_streams(yard, box):
+    for name, ordered in (("ordered", True), ("unordered", False)):
+        components = dict(zip(DTYPES, DTYPES, strict=True))
+        staged = box.staging_map(name, components, ordered=ordered, capacity=99, max_attempts=2)
+        for key in (5, -1, 3, 4):
+            staged.put(key, [counting(dtype, (2,), key + 1) for dtype in DTYPES])
+        staged.put(9, {"string": "half"})
+        staged.take(5).release()
+        staged.take(4, lease=86400)
+    box.staging_map("cleared", ["int8"], memory_limit=100).put(1, [1])
+    box.staging_map("expiring", ["int8", "int8"], expire_after=0.001)
+    stream = box.quantile_stream("stream", ["a", "é"], epsilon=0.05)
+    stream.add(counting("float64", (500, 2)))
+    stream.flush(4)
+    stream.add([[1, np.nan]], 2.5, part="first")
+
+
+def change_maps_and_streams(yard, box):
+    ops = yard.raw_ops
+    for staged in map(box.staging_map, ("ordered", "unordered")):
+        staged.take(5).release()
+        staged.take(3).ack()
+        staged.put(9, {"bool": True})
+    names = {"container": box.name, "shared_name": "unordered"}
+    ops.MapUnstage(key=np.int64(-1), indices=[0], dtypes=["bool"], **names)
+    box.staging_map("cleared").clear()
+    box.staging_map("cleared").close()
+    expiring = box.staging_map("expiring")
+    expiring.put(1, {"0": 1})
+    wait_until(lambda: expiring.stats().expired)
+    stream = box.quantile_stream("stream")
+    stream.add(counting("float32", (100, 2)), counting("float64", (100,)), part="second")
+    ops.BoostedTreesQuantileStreamResourceAddSummaries(
+        quantile_stream_resource_handle=stream, summaries=[[[7.0, 1.0, 0.0, 1.0]]] * 2
+    )
+    flushed = box.quantile_stream("flushed", 1)
+    flushed.add([1, 2, 3])
+    flushed.flush(2)
+
+
+def create_datasets(yard, box):
+    rows = tensoryard.data.from_tensor_slices({"x": np.zeros((12, 1000)), "y": np.arange(12)})
+    dataset = box.dataset("rows", rows.map(lambda row: row["y"] * 2).shuffle(5, seed=1).take(9))
+    box.dataset("numbers", tensoryard.data.range(3))
+    for job in ("finished", "deleted"):
+        list(dataset.read(job))
+
+
+def change_datasets(yard, box):
+    dataset = box.dataset("rows")
+    dataset.delete_job("deleted")
+    list(dataset.read("held", epoch=1))
+    take = {"dataset": dataset, "job": "held", "epoch": 2, "reader": 1, "lease": 86400}
+    while (page := yard.raw_ops.DatasetJobTake(**take, ticket=1)).indices.size < 9:
+        assert not page.done
+    wait_until(
+        lambda: yard.raw_ops.DatasetJobTake(**take, ticket=1) and dataset.jobs()["held"].length
+    )
+    yard.raw_ops.DatasetJobAck(dataset=dataset, job="held", epoch=2, reader=1, indices=[0, 4, 5])
+
+
+def create_training_tables(yard, box):
+    layout = {"key_dtype": "string", "value_dtype": "float16", "value_shape": 19}
+    for name, initializer, optimizer in [
+        ("plain sgd", tensoryard.Constant(2), tensoryard.SGD(0.5)),
+        ("sgd", tensoryard.Uniform(-1, 2, 3), tensoryard.SGD(0.5, 0.9)),
+        ("adagrad", tensoryard.Normal(1, 2, -3), tensoryard.Adagrad(0.5, 0.2, 1e-3)),
+        ("row-wise", tensoryard.Uniform(), tensoryard.RowwiseAdagrad()),
+        ("adam", tensoryard.Normal(), tensoryard.Adam(0.5, 0.8, 0.9, 1e-3)),
+        ("ftrl", tensoryard.Uniform(), tensoryard.Ftrl(0.5, 0.2, 0.1, 0.3, 0.4)),
+    ]:
+        table = box.table(name, initializer=initializer, optimizer=optimizer, **layout)
+        table.apply_gradients(["a", "b", "a"], counting("float32", (3, 19)))
+    bounds = {
+        "max_rows": 2,
+        "max_bytes": 9999,
+        "eviction": "lfu",
+        "time_to_live": 1e6,
+        "admit_after": 2,
+    }
+    layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 5}
+    box.table("bounded", initializer=tensoryard.Normal(seed=1), **layout, **bounds).lookup(
+        [1, 1, 1, 2, 2, 3]
+    )
+
+
+def change_training_tables(yard, box):
+    for name in ("plain sgd", "sgd", "adagrad", "row-wise", "adam", "ftrl"):
+        box.table(name).apply_gradients(["b", "c"], counting("float32", (2, 19)))
+        box.table(name).lookup(["d"])
+    box.table("adam").replace(*box.table("adam").export_with_slots())
+    box.table("bounded").lookup([1, 3])
+
+
+def create_sharded_tables(yard, box):
+    adam = {"initializer": tensoryard.Normal(seed=1), "optimizer": tensoryard.Adam(0.5)}
+    box.table("sharded", key_dtype="string", value_dtype="int32", sharded=True).replace(
+        [f"word {i}" for i in range(50)], np.arange(50, dtype=np.int32)
+    )
+    box.table("sharded adam", key_dtype="int64", value_dtype="float32", sharded=True, **adam)
+    for name in "abcd":
+        box.variable(f"whole {name}", 1)
+
+
+def change_sharded_tables(yard, box):
+    box.table("sharded").remove([f"word {i}" for i in range(10)])
+    box.table("sharded adam").apply_gradients(np.arange(40), np.ones(40, np.float32))
+
+
+# By the name of their folder in tests/fixtures.
+SAMPLES = {
+    "format-1": (create, change),
+    "format-1-maps-and-streams": (create_maps_and_streams, change_maps_and_streams),
+    "format-1-datasets": (create_datasets, change_datasets),
+    "format-1-training": (create_training_tables, change_training_tables),
+    "format-1-sharded": (create_sharded_tables, change_sharded_tables),
+}
+# The samples that each folder of tests/fixtures holds.
+FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {
+    "format-2": [steps for name, steps in SAMPLES.items() if name.startswith("format-1")]
+}
+
+
+def create_all(yard, box):
+    for first, _ in SAMPLES.values():
+        first(yard, box)
+
+
+def change_all(yard, box):
+    for _, second in SAMPLES.values():
+        second(yard, box)
+
+
+def large_value():
+    """Just enough for a snapshot of its own, and it compresses to nothing."""
+    return np.ones(1 << 20, np.int8)
+
+
+def write_fixtures(folder):
+    """A killed daemon's folder, with a checkpoint and a journal after it, and a backup."""
+    firsts, seconds = zip(*FIXTURES[folder.name], strict=True)
+    folder.mkdir()
+    scratch = tempfile.TemporaryDirectory()
+    # A token with a folder, since its datasets are stored in another way than an operator's.
+    tokens = write_tokens(Path(scratch.name, "tokens"), root="admin:*", team="admin:sample files:a")
+    with scratch, Daemon("--checkpoint-threshold=1GiB", tokens) as daemon:
+        root, yard = (
+            tensoryard.connect(daemon.address, token=token_of(name)) for name in ("root", "team")
+        )
+        box = yard.container("sample")
+        box.set_durability("sync")
+        for write in firsts:
+            write(yard, box)
+        root.container("large").variable("v", large_value())
+        root.checkpoint()
+        for write in seconds:
+            write(yard, box)
+        box.backup(folder / "sample.backup")
+        daemon.stop()
+        shutil.make_archive(folder / "data", "xztar", daemon.data_dir, owner="root", group="root")
+
+
+if __name__ == "__main__":
+    write_fixtures(Path(sys.argv[1]))

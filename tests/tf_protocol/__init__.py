@@ -1,0 +1,1 @@
+"""TensorFlow's protocol, without TensorFlow. tests/parameter_server uses the real client."""
