@@ -1,1 +1,1 @@
-"""Tensors, values, errors and threads: what every other part of the client uses."""
+"""Tensors, values, errors and threads: the helpers that the rest of the client builds on."""

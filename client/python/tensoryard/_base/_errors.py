@@ -10,7 +10,7 @@ class Error(Exception):
 
     Attributes:
         code: The gRPC status code.
-        op_index: In a batch, the place of the op that failed, if one is to blame.
+        op_index: In a batch, the index of the op that failed. None if no one op caused the error.
     """
 
     code: grpc.StatusCode = grpc.StatusCode.UNKNOWN
@@ -36,7 +36,11 @@ class InvalidArgumentError(Error):
 
 
 class DeadlineExceededError(Error):
-    """A wait ran out, and changed nothing. Or no reply came, and a write may have been applied."""
+    """The timeout ran out.
+
+    An op that timed out while waiting, such as a take, has changed nothing. If instead the daemon
+    did not reply in time, a write may have been applied.
+    """
 
     code = grpc.StatusCode.DEADLINE_EXCEEDED
 
@@ -48,13 +52,13 @@ class NotFoundError(Error):
 
 
 class AlreadyExistsError(Error):
-    """The name is taken, or a staging map has the key."""
+    """The name is taken, or a staging map already has the key."""
 
     code = grpc.StatusCode.ALREADY_EXISTS
 
 
 class PermissionDeniedError(Error):
-    """The caller may not do this."""
+    """The caller lacks the right to make this call."""
 
     code = grpc.StatusCode.PERMISSION_DENIED
 
@@ -72,7 +76,7 @@ class FailedPreconditionError(Error):
 
 
 class AbortedError(Error):
-    """Another change overtook the call, a lease was lost, or a static table is not filled yet."""
+    """A concurrent change interfered, a lease was lost, or a static table is not filled yet."""
 
     code = grpc.StatusCode.ABORTED
 
@@ -84,7 +88,7 @@ class OutOfRangeError(Error):
 
 
 class UnimplementedError(Error):
-    """There is no such op, or not for this resource."""
+    """The op does not exist, or is not supported for this resource."""
 
     code = grpc.StatusCode.UNIMPLEMENTED
 
@@ -108,14 +112,14 @@ class DataLossError(Error):
 
 
 class UnauthenticatedError(Error):
-    """The daemon does not know the caller."""
+    """The daemon requires a token, and the client's is missing or unknown."""
 
     code = grpc.StatusCode.UNAUTHENTICATED
 
 
 _CLASSES = {cls.code.value[0]: cls for cls in Error.__subclasses__()}
 
-# So that tracebacks show the names by which they are caught.
+# Make tracebacks show the public names, such as `tensoryard.NotFoundError`.
 for _class in (Error, *_CLASSES.values()):
     _class.__module__ = "tensoryard"
 

@@ -2,7 +2,7 @@
 
 import os
 
-# grpcio reads the switch as it is imported. It is taken back so that child programs do not see it.
+# grpcio reads the variable on import. It is removed again so that child programs do not inherit it.
 _SWITCH = "GRPC_ENABLE_FORK_SUPPORT"
 _was_set = _SWITCH in os.environ
 os.environ.setdefault(_SWITCH, "1")

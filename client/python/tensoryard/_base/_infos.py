@@ -1,4 +1,4 @@
-"""What the daemon says of resources, containers, itself and its cluster."""
+"""Dataclasses that describe resources, containers, backups, the daemon and its cluster."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ class ResourceInfo:
     """A resource at one instant.
 
     Attributes:
-        spec: What it was created with. Dtypes are names, and shapes and lists are tuples.
+        spec: The settings it was created with. Dtypes are names; shapes and lists are tuples.
         size: A table's rows, a variable's elements, a map's ready tuples, or the rows that a
             quantile stream has been given since its last flush.
         bytes: The memory that it holds.
-        state: What else there is to say of it now, such as a map's counts.
+        state: Further details that depend on the kind, such as a staging map's counts.
     """
 
     handle: Handle
@@ -34,7 +34,7 @@ class ContainerInfo:
 
     Attributes:
         durability: "memory", "journal" or "sync".
-        has_own_durability: If false, it follows the daemon's default.
+        has_own_durability: If false, the container follows the daemon's default.
     """
 
     name: str
@@ -46,24 +46,28 @@ class ContainerInfo:
 
 @dataclass(frozen=True)
 class BackupInfo:
-    container: str  # That was backed up, or restored into.
+    """The result of a backup or a restore."""
+
+    container: str  # The container that was backed up, or restored into.
     resource_count: int
     file_bytes: int
 
 
 @dataclass(frozen=True)
 class ServerInfo:
+    """A daemon's version, limits and state at one instant."""
+
     version: str
     max_message_bytes: int
     memory_limit_bytes: int
     memory_used_bytes: int
-    recovering: bool  # While it is, the fields below say nothing.
+    recovering: bool  # While this is true, the fields below are not meaningful.
     default_durability: str
     disk_used_bytes: int
-    disk_problem: str  # Why a write would be refused now, if it would.
+    disk_problem: str  # Why the disk would refuse a write now. Empty if it would not.
     sync_count: int  # Since the daemon started.
     checkpoint_count: int
-    cluster: str = ""  # The name of the one that it is in, if any.
+    cluster: str = ""  # The name of the daemon's cluster. Empty outside a cluster.
 
 
 @dataclass(frozen=True)
@@ -71,9 +75,10 @@ class ShardInfo:
     """One shard of a cluster.
 
     Attributes:
-        term: Rises with each new primary.
-        daemons: Each one's role by its address: "primary", "in_sync", "catching_up" or "down".
-        planned_slot_count: What it will own once all moves are done.
+        term: A number that rises with each new primary.
+        daemons: Each daemon's role by address: "primary", "in_sync", "catching_up" or "down".
+        slot_count: How many hash slots the shard owns.
+        planned_slot_count: How many hash slots it will own once all moves are done.
     """
 
     name: str
@@ -89,8 +94,9 @@ class ClusterInfo:
     """A cluster, as one of its daemons sees it.
 
     Attributes:
+        slots_to_move: How many hash slots have yet to move to another shard.
         activity: What the moves are doing or waiting for. Empty once they are all done.
-        problem: Why that daemon cannot vouch for this, if it cannot.
+        problem: Why the daemon's view may be out of date. Normally empty.
     """
 
     name: str
@@ -103,7 +109,7 @@ class ClusterInfo:
 def cluster_from_proto(info: cluster_pb2.ClusterInfo) -> ClusterInfo:
     def shard_from_proto(shard: cluster_pb2.ShardInfo) -> ShardInfo:
         roles: dict[str, str] = {}
-        for each in shard.daemons:  # One that has been replaced comes again, as down.
+        for each in shard.daemons:  # A replaced daemon's address is listed again, as down.
             roles.setdefault(each.address, each.Role.Name(each.role).lower())
         return ShardInfo(
             shard.name, shard.term, roles, shard.slot_count, shard.planned_slot_count, shard.drained

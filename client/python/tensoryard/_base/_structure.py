@@ -1,4 +1,4 @@
-"""How an element's components nest in tuples and dicts."""
+"""Flattens, rebuilds and serializes the tuples and dicts in which a dataset's elements nest."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tensoryard._base import _tensors
 from tensoryard._base._errors import InvalidArgumentError, UnimplementedError
 from tensoryard.v1 import graph_pb2
 
-# None is unknown: a size, or the whole rank.
+# None stands for an unknown size or, in place of the tuple, an unknown rank.
 PartialShape = tuple[int | None, ...] | None
 
 
@@ -33,7 +33,7 @@ def _is_tuple(value: Any) -> bool:
 
 
 def flatten(value: Any) -> list[Any]:
-    """A dict's items come in the order of their keys. A list is no structure, but an array."""
+    """Returns the leaves of nested tuples and dicts, with dicts in key order. A list is a leaf."""
     if isinstance(value, Mapping):
         if not all(isinstance(key, str) for key in value):
             raise InvalidArgumentError(f"an element's keys must be strings, got {list(value)}")
@@ -42,7 +42,7 @@ def flatten(value: Any) -> list[Any]:
 
 
 def builder(like: Any) -> Callable[[Sequence[Any]], Any]:
-    """Gives the reverse of `flatten`, for values with the structure of `like`."""
+    """Returns the inverse of `flatten`: a function that nests leaves as `like` is nested."""
 
     def build(part: Any, places: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
         if isinstance(part, Mapping):

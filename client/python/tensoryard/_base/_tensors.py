@@ -1,4 +1,7 @@
-"""Between what callers pass, NumPy arrays, and the packed form of tensors."""
+"""Converts callers' values to NumPy arrays, and arrays to and from their packed wire form.
+
+A `what` argument names the value in the message of an InvalidArgumentError.
+"""
 
 from __future__ import annotations
 
@@ -64,7 +67,7 @@ def as_array(value: Any, what: str, dtype: DType | None = None) -> Array:
 
 
 def _strings(value: Any, what: str) -> Array:
-    # By way of objects, since NumPy's fixed-width strings drop trailing NULs.
+    # Convert through an object array, since NumPy's fixed-width strings drop trailing NULs.
     given = as_array(value, what, STRING)
     items = given.ravel().tolist()
     strings = np.empty(len(items), STRING)
@@ -85,7 +88,7 @@ def _kind(dtype: DType) -> int:
 
 
 def convert(value: Any, dtype: DType, what: str) -> Array:
-    """`value` as `dtype`. Python numbers are rounded to it; an array must lose nothing."""
+    """Converts `value` to `dtype`. Python numbers may be rounded; an array must lose nothing."""
     if dtype == STRING:
         return _strings(value, what)
     if type(value) is np.ndarray and value.dtype == dtype:
@@ -96,7 +99,8 @@ def convert(value: Any, dtype: DType, what: str) -> Array:
         return array.astype(dtype)
     source, target = _kind(array.dtype), _kind(dtype)
     if plain and target == 1 and source > 1:
-        # NumPy makes floats or objects of integers that no single dtype of its choice holds.
+        # NumPy turns a list of integers into floats or objects if neither int64 nor uint64 holds
+        # all.
         exact = as_array(value, what, STRING)
         if all(isinstance(item, (int, np.integer)) for item in exact.flat):
             array, source = exact, 1
@@ -112,7 +116,7 @@ def convert(value: Any, dtype: DType, what: str) -> Array:
         if (np.isfinite(converted) != np.isfinite(array)).any():
             raise InvalidArgumentError(f"{what} must fit {dtype.name}, but a number is too large")
         return converted
-    # NumPy calls 64-bit integers to float64 safe, which it is not.
+    # NumPy considers a cast from 64-bit integers to float64 safe, but it loses precision.
     wide_integers = source == 1 and array.dtype.itemsize == 8
     if source <= target and np.can_cast(array.dtype, dtype) and not wide_integers:
         return array.astype(dtype)
@@ -126,7 +130,10 @@ def convert(value: Any, dtype: DType, what: str) -> Array:
 
 
 def infer(value: Any, what: str) -> Array:
-    """`value` in its own dtype. Python numbers become int32 or float32, as in TensorFlow."""
+    """Converts `value` to an array. Python numbers become int32 or float32, as in TensorFlow.
+
+    Integers that do not fit int32 keep 64 bits, and an array keeps its dtype.
+    """
     array = as_array(value, what)
     if array.dtype.kind in "OSUT":
         return _strings(value, what)
@@ -145,7 +152,10 @@ def _holds_arrays(value: Any) -> bool:
 
 
 def pack(array: Array) -> bytes | memoryview:
-    """The packed form, without a copy where the array is contiguous numbers."""
+    """Returns the array's wire bytes. A contiguous numeric array is not copied.
+
+    Strings are packed as all their lengths (little-endian uint32), and then all their bytes.
+    """
     if array.dtype == STRING:
         items = array.ravel().tolist()
         return b"".join([np.fromiter(map(len, items), _LENGTH, len(items)).tobytes(), *items])
@@ -153,7 +163,7 @@ def pack(array: Array) -> bytes | memoryview:
 
 
 def unpack(dtype: DType, shape: tuple[int, ...], packed: memoryview, copy: bool = True) -> Array:
-    """A writable array that shares nothing with `packed` or, without `copy`, perhaps a view."""
+    """The inverse of `pack`. Without `copy`, a numeric result is a view of `packed`."""
     if len(shape) > _MAX_AXES:
         raise InvalidArgumentError(f"NumPy holds {_MAX_AXES} axes, but a result has {len(shape)}")
     if dtype != STRING:

@@ -1,13 +1,13 @@
-"""Ways for threads to work together that survive signal handlers, and work under gevent.
+"""Threading primitives that are safe with signal handlers and under gevent.
 
-Python runs a signal's handler on the main thread, between any two steps of what that was doing.
-The handler may use the client, or raise. So a thread that calls the client holds no lock that
-another call needs: shared state changes in single steps, such as `dict.pop`, and code that does
-hold locks, which includes all of grpcio's, runs as a `Job` on another thread. That also lets the
-caller stop waiting at its deadline, whatever the job is stuck on.
+Python runs a signal handler on the main thread, between any two bytecodes. The handler may call the
+client again, or raise. So a thread that calls the client holds no lock that another call needs:
+shared state changes in single atomic steps, such as `dict.pop`, and code that does hold locks,
+including all of grpcio, runs as a `Job` on another thread. The caller can then also stop waiting at
+its deadline, even if the job is stuck.
 
-`threading.Thread`, `Event` and `Condition` hold locks, so callers touch none. Under gevent's monkey
-patches, the threads here are greenlets.
+`threading.Thread`, `Event` and `Condition` take locks internally, so calling threads never use
+them. Under gevent's monkey patches, the threads here are greenlets.
 """
 
 from __future__ import annotations
@@ -26,13 +26,13 @@ from typing import Any, Generic, TypeVar
 # The most seconds that a caller waits for a call or a channel to be closed. That usually takes
 # under a millisecond, and is waited for so that the caller can fork afterwards.
 _TIDY_SECONDS = 0.25
-_WORKER_IDLE_SECONDS = 1.0  # Then a thread that runs jobs ends.
+_WORKER_IDLE_SECONDS = 1.0  # A worker thread exits after this long without a job.
 
 T = TypeVar("T")
 
 
 class Overdue(Exception):
-    """What was waited for has not come by the deadline."""
+    """A wait has reached its deadline."""
 
 
 def start(name: str, work: Callable[..., object], *arguments: Any) -> None:
@@ -48,9 +48,10 @@ def start(name: str, work: Callable[..., object], *arguments: Any) -> None:
 
 
 class Mailbox(Generic[T]):
-    """A queue into which any thread can put, and from which one thread takes.
+    """A queue that any thread can put into, and that one thread takes from.
 
-    `queue.SimpleQueue.get` can wait for ever once a signal's handler has run past its timeout.
+    It replaces `queue.SimpleQueue`, whose `get` can block forever if a signal handler runs past the
+    timeout.
     """
 
     def __init__(self) -> None:
@@ -65,7 +66,7 @@ class Mailbox(Generic[T]):
                 self._bell.release()
 
     def take(self, seconds: float = math.inf) -> T:
-        """Raises Overdue if nothing comes within `seconds`."""
+        """Removes and returns the oldest item. Raises Overdue if none comes within `seconds`."""
         deadline = time.monotonic() + seconds
         while not self._items:
             if (left := deadline - time.monotonic()) <= 0:
@@ -74,7 +75,7 @@ class Mailbox(Generic[T]):
         return self._items.popleft()
 
     def wait(self, seconds: float) -> bool:
-        """Drops all that has come or, within `seconds`, comes. False if nothing does."""
+        """Waits up to `seconds` for an item, then discards all items. False if none came."""
         try:
             self.take(seconds)
         except Overdue:
@@ -83,7 +84,7 @@ class Mailbox(Generic[T]):
         return True
 
 
-# The inboxes of the threads that have no job. Whoever pops one gives it the next.
+# The inboxes of idle worker threads. A thread that pops an inbox must put a job into it.
 _idle_workers: dict[Mailbox[Job[Any]], bool] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle_workers.clear)
@@ -98,13 +99,14 @@ def _serve(inbox: Mailbox[Job[Any]]) -> None:
                 return
             job = inbox.take()
         job.run()
-        _idle_workers[inbox] = True  # First, so that the caller's next job needs no new thread.
+        # Become idle before waking the caller, so that its next job needs no new thread.
+        _idle_workers[inbox] = True
         job.done.put(None)
         del job
 
 
 def _hand_over(job: Job[Any]) -> bool:
-    """False if no other thread can run it, as when the program is exiting."""
+    """Gives `job` to a worker thread. False if none can be had, as when the program is exiting."""
     if sys.is_finalizing():
         return False
     try:
@@ -114,7 +116,7 @@ def _hand_over(job: Job[Any]) -> bool:
         try:
             start("tensoryard-worker", _serve, inbox)
         except RuntimeError as error:
-            if "new thread" not in str(error):  # A signal's handler has raised it.
+            if "new thread" not in str(error):  # The error came from a signal handler.
                 raise
             return False
     inbox.put(job)
@@ -122,7 +124,10 @@ def _hand_over(job: Job[Any]) -> bool:
 
 
 class Job(Generic[T]):
-    """Work on another thread, which starts at once and goes on even if nobody waits for it."""
+    """Runs `work` on a worker thread. It starts at once, and finishes even if nobody waits.
+
+    If no thread can be started, the constructor runs `work` itself.
+    """
 
     def __init__(self, work: Callable[[], T]) -> None:
         self.done: Mailbox[None] = Mailbox()
@@ -133,7 +138,7 @@ class Job(Generic[T]):
             self.done.put(None)
 
     def result(self, seconds: float) -> T:
-        """For one call. Raises what the work has raised, or Overdue."""
+        """Returns the work's result or raises its error, once. Raises Overdue after `seconds`."""
         self.done.take(seconds)
         if self._errors:
             raise self._errors.pop()
@@ -147,19 +152,21 @@ class Job(Generic[T]):
 
 
 def tidy(close: Callable[[], object]) -> None:
-    """Runs `close` as a job, and waits a moment for it."""
+    """Runs `close` as a Job, and waits at most `_TIDY_SECONDS` for it."""
     with contextlib.suppress(Overdue):
         Job(close).result(_TIDY_SECONDS)
 
 
 class Latest(Generic[T]):
-    """A shared value that is made on first use, and made again when it has become unfit.
+    """A shared value that is created on first use, and replaced when unfit. Lock-free.
 
-    Threads that find it unfit at once each make one, and all take the first that is finished.
+    Threads that find the value unfit at the same time each create a replacement. All of them use
+    the first one finished, and discard the others.
     """
 
     def __init__(self) -> None:
-        # A value, and the list whose first entry is the pair that has taken its place.
+        # The value and a list of (value, list) pairs that compete to replace it. The first one
+        # wins.
         self._pair: tuple[T | None, list[Any]] = None, []
 
     def peek(self) -> T | None:
@@ -168,7 +175,7 @@ class Latest(Generic[T]):
     def get(
         self, is_fit: Callable[[T], bool], make: Callable[[], T], discard: Callable[[T], object]
     ) -> T:
-        """`discard` is given a value that was made in vain."""
+        """Returns the value, or a new one from `make`. A new one that loses goes to `discard`."""
         while True:
             value, successors = self._last_pair()
             if value is not None and is_fit(value):

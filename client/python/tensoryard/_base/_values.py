@@ -1,4 +1,4 @@
-"""Handles and attributes, and their messages."""
+"""Resource handles and op attributes: argument checks, and conversion to and from protobuf."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from tensoryard.v1 import values_pb2
 
 
 class Handle(NamedTuple):
-    """Spells a resource's name. It keeps nothing alive.
+    """Names a resource. A handle does not keep the resource alive.
 
     Attributes:
-        kind: "table", "variable", "ordered_map", "unordered_map", "quantile_stream" or
-            "dataset"; empty for whichever fits.
-        incarnation: If not 0, the handle stops working once that resource is deleted.
-        scope: Not 0 for a private resource.
+        kind: "table", "variable", "ordered_map", "unordered_map", "quantile_stream" or "dataset".
+            Empty matches any kind.
+        incarnation: If not 0, ties the handle to one resource: once that resource is deleted, the
+            handle does not match a new one of the same name.
+        scope: The id of the scope that owns a private resource, or else 0.
     """
 
     container: str
@@ -34,7 +35,7 @@ class Handle(NamedTuple):
 
 
 def as_name(value: Any, what: str) -> str:
-    """`value` as text that a message can hold."""
+    """Returns a str or bytes `value` as a str. It must be valid UTF-8, as protobuf requires."""
     try:
         return value.decode() if isinstance(value, bytes) else str.encode(value).decode()
     except (TypeError, UnicodeError):
@@ -52,7 +53,7 @@ def as_list(value: Any, what: str) -> list[Any]:
 
 
 def as_shape(value: Any, what: str) -> tuple[int, ...]:
-    """Takes one size or several. None is an unknown size."""
+    """Converts one size or several to a shape. None, an unknown size, becomes -1."""
     try:
         sizes = value if isinstance(value, Iterable) else [value]
         return tuple(-1 if size is None else operator.index(size) for size in sizes)
@@ -72,7 +73,7 @@ def handle_from_proto(ref: values_pb2.ResourceRef) -> Handle:
 
 
 def encode_attr(type_name: str, value: Any, what: str) -> bytes:
-    """A serialized AttrValue of the type that an AttrDef names."""
+    """Serializes `value` as an AttrValue. `type_name` is the `type` of the op's AttrDef."""
     fields: dict[str, Any]
     if type_name == "string":
         fields = {"string_value": as_name(value, what)}
