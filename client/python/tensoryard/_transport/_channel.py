@@ -1,3 +1,5 @@
+"""Channel: the connections and call state that one process keeps for one address."""
+
 from __future__ import annotations
 
 import collections
@@ -19,7 +21,11 @@ from tensoryard._transport._request_ids import Lane
 def _socket_opener(
     address: str, credentials: Credentials
 ) -> Callable[[float], _socket_stream.SocketStream] | None:
-    """None unless grpcio would open a plain TCP connection to that very address."""
+    """Returns a function that opens a SocketStream to `address`, given a connect timeout.
+
+    Returns None if only grpcio can connect: with TLS, a proxy, an address that is not HOST:PORT, or
+    a platform without `sendmsg`.
+    """
     found = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
     if not found or found[2] == "unix" or credentials.tls or not hasattr(socket.socket, "sendmsg"):
         return None
@@ -32,9 +38,11 @@ def _socket_opener(
 
 
 class Channel:
-    """One process's way to one daemon.
+    """One process's connections to one address. All threads of the process share it.
 
-    It keeps to a single connection if `address` may lead to another daemon each time.
+    A forked child must open its own Channel; `close` does nothing there. With `is_one_daemon`, ops
+    may use extra sockets. Otherwise `address` may be a load balancer that picks another daemon for
+    each connection, so everything goes through the one grpcio channel.
     """
 
     def __init__(self, address: str, credentials: Credentials, is_one_daemon: bool) -> None:
@@ -44,10 +52,12 @@ class Channel:
         self.streams = _streams.StreamPool(
             self.transport, _socket_opener(address, credentials) if is_one_daemon else None
         )
-        self.lanes: list[Lane] = []  # Those not in use.
+        self.lanes: list[Lane] = []  # The lanes that no call is using.
         self.coalescers = collections.defaultdict[object, Coalescer](Coalescer)  # By table.
-        self.scope = _threads.Latest[tuple[int, Call]]()  # The id and the call.
-        self.calls: dict[object, float] = {}  # When each that is under way began.
+        # The id of the scope for unnamed tables, and the OpenScope call that keeps it alive.
+        self.scope = _threads.Latest[tuple[int, Call]]()
+        # The start time of each call in flight. A Roster reads it to find stalled daemons.
+        self.calls: dict[object, float] = {}
 
     @property
     def closed(self) -> bool:
@@ -59,6 +69,6 @@ class Channel:
             self.transport.close()
 
     def close_soon(self) -> None:
-        """For the garbage collector, which may run where nothing can be waited for."""
+        """Closes on another thread. For finalizers, which must not block."""
         if self.pid == os.getpid() and not self.closed:
             _threads.start("tensoryard-close", self.close)

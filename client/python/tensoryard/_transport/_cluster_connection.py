@@ -1,4 +1,4 @@
-"""A client's way to a cluster: straight to the shards where it can, and else through any daemon."""
+"""Connects to a daemon or a cluster, and routes a cluster's ops to their shards."""
 
 from __future__ import annotations
 
@@ -25,13 +25,16 @@ from tensoryard._transport._streams import StreamLost
 from tensoryard.v1 import ops_pb2
 
 _DIRECT = ops_pb2.ExecuteRequest(direct=True).SerializeToString()
-_VIEW_LAG = 0.25  # How far a daemon's map may be behind etcd's.
+_VIEW_LAG = 0.25  # Seconds by which a daemon's cluster map may lag behind etcd's.
 
 
 def open_connection(
     address: str, credentials: Credentials, timeout: float | None, connect_timeout: float
 ) -> Connection:
-    """`address` is one daemon's, or those of some of a cluster's with commas between."""
+    """Returns a Connection, or a ClusterConnection if the daemon that answers is in a cluster.
+
+    `address` names one daemon, or several daemons of one cluster separated by commas.
+    """
     is_one = address.startswith(("ipv4:", "ipv6:", "unix:"))  # In gRPC's own syntax.
     addresses = [address] if is_one else [each.strip() for each in address.split(",")]
     addresses = [each for each in addresses if each] or [address]
@@ -60,6 +63,7 @@ def open_connection(
 def _first_to_answer(
     addresses: list[str], credentials: Credentials, timeout: float | None, connect_timeout: float
 ) -> Connection:
+    """Tries the addresses in turn, doubling the time allowed each round, until one answers."""
     connection = Connection(addresses[0], credentials, timeout)
     if len(addresses) == 1:
         connection.handshake(connect_timeout)
@@ -82,7 +86,10 @@ def _first_to_answer(
 
 
 def _only_shard(ops: Sequence[Op], routes: Routes) -> int | None:
-    """The one that has all that `ops` name, if there is one."""
+    """Returns the shard that owns every resource that `ops` name, or None if no one shard does.
+
+    Also None if an op names no resource, names a private one, or takes another op's output.
+    """
     assert routes.shard_of_slot is not None
     shards: set[int] = set()
     for op in ops:
@@ -98,6 +105,12 @@ def _only_shard(ops: Sequence[Op], routes: Routes) -> int | None:
 
 
 class ClusterConnection(Connection):
+    """A Connection that sends ops straight to the primaries of their shards. Thread-safe.
+
+    Ops on sharded tables are split by key. Requests that cannot be routed here, and all other RPCs,
+    go to the roster's home daemon, which forwards them as needed. Each process has its own Roster.
+    """
+
     def __init__(
         self,
         address: str,
@@ -126,7 +139,7 @@ class ClusterConnection(Connection):
         roster = self._roster.get(
             lambda each: each.pid == os.getpid(), self._new_roster, Roster.close
         )
-        if self._closed:  # Meanwhile, and perhaps without seeing this roster.
+        if self._closed:  # A concurrent `close` may have missed this roster.
             roster.close()
         return roster
 
@@ -164,7 +177,7 @@ class ClusterConnection(Connection):
         return self._outages, self.roster().changes
 
     def _look_for_outages(self, seconds: float) -> None:
-        """A failover or a move ends scopes and cursors too, though no call may have met it."""
+        """Refreshes the map: a failover or move ends scopes and cursors even if no call failed."""
         lag = min(_VIEW_LAG, seconds / 2)
         time.sleep(lag)
         self.roster().refresh(seconds - lag)
@@ -183,7 +196,8 @@ class ClusterConnection(Connection):
     ) -> Reply:
         roster = self.roster()
         routes = roster.routes
-        # Until the map changes, a daemon that has turned it away would do so again.
+        # Retry directly only with a new map. With the old one, the same daemon would refuse the
+        # request again.
         is_new_map = not lane.is_retry or lane.revision != routes.revision
         lane.revision = routes.revision
         reply = None
@@ -208,6 +222,7 @@ class ClusterConnection(Connection):
         fields: bytes,
         seconds: float,
     ) -> Reply | None:
+        """Runs the ops on their shards' primaries. Returns None if they must be forwarded."""
         assert routes.shard_of_slot is not None
         keyed = []
         if all(op.sharding is not None for op in ops):
@@ -240,7 +255,8 @@ class ClusterConnection(Connection):
             )
             for shard in shards
         ]
-        # What could not be forwarded must not work only at times.
+        # Check the size of the unsplit request too. A retry may send it whole through one daemon,
+        # and success must not depend on the route.
         if (
             len(requests) > 1
             and sum(len(part) for each in requests for part in each) > self.max_message_bytes
@@ -263,7 +279,7 @@ class ClusterConnection(Connection):
         lane: Lane,
         seconds: float,
     ) -> list[memoryview]:
-        """Sends all before it waits for any."""
+        """Sends each request on its channel, and only then waits for the replies."""
         deadline = time.monotonic() + seconds
         loans, replies = [], []
         channel, key, waited_for = channels[0], object(), 0

@@ -1,4 +1,4 @@
-"""Joins the single keys that many threads look up in one table into few requests."""
+"""Merges single-key lookups that many threads make in one table into few requests."""
 
 from __future__ import annotations
 
@@ -11,31 +11,36 @@ import numpy as np
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array
 
-# With two, the daemon works on one request while the callers of the other wake.
+# With two requests in flight, the daemon works on one while the other's callers wake up.
 _MAX_IN_FLIGHT = 2
-_PATIENCE = 0.005  # The most seconds that a slow request delays the next.
+_PATIENCE = 0.005  # The most seconds that a group waits for an earlier request to finish.
 
-# Looks keys up. It is given when its timeout began, or None if that begins now.
+# Looks up an array of keys. The second argument is the `time.monotonic()` at which the timeout
+# began, or None if it begins now.
 Finder = Callable[[Array, float | None], Array]
 
 
 class _Group:
-    """Locks stand for events, which cost several times as much."""
+    """The keys that go in one request. The first caller, the leader, sends it for all.
+
+    Locks serve as one-shot events here, because a `threading.Event` costs several times as much.
+    """
 
     def __init__(self) -> None:
         self.keys: list[Array] = []
         self.may_go = threading.Lock()
         self.may_go.acquire()
-        self.answered: list[threading.Lock] = []  # For each caller but the first, which sends.
+        self.answered: list[threading.Lock] = []  # One for each caller but the leader.
         self.rows: Array | None = None
         self.outage: _errors.Error | None = None
 
 
 class Coalescer:
-    """For one table in one process. Thread-safe.
+    """Merges the single-key lookups in one table, within one process. Thread-safe.
 
-    A key joins only a request that has yet to be sent, so it sees every write that came before
-    its call.
+    A lookup goes out at once while fewer than `_MAX_IN_FLIGHT` requests are in flight and no group
+    is waiting. Otherwise it joins the next group. A key never joins a request that has already been
+    sent, so a lookup sees every write that finished before it was called.
     """
 
     def __init__(self) -> None:
@@ -44,9 +49,9 @@ class Coalescer:
         self._next: _Group | None = None
 
     def find(self, key: Array, find: Finder) -> Array:
-        """What `find(key, None)` would give. All callers must have the same timeout."""
-        # The main thread never joins a group or takes the lock: a signal's handler in it could
-        # strand the other callers.
+        """Returns the result of `find(key, None)`. All callers must have the same timeout."""
+        # The main thread never joins a group or takes the lock: an exception from a signal handler,
+        # such as KeyboardInterrupt, could strand the other callers.
         if threading.get_ident() == threading.main_thread().ident:
             return find(key, None)
         with self._lock:
@@ -74,10 +79,12 @@ class Coalescer:
             return group.rows[place, ...].reshape(key.shape + group.rows.shape[1:]).copy()
         if group.outage is not None:
             raise type(group.outage)(str(group.outage))
-        # Another's key or their number may be to blame, or gevent has killed the sender.
+        # The group failed, perhaps because of another caller's key, the number of keys, or gevent
+        # killing the leader. Look this key up alone.
         return find(key, start)
 
     def _lead(self, group: _Group, find: Finder) -> None:
+        """Waits for the group's turn, sends its keys, and wakes its other callers."""
         try:
             try:
                 group.may_go.acquire(timeout=_PATIENCE)  # gevent may raise in any wait.
@@ -96,6 +103,7 @@ class Coalescer:
             self._land()
 
     def _land(self) -> None:
+        """Notes that a request has finished, and lets the waiting group go if there is room."""
         with self._lock:
             self._in_flight -= 1
             group = self._next

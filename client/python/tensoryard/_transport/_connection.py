@@ -1,4 +1,4 @@
-"""What a client sends on its link: calls, ops, waits and scopes."""
+"""Connection: runs RPCs and ops, times ops that wait, and opens scopes."""
 
 from __future__ import annotations
 
@@ -26,12 +26,14 @@ from tensoryard.v1 import ops_pb2, service_pb2
 
 _PAGE_BYTES = 4 << 20
 _RETRY_FIELD_BYTES = 32  # The most that a retry adds to a request.
-# A longer wait goes on in a new request, because a retry must stay within the daemon's window. It
-# also finds out a connection that has died in silence.
+# Seconds. A longer wait continues in a new request, because the daemon recognizes a retry only for
+# a limited time. The new request also detects a connection that has died silently.
 _WAIT_SLICE = 240.0
-# How long after a wait's deadline its answer may come. Hanging up could lose a tuple on its way.
+# Seconds that the reply may arrive after a wait's deadline. Hanging up at the deadline could lose a
+# tuple that the daemon has already sent.
 _WAIT_GRACE = 2.0
-# How long a read that is sent ahead waits. If that is too short, it is sent again when needed.
+# Seconds that a prefetched read may wait in the daemon. If it times out, it is sent again when the
+# caller needs its result.
 _EARLY_WAIT = 0.5
 _MOST_COALESCERS = 1024
 
@@ -47,6 +49,13 @@ def _request_fields(scope: int, timeout: float, waited: float) -> bytes:
 
 
 class Connection(RetryingConnection):
+    """Runs RPCs and ops on a daemon, with the base class's retries. Thread-safe and picklable.
+
+    Methods block until the reply arrives. A `timeout` is in seconds. None means the client's
+    default, or no limit for an op that waits for other clients (`Op.waits`). A scope is a gRPC call
+    that the client keeps open to own private resources; the daemon frees them when the call ends.
+    """
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.address, self._credentials, self._timeout, self.max_message_bytes)
 
@@ -58,7 +67,7 @@ class Connection(RetryingConnection):
     def call(
         self, method: str, request: Message, response: type[ResponseT], timeout: float | None
     ) -> ResponseT:
-        """A request that has a field `id` is given one."""
+        """Makes a unary RPC. If `request` has an `id` field, sets it to a request id."""
 
         def attempt(channel: Channel, lane: Lane, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
@@ -69,7 +78,7 @@ class Connection(RetryingConnection):
         return self._retry(attempt, self.seconds(timeout))
 
     def transfer(self, attempt: Callable[[Transport, Lane, float], T], timeout: float | None) -> T:
-        """Calls `attempt` with the way to grpcio. The timeout starts anew for each outage."""
+        """Retries `attempt`, which makes a streaming RPC. Each outage restarts the timeout."""
         seconds = self.seconds(timeout)
         return self._retry(
             lambda channel, lane, _: attempt(channel.transport, lane, seconds), seconds, renew=True
@@ -78,7 +87,7 @@ class Connection(RetryingConnection):
     def pages(
         self, method: str, request: Any, response: type[ResponseT], timeout: float | None
     ) -> Iterator[ResponseT]:
-        """The replies of a listing, to its end."""
+        """Yields every page of a listing RPC. Overwrites `request.page_token`."""
         while True:
             page: Any = self.call(method, request, response, timeout)
             yield page
@@ -89,7 +98,11 @@ class Connection(RetryingConnection):
     def execute(
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
     ) -> _framing.Reply:
-        """May raise if no reply comes. The failure of an op is returned in the reply."""
+        """Runs `ops` in order, up to the first that fails, and returns its error in the reply.
+
+        A failure of the whole request, such as an unreachable daemon, is raised instead. If an op
+        waits, that failure is returned too, so that the outputs of earlier ops are not lost.
+        """
         for op in ops:
             if op.waits:
                 return self._wait(
@@ -112,7 +125,7 @@ class Connection(RetryingConnection):
         seconds: float,
         scope: int,
     ) -> _framing.Reply:
-        """One attempt. `fields` has the scope already."""
+        """Sends the ops once. `fields` already encodes `scope`, which is passed for routing."""
         request = self._encode(ops, lane, fields)
         return _framing.decode_reply(channel.streams.exchange(request, seconds, lane.is_retry))
 
@@ -122,11 +135,16 @@ class Connection(RetryingConnection):
         return _framing.encode_request(ops, fields, self.max_message_bytes, spare)
 
     def _wait(self, ops: Sequence[_framing.Op], seconds: float, scope: int) -> _framing.Reply:
-        """The daemon times the wait, and so can say what it was for."""
+        """Runs ops of which some may wait, in requests of at most `_WAIT_SLICE` seconds each.
+
+        The daemon enforces the timeout, so that its error can say what the op was waiting for. Each
+        further request holds only the ops that have not finished.
+        """
         since = now = time.monotonic()
         deadline = since + seconds
         done: list[list[Any]] = []
-        # An op that takes another's output cannot be sent without it.
+        # An op that takes another op's output cannot be resent alone, so such a request waits in
+        # one piece.
         is_whole = len(ops) > 1 and any(
             isinstance(value, _framing.OutputRef) for op in ops for value in op.inputs.values()
         )
@@ -150,11 +168,12 @@ class Connection(RetryingConnection):
     def _wait_slice(
         self, ops: Sequence[_framing.Op], scope: int, length: float, waited: float, deadline: float
     ) -> _framing.Reply:
+        """Sends one request that waits up to `length` seconds, after `waited` in earlier ones."""
         start = time.monotonic()
 
         def attempt(channel: Channel, lane: Lane, _: float) -> _framing.Reply:
             if (spent := time.monotonic() - start) < 0.01 and not lane.is_retry:
-                spent = 0  # So that the fields come from the cache.
+                spent = 0  # Keeps the arguments of `_request_fields` cacheable.
             fields = _request_fields(scope, length - spent, waited + spent)
             try:
                 return self._exchange(
@@ -168,7 +187,7 @@ class Connection(RetryingConnection):
         return self._retry(attempt, self._timeout, renew=True, deadline=deadline)
 
     def run(self, *ops: _framing.Op, timeout: float | None, scope: int = 0) -> list[Any]:
-        """The outputs of the last op. Raises if any fails."""
+        """Like `execute`, but returns the last op's outputs, and raises if any op fails."""
         outputs, error = self.execute(ops, timeout, scope)
         if error is not None:
             raise error
@@ -186,9 +205,11 @@ class Connection(RetryingConnection):
         after: Callable[[list[Any]], _framing.Op | None],
         timeout: float | None,
     ) -> Generator[list[Any], None, None]:
-        """Yields the outputs of `op` and of each op `after` it, which is on its way meanwhile.
+        """Yields the outputs of a chain of ops, sending each while the caller uses the last.
 
-        The ops must only read. Their arrays may be read-only views of a whole reply.
+        The chain starts with `op`. `after` maps an op's outputs to the next op, or to None at the
+        end. The ops must only read, since they may run twice. The arrays may be read-only views of
+        a whole reply.
         """
         early = min(self.seconds(timeout), _EARLY_WAIT)
         channel, sent = self._open(), None
@@ -219,7 +240,7 @@ class Connection(RetryingConnection):
 
     @contextlib.contextmanager
     def new_scope(self, timeout: float | None) -> Iterator[int]:
-        """A scope for one paged transfer. Leaving it frees whatever the transfer left behind."""
+        """Opens a scope for one paged transfer. Leaving the block frees its private resources."""
         scope, call = self._open_scope(timeout)
         try:
             yield scope
@@ -229,7 +250,7 @@ class Connection(RetryingConnection):
     def execute_in_own_scope(
         self, ops: Sequence[_framing.Op], timeout: float | None
     ) -> _framing.Reply:
-        """As `execute`, in the scope that lasts as long as this connection."""
+        """Like `execute`, in a scope that stays open until the channel is closed or lost."""
         start = time.monotonic()
         scope, _ = self._open().scope.get(
             is_fit=lambda each: each[1].is_active,

@@ -1,4 +1,4 @@
-"""What a client shows to the daemon, and how it checks that it has reached the right one."""
+"""The client's token and TLS settings."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ FilePath = str | os.PathLike[str]
 
 
 def _read(what: str, given: FilePath | None) -> bytes | None:
+    """Reads the file `given`, or else the one that $TENSORYARD_<WHAT> names, if any."""
     path = given or os.environ.get(f"TENSORYARD_{what.upper()}")
     try:
         return Path(path).read_bytes() if path else None
@@ -32,7 +33,7 @@ def _pem(what: str, given: FilePath | None) -> bytes | None:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Credentials:
-    """It holds the files' contents, so that a worker that unpickles it needs no file."""
+    """A token and TLS settings. Holds the PEM files' contents, so a pickled copy needs no files."""
 
     token: str
     tls: bool
@@ -50,7 +51,7 @@ class Credentials:
         client_key: FilePath | None,
         server_name: str | None,
     ) -> Credentials:
-        """What is None comes from the environment."""
+        """Checks the arguments and reads the files. None defaults to a $TENSORYARD_* variable."""
         if token is None:
             token = os.environ.get("TENSORYARD_TOKEN", "")
         if not isinstance(token, str) or not re.fullmatch(r"\s*[!-~]*\s*", token):
@@ -69,7 +70,7 @@ class Credentials:
         return Credentials(token.strip(), uses_tls, ca, cert, key, name)
 
     def open_channel(self, address: str, options: Sequence[tuple[str, Any]]) -> Any:
-        """It does not add the token to calls."""
+        """Opens a grpcio channel. The caller must add the token to each call's metadata."""
         if self.server_name:
             options = [*options, ("grpc.ssl_target_name_override", self.server_name)]
         if self.tls:

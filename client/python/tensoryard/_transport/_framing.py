@@ -1,7 +1,8 @@
-"""Execute messages as bytes.
+"""Encodes ExecuteRequests and decodes ExecuteResponses.
 
-Tensors travel as attachments, which are parts of the request and are cut from the reply without
-passing through protobuf. What is left of both messages repeats from call to call, and is cached.
+Tensor data travels in attachments: byte fields that this module writes and slices itself, so that
+protobuf never copies them. The rest of a message tends to repeat from call to call, so its encoding
+and parsing are cached.
 """
 
 from __future__ import annotations
@@ -20,14 +21,14 @@ _ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2
 _PADDING_TAG = ops_pb2.ExecuteResponse.PADDING_FIELD_NUMBER << 3 | 2
 _ASK_FOR_ATTACHMENTS = ops_pb2.ExecuteRequest(reply_encoding=ops_pb2.ATTACHED).SerializeToString()
 
-# Messages with more than these are not cached, or they would fill the memory.
+# Larger ops and reply heads bypass the caches, which would otherwise use too much memory.
 _MAX_CACHED_TENSORS = 64
 _MAX_CACHED_BYTES = 4096
-# A result stays a view of a reply that is up to this many times its size.
+# A result is copied if, as a view, it would keep alive a reply more than this many times its size.
 _MOST_KEPT_ALIVE = 32
 
 
-Attrs = tuple[tuple[str, bytes], ...]  # Each value from `encode_attr`.
+Attrs = tuple[tuple[str, bytes], ...]  # Pairs of a name and a value from `encode_attr`.
 
 
 class OutputRef(NamedTuple):
@@ -38,22 +39,28 @@ class OutputRef(NamedTuple):
 
 
 class Op(NamedTuple):
+    """One op to run, with its inputs by name."""
+
     name: str
     inputs: Mapping[str, Array | list[Array] | Handle | OutputRef]
     attrs: Attrs = ()
     node_name: str = ""
     discard_outputs: bool = False
-    waits: bool = False  # For other ops, by its nature.
+    waits: bool = False  # Whether the op can block until another op runs, as a take does.
     # For an op on the keys of a sharded table: the shapes of a key and of a row.
     sharding: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
 class Reply(NamedTuple):
+    """The outputs of the ops that succeeded, and the error that stopped the rest, if any."""
+
     outputs: list[list[Any]]  # Arrays, lists of them and handles, for each op that succeeded.
     error: _errors.Error | None
 
 
 class _Attached(NamedTuple):
+    """Describes a tensor whose data is in the attachment with the given index."""
+
     dtype: _tensors.DType
     shape: tuple[int, ...]
     attachment: int
@@ -127,14 +134,18 @@ def _check_size(size: int, limit: int, op: Op) -> None:
 
 
 def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> Parts:
-    """An ExecuteRequest that leaves `spare` bytes of room. `other_fields` is merged in."""
+    """Returns an ExecuteRequest as a list of buffers, which may be views of the input arrays.
+
+    `other_fields` is a serialized ExecuteRequest to merge in. Raises ResourceExhaustedError unless
+    the request fits `max_bytes` with `spare` bytes left over.
+    """
     parts: list[bytes | memoryview] = [_ASK_FOR_ATTACHMENTS, other_fields]
     size = len(_ASK_FOR_ATTACHMENTS) + len(other_fields) + spare
     attachments = 0
 
     def attach(value: Array, op: Op) -> _Attached:
         nonlocal size, attachments
-        # Before packing, which would make a broadcast view real.
+        # Check before packing, which would materialize a broadcast view.
         if size + value.nbytes > max_bytes and value.dtype != _tensors.STRING:
             _check_size(size + value.nbytes, max_bytes, op)
         packed = _tensors.pack(value)
@@ -209,9 +220,11 @@ def _read(value: Any, attachments: list[tuple[memoryview, bool]]) -> Any:
 
 
 def decode_reply(data: memoryview, copy: bool = True) -> Reply:
-    """Reads an ExecuteResponse, in which the daemon puts the attachments last.
+    """Decodes an ExecuteResponse, in which the daemon puts the attachments last.
 
-    Without `copy`, an array that is not fit to keep is left as a read-only view.
+    A numeric array is a writable view of `data` if it is aligned, `data` is writable, and the array
+    is not a tiny part of `data`. Any other is copied or, if `copy` is false, returned as a
+    read-only view.
     """
     attachments = []
     at = head_end = 0

@@ -1,7 +1,8 @@
-"""All calls through grpcio.
+"""Makes all of the client's calls through grpcio.
 
-grpcio's Python code holds locks, and is left broken by an exception at the wrong line. So it runs
-on other threads than the caller's, for the reasons in `_threads`, and none of its objects gets out.
+grpcio's Python code holds locks, and an exception from a signal handler can leave it broken. So its
+calls run on background threads (see `_base/_threads.py`), and this module returns no grpcio channel
+or call object.
 """
 
 from __future__ import annotations
@@ -30,12 +31,12 @@ _OPTIONS = [
     ("grpc.min_reconnect_backoff_ms", 5000),
     ("grpc.use_local_subchannel_pool", 1),  # So that no other channel's back-off delays this one.
     ("grpc.enable_retries", 0),
-    # They find a daemon whose machine has vanished.
+    # Keepalive pings detect a daemon whose machine has vanished.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-_SHORTEST_LIFE = 1.0  # Seconds, of a channel that cannot connect.
+_SHORTEST_LIFE = 1.0  # Seconds. `renew` does not replace a channel younger than this.
 _SLACK = 0.05  # Seconds after a deadline for grpcio to end the call by itself.
 
 
@@ -57,10 +58,10 @@ def _call_error(error: Exception) -> CallError:
 
 
 class _Gevent:
-    """Has grpcio wait on gevent's pool of real threads, where it would block every greenlet."""
+    """Makes grpcio wait on gevent's pool of real threads, so that it blocks no greenlets."""
 
     def __init__(self) -> None:
-        self.channels: set[object] = set()  # Those that are open.
+        self.channels: set[object] = set()  # The open grpcio channels.
         self._added_threads = 0
 
     def is_in_use(self) -> bool:
@@ -68,7 +69,7 @@ class _Gevent:
         return monkey is not None and bool(monkey.is_module_patched("threading"))
 
     def prepare_for(self, channel: object) -> None:
-        """For before grpcio's channel is made."""
+        """Sets up gevent support and grows its pool. Call this before opening a grpcio channel."""
         if not self._added_threads:
             from grpc.experimental import gevent as grpc_gevent
 
@@ -91,7 +92,8 @@ class _GrpcioChannel:
             _gevent.prepare_for(self)
         self.opened = time.monotonic()
         self.channel = credentials.open_channel(address, _OPTIONS)
-        self._unclosed = iter([self.channel])  # Gives it once.
+        # Yields once, so that only one `close` does the work.
+        self._unclosed = iter([self.channel])
 
     def close(self) -> None:
         for channel in self._unclosed:
@@ -100,7 +102,7 @@ class _GrpcioChannel:
 
 
 class Call:
-    """A streaming call, whose replies one thread at a time receives.
+    """A streaming call, run by a background thread. One thread at a time may `receive`.
 
     Attributes:
         is_active: False once the call is seen to have ended.
@@ -116,9 +118,10 @@ class Call:
         _threads.start("tensoryard-call", self._read, open_call)
 
     def receive(self, seconds: float = math.inf) -> bytes | None:
-        """The next reply, or None if the call has ended well.
+        """Returns the next reply, or None if the call has ended with status OK.
 
-        Raises CallError, or Overdue, after which it may be called again.
+        Raises CallError if the call has failed. Raises Overdue after `seconds`, and may then be
+        called again.
         """
         self._wanted.put(None)
         reply = self._replies.take(seconds)
@@ -127,7 +130,7 @@ class Call:
         return reply
 
     def interrupt(self) -> None:
-        """For any thread. Has `receive` fail at once."""
+        """Makes a blocked `receive`, or the next one, raise CallError. Any thread may call this."""
         self._replies.put(CallError(grpc.StatusCode.CANCELLED, "the call has been cancelled"))
 
     def cancel(self) -> None:
@@ -145,7 +148,7 @@ class Call:
         self._wanted.put(None)  # So that `_read` gets the status, and ends.
 
     def _read(self, open_call: Callable[[], Any]) -> None:
-        """Reads only on demand, so that an idle call runs no code of grpcio's during a fork."""
+        """Reads replies only on demand, so that an idle call runs no grpcio code during a fork."""
         ending = None
         try:
             self._call = open_call()
@@ -156,7 +159,7 @@ class Call:
             self._wanted.take()
             for reply in self._call:
                 self._replies.put(reply)
-                del reply  # An idle call must not keep a large one alive.
+                del reply  # An idle call must not keep a large reply alive.
                 self._wanted.take()
         except Exception as error:
             ending = _call_error(error)
@@ -178,7 +181,7 @@ class Transport:
     def ask(
         self, method: str, request: bytes, seconds: float, wait_for_ready: bool = False
     ) -> Callable[[], bytes]:
-        """Starts a unary call. The result waits for its reply, or raises CallError."""
+        """Starts a unary call. Returns a function that waits for the reply or raises CallError."""
         current, deadline = self._current(), time.monotonic() + seconds
 
         def call() -> bytes | CallError:
@@ -205,15 +208,15 @@ class Transport:
         return answer
 
     def stream(self, method: str, requests: Iterator[bytes]) -> Call:
-        """Starts a call of any shape. A thread of grpcio's draws the `requests`."""
+        """Starts a call that may stream either way. A grpcio thread iterates over `requests`."""
         channel, metadata = self._current().channel, self._metadata
         return Call(lambda: channel.stream_stream(SERVICE + method)(requests, metadata=metadata))
 
     def renew(self) -> None:
-        """For when it cannot connect. Replaces grpcio's channel, unless that is very new.
+        """Replaces a grpcio channel that cannot connect, unless it was opened very recently.
 
-        gRPC looks up a name that has failed to resolve ever more rarely, in the end every two
-        minutes, and only a new channel starts afresh.
+        After a name fails to resolve, gRPC backs off until it tries only every two minutes. Only a
+        new channel resets that back-off.
         """
         old = self._current()
         if time.monotonic() > old.opened + _SHORTEST_LIFE:

@@ -1,4 +1,7 @@
-"""Which slot of a cluster a key or a name belongs to. docs/cluster.md states the hash."""
+"""Maps table keys and resource names to a cluster's 1,024 hash slots.
+
+The hash must match the daemon's. docs/cluster.md specifies it.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ def _mix(bits: Array) -> Array:
 
 
 def of_keys(keys: Array) -> Array:
-    """For a matrix with a key in each row."""
+    """Returns the hash slot of each key. `keys` is a matrix with one key in each row."""
     if keys.dtype == _tensors.STRING:
         numbers = np.fromiter(map(zlib.crc32, keys.flat), np.uint64, keys.size).reshape(keys.shape)
     else:
@@ -38,5 +41,6 @@ def of_keys(keys: Array) -> Array:
 
 @functools.lru_cache(maxsize=4096)
 def of_name(container: str, name: str) -> int:
+    """Returns a resource's hash slot. Only the part of `name` before the first "/" counts."""
     key = [(container or "default").encode(), name.partition("/")[0].encode()]
     return int(of_keys(np.array([key], _tensors.STRING))[0])

@@ -1,4 +1,4 @@
-"""The ids by which the daemon recognises a request that is sent again."""
+"""Request ids, by which the daemon recognizes a retry and applies its writes only once."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from tensoryard.v1 import ops_pb2
 
 
 class Lane:
-    """A client id for one call at a time.
+    """A random client id and a sequence number, used by one call at a time.
 
-    So each request acknowledges the one before it, and a slow call never makes the daemon keep the
-    receipts of others.
+    The daemon keeps a receipt of each write until the client acknowledges it. Concurrent calls use
+    separate lanes, so each request can acknowledge the previous one in its lane, and a slow call
+    never makes the daemon keep the receipts of other calls.
     """
 
     __slots__ = ("_first_sent", "_request", "id", "is_retry", "revision")
@@ -22,10 +23,10 @@ class Lane:
         self._first_sent = 0.0
         self.id = self._request.id
         self.is_retry = False
-        self.revision = 0  # Of the cluster's map, at the last attempt.
+        self.revision = 0  # The revision of the cluster map that the last attempt used.
 
     def begin(self, now: float) -> None:
-        """Moves on to a new request."""
+        """Starts a new request, which acknowledges the previous one."""
         self._first_sent = now
         self.id.acknowledged = sequence = self.id.sequence
         self.id.sequence = sequence + 1
@@ -33,6 +34,7 @@ class Lane:
             self.is_retry, self.id.retry_age_micros = False, 0
 
     def mark_retry(self) -> None:
+        """Marks the current request as a retry, and records how long ago it was first sent."""
         self.is_retry = True
         self.id.retry_age_micros = int((time.monotonic() - self._first_sent) * 1e6) + 1
 

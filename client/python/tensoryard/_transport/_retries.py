@@ -1,4 +1,4 @@
-"""One client's way to the daemon: its channel, timeouts, retries and forks."""
+"""RetryingConnection: timeouts, retries after outages, and reconnecting after a fork."""
 
 from __future__ import annotations
 
@@ -18,20 +18,21 @@ from tensoryard._transport._grpc_transport import CallError
 from tensoryard._transport._request_ids import Lane
 from tensoryard.v1 import service_pb2
 
-LONGEST_TIMEOUT = 1e8  # Seconds. Stands for "none", and overflows no clock.
-# Seconds between questions to a daemon that is down. A proxy refuses each at once, and logs it.
+LONGEST_TIMEOUT = 1e8  # Seconds. Means no timeout, yet overflows no clock.
+# Seconds between probes of a daemon that is down. Without a pause they would flood the log of a
+# proxy, which refuses each probe at once.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.1
-_CONNECT_PATIENCE = 1.0  # Seconds for a channel that has failed to connect again by itself.
+_CONNECT_PATIENCE = 1.0  # Seconds that grpcio gets to reconnect before its channel is replaced.
 
 T = TypeVar("T")
 
 
 class Unserved(Exception):
-    """An attempt has met an outage that is no error of gRPC's."""
+    """Raised by an attempt to ask for a retry, after an outage that is not a CallError."""
 
 
 def is_outage(error: CallError) -> bool:
-    """These are how grpcio can report a connection that was lost, or a daemon that stopped.
+    """Whether `error` means a lost connection or a stopped daemon, so the call can be retried.
 
     A reset stream is RESOURCE_EXHAUSTED from a daemon whose buffers were full, and INTERNAL from a
     proxy that has lost the daemon or has ended an idle call.
@@ -44,9 +45,15 @@ def is_outage(error: CallError) -> bool:
 
 
 class RetryingConnection:
-    """Thread-safe. In a forked or unpickled copy it opens a channel of its own on first use.
+    """Owns the Channel to a daemon, and retries calls on it until their timeout. Thread-safe.
 
-    A call that cannot reach the daemon, or loses it, is sent again until its timeout.
+    An attempt is one sending of a request. An outage is a failure to reach the daemon, or the loss
+    of the connection. After an outage, the calling thread blocks until the daemon serves again, and
+    then makes another attempt with the same request id, so that a write applies only once. If the
+    daemon is not back in time, the call raises UnavailableError. Other errors are not retried.
+
+    A forked or unpickled copy opens its own channel on first use. After `close`, calls raise
+    FailedPreconditionError.
     """
 
     def __init__(
@@ -64,7 +71,7 @@ class RetryingConnection:
         self._channel: Latest[Channel] = Latest()
         self._closed = False
         self._outages = 0
-        self.cluster = ""  # Its name, once the daemon has said that it is in one.
+        self.cluster = ""  # The name of the daemon's cluster, if any. Set by `handshake`.
 
     def handshake(self, timeout: float) -> None:
         """Waits for the daemon to answer, and learns its message limit."""
@@ -89,7 +96,11 @@ class RetryingConnection:
             channel.close()
 
     def start_over_after_outage(self, work: Callable[[], T], timeout: float | None) -> T:
-        """For a paged transfer, whose scope or cursor does not outlive the connection."""
+        """Runs `work`, a paged transfer, and restarts it if an outage cost it its scope or cursor.
+
+        That loss shows as NotFoundError, FailedPreconditionError or AbortedError. These errors are
+        raised as usual if there was no outage during `work`.
+        """
         while True:
             before = self._outage_count()
             try:
@@ -100,13 +111,14 @@ class RetryingConnection:
                     raise
 
     def _outage_count(self) -> object:
+        """Returns a value that changes with each outage. Only compare it for equality."""
         return self._outages, self._open().streams.lost_count
 
     def _look_for_outages(self, seconds: float) -> None:
-        """Brings `_outage_count` up to date, which for one daemon it always is."""
+        """A hook that brings `_outage_count` up to date. Only a cluster needs it."""
 
     def _prepare(self, seconds: float) -> bool:
-        """Comes before a call that has `seconds`. True if it has used some of them."""
+        """A hook that runs before a call with a timeout of `seconds`. True if it took time."""
         return False
 
     def _retry(
@@ -116,9 +128,10 @@ class RetryingConnection:
         renew: bool = False,
         deadline: float = math.inf,
     ) -> T:
-        """Calls `attempt` with the seconds that are left, until it meets no outage.
+        """Calls `attempt(channel, lane, seconds_left)` until it ends without an outage.
 
-        With `renew` each outage gets all of `seconds`, up to `deadline`.
+        `seconds` covers all attempts and the waits between them. With `renew`, it starts again at
+        each outage. No wait for the daemon goes past `deadline`.
         """
         start, left = time.monotonic(), seconds
         if self._prepare(min(seconds, deadline - start)):
@@ -154,9 +167,10 @@ class RetryingConnection:
             lanes.append(lane)
 
     def _await_daemon(self, deadline: float, cause: str) -> float:
-        """Gives the seconds that are left once the daemon serves again.
+        """Blocks until the daemon serves again, and returns the seconds left until `deadline`.
 
-        Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+        Probing with GetServerInfo avoids resending a large request in vain. It also keeps the age
+        in a retry's request id accurate, as the request never queues for a connection.
         """
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _FIRST_PAUSE))
@@ -170,7 +184,7 @@ class RetryingConnection:
         raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
 
     def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
-        """Asks for the daemon's info through any outage. The CallError says why none has come."""
+        """Repeats GetServerInfo until it is answered. At `deadline`, raises the last CallError."""
         pause = _FIRST_PAUSE
         while True:
             try:
@@ -179,7 +193,8 @@ class RetryingConnection:
                 if not is_outage(error):
                     raise
                 refusal = error.code, error.details
-            # Either the channel has failed to connect, and this waits, or a proxy refuses at once.
+            # If the channel has failed to connect, this waits for it to reconnect. A proxy whose
+            # daemon is down refuses at once instead.
             try:
                 patience = min(deadline, time.monotonic() + _CONNECT_PATIENCE)
                 return self._ask_for_info(patience, wait_for_ready=True)
@@ -203,6 +218,7 @@ class RetryingConnection:
         return info
 
     def _open(self) -> Channel:
+        """Returns this process's channel, which is opened on first use."""
         channel = self._channel.peek()
         if channel is not None and channel.pid == os.getpid() and not self._closed:
             return channel
@@ -210,13 +226,14 @@ class RetryingConnection:
         channel = self._channel.get(
             lambda each: each.pid == os.getpid(), self._new_channel, Channel.close
         )
-        if self._closed:  # Meanwhile, and perhaps without seeing this channel.
+        if self._closed:  # A concurrent `close` may have missed this channel.
             channel.close()
         return channel
 
     def _new_channel(self) -> Channel:
         channel = Channel(self.address, self._credentials, is_one_daemon=True)
-        # This also keeps a parent's channel alive in the child, where freeing it is unsafe.
+        # The finalizer also keeps the parent's channel alive in a forked child, where freeing it is
+        # unsafe.
         weakref.finalize(self, channel.close_soon).atexit = False
         return channel
 
@@ -225,6 +242,7 @@ class RetryingConnection:
             raise _errors.FailedPreconditionError("this client has been closed")
 
     def seconds(self, timeout: float | None) -> float:
+        """Checks a caller's `timeout` and returns it, or the client's default for None."""
         if timeout is None:
             return self._timeout
         if not isinstance(timeout, (int, float)) or not timeout > 0:
@@ -232,7 +250,7 @@ class RetryingConnection:
         return min(timeout, LONGEST_TIMEOUT)
 
     def seconds_left(self, timeout: float | None, start: float) -> float:
-        """Of a timeout that began at `start`, for a call's next request. Raises if none are."""
+        """Returns the rest of a timeout that began at `start`. Raises if it has run out."""
         if (left := start + self.seconds(timeout) - time.monotonic()) <= 0:
             raise self._timed_out(self.seconds(timeout))
         return left

@@ -1,4 +1,4 @@
-"""What one process knows of a cluster's daemons, and its channels to them."""
+"""Roster: one process's map of a cluster, and its channels to the daemons."""
 
 from __future__ import annotations
 
@@ -21,24 +21,27 @@ from tensoryard._transport._credentials import Credentials
 from tensoryard._transport._grpc_transport import CallError
 from tensoryard.v1 import cluster_pb2, ops_pb2
 
-# A call that takes longer has its daemon asked whether it is still there, and given this long to
-# say so. Together they stay below the default lease, so the call is on its way again by the time a
-# standby has taken over.
+# All times are in seconds. Once a call has taken `_STALL`, its daemon is probed and has
+# `_SIGN_OF_LIFE` to answer. The sum is below a daemon's default lease in etcd, so the call is being
+# retried by the time a standby takes over.
 _STALL = 1.0
 _SIGN_OF_LIFE = 3.0
-_FIRST_CONTACT = 0.5
-_MAP_LIFE = 3.0  # So that it has heard of a new standby by the time that it needs one.
-# Between attempts at a primary that this process cannot reach, as from outside Kubernetes.
+_FIRST_CONTACT = 0.5  # For a primary to answer on a new channel.
+_MAP_LIFE = 3.0  # Calls refresh a map older than this, to learn of new standbys before a failover.
+# The back-off for a primary that this process cannot reach, as from outside Kubernetes.
 _SHORTEST_SHUN, _LONGEST_SHUN = 0.5, 30.0
-_SLACK = 0.05  # After its deadline, for a refresh to say why it has failed.
+_SLACK = 0.05  # Extra time after its deadline for a refresh to report why it failed.
 _SILENCE = "no daemon answers"
 
 
 class Routes(NamedTuple):
+    """An immutable snapshot of which shard owns each hash slot, and how to reach its primary."""
+
     revision: int = 0
-    shard_of_slot: Array | None = None  # None until the slots have owners.
-    primaries: tuple[Channel | None, ...] = ()  # Of each shard, if it can be reached.
-    slot_fields: tuple[bytes, ...] = ()  # Each shard's `slots`, as part of an ExecuteRequest.
+    shard_of_slot: Array | None = None  # None until the hash slots have owners.
+    primaries: tuple[Channel | None, ...] = ()  # By shard; None if there is no reachable primary.
+    # By shard: its hash slots, serialized as the `slots` field of an ExecuteRequest.
+    slot_fields: tuple[bytes, ...] = ()
 
 
 def _slots_field(owns: Array) -> bytes:
@@ -47,34 +50,42 @@ def _slots_field(owns: Array) -> bytes:
 
 
 def _primary(shard: cluster_pb2.ShardInfo) -> str | None:
+    """Returns the address of the shard's primary. None if it has no primary or no hash slots."""
     leads = shard.daemons and shard.daemons[0].role == cluster_pb2.DaemonInfo.PRIMARY
     return shard.daemons[0].address if leads and shard.slot_count else None
 
 
 def _ask(channel: Channel, seconds: float) -> Callable[[], cluster_pb2.ClusterInfo]:
-    """Starts the call. The result waits for its answer, or raises CallError."""
+    """Starts DescribeCluster. Returns a function that waits for the answer, or raises CallError."""
     answer = channel.transport.ask("DescribeCluster", b"", seconds)
     return lambda: cluster_pb2.DescribeClusterResponse.FromString(answer()).info
 
 
 class Roster:
-    """Thread-safe.
+    """One process's copy of the cluster map, and its channels to the daemons. Thread-safe.
+
+    The map says which shard owns each hash slot, and which daemon is each shard's primary. A
+    refresh fetches the map from a daemon that holds its lease in etcd, and replaces `routes`.
+    Refreshes run one at a time, on background threads. A watcher thread probes the daemons whose
+    calls have stalled, and closes the channel of any that stays silent, so that those calls are
+    retried.
 
     Attributes:
-        home: Takes the calls that are for no shard in particular, and forwards what cannot go
-            directly. It changes only when it fails, so that the scopes there last.
-        changes: Rises with each failover or move that it learns of.
+        home: The channel for calls that are for no particular shard, and for ops that a daemon must
+            forward. It is replaced only when its daemon fails, because scopes live there.
+        changes: A counter that rises whenever a refresh finds a failover or a move.
     """
 
     def __init__(self, addresses: Iterable[str], credentials: Credentials) -> None:
         self.pid = os.getpid()
-        self.addresses = list(addresses)  # The given ones, and then those that it has learnt.
+        self.addresses = list(addresses)  # The given addresses, and those learnt from the map.
         self._given = list(self.addresses)
         self._credentials = credentials
-        self._lock = threading.Lock()  # Held throughout a refresh, and never by a caller.
+        self._lock = threading.Lock()  # Held during a refresh; a calling thread never takes it.
         self.home = Channel(self.addresses[0], credentials, is_one_daemon=False)
         self._primaries: dict[str, Channel] = {}
-        self._shunned: dict[str, tuple[float, float]] = {}  # Until when, and for how long.
+        # Unreachable primaries by address: when to try again, and the current back-off.
+        self._shunned: dict[str, tuple[float, float]] = {}
         self._info = cluster_pb2.ClusterInfo()
         self._refreshed = self._due = -math.inf
         self._problem = ""
@@ -88,7 +99,7 @@ class Roster:
         self._wanted.put(None)
 
     def refresh(self, seconds: float) -> str:
-        """Finds a daemon that has a lease, and takes its map. Gives why not, if there is none."""
+        """Fetches the map, waiting up to `seconds`. Returns "", or the reason for failing."""
         asked = time.monotonic()
         try:
             return Job(lambda: self._refresh_in_turn(asked, seconds)).result(seconds + _SLACK)
@@ -96,9 +107,10 @@ class Roster:
             return self._problem or _SILENCE
 
     def refresh_if_due(self, seconds: float) -> bool:
-        """For a call that has `seconds`. True if it has refreshed.
+        """Refreshes an old map before a call with a timeout of `seconds`. True if it tried.
 
-        The caller waits for that, since no call may be under way when it goes on to fork.
+        A call with a short timeout skips this. The refresh blocks the caller, who may fork next: no
+        gRPC call may be in flight during a fork.
         """
         if (now := time.monotonic()) <= self._due or seconds <= 2 * _SIGN_OF_LIFE:
             return False
@@ -107,12 +119,12 @@ class Roster:
         return True
 
     def trouble(self) -> str:
-        """What it has last heard that could hold a call up."""
+        """Describes the last known problem that could delay a call, for error messages."""
         idle = [each.name for each in self._info.shards if each.slot_count and not _primary(each)]
         return self._problem or ", ".join(f"shard {name} has no primary" for name in idle)
 
     def drop(self, channel: Channel) -> None:
-        """For a channel that has failed. The calls on it fail too, and are sent again."""
+        """Closes a primary's channel that has failed. Its calls fail too, and are retried."""
         if channel is not self.home:
             channel.close()
 
@@ -123,7 +135,7 @@ class Roster:
             channel.close()
 
     def close_soon(self) -> None:
-        """For the garbage collector, which may run where nothing can be waited for."""
+        """Closes on another thread. For finalizers, which must not block."""
         if self.pid == os.getpid() and not self.closed:
             _threads.start("tensoryard-close", self.close)
 
@@ -131,6 +143,7 @@ class Roster:
         return [self.home, *self._primaries.values()]
 
     def _refresh_in_turn(self, asked: float, seconds: float) -> str:
+        """Refreshes under the lock, unless a refresh that began after `asked` has succeeded."""
         if not self._lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
             return _SILENCE
         try:
@@ -138,13 +151,13 @@ class Roster:
             return self._problem
         finally:
             self._lock.release()
-            if self.closed:  # Meanwhile, and perhaps without seeing the new channels.
+            if self.closed:  # A concurrent `close` may have missed the new channels.
                 self.close()
 
     def _refresh(self, deadline: float) -> str:
         began, cause = time.monotonic(), _SILENCE
         others = [address for address in self.addresses if address != self.home.address]
-        # One that has just been given up on comes last.
+        # Ask the home daemon first, or last if its channel has failed.
         for address in (
             [*others, self.home.address] if self.home.closed else [self.home.address, *others]
         ):
@@ -176,6 +189,7 @@ class Roster:
         return cause
 
     def _adopt(self, info: cluster_pb2.ClusterInfo) -> None:
+        """Takes `info` as the map unless it is older, and updates the channels and `routes`."""
         if info.revision >= self._info.revision:
             self.changes += self._info.slot_shards != info.slot_shards or [
                 shard.term for shard in self._info.shards
@@ -201,13 +215,15 @@ class Roster:
         )
 
     def _connect(self, addresses: list[str]) -> None:
+        """Opens channels to the primaries at `addresses`, backing off from any that fail."""
         now = time.monotonic()
         due = [each for each in addresses if self._shunned.get(each, (now, 0))[0] <= now]
         channels = [Channel(address, self._credentials, is_one_daemon=True) for address in due]
         for channel, answer in [(each, _ask(each, _FIRST_CONTACT)) for each in channels]:
             address = channel.address
             with contextlib.suppress(CallError):
-                # From here, its address may lead to another daemon.
+                # Check who answered: on this process's network, the address may lead to another
+                # daemon.
                 if (info := answer()).address == address and info.name == self._info.name:
                     self._primaries = {**self._primaries, address: channel}
                     self._shunned.pop(address, None)
@@ -229,7 +245,10 @@ class Roster:
         self.close()
 
     def _check_stalled(self) -> bool:
-        """Gives up on the daemons that are silent. False if any is, or has no lease."""
+        """Probes the daemons that have stalled calls, and closes the channels of silent ones.
+
+        Returns False if any probed daemon is silent or has lost its lease.
+        """
         too_early = time.monotonic() - _STALL
         stalled = [
             channel

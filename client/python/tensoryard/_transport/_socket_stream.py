@@ -1,9 +1,9 @@
-"""One streaming gRPC call, on a TCP connection of its own.
+"""SocketStream: one streaming gRPC call on its own TCP connection, without grpcio.
 
-grpcio passes each message through three threads and copies it up to three times, which takes
-longer than the daemon does. This speaks just enough HTTP/2 (RFC 9113) to send arrays from where
-they are, and to receive into the array that the caller gets. It reads no headers, and so cannot
-say why a call has ended: for that, and for TLS and proxies, there is grpcio.
+grpcio passes each message through three threads and copies it up to three times, which takes longer
+than the daemon's own work. This module speaks just enough HTTP/2 (RFC 9113) to send arrays without
+copying them, and to receive into the array that the caller gets. It decodes no headers, so it
+cannot tell why a call has ended. The client uses grpcio for that, and for TLS and proxies.
 """
 
 from __future__ import annotations
@@ -22,28 +22,30 @@ from typing import Any
 
 from tensoryard._base import _buffers, _threads
 
-Parts = Sequence[bytes | memoryview]
+Parts = Sequence[bytes | memoryview]  # One message, as buffers to send back to back.
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 _ACK = _END_STREAM = 1
 _END_HEADERS, _PADDED = 4, 8
 _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
-# As the first setting, it promises one call that takes turns and needs no status. The daemon then
-# spares its own hand-offs, and any other server ignores it.
+# A custom HTTP/2 setting. Sent first, it promises that the connection has one call, whose requests
+# and replies alternate and whose status is not needed. The daemon then serves the call on a faster
+# path. Other servers ignore the setting.
 _TAKES_TURNS = 0xF7A9
-_CALL = 1  # The id of its one stream.
+_CALL = 1  # The HTTP/2 stream id of the connection's only call.
 _FIRST_WINDOW, _LARGEST_WINDOW = 65535, (1 << 31) - 1
 _FIRST_FRAME, _LARGEST_FRAME = 1 << 14, (1 << 24) - 1
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _MOST_PARTS = 512  # In one system call.
-# A reply that fits takes one system call. The rest of a larger one is not copied.
+# The size of the read buffer. A reply that fits takes one system call. The rest of a larger reply
+# is received straight into its destination.
 _BUFFER_BYTES = 24 << 10
 
 _FRAME_HEADER = struct.Struct(">IBI")  # The length with the type, the flags, and the stream.
 _MESSAGE_HEADER = struct.Struct(">BI")  # Whether it is compressed, and its length.
 _BOTH_HEADERS = struct.Struct(">IBIBI")
 
-# What a connected socket can fail with, beyond the numbers that make a ConnectionError.
+# The errnos with which a connected socket can fail, besides those of ConnectionError.
 _SOCKET_ERRORS = {
     *(errno.EBADF, errno.ENOTCONN, errno.ETIMEDOUT, errno.ENOBUFS, errno.ENOMEM, errno.EPERM),
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH),
@@ -53,7 +55,7 @@ _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 def _leave_to_parent() -> None:
-    """Or the daemon would not notice when the parent dies."""
+    """Closes the sockets in a forked child, or the daemon would not notice the parent's death."""
     for each in list(_sockets):
         each.close()
 
@@ -63,7 +65,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_socket_error(error: BaseException) -> bool:
-    """False for an OSError that a signal's handler has raised, such as a bare TimeoutError."""
+    """Whether `error` came from a socket, and not from a signal handler (a bare TimeoutError)."""
     return isinstance(error, ConnectionError) or (
         isinstance(error, OSError) and error.errno in _SOCKET_ERRORS
     )
@@ -107,7 +109,7 @@ def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
 
 
 def _literal(text: str) -> bytes:
-    """As HPACK has it, without Huffman's code."""
+    """Encodes `text` as an HPACK string literal, without Huffman coding."""
     length, rest = [min(len(text), 127)], len(text) - 127
     while rest >= 0:
         length.append(rest & 127 | (128 if rest > 127 else 0))
@@ -116,7 +118,7 @@ def _literal(text: str) -> bytes:
 
 
 def opening(address: str, path: str, token: str) -> bytes:
-    """All that comes before a call's first message."""
+    """Returns the bytes that start a call: the HTTP/2 preface, settings, window and headers."""
     headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": address}
     headers |= {"content-type": "application/grpc", "te": "trailers"}
     if token:
@@ -132,7 +134,11 @@ def opening(address: str, path: str, token: str) -> bytes:
 
 
 class SocketStream:
-    """Requests and replies take turns, on one thread at a time. Any failure is an OSError."""
+    """A gRPC call whose requests and replies alternate. For one thread at a time.
+
+    `send` and `receive` block with no timeout; another thread ends them with `interrupt`. Any
+    failure is an OSError, after which the stream must be closed.
+    """
 
     def __init__(self, host: str, port: int, opening: bytes, connect_timeout: float) -> None:
         self._socket = _connect(host, port, connect_timeout)
@@ -141,7 +147,7 @@ class SocketStream:
         # gevent's sockets only seem to block, and wait in spite of MSG_DONTWAIT.
         self._is_cooperative = not os.get_blocking(self._socket.fileno())
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # They find a daemon whose machine has vanished.
+        # TCP keepalives detect a daemon whose machine has vanished.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         patience = {"KEEPIDLE": 60, "KEEPINTVL": 10, "KEEPCNT": 6, "USER_TIMEOUT": 120_000}
         for name, value in patience.items():
@@ -149,15 +155,15 @@ class SocketStream:
                 self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
         self._send_all(opening)
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
-        self._start = self._end = 0  # Of what the buffer holds.
-        self._data_left = 0  # Of the frame that is being read.
-        self._received = 0  # Since the daemon was last told that it may send more.
+        self._start = self._end = 0  # The range of unread bytes in `_buffer`.
+        self._data_left = 0  # Unread payload bytes of the current DATA frame.
+        self._received = 0  # Payload bytes since the last WINDOW_UPDATE was sent.
         self._message_header = memoryview(bytearray(_MESSAGE_HEADER.size))
-        # What the daemon lets it send.
+        # The daemon's limits on sending: flow-control windows and the frame size.
         self._connection_window = self._call_window = self._initial_window = _FIRST_WINDOW
         self._frame_bytes = _FIRST_FRAME
         self.has_replied = False
-        self.is_ending = False  # The reply that is due may still come.
+        self.is_ending = False  # If true, send no more requests. A pending reply may still come.
 
     def send(self, parts: Parts) -> None:
         length = sum(map(len, parts))
@@ -180,7 +186,7 @@ class SocketStream:
             self._write([_FRAME_HEADER.pack(size << 8 | _DATA, 0, _CALL), *taken], size)
 
     def receive(self) -> memoryview:
-        """Writable, and aligned as an array is."""
+        """Returns the next reply, in a writable buffer that is aligned like a NumPy array."""
         self._read_data(self._message_header)
         is_compressed, length = _MESSAGE_HEADER.unpack(self._message_header)
         if is_compressed:
@@ -196,7 +202,7 @@ class SocketStream:
         return reply
 
     def is_open(self) -> bool:
-        """Between requests. It answers the daemon's pings, and does not wait."""
+        """Whether an idle stream can take another request. Answers pings, and does not wait."""
         if self._is_cooperative:
             self._socket.settimeout(0)
         try:
@@ -213,7 +219,7 @@ class SocketStream:
                 self._socket.settimeout(None)
 
     def interrupt(self) -> None:
-        """For any thread."""
+        """Makes a blocked `send` or `receive` fail. Any thread may call this."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -252,7 +258,7 @@ class SocketStream:
         if held:
             self._buffer[:held] = self._buffer[self._start : self._end]
         self._start, self._end = 0, held
-        while self._end < count:  # This also fails for a frame that the buffer cannot hold.
+        while self._end < count:  # A frame larger than the buffer also ends in the error below.
             if not (got := self._socket.recv_into(self._buffer[self._end :], 0, flags)):
                 raise ConnectionError("the daemon has closed the connection")
             self._end += got
@@ -263,7 +269,7 @@ class SocketStream:
             raise ConnectionError("the daemon has answered out of turn")
 
     def _read_frame(self, socket_flags: int = 0) -> None:
-        """Deals with one whole, but leaves the payload of DATA unread."""
+        """Reads and handles one frame. Leaves a DATA frame's payload for `_read_data`."""
         if self._end - self._start < _FRAME_HEADER.size:
             self._buffer_at_least(_FRAME_HEADER.size, socket_flags)
         word, flags, stream = _FRAME_HEADER.unpack_from(self._buffer, self._start)
@@ -281,6 +287,7 @@ class SocketStream:
         self._obey(kind, flags, stream, bytes(self._buffer[self._start - length : self._start]))
 
     def _obey(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+        """Handles any frame but unpadded DATA. Raises ConnectionError if it ends the call."""
         if kind == _WINDOW_UPDATE:
             more = int.from_bytes(payload, "big") & _LARGEST_WINDOW
             if stream == _CALL:

@@ -1,4 +1,4 @@
-"""Divides ops on sharded tables among the shards, and puts their outputs together."""
+"""Splits ops on sharded tables among the shards, and joins the shards' outputs."""
 
 from __future__ import annotations
 
@@ -15,15 +15,24 @@ from tensoryard._transport._framing import Op, Reply
 
 
 class KeyedOp(NamedTuple):
+    """An op on a sharded table, with its keys assigned to shards.
+
+    A pooled op (one with a combiner) is not split: each shard that owns any of its keys gets the
+    whole op and pools its own keys, and the results are summed.
+    """
+
     op: Op
     batch: tuple[int, ...]
-    columns: dict[str, Array]  # The inputs with an entry for each key, along one axis.
-    places: list[Array]  # Of each shard's keys.
+    columns: dict[str, Array]  # The per-key inputs, with the batch flattened to one axis.
+    places: list[Array]  # For each shard, the indices of its keys in `columns`.
     is_pooled: bool
 
     @staticmethod
     def of(op: Op, shard_of_slot: Array, shard_count: int) -> KeyedOp | None:
-        """None for wrong arguments, which a daemon must refuse whole so that no shard changes."""
+        """Assigns the keys to shards. Returns None for a wrong shape or a non-finite gradient.
+
+        Such an op must go unsplit to one daemon, which refuses it before any shard has changed.
+        """
         assert op.sharding is not None
         key_shape, value_shape = op.sharding
         inputs: Any = op.inputs
@@ -49,6 +58,7 @@ class KeyedOp(NamedTuple):
         return KeyedOp(op, batch, columns, places, is_pooled)
 
     def part(self, shard: int) -> Op:
+        """Returns the op to send to `shard`."""
         if self.is_pooled:
             return self.op
         places = self.places[shard]
@@ -58,6 +68,7 @@ class KeyedOp(NamedTuple):
         return self.op._replace(inputs={**self.op.inputs, **columns})
 
     def join(self, shards: Sequence[int], parts: Sequence[Array]) -> Array:
+        """Combines `parts`, the outputs of `shards`, into the output of the unsplit op."""
         first = parts[0]
         if self.is_pooled:
             total = first.astype(np.float32)
@@ -71,7 +82,7 @@ class KeyedOp(NamedTuple):
 
 
 def join_replies(ops: Sequence[KeyedOp], shards: Sequence[int], replies: Sequence[Reply]) -> Reply:
-    """Up to the first op that has failed on any shard."""
+    """Merges the shards' replies into one, which ends at the first op that failed on any shard."""
     shortest = min(replies, key=lambda reply: len(reply.outputs))
     if shortest.error is None and len(shortest.outputs) != len(ops):
         raise _errors.InternalError("a shard has left out some outputs")

@@ -1,4 +1,4 @@
-"""ExecuteStream calls, each serving one thread at a time."""
+"""A pool of ExecuteStream calls, each of which serves one thread at a time."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ from tensoryard._base._threads import Mailbox, Overdue
 from tensoryard._transport._grpc_transport import CallError, Transport
 from tensoryard._transport._socket_stream import Parts, SocketStream, is_socket_error
 
-_MOST_KEPT = 64  # Idle streams, and connections of their own.
+# The most idle streams of each kind. No socket is opened while this many streams are on loan.
+_MOST_KEPT = 64
 _CONNECT_TIMEOUT = 1.0
-_FRESH = 0.002  # Seconds. A stream that has just worked has very likely not ended.
-_SOCKET_PAUSE = 5.0  # After a new connection has failed, and grpcio may fare better.
-_WATCH_PERIOD = 0.5  # The daemon may want a ping answered within a second.
+# Seconds. A stream used this recently is reused without checking that it is still open.
+_FRESH = 0.002
+_SOCKET_PAUSE = 5.0  # Seconds for which only grpcio is used after a new socket has failed.
+_WATCH_PERIOD = 0.5  # Seconds. Idle sockets must answer the daemon's pings within a second.
 
 
 class StreamLost(CallError):
-    """A SocketStream has ended, which need not mean that the daemon has."""
+    """One stream has ended. The daemon itself may still be running."""
 
 
 class _GrpcioStream:
-    """With the methods of a SocketStream."""
+    """An ExecuteStream call through grpcio, with the interface of a SocketStream."""
 
     is_ending = False
 
@@ -65,25 +67,28 @@ class Loan:
         self._is_last = iter((False, True))
 
     def let_go(self) -> None:
-        """Called by the borrower and by the thread that has revoked the loan, once each.
+        """Ends a revoked loan. The borrower and the revoking thread each call this once.
 
-        The second closes the stream. Any earlier, the other could use a reassigned descriptor.
+        The second call closes the stream. If the first did, the other thread could go on to use a
+        file descriptor that has been reassigned.
         """
         if next(self._is_last, False):
             self.stream.close()
 
 
 class StreamPool:
-    """Lends each calling thread a stream of its own. Thread-safe.
+    """Lends each calling thread its own ExecuteStream call. Thread-safe.
 
-    A stream saves the set-up of a call for each request. Since it is not shared, its caller reads
-    the reply with no hand-over, and a watchdog thread can simply end it once it is overdue.
+    Reusing a stream saves setting up a gRPC call for each request. No stream is shared, so the
+    borrower reads its reply itself, and a watchdog thread enforces a timeout by revoking the loan,
+    which interrupts the stream.
 
-    A request that `is_retry` goes through grpcio, which can say why it fails. Others take a
-    connection from `open_socket`, if there is one. All raise Overdue or CallError.
+    A request uses a SocketStream from `open_socket` if possible. A retry always uses grpcio, which
+    can report why a call fails. Sending and receiving block, and raise Overdue at the timeout or
+    CallError if the stream fails.
 
-    There is no lock, so a signal's handler or the garbage collector may come in at any line. An
-    idle stream or a loan belongs to the thread that pops it from its dict.
+    There is no lock, so a signal handler or a finalizer may re-enter the pool at any line. An idle
+    stream or a loan belongs to the thread that pops it from its dict.
     """
 
     def __init__(
@@ -91,15 +96,15 @@ class StreamPool:
     ) -> None:
         self._transport = transport
         self._open_socket = open_socket
-        # Each with the time of its last reply, the latest last.
+        # Idle streams, each with the time of its last reply. The most recent is last.
         self._idle_sockets: dict[Stream, float] = {}
         self._idle_calls: dict[Stream, float] = {}
-        self._loans: dict[Loan, bool] = {}  # All True.
+        self._loans: dict[Loan, bool] = {}  # A set. The values are True, so `pop` tells who won.
         self._wake: Mailbox[None] = Mailbox()
         self._next_check = math.inf
         self._sockets_from = 0.0 if open_socket else math.inf
         self.closed = False
-        self.lost_count = 0  # Of the idle streams that were found to have ended.
+        self.lost_count = 0  # How many idle streams were found to have ended.
         _threads.start("tensoryard-watchdog", self._watch, os.getpid())
 
     def exchange(self, request: Parts, timeout: float, is_retry: bool) -> memoryview:
@@ -114,7 +119,7 @@ class StreamPool:
         return reply
 
     def send(self, request: Parts, timeout: float, is_retry: bool) -> Loan:
-        """The caller must pass the loan to `receive` or to `cancel`."""
+        """Sends a request without waiting. The caller must `receive` or `cancel` the loan."""
         loan = self._borrow(timeout, is_retry)
         try:
             loan.stream.send(request)
@@ -137,7 +142,7 @@ class StreamPool:
         return reply
 
     def cancel(self, loan: Loan) -> bool:
-        """Closes the stream. False if the loan had been revoked."""
+        """Ends the loan and closes its stream. Returns False if the loan had been revoked."""
         if self._loans.pop(loan, False):
             loan.stream.close()
             return True
@@ -208,7 +213,10 @@ class StreamPool:
                 self.close()
 
     def _abandon(self, loan: Loan, error: BaseException) -> None:
-        """Raises what a stream's failure means. Returns if `error` is to be raised as it is."""
+        """Ends a loan after `error`. Raises Overdue or StreamLost if one of them describes it.
+
+        Otherwise returns, and the caller raises `error` itself.
+        """
         was_revoked = not self.cancel(loan)
         if not isinstance(error, CallError) and not is_socket_error(error):
             return
@@ -240,7 +248,7 @@ class StreamPool:
             self._check_idle_sockets(now)
             self._wake.wait(self._next_check - time.monotonic())
         if self.closed:
-            self.close()  # A socket may have been out of its dict for a check.
+            self.close()  # `close` may have missed a socket that this thread was checking.
 
     def _check_idle_sockets(self, now: float) -> None:
         idle = self._idle_sockets
