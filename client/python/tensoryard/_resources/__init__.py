@@ -1,1 +1,1 @@
-"""The typed objects: tables, variables, staging maps, quantile streams and changes."""
+"""The typed objects for tables, variables, staging maps, quantile streams and change feeds."""

@@ -1,3 +1,5 @@
+"""ChangeFeed: follows the changes to a container's resources."""
+
 from __future__ import annotations
 
 import collections
@@ -16,14 +18,14 @@ _POLL_PAUSE = 0.02
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Change:
-    """Something that has happened to a resource.
+    """One change to a resource.
 
     Attributes:
-        type: "stored": a table has rows under `keys`. "removed": it has lost `keys`, by removal,
-            eviction or expiry. "changed": the resource is new or has changed in another way, and
-            must be read again. "deleted": it is gone.
+        type: "stored" if a table's rows under `keys` were written. "removed" if `keys` were
+            removed, evicted or expired. "changed" if the resource is new or has changed in another
+            way, and must be read again. "deleted" if the resource was deleted.
         values: For "stored", the rows as they were when the change was read.
-        position: From which to go on after this change.
+        position: Pass this to `Container.changes` to resume after this change.
     """
 
     type: str
@@ -34,14 +36,14 @@ class Change:
 
 
 class ChangeFeed:
-    """A container's changes in order. `Container.changes` gives one, for use by one thread.
+    """A container's changes in order. `Container.changes` returns one, for use by one thread.
 
-    Iterating waits for each change, without end. Both that and `poll` raise OutOfRangeError if the
-    position has become too old.
+    Iterating waits for each change, and never ends. Iterating and `poll` both raise OutOfRangeError
+    if the feed has fallen so far behind that the daemon no longer has its position.
 
     Attributes:
-        position: After the last change that was given out.
-        caught_up: Whether the last `poll` reached the end.
+        position: The position after the last change returned, from which a new feed can resume.
+        caught_up: Whether the last `poll` reached the newest change.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class ChangeFeed:
         self.position = position or self._read_up_to
 
     def poll(self) -> list[Change]:
-        """The next changes, a few megabytes at most, without waiting for any."""
+        """Returns the next changes, a few megabytes at most. Does not wait for new ones."""
         if not self._ahead:
             self._read()
         changes = list(self._ahead)

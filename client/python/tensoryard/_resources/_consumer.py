@@ -1,4 +1,4 @@
-"""The loop that takes from a staging map, and loses nothing if its body or its process fails."""
+"""The loop behind `StagingMap.consume`, and the lease helpers that dataset readers share."""
 
 from __future__ import annotations
 
@@ -9,16 +9,13 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from tensoryard._base import _errors, _threads
 from tensoryard._base._threads import Mailbox
-from tensoryard._resources._staged import StagedBatch
+from tensoryard._resources._staged import StagedBatch, TupleSource
 from tensoryard._transport._connection import Connection
 from tensoryard._transport._framing import Op
-
-if TYPE_CHECKING:
-    from tensoryard._resources._staging_map import StagingMap
 
 _RELEASE_SECONDS = 2.0
 _LATE_RELEASE_SECONDS = 0.05  # Enough for a daemon that still answers.
@@ -26,11 +23,20 @@ _LATE_RELEASE_SECONDS = 0.05  # Enough for a daemon that still answers.
 T = TypeVar("T")
 
 
-class Loop(Iterable[T]):
-    """Starts a generator for each `for`, which alone holds it and so ends it when it is left.
+class _LoopSource(TupleSource, Protocol):
+    """The members of StagingMap that `consume` uses."""
 
-    A generator kept in a variable would hold its leases after an exception, and a second `for`
-    would take the failed item for done.
+    _connection: Connection
+
+    def _lease_op(self, name: str, leases: list[int]) -> Op: ...
+
+
+class Loop(Iterable[T]):
+    """An iterable that starts a new generator for each `for` statement.
+
+    Only the `for` statement refers to the generator, so leaving the loop closes it and releases its
+    leases. A generator kept in a variable would hold its leases after an exception, and a second
+    `for` over it would acknowledge the item that had failed.
     """
 
     def __init__(self, start: Callable[[], Iterator[T]]) -> None:
@@ -41,10 +47,15 @@ class Loop(Iterable[T]):
 
 
 class Keeper:
-    """A thread that sends a loop's ops that keep its leases, and those that give them back.
+    """A thread that renews a loop's leases every `period` seconds, and releases them at the end.
 
-    The garbage collector can end a loop on any thread, even one that the client needs for a call,
-    so the last ones are sent from here too.
+    The final ops are sent from this thread too, because the garbage collector can close a loop on
+    any thread, even one that the client needs to make a call. Errors are ignored.
+
+    Attributes:
+        renewal: Returns the op to send each period, or None.
+        before_end: An op to send just before `at_end`, such as a last acknowledgement.
+        at_end: The op to send once `end` is called.
     """
 
     def __init__(self, connection: Connection, period: float | None) -> None:
@@ -58,7 +69,7 @@ class Keeper:
         _threads.start("tensoryard-leases", self._run, math.inf if period is None else period)
 
     def end(self) -> None:
-        """Waits for the last ops, but barely if a timeout that has passed is ending the loop."""
+        """Has the final ops sent, and waits for them: only briefly after a timeout or an outage."""
         self._ended.put(None)
         is_late = isinstance(
             sys.exc_info()[1], (_errors.DeadlineExceededError, _errors.UnavailableError)
@@ -75,21 +86,25 @@ class Keeper:
         self._released.put(None)
 
     def _send(self, ops: list[Op | None], timeout: float | None) -> None:
-        # A lost lease shows when the loop acknowledges, and one that is not released runs out.
+        # Errors can be ignored: the loop learns of a lost lease when it acknowledges, and a lease
+        # that is not released runs out.
         with contextlib.suppress(_errors.Error):
             if given := [op for op in ops if op is not None]:
                 self._connection.execute(given, timeout)
 
 
-def _renewal(source: StagingMap, batch: StagedBatch) -> Op:
-    """It would fail for a tuple that the loop's body has released since."""
+def _renewal(source: _LoopSource, batch: StagedBatch) -> Op:
+    """Returns an op that renews only the open leases. Renewing a released one would fail."""
     return source._lease_op("StagingMapRenew", batch._open_leases())
 
 
 def consume(
-    source: StagingMap, take: Op, take_any: Op, renew_every: float | None, timeout: float | None
+    source: _LoopSource, take: Op, take_any: Op, renew_every: float | None, timeout: float | None
 ) -> Generator[StagedBatch, None, None]:
-    """Yields what `take` gives or, after that has given nothing, what `take_any` does."""
+    """Yields batches from the op `take`, acknowledging each when the next is requested.
+
+    If `take` returns an empty batch, the next request is `take_any`, which waits for one tuple.
+    """
     keeper = Keeper(source._connection, renew_every)
     try:
         ops = [take]
@@ -111,7 +126,7 @@ def consume(
             keeper.at_end = source._lease_op("StagingMapRelease", batch._open_leases())
             keeper.renewal = functools.partial(_renewal, source, batch)
             yield batch
-            # The acknowledgement rides with the next take, which saves a round trip.
+            # Send the acknowledgement with the next take, which saves a round trip.
             leases = batch._open_leases()
             ops = [source._lease_op("StagingMapAck", leases), take] if leases else [take]
     finally:

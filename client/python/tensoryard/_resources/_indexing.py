@@ -33,11 +33,12 @@ def _int64(number: Any) -> int:
 
 
 def strided_slice(index: Any) -> tuple[dict[str, Array], _framing.Attrs]:
-    """The inputs and attributes that spell a basic index."""
+    """Returns the inputs and attributes of the strided slice that equals a basic index."""
     masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
     rows = []
     for place, entry in enumerate(_entries(index)):
-        bit = 1 << min(place, 62)  # The daemon refuses far fewer entries than that.
+        # Keeps the masks within int64. The daemon refuses such a long index.
+        bit = 1 << min(place, 62)
         if isinstance(entry, slice):
             masks["begin"] |= bit if entry.start is None else 0
             masks["end"] |= bit if entry.stop is None else 0
@@ -55,9 +56,10 @@ def strided_slice(index: Any) -> tuple[dict[str, Array], _framing.Attrs]:
 
 
 def coordinates(index: Any, shape: tuple[int, ...], max_bytes: int) -> Array | None:
-    """For any index: the coordinates that it picks, on as few leading axes as it touches.
+    """Returns the coordinates that any NumPy index selects, on the leading axes that it indexes.
 
-    None if they would take more than `max_bytes`.
+    The last axis of the result holds one coordinate. Returns None if the result would exceed
+    `max_bytes`.
     """
     entries = list(_entries(index))
     while entries and isinstance(entries[-1], slice) and entries[-1] == slice(None):
@@ -79,7 +81,7 @@ def coordinates(index: Any, shape: tuple[int, ...], max_bytes: int) -> Array | N
     if np.empty(leading, _NOTHING)[picked].size * depth * 8 > max_bytes:
         return None
     if depth == 1 and len(picked) == 1 and (rows := np.asarray(picked[0])).dtype.kind == "i":
-        rows = rows.astype(np.int64)  # Rows by number: no need to count along a long axis.
+        rows = rows.astype(np.int64)  # Plain row numbers need no `np.indices` over a long axis.
         return np.where(rows < 0, rows + shape[0], rows)[..., None]
     if depth == 0:
         return np.empty((*np.empty(())[picked].shape, 0), np.int64)

@@ -1,4 +1,4 @@
-"""How the typed objects find or create their resource, and check what they find."""
+"""Finds or creates a named resource, and checks that its settings match the caller's."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ from tensoryard._transport._connection import Connection
 from tensoryard._transport._framing import Op
 from tensoryard.v1 import values_pb2
 
-Given = dict[str, tuple[str, Any]]  # Attributes by name, each with its type. None is left open.
+# Op attributes by name, as (type, value). A value of None means that the caller gave none.
+Given = dict[str, tuple[str, Any]]
 
 _MAP_KINDS = ("ordered_map", "unordered_map")
-# What a table's spec leaves out.
+# The defaults of the settings that a table's spec omits when they are unset.
 _UNSET_TABLE_SETTINGS = {
     "initializer": None,
     "optimizer": None,
@@ -38,7 +39,7 @@ _UNSET_TABLE_SETTINGS = {
 
 
 class Opener:
-    """For one name. The arguments of its methods are those of `Container`'s."""
+    """Opens one named resource. The `Container` methods of the same names explain the arguments."""
 
     def __init__(self, connection: Connection, handle: Handle, timeout: float | None) -> None:
         self._connection = connection
@@ -66,7 +67,8 @@ class Opener:
                 f"{handle} does not exist; to create it, give both key_dtype and value_dtype"
             )
         info = self._find_or_create(self._find, "OpenTable" if can_create else None, handle, attrs)
-        # A setting of another initializer or optimizer differs only because that does.
+        # Skip settings that the spec lacks. They belong to another kind of initializer or
+        # optimizer, and that mismatch is reported by itself.
         spec = _UNSET_TABLE_SETTINGS | info.spec
         wanted |= {attr: value for attr, value in settings.items() if attr in spec}
         _check_spec(dataclasses.replace(info, spec=spec), wanted)
@@ -170,7 +172,8 @@ class Opener:
                 op = Op(create, {}, _name_attrs(handle) + attrs)
                 (handle,) = self._connection.run(op, timeout=self._timeout)
             except _errors.InvalidArgumentError:
-                # Another client may have just made it, with settings that this call left open.
+                # Another client may have just created the resource, with other values for settings
+                # that this call did not give.
                 if info := find():
                     return info
                 raise
@@ -195,7 +198,7 @@ def _name_attrs(handle: Handle) -> _framing.Attrs:
 def _encode_given(
     given: Given,
 ) -> tuple[_framing.Attrs, dict[str, Any]]:
-    """Those that are not None: as attributes, and as a spec would show them."""
+    """Returns the settings that are not None, both as op attributes and as a spec shows them."""
     attrs = _framing.attrs(**{name: typed for name, typed in given.items() if typed[1] is not None})
     decoded = {name: _values.decode_attr(values_pb2.AttrValue.FromString(v)) for name, v in attrs}
     return attrs, decoded

@@ -1,3 +1,5 @@
+"""QuantileStream: approximate quantiles and bucket boundaries, computed in the daemon."""
+
 from __future__ import annotations
 
 import dataclasses
@@ -20,24 +22,25 @@ _FLOAT64: _tensors.DType = np.dtype(np.float64)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class QuantileStats:
-    """What a stream has been given since its last flush. Each has an entry for each feature."""
+    """Statistics of the data added since the last flush. Each array has one entry per feature."""
 
-    error: Array  # The most that the rank of any quantile is off, as a share of the weight.
+    error: Array  # A bound on any quantile's rank error, as a fraction of the total weight.
     weight: Array
-    count: Array  # Of the raw values behind that weight.
+    count: Array  # The number of raw values that make up `weight`.
     nan_count: Array
 
 
 class QuantileStream(Resource):
-    """Quantiles and bucket boundaries of data that comes in parts.
+    """Quantiles and bucket boundaries of data that arrives in parts.
 
     `Container.quantile_stream` opens one. Values are a matrix with a column for each feature, or a
-    vector if there is one. If the features have names, a dict or a data frame is read by name.
+    vector if there is only one feature. If the features have names, values may also be a dict or a
+    data frame, which is read by name.
 
     Attributes:
-        features: How many there are.
-        names: Of the features, or ().
-        epsilon: The most that a rank may be off, as a share of the weight.
+        features: The number of features.
+        names: The features' names, or () if they have none.
+        epsilon: The largest rank error allowed, as a fraction of the total weight.
     """
 
     def __init__(self, connection: Connection, info: ResourceInfo) -> None:
@@ -57,15 +60,15 @@ class QuantileStream(Resource):
         part: str | int | None = None,
         timeout: float | None = None,
     ) -> bool:
-        """Adds any number of rows, in one step. NaNs are counted apart.
+        """Adds any number of rows atomically. NaNs are only counted, in `stats().nan_count`.
 
         Args:
-            weights: One for each row, or one for all. A row of weight 0 is left out.
-            part: Names these rows, so that they count once however often they are sent before the
-                next flush.
+            weights: One weight for each row, or one for all. A row of weight 0 is left out.
+            part: A name for these rows. Until the next flush, the stream ignores further calls with
+                this name, so a restarted worker can safely send its rows again.
 
         Returns:
-            False if that part had come already.
+            False if `part` had already been added.
         """
         inputs = self._rows(values, weights)
         if (
@@ -86,10 +89,10 @@ class QuantileStream(Resource):
         part: str | int | None = None,
         timeout: float | None = None,
     ) -> bool:
-        """Like `add` for pages, each of which is values or a `(values, weights)` tuple.
+        """Like `add`, for pages that are each values or a `(values, weights)` tuple.
 
-        They count together at the end. If anything fails, `pages` included, none does. `timeout`
-        is for each message.
+        All pages are added atomically at the end. If anything fails, including iterating over
+        `pages`, none is added. `timeout` applies to each message.
         """
         run, part_input = self._connection.run, self._part(part)
         with self._connection.new_scope(timeout) as scope:
@@ -113,23 +116,24 @@ class QuantileStream(Resource):
             return bool(self._run(query(merge), timeout))
 
     def quantiles(self, probabilities: Any, *, timeout: float | None = None) -> Array:
-        """Shape `probabilities.shape + (features,)`, as from `numpy.quantile(..., axis=0)`.
+        """Returns quantiles with shape `probabilities.shape + (features,)`. Does not flush.
 
-        Each is a value that was added, and 0 and 1 give the exact extremes. A feature without
-        weight gives NaN. Nothing is flushed.
+        The layout is that of `numpy.quantile(..., axis=0)`. Each quantile is a value that was
+        added, and the probabilities 0 and 1 give the exact extremes. A feature with no weight gives
+        NaN.
         """
         quantiles: Array = self._read(probabilities, timeout)[0]
         return quantiles
 
     def stats(self, *, timeout: float | None = None) -> QuantileStats:
-        """The error bound and the counts. Nothing is flushed."""
+        """Returns the error bound and the counts. Does not flush."""
         return QuantileStats(*self._read([], timeout)[1:5])
 
     def flush(self, num_buckets: int, *, timeout: float | None = None) -> list[Array]:
-        """Sets the boundaries and gives them, and empties the stream.
+        """Computes, stores and returns the bucket boundaries, and empties the stream.
 
         A feature's boundaries are the upper ends of `num_buckets` buckets of equal weight, or of
-        fewer if values repeat. One without weight keeps those that it has.
+        fewer if values repeat. A feature with no weight keeps its previous boundaries.
         """
         count = self._convert(num_buckets, np.dtype(np.int64), "num_buckets")
         op = Op("QuantileStreamFlush", {"stream": self.handle, "num_buckets": count})
@@ -141,7 +145,7 @@ class QuantileStream(Resource):
         return list(self._connection.run(op, timeout=timeout)[0])
 
     def set_boundaries(self, boundaries: Iterable[Any], *, timeout: float | None = None) -> None:
-        """Takes a sorted vector for each feature, in a list or a dict. The values stay."""
+        """Sets each feature's boundaries from a list or dict of sorted vectors. Does not flush."""
         if isinstance(boundaries, Mapping):
             boundaries = self._by_name(boundaries, "boundaries")
         vectors = [
@@ -152,10 +156,10 @@ class QuantileStream(Resource):
         self._run(command(Op("QuantileStreamSetBoundaries", inputs)), timeout)
 
     def bucketize(self, values: Any, *, timeout: float | None = None) -> Array:
-        """Each value's bucket, as int32 in the shape of `values`, which stay in this process.
+        """Returns each value's bucket, as int32 in the shape of `values`. Sends no values.
 
-        That is the index of the first boundary that is not below it, or else of the last. NaN gets
-        -1, and a feature without boundaries has the one bucket 0.
+        A value's bucket is the index of the first boundary that is not below the value, or else of
+        the last boundary. NaN gets -1. A feature without boundaries has only bucket 0.
 
         Raises:
             FailedPreconditionError: No feature has boundaries.
@@ -174,7 +178,7 @@ class QuantileStream(Resource):
         return buckets.reshape(array.shape)
 
     def _numbers(self, value: Any, what: str) -> Array:
-        """As float32 or float64. None and masked entries become NaN."""
+        """Converts `value` to float32 or float64. None and masked entries become NaN."""
         if np.ma.isMaskedArray(value):
             value = np.where(np.ma.getmaskarray(value), np.nan, self._numbers(value.data, what))
         array = _tensors.as_array(value, f"{self.handle}: {what}")
@@ -224,7 +228,7 @@ class QuantileStream(Resource):
         return inputs
 
     def _check_weights(self, weights: Array) -> None:
-        """The daemon does too, but could name only the page's own stream and row."""
+        """Checks weights here, as the daemon's error would name a private stream and a page row."""
         for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
             raise self._invalid(
                 f"weights must be finite and not negative, but row {row} has {weights[row]:g}"

@@ -1,4 +1,4 @@
-"""What the typed objects have in common."""
+"""Resource, the base class of Table, Variable, StagingMap, QuantileStream and Dataset."""
 
 from __future__ import annotations
 
@@ -27,10 +27,12 @@ class Call(Generic[T]):
 
 
 def query(op: Op) -> Call[Array]:
+    """Returns a Call whose result is the op's first output."""
     return Call(op, lambda outputs: outputs[0])
 
 
 def command(op: Op) -> Call[None]:
+    """Returns a Call that has no result."""
     return Call(op, lambda outputs: None)
 
 
@@ -52,12 +54,14 @@ def delete(connection: Connection, handle: Handle, missing_ok: bool, timeout: fl
 class Resource:
     """A resource on the daemon. Thread-safe, and it can be pickled or inherited by a worker.
 
-    It stays tied to the resource that was opened: once that is deleted, calls raise
-    NotFoundError, even if another takes its name. Every `timeout` is in seconds, and None means
-    the client's, or no limit for a call that waits by its nature.
+    The object stays tied to the resource that was opened. Once that resource is deleted, calls
+    raise NotFoundError, even if a new one takes its name.
+
+    Every `timeout` is in seconds. None means the client's default, or no limit for a call that
+    waits for other clients, such as `StagingMap.take`.
 
     Attributes:
-        handle: For `raw_ops`, which also take this object itself.
+        handle: Names the resource in `raw_ops`, which also accept this object itself.
     """
 
     def __init__(self, connection: Connection, handle: Handle) -> None:

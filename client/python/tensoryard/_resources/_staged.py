@@ -5,26 +5,38 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
 from tensoryard._base import _errors
-from tensoryard._base._tensors import Array
-
-if TYPE_CHECKING:
-    from tensoryard._resources._staging_map import StagingMap
+from tensoryard._base._tensors import Array, DType
+from tensoryard._base._values import Handle
 
 LeasedT = TypeVar("LeasedT", bound="_Leased")
 
 
-class _Leased:
-    """As a context manager it acknowledges, or releases if the block raises."""
+class TupleSource(Protocol):
+    """The members of StagingMap that its tuples use."""
 
-    _map: StagingMap
+    handle: Handle
+    names: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+
+    def _send(self, name: str, leases: list[int], timeout: float | None) -> None: ...
+    def _invalid(self, message: str) -> _errors.Error: ...
+
+
+class _Leased:
+    """The lease methods of StagedTuple and StagedBatch.
+
+    A `with` block acknowledges at its end, or releases if it raises.
+    """
+
+    _map: TupleSource
 
     def ack(self, *, timeout: float | None = None) -> None:
-        """Removes it from the map for good. Doing so twice is harmless.
+        """Acknowledges the tuples, which removes them from the map. Repeating this is harmless.
 
         Raises:
             AbortedError: A lease ran out or was released, so another consumer gets that tuple.
@@ -33,11 +45,11 @@ class _Leased:
         self._settle("StagingMapAck", timeout)
 
     def release(self, *, timeout: float | None = None) -> None:
-        """Gives it back now, which counts as an attempt. Does nothing to a lease that has ended."""
+        """Gives the tuples back now, which counts as an attempt. Ignores leases that have ended."""
         self._settle("StagingMapRelease", timeout)
 
     def renew(self, *, timeout: float | None = None) -> None:
-        """Starts the lease's term again. Raises as `ack` does."""
+        """Extends the leases to their full length from now. Raises AbortedError as `ack` does."""
         self._map._send("StagingMapRenew", self._targets(), timeout)
 
     def __enter__(self: LeasedT) -> LeasedT:
@@ -62,7 +74,7 @@ class _Leased:
         return [item.lease_id for item in self._tuples() if item.lease_id and not item._is_settled]
 
     def _targets(self) -> list[int]:
-        """The leases that `ack`, `release` and `renew` are for."""
+        """Returns the ids of the leases that `ack`, `release` and `renew` act on."""
         return self._open_leases()
 
     def _settle(self, op: str, timeout: float | None) -> None:
@@ -75,13 +87,13 @@ class StagedTuple(_Leased, Mapping[str, Array]):
     """One tuple's components by name. Strings are `bytes`.
 
     Attributes:
-        key: What it was put under.
-        attempts: How often it has been leased, this time included.
+        key: The key that the tuple was put under.
+        attempts: How many times the tuple has been leased, this time included.
         lease_id: The lease's id, or 0 if it was not taken under one.
     """
 
     def __init__(
-        self, source: StagingMap, key: int, components: dict[str, Array], attempts: int, lease: int
+        self, source: TupleSource, key: int, components: dict[str, Array], attempts: int, lease: int
     ) -> None:
         self._map = source
         self._components = components
@@ -95,7 +107,7 @@ class StagedTuple(_Leased, Mapping[str, Array]):
         return f"<tuple {self.key} of {self._map.handle}: {shapes}>"
 
     def __getitem__(self, name: str | int) -> Array:
-        """By name, or by place among the map's components."""
+        """Returns a component by name, or by its index in the map's `names`."""
         names = self._map.names
         is_place = isinstance(name, (int, np.integer)) and -len(names) <= name < len(names)
         return self._components[names[int(name)] if is_place else str(name)]
@@ -114,13 +126,15 @@ class StagedTuple(_Leased, Mapping[str, Array]):
 
 
 class StagedBatch(_Leased, Sequence[StagedTuple]):
-    """Tuples that were taken together. Its methods pass over those settled on their own.
+    """Tuples that were taken together.
+
+    `ack`, `release` and `renew` skip tuples that have already been acknowledged or released.
 
     Attributes:
-        keys: An int64 vector.
+        keys: The tuples' keys, as an int64 vector.
     """
 
-    def __init__(self, source: StagingMap, outputs: list[Any]) -> None:
+    def __init__(self, source: TupleSource, outputs: list[Any]) -> None:
         self._map = source
         self.keys, values, present, attempts, leases = outputs[:5]
         rest = iter(values)
@@ -157,7 +171,7 @@ class StagedBatch(_Leased, Sequence[StagedTuple]):
         return len(self._items)
 
     def stack(self, name: str | int) -> Array:
-        """One component of all the tuples, along a new first axis. Their shapes must agree."""
+        """Stacks one component of all the tuples along a new first axis. Shapes must agree."""
         arrays = [item[name] for item in self._items]
         if not arrays:
             place = name if isinstance(name, int) else self._map.names.index(name)

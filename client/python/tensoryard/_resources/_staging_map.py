@@ -1,3 +1,5 @@
+"""StagingMap: hands tuples of arrays from producers to consumers."""
+
 from __future__ import annotations
 
 import contextlib
@@ -25,15 +27,15 @@ _DEFAULT_LEASE = 30.0
 
 @dataclasses.dataclass(frozen=True)
 class StagingStats:
-    """A staging map at one instant."""
+    """A staging map's counts at one instant. The first four count the tuples in each state."""
 
     ready: int
     leased: int
     incomplete: int
     failed: int  # Set aside after `max_attempts`.
-    expired: int  # The incomplete tuples that have ever been dropped for their age.
-    waiting: int  # Producers and consumers.
-    tuple_bytes: int  # What counts toward `memory_limit`.
+    expired: int  # The total of incomplete tuples dropped because of `expire_after`.
+    waiting: int  # Producers and consumers that are blocked.
+    tuple_bytes: int  # The bytes that count toward `memory_limit`.
     failed_bytes: int
     closed: bool
 
@@ -56,12 +58,17 @@ def _take_attrs(at_least: int, at_most: int, within: float | None, lease: float)
 class StagingMap(Resource):
     """Hands tuples of arrays from producers to consumers. `Container.staging_map` opens one.
 
-    A call that waits has no deadline unless it is given a `timeout`. When that runs out it raises
-    DeadlineExceededError, which says what it waited for, and has changed nothing.
+    A tuple has an int64 key and a fixed set of named arrays, its components. It is incomplete until
+    all components have been put, and then ready. A consumer takes it under a lease, and
+    acknowledges it to remove it. If the lease runs out or is released, the tuple is ready again;
+    after `max_attempts` leases it is set aside as failed instead.
+
+    A call that waits has no deadline unless it is given a `timeout`. When that runs out, the call
+    changes nothing and raises DeadlineExceededError, which says what it was waiting for.
 
     Attributes:
-        names: Of the components. They are "0", "1" and so on if none were given.
-        dtypes: Of the components.
+        names: The components' names. They are "0", "1" and so on if none were given.
+        dtypes: The components' dtypes, in the order of `names`.
     """
 
     def __init__(self, connection: Connection, info: ResourceInfo) -> None:
@@ -77,11 +84,11 @@ class StagingMap(Resource):
     def put(
         self, key: int, values: Any, *, exist_ok: bool = False, timeout: float | None = None
     ) -> None:
-        """Puts components under `key`, and waits for room. The tuple is ready once it has all.
+        """Puts components under `key`, waiting for room. A tuple is ready once it is complete.
 
         Args:
             values: A dict of some or all components by name, or a tuple or list of all.
-            exist_ok: Components that the key has already stay as they are, with no error.
+            exist_ok: Keep any components that the key already has, and raise no error.
 
         Raises:
             AlreadyExistsError: The key has one of these components, or a complete tuple.
@@ -95,7 +102,7 @@ class StagingMap(Resource):
         return iter(self.consume())
 
     def __contains__(self, key: object) -> bool:
-        """Refused, since Python would otherwise answer by looping, and so drain the map."""
+        """Raises TypeError. Otherwise Python would answer `in` by iterating, and drain the map."""
         raise TypeError(
             f"{self.handle}: `in` is not supported; use `peek` with a timeout, or `scan`"
         )
@@ -103,15 +110,15 @@ class StagingMap(Resource):
     def consume(
         self, *, lease: float = _DEFAULT_LEASE, renew: bool = True, timeout: float | None = None
     ) -> Iterable[StagedTuple]:
-        """Yields tuples until the map is closed and drained. `timeout` is for each wait.
+        """Yields tuples until the map is closed and drained. `timeout` applies to each wait.
 
-        Each is acknowledged when the loop asks for the next. It goes back at once if the loop ends
-        before that, by an exception or a `break`, and after `lease` seconds if the process dies.
-        With `renew`, a thread keeps the lease for as long as the body takes. Losing one all the
-        same gives a RuntimeWarning, and another consumer does that tuple again.
+        A tuple is acknowledged when the loop asks for the next one. It returns to the map at once
+        if an exception or a `break` ends the loop first, and after `lease` seconds if the process
+        dies. With `renew`, a thread renews the lease for as long as the loop's body runs. If a
+        lease is lost anyway, a RuntimeWarning is issued and the tuple is delivered again.
 
-        So do the work in the body. What reads ahead, as `list` or a pool's `map` does, acknowledges
-        each tuple as soon as it has it; use `take` there.
+        Do the work in the loop's body. Code that reads ahead, such as `list` or a pool's `map`,
+        acknowledges tuples before they have been processed; use `take` there.
         """
 
         def tuples() -> Iterator[StagedTuple]:
@@ -131,7 +138,7 @@ class StagingMap(Resource):
         renew: bool = True,
         timeout: float | None = None,
     ) -> Iterable[StagedBatch]:
-        """Like `consume`, with batches as `take_batch` gives them. None is empty."""
+        """Like `consume`, but yields batches as `take_batch` returns them, never an empty one."""
         return _consumer.Loop(lambda: self._loop(at_least, at_most, within, lease, renew, timeout))
 
     def take(
@@ -139,7 +146,7 @@ class StagingMap(Resource):
     ) -> StagedTuple:
         """Waits for the tuple under `key`, or for any, and leases it for `lease` seconds.
 
-        It comes back unless it is acknowledged by then, with `ack()` or a `with` block.
+        Acknowledge the tuple in that time, with `ack()` or a `with` block, or it is ready again.
 
         Raises:
             OutOfRangeError: The map is closed, and no such tuple is ready or can come back.
@@ -162,12 +169,12 @@ class StagingMap(Resource):
         """Like `take`, for up to `at_most` tuples, and no more than fit one message.
 
         Args:
-            at_least: How many to wait for; `at_most` by default. A closed map gives what is left.
+            at_least: How many to wait for; `at_most` by default. A closed map may return fewer.
             within: After this many seconds, take whatever is ready, even nothing.
-            lease: None removes them for good, as `pop` does.
+            lease: Seconds. None removes the tuples for good, as `pop` does.
 
         Raises:
-            ResourceExhaustedError: `at_least` of them do not fit, and there is no `within`.
+            ResourceExhaustedError: `at_least` tuples do not fit one message, and `within` is None.
         """
         term = 0 if lease is None else self._lease(lease)
         return self._fetch(self._take(None, at_least, at_most, within, term), timeout)
@@ -189,7 +196,7 @@ class StagingMap(Resource):
             inputs["after"] = np.asarray(page.keys[-1])
 
     def requeue(self, key: int, *, timeout: float | None = None) -> None:
-        """Makes a failed tuple ready, with no attempts. It waits for room."""
+        """Makes a failed tuple ready again, and resets its count of attempts. Waits for room."""
         inputs: dict[str, Any] = {"map": self.handle, "key": self._key(key)}
         self._run(command(Op("StagingMapRequeue", inputs, waits=True)), timeout)
 
@@ -199,7 +206,7 @@ class StagingMap(Resource):
         self._run(command(Op("StagingMapDiscard", inputs)), timeout)
 
     def clear(self, *, timeout: float | None = None) -> None:
-        """Drops every tuple, the leased too. Consumers go on waiting."""
+        """Drops every tuple, including leased ones. Waiting consumers keep waiting."""
         self._run(command(Op("StagingMapClear", {"map": self.handle})), timeout)
 
     def close(self, *, timeout: float | None = None) -> None:
@@ -211,7 +218,7 @@ class StagingMap(Resource):
         return StagingStats(*(state[field.name] for field in dataclasses.fields(StagingStats)))
 
     def __len__(self) -> int:
-        """The ready tuples."""
+        """Returns the number of ready tuples."""
         return self.describe().size
 
     def _key(self, key: Any) -> Array:
@@ -282,5 +289,6 @@ class StagingMap(Resource):
         return Op(name, {"map": self.handle, "leases": np.array(leases, _INT64)})
 
     def _send(self, name: str, leases: list[int], timeout: float | None) -> None:
+        """Runs the op `name` on `leases`, if there are any."""
         if leases:
             self._connection.run(self._lease_op(name, leases), timeout=timeout)

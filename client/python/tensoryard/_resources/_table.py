@@ -1,3 +1,5 @@
+"""Table: lookups, writes, optimizer steps, export and import on a hash table in the daemon."""
+
 from __future__ import annotations
 
 import math
@@ -26,17 +28,18 @@ class Table(Resource):
     numbers are converted; an array of another dtype is converted only if that loses nothing.
     Strings may be `str` (stored as UTF-8) or `bytes`, and come back as `bytes`.
 
-    Each call but the paged ones is atomic, and must fit the daemon's message limit.
+    Each call is atomic and must fit the daemon's message limit, except that the `export` and
+    `replace` methods transfer any amount in pages.
 
-    With a `combiner`, "sum" or "mean", a call deals in one row for each bag of keys. Bags start at
-    `offsets` in a flat list of keys, or else are the last axis of K. `weights` has a factor for
-    each key, and a mean divides by their sum.
+    With a `combiner`, "sum" or "mean", a call pools the rows of each bag (group) of keys into one
+    row. Bags start at `offsets` in a flat list of keys, or else lie along the last axis of K.
+    `weights` has a factor for each key, and a mean divides by the sum of the bag's weights.
 
     Attributes:
-        initializer: As the table was created with, or None.
-        optimizer: Likewise.
+        initializer: The Initializer that the table was created with, or None.
+        optimizer: The Optimizer that the table was created with, or None.
         sharded: Whether a cluster spreads its rows over the shards. A call is then atomic on each
-            shard, but one that fails on some may have been applied on others.
+            shard, but may fail on some shards and be applied on others.
     """
 
     def __init__(self, connection: Connection, info: ResourceInfo) -> None:
@@ -64,15 +67,16 @@ class Table(Resource):
         weights: Any = None,
         timeout: float | None = None,
     ) -> Array:
-        """The keys' rows.
+        """Returns the keys' rows, and creates none.
 
-        An absent key gets `default`: a scalar, one row, or a row for each key. Without one it
-        gets zeros or empty strings; `contains` tells which keys those are. In a bag it
-        counts as zeros.
+        An absent key gets `default`: a scalar, one row, or a row for each key. Without a default it
+        gets zeros or empty strings; use `contains` to tell which keys are absent. With a
+        `combiner`, an absent key counts as zeros.
         """
         if default is combiner is offsets is weights is timeout is None:
             keys = self._keys(keys)
-            # A shard that is down must not hold up the keys of others.
+            # Lookups in a sharded table are not merged, or a shard that is down would delay the
+            # keys of other shards.
             if keys.size == 1 and not self.key_shape and not self.sharded:
                 return self._connection.coalescer(self.handle).find(keys, self._find_plainly)
             return self._find_plainly(keys)
@@ -87,7 +91,10 @@ class Table(Resource):
         weights: Any = None,
         timeout: float | None = None,
     ) -> Array:
-        """The keys' rows. The initializer creates the missing ones, once they are admitted."""
+        """Returns the keys' rows, creating missing ones with the table's initializer.
+
+        With `admit_after`, a key gets its row only once it has been looked up that many times.
+        """
         return self._run(self._lookup(keys, combiner, offsets, weights), timeout)
 
     def apply_gradients(
@@ -104,8 +111,8 @@ class Table(Resource):
         """Sums the gradients of equal keys, and has the optimizer take one step on each row.
 
         Args:
-            gradients: Of what `lookup` gives for the same arguments. Rounded to float32.
-            learning_rate: For this call, in place of the optimizer's.
+            gradients: The gradient of `lookup`'s result for these arguments. Rounded to float32.
+            learning_rate: Overrides the optimizer's learning rate for this call.
 
         Raises:
             InvalidArgumentError: A gradient or a result is not finite. No row has changed.
@@ -114,11 +121,11 @@ class Table(Resource):
         self._run(call, timeout)
 
     def contains(self, keys: Any, *, timeout: float | None = None) -> Array:
-        """One bool for each key."""
+        """Returns a bool for each key: whether the table has it."""
         return self._run(self._contains(keys), timeout)
 
     def insert(self, keys: Any, values: Any, *, timeout: float | None = None) -> None:
-        """Stores one row for each key. The last of equal keys wins."""
+        """Stores one row for each key. If a key is repeated, its last row wins."""
         self._run(self._insert(keys, values), timeout)
 
     def remove(self, keys: Any, *, timeout: float | None = None) -> None:
@@ -139,20 +146,20 @@ class Table(Resource):
         return bool(found)
 
     def export(self, *, timeout: float | None = None) -> tuple[Array, Array]:
-        """All keys and rows, in no set order, however many. See `export_pages`."""
+        """Returns all keys and rows, in no set order, at any size. See `export_pages`."""
         keys, values = self._export("TableScan", timeout)
         return keys, values
 
     def export_with_slots(self, *, timeout: float | None = None) -> tuple[Array, Array, Array]:
-        """Like `export`, with each row's optimizer state as a float32 matrix, for `replace`."""
+        """Like `export`, plus the rows' optimizer slots as a float32 matrix, for `replace`."""
         keys, values, slots = self._export("TableScanWithSlots", timeout)
         return keys, values, slots
 
     def export_pages(self, *, timeout: float | None = None) -> Iterator[tuple[Array, Array]]:
         """Yields keys and rows half a megabyte at a time. `timeout` is for each page.
 
-        Writers carry on meanwhile. A row that is there throughout comes once and whole. A key
-        that is removed and stored again may come twice, the later row last.
+        Writes continue during the export. A row that exists throughout is yielded exactly once, and
+        never half-written. A key that is removed and stored again may appear twice, newer row last.
 
         Raises:
             AbortedError: An import replaced the rows meanwhile, or the daemon restarted.
@@ -162,7 +169,7 @@ class Table(Resource):
     def replace(
         self, keys: Any, values: Any, slots: Any = None, *, timeout: float | None = None
     ) -> None:
-        """Replaces all the rows, however many. See `replace_pages`."""
+        """Replaces all rows, at any size. `slots` are optimizer slots. See `replace_pages`."""
         self._connection.start_over_after_outage(
             lambda: self.replace_pages([(keys, values, slots)], timeout=timeout), timeout
         )
@@ -170,11 +177,11 @@ class Table(Resource):
     def replace_pages(
         self, pages: Iterable[tuple[Any, ...]], *, timeout: float | None = None
     ) -> None:
-        """Replaces all the rows with those of the `(keys, values)` pairs, of any size.
+        """Replaces all rows with the contents of `pages`: `(keys, values)` pairs of any size.
 
-        A page may have its slots as a third item. Without them the optimizer starts afresh.
-        Readers see the old rows until the end, and then the new. If anything fails, `pages`
-        included, the table stays as it was. `timeout` is for each message.
+        A page may have optimizer slots as a third item. Without them the optimizer starts afresh.
+        Readers see the old rows until the end, and then the new ones. If anything fails, including
+        iterating over `pages`, the table is unchanged. `timeout` applies to each message.
         """
         layout = _framing.attrs(
             key_dtype=("dtype", self.key_dtype),
@@ -252,7 +259,7 @@ class Table(Resource):
         if not _tensors.is_plain(value):
             value = _tensors.as_array(value, f"{self.handle}: {what}")
             if value.dtype.kind in "iuf":
-                with np.errstate(over="ignore"):  # The daemon refuses what is not finite.
+                with np.errstate(over="ignore"):  # The daemon refuses non-finite values.
                     value = value.astype(_FLOAT32)
         return self._convert(value, _FLOAT32, what)
 
@@ -311,7 +318,7 @@ class Table(Resource):
         return query(self._keyed("LookupTableFindV2", inputs))
 
     def _find_plainly(self, keys: Array, start: float | None = None) -> Array:
-        """With `start`, the client's timeout has been running since then."""
+        """Finds keys with no options. If `start` is given, the client's timeout began then."""
         timeout = None if start is None else self._connection.seconds_left(None, start)
         op = self._keyed("LookupTableFindV2", {"table_handle": self.handle, "keys": keys})
         rows: Array = self._connection.run(op, timeout=timeout)[0]

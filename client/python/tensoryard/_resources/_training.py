@@ -13,15 +13,15 @@ _INTEGERS = ("seed",)
 
 @dataclasses.dataclass(frozen=True)
 class _Rule:
-    _name: ClassVar[str]  # As the daemon spells it.
+    _name: ClassVar[str]  # The daemon's name for this initializer or optimizer.
 
 
 class Initializer(_Rule):
-    """What `Table.lookup` fills a new row with. That depends only on this and the key."""
+    """How `Table.lookup` fills a new row. The row depends only on the initializer and the key."""
 
 
 class Optimizer(_Rule):
-    """What `Table.apply_gradients` does to a row."""
+    """How `Table.apply_gradients` updates a row."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Adam(Optimizer):
 
 @dataclasses.dataclass(frozen=True)
 class Ftrl(Optimizer):
-    """FTRL-Proximal, as TensorFlow's with a `learning_rate_power` of -0.5."""
+    """FTRL-Proximal, like TensorFlow's with a `learning_rate_power` of -0.5."""
 
     _name = "ftrl"
     learning_rate: float = 0.01
@@ -102,7 +102,7 @@ RuleT = TypeVar("RuleT", bound=_Rule)
 
 
 def to_attrs(base: type[_Rule], rule: Any) -> dict[str, tuple[str, Any]]:
-    """`rule`, which may be None, as typed attributes of OpenTable."""
+    """Returns the typed OpenTable attributes for `rule`, an instance of `base` or None."""
     if rule is None:
         return {}
     attr = base.__name__.lower()
@@ -117,6 +117,7 @@ def to_attrs(base: type[_Rule], rule: Any) -> dict[str, tuple[str, Any]]:
 
 
 def from_spec(base: type[RuleT], spec: Mapping[str, Any]) -> RuleT | None:
+    """Rebuilds a table's initializer or optimizer from its spec. None if the table has none."""
     for kind in base.__subclasses__():
         if kind._name == spec.get(base.__name__.lower()):
             return kind(**{field.name: spec[field.name] for field in dataclasses.fields(kind)})

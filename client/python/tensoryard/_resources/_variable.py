@@ -1,3 +1,5 @@
+"""Variable: a tensor in the daemon, with paged transfers for values over the message limit."""
+
 from __future__ import annotations
 
 import contextlib
@@ -29,7 +31,10 @@ def fits_one_message(connection: Connection, value: Array) -> bool:
 def upload(
     connection: Connection, handle: Handle, value: Array, keep_existing: bool, timeout: float | None
 ) -> None:
-    """Assigns a value of any size, or creates the variable with it, in one step at the end."""
+    """Sends a value of any size in pages, then assigns it or creates the variable atomically.
+
+    With `keep_existing`, a variable that already exists keeps its value.
+    """
     spec = _framing.attrs(dtype=("dtype", value.dtype), shape=("shape", value.shape))
     flat = value.reshape(-1)
 
@@ -49,7 +54,7 @@ def upload(
 class Variable(Resource):
     """A tensor on the daemon, indexed like a NumPy array. `Container.variable` opens one.
 
-    `v[index]` sends back only what the index picks, and `v[index] = value` changes only that.
+    `v[index]` fetches only the selected elements, and `v[index] = value` changes only them.
     Each is atomic: a read never sees half a write. `v[index] += x` is a read and then a write, so
     use `assign_add` or `scatter_add` where workers add at the same time.
 
@@ -66,20 +71,21 @@ class Variable(Resource):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Asks the daemon, since a raw AssignVariableOp can change it."""
+        """The current shape. Asks the daemon each time, since AssignVariableOp can change it."""
         return self._shape(self.handle, None)
 
     def read(self, index: Any = ..., *, timeout: float | None = None) -> Array:
-        """`v[index]`, by default the whole value. What outgrows one message comes in pages."""
+        """Returns `v[index]`, by default the whole value. A large result is fetched in pages."""
         call = self._read(index, timeout)
         with contextlib.suppress(_errors.ResourceExhaustedError):
             return self._run(call, timeout)
         return call.read([self._download(call.op, timeout)])
 
     def assign(self, value: Any, index: Any = ..., *, timeout: float | None = None) -> None:
-        """`v[index] = value`, by default the whole variable. `value` is broadcast.
+        """Does `v[index] = value`, by default on the whole variable. `value` is broadcast.
 
-        A value of the variable's own shape may be of any size; others must fit one message.
+        A value that replaces the whole variable, and has its shape, may be of any size. Any other
+        value must fit one message.
         """
         array = self._convert(value, self.dtype, "the value")
         whole = index is Ellipsis or (isinstance(index, slice) and index == slice(None))
@@ -101,7 +107,7 @@ class Variable(Resource):
         self._run(self._update("AssignSubVariableOp", value), timeout)
 
     def scatter_add(self, indices: Any, updates: Any, *, timeout: float | None = None) -> None:
-        """Adds `updates[i]` to row `indices[i]`, atomically. Repeated indices all count."""
+        """Adds `updates[i]` to row `indices[i]`, atomically. Repeated indices accumulate."""
         self._run(self._scatter_add(indices, updates), timeout)
 
     def __getitem__(self, index: Any) -> Array:
