@@ -1,6 +1,7 @@
 """Builds pipelines for `Container.dataset`, without TensorFlow. See docs/datasets.md.
 
-Paths are the daemon's, and start at its `--dataset-root`. A compression is "GZIP", "ZLIB" or None.
+File paths are on the daemon's machine, under its `--dataset-root`. A `compression` is "GZIP",
+"ZLIB" or None.
 """
 
 from __future__ import annotations
@@ -39,8 +40,8 @@ __all__ = [
     "zip",
 ]
 
-# An array goes in pieces of this size, each of which fits the smallest message limit. They grow
-# only where there would be too many.
+# Arrays are sent in pieces of this size, which fits the smallest message limit. Pieces are larger
+# only if there would otherwise be more than `_MAX_PIECES`.
 _PIECE_BYTES = 512 << 10
 _MAX_PIECES = 8192
 _BUFFER_BYTES = np.array(256 << 10)  # The daemon ignores it, but TensorFlow's dispatcher does not.
@@ -60,7 +61,7 @@ def _source(op: str, like: Any, parts: Sequence[Symbol | Array], skipped_axes: i
 
 
 def range(start: Any, stop: Any = None, step: Any = 1) -> Pipeline:
-    """The int64 numbers of Python's `range`."""
+    """A pipeline of the numbers in Python's `range`, as int64."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
     return stage(
         "RangeDataset", TensorSpec(INT64, ()), [scalar(bound, "a bound") for bound in bounds]
@@ -68,14 +69,15 @@ def range(start: Any, stop: Any = None, step: Any = 1) -> Pipeline:
 
 
 def from_tensors(element: Any) -> Pipeline:
-    """One element: an array, or tuples and dicts of them."""
+    """A pipeline of one element: an array, or tuples and dicts of arrays."""
     return _source("TensorDataset", element, _components(element), 0)
 
 
 def from_tensor_slices(arrays: Any) -> Pipeline:
-    """The rows of an array, or of tuples and dicts of equally long ones. They can be any size.
+    """A pipeline of the rows of an array, or of tuples and dicts of equally long arrays.
 
-    Python numbers become int32 or float32. The arrays must not change before they are registered.
+    The arrays can be of any size, and must not change until the pipeline is registered. Python
+    numbers become int32 or float32.
     """
     parts = _components(arrays)
     lengths = {part.shape[0] for part in parts if part.shape} - {None}
@@ -93,7 +95,7 @@ def from_tensor_slices(arrays: Any) -> Pipeline:
         _source("TensorSliceDataset", arrays, [column[begin:end] for column in columns], 1)
         for begin, end in _tensors.page_bounds(piece_bytes, *columns)
     ]
-    while len(pieces) > 1:  # As a balanced tree, which nests only a few levels deep.
+    while len(pieces) > 1:  # Concatenate as a balanced tree, to keep the graph shallow.
         joined = [
             a.concatenate(b) for a, b in builtins.zip(pieces[::2], pieces[1::2], strict=False)
         ]
@@ -102,7 +104,10 @@ def from_tensor_slices(arrays: Any) -> Pipeline:
 
 
 def zip(*pipelines: Any) -> Pipeline:
-    """An element of each, until the shortest ends. Give several, or one tuple or dict of them."""
+    """Combines one element from each pipeline, until the shortest pipeline ends.
+
+    Pass several pipelines, or one tuple or dict of pipelines.
+    """
     nested = pipelines[0] if len(pipelines) == 1 else pipelines
     parts = _structure.flatten(nested)
     if not all(isinstance(part, Pipeline) for part in parts):
@@ -131,14 +136,14 @@ def _records(op: str, *inputs: Output | Array) -> Pipeline:
 
 
 def from_tfrecords(paths: Any, *, compression: str | None = None) -> Pipeline:
-    """Each record of one file or several, as a string. See `parse_example`."""
+    """A pipeline of the records in one or more TFRecord files, as strings. See `parse_example`."""
     return _records(
         "TFRecordDataset", _paths(paths), _text(compression, "compression"), _BUFFER_BYTES
     )
 
 
 def from_text_lines(paths: Any, *, compression: str | None = None) -> Pipeline:
-    """Each line, without its end and without any carriage return."""
+    """A pipeline of the lines in one or more files, without newlines or any carriage returns."""
     return _records(
         "TextLineDataset", _paths(paths), _text(compression, "compression"), _BUFFER_BYTES
     )
@@ -152,7 +157,7 @@ def from_fixed_length_records(
     footer_bytes: int = 0,
     compression: str | None = None,
 ) -> Pipeline:
-    """Each record, as a string. See `decode_raw`."""
+    """A pipeline of the fixed-length records in one or more files, as strings. See `decode_raw`."""
     sizes = [
         scalar(size, "a number of bytes") for size in (header_bytes, record_bytes, footer_bytes)
     ]
@@ -176,15 +181,15 @@ def from_csv(
     select: Sequence[int] = (),
     compression: str | None = None,
 ) -> Pipeline:
-    """Each row, as a tuple or as a dict of scalars.
+    """A pipeline of the rows in one or more CSV files, each a tuple or a dict of scalars.
 
     Args:
-        columns: In the file's order. Each is a dtype (int32, int64, float32, float64 or string) for
-            a required column, or `(dtype, default)`. A dict's keys name the components, and are not
-            looked up in the file.
-        header: Whether each file's first row is to be passed over.
-        na_value: A field that counts as empty.
-        select: The numbers of those columns, from 0 and rising, if the file has others.
+        columns: The columns, in the file's order. Each is a dtype (int32, int64, float32, float64
+            or string) for a required column, or `(dtype, default)`. A dict's keys name the
+            components, and are not looked up in the file.
+        header: Whether to skip each file's first row.
+        na_value: A field with this text counts as empty.
+        select: The indices of `columns` in the file, ascending from 0, if the file has others too.
     """
     defaults = []
     for column in columns.values() if isinstance(columns, Mapping) else columns:

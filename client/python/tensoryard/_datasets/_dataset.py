@@ -1,3 +1,5 @@
+"""Dataset: registers a pipeline with the daemon, and reads its elements."""
+
 from __future__ import annotations
 
 import contextlib
@@ -34,7 +36,7 @@ class JobInfo:
 def register(
     connection: Connection, pipeline: Pipeline, container: str, name: str, timeout: float | None
 ) -> str:
-    """Gives the dataset's id."""
+    """Registers `pipeline`, uploading its large arrays first, and returns the dataset's id."""
     if not isinstance(pipeline, Pipeline):
         raise _errors.InvalidArgumentError(
             f"expected a pipeline from tensoryard.data, got {type(pipeline).__name__}; "
@@ -80,7 +82,7 @@ class Dataset(Resource):
     `bytes`.
 
     Attributes:
-        id: What TensorFlow's `from_dataset_id` takes.
+        id: The id to pass to TensorFlow's `from_dataset_id`.
         cardinality: The number of elements, `math.inf`, or None if that is not known.
     """
 
@@ -99,7 +101,7 @@ class Dataset(Resource):
 
     @property
     def element_spec(self) -> Any:
-        """A `TensorSpec` for each component, nested as the elements are, if that is known."""
+        """A `TensorSpec` for each component, nested as the elements are. None if unknown."""
         return (
             _structure.from_proto(graph_pb2.Structure.FromString(self._structure))
             if self._structure
@@ -117,17 +119,17 @@ class Dataset(Resource):
         lease: float = DEFAULT_LEASE,
         timeout: float | None = None,
     ) -> Iterable[Any]:
-        """The elements of one epoch: all of them, or this reader's share of a named job.
+        """Yields the elements of one epoch: all of them, or this reader's share of a named job.
 
-        In a job, an element counts as done when the loop asks for the next. What is left when the
-        loop ends early goes to the others at once, or after `lease` seconds if the process dies.
-        The loop ends once every element is done, by whichever reader.
+        In a job, an element counts as done when the loop asks for the next one. If the loop ends
+        early, its unfinished elements go to the other readers at once, or after `lease` seconds if
+        the process dies. The loop ends once every element of the epoch is done, by any reader.
 
         Args:
-            job: Readers that name one job share a pass, whose position the daemon stores.
-            epoch: Each has its own shuffle. A job leaves its epoch for good once a later one is
-                asked for, and an epoch that is over has no elements.
-            timeout: For each wait. There is none by default.
+            job: Readers that name the same job share one pass, whose progress the daemon stores.
+            epoch: Each epoch has its own shuffle. Asking for a later epoch ends the job's current
+                one for good, and an epoch that has ended yields no elements.
+            timeout: Seconds for each wait. By default there is no limit.
         """
 
         def elements() -> Iterator[Any]:
@@ -145,6 +147,7 @@ class Dataset(Resource):
         return _consumer.Loop(elements)
 
     def jobs(self, *, timeout: float | None = None) -> dict[str, JobInfo]:
+        """Returns the progress of each named job."""
         names, *columns = self._connection.run(
             Op("DatasetJobs", {"dataset": self.handle}), timeout=timeout
         )
@@ -155,7 +158,7 @@ class Dataset(Resource):
         }
 
     def delete_job(self, job: str, *, timeout: float | None = None) -> None:
-        """Forgets its progress, so that the name starts afresh."""
+        """Deletes the job's progress, so that a reader that names it starts afresh."""
         self._run(
             command(
                 Op(

@@ -1,4 +1,4 @@
-"""The functions that work on symbols, beyond their operators."""
+"""Functions on symbols: `parse_example` and its kin, and the supported NumPy functions."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class Feature(NamedTuple):
     Attributes:
         dtype: int64, float32 or string.
         shape: If it starts with None, the feature may have any length, and a batch is padded.
-        default: For a record that lacks it, or to pad with. Without one, a feature of a fixed shape
-            is required.
+        default: The value for a record that lacks the feature, or the padding value. Without a
+            default, a feature of fixed shape is required.
     """
 
     dtype: Any
@@ -51,7 +51,7 @@ def _axis(axis: int, rank: int) -> int:
 
 
 def parse_example(records: Symbol, features: Mapping[str, Feature]) -> dict[str, Symbol]:
-    """The features of a `tf.train.Example`, or of a batch of them, which is faster."""
+    """Parses `features` from a serialized `tf.train.Example`, or (faster) from a batch of them."""
     records, names = _strings(records, "parse_example"), sorted(features)
     shapes, defaults = [], []
     for name in names:
@@ -101,7 +101,7 @@ def decode_raw(strings: Symbol, dtype: Any, *, little_endian: bool = True) -> Sy
 
 
 def one_hot(indices: Symbol, depth: int, dtype: Any = "float32") -> Symbol:
-    """A new last axis of size `depth`, with 1 at each index and 0 elsewhere."""
+    """Adds a last axis of size `depth`, with 1 at each index and 0 elsewhere."""
     indices, dtype = as_symbol(indices), _tensors.as_dtype(dtype)
     if indices.dtype.kind not in "iu":
         raise _errors.InvalidArgumentError(f"one_hot takes integers, got {indices!r}")
@@ -166,7 +166,7 @@ def _squeeze(a: Symbol, axis: int | None = None) -> Symbol:
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Symbol:
-    """`numpy.take`, also from a plain array. A negative index needs an axis of a known size."""
+    """Like `numpy.take`, but `a` may be a plain array. A negative index needs a known axis size."""
     source = as_symbol(a).reshape(-1) if axis is None else as_symbol(a)
     picks, shape = as_symbol(indices, INT64).astype(INT64), source._ranked("take")
     axis = _axis(axis or 0, len(shape))

@@ -1,4 +1,4 @@
-"""Nodes of a pipeline, and their form on the wire, which is TensorFlow's."""
+"""The graph of a pipeline, and its serialization in TensorFlow's GraphDef format."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from tensoryard._base import _errors, _structure, _tensors
 from tensoryard._base._tensors import Array
 from tensoryard.v1 import graph_pb2
 
-VARIANT = 21  # The dtype of a dataset.
+VARIANT = 21  # TensorFlow's DT_VARIANT, the dtype of a dataset.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Node:
-    """An input is another node's output, or an array. "_Arg" is an argument of a function."""
+    """One op. Each input is another node's output or an array. "_Arg" is a function's argument."""
 
     op: str
     inputs: Sequence[Output | Array] = ()
@@ -36,7 +36,9 @@ class Output:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Function:
-    arguments: Sequence[tuple[Node, int]]  # Each with its dtype's number, as are the results.
+    """A traced function. Each argument and result is paired with its dtype's number."""
+
+    arguments: Sequence[tuple[Node, int]]
     results: Sequence[tuple[Output, int]]
 
 
@@ -59,7 +61,12 @@ def tensor_proto(array: Array) -> graph_pb2.Tensor:
 
 
 class GraphWriter:
-    """Arrays beyond `inline_bytes`, if that is given, go to `constants` and are named by number."""
+    """Serializes one pipeline's graph.
+
+    Arrays are stored in the graph until they total `inline_bytes`, or without limit if that is
+    None. Further arrays go to `constants`, for the caller to upload, and the graph refers to them
+    by index. Tiny arrays and those inside functions are always stored in the graph.
+    """
 
     def __init__(self, inline_bytes: int | None) -> None:
         self.graph = graph_pb2.Graph()
@@ -102,7 +109,8 @@ class GraphWriter:
 
     def _constant(self, array: Array, is_function: bool) -> dict[str, Any]:
         size = array.nbytes + (sum(map(len, array.flat)) if array.dtype == _tensors.STRING else 0)
-        # Each string is a field of the graph, and those are limited.
+        # String arrays go to `constants` even if there is room: each string would be a protobuf
+        # field, and the daemon limits the number of fields in a graph.
         if (
             self._inlines_all
             or is_function

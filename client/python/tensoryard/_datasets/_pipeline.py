@@ -1,3 +1,5 @@
+"""Pipeline: builds the graph of a `tf.data`-style input pipeline, one stage at a time."""
+
 from __future__ import annotations
 
 import operator
@@ -12,12 +14,12 @@ from tensoryard._base._tensors import Array
 from tensoryard._datasets._graph import VARIANT, Function, Node, Output, Shapes
 from tensoryard._datasets._symbol import BOOL, INT64, Symbol, as_symbol, integers
 
-_EAGER_GRAPH_SEED = 87654321  # What TensorFlow pairs a seed with, unless it has a global one.
+_EAGER_GRAPH_SEED = 87654321  # TensorFlow's graph-level seed when no global seed is set.
 _AUTOTUNE = -1
 
 
 def scalar(value: Any, what: str) -> Output | Array:
-    """An int64 argument of a stage, which in a function may be a symbol."""
+    """Converts a stage's int64 argument, which inside a traced function may be a Symbol."""
     if isinstance(value, Symbol):
         return value.astype(INT64)._source
     try:
@@ -29,6 +31,7 @@ def scalar(value: Any, what: str) -> Output | Array:
 def stage(
     op: str, spec: Any, inputs: Sequence[Output | Array], types: str = "output_types", **attrs: Any
 ) -> Pipeline:
+    """Returns a Pipeline that ends in `op`. `types` names the op's attribute for the dtypes."""
     specs = _structure.flatten(spec)
     if not specs:
         raise _errors.InvalidArgumentError("an element needs at least one component")
@@ -43,7 +46,7 @@ def _common(first: PartialShape, second: PartialShape) -> PartialShape:
 
 
 def _tuples_for_lists(value: Any) -> Any:
-    """A function may return its components in a list."""
+    """Converts lists of symbols to tuples, since a traced function may return either."""
     if isinstance(value, Mapping):
         return {key: _tuples_for_lists(item) for key, item in value.items()}
     if type(value) is tuple or (
@@ -56,8 +59,8 @@ def _tuples_for_lists(value: Any) -> Any:
 class Pipeline:
     """A recipe for elements, which `Container.dataset` registers. It runs in the daemon, not here.
 
-    The functions of `tensoryard.data` start one, and each method gives a longer one. They follow
-    `tf.data`.
+    The functions of `tensoryard.data` start a pipeline, and each method returns a new pipeline with
+    one more stage. The methods follow `tf.data`.
 
     Attributes:
         element_spec: A `TensorSpec` for each component, nested as the elements are.
@@ -92,13 +95,13 @@ class Pipeline:
         *,
         drop_remainder: bool = False,
     ) -> Pipeline:
-        """Like `batch`, for shapes that differ.
+        """Like `batch`, but pads elements whose shapes differ.
 
         Args:
-            padded_shapes: A list of sizes for each component, nested as the elements are. None is
-                the longest in the batch.
-            padding_values: One for all components, or one for each. Zeros and empty strings by
-                default.
+            padded_shapes: A list of sizes for each component, nested as the elements are. A size of
+                None pads to the longest in the batch.
+            padding_values: One value for all components, or one for each. Zeros and empty strings
+                by default.
         """
         specs = self._specs()
         shapes = (
@@ -149,7 +152,7 @@ class Pipeline:
     def shuffle(
         self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
     ) -> Pipeline:
-        """Draws from a buffer. With a `seed` the order is TensorFlow's."""
+        """Shuffles through a buffer of elements. With a `seed`, the order matches TensorFlow's."""
         seeds = (0, 0) if seed is None else (_EAGER_GRAPH_SEED, operator.index(seed) % (2**31 - 1))
         inputs = [scalar(buffer_size, "buffer_size"), *(scalar(number, "seed") for number in seeds)]
         return self._same(
@@ -157,7 +160,7 @@ class Pipeline:
         )
 
     def repeat(self, count: int | None = None) -> Pipeline:
-        """Without a count it never ends."""
+        """Repeats the elements `count` times, or forever if `count` is None."""
         return self._same("RepeatDataset", scalar(-1 if count is None else count, "count"))
 
     def take(self, count: int) -> Pipeline:
@@ -179,7 +182,7 @@ class Pipeline:
         return self._same("CacheDataset", np.array(b"", object))
 
     def concatenate(self, other: Pipeline) -> Pipeline:
-        """This one's elements and then the other's, which must nest alike, with equal dtypes."""
+        """Appends the elements of `other`, which must have the same nesting and dtypes."""
         mine, theirs = (
             _structure.nest(p.element_spec, (s.dtype for s in p._specs())) for p in (self, other)
         )
@@ -200,15 +203,18 @@ class Pipeline:
     def map(
         self, function: Callable[..., Any], *, num_parallel_calls: int | None = None
     ) -> Pipeline:
-        """Applies `function`, which is called once, now, on symbols. A tuple is unpacked for it.
+        """Applies `function` to each element. A tuple is unpacked into its arguments.
+
+        `function` is traced: it is called once, now, on `Symbol`s, and the daemon runs the ops that
+        it recorded.
 
         Args:
-            num_parallel_calls: How many of the daemon's cores may run it at once; -1 is up to 16.
-                The order stays.
+            num_parallel_calls: How many of the daemon's cores may run the function at once; -1
+                allows up to 16. The elements keep their order.
 
         Raises:
-            UnimplementedError: It uses something that the daemon cannot run, which the message
-                names.
+            UnimplementedError: `function` uses something that the daemon cannot run, which the
+                message names.
         """
         arguments, result = self._trace(function)
         result = _tuples_for_lists(result)
@@ -260,10 +266,11 @@ class Pipeline:
         return _structure.flatten(self.element_spec)
 
     def _same(self, op: str, *inputs: Output | Array, **attrs: Any) -> Pipeline:
+        """Adds a stage that leaves the element spec unchanged."""
         return stage(op, self.element_spec, [self._source, *inputs], **attrs)
 
     def _each(self, given: Any, what: str) -> list[Any]:
-        """One for each component."""
+        """Returns a value for each component: the leaves of `given`, or `given` repeated."""
         count, is_nested = len(self._specs()), not isinstance(self.element_spec, TensorSpec)
         items = (
             _structure.flatten(given)
@@ -285,6 +292,7 @@ class Pipeline:
         return _structure.nest(self.element_spec, specs)
 
     def _trace(self, function: Callable[..., Any]) -> tuple[list[tuple[Node, int]], Any]:
+        """Calls `function` on symbols. Returns its argument nodes with dtypes, and its result."""
         symbols = [Symbol(Node("_Arg").output(), *spec) for spec in self._specs()]
         element = _structure.nest(self.element_spec, symbols)
         result = function(*element) if type(element) is tuple else function(element)

@@ -24,8 +24,8 @@ from tensoryard._transport._framing import Op
 
 _MAX_PAGE_ELEMENTS = 8192
 _PAGE_BYTES = 4 << 20
-# A job's page is sized to last about this long. A trainer that dies has that much done again, and
-# one that is slow keeps no more from the others.
+# A job's pages are sized to take about this long to consume. That limits both the work redone when
+# a trainer dies and the elements that a slow trainer keeps from the others.
 _PAGE_SECONDS = 0.05
 
 Row = tuple[Any, ...]  # An element's components.
@@ -44,7 +44,7 @@ def _own(array: Any) -> Any:
 
 
 def _rows(counts: Any, values: list[Any]) -> Iterator[Row]:
-    """Views are copied only as their turn comes, so that the loop finds them in the cache."""
+    """Yields a page's elements. Copies read-only views lazily, so they are still in CPU cache."""
     width = len(values) // max(len(counts), 1)
     groups = (
         zip(*map(_own, values[at : at + width]), strict=True)
@@ -61,7 +61,10 @@ def read_whole(
     shard: tuple[int, int],
     timeout: float | None,
 ) -> Generator[Row, None, None]:
-    """The daemon stores nothing of this reader, which tells it where to go on after a restart."""
+    """Yields one epoch's elements, outside any job. `shard` is this reader's (index, count).
+
+    Each request carries the seed and the position, so reading survives a restart of the daemon.
+    """
     inputs: dict[str, Any] = {"dataset": dataset, "reader": _number(random_id())}
     attrs = _framing.attrs(
         epoch=("int", epoch),
@@ -101,12 +104,16 @@ def _take_attrs(lease: float, max_elements: int, waits: bool) -> _framing.Attrs:
     )
 
 
-# The readers whose loop's body is running, each with its thread, dataset, job and epoch.
+# The readers whose loop body is running now, each with its `_place()`.
 _lent: dict[JobReader, tuple[Any, ...]] = {}
 
 
 class JobReader:
-    """One holder of a job's leases. Its copies in other processes act as the same holder."""
+    """One reader of a job: takes pages of elements under leases, and acknowledges them.
+
+    The daemon knows the reader by a random id. Copies in other processes, such as a DataLoader's
+    workers, have the same id and so share its leases.
+    """
 
     def __init__(
         self,
@@ -122,7 +129,7 @@ class JobReader:
         self._attrs = _framing.attrs(job=("string", job), epoch=("int", epoch))
 
     def keep(self) -> Keeper:
-        """Renews what it holds until that is ended, and then releases it."""
+        """Starts a Keeper that renews this reader's leases, and releases them when it is ended."""
         keeper = Keeper(self._connection, self._lease / 3 if self._lease > 0 else None)
         keeper.renewal = lambda: Op("DatasetJobRenew", self._inputs, self._attrs)
         keeper.at_end = Op("DatasetJobRelease", self._inputs, self._attrs)
@@ -130,7 +137,7 @@ class JobReader:
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
-        """For while the loop's body has elements."""
+        """Marks the time in which the loop's body has this reader's elements, for `_await_page`."""
         _lent[self] = self._place()
         try:
             yield
@@ -138,11 +145,11 @@ class JobReader:
             del _lent[self]
 
     def acknowledge(self, indices: Any) -> None:
-        """None is all that it holds."""
+        """Acknowledges the elements at `indices`, or with None all that this reader holds."""
         self._warn(self._connection.run(self._ack(indices), timeout=None)[0])
 
     def await_work(self) -> bool:
-        """Waits until there is an element to take, or gives false once the epoch is over."""
+        """Waits until an element is free and returns True. False if the epoch is over."""
         outputs, error = self._await_page([], self._take(0, True, random_id(), 0))
         if error is not None:
             raise error
@@ -154,7 +161,10 @@ class JobReader:
             yield from zip(indices.tolist(), rows, strict=True)
 
     def read(self) -> Generator[Row, None, None]:
-        """Acknowledges each element for which the loop has come back."""
+        """Yields elements until the epoch is over. Each is done once the loop asks for the next.
+
+        Done elements are acknowledged with the request for the next page, or when the loop ends.
+        """
         keeper = self.keep()
         try:
             for indices, rows in self._pages(is_alone=True):
@@ -169,6 +179,11 @@ class JobReader:
             keeper.end()
 
     def _pages(self, is_alone: bool) -> Iterator[tuple[Any, Iterator[Row]]]:
+        """Yields each page's indices and elements, adapting the page size to the loop's speed.
+
+        With `is_alone`, also acknowledges each page, and waits for the elements that other readers
+        hold. Without it, stops once no element is free.
+        """
         size, ticket = 1, 0
         before: list[Op] = []
         while True:
@@ -190,10 +205,15 @@ class JobReader:
             before = [self._ack(indices)] if is_alone and len(indices) else []
 
     def _place(self) -> tuple[Any, ...]:
+        """Identifies the process, thread, dataset, job and epoch in which this reader is used."""
         return os.getpid(), threading.get_ident(), self._inputs["dataset"], self._attrs
 
     def _await_page(self, before: list[Op], take: Op) -> _framing.Reply:
-        """Fails instead of waiting for ever for another loop of this very thread."""
+        """Runs `before` and `take`, but does not deadlock with another loop on this thread.
+
+        If an unfinished loop of this thread is in the same job, and no element is free, the reply
+        has a FailedPreconditionError.
+        """
         if self._place() not in list(_lent.values()):
             return self._connection.execute([*before, take], self._timeout)
         probe = self._take(0, False, random_id(), 0)

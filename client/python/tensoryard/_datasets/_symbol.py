@@ -1,4 +1,4 @@
-"""The values that a traced function sees."""
+"""Symbol: the placeholder on which a pipeline's functions are traced into a graph."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _OP_OF_UFUNC = {
     **{"negative": "Neg", "absolute": "Abs", "square": "Square", "sqrt": "Sqrt", "exp": "Exp"},
     **{"log": "Log", "floor": "Floor", "ceil": "Ceil", "isnan": "IsNan"},
 }
-# NumPy's other functions that work on symbols, by name. `tensoryard.data` fills it.
+# The NumPy functions, other than ufuncs, that work on symbols, by name. `_functions.py` fills it.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -59,7 +59,7 @@ def broadcast(*shapes: PartialShape) -> PartialShape:
 
 
 def as_symbol(value: Any, dtype: DType | None = None) -> Symbol:
-    """A constant takes `dtype` if there is one."""
+    """Returns a Symbol unchanged, and makes any other value a constant, of `dtype` if given."""
     if isinstance(value, Symbol):
         return value
     array = (
@@ -75,7 +75,7 @@ def as_symbol(value: Any, dtype: DType | None = None) -> Symbol:
 
 
 def alike(op: str, values: Sequence[Any]) -> list[Symbol]:
-    """As symbols of one dtype, which constants take on."""
+    """Converts `values` to symbols of one dtype. Constants take the dtype of the first Symbol."""
     dtype = next((value.dtype for value in values if isinstance(value, Symbol)), None)
     try:
         symbols = [as_symbol(value, dtype) for value in values]
@@ -121,14 +121,14 @@ def elementwise(op: str, *operands: Any) -> Symbol:
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands for one component of each element while `map` or its like traces a function.
+    """Stands for one component of each element while a stage such as `map` traces a function.
 
     It has NumPy's operators and basic indexing. Operands must have one dtype, which a Python number
     takes on.
 
     Attributes:
         dtype: A NumPy dtype; `object` for strings.
-        shape: With None for what is not known until the pipeline runs.
+        shape: The shape, with None for a size or a rank that is unknown until the pipeline runs.
     """
 
     def __init__(self, source: Output, dtype: DType, shape: PartialShape) -> None:
@@ -142,7 +142,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def _apply(
         self, op: str, shape: PartialShape, *inputs: Any, output: str = "output", **attrs: Any
     ) -> Symbol:
-        """The result, in this dtype, of an op whose first input this is."""
+        """Applies `op`, with this symbol as its first input. The result has this symbol's dtype."""
         return Symbol(
             Node(op, [self._source, *inputs], {"T": self.dtype, **attrs}).output(output),
             self.dtype,
@@ -198,7 +198,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self.transpose()
 
     def _ranked(self, use: str) -> tuple[int | None, ...]:
-        """Its shape, whose rank must be known."""
+        """Returns the shape. Raises UnimplementedError, naming `use`, if the rank is unknown."""
         if self.shape is None:
             raise untraceable(f"{use} on a value of unknown rank", "reshape it first")
         return self.shape
@@ -275,7 +275,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return traced(*arguments, **options)
 
     def _not_in_place(self, other: Any) -> Any:
-        """So that `x += 1` binds the name to a new symbol."""
+        """Declines in-place operators, so that `x += 1` binds `x` to a new symbol."""
         return NotImplemented
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = _not_in_place
