@@ -1,4 +1,4 @@
-"""Carries a backup between a file and the daemon, which alone knows its format."""
+"""Streams a backup between a file and the daemon. Only the daemon knows the file's format."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _PART_BYTES = 512 << 10  # Fits the smallest message limit.
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Writes beside `path`, and takes that name if nothing fails. A new file is private."""
+    """Yields a temporary file beside `path`, and renames it to `path` if the block succeeds.
+
+    The file keeps the mode of the one that it replaces, and otherwise gets mode 0600.
+    """
     target = path.resolve()
     if target.exists() and not target.is_file():
         raise _errors.InvalidArgumentError(f"{path}: it exists, and is not a regular file")
@@ -80,14 +83,15 @@ def restore(
         read_errors: list[Exception] = []
 
         def parts(file: BinaryIO) -> Iterator[bytes]:
-            """Runs on a thread of grpcio's, which would only log an exception."""
+            """Yields the requests. Saves read errors, which grpcio's thread would only log."""
             nonlocal progress
             yield first
             try:
                 while data := file.read(_PART_BYTES):
                     yield backups_pb2.RestoreRequest(data=data).SerializeToString()
                     progress = time.monotonic()
-            except (OSError, ValueError) as error:  # The second if the call has already ended.
+            # ValueError: the call has ended and the file is closed.
+            except (OSError, ValueError) as error:
                 read_errors.append(error)
 
         with Path(path).open("rb") as file:

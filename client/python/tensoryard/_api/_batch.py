@@ -1,3 +1,5 @@
+"""Batch: several ops in one round trip."""
+
 from __future__ import annotations
 
 import operator
@@ -28,7 +30,7 @@ class Pending(Generic[T]):
         self._read = read
 
     def result(self) -> T:
-        """Raises the batch's error if this op failed or was not reached."""
+        """Returns the op's result. Raises the batch's error if the op failed or was not reached."""
         reply = self._batch._reply
         if reply is None:
             raise _errors.FailedPreconditionError("the batch has not run yet")
@@ -38,12 +40,14 @@ class Pending(Generic[T]):
 
 
 class Batch:
-    """Several ops in one round trip. `Client.batch` gives one, for use by one thread.
+    """Several ops in one round trip. `Client.batch` returns one, for use by one thread.
 
-    They are sent when the `with` block ends, or by `run`, and arrays must not change before then.
-    They run in order up to the first that fails. That is no transaction: the ops before a failure
-    stand. The methods mirror those of the typed objects, without paging. With an op that can wait,
-    such as `put`, the batch has no deadline unless it was given one.
+    The ops are sent when the `with` block ends, or by `run`; do not modify their arrays before
+    then. They run in order, up to the first that fails. A batch is not a transaction: the ops
+    before a failure stay applied.
+
+    The methods mirror those of Table, Variable and StagingMap, but never split a transfer into
+    pages. If an op can wait, as `put` can, the batch has no deadline unless it was given a timeout.
     """
 
     def __init__(

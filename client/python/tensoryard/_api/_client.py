@@ -1,3 +1,5 @@
+"""`connect` and Client, the entry points of the package."""
+
 from __future__ import annotations
 
 import os
@@ -30,20 +32,21 @@ def connect(
     """Connects to a daemon, or to the cluster that it is in.
 
     Args:
-        address: HOST:PORT. For a cluster, one or more of its daemons, with commas between; the
-            rest are learnt from any that answers. By default $TENSORYARD_ADDRESS, or else
+        address: HOST:PORT. For a cluster, one or more of its daemons, separated by commas; the
+            client learns the others from any that answers. Defaults to $TENSORYARD_ADDRESS, or else
             127.0.0.1:7470.
-        timeout: Seconds that a call may take unless it is given its own. None is no limit. A
-            call that waits by its nature, such as a take from a staging map, has only its own; for
-            it this is how long a daemon that is down is waited for.
+        timeout: Seconds that a call may take unless it is given its own timeout. None is no limit.
+            A call that waits for other clients, such as a take from a staging map, is limited only
+            by its own timeout; there, this value limits the wait for a daemon that is down.
         connect_timeout: Seconds to wait for the daemon's first answer.
-        token: For a daemon that has tokens. It and the rest default to $TENSORYARD_TOKEN,
-            $TENSORYARD_TLS, $TENSORYARD_CA_CERT and so on.
-        tls: Whether to use TLS. Any of the next four implies it.
-        ca_cert: A PEM file of who has signed the daemon's certificate. By default, the system's.
-        client_cert: A PEM file, for mutual TLS.
-        client_key: A PEM file of its key.
-        server_name: That the daemon's certificate must have, if it is not the address's host.
+        token: The access token, if the daemon requires one. This argument and the following ones
+            default to $TENSORYARD_TOKEN, $TENSORYARD_TLS, $TENSORYARD_CA_CERT and so on.
+        tls: Whether to use TLS. Any of the next four arguments implies TLS.
+        ca_cert: A PEM file of the authority that signed the daemon's certificate. Defaults to the
+            system's trusted authorities.
+        client_cert: A PEM file of the client's certificate, for mutual TLS.
+        client_key: A PEM file of the private key for `client_cert`.
+        server_name: The name that the daemon's certificate must have, if not the address's host.
 
     Raises:
         UnauthenticatedError: The daemon needs a token, or does not know this one.
@@ -57,13 +60,12 @@ def connect(
 
 
 class Client:
-    """A connection to a daemon or a cluster. `connect` makes one.
+    """A connection to a daemon or a cluster. `connect` makes one. Thread-safe.
 
-    Share it between threads freely. A forked or unpickled copy, and the objects that came from
-    it, connect again by themselves.
+    A forked or unpickled copy reconnects by itself, as do the objects that were opened through it.
 
-    A call waits for a daemon that is restarting, and is sent again, until its timeout. A write that
-    is sent again applies once.
+    If the daemon is restarting, a call waits for it and is retried, until the call's timeout. A
+    retried write is applied only once.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -83,14 +85,15 @@ class Client:
         return _raw_ops.RawOps(self._catalog, self._run_raw)
 
     def container(self, name: str = "default") -> Container:
-        """Sends nothing: a container exists once it holds a resource."""
+        """Returns a Container. Sends nothing: a container exists once it holds a resource."""
         return Container(self._connection, name)
 
     def batch(self, *, timeout: float | None = None) -> Batch:
+        """Returns an empty Batch, which runs several ops in one round trip."""
         return Batch(self._connection, self._catalog, timeout)
 
     def containers(self, *, timeout: float | None = None) -> list[ContainerInfo]:
-        """Sorted by name."""
+        """Lists the containers, sorted by name."""
         request = resources_pb2.ListContainersRequest()
         pages = self._connection.pages(
             "ListContainers", request, resources_pb2.ListContainersResponse, timeout
@@ -98,7 +101,7 @@ class Client:
         return [_infos.container_from_proto(info) for page in pages for info in page.containers]
 
     def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
-        """Those of every container, sorted by container, name and kind."""
+        """Lists the resources of every container, sorted by container, name and kind."""
         return _container.list_resources(self._connection, "", timeout)
 
     def ops(self) -> list[ops_pb2.OpDef]:
@@ -121,11 +124,11 @@ class Client:
         return _infos.cluster_from_proto(response.info)
 
     def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
-        """Restores into the container that the backup was made of. See `Container.restore`."""
+        """Restores a backup into the container that it was taken from. See `Container.restore`."""
         return _backup.restore(self._connection, "", path, timeout)
 
     def checkpoint(self, *, timeout: float | None = None) -> None:
-        """Takes a checkpoint now. The daemon also does so by itself."""
+        """Has the daemon write a checkpoint to its data folder now. It also does so by itself."""
         request = service_pb2.CheckpointRequest()
         self._connection.call("Checkpoint", request, service_pb2.CheckpointResponse, timeout)
 

@@ -1,3 +1,5 @@
+"""Container: opens, lists, backs up and configures the resources in one namespace."""
+
 from __future__ import annotations
 
 import os
@@ -62,24 +64,24 @@ class Container:
         sharded: bool | None = None,
         timeout: float | None = None,
     ) -> Table:
-        """Creates a table if both dtypes are given and there is none, and opens it.
+        """Opens a table. If it does not exist and both dtypes are given, creates it.
 
         Args:
             key_dtype: "int32", "int64" or "string".
-            value_shape: Of one row. A new table's rows are scalars unless it is given.
+            value_shape: The shape of one row. By default a new table's rows are scalars.
             initializer: Makes the rows that `lookup` does not find.
-            optimizer: For `apply_gradients`.
-            max_rows: New rows evict old ones beyond this. 0, the default, is no limit.
-            max_bytes: Likewise, for the memory of keys, rows and slots.
+            optimizer: Updates the rows in `apply_gradients`.
+            max_rows: Beyond this many rows, new rows evict old ones. 0, the default, is no limit.
+            max_bytes: Like `max_rows`, for the memory of keys, rows and optimizer slots.
             eviction: "lru", the default, or "lfu".
             time_to_live: Seconds without use until a row is removed. 0, the default, is never.
             admit_after: A key gets its row when `lookup` has seen it this often. 1 by default.
-            sharded: Has a cluster spread the rows over all its shards. The caps are then for each
-                shard. One daemon keeps such a table whole.
+            sharded: Whether a cluster spreads the rows over all its shards. `max_rows` and
+                `max_bytes` then apply to each shard. Outside a cluster, the daemon holds all rows.
 
         Raises:
             NotFoundError: There is no such table, and a dtype was left out.
-            InvalidArgumentError: The table exists, and differs in something that was given.
+            InvalidArgumentError: The table exists, but differs from a setting that was given.
         """
         settings = {
             **_training.to_attrs(Initializer, initializer),
@@ -103,11 +105,11 @@ class Container:
         shape: Sequence[int] | int | None = None,
         timeout: float | None = None,
     ) -> Variable:
-        """Creates a variable if there is none, and opens it. One that exists keeps its value.
+        """Opens a variable, creating it if necessary. An existing variable keeps its value.
 
         Args:
-            initial_value: Of any size. Python numbers become int32 or float32 unless `dtype` is
-                given. Without a value, `dtype` and `shape` together create zeros.
+            initial_value: May be of any size. Python numbers become int32 or float32 unless `dtype`
+                is given. Without a value, `dtype` and `shape` together create zeros.
 
         Raises:
             NotFoundError: There is no such variable, and too little was given to create it.
@@ -127,20 +129,20 @@ class Container:
         expire_after: float | None = None,
         timeout: float | None = None,
     ) -> StagingMap:
-        """Creates a staging map if `components` is given and there is none, and opens it.
+        """Opens a staging map. If it does not exist and `components` is given, creates it.
 
         Args:
-            components: The dtype of each by name, or just a list of dtypes. Shapes are free.
+            components: A dict from name to dtype, or a list of dtypes. Shapes may vary by tuple.
             ordered: Whether the smallest key comes out first, as it does by default. Otherwise
                 tuples come in the order in which they became complete.
             capacity: The most tuples that are ready or leased. 0, the default, is no limit.
-            memory_limit: The most bytes in all tuples but the failed. Likewise.
+            memory_limit: The most bytes in tuples, except failed ones. 0, the default, is no limit.
             max_attempts: After this many lost leases a tuple is set aside. 5 by default, 0 never.
             expire_after: Seconds until an incomplete tuple is dropped. 0, the default, is never.
 
         Raises:
             NotFoundError: There is no such map, and `components` was left out.
-            InvalidArgumentError: The map exists, and differs in something that was given.
+            InvalidArgumentError: The map exists, but differs from a setting that was given.
         """
         given: Given = {
             "capacity": ("int", capacity),
@@ -158,26 +160,26 @@ class Container:
         epsilon: float | None = None,
         timeout: float | None = None,
     ) -> QuantileStream:
-        """Creates a quantile stream if `features` is given and there is none, and opens it.
+        """Opens a quantile stream. If it does not exist and `features` is given, creates it.
 
         Args:
-            features: How many there are, or their names.
-            epsilon: The most that a rank may be off, as a share of the weight. 0.001 by default.
+            features: The number of features, or their names.
+            epsilon: The largest rank error, as a fraction of the total weight. 0.001 by default.
 
         Raises:
             NotFoundError: There is no such stream, and `features` was left out.
-            InvalidArgumentError: The stream exists, and differs in something that was given.
+            InvalidArgumentError: The stream exists, but differs from a setting that was given.
         """
         return self._opener(name, "quantile_stream", timeout).quantile_stream(features, epsilon)
 
     def dataset(
         self, name: str, pipeline: Pipeline | None = None, *, timeout: float | None = None
     ) -> Dataset:
-        """Registers `pipeline` if it is given and there is no such dataset, and opens the dataset.
+        """Opens a dataset. If it does not exist and `pipeline` is given, registers the pipeline.
 
         Args:
-            name: With a pipeline it may be "". The dataset then gets a generated name, and expires
-                when it is long unused.
+            name: May be "" if `pipeline` is given. The dataset then gets a generated name, and
+                expires after a long time without use.
 
         Raises:
             NotFoundError: There is no such dataset, and `pipeline` was left out.
@@ -191,25 +193,25 @@ class Container:
         return Dataset(self._connection, info.handle, timeout)
 
     def changes(self, position: str | None = None, *, timeout: float | None = None) -> ChangeFeed:
-        """Follows what happens in the container after `position`, or from now on.
+        """Returns a feed of the container's changes after `position`, or from now on.
 
         Raises:
-            OutOfRangeError: The position is too old. Start a new feed, then read all again.
+            OutOfRangeError: The position is too old. Start a new feed, then reread the resources.
         """
         return ChangeFeed(self._connection, self.name, position, timeout)
 
     def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
-        """Sorted by name and kind."""
+        """Lists the container's resources, sorted by name and kind."""
         return list_resources(self._connection, self.name, timeout)
 
     def describe(self, name: str, *, kind: str = "", timeout: float | None = None) -> ResourceInfo:
-        """`kind` is needed only where two kinds share the name."""
+        """Describes a resource. `kind` is needed only if two resources share the name."""
         return _resource.describe(self._connection, self._handle(name, kind), timeout)
 
     def delete(
         self, name: str, *, kind: str = "", missing_ok: bool = False, timeout: float | None = None
     ) -> None:
-        """`kind` is needed only where two kinds share the name."""
+        """Deletes a resource. `kind` is needed only if two resources share the name."""
         _resource.delete(self._connection, self._handle(name, kind), missing_ok, timeout)
 
     def reset(self, *, timeout: float | None = None) -> int:
@@ -220,7 +222,7 @@ class Container:
         ).deleted_count
 
     def info(self, *, timeout: float | None = None) -> ContainerInfo:
-        """Its size and durability."""
+        """Returns the container's size and durability."""
         request = resources_pb2.DescribeContainerRequest(container=self.name)
         response = self._connection.call(
             "DescribeContainer", request, resources_pb2.DescribeContainerResponse, timeout
@@ -228,10 +230,11 @@ class Container:
         return _infos.container_from_proto(response.info)
 
     def set_durability(self, durability: str | None, *, timeout: float | None = None) -> None:
-        """Sets "memory", "journal" or "sync", or with None goes back to the daemon's default.
+        """Sets the durability to "memory", "journal" or "sync", or None for the daemon's default.
 
-        Leaving "memory" stores the container first, which takes time in proportion to its size.
-        Entering it discards what was stored. The setting itself always persists.
+        A change from "memory" first writes the container to disk, which takes time in proportion to
+        its size. A change to "memory" discards the copy on disk. The setting itself always
+        persists.
         """
         level = _infos.DURABILITIES.get(str(durability).lower())
         if level is None and durability is not None:
@@ -248,7 +251,7 @@ class Container:
     def backup(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
         """Saves the container as it was at one instant during the call, while writes go on.
 
-        A file at `path` is replaced only by a whole backup. `timeout` is for each part of it.
+        A file at `path` is replaced only once the backup is complete. `timeout` is per message.
 
         Raises:
             NotFoundError: There is no such container.
@@ -257,12 +260,12 @@ class Container:
         return _backup.backup(self._connection, self.name, path, timeout)
 
     def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
-        """Replaces all that the container holds with a backup of any container, at one instant.
+        """Atomically replaces the container's contents with a backup, taken from any container.
 
-        A failure changes nothing. `timeout` is for each part of the file.
+        A failure changes nothing. `timeout` is per message.
 
         Raises:
-            DataLossError: The file is cut or altered.
+            DataLossError: The file is truncated or corrupt.
             OSError: The file cannot be read.
         """
         return _backup.restore(self._connection, self.name, path, timeout)

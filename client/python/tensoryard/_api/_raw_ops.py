@@ -1,4 +1,4 @@
-"""The daemon's ops as functions, built from its own declarations."""
+"""Exposes the daemon's ops as Python functions, built from the declarations that it serves."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class OpCatalog:
         return OpCatalog, (self._connection,)
 
     def by_name(self) -> dict[str, ops_pb2.OpDef]:
-        """Aliases included."""
+        """Returns the declarations by name and by alias."""
         if not self._by_name:
             request = ops_pb2.ListOpsRequest()
             ops = self._connection.call("ListOps", request, ops_pb2.ListOpsResponse, None).ops
@@ -48,9 +48,10 @@ Runner = Callable[[ops_pb2.OpDef, str, dict[str, Any]], Any]
 class RawOps:
     """One function for each op, called with keywords as in `tf.raw_ops`.
 
-    Besides its attributes and inputs, each takes `name` (the node's name). It returns None, its
-    one output, or a named tuple of them. Nothing is converted to suit a resource: as in
-    TensorFlow, Python numbers become int32 or float32, unless the input has one dtype.
+    Besides the op's attributes and inputs, a function takes `name`, the node's name. It returns
+    None, the op's only output, or a named tuple of the outputs. Inputs are not converted to a
+    resource's dtypes: as in TensorFlow, Python numbers become int32 or float32, unless the op fixes
+    the input's dtype.
     """
 
     def __init__(self, catalog: OpCatalog, run: Runner) -> None:
@@ -87,7 +88,7 @@ def bind(definition: ops_pb2.OpDef, name: str, arguments: dict[str, Any]) -> Cal
         if attr.name not in rest:
             continue
         value = rest.pop(attr.name)
-        # None asks for the default, but for a shape without one it is an unknown rank.
+        # None selects the default. For a shape attribute with no default, it means unknown rank.
         if value is not None or (attr.type == "shape" and not attr.HasField("default_value")):
             attrs.append((attr.name, _values.encode_attr(attr.type, value, f"{name}: {attr.name}")))
     given = [(arg, v) for arg in definition.inputs if (v := rest.pop(arg.name, None)) is not None]
@@ -135,6 +136,7 @@ def _tensor(arg: ops_pb2.ArgDef, value: Any, what: str) -> _tensors.Array:
 
 
 def needs_scope(definition: ops_pb2.OpDef, arguments: dict[str, Any]) -> bool:
+    """Whether the op creates an unnamed, private resource, which a scope must own."""
     named = arguments.get("shared_name") or arguments.get("use_node_name_sharing")
     return definition.uses_scope and not named
 
@@ -145,6 +147,7 @@ def _tuple_type(op: str, fields: tuple[str, ...]) -> Any:
 
 
 def shape_outputs(definition: ops_pb2.OpDef, outputs: list[Any]) -> Any:
+    """Returns None, the only output, or a named tuple of the outputs, as `tf.raw_ops` does."""
     if len(outputs) <= 1:
         return outputs[0] if outputs else None
     return _tuple_type(definition.name, tuple(arg.name for arg in definition.outputs))(*outputs)
