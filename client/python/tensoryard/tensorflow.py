@@ -1,6 +1,7 @@
-"""Named tables and variables as TensorFlow's own objects. See docs/tensorflow.md.
+"""Wraps named tables and variables as TensorFlow objects. See docs/tensorflow.md.
 
-The program must have connected to the daemon as a task of its cluster, or run in a session on it.
+The program must have connected to the daemon as a task of its TensorFlow cluster, or use the daemon
+as a session's target.
 """
 
 from __future__ import annotations
@@ -43,10 +44,10 @@ class _NamedTable(tf.lookup.experimental.MutableHashTable):  # type: ignore[misc
 
 
 def table(source: Table, default: Any = None, *, device: str = _FIRST_PS) -> Any:
-    """A `tf.lookup.experimental.MutableHashTable` whose rows are those of `source`.
+    """Returns a `tf.lookup.experimental.MutableHashTable` whose rows are those of `source`.
 
-    An absent key gets `default`, a scalar or one row, or else zeros or empty strings. `device` is
-    the daemon's place in the cluster.
+    An absent key gets `default`, a scalar or one row, or else zeros or empty strings. `device`
+    names the daemon's task in the TensorFlow cluster.
     """
     _check(source, Table, device)
     if source.key_shape:
@@ -66,9 +67,10 @@ def table(source: Table, default: Any = None, *, device: str = _FIRST_PS) -> Any
 
 
 def variable(source: Variable, *, trainable: bool | None = None, device: str = _FIRST_PS) -> Any:
-    """A `tf.Variable` whose value is that of `source`.
+    """Returns a `tf.Variable` whose value is that of `source`.
 
-    By default it is trainable if it holds floats. `device` is the daemon's place in the cluster.
+    By default it is trainable if it holds floats. `device` names the daemon's task in the
+    TensorFlow cluster.
     """
     _check(source, Variable, device)
     dtype, shape = _dtype(source.dtype), source.shape
@@ -87,13 +89,14 @@ def variable(source: Variable, *, trainable: bool | None = None, device: str = _
             shape=shape,
             trainable=dtype.is_floating if trainable is None else trainable,
         )
-    # Optimizers find a variable's slots by this, which that constructor makes the same for all.
+    # Optimizers key their optimizer slots by `_unique_id`, and the constructor above gives every
+    # variable the same one.
     wrapped._unique_id = f"{device} {source.handle}"
     return wrapped
 
 
 def _describe(handle: Any, *parts: tuple[Any, Any]) -> None:
-    """Gives a handle the shapes and dtypes from which functions infer those of its reads."""
+    """Attaches (shape, dtype) pairs to `handle`, so that `tf.function` can infer its reads."""
     first, *rest = (
         handle_data_util.create_handle_data(tf.TensorShape(shape), dtype) for shape, dtype in parts
     )
@@ -112,7 +115,7 @@ def _check(source: object, kind: type, device: str) -> None:
     with tf.init_scope():
         if not tf.executing_eagerly():
             return
-    # TensorFlow would quietly fall back on this process, and so on a resource of its own.
+    # If the task is unknown, TensorFlow would silently create a local resource instead.
     wanted = tf.DeviceSpec.from_string(device)
     tasks = {
         (found.job, found.task)

@@ -18,10 +18,10 @@ __all__ = ["DataLoader", "Embedding", "EmbeddingBag", "EmbeddingCollection", "It
 
 
 class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
-    """A dataset's elements, which a loader's workers divide among them.
+    """A tensoryard Dataset for PyTorch. A loader's workers divide the elements among them.
 
-    With a `job`, all loaders that name it share one pass, as in `Dataset.read`. That takes this
-    module's DataLoader, which alone knows what the training loop has finished.
+    With a `job`, all loaders that name the job share one pass, as in `Dataset.read`. A job requires
+    this module's DataLoader, because only it knows which batches the training loop has finished.
     """
 
     def __init__(
@@ -37,7 +37,8 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 f"expected a dataset from Container.dataset, got {type(dataset).__name__}"
             )
         self.dataset, self.job, self.lease = dataset, job, lease
-        self._epoch = torch.tensor(epoch).share_memory_()  # So that persistent workers follow it.
+        # In shared memory, so that persistent workers see `set_epoch`.
+        self._epoch = torch.tensor(epoch).share_memory_()
         self._seed = _reader.random_id()
 
     @property
@@ -45,7 +46,7 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         return int(self._epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """For the passes that start from now on."""
+        """Sets the epoch of the passes that start from now on."""
         self._epoch.fill_(epoch)
 
     def __iter__(self) -> Iterator[Any]:
@@ -55,7 +56,8 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
                 "own cannot tell a batch that was trained on from one that was only fetched"
             )
         worker = torch.utils.data.get_worker_info()
-        # Workers agree on a seed without a word, and persistent ones on the next.
+        # `worker.seed - worker.id` is equal in all workers, so they derive one seed without
+        # communicating. The increment gives persistent workers a new seed for each pass.
         seed = (
             _reader.random_id()
             if worker is None
@@ -70,6 +72,8 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
 
 class _Share(torch.utils.data.IterableDataset):  # type: ignore[misc]
+    """Yields the (index, element) pairs that one worker takes from a job."""
+
     def __init__(self, dataset: Dataset, reader: _reader.JobReader) -> None:
         self._dataset, self._reader = dataset, reader
 
@@ -80,6 +84,8 @@ class _Share(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
 @dataclasses.dataclass
 class _CollateWithIndices:
+    """Wraps a `collate_fn` so that each batch carries the indices to acknowledge."""
+
     collate: Callable[[Any], Any]
     is_batched: bool
 
@@ -90,11 +96,11 @@ class _CollateWithIndices:
 
 
 class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
-    """PyTorch's, for an IterableDataset of this module. Each whole pass goes on to the next epoch.
+    """A PyTorch DataLoader for this module's IterableDataset. Each full pass advances the epoch.
 
-    In a job, a batch's elements are acknowledged when the loop asks for the next batch. So what
-    workers have only prefetched goes to the other trainers if this one stops or dies. A job's
-    workers do not persist.
+    In a job, a batch's elements are acknowledged when the loop asks for the next batch. If this
+    trainer stops or dies, the elements that its workers had only prefetched go to the other
+    trainers. `persistent_workers` is ignored in a job.
     """
 
     def __iter__(self) -> Iterator[Any]:
@@ -117,18 +123,17 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         inner.__dict__.update(
             dataset=_Share(dataset, reader), collate_fn=collate, persistent_workers=False
         )
-        # What a dead trainer held can come free after the workers have found nothing left.
+        # Repeat, since a dead trainer's elements can come free after the workers have run out.
         while reader.await_work():
-            batches = torch.utils.data.DataLoader.__iter__(
-                inner
-            )  # Forks, so no thread may be in a call.
+            # This forks, and no thread may be in a call then, so the keeper starts afterwards.
+            batches = torch.utils.data.DataLoader.__iter__(inner)
             keeper = reader.keep()
             try:
                 for indices, batch in batches:
                     with reader.lent():
                         yield batch
                     reader.acknowledge(indices)
-                reader.acknowledge(None)  # What `drop_last` has left out.
+                reader.acknowledge(None)  # The elements that `drop_last` has left out.
             finally:
-                del batches  # Its workers must not take more after the release.
+                del batches  # Stop the workers first, so that they take nothing after the release.
                 keeper.end()

@@ -1,1 +1,1 @@
-"""The modules that tensoryard.torch exports."""
+"""The PyTorch embedding modules, which `tensoryard.torch` exports."""

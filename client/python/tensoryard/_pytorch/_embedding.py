@@ -43,7 +43,10 @@ _Gradients = list[tuple[Request, Array]]
 
 
 class _BackwardPass:
-    """Gathers gradients until the pass ends. Only autograd holds it, so it goes if that fails."""
+    """Gathers the gradients of one `backward` call, and hands them to `finish` at its end.
+
+    Only autograd holds a strong reference, so a `backward` that fails drops its gradients.
+    """
 
     def __init__(self, finish: Callable[[_Gradients], None]) -> None:
         self.gradients: _Gradients = []
@@ -54,7 +57,8 @@ class _BackwardPass:
         torch.autograd.Variable._execution_engine.queue_callback(self._end)
 
     def _end(self) -> None:
-        # Reentrant checkpointing runs a pass of its own within a node of the real one.
+        # Reentrant checkpointing runs a nested `backward` inside a node of the outer one. In that
+        # case, wait for the outer one to end.
         outer = torch._C._current_autograd_node()
         if outer is None:
             return self._finish(self.gradients)
@@ -67,18 +71,19 @@ class _BackwardPass:
 
 
 class _Module(torch.nn.Module):  # type: ignore[misc]
-    """What the three modules share.
+    """The base of Embedding, EmbeddingBag and EmbeddingCollection: collects and sends gradients.
 
     Attributes:
-        learning_rate: For the steps from now on. None is each table's own.
-        auto_step: Whether `backward` ends with a step. If not, gradients gather until `step`.
+        learning_rate: The learning rate of later steps. None uses each table's own.
+        auto_step: Whether `backward` ends with a step. If not, gradients accumulate until `step`.
     """
 
     def __init__(self, tables: list[Table], learning_rate: float | None, auto_step: bool) -> None:
         super().__init__()
         self.learning_rate = learning_rate
         self.auto_step = auto_step
-        # It stands for the rows, so that `to`, `requires_grad_` and `zero_grad` reach them.
+        # `_anchor` is a dummy parameter that stands in for the rows, so that `to`, `requires_grad_`
+        # and `zero_grad` affect them.
         dtypes = {getattr(torch, table.value_dtype.name, torch.int8) for table in tables}
         floats = [dtype for dtype in dtypes if dtype.is_floating_point]
         self._anchor = torch.nn.Parameter(
@@ -92,12 +97,12 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         return {**super().__getstate__(), "_gradients": [], "_pass": None}
 
     def step(self) -> None:
-        """Sends the gradients that have gathered, as one step on each table, in one call."""
+        """Sends the accumulated gradients in one request, as one optimizer step on each table."""
         gathered, self._gradients = self._gathered(), []
         self._send(gathered)
 
     def _gathered(self) -> _Gradients:
-        if self._anchor.grad is None:  # Since a `zero_grad`.
+        if self._anchor.grad is None:  # `zero_grad` has been called.
             self._gradients = []
         return self._gradients
 
@@ -135,6 +140,7 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         self._gradients += [(request, gradients.copy()) for request, gradients in gathered]
 
     def _place(self, request: Request, rows: Array) -> torch.Tensor:
+        """Converts rows to a tensor on the module's device, or the ids' if the module is on CPU."""
         tensor, anchor = to_torch(rows), self._anchor
         follows_keys = anchor.device.type == "cpu" and request.device is not None
         return tensor.to(
@@ -181,7 +187,7 @@ class Embedding(_Module):
         return self._finish(rows, *arguments)
 
     def _arguments(self, feature: Any) -> tuple[Any, ...]:
-        """From its entry in a collection's features."""
+        """Returns `forward`'s arguments, given this module's entry in a collection's features."""
         return (feature,)
 
     def _request(self, input: Any, *rest: Any) -> Request:
@@ -195,8 +201,8 @@ class Embedding(_Module):
 class EmbeddingBag(Embedding):
     """Like `torch.nn.EmbeddingBag`, with a `mode` of "sum" or "mean". The daemon pools the rows.
 
-    A mean with weights divides by their sum. Weights that need a gradient of their own have the
-    rows pooled here instead.
+    A weighted mean divides by the sum of the weights. If the weights require a gradient, the rows
+    are pooled in this process instead.
     """
 
     def __init__(
@@ -266,12 +272,12 @@ def _is_learned(weights: Any) -> bool:
 
 
 class EmbeddingCollection(_Module):
-    """Several embeddings of one daemon, with one lookup call and one update call a step.
+    """Several embeddings on one daemon, with one lookup request and one update request per step.
 
     Args:
-        embeddings: By feature name: a table, an Embedding or an EmbeddingBag. Features may share a
-            table, which then takes one step by the sum of their gradients. The collection's
-            `learning_rate`, `auto_step` and mode hold for all.
+        embeddings: A table, an Embedding or an EmbeddingBag for each feature name. Features may
+            share a table, which then takes one step with the sum of their gradients. The
+            collection's `learning_rate`, `auto_step` and training mode override its members'.
     """
 
     def __init__(
@@ -302,7 +308,7 @@ class EmbeddingCollection(_Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, features: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        """Takes ids by name, or for a bag a tuple of its arguments, and gives rows by name."""
+        """Returns rows by feature name. A feature is ids, or a tuple of a bag's arguments."""
         requests = self._requests(features)
         prefetched, self._prefetched = self._prefetched, None
         if (
@@ -325,10 +331,11 @@ class EmbeddingCollection(_Module):
     def prefetch(self, features: Mapping[str, Any]) -> None:
         """Starts the lookup for the next `forward`, which uses it if it gets the same features.
 
-        Called before `backward`, it overlaps with that, and its rows may be one step stale.
+        Call it before `backward` to overlap the two. The rows may then be one step stale.
         """
         requests = self._requests(features)
-        # A thread for each, so that none is lost to a fork or outlives the module.
+        # Use a new thread for each prefetch. A lasting thread would be lost in a fork, and could
+        # outlive the module.
         pool = concurrent.futures.ThreadPoolExecutor(1)
         self._prefetched = requests, self.training, pool.submit(read_all, requests, self.training)
         pool.shutdown(wait=False)

@@ -1,4 +1,4 @@
-"""What PyTorch's modules ask of tables."""
+"""The table lookups that the PyTorch modules make, and conversion between tensors and arrays."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def to_numpy(value: Any) -> Any:
 
 @dataclasses.dataclass(eq=False)
 class Request:
-    """One table's part of a lookup. The arrays are copies, since the update comes later."""
+    """One feature's lookup in a table. The arrays are copies, since the update uses them later."""
 
     table: Table
     keys: Array
@@ -52,7 +52,7 @@ class Request:
         )
 
     def unpool(self, gradients: Array) -> tuple[Array, Array]:
-        """A flat list of keys, and the gradient of each."""
+        """Returns the keys as a flat list and a gradient for each, undoing any pooling."""
         keys = self.keys.reshape(-1, *self.table.key_shape)
         gradients = gradients.reshape(-1, math.prod(self.table.value_shape))
         if self.combiner is not None:
@@ -61,7 +61,7 @@ class Request:
         return keys, gradients.reshape(-1, *self.table.value_shape)
 
     def bags(self, weights: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each key's bag and its factor there, as the daemon works them out."""
+        """Returns each key's bag index and its factor in that bag, as the daemon computes them."""
         batch = self.keys.shape[: self.keys.ndim - len(self.table.key_shape)]
         if self.offsets is None:
             sizes = np.full(math.prod(batch[:-1]), batch[-1])
@@ -77,7 +77,7 @@ class Request:
 
 
 def run_all(table: Table, calls: Sequence[Call[Any]]) -> list[Any]:
-    """In one request, on the connection of `table`."""
+    """Runs `calls` in one request on the connection of `table`, and returns their results."""
     outputs, error = table._connection.execute([call.op for call in calls], None)
     if error is not None:
         raise error
