@@ -1,3 +1,4 @@
+// Turns a call that takes a callback into a blocking call.
 #pragma once
 
 #include <future>
@@ -6,8 +7,8 @@
 
 namespace tensoryard {
 
-// Calls `start(callback)` and waits for the callback's argument. Never for a thread of gRPC's, the
-// pool's or the journal's, which the callback may need.
+// Calls `start(callback)`, blocks until the callback runs, and returns its argument. Never call
+// this on a gRPC, ThreadPool or journal thread: the callback may need that thread in order to run.
 template <typename Result, typename Start>
 Result Await(Start start) {
   auto promise = std::make_shared<std::promise<Result>>();

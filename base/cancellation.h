@@ -1,3 +1,4 @@
+// Lets work stop early when its request has been cancelled or has passed its deadline.
 #pragma once
 
 #include <atomic>
@@ -10,7 +11,8 @@
 
 namespace tensoryard {
 
-// Tells the work of one request that nobody waits for it any more. Thread-safe.
+// The deadline and the cancelled flag of one request. Cancelling interrupts nothing: the request's
+// work polls Check, or registers a callback with Watch. Thread-safe.
 class Cancellation {
  public:
   using Clock = std::chrono::steady_clock;
@@ -18,7 +20,8 @@ class Cancellation {
   explicit Cancellation(Instant deadline = kNever) : deadline_(deadline) {}
 
   Instant deadline() const { return deadline_; }
-  // For one thread at a time. Work that is parked already does not notice.
+  // Moves the deadline to `deadline` if that is earlier. Call from one thread at a time. Work that
+  // is already parked keeps waiting until the old deadline.
   void BringDeadlineForward(Instant deadline) { deadline_ = std::min(deadline_.load(), deadline); }
 
   void Cancel() {
@@ -27,8 +30,9 @@ class Cancellation {
     if (watcher_ != nullptr) std::exchange(watcher_, nullptr)();
   }
 
-  // Has a later Cancel call `watcher`, in place of any other. It must be quick, and must not use
-  // this object. Nothing watches the deadline.
+  // Makes a later Cancel call `watcher`, replacing any earlier watcher. `watcher` runs under this
+  // object's lock, so it must be quick and must not use this object. It is not called when the
+  // deadline passes.
   void Watch(std::function<void()> watcher) const {
     const MutexLock lock(mu_);
     watcher_ = std::move(watcher);
@@ -51,23 +55,24 @@ class Cancellation {
   mutable std::function<void()> watcher_ ABSL_GUARDED_BY(mu_);
 };
 
-// OK for null.
+// Returns cancellation->Check(), or OK if `cancellation` is null.
 inline absl::Status CheckWanted(const Cancellation* cancellation) {
   return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
 }
 
-// While it exists, says whether the work that this thread is doing is still wanted. A long loop
-// deep within a kernel or a planner can then stop early, with no parameter passed down to it.
+// Installs a thread-local cancellation check for the lifetime of this object. A long loop deep
+// within a kernel or a planner can then stop early, with no parameter passed down to it.
 class CurrentWork {
  public:
   using Check = std::function<absl::Status()>;
 
-  // `check` must outlive it. With null the work is always wanted.
+  // `check` must outlive this object. If it is null, CheckWanted always returns OK.
   explicit CurrentWork(const Check* check);
   CurrentWork(const CurrentWork&) = delete;
   ~CurrentWork();
 
-  // For every few milliseconds of work that has changed nothing yet.
+  // Runs this thread's innermost check, or returns OK if there is none. Call it every few
+  // milliseconds during long work, but only while that work has changed nothing.
   static absl::Status CheckWanted();
 
  private:

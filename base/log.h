@@ -1,5 +1,5 @@
-// The daemon's log. It stands before spdlog, whose formatter takes seconds to compile in each file
-// that uses it. Users' text in a line must go through Printable or Quote.
+// The daemon's log. It wraps spdlog, whose formatter takes seconds to compile in each file that
+// includes it. Pass any text from users through Printable or Quote before logging it.
 #pragma once
 
 #include "absl/strings/str_format.h"

@@ -29,7 +29,7 @@ class ABSL_LOCKABLE SharedMutex {
   ~SharedMutex() { pthread_rwlock_destroy(&lock_); }
 
   void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { pthread_rwlock_wrlock(&lock_); }
-  // Unlike `lock`, it makes no reader queue.
+  // Unlike `lock`, this never waits, so new readers do not queue behind it.
   bool try_lock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
     return pthread_rwlock_trywrlock(&lock_) == 0;
   }

@@ -1,3 +1,4 @@
+// Reads small configuration and marker files.
 #pragma once
 
 #include <string>
@@ -6,7 +7,8 @@
 
 namespace tensoryard {
 
-// All of a file of settings, such as a certificate. It fails for one of more than 1 MiB.
+// Returns the whole contents of a file, such as a certificate. INVALID_ARGUMENT if it is over 1
+// MiB.
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path);
 
 }  // namespace tensoryard

@@ -19,10 +19,10 @@ absl::string_view Truncate(absl::string_view text, size_t max_bytes);
 // `text` itself if it is printable UTF-8, otherwise with C escapes.
 std::string Printable(absl::string_view text);
 
-// Printable, shortened if long, and in double quotes.
+// Returns Printable(text) in double quotes, cut to the first 200 bytes of `text`.
 std::string Quote(absl::string_view text);
 
-// Whether `name` is `pattern` or, if that ends in "*", starts with the rest of it.
+// Whether `name` equals `pattern`. A pattern that ends in "*" matches any name with that prefix.
 bool MatchesPattern(absl::string_view pattern, absl::string_view name);
 
 // For example "512 B" or "1.5 MiB".

@@ -80,7 +80,7 @@ void ThreadPool::RunShortTasks() {
 }
 
 ThreadPool::Owners::iterator ThreadPool::NextOwner() {
-  // More threads than this would slow the short tasks down by their share of the cores.
+  // Caps the threads beyond thread_count_. More would take too much CPU from the short tasks.
   constexpr int kMostExtraThreads = 14;
   const auto rank = [](const auto& entry) {
     const Owner& owner = entry.second;
@@ -98,7 +98,7 @@ void ThreadPool::WakeLongThread() {
   try {
     long_threads_.emplace_back(&ThreadPool::RunLongTasks, this);
   } catch (const std::system_error&) {
-    return;  // The task waits for one of the threads that there are.
+    return;  // The task waits for an existing thread.
   }
 }
 
@@ -116,7 +116,7 @@ void ThreadPool::RunLongTasks() {
     owner.last_turn = ++turns_;
     ++owner.running;
     ++running_long_;
-    WakeLongThread();  // Several tasks may have come for this thread's one wake-up.
+    WakeLongThread();  // One wake-up may stand for several new tasks, so pass it on.
     mu_.unlock();
     std::exchange(task, nullptr)();
     mu_.lock();

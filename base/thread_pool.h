@@ -1,3 +1,4 @@
+// The daemon's worker threads.
 #pragma once
 
 #include <condition_variable>
@@ -14,11 +15,11 @@
 
 namespace tensoryard {
 
-// Work that touches more bytes than this, a few hundred microseconds' worth, leaves the network
-// threads for the pool. Less than this would spend a noticeable share on the hand-over.
+// Work that touches more bytes than this, a few hundred microseconds' worth, moves from the network
+// threads to the pool. For smaller work, switching threads would be a noticeable share of the time.
 inline constexpr int64_t kMaxInlineBytes = 1 << 20;
 
-// For a set of threads that is to fill the machine: one for each core, and at least two.
+// The number of threads that keeps the machine busy: one for each core, and at least two.
 int MachineThreadCount();
 
 // Runs short and long tasks, on separate threads. Thread-safe.
@@ -26,23 +27,27 @@ int MachineThreadCount();
 // Short tasks take a millisecond or so, and never block. They run oldest first on a fixed number of
 // threads, and so never wait for long ones.
 //
-// Each long task has an *owner*, such as its container. As many run at once as there are short
-// threads, and the owner that has fewest running goes next. An owner that has none running does not
-// wait for that limit, so nobody's work stands behind another's.
+// Each long task has an *owner*, such as its container. Normally `thread_count` long tasks run at
+// once, and the owner with the fewest running goes next. An owner with no task running may exceed
+// that limit, by up to 14 threads in all, so one busy owner cannot hold up the others.
+//
+// Scheduling never blocks or fails, and the queues are unbounded.
 class ThreadPool {
  public:
   explicit ThreadPool(int thread_count);
   // Finishes every task, including those that tasks add meanwhile.
   ~ThreadPool();
 
+  // Schedule queues a short task, and ScheduleLong a long one.
   void Schedule(std::function<void()> task);
   void ScheduleLong(absl::string_view owner, std::function<void()> task);
-  // Either, by the bytes that the task will touch.
+  // Queues a long task if `cost_bytes`, the bytes that it will touch, exceeds kMaxInlineBytes, and
+  // a short task otherwise.
   void Schedule(int64_t cost_bytes, absl::string_view owner, std::function<void()> task) {
     cost_bytes > kMaxInlineBytes ? ScheduleLong(owner, std::move(task)) : Schedule(std::move(task));
   }
 
-  // Those that have not started.
+  // The numbers of tasks that are queued and have not started.
   size_t short_task_count();
   size_t long_task_count();
 
@@ -56,9 +61,9 @@ class ThreadPool {
 
   void RunShortTasks();
   void RunLongTasks();
-  // The owner whose task may start now, or the end.
+  // Returns the owner whose next task may start now, or owners_.end() if there is none.
   Owners::iterator NextOwner() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Sees to it that a thread takes that task.
+  // If a long task may start now, wakes an idle thread for it or starts a new thread.
   void WakeLongThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void EndTask() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
@@ -68,9 +73,9 @@ class ThreadPool {
   std::condition_variable_any long_added_;
   std::condition_variable_any drained_;
   std::deque<std::function<void()>> short_tasks_ ABSL_GUARDED_BY(mu_);
-  Owners owners_ ABSL_GUARDED_BY(mu_);  // Those with a long task that waits or runs.
+  Owners owners_ ABSL_GUARDED_BY(mu_);  // Owners with a queued or running long task.
   uint64_t turns_ ABSL_GUARDED_BY(mu_) = 0;
-  int64_t unfinished_ ABSL_GUARDED_BY(mu_) = 0;  // Tasks of both sorts.
+  int64_t unfinished_ ABSL_GUARDED_BY(mu_) = 0;  // Short and long tasks, queued or running.
   int running_long_ ABSL_GUARDED_BY(mu_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   std::vector<std::thread> short_threads_;

@@ -1,3 +1,4 @@
+// Monotonic time, and a timer that runs tasks at given instants.
 #pragma once
 
 #include <chrono>
@@ -16,9 +17,11 @@ using Instant = std::chrono::steady_clock::time_point;
 inline constexpr Instant kNever = Instant::max();
 inline Instant Now() { return std::chrono::steady_clock::now(); }
 
-// Hands tasks to a pool when their time comes. One thread serves them all. Thread-safe.
+// Schedules each task on a ThreadPool, as a short task, when its time comes. One thread serves all
+// alarms. Thread-safe.
 class Timer {
  public:
+  // Identifies a task given to Set, so that it can be cancelled.
   struct Alarm {
     Instant when = kNever;
     uint64_t serial = 0;
@@ -31,7 +34,7 @@ class Timer {
   ~Timer() { Stop(); }
 
   Alarm Set(Instant when, std::function<void()> task);
-  // The task may be on its way all the same.
+  // Removes the alarm. If it has already gone off, its task still runs.
   void Cancel(const Alarm& alarm);
 
   // Alarms that come due during a pause go off when it ends.

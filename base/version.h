@@ -1,8 +1,10 @@
+// The release version.
 #pragma once
 
 namespace tensoryard {
 
-// Of the daemon and its clients, which are released together. pyproject.toml repeats it.
+// The version of the daemon and its clients, which are released together. pyproject.toml repeats
+// it.
 inline constexpr char kVersion[] = "0.1.0";
 
 }  // namespace tensoryard

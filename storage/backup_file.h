@@ -12,6 +12,7 @@ namespace tensoryard::storage {
 
 inline constexpr uint32_t kBackupFormatVersion = 2;
 
+// Wraps the bytes written to it in the checksummed frames of a backup file. Close ends the file.
 class BackupWriter final : public ByteSink {
  public:
   // `emit` gets the bytes of the file, in order.
@@ -27,8 +28,9 @@ class BackupWriter final : public ByteSink {
   int64_t file_bytes_ = 0;
 };
 
-// Gives only bytes that have passed their checksum. DATA_LOSS for a cut or altered file,
-// INVALID_ARGUMENT for another kind of file, and FAILED_PRECONDITION for a newer format.
+// Unwraps a backup file, and returns only bytes that have passed their checksum. DATA_LOSS for a
+// truncated or altered file, INVALID_ARGUMENT for another kind of file, and FAILED_PRECONDITION for
+// a newer format.
 class BackupReader final : public ByteSource {
  public:
   explicit BackupReader(ByteSource& file) : file_(file) {}

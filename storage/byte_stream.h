@@ -13,6 +13,7 @@ namespace tensoryard::storage {
 
 class ByteSink;
 
+// A stream of bytes to read. A subclass supplies the chunks. Not thread-safe.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
@@ -22,17 +23,18 @@ class ByteSource {
   absl::StatusOr<bool> AtEnd();
   // Reads to the end, and keeps nothing.
   absl::Status Skip();
-  // Likewise, and writes it all to `sink`.
+  // Reads to the end, and writes all the remaining bytes to `sink`.
   absl::Status CopyTo(ByteSink& sink);
 
  protected:
-  // Empty at the end, and only then. Valid until the next call.
+  // Returns the next chunk, which is valid until the next call. It is empty only at the end.
   virtual absl::StatusOr<absl::string_view> NextChunk() = 0;
 
  private:
   absl::string_view unread_;
 };
 
+// A stream of bytes to write. It buffers them, and passes a subclass whole chunks. Not thread-safe.
 class ByteSink {
  public:
   // Large enough to spread the cost of a chunk, and small enough to stay in the processor's cache.
@@ -41,7 +43,7 @@ class ByteSink {
   virtual ~ByteSink() = default;
 
   absl::Status Write(absl::string_view bytes);
-  // Nothing may be written afterwards.
+  // Writes the last chunk. Nothing may be written afterwards.
   absl::Status Close() { return WriteChunk(buffer_, /*last=*/true); }
 
  protected:
@@ -57,7 +59,7 @@ class FunctionSource final : public ByteSource {
  public:
   explicit FunctionSource(std::function<absl::StatusOr<absl::string_view>()> next)
       : next_(std::move(next)) {}
-  // `bytes` must outlive it.
+  // Reads from `bytes`, which must outlive this object.
   explicit FunctionSource(absl::string_view bytes)
       : next_([bytes]() mutable { return std::exchange(bytes, {}); }) {}
 

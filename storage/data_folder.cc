@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr absl::string_view kFormatPrefix = "tensoryard data folder, format ";
-// Of the database, until the folder is wholly set up.
+// The suffix of the database's directory until the folder is fully set up.
 constexpr char kUnfinished[] = ".new";
 
 bool Exists(const std::string& path) {
@@ -124,7 +124,7 @@ absl::StatusOr<DataFolder::Space> DataFolder::space() const {
   if (fstatvfs(folder_.descriptor(), &found) != 0) {
     return absl::ErrnoToStatus(errno, "cannot measure the disk of " + Printable(path_));
   }
-  if (found.f_blocks == 0) return Space{INT64_MAX / 2, INT64_MAX / 2};  // It states no size.
+  if (found.f_blocks == 0) return Space{INT64_MAX / 2, INT64_MAX / 2};  // Size not reported.
   return Space{static_cast<int64_t>(found.f_blocks * found.f_frsize),
                static_cast<int64_t>(found.f_bavail * found.f_frsize)};
 }

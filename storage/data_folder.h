@@ -1,3 +1,4 @@
+// Creates, locks and checks the daemon's data folder.
 #pragma once
 
 #include <cstdint>
@@ -16,27 +17,28 @@ class DataFolder {
   static constexpr int kFormatVersion = 2;
 
   struct Space {
-    int64_t capacity = 0;  // Of the file system.
+    int64_t capacity = 0;  // The size of the file system, in bytes.
     int64_t free = 0;
   };
 
-  // With `create`, sets up a folder that is missing or was never used. UNAVAILABLE if another
-  // process has it, FAILED_PRECONDITION for a newer format, and DATA_LOSS if a part is missing.
+  // Opens and locks the folder. With `create`, sets up a folder that is missing or was never used.
+  // UNAVAILABLE if another process still holds the lock after two seconds, FAILED_PRECONDITION for
+  // a newer format, and DATA_LOSS if a required file is missing.
   static absl::StatusOr<std::unique_ptr<DataFolder>> Open(const std::string& path, bool create);
 
-  // Absolute.
+  // The folder's absolute path.
   const std::string& path() const { return path_; }
   std::string database_path() const { return path_ + "/rocksdb"; }
   std::string mark_path() const { return path_ + "/MARK"; }
 
-  // Marks a folder of an earlier format as one of today's, which reads all earlier files as they
-  // are.
+  // Sets the folder's FORMAT file to kFormatVersion. No other file changes, because the current
+  // format can read the files of all earlier ones.
   absl::Status Upgrade() const;
 
   absl::StatusOr<Space> space() const;
   int64_t UsedBytes() const;
 
-  // The DATA_LOSS status for `cause`, with the ways out.
+  // Returns a DATA_LOSS status that states `cause` and tells the operator how to recover.
   absl::Status Damaged(absl::string_view cause) const;
 
  private:

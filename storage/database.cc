@@ -78,7 +78,7 @@ class SstSnapshot final : public SnapshotFile {
   absl::Status Open() { return FromRocksDb(writer_->Open(path_)); }
 
  private:
-  // So that the last sync has little to write, and does not hold up the journal's.
+  // Writes back in steps, so that the final sync has little to do and does not delay journal syncs.
   static rocksdb::EnvOptions Writeback() {
     rocksdb::EnvOptions options;
     options.bytes_per_sync = 8 << 20;
@@ -91,8 +91,8 @@ class SstSnapshot final : public SnapshotFile {
     absl::StrAppend(&value, chunk);
     TY_RETURN_IF_ERROR(FromRocksDb(writer_->Put(Key(id_, chunks_++).slice(), value)));
     if (last) return FromRocksDb(std::exchange(writer_, nullptr)->Finish());
-    std::this_thread::yield();  // A request that waits for this core need not wait out a time
-                                // slice.
+    // Let a request that is waiting for this core run now, rather than after a whole time slice.
+    std::this_thread::yield();
     return absl::OkStatus();
   }
 
@@ -189,7 +189,7 @@ struct Database::State {
   mutable Mutex error_mu;
   absl::Status background_error ABSL_GUARDED_BY(error_mu);
   rocksdb::Options options;
-  rocksdb::WriteBatch batch;  // Append's, kept for its buffer.
+  rocksdb::WriteBatch batch;  // Used only by Append, and kept to reuse its buffer.
   mutable SharedMutex mu;
   std::unique_ptr<Instance> instance ABSL_GUARDED_BY(mu);
 };
@@ -316,7 +316,7 @@ absl::Status Database::Trim(uint64_t position) {
     // Only files of the last level can be deleted. This flushes, and waits for them to move there.
     rocksdb::CompactRangeOptions options;
     options.exclusive_manual_compaction = false;
-    options.allow_write_stall = true;  // Or it waits for a lull that may never come.
+    options.allow_write_stall = true;  // Otherwise it waits for a lull that may never come.
     const rocksdb::Status status = open.db->CompactRange(options, open.journal(), nullptr, &end);
     return status.ok() ? rocksdb::DeleteFilesInRange(open.db, open.journal(), nullptr, &end)
                        : status;

@@ -1,3 +1,4 @@
+// The RocksDB database that stores the journal's records and the checkpoints' snapshots.
 #pragma once
 
 #include <cstdint>
@@ -12,18 +13,22 @@
 
 namespace tensoryard::storage {
 
-// A snapshot on its way to the disk. It becomes part of the database through Database::Publish,
-// after Close. Destroying it before that removes it.
+// A snapshot that is being written. After Close, Database::Publish makes it part of the database.
+// Destroying an unpublished snapshot removes its file.
 class SnapshotFile : public ByteSink {
  public:
   virtual uint64_t id() const = 0;
 };
 
-// All that tensoryard asks of RocksDB: two sets of numbered byte strings of any size, the
-// journal's records and the checkpoints' snapshots. Thread-safe.
+// Stores two sets of numbered byte strings of any size in RocksDB: the journal's records, numbered
+// by position, and the checkpoints' snapshots, numbered by id. A *log* here is one of RocksDB's
+// write-ahead log files, which holds new records until they are flushed to a table file.
 //
-// Numbers only rise, so no two files overlap and RocksDB never rewrites one. Space comes back by
-// deleting whole files. A full disk is RESOURCE_EXHAUSTED, and damage DATA_LOSS.
+// Numbers only rise, so no two files overlap and RocksDB never rewrites one. Space is reclaimed by
+// deleting whole files.
+//
+// Thread-safe, except for Append. Calls block on the disk. A full disk is RESOURCE_EXHAUSTED, and
+// damage is DATA_LOSS.
 class Database {
  public:
   enum class Set { kJournal, kSnapshots };
@@ -33,7 +38,7 @@ class Database {
     absl::Span<const absl::string_view> pieces;
   };
 
-  // The file that takes new records.
+  // Identifies a log file, and gives its size.
   struct Log {
     uint64_t number = 0;
     int64_t bytes = 0;
@@ -41,34 +46,40 @@ class Database {
 
   static absl::Status Create(const std::string& path);
 
-  // It is closed at first. RocksDB holds up to kBufferCount buffers of `buffer_bytes` in memory.
+  // The database starts out closed. RocksDB holds up to kBufferCount write buffers of
+  // `buffer_bytes` in memory.
   Database(std::string path, int64_t buffer_bytes);
   ~Database();
   static constexpr int kBufferCount = 8;  // Two are in use; the rest ride out a busy disk.
   int64_t buffer_bytes() const;
 
-  // Both close it first, and end at the first record in a log that they cannot read: the caller
-  // must judge whether what is missing matters. OpenToRead changes no file.
+  // Both close the database first if it is open. Both stop replaying the logs at the first
+  // unreadable record, without an error, so the caller must check whether records are missing (see
+  // CheckJournalEnd). OpenToRead changes no file.
   absl::Status OpenToRead();
   absl::Status OpenToWrite();
 
-  // Reading it gives NOT_FOUND if the string, or its end, is not there.
+  // Returns a source for one string. Its reads give NOT_FOUND if the string is missing or
+  // incomplete.
   std::unique_ptr<ByteSource> Read(Set set, uint64_t number) const;
   // Reads every file, whether or not it is still needed.
   absl::Status VerifyChecksums() const;
-  // For messages: the file that holds this number, or else the logs.
+  // For error messages: the path of the table file that holds `number`, or else of the likely
+  // files.
   std::string FileOf(Set set, uint64_t number) const;
 
-  // Hands the records to the kernel. For one thread at a time. Readers see each at once.
+  // Writes the records to the kernel without syncing. Readers see them at once. Call from one
+  // thread at a time.
   absl::Status Append(absl::Span<const Record> records);
   absl::Status Sync();
   // Removes the records from `first` through `last`.
   absl::Status Erase(uint64_t first, uint64_t last);
   // Frees the files that hold only records up to `position`.
   absl::Status Trim(uint64_t position);
-  // Empties the logs into files that have no torn tail to allow for.
+  // Moves the records in the logs into table files, which cannot have a torn tail.
   absl::Status Flush(bool wait = true);
-  // An error of RocksDB's own threads. It takes no more writes until it is opened again.
+  // The first error from RocksDB's background threads, or OK. After an error, RocksDB refuses
+  // writes until the database is opened again.
   absl::Status BackgroundError() const;
 
   absl::StatusOr<Log> CurrentLog() const;
@@ -77,7 +88,7 @@ class Database {
   // The size of each snapshot, by id.
   absl::StatusOr<std::map<uint64_t, int64_t>> Snapshots() const;
   absl::StatusOr<std::unique_ptr<SnapshotFile>> CreateSnapshot(uint64_t id) const;
-  // All or none, and durably.
+  // Durably adds closed snapshots to the database: either all of them or none.
   absl::Status Publish(absl::Span<const std::unique_ptr<SnapshotFile>> files);
   absl::Status DeleteSnapshots(absl::Span<const uint64_t> ids);
 

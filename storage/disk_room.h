@@ -1,3 +1,4 @@
+// Decides whether the disk has room for a write.
 #pragma once
 
 #include <atomic>
@@ -9,20 +10,21 @@
 
 namespace tensoryard::storage {
 
-// Refuses writes while the disk still has a reserve, so that RocksDB never meets a full one and
-// there is room to delete things and to reclaim their space. Thread-safe.
+// Keeps a reserve of free disk space by refusing writes early. RocksDB then never meets a full
+// disk, and there is still room to record deletions and reclaim their space. Thread-safe.
 class DiskRoom {
  public:
   DiskRoom(const DataFolder& folder, const Database& database)
       : folder_(folder), reserve_((Database::kBufferCount + 1) * database.buffer_bytes()) {}
 
-  // What the disk has beyond the reserve, which may be less than nothing.
+  // The free bytes beyond the reserve. Negative if part of the reserve is used.
   absl::StatusOr<int64_t> Spare() const;
 
-  // RESOURCE_EXHAUSTED unless `bytes` more fit. What `frees_space` may use the reserve.
+  // RESOURCE_EXHAUSTED unless `bytes` more fit. A write that `frees_space`, such as a deletion, may
+  // use the reserve and the claimed bytes.
   absl::Status Check(int64_t bytes, bool frees_space) const;
 
-  // Keeps writes from taking what the next checkpoint, or the running one, has to write.
+  // Sets aside `bytes` for the next or the running checkpoint, replacing the previous claim.
   void Claim(int64_t bytes) { claimed_ = bytes; }
 
  private:

@@ -1,3 +1,4 @@
+// File descriptors, and crash-safe renaming and replacing of files.
 #pragma once
 
 #include <string>
@@ -34,10 +35,10 @@ class File {
   std::string path_;
 };
 
-// Renames within one folder, and syncs that.
+// Renames a file within one folder, and syncs the folder.
 absl::Status RenameDurably(const std::string& from, const std::string& to);
 
-// After a crash, the file is as it was or holds all of `bytes`.
+// Replaces a file atomically: after a crash, it has either its old contents or all of `bytes`.
 absl::Status ReplaceFile(const std::string& path, absl::string_view bytes);
 
 }  // namespace tensoryard::storage

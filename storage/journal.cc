@@ -17,10 +17,12 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// One can write, one sync, and one run callbacks, each with no hand-over to another thread.
+// One thread can write while another syncs and a third runs callbacks. Any thread does any job, so
+// an entry needs no hand-over between threads.
 constexpr int kThreadCount = 3;
 constexpr milliseconds kTick(100);
-// With a tick, this leaves the disk half of the promised second.
+// A record is promised to be synced within a second. This delay plus one kTick leaves the disk half
+// of that second.
 constexpr milliseconds kSyncDelay(400);
 constexpr milliseconds kRepairDelay(500);
 
@@ -161,7 +163,8 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
   writing_ = true;
   mu_.unlock();
 
-  // A record is on the disk twice for a while: in the log, and in the file that replaces that.
+  // Room is checked for twice the size, because a record is on the disk twice for a while: in
+  // RocksDB's log, and in the table file that replaces the log.
   int64_t bytes = 0;
   for (const Outcome& outcome : outcomes) bytes += BytesOf(outcome.entry);
   const bool all_fit = bytes == 0 || room_.Check(2 * bytes, /*frees_space=*/false).ok();
@@ -264,7 +267,8 @@ void Journal::FailWritten(Outcome& outcome) {
     return;
   }
   failed_positions_.push_back(*outcome.position);
-  ++state_.failures;  // Again, for whoever has looked between the error and this.
+  // Count the failure again, for any caller that read state() between the I/O error and now.
+  ++state_.failures;
   outcome.position = Error(absl::StatusCode::kUnknown,
                            "the outcome of this write is unknown: the disk of the data folder %s "
                            "failed (%s). It is not applied now, but may be if the daemon restarts "
@@ -298,11 +302,12 @@ absl::Status Journal::Repair() {
   repairing_ = true;
   const std::vector<uint64_t> failed = failed_positions_;
   const uint64_t last = state_.last;
-  // A failed sync can lose records that had reached the kernel, so the mark stops asking for them.
+  // A failed sync can lose records that had reached the kernel, so lower the mark to the last
+  // synced record.
   const JournalMark lowered = {.written = mark_.synced, .synced = mark_.synced};
   mu_.unlock();
   const absl::StatusOr<bool> is_whole = [&]() -> absl::StatusOr<bool> {
-    TY_RETURN_IF_ERROR(folder_.Upgrade());  // Before the first record in today's format.
+    TY_RETURN_IF_ERROR(folder_.Upgrade());  // Before any record in the current format.
     TY_RETURN_IF_ERROR(ReplaceFile(folder_.mark_path(), lowered.Encode()));
     TY_ASSIGN_OR_RETURN(mark_file_, File::Open(folder_.mark_path(), O_WRONLY));
     return Reopen(failed, lowered.synced + 1, last);

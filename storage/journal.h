@@ -1,3 +1,4 @@
+// The write-ahead journal, which makes writes durable before they are applied.
 #pragma once
 
 #include <chrono>
@@ -16,44 +17,49 @@
 
 namespace tensoryard::storage {
 
-// Numbers records and writes them in that order, on threads of its own. Thread-safe.
+// Appends records to the Database. A record is an opaque byte string, and its *position* is its
+// number in one sequence without gaps. A record is *written* once the kernel has it, and *synced*
+// once the disk has it. The JournalMark file notes how far both have got.
 //
-// Records that wait together share a write and a sync, and a sync holds up no write. After an I/O
-// error the journal refuses records, and keeps trying to reopen the database and to blank the
-// records whose writers heard of a failure.
+// Thread-safe. Append does not block: the journal's own threads write, sync and run the callbacks.
+// Records that are queued together share a write and a sync, and a sync never delays a write.
+//
+// A record that the disk has no room for is refused. After an I/O error, the journal refuses all
+// records and keeps trying to *repair* itself: it reopens the database, and replaces each record
+// that was reported as failed with an empty one.
 class Journal {
  public:
   struct Entry {
-    // Must stay valid until `done` is called.
+    // The record is these pieces joined. They must stay valid until `done` is called.
     std::vector<absl::string_view> pieces;
     // Whether `done` waits for a sync. Otherwise one starts within about half a second.
     bool sync = false;
-    // Whether it may use the disk's reserve.
+    // Whether the record may use the disk's reserve (see DiskRoom), as a deletion may.
     bool frees_space = false;
-    // Gets the record's position. UNKNOWN means that it may be there after a crash; with any other
-    // error it is not.
+    // Receives the record's position, or an error. After UNKNOWN the record may reappear following
+    // a crash. After any other error it was not stored.
     std::function<void(absl::StatusOr<uint64_t>)> done;
   };
 
   struct State {
     uint64_t last = 0;    // The last position given out.
-    uint64_t synced = 0;  // The last that is known to be on the disk.
-    int64_t bytes = 0;    // Of the records since the start.
-    int64_t syncs = 0;    // Since the start.
+    uint64_t synced = 0;  // The last position known to be on the disk.
+    int64_t bytes = 0;    // The size of the records appended since Start.
+    int64_t syncs = 0;    // The number of syncs since Start.
     // Rises with each I/O error. While this stays the same, every record that is given a position
     // is applied and can be read back.
     int64_t failures = 0;
     // Whether acknowledged records went missing, so that only a checkpoint lets writes go on.
     bool needs_checkpoint = false;
-    absl::Status refusal;  // That a failed disk gives every record.
+    absl::Status refusal;  // The error that a failed disk gives every record, or OK.
   };
 
-  // Goes on after position `last`, and drops any record beyond it. On a full disk it starts out
-  // refusing records. The arguments must outlive it.
+  // Starts a journal that continues after position `last`, and erases any record beyond `last`. On
+  // a full disk it starts out refusing records. `folder`, `database` and `room` must outlive it.
   static absl::StatusOr<std::unique_ptr<Journal>> Start(const DataFolder& folder,
                                                         Database& database, const DiskRoom& room,
                                                         uint64_t last, uint64_t synced);
-  // Finishes the entries that it has, and syncs them.
+  // Blocks until the queued entries are written and synced, or have failed.
   ~Journal();
 
   // Calls `entry.done` once, on one of the journal's threads.
@@ -61,12 +67,13 @@ class Journal {
 
   // Waits until all that was appended before is synced.
   absl::Status Sync();
-  // To be called once a checkpoint that began in state `began` has been published.
+  // Call this once a checkpoint is published, with the state() from when it began. It clears
+  // `needs_checkpoint` if that was set then and no I/O error has happened since.
   void Checkpointed(const State& began);
 
   State state() const;
-  // Fails while the disk refuses writes, or still lacks the room for one that it refused within the
-  // last minute.
+  // Fails while the journal refuses writes, or while the disk still lacks room for a record that
+  // was refused within the last minute.
   absl::Status CheckWritable() const;
 
  private:
@@ -85,13 +92,14 @@ class Journal {
   bool CanSync() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool CanRepair() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // These let go of the lock while they use the disk.
+  // These four release mu_ while they use the disk.
   std::vector<Outcome> WriteQueue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   std::vector<Outcome> SyncWritten() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Repair() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void StoreMark() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // Gives whether the records from `first` through `last` are all there.
+  // Reopens the database, erases the records after `last`, and empties those at the `failed`
+  // positions. Returns whether the records from `first` through `last` are all present.
   absl::StatusOr<bool> Reopen(absl::Span<const uint64_t> failed, uint64_t first, uint64_t last);
   absl::Status Refusal() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Fail(const absl::Status& error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -101,7 +109,7 @@ class Journal {
   const DataFolder& folder_;
   Database& database_;
   const DiskRoom& room_;
-  File mark_file_;  // For whoever has set storing_mark_, or is repairing.
+  File mark_file_;  // Used only by the thread that set storing_mark_ or repairing_.
 
   mutable Mutex mu_;
   std::condition_variable_any changed_;
@@ -114,10 +122,10 @@ class Journal {
   absl::Status error_ ABSL_GUARDED_BY(mu_);
   std::vector<uint64_t> failed_positions_ ABSL_GUARDED_BY(mu_);
   Clock::time_point repair_due_ ABSL_GUARDED_BY(mu_);
-  // The room that the last write wanted in vain, and when.
+  // The disk space that the last refused record needed, and when it was refused.
   int64_t refused_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   Clock::time_point refused_at_ ABSL_GUARDED_BY(mu_);
-  bool is_refusing_ ABSL_GUARDED_BY(mu_) = false;  // As the log was last told.
+  bool is_refusing_ ABSL_GUARDED_BY(mu_) = false;  // The state last reported in the daemon's log.
   bool writing_ ABSL_GUARDED_BY(mu_) = false;
   bool syncing_ ABSL_GUARDED_BY(mu_) = false;
   bool repairing_ ABSL_GUARDED_BY(mu_) = false;

@@ -11,18 +11,20 @@
 
 namespace tensoryard::storage {
 
-// It is written after what it tells of, so an old one asks for less and is never wrong.
+// The mark is written after the records that it describes. A stale mark therefore claims fewer
+// records than exist, which is safe.
 struct JournalMark {
   // One line of a fixed length within one sector, so that it can be overwritten in place.
   std::string Encode() const;
 
   uint64_t written = 0;  // The last record that reached the kernel.
-  uint64_t synced = 0;   // The last that reached the disk.
-  Database::Log log;     // As `written` left it.
+  uint64_t synced = 0;   // The last record that reached the disk.
+  Database::Log log;     // RocksDB's log file and its size just after record `written`.
 };
 
-// Judges a journal that can be read through position `last` and no further. OK if it is whole or
-// has only a torn tail, and DATA_LOSS otherwise. Gives the last position known to be synced.
+// Compares the mark with a journal that can be read through position `last` and no further. If the
+// journal is whole or has only a torn tail, returns the last position known to be synced. Otherwise
+// DATA_LOSS.
 absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Database& database,
                                          uint64_t last);
 

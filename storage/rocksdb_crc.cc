@@ -1,6 +1,7 @@
-// Debian builds RocksDB without the processor's CRC instructions, and its log's checksums then take
-// a quarter of a large write. The library calls this function through the dynamic linker, so the
-// program's definition takes the place of its own. A RocksDB that does not is only slower.
+// Replaces RocksDB's CRC-32C with a fast one. Debian builds RocksDB without the processor's CRC
+// instructions, so its log's checksums take a quarter of the time of a large write. The library
+// calls this function through the dynamic linker, so this definition overrides the library's. With
+// a RocksDB that binds the call internally, writes are slower but still correct.
 #include <algorithm>
 #include <climits>
 #include <cstddef>
@@ -10,7 +11,7 @@
 
 namespace rocksdb::crc32c {
 
-// The CRC-32C of some bytes whose own is `crc`, followed by `data`.
+// Given `crc`, the CRC-32C of some bytes, returns the CRC-32C of those bytes followed by `data`.
 uint32_t Extend(uint32_t crc, const char* data, size_t size) {
   auto* bytes = reinterpret_cast<unsigned char*>(const_cast<char*>(data));
   for (size_t part = 0; size > 0; bytes += part, size -= part) {

@@ -22,8 +22,8 @@ class SilentLogger final : public rocksdb::Logger {
   void Logv(const char*, va_list) override {}
 };
 
-// RocksDB takes a snapshot's file in by a hard link, and then removes the first name. Some file
-// systems have no links, and a rename does the same on all.
+// RocksDB ingests a snapshot's file by making a hard link and then removing the old name. Some file
+// systems have no hard links, so this renames the file instead.
 class FileSystemWithoutLinks final : public rocksdb::FileSystemWrapper {
  public:
   FileSystemWithoutLinks() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
@@ -74,7 +74,8 @@ rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
 
   options.write_buffer_size = buffer_bytes;
   options.max_write_buffer_number = buffer_count;
-  options.delayed_write_rate = 1 << 30;  // It stops when out of buffers, and need not crawl before.
+  // RocksDB stops writes when it runs out of buffers, so it need not throttle them before that.
+  options.delayed_write_rate = 1 << 30;
   options.allow_concurrent_memtable_write = false;
   options.allow_fallocate = false;
   options.max_manifest_file_size = 1 << 20;
@@ -82,7 +83,7 @@ rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
   options.max_file_opening_threads = 1;
   options.advise_random_on_open = false;  // Everything is read in order.
 
-  // A new file moves to the last level at once, by its name alone, and stays there.
+  // A new file moves to the last level at once, without being rewritten, and stays there.
   options.num_levels = 2;
   options.level0_file_num_compaction_trigger = 1;
   options.soft_pending_compaction_bytes_limit = options.hard_pending_compaction_bytes_limit = 0;

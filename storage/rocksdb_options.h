@@ -9,7 +9,8 @@
 
 namespace tensoryard::storage {
 
-// For both column families. `on_error` hears of failures in RocksDB's own threads.
+// Returns the options for both column families. `on_error` is called with each failure in RocksDB's
+// background threads.
 rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
                              std::function<void(absl::Status)> on_error);
 

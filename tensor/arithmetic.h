@@ -17,8 +17,8 @@ enum class BinaryOp { kAdd, kSubtract, kMultiply, kDivide, kMinimum, kMaximum };
 using BinaryLoop = void (*)(const std::byte* left, const std::byte* right, int64_t right_step,
                             std::byte* out, int64_t count);
 
-// The loop for right operands taken from `right`. Fails if its dtype has no such operation, or
-// if it holds an integer divisor of zero.
+// Returns the loop that applies `op` with right operands from `right`. Fails if the dtype of
+// `right` has no such operation, or if `op` is an integer division and `right` contains a zero.
 absl::StatusOr<BinaryLoop> SelectLoop(BinaryOp op, const Tensor& right);
 
 }  // namespace tensoryard

@@ -14,7 +14,7 @@ namespace tensoryard {
 
 static_assert(std::endian::native == std::endian::little, "tensors travel as their own bytes");
 
-// The numbers are those of tensoryard.v1.DataType.
+// The values match those of tensoryard.v1.DataType.
 enum class DType : uint8_t {
   kFloat32 = 1,
   kFloat64 = 2,
@@ -47,7 +47,7 @@ int64_t ElementSize(DType dtype);
 bool IsFloating(DType dtype);
 bool IsComplex(DType dtype);
 
-// The dtype whose elements are a T. tensor/dispatch.h adds the 16-bit floats.
+// Maps the C++ element type T to its dtype. tensor/float16.h adds the 16-bit floats.
 template <typename T>
 struct DTypeOf;
 

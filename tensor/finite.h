@@ -1,3 +1,4 @@
+// Finds NaNs and infinities in a tensor.
 #pragma once
 
 #include <cstring>
@@ -21,7 +22,7 @@ bool HasFullExponent(const Tensor& tensor, Bits exponent) {
 
 }  // namespace finite_internal
 
-// False for any dtype but the real floating-point ones.
+// Whether any element is NaN or infinite. Always false for complex and non-floating dtypes.
 inline bool HasNanOrInfinity(const Tensor& tensor) {
   using finite_internal::HasFullExponent;
   switch (tensor.dtype()) {

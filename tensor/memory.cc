@@ -12,7 +12,7 @@ namespace tensoryard {
 
 namespace {
 
-// Others may take the memory that has been freed for a reservation.
+// A reservation is tried several times, because other threads may take the memory freed for it.
 constexpr int kMostAttempts = 8;
 
 }  // namespace
@@ -105,7 +105,7 @@ bool MemoryBudget::TryToRelieve(const MemoryBudget& short_one, int64_t bytes,
                                 double share_of_spare) const {
   const MemoryBudget* daemons = this;
   while (daemons->whole_ != nullptr) daemons = daemons->whole_;
-  // So that the shortage's arithmetic cannot overflow.
+  // Skip a request that could never fit, which also keeps Shortage::Missing from overflowing.
   const bool could_fit = bytes - short_one.spare_ <= short_one.limit_;
   return could_fit && daemons->on_shortage_ != nullptr &&
          daemons->on_shortage_({short_one, bytes, share_of_spare, is_account_});

@@ -34,7 +34,7 @@ inline int64_t SaturatingProduct(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
-// Of Python's range(start, stop, step), or INT64_MAX if that is less. `step` must not be 0.
+// The length of Python's range(start, stop, step), capped at INT64_MAX. `step` must not be 0.
 inline int64_t RangeLength(int64_t start, int64_t stop, int64_t step) {
   if (step > 0 ? stop <= start : stop >= start) return 0;
   const __int128 steps = (__int128{stop} - start - (step > 0 ? 1 : -1)) / step;

@@ -164,7 +164,7 @@ absl::StatusOr<StridedView> BroadcastView(Dims shape, Dims target) {
 void CopyStrided(int64_t element_size, const std::byte* source, const StridedView& from,
                  std::byte* destination, const StridedView& to) {
   if (NumElements(to.shape) == 0) return;
-  // Axes that run on from one another on both sides become one, for longer copies.
+  // Merge adjacent axes that are contiguous in both views, so that each copy is longer.
   absl::InlinedVector<Axis, 4> axes = {{1, 0, 0}};
   for (size_t i = 0; i < to.shape.size(); ++i) {
     const Axis axis = {to.shape[i], from.strides[i] * element_size, to.strides[i] * element_size};

@@ -31,7 +31,7 @@ struct StridedView {
   int64_t offset = 0;
 };
 
-// All of a row-major tensor.
+// A view of all of a row-major tensor of `shape`.
 StridedView WholeView(Dims shape);
 
 // The part of a row-major tensor of `shape` that `slice` selects.
@@ -48,7 +48,7 @@ void CopyStrided(int64_t element_size, const std::byte* source, const StridedVie
 absl::StatusOr<Tensor> Extract(const Tensor& tensor, const StridedView& view,
                                const Allocator& allocator);
 
-// `tensor` repeated to fill `shape`; itself if it has that shape.
+// Returns `tensor` repeated to fill `shape`, without a copy if it already has that shape.
 absl::StatusOr<Tensor> Broadcast(const Tensor& tensor, Dims shape, const Allocator& allocator);
 
 }  // namespace tensoryard

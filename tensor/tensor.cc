@@ -11,7 +11,7 @@
 namespace tensoryard {
 namespace {
 
-using Length = uint32_t;  // Of one string in the packed form.
+using Length = uint32_t;  // The length of one string in the packed form.
 
 }  // namespace
 
@@ -164,8 +164,8 @@ absl::Status Tensor::ChargeTo(const Allocator& allocator) {
 }
 
 bool Tensor::IsShared() const {
-  // use_count() alone orders nothing. Dropping a copy is an acquire, which puts the caller's
-  // writes after the reads of whoever let go last.
+  // use_count() alone gives no memory ordering. Dropping a copy of the pointer is an acquire, which
+  // orders the caller's writes after the reads of the thread that last released the buffer.
   std::shared_ptr<Buffer> probe = buffer_;
   const bool shared = probe.use_count() > 2;
   probe.reset();

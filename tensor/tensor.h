@@ -26,7 +26,7 @@ namespace tensoryard {
 // call OwnText() while what they point to still exists.
 class Tensor {
  public:
-  // float32[0].
+  // An empty vector, float32[0].
   Tensor() = default;
 
   // Allocate leaves numbers unset; Zeros gives zeros or empty strings. Both fail for an invalid
@@ -46,13 +46,13 @@ class Tensor {
     return Vector<T>({value}).Reshape({}).value();
   }
 
-  // Joins tensors along their first axis. There must be one at least, and they must agree in all
-  // but that axis.
+  // Joins tensors along their first axis. `parts` must not be empty, and its tensors must agree in
+  // dtype and in all other axes.
   static absl::StatusOr<Tensor> Concatenate(absl::Span<const Tensor> parts,
                                             const Allocator& allocator = {});
 
-  // A vector that shares the elements of all `parts`, if they are numbers of one dtype that lie one
-  // after another in one tensor's memory.
+  // Returns a flat vector of the elements of all `parts`, without copying. Returns nullopt unless
+  // the parts are numeric, have one dtype, and lie back to back in one buffer.
   static std::optional<Tensor> Rejoin(absl::Span<const Tensor> parts);
 
   DType dtype() const { return dtype_; }
@@ -77,16 +77,16 @@ class Tensor {
   const std::byte* data() const { return data_; }
   std::byte* mutable_data() { return data_; }
   int64_t data_bytes() const { return size_ * ElementSize(dtype_); }
-  // The total length of a string tensor's elements, found by a pass over them. 0 for numbers.
+  // The total length of a string tensor's elements, which takes linear time. 0 for numeric dtypes.
   int64_t TextBytes() const;
 
-  // data_bytes() and, without a pass, the text that the tensor keeps alive.
+  // data_bytes() plus the size of the text buffer that the tensor keeps alive. Constant time.
   int64_t HeldBytes() const;
 
   // Views that share the elements. Reshape fails unless the sizes agree.
   absl::StatusOr<Tensor> Reshape(Dims shape) const;
   Tensor Flatten() const;
-  // Entries [begin, end) of the first axis, which must have them.
+  // A view of entries [begin, end) of the first axis. The range must be in bounds.
   Tensor Rows(int64_t begin, int64_t end) const;
 
   // How many leading entries of the first axis fit in `max_bytes`, text included. At least one, if
@@ -99,8 +99,9 @@ class Tensor {
   // Copies the text that the elements point to into the tensor. Does nothing to numbers.
   absl::StatusOr<Tensor> OwnText(const Allocator& allocator = {}) &&;
 
-  // Has its memory count toward the allocator's budget, which may be overdrawn by that. What
-  // another tensor shares and another budget counts is copied, on the allocator's terms.
+  // Moves the tensor's reservation to the allocator's budget, even if that overdraws the budget. If
+  // the memory is shared with another tensor and charged to a different budget, it is copied
+  // instead, which the allocator may refuse.
   absl::Status ChargeTo(const Allocator& allocator);
 
   // Whether another tensor can see these elements.

@@ -1,4 +1,5 @@
-// What ops take and give besides tensors: handles and attributes.
+// The values that ops take and return besides tensors, such as handles and attributes, and the
+// descriptions of resources, containers and backups.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +22,7 @@ inline absl::string_view ContainerOrDefault(absl::string_view container) {
   return container.empty() ? kDefaultContainer : container;
 }
 
-// Spells a resource's name, as tensoryard.v1.ResourceRef does. It keeps nothing alive.
+// Names a resource, as tensoryard.v1.ResourceRef does. It does not keep the resource alive.
 struct Handle {
   std::string container;
   std::string name;
@@ -53,7 +54,7 @@ struct PartialShape {
   bool operator==(const PartialShape&) const = default;
 };
 
-// Unlike a string attribute, it need not be UTF-8.
+// A bytes attribute. Unlike a string attribute, it need not be UTF-8.
 struct Bytes {
   std::string data;
 
@@ -86,10 +87,10 @@ enum class AttrType {
 inline AttrType TypeOf(const AttrValue& value) { return static_cast<AttrType>(value.index()); }
 absl::string_view AttrTypeName(AttrType type);
 
-// For messages and listings.
+// Formats an attribute for messages and listings. Long values are shortened.
 std::string AttrString(const AttrValue& value);
 
-// As tensoryard.v1.ResourceInfo.
+// Describes a resource. The fields are those of tensoryard.v1.ResourceInfo.
 struct ResourceInfo {
   Handle handle;
   Attrs spec;
@@ -98,8 +99,8 @@ struct ResourceInfo {
   Attrs state = {};
 };
 
-// What a write has gone through when it is acknowledged. The numbers are those of
-// tensoryard.v1.Durability.
+// How far a write has got when it is acknowledged: into memory, the journal or the disk. The values
+// match those of tensoryard.v1.Durability.
 enum class Durability { kMemory = 1, kJournal = 2, kSync = 3 };
 
 // "memory", "journal" or "sync".
@@ -115,7 +116,7 @@ struct ContainerInfo {
 };
 
 struct BackupInfo {
-  std::string container;  // That was backed up, or restored into.
+  std::string container;  // The container that was backed up, or restored into.
   int64_t resource_count = 0;
   int64_t file_bytes = 0;
 };

@@ -17,16 +17,17 @@ namespace tensoryard {
 // The `attachments` of one message, each a uint8 vector.
 using Attachments = std::vector<Tensor>;
 
-// Accepts all three forms, and checks the elements against the dtype and shape.
+// Reads a tensor whose elements are in a typed field, in `data` or in an attachment, and checks
+// them against the dtype and shape.
 absl::StatusOr<Tensor> FromProto(const v1::Tensor& proto, const Attachments& attachments,
                                  const Allocator& allocator);
-// ATTACHED appends to `attachments`.
+// Writes tensors in the given encoding. With ATTACHED, the elements are appended to `attachments`.
 absl::Status ToProto(const Tensor& tensor, v1::TensorEncoding encoding, const Allocator& allocator,
                      v1::Tensor& proto, Attachments& attachments);
 absl::Status ToProto(const TensorList& list, v1::TensorEncoding encoding,
                      const Allocator& allocator, v1::TensorList& proto, Attachments& attachments);
 
-// At least the bytes that ToProto adds to a message for `value`.
+// An upper bound on the bytes that ToProto adds to a message for `value`.
 int64_t EncodedBytesBound(const Value& value, v1::TensorEncoding encoding);
 
 Handle FromProto(const v1::ResourceRef& proto);
@@ -38,13 +39,13 @@ void ToProto(const AttrValue& value, v1::AttrValue& proto);
 absl::StatusOr<ResourceInfo> FromProto(const v1::ResourceInfo& proto);
 void ToProto(const ResourceInfo& info, v1::ResourceInfo& proto);
 
-// A tensor takes the encoding and the attachments as above.
+// These use `encoding` and `attachments` for any tensors in the value, as the Tensor overloads do.
 absl::StatusOr<Value> FromProto(const v1::Value& proto, const Attachments& attachments,
                                 const Allocator& allocator);
 absl::Status ToProto(const Value& value, v1::TensorEncoding encoding, const Allocator& allocator,
                      v1::Value& proto, Attachments& attachments);
 
-// None stands for DURABILITY_UNSPECIFIED.
+// std::nullopt corresponds to DURABILITY_UNSPECIFIED.
 absl::StatusOr<std::optional<Durability>> FromProto(v1::Durability proto);
 v1::Durability ToProto(std::optional<Durability> durability);
 

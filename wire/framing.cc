@@ -21,7 +21,7 @@ constexpr uint32_t kAttachmentTag = WireFormatLite::MakeTag(
 
 // Below this, copying an attachment is cheaper than giving it a slice of its own.
 constexpr int64_t kMinSharedBytes = 2048;
-// That of malloc, which suits every dtype.
+// The alignment of large attachments in a reply. It is malloc's, which suits every dtype.
 constexpr int kAlignment = 16;
 
 void AppendVarint(uint32_t number, std::string& out) {
@@ -34,7 +34,8 @@ grpc::Slice Share(const Tensor& bytes) {
           [](void* keeper) { delete static_cast<Tensor*>(keeper); }, new Tensor(bytes)};
 }
 
-// The top-level numbers of a well-formed message, such as its tag, and none of its bulk.
+// Returns a well-formed message without its length-delimited fields. That keeps the top-level
+// numbers, such as a request's `tag`, and drops the bulk.
 std::string NumbersOnly(const std::string& bytes) {
   std::string numbers;
   google::protobuf::io::StringOutputStream stream(&numbers);
@@ -51,8 +52,9 @@ std::string NumbersOnly(const std::string& bytes) {
   return numbers;
 }
 
-// Sorts the top-level fields into `attachments` and the `rest`. Returns as Weigh does. `whole`, if
-// given, is what `input` reads.
+// Sorts the top-level fields into `attachments` and the `rest`. Returns false if the message is
+// malformed or has too many fields. If `whole` is not null, it is the tensor that `input` reads,
+// and large attachments become views of it.
 bool SplitAttachments(CodedInputStream& input, const Tensor* whole, const Allocator& allocator,
                       Weight& weight, absl::StatusOr<Attachments>& attachments, std::string& rest) {
   google::protobuf::io::StringOutputStream rest_stream(&rest);
@@ -92,11 +94,11 @@ absl::Status Decode(CodedInputStream& input, const Tensor* whole, const Allocato
   std::string rest;
   bool valid = SplitAttachments(input, whole, allocator, weight, attachments, rest);
   absl::StatusOr<Reservation> room = Reservation();
-  // A smaller message can neither have too many fields nor take much to parse.
+  // Weigh only a large message. A small one cannot have too many fields or take much memory.
   if (valid && static_cast<int64_t>(rest.size()) > kMaxMessageFields - weight.fields) {
     CodedInputStream fields = Reading(rest);
     valid = Weigh(fields, *message.GetDescriptor(), weight);
-    // For these bytes, their parsed copy, and lists that grow by doubling.
+    // Room for the serialized bytes, their parsed copy, and repeated fields that grow by doubling.
     room = allocator.Reserve(2 * rest.size() + 32 * weight.varint_bytes);
   }
   if (valid && !room.ok()) {

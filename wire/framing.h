@@ -19,7 +19,7 @@ class ByteBuffer;
 
 namespace tensoryard {
 
-// Holds messages, and needs no malloc for those of a few ops.
+// A protobuf arena with an inline first block, so that the messages of a few ops need no malloc.
 class InlineArena {
  public:
   InlineArena() : arena_(first_block_.data(), first_block_.size()) {}
@@ -34,22 +34,23 @@ class InlineArena {
   google::protobuf::Arena arena_;
 };
 
-// Puts a protobuf message together from pieces, and leaves large tensors where they are.
+// Builds a serialized protobuf message piece by piece. Large tensors are referenced, not copied.
 class FrameWriter {
  public:
-  // What AddHeader adds.
+  // The number of bytes that AddHeader(field, length) appends.
   static size_t HeaderBytes(int field, size_t length);
 
-  // Its bytes count toward `budget`, if there is one, until gRPC has sent them.
+  // Appends the fields of `message`. A large message counts toward `budget`, which may be null,
+  // until gRPC has sent it.
   void AddMessage(const google::protobuf::Message& message, MemoryBudget* budget);
-  // Opens a field of bytes or a nested message.
+  // Appends the tag and length of a bytes or message field. The caller appends the contents next.
   void AddHeader(int field, size_t length);
-  // A whole field of fewer than 128 bytes.
+  // Appends a whole field of `length` zero bytes, as padding. `length` must be below 128.
   void AddZeros(int field, size_t length);
-  // Not for strings.
+  // Appends the raw elements of `tensor`, which must not be a string tensor.
   void AddData(const Tensor& tensor);
 
-  // So far.
+  // The number of bytes appended so far.
   size_t size() const { return copied_.size() + shared_bytes_; }
 
   void Finish(grpc::ByteBuffer& buffer) &&;
@@ -57,16 +58,18 @@ class FrameWriter {
  private:
   std::string copied_;
   size_t shared_bytes_ = 0;
-  std::vector<std::pair<size_t, Tensor>> shared_;  // Each with its place in `copied_`.
+  // The referenced tensors, each with the offset in `copied_` at which it belongs.
+  std::vector<std::pair<size_t, Tensor>> shared_;
 };
 
-// Serializes `message` followed by `attachments`, which `buffer` keeps alive. Its bytes count
-// toward `budget`, if there is one, until gRPC has sent them.
+// Serializes `message` followed by `attachments`, which `buffer` keeps alive. A large `message`
+// counts toward `budget`, which may be null, until gRPC has sent it.
 void EncodeFrame(const google::protobuf::Message& message, const Attachments& attachments,
                  grpc::ByteBuffer& buffer, MemoryBudget* budget = nullptr);
 
-// The reverse. Fails if `message` cannot be parsed. If `allocator` refuses it or its attachments,
-// the error goes to `attachments`, and `message` still has its top-level numbers.
+// Parses what EncodeFrame wrote. Fails if `message` cannot be parsed. If `allocator` refuses the
+// memory for the message or its attachments, this returns OK, stores the error in `attachments`,
+// and still fills in the message's top-level numeric fields.
 absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);
@@ -74,11 +77,13 @@ absl::Status DecodeFrame(const Tensor& bytes, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);
 
-// The same for a reply in one piece, whose memory its large attachments share.
+// Like DecodeFrame, for a reply in one contiguous tensor. Large, aligned attachments share the
+// memory of `bytes` instead of being copied.
 absl::StatusOr<Attachments> DecodeReply(const Tensor& bytes, v1::ExecuteResponse& reply);
 
-// For a message without attachments. Consumes `buffer`. The result keeps the room that `message`
-// takes, unless it is tiny: that one is never refused, so that a full daemon passes its probes.
+// Parses a message that has no attachments, and empties `buffer`. Returns a reservation for the
+// memory that `message` takes. A message of up to 1 KiB reserves nothing and is never refused, so
+// that a full daemon still answers health probes.
 absl::StatusOr<Reservation> ParseWeighed(grpc::ByteBuffer& buffer, const Allocator& allocator,
                                          google::protobuf::Message& message);
 

@@ -9,7 +9,8 @@
 namespace tensoryard {
 namespace {
 
-// `parts` of type T make one element.
+// Copies `list` into `tensor`, repeating the last element if the list is short, as TensorFlow does.
+// One element consists of `parts` values of type T.
 template <typename T, typename List>
 absl::Status Fill(const List& list, Tensor& tensor, int64_t parts = 1) {
   const int64_t count = tensor.size() * parts;
@@ -52,7 +53,8 @@ bool FillFromContent(absl::string_view content, Tensor& tensor) {
     return tensor.dtype() != DType::kBool ||
            std::ranges::all_of(content, [](char c) { return c == 0 || c == 1; });
   }
-  // Each view first borrows its length from the front of the content.
+  // The content is all the lengths, as varints, followed by all the text. The first loop stores
+  // each length in a placeholder view, and the second points the views at their text.
   auto lengths = Reading(content);
   for (absl::string_view& text : tensor.mutable_values<absl::string_view>()) {
     uint32_t length = 0;

@@ -1,4 +1,4 @@
-// Tensors and shapes in TensorFlow's wire form.
+// Converts tensors, shapes and attributes to and from TensorFlow's protobuf messages.
 #pragma once
 
 #include "absl/status/statusor.h"

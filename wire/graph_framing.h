@@ -1,3 +1,4 @@
+// Writes TensorFlow's tensor messages without copying large tensors.
 #pragma once
 
 #include <utility>
@@ -7,14 +8,15 @@
 
 namespace tensoryard {
 
-// A graph::Tensor on its way into a message. It shares the memory of a tensor's numbers.
+// A graph::Tensor message that is ready to be added to a FrameWriter. It shares the elements of a
+// numeric tensor instead of copying them.
 class FramedTensor {
  public:
-  // Strings are packed, on the allocator's terms.
+  // A string tensor is packed into memory from `allocator`, which may refuse.
   static absl::StatusOr<FramedTensor> Of(const Tensor& tensor, const Allocator& allocator);
   explicit FramedTensor(graph::Tensor whole) : head_(std::move(whole)) {}
 
-  // What AddTo adds.
+  // The number of bytes that AddTo(frame, field) appends.
   size_t BytesAs(int field) const { return FrameWriter::HeaderBytes(field, length()) + length(); }
   void AddTo(FrameWriter& frame, int field) const;
 

@@ -1,3 +1,4 @@
+// A blocking client call through gRPC's library.
 #pragma once
 
 #include <memory>
@@ -9,11 +10,12 @@
 
 namespace tensoryard {
 
-// Whatever says that the connection was lost becomes UNAVAILABLE.
+// Converts a gRPC status. Every code by which gRPC reports a lost connection becomes UNAVAILABLE.
 absl::Status FromGrpc(const grpc::Status& status);
 
-// One gRPC call of any shape, with a deadline for each exchange. For one thread at a time, which
-// does the polling itself and so gets its reply with no hand-over.
+// One unary or streaming gRPC call, whose methods block until a deadline that each is given. Use it
+// from one thread at a time. That thread polls the completion queue itself, so a reply needs no
+// thread switch. The channel must outlive the call.
 class GrpcCall {
  public:
   GrpcCall(GrpcChannel& channel, const std::string& method, bool wait_for_ready = false);
@@ -25,24 +27,27 @@ class GrpcCall {
   absl::Status Exchange(const grpc::ByteBuffer& request, bool last, absl::Time deadline,
                         grpc::ByteBuffer& reply);
 
-  // The two halves, for calls that stream one way. Both give false once the daemon has ended the
-  // call: Send however it did, and Receive if it did so with OK.
+  // The two halves of Exchange, for calls that stream one way. Send returns false once the daemon
+  // has ended the call, with any status. Receive returns false if the daemon ended it with OK, and
+  // the daemon's error otherwise.
   absl::StatusOr<bool> Send(const grpc::ByteBuffer& request, bool last, absl::Time deadline);
   absl::StatusOr<bool> Receive(absl::Time deadline, grpc::ByteBuffer& reply);
 
-  // If not, a Receive that has passed its deadline can be called again.
+  // Whether Receive has seen the call end. Until then, a Receive that timed out can be called
+  // again.
   bool has_ended() const { return has_ended_; }
 
-  // Between exchanges: false once the daemon is seen to have ended the call.
+  // Returns false once the daemon is seen to have ended the call. Call it only between exchanges.
   bool IsOpen();
 
-  // Where the daemon is, once it has replied.
+  // The daemon's address as gRPC reports it. Valid once the daemon has replied.
   std::string peer() const { return context_.peer(); }
 
  private:
-  // Waits for every pending operation, or all but a read. False if `deadline` passes first.
+  // Waits for every pending operation, except a read if `spares_read`. Returns false if `deadline`
+  // passes first.
   bool Await(absl::Time deadline, bool spares_read = false);
-  // The same, as a status, and only as long as the channel finds it worth it.
+  // Like Await, but returns a status, and gives up when the channel's is_worth_waiting says to.
   absl::Status AwaitWhileAlive(absl::Time deadline, bool spares_read = false);
   void StartWrite(const grpc::ByteBuffer& request, bool last);
   void StartRead();
@@ -55,7 +60,7 @@ class GrpcCall {
   grpc::Status ending_;
   int pending_ = 0;
   bool reading_ = false;
-  bool succeeded_ = false;  // Whether the last write did.
+  bool succeeded_ = false;  // Whether the last write succeeded.
   bool failed_ = false;
   bool is_finishing_ = false;
   bool has_ended_ = false;

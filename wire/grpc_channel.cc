@@ -46,7 +46,8 @@ absl::StatusOr<std::unique_ptr<GrpcChannel>> GrpcChannel::Open(const std::string
   // So that no other channel's back-off delays this one.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  // Finds a daemon whose machine has vanished. Neither it nor etcd takes a ping every 5 s or less.
+  // Keepalive pings detect a server whose machine has vanished. The interval must exceed 5 s,
+  // because both the daemon and etcd reject more frequent pings.
   const int keepalive_ms = use == Use::kDaemon ? 10'000 : 60'000;
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_ms);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_ms);

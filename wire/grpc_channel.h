@@ -1,3 +1,4 @@
+// Opens gRPC channels for clients and for daemons that call other servers.
 #pragma once
 
 #include <functional>
@@ -16,9 +17,9 @@ namespace tensoryard {
 // A gRPC channel to one server, and the token that each call on it sends. Thread-safe once its
 // members are set.
 struct GrpcChannel {
-  // Who calls. A daemon notices a dead peer sooner, and ignores proxies.
+  // Who is calling. A daemon's channel notices a dead server sooner, and ignores HTTP proxies.
   enum class Use { kClient, kDaemon };
-  // The fields mean what those of client::Credentials do.
+  // The fields have the same meanings as in client::Credentials.
   struct Security {
     std::string token;
     bool tls = false;
@@ -27,15 +28,15 @@ struct GrpcChannel {
     std::string client_key;
     std::string server_name;
   };
-  // Gets a call's outcome, and a reply that lasts until it returns.
+  // Receives a call's status and its reply. `reply` is valid only until the callback returns.
   using OnReply = std::function<void(const grpc::Status&, grpc::ByteBuffer& reply)>;
 
   static absl::StatusOr<std::unique_ptr<GrpcChannel>> Open(const std::string& address,
                                                            const Security& security,
                                                            Use use = Use::kClient);
 
-  // Calls `wait` with ever later times until it gives true, the deadline has passed, or the daemon
-  // is no longer worth waiting for.
+  // Calls `wait(until)` repeatedly until it returns true. DEADLINE_EXCEEDED if `deadline` passes
+  // first, and UNAVAILABLE if is_worth_waiting returns false.
   absl::Status AwaitWhileAlive(absl::Time deadline, absl::FunctionRef<bool(absl::Time)> wait) const;
 
   // Starts a unary call, and calls `done` once, on one of gRPC's threads. The call ends early if
@@ -49,7 +50,8 @@ struct GrpcChannel {
   grpc::GenericStub stub{channel};
   bool uses_tls = false;
   std::string authorization;  // Empty for none.
-  // If set, a call that has waited for a second asks this, and is UNAVAILABLE if it says no.
+  // If set, AwaitWhileAlive calls this after each second of waiting, and gives up if it returns
+  // false.
   std::function<bool()> is_worth_waiting;
 };
 

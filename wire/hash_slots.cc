@@ -106,7 +106,7 @@ std::optional<KeySplit> KeySplit::Of(const Tensor& keys, size_t key_rank) {
 }
 
 std::vector<int64_t> KeySplit::PlacesIn(const HashSlotSet& slots) const {
-  // Without a branch, which would be mispredicted for every other key.
+  // The loop avoids a branch, which would be mispredicted for every other key.
   std::vector<int64_t> places(slots_.size() + 1);
   size_t count = 0;
   for (size_t i = 0; i < slots_.size(); ++i) {

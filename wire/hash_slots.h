@@ -1,5 +1,5 @@
-// Which slot of a cluster a key or a name belongs to. Clients and stored data rely on these hashes,
-// so they can never change. docs/cluster.md states them.
+// Maps keys and resource names to hash slots, the partitions of a cluster. Clients and stored data
+// rely on these hashes, so they can never change. docs/cluster.md specifies them.
 #pragma once
 
 #include <bitset>
@@ -24,7 +24,7 @@ inline bool Includes(const HashSlotSet& whole, const HashSlotSet& part) {
   return (part & ~whole).none();
 }
 
-// 128 bytes, in which slot s is bit s % 8 of byte s / 8.
+// A set is serialized as 128 bytes, in which hash slot s is bit s % 8 of byte s / 8.
 std::string HashSlotsToBytes(const HashSlotSet& slots);
 absl::StatusOr<HashSlotSet> HashSlotsFromBytes(absl::string_view bytes);
 
@@ -39,28 +39,34 @@ inline int HashSlotOfHash(uint64_t hash) { return static_cast<int>(hash >> 54); 
 // A key is `width` elements of int32, int64 or string.
 int HashSlotOfKey(DType dtype, const std::byte* key, int64_t width);
 
-// Only what comes before a name's first "/" counts, so that resources can be kept together.
+// Hashes the container and the part of the name before its first "/", so that resources with a
+// common prefix stay on one shard. A private name that ends in a SuffixBeside gets the hash slot
+// that the suffix states.
 int HashSlotOfName(const Handle& handle);
 
-// The end of the name of a private resource that has to be where `shared` is. SlotOfName heeds it.
+// Returns a suffix for a private resource's name that puts the resource in the hash slot of
+// `shared`. Empty if `shared` is itself private and has no such suffix.
 std::string SuffixBeside(const Handle& shared);
+// Whether `handle` is private and its name ends in a SuffixBeside.
 bool IsBeside(const Handle& handle);
 
-// The keys of one call, by slot.
+// The hash slot of each key in one op's batch. It splits per-key tensors among shards, and joins
+// the shards' results. A key's *place* is its index in the flattened batch.
 class KeySplit {
  public:
-  // None unless `keys` could be a table's, each with `key_rank` axes.
+  // Returns nullopt unless `keys` is a valid batch of table keys, each with `key_rank` axes.
   static std::optional<KeySplit> Of(const Tensor& keys, size_t key_rank);
 
   const Shape& batch() const { return batch_; }
   const HashSlotSet& slots() const { return used_; }
   int HashSlotAt(int64_t place) const { return slots_[place]; }
-  // Of the keys in these slots, in order.
+  // The places of the keys that belong to `slots`, in ascending order.
   std::vector<int64_t> PlacesIn(const HashSlotSet& slots) const;
 
-  // Whether its shape starts with the batch's.
+  // Whether the shape of `tensor` starts with batch().
   bool HasEntryForEachKey(const Tensor& tensor) const;
-  // The entries of such a tensor, along one axis.
+  // Gathers the entries of `tensor` at `places`, as PlacesIn gives them, along a single first axis.
+  // `tensor` must have an entry for each key.
   absl::StatusOr<Tensor> Take(const Tensor& tensor, absl::Span<const int64_t> places,
                               const Allocator& allocator = {}) const;
 
@@ -68,7 +74,8 @@ class KeySplit {
     std::vector<int64_t> places;
     Tensor entries;
   };
-  // The reverse. The parts must cover each key once.
+  // The inverse of Take: puts each part's entries back at their places. The parts must cover each
+  // key once. ABORTED if their dtypes or shapes disagree.
   absl::StatusOr<Tensor> Join(absl::Span<const Part> parts, const Allocator& allocator = {}) const;
 
  private:
@@ -77,7 +84,7 @@ class KeySplit {
   HashSlotSet used_;
 };
 
-// Adds up the shards' parts of pooled rows, in float32.
+// Adds up the partial results that the shards return for a pooled lookup, computing in float32.
 absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, const Allocator& allocator = {});
 
 }  // namespace tensoryard

@@ -1,4 +1,5 @@
-// Finds out what parsing a protobuf message would take, before it is parsed.
+// Estimates the memory that parsing a protobuf message would take, before it is parsed. Measuring a
+// serialized message in this way is called weighing it.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +12,8 @@
 
 namespace tensoryard {
 
-// A field of two bytes can become an object of a hundred, so their number is limited apart from
-// the message's size. A list of elements is one field, but each axis of a shape counts.
+// A field of two bytes can parse into an object of a hundred, so the number of fields has a limit
+// of its own. A packed list of elements counts as one field, but each axis of a shape counts too.
 inline constexpr int64_t kMaxMessageFields = 1 << 20;
 
 struct Weight {
@@ -22,17 +23,20 @@ struct Weight {
 
 google::protobuf::io::CodedInputStream Reading(absl::string_view bytes);
 
-// Adds up a `type` message, nested ones included. False if it is malformed or has too many fields.
+// Adds the fields of a serialized `type` message, nested ones included, to `weight`. Returns false
+// if the message is malformed or has too many fields.
 bool Weigh(google::protobuf::io::CodedInputStream& input, const google::protobuf::Descriptor& type,
            Weight& weight);
 
-// Weighs the `bytes` of `input`, which errors call `what`, and reserves what parsing them takes.
+// Weighs the message in `input`, which is `bytes` long, and reserves the memory to parse it. `what`
+// names the message in errors.
 absl::StatusOr<Reservation> ReserveToParse(absl::string_view what,
                                            google::protobuf::io::CodedInputStream& input,
                                            int64_t bytes, const google::protobuf::Descriptor& type,
                                            const Allocator& allocator);
 
-// Parses `bytes`, which errors call `what`. The result keeps the room that `message` takes.
+// Weighs and parses `bytes`, and returns a reservation for the memory that `message` takes. `what`
+// names the message in errors.
 absl::StatusOr<Reservation> ParseWeighed(absl::string_view what, absl::string_view bytes,
                                          const Allocator& allocator,
                                          google::protobuf::Message& message);

@@ -14,15 +14,16 @@
 namespace tensoryard {
 namespace {
 
-constexpr int32_t kCall = 1;  // The id of its one stream.
-// As a client's first setting, it promises one call that takes turns and needs no status. The
-// number is from HTTP/2's range for experiments, and any other server ignores it.
+constexpr int32_t kCall = 1;  // The id of the connection's only HTTP/2 stream.
+// An HTTP/2 setting. A client that sends it first promises to make one call, whose requests and
+// replies alternate and which needs no status. The number is from HTTP/2's experimental range, so
+// other servers ignore it.
 constexpr uint16_t kTakesTurns = 0xf7a9;
 constexpr size_t kFrameHeaderBytes = 9;
 constexpr uint32_t kLargestFrame = (1 << 24) - 1;
-// Of those it sends. nghttp2 keeps address space for the largest so far.
+// The largest DATA frame that is sent. nghttp2 keeps address space for the largest frame so far.
 constexpr size_t kDataFrameBytes = 1 << 20;
-// Then other connections get their turn.
+// Limits on one Read and one Write, so that other connections on the thread get their turn.
 constexpr int kReadsAtOnce = 4;
 constexpr size_t kBytesAtOnce = 16 << 20;
 
@@ -72,7 +73,7 @@ SocketCall::~SocketCall() {
   close(socket_);
 }
 
-// It all goes out with the first request.
+// The settings and headers are only queued here. They are sent with the first request.
 absl::Status SocketCall::StartAsClient(const std::string& authority, const Headers& headers) {
   TY_RETURN_IF_ERROR(Check(nghttp2_session_client_new(&session_, Callbacks(), this)));
   SubmitSettings();
@@ -106,7 +107,7 @@ void SocketCall::SubmitSettings() {
   nghttp2_session_set_local_window_size(session_, 0, 0, NGHTTP2_MAX_WINDOW_SIZE);
 }
 
-// It does not read while it cannot write, or the answers to pings would pile up.
+// Do not read while output is blocked, or the answers to pings would pile up.
 pollfd SocketCall::awaited() const {
   return {.fd = socket_, .events = static_cast<short>(unsent_.empty() ? POLLIN : POLLOUT)};
 }
@@ -239,14 +240,15 @@ absl::Status SocketCall::TakeData(absl::Span<const uint8_t> data) {
     unfilled_ = message_->mutable_values<uint8_t>();
   }
   if (data.size() > unfilled_.size()) return Lost("a message has come out of turn");
-  // What was read into the message is in its place, unless a frame's header came before it.
+  // Bytes read straight into the message are already in place, unless a frame header preceded them.
   if (!data.empty() && unfilled_.data() != data.data())
     std::memmove(unfilled_.data(), data.data(), data.size());
   unfilled_.remove_prefix(data.size());
   return absl::OkStatus();
 }
 
-// A message that fits the buffer takes one system call. The rest of a larger one is not copied.
+// A message that fits buffer_ takes one system call. The rest of a larger message is received
+// straight into its tensor.
 absl::Status SocketCall::Read() {
   for (int reads = 0; reads < kReadsAtOnce; ++reads) {
     const absl::Span<uint8_t> room =

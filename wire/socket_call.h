@@ -1,7 +1,7 @@
 // Either end of a streaming gRPC call that has a plain TCP connection to itself, and on which
 // requests and replies take turns. gRPC's library reads a message in pieces that must be copied
 // together, and passes it between threads. This speaks the same protocol through nghttp2, on its
-// caller's thread, and receives straight into a tensor. Private to the library and the daemon.
+// caller's thread, and receives straight into a tensor. The C++ client and the daemon both use it.
 #pragma once
 
 #include <nghttp2/nghttp2.h>
@@ -20,47 +20,52 @@ namespace tensoryard {
 
 inline constexpr char kExecuteStreamPath[] = "/tensoryard.v1.Tensoryard/ExecuteStream";
 
-// It never waits, and carries no status: whatever ends it is UNAVAILABLE, after which it is of no
-// further use. For one thread at a time.
+// A non-blocking state machine for one such call. The owner starts it as a client or a server,
+// polls awaited(), calls Advance on each event, and collects complete messages with Take.
+//
+// The call carries no gRPC status. Any end of the call or the connection is UNAVAILABLE, and after
+// any error the object is of no further use. Use it from one thread at a time.
 class SocketCall {
  public:
   struct Headers {
     std::string path;
     std::string authorization;
   };
-  // Gives the bytes into which a message is received, or refuses it.
+  // Allocates the uint8 vector that a message of `bytes` is received into. An error ends the call.
   using RoomMaker = std::function<absl::StatusOr<Tensor>(int64_t bytes)>;
 
-  // Whether what has come so far on an accepted connection starts such a call. It stays unread.
+  // Whether the bytes received so far on an accepted connection open a SocketCall. It only peeks,
+  // so the bytes stay unread.
   static bool IsOpening(int socket);
 
-  // It closes `socket`, which must not block.
+  // Takes ownership of `socket`, which must be non-blocking.
   SocketCall(int socket, RoomMaker make_room);
   SocketCall(const SocketCall&) = delete;
   SocketCall& operator=(const SocketCall&) = delete;
   ~SocketCall();
 
-  // One of these comes first.
+  // Call one of these two before sending or receiving.
   absl::Status StartAsClient(const std::string& authority, const Headers& headers);
   absl::Status StartAsServer();
 
-  // For poll. Once it has an event, Advance has something to do.
+  // The socket and the event to poll for. When the event occurs, call Advance, which reads and
+  // writes as far as it can without blocking.
   pollfd awaited() const;
   absl::Status Advance();
 
   // Starts to send `message`, after which it is the other end's turn.
   absl::Status Send(const grpc::ByteBuffer& message);
   bool is_sending() const { return unframed_bytes_ > 0 || !unsent_.empty(); }
-  // What the socket has yet to take.
+  // The number of outgoing bytes that have not been written to the socket yet.
   size_t unsent_bytes() const;
-  // Frees that. The call is of no further use.
+  // Frees the unsent bytes. The call is of no further use afterwards.
   void DiscardUnsent();
-  // The next message, once all of it has come.
+  // Returns the next message, or nullopt until all of it has arrived.
   std::optional<Tensor> Take();
   absl::Status Ping();
 
   absl::Status CheckOpen() const;
-  // At the server, they are whole before room is made for the first message.
+  // The request's headers. On the server, they are complete before `make_room` is first called.
   const Headers& headers() const { return headers_; }
   int socket() const { return socket_; }
 
@@ -89,9 +94,10 @@ class SocketCall {
   std::deque<grpc::Slice> unsent_;
 
   Prefix prefix_ = {};
-  size_t prefix_bytes_ = prefix_.size();  // It is full while no message is due.
+  // How much of prefix_ has arrived. It stays at the full size while no message is expected.
+  size_t prefix_bytes_ = prefix_.size();
   std::optional<Tensor> message_;
-  absl::Span<uint8_t> unfilled_;  // Of message_.
+  absl::Span<uint8_t> unfilled_;  // The part of message_ that has yet to arrive.
   std::array<uint8_t, 24 << 10> buffer_;
 };
 

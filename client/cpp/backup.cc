@@ -26,7 +26,8 @@ absl::Status WriteToStdout(const std::string& bytes) {
   return absl::ErrnoToStatus(errno, "cannot write it");
 }
 
-// A fault of the file must not pass for an outage of the daemon, and be retried.
+// Adds `path` to a file error. UNAVAILABLE becomes INTERNAL, so that the error is not mistaken for
+// a daemon outage and retried.
 absl::Status OfFile(const absl::Status& status, const std::string& path) {
   return Annotate(absl::IsUnavailable(status) ? absl::InternalError(status.message()) : status,
                   Printable(path));

@@ -10,7 +10,7 @@ namespace tensoryard::client {
 
 struct Change {
   enum class Type {
-    kStored,   // A table has `rows`, which are as they were when the change was read.
+    kStored,   // A table stored `rows`. The values are as of when the feed was read.
     kRemoved,  // A table has lost `rows.keys`, by removal, eviction or expiry.
     kChanged,  // The resource is new, or has changed in another way: read it again.
     kDeleted,
@@ -19,13 +19,13 @@ struct Change {
   Type type = Type::kChanged;
   Handle handle;
   Rows rows;
-  std::string position;  // From which to go on after this change.
+  std::string position;  // Pass this to ReadChanges to continue after this change.
 };
 
 struct ChangePage {
   std::vector<Change> changes;
   std::string position;
-  bool caught_up = false;  // Whether every write that had been acknowledged is now behind it.
+  bool caught_up = false;  // Whether `position` is past every write acknowledged so far.
 };
 
 }  // namespace tensoryard::client

@@ -27,9 +27,9 @@ class ListOpsResponse;
 namespace tensoryard::client {
 
 struct BackupOptions {
-  // Hears how many bytes of the file have been moved.
+  // Called with the number of bytes of the file transferred so far.
   std::function<void(int64_t)> on_progress = {};
-  CallOptions call = {};  // Its timeout is for each part of the file.
+  CallOptions call = {};  // The timeout applies to each part of the file.
 };
 
 // A namespace of resources. Client::container gives one. Cheap to copy, and thread-safe.
@@ -37,7 +37,7 @@ class Container {
  public:
   const std::string& name() const { return name_; }
 
-  // NOT_FOUND if there is none.
+  // These open an existing resource. NOT_FOUND if there is none of that name and kind.
   absl::StatusOr<Table> OpenTable(const std::string& name, const CallOptions& options = {}) const;
   absl::StatusOr<Variable> OpenVariable(const std::string& name,
                                         const CallOptions& options = {}) const;
@@ -48,7 +48,8 @@ class Container {
   absl::StatusOr<Dataset> OpenDataset(const std::string& name,
                                       const CallOptions& options = {}) const;
 
-  // These open one that exists, which keeps its contents, but fail if its layout differs.
+  // These create the resource if it is missing. An existing resource keeps its contents, and the
+  // call fails if its layout differs.
   absl::StatusOr<Table> OpenOrCreateTable(const std::string& name, const TableLayout& layout,
                                           const CallOptions& options = {}) const;
   absl::StatusOr<Variable> OpenOrCreateVariable(const std::string& name,
@@ -61,32 +62,35 @@ class Container {
                                                             const QuantileLayout& layout,
                                                             const CallOptions& options = {}) const;
 
-  // These open one that exists, but fail if its content differs. An empty name gets a generated
-  // one, and that dataset expires when it is long unused.
+  // Registers a dataset. If `name` is taken, opens that dataset, but fails if its pipeline differs.
+  // With an empty `name` the daemon generates one, and the dataset expires after long disuse.
   absl::StatusOr<Dataset> RegisterDataset(const std::string& name, const Pipeline& pipeline,
                                           const CallOptions& options = {}) const;
-  // From a serialized Graph and Structure of tensoryard/v1/graph.proto, which are TensorFlow's.
+  // Like RegisterDataset, from a serialized Graph and Structure of tensoryard/v1/graph.proto, which
+  // are TensorFlow's formats.
   absl::StatusOr<Dataset> RegisterGraph(const std::string& name, absl::string_view graph,
                                         const std::string& element_spec,
                                         const CallOptions& options = {}) const;
 
-  // The table need not exist. If it does, it must have this layout.
+  // Starts an import into the table `name`. The table need not exist, but if it does, it must have
+  // this layout.
   absl::StatusOr<TableImport> ImportTable(const std::string& name, const TableLayout& layout,
                                           const CallOptions& options = {}) const;
 
-  // About `max_bytes` of the changes after `position`. An empty one gives only the present
-  // position. It does not wait for changes. OUT_OF_RANGE if the position is too old.
+  // Returns about `max_bytes` of the changes after `position`, without waiting for new ones. An
+  // empty `position` returns only the current position. OUT_OF_RANGE if `position` is too old.
   absl::StatusOr<ChangePage> ReadChanges(const std::string& position, int64_t max_bytes = 4 << 20,
                                          const CallOptions& options = {}) const;
 
   // Sorted by name and kind.
   absl::StatusOr<std::vector<ResourceInfo>> ListResources(const CallOptions& options = {}) const;
-  // Deletes every resource in it, and says how many there were.
+  // Deletes every resource in the container, and returns how many there were.
   absl::StatusOr<int64_t> Reset(const CallOptions& options = {}) const;
 
   absl::StatusOr<ContainerInfo> GetInfo(const CallOptions& options = {}) const;
-  // None goes back to the daemon's default. Leaving kMemory stores the container first, which
-  // takes time in proportion to its size, and entering it discards what was stored.
+  // Sets the container's durability level, or with nullopt returns it to the daemon's default.
+  // Changing from kMemory first writes the container to disk, which takes time in proportion to its
+  // size. Changing to kMemory discards the copy on disk.
   absl::Status SetDurability(std::optional<Durability> durability,
                              const CallOptions& options = {}) const;
 
@@ -94,8 +98,9 @@ class Container {
   // `path` is replaced only by a whole backup. "-" is standard output.
   absl::StatusOr<BackupInfo> Backup(const std::string& path,
                                     const BackupOptions& options = {}) const;
-  // Replaces all that it holds with a backup of any container, at one instant. A failure, such as
-  // DATA_LOSS for a cut or altered file, changes nothing. "-" is standard input.
+  // Atomically replaces the container's contents with a backup, which may be of any container. A
+  // failure, such as DATA_LOSS for a truncated or altered file, changes nothing. "-" is standard
+  // input.
   absl::StatusOr<BackupInfo> Restore(const std::string& path,
                                      const BackupOptions& options = {}) const;
 
@@ -114,35 +119,35 @@ struct ServerInfo {
   int64_t max_message_bytes = 0;
   int64_t memory_limit_bytes = 0;
   int64_t memory_used_bytes = 0;
-  std::string cluster;      // The name of the one that it is in, if any.
-  bool recovering = false;  // While it is, the fields below say nothing.
+  std::string cluster;      // The name of the daemon's cluster, or empty.
+  bool recovering = false;  // While this is true, the fields below are meaningless.
   Durability default_durability = Durability::kMemory;
   int64_t disk_used_bytes = 0;
   std::string disk_problem;  // Why a write would be refused now, if it would.
-  // Both since the daemon started.
+  // Both count from the daemon's start.
   int64_t sync_count = 0;
   int64_t checkpoint_count = 0;
 };
 
 struct RebalanceOptions {
-  StringList drain = {};  // Shards that are to give up all their slots, and get none from then on.
-  StringList include = {};  // Drained shards that are to get slots again.
+  StringList drain = {};    // Shards that give up all their hash slots, and get no more.
+  StringList include = {};  // Drained shards that are to get hash slots again.
   CallOptions call = {};
 };
 
-// A connection to a daemon or a cluster. Cheap to copy, and thread-safe. It closes when the last
-// copy, and the last object that came from it, are gone.
+// A connection to a daemon or a cluster. Cheap to copy, and thread-safe. The connection closes when
+// the last copy, and the last Container or resource obtained from it, are destroyed.
 //
-// A call waits for a daemon that is restarting, and is sent again, until its timeout. A write that
-// is sent again applies once.
+// Calls block. If the daemon is unreachable or restarting, a call is retried until its timeout. A
+// retried write is applied only once.
 class Client {
  public:
-  // `address` is HOST:PORT or, for a cluster, one or more of those with commas between. UNAVAILABLE
-  // if no daemon answers, and UNAUTHENTICATED if it refuses the token.
+  // `address` is HOST:PORT or, for a cluster, a comma-separated list of such addresses. UNAVAILABLE
+  // if no daemon answers, and UNAUTHENTICATED if the daemon refuses the token.
   static absl::StatusOr<Client> Connect(const std::string& address,
                                         const ClientOptions& options = {});
 
-  // As CheckHealth, and needs no token.
+  // Runs CheckHealth on `address` without creating a Client. It needs no token.
   static absl::Status Probe(const std::string& address, const ClientOptions& options = {});
 
   // Sends nothing: a container exists once it holds a resource.
@@ -150,11 +155,12 @@ class Client {
 
   // Runs any op.
   absl::StatusOr<Outputs> Run(const Op& op, const CallOptions& options = {}) const;
-  // Runs ops in order, in one round trip, up to the first that fails. The ops before a failure
-  // stand; its message says which op it was.
+  // Runs ops in order, in one round trip, and stops at the first that fails. The ops before it keep
+  // their effects, and the error message names the op that failed.
   absl::StatusOr<std::vector<Outputs>> Execute(absl::Span<const Op> ops,
                                                const CallOptions& options = {}) const;
-  // The same, but `outputs` gets those of the ops before a failure too, as takes need.
+  // Like Execute, but after a failure `outputs` still has the outputs of the earlier ops. Use it
+  // when an op takes tuples from a staging map, so that they are not lost.
   absl::Status ExecuteInto(absl::Span<const Op> ops, std::vector<Outputs>& outputs,
                            const CallOptions& options = {}) const;
 
@@ -165,7 +171,7 @@ class Client {
 
   // Sorted by name.
   absl::StatusOr<std::vector<ContainerInfo>> ListContainers(const CallOptions& options = {}) const;
-  // Those of every container, sorted by container, name and kind.
+  // The resources of every container, sorted by container, name and kind.
   absl::StatusOr<std::vector<ResourceInfo>> ListResources(const CallOptions& options = {}) const;
   // To use the result, include "tensoryard/v1/ops.pb.h".
   absl::StatusOr<v1::ListOpsResponse> ListOps(const CallOptions& options = {}) const;
@@ -181,15 +187,16 @@ class Client {
   // These three are FAILED_PRECONDITION outside a cluster. To use a ClusterInfo, include
   // "tensoryard/v1/cluster.pb.h".
   absl::StatusOr<v1::ClusterInfo> DescribeCluster(const CallOptions& options = {}) const;
-  // Plans the moves that spread the slots evenly, and returns. The daemons carry them out.
+  // Plans the moves that spread the hash slots evenly, and returns without waiting for the daemons
+  // to carry them out.
   absl::StatusOr<v1::ClusterInfo> Rebalance(const RebalanceOptions& options = {}) const;
-  // For a shard whose in-sync daemons are gone for good. The writes that this one lacks are lost.
-  // If a running daemon holds some of those, it fails and says which, with a code for
-  // `accept_loss`.
+  // Makes the daemon at `address` the primary of a shard whose in-sync daemons are gone for good.
+  // Writes that this daemon lacks are lost. If another running daemon holds some of those writes,
+  // the call fails, and its message gives a code to pass as `accept_loss` to proceed anyway.
   absl::Status Promote(const std::string& address, const CallOptions& options = {},
                        const std::string& accept_loss = "") const;
 
-  // UNAVAILABLE unless the daemon says that it is serving. It does not wait for one that is not.
+  // UNAVAILABLE unless the daemon reports that it is serving. Makes one attempt, with no retries.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
  private:

@@ -16,7 +16,7 @@ namespace {
 using Work = std::function<absl::Status(const TensorList&)>;
 
 constexpr int64_t kMaxPageElements = 8192;
-// A job's page is sized to last about this long, since a reader that dies has that much done again.
+// A job's page is sized to take about this long, because a dead reader's page is processed again.
 constexpr absl::Duration kPageTime = absl::Milliseconds(50);
 constexpr CallOptions kFarewell = {absl::Seconds(2)};
 
@@ -24,7 +24,7 @@ Tensor RandomId() { return Tensor::Scalar(absl::Uniform<int64_t>(absl::BitGen(),
 const Tensor& IndicesOf(const Outputs& page) { return std::get<Tensor>(page.at(0)); }
 bool IsLast(const Outputs& page) { return std::get<Tensor>(page.at(3)).values<bool>()[0]; }
 
-// Counts in `finished` the elements that `work` has done.
+// Calls `work` on each element of `page`, and increments `finished` for each that succeeds.
 absl::Status WorkThrough(const Outputs& page, const Work& work, int64_t& finished) {
   const auto counts = std::get<Tensor>(page.at(1)).values<int64_t>();
   const auto& values = std::get<TensorList>(page.at(2));

@@ -1,3 +1,4 @@
+// Reading the elements of a registered dataset, alone or as one of a job's readers.
 #pragma once
 
 #include <functional>
@@ -10,14 +11,15 @@
 namespace tensoryard::client {
 
 struct ReadOptions {
-  // Readers that name one job share a pass, whose position the daemon stores. Without one, a reader
-  // gets every element.
+  // Readers that name the same job divide one pass among them, and the daemon stores its progress.
+  // With no job, the reader gets every element.
   std::string job = {};
-  // Each has its own shuffle. A job leaves its epoch for good once a later one is asked for.
+  // Each epoch has its own shuffle. Once a reader asks for a later epoch, a job never returns to an
+  // earlier one.
   int64_t epoch = 0;
-  // How long after this process's death its elements go to the job's other readers.
+  // How long after this process dies its unacknowledged elements go to the job's other readers.
   absl::Duration lease = absl::Seconds(30);
-  CallOptions call = {};  // Its timeout is for each wait.
+  CallOptions call = {};  // The timeout applies to each wait for elements.
 };
 
 // A named job's progress through its latest epoch, in elements.
@@ -26,20 +28,20 @@ struct JobInfo {
   int64_t epoch = 0;
   int64_t acknowledged = 0;
   int64_t leased = 0;
-  std::optional<int64_t> length;  // Once the epoch's end has been seen.
+  std::optional<int64_t> length;  // The epoch's length, once its end has been reached.
 };
 
 // A registered pipeline. Container::OpenDataset gives one.
 class Dataset : public Resource {
  public:
-  // Passes each element's components to `work`, a dict's in the order of their keys. It stops at
-  // the end of the epoch, or with the first error of `work`. In a job, the elements that `work` has
-  // done are acknowledged, and the rest go to the other readers.
+  // Calls `work` with the components of each element. A dict's components come in the order of
+  // their keys. Stops at the end of the epoch, or returns the first error of `work`. In a job, the
+  // elements that `work` has finished are acknowledged, and the rest go to the other readers.
   absl::Status Read(const std::function<absl::Status(const TensorList&)>& work,
                     const ReadOptions& options = {}) const;
 
   absl::StatusOr<std::vector<JobInfo>> ListJobs(const CallOptions& options = {}) const;
-  // Forgets its progress, so that the name starts afresh.
+  // Forgets the job's progress, so that a job of that name starts afresh.
   absl::Status DeleteJob(const std::string& job, const CallOptions& options = {}) const;
 
  private:

@@ -1,4 +1,4 @@
-// A TableLayout as the attributes of an op, and back from a resource's spec.
+// Converts between a TableLayout and the attributes of an op or a resource's spec.
 #pragma once
 
 #include "client/cpp/table.h"

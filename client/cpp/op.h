@@ -1,4 +1,4 @@
-// Ops as the C++ client spells them.
+// The types for calling ops directly, and the options that every call takes.
 #pragma once
 
 #include <cstdint>
@@ -31,12 +31,12 @@ struct Op {
   bool discard_outputs = false;
 };
 
-// In the order of the op's declaration.
+// An op's outputs, in the order of its declaration.
 using Outputs = std::vector<Value>;
 
 struct CallOptions {
-  // Unset means the client's, or no limit for a call that waits by its nature. In a paged transfer
-  // it is for each page.
+  // If unset, ClientOptions::timeout applies, except that a call that waits by design, such as
+  // StagingMap::Take, has no limit. In a paged transfer the timeout applies to each page.
   std::optional<absl::Duration> timeout;
 };
 

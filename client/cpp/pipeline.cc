@@ -9,7 +9,8 @@ namespace tensoryard::client {
 namespace {
 
 constexpr int64_t kBufferBytes = 256 << 10;
-constexpr int64_t kEagerGraphSeed = 87654321;  // What TensorFlow pairs a seed with.
+// TensorFlow's graph seed when only an op seed is set.
+constexpr int64_t kEagerGraphSeed = 87654321;
 
 Tensor Number(int64_t value) { return Tensor::Scalar(value); }
 Tensor Text(absl::string_view text) { return Tensor::Scalar(text); }
@@ -91,7 +92,8 @@ Pipeline Pipeline::Shard(int64_t num_shards, int64_t index) const {
 std::string Pipeline::SerializeGraph() const {
   graph::Graph graph;
   std::vector<std::string> inputs;
-  // Adds a node that takes the last `count` inputs, and becomes one itself.
+  // Adds a node that consumes the last `count` entries of `inputs`, and pushes the node's name
+  // there.
   const auto add = [&](const std::string& op, size_t count) -> auto& {
     graph::Node& node = *graph.add_nodes();
     node.set_name(absl::StrCat("node_", graph.nodes_size()));

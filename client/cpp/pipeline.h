@@ -1,3 +1,4 @@
+// Builds dataset pipelines in C++.
 #pragma once
 
 #include <cstdint>
@@ -11,17 +12,18 @@
 
 namespace tensoryard::client {
 
-// A recipe for elements, which Container::RegisterDataset sends to the daemon. Cheap to copy. Each
-// method gives a longer one, as in tf.data, and the daemon checks the arguments.
+// Describes a dataset as a source followed by stages, as in tf.data. Container::RegisterDataset
+// sends it to the daemon, which checks the arguments. Immutable and cheap to copy: each stage
+// method returns a new pipeline with that stage added.
 //
-// It has no stages that take a function. For those, Container::RegisterGraph takes a graph that was
-// built elsewhere.
+// There are no stages that take a function, such as map. To use those, build the graph elsewhere
+// and pass it to Container::RegisterGraph.
 class Pipeline {
  public:
   static Pipeline Range(int64_t start, int64_t stop, int64_t step = 1);
   // The rows of equally long tensors, which must fit one message together.
   static Pipeline FromTensorSlices(const TensorList& components);
-  // Paths start at the daemon's --dataset-root. `compression` is "GZIP", "ZLIB" or "".
+  // Paths are relative to the daemon's --dataset-root. `compression` is "GZIP", "ZLIB" or "".
   static Pipeline FromTfRecords(const StringList& paths, const std::string& compression = "");
   static Pipeline FromTextLines(const StringList& paths, const std::string& compression = "");
   // Every column is required.
@@ -29,22 +31,23 @@ class Pipeline {
                           char separator = ',', const std::string& compression = "");
 
   Pipeline Batch(int64_t size, bool drop_remainder = false) const;
-  // With a seed, the order is that of Python's and TensorFlow's for the same seed.
+  // With a seed, the order matches that of the Python client and of TensorFlow for the same seed.
   Pipeline Shuffle(int64_t buffer_size, std::optional<int32_t> seed = {}) const;
-  // -1 is for ever.
+  // A `count` of -1 repeats forever.
   Pipeline Repeat(int64_t count = -1) const;
   Pipeline Take(int64_t count) const;
   Pipeline Skip(int64_t count) const;
   Pipeline Shard(int64_t num_shards, int64_t index) const;
 
-  // As a tensoryard.v1.graph.Graph, and as a Structure: the one component, or a tuple of them.
+  // Serialize the pipeline as a tensoryard.v1.graph.Graph, and the type of its elements as a
+  // Structure, which is a single tensor or a tuple of tensors.
   std::string SerializeGraph() const;
   std::string SerializeElementSpec() const;
 
  private:
   struct Stage {
     std::string op;
-    TensorList arguments;  // After its input.
+    TensorList arguments;  // The op's inputs, other than the previous stage.
     DTypeList dtypes;
     ShapeList shapes;
   };

@@ -1,3 +1,4 @@
+// The client of a quantile stream.
 #pragma once
 
 #include <memory>
@@ -19,9 +20,10 @@ struct QuantileLayout {
 struct AddOptions {
   // float32 or float64: one for each row, or a scalar for all. A row of weight 0 is left out.
   std::optional<Tensor> weights = {};
-  // Names the rows, so that they count once however often they are sent before the next flush.
+  // A name for this batch of rows. Until the next flush, a part is counted once however often it is
+  // sent.
   std::optional<std::string> part = {};
-  CallOptions call = {};  // Its timeout is for each message.
+  CallOptions call = {};  // The timeout applies to each message.
 };
 
 // One feature of a stream, since the last flush.
@@ -29,24 +31,25 @@ struct FeatureQuantiles {
   std::vector<double> quantiles;  // Each a value that was added, or NaN if there is no weight.
   double error = 0;               // The most that their ranks are off, as a share of the weight.
   double weight = 0;
-  int64_t count = 0;  // Of the raw values behind that weight.
+  int64_t count = 0;  // The number of raw values that make up `weight`.
   int64_t nan_count = 0;
 };
 
 // For each feature, the upper ends of its buckets, in order.
 using Boundaries = std::vector<std::vector<double>>;
 
-// Quantiles and bucket boundaries of data that comes in parts. Container::OpenQuantileStream gives
-// one. Values are a float32 or float64 matrix with a column for each feature, or a vector if there
-// is one.
+// Computes approximate quantiles and bucket boundaries of data that arrives in batches.
+// Container::OpenQuantileStream gives one. Values are a float32 or float64 matrix with a column for
+// each feature, or a vector if there is only one feature.
 class QuantileStream : public Resource {
  public:
   const QuantileLayout& layout() const { return layout_; }
 
-  // Adds any number of rows, in one step. False if their part had come already.
+  // Atomically adds any number of rows. Returns false, and adds nothing, if `options.part` has
+  // already been added.
   absl::StatusOr<bool> Add(const Tensor& values, const AddOptions& options = {}) const;
 
-  // Of each feature, at one instant. Nothing is flushed.
+  // Returns the quantiles of each feature, all read at one instant. It does not flush the stream.
   absl::StatusOr<std::vector<FeatureQuantiles>> Quantiles(absl::Span<const double> probabilities,
                                                           const CallOptions& options = {}) const;
 
@@ -56,9 +59,10 @@ class QuantileStream : public Resource {
   absl::StatusOr<Boundaries> GetBoundaries(const CallOptions& options = {}) const;
   absl::Status SetBoundaries(const Boundaries& boundaries, const CallOptions& options = {}) const;
 
-  // Each value's bucket, as int32 in the shape of `values`, which stay in this process: the index
-  // of the first boundary that is not below it, or else of the last. NaN gets -1.
-  // FAILED_PRECONDITION if no feature has boundaries.
+  // Returns each value's bucket, as int32 in the shape of `values`. The bucket is the index of the
+  // first boundary that is not below the value, or else of the last boundary. NaN gets -1. The
+  // boundaries are fetched and `values` is not sent. FAILED_PRECONDITION if no feature has
+  // boundaries.
   absl::StatusOr<Tensor> Bucketize(const Tensor& values, const CallOptions& options = {}) const;
 
  private:

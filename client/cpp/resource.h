@@ -1,3 +1,4 @@
+// The base class of the client's tables, variables, staging maps, quantile streams and datasets.
 #pragma once
 
 #include <memory>

@@ -149,7 +149,8 @@ absl::Status StagingMap::Consume(const std::function<absl::Status(const StagedTu
                                  const TakeOptions& options) const {
   std::atomic<int64_t> held = 0;
   const std::jthread keeper = StartRenewing(options.lease.value_or(absl::InfiniteDuration()), [&] {
-    if (const int64_t lease = held; lease != 0) Renew({lease}).IgnoreError();  // Ack will tell.
+    // Ack reports a loss.
+    if (const int64_t lease = held; lease != 0) Renew({lease}).IgnoreError();
   });
   while (true) {
     const absl::StatusOr<StagedTuple> tuple = Take(options);

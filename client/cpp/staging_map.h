@@ -1,3 +1,4 @@
+// The client of a staging map.
 #pragma once
 
 #include <functional>
@@ -12,16 +13,17 @@
 
 namespace tensoryard::client {
 
-// For each limit, 0 is none.
+// A staging map's components and limits. A limit of 0 means no limit.
 struct StagingLayout {
   DTypeList dtypes;
   StringList names = {};  // Without these the components are "0", "1" and so on.
-  // Whether the smallest key comes out first, or else the tuple that became complete first.
+  // If true, the smallest key is taken first. If false, the tuple that became complete first is.
   bool ordered = true;
-  int64_t capacity = 0;      // Of tuples that are ready or leased.
-  int64_t memory_limit = 0;  // Of the bytes of all tuples but the failed.
+  int64_t capacity = 0;      // The most tuples that may be ready or leased.
+  int64_t memory_limit = 0;  // The most bytes of tuples, not counting failed ones.
   int64_t max_attempts = 5;  // After this many lost leases a tuple is set aside as failed.
-  absl::Duration expire_after = absl::ZeroDuration();  // An incomplete tuple is dropped then.
+  // How long an incomplete tuple is kept before it is dropped.
+  absl::Duration expire_after = absl::ZeroDuration();
 };
 
 using Components = std::map<std::string, Tensor, std::less<>>;
@@ -30,17 +32,19 @@ struct StagedTuple {
   int64_t key = 0;
   Components components;
   int64_t attempts = 0;  // How often it has been leased, this time included.
-  int64_t lease_id = 0;  // 0 if it is under none.
+  int64_t lease_id = 0;  // 0 if the tuple is not leased.
 };
 
 struct PutOptions {
-  // Components that the key has already stay as they are, where it would be ALREADY_EXISTS.
+  // If true, components that the key already has are left unchanged. If false, putting one again is
+  // ALREADY_EXISTS.
   bool exist_ok = false;
   CallOptions call = {};
 };
 
 struct TakeOptions {
-  // The tuple comes back unless it is acknowledged within this. None removes it for good.
+  // The tuple returns to the map unless it is acknowledged within this time. With nullopt, taking
+  // the tuple removes it for good.
   std::optional<absl::Duration> lease = absl::Seconds(30);
   CallOptions call = {};
 };
@@ -49,7 +53,7 @@ struct BatchSize {
   int64_t at_most = 1;
   std::optional<int64_t> at_least = {};  // Unset is `at_most`. A closed map gives what is left.
   std::optional<absl::Duration> within =
-      {};  // After this, whatever is ready will do, even nothing.
+      {};  // After this long, take whatever is ready, even nothing.
 };
 
 struct StagingStats {
@@ -58,7 +62,7 @@ struct StagingStats {
   int64_t incomplete = 0;
   int64_t failed = 0;
   int64_t expired = 0;      // The incomplete tuples that have ever been dropped for their age.
-  int64_t waiting = 0;      // Producers and consumers.
+  int64_t waiting = 0;      // Producers and consumers that are waiting.
   int64_t tuple_bytes = 0;  // What counts toward `memory_limit`.
   int64_t failed_bytes = 0;
   bool closed = false;
@@ -66,7 +70,12 @@ struct StagingStats {
 
 // Hands tuples of tensors from producers to consumers. Container::OpenStagingMap gives one.
 //
-// A call that waits has no deadline unless its options give one. It then fails with
+// A *tuple* is an int64 key and a fixed set of named tensors, its *components*. It is *incomplete*
+// until all components have been put, and then *ready*. Taking it makes it *leased* until the
+// consumer acknowledges it. If the lease runs out or is released, the tuple is ready again, or
+// *failed* after `max_attempts` leases.
+//
+// A call that waits has no deadline unless its options give a timeout. At the timeout it fails with
 // DEADLINE_EXCEEDED, says what it waited for, and has changed nothing.
 class StagingMap : public Resource {
  public:
@@ -74,43 +83,46 @@ class StagingMap : public Resource {
 
   // Puts some or all components, and waits for room. FAILED_PRECONDITION once the map is closed.
   absl::Status Put(int64_t key, const Components& components, const PutOptions& options = {}) const;
-  // The same as an op, for Client::Execute.
+  // Returns Put as an op, for Client::Execute.
   Op PutOp(int64_t key, const Components& components, bool exist_ok = false) const;
 
-  // These wait. OUT_OF_RANGE once the map is closed, and no such tuple is ready or can come back.
+  // These wait for the next ready tuple, or for the tuple under `key`. OUT_OF_RANGE once the map is
+  // closed and no such tuple is ready or can return from a lease.
   absl::StatusOr<StagedTuple> Take(const TakeOptions& options = {}) const;
   absl::StatusOr<StagedTuple> TakeKey(int64_t key, const TakeOptions& options = {}) const;
-  // No more than fit one message. If that is under `at_least` it is RESOURCE_EXHAUSTED, unless
-  // `within` is set or the map is closed.
+  // Takes several tuples, but no more than fit in one message. If fewer than `at_least` fit, it is
+  // RESOURCE_EXHAUSTED, unless `within` is set or the map is closed.
   absl::StatusOr<std::vector<StagedTuple>> TakeBatch(const BatchSize& size,
                                                      const TakeOptions& options = {}) const;
-  // The tuple stays ready. Without a key it is the first in line.
+  // Waits for a tuple and returns a copy, leaving it ready. Without a key, it returns the tuple
+  // that Take would.
   absl::StatusOr<StagedTuple> Peek(std::optional<int64_t> key,
                                    const CallOptions& options = {}) const;
 
-  // Passes tuples to `work` until the map is closed and drained, and acknowledges each that it has
-  // done. If it fails, that tuple is released and this gives its error. A thread renews the lease
-  // for as long as `work` takes. If one is lost all the same, its tuple is done again.
+  // Calls `work` on tuples until the map is closed and drained, and acknowledges each tuple that
+  // succeeds. If `work` fails, its tuple is released and the error is returned. A background thread
+  // renews the lease while `work` runs. If a lease is lost anyway, its tuple is delivered again.
   absl::Status Consume(const std::function<absl::Status(const StagedTuple&)>& work,
                        const TakeOptions& options = {}) const;
 
-  // Both are ABORTED, and do nothing, if one of the leases has run out or been released. Both pass
-  // over one that has been acknowledged.
+  // Ack removes leased tuples for good, and Renew extends their leases. Both are ABORTED, and do
+  // nothing, if any of the leases has run out or been released. Both ignore a lease that has
+  // already been acknowledged.
   absl::Status Ack(absl::Span<const int64_t> leases, const CallOptions& options = {}) const;
   absl::Status Renew(absl::Span<const int64_t> leases, const CallOptions& options = {}) const;
   // Gives the tuples back now, which counts as an attempt.
   absl::Status Release(absl::Span<const int64_t> leases, const CallOptions& options = {}) const;
 
-  // Passes copies of the tuples that are "incomplete", "ready", "leased" or "failed" to `visit`, by
-  // key, and stops if it fails.
+  // Calls `visit` with a copy of each tuple in `state`, in key order, and stops if `visit` fails.
+  // `state` is "incomplete", "ready", "leased" or "failed".
   absl::Status Scan(const std::string& state, const std::function<absl::Status(StagedTuple)>& visit,
                     const CallOptions& options = {}) const;
-  // Makes a failed tuple ready, with no attempts. It waits for room.
+  // Makes a failed tuple ready again, and resets its attempts. Waits for room.
   absl::Status Requeue(int64_t key, const CallOptions& options = {}) const;
   // Drops the failed and the incomplete tuples under these keys.
   absl::Status Discard(absl::Span<const int64_t> keys, const CallOptions& options = {}) const;
   absl::Status Clear(const CallOptions& options = {}) const;
-  // For everyone and for good: producers fail, and consumers drain the map and stop.
+  // Closes the map permanently for all clients: producers fail, and consumers drain it and stop.
   absl::Status Close(const CallOptions& options = {}) const;
 
   absl::StatusOr<StagingStats> Stats(const CallOptions& options = {}) const;

@@ -65,7 +65,7 @@ absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const CallOptions& option
   };
   const bool is_single =
       keys.size() == 1 && keys.dtype() == layout_.key_dtype && layout_.key_shape.empty();
-  // A shard that is down must not hold up the keys of others.
+  // Sharded tables are not coalesced: a shard that is down must not delay keys on other shards.
   if (!is_single || layout_.settings.contains("sharded") || options.timeout ||
       handle().incarnation == 0)
     return find(keys);

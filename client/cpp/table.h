@@ -1,3 +1,4 @@
+// The client of a table: lookups, updates, optimizer steps, export and import.
 #pragma once
 
 #include <functional>
@@ -28,7 +29,7 @@ struct Rows {
   Tensor values;
 };
 
-// How the rows of several keys become one.
+// How the rows of a group of keys, called a bag, are combined into one row.
 struct Pooling {
   enum class Combiner { kSum, kMean };
 
@@ -39,15 +40,15 @@ struct Pooling {
 };
 
 struct StepOptions {
-  std::optional<double> learning_rate = {};  // In place of the table's.
-  std::optional<Pooling> pooling = {};       // As in the lookup that the gradients are of.
+  std::optional<double> learning_rate = {};  // Overrides the table's learning rate.
+  std::optional<Pooling> pooling = {};       // The pooling of the lookup behind the gradients.
 };
 
 // A hash table from keys to rows. Container::OpenTable gives one.
 //
-// Keys come in a tensor of any shape K, and their rows have shape K + value_shape. Each call but
-// the paged ones is atomic, and must fit the daemon's message limit. On a sharded table it is
-// atomic on each shard.
+// Keys come in a tensor of any shape K, and their rows have shape K + value_shape. Except for
+// exports and Replace, which work in pages, each call is atomic and must fit the daemon's message
+// limit. On a sharded table, a call is atomic only within each shard.
 class Table : public Resource {
  public:
   const TableLayout& layout() const { return layout_; }
@@ -68,7 +69,7 @@ class Table : public Resource {
 
   // Like Find, but an absent key gets a new row from the table's initializer.
   absl::StatusOr<Tensor> Lookup(const Tensor& keys, const CallOptions& options = {}) const;
-  // Both give one row for each bag.
+  // Like Lookup and Find, but these return one pooled row for each bag.
   absl::StatusOr<Tensor> LookupPooled(const Tensor& keys, const Pooling& pooling,
                                       const CallOptions& options = {}) const;
   absl::StatusOr<Tensor> FindPooled(const Tensor& keys, const Pooling& pooling,
@@ -77,7 +78,7 @@ class Table : public Resource {
   absl::Status ApplyGradients(const Tensor& keys, const Tensor& gradients,
                               const StepOptions& step = {}, const CallOptions& options = {}) const;
 
-  // The same calls as ops, to send several in one round trip with Client::Execute.
+  // These return the calls above as ops, to send several in one round trip with Client::Execute.
   Op FindOp(const Tensor& keys) const;
   Op InsertOp(const Tensor& keys, const Tensor& values) const;
   Op RemoveOp(const Tensor& keys) const;
@@ -86,11 +87,12 @@ class Table : public Resource {
   Op ApplyGradientsOp(const Tensor& keys, const Tensor& gradients,
                       const StepOptions& step = {}) const;
 
-  // Passes all the rows to `consume`, half a megabyte at a time, and stops if it fails. A row that
-  // is there throughout comes once and whole. ABORTED if an import replaces the rows meanwhile.
+  // Passes all the rows to `consume`, half a megabyte at a time, and stops if `consume` fails. A
+  // row that exists throughout the export is passed exactly once, and never half updated. ABORTED
+  // if an import replaces the rows meanwhile.
   absl::Status ExportPages(const std::function<absl::Status(const Rows&)>& consume,
                            const CallOptions& options = {}) const;
-  // Likewise, with the rows' optimizer state as a float32 matrix.
+  // Like ExportPages, and also passes the rows' optimizer slots as a float32 matrix.
   absl::Status ExportPagesWithSlots(
       const std::function<absl::Status(const Rows&, const Tensor& slots)>& consume,
       const CallOptions& options = {}) const;
@@ -106,7 +108,7 @@ class Table : public Resource {
   Table(std::shared_ptr<Connection> connection, Handle handle, TableLayout layout)
       : Resource(std::move(connection), std::move(handle)), layout_(std::move(layout)) {}
 
-  // Has the daemon say what its layout is.
+  // Opens the table, and fetches its layout from the daemon.
   static absl::StatusOr<Table> Open(std::shared_ptr<Connection> connection, const Handle& handle,
                                     const CallOptions& options);
   absl::Status Scan(const std::string& op,
@@ -116,17 +118,17 @@ class Table : public Resource {
   TableLayout layout_;
 };
 
-// Replaces a table's rows, or creates the table, from any number of pages. Nothing shows until
-// Commit, and destroying it before that changes nothing. For one thread at a time.
-// Container::ImportTable gives one.
+// Replaces a table's rows, or creates the table, from any number of pages. The rows go into a
+// hidden draft, which Commit swaps in atomically. Destroying the import before Commit changes
+// nothing. Use it from one thread at a time. Container::ImportTable gives one.
 class TableImport {
  public:
-  // Rows of any size. The last of equal keys wins. Without `slots`, as ExportPagesWithSlots gives
-  // them, the optimizer starts afresh on these rows.
+  // Appends any number of rows. The last of equal keys wins. `slots` holds their optimizer slots,
+  // as ExportPagesWithSlots gives them. Without it, the optimizer starts afresh on these rows.
   absl::Status Append(const Rows& rows, const std::optional<Tensor>& slots = {});
   // Takes back rows that have been appended. The keys must fit one message.
   absl::Status Remove(const Tensor& keys);
-  // The rows so far.
+  // The number of rows in the draft so far.
   absl::StatusOr<int64_t> Size() const;
   absl::StatusOr<Table> Commit();
 

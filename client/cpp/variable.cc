@@ -15,7 +15,7 @@ Op SliceOp(std::string name, const Handle& handle, const Slice& slice) {
   Attrs masks;
   for (const auto& entry : slice) {
     const auto mark = [&](const char* mask) {
-      // The daemon refuses far fewer entries than would run out of bits.
+      // Clamping the shift is harmless: the daemon refuses a slice with nearly this many entries.
       const int64_t bit = int64_t{1} << std::min<size_t>(begin.size(), 62);
       std::get<int64_t>(masks.try_emplace(mask, int64_t{0}).first->second) |= bit;
     };

@@ -1,3 +1,4 @@
+// The client of a variable.
 #pragma once
 
 #include <optional>
@@ -26,7 +27,7 @@ class Variable : public Resource {
   absl::StatusOr<Shape> GetShape(const CallOptions& options = {}) const;
 
   absl::StatusOr<Tensor> Read(const CallOptions& options = {}) const;
-  // Only the slice is sent.
+  // Reads part of the variable. Only that part crosses the network.
   absl::StatusOr<Tensor> ReadSlice(const Slice& slice, const CallOptions& options = {}) const;
   // The rows at int32 or int64 `indices`.
   absl::StatusOr<Tensor> Gather(const Tensor& indices, const CallOptions& options = {}) const;
@@ -42,7 +43,7 @@ class Variable : public Resource {
   absl::Status ScatterAdd(const Tensor& indices, const Tensor& updates,
                           const CallOptions& options = {}) const;
 
-  // The same calls as ops, to send several in one round trip with Client::Execute.
+  // These return the calls above as ops, to send several in one round trip with Client::Execute.
   Op ReadOp() const;
   Op ReadSliceOp(const Slice& slice) const;
   Op AssignOp(const Tensor& value) const;

@@ -97,6 +97,22 @@ TEST_F(CommitterTest, WaitingWritersShareOneAppendInOrder) {
   EXPECT_EQ(table_->size(), 4);
 }
 
+TEST_F(CommitterTest, APlannerSeesOnlyThePendingEffectsOfItsOwnTarget) {
+  const Write insert = Insert(1).value();
+  const Write add = variable_->Update(BinaryOp::kAdd, Ints({1, 2})).value();
+  const auto plan_both = [&](WritePlan& plan) {
+    for (const Write* write : {&add, &insert, &add}) TY_RETURN_IF_ERROR(write->plan(plan));
+    EXPECT_EQ(plan.pending(*table_).size(), 1);
+    EXPECT_EQ(plan.pending(*variable_).size(), 2);
+    return absl::OkStatus();
+  };
+  auto outcome = Submit(1, Write{.targets = {table_, variable_}, .plan = plan_both});
+  log_.Answer();
+  EXPECT_OK(outcome.get());
+  EXPECT_EQ(table_->size(), 1);
+  EXPECT_EQ(*variable_->Read({}), Ints({2, 4}));
+}
+
 TEST_F(CommitterTest, EachWriteOfAGroupSeesTheOnesBeforeIt) {
   for (const int i : {1, 2, 3}) Submit(i, variable_->Update(BinaryOp::kAdd, Ints({i, 0})));
   for (const int i : {4, 5})

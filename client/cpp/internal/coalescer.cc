@@ -11,7 +11,7 @@ namespace {
 
 // With two, the daemon works on one request while the callers of the other wake.
 constexpr int kMaxInFlight = 2;
-// The most that a slow request delays the next.
+// The longest that a group waits for an earlier request to finish before it is sent anyway.
 constexpr std::chrono::milliseconds kPatience(2);
 
 }  // namespace
@@ -20,7 +20,7 @@ struct Coalescer::Group {
   std::vector<Tensor> keys;
   std::condition_variable may_go;
   absl::StatusOr<Tensor> rows;
-  // Unlike a latch, it wakes all with one system call and does not spin.
+  // Unlike a latch, a promise wakes all waiters with one system call and does not spin.
   std::promise<void> answer;
   const std::shared_future<void> answered = answer.get_future();
 };
@@ -62,7 +62,8 @@ absl::StatusOr<Tensor> Coalescer::Find(uint64_t table, const Tensor& key, const 
   }
   const absl::Status& status = group->rows.status();
   if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status)) return status;
-  if (!status.ok()) return find(key);  // Another's key, or their number, may be to blame.
+  // Retry alone: another caller's key, or the size of the group, may have caused the error.
+  if (!status.ok()) return find(key);
   TY_ASSIGN_OR_RETURN(const Tensor row, group->rows->Rows(place, place + 1).Clone());
   return row.Reshape(Concat(key.shape(), Dims(row.shape()).subspan(1)));
 }

@@ -1,3 +1,4 @@
+// Batches concurrent single-key lookups.
 #pragma once
 
 #include <functional>
@@ -10,28 +11,32 @@
 
 namespace tensoryard::client {
 
-// Joins the single keys that many threads look up in one table into few requests. A key joins only
-// a request that has yet to be sent, so it sees every write that came before its call. Thread-safe.
-// Private to the library.
+// Combines the single-key lookups that many threads make in one table into a few requests. While a
+// table has few requests in flight, a lookup is sent at once. Otherwise it joins a *group*, whose
+// first caller sends all the group's keys while the others block. A key joins only a request that
+// has not been sent yet, so a lookup sees every write that finished before it began. Thread-safe.
 class Coalescer {
  public:
   using Finder = std::function<absl::StatusOr<Tensor>(const Tensor& keys)>;
 
-  // Gives what `find(key)` would. `key` has one element, of the table's dtype, and all callers
-  // with the same `table` must have the same timeout.
+  // Returns the result that `find(key)` would. `table` is the table's incarnation. `key` has one
+  // element, of the table's key dtype. All callers with the same `table` must have the same
+  // timeout.
   absl::StatusOr<Tensor> Find(uint64_t table, const Tensor& key, const Finder& find);
 
  private:
   struct Group;
+  // The requests of one table.
   struct Line {
     int in_flight = 0;
-    std::shared_ptr<Group> next;  // Still takes keys.
+    std::shared_ptr<Group> next;  // The group that is still accepting keys, or null.
   };
 
   absl::StatusOr<Tensor> Send(uint64_t table, const Tensor& keys, const Finder& find);
 
   std::mutex mu_;
-  absl::flat_hash_map<uint64_t, Line> lines_;  // Guarded by mu_. Only those in use.
+  // Guarded by mu_. Only tables with lookups under way.
+  absl::flat_hash_map<uint64_t, Line> lines_;
 };
 
 }  // namespace tensoryard::client

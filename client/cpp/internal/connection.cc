@@ -21,12 +21,14 @@ namespace {
 
 using google::protobuf::Message;
 
-// A longer wait goes on in a new request, because a retry must stay within the daemon's window. It
-// also finds out a connection that has died in silence.
+// A longer wait continues in a new request, because a retry must stay within the daemon's retry
+// window. A new request also detects a connection that has died silently.
 constexpr absl::Duration kWaitSlice = absl::Minutes(4);
-// How long after a wait's deadline its answer may come. Hanging up could lose a tuple on its way.
+// How long after a wait's deadline the reply may still arrive. Hanging up at the deadline could
+// lose a tuple that the daemon has already sent.
 constexpr absl::Duration kWaitGrace = absl::Seconds(2);
-// Between questions to a daemon that is down. A proxy refuses each at once, and logs it.
+// The longest pause between probes of a daemon that is down. Without a pause, a proxy would refuse
+// and log probes as fast as they are sent.
 constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
 
 bool TakesOutputs(const Op& op) {
@@ -98,7 +100,7 @@ class GrpcConnection final : public Connection {
   absl::Status CheckHealth(const CallOptions& options) override {
     using Response = grpc::health::v1::HealthCheckResponse;
     const absl::Time deadline = absl::Now() + Timeout(options);
-    // A lost connection comes back only while someone polls for it, for longer than the back-off.
+    // gRPC restores a lost connection only while a thread polls it for longer than the back-off.
     const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
     const LinkPtr link = roster_ != nullptr ? home() : RenewedLink();
     link->channel().channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
@@ -137,7 +139,7 @@ class GrpcConnection final : public Connection {
                               std::vector<Outputs>& outputs) override {
     absl::Time since = absl::Now();
     const absl::Time end = since + options.timeout.value_or(absl::InfiniteDuration());
-    // An op that takes another's output cannot be sent without it.
+    // An op that uses another op's output cannot be resent alone, so such a request is not sliced.
     const absl::Duration slice =
         std::ranges::any_of(ops, TakesOutputs) ? absl::InfiniteDuration() : kWaitSlice;
     for (absl::Time start = since;; start = absl::Now()) {
@@ -212,7 +214,8 @@ class GrpcConnection final : public Connection {
     return options.timeout.value_or(timeout_);
   }
 
-  // The daemon is told `deadline`, and has `grace` more to answer.
+  // Makes one attempt. The daemon is told `deadline`, and the client waits `grace` longer for a
+  // reply.
   absl::Status Send(DaemonConnection& link, Request& request, absl::Time deadline,
                     absl::Duration grace) {
     if (roster_ == nullptr) return Exchange(link, request, deadline, grace, max_message_bytes());
@@ -229,7 +232,8 @@ class GrpcConnection final : public Connection {
       absl::Status status = attempt(home(), deadline);
       if (!absl::IsUnavailable(status)) return Explain(status, options);
       ++outage_count_;
-      // Waiting apart from the request keeps its stated age true, and spares sending it in vain.
+      // Wait for the daemon with probes, not with the request. That keeps the request's retry age
+      // accurate, and avoids sending a large request in vain.
       absl::Duration pause = absl::Milliseconds(roster_ != nullptr ? 2 : 10);
       for (bool is_back = false; !is_back;) {
         absl::SleepFor(std::min(pause, deadline - absl::Now()));
@@ -244,7 +248,7 @@ class GrpcConnection final : public Connection {
     }
   }
 
-  // FAILED_PRECONDITION if it answers, but does not serve.
+  // Probes the daemon once. FAILED_PRECONDITION if it answers but is still recovering.
   absl::Status AwaitDaemon(absl::Time deadline) {
     TY_ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, RenewedLink()->AskForInfo(deadline));
     max_message_bytes_ = info.max_message_bytes();
@@ -252,7 +256,7 @@ class GrpcConnection final : public Connection {
                              : absl::OkStatus();
   }
 
-  // The link to the one daemon, which is first replaced if it cannot connect.
+  // Outside a cluster: returns the DaemonConnection, first replacing it if it cannot connect.
   LinkPtr RenewedLink() {
     LinkPtr link = first();
     LinkPtr renewed = DaemonConnection::RenewIfUnconnected(link);
@@ -290,7 +294,8 @@ class GrpcConnection final : public Connection {
   const absl::Duration timeout_;
   std::atomic<int64_t> max_message_bytes_;
   mutable std::mutex first_mu_;
-  // To the one daemon, or to the first of a cluster's that answered. Guarded by first_mu_.
+  // The connection to the only daemon, or to the first daemon of a cluster that answered. Guarded
+  // by first_mu_.
   LinkPtr first_;
   // Both null unless it is a cluster.
   const std::unique_ptr<Roster> roster_;

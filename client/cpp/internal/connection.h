@@ -1,3 +1,4 @@
+// The transport behind the public client classes: request ids, retries, timeouts and scopes.
 #pragma once
 
 #include <functional>
@@ -21,7 +22,8 @@ class RequestId;
 
 namespace tensoryard::client {
 
-// Owns the private resources that requests create under its id. Destroying it frees them.
+// An open call that owns the private resources that requests create under its id. Destroying the
+// Scope ends the call, and the daemon frees those resources.
 class Scope {
  public:
   virtual ~Scope() = default;
@@ -33,20 +35,23 @@ class Transfer {
  public:
   virtual ~Transfer() = default;
 
-  // As in Call.
+  // These behave as GrpcCall::Send and GrpcCall::Receive do.
   virtual absl::StatusOr<bool> Send(const google::protobuf::Message& request, bool last) = 0;
   virtual absl::StatusOr<bool> Receive(google::protobuf::Message& reply) = 0;
 };
 
-// The way to a daemon or a cluster, shared by a Client and the objects that come from it.
-// Thread-safe. Private to the library, and abstract so that gRPC's headers stay in one file.
+// A connection to one daemon or to a cluster, shared by a Client and the objects obtained from it.
+// Thread-safe. It is abstract to keep gRPC's headers out of the files that use it.
 //
-// A call that cannot reach the daemon, or loses it, is sent again until its timeout.
+// Calls block. A call that cannot reach the daemon, or loses it, is retried until its timeout. The
+// retries carry the same request id, so the daemon applies a write only once. An *outage* is a lost
+// connection, or a failover or move in a cluster. It may end scopes and cursors, so a paged
+// transfer must start over (see StartOverAfterOutage).
 class Connection {
  public:
   static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::string& address,
                                                           const ClientOptions& options);
-  // As CheckHealth, without the first exchange that needs a token.
+  // Runs CheckHealth without Open's first exchange, which needs a token. OK if any address serves.
   static absl::Status Probe(const std::string& address, const ClientOptions& options);
   virtual ~Connection() = default;
 
@@ -54,25 +59,25 @@ class Connection {
   // The size of the pages that this client sends.
   int64_t page_bytes() const { return std::min<int64_t>(4 << 20, max_message_bytes() / 2); }
 
-  // `method` is a name within the Tensoryard service. `id`, if any, is the field of `request` that
-  // gets the request's id.
+  // Makes a unary call of `method`, a name within the Tensoryard service. `id`, if not null, points
+  // to the field of `request` that is to receive the request id.
   virtual absl::Status Unary(const std::string& method, const google::protobuf::Message& request,
                              google::protobuf::Message& response, const CallOptions& options,
                              v1::RequestId* id = nullptr) = 0;
-  // Makes one attempt only.
+  // Asks whether the daemon is serving. Makes one attempt, with no retries.
   virtual absl::Status CheckHealth(const CallOptions& options) = 0;
 
-  // Runs `attempt` on a new call of `method`, and again while it gives UNAVAILABLE. The timeout
-  // starts anew for each outage. Sets `id`, if any, before each attempt.
+  // Runs `attempt` on a new call of `method`, and again while it returns UNAVAILABLE. The timeout
+  // starts anew for each outage. Updates `id`, if not null, before each attempt.
   virtual absl::Status RunTransfer(const std::string& method, const CallOptions& options,
                                    v1::RequestId* id,
                                    const std::function<absl::Status(Transfer&)>& attempt) = 0;
 
-  // Appends the outputs of the ops that succeed to `outputs`.
+  // Runs `ops` in one request, and appends the outputs of those that succeed to `outputs`.
   virtual absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
                                std::vector<Outputs>& outputs) = 0;
-  // For ops of which some wait by their nature. The daemon times the wait, and so can say what it
-  // was for.
+  // Like Execute, for requests with an op that waits by design, such as a take. There is no default
+  // timeout. The daemon times the wait, so that its error can say what the op waited for.
   virtual absl::Status ExecuteWaiting(absl::Span<const Op> ops, uint64_t scope,
                                       const CallOptions& options,
                                       std::vector<Outputs>& outputs) = 0;
@@ -80,19 +85,21 @@ class Connection {
     bool waits = false;
     bool uses_scope = false;
   };
-  // Those that any of `ops` has, by the daemon's declarations, which are fetched once.
+  // Returns the traits that any of `ops` has. The daemon's op declarations are fetched on first
+  // use.
   virtual absl::StatusOr<Traits> TraitsOf(absl::Span<const Op> ops, const CallOptions& options) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) = 0;
-  // The id of a scope that lasts as long as the connection.
+  // Returns the id of the connection's own scope, which is opened on first use and after an outage.
   virtual absl::StatusOr<uint64_t> OwnScope(const CallOptions& options) = 0;
 
-  // Rises whenever the connection is found to have been lost, or a cluster to have changed.
+  // Returns a counter that rises with each outage that is noticed. With `after_failure`, it first
+  // refreshes a cluster's map, which blocks.
   virtual int64_t CountOutages(bool after_failure) = 0;
-  // So that the ops on a sharded table can be divided among the shards.
+  // Remembers a sharded table's shapes, so that the client can split its ops among the shards.
   virtual void NoteTable(const ResourceInfo& info) = 0;
-  // For a paged transfer, which gives a Status or a StatusOr. Its scope or cursor does not outlive
-  // the connection, so it starts over if it failed for that reason.
+  // Runs `work`, a paged transfer that returns a Status or a StatusOr. An outage destroys the
+  // transfer's scope or cursor, so `work` is run again if an outage may have caused its failure.
   template <typename Work>
   auto StartOverAfterOutage(Work work) {
     while (true) {

@@ -34,7 +34,7 @@ absl::Status Ask(GrpcCall& call, const Message& request, Message& response, absl
 }
 
 std::vector<std::string> SplitAddresses(const std::string& text) {
-  // These have commas in gRPC's own syntax.
+  // With these schemes, commas are part of a single gRPC address.
   if (text.starts_with("ipv4:") || text.starts_with("ipv6:") || text.starts_with("unix:"))
     return {text};
   std::vector<std::string> addresses = absl::StrSplit(text, ',', absl::SkipWhitespace());
@@ -81,7 +81,7 @@ absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> DaemonConnection::
 
   std::string question = ", and without TLS?";
   if (GrpcChannel& channel = links.front()->channel(); channel.uses_tls) {
-    // Only a call that does not wait hears why the last connection failed.
+    // Only a call without wait_for_ready is told why the last connection attempt failed.
     GrpcCall call(channel, MethodPath("GetServerInfo"));
     v1::GetServerInfoResponse info;
     const absl::Status status =
@@ -107,7 +107,7 @@ absl::StatusOr<v1::GetServerInfoResponse> DaemonConnection::AskForInfo(absl::Tim
 }
 
 absl::StatusOr<v1::ClusterInfo> DaemonConnection::AskForCluster(absl::Time deadline) {
-  // A channel of its own in all but the connection, so that this call is not itself watched.
+  // Share the connection but not is_worth_waiting, which calls this function and would recurse.
   GrpcChannel unwatched = {.channel = channel_->channel, .authorization = channel_->authorization};
   GrpcCall call(unwatched, MethodPath("DescribeCluster"));
   v1::DescribeClusterResponse response;

@@ -1,4 +1,4 @@
-// The client's way to one daemon. Private to the library.
+// The client's connection to one daemon, and helpers for unary calls.
 #pragma once
 
 #include <atomic>
@@ -26,17 +26,19 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
 absl::Status Ask(GrpcCall& call, const google::protobuf::Message& request,
                  google::protobuf::Message& response, absl::Time deadline);
 
-// At least one.
+// Splits a comma-separated list of addresses. The result is never empty.
 std::vector<std::string> SplitAddresses(const std::string& text);
 
 class DaemonConnection;
 using LinkPtr = std::shared_ptr<DaemonConnection>;
 
-// Thread-safe.
+// The gRPC channel to one daemon, and the pool of streams on which ops are sent to it. Retrying a
+// request is left to Connection. Thread-safe.
 class DaemonConnection {
  public:
   static absl::StatusOr<LinkPtr> Open(const std::string& address, const Credentials& credentials);
-  // The first of the daemons to answer, and what it has said.
+  // Tries `addresses` in turn until a daemon answers, and returns its connection and server info.
+  // UNAVAILABLE after `options.connect_timeout`, and UNAUTHENTICATED if the token is refused.
   static absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> Greet(
       absl::Span<const std::string> addresses, const ClientOptions& options);
 
@@ -44,18 +46,19 @@ class DaemonConnection {
   GrpcChannel& channel() { return *channel_; }
   StreamPool& streams() { return streams_; }
 
-  // A link to take the place of `link`, if that is over a second old and cannot connect. Otherwise
-  // `link` itself. gRPC looks up a name that has failed to resolve ever more rarely, in the end
-  // every two minutes, and only a new channel starts afresh.
+  // Returns a new connection to the same address if `link` is over a second old and has failed to
+  // connect, and otherwise `link` itself. gRPC retries a name that fails to resolve ever more
+  // rarely, in the end every two minutes, and only a new channel resets that back-off.
   static LinkPtr RenewIfUnconnected(const LinkPtr& link);
 
-  // Waits for a connection too, but is UNAVAILABLE after a second if connecting has failed.
+  // Calls GetServerInfo, waiting for the channel to connect. UNAVAILABLE after a second if
+  // connecting has failed.
   absl::StatusOr<v1::GetServerInfoResponse> AskForInfo(absl::Time deadline);
-  // As its last answer to that had it.
+  // The daemon's message limit, as of the last successful AskForInfo. 0 before that.
   int64_t max_message_bytes() const { return max_message_bytes_; }
   absl::StatusOr<v1::ClusterInfo> AskForCluster(absl::Time deadline);
 
-  // Set once a Roster has given up on the daemon.
+  // Set once the Roster or the ShardRouter has given up on the daemon.
   std::atomic<bool> is_dropped = false;
 
  private:

@@ -91,8 +91,8 @@ absl::Status OutputFile::OverwriteStart(absl::string_view bytes) {
 absl::Status OutputFile::Commit() {
   TY_RETURN_IF_ERROR(Check(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0 &&
                            std::rename(temporary_.c_str(), path_.c_str()) == 0));
-  // Makes the name last too. Some folders cannot be read or synced, and the file is in place
-  // anyway.
+  // Sync the folder to make the rename durable. Errors are ignored: some folders cannot be read or
+  // synced, and the file is in place anyway.
   const int folder =
       open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
   if (folder >= 0) {

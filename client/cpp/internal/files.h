@@ -1,4 +1,4 @@
-// Opening files, and writing one all or nothing. Private to the library and the command line.
+// Opens input files and writes output files atomically, for the library and the command line.
 #pragma once
 
 #include <cstdio>
@@ -15,23 +15,24 @@ using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 // "-" is standard input.
 absl::StatusOr<File> OpenForReading(const std::string& path);
 
-// Writes beside `path`, and takes that name on Commit.
+// Writes a file atomically: the bytes go to a temporary file beside `path`, which Commit syncs and
+// renames to `path`. Use each object from one thread at a time.
 class OutputFile {
  public:
-  // Only its owner may read one that `is_private`. Any other gets the mode of the file that it
-  // replaces.
+  // With `is_private`, only the file's owner may read it. Otherwise it gets the mode of the file
+  // that it replaces, if any.
   static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,
                                                             bool is_private = false);
   // Removes what was written, unless it was committed.
   ~OutputFile();
 
-  // For a process that is about to exit without running destructors.
+  // Removes every temporary file. For a process that is about to exit without running destructors.
   static void RemoveAllUncommitted();
 
   absl::Status Append(absl::string_view bytes);
   // Appends all that `other` holds.
   absl::Status Append(OutputFile& other);
-  // For a header whose room was reserved. Nothing may be appended afterwards.
+  // Overwrites the first bytes, to fill in a header. Nothing may be appended afterwards.
   absl::Status OverwriteStart(absl::string_view bytes);
   absl::Status Commit();
 

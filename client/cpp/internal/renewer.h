@@ -1,3 +1,4 @@
+// Keeps leases alive in the background.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,8 @@
 
 namespace tensoryard::client {
 
-// A thread that calls `renew` three times in each `term`, until it is destroyed.
+// Returns a thread that calls `renew` three times in each `term`, the length of a lease. Destroying
+// the thread stops it.
 inline std::jthread StartRenewing(absl::Duration term, std::function<void()> renew) {
   const auto period =
       absl::ToChronoMilliseconds(std::clamp(term / 3, absl::Milliseconds(1), absl::Hours(1)));

@@ -19,7 +19,7 @@ constexpr size_t kMostBlocks = 64;
 
 class Blocks {
  public:
-  // Removes the latest block of that size which nobody else holds.
+  // Removes and returns the most recently used block of `size` that no tensor shares.
   std::optional<Tensor> TakeFree(int64_t size) {
     const std::lock_guard lock(mu_);
     for (auto block = blocks_.end(); block != blocks_.begin();) {
@@ -44,7 +44,7 @@ class Blocks {
 
  private:
   std::mutex mu_;              // Guards the rest.
-  std::deque<Tensor> blocks_;  // The latest last.
+  std::deque<Tensor> blocks_;  // The most recently used block is last.
   int64_t bytes_ = 0;
 };
 
@@ -54,7 +54,7 @@ absl::StatusOr<Tensor> AllocateReply(int64_t bytes) {
   if (bytes < kSmallestBlock || bytes > kLargestBlock)
     return Tensor::Allocate(DType::kUint8, {bytes});
   static Blocks* const kBlocks = new Blocks;  // Never destroyed, since threads may outlive main.
-  // So that replies within an eighth of each other share blocks.
+  // Round the size up, so that replies within an eighth of each other share blocks.
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   const int64_t size = (bytes + step - 1) / step * step;
   std::optional<Tensor> block = kBlocks->TakeFree(size);

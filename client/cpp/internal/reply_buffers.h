@@ -1,3 +1,4 @@
+// Reuses the memory that large replies are received into.
 #pragma once
 
 #include <cstdint>
@@ -7,11 +8,11 @@
 
 namespace tensoryard::client {
 
-// A uint8 vector to receive a reply into. Thread-safe, and private to the library.
+// Returns a uint8 vector to receive a reply into. Thread-safe.
 //
 // malloc hands large blocks back to the kernel, and the page faults of a fresh one can double the
 // time of a lookup. malloc's thresholds belong to the program, so the library keeps up to 32 MiB of
-// blocks itself, and uses one again once no tensor shares it.
+// blocks itself, and reuses a block once no tensor shares it.
 absl::StatusOr<Tensor> AllocateReply(int64_t bytes);
 
 }  // namespace tensoryard::client

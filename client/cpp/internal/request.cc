@@ -49,7 +49,7 @@ absl::Status Request::Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteB
     TY_RETURN_IF_ERROR(AddOp(op, proto, attachments_));
   proto.set_timeout_micros(std::max<int64_t>(1, absl::ToInt64Microseconds(deadline - absl::Now())));
   EncodeFrame(proto, attachments_, bytes);
-  // gRPC would send all of it, only for the daemon to end the stream.
+  // Check the size here: gRPC would send the whole request, only for the daemon to end the stream.
   const int64_t size = bytes.Length() + (is_retry() ? 0 : kRetryFieldBytes);
   return size <= max_bytes ? absl::OkStatus() : MessageTooLarge("request", size, max_bytes);
 }

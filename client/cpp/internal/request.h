@@ -1,3 +1,4 @@
+// Encodes a list of ops as a request, sends it once and decodes the reply.
 #pragma once
 
 #include <vector>
@@ -8,33 +9,37 @@
 
 namespace tensoryard::client {
 
-// An ExecuteRequest, which may be sent several times, and its last reply. Private to the library.
+// An ExecuteRequest, which may be sent several times, and its last reply. Not thread-safe.
 class Request {
   InlineArena arena_;
   Attachments attachments_;
 
  public:
-  // `ops` must outlive it.
+  // `ops` must outlive the Request.
   Request(absl::Span<const Op> ops, uint64_t scope);
 
-  // The daemon is told `deadline`.
+  // Serializes the request into `bytes`, with `deadline` as its timeout. RESOURCE_EXHAUSTED if it
+  // would exceed `max_bytes`.
   absl::Status Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteBuffer& bytes);
-  // Sets `outputs` and `status`.
+  // Receives the reply, and sets `outputs` and `status`. Returns OK even if an op failed.
   absl::Status AwaitReply(Stream& stream, absl::Time deadline);
   bool is_retry() const { return proto.id().retry_age_micros() != 0; }
-  // gRPC can say why a retry fails, and its connection holds the scopes, so it sees them lost.
+  // Whether to send through gRPC's library rather than a SocketCall. A retry does, because only
+  // gRPC reports why a call fails. A request with a scope does, because the scope's call is on
+  // gRPC's connection, so the request notices when that connection is lost.
   bool needs_grpc() const { return is_retry() || proto.scope() != 0; }
 
   const absl::Span<const Op> ops;
-  // It gets the ops when it is first encoded.
+  // The first Encode adds the ops to this message.
   v1::ExecuteRequest& proto = arena_.Make<v1::ExecuteRequest>();
-  int64_t revision = -1;  // Of a cluster's map, at the last attempt.
+  int64_t revision = -1;  // The revision of the cluster's map at the last attempt.
 
-  std::vector<Outputs> outputs;  // Of the ops that have succeeded.
+  std::vector<Outputs> outputs;  // The outputs of the ops that succeeded.
   absl::Status status;
 };
 
-// One attempt, for which the daemon has `grace` beyond the deadline. OK if it has replied.
+// Sends `request` once, and waits for the reply until `grace` after `deadline`. Returns OK if the
+// daemon replied; the outcome of the ops is then in `request.status`.
 absl::Status Exchange(DaemonConnection& link, Request& request, absl::Time deadline,
                       absl::Duration grace, int64_t max_bytes);
 

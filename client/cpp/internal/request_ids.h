@@ -1,3 +1,4 @@
+// The request ids by which the daemon recognizes a retry.
 #pragma once
 
 #include <chrono>
@@ -10,10 +11,11 @@
 
 namespace tensoryard::client {
 
-// Gives each request an id. Thread-safe.
+// Gives each request an id, which is a random client id and a sequence number. Thread-safe.
 //
-// Every call in flight has a client id to itself. So each request acknowledges the one before it,
-// and a slow call never makes the daemon keep the receipts of others.
+// Each call in flight borrows a *lane*, a client id that no other call is using. So each request
+// can acknowledge the previous one in its lane, which lets the daemon drop that request's receipt,
+// and a slow call never makes the daemon keep the receipts of other calls.
 class RequestIds {
  private:
   struct Lane {
@@ -25,12 +27,12 @@ class RequestIds {
   // Keeps one id for one request, through all its attempts.
   class Lease {
    public:
-    // Fills in `id`. If that is null, this does nothing.
+    // Fills in `id`. If `id` is null, the Lease does nothing.
     Lease(RequestIds& ids, v1::RequestId* id);
     Lease(const Lease&) = delete;
     ~Lease();
 
-    // Brings the id's age up to date.
+    // Marks the request as a retry, by setting in its id the time since the first attempt.
     void MarkRetry() const;
 
    private:

@@ -8,14 +8,16 @@
 namespace tensoryard::client {
 namespace {
 
-// A call that has waited for a second has its daemon asked whether it is still there. With this it
-// stays below the default lease, and is on its way again by the time a standby has taken over.
+// After a call has waited for a second, its daemon is probed and has this long to answer. The sum
+// is below the default etcd lease, so the call is being retried by the time a standby takes over.
 constexpr absl::Duration kSignOfLife = absl::Seconds(3);
 constexpr absl::Duration kFirstContact = absl::Milliseconds(500);
-// Between attempts at a primary that this process cannot reach, as from outside Kubernetes.
+// The longest back-off for a primary that this process cannot reach, as from outside Kubernetes.
 constexpr absl::Duration kLongestShun = absl::Seconds(30);
-constexpr absl::Duration kViewLag = absl::Milliseconds(250);  // Of a daemon's map behind etcd's.
-// So that it has heard of a new standby by the time that it needs one.
+// How far a daemon's map may lag etcd.
+constexpr absl::Duration kViewLag = absl::Milliseconds(250);
+// A map older than this is refreshed, so that the client knows of a new standby before it needs
+// one.
 constexpr absl::Duration kMapLife = absl::Seconds(3);
 
 bool HasPrimary(const v1::ShardInfo& shard) {
@@ -47,7 +49,7 @@ void Roster::Watch(DaemonConnection& link) {
     if (link.is_dropped) return false;
     const absl::StatusOr<v1::ClusterInfo> info = link.AskForCluster(absl::Now() + kSignOfLife);
     if (!info.ok()) link.is_dropped = true;
-    // It is given up if another has a lease.
+    // The daemon has no lease. If it is the home, Refresh drops it when another daemon has a lease.
     if (info.ok() && !info->problem().empty()) Refresh(absl::Now() + kSignOfLife).IgnoreError();
     return !link.is_dropped;
   };
@@ -97,7 +99,7 @@ absl::Status Roster::RefreshLocked(absl::Time deadline) {
   const LinkPtr old_home = home();
   std::vector<std::string> candidates = addresses_;
   std::erase(candidates, old_home->address());
-  // One that has just been given up on comes last.
+  // Try the old home first, or last if it has been dropped.
   candidates.insert(old_home->is_dropped ? candidates.end() : candidates.begin(),
                     old_home->address());
   absl::Status status = absl::UnavailableError("no daemon answers");
@@ -169,7 +171,7 @@ LinkPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
     return nullptr;
   const absl::StatusOr<LinkPtr> link = Connect(address);
   const auto info = link.ok() ? (*link)->AskForCluster(deadline) : link.status();
-  // From here, its address may lead to another daemon.
+  // Check who answered: from this process's network, the address may lead to a different daemon.
   if (info.ok() && info->address() == address && info->name() == info_.name()) {
     shunned_.erase(address);
     (*link)->streams().AllowSockets();

@@ -1,3 +1,4 @@
+// The client's map of a cluster, and its connections to the cluster's daemons.
 #pragma once
 
 #include <map>
@@ -11,39 +12,50 @@
 
 namespace tensoryard::client {
 
+// A snapshot of the cluster's map: each shard's hash slots, and a connection to its primary.
 struct Routes {
   struct Shard {
     HashSlotSet slots;
-    LinkPtr primary;  // Null if it has none, or cannot be reached.
+    LinkPtr primary;  // Null if the shard has no primary, or it cannot be reached.
   };
 
+  // Whether any of the `wanted` hash slots is on a shard with no usable primary.
   bool IsCutOffFrom(const HashSlotSet& wanted) const;
 
   int64_t revision = 0;
-  std::vector<Shard> shards;  // Those that have slots.
+  std::vector<Shard> shards;  // Only the shards that own hash slots.
   absl::Time fetched = absl::Now();
 };
 
-// What a client knows of a cluster's daemons, and its links to them. Thread-safe. Private to the
-// library.
+// Tracks a cluster's daemons and holds the client's connections to them.
+//
+// One daemon is the *home*: it supplies the cluster's map, takes the calls that concern no
+// particular shard, and forwards the requests that the client cannot send directly. A primary that
+// this process cannot reach is *shunned*, that is, not tried again until a back-off ends.
+//
+// Thread-safe. There is no background thread: callers refresh the map, one at a time, so every
+// method but home() may block on the network.
 class Roster {
  public:
   Roster(std::vector<std::string> addresses, Credentials credentials, const LinkPtr& first);
 
-  // Takes the calls that are for no shard in particular, and forwards what cannot go directly. It
-  // changes only when it fails, so that the scopes there last.
+  // The home daemon. It changes only when it fails, so that the scopes opened on it last.
   LinkPtr home() const;
 
-  // Finds a daemon that has a lease, and takes its map. FAILED_PRECONDITION if some answer, but
-  // none has.
+  // Finds a daemon that holds its etcd lease, makes it the home and adopts its map.
+  // FAILED_PRECONDITION if some daemons answer but none has a lease, and UNAVAILABLE if none
+  // answers.
   absl::Status Refresh(absl::Time deadline);
-  // Rises with each failover or move that it learns of. They end scopes and cursors, though no call
-  // may have met them.
+  // Returns a counter that rises with each failover or move seen in the map. Such a change ends
+  // scopes and cursors even if no call has lost its connection. `looks_again` refreshes the map
+  // first.
   int64_t CountChanges(bool looks_again);
-  // What could be holding calls up, if anything. It asks a daemon.
+  // For error messages: asks the home daemon what could be delaying calls. Empty if nothing is
+  // known.
   std::string Trouble();
 
-  // Looks again first if the map is old, or lacks a way to some of the `wanted` slots.
+  // Returns the map. It first tries to refresh a map that is old, or has no usable primary for some
+  // of the `wanted` hash slots.
   std::shared_ptr<const Routes> RoutesFor(const HashSlotSet& wanted, absl::Time deadline);
 
  private:
@@ -54,7 +66,7 @@ class Roster {
 
   absl::StatusOr<LinkPtr> Connect(const std::string& address);
   void Watch(DaemonConnection& link);
-  // These need refresh_mu_.
+  // These three require refresh_mu_.
   absl::Status RefreshLocked(absl::Time deadline);
   void Adopt(const v1::ClusterInfo& info);
   LinkPtr PrimaryAt(const std::string& address, absl::Time deadline);
@@ -66,14 +78,15 @@ class Roster {
   const Credentials credentials_;
   std::atomic<int64_t> changes_ = 0;
 
-  std::timed_mutex refresh_mu_;  // Held throughout a refresh, and guards these.
+  // Held throughout a refresh. Guards the members from here through next_refresh_.
+  std::timed_mutex refresh_mu_;
   std::vector<std::string> addresses_;
   v1::ClusterInfo info_;
   std::map<std::string, Shun> shunned_;
-  absl::Time refreshed_ = absl::InfinitePast();  // When the last that succeeded began.
+  absl::Time refreshed_ = absl::InfinitePast();  // When the last successful refresh began.
   absl::Time next_refresh_ = absl::InfinitePast();
 
-  mutable std::mutex mu_;  // Guards these.
+  mutable std::mutex mu_;  // Guards home_ and routes_.
   LinkPtr home_;
   std::shared_ptr<const Routes> routes_ = std::make_shared<Routes>();
 };

@@ -15,7 +15,8 @@ auto KeyOf(const Handle& handle) {
                     handle.scope != 0 ? handle.scope : handle.incarnation);
 }
 
-// None unless every op names shared resources, and takes nothing from another.
+// Returns the hash slots of the resources that `ops` name. Returns nullopt if any op names no
+// resource, names a private one, or uses another op's output.
 std::optional<HashSlotSet> HashSlotsOfNames(absl::Span<const Op> ops) {
   HashSlotSet slots;
   for (const Op& op : ops) {
@@ -44,7 +45,7 @@ struct Part {
   std::unique_ptr<Stream> stream;
 };
 
-// Sends all before it waits for any.
+// Sends every part before waiting for any reply, so that the shards work in parallel.
 absl::Status ExchangeAll(std::list<Part>& parts, absl::Time deadline) {
   const auto blame = [](Part& part, const absl::Status& status) {
     if (absl::IsUnavailable(status)) part.link.is_dropped = true;
@@ -61,7 +62,7 @@ absl::Status ExchangeAll(std::list<Part>& parts, absl::Time deadline) {
   return absl::OkStatus();
 }
 
-// Up to the first op that has failed on any shard.
+// Joins the shards' outputs into `whole`, up to the first op that failed on any shard.
 absl::Status Join(absl::Span<const KeyedOp> ops, absl::Span<const HashSlotSet> slots,
                   const std::list<Part>& parts, Request& whole) {
   const Request& shortest =
@@ -87,7 +88,7 @@ void ShardRouter::NoteTable(const ResourceInfo& info) {
   if (!info.spec.contains("sharded")) return;
   const std::lock_guard lock(mu_);
   if (sharded_.size() >= kMaxTables)
-    sharded_.clear();  // A daemon divides what the client does not.
+    sharded_.clear();  // The home daemon splits ops on forgotten tables.
   sharded_[KeyOf(info.handle)] = {std::get<PartialShape>(info.spec.at("key_shape")).dims,
                                   std::get<PartialShape>(info.spec.at("value_shape")).dims};
 }
@@ -117,7 +118,8 @@ std::optional<absl::Status> ShardRouter::TryDirect(Request& request, absl::Time 
   for (const KeyedOp& op : keyed) wanted |= op.slots();
   if (wanted.none()) return std::nullopt;
   const std::shared_ptr<const Routes> map = roster_.RoutesFor(wanted, deadline);
-  // Until the map changes, a daemon that has turned it away would do so again.
+  // Go direct only once for each revision of the map: a shard that refused the request would refuse
+  // it again.
   if (std::exchange(request.revision, map->revision) == map->revision || map->IsCutOffFrom(wanted))
     return std::nullopt;
 
@@ -141,7 +143,8 @@ std::optional<absl::Status> ShardRouter::TryDirect(Request& request, absl::Time 
       bytes += part.bytes.Length();
       slots.push_back(shard.slots);
     }
-    // What could not be forwarded must not work only at times.
+    // Check the size of the unsplit request too. A retry may send it whole through one daemon, and
+    // success must not depend on the route.
     if (grpc::ByteBuffer whole; bytes > max_message_bytes_)
       TY_RETURN_IF_ERROR(request.Encode(deadline, max_message_bytes_, whole));
     TY_RETURN_IF_ERROR(ExchangeAll(parts, deadline + grace));

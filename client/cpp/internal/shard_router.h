@@ -1,3 +1,4 @@
+// Routes requests to a cluster's shards on the client, which saves a hop through the home daemon.
 #pragma once
 
 #include <map>
@@ -11,23 +12,29 @@
 
 namespace tensoryard::client {
 
-// Sends requests straight to a cluster's shards. Thread-safe. Private to the library.
+// Sends a request straight to the primaries that own its data. If all its ops are keyed ops on
+// known sharded tables, the request is split by key, and the replies are joined. If it names only
+// shared resources on one shard, it goes there whole. Any other request is left to the Roster's
+// home daemon, which forwards it. Thread-safe.
 class ShardRouter {
  public:
-  // `roster` must outlive it.
+  // `roster` must outlive the router.
   explicit ShardRouter(Roster& roster)
       : roster_(roster), max_message_bytes_(roster.home()->max_message_bytes()) {}
 
+  // Remembers the key and value shapes of a sharded table, and ignores any other resource.
   void NoteTable(const ResourceInfo& info);
 
-  // One attempt, as Exchange, at the shards that the request concerns. None if it has to go home.
+  // Makes one blocking attempt, like Exchange, at the shards that the request concerns. Returns
+  // nullopt, without sending the request, if the caller must send it to the home daemon instead.
   std::optional<absl::Status> TryDirect(Request& request, absl::Time deadline,
                                         absl::Duration grace);
 
  private:
-  // A table's container, name and incarnation, or a draft's with its scope.
+  // A table's container, name and incarnation. For a draft, the scope replaces the incarnation.
   using TableKey = std::tuple<std::string, std::string, uint64_t>;
 
+  // Returns a KeyedOp for each op, or an empty vector if any op cannot be split.
   std::vector<KeyedOp> AsKeyed(absl::Span<const Op> ops) const;
 
   Roster& roster_;

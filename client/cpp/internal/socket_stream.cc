@@ -36,7 +36,7 @@ class SocketStream final : public Stream {
       setsockopt(call_.socket(), level, name, &value, sizeof(value));
     };
     set(IPPROTO_TCP, TCP_NODELAY, 1);
-    // These find a daemon whose machine has vanished.
+    // TCP keepalives detect a daemon whose machine has vanished.
     set(SOL_SOCKET, SO_KEEPALIVE, 1);
     set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
     set(IPPROTO_TCP, TCP_KEEPINTVL, 10);

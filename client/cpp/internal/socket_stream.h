@@ -1,4 +1,4 @@
-// Private to the library.
+// A Stream on a TCP connection of its own, which bypasses gRPC's library (see wire/socket_call.h).
 #pragma once
 
 #include <atomic>
@@ -10,18 +10,18 @@
 
 namespace tensoryard::client {
 
-// Where gRPC has found a daemon.
+// The address at which gRPC reached a daemon, shared by the socket streams that connect to it.
 struct Endpoint {
-  std::string host;  // Numeric, as the port is.
+  std::string host;  // Both host and port are numeric.
   std::string port;
   std::string authority;
-  // By any stream to it.
+  // Whether any stream to this endpoint has had a reply, and whether any has failed.
   std::atomic<bool> has_answered = false;
   std::atomic<bool> has_failed = false;
 };
 
-// A stream on a SocketCall, or null. `channel` gives it the token and the patience, and must
-// outlive it.
+// Connects to `endpoint` and returns a stream on a SocketCall, or null if connecting fails.
+// `channel` supplies the token and the is_worth_waiting check, and must outlive the stream.
 std::unique_ptr<Stream> OpenSocketStream(std::shared_ptr<Endpoint> endpoint,
                                          const GrpcChannel& channel, absl::Time deadline);
 

@@ -1,3 +1,4 @@
+// Splits one op on a sharded table among the shards, and joins their outputs.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 namespace tensoryard::client {
 
-// An op on the keys of a sharded table, for dividing among the shards. Private to the library.
+// An op on the keys of a sharded table, with the hash slot of each key worked out.
 class KeyedOp {
  public:
   struct Shapes {
@@ -16,14 +17,17 @@ class KeyedOp {
     Shape value;
   };
 
-  // The table or draft that it names, if it is an op that can be divided.
+  // Returns the table or draft that `op` names, or null if `op` is not one that can be split.
   static const Handle* TableOf(const Op& op);
-  // None if its inputs are wrong, which a daemon is better at saying. `op` must outlive it.
+  // Returns nullopt if the op's inputs are invalid, so that a daemon gets the whole op and reports
+  // the error. `op` must outlive the result.
   static std::optional<KeyedOp> Of(const Op& op, const Shapes& shapes);
 
   const HashSlotSet& slots() const { return split_.slots(); }
+  // Returns the op for the shard that owns `slots`, with only that shard's keys. A pooled op is
+  // returned whole.
   absl::StatusOr<Op> PartFor(const HashSlotSet& slots) const;
-  // From each shard's output.
+  // Combines the shards' outputs, where outputs[i] came from the shard that owns slots[i].
   absl::StatusOr<Tensor> Join(absl::Span<const HashSlotSet> slots,
                               absl::Span<const Tensor> outputs) const;
 

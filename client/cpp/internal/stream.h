@@ -1,3 +1,4 @@
+// The interface over the client's two transports for ops: gRPC's library and SocketCall.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -7,15 +8,16 @@
 
 namespace tensoryard::client {
 
-// An ExecuteStream call on which requests and replies take turns, for one thread at a time. After a
-// failure it is of no further use, and destroying it cancels the call. Private to the library.
+// An ExecuteStream call on which requests and replies alternate. Send and Receive block. Use it
+// from one thread at a time. After a failure it is of no further use, and destroying it cancels the
+// call.
 class Stream {
  public:
   virtual ~Stream() = default;
 
   virtual absl::Status Send(const grpc::ByteBuffer& request, absl::Time deadline) = 0;
   virtual absl::StatusOr<Attachments> Receive(absl::Time deadline, v1::ExecuteResponse& reply) = 0;
-  // Between exchanges: false once the daemon is seen to have ended the call.
+  // Returns false once the daemon is seen to have ended the call. Call it only between exchanges.
   virtual bool IsOpen() = 0;
 };
 

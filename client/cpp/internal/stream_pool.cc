@@ -14,11 +14,13 @@
 namespace tensoryard::client {
 namespace {
 
-constexpr int64_t kMostKept = 64;  // Idle streams, and connections of their own.
+// The most idle streams of each sort, and the most socket streams that are open at once.
+constexpr int64_t kMostKept = 64;
 constexpr absl::Duration kConnectTimeout = absl::Seconds(1);
-// After a new connection has failed where gRPC's works.
+// How long to use only gRPC after sockets to an endpoint have failed without ever being answered.
 constexpr absl::Duration kSocketPause = absl::Seconds(5);
-// After the last answer. Later on, gRPC must say again where the daemon is.
+// How long after the last reply an endpoint is trusted. After that, gRPC must find the daemon
+// again.
 constexpr absl::Duration kEndpointLife = absl::Seconds(5);
 
 class GrpcStream final : public Stream {
@@ -99,7 +101,7 @@ std::unique_ptr<Stream> StreamPool::TakeIdle(std::vector<Idle>& streams) {
     Idle idle = std::move(streams.back());
     streams.pop_back();
     lock.unlock();
-    // Looking costs a system call, and a stream that has just worked has very likely not ended.
+    // IsOpen costs a system call, so skip it for a stream that has only just worked.
     if (absl::Now() - idle.since < absl::Milliseconds(2) || idle.stream->IsOpen())
       return std::move(idle.stream);
   }

@@ -1,3 +1,4 @@
+// Reuses the streams on which ops are sent to one daemon.
 #pragma once
 
 #include <atomic>
@@ -10,23 +11,29 @@
 
 namespace tensoryard::client {
 
-// Lends each calling thread a stream of its own, which saves the set-up of a call for each request
-// and lets a timeout simply end the stream. Thread-safe, and private to the library.
+// Lends each calling thread a stream of its own. That saves setting up a call for each request, and
+// lets a timeout simply destroy the stream. Thread-safe.
+//
+// A stream is either a call on the gRPC channel or a faster *socket stream*, which has its own TCP
+// connection. The pool starts with gRPC calls. After AllowSockets, it learns the daemon's
+// *endpoint* from a gRPC call that was answered, and opens socket streams to it. It falls back to
+// gRPC whenever it has no endpoint or cannot connect.
 class StreamPool {
  public:
-  // `channel` must outlive it and its streams.
+  // `channel` must outlive the pool and its streams.
   StreamPool(GrpcChannel& channel, std::string address)
       : channel_(channel), address_(std::move(address)) {}
 
-  // Has streams use connections of their own, to wherever a call through gRPC has got its answer.
-  // Only for an address that leads to one daemon.
+  // Enables socket streams, unless the channel uses TLS or the address is not a plain HOST:PORT.
+  // Call it only if the address always leads to the same daemon.
   void AllowSockets();
 
+  // Returns an idle stream or a new one, never null. Opening a socket may block for up to a second.
   std::unique_ptr<Stream> Borrow(bool needs_grpc, absl::Time deadline);
-  // For a stream that has answered all that it was sent.
+  // Keeps `stream` for reuse. It must have received the reply to every request sent on it.
   void Return(std::unique_ptr<Stream> stream);
 
-  // Of the idle streams that were found to have ended.
+  // The number of idle streams that were found to have ended.
   int64_t lost_count() const { return lost_count_; }
 
  private:
@@ -35,10 +42,11 @@ class StreamPool {
     absl::Time since;
   };
 
-  // These give null if they have none.
+  // These return null if no stream is available.
   std::unique_ptr<Stream> TakeIdle(std::vector<Idle>& streams);
   std::unique_ptr<Stream> OpenSocket(absl::Time deadline);
-  // The daemon may have moved, and another may have its place. Needs mu_.
+  // Forgets an endpoint that has failed or has been idle for long: the daemon may have moved, and
+  // another may have its address. Requires mu_.
   void ForgetDoubtfulEndpoint(absl::Time now);
 
   GrpcChannel& channel_;
