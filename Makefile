@@ -8,6 +8,8 @@ BUILT := out/bazel-bin
 SOURCE_FOLDERS := base benchmarks client examples kernels resources server storage tensor tests wire
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.cc' -o -name '*.h')
 PYTEST := $(VENV)/pytest -q
+# Most tests wait rather than compute, so there are two workers for each core.
+TEST_WORKERS ?= $(shell echo $$((2 * $$(nproc))))
 # Runs a Python module without the network, on all of which TensorFlow would listen.
 LOOPBACK_ONLY := unshare --map-root-user --net $(VENV)/python -m tools.loopback_only
 # The flags for a configuration that Clang builds. It must be told where its precompiled headers are,
@@ -20,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve cluster build install package test crash-test cluster-test interop-test deploy-test image-test \
+.PHONY: help serve cluster build install package test check-all check-includes crash-test cluster-test interop-test deploy-test image-test \
 	language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
@@ -48,7 +50,13 @@ package: build ## Leave a Debian package in out/
 
 test: build .venv/test.stamp out/tools/linearizable ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
-	$(PYTEST)
+	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal
+
+check-all: lint test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
+
+check-includes: ## Compile each file alone, so that none leans on a neighbour's includes
+	tools/install-packages build
+	$(BAZEL) build --define=joined=no --copt=-O0 --copt=-U_FORTIFY_SOURCE --symlink_prefix=/ //...
 
 crash-test: build .venv/test.stamp ## Kill the daemon and cut its power 500 times; flags go in ARGS
 	$(BAZEL) build //tests:disk_shim.so
@@ -84,10 +92,10 @@ fuzz: build .venv/test.stamp ## Run each fuzzer for 10 minutes; flags go in ARGS
 	$(BAZEL) build $(call WITH_CLANG,fuzz,-O1) --symlink_prefix=out/fuzz- //tests/fuzz:fuzzers
 	$(VENV)/python -m tests.fuzz $(ARGS)
 
-sanitize: ## Run the storage, resource and executor tests under ASan with UBSan, and the first two under TSan
+sanitize: ## Run the unit tests below the doors under ASan with UBSan, and the threaded ones under TSan
 	tools/install-packages build sanitize
-	$(BAZEL) test $(call WITH_CLANG,asan,-O0) --symlink_prefix=/ //kernels/... //resources/... //storage/... //tensor:tensor_test
-	$(BAZEL) test $(call WITH_CLANG,tsan,-O0) --symlink_prefix=/ //resources/... //storage/... \
+	$(BAZEL) test $(call WITH_CLANG,asan,-O0) --symlink_prefix=/ //base/... //kernels/... //resources/... //storage/... //tensor/... //wire/...
+	$(BAZEL) test $(call WITH_CLANG,tsan,-O0) --symlink_prefix=/ //base/... //resources/... //storage/... \
 		--test_env=TSAN_OPTIONS="suppressions='$(CURDIR)/bazel/tsan.supp'"
 
 bench: build .venv/interop.stamp out/valkey ## Race the peers, and write the figures into the docs; flags go in ARGS

@@ -1,5 +1,5 @@
 // Times each row kernel beside its scalar form and memcpy, and prints a tab-separated table.
-#include "resources/table/row_kernels.h"
+#include "resources/table/row_optimizers.h"
 
 #include <algorithm>
 #include <chrono>
@@ -70,7 +70,7 @@ void RaceAll() {
                                         {"Adam", kAdam},
                                         {"FTRL", kFtrl}}) {
     const TableSettings settings = {.optimizer = optimizer, .momentum = 0.9};
-    const int64_t slot_width = SlotsFor(settings, kWidth).width;
+    const int64_t slot_width = OptimizerSlotsFor(settings, kWidth).width;
     Race(name, 4 * (3 * kWidth + 2 * slot_width), [&](const RowKernels& kernels) {
       for (int64_t i = 0; i < kRows; ++i) {
         kernels.step(settings, 0.01, kWidth,

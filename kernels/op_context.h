@@ -93,9 +93,9 @@ class OpContext {
   virtual Allocator allocator() const = 0;
   // The allocator for tensors that are not sent as they are. The reply's limit does not apply.
   Allocator scratch() const {
-    Allocator terms = allocator();
-    terms.max_reply_bytes = INT64_MAX;
-    return terms;
+    Allocator unsent = allocator();
+    unsent.max_reply_bytes = INT64_MAX;
+    return unsent;
   }
   virtual int64_t max_message_bytes() const = 0;
   virtual ReplyRoom reply_room() const = 0;

@@ -62,7 +62,7 @@ absl::StatusOr<std::pair<std::shared_ptr<Run>, Found>> FillFromRun(
                       "element %d is both done and not; delete the job", first);
 }
 
-const Holding* HoldingOf(const Dataset& dataset, const JobReader& who) {
+const ReaderLeases* LeasesOf(const Dataset& dataset, const JobReader& who) {
   const Job* job = dataset.FindJob(who.job);
   if (job == nullptr || job->pass.epoch != who.epoch) return nullptr;
   const auto found = job->readers.find(who.reader);
@@ -78,16 +78,16 @@ absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobR
     engine.EndRun(dataset, who.job);
     return true;
   }
-  const Holding* before = HoldingOf(dataset, who);
-  Holding holding = before != nullptr ? *before : Holding();
-  if (const auto arrived = holding.leases.extract(take.previous))
-    holding.leases[0].Add(arrived.mapped());
-  if (holding.leases.size() >= kMaxLeasesOfReader) {
+  const ReaderLeases* before = LeasesOf(dataset, who);
+  ReaderLeases reader_leases = before != nullptr ? *before : ReaderLeases();
+  if (const auto arrived = reader_leases.leases.extract(take.previous))
+    reader_leases.leases[0].Add(arrived.mapped());
+  if (reader_leases.leases.size() >= kMaxLeasesOfReader) {
     return dataset.Fail(absl::StatusCode::kResourceExhausted,
                         "a reader may hold %d pages without acknowledging them",
                         kMaxLeasesOfReader);
   }
-  const IndexSet reusable = std::exchange(holding.leases[take.ticket], {});
+  const IndexSet reusable = std::exchange(reader_leases.leases[take.ticket], {});
   const int64_t first = job->NextFree(0, reusable);
   if (job->length && first >= *job->length) return !take.waits_for_others;
 
@@ -108,11 +108,11 @@ absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobR
   JobChange change = {.job = who.job, .files = run->FilesBeyond(job->files), .reader = who.reader};
   if (found == Found::kEnd && !job->length) change.length = run->length();
   if (!page.indices.empty()) {
-    holding.term = take.term;
-    for (const int64_t index : page.indices) holding.leases[take.ticket].Add(index, index + 1);
-    change.holding = std::move(holding);
+    reader_leases.lease_duration = take.lease_duration;
+    for (const int64_t index : page.indices) reader_leases.leases[take.ticket].Add(index, index + 1);
+    change.reader_leases = std::move(reader_leases);
   }
-  if (change.holding || change.length)
+  if (change.reader_leases || change.length)
     TY_RETURN_IF_ERROR(dataset.ChangeJob(std::move(change), plan));
   return found != Found::kLater || !page.indices.empty();
 }
@@ -181,10 +181,10 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
   return dataset.MakeJobWrite([&engine, &dataset, who = std::move(who),
                                indices = std::move(indices),
                                on_lost = std::move(on_lost)](WritePlan& plan) {
-    const Holding* before = HoldingOf(dataset, who);
-    Holding holding = before != nullptr ? *before : Holding();
+    const ReaderLeases* before = LeasesOf(dataset, who);
+    ReaderLeases reader_leases = before != nullptr ? *before : ReaderLeases();
     IndexSet held;
-    for (const auto& [ticket, lease] : holding.leases) held.Add(lease);
+    for (const auto& [ticket, lease] : reader_leases.leases) held.Add(lease);
     IndexSet done = indices ? IndexSet() : held;
     std::vector<int64_t> lost;
     for (const int64_t index : indices.value_or(std::vector<int64_t>())) {
@@ -192,13 +192,13 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
     }
     on_lost(std::move(lost), plan);
     if (done.empty()) return absl::OkStatus();
-    for (auto& [ticket, lease] : holding.leases) lease.Remove(done);
-    std::erase_if(holding.leases, [](const auto& entry) { return entry.second.empty(); });
+    for (auto& [ticket, lease] : reader_leases.leases) lease.Remove(done);
+    std::erase_if(reader_leases.leases, [](const auto& entry) { return entry.second.empty(); });
     // Dropping early is safe: if the change fails, the next reader of these elements restarts the
     // run.
     if (const auto run = engine.FindRun(dataset, who.job)) run->Drop(done);
     return dataset.ChangeJob(
-        {.job = who.job, .acknowledged = done, .reader = who.reader, .holding = holding}, plan);
+        {.job = who.job, .acknowledged = done, .reader = who.reader, .reader_leases = reader_leases}, plan);
   });
 }
 
@@ -212,8 +212,8 @@ Write RenewInJob(Dataset& dataset, JobReader who) {
 
 Write ReleaseInJob(Dataset& dataset, JobReader who) {
   return dataset.MakeJobWrite([&dataset, who = std::move(who)](WritePlan& plan) {
-    if (HoldingOf(dataset, who) == nullptr) return absl::OkStatus();
-    return dataset.ChangeJob({.job = who.job, .reader = who.reader, .holding = Holding()}, plan);
+    if (LeasesOf(dataset, who) == nullptr) return absl::OkStatus();
+    return dataset.ChangeJob({.job = who.job, .reader = who.reader, .reader_leases = ReaderLeases()}, plan);
   });
 }
 

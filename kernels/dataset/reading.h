@@ -55,7 +55,7 @@ struct JobTake {
   // The ticket of an earlier page that has reached the reader and so will not be retried. Its lease
   // is merged with those of other such pages, under ticket 0.
   int64_t previous = 0;
-  Micros term{0};  // How long the lease lasts.
+  Micros lease_duration{0};  // How long the lease lasts.
   // If true, the last page comes only once every element is acknowledged. If false, it comes as
   // soon as no element is free to take.
   bool waits_for_others = true;

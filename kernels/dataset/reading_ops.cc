@@ -150,8 +150,8 @@ absl::Status Take(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   if (ctx.optional_input("previous")) {
     TY_ASSIGN_OR_RETURN(take.previous, ctx.IntegerInput("previous"));
   }
-  TY_ASSIGN_OR_RETURN(take.term, TermFromSeconds("lease", ctx.attr<double>("lease")));
-  if (take.term == Micros(0)) return Invalid("lease must be positive");
+  TY_ASSIGN_OR_RETURN(take.lease_duration, DurationFromSeconds("lease", ctx.attr<double>("lease")));
+  if (take.lease_duration == Micros(0)) return Invalid("lease must be positive");
   TY_ASSIGN_OR_RETURN(const auto page, EmptyPage(ctx, 0));
   return Answer(ctx, TakeFromJob(engine, dataset, who, take, page), page);
 }

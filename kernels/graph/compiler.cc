@@ -39,7 +39,7 @@ absl::StatusOr<std::optional<Action>> CompileFlow(const graph::Node& node) {
   const std::string& op = node.op();
   if (IsOneOf(op, {"Enter", "Exit", "NextIteration", "LoopCond", "PlaceholderWithDefault",
                    "Snapshot", "StopGradient", "PreventGradient"})) {
-    return Function::Pass();
+    return Function::Identity();
   }
   if (IsOneOf(op, {"_Send", "_HostSend", "_Recv", "_HostRecv"})) return CompileTransfer(node);
   if (op == "Merge") return Function::Merge();
@@ -185,7 +185,7 @@ absl::StatusOr<const Compiler::Compiled*> Compiler::Compile(const std::string& n
 
 absl::StatusOr<Action> Compiler::CompileAction(const graph::Node& node, uint64_t& fingerprint) {
   Mix(fingerprint, node.op());
-  if (IsOneOf(node.op(), {"Identity", "IdentityN", "NoOp"})) return Function::Pass();
+  if (IsOneOf(node.op(), {"Identity", "IdentityN", "NoOp"})) return Function::Identity();
   if (node.op() == "Const") return CompileConstant(node, fingerprint);
   TY_ASSIGN_OR_RETURN(std::optional<Action> action, CompileCall(node));
   if (!action && options_.is_program) {
@@ -203,7 +203,7 @@ absl::StatusOr<Action> Compiler::CompileConstant(const graph::Node& node, uint64
     const auto [known, is_new] = constant_fingerprints_.try_emplace(index);
     if (is_new) Mix(known->second, options_.constants[index]);
     Mix(fingerprint, known->second);
-    return Function::Pass{options_.constants[index]};
+    return Function::Identity{options_.constants[index]};
   }
   if (node.attrs().count("value") == 0) return Invalid("Const: attribute value is required");
   const graph::Tensor& value = AttrOf(node, "value").tensor();
@@ -219,7 +219,7 @@ absl::StatusOr<Action> Compiler::CompileConstant(const graph::Node& node, uint64
   uint64_t own = 0;
   if (!options_.is_program) Mix(own, constant);
   Mix(fingerprint, own);
-  return Function::Pass{std::move(constant)};
+  return Function::Identity{std::move(constant)};
 }
 
 absl::StatusOr<std::optional<Action>> Compiler::CompileCall(const graph::Node& node) {

@@ -46,7 +46,7 @@ struct Function {
   };
 
   // Outputs its inputs unchanged, followed by its constant if it has one.
-  struct Pass {
+  struct Identity {
     std::optional<GraphValue> constant;
   };
   // Computes one value synchronously.
@@ -94,7 +94,7 @@ struct Function {
   };
 
   // An OpCall has its attributes but no inputs.
-  using Action = std::variant<Pass, OpCall, Custom, Call, While, Switch, Merge, Loop, Transfer>;
+  using Action = std::variant<Identity, OpCall, Custom, Call, While, Switch, Merge, Loop, Transfer>;
 
   struct Node {
     std::string op;

@@ -102,7 +102,7 @@ absl::Status Frame::Step::Begin() {
   return std::visit([this](const auto& action) { return Begin(action); }, node_.action);
 }
 
-absl::Status Frame::Step::Begin(const Function::Pass& pass) {
+absl::Status Frame::Step::Begin(const Function::Identity& pass) {
   values_ = std::move(inputs_);
   if (pass.constant) values_.push_back(*pass.constant);
   return Succeed();
@@ -160,10 +160,10 @@ absl::Status Frame::Step::KeepOutputs(Outputs& outputs) {
     starts_.push_back(static_cast<int>(values_.size()));
     if (auto* list = std::get_if<TensorList>(&output)) {
       // An op that writes may have removed these tensors from a map, so they must not be refused.
-      Allocator terms = allocator();
-      terms.overdraw = std::get<OpCall>(node_.action).def->writes;
+      Allocator for_lists = allocator();
+      for_lists.overdraw = std::get<OpCall>(node_.action).def->writes;
       TY_ASSIGN_OR_RETURN(list_memory_.emplace_back(),
-                          terms.Reserve(kListItemBytes * std::ssize(*list)));
+                          for_lists.Reserve(kListItemBytes * std::ssize(*list)));
       values_.insert(values_.end(), list->begin(), list->end());
     } else if (auto* handle = std::get_if<Handle>(&output)) {
       values_.emplace_back(frame_.host_.effects->Hold(std::move(*handle)));

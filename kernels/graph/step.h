@@ -57,7 +57,7 @@ class Frame::Step final : public OpContext {
 
   // Each Begin either returns an error, or makes sure that End is called.
   absl::Status Begin();
-  absl::Status Begin(const Function::Pass& pass);
+  absl::Status Begin(const Function::Identity& pass);
   absl::Status Begin(const OpCall& bound);
   absl::Status Begin(const Function::Custom& custom);
   absl::Status Begin(const Function::Call& call);

@@ -58,7 +58,7 @@ absl::Status OpenStagingMap(OpContext& ctx) {
                       .memory_limit = ctx.attr<int64_t>("memory_limit"),
                       .max_attempts = ctx.attr<int64_t>("max_attempts")};
   TY_ASSIGN_OR_RETURN(spec.expire_after,
-                      Annotate(TermFromSeconds("expire_after", ctx.attr<double>("expire_after")),
+                      Annotate(DurationFromSeconds("expire_after", ctx.attr<double>("expire_after")),
                                handle.ToString()));
   TY_RETURN_IF_ERROR(Annotate(spec.Complete(), handle.ToString()));
   auto check = [wanted = spec.ToAttrs()](const Resource& map) {
@@ -183,9 +183,9 @@ absl::Status Take(OpContext& ctx) {
   StagingMap::TakeRequest request = {.at_least = ctx.attr<int64_t>("at_least"),
                                      .at_most = ctx.attr<int64_t>("at_most")};
   TY_ASSIGN_OR_RETURN(request.lease,
-                      map.Named(TermFromSeconds("lease", ctx.attr<double>("lease"))));
+                      map.Named(DurationFromSeconds("lease", ctx.attr<double>("lease"))));
   if (const double within = ctx.attr<double>("within"); within != -1) {
-    TY_ASSIGN_OR_RETURN(request.within, map.Named(TermFromSeconds("within", within)));
+    TY_ASSIGN_OR_RETURN(request.within, map.Named(DurationFromSeconds("within", within)));
   }
   return Answer(ctx, *entry, std::move(request));
 }

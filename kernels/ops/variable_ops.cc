@@ -10,7 +10,7 @@
 namespace tensoryard {
 namespace {
 
-ResourceManager::Factory Holding(Tensor value) {
+ResourceManager::Factory VariableFactory(Tensor value) {
   return [value = std::move(value)](const Handle& handle, WritePlan& plan) {
     return Variable::Create(handle, value, plan);
   };
@@ -55,7 +55,7 @@ absl::Status OpenVariable(OpContext& ctx) {
                    SpecString(dtype, shape), value->spec());
   }
   ctx.manager().FindOrCreate(
-      handle, value ? Holding(*value) : HoldingZeros(dtype, shape), ctx.origin(),
+      handle, value ? VariableFactory(*value) : HoldingZeros(dtype, shape), ctx.origin(),
       ctx.ReturnOpened([=](const Resource& found) { return CheckSpec(found, dtype, shape); }));
   return absl::OkStatus();
 }
@@ -73,7 +73,7 @@ TY_REGISTER_OP(OpDef("OpenVariable")
 
 absl::Status Assign(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, Canonical(ctx.handle("resource"), Variable::kKind));
-  ctx.manager().FindOrCreate(handle, Holding(ctx.input("value")), ctx.origin(),
+  ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(),
                              [&ctx](absl::StatusOr<ResourceManager::Opened> opened) {
                                if (!opened.ok()) return ctx.Finish(opened.status());
                                if (opened->created) return ctx.Finish(Outputs{});
@@ -206,7 +206,7 @@ absl::Status HoldTensor(OpContext& ctx) {
                          .name = absl::StrCat("snapshot ", ++count),
                          .kind = std::string(Variable::kKind),
                          .scope = scope};
-  ctx.manager().FindOrCreate(handle, Holding(ctx.input("value")), ctx.origin(), ctx.ReturnOpened());
+  ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("HoldTensor")

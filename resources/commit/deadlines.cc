@@ -8,8 +8,8 @@ namespace tensoryard {
 
 using Seconds = std::chrono::duration<double>;
 
-absl::StatusOr<Micros> TermFromSeconds(absl::string_view what, double seconds) {
-  if (!(seconds >= 0 && seconds <= Seconds(kLongestTerm).count())) {
+absl::StatusOr<Micros> DurationFromSeconds(absl::string_view what, double seconds) {
+  if (!(seconds >= 0 && seconds <= Seconds(kLongestDuration).count())) {
     return Invalid("%s must be from 0 seconds to a year, got %g", what, seconds);
   }
   return std::max(std::chrono::round<Micros>(Seconds(seconds)), Micros(seconds > 0 ? 1 : 0));

@@ -16,10 +16,10 @@ namespace tensoryard {
 using Micros = std::chrono::microseconds;
 
 // The longest allowed lease, expiry time or wait for a fuller batch.
-inline constexpr Micros kLongestTerm = std::chrono::hours(24 * 365);
+inline constexpr Micros kLongestDuration = std::chrono::hours(24 * 365);
 
-// Converts `seconds`, which must be from 0 to kLongestTerm. A positive value never rounds to 0.
-absl::StatusOr<Micros> TermFromSeconds(absl::string_view what, double seconds);
+// Converts `seconds`, which must be from 0 to kLongestDuration. A positive value never rounds to 0.
+absl::StatusOr<Micros> DurationFromSeconds(absl::string_view what, double seconds);
 
 // The error that a write's `give_up` returns. `awaited` says what the write was waiting for.
 absl::Status WaitedInVain(const Ticket& ticket, absl::StatusCode cause, absl::string_view awaited);

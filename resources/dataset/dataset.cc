@@ -100,7 +100,7 @@ void Dataset::ApplyToJob(const JobChange& change) {
   Job& job = place->second;
   if (!is_new) overhead_ -= job.bytes() + std::ssize(change.job);
   if (change.deletes || change.starts) {
-    for (const auto& [reader, holding] : job.readers) term_ends_.Erase({change.job, reader});
+    for (const auto& [reader, reader_leases] : job.readers) lease_ends_.Erase({change.job, reader});
   }
   if (change.deletes) {
     jobs_.erase(place);
@@ -108,7 +108,7 @@ void Dataset::ApplyToJob(const JobChange& change) {
   }
   job.Apply(change);
   overhead_ += job.bytes() + std::ssize(change.job);
-  if (change.holding) Renew(change.job, change.reader);
+  if (change.reader_leases) Renew(change.job, change.reader);
 }
 
 const Job* Dataset::FindJob(const std::string& name) const {
@@ -117,15 +117,15 @@ const Job* Dataset::FindJob(const std::string& name) const {
 }
 
 void Dataset::Renew(const std::string& name, int64_t reader) {
-  term_ends_.Erase({name, reader});
+  lease_ends_.Erase({name, reader});
   const Job* job = FindJob(name);
   if (!is_in_service_ || job == nullptr || !job->readers.contains(reader)) return;
-  term_ends_.Set({name, reader}, Now() + job->readers.at(reader).term);
+  lease_ends_.Set({name, reader}, Now() + job->readers.at(reader).lease_duration);
 }
 
 void Dataset::EndUpkeep() {
   is_in_service_ = false;
-  term_ends_ = {};
+  lease_ends_ = {};
 }
 
 absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
@@ -133,11 +133,11 @@ absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
     // A standby that takes over has seen no reads, and must not expire the dataset for that.
     NoteUse();
     for (const auto& [name, job] : jobs_) {
-      for (const auto& [reader, holding] : job.readers) Renew(name, reader);
+      for (const auto& [reader, reader_leases] : job.readers) Renew(name, reader);
     }
   }
-  for (const auto& [name, reader] : term_ends_.Due(Now(), 1024)) {
-    TY_RETURN_IF_ERROR(ChangeJob({.job = name, .reader = reader, .holding = Holding()}, plan));
+  for (const auto& [name, reader] : lease_ends_.Due(Now(), 1024)) {
+    TY_RETURN_IF_ERROR(ChangeJob({.job = name, .reader = reader, .reader_leases = ReaderLeases()}, plan));
   }
   return absl::OkStatus();
 }

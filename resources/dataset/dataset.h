@@ -118,7 +118,7 @@ class Dataset final : public Resource {
   PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
   std::optional<Ticket> NextToWake(WritePlan& plan) override;
   bool NeedsUpkeep() const override { return true; }
-  Instant UpkeepDue() const override { return term_ends_.First(); }
+  Instant UpkeepDue() const override { return lease_ends_.First(); }
   absl::Status PlanUpkeep(WritePlan& plan) override;
   void EndUpkeep() override;
 
@@ -138,7 +138,7 @@ class Dataset final : public Resource {
   // leases get their full time again after a restart or a failover.
   std::set<std::pair<std::string, Ticket>> waiting_;
   std::set<Ticket> woken_;
-  Deadlines<Holder> term_ends_;
+  Deadlines<Holder> lease_ends_;
   bool is_in_service_ = false;
 
   std::atomic<Instant> last_use_ = Now();

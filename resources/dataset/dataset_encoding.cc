@@ -54,9 +54,9 @@ Encoded Encode(const JobChange& change) {
     numbers.push_back(std::bit_cast<int64_t>(fingerprint));
   }
   Append(change.acknowledged, numbers);
-  if (change.holding) {
-    numbers.insert(numbers.end(), {change.reader, change.holding->term.count()});
-    for (const auto& [ticket, indices] : change.holding->leases) {
+  if (change.reader_leases) {
+    numbers.insert(numbers.end(), {change.reader, change.reader_leases->lease_duration.count()});
+    for (const auto& [ticket, indices] : change.reader_leases->leases) {
       numbers.push_back(ticket);
       Append(indices, numbers);
     }
@@ -99,10 +99,10 @@ absl::StatusOr<JobChange> DecodeJobChange(const Encoded& encoded) {
   change.acknowledged = ReadIndices(reader);
   if (reader.HasMore()) {
     change.reader = any();
-    Holding& holding =
-        change.holding.emplace(Holding{Micros(reader.Next(0, kLongestTerm.count()))});
+    ReaderLeases& reader_leases =
+        change.reader_leases.emplace(ReaderLeases{Micros(reader.Next(0, kLongestDuration.count()))});
     while (reader.HasMore()) {
-      IndexSet& indices = holding.leases[any()];
+      IndexSet& indices = reader_leases.leases[any()];
       indices = ReadIndices(reader);
     }
   }
@@ -154,8 +154,8 @@ Resource::PageReader Dataset::ReadPages() const {
   if (definition_) pages->emplace_back(*definition_);
   for (const auto& [name, job] : jobs_) {
     pages->emplace_back(JobChange{name, false, job.pass, job.length, job.files, job.acknowledged});
-    for (const auto& [reader, holding] : job.readers) {
-      pages->emplace_back(JobChange{.job = name, .reader = reader, .holding = holding});
+    for (const auto& [reader, reader_leases] : job.readers) {
+      pages->emplace_back(JobChange{.job = name, .reader = reader, .reader_leases = reader_leases});
     }
   }
   return [pages, next = size_t{0}](

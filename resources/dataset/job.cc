@@ -12,14 +12,14 @@ void Job::Apply(const JobChange& change) {
     if (files.emplace(path, fingerprint).second) file_bytes += 96 + std::ssize(path);
   }
   acknowledged.Add(change.acknowledged);
-  if (!change.holding) return;
+  if (!change.reader_leases) return;
   if (const auto before = readers.extract(change.reader)) {
     for (const auto& [ticket, indices] : before.mapped().leases) leased.Remove(indices);
     lease_count -= std::ssize(before.mapped().leases);
   }
-  for (const auto& [ticket, indices] : change.holding->leases) leased.Add(indices);
-  lease_count += std::ssize(change.holding->leases);
-  if (!change.holding->leases.empty()) readers.emplace(change.reader, *change.holding);
+  for (const auto& [ticket, indices] : change.reader_leases->leases) leased.Add(indices);
+  lease_count += std::ssize(change.reader_leases->leases);
+  if (!change.reader_leases->leases.empty()) readers.emplace(change.reader, *change.reader_leases);
 }
 
 int64_t Job::NextFree(int64_t from, const IndexSet& reusable) const {

@@ -17,8 +17,8 @@ namespace tensoryard {
 using Fingerprints = std::map<std::string, uint64_t>;
 
 // What one reader of a job has been given and has not acknowledged.
-struct Holding {
-  std::chrono::microseconds term{0};
+struct ReaderLeases {
+  std::chrono::microseconds lease_duration{0};
   // The leased indices, by the ticket of the request that took them, so that a retry of that
   // request can replace them. The reader chooses this number, which is unrelated to struct Ticket.
   std::map<int64_t, IndexSet> leases;
@@ -44,7 +44,7 @@ struct JobChange {
   IndexSet acknowledged;
   int64_t reader = 0;
   // Replaces what `reader` holds. A holding without leases removes the reader.
-  std::optional<Holding> holding;
+  std::optional<ReaderLeases> reader_leases;
 };
 
 struct Job {
@@ -63,7 +63,7 @@ struct Job {
   IndexSet acknowledged;
   IndexSet leased;
   int64_t lease_count = 0;
-  std::map<int64_t, Holding> readers;
+  std::map<int64_t, ReaderLeases> readers;
 };
 
 }  // namespace tensoryard

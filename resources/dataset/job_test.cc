@@ -56,12 +56,12 @@ TEST(JobTest, AnIndexIsFreeLeasedOrAcknowledged) {
     done |= acknowledged;
     mine.reset();
     mine = some() & ~(done | held[0] | held[1] | held[2]);
-    Holding holding;
-    if (mine.any()) holding.leases[step] = ToSet(mine);
+    ReaderLeases reader_leases;
+    if (mine.any()) reader_leases.leases[step] = ToSet(mine);
     job.Apply({.length = kSize,
                .acknowledged = ToSet(acknowledged),
                .reader = static_cast<int64_t>(reader),
-               .holding = holding});
+               .reader_leases = reader_leases});
 
     const Model leased = held[0] | held[1] | held[2];
     ExpectEqual(job.acknowledged, done);

@@ -13,13 +13,13 @@ namespace {
 
 class Backup {
  public:
-  Backup(const StoreContext& parts, const std::string& container, const HashSlotSet& slots,
+  Backup(const StoreContext& context, const std::string& container, const HashSlotSet& slots,
          storage::ByteSink& sink)
-      : parts_(parts),
-        budget_(parts.manager.budget()),
+      : context_(context),
+        budget_(context.manager.budget()),
         container_(container),
-        failures_(parts.journal.state().failures),
-        follower_(parts.log, container, DurableLog::Tail::Purpose::kBackup),
+        failures_(context.journal.state().failures),
+        follower_(context.log, container, DurableLog::Tail::Purpose::kBackup),
         slots_(slots),
         file_([this, &sink](absl::string_view bytes) {
           TY_RETURN_IF_ERROR(follower_.Renew());
@@ -27,14 +27,14 @@ class Backup {
         }) {}
 
   absl::StatusOr<int64_t> Run() {
-    Committer& committer = parts_.manager.committer();
+    Committer& committer = context_.manager.committer();
     committer.Drain();
     TY_RETURN_IF_ERROR(WriteSnapshots());
     // The backup shows the state at this position.
-    const uint64_t end = parts_.journal.state().last;
+    const uint64_t end = context_.journal.state().last;
     committer.Drain();
     follower_.StopSpooling();
-    if (parts_.journal.state().failures != failures_) {
+    if (context_.journal.state().failures != failures_) {
       return absl::AbortedError("the daemon's disk failed during the backup");
     }
     for (uint64_t position = follower_.start() + 1; position <= end; ++position) {
@@ -48,7 +48,7 @@ class Backup {
 
  private:
   absl::Status WriteSnapshots() {
-    const Catalog& catalog = parts_.manager.catalog();
+    const Catalog& catalog = context_.manager.catalog();
     const SnapshotWriter writer(budget_, [](int64_t) { return absl::OkStatus(); });
     for (const auto& subject : SnapshotWriter::SubjectsOf(catalog.SharedEntries(container_))) {
       std::optional<Entry> entry = subject.Lock();
@@ -63,7 +63,7 @@ class Backup {
   }
 
   absl::Status CopyRecord(uint64_t position) {
-    const auto source = parts_.database.Read(storage::Database::Set::kJournal, position);
+    const auto source = context_.database.Read(storage::Database::Set::kJournal, position);
     // Not charged to the budget: the reservation for a hostile header would starve requests while a
     // large receipt is read.
     TY_ASSIGN_OR_RETURN(Record record, Record::ReadHeader(*source, {}));
@@ -80,7 +80,7 @@ class Backup {
     return record.Forward(*source, file_);
   }
 
-  const StoreContext parts_;
+  const StoreContext context_;
   MemoryBudget& budget_;
   const std::string container_;
   const int64_t failures_;
@@ -92,13 +92,13 @@ class Backup {
 
 }  // namespace
 
-absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& parts, const std::string& container,
+absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& context, const std::string& container,
                                         const HashSlotSet& slots, storage::ByteSink& sink) {
-  return Backup(parts, container, slots, sink).Run();
+  return Backup(context, container, slots, sink).Run();
 }
 
 absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
-                                       absl::Span<const PartWriter> parts,
+                                       absl::Span<const PartWriter> context,
                                        std::function<absl::Status(std::string)> emit) {
   if (container.resource_count == 0 && !container.has_own_durability)
     return Error(absl::StatusCode::kNotFound, "container %s does not exist", Quote(container.name));
@@ -110,10 +110,10 @@ absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBud
     first.header().mutable_settings()->set_durability(
         ToProto(container.has_own_durability ? std::optional(container.durability) : std::nullopt));
     TY_RETURN_IF_ERROR(first.WriteTo(file));
-    for (const PartWriter& write : parts) {
+    for (const PartWriter& write : context) {
       RecordBuilder opening(budget);
       opening.header().set_part(true);
-      if (parts.size() > 1) TY_RETURN_IF_ERROR(opening.WriteTo(file));
+      if (context.size() > 1) TY_RETURN_IF_ERROR(opening.WriteTo(file));
       TY_ASSIGN_OR_RETURN(const int64_t count, write(file));
       info.resource_count += count;
     }

@@ -17,13 +17,13 @@ using PartWriter = std::function<absl::StatusOr<int64_t>(storage::ByteSink&)>;
 
 // Writes this daemon's part of `container`. The result counts only the resources whose names hash
 // to `slots`, so that a sharded table counts once across shards.
-absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& parts, const std::string& container,
+absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& context, const std::string& container,
                                         const HashSlotSet& slots, storage::ByteSink& sink);
 
-// Writes a backup file from `parts`, and passes its bytes to `emit` in order. Blocks. NOT_FOUND if
+// Writes a backup file from `context`, and passes its bytes to `emit` in order. Blocks. NOT_FOUND if
 // the container does not exist.
 absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
-                                       absl::Span<const PartWriter> parts,
+                                       absl::Span<const PartWriter> context,
                                        std::function<absl::Status(std::string)> emit);
 
 struct Restored {

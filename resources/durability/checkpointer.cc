@@ -25,9 +25,9 @@ constexpr int64_t kRepeatedBytesPerByte = 16;
 
 }  // namespace
 
-Checkpointer::Checkpointer(StoreContext parts, Recovered recovered, int64_t threshold_bytes,
+Checkpointer::Checkpointer(StoreContext context, Recovered recovered, int64_t threshold_bytes,
                            std::function<StreamPosition()> stream_position)
-    : parts_(parts),
+    : context_(context),
       threshold_bytes_(threshold_bytes),
       stream_position_(std::move(stream_position)),
       stored_(std::move(recovered.checkpoint)),
@@ -68,24 +68,24 @@ void Checkpointer::Work() {
 }
 
 absl::Status Checkpointer::Tick() {
-  const storage::Journal::State journal = parts_.journal.state();
+  const storage::Journal::State journal = context_.journal.state();
   if (journal.needs_checkpoint) return Take();
   const absl::Status reclaimed = Reclaim();
-  const bool has_drops = parts_.log.drop_count() != drop_count_;
+  const bool has_drops = context_.log.drop_count() != drop_count_;
   if (journal.last == stored_.position && !has_drops) return reclaimed;
   if (std::exchange(seen_position_, journal.last) != journal.last) seen_since_ = Clock::now();
 
   int64_t stored_bytes =
       JournalBytes(journal) - journal_bytes_ +
       static_cast<int64_t>(journal.last - stored_.position) * kRecordOverheadBytes;
-  TY_ASSIGN_OR_RETURN(const auto snapshots, parts_.database.Snapshots());
+  TY_ASSIGN_OR_RETURN(const auto snapshots, context_.database.Snapshots());
   for (const auto& [id, bytes] : snapshots) stored_bytes += bytes;
   std::vector<EntryPtr> entries = StoredEntries({});
   entry_count_ = std::ssize(entries);
   const Sizes sizes = Measure(std::exchange(entries, {}));
   // Only a checkpoint frees space, so there must always be room for one.
-  parts_.room.Claim(sizes.to_write);
-  TY_ASSIGN_OR_RETURN(const int64_t spare, parts_.room.Spare());
+  context_.room.Claim(sizes.to_write);
+  TY_ASSIGN_OR_RETURN(const int64_t spare, context_.room.Spare());
   const CheckpointFacts facts = {.garbage_bytes = stored_bytes - sizes.live,
                                  .cost_bytes = sizes.to_write,
                                  .spare_disk_bytes = spare,
@@ -96,12 +96,12 @@ absl::Status Checkpointer::Tick() {
 }
 
 int64_t Checkpointer::JournalBytes(const storage::Journal::State& journal) const {
-  return journal.bytes + parts_.log.repeated_bytes() / kRepeatedBytesPerByte;
+  return journal.bytes + context_.log.repeated_bytes() / kRepeatedBytesPerByte;
 }
 
 std::vector<EntryPtr> Checkpointer::StoredEntries(
     const std::map<std::string, uint64_t>& raising) const {
-  const Catalog& catalog = parts_.manager.catalog();
+  const Catalog& catalog = context_.manager.catalog();
   std::vector<EntryPtr> entries = catalog.SharedEntries("");
   std::erase_if(entries, [&](const EntryPtr& entry) {
     const std::string& container = entry->handle.container;
@@ -119,7 +119,7 @@ const StoredCheckpoint::Snapshot* Checkpointer::Unchanged(const Resource& resour
 
 Checkpointer::Sizes Checkpointer::Measure(const std::vector<EntryPtr>& entries) const {
   const int64_t listing =
-      parts_.manager.ledger().bytes() + std::ssize(entries) * kRecordOverheadBytes;
+      context_.manager.ledger().bytes() + std::ssize(entries) * kRecordOverheadBytes;
   Sizes sizes = {.live = listing, .to_write = listing};
   for (const EntryPtr& entry : entries) {
     const int64_t bytes = entry->resource->SnapshotBytes();
@@ -135,7 +135,7 @@ absl::Status Checkpointer::TakeNow() {
 }
 
 absl::Status Checkpointer::Take() {
-  const auto& [manager, log, database, journal, room] = parts_;
+  const auto& [manager, log, database, journal, room] = context_;
   const Clock::time_point start_time = Clock::now();
   const std::map<std::string, uint64_t> raising = log.Raising();
   const int64_t drop_count = log.drop_count();
@@ -150,15 +150,15 @@ absl::Status Checkpointer::Take() {
   int64_t unwritten = Measure(entries).to_write;
   const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
   // The next Tick claims room again.
-  const absl::Cleanup release = [this] { parts_.room.Claim(0); };
+  const absl::Cleanup release = [this] { context_.room.Claim(0); };
   int64_t written = 0;
   const auto on_page = [&](int64_t bytes) {
     if (stopping_) return absl::UnavailableError("the daemon is stopping");
     written += bytes;
     unwritten = std::max<int64_t>(unwritten - bytes, 0);
     TY_RETURN_IF_ERROR(
-        parts_.room.Check(unwritten + parts_.database.buffer_bytes(), /*frees_space=*/true));
-    parts_.room.Claim(unwritten);
+        context_.room.Check(unwritten + context_.database.buffer_bytes(), /*frees_space=*/true));
+    context_.room.Claim(unwritten);
     return absl::OkStatus();
   };
   TY_RETURN_IF_ERROR(on_page(0));
@@ -182,7 +182,7 @@ absl::Status Checkpointer::Take() {
   RecordBuilder end(manager.budget());
   end.header().set_end(true);
   *end.header().mutable_stream() =
-      ToProto(stream_position_(), parts_.manager.catalog().default_durability());
+      ToProto(stream_position_(), context_.manager.catalog().default_durability());
   end.header().set_position(journal.state().last);
   TY_RETURN_IF_ERROR(end.WriteTo(root));
   TY_RETURN_IF_ERROR(root.Close());
@@ -213,15 +213,15 @@ absl::Status Checkpointer::Take() {
 absl::Status Checkpointer::WritePreamble(uint64_t position,
                                          const std::map<std::string, uint64_t>& raising,
                                          storage::ByteSink& root) const {
-  MemoryBudget& budget = parts_.manager.budget();
-  const RequestLedger::Contents ledger = parts_.manager.ledger().contents();
+  MemoryBudget& budget = context_.manager.budget();
+  const RequestLedger::Contents ledger = context_.manager.ledger().contents();
   RecordBuilder first(budget);
   storage::Start& start = *first.header().mutable_start();
   start.set_position(position);
   for (const auto& [container, spool] : raising) start.add_spools(spool);
   NoteForgotten(ledger, start);
   TY_RETURN_IF_ERROR(first.WriteTo(root));
-  TY_RETURN_IF_ERROR(WriteSettings(parts_.manager.catalog(), budget, root));
+  TY_RETURN_IF_ERROR(WriteSettings(context_.manager.catalog(), budget, root));
   return WriteReceipts(ledger.receipts, budget, root);
 }
 
@@ -234,39 +234,39 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
   storage::SnapshotFile& root = *files.front();
   // If the raise has finished, its promotion may precede this checkpoint, where recovery would not
   // see it. So do not mark the resource as spooled.
-  if (parts_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory) spool = 0;
+  if (context_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory) spool = 0;
   if (const StoredCheckpoint::Snapshot* kept = Unchanged(resource)) {
     next.snapshots[resource.generation()] = *kept;
     return writer.WriteBinding(*entry, kept->history.position, kept->id, spool, root);
   }
   const uint64_t id = resource.SnapshotBytes() < kOwnSnapshotBytes ? 0 : next_id_++;
   const Resource::Snapshot snapshot = [&] {
-    const MutexLock between_records(parts_.log.replay_mutex());
+    const MutexLock between_records(context_.log.replay_mutex());
     return resource.StartSnapshot();
   }();
   TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, id, spool, root));
   if (id != 0) next.snapshots[resource.generation()] = {id, snapshot.start};
   if (id == 0) return writer.WritePages(std::move(entry), snapshot.next_page, root);
-  TY_ASSIGN_OR_RETURN(auto file, parts_.database.CreateSnapshot(id));
+  TY_ASSIGN_OR_RETURN(auto file, context_.database.CreateSnapshot(id));
   TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, *file));
   return files.emplace_back(std::move(file))->Close();
 }
 
 absl::Status Checkpointer::Reclaim() {
   // If the disk is short, abort the backups that hold the journal, rather than refuse all writes.
-  const bool is_tight = !parts_.room.Check(threshold_bytes_, /*frees_space=*/false).ok();
+  const bool is_tight = !context_.room.Check(threshold_bytes_, /*frees_space=*/false).ok();
   const uint64_t limit =
-      std::min(stored_.position, parts_.log.TrimLimit(is_tight ? stored_.position : 0));
+      std::min(stored_.position, context_.log.TrimLimit(is_tight ? stored_.position : 0));
   if (is_in_doubt_ || stored_.root == 0 || trimmed_ == limit) return absl::OkStatus();
   absl::flat_hash_set<uint64_t> needed = {stored_.root};
   for (const auto& [generation, snapshot] : stored_.snapshots) needed.insert(snapshot.id);
-  TY_ASSIGN_OR_RETURN(const auto snapshots, parts_.database.Snapshots());
+  TY_ASSIGN_OR_RETURN(const auto snapshots, context_.database.Snapshots());
   std::vector<uint64_t> needless;
   for (const auto& [id, bytes] : snapshots) {
     if (!needed.contains(id)) needless.push_back(id);
   }
-  TY_RETURN_IF_ERROR(parts_.database.DeleteSnapshots(needless));
-  TY_RETURN_IF_ERROR(parts_.database.Trim(limit));
+  TY_RETURN_IF_ERROR(context_.database.DeleteSnapshots(needless));
+  TY_RETURN_IF_ERROR(context_.database.Trim(limit));
   trimmed_ = limit;
   return absl::OkStatus();
 }

@@ -39,7 +39,7 @@ struct StoreContext {
 class Checkpointer {
  public:
   // `stream_position` must return a position whose records have all been handed to the journal.
-  Checkpointer(StoreContext parts, Recovered recovered, int64_t threshold_bytes,
+  Checkpointer(StoreContext context, Recovered recovered, int64_t threshold_bytes,
                std::function<StreamPosition()> stream_position);
   ~Checkpointer();
 
@@ -81,7 +81,7 @@ class Checkpointer {
                              uint64_t spool, StoredCheckpoint& next, Files& files)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  const StoreContext parts_;
+  const StoreContext context_;
   const int64_t threshold_bytes_;
   const std::function<StreamPosition()> stream_position_;
   std::atomic<int64_t> count_ = 0;

@@ -22,12 +22,12 @@ DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
   const MutexLock lock(log_.mu_);
   start_ = log_.journal_.load()->state().last;
   renewed_ = Clock::now();
-  log_.followers_.push_back(this);
+  log_.tails_.push_back(this);
 }
 
 DurableLog::Tail::~Tail() {
   const MutexLock lock(log_.mu_);
-  log_.followers_.remove(this);
+  log_.tails_.remove(this);
 }
 
 absl::Status DurableLog::Tail::Renew() {
@@ -123,9 +123,9 @@ absl::StatusOr<uint64_t> DurableLog::AppendSent(absl::Span<const Sent> records,
 DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {
   const MutexLock lock(mu_);
   Spool spool;
-  for (const Tail* follower : followers_) {
-    if (follower->container_ != container || !follower->is_spooling_) continue;
-    spool = {follower->spool_, follower->purpose_ == Tail::Purpose::kRaise};
+  for (const Tail* tail : tails_) {
+    if (tail->container_ != container || !tail->is_spooling_) continue;
+    spool = {tail->spool_, tail->purpose_ == Tail::Purpose::kRaise};
     if (spool.is_required) break;
   }
   return spool;
@@ -133,13 +133,13 @@ DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {
 
 void DurableLog::BreakSpool(const std::string& container, const absl::Status& cause) {
   const MutexLock lock(mu_);
-  for (Tail* follower : followers_) {
-    if (follower->container_ != container || !follower->is_spooling_ ||
-        follower->purpose_ != Tail::Purpose::kBackup) {
+  for (Tail* tail : tails_) {
+    if (tail->container_ != container || !tail->is_spooling_ ||
+        tail->purpose_ != Tail::Purpose::kBackup) {
       continue;
     }
-    follower->is_spooling_ = false;
-    follower->status_ =
+    tail->is_spooling_ = false;
+    tail->status_ =
         Error(absl::StatusCode::kAborted, "the writes during the backup could not be kept: %s",
               cause.message());
   }
@@ -148,9 +148,9 @@ void DurableLog::BreakSpool(const std::string& container, const absl::Status& ca
 std::map<std::string, uint64_t> DurableLog::Raising() const {
   const MutexLock lock(mu_);
   std::map<std::string, uint64_t> spools;
-  for (const Tail* follower : followers_) {
-    if (follower->purpose_ == Tail::Purpose::kRaise) {
-      spools[follower->container_] = follower->spool_;
+  for (const Tail* tail : tails_) {
+    if (tail->purpose_ == Tail::Purpose::kRaise) {
+      spools[tail->container_] = tail->spool_;
     }
   }
   return spools;
@@ -159,19 +159,19 @@ std::map<std::string, uint64_t> DurableLog::Raising() const {
 uint64_t DurableLog::TrimLimit(uint64_t needed_through) {
   const MutexLock lock(mu_);
   uint64_t limit = UINT64_MAX;
-  for (Tail* follower : followers_) {
-    if (follower->purpose_ != Tail::Purpose::kBackup) continue;
-    if (Clock::now() - follower->renewed_ > kStallLimit) {
-      follower->is_spooling_ = false;
-      follower->status_ = Error(absl::StatusCode::kAborted,
+  for (Tail* tail : tails_) {
+    if (tail->purpose_ != Tail::Purpose::kBackup) continue;
+    if (Clock::now() - tail->renewed_ > kStallLimit) {
+      tail->is_spooling_ = false;
+      tail->status_ = Error(absl::StatusCode::kAborted,
                                 "the backup was not read for %d seconds", kStallLimit.count());
     }
-    if (follower->start_ < needed_through) {
-      follower->is_spooling_ = false;
-      follower->status_ =
+    if (tail->start_ < needed_through) {
+      tail->is_spooling_ = false;
+      tail->status_ =
           absl::AbortedError("the daemon's disk has no room for the writes during the backup");
     }
-    if (follower->status_.ok()) limit = std::min(limit, follower->start_);
+    if (tail->status_.ok()) limit = std::min(limit, tail->start_);
   }
   return limit;
 }

@@ -127,7 +127,7 @@ class DurableLog final : public EffectLog {
   std::atomic<int64_t> repeated_bytes_ = 0;
   Mutex replay_mu_;
   mutable Mutex mu_;
-  std::list<Tail*> followers_ ABSL_GUARDED_BY(mu_);
+  std::list<Tail*> tails_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace tensoryard

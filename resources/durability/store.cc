@@ -69,7 +69,7 @@ struct Store::Impl {
   Mutex settings_mu;  // Held throughout a change of settings.
 };
 
-Store::Store(std::unique_ptr<Impl> parts) : impl_(std::move(parts)) {}
+Store::Store(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Options& options, MemoryBudget& budget) {
   TY_ASSIGN_OR_RETURN(auto folder, storage::DataFolder::Open(options.data_dir, /*create=*/true));
@@ -98,31 +98,31 @@ Store::~Store() {
 }
 
 absl::Status Store::Recover() {
-  Impl& parts = *impl_;
+  Impl& impl = *impl_;
   const auto start = std::chrono::steady_clock::now();
-  parts.manager.timer().SetPaused(true);  // No upkeep until its writes can be logged.
+  impl.manager.timer().SetPaused(true);  // No upkeep until its writes can be logged.
   TY_ASSIGN_OR_RETURN(Recovered recovered,
-                      tensoryard::Recover(*parts.folder, parts.database, parts.manager,
-                                          /*keeps_commits=*/parts.stream != nullptr));
+                      tensoryard::Recover(*impl.folder, impl.database, impl.manager,
+                                          /*keeps_commits=*/impl.stream != nullptr));
   // A daemon that stopped at its limit must start again, and may come back a little larger.
-  if (const MemoryBudget& budget = parts.manager.budget(); budget.IsFarOverdrawn()) {
+  if (const MemoryBudget& budget = impl.manager.budget(); budget.IsFarOverdrawn()) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
                  Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));
   }
-  TY_ASSIGN_OR_RETURN(parts.journal,
-                      storage::Journal::Start(*parts.folder, parts.database, parts.room,
+  TY_ASSIGN_OR_RETURN(impl.journal,
+                      storage::Journal::Start(*impl.folder, impl.database, impl.room,
                                               recovered.last, recovered.synced));
-  parts.log.Start(parts.manager.catalog(), *parts.journal);
-  if (parts.stream != nullptr) parts.stream->Start(parts.manager.catalog(), recovered.stream);
+  impl.log.Start(impl.manager.catalog(), *impl.journal);
+  if (impl.stream != nullptr) impl.stream->Start(impl.manager.catalog(), recovered.stream);
 
-  parts.manager.timer().SetPaused(false);
+  impl.manager.timer().SetPaused(false);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   LogInfo("recovered %d resource%s in %.2f s", recovered.resource_count,
           recovered.resource_count == 1 ? "" : "s", elapsed.count());
-  parts.checkpointer = std::make_unique<Checkpointer>(
-      parts.running(), std::move(recovered), parts.checkpoint_threshold,
-      [stream = parts.stream.get()] { return stream ? stream->position() : StreamPosition(); });
+  impl.checkpointer = std::make_unique<Checkpointer>(
+      impl.running(), std::move(recovered), impl.checkpoint_threshold,
+      [stream = impl.stream.get()] { return stream ? stream->position() : StreamPosition(); });
   return absl::OkStatus();
 }
 
@@ -132,7 +132,7 @@ ResourceManager& Store::manager() { return impl_->manager; }
 
 EffectStream* Store::stream() { return impl_->stream.get(); }
 
-StoreContext Store::parts() { return impl_->running(); }
+StoreContext Store::context() { return impl_->running(); }
 
 Store::Health Store::health() const {
   const storage::Journal::State journal = impl_->journal->state();
@@ -173,10 +173,10 @@ absl::Status Store::SetDurability(const std::string& container,
                       impl_->ChangeSettings(change, /*only_if_empty=*/from_memory && !to_memory));
   if (changed) return absl::OkStatus();
 
-  const DurableLog::Tail follower(impl_->log, container, DurableLog::Tail::Purpose::kRaise);
+  const DurableLog::Tail tail(impl_->log, container, DurableLog::Tail::Purpose::kRaise);
   TY_RETURN_IF_ERROR(Annotate(Checkpoint(), "container " + Quote(container)));
   change.clears_log = false;
-  change.promoted_spool = follower.spool();
+  change.promoted_spool = tail.spool();
   absl::Status status = impl_->ChangeSettings(change, /*only_if_empty=*/false).status();
   // Checkpoints stop listing the spool when the Tail ends, so no spooled write may be in flight
   // then.
@@ -188,7 +188,7 @@ absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
                                          std::function<absl::Status(std::string)> emit) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
   const PartWriter all = [&](storage::ByteSink& sink) {
-    return WriteBackupPart(parts(), container, AllHashSlots(), sink);
+    return WriteBackupPart(impl(), container, AllHashSlots(), sink);
   };
   return WriteBackup(manager().DescribeContainer(container), manager().budget(), {all},
                      std::move(emit));

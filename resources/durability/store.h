@@ -66,7 +66,7 @@ class Store {
   absl::Status CheckDisk() const;
   // For replication. stream() is null outside a cluster.
   EffectStream* stream();
-  StoreContext parts();
+  StoreContext context();
 
   absl::Status Checkpoint();
   // Makes checkpoints fail from now on, so that no call keeps the daemon from stopping.
@@ -93,7 +93,7 @@ class Store {
  private:
   struct Impl;
 
-  explicit Store(std::unique_ptr<Impl> parts);
+  explicit Store(std::unique_ptr<Impl> impl);
 
   const std::unique_ptr<Impl> impl_;
 };

@@ -26,7 +26,7 @@ class StoreReplica final : public Replica, Rebuilder {
         store_(store),
         stream_(*store.stream()),
         manager_(store.manager()),
-        log_(store.parts().log) {}
+        log_(store.context().log) {}
 
   void KeepAll() {
     DropPrivateDrafts(manager_);

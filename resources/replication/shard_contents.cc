@@ -183,7 +183,7 @@ absl::StatusOr<StreamPosition> Secure(Store& store) {
     return absl::OkStatus();
   }));
   const StreamPosition position = store.stream()->acknowledged();
-  TY_RETURN_IF_ERROR(store.parts().journal.Sync());
+  TY_RETURN_IF_ERROR(store.context().journal.Sync());
   TY_RETURN_IF_ERROR(store.stream()->AwaitReaders());
   return position;
 }

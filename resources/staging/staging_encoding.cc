@@ -29,7 +29,7 @@ Encoded EncodeEdits(Type type, absl::Span<const Edit> edits) {
     const int64_t key = (before != nullptr ? before : after)->key;
     numbers.insert(numbers.end(), {key, StateNumber(before), StateNumber(after)});
     if (after == nullptr) continue;
-    numbers.insert(numbers.end(), {after->order, after->attempts, after->lease, after->term.count(),
+    numbers.insert(numbers.end(), {after->order, after->attempts, after->lease, after->lease_duration.count(),
                                    std::ssize(after->components)});
     for (const Component& component : after->components) {
       numbers.push_back(component.index);
@@ -73,7 +73,7 @@ absl::StatusOr<TuplePtr> DecodeTuple(Tuple tuple, const TuplePtr& before, const 
   tuple.order = reader.Next(0, kMaxCounter);
   tuple.attempts = reader.Next(0, kMaxCounter);
   tuple.lease = reader.Next(leased, leased * kMaxCounter);
-  tuple.term = Micros(reader.Next(leased, leased * kLongestTerm.count()));
+  tuple.lease_duration = Micros(reader.Next(leased, leased * kLongestDuration.count()));
   const int64_t most = spec.width() - (tuple.state == TupleState::kIncomplete ? 1 : 0);
   for (int64_t left = reader.Next(1, most), index = -1; left > 0; --left) {
     index = reader.Next(index + 1, spec.width() - 1);
@@ -108,7 +108,7 @@ absl::StatusOr<std::shared_ptr<Resource>> StagingMap::Decode(const Handle& handl
   StagingSpec decoded = {.capacity = reader.Next(0, INT64_MAX),
                          .memory_limit = reader.Next(0, INT64_MAX),
                          .max_attempts = reader.Next(0, INT64_MAX),
-                         .expire_after = Micros(reader.Next(0, kLongestTerm.count()))};
+                         .expire_after = Micros(reader.Next(0, kLongestDuration.count()))};
   while (reader.HasMore()) {
     TY_ASSIGN_OR_RETURN(decoded.dtypes.emplace_back(),
                         DTypeFromNumber(static_cast<int>(reader.Next(0, 255))));

@@ -82,7 +82,7 @@ Edit StagingMap::GiveBack(const TuplePtr& leased) const {
   const bool is_spent = spec_.max_attempts != 0 && tuple->attempts >= spec_.max_attempts;
   tuple->state = is_spent ? TupleState::kFailed : TupleState::kReady;
   tuple->lease = 0;
-  tuple->term = {};
+  tuple->lease_duration = {};
   return {leased, std::move(tuple)};
 }
 
@@ -93,7 +93,7 @@ void StagingMap::Time(const Edit& edit, Instant now) {
   };
   const auto& [before, after] = edit;
   if (is(before, TupleState::kLeased)) lease_ends_.Erase(before->lease);
-  if (is(after, TupleState::kLeased)) lease_ends_.Set(after->lease, now + after->term);
+  if (is(after, TupleState::kLeased)) lease_ends_.Set(after->lease, now + after->lease_duration);
   if (spec_.expire_after == Micros(0)) return;
   const bool was_incomplete = is(before, TupleState::kIncomplete);
   const bool is_incomplete = is(after, TupleState::kIncomplete);

@@ -21,7 +21,7 @@ absl::Status StagingSpec::Complete() {
                                     {"max_attempts", max_attempts}}) {
     if (value < 0) return Invalid("%s must be 0, for no limit, or more; got %d", name, value);
   }
-  TY_RETURN_IF_ERROR(TermFromSeconds("expire_after", Seconds(expire_after).count()).status());
+  TY_RETURN_IF_ERROR(DurationFromSeconds("expire_after", Seconds(expire_after).count()).status());
   if (names.empty()) {
     for (int64_t i = 0; i < width(); ++i) names.push_back(absl::StrCat(i));
   }

@@ -137,7 +137,7 @@ absl::Status StagingMap::Grant(const TakeRequest& request, std::vector<TuplePtr>
       auto leased = std::make_shared<Tuple>(*tuple);
       leased->state = TupleState::kLeased;
       leased->lease = lease++;
-      leased->term = request.lease;
+      leased->lease_duration = request.lease;
       ++leased->attempts;
       tuple = edit.after = std::move(leased);
     } else if (!request.indices.empty() && request.indices.size() < tuple->components.size()) {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "resources/table/row_kernels.h"
+#include "resources/table/row_optimizers.h"
 #include "tensor/status.h"
 
 namespace tensoryard {

@@ -41,23 +41,23 @@ absl::StatusOr<DistinctKeys> DistinctKeys::Of(const KeyFormat& format, const Ten
   TY_ASSIGN_OR_RETURN(distinct.memory,
                       allocator.Reserve(count * (sizeof(void*) + sizeof(uint32_t))));
   // A linear-probing table of indices into `distinct.keys` takes a third of a KeyMap's time.
-  const size_t slot_count = std::bit_ceil<size_t>(3 * count);
+  const size_t bucket_count = std::bit_ceil<size_t>(3 * count);
   TY_ASSIGN_OR_RETURN(const Reservation slot_memory,
-                      allocator.Reserve(slot_count * sizeof(uint32_t)));
-  std::vector<uint32_t> slots(slot_count, kFree);
+                      allocator.Reserve(bucket_count * sizeof(uint32_t)));
+  std::vector<uint32_t> buckets(bucket_count, kFree);
   const uint64_t seed = NewId();
   distinct.keys.reserve(count);
   distinct.places.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
     const std::byte* key = format.At(batch, i);
-    size_t at = format.Hash(key, seed) & (slot_count - 1);
-    while (slots[at] != kFree && !format.Equal(distinct.keys[slots[at]], key))
-      at = (at + 1) & (slot_count - 1);
-    if (slots[at] == kFree) {
-      slots[at] = distinct.keys.size();
+    size_t at = format.Hash(key, seed) & (bucket_count - 1);
+    while (buckets[at] != kFree && !format.Equal(distinct.keys[buckets[at]], key))
+      at = (at + 1) & (bucket_count - 1);
+    if (buckets[at] == kFree) {
+      buckets[at] = distinct.keys.size();
       distinct.keys.push_back(key);
     }
-    distinct.places.push_back(slots[at]);
+    distinct.places.push_back(buckets[at]);
   }
   return distinct;
 }

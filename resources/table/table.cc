@@ -40,7 +40,7 @@ Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
     : Resource(std::move(handle)),
       spec_(std::move(spec)),
       key_format_(spec_.key_dtype, spec_.key_width()),
-      slots_(SlotsFor(spec_.settings, spec_.value_width())),
+      slots_(OptimizerSlotsFor(spec_.settings, spec_.value_width())),
       began_filled_(filled),
       budget_(budget),
       store_(NewStore()),

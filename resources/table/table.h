@@ -122,7 +122,7 @@ class Table final : public Resource {
                                      int64_t max_bytes, const Allocator& allocator,
                                      bool with_slots) const;
   // The hash slot at which a cursor of ScanHashSlots stands.
-  static int SlotOf(Cursor cursor) { return (cursor.row >> 32) & (kHashSlotCount - 1); }
+  static int HashSlotOf(Cursor cursor) { return (cursor.row >> 32) & (kHashSlotCount - 1); }
   // Like StartSnapshot, but the pages are upserts of only the rows in the hash slots `slots`.
   Snapshot StartSnapshotOf(const HashSlotSet& slots) const;
   // Suspends expiry until the result is destroyed. Every row then counts as just used.

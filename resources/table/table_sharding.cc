@@ -63,7 +63,7 @@ absl::StatusOr<Table::Page> Table::ScanHashSlots(Cursor cursor, const HashSlotSe
   std::vector<RowNumber> numbers;
   int64_t next = cursor.row;
   for (bool is_full = false; next < kEndOfHashSlots && !is_full;) {
-    const int slot = SlotOf({.row = next});
+    const int slot = HashSlotOf({.row = next});
     if (!slots[slot] && !skips) break;
     const int64_t wanted = std::max<int64_t>(max_bytes, 0) / least_bytes + 1;
     const auto listed = slots[slot]

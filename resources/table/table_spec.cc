@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "resources/table/initializer.h"
-#include "resources/table/row_kernels.h"
+#include "resources/table/row_optimizers.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -51,7 +51,7 @@ absl::Status TableSpec::CheckHasArithmetic(absl::string_view what) const {
 }
 
 int64_t TableSpec::slot_bytes() const {
-  return SlotsFor(settings, value_width()).width * sizeof(float);
+  return OptimizerSlotsFor(settings, value_width()).width * sizeof(float);
 }
 
 absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys) const {

@@ -7,9 +7,9 @@ namespace {
 
 using Done = ResourceManager::DeleteCallback;
 
-class StoreHoldings final : public ResourceAdmin {
+class StoreAdmin final : public ResourceAdmin {
  public:
-  explicit StoreHoldings(Store& store) : store_(store), manager_(store.manager()) {}
+  explicit StoreAdmin(Store& store) : store_(store), manager_(store.manager()) {}
 
   // Runs as a long task, because `work` takes resources' locks, which a large write may be holding.
   void Run(std::function<absl::Status()> work, Callback<absl::Status> done) override {
@@ -87,7 +87,7 @@ class StoreHoldings final : public ResourceAdmin {
 }  // namespace
 
 std::unique_ptr<ResourceAdmin> ResourceAdmin::Of(Store& store) {
-  return std::make_unique<StoreHoldings>(store);
+  return std::make_unique<StoreAdmin>(store);
 }
 
 }  // namespace tensoryard

@@ -8,9 +8,9 @@ namespace {
 // Wraps a call that runs on this daemon, and holds its permit until it ends. Deletes itself.
 class AdmittedCall final : public UnaryCall {
  public:
-  AdmittedCall(UnaryCall& call, std::unique_ptr<Router::Permit> pass,
+  AdmittedCall(UnaryCall& call, std::unique_ptr<Router::Permit> permit,
                std::shared_ptr<Cancellation> wait)
-      : call_(call), pass_(std::move(pass)), wait_(std::move(wait)) {}
+      : call_(call), permit_(std::move(permit)), wait_(std::move(wait)) {}
 
   absl::Status Serve(absl::FunctionRef<absl::Status(UnaryCall&)> handle) {
     UnaryCall& call = call_;
@@ -41,7 +41,7 @@ class AdmittedCall final : public UnaryCall {
   }
 
   void End(const absl::Status& status) override {
-    const absl::Status standing = std::exchange(pass_, nullptr)->Check(status);
+    const absl::Status standing = std::exchange(permit_, nullptr)->Check(status);
     call_.End(standing.ok() ? status : standing);
     Release();
   }
@@ -53,7 +53,7 @@ class AdmittedCall final : public UnaryCall {
   }
 
   UnaryCall& call_;
-  std::unique_ptr<Router::Permit> pass_;
+  std::unique_ptr<Router::Permit> permit_;
   const std::shared_ptr<Cancellation> wait_;
   bool is_later_ = false;
   std::atomic<int> parties_ = 2;
@@ -66,9 +66,9 @@ absl::Status RoutedService::Route(UnaryCall& call, const char* method, int slot,
                                   absl::FunctionRef<absl::Status(UnaryCall&)> handle) {
   if (way_.router == nullptr) return handle(call);
   const auto wait = std::make_shared<Cancellation>();
-  absl::StatusOr<std::unique_ptr<Router::Permit>> pass = way_.router->Enter(slot, wait);
-  if (pass.ok()) return (new AdmittedCall(call, *std::move(pass), wait))->Serve(handle);
-  if (way_.is_for_peers) return pass.status();
+  absl::StatusOr<std::unique_ptr<Router::Permit>> permit = way_.router->Enter(slot, wait);
+  if (permit.ok()) return (new AdmittedCall(call, *std::move(permit), wait))->Serve(handle);
+  if (way_.is_for_peers) return permit.status();
   TY_RETURN_IF_ERROR(call.Open(wait, /*waits=*/true));
   way_.router->Forward(slot, absl::StrCat(name_, "/", method), request, wait, call.reply_bytes(),
                        std::bind_front(&UnaryCall::End, &call));

@@ -40,7 +40,7 @@ absl::StatusOr<int> HashSlotOfDataset(const Access& access, const Request& reque
 
 template <auto kId, typename Request>
 absl::StatusOr<int> HashSlotOfId(const Access&, const Request& request) {
-  return Iterations::SlotOf((request.*kId)());
+  return Iterations::HashSlotOf((request.*kId)());
 }
 
 absl::StatusOr<EntryPtr> FindDataset(const Shared& shared, const std::string& id) {
@@ -155,7 +155,7 @@ class Dispatcher final : public RoutedService {
     reply.set_is_finished(iteration->is_finished);
     // List a second, empty task beside the client's own. Its id is a bare hash slot, which is no
     // client's id.
-    const int64_t idle_task = Iterations::SlotOf(request.id());
+    const int64_t idle_task = Iterations::HashSlotOf(request.id());
     for (const int64_t id : {request.id(), idle_task}) {
       tf::Heartbeat::Task& task = *reply.add_tasks();
       task.set_id(id);
@@ -214,7 +214,7 @@ class Worker final : public RoutedService {
   absl::Status GetElement(UnaryCall& call, const tf::ElementRequest& request,
                           tf::ElementReply& reply) {
     reply.set_is_end(true);
-    if (request.task_id() == Iterations::SlotOf(request.task_id())) return absl::OkStatus();
+    if (request.task_id() == Iterations::HashSlotOf(request.task_id())) return absl::OkStatus();
     ResourceManager& manager = shared_->engine.manager();
     TY_ASSIGN_OR_RETURN(const auto iteration, shared_->iterations.IterationOf(request.task_id()));
     TY_ASSIGN_OR_RETURN(const DatasetPtr dataset, manager.Find<Dataset>(iteration->dataset));

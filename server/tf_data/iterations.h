@@ -37,7 +37,7 @@ class Iterations {
 
   // Returns the hash slot of the dataset behind a job's or a client's id, which is in the id's low
   // bits. Real ids are at least kHashSlotCount, so none equals its own hash slot.
-  static int SlotOf(int64_t id) { return id & (kHashSlotCount - 1); }
+  static int HashSlotOf(int64_t id) { return id & (kHashSlotCount - 1); }
 
   explicit Iterations(DatasetEngine& engine) : engine_(engine) {}
 

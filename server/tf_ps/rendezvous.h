@@ -35,7 +35,7 @@ class Rendezvous : public std::enable_shared_from_this<Rendezvous> {
  private:
   using Key = std::pair<int64_t, std::string>;
   // An entry for one key: either a value or a receiver, whichever came first.
-  struct Slot {
+  struct Meeting {
     Reservation memory;
     std::optional<GraphValue> value;
     uint64_t owner = 0;
@@ -43,15 +43,15 @@ class Rendezvous : public std::enable_shared_from_this<Rendezvous> {
     uint64_t serial = 0;
   };
 
-  // Stores the entry `slot` under `key`, or delivers the value if its counterpart is already there.
+  // Stores the entry `meeting` under `key`, or delivers the value if its counterpart is already there.
   // After a failure the caller still owns the value or receiver.
-  absl::Status Meet(Key key, Slot& slot);
+  absl::Status Meet(Key key, Meeting& meeting);
   void Withdraw(const Key& key, uint64_t serial);
 
   ResourceManager& manager_;
   std::atomic<uint64_t> serials_ = 0;
   Mutex mu_;
-  std::map<Key, Slot> slots_ ABSL_GUARDED_BY(mu_);
+  std::map<Key, Meeting> meetings_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace tensoryard::tf_ps

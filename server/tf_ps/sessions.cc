@@ -64,19 +64,19 @@ class Sessions::Session {
     part->graph.clear_library();
     part->memory.Resize(kPartBytes + static_cast<int64_t>(part->graph.SpaceUsedLong()));
     const MutexLock lock(mu_);
-    if (version != std::ssize(impl_)) {
+    if (version != std::ssize(parts_)) {
       return Error(absl::StatusCode::kAborted, "the session's graph has version %d, not %d",
-                   impl_.size(), version);
+                   parts_.size(), version);
     }
-    impl_.push_back(std::move(part));
-    return std::ssize(impl_);
+    parts_.push_back(std::move(part));
+    return std::ssize(parts_);
   }
 
   absl::StatusOr<FunctionPtr> Compile(const StepRequest& request, Compiler& compiler) {
     Compiler::Nodes nodes;
     {
       const MutexLock lock(mu_);
-      for (const auto& part : impl_) {
+      for (const auto& part : parts_) {
         for (const graph::Node& node : part->graph.nodes()) nodes.push_back(&node);
       }
     }
@@ -106,7 +106,7 @@ class Sessions::Session {
 
   Mutex mu_;
   // The graph's parts. None is ever removed, so pointers to their nodes stay valid.
-  std::vector<std::shared_ptr<const Part>> impl_ ABSL_GUARDED_BY(mu_);
+  std::vector<std::shared_ptr<const Part>> parts_ ABSL_GUARDED_BY(mu_);
 };
 
 absl::Status Sessions::Create(const tensorflow::SessionRequest& request,

@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.fuzz import seeds
 from tools.daemon import ROOT
 
-TARGETS = ["execute", "records", "graphs", "files", "tensorflow"]
+TARGETS = ["execute", "records", "graphs", "files", "tensorflow", "transport"]
 CORPUS = ROOT / "out/corpus"
 
 
@@ -58,7 +58,7 @@ with (
     tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
     ThreadPoolExecutor(os.cpu_count()) as pool,
 ):
-    if not (CORPUS / "tensorflow").exists():
+    if not (CORPUS / "transport").exists():
         seeds.write(CORPUS, Path(folder))
     sys.exit(
         not all(

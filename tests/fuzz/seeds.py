@@ -3,6 +3,8 @@
 import collections
 import gzip
 import hashlib
+import itertools
+import struct
 import re
 import subprocess
 import zlib
@@ -13,6 +15,7 @@ from google.protobuf import wrappers_pb2
 
 import tensoryard
 from tensoryard._transport import _framing
+from tensoryard._transport._socket_stream import _frame, opening
 from tensoryard.v1 import ops_pb2
 from tests.conformance import replay
 from tests.conformance.cases import CASE_FILES
@@ -178,9 +181,18 @@ def write_files(corpus, yard, scratch):
         save(corpus / "files", bytes([reader]) + content)
 
 
+def write_connections(corpus):
+    """What a client sends on a connection of its own, after a byte that sets the size of the pieces."""
+    for piece, size in itertools.product((0, 3, 255), (0, 20, 3000)):
+        message = _frame(0, 0, 1, struct.pack(">BI", 0, size) + bytes(size))
+        start = opening("host", "/tensoryard.v1.Tensoryard/ExecuteStream", "token")
+        save(corpus / "transport", bytes([piece]) + start + message * 2)
+
+
 def write(corpus, scratch):
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         write_files(corpus, yard, scratch)
         write_records(corpus, yard, scratch)
         write_requests_and_graphs(corpus, daemon)
     write_tensorflow_calls(corpus)
+    write_connections(corpus)

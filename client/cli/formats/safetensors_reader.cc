@@ -117,7 +117,7 @@ absl::StatusOr<std::string> ChooseValues(const SafetensorsHeader& header,
 
 // Names the optimizer that the optimizer slots belong to, or is empty if these settings need no
 // optimizer slots. Two tables with the same result can exchange their optimizer slots.
-std::string SlotMeaning(const Attrs& settings) {
+std::string OptimizerSlotMeaning(const Attrs& settings) {
   const auto optimizer = settings.find("optimizer");
   const auto momentum = settings.find("momentum");
   const bool is_plain_sgd = momentum != settings.end() && momentum->second == AttrValue(0.0);
@@ -137,7 +137,7 @@ class SafetensorsReader final : public RowReader {
                .value_shape = options.value_shape.value_or(values_.row_shape())};
     TY_RETURN_IF_ERROR(CheckShape(layout_.value_shape));
     TY_RETURN_IF_ERROR(OpenKeys(header, options));
-    if (name == "values") TY_RETURN_IF_ERROR(OpenSlots(header, settings, options));
+    if (name == "values") TY_RETURN_IF_ERROR(OpenOptimizerSlots(header, settings, options));
     if (options.key_dtype.value_or(layout_.key_dtype) != layout_.key_dtype ||
         options.value_dtype.value_or(layout_.value_dtype) != layout_.value_dtype) {
       return Invalid("it holds %s keys and %s values, and safetensors are not converted",
@@ -174,11 +174,11 @@ class SafetensorsReader final : public RowReader {
  private:
   // Chooses the settings, and opens the optimizer slots if they suit those settings. A new table
   // gets the file's settings, and an existing table keeps its own.
-  absl::Status OpenSlots(const SafetensorsHeader& header, const Attrs& settings,
+  absl::Status OpenOptimizerSlots(const SafetensorsHeader& header, const Attrs& settings,
                          const ReadOptions& options) {
     layout_.settings = options.existing ? options.existing->settings : settings;
-    if (!header.contains("slots") || SlotMeaning(settings).empty()) return absl::OkStatus();
-    if (SlotMeaning(layout_.settings) != SlotMeaning(settings)) {
+    if (!header.contains("slots") || OptimizerSlotMeaning(settings).empty()) return absl::OkStatus();
+    if (OptimizerSlotMeaning(layout_.settings) != OptimizerSlotMeaning(settings)) {
       options.note("its slots are left out, since the table does not have their optimizer");
       return absl::OkStatus();
     }

@@ -12,7 +12,7 @@ class Admission::Permit final : public Router::Permit {
          std::shared_ptr<Cancellation> wait) ABSL_NO_THREAD_SAFETY_ANALYSIS
       : claimed(claimed),
         wait(std::move(wait)),
-        serial(++admission.passes_issued_),
+        serial(++admission.permits_issued_),
         admission_(admission),
         term_(admission.open_term_),
         place_(admission.permits_.insert(admission.permits_.end(), this)) {
@@ -80,12 +80,12 @@ void Admission::Close() {
   Recall([](const Permit&) { return true; });
 }
 
-void Admission::AwaitAllPasses() {
+void Admission::AwaitAllPermits() {
   const MutexLock lock(mu_);
   AwaitNone([](const Permit&) { return true; });
 }
 
-bool Admission::HasSlots() const {
+bool Admission::HasHashSlots() const {
   const MutexLock lock(mu_);
   return is_leading() && owned_.any();
 }
@@ -121,7 +121,7 @@ absl::StatusOr<Admission::PermitPtr> Admission::Enter(const Claim& claim) {
 
 void Admission::Drain() {
   const MutexLock lock(mu_);
-  AwaitNone([last = passes_issued_](const Permit& permit) {
+  AwaitNone([last = permits_issued_](const Permit& permit) {
     return permit.serial <= last && !permit.wait;
   });
 }
@@ -131,7 +131,7 @@ void Admission::Freeze(const state::Move& move) {
   const MutexLock lock(mu_);
   if (move_ != move.id()) return;
   frozen_ = slots;
-  const auto has_any = [&, last = passes_issued_](const Permit& permit) {
+  const auto has_any = [&, last = permits_issued_](const Permit& permit) {
     return permit.serial <= last && (permit.claimed & slots).any();
   };
   Recall(has_any);

@@ -19,7 +19,7 @@ namespace tensoryard::cluster {
 // closed them. The holder calls Permit::Check when the work ends, since the process may have been
 // paused meanwhile. So no answer leaves without an unexpired lease.
 //
-// Thread-safe. AwaitAllPasses, Drain and Freeze block until permits are destroyed; Enter never
+// Thread-safe. AwaitAllPermits, Drain and Freeze block until permits are destroyed; Enter never
 // waits. The Admission must outlive its permits.
 class Admission {
  public:
@@ -51,7 +51,7 @@ class Admission {
   // Stops granting permits, and cancels the long work that holds any.
   void Close();
   // Blocks until no permit is left. Call Close first.
-  void AwaitAllPasses();
+  void AwaitAllPermits();
 
   // Grants a permit, or fails with UNAVAILABLE and the reason.
   absl::StatusOr<PermitPtr> Enter(const Claim& claim);
@@ -59,7 +59,7 @@ class Admission {
   // reopens a table or container. A Placement computed under an older epoch may be wrong.
   uint64_t epoch() const { return epoch_; }
   // Whether this daemon is a primary that owns hash slots, and so a piece of every sharded table.
-  bool HasSlots() const;
+  bool HasHashSlots() const;
 
   // Blocks until the permits that exist now are gone, except those with a Claim::wait.
   void Drain();
@@ -104,7 +104,7 @@ class Admission {
 
   HashSlotSet frozen_ ABSL_GUARDED_BY(mu_);
   std::list<Permit*> permits_ ABSL_GUARDED_BY(mu_);
-  uint64_t passes_issued_ ABSL_GUARDED_BY(mu_) = 0;
+  uint64_t permits_issued_ ABSL_GUARDED_BY(mu_) = 0;
 };
 
 }  // namespace tensoryard::cluster

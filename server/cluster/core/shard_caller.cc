@@ -93,8 +93,8 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     if (trouble.sent) part.age = std::chrono::ceil<std::chrono::microseconds>(now - *trouble.sent);
     if (owner.primary == nullptr)
       return Retry(part, trouble, absl::UnavailableError("it has no primary"));
-    const absl::StatusOr<std::shared_ptr<PeerChannel>> link = shards_.LinkTo(*owner.primary);
-    if (!link.ok()) return Settle(link.status());
+    const absl::StatusOr<std::shared_ptr<PeerChannel>> channel = shards_.ChannelTo(*owner.primary);
+    if (!channel.ok()) return Settle(channel.status());
 
     Instant deadline =
         question_.cancellation != nullptr ? question_.cancellation->deadline() : kNever;
@@ -112,9 +112,9 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     };
     const auto self = shared_from_this();
     const absl::StatusOr<std::function<void()>> cancel =
-        (*link)->Start(question_.path, write, deadline,
+        (*channel)->Start(question_.path, write, deadline,
                        [self, call, trouble, now,
-                        used = link->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
+                        used = channel->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
                          self->Receive(*call, trouble, now, used, reply);
                        });
     if (!cancel.ok()) return Settle(cancel.status());
@@ -130,7 +130,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     (*cancel)();
   }
 
-  void Receive(Call& call, Trouble trouble, Instant sent, const PeerChannel* link,
+  void Receive(Call& call, Trouble trouble, Instant sent, const PeerChannel* channel,
                const absl::StatusOr<grpc::ByteBuffer*>& reply) {
     absl::Status status = reply.status();
     {
@@ -139,7 +139,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
       if (status.ok()) status = question_.read(call.part, **reply);
     }
     if (absl::IsUnauthenticated(status) || absl::IsUnavailable(status))
-      shards_.DropLink(call.part.session, link);
+      shards_.DropChannel(call.part.session, channel);
     if (absl::IsUnauthenticated(status)) {
       status = Error(absl::StatusCode::kFailedPrecondition,
                      "shard %s refuses this daemon's --peer-token: %s", call.part.shard,
@@ -189,7 +189,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     const auto self = shared_from_this();
     std::exchange(done_, nullptr)(outcome);
     const MutexLock lock(shards_.mu_);
-    shards_.askings_.erase(self);
+    shards_.pending_calls_.erase(self);
     shards_.ended_.notify_all();
   }
 
@@ -206,7 +206,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
 
 ShardCaller::~ShardCaller() {
   const MutexLock lock(mu_);
-  while (!askings_.empty()) ended_.wait(mu_);
+  while (!pending_calls_.empty()) ended_.wait(mu_);
 }
 
 absl::Status ShardCaller::Encode(const google::protobuf::Message& message,
@@ -221,7 +221,7 @@ absl::Status ShardCaller::Decode(grpc::ByteBuffer& bytes, google::protobuf::Mess
 
 std::set<std::shared_ptr<ShardCaller::PendingCall>> ShardCaller::askings() {
   const MutexLock lock(mu_);
-  return askings_;
+  return pending_calls_;
 }
 
 void ShardCaller::Adopt(const View& view) {
@@ -232,12 +232,12 @@ void ShardCaller::Adopt(const View& view) {
       if (view.MemberWith(session) == nullptr) gone.insert(session);
     }
     for (const auto& [id, member] : view.members) sessions_.insert(member.session());
-    std::erase_if(links_, [&](const auto& link) { return view.MemberWith(link.first) == nullptr; });
+    std::erase_if(channels_, [&](const auto& channel) { return view.MemberWith(channel.first) == nullptr; });
   }
   if (gone.empty()) return;
   manager_.pool().Schedule([askings = askings(), gone] {
-    for (const auto& asking : askings)
-      asking->Interrupt([&](uint64_t to) { return gone.contains(to); });
+    for (const auto& pending_call : askings)
+      pending_call->Interrupt([&](uint64_t to) { return gone.contains(to); });
   });
 }
 
@@ -248,7 +248,7 @@ bool ShardCaller::IsGone(uint64_t session) {
 
 void ShardCaller::Stop() {
   is_stopping_ = true;
-  for (const auto& asking : askings()) asking->Interrupt([](uint64_t) { return true; });
+  for (const auto& pending_call : askings()) pending_call->Interrupt([](uint64_t) { return true; });
 }
 
 absl::Status ShardCaller::CheckRunning() const {
@@ -263,12 +263,12 @@ absl::StatusOr<ViewPtr> ShardCaller::AwaitLatestView() {
 }
 
 void ShardCaller::Ask(Question question, Callback<absl::Status> done) {
-  const auto asking = std::make_shared<PendingCall>(*this, std::move(question), std::move(done));
+  const auto pending_call = std::make_shared<PendingCall>(*this, std::move(question), std::move(done));
   {
     const MutexLock lock(mu_);
-    askings_.insert(asking);
+    pending_calls_.insert(pending_call);
   }
-  asking->Start();
+  pending_call->Start();
 }
 
 void ShardCaller::Tell(uint64_t session, const std::string& method,
@@ -276,9 +276,9 @@ void ShardCaller::Tell(uint64_t session, const std::string& method,
   const ViewPtr view = directory_.view();
   const state::Member* member = view->MemberWith(session);
   if (member == nullptr) return;
-  const absl::StatusOr<std::shared_ptr<PeerChannel>> link = LinkTo(*member);
-  if (!link.ok()) return;
-  (*link)
+  const absl::StatusOr<std::shared_ptr<PeerChannel>> channel = ChannelTo(*member);
+  if (!channel.ok()) return;
+  (*channel)
       ->Start(PeerPath(method), std::bind_front(Encode, std::cref(message)), Now() + kGrace,
               [](const absl::StatusOr<grpc::ByteBuffer*>&) {})
       .IgnoreError();
@@ -287,9 +287,9 @@ void ShardCaller::Tell(uint64_t session, const std::string& method,
 absl::StatusOr<std::unique_ptr<PeerStream>> ShardCaller::OpenStream(
     const state::Member& member, const std::string& method, Instant::duration patience,
     std::function<absl::Status()> check_wanted) {
-  TY_ASSIGN_OR_RETURN(std::shared_ptr<PeerChannel> link, Connect(member.address()));
+  TY_ASSIGN_OR_RETURN(std::shared_ptr<PeerChannel> channel, Connect(member.address()));
   return std::make_unique<PeerStream>(
-      std::move(link), PeerPath(method), patience,
+      std::move(channel), PeerPath(method), patience,
       [this, member, check_wanted = std::move(check_wanted)] {
         TY_RETURN_IF_ERROR(CheckRunning());
         if (directory_.view()->MemberWith(member.session()) != nullptr) return check_wanted();
@@ -309,21 +309,21 @@ absl::StatusOr<std::shared_ptr<PeerChannel>> ShardCaller::Connect(
   return PeerChannel::Open(address, settings.peer_tls, "Bearer " + token);
 }
 
-absl::StatusOr<std::shared_ptr<PeerChannel>> ShardCaller::LinkTo(const state::Member& member) {
+absl::StatusOr<std::shared_ptr<PeerChannel>> ShardCaller::ChannelTo(const state::Member& member) {
   const MutexLock lock(mu_);
-  auto& [link, opened] = links_[member.session()];
-  if (link != nullptr) return link;
+  auto& [channel, opened] = channels_[member.session()];
+  if (channel != nullptr) return channel;
   opened = Now();
-  TY_ASSIGN_OR_RETURN(link, Connect(member.address()));
-  return link;
+  TY_ASSIGN_OR_RETURN(channel, Connect(member.address()));
+  return channel;
 }
 
-void ShardCaller::DropLink(uint64_t session, const PeerChannel* link) {
+void ShardCaller::DropChannel(uint64_t session, const PeerChannel* channel) {
   const MutexLock lock(mu_);
-  const auto found = links_.find(session);
-  if (found != links_.end() && found->second.first.get() == link &&
+  const auto found = channels_.find(session);
+  if (found != channels_.end() && found->second.first.get() == channel &&
       Now() > found->second.second + kShortestLinkLife) {
-    links_.erase(found);
+    channels_.erase(found);
   }
 }
 

@@ -128,10 +128,10 @@ class ShardCaller {
   static absl::Status Encode(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
   static absl::Status Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
   absl::StatusOr<std::shared_ptr<PeerChannel>> Connect(const std::string& address) const;
-  absl::StatusOr<std::shared_ptr<PeerChannel>> LinkTo(const state::Member& member);
+  absl::StatusOr<std::shared_ptr<PeerChannel>> ChannelTo(const state::Member& member);
   // Forgets a failed channel unless it is under a second old. The next call opens a new one, which
   // reads the credentials again.
-  void DropLink(uint64_t session, const PeerChannel* link);
+  void DropChannel(uint64_t session, const PeerChannel* channel);
   std::set<std::shared_ptr<PendingCall>> askings();
   bool IsGone(uint64_t session);
 
@@ -142,10 +142,10 @@ class ShardCaller {
   Mutex mu_;
   std::condition_variable_any ended_;
   // The channel to each daemon, and when it was opened.
-  std::map<uint64_t, std::pair<std::shared_ptr<PeerChannel>, Instant>> links_
+  std::map<uint64_t, std::pair<std::shared_ptr<PeerChannel>, Instant>> channels_
       ABSL_GUARDED_BY(mu_);                           // By session.
   std::set<uint64_t> sessions_ ABSL_GUARDED_BY(mu_);  // Of the members in the latest view.
-  std::set<std::shared_ptr<PendingCall>> askings_ ABSL_GUARDED_BY(mu_);
+  std::set<std::shared_ptr<PendingCall>> pending_calls_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace tensoryard::cluster

@@ -33,14 +33,14 @@ absl::Status Etcd::CheckFiles() const {
 }
 
 absl::Status Etcd::Connect() {
-  if (link_ != nullptr) return absl::OkStatus();
-  TY_ASSIGN_OR_RETURN(link_, PeerChannel::Open(settings_.etcd[endpoint_], settings_.etcd_tls, ""));
+  if (channel_ != nullptr) return absl::OkStatus();
+  TY_ASSIGN_OR_RETURN(channel_, PeerChannel::Open(settings_.etcd[endpoint_], settings_.etcd_tls, ""));
   TY_ASSIGN_OR_RETURN(const etcd::Login login, ReadLogin(settings_.etcd_login_file));
   if (login.user().empty()) return absl::OkStatus();
   etcd::LoginReply reply;
   const absl::Status status =
-      link_->Exchange("/etcdserverpb.Auth/Authenticate", login, reply, timeout());
-  link_->Authorize(reply.token());
+      channel_->Exchange("/etcdserverpb.Auth/Authenticate", login, reply, timeout());
+  channel_->Authorize(reply.token());
   // FAILED_PRECONDITION means that etcd has authentication turned off.
   return absl::IsFailedPrecondition(status) ? absl::OkStatus() : status;
 }
@@ -48,7 +48,7 @@ absl::Status Etcd::Connect() {
 absl::Status Etcd::Call(const std::string& method, const google::protobuf::Message& request,
                         google::protobuf::Message& reply) {
   return OnAnyEndpoint(
-      [&] { return link_->Exchange("/etcdserverpb." + method, request, reply, timeout()); });
+      [&] { return channel_->Exchange("/etcdserverpb." + method, request, reply, timeout()); });
 }
 
 absl::Status Etcd::KeepAlive(const google::protobuf::Message& request,
@@ -56,7 +56,7 @@ absl::Status Etcd::KeepAlive(const google::protobuf::Message& request,
   // etcd's gRPC proxy passes renewals on twice a second, and drops them once the stream is closed.
   const Instant::duration patience = std::max<Instant::duration>(timeout(), kProxyPatience);
   return OnAnyEndpoint([&] {
-    return link_->Exchange("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, patience,
+    return channel_->Exchange("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, patience,
                            /*is_last=*/false);
   });
 }
@@ -73,7 +73,7 @@ absl::Status Etcd::OnAnyEndpoint(absl::FunctionRef<absl::Status()> call) {
     failure = Error(absl::StatusCode::kUnavailable, "etcd at %s: %s", settings_.etcd[endpoint_],
                     Printable(status.message().empty() ? status.ToString() : status.message()));
     // Reconnect, which also logs in again and abandons whatever TCP is still retransmitting.
-    link_.reset();
+    channel_.reset();
     endpoint_ = (endpoint_ + 1) % settings_.etcd.size();
   }
   return failure;

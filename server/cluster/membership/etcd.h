@@ -35,7 +35,7 @@ class Etcd {
   const Settings& settings_;
   size_t endpoint_ = 0;
   bool has_refused_ = false;
-  std::shared_ptr<PeerChannel> link_;
+  std::shared_ptr<PeerChannel> channel_;
 };
 
 }  // namespace tensoryard::cluster

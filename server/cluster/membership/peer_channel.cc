@@ -57,10 +57,10 @@ absl::StatusOr<std::function<void()>> PeerChannel::Start(
       });
 }
 
-PeerStream::PeerStream(std::shared_ptr<PeerChannel> link, const std::string& path,
+PeerStream::PeerStream(std::shared_ptr<PeerChannel> channel, const std::string& path,
                        Instant::duration patience, std::function<absl::Status()> check_wanted)
-    : link_(std::move(link)),
-      call_(std::make_unique<GrpcCall>(*link_->channel_, path)),
+    : channel_(std::move(channel)),
+      call_(std::make_unique<GrpcCall>(*channel_->channel_, path)),
       patience_(patience),
       check_wanted_(std::move(check_wanted)) {}
 

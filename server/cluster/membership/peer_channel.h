@@ -60,7 +60,7 @@ class PeerStream {
   // `check_wanted` is called before each Send and every 50 ms during a Receive, which then fail
   // with its error. They fail with UNAVAILABLE if the peer takes or sends no message within
   // `patience`.
-  PeerStream(std::shared_ptr<PeerChannel> link, const std::string& path, Instant::duration patience,
+  PeerStream(std::shared_ptr<PeerChannel> channel, const std::string& path, Instant::duration patience,
              std::function<absl::Status()> check_wanted);
   ~PeerStream();
 
@@ -69,7 +69,7 @@ class PeerStream {
   absl::StatusOr<bool> Receive(google::protobuf::Message& message);
 
  private:
-  const std::shared_ptr<PeerChannel> link_;
+  const std::shared_ptr<PeerChannel> channel_;
   const std::unique_ptr<GrpcCall> call_;
   const Instant::duration patience_;
   const std::function<absl::Status()> check_wanted_;

@@ -12,7 +12,7 @@ namespace {
 
 using Places = google::protobuf::RepeatedField<uint32_t>;
 
-HashSlotSet OptimizerSlotsAt(const state::Slots& slots, const Places& places,
+HashSlotSet HashSlotsAt(const state::Slots& slots, const Places& places,
                              const std::string& shard) {
   const auto place = std::ranges::find(slots.shards(), shard) - slots.shards().begin();
   HashSlotSet found;
@@ -98,11 +98,11 @@ uint64_t State::TermOf(const std::string& shard) const {
 }
 
 HashSlotSet State::HashSlotsOf(const std::string& shard) const {
-  return OptimizerSlotsAt(slots, slots.owners(), shard);
+  return HashSlotsAt(slots, slots.owners(), shard);
 }
 
 HashSlotSet State::PlannedFor(const std::string& shard) const {
-  return OptimizerSlotsAt(slots, slots.planned(), shard);
+  return HashSlotsAt(slots, slots.planned(), shard);
 }
 
 bool State::IsSettled() const {

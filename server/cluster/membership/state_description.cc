@@ -49,7 +49,7 @@ void AddDaemons(const View& view, const std::string& name, v1::ShardInfo& info) 
     daemon.set_problem(member.problem());
     if (primary == nullptr && member.is_partial()) daemon.set_holds("an unfinished copy");
     if (member.has_position() && (primary == nullptr || member.holds_more()))
-      daemon.set_holds(DescribeHoldings(view, member));
+      daemon.set_holds(DescribeContents(view, member));
   }
   for (const state::Shard::Copy& copy : shard.in_sync()) {
     if (!view.members.contains(copy.id())) add(copy.address(), v1::DaemonInfo::DOWN);

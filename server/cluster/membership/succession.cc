@@ -105,7 +105,7 @@ std::string AdviseToPromote(const State& state, const std::string& shard) {
   if (best == nullptr)
     return "start a daemon on the best folder that is left, and `cluster promote` it";
   return absl::StrFormat("`cluster promote %s` goes on with what that daemon holds: %s",
-                         Printable(best->address()), DescribeHoldings(state, *best));
+                         Printable(best->address()), DescribeContents(state, *best));
 }
 
 // Fails if the shard has two histories (see NoteDivergence), between which an operator must choose.
@@ -225,7 +225,7 @@ Loss LossOfPromoting(const State& state, const state::Member& chosen) {
       loss.given_up[other->id()] = other->position().term();
       loss.lines.push_back(absl::StrFormat("the daemon at %s would drop its %s",
                                            Printable(other->address()),
-                                           DescribeHoldings(state, *other)));
+                                           DescribeContents(state, *other)));
     }
   }
   const state::Position floor = FloorOf(state, chosen.shard());
@@ -395,7 +395,7 @@ absl::Status Promote(const v1::PromoteRequest& request, State& state) {
                  "this would lose acknowledged writes of shard %s, so nothing has changed. The "
                  "daemon at %s %s, and %s. To go ahead, add --accept-loss %s",
                  chosen.shard(), Printable(chosen.address()),
-                 is_primary ? "is the primary" : "holds " + DescribeHoldings(state, chosen),
+                 is_primary ? "is the primary" : "holds " + DescribeContents(state, chosen),
                  absl::StrJoin(loss.lines, ", and "), loss.Code());
   }
   state::Shard& shard = state.shards[chosen.shard()];
@@ -416,7 +416,7 @@ absl::Status Promote(const v1::PromoteRequest& request, State& state) {
   return absl::OkStatus();
 }
 
-std::string DescribeHoldings(const State& state, const state::Member& member) {
+std::string DescribeContents(const State& state, const state::Member& member) {
   const state::Position& position = member.position();
   if (position.last_write() == 0 && member.resource_count() == 0) return "nothing";
   std::string text = absl::StrCat(

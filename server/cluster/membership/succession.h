@@ -52,6 +52,6 @@ absl::Status HandOver(State& state, const std::string& shard);
 absl::Status Promote(const v1::PromoteRequest& request, State& state);
 
 // Describes the data of `member` for an operator. Its `position` must be set.
-std::string DescribeHoldings(const State& state, const state::Member& member);
+std::string DescribeContents(const State& state, const state::Member& member);
 
 }  // namespace tensoryard::cluster

@@ -35,7 +35,7 @@ class CommitCoordinator {
 
    private:
     friend class CommitCoordinator;
-    Hold(CommitCoordinator& holds, uint64_t id) : coordinator_(holds), id_(id) {}
+    Hold(CommitCoordinator& coordinator, uint64_t id) : coordinator_(coordinator), id_(id) {}
 
     CommitCoordinator& coordinator_;
     const uint64_t id_;

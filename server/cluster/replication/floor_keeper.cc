@@ -15,7 +15,7 @@ state::Position ToPosition(const StreamPosition& position) {
 void FloorKeeper::Maintain(uint64_t term) {
   // Read in this order, so that `journal.last` is at or beyond the acknowledged write.
   const StreamPosition acknowledged = context_.store.stream()->acknowledged();
-  const storage::Journal::State journal = context_.store.parts().journal.state();
+  const storage::Journal::State journal = context_.store.context().journal.state();
   if (!candidate_) candidate_ = {acknowledged, journal.last};
   if (journal.synced >= candidate_->journal_position)
     synced_ = std::exchange(candidate_, std::nullopt)->position;
@@ -24,7 +24,7 @@ void FloorKeeper::Maintain(uint64_t term) {
 
 void FloorKeeper::Raise(uint64_t term) {
   const StreamPosition acknowledged = context_.store.stream()->acknowledged();
-  if (!context_.store.parts().journal.Sync().ok()) return;
+  if (!context_.store.context().journal.Sync().ok()) return;
   candidate_.reset();
   Put(synced_ = acknowledged, term);
 }

@@ -161,11 +161,11 @@ absl::Status Follower::Follow(const View& view, const state::Member& primary,
     SetMarked(true).IgnoreError();
   };
   TY_ASSIGN_OR_RETURN(
-      auto link,
+      auto peer_stream,
       context_.shards.OpenStream(primary, "Follow", 2 * context_.settings().lease(), [&] {
         return stop.stop_requested() ? absl::CancelledError() : absl::OkStatus();
       }));
-  FlowReceiver receiver(std::move(link));
+  FlowReceiver receiver(std::move(peer_stream));
   TY_RETURN_IF_ERROR(receiver.Greet(MakeHello(view)));
   while (true) {
     TY_ASSIGN_OR_RETURN(const FlowReceiver::Delivery delivery, receiver.Receive());

@@ -75,11 +75,11 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   const state::Member* owner = view.PrimaryOf(move.from());
   if (owner == nullptr) return absl::UnavailableError("its shard has no primary");
   TY_ASSIGN_OR_RETURN(
-      auto link, context_.shards.OpenStream(*owner, "Move", 2 * context_.settings().lease(), [&] {
+      auto peer_stream, context_.shards.OpenStream(*owner, "Move", 2 * context_.settings().lease(), [&] {
         TY_RETURN_IF_ERROR(wait.Check());
         return CheckUnderWay(move.id());
       }));
-  FlowReceiver receiver(std::move(link));
+  FlowReceiver receiver(std::move(peer_stream));
   peer::Hello hello;
   hello.set_move(move.id());
   hello.set_revision(view.revision);

@@ -197,7 +197,7 @@ void Roles::StepDown() {
   context_.admission.Close();
   context_.store.stream()->StopLeading();
   chores_ = {};
-  context_.admission.AwaitAllPasses();
+  context_.admission.AwaitAllPermits();
   context_.manager.committer().Drain();
   context_.manager.SetUpkeep(false);
   standbys_.Clear();

@@ -21,8 +21,8 @@ namespace tensoryard::cluster {
 // Thread-safe. Failed steps are simply repeated.
 class Roles {
  public:
-  Roles(const Context& context, CommitCoordinator& holds)
-      : context_(context), coordinator_(holds) {}
+  Roles(const Context& context, CommitCoordinator& coordinator)
+      : context_(context), coordinator_(coordinator) {}
 
   absl::Status Start();
   // For a primary that is about to stop: waits up to a fifth of a lease for its standbys to get

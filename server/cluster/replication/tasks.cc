@@ -171,7 +171,7 @@ absl::Status SendBackupPart(const Context& context, const peer::Task& task, Bloc
   });
   TY_ASSIGN_OR_RETURN(
       const int64_t count,
-      WriteBackupPart(context.store.parts(), turn.hold.container(), turn.slots, sink));
+      WriteBackupPart(context.store.context(), turn.hold.container(), turn.slots, sink));
   TY_RETURN_IF_ERROR(turn.End(sink.Close()));
   reply.clear_data();
   reply.set_resource_count(count);

@@ -11,8 +11,8 @@ namespace tensoryard::cluster {
 // Thread-safe. Every method blocks on etcd and the shards.
 class Containers {
  public:
-  Containers(const Context& context, CommitCoordinator& holds, Surveys& surveys)
-      : context_(context), coordinator_(holds), surveys_(surveys) {}
+  Containers(const Context& context, CommitCoordinator& coordinator, Surveys& surveys)
+      : context_(context), coordinator_(coordinator), surveys_(surveys) {}
 
   // Deletes all of the container's resources, and returns their number.
   absl::StatusOr<int64_t> Reset(const std::string& container,

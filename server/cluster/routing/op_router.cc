@@ -11,7 +11,7 @@ namespace {
 using Kind = Placement::Kind;
 
 // The permit for an op that touches nothing shared. It is always valid.
-class FreePass final : public Router::Permit {
+class FreePermit final : public Router::Permit {
  public:
   absl::Status Check(const absl::Status&) const override { return absl::OkStatus(); }
 };
@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
   const Placement placement = Placement::Of(call, context_.manager);
   const Kind kind = placement.kind;
   if (kind == Kind::kAnywhere && !routing.slots) {
-    auto permit = std::make_unique<FreePass>();
+    auto permit = std::make_unique<FreePermit>();
     permit->epoch = epoch;
     return permit;
   }
@@ -61,7 +61,7 @@ absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
   if (!permit.ok()) {
     // A caller that does not know that the table is sharded sends the whole op to the shard of the
     // table's name. Split it here, even if the request is direct.
-    const bool splits_here = is_spread && !routing.slots && context_.admission.HasSlots();
+    const bool splits_here = is_spread && !routing.slots && context_.admission.HasHashSlots();
     if (!routing.is_direct || splits_here) return nullptr;
     return permit;
   }
@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
 }
 
 void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>> done) {
-  const bool knows_tables = context_.admission.HasSlots();
+  const bool knows_tables = context_.admission.HasHashSlots();
   Placement placement = Placement::Of(*forwarded.call, context_.manager);
   if (!context_.directory.view()->is_assigned())
     return DispatchFirst(forwarded, placement, std::move(done));

@@ -19,11 +19,11 @@ namespace tensoryard::cluster {
 class OpRouter final : public Router {
  public:
   // The references must outlive the router.
-  OpRouter(const Context& context, DatasetEngine& datasets, CommitCoordinator& holds, Relay& relay,
+  OpRouter(const Context& context, DatasetEngine& datasets, CommitCoordinator& coordinator, Relay& relay,
            TableSwaps& swaps, Containers& containers, Workers& workers)
       : context_(context),
         datasets_(datasets),
-        coordinator_(holds),
+        coordinator_(coordinator),
         relay_(relay),
         swaps_(swaps),
         containers_(containers),

@@ -14,8 +14,8 @@ namespace tensoryard::cluster {
 // of the table's name. Thread-safe.
 class TableSwaps {
  public:
-  TableSwaps(const Context& context, CommitCoordinator& holds, Surveys& surveys, Relay& relay)
-      : context_(context), coordinator_(holds), surveys_(surveys), relay_(relay) {}
+  TableSwaps(const Context& context, CommitCoordinator& coordinator, Surveys& surveys, Relay& relay)
+      : context_(context), coordinator_(coordinator), surveys_(surveys), relay_(relay) {}
 
   // Runs an op that is placed as kSwap. Blocks. After UNAVAILABLE, the op may be sent again.
   absl::StatusOr<Outputs> Run(const Router::ForwardedOp& forwarded);

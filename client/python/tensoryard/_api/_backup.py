@@ -17,7 +17,7 @@ from tensoryard._base._infos import BackupInfo
 from tensoryard._base._threads import Overdue
 from tensoryard._transport._connection import Connection
 from tensoryard._transport._grpc_transport import CallError, Transport
-from tensoryard._transport._request_ids import Lane
+from tensoryard._transport._request_ids import IdSequence
 from tensoryard.v1 import backups_pb2
 
 _PART_BYTES = 512 << 10  # Fits the smallest message limit.
@@ -60,7 +60,7 @@ def backup(
 ) -> BackupInfo:
     request = backups_pb2.BackupRequest(container=container).SerializeToString()
 
-    def attempt(transport: Transport, lane: Lane, seconds: float) -> BackupInfo:
+    def attempt(transport: Transport, lane: IdSequence, seconds: float) -> BackupInfo:
         with _replacing(Path(path)) as file:
             call = transport.stream("Backup", iter([request]))
             try:
@@ -77,7 +77,7 @@ def backup(
 def restore(
     connection: Connection, container: str, path: str | os.PathLike[str], timeout: float | None
 ) -> BackupInfo:
-    def attempt(transport: Transport, lane: Lane, seconds: float) -> BackupInfo:
+    def attempt(transport: Transport, lane: IdSequence, seconds: float) -> BackupInfo:
         first = backups_pb2.RestoreRequest(container=container, id=lane.id).SerializeToString()
         progress = time.monotonic()  # When the last part was sent.
         read_errors: list[Exception] = []

@@ -15,7 +15,7 @@ from tensoryard._transport import _socket_stream, _streams
 from tensoryard._transport._coalescer import Coalescer
 from tensoryard._transport._credentials import Credentials
 from tensoryard._transport._grpc_transport import SERVICE, Call, Transport
-from tensoryard._transport._request_ids import Lane
+from tensoryard._transport._request_ids import IdSequence
 
 
 def _socket_opener(
@@ -52,7 +52,7 @@ class Channel:
         self.streams = _streams.StreamPool(
             self.transport, _socket_opener(address, credentials) if is_one_daemon else None
         )
-        self.lanes: list[Lane] = []  # The lanes that no call is using.
+        self.lanes: list[IdSequence] = []  # The lanes that no call is using.
         self.coalescers = collections.defaultdict[object, Coalescer](Coalescer)  # By table.
         # The id of the scope for unnamed tables, and the OpenScope call that keeps it alive.
         self.scope = _threads.Latest[tuple[int, Call]]()

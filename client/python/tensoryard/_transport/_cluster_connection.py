@@ -17,10 +17,10 @@ from tensoryard._transport._connection import Connection
 from tensoryard._transport._credentials import Credentials
 from tensoryard._transport._framing import Op, OutputRef, Reply
 from tensoryard._transport._grpc_transport import CallError
-from tensoryard._transport._request_ids import Lane
+from tensoryard._transport._request_ids import IdSequence
 from tensoryard._transport._retries import Unserved, is_outage
 from tensoryard._transport._roster import Roster, Routes
-from tensoryard._transport._socket_stream import Parts
+from tensoryard._transport._socket_stream import Buffers
 from tensoryard._transport._streams import StreamLost
 from tensoryard.v1 import ops_pb2
 
@@ -189,7 +189,7 @@ class ClusterConnection(Connection):
         self,
         channel: Channel,
         ops: Sequence[Op],
-        lane: Lane,
+        lane: IdSequence,
         fields: bytes,
         seconds: float,
         scope: int,
@@ -218,7 +218,7 @@ class ClusterConnection(Connection):
         roster: Roster,
         routes: Routes,
         ops: Sequence[Op],
-        lane: Lane,
+        lane: IdSequence,
         fields: bytes,
         seconds: float,
     ) -> Reply | None:
@@ -275,8 +275,8 @@ class ClusterConnection(Connection):
         self,
         roster: Roster,
         channels: list[Channel],
-        requests: list[Parts],
-        lane: Lane,
+        requests: list[Buffers],
+        lane: IdSequence,
         seconds: float,
     ) -> list[memoryview]:
         """Sends each request on its channel, and only then waits for the replies."""

@@ -19,9 +19,9 @@ from tensoryard._transport import _framing
 from tensoryard._transport._channel import Channel
 from tensoryard._transport._coalescer import Coalescer
 from tensoryard._transport._grpc_transport import Call, CallError, Transport
-from tensoryard._transport._request_ids import Lane
+from tensoryard._transport._request_ids import IdSequence
 from tensoryard._transport._retries import LONGEST_TIMEOUT, RetryingConnection, Unserved
-from tensoryard._transport._socket_stream import Parts
+from tensoryard._transport._socket_stream import Buffers
 from tensoryard.v1 import ops_pb2, service_pb2
 
 _PAGE_BYTES = 4 << 20
@@ -69,7 +69,7 @@ class Connection(RetryingConnection):
     ) -> ResponseT:
         """Makes a unary RPC. If `request` has an `id` field, sets it to a request id."""
 
-        def attempt(channel: Channel, lane: Lane, seconds: float) -> ResponseT:
+        def attempt(channel: Channel, lane: IdSequence, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
                 request.id.CopyFrom(lane.id)
             answer = channel.transport.ask(method, request.SerializeToString(), seconds)
@@ -77,7 +77,7 @@ class Connection(RetryingConnection):
 
         return self._retry(attempt, self.seconds(timeout))
 
-    def transfer(self, attempt: Callable[[Transport, Lane, float], T], timeout: float | None) -> T:
+    def transfer(self, attempt: Callable[[Transport, IdSequence, float], T], timeout: float | None) -> T:
         """Retries `attempt`, which makes a streaming RPC. Each outage restarts the timeout."""
         seconds = self.seconds(timeout)
         return self._retry(
@@ -109,7 +109,7 @@ class Connection(RetryingConnection):
                     ops, math.inf if timeout is None else self.seconds(timeout), scope
                 )
 
-        def attempt(channel: Channel, lane: Lane, seconds: float) -> _framing.Reply:
+        def attempt(channel: Channel, lane: IdSequence, seconds: float) -> _framing.Reply:
             return self._exchange(
                 channel, ops, lane, _request_fields(scope, seconds, 0), seconds, scope
             )
@@ -120,7 +120,7 @@ class Connection(RetryingConnection):
         self,
         channel: Channel,
         ops: Sequence[_framing.Op],
-        lane: Lane,
+        lane: IdSequence,
         fields: bytes,
         seconds: float,
         scope: int,
@@ -129,7 +129,7 @@ class Connection(RetryingConnection):
         request = self._encode(ops, lane, fields)
         return _framing.decode_reply(channel.streams.exchange(request, seconds, lane.is_retry))
 
-    def _encode(self, ops: Sequence[_framing.Op], lane: Lane, fields: bytes) -> Parts:
+    def _encode(self, ops: Sequence[_framing.Op], lane: IdSequence, fields: bytes) -> Buffers:
         spare = 0 if lane.is_retry else _RETRY_FIELD_BYTES
         fields += lane.execute_field()
         return _framing.encode_request(ops, fields, self.max_message_bytes, spare)
@@ -171,7 +171,7 @@ class Connection(RetryingConnection):
         """Sends one request that waits up to `length` seconds, after `waited` in earlier ones."""
         start = time.monotonic()
 
-        def attempt(channel: Channel, lane: Lane, _: float) -> _framing.Reply:
+        def attempt(channel: Channel, lane: IdSequence, _: float) -> _framing.Reply:
             if (spent := time.monotonic() - start) < 0.01 and not lane.is_retry:
                 spent = 0  # Keeps the arguments of `_request_fields` cacheable.
             fields = _request_fields(scope, length - spent, waited + spent)
@@ -261,7 +261,7 @@ class Connection(RetryingConnection):
         return self.execute(ops, None if is_endless else self.seconds_left(timeout, start), scope)
 
     def _open_scope(self, timeout: float | None) -> tuple[int, Call]:
-        def attempt(channel: Channel, lane: Lane, seconds: float) -> tuple[int, Call]:
+        def attempt(channel: Channel, lane: IdSequence, seconds: float) -> tuple[int, Call]:
             # The timeout is for the first reply only, so it cannot be the call's deadline.
             call = channel.transport.stream("OpenScope", iter([b""]))
             try:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tensoryard._base import _errors, _tensors, _values
 from tensoryard._base._tensors import Array
 from tensoryard._base._values import Handle
-from tensoryard._transport._socket_stream import Parts
+from tensoryard._transport._socket_stream import Buffers
 from tensoryard.v1 import ops_pb2, values_pb2
 
 _ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2
@@ -133,7 +133,7 @@ def _check_size(size: int, limit: int, op: Op) -> None:
         )
 
 
-def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> Parts:
+def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare: int) -> Buffers:
     """Returns an ExecuteRequest as a list of buffers, which may be views of the input arrays.
 
     `other_fields` is a serialized ExecuteRequest to merge in. Raises ResourceExhaustedError unless

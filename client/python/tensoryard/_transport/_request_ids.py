@@ -8,7 +8,7 @@ import time
 from tensoryard.v1 import ops_pb2
 
 
-class Lane:
+class IdSequence:
     """A random client id and a sequence number, used by one call at a time.
 
     The daemon keeps a receipt of each write until the client acknowledges it. Concurrent calls use

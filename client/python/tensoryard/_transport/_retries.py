@@ -15,7 +15,7 @@ from tensoryard._base._threads import Latest, Overdue
 from tensoryard._transport._channel import Channel
 from tensoryard._transport._credentials import Credentials
 from tensoryard._transport._grpc_transport import CallError
-from tensoryard._transport._request_ids import Lane
+from tensoryard._transport._request_ids import IdSequence
 from tensoryard.v1 import service_pb2
 
 LONGEST_TIMEOUT = 1e8  # Seconds. Means no timeout, yet overflows no clock.
@@ -123,7 +123,7 @@ class RetryingConnection:
 
     def _retry(
         self,
-        attempt: Callable[[Channel, Lane, float], T],
+        attempt: Callable[[Channel, IdSequence, float], T],
         seconds: float,
         renew: bool = False,
         deadline: float = math.inf,
@@ -141,7 +141,7 @@ class RetryingConnection:
         try:
             lane = lanes.pop()
         except IndexError:
-            lane = Lane()
+            lane = IdSequence()
         lane.begin(start)
         try:
             while True:

@@ -22,7 +22,7 @@ from typing import Any
 
 from tensoryard._base import _buffers, _threads
 
-Parts = Sequence[bytes | memoryview]  # One message, as buffers to send back to back.
+Buffers = Sequence[bytes | memoryview]  # One message, as buffers to send back to back.
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 _ACK = _END_STREAM = 1
@@ -165,7 +165,7 @@ class SocketStream:
         self.has_replied = False
         self.is_ending = False  # If true, send no more requests. A pending reply may still come.
 
-    def send(self, parts: Parts) -> None:
+    def send(self, parts: Buffers) -> None:
         length = sum(map(len, parts))
         size = length + _MESSAGE_HEADER.size
         if size <= self._room() and len(parts) < _MOST_PARTS:
@@ -232,7 +232,7 @@ class SocketStream:
     def _send_all(self, data: bytes) -> None:
         self._socket.sendall(data, _NO_SIGPIPE)
 
-    def _write(self, frame: Parts, payload_bytes: int) -> None:
+    def _write(self, frame: Buffers, payload_bytes: int) -> None:
         self._connection_window -= payload_bytes
         self._call_window -= payload_bytes
         sent = self._socket.sendmsg(frame, (), _NO_SIGPIPE)

@@ -11,7 +11,7 @@ from tensoryard._base import _threads
 from tensoryard._base._grpc import grpc
 from tensoryard._base._threads import Mailbox, Overdue
 from tensoryard._transport._grpc_transport import CallError, Transport
-from tensoryard._transport._socket_stream import Parts, SocketStream, is_socket_error
+from tensoryard._transport._socket_stream import Buffers, SocketStream, is_socket_error
 
 # The most idle streams of each kind. No socket is opened while this many streams are on loan.
 _MOST_KEPT = 64
@@ -35,7 +35,7 @@ class _GrpcioStream:
         self._requests: Mailbox[bytes | None] = Mailbox()
         self._call = transport.stream("ExecuteStream", iter(self._requests.take, None))
 
-    def send(self, parts: Parts) -> None:
+    def send(self, parts: Buffers) -> None:
         self._requests.put(b"".join(parts))
 
     def receive(self) -> memoryview:
@@ -107,7 +107,7 @@ class StreamPool:
         self.lost_count = 0  # How many idle streams were found to have ended.
         _threads.start("tensoryard-watchdog", self._watch, os.getpid())
 
-    def exchange(self, request: Parts, timeout: float, is_retry: bool) -> memoryview:
+    def exchange(self, request: Buffers, timeout: float, is_retry: bool) -> memoryview:
         loan = self._borrow(timeout, is_retry)
         try:
             loan.stream.send(request)
@@ -118,7 +118,7 @@ class StreamPool:
         self._give_back(loan)
         return reply
 
-    def send(self, request: Parts, timeout: float, is_retry: bool) -> Loan:
+    def send(self, request: Buffers, timeout: float, is_retry: bool) -> Loan:
         """Sends a request without waiting. The caller must `receive` or `cancel` the loan."""
         loan = self._borrow(timeout, is_retry)
         try:

@@ -1,6 +1,6 @@
 // Highway compiles this file once for each instruction set. No multiply is fused with an add, and
 // sums have a fixed order, so that results do not depend on the instruction set.
-#include "resources/table/row_kernels.h"
+#include "resources/table/row_optimizers.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 // The targets next to these are about as fast, and each target costs seconds to compile.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "resources/table/row_kernels.cc"
+#define HWY_TARGET_INCLUDE "resources/table/row_optimizers.cc"
 #include "hwy/foreach_target.h"
 // After foreach_target.h.
 #include "hwy/highway.h"
@@ -261,7 +261,7 @@ std::vector<std::pair<std::string, RowKernels>> AllRowKernels() {
   return all;
 }
 
-OptimizerSlotLayout SlotsFor(const TableSettings& settings, int64_t row_width) {
+OptimizerSlotLayout OptimizerSlotsFor(const TableSettings& settings, int64_t row_width) {
   const float start = settings.initial_accumulator;
   switch (settings.optimizer) {
     case RowOptimizer::kSgd:

@@ -1,4 +1,4 @@
-#include "resources/table/row_kernels.h"
+#include "resources/table/row_optimizers.h"
 
 #include <bit>
 #include <cmath>
@@ -82,7 +82,7 @@ TEST(RowKernelsTest, StepToTheSameBitsOnEveryInstructionSet) {
     const TableSettings settings = {.optimizer = optimizer, .momentum = 0.9, .l1 = 0.5, .l2 = 0.1};
     for (const int64_t width : {1, 3, 4, 15, 16, 17, 45, 64}) {
       const auto train = [&](const RowKernels& kernels) {
-        const OptimizerSlotLayout layout = SlotsFor(settings, width);
+        const OptimizerSlotLayout layout = OptimizerSlotsFor(settings, width);
         std::vector<float> row(width, 0.5), slots(layout.width), gradient(width);
         layout.Start(slots.data());
         std::mt19937 random(width);

@@ -24,7 +24,7 @@ struct OptimizerSlotLayout {
   int64_t filled = 0;
   float fill = 0;
 };
-OptimizerSlotLayout SlotsFor(const TableSettings& settings, int64_t row_width);
+OptimizerSlotLayout OptimizerSlotsFor(const TableSettings& settings, int64_t row_width);
 
 // The arguments of one optimizer step on one row. `new_row` may equal `row`, and `new_slots` may
 // equal `slots`, but they must not overlap partly.
