@@ -154,6 +154,16 @@ OpDef& OpDef::Sharded(OnShards role) {
   return *this;
 }
 
+OpDef& OpDef::SplitAs(Split rule) {
+  inputs.back().split = rule;
+  return rule == Split::kKeys ? Sharded(OnShards::kKeys) : *this;
+}
+
+OpDef& OpDef::PooledBy(std::string attr) {
+  pooled_by = std::move(attr);
+  return *this;
+}
+
 OpDef& OpDef::Waits() {
   waits = true;
   return *this;

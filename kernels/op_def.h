@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "tensor/status.h"
 #include "tensor/value.h"
+#include "wire/hash_slots.h"
 
 namespace tensoryard {
 
@@ -35,12 +36,13 @@ struct ArgDef {
   std::optional<DType> dtype;  // The dtype to which clients should convert plain numbers.
   bool is_pinned = false;      // For a resource output: the handle keeps its incarnation.
   bool is_written = false;     // For a resource input: the op changes the resource.
+  Split split = Split::kWhole;
 };
 
 // What a cluster does with an op whose table is sharded.
 enum class OnShards {
   kWhole,     // Runs the op on the shard that owns the hash slot of the table's name.
-  kKeys,      // Splits `keys` by shard, along with the inputs that have an entry for each key.
+  kKeys,      // Divides its inputs as their ArgDef::split says. OpDef::SplitAs sets this.
   kEveryRow,  // Runs the op on every shard, and concatenates the outputs.
   kCount,     // Runs the op on every shard, and sums its single output.
   kPage,      // Runs the op on the shard to which its `cursor` points.
@@ -108,6 +110,12 @@ struct OpDef {
   // If `shared_name` is empty, the op's resource takes the node's name.
   OpDef& NamedAfterNode();
   OpDef& Sharded(OnShards role);
+  // Says how the last input is divided among a sharded table's shards. Split::kKeys also implies
+  // Sharded(OnShards::kKeys). The daemon and both clients split ops by these declarations alone.
+  OpDef& SplitAs(Split rule);
+  // Names the string attribute that, when it is not empty, makes the op pool rows. Each shard then
+  // gets all inputs whole, and the outputs are summed.
+  OpDef& PooledBy(std::string attr);
   // The op can park until another op lets it proceed.
   OpDef& Waits();
   // The op's outputs depend only on its arguments, so pipelines may use it. It must have no
@@ -133,6 +141,7 @@ struct OpDef {
   Handle (*name_from_attrs)(const OpCall&) = nullptr;
   bool is_named_after_node = false;
   OnShards on_shards = OnShards::kWhole;
+  std::string pooled_by;
   bool uses_scope = false;
   bool waits = false;
   bool is_stateless = false;

@@ -16,6 +16,8 @@
 
 namespace tensoryard {
 
+class ShardedResource;
+
 // Returns a random id, so that ids from different runs and daemons do not collide. Never 0.
 uint64_t NewId();
 
@@ -87,6 +89,9 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // For the change feed: the keys of the rows that the effect stores or removes. Nullopt if the
   // effect does anything else.
   virtual std::optional<KeyChange> KeysOf(const Effect& /*effect*/) const { return std::nullopt; }
+
+  // Null unless the resource is one shard's piece of a sharded one.
+  virtual ShardedResource* sharded() { return nullptr; }
 
   // The approximate size of all pages of a snapshot.
   virtual int64_t SnapshotBytes() const = 0;

@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "tensor/dispatch.h"
+#include "tensor/finite.h"
 #include "tensor/status.h"
 #include "zlib.h"
 
@@ -25,7 +26,7 @@ T Load(const std::byte* elements, int64_t i) {
   return reinterpret_cast<const T*>(elements)[i];
 }
 
-std::optional<int> SlotBeside(const Handle& handle) {
+std::optional<int> HashSlotBeside(const Handle& handle) {
   const size_t mark = handle.scope == 0 ? handle.name.npos : handle.name.rfind(kBesideMark.data());
   uint32_t slot = 0;
   if (mark == handle.name.npos ||
@@ -70,7 +71,7 @@ int HashSlotOfKey(DType dtype, const std::byte* key, int64_t width) {
 }
 
 int HashSlotOfName(const Handle& handle) {
-  if (const std::optional<int> slot = SlotBeside(handle)) return *slot;
+  if (const std::optional<int> slot = HashSlotBeside(handle)) return *slot;
   const absl::string_view container = ContainerOrDefault(handle.container);
   const absl::string_view stem = absl::string_view(handle.name).substr(0, handle.name.find('/'));
   return HashSlotOfHash(MixBits(MixBits(Crc(container)) ^ Crc(stem)));
@@ -81,7 +82,7 @@ std::string SuffixBeside(const Handle& shared) {
   return absl::StrCat(kBesideMark, HashSlotOfName(shared));
 }
 
-bool IsBeside(const Handle& handle) { return SlotBeside(handle).has_value(); }
+bool IsBeside(const Handle& handle) { return HashSlotBeside(handle).has_value(); }
 
 std::optional<KeySplit> KeySplit::Of(const Tensor& keys, size_t key_rank) {
   const DType dtype = keys.dtype();
@@ -115,6 +116,18 @@ std::vector<int64_t> KeySplit::PlacesIn(const HashSlotSet& slots) const {
   }
   places.resize(count);
   return places;
+}
+
+bool KeySplit::IsDivided(const Tensor& input, Split rule, Dims row_shape) {
+  const bool is_one_row = input.rank() == 0 || Dims(input.shape()) == row_shape;
+  return rule != Split::kWhole && !(rule == Split::kRowsOrOne && is_one_row);
+}
+
+bool KeySplit::Fits(const Tensor& input, Split rule, Dims row_shape) const {
+  if (!IsDivided(input, rule, row_shape)) return true;
+  if (rule == Split::kKeys || rule == Split::kEntries) return HasEntryForEachKey(input);
+  return input.shape() == Concat(batch_, row_shape) &&
+         !(rule == Split::kFiniteRows && HasNanOrInfinity(input));
 }
 
 bool KeySplit::HasEntryForEachKey(const Tensor& tensor) const {

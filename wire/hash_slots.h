@@ -50,6 +50,10 @@ std::string SuffixBeside(const Handle& shared);
 // Whether `handle` is private and its name ends in a SuffixBeside.
 bool IsBeside(const Handle& handle);
 
+// How an op's input is divided among the shards of a sharded table. The values are those of
+// ArgDef.Split in ops.proto, which explains each.
+enum class Split { kWhole, kKeys, kRows, kFiniteRows, kRowsOrOne, kEntries };
+
 // The hash slot of each key in one op's batch. It splits per-key tensors among shards, and joins
 // the shards' results. A key's *place* is its index in the flattened batch.
 class KeySplit {
@@ -65,6 +69,11 @@ class KeySplit {
 
   // Whether the shape of `tensor` starts with batch().
   bool HasEntryForEachKey(const Tensor& tensor) const;
+  // Whether each shard gets only its own keys' part of `input`, rather than all of it.
+  static bool IsDivided(const Tensor& input, Split rule, Dims row_shape);
+  // Whether `input` fits its rule. If it does not, some shard would refuse the op after others had
+  // applied their parts, so the op must not be split.
+  bool Fits(const Tensor& input, Split rule, Dims row_shape) const;
   // Gathers the entries of `tensor` at `places`, as PlacesIn gives them, along a single first axis.
   // `tensor` must have an entry for each key.
   absl::StatusOr<Tensor> Take(const Tensor& tensor, absl::Span<const int64_t> places,

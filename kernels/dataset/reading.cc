@@ -109,7 +109,8 @@ absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobR
   if (found == Found::kEnd && !job->length) change.length = run->length();
   if (!page.indices.empty()) {
     reader_leases.lease_duration = take.lease_duration;
-    for (const int64_t index : page.indices) reader_leases.leases[take.ticket].Add(index, index + 1);
+    for (const int64_t index : page.indices)
+      reader_leases.leases[take.ticket].Add(index, index + 1);
     change.reader_leases = std::move(reader_leases);
   }
   if (change.reader_leases || change.length)
@@ -197,8 +198,11 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
     // Dropping early is safe: if the change fails, the next reader of these elements restarts the
     // run.
     if (const auto run = engine.FindRun(dataset, who.job)) run->Drop(done);
-    return dataset.ChangeJob(
-        {.job = who.job, .acknowledged = done, .reader = who.reader, .reader_leases = reader_leases}, plan);
+    return dataset.ChangeJob({.job = who.job,
+                              .acknowledged = done,
+                              .reader = who.reader,
+                              .reader_leases = reader_leases},
+                             plan);
   });
 }
 
@@ -213,7 +217,8 @@ Write RenewInJob(Dataset& dataset, JobReader who) {
 Write ReleaseInJob(Dataset& dataset, JobReader who) {
   return dataset.MakeJobWrite([&dataset, who = std::move(who)](WritePlan& plan) {
     if (LeasesOf(dataset, who) == nullptr) return absl::OkStatus();
-    return dataset.ChangeJob({.job = who.job, .reader = who.reader, .reader_leases = ReaderLeases()}, plan);
+    return dataset.ChangeJob(
+        {.job = who.job, .reader = who.reader, .reader_leases = ReaderLeases()}, plan);
   });
 }
 

@@ -57,9 +57,10 @@ absl::Status OpenStagingMap(OpContext& ctx) {
                       .capacity = ctx.attr<int64_t>("capacity"),
                       .memory_limit = ctx.attr<int64_t>("memory_limit"),
                       .max_attempts = ctx.attr<int64_t>("max_attempts")};
-  TY_ASSIGN_OR_RETURN(spec.expire_after,
-                      Annotate(DurationFromSeconds("expire_after", ctx.attr<double>("expire_after")),
-                               handle.ToString()));
+  TY_ASSIGN_OR_RETURN(
+      spec.expire_after,
+      Annotate(DurationFromSeconds("expire_after", ctx.attr<double>("expire_after")),
+               handle.ToString()));
   TY_RETURN_IF_ERROR(Annotate(spec.Complete(), handle.ToString()));
   auto check = [wanted = spec.ToAttrs()](const Resource& map) {
     return map.Named(CheckSameSpec(map.Describe().spec, wanted));

@@ -20,10 +20,11 @@ absl::Status Find(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableFind")
-                   .Sharded(OnShards::kKeys)
                    .Reads("table_handle", Table::kKind)
                    .Input("keys")
+                   .SplitAs(Split::kKeys)
                    .OptionalInput("default_value")
+                   .SplitAs(Split::kRowsOrOne)
                    .Output("values")
                    .Doc("One row for each key. An absent key gets `default_value`: a scalar, one "
                         "row, or a row for each key. Without it, zeros or empty strings."),
@@ -36,9 +37,9 @@ absl::Status Contains(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(OpDef("TableContains")
-                   .Sharded(OnShards::kKeys)
                    .Reads("table_handle", Table::kKind)
                    .Input("keys")
+                   .SplitAs(Split::kKeys)
                    .Output("found")
                    .Doc("One bool for each key: whether the table has it."),
                Contains);
@@ -50,11 +51,12 @@ absl::Status Insert(OpContext& ctx) {
   return ctx.Commit(table->Insert(share.keys(), values));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
-                   .Sharded(OnShards::kKeys)
                    .CopiesInputs()
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
+                   .SplitAs(Split::kKeys)
                    .Input("values")
+                   .SplitAs(Split::kRows)
                    .Doc("Stores one row for each key. The last of equal keys wins."),
                Insert);
 
@@ -64,10 +66,10 @@ absl::Status Remove(OpContext& ctx) {
   return ctx.Commit(table->Remove(share.keys()));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
-                   .Sharded(OnShards::kKeys)
                    .Frees()
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
+                   .SplitAs(Split::kKeys)
                    .Doc("Removes the keys. An absent key is no error."),
                Remove);
 
@@ -230,11 +232,13 @@ absl::Status DraftAppend(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     OpDef("TableDraftAppend")
-        .Sharded(OnShards::kKeys)
         .Writes("draft", Table::kKind)
         .Input("keys")
+        .SplitAs(Split::kKeys)
         .Input("values")
+        .SplitAs(Split::kRows)
         .OptionalInput("slots")
+        .SplitAs(Split::kEntries)
         .As(DType::kFloat32)
         .Doc("Adds one page of rows to a draft from TableDraft. Without `slots`, as "
              "TableScanWithSlots gives them, the optimizer starts afresh on these rows."),

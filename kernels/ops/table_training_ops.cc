@@ -10,12 +10,12 @@ namespace tensoryard {
 namespace {
 
 OpDef WithPooling(OpDef def) {
-  return def.Sharded(OnShards::kKeys)
-      .OptionalInput("offsets")
+  return def.OptionalInput("offsets")
       .As(DType::kInt64)
       .OptionalInput("weights")
       .As(DType::kFloat32)
-      .AttrOr("combiner", "");
+      .AttrOr("combiner", "")
+      .PooledBy("combiner");
 }
 
 // Returns nullopt if the op does not pool, so that each key has its own row.
@@ -50,7 +50,10 @@ absl::Status Lookup(OpContext& ctx) {
                         : ctx.Return(std::move(*outputs));
       });
 }
-TY_REGISTER_OP(WithPooling(OpDef("TableLookup").Writes("table_handle", Table::kKind).Input("keys"))
+TY_REGISTER_OP(WithPooling(OpDef("TableLookup")
+                               .Writes("table_handle", Table::kKind)
+                               .Input("keys")
+                               .SplitAs(Split::kKeys))
                    .MostlyReads()
                    .Output("values")
                    .Doc("One row for each key, which the table's initializer creates if there is "
@@ -68,7 +71,10 @@ absl::Status FindPooled(OpContext& ctx) {
   });
 }
 TY_REGISTER_OP(
-    WithPooling(OpDef("TableFindPooled").Reads("table_handle", Table::kKind).Input("keys"))
+    WithPooling(OpDef("TableFindPooled")
+                    .Reads("table_handle", Table::kKind)
+                    .Input("keys")
+                    .SplitAs(Split::kKeys))
         .Output("values")
         .Doc("The \"sum\" or \"mean\", as `combiner` says, of the rows in each bag. Bags "
              "start at `offsets` in a vector of keys, or else are the keys' last axis. "
@@ -98,7 +104,9 @@ absl::Status ApplyGradients(OpContext& ctx) {
 TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")
                                .Writes("table_handle", Table::kKind)
                                .Input("keys")
+                               .SplitAs(Split::kKeys)
                                .Input("gradients")
+                               .SplitAs(Split::kFiniteRows)
                                .As(DType::kFloat32)
                                .OptionalInput("learning_rate")
                                .As(DType::kFloat32))

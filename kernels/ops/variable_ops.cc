@@ -206,7 +206,8 @@ absl::Status HoldTensor(OpContext& ctx) {
                          .name = absl::StrCat("snapshot ", ++count),
                          .kind = std::string(Variable::kKind),
                          .scope = scope};
-  ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(), ctx.ReturnOpened());
+  ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(),
+                             ctx.ReturnOpened());
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("HoldTensor")

@@ -137,7 +137,8 @@ absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
     }
   }
   for (const auto& [name, reader] : lease_ends_.Due(Now(), 1024)) {
-    TY_RETURN_IF_ERROR(ChangeJob({.job = name, .reader = reader, .reader_leases = ReaderLeases()}, plan));
+    TY_RETURN_IF_ERROR(
+        ChangeJob({.job = name, .reader = reader, .reader_leases = ReaderLeases()}, plan));
   }
   return absl::OkStatus();
 }

@@ -99,8 +99,8 @@ absl::StatusOr<JobChange> DecodeJobChange(const Encoded& encoded) {
   change.acknowledged = ReadIndices(reader);
   if (reader.HasMore()) {
     change.reader = any();
-    ReaderLeases& reader_leases =
-        change.reader_leases.emplace(ReaderLeases{Micros(reader.Next(0, kLongestDuration.count()))});
+    ReaderLeases& reader_leases = change.reader_leases.emplace(
+        ReaderLeases{Micros(reader.Next(0, kLongestDuration.count()))});
     while (reader.HasMore()) {
       IndexSet& indices = reader_leases.leases[any()];
       indices = ReadIndices(reader);

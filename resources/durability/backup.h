@@ -20,8 +20,8 @@ using PartWriter = std::function<absl::StatusOr<int64_t>(storage::ByteSink&)>;
 absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& context, const std::string& container,
                                         const HashSlotSet& slots, storage::ByteSink& sink);
 
-// Writes a backup file from `context`, and passes its bytes to `emit` in order. Blocks. NOT_FOUND if
-// the container does not exist.
+// Writes a backup file from `context`, and passes its bytes to `emit` in order. Blocks. NOT_FOUND
+// if the container does not exist.
 absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
                                        absl::Span<const PartWriter> context,
                                        std::function<absl::Status(std::string)> emit);

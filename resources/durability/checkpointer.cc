@@ -234,7 +234,8 @@ absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
   storage::SnapshotFile& root = *files.front();
   // If the raise has finished, its promotion may precede this checkpoint, where recovery would not
   // see it. So do not mark the resource as spooled.
-  if (context_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory) spool = 0;
+  if (context_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory)
+    spool = 0;
   if (const StoredCheckpoint::Snapshot* kept = Unchanged(resource)) {
     next.snapshots[resource.generation()] = *kept;
     return writer.WriteBinding(*entry, kept->history.position, kept->id, spool, root);

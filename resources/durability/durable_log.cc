@@ -139,9 +139,8 @@ void DurableLog::BreakSpool(const std::string& container, const absl::Status& ca
       continue;
     }
     tail->is_spooling_ = false;
-    tail->status_ =
-        Error(absl::StatusCode::kAborted, "the writes during the backup could not be kept: %s",
-              cause.message());
+    tail->status_ = Error(absl::StatusCode::kAborted,
+                          "the writes during the backup could not be kept: %s", cause.message());
   }
 }
 
@@ -163,8 +162,8 @@ uint64_t DurableLog::TrimLimit(uint64_t needed_through) {
     if (tail->purpose_ != Tail::Purpose::kBackup) continue;
     if (Clock::now() - tail->renewed_ > kStallLimit) {
       tail->is_spooling_ = false;
-      tail->status_ = Error(absl::StatusCode::kAborted,
-                                "the backup was not read for %d seconds", kStallLimit.count());
+      tail->status_ = Error(absl::StatusCode::kAborted, "the backup was not read for %d seconds",
+                            kStallLimit.count());
     }
     if (tail->start_ < needed_through) {
       tail->is_spooling_ = false;

@@ -4,7 +4,7 @@
 #include "resources/durability/backup.h"
 #include "resources/durability/rebuilder.h"
 #include "resources/names.h"
-#include "resources/table/table.h"
+#include "resources/sharded_resource.h"
 #include "storage/backup_file.h"
 
 namespace tensoryard {
@@ -76,16 +76,15 @@ class Restore final : public Rebuilder {
     // Use a new generation: this daemon may still hold the backed-up one, or restore it twice.
     const Allocator allocator = allocator_.For(handle.container);
     TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec, allocator));
-    const std::shared_ptr<Table> sharded = Table::AsSharded(made);
+    const ShardedResource* sharded = made->sharded();
     if (sharded == nullptr) return slots_[HashSlotOfName(handle)] ? AddDraft(made) : nullptr;
 
     // A cluster's backup has one piece of the table for each shard. Merge them into one draft.
-    std::shared_ptr<Resource>& merged = sharded_[{handle.name, sharded->spec().edition}];
+    std::shared_ptr<Resource>& merged = sharded_[{handle.name, sharded->edition()}];
     if (merged != nullptr) return merged;
-    TableSpec renewed = sharded->spec();
-    renewed.edition = MixBits(renewed.edition ^ scope_) >> 1 | 1;
-    TY_ASSIGN_OR_RETURN(const auto table, Table::Create(handle, renewed, *allocator.budget));
-    TY_ASSIGN_OR_RETURN(merged, AddDraft(table));
+    TY_ASSIGN_OR_RETURN(const auto renewed,
+                        sharded->NewEdition(MixBits(sharded->edition() ^ scope_) >> 1 | 1));
+    TY_ASSIGN_OR_RETURN(merged, AddDraft(renewed));
     return merged;
   }
 
@@ -105,9 +104,9 @@ class Restore final : public Rebuilder {
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
                      uint64_t /*position*/) override {
     TY_RETURN_IF_ERROR(check_wanted_());
-    if (const std::shared_ptr<Table> table = Table::AsSharded(resource)) {
-      TY_ASSIGN_OR_RETURN(effect, table->Restrict(std::move(effect), slots_, has_parts_,
-                                                  allocator_.For(resource->container())));
+    if (const ShardedResource* sharded = resource->sharded()) {
+      TY_ASSIGN_OR_RETURN(effect, sharded->Restrict(std::move(effect), slots_, has_parts_,
+                                                    allocator_.For(resource->container())));
     }
     TY_RETURN_IF_ERROR(resource->Named(resource->Confine(folders_, effect)));
     Write write = {.targets = {resource},

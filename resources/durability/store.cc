@@ -110,9 +110,8 @@ absl::Status Store::Recover() {
                  "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
                  Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));
   }
-  TY_ASSIGN_OR_RETURN(impl.journal,
-                      storage::Journal::Start(*impl.folder, impl.database, impl.room,
-                                              recovered.last, recovered.synced));
+  TY_ASSIGN_OR_RETURN(impl.journal, storage::Journal::Start(*impl.folder, impl.database, impl.room,
+                                                            recovered.last, recovered.synced));
   impl.log.Start(impl.manager.catalog(), *impl.journal);
   if (impl.stream != nullptr) impl.stream->Start(impl.manager.catalog(), recovered.stream);
 
@@ -188,7 +187,7 @@ absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
                                          std::function<absl::Status(std::string)> emit) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
   const PartWriter all = [&](storage::ByteSink& sink) {
-    return WriteBackupPart(impl(), container, AllHashSlots(), sink);
+    return WriteBackupPart(context(), container, AllHashSlots(), sink);
   };
   return WriteBackup(manager().DescribeContainer(container), manager().budget(), {all},
                      std::move(emit));

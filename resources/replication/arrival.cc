@@ -113,8 +113,8 @@ class HashSlotArrival final : public Arrival, Rebuilder {
     // Use a new generation, because this shard may have owned the hash slot before.
     TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec,
                                                             allocator_.For(handle.container)));
-    if (const std::shared_ptr<Table> piece = Table::AsSharded(made))
-      return binding.incarnation() == 0 ? nullptr : OwnPiece(piece, binding.incarnation());
+    if (made->sharded() != nullptr)
+      return binding.incarnation() == 0 ? nullptr : OwnPiece(made, binding.incarnation());
     if (!slots_[HashSlotOfName(handle)]) return nullptr;
     TY_ASSIGN_OR_RETURN(const ResourceManager::Opened draft,
                         Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
@@ -127,11 +127,12 @@ class HashSlotArrival final : public Arrival, Rebuilder {
   }
 
   // Returns this shard's piece of the table. If the shard has none, `empty` becomes that piece.
-  absl::StatusOr<std::shared_ptr<Resource>> OwnPiece(const std::shared_ptr<Table>& empty,
+  absl::StatusOr<std::shared_ptr<Resource>> OwnPiece(const std::shared_ptr<Resource>& empty,
                                                      uint64_t incarnation) {
     if (const EntryPtr entry = manager_.catalog().Find(empty->handle())) {
-      const std::shared_ptr<Table> own = Table::AsSharded(entry->resource);
-      if (own != nullptr && own->spec().edition == empty->spec().edition) return Held(own);
+      const ShardedResource* own = entry->resource->sharded();
+      if (own != nullptr && own->edition() == empty->sharded()->edition())
+        return Held(entry->resource);
       return empty->Fail(absl::StatusCode::kFailedPrecondition,
                          "the two shards have different tables of this name; delete it");
     }
@@ -143,14 +144,14 @@ class HashSlotArrival final : public Arrival, Rebuilder {
 
   // Suspends the piece's expiry during the move: the arriving rows are still in use on their old
   // shard.
-  std::shared_ptr<Table> Held(std::shared_ptr<Table> piece) {
-    expiry_holds_.push_back(piece->HoldExpiry());
+  std::shared_ptr<Resource> Held(std::shared_ptr<Resource> piece) {
+    expiry_holds_.push_back(piece->sharded()->HoldExpiry());
     return piece;
   }
 
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,
                      uint64_t /*sequence*/) override {
-    const std::shared_ptr<Table> piece = Table::AsSharded(resource);
+    const ShardedResource* piece = resource->sharded();
     if (piece != nullptr) {
       TY_ASSIGN_OR_RETURN(effect, piece->Restrict(std::move(effect), slots_, /*merges=*/true,
                                                   allocator_.For(resource->container())));

@@ -17,7 +17,7 @@ absl::Status WriteResources(ResourceManager& manager, std::vector<EntryPtr> entr
   for (const auto& subject : subjects) {
     std::optional<Entry> entry = subject.Lock();
     if (!entry) continue;
-    const Table* piece = slots ? Table::AsSharded(entry->resource).get() : nullptr;
+    const ShardedResource* piece = slots ? entry->resource->sharded() : nullptr;
     if (slots && piece == nullptr && !(*slots)[HashSlotOfName(entry->resource->handle())]) continue;
     const Resource::Snapshot snapshot =
         piece != nullptr ? piece->StartSnapshotOf(*slots) : entry->resource->StartSnapshot();

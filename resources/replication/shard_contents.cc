@@ -16,7 +16,7 @@ absl::Status Update(ResourceManager& manager, const ResourceManager::CatalogPlan
   });
 }
 
-absl::Status RemoveRows(ResourceManager& manager, Table& piece, const HashSlotSet& slots,
+absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece, const HashSlotSet& slots,
                         const std::function<absl::Status()>& check_wanted) {
   constexpr int64_t kPageBytes = 1 << 20;
   const Resource::PageReader next_page = piece.StartSnapshotOf(slots).next_page;
@@ -25,7 +25,7 @@ absl::Status RemoveRows(ResourceManager& manager, Table& piece, const HashSlotSe
     TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page,
                         next_page(kPageBytes, {.budget = &manager.budget(), .overdraw = true}));
     if (!page) return absl::OkStatus();
-    TY_ASSIGN_OR_RETURN(Write removal, piece.Remove(page->tensors.front()));
+    TY_ASSIGN_OR_RETURN(Write removal, piece.RemoveRowsOf(*page));
     TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
       manager.committer().Submit(std::move(removal), {.share_of_spare = 1}, done);
     }));
@@ -38,8 +38,8 @@ uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
   const EntryPtr existing = catalog.Find(*draft.destination);
   if (existing != nullptr && existing->resource->CheckReplacement(*draft.resource).ok())
     return existing->handle.incarnation;
-  const std::shared_ptr<Table> piece = Table::AsSharded(draft.resource);
-  return piece != nullptr ? MixBits(~piece->spec().edition) >> 2 | 1 : NewId();
+  const ShardedResource* piece = draft.resource->sharded();
+  return piece != nullptr ? MixBits(~piece->edition()) >> 2 | 1 : NewId();
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle) {
   const EntryPtr entry =
       manager.catalog().Find({std::string(ContainerOrDefault(handle.container)), handle.name,
                               std::string(Table::kKind), 0, handle.scope});
-  return entry != nullptr && Table::AsSharded(entry->resource) != nullptr ? entry : nullptr;
+  return entry != nullptr && entry->resource->sharded() != nullptr ? entry : nullptr;
 }
 
 absl::StatusOr<std::string> Define(const Entry& piece, MemoryBudget& budget) {
@@ -70,12 +70,12 @@ absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definiti
   TY_ASSIGN_OR_RETURN(const Encoded spec, record.Take(binding.spec(), allocator));
   TY_ASSIGN_OR_RETURN(const auto made,
                       Resource::FromSpec(handle, NewId(), spec, allocator.For(handle.container)));
-  if (std::shared_ptr<Table> piece = Table::AsSharded(made)) return piece;
+  if (made->sharded() != nullptr) return std::static_pointer_cast<Table>(made);
   return made->Reject("expected a sharded table");
 }
 
 std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& slots) {
-  const std::shared_ptr<Table> piece = Table::AsSharded(entry.resource);
+  const ShardedResource* piece = entry.resource->sharded();
   if (piece == nullptr && !slots[HashSlotOfName(entry.handle)]) return std::nullopt;
   ResourceInfo info = Describe(entry);
   if (piece != nullptr) info.size = piece->SizeIn(slots);
@@ -108,7 +108,7 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
                           const std::function<absl::Status()>& check_wanted) {
   std::map<std::string, std::vector<EntryPtr>> strays;
   for (const EntryPtr& entry : manager.catalog().EntriesOf(0)) {
-    const std::shared_ptr<Table> piece = Table::AsSharded(entry->resource);
+    ShardedResource* piece = entry->resource->sharded();
     if (piece != nullptr && kept.any()) {
       TY_RETURN_IF_ERROR(RemoveRows(manager, *piece, ~kept, check_wanted));
     } else if (!kept[HashSlotOfName(entry->handle)]) {
@@ -130,7 +130,7 @@ std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manag
                                                     uint64_t commit) {
   std::map<std::string, uint64_t> planned;
   for (const EntryPtr& draft : manager.catalog().EntriesOf(commit)) {
-    if (Table::AsSharded(draft->resource) != nullptr)
+    if (draft->resource->sharded() != nullptr)
       planned[draft->resource->handle().name] = RestoredIncarnation(manager.catalog(), *draft);
   }
   return planned;

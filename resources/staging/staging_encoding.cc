@@ -29,8 +29,8 @@ Encoded EncodeEdits(Type type, absl::Span<const Edit> edits) {
     const int64_t key = (before != nullptr ? before : after)->key;
     numbers.insert(numbers.end(), {key, StateNumber(before), StateNumber(after)});
     if (after == nullptr) continue;
-    numbers.insert(numbers.end(), {after->order, after->attempts, after->lease, after->lease_duration.count(),
-                                   std::ssize(after->components)});
+    numbers.insert(numbers.end(), {after->order, after->attempts, after->lease,
+                                   after->lease_duration.count(), std::ssize(after->components)});
     for (const Component& component : after->components) {
       numbers.push_back(component.index);
       if (before == nullptr || before->Find(component.index) == nullptr) {

@@ -52,7 +52,7 @@ struct Tuple {
   TupleState state = TupleState::kIncomplete;
   int64_t order = 0;     // 0 in an ordered map. Otherwise it counts completions, from 1.
   int64_t attempts = 0;  // How often it has been leased.
-  int64_t lease = 0;     // The lease's id. It and `lease_duration`, its duration, are 0 unless leased.
+  int64_t lease = 0;  // The lease's id. It and `lease_duration`, its duration, are 0 unless leased.
   Micros lease_duration{0};
   std::vector<Component> components;  // By index, and never empty.
 };

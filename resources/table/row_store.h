@@ -9,8 +9,8 @@
 #include "resources/table/column.h"
 #include "resources/table/key_format.h"
 #include "resources/table/key_index.h"
-#include "resources/table/row_optimizers.h"
 #include "resources/table/row_numbers.h"
+#include "resources/table/row_optimizers.h"
 #include "resources/table/row_usage.h"
 #include "tensor/tensor.h"
 

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "resources/resource.h"
+#include "resources/sharded_resource.h"
 #include "resources/table/bags.h"
 #include "resources/table/eviction.h"
 #include "resources/table/key_format.h"
@@ -28,7 +29,7 @@ namespace tensoryard {
 // Thread-safe. Reads take the shared lock, so they wait only while the table is being changed or
 // compacted. A method that returns a Write checks its arguments and changes no row: rows change
 // when the caller commits the Write, and not at all if the commit fails.
-class Table final : public Resource {
+class Table final : public Resource, public ShardedResource {
  public:
   static constexpr absl::string_view kKind = "table";
 
@@ -107,13 +108,8 @@ class Table final : public Resource {
                                        std::optional<double> learning_rate,
                                        const Allocator& allocator);
 
-  // Returns `resource` as a Table if it is a piece of a sharded table, and otherwise null.
-  static std::shared_ptr<Table> AsSharded(const std::shared_ptr<Resource>& resource);
-  // SizeIn, ScanHashSlots, StartSnapshotOf and Restrict are only for sharded tables, and are
-  // defined in table_sharding.cc.
+  // These are only for sharded tables, and are defined in table_sharding.cc.
   //
-  // The number of rows in the hash slots `slots`.
-  int64_t SizeIn(const HashSlotSet& slots) const;
   // Like Scan, but goes by hash slot, in an order that every copy of the table shares, so a cursor
   // stays valid across a failover or a move. The page ends at the first hash slot that is not in
   // `slots`; with `skips`, such hash slots are skipped instead. `with_slots` asks for the optimizer
@@ -123,14 +119,19 @@ class Table final : public Resource {
                                      bool with_slots) const;
   // The hash slot at which a cursor of ScanHashSlots stands.
   static int HashSlotOf(Cursor cursor) { return (cursor.row >> 32) & (kHashSlotCount - 1); }
-  // Like StartSnapshot, but the pages are upserts of only the rows in the hash slots `slots`.
-  Snapshot StartSnapshotOf(const HashSlotSet& slots) const;
-  // Suspends expiry until the result is destroyed. Every row then counts as just used.
-  std::shared_ptr<void> HoldExpiry();
-  // Cuts a stored effect down to the keys in the hash slots `slots`. With `merges`, an effect that
-  // replaces all rows becomes an upsert, so that the rows of other hash slots survive.
+
+  ShardedResource* sharded() override { return spec_.is_sharded() ? this : nullptr; }
+  uint64_t edition() const override { return spec_.edition; }
+  absl::StatusOr<std::shared_ptr<Resource>> NewEdition(uint64_t edition) const override;
+  int64_t SizeIn(const HashSlotSet& slots) const override;
+  Snapshot StartSnapshotOf(const HashSlotSet& slots) const override;
+  absl::StatusOr<Write> RemoveRowsOf(const Encoded& page) override {
+    return Remove(page.tensors.front());
+  }
   absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& slots, bool merges,
-                                   const Allocator& allocator) const;
+                                   const Allocator& allocator) const override;
+  // Works on any table.
+  std::shared_ptr<void> HoldExpiry() override;
 
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;

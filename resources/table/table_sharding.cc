@@ -14,10 +14,10 @@ constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
 
 }  // namespace
 
-std::shared_ptr<Table> Table::AsSharded(const std::shared_ptr<Resource>& resource) {
-  if (resource->handle().kind != kKind) return nullptr;
-  auto table = std::static_pointer_cast<Table>(resource);
-  return table->spec_.is_sharded() ? table : nullptr;
+absl::StatusOr<std::shared_ptr<Resource>> Table::NewEdition(uint64_t edition) const {
+  TableSpec renewed = spec_;
+  renewed.edition = edition;
+  return Create(handle(), std::move(renewed), budget_);
 }
 
 int64_t Table::SizeIn(const HashSlotSet& slots) const {

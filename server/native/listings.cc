@@ -26,6 +26,7 @@ void DescribeArg(const ArgDef& arg, v1::ArgDef& proto) {
   proto.set_kind(arg.kind);
   proto.set_optional(arg.optional);
   proto.set_dtype_group(arg.dtype_group);
+  proto.set_split(static_cast<v1::ArgDef::Split>(arg.split));
   if (arg.dtype) proto.set_dtype(static_cast<v1::DataType>(*arg.dtype));
 }
 
@@ -41,6 +42,7 @@ void ListOps(v1::ListOpsResponse& response) {
     proto.set_uses_scope(def->uses_scope);
     proto.set_waits(def->waits);
     proto.set_stateless(def->is_stateless);
+    proto.set_pooled_by(def->pooled_by);
     for (const AttrDef& attr : def->attrs) {
       v1::AttrDef& attr_proto = *proto.add_attrs();
       attr_proto.set_name(attr.name);

@@ -43,8 +43,8 @@ class Rendezvous : public std::enable_shared_from_this<Rendezvous> {
     uint64_t serial = 0;
   };
 
-  // Stores the entry `meeting` under `key`, or delivers the value if its counterpart is already there.
-  // After a failure the caller still owns the value or receiver.
+  // Stores the entry `meeting` under `key`, or delivers the value if its counterpart is already
+  // there. After a failure the caller still owns the value or receiver.
   absl::Status Meet(Key key, Meeting& meeting);
   void Withdraw(const Key& key, uint64_t serial);
 

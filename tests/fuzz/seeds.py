@@ -4,8 +4,8 @@ import collections
 import gzip
 import hashlib
 import itertools
-import struct
 import re
+import struct
 import subprocess
 import zlib
 from unittest import mock

@@ -24,7 +24,8 @@ absl::Status Serve(SocketCall& call, int client) {
       const grpc::Slice reply(message->data(), message->size());
       TY_RETURN_IF_ERROR(call.Send(grpc::ByteBuffer(&reply, 1)));
     }
-    for (std::array<char, 4096> replies = {}; read(client, replies.data(), replies.size()) > 0;) continue;
+    for (std::array<char, 4096> replies = {}; read(client, replies.data(), replies.size()) > 0;)
+      continue;
   }
   return absl::OkStatus();
 }
@@ -34,7 +35,8 @@ absl::Status Serve(SocketCall& call, int client) {
 // The first byte gives the size of the pieces.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::array<int, 2> sockets = {};
-  if (size == 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets.data()) != 0) return 0;
+  if (size == 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets.data()) != 0)
+    return 0;
   SocketCall call(sockets[0], MakeRoom);
   absl::Status status = call.StartAsServer();
   const size_t piece = 1 + data[0] * data[0];

@@ -175,9 +175,10 @@ class SafetensorsReader final : public RowReader {
   // Chooses the settings, and opens the optimizer slots if they suit those settings. A new table
   // gets the file's settings, and an existing table keeps its own.
   absl::Status OpenOptimizerSlots(const SafetensorsHeader& header, const Attrs& settings,
-                         const ReadOptions& options) {
+                                  const ReadOptions& options) {
     layout_.settings = options.existing ? options.existing->settings : settings;
-    if (!header.contains("slots") || OptimizerSlotMeaning(settings).empty()) return absl::OkStatus();
+    if (!header.contains("slots") || OptimizerSlotMeaning(settings).empty())
+      return absl::OkStatus();
     if (OptimizerSlotMeaning(layout_.settings) != OptimizerSlotMeaning(settings)) {
       options.note("its slots are left out, since the table does not have their optimizer");
       return absl::OkStatus();

@@ -58,18 +58,18 @@ class CallTransfer final : public Transfer {
 };
 
 struct CallScope final : Scope {
-  explicit CallScope(LinkPtr to)
-      : link(std::move(to)), call(link->channel(), MethodPath("OpenScope")) {}
+  explicit CallScope(DaemonPtr to)
+      : daemon(std::move(to)), call(daemon->channel(), MethodPath("OpenScope")) {}
   uint64_t id() const override { return response.scope(); }
 
-  const LinkPtr link;
+  const DaemonPtr daemon;
   GrpcCall call;
   v1::OpenScopeResponse response;
 };
 
 class GrpcConnection final : public Connection {
  public:
-  GrpcConnection(const std::string& address, absl::Duration timeout, LinkPtr first,
+  GrpcConnection(const std::string& address, absl::Duration timeout, DaemonPtr first,
                  std::unique_ptr<Roster> roster)
       : address_(address),
         timeout_(timeout),
@@ -91,8 +91,8 @@ class GrpcConnection final : public Connection {
 
   absl::Status Unary(const std::string& method, const Message& request, Message& response,
                      const CallOptions& options, v1::RequestId* id) override {
-    return Retry(options, id, [&](const LinkPtr& link, absl::Time deadline) {
-      GrpcCall call(link->channel(), MethodPath(method));
+    return Retry(options, id, [&](const DaemonPtr& daemon, absl::Time deadline) {
+      GrpcCall call(daemon->channel(), MethodPath(method));
       return Ask(call, request, response, deadline);
     });
   }
@@ -102,9 +102,9 @@ class GrpcConnection final : public Connection {
     const absl::Time deadline = absl::Now() + Timeout(options);
     // gRPC restores a lost connection only while a thread polls it for longer than the back-off.
     const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
-    const LinkPtr link = roster_ != nullptr ? home() : RenewedLink();
-    link->channel().channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
-    GrpcCall call(link->channel(), "/grpc.health.v1.Health/Check");
+    const DaemonPtr daemon = roster_ != nullptr ? home() : RenewedLink();
+    daemon->channel().channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
+    GrpcCall call(daemon->channel(), "/grpc.health.v1.Health/Check");
     Response response;
     TY_RETURN_IF_ERROR(
         Explain(Ask(call, grpc::health::v1::HealthCheckRequest(), response, deadline), options));
@@ -116,8 +116,8 @@ class GrpcConnection final : public Connection {
 
   absl::Status RunTransfer(const std::string& method, const CallOptions& options, v1::RequestId* id,
                            const std::function<absl::Status(Transfer&)>& attempt) override {
-    return Retry(options, id, [&](const LinkPtr& link, absl::Time& deadline) {
-      CallTransfer transfer(link->channel(), MethodPath(method), Timeout(options));
+    return Retry(options, id, [&](const DaemonPtr& daemon, absl::Time& deadline) {
+      CallTransfer transfer(daemon->channel(), MethodPath(method), Timeout(options));
       absl::Status status = attempt(transfer);
       deadline = absl::Now() + Timeout(options);
       return status;
@@ -127,10 +127,10 @@ class GrpcConnection final : public Connection {
   absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
                        std::vector<Outputs>& outputs) override {
     Request request(ops, scope);
-    TY_RETURN_IF_ERROR(
-        Retry(options, request.proto.mutable_id(), [&](const LinkPtr& link, absl::Time deadline) {
-          return Send(*link, request, deadline, absl::ZeroDuration());
-        }));
+    TY_RETURN_IF_ERROR(Retry(options, request.proto.mutable_id(),
+                             [&](const DaemonPtr& daemon, absl::Time deadline) {
+                               return Send(*daemon, request, deadline, absl::ZeroDuration());
+                             }));
     std::ranges::move(request.outputs, std::back_inserter(outputs));
     return request.status;
   }
@@ -146,12 +146,14 @@ class GrpcConnection final : public Connection {
       const absl::Time slice_end = std::min(end, start + slice);
       Request request(ops, scope);
       TY_RETURN_IF_ERROR(Retry(
-          options, request.proto.mutable_id(), [&](const LinkPtr& link, absl::Time& outage_end) {
+          options, request.proto.mutable_id(),
+          [&](const DaemonPtr& daemon, absl::Time& outage_end) {
             const bool is_first = start == since && !request.is_retry();
             request.proto.set_waited_micros(
                 is_first ? 0
                          : std::max<int64_t>(0, absl::ToInt64Microseconds(absl::Now() - since)));
-            absl::Status sent = Send(*link, request, std::max(slice_end, absl::Now()), kWaitGrace);
+            absl::Status sent =
+                Send(*daemon, request, std::max(slice_end, absl::Now()), kWaitGrace);
             outage_end = std::min(end, absl::Now() + timeout_);
             const bool is_silent = absl::IsDeadlineExceeded(sent) && slice_end < end;
             return is_silent ? absl::UnavailableError("it has stopped answering") : sent;
@@ -187,8 +189,8 @@ class GrpcConnection final : public Connection {
 
   absl::StatusOr<std::unique_ptr<Scope>> OpenScope(const CallOptions& options) override {
     std::unique_ptr<CallScope> scope;
-    TY_RETURN_IF_ERROR(Retry(options, nullptr, [&](const LinkPtr& link, absl::Time deadline) {
-      scope = std::make_unique<CallScope>(link);
+    TY_RETURN_IF_ERROR(Retry(options, nullptr, [&](const DaemonPtr& daemon, absl::Time deadline) {
+      scope = std::make_unique<CallScope>(daemon);
       return Ask(scope->call, v1::OpenScopeRequest(), scope->response, deadline);
     }));
     return scope;
@@ -198,7 +200,7 @@ class GrpcConnection final : public Connection {
     std::unique_lock lock(scope_mu_);
     const auto is_open = [this] {
       auto* scope = static_cast<CallScope*>(own_scope_.get());
-      return scope != nullptr && (roster_ == nullptr || scope->link == home()) &&
+      return scope != nullptr && (roster_ == nullptr || scope->daemon == home()) &&
              scope->call.IsOpen();
     };
     if (is_open()) return own_scope_->id();
@@ -216,11 +218,11 @@ class GrpcConnection final : public Connection {
 
   // Makes one attempt. The daemon is told `deadline`, and the client waits `grace` longer for a
   // reply.
-  absl::Status Send(DaemonConnection& link, Request& request, absl::Time deadline,
+  absl::Status Send(DaemonConnection& daemon, Request& request, absl::Time deadline,
                     absl::Duration grace) {
-    if (roster_ == nullptr) return Exchange(link, request, deadline, grace, max_message_bytes());
+    if (roster_ == nullptr) return Exchange(daemon, request, deadline, grace, max_message_bytes());
     std::optional<absl::Status> sent = router_->TryDirect(request, deadline, grace);
-    if (!sent) sent = Exchange(link, request, deadline, grace, max_message_bytes());
+    if (!sent) sent = Exchange(daemon, request, deadline, grace, max_message_bytes());
     return sent->ok() && absl::IsUnavailable(request.status) ? request.status : *sent;
   }
 
@@ -257,24 +259,24 @@ class GrpcConnection final : public Connection {
   }
 
   // Outside a cluster: returns the DaemonConnection, first replacing it if it cannot connect.
-  LinkPtr RenewedLink() {
-    LinkPtr link = first();
-    LinkPtr renewed = DaemonConnection::RenewIfUnconnected(link);
-    if (renewed == link) return link;
+  DaemonPtr RenewedLink() {
+    DaemonPtr daemon = first();
+    DaemonPtr renewed = DaemonConnection::RenewIfUnconnected(daemon);
+    if (renewed == daemon) return daemon;
     renewed->streams().AllowSockets();
     const std::lock_guard lock(first_mu_);
-    if (first_ != link) return first_;
+    if (first_ != daemon) return first_;
     first_ = renewed;
-    outage_count_ += link->streams().lost_count();  // So that CountOutages never falls.
+    outage_count_ += daemon->streams().lost_count();  // So that CountOutages never falls.
     return renewed;
   }
 
-  LinkPtr first() const {
+  DaemonPtr first() const {
     const std::lock_guard lock(first_mu_);
     return first_;
   }
 
-  LinkPtr home() const { return roster_ != nullptr ? roster_->home() : first(); }
+  DaemonPtr home() const { return roster_ != nullptr ? roster_->home() : first(); }
 
   absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
     const bool is_late = absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status);
@@ -296,7 +298,7 @@ class GrpcConnection final : public Connection {
   mutable std::mutex first_mu_;
   // The connection to the only daemon, or to the first daemon of a cluster that answered. Guarded
   // by first_mu_.
-  LinkPtr first_;
+  DaemonPtr first_;
   // Both null unless it is a cluster.
   const std::unique_ptr<Roster> roster_;
   const std::unique_ptr<ShardRouter> router_;
@@ -314,24 +316,24 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
                                                              const ClientOptions& options) {
   const std::vector<std::string> addresses = SplitAddresses(address);
   TY_ASSIGN_OR_RETURN(const auto greeted, DaemonConnection::Greet(addresses, options));
-  const auto& [link, info] = greeted;
+  const auto& [daemon, info] = greeted;
   if (info.cluster().empty() && addresses.size() > 1) {
     return Error(absl::StatusCode::kFailedPrecondition,
                  "several addresses must be those of one cluster, but %s is in none",
-                 Printable(link->address()));
+                 Printable(daemon->address()));
   }
-  if (info.cluster().empty()) link->streams().AllowSockets();
+  if (info.cluster().empty()) daemon->streams().AllowSockets();
   auto roster = info.cluster().empty()
                     ? nullptr
-                    : std::make_unique<Roster>(addresses, options.credentials, link);
-  return std::make_shared<GrpcConnection>(address, options.timeout, link, std::move(roster));
+                    : std::make_unique<Roster>(addresses, options.credentials, daemon);
+  return std::make_shared<GrpcConnection>(address, options.timeout, daemon, std::move(roster));
 }
 
 absl::Status Connection::Probe(const std::string& address, const ClientOptions& options) {
   absl::Status status;
   for (const std::string& each : SplitAddresses(address)) {
-    TY_ASSIGN_OR_RETURN(const LinkPtr link, DaemonConnection::Open(each, options.credentials));
-    status = GrpcConnection(each, options.connect_timeout, link, nullptr).CheckHealth({});
+    TY_ASSIGN_OR_RETURN(const DaemonPtr daemon, DaemonConnection::Open(each, options.credentials));
+    status = GrpcConnection(each, options.connect_timeout, daemon, nullptr).CheckHealth({});
     if (status.ok()) break;
   }
   return status;

@@ -42,37 +42,38 @@ std::vector<std::string> SplitAddresses(const std::string& text) {
   return addresses.empty() ? std::vector{text} : addresses;
 }
 
-absl::StatusOr<LinkPtr> DaemonConnection::Open(const std::string& address,
-                                               const Credentials& credentials) {
+absl::StatusOr<DaemonPtr> DaemonConnection::Open(const std::string& address,
+                                                 const Credentials& credentials) {
   TY_ASSIGN_OR_RETURN(
       auto channel, GrpcChannel::Open(address, {credentials.token, credentials.tls,
                                                 credentials.ca_cert, credentials.client_cert,
                                                 credentials.client_key, credentials.server_name}));
-  return LinkPtr(new DaemonConnection(address, credentials, std::move(channel)));
+  return DaemonPtr(new DaemonConnection(address, credentials, std::move(channel)));
 }
 
 bool DaemonConnection::HasFailedToConnect() const {
   return channel_->channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 
-LinkPtr DaemonConnection::RenewIfUnconnected(const LinkPtr& link) {
-  if (absl::Now() < link->opened_ + absl::Seconds(1) || !link->HasFailedToConnect()) return link;
-  return Open(link->address_, link->credentials_).value_or(link);
+DaemonPtr DaemonConnection::RenewIfUnconnected(const DaemonPtr& daemon) {
+  if (absl::Now() < daemon->opened_ + absl::Seconds(1) || !daemon->HasFailedToConnect())
+    return daemon;
+  return Open(daemon->address_, daemon->credentials_).value_or(daemon);
 }
 
-absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> DaemonConnection::Greet(
+absl::StatusOr<std::pair<DaemonPtr, v1::GetServerInfoResponse>> DaemonConnection::Greet(
     absl::Span<const std::string> addresses, const ClientOptions& options) {
-  std::vector<LinkPtr> links;
+  std::vector<DaemonPtr> daemons;
   for (const std::string& address : addresses) {
-    TY_ASSIGN_OR_RETURN(links.emplace_back(), Open(address, options.credentials));
+    TY_ASSIGN_OR_RETURN(daemons.emplace_back(), Open(address, options.credentials));
   }
   const absl::Time deadline = absl::Now() + options.connect_timeout;
-  absl::Duration patience = links.size() == 1 ? options.connect_timeout : absl::Milliseconds(100);
+  absl::Duration patience = daemons.size() == 1 ? options.connect_timeout : absl::Milliseconds(100);
   do {
-    for (LinkPtr& link : links) {
-      link = RenewIfUnconnected(link);
-      const auto info = link->AskForInfo(std::min(deadline, absl::Now() + patience));
-      if (info.ok()) return std::pair(link, *info);
+    for (DaemonPtr& daemon : daemons) {
+      daemon = RenewIfUnconnected(daemon);
+      const auto info = daemon->AskForInfo(std::min(deadline, absl::Now() + patience));
+      if (info.ok()) return std::pair(daemon, *info);
       if (absl::IsUnauthenticated(info.status())) return info.status();
     }
     patience = std::min(2 * patience, options.connect_timeout);
@@ -80,7 +81,7 @@ absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> DaemonConnection::
   } while (absl::Now() < deadline);
 
   std::string question = ", and without TLS?";
-  if (GrpcChannel& channel = links.front()->channel(); channel.uses_tls) {
+  if (GrpcChannel& channel = daemons.front()->channel(); channel.uses_tls) {
     // Only a call without wait_for_ready is told why the last connection attempt failed.
     GrpcCall call(channel, MethodPath("GetServerInfo"));
     v1::GetServerInfoResponse info;
@@ -113,6 +114,13 @@ absl::StatusOr<v1::ClusterInfo> DaemonConnection::AskForCluster(absl::Time deadl
   v1::DescribeClusterResponse response;
   TY_RETURN_IF_ERROR(Ask(call, v1::DescribeClusterRequest(), response, deadline));
   return response.info();
+}
+
+absl::StatusOr<v1::ListOpsResponse> DaemonConnection::AskForOps(absl::Time deadline) {
+  GrpcCall call(*channel_, MethodPath("ListOps"));
+  v1::ListOpsResponse response;
+  TY_RETURN_IF_ERROR(Ask(call, v1::ListOpsRequest(), response, deadline));
+  return response;
 }
 
 }  // namespace tensoryard::client

@@ -30,26 +30,26 @@ absl::Status Ask(GrpcCall& call, const google::protobuf::Message& request,
 std::vector<std::string> SplitAddresses(const std::string& text);
 
 class DaemonConnection;
-using LinkPtr = std::shared_ptr<DaemonConnection>;
+using DaemonPtr = std::shared_ptr<DaemonConnection>;
 
 // The gRPC channel to one daemon, and the pool of streams on which ops are sent to it. Retrying a
 // request is left to Connection. Thread-safe.
 class DaemonConnection {
  public:
-  static absl::StatusOr<LinkPtr> Open(const std::string& address, const Credentials& credentials);
+  static absl::StatusOr<DaemonPtr> Open(const std::string& address, const Credentials& credentials);
   // Tries `addresses` in turn until a daemon answers, and returns its connection and server info.
   // UNAVAILABLE after `options.connect_timeout`, and UNAUTHENTICATED if the token is refused.
-  static absl::StatusOr<std::pair<LinkPtr, v1::GetServerInfoResponse>> Greet(
+  static absl::StatusOr<std::pair<DaemonPtr, v1::GetServerInfoResponse>> Greet(
       absl::Span<const std::string> addresses, const ClientOptions& options);
 
   const std::string& address() const { return address_; }
   GrpcChannel& channel() { return *channel_; }
   StreamPool& streams() { return streams_; }
 
-  // Returns a new connection to the same address if `link` is over a second old and has failed to
-  // connect, and otherwise `link` itself. gRPC retries a name that fails to resolve ever more
+  // Returns a new connection to the same address if `daemon` is over a second old and has failed to
+  // connect, and otherwise `daemon` itself. gRPC retries a name that fails to resolve ever more
   // rarely, in the end every two minutes, and only a new channel resets that back-off.
-  static LinkPtr RenewIfUnconnected(const LinkPtr& link);
+  static DaemonPtr RenewIfUnconnected(const DaemonPtr& daemon);
 
   // Calls GetServerInfo, waiting for the channel to connect. UNAVAILABLE after a second if
   // connecting has failed.
@@ -57,6 +57,7 @@ class DaemonConnection {
   // The daemon's message limit, as of the last successful AskForInfo. 0 before that.
   int64_t max_message_bytes() const { return max_message_bytes_; }
   absl::StatusOr<v1::ClusterInfo> AskForCluster(absl::Time deadline);
+  absl::StatusOr<v1::ListOpsResponse> AskForOps(absl::Time deadline);
 
   // Set once the Roster or the ShardRouter has given up on the daemon.
   std::atomic<bool> is_dropped = false;

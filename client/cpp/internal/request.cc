@@ -68,14 +68,14 @@ absl::Status Request::AwaitReply(Stream& stream, absl::Time deadline) {
   return absl::OkStatus();
 }
 
-absl::Status Exchange(DaemonConnection& link, Request& request, absl::Time deadline,
+absl::Status Exchange(DaemonConnection& daemon, Request& request, absl::Time deadline,
                       absl::Duration grace, int64_t max_bytes) {
   grpc::ByteBuffer bytes;
   TY_RETURN_IF_ERROR(request.Encode(deadline, max_bytes, bytes));
-  std::unique_ptr<Stream> stream = link.streams().Borrow(request.needs_grpc(), deadline);
+  std::unique_ptr<Stream> stream = daemon.streams().Borrow(request.needs_grpc(), deadline);
   TY_RETURN_IF_ERROR(stream->Send(bytes, deadline + grace));
   TY_RETURN_IF_ERROR(request.AwaitReply(*stream, deadline + grace));
-  link.streams().Return(std::move(stream));
+  daemon.streams().Return(std::move(stream));
   return absl::OkStatus();
 }
 

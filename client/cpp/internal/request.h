@@ -40,7 +40,7 @@ class Request {
 
 // Sends `request` once, and waits for the reply until `grace` after `deadline`. Returns OK if the
 // daemon replied; the outcome of the ops is then in `request.status`.
-absl::Status Exchange(DaemonConnection& link, Request& request, absl::Time deadline,
+absl::Status Exchange(DaemonConnection& daemon, Request& request, absl::Time deadline,
                       absl::Duration grace, int64_t max_bytes);
 
 }  // namespace tensoryard::client

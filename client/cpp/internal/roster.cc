@@ -26,7 +26,7 @@ bool HasPrimary(const v1::ShardInfo& shard) {
 
 }  // namespace
 
-Roster::Roster(std::vector<std::string> addresses, Credentials credentials, const LinkPtr& first)
+Roster::Roster(std::vector<std::string> addresses, Credentials credentials, const DaemonPtr& first)
     : given_(std::move(addresses)),
       credentials_(std::move(credentials)),
       addresses_(given_),
@@ -34,7 +34,7 @@ Roster::Roster(std::vector<std::string> addresses, Credentials credentials, cons
   Watch(*first);
 }
 
-LinkPtr Roster::home() const {
+DaemonPtr Roster::home() const {
   const std::lock_guard lock(mu_);
   return home_;
 }
@@ -44,21 +44,21 @@ std::shared_ptr<const Routes> Roster::routes() const {
   return routes_;
 }
 
-void Roster::Watch(DaemonConnection& link) {
-  link.channel().is_worth_waiting = [this, &link] {
-    if (link.is_dropped) return false;
-    const absl::StatusOr<v1::ClusterInfo> info = link.AskForCluster(absl::Now() + kSignOfLife);
-    if (!info.ok()) link.is_dropped = true;
+void Roster::Watch(DaemonConnection& daemon) {
+  daemon.channel().is_worth_waiting = [this, &daemon] {
+    if (daemon.is_dropped) return false;
+    const absl::StatusOr<v1::ClusterInfo> info = daemon.AskForCluster(absl::Now() + kSignOfLife);
+    if (!info.ok()) daemon.is_dropped = true;
     // The daemon has no lease. If it is the home, Refresh drops it when another daemon has a lease.
     if (info.ok() && !info->problem().empty()) Refresh(absl::Now() + kSignOfLife).IgnoreError();
-    return !link.is_dropped;
+    return !daemon.is_dropped;
   };
 }
 
-absl::StatusOr<LinkPtr> Roster::Connect(const std::string& address) {
-  TY_ASSIGN_OR_RETURN(LinkPtr link, DaemonConnection::Open(address, credentials_));
-  Watch(*link);
-  return link;
+absl::StatusOr<DaemonPtr> Roster::Connect(const std::string& address) {
+  TY_ASSIGN_OR_RETURN(DaemonPtr daemon, DaemonConnection::Open(address, credentials_));
+  Watch(*daemon);
+  return daemon;
 }
 
 absl::Status Roster::Refresh(absl::Time deadline) {
@@ -96,7 +96,7 @@ std::shared_ptr<const Routes> Roster::RoutesFor(const HashSlotSet& wanted, absl:
 absl::Status Roster::RefreshLocked(absl::Time deadline) {
   const absl::Time began = absl::Now();
   next_refresh_ = began + (info_.slot_shards().empty() ? absl::ZeroDuration() : kFirstContact);
-  const LinkPtr old_home = home();
+  const DaemonPtr old_home = home();
   std::vector<std::string> candidates = addresses_;
   std::erase(candidates, old_home->address());
   // Try the old home first, or last if it has been dropped.
@@ -106,15 +106,15 @@ absl::Status Roster::RefreshLocked(absl::Time deadline) {
   for (const std::string& address : candidates) {
     if (absl::Now() >= deadline) break;
     const bool is_home = address == old_home->address() && !old_home->is_dropped;
-    TY_ASSIGN_OR_RETURN(const LinkPtr link, is_home ? old_home : Connect(address));
-    const auto info = link->AskForCluster(
+    TY_ASSIGN_OR_RETURN(const DaemonPtr daemon, is_home ? old_home : Connect(address));
+    const auto info = daemon->AskForCluster(
         std::min(deadline, absl::Now() + (is_home ? kSignOfLife : 2 * kFirstContact)));
     if (absl::IsUnauthenticated(info.status())) return info.status();
     if (info.ok() && info->problem().empty()) {
       if (!is_home) old_home->is_dropped = true;
       {
         const std::lock_guard lock(mu_);
-        home_ = link;
+        home_ = daemon;
       }
       Adopt(*info);
       refreshed_ = began;
@@ -123,7 +123,7 @@ absl::Status Roster::RefreshLocked(absl::Time deadline) {
     if (info.ok())
       status = Error(absl::StatusCode::kFailedPrecondition, "the daemon at %s has no lease: %s",
                      address, info->problem());
-    link->is_dropped = !info.ok();
+    daemon->is_dropped = !info.ok();
     std::stable_partition(addresses_.begin(), addresses_.end(),
                           [&](const auto& each) { return each != address; });
   }
@@ -159,7 +159,7 @@ void Roster::Adopt(const v1::ClusterInfo& info) {
   routes_ = next;
 }
 
-LinkPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
+DaemonPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
   const std::shared_ptr<const Routes> known = routes();
   for (const Routes::Shard& shard : known->shards) {
     if (shard.primary != nullptr && shard.primary->address() == address &&
@@ -169,13 +169,13 @@ LinkPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
   const auto shun = shunned_.find(address);
   if (absl::Now() >= deadline || (shun != shunned_.end() && absl::Now() < shun->second.until))
     return nullptr;
-  const absl::StatusOr<LinkPtr> link = Connect(address);
-  const auto info = link.ok() ? (*link)->AskForCluster(deadline) : link.status();
+  const absl::StatusOr<DaemonPtr> daemon = Connect(address);
+  const auto info = daemon.ok() ? (*daemon)->AskForCluster(deadline) : daemon.status();
   // Check who answered: from this process's network, the address may lead to a different daemon.
   if (info.ok() && info->address() == address && info->name() == info_.name()) {
     shunned_.erase(address);
-    (*link)->streams().AllowSockets();
-    return *link;
+    (*daemon)->streams().AllowSockets();
+    return *daemon;
   }
   const absl::Duration length =
       std::clamp(2 * shunned_[address].length, kFirstContact, kLongestShun);

@@ -16,7 +16,7 @@ namespace tensoryard::client {
 struct Routes {
   struct Shard {
     HashSlotSet slots;
-    LinkPtr primary;  // Null if the shard has no primary, or it cannot be reached.
+    DaemonPtr primary;  // Null if the shard has no primary, or it cannot be reached.
   };
 
   // Whether any of the `wanted` hash slots is on a shard with no usable primary.
@@ -37,10 +37,10 @@ struct Routes {
 // method but home() may block on the network.
 class Roster {
  public:
-  Roster(std::vector<std::string> addresses, Credentials credentials, const LinkPtr& first);
+  Roster(std::vector<std::string> addresses, Credentials credentials, const DaemonPtr& first);
 
   // The home daemon. It changes only when it fails, so that the scopes opened on it last.
-  LinkPtr home() const;
+  DaemonPtr home() const;
 
   // Finds a daemon that holds its etcd lease, makes it the home and adopts its map.
   // FAILED_PRECONDITION if some daemons answer but none has a lease, and UNAVAILABLE if none
@@ -64,12 +64,12 @@ class Roster {
     absl::Duration length;
   };
 
-  absl::StatusOr<LinkPtr> Connect(const std::string& address);
-  void Watch(DaemonConnection& link);
+  absl::StatusOr<DaemonPtr> Connect(const std::string& address);
+  void Watch(DaemonConnection& daemon);
   // These three require refresh_mu_.
   absl::Status RefreshLocked(absl::Time deadline);
   void Adopt(const v1::ClusterInfo& info);
-  LinkPtr PrimaryAt(const std::string& address, absl::Time deadline);
+  DaemonPtr PrimaryAt(const std::string& address, absl::Time deadline);
 
   std::shared_ptr<const Routes> routes() const;
   void RefreshIfDue();
@@ -87,7 +87,7 @@ class Roster {
   absl::Time next_refresh_ = absl::InfinitePast();
 
   mutable std::mutex mu_;  // Guards home_ and routes_.
-  LinkPtr home_;
+  DaemonPtr home_;
   std::shared_ptr<const Routes> routes_ = std::make_shared<Routes>();
 };
 

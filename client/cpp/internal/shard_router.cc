@@ -35,10 +35,10 @@ std::optional<HashSlotSet> HashSlotsOfNames(absl::Span<const Op> ops) {
 
 // One shard's share of a request.
 struct Part {
-  Part(DaemonConnection& link, std::vector<Op> given)
-      : link(link), ops(std::move(given)), request(ops, 0) {}
+  Part(DaemonConnection& daemon, std::vector<Op> given)
+      : daemon(daemon), ops(std::move(given)), request(ops, 0) {}
 
-  DaemonConnection& link;
+  DaemonConnection& daemon;
   const std::vector<Op> ops;
   Request request;
   grpc::ByteBuffer bytes;
@@ -48,16 +48,16 @@ struct Part {
 // Sends every part before waiting for any reply, so that the shards work in parallel.
 absl::Status ExchangeAll(std::list<Part>& parts, absl::Time deadline) {
   const auto blame = [](Part& part, const absl::Status& status) {
-    if (absl::IsUnavailable(status)) part.link.is_dropped = true;
+    if (absl::IsUnavailable(status)) part.daemon.is_dropped = true;
     return status;
   };
   for (Part& part : parts) {
-    part.stream = part.link.streams().Borrow(part.request.needs_grpc(), deadline);
+    part.stream = part.daemon.streams().Borrow(part.request.needs_grpc(), deadline);
     TY_RETURN_IF_ERROR(blame(part, part.stream->Send(part.bytes, deadline)));
   }
   for (Part& part : parts) {
     TY_RETURN_IF_ERROR(blame(part, part.request.AwaitReply(*part.stream, deadline)));
-    part.link.streams().Return(std::move(part.stream));
+    part.daemon.streams().Return(std::move(part.stream));
   }
   return absl::OkStatus();
 }
@@ -93,7 +93,16 @@ void ShardRouter::NoteTable(const ResourceInfo& info) {
                                   std::get<PartialShape>(info.spec.at("value_shape")).dims};
 }
 
-std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops) const {
+const SplitRules* ShardRouter::Rules(absl::Time deadline) {
+  if (const std::lock_guard lock(mu_); rules_) return &*rules_;
+  const absl::StatusOr<v1::ListOpsResponse> ops = roster_.home()->AskForOps(deadline);
+  if (!ops.ok()) return nullptr;
+  const std::lock_guard lock(mu_);
+  if (!rules_) rules_ = SplitRulesOf(*ops);
+  return &*rules_;
+}
+
+std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops, absl::Time deadline) {
   std::vector<KeyedOp> keyed;
   for (const Op& op : ops) {
     const Handle* table = KeyedOp::TableOf(op);
@@ -102,7 +111,9 @@ std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops) const {
     if (found == sharded_.end()) return {};
     const KeyedOp::Shapes shapes = found->second;
     lock.unlock();
-    std::optional<KeyedOp> one = KeyedOp::Of(op, shapes);
+    const SplitRules* rules = Rules(deadline);
+    if (rules == nullptr || !rules->contains(op.name)) return {};
+    std::optional<KeyedOp> one = KeyedOp::Of(op, rules->at(op.name), shapes);
     if (!one) return {};
     keyed.push_back(*std::move(one));
   }
@@ -112,7 +123,7 @@ std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops) const {
 std::optional<absl::Status> ShardRouter::TryDirect(Request& request, absl::Time deadline,
                                                    absl::Duration grace) {
   if (request.proto.scope() != 0) return std::nullopt;
-  const std::vector<KeyedOp> keyed = AsKeyed(request.ops);
+  const std::vector<KeyedOp> keyed = AsKeyed(request.ops, deadline);
   HashSlotSet wanted =
       keyed.empty() ? HashSlotsOfNames(request.ops).value_or(HashSlotSet()) : HashSlotSet();
   for (const KeyedOp& op : keyed) wanted |= op.slots();

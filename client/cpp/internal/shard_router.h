@@ -35,12 +35,15 @@ class ShardRouter {
   using TableKey = std::tuple<std::string, std::string, uint64_t>;
 
   // Returns a KeyedOp for each op, or an empty vector if any op cannot be split.
-  std::vector<KeyedOp> AsKeyed(absl::Span<const Op> ops) const;
+  std::vector<KeyedOp> AsKeyed(absl::Span<const Op> ops, absl::Time deadline);
+  // Fetches the rules from the home daemon the first time. Returns null if that fails.
+  const SplitRules* Rules(absl::Time deadline);
 
   Roster& roster_;
   const int64_t max_message_bytes_;
   mutable std::mutex mu_;
   std::map<TableKey, KeyedOp::Shapes> sharded_;  // Guarded by mu_.
+  std::optional<SplitRules> rules_;              // Set once, under mu_.
 };
 
 }  // namespace tensoryard::client

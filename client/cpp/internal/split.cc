@@ -1,45 +1,51 @@
 #include "client/cpp/internal/split.h"
 
-#include <algorithm>
-#include <array>
-
-#include "tensor/finite.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
 
+SplitRules SplitRulesOf(const v1::ListOpsResponse& ops) {
+  SplitRules rules;
+  for (const v1::OpDef& op : ops.ops()) {
+    SplitRule rule = {.pooled_by = op.pooled_by()};
+    bool has_keys = false;
+    bool is_understood = true;  // A later daemon may have further rules.
+    for (const v1::ArgDef& input : op.inputs()) {
+      rule.inputs[input.name()] = static_cast<Split>(input.split());
+      has_keys |= input.split() == v1::ArgDef::KEYS;
+      is_understood &= v1::ArgDef::Split_IsValid(input.split());
+    }
+    if (!has_keys || !is_understood) continue;
+    rules[op.name()] = rule;
+    for (const std::string& alias : op.aliases()) rules[alias] = rule;
+  }
+  return rules;
+}
+
 const Handle* KeyedOp::TableOf(const Op& op) {
-  static constexpr std::array kNames = {
-      "LookupTableFindV2", "LookupTableInsertV2", "LookupTableRemoveV2", "TableContains",
-      "TableLookup",       "TableFindPooled",     "TableApplyGradients", "TableDraftAppend"};
-  if (op.inputs.empty() || op.discard_outputs || std::ranges::find(kNames, op.name) == kNames.end())
-    return nullptr;
+  if (op.inputs.empty() || op.discard_outputs) return nullptr;
   return std::get_if<Handle>(&op.inputs.front().second);
 }
 
-std::optional<KeyedOp> KeyedOp::Of(const Op& op, const Shapes& shapes) {
-  const Tensor* keys = op.inputs.size() > 1 && op.inputs[1].first == "keys"
-                           ? std::get_if<Tensor>(&op.inputs[1].second)
-                           : nullptr;
-  std::optional<KeySplit> split =
-      keys != nullptr ? KeySplit::Of(*keys, shapes.key.size()) : std::nullopt;
-  if (!split || keys->shape() != Concat(split->batch(), shapes.key)) return std::nullopt;
-  KeyedOp keyed(op, *std::move(split));
-  const auto combiner = op.attrs.find("combiner");
-  keyed.is_pooled_ = combiner != op.attrs.end() && combiner->second != AttrValue(std::string());
-  const Shape rows = Concat(keyed.split_.batch(), shapes.value);
+std::optional<KeyedOp> KeyedOp::Of(const Op& op, const SplitRule& rule, const Shapes& shapes) {
+  std::optional<KeySplit> split;
   for (size_t i = 1; i < op.inputs.size(); ++i) {
-    const std::string& name = op.inputs[i].first;
     const auto* tensor = std::get_if<Tensor>(&op.inputs[i].second);
-    if (tensor == nullptr) return std::nullopt;
-    const bool is_for_all =
-        name == "default_value" && (tensor->rank() == 0 || tensor->shape() == shapes.value);
-    if (keyed.is_pooled_ || is_for_all || name == "learning_rate") continue;
-    if (name == "keys" || name == "slots" ? !keyed.split_.HasEntryForEachKey(*tensor)
-                                          : tensor->shape() != rows)
-      return std::nullopt;
-    if (name == "gradients" && HasNanOrInfinity(*tensor)) return std::nullopt;
-    keyed.columns_.push_back(i);
+    const auto declared = rule.inputs.find(op.inputs[i].first);
+    if (tensor == nullptr || declared == rule.inputs.end()) return std::nullopt;
+    if (declared->second != Split::kKeys) continue;
+    split = KeySplit::Of(*tensor, shapes.key.size());
+    if (!split || tensor->shape() != Concat(split->batch(), shapes.key)) return std::nullopt;
+  }
+  if (!split) return std::nullopt;
+  KeyedOp keyed(op, *std::move(split));
+  const auto combiner = op.attrs.find(rule.pooled_by);
+  keyed.is_pooled_ = combiner != op.attrs.end() && combiner->second != AttrValue(std::string());
+  for (size_t i = 1; i < op.inputs.size() && !keyed.is_pooled_; ++i) {
+    const auto& tensor = std::get<Tensor>(op.inputs[i].second);
+    const Split how = rule.inputs.at(op.inputs[i].first);
+    if (!keyed.split_.Fits(tensor, how, shapes.value)) return std::nullopt;
+    if (KeySplit::IsDivided(tensor, how, shapes.value)) keyed.columns_.push_back(i);
   }
   return keyed;
 }

@@ -1,13 +1,25 @@
 // Splits one op on a sharded table among the shards, and joins their outputs.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "client/cpp/op.h"
+#include "tensoryard/v1/ops.pb.h"
 #include "wire/hash_slots.h"
 
 namespace tensoryard::client {
+
+// How one op is split, as the daemon declares it.
+struct SplitRule {
+  std::map<std::string, Split> inputs;  // The tensor inputs, by name.
+  std::string pooled_by;
+};
+// By the op's name or alias. It has only the ops that can be split.
+using SplitRules = std::map<std::string, SplitRule>;
+
+SplitRules SplitRulesOf(const v1::ListOpsResponse& ops);
 
 // An op on the keys of a sharded table, with the hash slot of each key worked out.
 class KeyedOp {
@@ -17,11 +29,12 @@ class KeyedOp {
     Shape value;
   };
 
-  // Returns the table or draft that `op` names, or null if `op` is not one that can be split.
+  // Returns the table or draft that `op` starts with, or null if it has none or discards its
+  // outputs.
   static const Handle* TableOf(const Op& op);
   // Returns nullopt if the op's inputs are invalid, so that a daemon gets the whole op and reports
   // the error. `op` must outlive the result.
-  static std::optional<KeyedOp> Of(const Op& op, const Shapes& shapes);
+  static std::optional<KeyedOp> Of(const Op& op, const SplitRule& rule, const Shapes& shapes);
 
   const HashSlotSet& slots() const { return split_.slots(); }
   // Returns the op for the shard that owns `slots`, with only that shard's keys. A pooled op is

@@ -31,12 +31,18 @@ class SplitTest : public testing::Test {
   std::vector<int64_t> keys_ = std::vector<int64_t>(100);
   std::vector<float> rows_ = std::vector<float>(200);  // Each row holds its key twice.
   std::array<HashSlotSet, 3> shards_;
+  const SplitRule rule_ = {.inputs = {{"keys", Split::kKeys},
+                                      {"values", Split::kRows},
+                                      {"gradients", Split::kFiniteRows},
+                                      {"default_value", Split::kRowsOrOne},
+                                      {"offsets", Split::kWhole}},
+                           .pooled_by = "combiner"};
   const KeyedOp::Shapes shapes_ = {.key = {}, .value = {2}};
 };
 
 TEST_F(SplitTest, EachShardGetsItsKeysWithTheirRowsAndJoiningRestoresTheOrder) {
   const Op op = OpWith("LookupTableInsertV2", "values", Rows());
-  const KeyedOp keyed = KeyedOp::Of(op, shapes_).value();
+  const KeyedOp keyed = KeyedOp::Of(op, rule_, shapes_).value();
   std::vector<Tensor> outputs;
   for (const HashSlotSet& slots : shards_) {
     const Op part = keyed.PartFor(slots).value();
@@ -53,27 +59,34 @@ TEST_F(SplitTest, EachShardGetsItsKeysWithTheirRowsAndJoiningRestoresTheOrder) {
 
 TEST_F(SplitTest, ADefaultIsDividedOnlyIfEachKeyHasItsOwn) {
   const Op shared = OpWith("LookupTableFindV2", "default_value", Floats({1, 2}));
-  EXPECT_EQ(InputOf(KeyedOp::Of(shared, shapes_)->PartFor(shards_[0]).value(), 2), Floats({1, 2}));
+  EXPECT_EQ(InputOf(KeyedOp::Of(shared, rule_, shapes_)->PartFor(shards_[0]).value(), 2),
+            Floats({1, 2}));
   const Op own = OpWith("LookupTableFindV2", "default_value", Rows());
-  const Op part = KeyedOp::Of(own, shapes_)->PartFor(shards_[0]).value();
+  const Op part = KeyedOp::Of(own, rule_, shapes_)->PartFor(shards_[0]).value();
   EXPECT_EQ(InputOf(part, 2).shape(), Shape({InputOf(part, 1).size(), 2}));
 }
 
 TEST_F(SplitTest, APooledOpGoesWholeToEachShardAndItsOutputsAreAdded) {
   Op op = OpWith("TableFindPooled", "offsets", Ints({0, 50}));
   op.attrs["combiner"] = std::string("sum");
-  const KeyedOp keyed = KeyedOp::Of(op, shapes_).value();
+  const KeyedOp keyed = KeyedOp::Of(op, rule_, shapes_).value();
   EXPECT_EQ(InputOf(keyed.PartFor(shards_[1]).value(), 1), InputOf(op, 1));
   EXPECT_EQ(keyed.Join(shards_, {Floats({1, 2}), Floats({10, 20}), Floats({100, 200})}).value(),
             Floats({111, 222}));
 }
 
+TEST_F(SplitTest, AnotherAttributeDoesNotMakeAnOpPooled) {
+  Op op = OpWith("LookupTableInsertV2", "values", Rows());
+  op.attrs["mode"] = std::string("add");
+  EXPECT_LT(InputOf(KeyedOp::Of(op, rule_, shapes_)->PartFor(shards_[0]).value(), 1).size(), 100);
+}
+
 // Divided, such an op would change some shards before another refused its part.
 TEST_F(SplitTest, AnOpThatAShardWouldRefuseIsNotDivided) {
-  EXPECT_FALSE(KeyedOp::Of(OpWith("LookupTableInsertV2", "values", Floats(rows_)), shapes_));
-  EXPECT_TRUE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), shapes_));
+  EXPECT_FALSE(KeyedOp::Of(OpWith("LookupTableInsertV2", "values", Floats(rows_)), rule_, shapes_));
+  EXPECT_TRUE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), rule_, shapes_));
   rows_.back() = NAN;
-  EXPECT_FALSE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), shapes_));
+  EXPECT_FALSE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), rule_, shapes_));
 }
 
 }  // namespace

@@ -113,10 +113,10 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     const auto self = shared_from_this();
     const absl::StatusOr<std::function<void()>> cancel =
         (*channel)->Start(question_.path, write, deadline,
-                       [self, call, trouble, now,
-                        used = channel->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
-                         self->Receive(*call, trouble, now, used, reply);
-                       });
+                          [self, call, trouble, now,
+                           used = channel->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
+                            self->Receive(*call, trouble, now, used, reply);
+                          });
     if (!cancel.ok()) return Settle(cancel.status());
     {
       const MutexLock lock(mu_);
@@ -232,7 +232,8 @@ void ShardCaller::Adopt(const View& view) {
       if (view.MemberWith(session) == nullptr) gone.insert(session);
     }
     for (const auto& [id, member] : view.members) sessions_.insert(member.session());
-    std::erase_if(channels_, [&](const auto& channel) { return view.MemberWith(channel.first) == nullptr; });
+    std::erase_if(channels_,
+                  [&](const auto& channel) { return view.MemberWith(channel.first) == nullptr; });
   }
   if (gone.empty()) return;
   manager_.pool().Schedule([askings = askings(), gone] {
@@ -263,7 +264,8 @@ absl::StatusOr<ViewPtr> ShardCaller::AwaitLatestView() {
 }
 
 void ShardCaller::Ask(Question question, Callback<absl::Status> done) {
-  const auto pending_call = std::make_shared<PendingCall>(*this, std::move(question), std::move(done));
+  const auto pending_call =
+      std::make_shared<PendingCall>(*this, std::move(question), std::move(done));
   {
     const MutexLock lock(mu_);
     pending_calls_.insert(pending_call);

@@ -34,7 +34,8 @@ absl::Status Etcd::CheckFiles() const {
 
 absl::Status Etcd::Connect() {
   if (channel_ != nullptr) return absl::OkStatus();
-  TY_ASSIGN_OR_RETURN(channel_, PeerChannel::Open(settings_.etcd[endpoint_], settings_.etcd_tls, ""));
+  TY_ASSIGN_OR_RETURN(channel_,
+                      PeerChannel::Open(settings_.etcd[endpoint_], settings_.etcd_tls, ""));
   TY_ASSIGN_OR_RETURN(const etcd::Login login, ReadLogin(settings_.etcd_login_file));
   if (login.user().empty()) return absl::OkStatus();
   etcd::LoginReply reply;
@@ -57,7 +58,7 @@ absl::Status Etcd::KeepAlive(const google::protobuf::Message& request,
   const Instant::duration patience = std::max<Instant::duration>(timeout(), kProxyPatience);
   return OnAnyEndpoint([&] {
     return channel_->Exchange("/etcdserverpb.Lease/LeaseKeepAlive", request, reply, patience,
-                           /*is_last=*/false);
+                              /*is_last=*/false);
   });
 }
 

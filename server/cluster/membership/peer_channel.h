@@ -60,8 +60,8 @@ class PeerStream {
   // `check_wanted` is called before each Send and every 50 ms during a Receive, which then fail
   // with its error. They fail with UNAVAILABLE if the peer takes or sends no message within
   // `patience`.
-  PeerStream(std::shared_ptr<PeerChannel> channel, const std::string& path, Instant::duration patience,
-             std::function<absl::Status()> check_wanted);
+  PeerStream(std::shared_ptr<PeerChannel> channel, const std::string& path,
+             Instant::duration patience, std::function<absl::Status()> check_wanted);
   ~PeerStream();
 
   absl::Status Send(const google::protobuf::Message& message, bool is_last = false);

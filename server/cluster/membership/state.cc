@@ -12,8 +12,7 @@ namespace {
 
 using Places = google::protobuf::RepeatedField<uint32_t>;
 
-HashSlotSet HashSlotsAt(const state::Slots& slots, const Places& places,
-                             const std::string& shard) {
+HashSlotSet HashSlotsAt(const state::Slots& slots, const Places& places, const std::string& shard) {
   const auto place = std::ranges::find(slots.shards(), shard) - slots.shards().begin();
   HashSlotSet found;
   for (int slot = 0; slot < places.size(); ++slot) found[slot] = places[slot] == place;

@@ -74,11 +74,11 @@ void Moves::FetchNext() {
 absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cancellation& wait) {
   const state::Member* owner = view.PrimaryOf(move.from());
   if (owner == nullptr) return absl::UnavailableError("its shard has no primary");
-  TY_ASSIGN_OR_RETURN(
-      auto peer_stream, context_.shards.OpenStream(*owner, "Move", 2 * context_.settings().lease(), [&] {
-        TY_RETURN_IF_ERROR(wait.Check());
-        return CheckUnderWay(move.id());
-      }));
+  TY_ASSIGN_OR_RETURN(auto peer_stream, context_.shards.OpenStream(
+                                            *owner, "Move", 2 * context_.settings().lease(), [&] {
+                                              TY_RETURN_IF_ERROR(wait.Check());
+                                              return CheckUnderWay(move.id());
+                                            }));
   FlowReceiver receiver(std::move(peer_stream));
   peer::Hello hello;
   hello.set_move(move.id());

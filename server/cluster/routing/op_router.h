@@ -19,8 +19,8 @@ namespace tensoryard::cluster {
 class OpRouter final : public Router {
  public:
   // The references must outlive the router.
-  OpRouter(const Context& context, DatasetEngine& datasets, CommitCoordinator& coordinator, Relay& relay,
-           TableSwaps& swaps, Containers& containers, Workers& workers)
+  OpRouter(const Context& context, DatasetEngine& datasets, CommitCoordinator& coordinator,
+           Relay& relay, TableSwaps& swaps, Containers& containers, Workers& workers)
       : context_(context),
         datasets_(datasets),
         coordinator_(coordinator),

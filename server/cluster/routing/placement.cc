@@ -3,7 +3,6 @@
 #include "absl/strings/str_join.h"
 #include "kernels/op_access.h"
 #include "resources/replication/shard_contents.h"
-#include "tensor/finite.h"
 
 namespace tensoryard::cluster {
 namespace {
@@ -39,22 +38,18 @@ bool IsSet(const OpCall& call, absl::string_view attr) {
 // Returns nullopt for arguments that the kernel will refuse. The op is then not split, so that it
 // fails without changing any shard.
 std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
-  const Tensor& keys = *call.FindTensor("keys");
-  const Tensor* values = call.FindTensor("values");
-  if (!(values != nullptr ? spec.BatchShape(keys, *values) : spec.BatchShape(keys)).ok())
-    return std::nullopt;
+  const std::vector<ArgDef>& inputs = call.def->inputs;
+  const auto& keys = std::get<Tensor>(
+      call.inputs[std::ranges::find(inputs, Split::kKeys, &ArgDef::split) - inputs.begin()]);
+  if (!spec.BatchShape(keys).ok()) return std::nullopt;
   std::optional<KeySplit> split = KeySplit::Of(keys, spec.key_shape.size());
-  for (const char* name : {"gradients", "slots"}) {
-    const Tensor* entries = call.FindTensor(name);
-    if (entries != nullptr && !IsPooled(call) && !split->HasEntryForEachKey(*entries))
-      return std::nullopt;
-  }
-  const Tensor* gradients = call.FindTensor("gradients");
-  if (gradients != nullptr && HasNanOrInfinity(*gradients)) return std::nullopt;
-  const Tensor* fill = call.FindTensor("default_value");
-  if (fill != nullptr && fill->rank() > 0 && fill->shape() != spec.value_shape &&
-      fill->shape() != Concat(split->batch(), spec.value_shape)) {
-    return std::nullopt;
+  if (IsPooled(call)) return split;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto* input = std::get_if<Tensor>(&call.inputs[i]);
+    if (input == nullptr) continue;
+    if (!split->Fits(*input, inputs[i].split, spec.value_shape)) return std::nullopt;
+    // Every shard would refuse a wrong dtype, but its message would give the shape of a part.
+    if (inputs[i].split == Split::kRows && input->dtype() != spec.value_dtype) return std::nullopt;
   }
   return split;
 }
@@ -63,7 +58,7 @@ void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
   placement.kind = kind;
   if (kind == Kind::kEveryRow) placement.slots = AllHashSlots();
   if (kind == Kind::kKeys) {
-    placement.keys = SplitKeys(call, Table::AsSharded(placement.piece->resource)->spec());
+    placement.keys = SplitKeys(call, SpecOf(*placement.piece));
     placement.slots = placement.keys ? placement.keys->slots() : HashSlotSet();
   }
   if (kind == Kind::kPage) {
@@ -110,9 +105,7 @@ absl::Status Divided(const OpCall& call) {
 }
 
 bool IsPooled(const OpCall& call) {
-  const auto* combiner = call.FindAttr<std::string>("combiner");
-  return combiner != nullptr &&
-         (!combiner->empty() || call.FindTensor("offsets") || call.FindTensor("weights"));
+  return !call.def->pooled_by.empty() && !call.attr<std::string>(call.def->pooled_by).empty();
 }
 
 Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {

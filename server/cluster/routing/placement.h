@@ -5,6 +5,7 @@
 
 #include "kernels/op_call.h"
 #include "resources/resource_manager.h"
+#include "resources/table/table.h"
 #include "wire/hash_slots.h"
 
 namespace tensoryard::cluster {
@@ -43,5 +44,10 @@ absl::Status Divided(const OpCall& call);
 // Whether the op pools rows over bags of keys. Every shard then gets all the keys, and the shards'
 // outputs are summed.
 bool IsPooled(const OpCall& call);
+
+// `piece` must be a shard's piece of a sharded table.
+inline const TableSpec& SpecOf(const Entry& piece) {
+  return static_cast<const Table&>(*piece.resource).spec();
+}
 
 }  // namespace tensoryard::cluster

@@ -8,12 +8,11 @@ namespace {
 // Reduces each input that has one entry per key to the entries at `places`.
 absl::Status KeepKeys(const Placement& placement, absl::Span<const int64_t> places,
                       const Allocator& allocator, OpCall& call) {
-  const TableSpec& spec = Table::AsSharded(placement.piece->resource)->spec();
+  const TableSpec& spec = SpecOf(*placement.piece);
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     auto* tensor = std::get_if<Tensor>(&call.inputs[i]);
-    const std::string& name = call.def->inputs[i].name;
-    if (tensor == nullptr || name == "learning_rate") continue;
-    if (name == "default_value" && (tensor->rank() == 0 || tensor->shape() == spec.value_shape))
+    if (tensor == nullptr ||
+        !KeySplit::IsDivided(*tensor, call.def->inputs[i].split, spec.value_shape))
       continue;
     TY_ASSIGN_OR_RETURN(*tensor, placement.keys->Take(*tensor, places, allocator));
   }

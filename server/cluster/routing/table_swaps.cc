@@ -33,8 +33,6 @@ CommitCoordinator::Request RequestOf(const Router::ForwardedOp& forwarded) {
           }};
 }
 
-const TableSpec& SpecOf(const Entry& piece) { return Table::AsSharded(piece.resource)->spec(); }
-
 }  // namespace
 
 absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
@@ -52,7 +50,7 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
                                                   .epoch = epoch}));
     found = context_.manager.FindEntry(name, role == OnShards::kDelete ? "" : Table::kKind);
     if (placement.kind != Placement::Kind::kSwap ||
-        (found.ok() && Table::AsSharded((*found)->resource) == nullptr)) {
+        (found.ok() && (*found)->resource->sharded() == nullptr)) {
       return absl::UnavailableError("the table has just changed");
     }
     TY_RETURN_IF_ERROR(permit->Check(absl::OkStatus()));

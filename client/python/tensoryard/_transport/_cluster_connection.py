@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import time
 import weakref
@@ -25,6 +26,7 @@ from tensoryard._transport._streams import StreamLost
 from tensoryard.v1 import ops_pb2
 
 _DIRECT = ops_pb2.ExecuteRequest(direct=True).SerializeToString()
+_RULES_TIMEOUT = 1.0
 _VIEW_LAG = 0.25  # Seconds by which a daemon's cluster map may lag behind etcd's.
 
 
@@ -122,6 +124,7 @@ class ClusterConnection(Connection):
         super().__init__(address, credentials, timeout, max_message_bytes)
         self._addresses = addresses
         self._roster: Latest[Roster] = Latest()
+        self._split_rules: dict[str, _split.SplitRule] | None = None  # Until they are fetched.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ClusterConnection, (*super().__reduce__()[1], self._known_addresses())
@@ -183,7 +186,16 @@ class ClusterConnection(Connection):
         self.roster().refresh(seconds - lag)
 
     def _prepare(self, seconds: float) -> bool:
-        return self.roster().refresh_if_due(seconds)
+        if self._split_rules is not None:
+            return self.roster().refresh_if_due(seconds)
+        deadline = time.monotonic() + seconds
+        self.roster().refresh_if_due(seconds)
+        # Without the rules, the home daemon splits the ops. So a silent one gets only a moment.
+        patience = min(max(deadline - time.monotonic(), 1e-3) / 2, _RULES_TIMEOUT)
+        with contextlib.suppress(CallError):
+            reply = self._open().transport.ask("ListOps", b"", patience)()
+            self._split_rules = _split.rules_of(ops_pb2.ListOpsResponse.FromString(reply))
+        return True
 
     def _exchange(
         self,
@@ -226,8 +238,11 @@ class ClusterConnection(Connection):
         assert routes.shard_of_slot is not None
         keyed = []
         if all(op.sharding is not None for op in ops):
+            rules = self._split_rules or {}
             maybe = [
-                _split.KeyedOp.of(op, routes.shard_of_slot, len(routes.primaries)) for op in ops
+                _split.KeyedOp.of(op, rules[op.name], routes.shard_of_slot, len(routes.primaries))
+                for op in ops
+                if op.name in rules
             ]
             keyed = [each for each in maybe if each is not None]
             shards = [

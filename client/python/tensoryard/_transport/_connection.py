@@ -77,7 +77,9 @@ class Connection(RetryingConnection):
 
         return self._retry(attempt, self.seconds(timeout))
 
-    def transfer(self, attempt: Callable[[Transport, IdSequence, float], T], timeout: float | None) -> T:
+    def transfer(
+        self, attempt: Callable[[Transport, IdSequence, float], T], timeout: float | None
+    ) -> T:
         """Retries `attempt`, which makes a streaming RPC. Each outage restarts the timeout."""
         seconds = self.seconds(timeout)
         return self._retry(

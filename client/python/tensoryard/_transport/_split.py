@@ -12,6 +12,30 @@ from tensoryard._base import _buffers, _errors
 from tensoryard._base._tensors import Array
 from tensoryard._transport import _hash_slots
 from tensoryard._transport._framing import Op, Reply
+from tensoryard.v1 import ops_pb2
+
+_Split = ops_pb2.ArgDef
+
+
+class SplitRule(NamedTuple):
+    """How one op is split, as the daemon declares it in ListOps."""
+
+    keys: str  # The name of the input that has the keys.
+    others: dict[str, int]  # The ArgDef.Split of each other input that may be divided.
+    pooled_by: str
+
+
+def rules_of(ops: ops_pb2.ListOpsResponse) -> dict[str, SplitRule]:
+    """Returns the rules by op name, for the ops that can be split."""
+    rules = {}
+    for op in ops.ops:
+        splits: dict[str, int] = {each.name: each.split for each in op.inputs if each.split}
+        keys = [name for name, split in splits.items() if split == _Split.KEYS]
+        # A later daemon may have further rules.
+        if keys and set(splits.values()) <= set(_Split.Split.values()):
+            del splits[keys[0]]
+            rules[op.name] = SplitRule(keys[0], splits, op.pooled_by)
+    return rules
 
 
 class KeyedOp(NamedTuple):
@@ -28,7 +52,7 @@ class KeyedOp(NamedTuple):
     is_pooled: bool
 
     @staticmethod
-    def of(op: Op, shard_of_slot: Array, shard_count: int) -> KeyedOp | None:
+    def of(op: Op, rule: SplitRule, shard_of_slot: Array, shard_count: int) -> KeyedOp | None:
         """Assigns the keys to shards. Returns None for a wrong shape or a non-finite gradient.
 
         Such an op must go unsplit to one daemon, which refuses it before any shard has changed.
@@ -36,20 +60,22 @@ class KeyedOp(NamedTuple):
         assert op.sharding is not None
         key_shape, value_shape = op.sharding
         inputs: Any = op.inputs
-        keys = inputs["keys"]
+        keys = inputs[rule.keys]
         batch = keys.shape[: max(keys.ndim - len(key_shape), 0)]
         if keys.shape != batch + key_shape:
             return None
         count = math.prod(batch)
-        is_pooled = bool(op.attrs)
-        columns = {"keys": keys.reshape(count, *key_shape)}
-        for name in () if is_pooled else ("values", "gradients", "slots", "default_value"):
+        is_pooled = any(name == rule.pooled_by for name, _ in op.attrs)
+        columns = {rule.keys: keys.reshape(count, *key_shape)}
+        for name, split in () if is_pooled else rule.others.items():
             entries = inputs.get(name)
-            if entries is None or (name == "default_value" and entries.shape in ((), value_shape)):
+            if entries is None or (
+                split == _Split.ROWS_OR_ONE and entries.shape in ((), value_shape)
+            ):
                 continue
-            entry = entries.shape[-1:] if name == "slots" else value_shape
+            entry = entries.shape[len(batch) :] if split == _Split.ENTRIES else value_shape
             if entries.shape != batch + entry or (
-                name == "gradients" and not np.isfinite(entries).all()
+                split == _Split.FINITE_ROWS and not np.isfinite(entries).all()
             ):
                 return None
             columns[name] = entries.reshape(count, *entry)
@@ -63,7 +89,7 @@ class KeyedOp(NamedTuple):
             return self.op
         places = self.places[shard]
         columns = self.columns
-        if len(places) < len(columns["keys"]):
+        if len(places) < math.prod(self.batch):
             columns = {name: column.take(places, 0) for name, column in columns.items()}
         return self.op._replace(inputs={**self.op.inputs, **columns})
 
@@ -75,7 +101,7 @@ class KeyedOp(NamedTuple):
             for part in parts[1:]:
                 total += part.astype(np.float32, copy=False)
             return total.astype(first.dtype, copy=False)
-        whole = _buffers.empty((len(self.columns["keys"]), *first.shape[1:]), first.dtype)
+        whole = _buffers.empty((math.prod(self.batch), *first.shape[1:]), first.dtype)
         for shard, part in zip(shards, parts, strict=True):
             whole[self.places[shard]] = part
         return whole.reshape(self.batch + first.shape[1:])

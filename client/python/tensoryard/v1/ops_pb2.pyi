@@ -11,20 +11,30 @@ PACKED: TensorEncoding
 TYPED: TensorEncoding
 
 class ArgDef(_message.Message):
-    __slots__ = ["dtype", "dtype_group", "kind", "name", "optional", "type"]
+    __slots__ = ["dtype", "dtype_group", "kind", "name", "optional", "split", "type"]
+    class Split(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     DTYPE_GROUP_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES: ArgDef.Split
+    FINITE_ROWS: ArgDef.Split
+    KEYS: ArgDef.Split
     KIND_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    ROWS: ArgDef.Split
+    ROWS_OR_ONE: ArgDef.Split
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
+    WHOLE: ArgDef.Split
     dtype: _values_pb2.DataType
     dtype_group: str
     kind: str
     name: str
     optional: bool
+    split: ArgDef.Split
     type: str
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., kind: _Optional[str] = ..., optional: bool = ..., dtype_group: _Optional[str] = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., kind: _Optional[str] = ..., optional: bool = ..., dtype_group: _Optional[str] = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., split: _Optional[_Union[ArgDef.Split, str]] = ...) -> None: ...
 
 class AttrDef(_message.Message):
     __slots__ = ["default_value", "name", "type"]
@@ -137,13 +147,14 @@ class Op(_message.Message):
     def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _values_pb2.AttrValue]] = ..., inputs: _Optional[_Mapping[str, Input]] = ..., node_name: _Optional[str] = ..., discard_outputs: bool = ...) -> None: ...
 
 class OpDef(_message.Message):
-    __slots__ = ["aliases", "attrs", "doc", "inputs", "name", "outputs", "stateless", "uses_scope", "waits", "writes"]
+    __slots__ = ["aliases", "attrs", "doc", "inputs", "name", "outputs", "pooled_by", "stateless", "uses_scope", "waits", "writes"]
     ALIASES_FIELD_NUMBER: _ClassVar[int]
     ATTRS_FIELD_NUMBER: _ClassVar[int]
     DOC_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    POOLED_BY_FIELD_NUMBER: _ClassVar[int]
     STATELESS_FIELD_NUMBER: _ClassVar[int]
     USES_SCOPE_FIELD_NUMBER: _ClassVar[int]
     WAITS_FIELD_NUMBER: _ClassVar[int]
@@ -154,11 +165,12 @@ class OpDef(_message.Message):
     inputs: _containers.RepeatedCompositeFieldContainer[ArgDef]
     name: str
     outputs: _containers.RepeatedCompositeFieldContainer[ArgDef]
+    pooled_by: str
     stateless: bool
     uses_scope: bool
     waits: bool
     writes: bool
-    def __init__(self, name: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ..., doc: _Optional[str] = ..., attrs: _Optional[_Iterable[_Union[AttrDef, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[ArgDef, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[ArgDef, _Mapping]]] = ..., writes: bool = ..., uses_scope: bool = ..., waits: bool = ..., stateless: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., aliases: _Optional[_Iterable[str]] = ..., doc: _Optional[str] = ..., attrs: _Optional[_Iterable[_Union[AttrDef, _Mapping]]] = ..., inputs: _Optional[_Iterable[_Union[ArgDef, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[ArgDef, _Mapping]]] = ..., writes: bool = ..., uses_scope: bool = ..., waits: bool = ..., stateless: bool = ..., pooled_by: _Optional[str] = ...) -> None: ...
 
 class OpResult(_message.Message):
     __slots__ = ["outputs"]
