@@ -40,7 +40,6 @@ def place(daemon):
 
 def open_stream(daemon, path=PATH, token=""):
     stream = SocketStream(*place(daemon), opening(daemon.address, path, token), 20)
-    stream._socket.settimeout(20)
     return contextlib.closing(stream)
 
 
@@ -141,7 +140,7 @@ def test_a_request_out_of_turn_ends_the_one_that_waits():
         wait_until(lambda: staged.stats().waiting == 1)
         with pytest.raises(ConnectionError):
             ask(stream, CREATE)
-        assert staged.stats().waiting == 0
+        wait_until(lambda: staged.stats().waiting == 0)
         with pytest.raises(tensoryard.NotFoundError):
             box.table("t")
 

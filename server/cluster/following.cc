@@ -66,7 +66,9 @@ void Following::Run(const std::stop_token& stop) {
   for (absl::Status last; !stop.stop_requested();) {
     const ViewPtr view = parts_.directory.view();
     const state::Member* primary = view->PrimaryOf(parts_.shard());
-    if (primary == nullptr || primary->id() == parts_.directory.self().id() ||
+    // The primary would end the call of a daemon that has yet to join, in the middle of its copy.
+    const bool has_joined = view->MemberWith(parts_.directory.session()) != nullptr;
+    if (!has_joined || primary == nullptr || primary->id() == parts_.directory.self().id() ||
         !CheckMayFollow(*view, *primary).ok()) {
       parts_.directory.AwaitChange(view, pause = kShortestPause);
       continue;

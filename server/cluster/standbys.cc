@@ -115,13 +115,14 @@ absl::Status Standbys::Serve(BlockingCall& call, const peer::Hello& hello) {
 }
 
 void Standbys::Maintain(uint64_t term) {
-  const ViewPtr view = parts_.directory.view();
+  ViewPtr view;
   const Instant::duration patience = parts_.settings().lease() * 2 / 5;
   state::Shard wanted;
   *wanted.add_in_sync() = CopyOf(parts_.directory.self());
   std::vector<StandbyPtr> leaving;
   {
     const MutexLock lock(mu_);
+    view = parts_.directory.view();  // Under the lock, so that it is no older than any standby.
     std::erase_if(standbys_,
                   [](const StandbyPtr& each) { return each->has_ended && !each->required_from; });
     for (const StandbyPtr& standby : standbys_) {

@@ -55,6 +55,7 @@ def test_a_standby_has_everything_by_the_stream_by_a_copy_and_on_its_disk(pair, 
     expected = everything(box)
     standby.stop()
     primary.stop()
+    (standby.data_dir / "MEMBER").unlink()
     with Daemon(data_dir=standby.data_dir) as alone:
         found = everything(tensoryard.connect(alone.address).container("box"))
     assert found == ({} if durability == "memory" else expected)
