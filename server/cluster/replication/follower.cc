@@ -66,7 +66,9 @@ void Follower::Run(const std::stop_token& stop) {
   for (absl::Status last; !stop.stop_requested();) {
     const ViewPtr view = context_.directory.view();
     const state::Member* primary = view->PrimaryOf(context_.shard());
-    if (primary == nullptr || primary->id() == context_.directory.self().id() ||
+    // The primary would end the call of a daemon that has yet to join, in the middle of its copy.
+    const bool has_joined = view->MemberWith(context_.directory.session()) != nullptr;
+    if (!has_joined || primary == nullptr || primary->id() == context_.directory.self().id() ||
         !CheckMayFollow(*view, *primary).ok()) {
       context_.directory.AwaitChange(view, pause = kShortestPause);
       continue;

@@ -115,13 +115,14 @@ absl::Status StandbyTracker::Serve(BlockingCall& call, const peer::Hello& hello)
 }
 
 void StandbyTracker::Maintain(uint64_t term) {
-  const ViewPtr view = context_.directory.view();
+  ViewPtr view;
   const Instant::duration patience = context_.settings().lease() * 2 / 5;
   state::Shard wanted;
   *wanted.add_in_sync() = CopyOf(context_.directory.self());
   std::vector<StandbyPtr> leaving;
   {
     const MutexLock lock(mu_);
+    view = context_.directory.view();  // Under the lock, so that it is no older than any standby.
     std::erase_if(standbys_,
                   [](const StandbyPtr& each) { return each->has_ended && !each->required_from; });
     for (const StandbyPtr& standby : standbys_) {
