@@ -11,7 +11,7 @@ import pytest
 
 import tensoryard
 from tensoryard._base._grpc import grpc
-from tensoryard._transport import _hash_slots
+from tensoryard._transport import _framing, _hash_slots, _split
 from tensoryard._transport._grpc_transport import SERVICE
 from tensoryard.v1 import ops_pb2, values_pb2
 from tests.conformance.cases import CASE_FILES, check_replay
@@ -429,3 +429,16 @@ def test_without_etcd_there_is_no_cluster(single, daemon):
         tensoryard.connect(daemon.address).cluster_info()
     with Daemon() as other, pytest.raises(tensoryard.FailedPreconditionError, match="is in none"):
         tensoryard.connect(f"{daemon.address},{other.address}")
+
+
+def test_a_client_splits_ops_as_the_daemon_declares_whatever_their_attributes(shared_cluster):
+    with tensoryard.connect(shared_cluster.address) as yard:
+        rule = yard._connection._split_rules["LookupTableInsertV2"]
+    keys = np.arange(100)
+    inputs = {"keys": keys, "values": keys}
+    attrs = _framing.attrs(mode=("string", "add"))
+    op = _framing.Op("LookupTableInsertV2", inputs, attrs, sharding=((), ()))
+    keyed = _split.KeyedOp.of(op, rule, np.arange(1024) % 2, 2)
+    parts = [keyed.part(shard).inputs for shard in range(2)]
+    assert sorted(np.concatenate([part["values"] for part in parts])) == keys.tolist()
+    assert all(np.array_equal(part["keys"], part["values"]) for part in parts)

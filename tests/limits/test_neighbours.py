@@ -76,7 +76,7 @@ def test_long_work_stops_with_its_caller(end):
         metrics = daemon.announced("status page") + "/metrics"
         if end == "its timeout":
             with pytest.raises(TimedOut):
-                factor(tensoryard.connect(daemon.address), timeout=0.5)
+                factor(tensoryard.connect(daemon.address), timeout=1.5)
         else:
             with busy_with(daemon, 1, factor):
                 pass

@@ -76,7 +76,10 @@ class GrpcConnection final : public Connection {
         max_message_bytes_(first->max_message_bytes()),
         first_(std::move(first)),
         roster_(std::move(roster)),
-        router_(roster_ != nullptr ? std::make_unique<ShardRouter>(*roster_) : nullptr) {}
+        router_(roster_ != nullptr ? std::make_unique<ShardRouter>(*roster_) : nullptr) {
+    if (router_ != nullptr)
+      router_->Rules(absl::InfiniteFuture());  // While the home daemon answers.
+  }
 
   int64_t max_message_bytes() const override { return max_message_bytes_; }
 

@@ -94,8 +94,16 @@ void ShardRouter::NoteTable(const ResourceInfo& info) {
 }
 
 const SplitRules* ShardRouter::Rules(absl::Time deadline) {
-  if (const std::lock_guard lock(mu_); rules_) return &*rules_;
-  const absl::StatusOr<v1::ListOpsResponse> ops = roster_.home()->AskForOps(deadline);
+  const absl::Time now = absl::Now();
+  {
+    const std::lock_guard lock(mu_);
+    if (rules_) return &*rules_;
+    if (now < next_rules_attempt_) return nullptr;
+    next_rules_attempt_ = now + absl::Seconds(5);
+  }
+  // Without the rules, the home daemon splits the ops. So a silent one gets only a moment.
+  const absl::StatusOr<v1::ListOpsResponse> ops =
+      roster_.home()->AskForOps(now + std::min((deadline - now) / 2, absl::Seconds(1)));
   if (!ops.ok()) return nullptr;
   const std::lock_guard lock(mu_);
   if (!rules_) rules_ = SplitRulesOf(*ops);

@@ -25,6 +25,10 @@ class ShardRouter {
   // Remembers the key and value shapes of a sharded table, and ignores any other resource.
   void NoteTable(const ResourceInfo& info);
 
+  // Returns the rules by which ops are split, fetching them from the home daemon if it has none.
+  // Returns null if that fails, and for some seconds afterwards.
+  const SplitRules* Rules(absl::Time deadline);
+
   // Makes one blocking attempt, like Exchange, at the shards that the request concerns. Returns
   // nullopt, without sending the request, if the caller must send it to the home daemon instead.
   std::optional<absl::Status> TryDirect(Request& request, absl::Time deadline,
@@ -36,14 +40,13 @@ class ShardRouter {
 
   // Returns a KeyedOp for each op, or an empty vector if any op cannot be split.
   std::vector<KeyedOp> AsKeyed(absl::Span<const Op> ops, absl::Time deadline);
-  // Fetches the rules from the home daemon the first time. Returns null if that fails.
-  const SplitRules* Rules(absl::Time deadline);
 
   Roster& roster_;
   const int64_t max_message_bytes_;
   mutable std::mutex mu_;
   std::map<TableKey, KeyedOp::Shapes> sharded_;  // Guarded by mu_.
   std::optional<SplitRules> rules_;              // Set once, under mu_.
+  absl::Time next_rules_attempt_;                // Guarded by mu_.
 };
 
 }  // namespace tensoryard::client

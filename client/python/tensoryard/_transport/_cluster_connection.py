@@ -27,6 +27,7 @@ from tensoryard.v1 import ops_pb2
 
 _DIRECT = ops_pb2.ExecuteRequest(direct=True).SerializeToString()
 _RULES_TIMEOUT = 1.0
+_RULES_PAUSE = 5.0  # Seconds between attempts to fetch the rules.
 _VIEW_LAG = 0.25  # Seconds by which a daemon's cluster map may lag behind etcd's.
 
 
@@ -57,8 +58,9 @@ def open_connection(
     connection = ClusterConnection(
         address, credentials, timeout, first.max_message_bytes, addresses
     )
-    left = start + connection.seconds(connect_timeout) - time.monotonic()
-    connection.roster().refresh(max(left, 1e-3))
+    deadline = start + connection.seconds(connect_timeout)
+    connection.roster().refresh(max(deadline - time.monotonic(), 1e-3))
+    connection.fetch_split_rules(deadline - time.monotonic())
     return connection
 
 
@@ -125,6 +127,7 @@ class ClusterConnection(Connection):
         self._addresses = addresses
         self._roster: Latest[Roster] = Latest()
         self._split_rules: dict[str, _split.SplitRule] | None = None  # Until they are fetched.
+        self._next_rules_attempt = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ClusterConnection, (*super().__reduce__()[1], self._known_addresses())
@@ -186,16 +189,20 @@ class ClusterConnection(Connection):
         self.roster().refresh(seconds - lag)
 
     def _prepare(self, seconds: float) -> bool:
-        if self._split_rules is not None:
+        if self._split_rules is not None or time.monotonic() < self._next_rules_attempt:
             return self.roster().refresh_if_due(seconds)
         deadline = time.monotonic() + seconds
         self.roster().refresh_if_due(seconds)
-        # Without the rules, the home daemon splits the ops. So a silent one gets only a moment.
-        patience = min(max(deadline - time.monotonic(), 1e-3) / 2, _RULES_TIMEOUT)
+        self.fetch_split_rules(deadline - time.monotonic())
+        return True
+
+    def fetch_split_rules(self, seconds: float) -> None:
+        """Asks the home daemon how ops are split. Until it has answered, it splits them itself."""
+        self._next_rules_attempt = time.monotonic() + _RULES_PAUSE
+        patience = min(max(seconds, 1e-3) / 2, _RULES_TIMEOUT)
         with contextlib.suppress(CallError):
             reply = self._open().transport.ask("ListOps", b"", patience)()
             self._split_rules = _split.rules_of(ops_pb2.ListOpsResponse.FromString(reply))
-        return True
 
     def _exchange(
         self,
