@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests.support.daemons import fetch
+from tests.support.daemons import fetch, freeze
 from tools.daemon import Daemon
 
 THREADS, CALLS = 24, 100
@@ -64,7 +64,7 @@ def test_a_bad_key_fails_its_caller_alone(yard, box):
 def test_a_stalled_daemon_costs_each_caller_one_timeout():
     with Daemon() as daemon, tensoryard.connect(daemon.address, timeout=2) as yard:
         table = yard.container().table("t", key_dtype="int64", value_dtype="int64")
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
 
         def work(key):
             start = time.monotonic()

@@ -12,6 +12,7 @@ import tensoryard
 from tests.support import sample_state
 from tests.support.apart import apart
 from tests.support.credentials import Authority
+from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
 from tools.cluster import Cluster
@@ -105,7 +106,7 @@ def test_calls_to_a_frozen_daemon_time_out_and_hold_nothing_else_up():
     with Daemon() as daemon:
         clients = [tensoryard.connect(daemon.address) for _ in range(15)]
         steps = clients[0].container().variable("steps", 0)
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         listings = [gevent.spawn(client.containers) for client in clients * 2]
         with pytest.raises(tensoryard.DeadlineExceededError):
             steps.read(timeout=0.2)
@@ -125,7 +126,7 @@ def test_a_killed_greenlet_ends_its_wait_and_strands_no_other():
         wait_until(lambda: staged.stats().waiting == 0)
 
         table = yard.container().table("t", key_dtype="int64", value_dtype="int64")
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         finders = [gevent.spawn(table.find, key) for key in range(6)]
         gevent.sleep(0)
         finders.pop(2).kill()  # It was about to send the keys of those after it.

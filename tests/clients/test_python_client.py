@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import tensoryard
+from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tests.support.workers import add_fifty
 from tools.daemon import Daemon
@@ -36,7 +37,7 @@ def test_connecting_to_nothing_fails_and_does_not_hang(listening):
 def test_a_stalled_daemon_times_out_every_kind_of_call():
     with Daemon() as daemon, tensoryard.connect(daemon.address, timeout=0.3) as yard:
         table = yard.container().table("t", key_dtype="int64", value_dtype="int64", timeout=20)
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         os.waitpid(daemon.process.pid, os.WUNTRACED)
         for call in (table.size, table.describe, lambda: table.replace([1], [1])):
             with pytest.raises(tensoryard.DeadlineExceededError, match=r"within 0\.3 s"):

@@ -13,6 +13,7 @@ import pytest
 
 import tensoryard
 from tests.support.apart import apart
+from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tools.cluster import Cluster
 from tools.daemon import Daemon
@@ -149,7 +150,7 @@ def test_timeouts_hold_in_a_handler_and_in_the_call_that_it_outlasts(way):
     with connected(way) as (daemon, yard):
         steps = yard.container().variable("steps", 0)
         for each in daemon.daemons if way == "cluster" else [daemon]:
-            each.process.send_signal(signal.SIGSTOP)
+            freeze(each.process)
             os.waitpid(each.process.pid, os.WUNTRACED)
         timed_out = []
 

@@ -18,6 +18,7 @@ import tensoryard
 from tensoryard._transport import _socket_stream
 from tensoryard._transport._channel import _socket_opener
 from tensoryard._transport._credentials import Credentials
+from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tools.daemon import Daemon
 
@@ -163,7 +164,7 @@ def test_a_token_of_any_length_goes_along(tmp_path, length):
 def test_a_send_to_a_daemon_that_has_stalled_times_out():
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         table = yard.container().table("t", key_dtype="int64", value_dtype="int64")
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         with pytest.raises(tensoryard.DeadlineExceededError):
             table.remove(np.arange(4 << 20), timeout=0.3)
         daemon.process.send_signal(signal.SIGCONT)

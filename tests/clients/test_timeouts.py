@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tensoryard
+from tests.support.daemons import freeze
 from tools.cluster import Cluster
 from tools.daemon import Daemon
 
@@ -18,9 +19,9 @@ LEEWAY = 1.2  # For a busy machine.
 GRACE = 2  # For a tuple or a page that may be on its way.
 
 
-def freeze(*daemons):
+def freeze_all(*daemons):
     for daemon in daemons:
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         os.waitpid(daemon.process.pid, os.WUNTRACED)
 
 
@@ -71,7 +72,7 @@ def test_every_kind_of_call_to_a_frozen_daemon_ends_in_time(is_cluster, tmp_path
             "dataset, begun": lambda timeout: list(begun),
             "job": lambda **limit: list(dataset.read("job", **limit)),
         }
-        freeze(*(daemon.daemons if is_cluster else [daemon]))
+        freeze_all(*(daemon.daemons if is_cluster else [daemon]))
         with ThreadPoolExecutor(len(calls | waits)) as pool:
             taken = {
                 name: pool.submit(seconds_to_fail, call, TIMEOUT)
@@ -84,7 +85,7 @@ def test_every_kind_of_call_to_a_frozen_daemon_ends_in_time(is_cluster, tmp_path
 def test_a_call_does_not_wait_out_the_timeout_of_another_that_opens_the_scope():
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         make = unnamed_table(yard)
-        freeze(daemon)
+        freeze_all(daemon)
         with ThreadPoolExecutor() as pool:
             patient = pool.submit(make, 10)
             time.sleep(0.1)
@@ -101,5 +102,5 @@ def test_asking_for_a_clusters_map_counts_toward_the_timeout():
         maps = (yard.container().staging_map(f"m{number}", ["int64"]) for number in range(99))
         staged = next(each for each in maps if each.describe().state["shard"] == "b")
         time.sleep(3.1)  # Until the map is due.
-        freeze(cluster.primary("a"))
+        freeze_all(cluster.primary("a"))
         assert seconds_to_fail(staged.pop, 6.1) < 6.1 + LEEWAY

@@ -1,6 +1,5 @@
 """No mistake in a recovery erases a good copy."""
 
-import os
 import shutil
 import signal
 import time
@@ -19,7 +18,7 @@ from tests.cluster.operators import (
     raise_revision,
     write_to_etcd,
 )
-from tests.support.daemons import fetch, run_server
+from tests.support.daemons import fetch, freeze, run_server
 from tests.support.direct_client import connect_to_one
 from tests.support.polling import wait_until
 from tools.cluster import Cluster
@@ -45,7 +44,7 @@ def copy_folder(cluster, daemon, target):
 
 def kill_at_once(daemons):
     for daemon in daemons:
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
     for daemon in daemons:
         daemon.stop()
 
@@ -116,7 +115,7 @@ def test_a_copy_of_a_running_daemons_folder_is_recognized_too(tmp_path):
     with Cluster("a", *QUICK) as cluster:
         (daemon,) = cluster.daemons
         fill(cluster, 10)
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         shutil.copytree(daemon.data_dir, tmp_path / "old")
         daemon.process.send_signal(signal.SIGCONT)
         table = fill(cluster, 1000)
@@ -196,7 +195,7 @@ def test_an_older_etcd_is_refused_whatever_its_revision_and_whoever_joins(daemon
         time.sleep(0.5)
 
         for daemon in old:
-            daemon.process.send_signal(signal.SIGSTOP)
+            freeze(daemon.process)
         if daemons_were == "down":
             kill_at_once(old)
         etcd.stop()
@@ -226,8 +225,7 @@ def test_writes_that_were_taken_under_an_outdated_etcd_need_a_choice(pair, tmp_p
     table, etcd = fill(pair, 10), pair.etcd
     first, second = pair.primary("a"), pair.with_role("a", "in_sync")[0]
     for paused in (etcd, second):
-        paused.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, paused.process.pid, os.WSTOPPED)
+        freeze(paused.process)
     shutil.copytree(etcd.data_dir, tmp_path / "snapshot")
     etcd.process.send_signal(signal.SIGCONT)
     alone = connect_to_one(first.address).container("box").table("t")

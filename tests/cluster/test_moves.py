@@ -14,6 +14,7 @@ from tensoryard._transport import _hash_slots
 from tests.cluster.flags import QUICK
 from tests.cluster.workload import Workload
 from tests.support import sample_state
+from tests.support.daemons import freeze
 from tests.support.direct_client import connect_to_one
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
@@ -190,7 +191,7 @@ def test_a_change_of_all_shards_does_not_come_after_its_caller_has_given_up():
         # The shard of the table's name leads, and has to wait for the other.
         leader, other = cluster.daemons[:: 1 if _hash_slots.of_name("box", "rows") < 512 else -1]
         pinned = connect_to_one(leader.address).container("box")
-        other.process.send_signal(signal.SIGSTOP)
+        freeze(other.process)
         for change in (pinned.reset, functools.partial(pinned.delete, "rows", kind="table")):
             with pytest.raises((tensoryard.DeadlineExceededError, tensoryard.UnavailableError)):
                 change(timeout=0.3)

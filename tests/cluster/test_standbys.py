@@ -1,7 +1,6 @@
 """Failovers, the in-sync set, and life without etcd."""
 
 import concurrent.futures
-import os
 import re
 import shutil
 import signal
@@ -13,7 +12,7 @@ import pytest
 import tensoryard
 from tests.cluster.flags import QUICK
 from tests.support import sample_state
-from tests.support.daemons import fetch, run_server
+from tests.support.daemons import fetch, freeze, run_server
 from tests.support.direct_client import connect_to_one
 from tests.support.polling import succeeds, wait_until
 from tests.support.resource_contents import everything
@@ -131,13 +130,11 @@ def test_a_deposed_primary_serves_nothing_old_and_drops_what_was_never_acknowled
     primary, standby = roles_of(pair)
     pinned = connect_to_one(primary.address).container("box").variable("v")
     # Without etcd it cannot do without the standby, so the write reaches only its journal.
-    pair.etcd.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, pair.etcd.process.pid, os.WSTOPPED)
+    freeze(pair.etcd.process)
     standby.stop()
     with pytest.raises(tensoryard.DeadlineExceededError):
         pinned.assign(1, timeout=0.3)
-    primary.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, primary.process.pid, os.WSTOPPED)
+    freeze(primary.process)
     pair.etcd.process.send_signal(signal.SIGCONT)
     standby.start()
 
@@ -166,7 +163,7 @@ def test_a_deposed_primary_serves_nothing_old_and_drops_what_was_never_acknowled
 def test_a_silent_standby_leaves_the_in_sync_set_and_comes_back(pair):
     variable = box_of(pair).variable("v", 0)
     primary, standby = roles_of(pair)
-    standby.process.send_signal(signal.SIGSTOP)
+    freeze(standby.process)
     variable.assign(1)
     shard = connect_to_one(primary.address).cluster_info().shards[0]
     assert shard.daemons.get(standby.address) in ("catching_up", None)
@@ -182,7 +179,7 @@ def test_only_async_replication_acknowledges_without_the_standby():
         with Cluster("aa", "--etcd-lease=60", f"--replication={mode}") as cluster:
             primary, standby = roles_of(cluster)
             variable = connect_to_one(primary.address).container("box").variable("v", 0)
-            standby.process.send_signal(signal.SIGSTOP)
+            freeze(standby.process)
             assert succeeds(lambda variable=variable: variable.assign(1, timeout=1)) == (
                 mode == "async"
             )
@@ -193,7 +190,7 @@ def test_a_shard_that_restarts_as_a_whole_has_every_write(pair):
     for step in range(1, 4):
         variable.assign_add(1)
         for daemon in pair.daemons:
-            daemon.process.send_signal(signal.SIGSTOP)
+            freeze(daemon.process)
         for daemon in pair.daemons[:: (-1) ** step]:
             daemon.restart()
         assert variable.read() == step
@@ -304,7 +301,7 @@ def test_a_folder_keeps_to_its_shard_and_one_from_outside_is_refused(pair, tmp_p
 def test_a_daemon_is_ready_once_it_has_caught_up_and_tells_of_its_cluster(pair):
     primary, standby = roles_of(pair)
     standby.stop(signal.SIGTERM)
-    primary.process.send_signal(signal.SIGSTOP)
+    freeze(primary.process)
     standby.start("--http=127.0.0.1:0")
     url = standby.announced("status page")
     assert fetch(url + "/readyz") == (503, "the daemon has not caught up with its shard yet\n")
@@ -342,7 +339,7 @@ def test_a_standby_that_was_still_copying_cannot_be_promoted(pair):
 def test_rows_do_not_expire_while_nobody_can_use_them(pair):
     table = box_of(pair).table("t", key_dtype="int64", value_dtype="int32", time_to_live=3)
     table.insert([1], [1])
-    pair.etcd.process.send_signal(signal.SIGSTOP)
+    freeze(pair.etcd.process)
     time.sleep(4.5)
     pair.etcd.process.send_signal(signal.SIGCONT)
     assert len(table) == 1

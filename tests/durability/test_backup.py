@@ -11,6 +11,7 @@ import pytest
 
 import tensoryard
 from tests.support import sample_state
+from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
 from tools.daemon import BIN, Daemon, clean_environment
@@ -149,7 +150,7 @@ def test_a_failed_backup_leaves_the_old_file(yard, saved):
 
 
 def test_a_transfer_times_out_on_a_daemon_that_hangs(daemon, box, saved):
-    daemon.process.send_signal(signal.SIGSTOP)
+    freeze(daemon.process)
     try:
         for transfer in (box.backup, box.restore):
             with pytest.raises(tensoryard.DeadlineExceededError):

@@ -182,7 +182,7 @@ def write_files(corpus, yard, scratch):
 
 
 def write_connections(corpus):
-    """What a client sends on a connection of its own, after a byte that sets the size of the pieces."""
+    """A byte that sets the size of the pieces, and then what a client sends on its connection."""
     for piece, size in itertools.product((0, 3, 255), (0, 20, 3000)):
         message = _frame(0, 0, 1, struct.pack(">BI", 0, size) + bytes(size))
         start = opening("host", "/tensoryard.v1.Tensoryard/ExecuteStream", "token")

@@ -14,6 +14,7 @@ import pytest
 
 import tensoryard
 from tests.support.credentials import token_of, write_tokens
+from tests.support.daemons import freeze
 from tests.support.polling import succeeds, wait_until
 from tests.support.resource_contents import everything
 from tools.cluster import free_port
@@ -189,7 +190,7 @@ def test_a_write_that_meets_a_504_applies_once(daemon, pool, tmp_path):
         tensoryard.connect(address) as yard,
     ):
         steps = yard.container().variable("steps", 0)
-        daemon.process.send_signal(signal.SIGSTOP)
+        freeze(daemon.process)
         calls = [
             pool.submit(steps.assign_add, 1),
             pool.submit(yard.containers),

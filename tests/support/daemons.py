@@ -1,5 +1,7 @@
 """Ways to run and reach a daemon, beyond those of tools/daemon.py."""
 
+import os
+import signal
 import subprocess
 import urllib.error
 import urllib.request
@@ -32,3 +34,9 @@ def fetch(url, token=None, context=None, **headers):
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
+
+
+def freeze(process):
+    """Sends SIGSTOP, and waits until it has taken effect, which on a busy machine takes a while."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
