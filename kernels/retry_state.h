@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/op_call.h"
+#include "resources/commit/effect.h"
 #include "resources/commit/request_ledger.h"
 
 namespace tensoryard {
