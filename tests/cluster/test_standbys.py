@@ -238,7 +238,7 @@ def test_while_etcd_is_away_calls_wait_and_nothing_is_lost(pair):
     wait_until(lambda: pinned.cluster_info().problem)
     with pytest.raises(tensoryard.DeadlineExceededError, match="no lease from etcd"):
         pinned.raw_ops.ReadVariableOp(resource=variable, dtype="int32", timeout=0.3)
-    assert "has no lease" in pair.run("cluster", "status", check=False).stderr
+    assert "has no lease" in pair.run("cluster", "status", check=False, through=[primary]).stderr
     with concurrent.futures.ThreadPoolExecutor() as pool:
         added = pool.submit(variable.assign_add, 1)
         pair.etcd.start()
