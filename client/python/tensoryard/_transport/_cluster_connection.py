@@ -141,13 +141,7 @@ class ClusterConnection(Connection):
         roster = self._roster.peek()
         if roster is not None and roster.pid == os.getpid() and not self._closed:
             return roster
-        self._check_not_closed()
-        roster = self._roster.get(
-            lambda each: each.pid == os.getpid(), self._new_roster, Roster.close
-        )
-        if self._closed:  # A concurrent `close` may have missed this roster.
-            roster.close()
-        return roster
+        return self._open_in_this_process(self._roster, self._new_roster)
 
     def _new_roster(self) -> Roster:
         roster = Roster(self._known_addresses(), self._credentials)

@@ -7,7 +7,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from tensoryard._base import _errors
 from tensoryard._base._grpc import grpc
@@ -42,6 +42,17 @@ def is_outage(error: CallError) -> bool:
     if error.code in (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.INTERNAL):
         return "RST_STREAM" in error.details
     return error.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class _PerProcess(Protocol):
+    """A channel or a roster, which only the process that opened it may use."""
+
+    pid: int
+
+    def close(self) -> None: ...
+
+
+Opened = TypeVar("Opened", bound=_PerProcess)
 
 
 class RetryingConnection:
@@ -222,13 +233,15 @@ class RetryingConnection:
         channel = self._channel.peek()
         if channel is not None and channel.pid == os.getpid() and not self._closed:
             return channel
+        return self._open_in_this_process(self._channel, self._new_channel)
+
+    def _open_in_this_process(self, latest: Latest[Opened], make: Callable[[], Opened]) -> Opened:
+        """Returns what `latest` holds, replacing it with `make()` unless this process opened it."""
         self._check_not_closed()
-        channel = self._channel.get(
-            lambda each: each.pid == os.getpid(), self._new_channel, Channel.close
-        )
-        if self._closed:  # A concurrent `close` may have missed this channel.
-            channel.close()
-        return channel
+        opened = latest.get(lambda each: each.pid == os.getpid(), make, lambda each: each.close())
+        if self._closed:  # A concurrent `close` may have missed it.
+            opened.close()
+        return opened
 
     def _new_channel(self) -> Channel:
         channel = Channel(self.address, self._credentials, is_one_daemon=True)
