@@ -18,6 +18,7 @@ from benchmarks.tables import BATCH, BATCH_SIZES
 from benchmarks.turns import Contestant, race
 from benchmarks.workload import WIDTH, Case, Keys, Layout, Rows
 from tools.daemon import BIN, resident_bytes
+from tools.ports import free_port
 
 
 class Task(NamedTuple):
@@ -29,7 +30,7 @@ class Task(NamedTuple):
 
 def start(stack: contextlib.ExitStack, is_ours: bool) -> Task:
     """Times a server from its launch until it answers TensorFlow's first call."""
-    port = servers.free_port()
+    port = free_port()
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     flags = f"--listen=127.0.0.1:{port}", f"--data-dir={folder}", "--http=off", "--log-level=error"
     command = [str(BIN / "tensoryard-server"), *flags] if is_ours else servers.ps_command(port)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from benchmarks.workload import Layout
 from tools.daemon import ROOT
+from tools.ports import free_port
 
 PROGRAMS = ROOT / "out/bazel-bin/benchmarks"
 
@@ -35,12 +36,6 @@ def redis_programs() -> dict[str, str]:
     folders = os.pathsep.join([str(ROOT / "out/valkey/bin"), os.environ["PATH"]])
     valkey = shutil.which("valkey-server", path=folders)
     return {"Redis": "redis-server"} | ({"Valkey": valkey} if valkey else {})
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 @contextlib.contextmanager

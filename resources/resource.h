@@ -90,6 +90,9 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // effect does anything else.
   virtual std::optional<KeyChange> KeysOf(const Effect& /*effect*/) const { return std::nullopt; }
 
+  // Keeps unused rows from expiring until the result is destroyed. They then count as just used.
+  virtual std::shared_ptr<void> HoldExpiry() { return nullptr; }
+
   // Null unless the resource is one shard's piece of a sharded one.
   virtual ShardedResource* sharded() { return nullptr; }
 

@@ -28,8 +28,6 @@ class ShardedResource {
   // replaces all rows only adds its own, so that the rows of other hash slots survive.
   virtual absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& slots, bool merges,
                                            const Allocator& allocator) const = 0;
-  // Suspends expiry until the result is destroyed. Every row then counts as just used.
-  virtual std::shared_ptr<void> HoldExpiry() = 0;
 
  protected:
   ~ShardedResource() = default;

@@ -6,7 +6,6 @@ import argparse
 import contextlib
 import json
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,11 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tools.daemon import BIN, Daemon, clean_environment
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+from tools.ports import free_port
 
 
 class Etcd:
@@ -158,9 +153,10 @@ class Cluster:
         give_up = time.monotonic() + seconds
         # Each is asked, since the others learn of a daemon's restart a moment later.
         for daemon in self.running():
-            while not self._is_whole(roles := self.roles(through=[daemon])):
+            while not self._is_whole(self.roles(through=[daemon])):
                 if time.monotonic() > give_up:
-                    raise RuntimeError(f"the cluster has not become whole: {roles}")
+                    status = self.run("cluster", "status", check=False, through=[daemon])
+                    raise RuntimeError(f"the cluster is not whole:\n{status.stdout}{status.stderr}")
                 time.sleep(0.05)
 
     def _is_whole(self, roles: dict[str, dict[str, str]]) -> bool:

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from tools.ports import free_port
+
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / "out" / "bin"
 
@@ -50,7 +52,7 @@ class Daemon:
         self._flags = ["--log-level=warning", "--http=off", f"--data-dir={self.data_dir}", *flags]
         self._stderr = stderr
         self._variables = clean_environment() | dict(variables or {})
-        self.address = f"{host}:{port}"
+        self.address = f"{host}:{port or free_port()}"
         self.start(wait=wait)
 
     def start(self, *flags: str, wait: bool = True) -> None:

@@ -40,12 +40,13 @@ EffectStream::Reader::~Reader() {
 }
 
 absl::StatusOr<std::vector<EffectStream::ItemPtr>> EffectStream::Reader::Read(int64_t max_bytes,
-                                                                              Instant until) {
+    Instant until, uint64_t awaited) {
   const MutexLock lock(stream_.mu_);
-  while (status_.ok() && read_ == stream_.last_item_.sequence && Now() < until)
+  while (status_.ok() && (read_ == stream_.last_item_.sequence || acknowledged_ < awaited) && Now() < until)
     stream_.added_.wait_until(stream_.mu_, until);
   TY_RETURN_IF_ERROR(status_);
   std::vector<ItemPtr> items;
+  if (acknowledged_ < awaited) return items;
   for (; read_ < stream_.last_item_.sequence && max_bytes > 0; ++read_) {
     items.push_back(stream_.items_[read_ - stream_.before_.sequence]);
     max_bytes -= std::ssize(items.back()->record) + kItemBytes;
@@ -54,7 +55,10 @@ absl::StatusOr<std::vector<EffectStream::ItemPtr>> EffectStream::Reader::Read(in
 }
 
 void EffectStream::Reader::Acknowledge(uint64_t sequence) {
-  stream_.Advance([&] { acknowledged_ = std::clamp(sequence, acknowledged_, read_); });
+  stream_.Advance([&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    acknowledged_ = std::clamp(sequence, acknowledged_, read_);
+    if (read_ < stream_.last_item_.sequence) stream_.added_.notify_all();
+  });
 }
 
 uint64_t EffectStream::Reader::SetRequired(bool is_required) {

@@ -47,10 +47,11 @@ class EffectStream final : public EffectLog {
     Reader(const Reader&) = delete;
     ~Reader();
 
-    // Waits for the next items and returns about `max_bytes` of them, or none if `until` comes
-    // first. Fails once the daemon has stopped leading, or the reader has fallen further behind
-    // than the stream's buffer allows.
-    absl::StatusOr<std::vector<ItemPtr>> Read(int64_t max_bytes, Instant until);
+    // Waits for the next items, and for this reader to have acknowledged the item `awaited`.
+    // Returns about `max_bytes` of items, or none if `until` comes first. Fails once the daemon has
+    // stopped leading, or the reader has fallen further behind than the stream's buffer allows.
+    absl::StatusOr<std::vector<ItemPtr>> Read(int64_t max_bytes, Instant until,
+                                              uint64_t awaited = 0);
     void Acknowledge(uint64_t sequence);
     // Sets whether groups wait for this reader's acknowledgement. Returns the last sequence number
     // given out: once a required reader has acknowledged that, it has every released group.

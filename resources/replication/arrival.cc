@@ -145,7 +145,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
   // Suspends the piece's expiry during the move: the arriving rows are still in use on their old
   // shard.
   std::shared_ptr<Resource> Held(std::shared_ptr<Resource> piece) {
-    expiry_holds_.push_back(piece->sharded()->HoldExpiry());
+    expiry_holds_.push_back(piece->HoldExpiry());
     return piece;
   }
 

@@ -102,11 +102,12 @@ class StoreReplica final : public Replica, Rebuilder {
       storage::FunctionSource bytes(item->record);
       TY_ASSIGN_OR_RETURN(Record record, Record::Read(bytes, allocator_));
       TY_RETURN_IF_ERROR(CheckMemory());
-      if (record.header.has_settings() || IsForSnapshot(record.header)) {
+      if (record.header.has_settings() || !is_whole_) {
         TY_RETURN_IF_ERROR(LogAndPlay(std::exchange(batch, {})));
         TY_RETURN_IF_ERROR(ApplyAlone(item, record));
       } else {
-        batch.push_back({item, std::move(record)});
+        const bool is_for_snapshot = whole_at_ && IsInMemory(record.header.container());
+        batch.push_back({item, std::move(record), is_for_snapshot});
       }
       if (item->position.sequence != whole_at_) continue;
       TY_RETURN_IF_ERROR(LogAndPlay(std::exchange(batch, {})));
@@ -139,15 +140,11 @@ class StoreReplica final : public Replica, Rebuilder {
   struct Sent {
     ItemPtr item;
     Record record;
+    bool is_for_snapshot = false;  // Whether it changes a memory copy that is not whole yet.
   };
 
   bool IsInMemory(const std::string& container) const {
     return !container.empty() && manager_.catalog().DurabilityOf(container) == Durability::kMemory;
-  }
-
-  // Whether the record changes resources of a snapshot that is not whole yet.
-  bool IsForSnapshot(const storage::Record& header) const {
-    return !is_whole_ || (whole_at_ && IsInMemory(header.container()));
   }
 
   absl::Status NeedsFullCopy(absl::string_view reason) {
@@ -180,15 +177,20 @@ class StoreReplica final : public Replica, Rebuilder {
     return Play(record, sequence);
   }
 
-  // Applies an item that cannot be batched: one with settings, or one for which IsForSnapshot
-  // holds.
+  // Plays an item that changes the resources of a snapshot that is not whole yet.
+  absl::Status PlayIntoSnapshot(const EffectStream::Item& item, Record& record) {
+    const uint64_t sequence = item.position.sequence;
+    return sequence > memory_through_ ? PlayUnlogged(record, sequence) : absl::OkStatus();
+  }
+
+  // Applies an item that cannot be batched: one with settings, or one for an unfinished full copy.
   absl::Status ApplyAlone(const ItemPtr& item, Record& record) {
     NoteTerm(*item);
     if (record.header.has_settings()) {
       TY_RETURN_IF_ERROR(ChangeSettings(record.header));
       if (is_whole_) TY_RETURN_IF_ERROR(log_.AppendSent({}, item->position).status());
-    } else if (item->position.sequence > memory_through_) {
-      TY_RETURN_IF_ERROR(PlayUnlogged(record, item->position.sequence));
+    } else {
+      TY_RETURN_IF_ERROR(PlayIntoSnapshot(*item, record));
     }
     stream_.Adopt(item);
     return absl::OkStatus();
@@ -199,6 +201,7 @@ class StoreReplica final : public Replica, Rebuilder {
   absl::Status CheckDraftsAreHere(absl::Span<const Sent> batch) {
     absl::flat_hash_set<uint64_t> created;
     for (const Sent& sent : batch) {
+      if (sent.is_for_snapshot) continue;
       for (const storage::Binding& binding : sent.record.header.bindings()) {
         if (binding.has_spec()) created.insert(binding.generation());
         if (!created.contains(binding.generation()) && !generations_.contains(binding.generation()))
@@ -218,7 +221,7 @@ class StoreReplica final : public Replica, Rebuilder {
     is_whole_ = false;  // Stays false if a record cannot be played.
     for (Sent& sent : batch) {
       NoteTerm(*sent.item);
-      TY_RETURN_IF_ERROR(PlayIntoCatalog(sent.record));
+      TY_RETURN_IF_ERROR(sent.is_for_snapshot ? PlayIntoSnapshot(*sent.item, sent.record) : PlayIntoCatalog(sent.record));
       stream_.Adopt(sent.item);
     }
     is_whole_ = true;

@@ -130,7 +130,6 @@ class Table final : public Resource, public ShardedResource {
   }
   absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& slots, bool merges,
                                    const Allocator& allocator) const override;
-  // Works on any table.
   std::shared_ptr<void> HoldExpiry() override;
 
   ResourceInfo Describe() const override;

@@ -24,8 +24,10 @@ def log(tmp_path):
 
 
 @pytest.fixture
-def pair(log):
-    with log.open("a") as file, Cluster("aa", *QUICK, "--log-level=info", stderr=file) as cluster:
+def pair(log, request):
+    """A test can give further flags as this fixture's parameter."""
+    flags = *QUICK, "--log-level=info", *getattr(request, "param", ())
+    with log.open("a") as file, Cluster("aa", *flags, stderr=file) as cluster:
         cluster.copies = lambda: log.read_text().count("drops what it holds") - 1
         yield cluster
 
@@ -56,6 +58,8 @@ def test_a_restarted_daemon_takes_only_what_it_has_missed(pair, role, how):
     assert pair.copies() == 0
 
 
+# With the shortest lease, a busy disk can cost the standby its place in the in-sync set.
+@pytest.mark.parametrize("pair", [["--etcd-lease=20"]], indirect=True, ids=["long lease"])
 def test_a_rolling_restart_under_load_copies_nothing_and_applies_each_write_once(pair):
     yard, stop = tensoryard.connect(pair.address), threading.Event()
 

@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import tensoryard
-from tests.support.ports import free_port_range
 from tools.daemon import ROOT
+from tools.ports import free_port_range
 
 
 @contextlib.contextmanager

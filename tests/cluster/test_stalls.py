@@ -1,10 +1,12 @@
 """A cluster gets over what it can, and says what it cannot."""
 
 import base64
+import concurrent.futures
 import errno
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import numpy as np
@@ -17,7 +19,8 @@ from tests.support.daemons import fetch
 from tests.support.direct_client import connect_to_one
 from tests.support.disk import Disk
 from tests.support.polling import wait_until
-from tools.cluster import Cluster, Etcd, free_port
+from tools.cluster import Cluster, Etcd
+from tools.ports import free_port
 
 MIB = 1 << 20
 ROWS = {"key_dtype": "int64", "value_dtype": "int64", "value_shape": 128}
@@ -125,6 +128,29 @@ def test_a_standby_that_cannot_fit_its_copy_is_reported_everywhere(lack, tmp_pat
             standby.restart("--memory-limit=1GiB")
         cluster.wait_until_whole()
         wait_until(lambda: not cluster.status()["shards"][0]["daemon_problems"])
+
+
+def test_a_standby_with_a_slow_disk_gets_in_sync_although_writes_never_pause(tmp_path):
+    disk, stop = Disk(tmp_path, can_lose_power=False), threading.Event()
+    with Cluster("a", "--etcd-lease=10", "--durability=sync") as cluster:
+        counter = tensoryard.connect(cluster.address).container().variable("counter", 0)
+        standby = cluster.add("a", **disk.options())
+        cluster.wait_until_whole()
+        standby.stop(signal.SIGTERM)
+
+        def write():
+            while not stop.is_set():
+                counter.assign_add(1)
+
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            writer = pool.submit(write)
+            try:
+                disk.slow_down(0.3)
+                standby.start()
+                cluster.wait_until_whole(30)
+            finally:
+                stop.set()
+        writer.result()
 
 
 def test_daemons_join_and_fail_over_through_etcds_proxy(tmp_path):

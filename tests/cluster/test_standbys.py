@@ -16,7 +16,7 @@ from tests.support.daemons import fetch, freeze, run_server
 from tests.support.direct_client import connect_to_one
 from tests.support.polling import succeeds, wait_until
 from tests.support.resource_contents import everything
-from tools.cluster import Cluster
+from tools.cluster import Cluster, Etcd
 from tools.daemon import Daemon
 
 
@@ -336,11 +336,14 @@ def test_a_standby_that_was_still_copying_cannot_be_promoted(pair):
     assert sorted(path.name for path in standby.data_dir.glob("P*")) == []
 
 
-def test_rows_do_not_expire_while_nobody_can_use_them(pair):
-    table = box_of(pair).table("t", key_dtype="int64", value_dtype="int32", time_to_live=3)
-    table.insert([1], [1])
-    freeze(pair.etcd.process)
-    time.sleep(4.5)
-    pair.etcd.process.send_signal(signal.SIGCONT)
-    assert len(table) == 1
-    wait_until(lambda: len(table) == 0)
+def test_rows_do_not_expire_while_nobody_can_use_them(tmp_path):
+    etcd = Etcd(tmp_path)
+    # The daemon tries each endpoint in turn, so a call to a frozen etcd outlasts the rows.
+    with Cluster("a", *QUICK, "--etcd", ",".join([etcd.address] * 16), etcd=etcd) as cluster:
+        table = box_of(cluster).table("t", key_dtype="int64", value_dtype="int32", time_to_live=5)
+        table.insert([1], [1])
+        freeze(etcd.process)
+        time.sleep(6)
+        etcd.process.send_signal(signal.SIGCONT)
+        assert len(table) == 1
+        wait_until(lambda: len(table) == 0)

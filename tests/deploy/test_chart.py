@@ -11,9 +11,9 @@ import pytest
 import tensoryard
 from tests.deploy.commands import CONDA, run
 from tests.support.credentials import Authority
-from tests.support.ports import free_port
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon, clean_environment
+from tools.ports import free_port
 
 CHART = ROOT / "deploy/helm/tensoryard"
 EVERYTHING = {

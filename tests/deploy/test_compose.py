@@ -8,8 +8,8 @@ import urllib.parse
 from tests.deploy.commands import CONDA, run
 from tests.support.daemons import fetch
 from tests.support.polling import succeeds, wait_until
-from tests.support.ports import free_port
 from tools.daemon import ROOT, Daemon
+from tools.ports import free_port
 
 
 def test_prometheus_scrapes_the_daemon_with_its_token(tmp_path):

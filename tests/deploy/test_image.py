@@ -13,8 +13,8 @@ import pytest
 
 import tensoryard
 from tests.deploy.commands import run, run_readme
-from tests.support.ports import free_port
 from tools.daemon import ROOT, clean_environment
+from tools.ports import free_port
 
 pytestmark = pytest.mark.timeout(3600)
 

@@ -17,8 +17,8 @@ from tests.support.credentials import token_of, write_tokens
 from tests.support.daemons import freeze
 from tests.support.polling import succeeds, wait_until
 from tests.support.resource_contents import everything
-from tools.cluster import free_port
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
+from tools.ports import free_port
 
 
 @contextlib.contextmanager

@@ -33,11 +33,15 @@ class Disk:
         """Makes every "write", "sync" or "link" fail with that errno."""
         self._set("fault", f"{call} {error}")
 
+    def slow_down(self, seconds):
+        """Makes every sync take that long."""
+        self._set("delay", str(round(seconds * 1e6)))
+
     def leave_free(self, size):
         self._set("free", str(size))
 
     def heal(self):
-        for name in ("fault", "free"):
+        for name in ("fault", "delay", "free"):
             (self._state / name).unlink(missing_ok=True)
 
     def cut_power(self, random=None):

@@ -3,10 +3,14 @@
 // request.
 //
 // $DISK_SHIM_DATA is the data folder. In the folder $DISK_SHIM_STATE:
-//   synced   if it exists, gets "file INODE SIZE" for a file's sync, "folder PATH NAME=INODE..."
-//   for a folder's inodes/  gets a hard link to each of those inodes, which keeps it and its number
+//   synced   if it exists, gets a line for each sync: "file INODE SIZE" for a file, and
+//            "folder PATH NAME=INODE..." for a folder
+//   inodes/  gets a hard link to each of those inodes, which keeps it and its number
 //   fault    may hold "write ERRNO", "sync ERRNO" or "link ERRNO", to fail those calls in the data
-//   folder free     may hold the free bytes to report boot_id  stands in for the kernel's
+//            folder
+//   delay    may hold the microseconds that each sync in the data folder takes
+//   free     may hold the free bytes to report
+//   boot_id  stands in for the kernel's
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -73,6 +77,7 @@ std::string Listing(const std::string& folder) {
 // Only what was there before the call counts as synced, and only once the call has returned.
 int Sync(int descriptor, int (*real)(int)) {
   const std::string path = PathOf(descriptor);
+  if (unsigned delay = 0; !path.empty() && std::ifstream(State("delay")) >> delay) usleep(delay);
   if (path.empty()) return real(descriptor);
   if (Fails("sync", descriptor)) return -1;
   if (access(State("synced").c_str(), F_OK) != 0) return real(descriptor);

@@ -56,9 +56,11 @@ absl::Status FlowSender::SendSnapshot(const EffectStream& stream, StreamPosition
 }
 
 absl::Status FlowSender::SendItems(Instant until) {
-  TY_ASSIGN_OR_RETURN(const auto items, progress_->reader->Read(kMessageBytes, until));
+  TY_ASSIGN_OR_RETURN(const auto items, progress_->reader->Read(kMessageBytes, until, small_messages_[0]));
   peer::Flow flow;
+  size_t bytes = 0;
   for (const EffectStream::ItemPtr& item : items) {
+    bytes += item->record.size();
     for (absl::string_view rest = item->record; !rest.empty();) {
       peer::Flow::Record& record = *flow.add_records();
       SetPosition(item->position, record);
@@ -70,6 +72,8 @@ absl::Status FlowSender::SendItems(Instant until) {
       flow.Clear();
     }
   }
+  if (!items.empty() && bytes < kMessageBytes / 2)
+    small_messages_ = {small_messages_[1], items.back()->position.sequence};
   return call_.Write(flow);
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <thread>
 #include <vector>
+#include <array>
 
 #include "cluster/peer.pb.h"
 #include "resources/durability/effect_stream.h"
@@ -41,12 +42,16 @@ class FlowSender {
   absl::Status SendSnapshot(const EffectStream& stream, StreamPosition after,
                             absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
                             std::optional<uint64_t> memory_through = std::nullopt);
-  // Sends the next items, or a heartbeat if none have come by `until`.
+  // Sends the next items, or a heartbeat if it has none to send by `until`. At most two small
+  // messages are unanswered at a time. The receiver syncs its disk for each message, so if it is
+  // slower than the writers, it catches up only by getting more items at once.
   absl::Status SendItems(Instant until);
 
  private:
   BlockingCall& call_;
   const std::shared_ptr<ReceiverProgress> progress_;
+  // The last sequence number in each of the two latest small messages, the older one first.
+  std::array<uint64_t, 2> small_messages_ = {};
   std::thread listener_;
 };
 

@@ -181,7 +181,7 @@ absl::Status Moves::HandOver(BlockingCall& call, const state::Move& move) {
   }
   context_.manager.committer().Drain();
   for (const uint64_t last = stream.position().sequence; reader.read_through() < last;)
-    TY_RETURN_IF_ERROR(sender.SendItems(Now()));
+    TY_RETURN_IF_ERROR(sender.SendItems(Now() + kLookPeriod));
   TY_RETURN_IF_ERROR(CheckUnderWay(move.id()));
   TY_RETURN_IF_ERROR(
       sender.SendSnapshot(stream, {}, std::bind_front(WriteLedger, std::ref(context_.manager))));

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "resources/replication/copy.h"
 #include "resources/replication/shard_contents.h"
-#include "resources/table/table.h"
 #include "server/cluster/membership/succession.h"
 #include "server/cluster/replication/tasks.h"
 
@@ -22,6 +21,7 @@ absl::Status Roles::Start() {
     follower_.SetContents(contents);
   }
   thread_ = std::jthread(std::bind_front(&Roles::Run, this));
+  lease_watcher_ = std::jthread(std::bind_front(&Roles::HoldExpiryWithoutLease, this));
   return absl::OkStatus();
 }
 
@@ -31,8 +31,10 @@ void Roles::FinishWrites() {
 
 void Roles::Stop() {
   thread_.request_stop();
+  lease_watcher_.request_stop();
   context_.directory.Wake();
   thread_ = {};
+  lease_watcher_ = {};
 }
 
 void Roles::Run(const std::stop_token& stop) {
@@ -58,9 +60,7 @@ void Roles::Step(const View& view) {
   UpdateProblem();
   if (is_primary && !leads) return Resign();
   leads ? HandOverIfUnfit(view) : StandBy(view);
-  const bool has_lease = context_.directory.HasLease();
-  HoldExpiries(!has_lease);
-  if (!has_lease) return;
+  if (!context_.directory.HasLease()) return;
   Report(*context_.directory.view());
   if (leads) {
     standbys_.Maintain(term);
@@ -123,13 +123,15 @@ void Roles::HandOverIfUnfit(const View& view) {
   stream.HoldRefusals(has_successor);
 }
 
-void Roles::HoldExpiries(bool holds) {
-  if (!holds) return expiry_holds_.reset();
-  if (expiry_holds_) return;
-  expiry_holds_.emplace();
-  for (const EntryPtr& entry : context_.manager.catalog().EntriesOf(0)) {
-    if (const auto table = std::dynamic_pointer_cast<Table>(entry->resource))
-      expiry_holds_->push_back(table->HoldExpiry());
+void Roles::HoldExpiryWithoutLease(const std::stop_token& stop) {
+  for (std::vector<std::shared_ptr<void>> holds; !stop.stop_requested();) {
+    if (context_.directory.HasLease()) {
+      holds.clear();
+    } else if (holds.empty()) {
+      for (const EntryPtr& entry : context_.manager.catalog().EntriesOf(0))
+        holds.push_back(entry->resource->HoldExpiry());
+    }
+    context_.directory.AwaitChange(context_.directory.view(), kTick);
   }
 }
 

@@ -42,9 +42,9 @@ class Roles {
   void Resign();
   // Hands the shard to a standby if the disk refuses writes.
   void HandOverIfUnfit(const View& view);
-  // Suspends or resumes the expiry of table rows. Without a lease no client can use a row, so rows
-  // must not expire for lack of use.
-  void HoldExpiries(bool holds);
+  // The loop of `lease_watcher_`. Without a lease no client can use a row, so rows must not expire
+  // for lack of use. This has a thread of its own, because `thread_` then tends to wait for etcd.
+  void HoldExpiryWithoutLease(const std::stop_token& stop);
   void UpdateProblem();
   // Updates this daemon's member entry in `state` with its position and problem, and returns the
   // entry. Null if the daemon has lost its lease.
@@ -67,8 +67,8 @@ class Roles {
   bool had_standbys_ = false;  // Whether the shard had other daemons as that term began.
   absl::Status disk_problem_;
   absl::Status problem_;  // As reported in the member entry.
-  std::optional<std::vector<std::shared_ptr<void>>> expiry_holds_;
   std::jthread chores_;
+  std::jthread lease_watcher_;
   std::jthread thread_;
 };
 

@@ -14,8 +14,19 @@ using std::chrono::milliseconds;
 constexpr milliseconds kHeartbeatPeriod(100);
 // A standby that is further behind would make writers wait noticeably as it joins.
 constexpr milliseconds kLagToJoin(200);
+constexpr milliseconds kLongestStall(2000);
 
 }  // namespace
+
+bool StandbyTracker::Standby::HasCaughtUp(Instant::duration behind, Instant::duration patience) {
+  if (behind < least_behind) {
+    least_behind = behind;
+    last_gain = Now();
+  }
+  // With a slow disk, or beside fast writers, a standby gets no closer until writes wait for it.
+  const bool has_stalled = Now() - last_gain > kLongestStall;
+  return behind < kLagToJoin || (has_stalled && behind < patience / 2);
+}
 
 absl::Status StandbyTracker::Replace(uint64_t id, const Cancellation& call) {
   while (true) {
@@ -133,7 +144,7 @@ void StandbyTracker::Maintain(uint64_t term) {
       const Instant::duration behind =
           std::max(standby->reader->lag(), Now() - standby->heard.load());
       const bool is_sound = is_member && !standby->has_ended && standby->is_stored;
-      if (!standby->required_from && is_sound && behind < kLagToJoin)
+      if (!standby->required_from && is_sound && standby->HasCaughtUp(behind, patience))
         standby->required_from = standby->reader->SetRequired(true);
       if (!standby->required_from) continue;
       if (!is_sound || behind > patience) {
@@ -171,6 +182,7 @@ void StandbyTracker::Maintain(uint64_t term) {
     standby->reader->SetRequired(false);
     const MutexLock lock(mu_);
     standby->required_from.reset();
+    standby->least_behind = Instant::duration::max();
   }
 }
 

@@ -30,6 +30,9 @@ class StandbyTracker {
 
  private:
   struct Standby : ReceiverProgress {
+    // Whether writes should begin to wait for this standby, which is now `behind` the primary.
+    bool HasCaughtUp(Instant::duration behind, Instant::duration patience);
+
     state::Shard::Copy copy;
     std::shared_ptr<Cancellation> call;
     // The sequence number through which its snapshot of `memory` containers has every item.
@@ -37,6 +40,9 @@ class StandbyTracker {
     // Set while writes wait for this standby: the sequence number that it must acknowledge to be
     // listed as in sync. Guarded by `mu_`.
     std::optional<uint64_t> required_from;
+    // The closest that it has come to the primary while catching up, and when. Guarded by `mu_`.
+    Instant::duration least_behind = Instant::duration::max();
+    Instant last_gain;
   };
   using StandbyPtr = std::shared_ptr<Standby>;
 
