@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "benchmarks/workload.h"
-#include "resources/table/row_store.h"
+#include "resources/table/rows/memory_row_store.h"
 
 namespace tensoryard {
 namespace {
@@ -30,10 +30,10 @@ void Serve(int fd, const Layout& layout, RowStore& store, std::shared_mutex& mu)
     if (header.is_insert != 0) {
       ReceiveAll(fd, rows.mutable_data(), rows.data_bytes());
       const std::unique_lock lock(mu);
-      store.Upsert(keys, rows, std::nullopt);
+      store.Upsert({keys, rows}, {});
     } else {
       const std::shared_lock lock(mu);
-      store.Find(keys, zeros.data(), 0, rows);
+      store.Find(keys, zeros.data(), 0, rows).IgnoreError();
     }
     send(fd, rows.data(), header.is_insert != 0 ? 1 : rows.data_bytes(), MSG_NOSIGNAL);
   }
@@ -41,8 +41,8 @@ void Serve(int fd, const Layout& layout, RowStore& store, std::shared_mutex& mu)
 }
 
 void Listen(int port, const Layout& layout) {
-  RowStore store(layout.key_dtype(), 1, DType::kFloat32, layout.width, {}, /*tracks_use=*/false,
-                 nullptr);
+  const TableSpec spec = {.key_dtype = layout.key_dtype(), .value_shape = {layout.width}};
+  MemoryRowStore store(spec, nullptr);
   std::shared_mutex mu;
   const int listener = OpenBareSocket();
   const sockaddr_in address = LoopbackPort(port);

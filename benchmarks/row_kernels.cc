@@ -1,5 +1,5 @@
 // Times each row kernel beside its scalar form and memcpy, and prints a tab-separated table.
-#include "resources/table/row_optimizers.h"
+#include "resources/table/training/row_optimizers.h"
 
 #include <algorithm>
 #include <chrono>

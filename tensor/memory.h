@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+#include <algorithm>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -165,6 +166,9 @@ struct Allocator {
 
   // Returns a copy of this allocator that charges the budget of `container`.
   Allocator For(absl::string_view container) const;
+  // Returns a copy for temporary memory, which is freed by the end of the request. The limit on a
+  // reply's size does not apply, and at least half of the spare room may be used.
+  Allocator ForTemporaries() const { return {budget, INT64_MAX, overdraw, std::max(share_of_spare, 0.5)}; }
   absl::StatusOr<Reservation> Reserve(int64_t bytes) const;
 };
 

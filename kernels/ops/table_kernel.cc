@@ -11,12 +11,12 @@ absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec,
                             int64_t max_message_bytes) {
   TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
   // Refuse a table whose rows could never fit a message now, rather than on first use.
-  const int64_t bytes = spec.row_bytes() + spec.slot_bytes();
+  const int64_t bytes = spec.row_bytes() + spec.optimizer_slot_bytes();
   if (bytes <= max_message_bytes / 2) return absl::OkStatus();
   return Invalid("%s: a row may take at most %s, half the message limit, but %s takes %s%s",
                  handle.ToString(), FormatBytes(max_message_bytes / 2),
                  SpecString(spec.value_dtype, spec.value_shape), FormatBytes(bytes),
-                 spec.slot_bytes() > 0 ? " with its slots" : "");
+                 spec.optimizer_slot_bytes() > 0 ? " with its slots" : "");
 }
 
 absl::Status CheckTableName(const Handle& handle) {

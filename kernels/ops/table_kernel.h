@@ -6,6 +6,7 @@
 
 #include "kernels/op_context.h"
 #include "resources/table/table.h"
+#include "resources/table/training/bags.h"
 
 namespace tensoryard {
 

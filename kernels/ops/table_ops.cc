@@ -99,8 +99,8 @@ absl::Status Export(OpContext& ctx) {
     const ShardPart* part = PartOf(ctx, *table);
     TY_ASSIGN_OR_RETURN(const Table::Page page,
                         part != nullptr
-                            ? table->ScanHashSlots({}, part->slots, /*skips=*/true, INT64_MAX,
-                                                   ctx.allocator(), /*with_slots=*/false)
+                            ? table->sharded()->Scan({}, part->slots, /*skips=*/true, INT64_MAX,
+                                                   ctx.allocator(), /*with_optimizer_slots=*/false)
                             : table->Scan({}, INT64_MAX, ctx.allocator()));
     const auto& [keys, values, no_slots] = page.rows;
     if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
@@ -188,13 +188,13 @@ absl::Status Scan(OpContext& ctx) {
     const ShardPart* part = PartOf(ctx, *table);
     TY_ASSIGN_OR_RETURN(const Table::Page page,
                         part != nullptr
-                            ? table->ScanHashSlots(cursor, part->slots, /*skips=*/false, max_bytes,
+                            ? table->sharded()->Scan(cursor, part->slots, /*skips=*/false, max_bytes,
                                                    ctx.allocator(), kWithSlots)
                             : table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
     Outputs outputs = {page.rows.keys, page.rows.values,
-                       Tensor::Vector<int64_t>({page.next.contents, page.next.row}),
+                       Tensor::Vector<int64_t>({page.next.contents, page.next.position}),
                        Tensor::Scalar(page.last)};
-    if (kWithSlots) outputs.emplace_back(*page.rows.slots);
+    if (kWithSlots) outputs.emplace_back(*page.rows.optimizer_slots);
     return outputs;
   });
 }

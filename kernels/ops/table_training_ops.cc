@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "kernels/op_context.h"
 #include "kernels/ops/table_kernel.h"
+#include "resources/table/training/gradients.h"
+#include "resources/table/training/lookup.h"
 
 namespace tensoryard {
 namespace {
@@ -44,7 +46,7 @@ absl::Status Lookup(OpContext& ctx) {
         auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
         TY_ASSIGN_OR_RETURN(
             std::optional<Write> creation,
-            table->Lookup(share.keys(), share.pooling(), /*stores=*/!ctx.is_repeated(),
+            LookUpRows(*table, share.keys(), share.pooling(), /*stores=*/!ctx.is_repeated(),
                           ctx.allocator(), std::get<Tensor>(outputs->front())));
         return creation ? ctx.Commit(*std::move(creation), outputs)
                         : ctx.Return(std::move(*outputs));
@@ -67,7 +69,7 @@ absl::Status FindPooled(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
   if (!pooling) return table->Reject("combiner must be \"sum\" or \"mean\", got none");
   return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share] {
-    return OneOutput(table->FindPooled(share.keys(), *share.pooling(), ctx.allocator()));
+    return OneOutput(FindPooledRows(*table, share.keys(), *share.pooling(), ctx.allocator()));
   });
 }
 TY_REGISTER_OP(
@@ -98,7 +100,7 @@ absl::Status ApplyGradients(OpContext& ctx) {
   return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
     TY_ASSIGN_OR_RETURN(const Tensor gradients, share.Take(ctx.input("gradients")));
     return ctx.Commit(
-        table->ApplyGradients(share.keys(), gradients, share.pooling(), rate, ctx.scratch()));
+        TrainRows(*table, share.keys(), gradients, share.pooling(), rate, ctx.scratch()));
   });
 }
 TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")

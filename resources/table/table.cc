@@ -2,14 +2,18 @@
 
 #include <utility>
 
+#include "resources/table/rows/memory_row_store.h"
 #include "resources/table/table_effect.h"
 #include "tensor/strided.h"
 
 namespace tensoryard {
 namespace {
 
-// A table whose holes take more than this share of its room is compacted.
-constexpr double kShareOfHoles = 1.0 / 16;
+// The latest row of each key that the group's first `effect_count` pending effects touch.
+struct PendingRows {
+  KeyMap<RowStore::Fetched::Row> rows;
+  size_t effect_count = 0;
+};
 
 // Reserves `bytes` for rows that will stay in the table. The request's own tensors,
 // `passing_bytes`, are charged now but will soon be freed. So if the rows fit the limit without
@@ -30,29 +34,27 @@ absl::StatusOr<Reservation> ReserveBeyond(Allocator allocator, int64_t passing_b
 
 absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec spec,
                                                      MemoryBudget& budget, bool is_draft) {
-  TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
-  TY_RETURN_IF_ERROR(Annotate(budget.Reserve(sizeof(RowStore)).status(), handle.ToString()));
+  const std::string name = handle.ToString();
+  return Annotate(Make(std::move(handle), std::move(spec), {&budget}, is_draft), name);
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, TableSpec spec, const Allocator& allocator, bool is_draft) {
+  TY_RETURN_IF_ERROR(spec.Check());
+  TY_RETURN_IF_ERROR(allocator.Reserve(sizeof(MemoryRowStore)).status());
   const bool filled = is_draft || spec.type != TableSpec::Type::kStatic;
-  return std::shared_ptr<Table>(new Table(std::move(handle), std::move(spec), budget, filled));
+  return std::shared_ptr<Table>(new Table(std::move(handle), std::move(spec), *allocator.budget, filled));
 }
 
 Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
     : Resource(std::move(handle)),
       spec_(std::move(spec)),
       key_format_(spec_.key_dtype, spec_.key_width()),
-      slots_(OptimizerSlotsFor(spec_.settings, spec_.value_width())),
       began_filled_(filled),
       budget_(budget),
-      store_(NewStore()),
+      store_(std::make_unique<MemoryRowStore>(spec_, &budget)),
       filled_(filled) {
   if (spec_.settings.time_to_live > 0) sweep_.emplace(spec_.settings.time_to_live);
   if (spec_.settings.admit_after > 1) sightings_ = std::make_unique<Sightings>(budget);
-}
-
-std::unique_ptr<RowStore> Table::NewStore() const {
-  return std::make_unique<RowStore>(spec_.key_dtype, spec_.key_width(), spec_.value_dtype,
-                                    spec_.value_width(), slots_, spec_.settings.tracks_use(),
-                                    &budget_, spec_.edition);
 }
 
 int64_t Table::size() const {
@@ -70,7 +72,7 @@ ResourceInfo Table::Describe() const {
   const ReaderLock lock(mu_);
   ResourceInfo info = {.spec = spec_.ToAttrs(), .size = store_->size(), .bytes = store_->bytes()};
   if (sightings_) info.bytes += sightings_->bytes();
-  if (slots_.width > 0) info.state["optimizer_slot_width"] = slots_.width;
+  if (const int64_t width = spec_.optimizer_slot_width(); width > 0) info.state["optimizer_slot_width"] = width;
   if (spec_.settings.is_capped()) info.state["evicted"] = evicted_;
   if (sweep_) info.state["expired"] = expired_;
   return info;
@@ -90,13 +92,13 @@ absl::StatusOr<Shape> Table::CheckArguments(const Tensor& keys, const Tensor* va
 
 absl::Status Table::CheckRows(const Rows& rows) const {
   TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(rows.keys, &rows.values));
-  if (!rows.slots) return absl::OkStatus();
-  if (slots_.width == 0) return Reject("its rows have no slots, got %s", rows.slots->spec());
-  const Shape shape = Concat(batch, {slots_.width});
-  if (rows.slots->dtype() == DType::kFloat32 && rows.slots->shape() == shape)
-    return absl::OkStatus();
-  return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape),
-                rows.keys.spec(), rows.slots->spec());
+  if (!rows.optimizer_slots) return absl::OkStatus();
+  const Tensor& given = *rows.optimizer_slots;
+  const int64_t width = spec_.optimizer_slot_width();
+  if (width == 0) return Reject("its rows have no slots, got %s", given.spec());
+  const Shape shape = Concat(batch, {width});
+  if (given.dtype() == DType::kFloat32 && given.shape() == shape) return absl::OkStatus();
+  return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape), rows.keys.spec(), given.spec());
 }
 
 absl::Status Table::CheckMutable() const {
@@ -109,16 +111,28 @@ absl::Status Table::CheckFilled(absl::StatusCode code) const {
   return filled_ ? absl::OkStatus() : Fail(code, "this static table has not been initialized");
 }
 
-absl::Status Table::CheckNoConflict(const RowStore& store, const Rows& rows) const {
-  const int64_t conflict = store.FindConflict(rows.keys, rows.values);
-  if (conflict < 0) return absl::OkStatus();
-  return Fail(absl::StatusCode::kFailedPrecondition,
+absl::StatusOr<int64_t> Table::CheckNoConflict(const RowStore& store, const Rows& rows, const Allocator& allocator) const {
+  TY_ASSIGN_OR_RETURN(const RowStore::Fetched stored, Named(store.Fetch(rows.keys, /*counts_as_use=*/false, allocator.ForTemporaries())));
+  const int64_t width = spec_.value_width();
+  const int64_t row_bytes = spec_.row_bytes();
+  for (size_t i = 0; i < stored.rows.size(); ++i) {
+    const std::byte* values = stored.rows[i].values;
+    if (values == nullptr || ElementsEqual(spec_.value_dtype, values, rows.values.data() + i * row_bytes, width)) continue;
+    return Fail(absl::StatusCode::kFailedPrecondition,
               "a static table takes one value for each key, but key %s has two",
-              spec_.KeyString(rows.keys, conflict));
+              spec_.KeyString(rows.keys, i));
+  }
+  return stored.absent_count;
 }
 
 absl::Status Table::CheckRefill(const RowStore& store) const {
-  if (!is_static() || !filled_ || store_->HasSameRows(store)) return absl::OkStatus();
+  if (!is_static() || !filled_) return absl::OkStatus();
+  const Allocator for_page = {.budget = &budget_, .overdraw = true};
+  for (const RowStore::PageReader read = store.ReadAll(); store.size() == store_->size();) {
+    TY_ASSIGN_OR_RETURN(const std::optional<Rows> page, Named(read(kMaxInlineBytes, for_page)));
+    if (!page) return absl::OkStatus();
+    if (CheckNoConflict(*store_, *page, for_page).value_or(1) > 0) break;
+  }
   return Fail(absl::StatusCode::kFailedPrecondition,
               "this static table already holds %d rows, and the %d given are not the same",
               store_->size(), store.size());
@@ -139,7 +153,7 @@ absl::Status Table::CheckReplacement(const Resource& draft) const {
 
 absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const Tensor& default_value,
                                    const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys, nullptr));
+  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys));
   const Shape shape = Concat(batch, spec_.value_shape);
   const bool one_row = default_value.shape() == spec_.value_shape;
   const bool each_key = !one_row && default_value.shape() == shape;
@@ -156,37 +170,38 @@ absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const Tensor& default_val
   }
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kFailedPrecondition));
-  store_->Find(keys, defaults.data(), each_key ? spec_.row_bytes() : 0, values);
+  TY_RETURN_IF_ERROR(Named(store_->Find(keys, defaults.data(), each_key ? spec_.row_bytes() : 0, values)));
   return Named(std::move(values).OwnText(allocator));
 }
 
 absl::StatusOr<Tensor> Table::Contains(const Tensor& keys, const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys, nullptr));
+  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys));
   TY_ASSIGN_OR_RETURN(Tensor found, Named(Tensor::Allocate(DType::kBool, batch, allocator)));
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kFailedPrecondition));
-  store_->Contains(keys, found);
+  TY_RETURN_IF_ERROR(Named(store_->Contains(keys, found)));
   return found;
 }
 
 absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, int64_t max_bytes,
                                                             const Allocator& allocator) const {
-  constexpr int64_t kBytesPerKey = 32;  // For this function's temporary vectors.
-  const int64_t most =
-      std::min(keys.shape()[0], max_bytes / (spec_.row_bytes() + kBytesPerKey) + 1);
+  constexpr int64_t kBytesPerKey = 2 * sizeof(std::byte*);  // For the two vectors below.
+  const int64_t row_bytes = spec_.row_bytes();
+  const int64_t most = std::min(keys.shape()[0], max_bytes / (row_bytes + 2 * kBytesPerKey) + 1);
   TY_ASSIGN_OR_RETURN(const Reservation memory, Named(allocator.Reserve(most * kBytesPerKey)));
   const ReaderLock lock(mu_);
+  TY_ASSIGN_OR_RETURN(const RowStore::Fetched fetched, Named(store_->Fetch(keys.Rows(0, most), /*counts_as_use=*/false, allocator)));
   std::vector<const std::byte*> found_keys;
   std::vector<const std::byte*> found_rows;
   int64_t taken = 0;
-  for (const RowNumber row : store_->Locate(keys.Rows(0, most))) {
-    if (row != KeyIndex::kNoRow) {
-      max_bytes -= store_->KeyBytesOf(row) + store_->ValueBytesOf(row);
-      if (max_bytes < 0 && taken > 0) break;
-      found_keys.push_back(store_->KeyAt(row));
-      found_rows.push_back(store_->ValuesAt(row));
-    }
-    ++taken;
+  for (; taken < most; ++taken) {
+    const std::byte* key = key_format_.At(keys, taken);
+    const std::byte* row = fetched.rows[taken].values;
+    if (row == nullptr) continue;
+    max_bytes -= key_format_.BytesOf(key) + row_bytes + TextBytes(spec_.value_dtype, row, spec_.value_width());
+    if (max_bytes < 0 && taken > 0) break;
+    found_keys.push_back(key);
+    found_rows.push_back(row);
   }
   Rows rows;
   TY_ASSIGN_OR_RETURN(rows.keys,
@@ -196,50 +211,63 @@ absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, 
   return std::pair(std::move(rows), taken);
 }
 
-absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
-                                        const Allocator& allocator, bool with_slots) const {
+absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator, bool with_optimizer_slots) const {
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kAborted));
-  if (cursor.row != 0 && cursor.contents != store_->id()) {
-    return Fail(absl::StatusCode::kAborted,
-                "an import replaced its rows, or the daemon restarted, during this export, or it "
-                "paused for over %d minutes while rows were removed",
-                Scans::kLongestPause.count());
-  }
-  if (cursor.row < 0) return Reject("the cursor does not come from a scan");
-  TY_ASSIGN_OR_RETURN(Page page, ReadPage(cursor.row, max_bytes, with_slots, allocator));
-  scans_.NotePage(cursor.row, page.next.row, page.last);
-  return page;
+  return Named(store_->Scan(cursor, max_bytes, with_optimizer_slots, allocator));
 }
 
-absl::StatusOr<Table::Page> Table::ReadPage(int64_t row, int64_t max_bytes, bool with_slots,
-                                            const Allocator& allocator) const {
-  const RowStore::Range range = store_->NextRange(row, max_bytes, with_slots);
-  const auto allocate = [&](DType dtype, Dims shape) {
-    return Named(Tensor::Allocate(dtype, Concat({range.live_count}, shape), allocator));
-  };
-  TY_ASSIGN_OR_RETURN(Tensor keys, allocate(spec_.key_dtype, spec_.key_shape));
-  TY_ASSIGN_OR_RETURN(Tensor values, allocate(spec_.value_dtype, spec_.value_shape));
-  Page page{.next = {store_->id(), range.end}, .last = range.end >= store_->end_of_rows()};
-  if (with_slots) {
-    TY_ASSIGN_OR_RETURN(page.rows.slots, allocate(DType::kFloat32, {slots_.width}));
+absl::StatusOr<RowStore::Fetched> Table::FetchLatest(const Tensor& keys, WritePlan& plan) const {
+  TY_ASSIGN_OR_RETURN(RowStore::Fetched fetched, Named(store_->Fetch(keys, /*counts_as_use=*/true, plan.allocator().ForTemporaries())));
+  const absl::Span<const Effect* const> effects = plan.pending(*this);
+  if (effects.empty()) return fetched;
+  std::any& scratch = plan.scratch(*this);
+  if (!scratch.has_value()) scratch = PendingRows{KeyMap<RowStore::Fetched::Row>(KeyTraits(key_format_))};
+  auto& pending = std::any_cast<PendingRows&>(scratch);
+  const int64_t row_bytes = spec_.row_bytes();
+  const int64_t optimizer_slot_bytes = spec_.optimizer_slot_bytes();
+  for (; pending.effect_count < effects.size(); ++pending.effect_count) {
+    const auto& effect = static_cast<const TableEffect&>(*effects[pending.effect_count]);
+    if (effect.type == TableEffect::kReplace) return plan.Postpone();
+    const Rows& rows = effect.rows;
+    for (int64_t i = 0; i < key_format_.Count(rows.keys); ++i) {
+      RowStore::Fetched::Row& row = pending.rows[key_format_.At(rows.keys, i)] = {};
+      if (effect.type == TableEffect::kUpsert) row.values = rows.values.data() + i * row_bytes;
+      if (rows.optimizer_slots) row.optimizer_slots = rows.optimizer_slots->data() + i * optimizer_slot_bytes;
+    }
   }
-  store_->CopyRange(range, keys, values, page.rows.slots);
-  TY_ASSIGN_OR_RETURN(page.rows.keys, Named(std::move(keys).OwnText(allocator)));
-  TY_ASSIGN_OR_RETURN(page.rows.values, Named(std::move(values).OwnText(allocator)));
-  return page;
+  for (size_t i = 0; i < fetched.rows.size(); ++i) {
+    const auto found = pending.rows.find(key_format_.At(keys, i));
+    if (found == pending.rows.end()) continue;
+    fetched.absent_count += (found->second.values == nullptr) - (fetched.rows[i].values == nullptr);
+    fetched.rows[i] = found->second;
+    fetched.hints.places[i] = RowStore::Hints::kNone;
+  }
+  return fetched;
+}
+
+void Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
+  auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
+  effect->hints = std::move(hints);
+  plan.Add(shared_from_this(), std::move(effect));
+}
+
+void Table::PlanErase(Tensor keys, int64_t Table::*counter, WritePlan& plan) {
+  auto effect = std::make_unique<TableEffect>(TableEffect::kErase, Rows{std::move(keys)});
+  effect->counter = counter;
+  plan.Add(shared_from_this(), std::move(effect));
 }
 
 absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan) {
-  std::unique_ptr<TableEffect> eviction;
+  Tensor evicted;
   if (spec_.settings.is_capped() && rows.keys.size() > 0) {
     if (!plan.pending(*this).empty()) return plan.Postpone();
-    TY_ASSIGN_OR_RETURN(eviction, MakeRoom(rows, used_keys, Passing(plan.allocator())));
+    TY_ASSIGN_OR_RETURN(evicted, MakeRoom(rows, used_keys, plan.allocator().ForTemporaries()));
   }
-  return PlanUpsert(std::move(rows), std::move(eviction), plan);
+  return PlanUpsert(std::move(rows), std::move(evicted), plan);
 }
 
-absl::Status Table::PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction, WritePlan& plan) {
+absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan) {
   const int64_t count = key_format_.Count(rows.keys);
   if (count == 0) return absl::OkStatus();
   // Ignoring pending effects is safe: a group adds far fewer rows than 2^32 - kMaxRows.
@@ -248,16 +276,15 @@ absl::Status Table::PlanUpsert(Rows rows, std::unique_ptr<TableEffect> eviction,
                 RowStore::kMaxRows);
   }
   absl::StatusOr<Reservation> room =
-      plan.allocator().Reserve(store_->GrowthBound(rows.keys, rows.values));
+      plan.allocator().Reserve(store_->GrowthBound(rows));
   if (!room.ok()) {
     if (!plan.pending(*this).empty()) return plan.Postpone();
-    const int64_t leaving = eviction ? key_format_.Count(eviction->rows.keys) : 0;
     room = ReserveBeyond(plan.allocator(), rows.keys.HeldBytes() + rows.values.HeldBytes(),
-                         store_->Growth(rows.keys, rows.values, leaving));
+                         store_->Growth(rows, key_format_.Count(evicted)));
   }
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
-  if (eviction) plan.Add(shared_from_this(), std::move(eviction));
+  if (evicted.size() > 0) PlanErase(std::move(evicted), &Table::evicted_, plan);
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }
@@ -273,8 +300,8 @@ absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
 }
 
 absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values,
-                                        const std::optional<Tensor>& slots) {
-  const Rows rows = {keys, values, slots};
+                                        const std::optional<Tensor>& optimizer_slots) {
+  const Rows rows = {keys, values, optimizer_slots};
   TY_RETURN_IF_ERROR(CheckRows(rows));
   return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows](WritePlan& plan) {
     if (is_static()) {
@@ -282,27 +309,27 @@ absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values
       TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
     }
     const ReaderLock lock(mu_);
-    if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows));
+    if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows, plan.allocator()).status());
     return PlanStore(rows, nullptr, plan);
   });
 }
 
 absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
   TY_RETURN_IF_ERROR(CheckMutable());
-  TY_RETURN_IF_ERROR(CheckArguments(keys, nullptr).status());
+  TY_RETURN_IF_ERROR(CheckArguments(keys).status());
   return MakeWrite(Cost(keys), [this, keys](WritePlan& plan) {
-    plan.Add(shared_from_this(), std::make_unique<TableEffect>(TableEffect::kErase, Rows{keys}));
+    PlanErase(keys, nullptr, plan);
     return absl::OkStatus();
   });
 }
 
 absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
                                                             WritePlan& plan) const {
-  std::unique_ptr<RowStore> store = NewStore();
+  std::unique_ptr<RowStore> store = std::make_unique<MemoryRowStore>(spec_, &budget_);
   TY_ASSIGN_OR_RETURN(const Reservation room,
-                      Named(plan.allocator().Reserve(store->GrowthBound(rows.keys, rows.values))));
-  store->Upsert(rows.keys, rows.values, rows.slots);
-  if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store, rows));
+                      Named(plan.allocator().Reserve(store->GrowthBound(rows))));
+  store->Upsert(rows, {});
+  if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store, rows, plan.allocator()).status());
   return store;
 }
 
@@ -332,22 +359,10 @@ std::optional<Resource::KeyChange> Table::KeysOf(const Effect& any) const {
                    effect.type == TableEffect::kErase};
 }
 
-bool Table::CloseHoles(int64_t most_rows) {
-  const bool may_move = !scans_.AreUnderWay();
-  const int64_t moved = store_->moved_rows();
-  const bool holes_remain = store_->Compact(may_move ? most_rows : 0);
-  if (store_->moved_rows() != moved) store_->ChangeId();
-  return holes_remain && may_move;
-}
-
 bool Table::Compact() {
   if (!mu_.try_lock_briefly()) return false;
-  const bool holes_remain =
-      store_->HasHoles(0) &&
-      CloseHoles(kMaxInlineBytes / (spec_.row_bytes() + spec_.slot_bytes() + 256) + 1);
-  if (!holes_remain) store_->Pack(kMaxInlineBytes);
-  const bool goes_on = holes_remain || store_->needs_packing();
-  needs_compaction_ = goes_on || store_->HasHoles(0);
+  const bool goes_on = store_->Compact();
+  needs_compaction_ = store_->needs_compaction();
   mu_.unlock();
   return goes_on;
 }
@@ -356,22 +371,17 @@ void Table::Apply(Effect& applied) {
   auto& effect = static_cast<TableEffect&>(applied);
   switch (effect.type) {
     case TableEffect::kUpsert:
-      if (effect.moved_rows != store_->moved_rows()) effect.numbers.clear();
-      store_->Upsert(effect.rows.keys, effect.rows.values, effect.rows.slots, effect.numbers);
+      store_->Upsert(effect.rows, effect.hints);
       break;
     case TableEffect::kErase:
       if (effect.counter != nullptr) this->*effect.counter += key_format_.Count(effect.rows.keys);
       store_->Erase(effect.rows.keys);
-      // Close holes at once only if they are over half of the store. A smaller share is likely to
-      // be filled again, as after an eviction.
-      if (store_->HasHoles(/*share=*/0.5)) CloseHoles(key_format_.Count(effect.rows.keys));
-      if (store_->HasHoles(kShareOfHoles)) needs_compaction_ = true;
       break;
     case TableEffect::kReplace:
       store_.swap(effect.store);
       filled_ = true;
   }
-  if (store_->needs_packing()) needs_compaction_ = true;
+  needs_compaction_ = store_->needs_compaction();
 }
 
 }  // namespace tensoryard

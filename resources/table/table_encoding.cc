@@ -91,10 +91,7 @@ absl::StatusOr<std::shared_ptr<Resource>> Table::Decode(const Handle& handle,
   TY_ASSIGN_OR_RETURN(spec.key_dtype, DTypeFromNumber(static_cast<int>(numbers[0])));
   TY_ASSIGN_OR_RETURN(spec.value_dtype, DTypeFromNumber(static_cast<int>(numbers[1])));
   TY_RETURN_IF_ERROR(CheckShape(spec.key_shape));
-  TY_RETURN_IF_ERROR(spec.Check());
-  TY_RETURN_IF_ERROR(allocator.Reserve(sizeof(RowStore)).status());
-  const bool filled = numbers[2] != 0 || spec.type != TableSpec::Type::kStatic;
-  return std::shared_ptr<Resource>(new Table(handle, std::move(spec), *allocator.budget, filled));
+  return Make(handle, std::move(spec), allocator, /*is_draft=*/numbers[2] != 0);
 }
 
 Encoded Table::EncodeEffect(const Effect& any) const {
@@ -105,9 +102,8 @@ Encoded Table::EncodeEffect(const Effect& any) const {
 absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
   if (effect.type == TableEffect::kErase) {
     TY_RETURN_IF_ERROR(Named(effect.CheckCount(1)));
-    TY_RETURN_IF_ERROR(CheckArguments(effect.tensors[0], nullptr).status());
-    plan.Add(shared_from_this(),
-             std::make_unique<TableEffect>(TableEffect::kErase, Rows{effect.tensors[0]}));
+    TY_RETURN_IF_ERROR(CheckArguments(effect.tensors[0]).status());
+    PlanErase(effect.tensors[0], nullptr, plan);
     return absl::OkStatus();
   }
   if (effect.type < 1 || effect.type > TableEffect::kReplaceWithSlots)
@@ -115,11 +111,11 @@ absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
   const bool has_slots = effect.type >= TableEffect::kUpsertWithSlots;
   TY_RETURN_IF_ERROR(Named(effect.CheckCount(has_slots ? 3 : 2)));
   Rows rows = {effect.tensors[0], effect.tensors[1]};
-  if (has_slots) rows.slots = effect.tensors[2];
+  if (has_slots) rows.optimizer_slots = effect.tensors[2];
   TY_RETURN_IF_ERROR(CheckRows(rows));
   if (effect.type == TableEffect::kUpsert || effect.type == TableEffect::kUpsertWithSlots) {
     const ReaderLock lock(mu_);
-    return PlanUpsert(rows, nullptr, plan);
+    return PlanUpsert(rows, /*evicted=*/{}, plan);
   }
   TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
   plan.Add(shared_from_this(),
@@ -133,21 +129,23 @@ int64_t Table::SnapshotBytes() const {
 }
 
 Resource::PageReader Table::ReadPages() const {
-  // The snapshot can stop at `end`, or as soon as an import replaces the store: the effects that
-  // follow the snapshot's start supply those rows.
-  return [this, contents = store_->id(), end = store_->end_of_rows(), row = int64_t{0},
-          is_first = true, filled = filled_, scan = scans_.BeginSnapshot()](
-             int64_t max_bytes,
+  if (!filled_) return [](int64_t, const Allocator&) { return std::nullopt; };
+  // The first page is a kReplace, because only that effect marks a static table as filled.
+  return EncodePages(store_->ReadAll(), /*replaces=*/true);
+}
+
+Resource::PageReader Table::EncodePages(RowStore::PageReader read, bool replaces) const {
+  return [this, read = std::move(read), replaces, store_id = store_->id()](int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
-    const ReaderLock lock(mu_);
-    if (!filled || store_->id() != contents ||
-        (!is_first && row >= std::min(end, store_->end_of_rows())))
-      return std::nullopt;
-    TY_ASSIGN_OR_RETURN(const Page page, ReadPage(row, max_bytes, slots_.width > 0, allocator));
-    row = page.next.row;
-    // The first page is a kReplace, because only that effect marks a static table as filled.
-    return TableEffect::Encode(
-        std::exchange(is_first, false) ? TableEffect::kReplace : TableEffect::kUpsert, page.rows);
+    while (true) {
+      const ReaderLock lock(mu_);
+      // If an import has replaced the store, its effect follows the snapshot and has all the rows.
+      if (store_->id() != store_id) return std::nullopt;
+      TY_ASSIGN_OR_RETURN(const std::optional<Rows> rows, Named(read(max_bytes, allocator)));
+      if (!rows) return std::nullopt;
+      if (std::exchange(replaces, false)) return TableEffect::Encode(TableEffect::kReplace, *rows);
+      if (rows->keys.size() > 0) return TableEffect::Encode(TableEffect::kUpsert, *rows);
+    }
   };
 }
 

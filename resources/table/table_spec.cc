@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
-#include "resources/table/initializer.h"
-#include "resources/table/row_optimizers.h"
+#include "resources/table/training/initializer.h"
+#include "resources/table/training/row_optimizers.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -50,8 +50,8 @@ absl::Status TableSpec::CheckHasArithmetic(absl::string_view what) const {
                  SpecString(value_dtype, value_shape));
 }
 
-int64_t TableSpec::slot_bytes() const {
-  return OptimizerSlotsFor(settings, value_width()).width * sizeof(float);
+int64_t TableSpec::optimizer_slot_width() const {
+  return OptimizerSlotsFor(settings, value_width()).width;
 }
 
 absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys) const {

@@ -30,8 +30,9 @@ struct TableSpec {
   int64_t key_width() const { return NumElements(key_shape); }
   int64_t value_width() const { return NumElements(value_shape); }
   int64_t row_bytes() const { return value_width() * ElementSize(value_dtype); }
-  // The bytes of one row's optimizer slots.
-  int64_t slot_bytes() const;
+  // How many floats a row's optimizer slots are.
+  int64_t optimizer_slot_width() const;
+  int64_t optimizer_slot_bytes() const { return optimizer_slot_width() * sizeof(float); }
 
   // The batch shape K of keys shaped K + key_shape.
   absl::StatusOr<Shape> BatchShape(const Tensor& keys) const;

@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "resources/testing.h"
+#include "resources/table/training/gradients.h"
+#include "resources/table/training/lookup.h"
 
 namespace tensoryard {
 namespace {
@@ -245,13 +247,13 @@ TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
           const Tensor keys = As(DType::kString, Count(first, first + 50));
           Tensor rows;
           std::optional<Write> creation =
-              table->Lookup(keys, {}, /*stores=*/true, allocator_, rows).value();
+              LookUpRows(*table, keys, {}, /*stores=*/true, allocator_, rows).value();
           if (creation) {
             EXPECT_OK(Commit(*std::move(creation)));
           }
           EXPECT_EQ(rows.size(), 50);
           EXPECT_OK(Commit(
-              table->ApplyGradients(keys, Floats(std::vector<float>(50, -1)), {}, {}, allocator_)));
+              TrainRows(*table, keys, Floats(std::vector<float>(50, -1)), {}, {}, allocator_)));
           EXPECT_EQ(table->Peek(keys, 1 << 20, allocator_)->second, 50);
         }
       });

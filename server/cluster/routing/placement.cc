@@ -66,7 +66,7 @@ void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
     const bool goes_on =
         cursor != nullptr && cursor->dtype() == DType::kInt64 && cursor->size() == 2;
     placement.slots =
-        OneHashSlot(goes_on ? Table::HashSlotOf({.row = cursor->values<int64_t>()[1]}) : 0);
+        OneHashSlot(goes_on ? TablePiece::HashSlotAt(cursor->values<int64_t>()[1]) : 0);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "resources/table/small_heap.h"
+#include "resources/table/rows/small_heap.h"
 
 #include <algorithm>
 #include <cstring>

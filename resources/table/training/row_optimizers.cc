@@ -1,6 +1,6 @@
 // Highway compiles this file once for each instruction set. No multiply is fused with an add, and
 // sums have a fixed order, so that results do not depend on the instruction set.
-#include "resources/table/row_optimizers.h"
+#include "resources/table/training/row_optimizers.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 // The targets next to these are about as fast, and each target costs seconds to compile.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "resources/table/row_optimizers.cc"
+#define HWY_TARGET_INCLUDE "resources/table/training/row_optimizers.cc"
 #include "hwy/foreach_target.h"
 // After foreach_target.h.
 #include "hwy/highway.h"

@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "resources/table/column.h"
+#include "resources/table/rows/column.h"
 
 namespace tensoryard {
 

@@ -11,6 +11,17 @@
 
 namespace tensoryard {
 
+// The length of the strings among the `count` elements at `elements`, plus `overhead` for each that
+// is not empty. 0 for other dtypes.
+inline int64_t TextBytes(DType dtype, const std::byte* elements, int64_t count, int64_t overhead = 0) {
+  int64_t bytes = 0;
+  for (int64_t i = 0; dtype == DType::kString && i < count; ++i) {
+    const absl::string_view text = reinterpret_cast<const absl::string_view*>(elements)[i];
+    if (!text.empty()) bytes += text.size() + overhead;
+  }
+  return bytes;
+}
+
 // How a table's keys lie in a tensor: each is `width` elements.
 class KeyFormat {
  public:
@@ -19,6 +30,9 @@ class KeyFormat {
 
   int64_t Count(const Tensor& keys) const { return keys.size() / width_; }
   const std::byte* At(const Tensor& keys, int64_t i) const { return keys.data() + i * bytes_; }
+
+  // The size of a key, including the text of strings.
+  int64_t BytesOf(const std::byte* key) const { return bytes_ + TextBytes(dtype_, key, width_); }
 
   // Uses XXH3, so a key and a seed give the same hash in every process and version.
   uint64_t Hash(const std::byte* key, uint64_t seed) const;

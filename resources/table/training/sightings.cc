@@ -1,4 +1,4 @@
-#include "resources/table/sightings.h"
+#include "resources/table/training/sightings.h"
 
 #include <utility>
 

@@ -5,15 +5,15 @@
 #include <cstdint>
 #include <vector>
 
-#include "resources/table/column.h"
-#include "resources/table/small_heap.h"
+#include "resources/table/rows/column.h"
+#include "resources/table/rows/small_heap.h"
 
 namespace tensoryard {
 
 // The two hashes of a key.
 struct KeyHash {
   // Picks the sub-map. Unseeded, so equal in every process. In a sharded table it is the hash slot.
-  uint32_t part;
+  uint32_t sub_map;
   // Places the key within its sub-map. Seeded, so that clients cannot choose colliding keys.
   uint32_t tag;
 };
@@ -22,11 +22,11 @@ struct KeyHash {
 // bytes whatever the key's type, and callers say whether a row really has their key. Not
 // thread-safe.
 //
-// The index is made of many linear-probing sub-maps (*parts*) that grow one at a time, so no insert
+// The index is made of many linear-probing sub-maps that grow one at a time, so no insert
 // rehashes more than about a thousandth of the keys.
 class KeyIndex {
  public:
-  static constexpr uint32_t kPartCount = 1024;
+  static constexpr uint32_t kSubMapCount = 1024;
   static constexpr RowNumber kNoRow = UINT32_MAX;
   // What a key adds to bytes(), averaged over growth.
   static constexpr int64_t kBytesPerKey = 24;
@@ -37,7 +37,7 @@ class KeyIndex {
 
   int64_t bytes() const {
     constexpr int64_t kAllocationBytes = 16;  // What malloc adds to each sub-map.
-    return sizeof(parts_) + bucket_count_ * sizeof(Bucket) + allocated_parts_ * kAllocationBytes +
+    return sizeof(sub_maps_) + bucket_count_ * sizeof(Bucket) + allocated_sub_maps_ * kAllocationBytes +
            heap_.gap_bytes();
   }
 
@@ -45,17 +45,17 @@ class KeyIndex {
   bool HasRoomFor(int64_t keys) const { return keys * 10 <= bucket_count_ * 7; }
 
   void Prefetch(KeyHash hash) const {
-    const Part& part = parts_[hash.part];
-    tensoryard::Prefetch(part.buckets + part.Home(hash.tag));
+    const SubMap& sub_map = sub_maps_[hash.sub_map];
+    tensoryard::Prefetch(sub_map.buckets + sub_map.Home(hash.tag));
   }
 
   // The first row under `hash` for which `is_match(row)` holds, or kNoRow.
   template <typename Predicate>
   RowNumber Find(KeyHash hash, Predicate is_match) const {
-    const Part& part = parts_[hash.part];
-    if (part.size == 0) return kNoRow;
-    for (uint32_t at = part.Home(hash.tag);; at = part.Next(at)) {
-      const Bucket bucket = part.buckets[at];
+    const SubMap& sub_map = sub_maps_[hash.sub_map];
+    if (sub_map.size == 0) return kNoRow;
+    for (uint32_t at = sub_map.Home(hash.tag);; at = sub_map.Next(at)) {
+      const Bucket bucket = sub_map.buckets[at];
       if (bucket.row == kNoRow || (bucket.tag == hash.tag && is_match(bucket.row)))
         return bucket.row;
     }
@@ -68,7 +68,7 @@ class KeyIndex {
   void Renumber(KeyHash hash, RowNumber from, RowNumber to);
 
   // Whether so many sub-maps have shrunk that the rest should be packed.
-  bool needs_packing() const { return parts_to_pack_ > 0 || heap_.needs_packing(); }
+  bool needs_packing() const { return sub_maps_to_pack_ > 0 || heap_.needs_packing(); }
   // Packs about `most_bytes` of the sub-maps (see SmallHeap).
   void Pack(int64_t most_bytes);
 
@@ -76,14 +76,14 @@ class KeyIndex {
     uint32_t tag = 0;
     RowNumber row = kNoRow;
   };
-  int64_t SizeOf(uint32_t part) const { return parts_[part].size; }
-  // Lists the entries of sub-map `part` whose tags are `first_tag` or more, sorted by tag. The list
+  int64_t SizeOf(uint32_t sub_map) const { return sub_maps_[sub_map].size; }
+  // Lists the entries of `sub_map` whose tags are `first_tag` or more, sorted by tag. The list
   // is complete up to its last tag, and has at least `count` entries unless the sub-map has no
   // more.
-  std::vector<Bucket> List(uint32_t part, uint32_t first_tag, int64_t count) const;
+  std::vector<Bucket> List(uint32_t sub_map, uint32_t first_tag, int64_t count) const;
 
  private:
-  struct Part {
+  struct SubMap {
     uint32_t Home(uint32_t tag) const { return (uint64_t{tag} * capacity) >> 32; }
     uint32_t Next(uint32_t at) const { return at + 1 == capacity ? 0 : at + 1; }
     void Place(Bucket bucket);
@@ -94,14 +94,14 @@ class KeyIndex {
     uint32_t size = 0;
   };
 
-  void Grow(uint32_t part_number);
-  void Rehash(Part& part, uint32_t capacity);
+  void Grow(uint32_t number);
+  void Rehash(SubMap& sub_map, uint32_t capacity);
 
-  std::array<Part, kPartCount> parts_;
+  std::array<SubMap, kSubMapCount> sub_maps_;
   int64_t bucket_count_ = 0;
-  int64_t allocated_parts_ = 0;
+  int64_t allocated_sub_maps_ = 0;
   SmallHeap heap_;
-  uint32_t parts_to_pack_ = 0;
+  uint32_t sub_maps_to_pack_ = 0;
 };
 
 }  // namespace tensoryard

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "base/timer.h"
-#include "resources/table/column.h"
+#include "resources/table/rows/column.h"
 
 namespace tensoryard {
 

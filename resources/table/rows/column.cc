@@ -1,4 +1,4 @@
-#include "resources/table/column.h"
+#include "resources/table/rows/column.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

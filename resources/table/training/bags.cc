@@ -1,9 +1,9 @@
-#include "resources/table/bags.h"
+#include "resources/table/training/bags.h"
 
 #include <cmath>
 #include <numeric>
 
-#include "resources/table/row_optimizers.h"
+#include "resources/table/training/row_optimizers.h"
 #include "tensor/status.h"
 
 namespace tensoryard {

@@ -1,4 +1,4 @@
-#include "resources/table/initializer.h"
+#include "resources/table/training/initializer.h"
 
 #include <algorithm>
 #include <cmath>

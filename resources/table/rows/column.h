@@ -8,7 +8,7 @@
 #include <cstring>
 #include <memory>
 
-#include "resources/table/small_heap.h"
+#include "resources/table/rows/small_heap.h"
 #include "tensor/dtype.h"
 
 namespace tensoryard {
@@ -43,6 +43,7 @@ class Column {
   Column(const Column&) = delete;
   ~Column();
 
+  int64_t width() const { return width_; }
   int64_t row_bytes() const { return row_bytes_; }
   int64_t text_bytes() const { return text_bytes_; }
   // Roughly the most memory that is resident beyond the rows and their text.

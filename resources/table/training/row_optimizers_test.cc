@@ -1,4 +1,4 @@
-#include "resources/table/row_optimizers.h"
+#include "resources/table/training/row_optimizers.h"
 
 #include <bit>
 #include <cmath>

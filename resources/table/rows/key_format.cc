@@ -1,4 +1,4 @@
-#include "resources/table/key_format.h"
+#include "resources/table/rows/key_format.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "resources/table/row_numbers.h"
+#include "resources/table/rows/row_numbers.h"
 
 namespace tensoryard {
 

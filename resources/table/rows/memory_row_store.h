@@ -1,0 +1,139 @@
+// The RowStore that keeps all rows in memory.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "resources/table/rows/column.h"
+#include "resources/table/rows/key_format.h"
+#include "resources/table/rows/key_index.h"
+#include "resources/table/rows/row_numbers.h"
+#include "resources/table/rows/row_store.h"
+#include "resources/table/rows/row_usage.h"
+#include "resources/table/rows/scans.h"
+#include "resources/table/table_spec.h"
+#include "resources/table/training/row_optimizers.h"
+
+namespace tensoryard {
+
+// Each row has a *row number*, which indexes parallel Columns: keys, values and, if needed,
+// optimizer slots and usage. A KeyIndex finds a key's row number. Erasing a row leaves a *hole*,
+// which a later insert fills, or compaction does by moving the last row there. Scans go by row
+// number, so no row moves while one is under way. No method blocks.
+//
+// In a sharded table the index has one sub-map for each hash slot, and all stores of one edition
+// give a key the same KeyHash::tag.
+class MemoryRowStore final : public RowStore {
+ public:
+  // `spec` and `budget`, which may be null, must outlive the store.
+  MemoryRowStore(const TableSpec& spec, MemoryBudget* budget);
+
+  int64_t id() const override { return id_; }
+  Load load() const override {
+    return {numbers_.size(), content_bytes() + numbers_.size() * KeyIndex::kBytesPerKey};
+  }
+  int64_t SizeOf(int hash_slot) const override { return index_.SizeOf(hash_slot); }
+  int64_t bytes() const override;
+  int64_t content_bytes() const override {
+    return numbers_.size() * fixed_row_bytes() + keys_.text_bytes() + values_.text_bytes();
+  }
+
+  absl::Status Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
+                    Tensor& values) const override;
+  absl::Status Contains(const Tensor& keys, Tensor& found) const override;
+  absl::StatusOr<Fetched> Fetch(const Tensor& keys, bool counts_as_use,
+                                const Allocator& allocator) const override;
+  int64_t GrowthBound(const TableRows& rows) const override;
+  int64_t Growth(const TableRows& rows, int64_t leaving) const override;
+  absl::StatusOr<Load> LoadAfter(const TableRows& rows, const Allocator& allocator) const override;
+  void Upsert(const TableRows& rows, const Hints& hints) override;
+  void Erase(const Tensor& keys) override;
+  bool needs_compaction() const override { return has_many_holes_ || needs_packing(); }
+  bool Compact() override;
+
+  // These are in memory_scans.cc.
+  absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, bool with_optimizer_slots,
+                            const Allocator& allocator) const override;
+  absl::StatusOr<Page> ScanHashSlots(int64_t position, const HashSlotSet& hash_slots, bool skips,
+                                     int64_t max_bytes, bool with_optimizer_slots,
+                                     const Allocator& allocator) const override;
+  PageReader ReadAll() const override;
+  PageReader ReadHashSlots(const HashSlotSet& hash_slots) const override;
+
+  // These are in memory_eviction.cc, and need a table that tracks use.
+  absl::StatusOr<Victims> ChooseVictims(Load excess, const Tensor& kept,
+                                        const Allocator& allocator) const override;
+  absl::StatusOr<Unused> FindUnused(Cursor cursor, Instant cutoff,
+                                    const Allocator& allocator) const override;
+
+ private:
+  static constexpr RowNumber kNoRow = KeyIndex::kNoRow;
+  static_assert(kNoRow == Hints::kNone && KeyIndex::kSubMapCount == kHashSlotCount);
+
+  int64_t optimizer_slot_bytes() const { return slot_layout_.width * sizeof(float); }
+  int64_t fixed_row_bytes() const {
+    return keys_.row_bytes() + values_.row_bytes() + optimizer_slot_bytes() +
+           (usage_ ? usage_->column().row_bytes() : 0);
+  }
+  // A row's share of load().bytes.
+  int64_t BytesOf(const std::byte* key, const std::byte* values) const;
+  int64_t BytesOf(RowNumber row) const { return BytesOf(keys_.At(row), values_.At(row)); }
+  // What a row takes in a page.
+  int64_t PageBytesOf(RowNumber row, bool with_optimizer_slots) const;
+
+  template <typename Self, typename Visitor>
+  static void ForEachColumn(Self& store, Visitor visit) {
+    visit(store.keys_);
+    visit(store.values_);
+    if (store.optimizer_slots_) visit(*store.optimizer_slots_);
+    if (store.usage_) visit(store.usage_->column());
+  }
+
+  KeyHash Hash(const std::byte* key) const;
+  RowNumber Locate(const std::byte* key, KeyHash hash) const;
+  // Each key's row number, or kNoRow.
+  std::vector<RowNumber> Locate(const Tensor& keys) const;
+  RowNumber FindOrAddRow(const std::byte* key);
+  // Calls `visit(i, key, row)` for each key in order. `row`, or kNoRow, may have been found before
+  // the visits to the last few keys, so a visitor that erases must check that it is live.
+  template <bool kPrefetchValues, typename Visitor>
+  void ForEachKey(const Tensor& keys, Visitor visit) const;
+
+  // Copies the live rows from the row number `position` on, and advances `position` past them.
+  absl::StatusOr<TableRows> ReadPage(int64_t& position, int64_t max_bytes,
+                                     bool with_optimizer_slots, const Allocator& allocator) const;
+  absl::StatusOr<TableRows> CopyRows(absl::Span<const RowNumber> rows, bool with_optimizer_slots,
+                                     const Allocator& allocator) const;
+  absl::StatusOr<Tensor> CopyKeys(absl::Span<const RowNumber> rows, const Allocator& allocator) const;
+
+  // Whether holes make up more than `share` of the row numbers, and closing them would free a few
+  // pages or the store is empty.
+  bool HasHoles(double share) const;
+  // Moves up to `most_rows` rows from the end into holes, unless a scan is under way, and gives the
+  // memory beyond the last row back. Returns whether another call could close more holes.
+  bool CloseHoles(int64_t most_rows);
+  // Whether the index or the strings lie scattered among memory that has been freed (see SmallHeap).
+  bool needs_packing() const {
+    return index_.needs_packing() || keys_.needs_packing() || values_.needs_packing();
+  }
+  // Packs a little of the index or the strings. Row numbers do not change.
+  void Pack();
+
+  const TableSpec& spec_;
+  const KeyFormat key_format_;
+  const OptimizerSlotLayout slot_layout_;
+  const uint64_t seed_;
+  int64_t id_;
+  KeyIndex index_;
+  Column keys_;
+  Column values_;
+  const std::unique_ptr<Column> optimizer_slots_;  // Null if rows have none.
+  const std::unique_ptr<RowUsage> usage_;          // Null unless the table tracks use.
+  RowNumbers numbers_;
+  bool has_many_holes_ = false;
+  mutable Scans scans_;
+  Reservation memory_;
+};
+
+}  // namespace tensoryard

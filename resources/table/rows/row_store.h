@@ -1,0 +1,147 @@
+// The interface between a table and the storage of its rows.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/timer.h"
+#include "tensor/tensor.h"
+#include "wire/hash_slots.h"
+
+namespace tensoryard {
+
+// Keys shaped K + key_shape, for any batch shape K, and their rows.
+struct TableRows {
+  Tensor keys;
+  Tensor values;
+  // float32, of shape K + [n]. A row that is stored without them gets the optimizer's initial state.
+  std::optional<Tensor> optimizer_slots;
+};
+
+// Holds the rows of one table. It makes no promise that they are in memory: callers name rows by
+// their keys, a batch at a time, and any read may fail. MemoryRowStore is the implementation.
+//
+// Not thread-safe, but const methods may run together. Tensors passed in must hold whole keys and
+// rows of the table's dtypes. Changes cannot fail: the store charges its memory to the budget
+// without being refused, so callers reserve GrowthBound or Growth before an Upsert.
+class RowStore {
+ public:
+  static constexpr int64_t kMaxRows = 4'000'000'000;
+
+  // The size that counts toward a table's cap. `bytes` covers keys, values, optimizer slots, usage
+  // and each row's share of the index.
+  struct Load {
+    int64_t rows = 0;
+    int64_t bytes = 0;
+  };
+
+  // Where Fetch found each key, which can spare Upsert a second search. Stale hints are ignored.
+  struct Hints {
+    static constexpr uint32_t kNone = UINT32_MAX;
+    int64_t store_id = 0;
+    std::vector<uint32_t> places;
+  };
+
+  // The rows of a batch of keys. The pointers are valid while this object lives and the store does
+  // not change.
+  struct Fetched {
+    struct Row {
+      const std::byte* values = nullptr;           // Null if the key has no row.
+      const std::byte* optimizer_slots = nullptr;  // Null means the initial state.
+    };
+    std::vector<Row> rows;
+    int64_t absent_count = 0;
+    Hints hints;
+    Reservation memory;
+  };
+
+  // Where a scan stands. The default is the start.
+  struct Cursor {
+    int64_t contents = 0;  // Identifies the contents being scanned, and the order of their rows.
+    int64_t position = 0;
+  };
+  struct Page {
+    TableRows rows;
+    Cursor next;
+    bool last = false;
+  };
+  // Returns the next rows of a snapshot with their optimizer slots, up to about `max_bytes`, or
+  // nullopt at the end. A page may be empty. A call is quick, and counts as one of a const method.
+  using PageReader = std::function<absl::StatusOr<std::optional<TableRows>>(int64_t max_bytes,
+                                                                            const Allocator&)>;
+
+  virtual ~RowStore() = default;
+
+  // A random id. It changes when the rows are reordered, which ends all scans.
+  virtual int64_t id() const = 0;
+  virtual Load load() const = 0;
+  int64_t size() const { return load().rows; }
+  // The number of rows in one hash slot. Only for a sharded table.
+  virtual int64_t SizeOf(int hash_slot) const = 0;
+  // The memory charged to the budget.
+  virtual int64_t bytes() const = 0;
+  // Roughly what the keys and rows come to, without the index and the room of removed rows.
+  virtual int64_t content_bytes() const = 0;
+
+  // Copies each key's row into `values`. Absent key i gets the row at
+  // `defaults + i * default_stride`. Counts as a use. Strings in `values` are valid until the store
+  // changes, so the caller must call OwnText.
+  virtual absl::Status Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
+                            Tensor& values) const = 0;
+  virtual absl::Status Contains(const Tensor& keys, Tensor& found) const = 0;
+  virtual absl::StatusOr<Fetched> Fetch(const Tensor& keys, bool counts_as_use,
+                                        const Allocator& allocator) const = 0;
+
+  // Returns the next rows of an export, up to about `max_bytes`. A row that exists throughout is
+  // returned exactly once. ABORTED if the cursor is from another store or another order of rows.
+  virtual absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, bool with_optimizer_slots,
+                                    const Allocator& allocator) const = 0;
+  // Like Scan, for a sharded table. It goes by hash slot, in an order that every store of one
+  // edition shares. The high 32 bits of a position are its hash slot. The page ends at the first
+  // hash slot that is not in `hash_slots`; with `skips`, such hash slots are skipped instead.
+  virtual absl::StatusOr<Page> ScanHashSlots(int64_t position, const HashSlotSet& hash_slots,
+                                             bool skips, int64_t max_bytes, bool with_optimizer_slots,
+                                             const Allocator& allocator) const = 0;
+  // These two start a snapshot, which has at least the rows that exist throughout. The store may
+  // change between pages, but keeps its id() while the reader exists. ReadAll gives at least one page.
+  virtual PageReader ReadAll() const = 0;
+  virtual PageReader ReadHashSlots(const HashSlotSet& hash_slots) const = 0;
+
+  // Roughly the most that storing `rows` can add to bytes().
+  virtual int64_t GrowthBound(const TableRows& rows) const = 0;
+  // A tighter bound than GrowthBound, at the cost of looking the keys up. Assumes that `leaving`
+  // rows are removed first.
+  virtual int64_t Growth(const TableRows& rows, int64_t leaving) const = 0;
+  // What load() would be after an Upsert of `rows`.
+  virtual absl::StatusOr<Load> LoadAfter(const TableRows& rows, const Allocator& allocator) const = 0;
+
+  struct Victims {
+    Tensor keys;
+    Load load;
+  };
+  // Chooses little-used rows, by the table's eviction policy, whose load is at least `excess`. None
+  // has a key among `kept`. If all other rows are too few, returns their load and no keys.
+  virtual absl::StatusOr<Victims> ChooseVictims(Load excess, const Tensor& kept,
+                                                const Allocator& allocator) const = 0;
+  struct Unused {
+    Tensor keys;
+    Instant oldest_use;  // No other row of this stretch was last used earlier.
+    std::optional<Cursor> next;  // Nullopt after the last stretch.
+  };
+  // Examines a short stretch of rows, and returns those that have not been used after `cutoff`.
+  virtual absl::StatusOr<Unused> FindUnused(Cursor cursor, Instant cutoff,
+                                            const Allocator& allocator) const = 0;
+
+  // Inserts or overwrites rows, which counts as a use. If a key comes twice, its last row wins.
+  virtual void Upsert(const TableRows& rows, const Hints& hints) = 0;
+  virtual void Erase(const Tensor& keys) = 0;
+
+  // These two are as in Resource.
+  virtual bool needs_compaction() const = 0;
+  virtual bool Compact() = 0;
+};
+
+}  // namespace tensoryard
