@@ -15,7 +15,6 @@ namespace tensoryard {
 // work polls Check, or registers a callback with Watch. Thread-safe.
 class Cancellation {
  public:
-  using Clock = std::chrono::steady_clock;
 
   explicit Cancellation(Instant deadline = kNever) : deadline_(deadline) {}
 
@@ -42,7 +41,7 @@ class Cancellation {
   absl::Status Check() const {
     if (cancelled_)
       return absl::CancelledError("the request was cancelled before this op took effect");
-    if (const Instant end = deadline(); end != kNever && Clock::now() >= end) {
+    if (const Instant end = deadline(); end != kNever && Now() >= end) {
       return absl::DeadlineExceededError("the deadline passed before this op took effect");
     }
     return absl::OkStatus();

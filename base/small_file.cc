@@ -16,7 +16,7 @@ absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
   for (char block[4096]; file != nullptr && text.size() <= kMaxBytes;) {
     text.append(block, std::fread(block, 1, sizeof(block), file.get()));
     if (std::ferror(file.get()) != 0) break;
-    if (std::feof(file.get()) != 0) return text;
+    if (std::feof(file.get()) != 0 && text.size() <= kMaxBytes) return text;
   }
   if (text.size() > kMaxBytes)
     return absl::InvalidArgumentError(

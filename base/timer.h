@@ -17,6 +17,13 @@ using Instant = std::chrono::steady_clock::time_point;
 inline constexpr Instant kNever = Instant::max();
 inline Instant Now() { return std::chrono::steady_clock::now(); }
 
+// Sleeps for `time`. Returns false, at once, if a stop is requested.
+inline bool SleepUnlessStopped(const std::stop_token& stop, Instant::duration time) {
+  Mutex mu;
+  const MutexLock lock(mu);
+  return !std::condition_variable_any().wait_for(mu, stop, time, [&] { return stop.stop_requested(); });
+}
+
 // Schedules each task on a ThreadPool, as a short task, when its time comes. One thread serves all
 // alarms. Thread-safe.
 class Timer {

@@ -13,13 +13,6 @@ namespace tensoryard {
 
 class DatasetEngine;
 
-// The bytes that still fit in the reply, and how to measure an output against them. An op that
-// removes its outputs from a resource must check first that they fit, or they would be lost.
-struct ReplyRoom {
-  int64_t bytes = INT64_MAX;
-  std::function<int64_t(const Value&)> bytes_of = [](const Value&) { return 0; };
-};
-
 // Returns the shape attribute `name`. Fails if its rank or any of its sizes is unknown.
 absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name);
 
@@ -82,7 +75,7 @@ class OpContext {
   virtual const OpCall& call() const = 0;
   virtual ResourceManager& manager() const = 0;
   // Null if datasets cannot be used in this context.
-  virtual DatasetEngine* datasets() const { return nullptr; }
+  virtual absl::StatusOr<DatasetEngine*> datasets() const { return absl::UnimplementedError("datasets cannot be used here"); }
   // The cancellation, receipt and memory allowance with which the op's write is submitted.
   virtual Origin origin() const = 0;
   // The caller's access rights.

@@ -23,11 +23,6 @@ OpDef& OpDef::Alias(std::string alias) {
   return *this;
 }
 
-OpDef& OpDef::Doc(std::string text) {
-  doc = std::move(text);
-  return *this;
-}
-
 OpDef& OpDef::Attr(std::string attr, AttrType type) {
   attrs.push_back({std::move(attr), type});
   return *this;
@@ -41,24 +36,15 @@ OpDef& OpDef::AttrOr(std::string attr, AttrValue default_value) {
 
 OpDef& OpDef::NameAttrs() { return AttrOr("container", "").AttrOr("shared_name", ""); }
 
-OpDef& OpDef::Input(std::string input, std::string dtype_group) {
-  inputs.push_back({.name = std::move(input), .dtype_group = std::move(dtype_group)});
-  return *this;
+OpDef& OpDef::Input(std::string input, DTypeHint dtype) {
+  ArgDef& added = inputs.emplace_back(ArgDef{.name = std::move(input)});
+  if (const DType* one = std::get_if<DType>(&dtype)) return Set(added.dtype, *one);
+  return Set(added.dtype_group, std::get<absl::string_view>(dtype));
 }
 
-OpDef& OpDef::OptionalInput(std::string input, std::string dtype_group) {
-  Input(std::move(input), std::move(dtype_group)).inputs.back().optional = true;
-  return *this;
-}
-
-OpDef& OpDef::ListInput(std::string input) {
-  inputs.push_back({.name = std::move(input), .type = ValueType::kTensorList});
-  return *this;
-}
-
-OpDef& OpDef::As(DType dtype) {
-  inputs.back().dtype = dtype;
-  return *this;
+OpDef& OpDef::ListInput(std::string input, DTypeHint dtype) {
+  Input(std::move(input), dtype);
+  return Set(inputs.back().type, ValueType::kTensorList);
 }
 
 OpDef& OpDef::Reads(std::string input, absl::string_view kind) {
@@ -94,79 +80,9 @@ OpDef& OpDef::PinnedOutput(std::string output, absl::string_view kind) {
   return *this;
 }
 
-OpDef& OpDef::Creates() {
-  writes = true;
-  return *this;
-}
-
-OpDef& OpDef::Opens() {
-  only_opens = true;
-  return Creates();
-}
-
-OpDef& OpDef::NameFromAttrs(Handle (*name)(const OpCall&)) {
-  name_from_attrs = name;
-  return *this;
-}
-
-OpDef& OpDef::MostlyReads() {
-  mostly_reads = true;
-  return *this;
-}
-
-OpDef& OpDef::Frees() {
-  frees = true;
-  return *this;
-}
-
-OpDef& OpDef::CopiesInputs() {
-  copies_inputs = true;
-  return *this;
-}
-
-OpDef& OpDef::UsesScope() {
-  uses_scope = true;
-  return *this;
-}
-
-OpDef& OpDef::Optional() {
-  inputs.back().optional = true;
-  return *this;
-}
-
-OpDef& OpDef::Stateless() {
-  is_stateless = true;
-  return *this;
-}
-
-OpDef& OpDef::CheckAttrs(absl::Status (*check)(const OpCall&)) {
-  check_attrs = check;
-  return *this;
-}
-
-OpDef& OpDef::NamedAfterNode() {
-  is_named_after_node = true;
-  return *this;
-}
-
-OpDef& OpDef::Sharded(OnShards role) {
-  on_shards = role;
-  return *this;
-}
-
 OpDef& OpDef::SplitAs(Split rule) {
   inputs.back().split = rule;
   return rule == Split::kKeys ? Sharded(OnShards::kKeys) : *this;
-}
-
-OpDef& OpDef::PooledBy(std::string attr) {
-  pooled_by = std::move(attr);
-  return *this;
-}
-
-OpDef& OpDef::Waits() {
-  waits = true;
-  return *this;
 }
 
 bool RegisterOp(OpDef def, Kernel kernel) {

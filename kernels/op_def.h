@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 #include <vector>
+#include <variant>
 
 #include "absl/status/statusor.h"
 #include "tensor/status.h"
@@ -61,22 +62,22 @@ struct OpDef {
   explicit OpDef(std::string name) : name(std::move(name)) {}
 
   OpDef& Alias(std::string alias);
-  OpDef& Doc(std::string text);
+  OpDef& Doc(std::string text) { return Set(doc, std::move(text)); }
 
   OpDef& Attr(std::string attr, AttrType type);
   OpDef& AttrOr(std::string attr, AttrValue default_value);
   // The attributes `container` and `shared_name`, for OpContext::NamedHandle.
   OpDef& NameAttrs();
 
-  // Tensor inputs. Inputs in the same `dtype_group` must have the same dtype, from which clients
-  // infer the dtype of plain numbers.
-  OpDef& Input(std::string input, std::string dtype_group = "");
-  OpDef& OptionalInput(std::string input, std::string dtype_group = "");
-  OpDef& ListInput(std::string input);
-  // Tells clients the dtype of the last declared input. The kernel must still check it.
-  OpDef& As(DType dtype);
+  // Tells clients the dtype to which they should convert an input's plain numbers: a fixed one, or
+  // that of the other inputs in a named group. The kernel must still check the dtype.
+  using DTypeHint = std::variant<absl::string_view, DType>;
+  // Tensor inputs.
+  OpDef& Input(std::string input, DTypeHint dtype = {});
+  OpDef& OptionalInput(std::string input, DTypeHint dtype = {}) { return Input(std::move(input), dtype).Optional(); }
+  OpDef& ListInput(std::string input, DTypeHint dtype = {});
   // Makes the last input optional.
-  OpDef& Optional();
+  OpDef& Optional() { return Set(inputs.back().optional, true); }
   // Resource inputs.
   OpDef& Reads(std::string input, absl::string_view kind);
   OpDef& Writes(std::string input, absl::string_view kind);
@@ -91,39 +92,39 @@ struct OpDef {
 
   // Creates: the op writes even without a Writes input, for example to create a shared resource.
   // UsesScope: the op can create a resource that is private to the request's scope.
-  OpDef& Creates();
-  OpDef& UsesScope();
+  OpDef& Creates() { return Set(writes, true); }
+  OpDef& UsesScope() { return Set(uses_scope, true); }
   // The op writes only if it has to create its resource. Opening an existing one needs only the
   // right to read.
-  OpDef& Opens();
+  OpDef& Opens() { return Creates().Set(only_opens, true); }
   // Sets how to find the resource that the attributes name, for an op that does not simply use
   // `container` and `shared_name`.
-  OpDef& NameFromAttrs(Handle (*name)(const OpCall&));
+  OpDef& NameFromAttrs(Handle (*name)(const OpCall&)) { return Set(name_from_attrs, name); }
   // The op writes only to remove or consume data, so it may use the spare room as reads do.
-  OpDef& Frees();
+  OpDef& Frees() { return Set(frees, true); }
   // The op's writes are idempotent. It needs the right to write, but otherwise runs as a read: no
   // receipt is journaled for it, and a retry runs it again.
-  OpDef& MostlyReads();
+  OpDef& MostlyReads() { return Set(mostly_reads, true); }
   // The op copies the inputs that it stores, and reserves memory for the copies. So the inputs
   // themselves may use half of the spare room.
-  OpDef& CopiesInputs();
+  OpDef& CopiesInputs() { return Set(copies_inputs, true); }
   // If `shared_name` is empty, the op's resource takes the node's name.
-  OpDef& NamedAfterNode();
-  OpDef& Sharded(OnShards role);
+  OpDef& NamedAfterNode() { return Set(is_named_after_node, true); }
+  OpDef& Sharded(OnShards role) { return Set(on_shards, role); }
   // Says how the last input is divided among a sharded table's shards. Split::kKeys also implies
   // Sharded(OnShards::kKeys). The daemon and both clients split ops by these declarations alone.
   OpDef& SplitAs(Split rule);
   // Names the string attribute that, when it is not empty, makes the op pool rows. Each shard then
   // gets all inputs whole, and the outputs are summed.
-  OpDef& PooledBy(std::string attr);
+  OpDef& PooledBy(std::string attr) { return Set(pooled_by, std::move(attr)); }
   // The op can park until another op lets it proceed.
-  OpDef& Waits();
+  OpDef& Waits() { return Set(waits, true); }
   // The op's outputs depend only on its arguments, so pipelines may use it. It must have no
   // optional input, and at most one list input.
-  OpDef& Stateless();
+  OpDef& Stateless() { return Set(is_stateless, true); }
   // Sets a check for attributes with which the op can never run, so that a graph is refused before
   // it starts.
-  OpDef& CheckAttrs(absl::Status (*check)(const OpCall&));
+  OpDef& CheckAttrs(absl::Status (*check)(const OpCall&)) { return Set(check_attrs, check); }
 
   bool runs_as_read() const { return !writes || mostly_reads; }
 
@@ -147,6 +148,13 @@ struct OpDef {
   bool is_stateless = false;
   absl::Status (*check_attrs)(const OpCall&) = nullptr;
   Kernel kernel = nullptr;
+
+ private:
+  template <typename Field, typename Given>
+  OpDef& Set(Field& field, Given given) {
+    field = std::move(given);
+    return *this;
+  }
 };
 
 // For TY_REGISTER_OP, which runs before main. Aborts if a name is taken.

@@ -77,7 +77,7 @@ class Router {
   // ops. No other request gets the id until the pointer is released.
   virtual std::shared_ptr<const RequestId> LendId() = 0;
   // As ResourceManager::ResetContainer, on every shard.
-  virtual void ResetContainer(const std::string& container, const RequestId& id,
+  virtual void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
                               Callback<absl::StatusOr<int64_t>> done) = 0;
 };
 

@@ -43,7 +43,7 @@ class RunningOp final : public OpContext {
 
   const OpCall& call() const override { return list_.calls[index_]; }
   ResourceManager& manager() const override { return request_.manager; }
-  DatasetEngine* datasets() const override { return list_.datasets; }
+  absl::StatusOr<DatasetEngine*> datasets() const override { return list_.datasets != nullptr ? list_.datasets : OpContext::datasets(); }
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
   const Access& access() const override { return *list_.access; }
   const ShardPart* part() const override { return part_ ? &*part_ : nullptr; }

@@ -26,15 +26,19 @@ Durability Catalog::DurabilityOf(const std::string& container) const {
                                                               : default_durability_);
 }
 
-absl::btree_map<std::string, ContainerSettings> Catalog::ListSettings(const std::string& after,
-                                                                      size_t limit) const {
+absl::btree_map<std::string, ContainerSettings> Catalog::ListSettings(const std::string& after) const {
   const ReaderLock lock(mu_);
-  absl::btree_map<std::string, ContainerSettings> listed;
-  for (auto next = settings_.upper_bound(after); next != settings_.end() && listed.size() < limit;
-       ++next) {
-    listed.insert(*next);
-  }
-  return listed;
+  return {settings_.upper_bound(after), settings_.end()};
+}
+
+std::vector<EntryPtr> Catalog::NamedIn(const std::string& container) const {
+  std::vector<EntryPtr> entries;
+  Visit({.container = container}, [&](const EntryPtr& entry) {
+    if (entry->handle.scope != 0 || entry->handle.container != container) return false;
+    entries.push_back(entry);
+    return true;
+  });
+  return entries;
 }
 
 std::vector<EntryPtr> Catalog::SharedEntries(const std::string& container) const {

@@ -77,10 +77,11 @@ class Catalog final : public EffectTarget {
   size_t settings_count() const;
   // Counts private entries too.
   size_t entry_count() const;
-  // The settings of up to `limit` containers that have settings and sort after `after`.
-  absl::btree_map<std::string, ContainerSettings> ListSettings(const std::string& after = "",
-                                                               size_t limit = SIZE_MAX) const;
+  // The settings of the containers that have settings and sort after `after`.
+  absl::btree_map<std::string, ContainerSettings> ListSettings(const std::string& after = "") const;
 
+  // The entries of `container` that have a shared name.
+  std::vector<EntryPtr> NamedIn(const std::string& container) const;
   // The shared entries of `container`, drafts included. "" stands for all containers.
   std::vector<EntryPtr> SharedEntries(const std::string& container) const;
 

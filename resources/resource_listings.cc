@@ -29,12 +29,7 @@ std::vector<ResourceInfo> ResourceManager::ListResources(const Access& access,
 }
 
 ContainerInfo ResourceManager::DescribeContainer(const std::string& container) const {
-  std::vector<EntryPtr> entries;
-  catalog_->Visit({.container = container}, [&](const EntryPtr& entry) {
-    if (entry->handle.scope != 0 || entry->handle.container != container) return false;
-    entries.push_back(entry);
-    return true;
-  });
+  const std::vector<EntryPtr> entries = catalog_->NamedIn(container);
   ContainerInfo info = {
       .name = container,
       .resource_count = std::ssize(entries),

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "resources/names.h"
+#include "base/await.h"
 
 namespace tensoryard {
 namespace {
@@ -199,16 +200,10 @@ void ResourceManager::Delete(const Handle& handle, Origin origin, DeleteCallback
                 Deliver(std::make_shared<int64_t>(1), std::move(done)));
 }
 
-void ResourceManager::DeleteRange(Handle start, std::function<bool(const Handle&)> matches,
-                                  Origin origin, DeleteCallback done) {
+void ResourceManager::DeleteAll(std::function<std::vector<EntryPtr>()> list, Origin origin, DeleteCallback done) {
   auto count = std::make_shared<int64_t>(0);
-  auto planner = [this, count, start = std::move(start), matches = std::move(matches)](
-                     Catalog::Update& update, WritePlan& plan) {
-    catalog_->Visit(start, [&](const EntryPtr& entry) {
-      if (!matches(entry->handle)) return false;
-      update.removed.push_back(entry);
-      return true;
-    });
+  auto planner = [count, list = std::move(list)](Catalog::Update& update, WritePlan& plan) {
+    update.removed = list();
     *count = update.removed.size();
     plan.SetResult({Tensor::Scalar(*count)});
     return absl::OkStatus();
@@ -217,17 +212,27 @@ void ResourceManager::DeleteRange(Handle start, std::function<bool(const Handle&
                 Deliver(count, std::move(done)));
 }
 
+absl::Status ResourceManager::UpdateCatalogAndWait(int64_t cost_bytes, const CatalogPlanner& planner) {
+  return Await<absl::Status>([&](const auto& done) { UpdateCatalog(cost_bytes, planner, {}, done); });
+}
+
+absl::StatusOr<EntryPtr> ResourceManager::AddDraft(const std::shared_ptr<Resource>& resource, uint64_t scope, const std::string& name, const Origin& origin) {
+  const auto given = [&](const Handle&, WritePlan&) { return resource; };
+  TY_ASSIGN_OR_RETURN(const Opened draft, Await<absl::StatusOr<Opened>>([&](const auto& done) {
+    CreateDraft(resource->handle(), scope, given, origin, done, name);
+  }));
+  return draft.entry;
+}
+
 void ResourceManager::ResetContainer(const std::string& container, Origin origin,
                                      DeleteCallback done) {
   if (absl::Status status = CheckContainerName(container); !status.ok()) return done(status);
-  DeleteRange(
-      {.container = container},
-      [container](const Handle& name) { return name.scope == 0 && name.container == container; },
+  DeleteAll([this, container] { return catalog_->NamedIn(container); },
       std::move(origin), std::move(done));
 }
 
 absl::StatusOr<int64_t> ResourceManager::DeletedCount(const Receipt& receipt) {
-  const Tensor* count = receipt.results.empty()
+  const Tensor* count = receipt.results.empty() || receipt.results.front().outputs.empty()
                             ? nullptr
                             : std::get_if<Tensor>(&receipt.results.front().outputs.front());
   if (count == nullptr || count->dtype() != DType::kInt64 || count->rank() != 0) {
@@ -248,8 +253,7 @@ void ResourceManager::CloseScope(uint64_t scope) {
   }
   // Any creation that saw the scope open is ahead of this deletion in the catalog's queue, so its
   // resource is deleted too.
-  DeleteRange(
-      {.scope = scope}, [scope](const Handle& name) { return name.scope == scope; }, {},
+  DeleteAll([this, scope] { return catalog_->EntriesOf(scope); }, {},
       [](const absl::StatusOr<int64_t>&) {});
 }
 
@@ -320,9 +324,7 @@ void ResourceManager::ReplaceContainer(const std::string& container, std::vector
                                        Outputs result, Origin origin, Callback<absl::Status> done) {
   auto planner = [this, container, drafts = std::move(drafts), result = std::move(result)](
                      Catalog::Update& update, WritePlan& plan) {
-    for (const EntryPtr& entry : catalog_->SharedEntries(container)) {
-      if (!entry->destination) update.removed.push_back(entry);
-    }
+    update.removed = catalog_->NamedIn(container);
     for (const Handle& handle : drafts) {
       TY_ASSIGN_OR_RETURN(const EntryPtr draft, FindEntry(handle));
       const EntryPtr existing = catalog_->Find(*draft->destination);

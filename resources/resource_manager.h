@@ -88,6 +88,8 @@ class ResourceManager {
   // incarnation. `name` is the draft's own name meanwhile, and is generated if empty.
   void CreateDraft(const Handle& destination, uint64_t scope, Factory create, Origin origin,
                    OpenCallback done, std::string name = "");
+  // Makes `resource` a draft for the name in its handle. Blocks.
+  absl::StatusOr<EntryPtr> AddDraft(const std::shared_ptr<Resource>& resource, uint64_t scope, const std::string& name = "", const Origin& origin = {});
   // Gives a draft its destination's name. With `keep_existing`, a resource that already has that
   // name stays and the draft is dropped.
   void CommitDraft(const Handle& draft, bool keep_existing, Origin origin, OpenCallback done);
@@ -102,6 +104,7 @@ class ResourceManager {
   // removes private entries.
   void UpdateCatalog(int64_t cost_bytes, CatalogPlanner planner, Origin origin,
                      Callback<absl::Status> done);
+  absl::Status UpdateCatalogAndWait(int64_t cost_bytes, const CatalogPlanner& planner);
 
   // Turns the upkeep of shared resources (expiry, ending leases) on or off. It is off on a standby,
   // whose shared resources change only by the primary's effects. No shared resource may be created
@@ -123,9 +126,8 @@ class ResourceManager {
  private:
   void Create(Handle handle, std::optional<Handle> destination, Factory create, Origin origin,
               OpenCallback done, bool is_for_commit = false);
-  // Deletes the entries from `start` on, up to the first one for which `matches` is false.
-  void DeleteRange(Handle start, std::function<bool(const Handle&)> matches, Origin origin,
-                   DeleteCallback done);
+  // Deletes the entries that `list` returns when the deletion is planned.
+  void DeleteAll(std::function<std::vector<EntryPtr>()> list, Origin origin, DeleteCallback done);
   absl::Status CheckScope(uint64_t scope) const;
 
   MemoryBudget& budget_;

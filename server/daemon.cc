@@ -50,12 +50,10 @@ absl::StatusOr<AccessPtr> TensorFlowAtMainAddress(const Options& options) {
       "this daemon serves TensorFlow's clients only on the address of its --tensorflow-listen");
 }
 
-}  // namespace
-
 // Members are destroyed in reverse order, so each may use the members declared before it.
-class Daemon::Impl {
+class DaemonImpl final : public Daemon {
  public:
-  explicit Impl(const Options& options)
+  explicit DaemonImpl(const Options& options)
       : options_(options),
         budget_(options.memory_limit, options.spare_bytes()),
         activity_(std::chrono::ceil<std::chrono::nanoseconds>(
@@ -65,7 +63,7 @@ class Daemon::Impl {
     for (const auto& [pattern, bytes] : options.quotas) budget_.AddQuota(pattern, bytes);
   }
 
-  ~Impl() {
+  ~DaemonImpl() override {
     if (reclaimer_ != nullptr) reclaimer_->Stop();
     if (phase_ != Phase::kServing) return;
     phase_ = Phase::kStopping;
@@ -95,11 +93,11 @@ class Daemon::Impl {
     }
     if (http_ != nullptr)
       addresses_.page_url = absl::StrCat(tls_ ? "https://" : "http://", http_->address());
-    housekeeper_ = std::jthread(std::bind_front(&Impl::KeepHouse, this));
+    housekeeper_ = std::jthread(std::bind_front(&DaemonImpl::KeepHouse, this));
     return absl::OkStatus();
   }
 
-  absl::Status Recover() {
+  absl::Status Recover() override {
     TY_RETURN_IF_ERROR(store_->Recover());
     budget_.ExcuseOverdrawnQuotas();
     datasets_->StartExpiry();
@@ -109,9 +107,9 @@ class Daemon::Impl {
     return absl::OkStatus();
   }
 
-  Phase phase() const { return phase_; }
-  const std::string& data_dir() const { return store_->path(); }
-  const Addresses& addresses() const { return addresses_; }
+  bool is_recovered() const override { return phase_ != Phase::kRecovering; }
+  const std::string& data_dir() const override { return store_->path(); }
+  const Addresses& addresses() const override { return addresses_; }
 
  private:
   absl::Status LoadSecrets() {
@@ -250,11 +248,7 @@ class Daemon::Impl {
   void KeepHouse(const std::stop_token& stop) {
     MemoryReturner returner(std::clamp<int64_t>(options_.memory_limit / 16, 8 << 20, 128 << 20));
     const std::string http_address = http_ != nullptr ? http_->address() : "";
-    std::mutex mu;
-    std::unique_lock lock(mu);
-    std::condition_variable_any pause;
-    while (
-        !pause.wait_for(lock, stop, kHousekeepingPeriod, [&] { return stop.stop_requested(); })) {
+    while (SleepUnlessStopped(stop, kHousekeepingPeriod)) {
       if (tokens_) tokens_->Poll();
       // The HTTP library reads its certificate only at startup, so restart the server when the TLS
       // files change. A failed restart is retried in the next round.
@@ -309,22 +303,12 @@ class Daemon::Impl {
   std::jthread housekeeper_;
 };
 
-Daemon::Daemon(const Options& options) : impl_(std::make_unique<Impl>(options)) {}
-
-Daemon::~Daemon() = default;
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Listen(const Options& options) {
-  std::unique_ptr<Daemon> daemon(new Daemon(options));
-  TY_RETURN_IF_ERROR(daemon->impl_->Start());
+  auto daemon = std::make_unique<DaemonImpl>(options);
+  TY_RETURN_IF_ERROR(daemon->Start());
   return daemon;
 }
-
-absl::Status Daemon::Recover() { return impl_->Recover(); }
-
-bool Daemon::is_recovered() const { return impl_->phase() != Phase::kRecovering; }
-
-const std::string& Daemon::data_dir() const { return impl_->data_dir(); }
-
-const Daemon::Addresses& Daemon::addresses() const { return impl_->addresses(); }
 
 }  // namespace tensoryard

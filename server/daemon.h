@@ -32,23 +32,16 @@ class Daemon {
 
   // Cancels waiting ops, gives other calls a second to finish, waits for running ops, and syncs the
   // journal.
-  ~Daemon();
+  virtual ~Daemon() = default;
 
   // Loads the data folder, joins the cluster if there is one, and starts serving. Blocks. Call
   // once.
-  absl::Status Recover();
-  bool is_recovered() const;
+  virtual absl::Status Recover() = 0;
+  virtual bool is_recovered() const = 0;
 
   // The absolute path of the data folder.
-  const std::string& data_dir() const;
-  const Addresses& addresses() const;
-
- private:
-  class Impl;
-
-  explicit Daemon(const Options& options);
-
-  const std::unique_ptr<Impl> impl_;
+  virtual const std::string& data_dir() const = 0;
+  virtual const Addresses& addresses() const = 0;
 };
 
 }  // namespace tensoryard

@@ -112,11 +112,7 @@ void MemoryReclaimer::Sweep() {
 }
 
 void MemoryReclaimer::CompactResources(const std::stop_token& stop) {
-  Mutex mu;
-  std::condition_variable_any never;
-  const MutexLock lock(mu);
-  for (Instant::duration pause = kSweepPeriod;
-       !never.wait_for(mu, stop, pause, [&] { return stop.stop_requested(); });) {
+  for (Instant::duration pause = kSweepPeriod; SleepUnlessStopped(stop, pause);) {
     // Weak pointers, so that deleting a resource frees its memory at once.
     std::vector<std::weak_ptr<Resource>> resources;
     manager_.catalog().Visit({}, [&](const EntryPtr& entry) {

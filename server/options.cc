@@ -333,7 +333,7 @@ class Flags {
     // CLI11 ignores an empty variable, which a deployment template with a missing value produces.
     // Reject it, since ignoring one of these would turn off a safeguard.
     for (const char* name : {"TENSORYARD_TOKENS", "TENSORYARD_TLS_CERT", "TENSORYARD_TLS_CLIENT_CA",
-                             "TENSORYARD_ETCD_CA"}) {
+                             "TENSORYARD_ETCD_CA", "TENSORYARD_PEER_CA"}) {
       if (const char* path = std::getenv(name); path != nullptr && *path == '\0')
         throw CLI::ValidationError(name, CheckPath(path));
     }

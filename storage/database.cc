@@ -73,7 +73,6 @@ class SstSnapshot final : public SnapshotFile {
                                                          /*invalidate_page_cache=*/false)) {}
   ~SstSnapshot() override { std::remove(path_.c_str()); }
 
-  uint64_t id() const override { return id_; }
   const std::string& path() const { return path_; }
   absl::Status Open() { return FromRocksDb(writer_->Open(path_)); }
 
@@ -99,26 +98,6 @@ class SstSnapshot final : public SnapshotFile {
   const uint64_t id_;
   const std::string path_;
   std::unique_ptr<rocksdb::SstFileWriter> writer_;
-  uint32_t chunks_ = 0;
-};
-
-// Holds nothing of the database between chunks, so a slow reader pins no file.
-class ChunkSource final : public ByteSource {
- public:
-  using Getter = std::function<absl::Status(uint32_t chunk, std::string& value)>;
-
-  explicit ChunkSource(Getter get) : get_(std::move(get)) {}
-
- private:
-  absl::StatusOr<absl::string_view> NextChunk() override {
-    if (!value_.empty() && value_.front() == kLastChunk) return "";
-    TY_RETURN_IF_ERROR(get_(chunks_++, value_));
-    if (value_.empty()) return absl::DataLossError("a chunk is empty");
-    return absl::string_view(value_).substr(1);
-  }
-
-  const Getter get_;
-  std::string value_;
   uint32_t chunks_ = 0;
 };
 
@@ -216,16 +195,23 @@ absl::Status Database::OpenToWrite() {
   return state_->Open(/*writable=*/true);
 }
 
+// The source holds nothing of the database between chunks, so a slow reader pins no file.
 std::unique_ptr<ByteSource> Database::Read(Set set, uint64_t number) const {
-  return std::make_unique<ChunkSource>([=, this](uint32_t chunk, std::string& value) {
+  auto next = [=, this, value = std::string(), chunks = uint32_t{0}]() mutable -> absl::StatusOr<absl::string_view> {
+    if (!value.empty() && value.front() == kLastChunk) return "";
+    const Key key(number, chunks++);
     bool missing = false;
-    absl::Status status = state_->With([&](const Instance& open) {
-      rocksdb::Status got = open.db->Get({}, open.family(set), Key(number, chunk).slice(), &value);
+    const absl::Status status = state_->With([&](const Instance& open) {
+      rocksdb::Status got = open.db->Get({}, open.family(set), key.slice(), &value);
       missing = got.IsNotFound();
       return got;
     });
-    return missing ? absl::NotFoundError("a part of it is missing") : status;
-  });
+    if (missing) return absl::NotFoundError("a part of it is missing");
+    TY_RETURN_IF_ERROR(status);
+    if (value.empty()) return absl::DataLossError("a chunk is empty");
+    return absl::string_view(value).substr(1);
+  };
+  return std::make_unique<FunctionSource>(std::move(next));
 }
 
 absl::Status Database::VerifyChecksums() const {

@@ -15,10 +15,7 @@ namespace tensoryard::storage {
 
 // A snapshot that is being written. After Close, Database::Publish makes it part of the database.
 // Destroying an unpublished snapshot removes its file.
-class SnapshotFile : public ByteSink {
- public:
-  virtual uint64_t id() const = 0;
-};
+class SnapshotFile : public ByteSink {};
 
 // Stores two sets of numbered byte strings of any size in RocksDB: the journal's records, numbered
 // by position, and the checkpoints' snapshots, numbered by id. A *log* here is one of RocksDB's

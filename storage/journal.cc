@@ -109,7 +109,7 @@ absl::Status Journal::CheckWritable() const {
   {
     const MutexLock lock(mu_);
     TY_RETURN_IF_ERROR(Refusal());
-    if (Clock::now() < refused_at_ + std::chrono::minutes(1)) bytes = refused_bytes_;
+    if (Now() < refused_at_ + std::chrono::minutes(1)) bytes = refused_bytes_;
   }
   return room_.Check(bytes, /*frees_space=*/false);
 }
@@ -117,12 +117,12 @@ absl::Status Journal::CheckWritable() const {
 bool Journal::CanWrite() const { return !queue_.empty() && !writing_; }
 
 bool Journal::CanSync() const {
-  return !syncing_ && (!awaiting_sync_.empty() || Clock::now() >= sync_due_);
+  return !syncing_ && (!awaiting_sync_.empty() || Now() >= sync_due_);
 }
 
 bool Journal::CanRepair() const {
   return !error_.ok() && !writing_ && !syncing_ && !repairing_ && !storing_mark_ && !stopping_ &&
-         Clock::now() >= repair_due_;
+         Now() >= repair_due_;
 }
 
 void Journal::Work() {
@@ -197,7 +197,7 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
   if (problem) NoteProblem(*problem);
   if (refused_bytes > 0) {
     refused_bytes_ = refused_bytes;
-    refused_at_ = Clock::now();
+    refused_at_ = Now();
   }
   state_.last = last;
   state_.bytes += bytes;
@@ -206,7 +206,7 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
   if (is_written && !records.empty()) {
     mark_.written = last;
     mark_.log = *log;
-    sync_due_ = std::min(sync_due_, Clock::now() + kSyncDelay);
+    sync_due_ = std::min(sync_due_, Now() + kSyncDelay);
     StoreMark();
   }
   std::vector<Outcome> finished;
@@ -221,7 +221,7 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
 
 std::vector<Journal::Outcome> Journal::SyncWritten() {
   std::vector<Outcome> outcomes = std::exchange(awaiting_sync_, {});
-  sync_due_ = Clock::time_point::max();
+  sync_due_ = kNever;
   const uint64_t written = mark_.written;
   syncing_ = true;
   if (error_.ok() && written > mark_.synced) {
@@ -257,7 +257,7 @@ void Journal::Fail(const absl::Status& error) {
   if (error.ok() || !error_.ok()) return;
   error_ = error;
   ++state_.failures;
-  repair_due_ = Clock::now();
+  repair_due_ = Now();
   NoteProblem(Refusal());
 }
 
@@ -314,7 +314,7 @@ absl::Status Journal::Repair() {
   }();
   mu_.lock();
   repairing_ = false;
-  repair_due_ = Clock::now() + kRepairDelay;
+  repair_due_ = Now() + kRepairDelay;
   TY_RETURN_IF_ERROR(is_whole.status());
   failed_positions_.clear();
   state_.needs_checkpoint = !*is_whole;

@@ -14,6 +14,7 @@
 #include "storage/database.h"
 #include "storage/disk_room.h"
 #include "storage/journal_mark.h"
+#include "base/timer.h"
 
 namespace tensoryard::storage {
 
@@ -77,7 +78,6 @@ class Journal {
   absl::Status CheckWritable() const;
 
  private:
-  using Clock = std::chrono::steady_clock;
 
   struct Outcome {
     Entry entry;
@@ -117,14 +117,14 @@ class Journal {
   JournalMark mark_ ABSL_GUARDED_BY(mu_);
   std::vector<Entry> queue_ ABSL_GUARDED_BY(mu_);
   std::vector<Outcome> awaiting_sync_ ABSL_GUARDED_BY(mu_);
-  Clock::time_point sync_due_ ABSL_GUARDED_BY(mu_) = Clock::time_point::max();
+  Instant sync_due_ ABSL_GUARDED_BY(mu_) = kNever;
   // Not OK from an I/O error until the repair.
   absl::Status error_ ABSL_GUARDED_BY(mu_);
   std::vector<uint64_t> failed_positions_ ABSL_GUARDED_BY(mu_);
-  Clock::time_point repair_due_ ABSL_GUARDED_BY(mu_);
+  Instant repair_due_ ABSL_GUARDED_BY(mu_);
   // The disk space that the last refused record needed, and when it was refused.
   int64_t refused_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  Clock::time_point refused_at_ ABSL_GUARDED_BY(mu_);
+  Instant refused_at_ ABSL_GUARDED_BY(mu_);
   bool is_refusing_ ABSL_GUARDED_BY(mu_) = false;  // The state last reported in the daemon's log.
   bool writing_ ABSL_GUARDED_BY(mu_) = false;
   bool syncing_ ABSL_GUARDED_BY(mu_) = false;

@@ -121,4 +121,11 @@ struct BackupInfo {
   int64_t file_bytes = 0;
 };
 
+// The bytes that still fit in the reply, and how to measure an output against them. An op that
+// removes its outputs from a resource must check first that they fit, or they would be lost.
+struct ReplyRoom {
+  int64_t bytes = INT64_MAX;
+  std::function<int64_t(const Value&)> bytes_of = [](const Value&) { return 0; };
+};
+
 }  // namespace tensoryard

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "client/cpp/internal/connection.h"
-#include "client/cpp/layout_attrs.h"
 #include "tensor/status.h"
 #include "tensoryard/v1/service.pb.h"
 #include "wire/conversion.h"
@@ -30,24 +29,18 @@ absl::StatusOr<std::vector<ResourceInfo>> ListResourcesOf(Connection& connection
 
 }  // namespace
 
-absl::StatusOr<Table> Container::OpenTable(const std::string& name,
-                                           const CallOptions& options) const {
-  return Table::Open(connection_, {name_, name, "table"}, options);
+absl::StatusOr<ResourceInfo> Resource::Describe(const CallOptions& options) const {
+  return connection_->Describe(handle_, options);
+}
+
+absl::Status Resource::Delete(const CallOptions& options) const {
+  return connection_->Delete(handle_, options);
 }
 
 absl::StatusOr<Variable> Container::OpenVariable(const std::string& name,
                                                  const CallOptions& options) const {
   TY_ASSIGN_OR_RETURN(ResourceInfo info, connection_->Describe({name_, name, "variable"}, options));
   return Variable(connection_, std::move(info.handle), std::get<DType>(info.spec.at("dtype")));
-}
-
-absl::StatusOr<Table> Container::OpenOrCreateTable(const std::string& name,
-                                                   const TableLayout& layout,
-                                                   const CallOptions& options) const {
-  Op open = {"OpenTable", {}, ToAttrs(layout)};
-  open.attrs.insert({{"container", name_}, {"shared_name", name}});
-  TY_ASSIGN_OR_RETURN(const Handle handle, connection_->RunFor<Handle>(open, options));
-  return Table::Open(connection_, handle, options);
 }
 
 absl::StatusOr<Variable> Container::OpenOrCreateVariable(const std::string& name,
@@ -67,12 +60,6 @@ absl::StatusOr<Variable> Container::OpenOrCreateVariable(const std::string& name
   }
   TY_ASSIGN_OR_RETURN(Handle handle, connection_->RunFor<Handle>(open, options));
   return Variable(connection_, std::move(handle), initial_value.dtype());
-}
-
-absl::StatusOr<TableImport> Container::ImportTable(const std::string& name,
-                                                   const TableLayout& layout,
-                                                   const CallOptions& options) const {
-  return TableImport::Start(connection_, {name_, name, "table"}, layout, options);
 }
 
 absl::StatusOr<std::vector<ResourceInfo>> Container::ListResources(

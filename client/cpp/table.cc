@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/cpp/internal/connection.h"
-#include "client/cpp/layout_attrs.h"
+#include "client/cpp/client.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {
@@ -22,7 +22,48 @@ Rows RowsOf(const Outputs& page) {
   return {std::get<Tensor>(page.at(0)), std::get<Tensor>(page.at(1))};
 }
 
+Attrs ToAttrs(const TableLayout& layout) {
+  Attrs attrs = {{"key_dtype", layout.key_dtype},
+                 {"key_shape", PartialShape{layout.key_shape}},
+                 {"value_dtype", layout.value_dtype},
+                 {"value_shape", PartialShape{layout.value_shape}}};
+  attrs.insert(layout.settings.begin(), layout.settings.end());
+  return attrs;
+}
+
+TableLayout LayoutOf(const Attrs& spec) {
+  TableLayout layout = {.key_dtype = std::get<DType>(spec.at("key_dtype")),
+                        .value_dtype = std::get<DType>(spec.at("value_dtype")),
+                        .value_shape = std::get<PartialShape>(spec.at("value_shape")).dims,
+                        .key_shape = std::get<PartialShape>(spec.at("key_shape")).dims,
+                        .settings = spec};
+  for (const char* name : {"type", "key_dtype", "key_shape", "value_dtype", "value_shape"}) {
+    layout.settings.erase(name);
+  }
+  return layout;
+}
+
 }  // namespace
+
+absl::StatusOr<Table> Container::OpenTable(const std::string& name,
+                                           const CallOptions& options) const {
+  return Table::Open(connection_, {name_, name, "table"}, options);
+}
+
+absl::StatusOr<Table> Container::OpenOrCreateTable(const std::string& name,
+                                                   const TableLayout& layout,
+                                                   const CallOptions& options) const {
+  Op open = {"OpenTable", {}, ToAttrs(layout)};
+  open.attrs.insert({{"container", name_}, {"shared_name", name}});
+  TY_ASSIGN_OR_RETURN(const Handle handle, connection_->RunFor<Handle>(open, options));
+  return Table::Open(connection_, handle, options);
+}
+
+absl::StatusOr<TableImport> Container::ImportTable(const std::string& name,
+                                                   const TableLayout& layout,
+                                                   const CallOptions& options) const {
+  return TableImport::Start(connection_, {name_, name, "table"}, layout, options);
+}
 
 absl::StatusOr<Table> Table::Open(std::shared_ptr<Connection> connection, const Handle& handle,
                                   const CallOptions& options) {

@@ -1,10 +1,11 @@
 // Reading a dataset: the whole of it, or a share of a named job.
 #include <algorithm>
 
-#include "kernels/dataset/dataset_kernel.h"
 #include "kernels/dataset/reading.h"
 #include "kernels/stateless/stateless.h"
 #include "resources/names.h"
+#include "kernels/dataset/engine.h"
+#include "kernels/op_context.h"
 
 namespace tensoryard {
 namespace {
@@ -14,8 +15,7 @@ constexpr int64_t kMaxPageElements = 1 << 16;
 OpDef ReaderOp(const std::string& name) {
   return OpDef(name)
       .Reads("dataset", Dataset::kKind)
-      .Input("reader")
-      .As(DType::kInt64)
+      .Input("reader", DType::kInt64)
       .AttrOr("epoch", int64_t{0});
 }
 OpDef JobOp(const std::string& verb) {
@@ -89,7 +89,7 @@ absl::Status Answer(OpContext& ctx, Write write, const std::shared_ptr<Page>& pa
 // Gives a kernel the engine and the dataset, and prefixes its errors with the dataset's name.
 template <absl::Status (*kKernel)(OpContext&, DatasetEngine&, Dataset&)>
 absl::Status OnDataset(OpContext& ctx) {
-  TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, EngineOf(ctx));
+  TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, ctx.datasets());
   TY_ASSIGN_OR_RETURN(const DatasetPtr dataset, ctx.resource<Dataset>("dataset"));
   TY_RETURN_IF_ERROR(dataset->definition().status());
   return dataset->Named(kKernel(ctx, *engine, *dataset));
@@ -109,10 +109,8 @@ absl::Status Read(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
 }
 TY_REGISTER_OP(
     WithPage(ReaderOp("DatasetRead")
-                 .Input("seed")
-                 .As(DType::kInt64)
-                 .Input("start")
-                 .As(DType::kInt64)
+                 .Input("seed", DType::kInt64)
+                 .Input("start", DType::kInt64)
                  .AttrOr("num_shards", int64_t{1})
                  .AttrOr("shard", int64_t{0}))
         .Doc("A page of the elements from index `start` on, or of those whose index leaves `shard` "
@@ -130,8 +128,7 @@ absl::Status EndRead(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
 }
 TY_REGISTER_OP(OpDef("DatasetReadEnd")
                    .Reads("dataset", Dataset::kKind)
-                   .Input("reader")
-                   .As(DType::kInt64)
+                   .Input("reader", DType::kInt64)
                    .Doc("Frees what was prepared for a reader that stops before the end."),
                OnDataset<EndRead>);
 
@@ -156,10 +153,8 @@ absl::Status Take(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   return Answer(ctx, TakeFromJob(engine, dataset, who, take, page), page);
 }
 TY_REGISTER_OP(WithPage(JobOp("Take")
-                            .Input("ticket")
-                            .As(DType::kInt64)
-                            .OptionalInput("previous")
-                            .As(DType::kInt64)
+                            .Input("ticket", DType::kInt64)
+                            .OptionalInput("previous", DType::kInt64)
                             .AttrOr("lease", 30.0)
                             .AttrOr("wait_for_others", true))
                    .Doc("Leases a page of the job's elements, in the form of DatasetRead, to "
@@ -185,8 +180,7 @@ absl::Status Acknowledge(OpContext& ctx, DatasetEngine& engine, Dataset& dataset
   return ctx.Commit(AcknowledgeInJob(engine, dataset, who, std::move(indices), note), outputs);
 }
 TY_REGISTER_OP(JobOp("Ack")
-                   .OptionalInput("indices")
-                   .As(DType::kInt64)
+                   .OptionalInput("indices", DType::kInt64)
                    .Output("lost")
                    .Doc("Acknowledges these elements, or else all that the reader holds. `lost` "
                         "has those that it does not hold, "

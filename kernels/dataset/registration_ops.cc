@@ -5,9 +5,10 @@
 #include "absl/strings/strip.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "kernels/dataset/dataset_kernel.h"
 #include "resources/names.h"
 #include "wire/message_weight.h"
+#include "kernels/dataset/engine.h"
+#include "kernels/op_context.h"
 
 namespace tensoryard {
 namespace {
@@ -138,7 +139,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
 }
 
 absl::Status StartRegistering(OpContext& ctx) {
-  TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, EngineOf(ctx));
+  TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, ctx.datasets());
   engine->helpers().ScheduleLong(RequestedName(ctx.call()).container, [&ctx, engine] {
     if (const absl::Status status = Register(ctx, *engine); !status.ok()) ctx.Finish(status);
   });

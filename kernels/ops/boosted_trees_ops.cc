@@ -6,6 +6,7 @@
 #include "kernels/ops/quantile_kernel.h"
 #include "resources/names.h"
 #include "resources/quantiles/boosted_trees.h"
+#include "tensor/arithmetic.h"
 
 namespace tensoryard {
 namespace {
@@ -73,10 +74,8 @@ absl::Status Create(OpContext& ctx) {
   return absl::OkStatus();
 }
 TY_REGISTER_OP(StreamOp("BoostedTreesCreateQuantileStreamResource")
-                   .Input("epsilon")
-                   .As(DType::kFloat32)
-                   .Input("num_streams")
-                   .As(DType::kInt64)
+                   .Input("epsilon", DType::kFloat32)
+                   .Input("num_streams", DType::kInt64)
                    .AttrOr("max_elements", QuantileSpec::kDefaultMaxElements)
                    .Doc("Creates a quantile stream for `num_streams` features, unless it exists."),
                Create);
@@ -113,12 +112,9 @@ absl::Status MakeSummaries(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     OpDef("BoostedTreesMakeQuantileSummaries")
-        .ListInput("float_values")
-        .As(DType::kFloat32)
-        .Input("example_weights")
-        .As(DType::kFloat32)
-        .Input("epsilon")
-        .As(DType::kFloat32)
+        .ListInput("float_values", DType::kFloat32)
+        .Input("example_weights", DType::kFloat32)
+        .Input("epsilon", DType::kFloat32)
         .ListOutput("summaries")
         .Doc(
             "One summary for each feature, as rows of value, weight, lowest rank and highest rank. "
@@ -131,8 +127,7 @@ absl::Status AddSummaries(OpContext& ctx) {
   return ctx.Commit(stream->AddSummaries(ctx.list_input("summaries")));
 }
 TY_REGISTER_OP(StreamOp("BoostedTreesQuantileStreamResourceAddSummaries")
-                   .ListInput("summaries")
-                   .As(DType::kFloat32)
+                   .ListInput("summaries", DType::kFloat32)
                    .Doc("Adds one summary to each feature."),
                AddSummaries);
 
@@ -154,8 +149,7 @@ absl::Status FlushStream(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     StreamOp("BoostedTreesQuantileStreamResourceFlush")
-        .Input("num_buckets")
-        .As(DType::kInt64)
+        .Input("num_buckets", DType::kInt64)
         .AttrOr("generate_quantiles", false)
         .Doc("Empties the stream, and gives each feature up to `num_buckets` distinct "
              "boundaries, from its lowest value to its highest. With `generate_quantiles` "
@@ -176,7 +170,7 @@ absl::Status FlushSummaries(OpContext& ctx) {
     for (const QuantileStream::Feature& feature : features.first(count)) {
       TY_ASSIGN_OR_RETURN(const Tensor summary, feature.Summary(plan.allocator()));
       TY_ASSIGN_OR_RETURN(summaries.emplace_back(),
-                          CastFloats(summary, DType::kFloat32, plan.allocator()));
+                          Cast(summary, DType::kFloat32, plan.allocator()));
     }
     return KeepResult(ctx, {std::move(summaries)}, *outputs, plan);
   };
@@ -215,8 +209,7 @@ absl::Status Deserialize(OpContext& ctx) {
   return CommitBoundaries(ctx, *stream, boundaries);
 }
 TY_REGISTER_OP(StreamOp("BoostedTreesQuantileStreamResourceDeserialize")
-                   .ListInput("bucket_boundaries")
-                   .As(DType::kFloat32)
+                   .ListInput("bucket_boundaries", DType::kFloat32)
                    .Doc("Sets the boundaries of the first features, whatever their order. The "
                         "summaries stay, and the next flush replaces what this has set."),
                Deserialize);
@@ -256,10 +249,8 @@ absl::Status Bucketize(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     OpDef("BoostedTreesBucketize")
-        .ListInput("float_values")
-        .As(DType::kFloat32)
-        .ListInput("bucket_boundaries")
-        .As(DType::kFloat32)
+        .ListInput("float_values", DType::kFloat32)
+        .ListInput("bucket_boundaries", DType::kFloat32)
         .ListOutput("buckets")
         .Doc(
             "For each value, the index of its feature's first boundary that is not below "

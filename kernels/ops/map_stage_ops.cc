@@ -62,8 +62,8 @@ bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kerne
   return true;
 }
 
-OpDef& WithKey(OpDef& def) { return def.Input("key").As(DType::kInt64); }
-OpDef& WithIndices(OpDef& def) { return def.Input("indices").As(DType::kInt32); }
+OpDef& WithKey(OpDef& def) { return def.Input("key", DType::kInt64); }
+OpDef& WithIndices(OpDef& def) { return def.Input("indices", DType::kInt32); }
 
 absl::StatusOr<std::vector<int64_t>> ComponentIndices(const OpContext& ctx) {
   return ctx.IntegersInput("indices", StagingSpec::kMaxComponents);
@@ -88,7 +88,7 @@ absl::Status Stage(OpContext& ctx) {
 
 absl::Status Fetch(OpContext& ctx, StagingMap::TakeRequest request) {
   TY_ASSIGN_OR_RETURN(request.indices, ComponentIndices(ctx));
-  request.fit = FitOf(ctx);
+  request.reply_room = ctx.reply_room();
   if (!request.only_peek) ctx.MustDeliver();
   const auto check = [&ctx, indices = request.indices](const StagingSpec& spec) {
     return spec.CheckSelection(indices, ctx.attr<DTypeList>("dtypes"));

@@ -23,7 +23,7 @@ OpDef OptimizerOp(std::string name, Names variables, Names tensors) {
 template <typename Options>
 absl::Status Apply(OpContext& ctx, Options options,
                    std::initializer_list<std::pair<const char*, double Options::*>> fields,
-                   absl::string_view gradient, const std::optional<Tensor>& indices = {}) {
+                   absl::string_view gradient) {
   std::vector<std::shared_ptr<Variable>> variables;
   for (const ArgDef& input : ctx.call().def->inputs) {
     if (input.type != ValueType::kResource) continue;
@@ -32,12 +32,9 @@ absl::Status Apply(OpContext& ctx, Options options,
   for (const auto& [name, field] : fields) {
     TY_ASSIGN_OR_RETURN(options.*field, Hyperparameter(*variables.front(), name, ctx.input(name)));
   }
+  std::optional<Tensor> indices;  // Only the sparse ops have this input.
+  if (const Tensor* given = ctx.call().FindTensor("indices")) indices = *given;
   return ctx.Commit(ApplyGradient(options, std::move(variables), ctx.input(gradient), indices));
-}
-
-template <bool kIsSparse>
-std::optional<Tensor> Indices(const OpContext& ctx) {
-  return kIsSparse ? ctx.optional_input("indices") : std::nullopt;
 }
 
 absl::Status ApplyGradientDescent(OpContext& ctx) {
@@ -64,36 +61,32 @@ TY_REGISTER_OP(OptimizerOp("ResourceApplyAdam", {"var", "m", "v"},
                    .Doc("One step of Adam on `var` and its slots `m` and `v`."),
                ApplyAdam);
 
-template <bool kHasEpsilon, bool kIsSparse>
 absl::Status ApplyAdagrad(OpContext& ctx) {
   const Adagrad options = {.update_slots = ctx.attr<bool>("update_slots")};
-  const std::optional<Tensor> indices = Indices<kIsSparse>(ctx);
-  if (!kHasEpsilon) return Apply(ctx, options, {{"lr", &Adagrad::lr}}, "grad", indices);
-  return Apply(ctx, options, {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad",
-               indices);
+  if (ctx.call().FindTensor("epsilon") == nullptr) return Apply(ctx, options, {{"lr", &Adagrad::lr}}, "grad");
+  return Apply(ctx, options, {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad");
 }
 OpDef AdagradOp(std::string name, Names tensors) {
   return OptimizerOp(std::move(name), {"var", "accum"}, tensors).AttrOr("update_slots", true);
 }
 TY_REGISTER_OP(AdagradOp("ResourceApplyAdagradV2", {"lr", "epsilon", "grad"})
                    .Doc("One step of Adagrad on `var` and its slot `accum`."),
-               ApplyAdagrad<true, false>);
+               ApplyAdagrad);
 TY_REGISTER_OP(AdagradOp("ResourceApplyAdagrad", {"lr", "grad"})
                    .Doc("Like ResourceApplyAdagradV2, with an `epsilon` of 0."),
-               ApplyAdagrad<false, false>);
+               ApplyAdagrad);
 TY_REGISTER_OP(AdagradOp("ResourceSparseApplyAdagradV2", {"lr", "epsilon", "grad", "indices"})
                    .Doc("One step of Adagrad for each index in order; repeats are not summed."),
-               ApplyAdagrad<true, true>);
+               ApplyAdagrad);
 TY_REGISTER_OP(AdagradOp("ResourceSparseApplyAdagrad", {"lr", "grad", "indices"})
                    .Doc("Like ResourceSparseApplyAdagradV2, with an `epsilon` of 0."),
-               ApplyAdagrad<false, true>);
+               ApplyAdagrad);
 
-template <bool kIsSparse>
 absl::Status ApplyFtrl(OpContext& ctx) {
   return Apply(
       ctx, Ftrl{.multiply_linear_by_lr = ctx.attr<bool>("multiply_linear_by_lr")},
       {{"lr", &Ftrl::lr}, {"l1", &Ftrl::l1}, {"l2", &Ftrl::l2}, {"lr_power", &Ftrl::lr_power}},
-      "grad", Indices<kIsSparse>(ctx));
+      "grad");
 }
 OpDef FtrlOp(std::string name, Names tensors) {
   return OptimizerOp(std::move(name), {"var", "accum", "linear"}, tensors)
@@ -101,44 +94,41 @@ OpDef FtrlOp(std::string name, Names tensors) {
 }
 TY_REGISTER_OP(FtrlOp("ResourceApplyFtrl", {"grad", "lr", "l1", "l2", "lr_power"})
                    .Doc("One step of FTRL on `var` and its slots `accum` and `linear`."),
-               ApplyFtrl<false>);
+               ApplyFtrl);
 TY_REGISTER_OP(FtrlOp("ResourceSparseApplyFtrl", {"grad", "indices", "lr", "l1", "l2", "lr_power"})
                    .Doc("One step of FTRL for each index in order; repeats are not summed."),
-               ApplyFtrl<true>);
+               ApplyFtrl);
 
-template <bool kIsSparse>
 absl::Status ApplyMomentum(OpContext& ctx) {
   return Apply(ctx, Momentum{.use_nesterov = ctx.attr<bool>("use_nesterov")},
-               {{"lr", &Momentum::lr}, {"momentum", &Momentum::momentum}}, "grad",
-               Indices<kIsSparse>(ctx));
+               {{"lr", &Momentum::lr}, {"momentum", &Momentum::momentum}}, "grad");
 }
 OpDef MomentumOp(std::string name, Names tensors) {
   return OptimizerOp(std::move(name), {"var", "accum"}, tensors).AttrOr("use_nesterov", false);
 }
 TY_REGISTER_OP(MomentumOp("ResourceApplyMomentum", {"lr", "grad", "momentum"})
                    .Doc("One step with momentum on `var` and its slot `accum`."),
-               ApplyMomentum<false>);
+               ApplyMomentum);
 TY_REGISTER_OP(MomentumOp("ResourceSparseApplyMomentum", {"lr", "grad", "indices", "momentum"})
                    .Doc("One step with momentum for each index in order; repeats are not summed."),
-               ApplyMomentum<true>);
+               ApplyMomentum);
 
-template <bool kIsSparse>
 absl::Status ApplyRmsProp(OpContext& ctx) {
   return Apply(ctx, RmsProp{},
                {{"lr", &RmsProp::lr},
                 {"rho", &RmsProp::rho},
                 {"momentum", &RmsProp::momentum},
                 {"epsilon", &RmsProp::epsilon}},
-               "grad", Indices<kIsSparse>(ctx));
+               "grad");
 }
 TY_REGISTER_OP(OptimizerOp("ResourceApplyRMSProp", {"var", "ms", "mom"},
                            {"lr", "rho", "momentum", "epsilon", "grad"})
                    .Doc("One step of RMSProp on `var` and its slots `ms` and `mom`."),
-               ApplyRmsProp<false>);
+               ApplyRmsProp);
 TY_REGISTER_OP(OptimizerOp("ResourceSparseApplyRMSProp", {"var", "ms", "mom"},
                            {"lr", "rho", "momentum", "epsilon", "grad", "indices"})
                    .Doc("One step of RMSProp for each index in order; repeats are not summed."),
-               ApplyRmsProp<true>);
+               ApplyRmsProp);
 
 }  // namespace
 }  // namespace tensoryard

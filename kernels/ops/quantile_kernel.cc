@@ -1,4 +1,5 @@
 #include "kernels/ops/quantile_kernel.h"
+#include "tensor/arithmetic.h"
 
 #include <algorithm>
 #include <utility>
@@ -24,7 +25,7 @@ absl::StatusOr<int64_t> BucketCount(const OpContext& ctx, const QuantileStream& 
 
 absl::StatusOr<TensorList> CastAll(TensorList list, DType dtype, const Allocator& allocator) {
   for (Tensor& tensor : list) {
-    TY_ASSIGN_OR_RETURN(tensor, CastFloats(tensor, dtype, allocator));
+    TY_ASSIGN_OR_RETURN(tensor, Cast(tensor, dtype, allocator));
   }
   return list;
 }

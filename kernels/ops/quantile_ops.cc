@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/quantile_kernel.h"
 #include "resources/names.h"
+#include "tensor/arithmetic.h"
 
 namespace tensoryard {
 namespace {
@@ -92,7 +93,7 @@ Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
     return Invalid("weights must be float32 or float64, a scalar or of shape [%d]; got %s", rows,
                    weights.spec());
   }
-  TY_ASSIGN_OR_RETURN(weights, CastFloats(weights, DType::kFloat64, ctx.scratch()));
+  TY_ASSIGN_OR_RETURN(weights, Cast(weights, DType::kFloat64, ctx.scratch()));
   constexpr double kMaxWeight = 1e290;  // No request has enough rows to overflow the sum.
   const auto all = weights.values<double>();
   const auto* bad = std::ranges::find_if(
@@ -111,10 +112,8 @@ absl::Status Add(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     Writing("Add")
-        .Input("values")
-        .As(DType::kFloat64)
-        .OptionalInput("weights")
-        .As(DType::kFloat64)
+        .Input("values", DType::kFloat64)
+        .OptionalInput("weights", DType::kFloat64)
         .OptionalInput("part")
         .Output("counted")
         .Doc("Adds a float32 or float64 matrix with a column for each feature, or a vector "
@@ -160,7 +159,7 @@ absl::StatusOr<Outputs> ReadQuantiles(const OpContext& ctx, const QuantileStream
   const Tensor& given = ctx.input("probabilities");
   if (!IsFloat32Or64(given))
     return Invalid("probabilities must be float32 or float64, got %s", given.spec());
-  TY_ASSIGN_OR_RETURN(const Tensor wide, CastFloats(given, DType::kFloat64, ctx.scratch()));
+  TY_ASSIGN_OR_RETURN(const Tensor wide, Cast(given, DType::kFloat64, ctx.scratch()));
   const auto probabilities = wide.values<double>();
   for (const double p : probabilities) {
     if (!(p >= 0 && p <= 1)) return Invalid("probabilities must be from 0 to 1, got %g", p);
@@ -200,8 +199,7 @@ absl::Status Quantiles(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     Reading("Quantiles")
-        .Input("probabilities")
-        .As(DType::kFloat64)
+        .Input("probabilities", DType::kFloat64)
         .Output("quantiles")
         .Output("error")
         .Output("weight")
@@ -233,8 +231,7 @@ absl::Status Flush(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     Writing("Flush")
-        .Input("num_buckets")
-        .As(DType::kInt64)
+        .Input("num_buckets", DType::kInt64)
         .ListOutput("boundaries")
         .Doc("Sets each feature's boundaries to the upper ends of `num_buckets` buckets of "
              "equal weight, without repeats. Then it empties the stream, and forgets its parts."),
@@ -272,8 +269,7 @@ absl::Status SetBoundaries(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     Writing("SetBoundaries")
-        .ListInput("boundaries")
-        .As(DType::kFloat64)
+        .ListInput("boundaries", DType::kFloat64)
         .Doc("Sets each feature's boundaries, which must be in order. The summaries stay."),
     SetBoundaries);
 

@@ -3,9 +3,8 @@
 #include <utility>
 
 namespace tensoryard {
-namespace {
 
-absl::Status Submit(OpContext& ctx, const Entry& entry, MapWrite make, Instant since) {
+absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make, Instant since) {
   auto outputs = std::make_shared<Outputs>();
   TY_ASSIGN_OR_RETURN(Write write, make(MapOf(entry), *outputs));
   Origin origin = ctx.origin();
@@ -15,15 +14,13 @@ absl::Status Submit(OpContext& ctx, const Entry& entry, MapWrite make, Instant s
     if (status.ok()) return ctx.Finish(std::move(*outputs));
     if (absl::IsNotFound(status) && map->is_retired()) {
       const absl::StatusOr<EntryPtr> heir = ctx.manager().FindEntry(handle);
-      if (heir.ok()) status = Submit(ctx, **heir, make, since);
+      if (heir.ok()) status = CommitOrWait(ctx, **heir, make, since);
     }
     if (!status.ok()) ctx.Finish(status);
   };
   ctx.manager().committer().Submit(std::move(write), std::move(origin), std::move(finish));
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<EntryPtr> FindMap(const ResourceManager& manager, const Handle& handle) {
   if (handle.kind == StagingMap::kUnorderedKind) return manager.FindEntry(handle);
@@ -41,16 +38,6 @@ ResourceManager::Factory MapFactory(StagingSpec spec) {
   return [spec = std::move(spec)](const Handle& handle, WritePlan& plan) {
     return Annotate(StagingMap::Create(handle, spec, plan.allocator()), handle.ToString());
   };
-}
-
-absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make) {
-  return Submit(ctx, entry, std::move(make), Now());
-}
-
-StagingMap::Fit FitOf(const OpContext& ctx) {
-  ReplyRoom room = ctx.reply_room();
-  return {room.bytes,
-          [bytes_of = std::move(room.bytes_of)](const Tensor& tensor) { return bytes_of(tensor); }};
 }
 
 absl::StatusOr<int64_t> KeyInput(const OpContext& ctx) {

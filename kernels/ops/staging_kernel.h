@@ -20,10 +20,7 @@ ResourceManager::Factory MapFactory(StagingSpec spec);
 
 // Like OpContext::Commit, for a write that can wait. If a restore replaces the map meanwhile,
 // `make` is called again and the op goes on waiting at the new map.
-absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make);
-
-// The room left in the reply, which limits the tuples that an op may return.
-StagingMap::Fit FitOf(const OpContext& ctx);
+absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make, Instant since = Now());
 
 // The input `key`: one integer, in any shape.
 absl::StatusOr<int64_t> KeyInput(const OpContext& ctx);

@@ -136,8 +136,7 @@ absl::Status Put(OpContext& ctx) {
 }
 TY_REGISTER_OP(
     MapOp("Put")
-        .Input("key")
-        .As(DType::kInt64)
+        .Input("key", DType::kInt64)
         .ListInput("values")
         .AttrOr("names", StringList())
         .AttrOr("exist_ok", false)
@@ -151,7 +150,7 @@ absl::Status Answer(OpContext& ctx, const Entry& entry, StagingMap::TakeRequest 
   if (ctx.optional_input("key")) {
     TY_ASSIGN_OR_RETURN(request.key, entry.resource->Named(KeyInput(ctx)));
   }
-  request.fit = FitOf(ctx);
+  request.reply_room = ctx.reply_room();
   if (!request.only_peek && request.lease == Micros(0)) ctx.MustDeliver();
   return CommitOrWait(
       ctx, entry, [request = std::move(request)](StagingMap& map, Outputs& outputs) {
@@ -191,7 +190,7 @@ absl::Status Take(OpContext& ctx) {
   return Answer(ctx, *entry, std::move(request));
 }
 TY_REGISTER_OP(
-    WithTupleOutputs(MapOp("Take").Frees().OptionalInput("key").As(DType::kInt64))
+    WithTupleOutputs(MapOp("Take").Frees().OptionalInput("key", DType::kInt64))
         .AttrOr("at_least", int64_t{1})
         .AttrOr("at_most", int64_t{1})
         .AttrOr("within", -1.0)
@@ -210,7 +209,7 @@ absl::Status Peek(OpContext& ctx) {
   return Answer(ctx, *entry, {.only_peek = true});
 }
 TY_REGISTER_OP(WithTupleOutputs(
-                   OpDef("StagingMapPeek").Reads("map", "").OptionalInput("key").As(DType::kInt64))
+                   OpDef("StagingMapPeek").Reads("map", "").OptionalInput("key", DType::kInt64))
                    .Waits()
                    .Doc("Like StagingMapTake for one tuple, which stays ready."),
                Peek);
@@ -225,14 +224,14 @@ absl::Status ScanTuples(OpContext& ctx) {
     TY_ASSIGN_OR_RETURN(after, map.Named(ctx.IntegerInput("after")));
   }
   TY_ASSIGN_OR_RETURN(const int64_t page_bytes, ctx.PageBytes());
-  TY_ASSIGN_OR_RETURN(const StagingMap::Page page, map.Scan(state, after, FitOf(ctx), page_bytes));
+  TY_ASSIGN_OR_RETURN(const StagingMap::Page page, map.Scan(state, after, ctx.reply_room(), page_bytes));
   Outputs outputs = TupleOutputs(page.tuples, map.spec().width());
   outputs.emplace_back(Tensor::Scalar(page.is_last));
   return ctx.Return(std::move(outputs));
 }
 TY_REGISTER_OP(
     WithTupleOutputs(
-        OpDef("StagingMapScan").Reads("map", "").OptionalInput("after").As(DType::kInt64))
+        OpDef("StagingMapScan").Reads("map", "").OptionalInput("after", DType::kInt64))
         .Attr("state", AttrType::kString)
         .AttrOr("max_bytes", int64_t{1 << 20})
         .Output("done")
@@ -252,28 +251,24 @@ absl::Status ForEach(OpContext& ctx) {
 TY_REGISTER_OP(
     MapOp("Ack")
         .Frees()
-        .Input("leases")
-        .As(DType::kInt64)
+        .Input("leases", DType::kInt64)
         .Doc("Removes leased tuples for good. Acknowledging twice is harmless. If a lease "
              "has been lost, it is ABORTED and none is acknowledged."),
     ForEach<&StagingMap::Acknowledge>);
 TY_REGISTER_OP(MapOp("Renew")
                    .Frees()
-                   .Input("leases")
-                   .As(DType::kInt64)
+                   .Input("leases", DType::kInt64)
                    .Doc("Starts the terms of leases again. Fails as StagingMapAck does."),
                ForEach<&StagingMap::Renew>);
 TY_REGISTER_OP(MapOp("Release")
                    .Frees()
-                   .Input("leases")
-                   .As(DType::kInt64)
+                   .Input("leases", DType::kInt64)
                    .Doc("Ends leases as if they had run out. One that is not held is passed over."),
                ForEach<&StagingMap::Release>);
 TY_REGISTER_OP(
     MapOp("Discard")
         .Frees()
-        .Input("keys")
-        .As(DType::kInt64)
+        .Input("keys", DType::kInt64)
         .Doc("Drops the failed and the incomplete tuples under `keys`, where there are any."),
     ForEach<&StagingMap::Discard>);
 
@@ -284,8 +279,7 @@ absl::Status Requeue(OpContext& ctx) {
 }
 TY_REGISTER_OP(MapOp("Requeue")
                    .Frees()
-                   .Input("key")
-                   .As(DType::kInt64)
+                   .Input("key", DType::kInt64)
                    .Waits()
                    .Doc("Makes the failed tuple under `key` ready, with no attempts, and waits for "
                         "room to do so. It works on a closed map too."),

@@ -76,7 +76,7 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
 absl::Status Size(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   const ShardPart* part = PartOf(ctx, *table);
-  return ctx.Return({Tensor::Scalar(part != nullptr ? table->SizeIn(part->slots) : table->size())});
+  return ctx.Return({Tensor::Scalar(part != nullptr ? table->sharded()->SizeIn(part->slots) : table->size())});
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableSize")
                    .Sharded(OnShards::kCount)
@@ -237,9 +237,8 @@ TY_REGISTER_OP(
         .SplitAs(Split::kKeys)
         .Input("values")
         .SplitAs(Split::kRows)
-        .OptionalInput("slots")
+        .OptionalInput("slots", DType::kFloat32)
         .SplitAs(Split::kEntries)
-        .As(DType::kFloat32)
         .Doc("Adds one page of rows to a draft from TableDraft. Without `slots`, as "
              "TableScanWithSlots gives them, the optimizer starts afresh on these rows."),
     DraftAppend);

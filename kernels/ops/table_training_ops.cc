@@ -12,10 +12,8 @@ namespace tensoryard {
 namespace {
 
 OpDef WithPooling(OpDef def) {
-  return def.OptionalInput("offsets")
-      .As(DType::kInt64)
-      .OptionalInput("weights")
-      .As(DType::kFloat32)
+  return def.OptionalInput("offsets", DType::kInt64)
+      .OptionalInput("weights", DType::kFloat32)
       .AttrOr("combiner", "")
       .PooledBy("combiner");
 }
@@ -107,11 +105,9 @@ TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")
                                .Writes("table_handle", Table::kKind)
                                .Input("keys")
                                .SplitAs(Split::kKeys)
-                               .Input("gradients")
+                               .Input("gradients", DType::kFloat32)
                                .SplitAs(Split::kFiniteRows)
-                               .As(DType::kFloat32)
-                               .OptionalInput("learning_rate")
-                               .As(DType::kFloat32))
+                               .OptionalInput("learning_rate", DType::kFloat32))
                    .CopiesInputs()
                    .Doc("Sums the gradients of equal keys, and has the table's optimizer take one "
                         "step on each row. `gradients` is shaped as what TableLookup gives for the "

@@ -25,8 +25,7 @@ absl::StatusOr<Tensor> Reshape(const OpContext& ctx) {
 }
 TY_REGISTER_OP(StatelessOp("Reshape")
                    .Input("tensor")
-                   .Input("shape")
-                   .As(DType::kInt64)
+                   .Input("shape", DType::kInt64)
                    .Output("output")
                    .Doc("The same elements in `shape`, in which one size may be -1."),
                Pure<Reshape>);

@@ -151,7 +151,7 @@ bool RegisterRandomOps(const std::string& seeded_name, const std::string& statel
                         ". Unless both seeds are 0, they are those that follow `drawn` elements "
                         "of earlier calls."));
   OpDef stateless = StatelessOp(stateless_name);
-  stateless.Input("shape").Input("key").As(DType::kUint64).Input("counter").As(DType::kUint64);
+  stateless.Input("shape").Input("key", DType::kUint64).Input("counter", DType::kUint64);
   stateless.Input("alg").Doc(
       absl::StrCat(values, ", from what StatelessRandomGetKeyCounter gives. `alg` is 1 or 3."));
   for (OpDef* def : {&seeded, &stateless}) {

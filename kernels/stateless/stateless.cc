@@ -1,45 +1,9 @@
 #include "kernels/stateless/stateless.h"
 
 #include <algorithm>
-#include <limits>
 
-#include "tensor/dispatch.h"
 
 namespace tensoryard {
-namespace {
-
-template <typename To, typename From>
-To Convert(From value) {
-  if constexpr (HalfElement<From>) {
-    return Convert<To>(static_cast<float>(value));
-  } else if constexpr (std::is_same_v<To, bool>) {
-    return value != From();
-  } else if constexpr (ComplexElement<From> && !ComplexElement<To>) {
-    return Convert<To>(value.real());
-  } else if constexpr (HalfElement<To>) {
-    return To(static_cast<float>(value));
-  } else if constexpr (ComplexElement<To> && !ComplexElement<From>) {
-    return To(static_cast<typename To::value_type>(value));
-  } else if constexpr (IntegerElement<To> && std::is_floating_point_v<From>) {
-    using Limits = std::numeric_limits<To>;
-    if (value >= static_cast<From>(Limits::max())) return Limits::max();
-    if (value <= static_cast<From>(Limits::min())) return Limits::min();
-    return std::isnan(value) ? To{0} : static_cast<To>(value);
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
-template <typename To, typename From>
-void ConvertAll(const std::byte* from, std::byte* to, int64_t count) {
-  if constexpr (!std::is_same_v<From, absl::string_view> &&
-                !std::is_same_v<To, absl::string_view>) {
-    std::transform(reinterpret_cast<const From*>(from), reinterpret_cast<const From*>(from) + count,
-                   reinterpret_cast<To*>(to), [](From value) { return Convert<To>(value); });
-  }
-}
-
-}  // namespace
 
 int64_t InputBytes(const OpContext& ctx) {
   int64_t bytes = 0;
@@ -89,19 +53,6 @@ absl::StatusOr<int64_t> Axis(int64_t axis, size_t rank) {
   const auto count = static_cast<int64_t>(rank);
   if (axis < -count || axis >= count) return Invalid("there is no axis %d among %d", axis, count);
   return axis < 0 ? axis + count : axis;
-}
-
-absl::StatusOr<Tensor> Cast(const Tensor& tensor, DType dtype, const Allocator& allocator) {
-  if (tensor.dtype() == dtype) return tensor;
-  if (tensor.dtype() == DType::kString || dtype == DType::kString) {
-    return Invalid("cannot cast %s to %s", tensor.spec(), DTypeName(dtype));
-  }
-  TY_ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(dtype, tensor.shape(), allocator));
-  const auto convert = Dispatch(tensor.dtype(), [&]<typename From>() {
-    return Dispatch(dtype, []<typename To>() { return &ConvertAll<To, From>; });
-  });
-  convert(tensor.data(), result.mutable_data(), tensor.size());
-  return result;
 }
 
 absl::StatusOr<Tensor> Stack(absl::Span<const Tensor> parts, const Allocator& allocator) {

@@ -5,6 +5,7 @@
 
 #include "kernels/op_context.h"
 #include "tensor/strided.h"
+#include "tensor/arithmetic.h"
 
 namespace tensoryard {
 
@@ -37,9 +38,6 @@ absl::Status CheckSameDType(const Tensor& first, const Tensor& second);
 // Turns an axis from -`rank` to `rank` - 1 into one counted from the front. Fails for any other.
 absl::StatusOr<int64_t> Axis(int64_t axis, size_t rank);
 
-// Converts to `dtype`. As an integer, a float is truncated and clamped, and NaN gives 0. Integers
-// wrap.
-absl::StatusOr<Tensor> Cast(const Tensor& tensor, DType dtype, const Allocator& allocator);
 
 // Stacks tensors of one dtype and shape along a new first axis. `parts` must not be empty.
 absl::StatusOr<Tensor> Stack(absl::Span<const Tensor> parts, const Allocator& allocator);

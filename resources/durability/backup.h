@@ -35,17 +35,14 @@ struct RestoreHooks {
   // Called before each change, and an error cancels the restore. Checking only between reads would
   // not do, since a few bytes of a file can stand for much work.
   std::function<absl::Status()> check_wanted;
-  // Called as soon as the container's name is known. An error stops the restore.
-  std::function<absl::Status(const std::string&)> check_container;
   // Called once the whole file has been read and checked.
   std::function<absl::Status(const Restored&)> before_swap;
-  // A restored dataset may read no file outside these folders.
-  Folders folders = Folders::All();
 };
 
 // Fills drafts from `file`, and then swaps them in for all resources of `container`. An empty
-// `container` means the one named in the file. Blocks. A failure changes no resource.
-absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& container,
+// `container` means the one named in the file. `access` needs the admin right to it, and a restored
+// dataset may read only the folders of `access`. Blocks. A failure changes no resource.
+absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access, const std::string& container,
                                        const RequestId& id, storage::ByteSource& file,
                                        const RestoreHooks& hooks);
 

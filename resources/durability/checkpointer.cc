@@ -48,13 +48,13 @@ void Checkpointer::Stop() {
 
 void Checkpointer::Work() {
   bool was_failing = false;
-  for (Clock::duration pause{0};;) {
+  for (Instant::duration pause{0};;) {
     {
       const MutexLock lock(sleep_mu_);
       if (stopped_.wait_for(sleep_mu_, pause, [this] { return stopping_.load(); })) return;
     }
     const MutexLock lock(mu_);
-    const Clock::time_point began = Clock::now();
+    const Instant began = Now();
     const absl::Status status = Tick();
     if (!status.ok() && !was_failing && !stopping_) {
       LogWarning("cannot take a checkpoint, and will keep trying: %s", status.message());
@@ -63,7 +63,7 @@ void Checkpointer::Work() {
     // Pause long enough that neither repeated failures nor measuring very many resources can occupy
     // a core.
     pause = status.ok() ? milliseconds(20) + entry_count_ * std::chrono::microseconds(10)
-                        : milliseconds(500) + (Clock::now() - began);
+                        : milliseconds(500) + (Now() - began);
   }
 }
 
@@ -73,7 +73,7 @@ absl::Status Checkpointer::Tick() {
   const absl::Status reclaimed = Reclaim();
   const bool has_drops = context_.log.drop_count() != drop_count_;
   if (journal.last == stored_.position && !has_drops) return reclaimed;
-  if (std::exchange(seen_position_, journal.last) != journal.last) seen_since_ = Clock::now();
+  if (std::exchange(seen_position_, journal.last) != journal.last) seen_since_ = Now();
 
   int64_t stored_bytes =
       JournalBytes(journal) - journal_bytes_ +
@@ -90,8 +90,8 @@ absl::Status Checkpointer::Tick() {
                                  .cost_bytes = sizes.to_write,
                                  .spare_disk_bytes = spare,
                                  .has_drops = has_drops,
-                                 .is_idle = Clock::now() - seen_since_ > milliseconds(2000),
-                                 .since_last = Clock::now() - finished_};
+                                 .is_idle = Now() - seen_since_ > milliseconds(2000),
+                                 .since_last = Now() - finished_};
   return IsCheckpointDue(facts, threshold_bytes_) ? Take() : reclaimed;
 }
 
@@ -136,7 +136,7 @@ absl::Status Checkpointer::TakeNow() {
 
 absl::Status Checkpointer::Take() {
   const auto& [manager, log, database, journal, room] = context_;
-  const Clock::time_point start_time = Clock::now();
+  const Instant start_time = Now();
   const std::map<std::string, uint64_t> raising = log.Raising();
   const int64_t drop_count = log.drop_count();
   std::unique_lock between_records(log.replay_mutex());
@@ -202,7 +202,7 @@ absl::Status Checkpointer::Take() {
   journal_bytes_ = journal_bytes;
   drop_count_ = drop_count;
   absl::Status reclaimed = Reclaim();
-  finished_ = Clock::now();
+  finished_ = Now();
   ++count_;
   const std::chrono::duration<double> elapsed = finished_ - start_time;
   Log(elapsed.count() < 1 ? LogLevel::kDebug : LogLevel::kInfo,

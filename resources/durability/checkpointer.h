@@ -51,7 +51,6 @@ class Checkpointer {
   int64_t count() const { return count_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
   using Files = std::vector<std::unique_ptr<storage::SnapshotFile>>;
 
   struct Sizes {
@@ -97,11 +96,11 @@ class Checkpointer {
   // JournalBytes and DurableLog::drop_count when the last checkpoint began.
   int64_t journal_bytes_ ABSL_GUARDED_BY(mu_);
   int64_t drop_count_ ABSL_GUARDED_BY(mu_) = -1;
-  Clock::time_point finished_ ABSL_GUARDED_BY(mu_) = Clock::now();
+  Instant finished_ ABSL_GUARDED_BY(mu_) = Now();
   int64_t entry_count_ ABSL_GUARDED_BY(mu_) = 0;  // The number of stored entries at the last Tick.
   // The journal's last position, and when Tick first saw it. They tell whether the daemon is idle.
   uint64_t seen_position_ ABSL_GUARDED_BY(mu_) = 0;
-  Clock::time_point seen_since_ ABSL_GUARDED_BY(mu_) = Clock::now();
+  Instant seen_since_ ABSL_GUARDED_BY(mu_) = Now();
 
   Mutex sleep_mu_;
   std::condition_variable_any stopped_;

@@ -11,7 +11,6 @@
 namespace tensoryard {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kStallLimit(60);
 
@@ -21,7 +20,7 @@ DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
     : log_(log), container_(std::move(container)), purpose_(purpose), spool_(NewId()) {
   const MutexLock lock(log_.mu_);
   start_ = log_.journal_.load()->state().last;
-  renewed_ = Clock::now();
+  renewed_ = Now();
   log_.tails_.push_back(this);
 }
 
@@ -32,7 +31,7 @@ DurableLog::Tail::~Tail() {
 
 absl::Status DurableLog::Tail::Renew() {
   const MutexLock lock(log_.mu_);
-  renewed_ = Clock::now();
+  renewed_ = Now();
   return status_;
 }
 
@@ -160,7 +159,7 @@ uint64_t DurableLog::TrimLimit(uint64_t needed_through) {
   uint64_t limit = UINT64_MAX;
   for (Tail* tail : tails_) {
     if (tail->purpose_ != Tail::Purpose::kBackup) continue;
-    if (Clock::now() - tail->renewed_ > kStallLimit) {
+    if (Now() - tail->renewed_ > kStallLimit) {
       tail->is_spooling_ = false;
       tail->status_ = Error(absl::StatusCode::kAborted, "the backup was not read for %d seconds",
                             kStallLimit.count());

@@ -15,7 +15,6 @@
 namespace tensoryard {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Set = storage::Database::Set;
 
 class Recovery final : public Rebuilder {
@@ -66,8 +65,8 @@ class Recovery final : public Rebuilder {
   absl::StatusOr<Record> ReadRecord(storage::ByteSource& source) {
     TY_ASSIGN_OR_RETURN(Record record, Record::Read(source, allocator_));
     read_bytes_ += record.bytes;
-    if (Clock::now() >= next_report_) {
-      next_report_ = Clock::now() + std::chrono::seconds(1);
+    if (Now() >= next_report_) {
+      next_report_ = Now() + std::chrono::seconds(1);
       LogInfo("recovering: %s of about %s read", FormatBytes(read_bytes_),
               FormatBytes(total_bytes_));
     }
@@ -220,8 +219,7 @@ class Recovery final : public Rebuilder {
       planned.settings = std::move(update.settings);
       return absl::OkStatus();
     };
-    return Await<absl::Status>(
-        [&](const auto& done) { manager_.UpdateCatalog(0, planner, {}, done); });
+    return manager_.UpdateCatalogAndWait(0, planner);
   }
 
   const storage::DataFolder& folder_;
@@ -230,7 +228,7 @@ class Recovery final : public Rebuilder {
   const bool keeps_commits_;
   const int64_t total_bytes_;
   int64_t read_bytes_ = 0;
-  Clock::time_point next_report_ = Clock::now() + std::chrono::seconds(1);
+  Instant next_report_ = Now() + std::chrono::seconds(1);
 
   Recovered result_;
   uint64_t checkpoint_end_ = 0;  // The snapshots are consistent only from this position on.

@@ -89,15 +89,9 @@ class Restore final : public Rebuilder {
   }
 
   absl::StatusOr<std::shared_ptr<Resource>> AddDraft(const std::shared_ptr<Resource>& resource) {
-    TY_ASSIGN_OR_RETURN(const ResourceManager::Opened draft,
-                        Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
-                          manager_.CreateDraft(
-                              resource->handle(), scope_,
-                              [&](const Handle&, WritePlan&) { return resource; },
-                              {.share_of_spare = kSpareWhileRestoring}, done,
-                              std::to_string(resource->generation()));
-                        }));
-    drafts_[resource.get()] = draft.entry;
+    const std::string name = std::to_string(resource->generation());
+    TY_ASSIGN_OR_RETURN(const EntryPtr draft, manager_.AddDraft(resource, scope_, name, {.share_of_spare = kSpareWhileRestoring}));
+    drafts_[resource.get()] = draft;
     return resource;
   }
 
@@ -184,9 +178,10 @@ absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& 
       drafts, [&](const EntryPtr& draft) { return slots[HashSlotOfName(*draft->destination)]; });
 }
 
-absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::string& given,
+absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access, const std::string& given,
                                        const RequestId& id, storage::ByteSource& bytes,
                                        const RestoreHooks& hooks) {
+  if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
   if (!given.empty()) TY_RETURN_IF_ERROR(CheckContainerName(given));
   TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](const auto& start) {
                         manager.ledger().Begin(id, start);
@@ -197,11 +192,11 @@ absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const std::stri
   storage::BackupReader file(bytes);
   TY_ASSIGN_OR_RETURN(Restored restored, ReadBackupStart(file, given, manager.budget()));
   const std::string& container = restored.info.container;
-  TY_RETURN_IF_ERROR(hooks.check_container(container));
+  TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, container));
   const uint64_t scope = manager.OpenScope();
   const absl::Cleanup close = [&] { manager.CloseScope(scope); };
   TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
-                      Restore(manager, AllHashSlots(), scope, hooks.folders, hooks.check_wanted)
+                      Restore(manager, AllHashSlots(), scope, access.folders(), hooks.check_wanted)
                           .Run(container, file));
   std::vector<Handle> named;
   for (const EntryPtr& draft : drafts) named.push_back(draft->handle);

@@ -52,8 +52,7 @@ struct Store::Impl {
       if (changed) update.settings = change;
       return absl::OkStatus();
     };
-    TY_RETURN_IF_ERROR(Await<absl::Status>(
-        [&](const auto& done) { manager.UpdateCatalog(0, planner, {}, done); }));
+    TY_RETURN_IF_ERROR(manager.UpdateCatalogAndWait(0, planner));
     return changed;
   }
 
@@ -202,11 +201,7 @@ absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::strin
     const bool adopts = Adopts(manager().DescribeContainer(name), restored.durability);
     return adopts ? SetDurability(name, restored.durability) : absl::OkStatus();
   };
-  const auto authorize = [&](const std::string& name) { return access.Check(Right::kAdmin, name); };
-  if (!container.empty()) TY_RETURN_IF_ERROR(authorize(container));
-  TY_ASSIGN_OR_RETURN(Restored restored,
-                      RestoreBackup(manager(), container, id, file,
-                                    {std::move(check_wanted), authorize, raise, access.folders()}));
+  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), access, container, id, file, {std::move(check_wanted), raise}));
   return std::move(restored.info);
 }
 

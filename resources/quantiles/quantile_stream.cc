@@ -7,6 +7,7 @@
 #include "resources/names.h"
 #include "resources/quantiles/boosted_trees.h"
 #include "resources/quantiles/stream_effect.h"
+#include "tensor/arithmetic.h"
 
 namespace tensoryard {
 namespace {
@@ -71,7 +72,7 @@ absl::StatusOr<Tensor> QuantileStream::Feature::WideSummary(const Allocator& all
   Levels all;
   for (const Level& level : summaries) {
     TY_ASSIGN_OR_RETURN(all.emplace_back().summary,
-                        CastFloats(level.summary, DType::kFloat64, allocator));
+                        Cast(level.summary, DType::kFloat64, allocator));
   }
   all.insert(all.end(), sketch.begin(), sketch.end());
   return MergeAll<double>(all, allocator);

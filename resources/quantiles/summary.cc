@@ -63,18 +63,6 @@ absl::StatusOr<Tensor> MergeAll(const Levels& levels, const Allocator& allocator
   return merged;
 }
 
-absl::StatusOr<Tensor> CastFloats(const Tensor& tensor, DType dtype, const Allocator& allocator) {
-  if (tensor.dtype() == dtype) return tensor;
-  TY_ASSIGN_OR_RETURN(Tensor cast, Tensor::Allocate(dtype, tensor.shape(), allocator));
-  if (dtype == DType::kFloat64) {
-    std::ranges::copy(tensor.values<float>(), cast.mutable_values<double>().begin());
-  } else {
-    std::ranges::transform(tensor.values<double>(), cast.mutable_values<float>().begin(),
-                           [](double value) { return static_cast<float>(value); });
-  }
-  return cast;
-}
-
 template <typename T>
 absl::Status CheckSummary(const Tensor& summary) {
   if (summary.dtype() != DTypeOf<T>::kValue || summary.rank() != 2 || summary.shape()[1] != 4) {

@@ -87,9 +87,6 @@ absl::StatusOr<Tensor> Merge(const Tensor& first, const Tensor& second, const Al
 template <typename T>
 absl::StatusOr<Tensor> MergeAll(const Levels& levels, const Allocator& allocator);
 
-// Casts a float32 or float64 tensor to `dtype`, which is also float32 or float64.
-absl::StatusOr<Tensor> CastFloats(const Tensor& tensor, DType dtype, const Allocator& allocator);
-
 // Fails unless `summary` is a [n, 4] tensor of T, with values in order and weights that are finite
 // and not negative.
 template <typename T>

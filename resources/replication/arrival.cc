@@ -103,8 +103,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
       for (Receipt& receipt : receipts) plan.AddReceipt(std::move(receipt));
       return absl::OkStatus();
     };
-    return Await<absl::Status>(
-        [&](const auto& done) { manager_.UpdateCatalog(0, planner, {}, done); });
+    return manager_.UpdateCatalogAndWait(0, planner);
   }
 
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle,
@@ -116,13 +115,8 @@ class HashSlotArrival final : public Arrival, Rebuilder {
     if (made->sharded() != nullptr)
       return binding.incarnation() == 0 ? nullptr : OwnPiece(made, binding.incarnation());
     if (!slots_[HashSlotOfName(handle)]) return nullptr;
-    TY_ASSIGN_OR_RETURN(const ResourceManager::Opened draft,
-                        Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
-                          manager_.CreateDraft(
-                              handle, scope_, [&](const Handle&, WritePlan&) { return made; }, {},
-                              done);
-                        }));
-    drafts_[made.get()] = draft.entry;
+    TY_ASSIGN_OR_RETURN(const EntryPtr draft, manager_.AddDraft(made, scope_));
+    drafts_[made.get()] = draft;
     return made;
   }
 

@@ -9,13 +9,6 @@
 namespace tensoryard {
 namespace {
 
-absl::Status Update(ResourceManager& manager, const ResourceManager::CatalogPlanner& planner,
-                    Origin origin = {}) {
-  return Await<absl::Status>([&](const auto& done) {
-    manager.UpdateCatalog(kMaxInlineBytes + 1, planner, std::move(origin), done);
-  });
-}
-
 absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece, const HashSlotSet& slots,
                         const std::function<absl::Status()>& check_wanted) {
   constexpr int64_t kPageBytes = 1 << 20;
@@ -86,11 +79,8 @@ ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& cont
                          const HashSlotSet& slots) {
   ContainerInfo info = manager.DescribeContainer(container);
   info.resource_count = 0;
-  manager.catalog().Visit({.container = container}, [&](const EntryPtr& entry) {
-    if (entry->handle.scope != 0 || entry->handle.container != container) return false;
+  for (const EntryPtr& entry : manager.catalog().NamedIn(container))
     info.resource_count += slots[HashSlotOfName(entry->handle)];
-    return true;
-  });
   return info;
 }
 
@@ -116,7 +106,7 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
     }
   }
   for (auto& [container, entries] : strays) {
-    TY_RETURN_IF_ERROR(Update(manager, [&entries = entries](Catalog::Update& update, WritePlan&) {
+    TY_RETURN_IF_ERROR(manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, [&entries = entries](Catalog::Update& update, WritePlan&) {
       update.removed = std::move(entries);
       return absl::OkStatus();
     }));
@@ -159,7 +149,7 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
     if (!swap.receipt.id.client.empty()) plan.AddReceipt(swap.receipt);
     return absl::OkStatus();
   };
-  return Update(manager, planner);
+  return manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, planner);
 }
 
 void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t commit)>& has_ended) {
@@ -170,7 +160,7 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
   });
   if (ended.empty()) return;
   // Ignore a failure: the next call finds the remaining drafts again.
-  Update(manager, [&](Catalog::Update& update, WritePlan&) {
+  manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, [&](Catalog::Update& update, WritePlan&) {
     update.removed = std::move(ended);
     return absl::OkStatus();
   }).IgnoreError();
@@ -178,7 +168,7 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
 
 absl::StatusOr<StreamPosition> Secure(Store& store) {
   // Write a record without a container, which makes the standbys sync their journals.
-  TY_RETURN_IF_ERROR(Update(store.manager(), [](Catalog::Update& update, WritePlan&) {
+  TY_RETURN_IF_ERROR(store.manager().UpdateCatalogAndWait(kMaxInlineBytes + 1, [](Catalog::Update& update, WritePlan&) {
     update.carries_receipts = true;
     return absl::OkStatus();
   }));

@@ -53,12 +53,6 @@ class StagingMap final : public Resource {
     int64_t max_reply_bytes = INT64_MAX;
   };
 
-  // The size limit of one reply, and how many bytes a tensor takes in that reply.
-  struct Fit {
-    int64_t max_bytes = INT64_MAX;
-    std::function<int64_t(const Tensor&)> bytes_of = [](const Tensor&) { return 0; };
-  };
-
   struct TakeRequest {
     std::optional<int64_t> key;  // If unset, takes the first ready tuples in the map's order.
     // The components to take; the others stay in the map. Empty means the whole tuple.
@@ -69,7 +63,7 @@ class StagingMap final : public Resource {
     std::optional<Micros> within;
     Micros lease{0};  // How long to lease the tuples for. 0 removes them for good.
     bool only_peek = false;
-    Fit fit;
+    ReplyRoom reply_room;
     // Receives the tuples that the take gets. Runs in the planner, so before the write has
     // committed.
     std::function<void(absl::Span<const TuplePtr>, WritePlan&)> on_grant;
@@ -87,7 +81,7 @@ class StagingMap final : public Resource {
   const StagingSpec& spec() const { return spec_; }
   StagingTotals totals() const;
   // Tuples in `state` with keys above `after`, by key. Fails if not even the first fits.
-  absl::StatusOr<Page> Scan(TupleState state, std::optional<int64_t> after, const Fit& fit,
+  absl::StatusOr<Page> Scan(TupleState state, std::optional<int64_t> after, const ReplyRoom& reply_room,
                             int64_t page_bytes) const;
   // The tuples that are still held under these leases. Does not renew the leases.
   std::vector<TuplePtr> Leased(absl::Span<const int64_t> leases) const;

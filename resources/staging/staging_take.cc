@@ -16,8 +16,8 @@ bool Picks(absl::Span<const int64_t> indices, const Component& component) {
 // Collects tuples for as long as they fit one reply.
 class Answer {
  public:
-  Answer(const StagingMap::Fit& fit, int64_t width, absl::Span<const int64_t> indices = {})
-      : fit_(fit), width_(width), indices_(indices) {}
+  Answer(const ReplyRoom& reply_room, int64_t width, absl::Span<const int64_t> indices = {})
+      : reply_room_(reply_room), width_(width), indices_(indices) {}
 
   bool Add(const TuplePtr& tuple) {
     constexpr int64_t kBytesPerNumber = 18;  // The most that one number takes in any encoding.
@@ -25,10 +25,10 @@ class Answer {
     tensors_ += width_;
     for (const Component& component : tuple->components) {
       if (!Picks(indices_, component)) continue;
-      bytes_ += fit_.bytes_of(component.value);
+      bytes_ += reply_room_.bytes_of(component.value);
       tensors_ += static_cast<int64_t>(component.value.rank() / 4);
     }
-    if (bytes_ > fit_.max_bytes || tensors_ > StagingMap::kMaxTensors) return false;
+    if (bytes_ > reply_room_.bytes || tensors_ > StagingMap::kMaxTensors) return false;
     tuples.push_back(tuple);
     return true;
   }
@@ -46,13 +46,13 @@ class Answer {
         absl::StatusCode::kResourceExhausted,
         "a reply has room for %s, which holds %d of the %d tuples asked for; ask for fewer, "
         "or raise the daemon's --max-message-size",
-        FormatBytes(fit_.max_bytes), tuples.size(), wanted);
+        FormatBytes(reply_room_.bytes), tuples.size(), wanted);
   }
 
   std::vector<TuplePtr> tuples;
 
  private:
-  const StagingMap::Fit& fit_;
+  const ReplyRoom& reply_room_;
   const int64_t width_;
   const absl::Span<const int64_t> indices_;
   int64_t bytes_ = 0;
@@ -106,7 +106,7 @@ absl::Status StagingMap::PlanTake(const TakeRequest& request, const TupleView& v
                 plan, until);
   }
 
-  Answer answer(request.fit, spec_.width(), request.indices);
+  Answer answer(request.reply_room, spec_.width(), request.indices);
   if (!request.key) {
     view.VisitReady([&](const TuplePtr& tuple) {
       return answer.Add(tuple) && std::ssize(answer.tuples) < request.at_most;
@@ -183,11 +183,11 @@ std::string StagingMap::AwaitedTuples(const TakeRequest& request, const TupleVie
 }
 
 absl::StatusOr<StagingMap::Page> StagingMap::Scan(TupleState state, std::optional<int64_t> after,
-                                                  const Fit& fit, int64_t page_bytes) const {
+                                                  const ReplyRoom& reply_room, int64_t page_bytes) const {
   const ReaderLock lock(mu_);
   const TupleStore::ByKey& tuples = store_.with_state(state);
   auto next = after ? tuples.upper_bound(*after) : tuples.begin();
-  Answer answer(fit, spec_.width());
+  Answer answer(reply_room, spec_.width());
   while (next != tuples.end() && answer.bytes() < page_bytes && answer.Add(next->second)) ++next;
   if (next != tuples.end() && answer.tuples.empty()) return Named(answer.TooLarge(1));
   return Page{std::move(answer.tuples), next == tuples.end()};

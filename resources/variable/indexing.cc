@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "tensor/status.h"
+#include "tensor/arithmetic.h"
 
 namespace tensoryard {
 namespace {
@@ -67,22 +68,12 @@ absl::StatusOr<RowSelection> SelectAlongAxis(Dims shape, const Tensor& indices, 
 
 }  // namespace
 
-absl::StatusOr<Tensor> ToInt64(const Tensor& integers, absl::string_view name,
-                               const Allocator& allocator) {
-  if (integers.dtype() == DType::kInt64) return integers;
-  if (integers.dtype() != DType::kInt32) {
-    return Invalid("%s must be int32 or int64, got %s", name, integers.spec());
-  }
-  TY_ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate(DType::kInt64, integers.shape(), allocator));
-  std::copy_n(integers.values<int32_t>().data(), integers.size(),
-              wide.mutable_values<int64_t>().data());
-  return wide;
-}
-
 absl::StatusOr<RowSelection> Indexing::Select(Dims shape, const Allocator& allocator) const {
   const Allocator scratch = {.budget = allocator.budget,
                              .share_of_spare = allocator.share_of_spare};
-  TY_ASSIGN_OR_RETURN(const Tensor wide, ToInt64(indices, "indices", scratch));
+  if (indices.dtype() != DType::kInt32 && indices.dtype() != DType::kInt64)
+    return Invalid("indices must be int32 or int64, got %s", indices.spec());
+  TY_ASSIGN_OR_RETURN(const Tensor wide, Cast(indices, DType::kInt64, scratch));
   return coordinates ? SelectByCoordinates(shape, wide, scratch)
                      : SelectAlongAxis(shape, wide, batch_dims, scratch);
 }

@@ -33,10 +33,6 @@ struct Indexing {
   int64_t batch_dims = 0;
 };
 
-// Converts an int32 or int64 tensor to int64. `name` is the argument's name, for the error.
-absl::StatusOr<Tensor> ToInt64(const Tensor& integers, absl::string_view name,
-                               const Allocator& allocator);
-
 // Copies the selected rows of `tensor` out, in the selection's shape.
 absl::StatusOr<Tensor> GatherRows(const Tensor& tensor, const RowSelection& selection,
                                   const Allocator& allocator);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "tensor/dispatch.h"
+#include "tensor/arithmetic.h"
 
 namespace tensoryard {
 namespace {
@@ -193,11 +194,7 @@ absl::StatusOr<double> Hyperparameter(const Variable& variable, absl::string_vie
     return variable.Reject("%s must be a scalar of %s, got %s", name, DTypeName(variable.dtype()),
                            scalar.spec());
   }
-  double value = 0;
-  Dispatch(scalar.dtype(), [&]<typename T>() {
-    if constexpr (FloatElement<T>) value = static_cast<double>(scalar.values<T>()[0]);
-  });
-  return value;
+  return Cast(scalar, DType::kFloat64, {})->values<double>()[0];
 }
 
 absl::StatusOr<Write> ApplyGradient(const Optimizer& optimizer, Variables variables,

@@ -10,26 +10,6 @@
 namespace tensoryard {
 namespace {
 
-class UploadedFile final : public storage::ByteSource {
- public:
-  UploadedFile(BlockingCall& call, v1::RestoreRequest& first) : call_(call), request_(first) {}
-
- private:
-  absl::StatusOr<absl::string_view> NextChunk() override {
-    if (!std::exchange(is_first_, false)) request_.clear_data();
-    while (request_.data().empty() && goes_on_) {
-      // No timeout: the caller is an administrator, whose file may come from a slow source.
-      TY_ASSIGN_OR_RETURN(goes_on_, call_.Read(request_, /*is_timed=*/false));
-    }
-    return request_.data();
-  }
-
-  BlockingCall& call_;
-  v1::RestoreRequest& request_;
-  bool is_first_ = true;
-  bool goes_on_ = true;
-};
-
 void Log(const char* verb, const BackupInfo& info) {
   LogInfo("%s container %s: %d resources, %s", verb, Quote(info.container), info.resource_count,
           FormatBytes(info.file_bytes));
@@ -55,7 +35,16 @@ absl::Status ServeBackup(ResourceAdmin& admin, BlockingCall& call,
 absl::Status ServeRestore(ResourceAdmin& admin, BlockingCall& call, v1::RestoreRequest& request) {
   TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), call.access()));
   const std::string container = request.container();
-  UploadedFile file(call, request);
+  bool is_first = true;
+  bool goes_on = true;
+  storage::FunctionSource file([&]() -> absl::StatusOr<absl::string_view> {
+    if (!std::exchange(is_first, false)) request.clear_data();
+    while (request.data().empty() && goes_on) {
+      // No timeout: the caller is an administrator, whose file may come from a slow source.
+      TY_ASSIGN_OR_RETURN(goes_on, call.Read(request, /*is_timed=*/false));
+    }
+    return request.data();
+  });
   TY_ASSIGN_OR_RETURN(const BackupInfo info, admin.Restore(call.access(), container, id, file,
                                                            [&] { return call.CheckWanted(); }));
   Log("restored", info);

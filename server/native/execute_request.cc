@@ -93,7 +93,7 @@ std::shared_ptr<Cancellation> ExecuteRequest::MakeCancellation(
     left = std::min(left, microseconds(std::min<uint64_t>(proto_.timeout_micros(), INT64_MAX)));
   }
   return left >= kForever ? std::make_shared<Cancellation>()
-                          : std::make_shared<Cancellation>(Cancellation::Clock::now() + left);
+                          : std::make_shared<Cancellation>(Now() + left);
 }
 
 void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done,

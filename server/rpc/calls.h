@@ -9,6 +9,7 @@
 #include "base/cancellation.h"
 #include "google/protobuf/message.h"
 #include "resources/access/access.h"
+#include "kernels/router.h"
 
 namespace grpc {
 class ByteBuffer;
@@ -36,6 +37,10 @@ class UnaryCall {
   // is cancelled if the client leaves. If `waits`, meaning that the call can wait for other
   // clients, it is also cancelled when the daemon stops.
   virtual absl::Status Open(std::shared_ptr<Cancellation> cancellation, bool waits) = 0;
+
+  // For a cluster: holds `permit` until End, which checks it. Cancelling `recall` cancels the call
+  // once it is open.
+  virtual void RunUnder(std::unique_ptr<Router::Permit> permit, std::shared_ptr<Cancellation> recall) = 0;
 
   virtual absl::Status Later() = 0;
   virtual void End(const absl::Status& status) = 0;

@@ -58,10 +58,19 @@ class Unary final : public UnaryCall,
   }
 
   absl::Status Open(std::shared_ptr<Cancellation> cancellation, bool waits) override {
+    if (recall_ != nullptr) {
+      recall_->Watch([cancellation] { cancellation->Cancel(); });
+      if (!recall_->Check().ok()) cancellation->Cancel();
+    }
     cancellation_ = std::move(cancellation);
     waits_ = waits;
     is_open_ = true;
     return params_.calls.Enter(*this);
+  }
+
+  void RunUnder(std::unique_ptr<Router::Permit> permit, std::shared_ptr<Cancellation> recall) override {
+    permit_ = std::move(permit);
+    recall_ = std::move(recall);
   }
 
   absl::Status Later() override {
@@ -69,7 +78,9 @@ class Unary final : public UnaryCall,
     return absl::OkStatus();
   }
 
-  void End(const absl::Status& status) override {
+  void End(const absl::Status& outcome) override {
+    absl::Status status = permit_ ? std::exchange(permit_, nullptr)->Check(outcome) : absl::OkStatus();
+    status.Update(outcome);
     const bool is_stopped = absl::IsCancelled(status) && params_.gate != nullptr &&
                             params_.gate->phase() == Phase::kStopping;
     status_ = is_stopped ? CheckServing(Phase::kStopping) : status;
@@ -128,6 +139,8 @@ class Unary final : public UnaryCall,
   Reservation request_room_;
   google::protobuf::Message* reply_ = nullptr;
   std::shared_ptr<Cancellation> cancellation_;
+  std::unique_ptr<Router::Permit> permit_;
+  std::shared_ptr<Cancellation> recall_;
   Waiting waiting_{*this};
   grpc::ServerUnaryReactor* reactor_ = nullptr;
   std::atomic<int> parties_ = 2;

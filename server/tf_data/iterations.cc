@@ -107,6 +107,7 @@ absl::Status Iterations::MakeRoom() {
       const bool is_silent = now - client->second.last_use > kClientMemory;
       if (const auto job = jobs_.find(client->second.job); is_silent && job != jobs_.end())
         --job->second.clients;
+      if (is_silent) --client->second.iteration->clients;
       client = is_silent ? clients_.erase(client) : std::next(client);
     }
     for (auto next = jobs_.begin(); next != jobs_.end();) {

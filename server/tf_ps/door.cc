@@ -227,7 +227,7 @@ class MasterService final : public Service {
       deleted.ok() && !rest.empty() ? ResetEach(call, rest) : call.End(deleted.status());
     };
     const Host& host = state_.host;
-    host.router != nullptr ? host.router->ResetContainer(last, {}, next)
+    host.router != nullptr ? host.router->ResetContainer(last, {}, kNever, next)
                            : host.manager.ResetContainer(last, {.share_of_spare = 1}, next);
   }
 

@@ -16,13 +16,6 @@ namespace {
 constexpr absl::string_view kAnonymousPrefix = "anonymous ";
 constexpr int64_t kWorkspaceBytes = 4096;
 
-// Null if the op has no such attribute.
-template <typename T>
-T* FindAttr(OpCall& call, absl::string_view name) {
-  const size_t index = IndexOf(call.def->attrs, name);
-  return index < call.attrs.size() ? std::get_if<T>(&*call.attrs[index]) : nullptr;
-}
-
 bool IsCounter(absl::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
@@ -61,11 +54,11 @@ Workspace::Workspace(const Host& host, std::string device, std::chrono::seconds 
 }
 
 void Workspace::Prepare(OpCall& call, absl::string_view function) {
-  if (FindAttr<int64_t>(call, "drawn") != nullptr) return ContinueSequence(call, function);
-  auto* const name = FindAttr<std::string>(call, "shared_name");
+  if (call.FindAttr<int64_t>("drawn") != nullptr) return ContinueSequence(call, function);
+  const auto* const name = call.FindAttr<std::string>("shared_name");
   if (name == nullptr) return;
   if (*name == kAnonymous) {
-    *name = absl::StrCat(kAnonymousPrefix, absl::Hex(NewId()));
+    call.SetAttr("shared_name", absl::StrCat(kAnonymousPrefix, absl::Hex(NewId()))).IgnoreError();
     call.is_private = true;
   } else {
     call.is_private =

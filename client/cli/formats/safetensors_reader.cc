@@ -45,6 +45,7 @@ class ColumnReader {
       column.text_offset_ = text.offset;
       column.text_left_ = NumElements(text.shape);
     }
+    column.row_bytes_ = (NumElements(column.shape_) * ElementSize(column.dtype_) + column.text_left_) / std::max<int64_t>(1, column.row_count());
     return column;
   }
 
@@ -52,10 +53,7 @@ class ColumnReader {
   int64_t row_count() const { return shape_[0]; }
   Shape row_shape() const { return ToShape(Dims(shape_).subspan(1)); }
   // The size of a row. For strings it is an average.
-  int64_t row_bytes() const {
-    return (NumElements(shape_) * ElementSize(dtype_) + text_left_) /
-           std::max<int64_t>(1, row_count());
-  }
+  int64_t row_bytes() const { return row_bytes_; }
 
   absl::StatusOr<Tensor> Read(int64_t rows) {
     const Shape shape = Concat({rows}, row_shape());
@@ -89,6 +87,7 @@ class ColumnReader {
   FILE* file_ = nullptr;
   DType dtype_ = DType::kUint8;
   Shape shape_;
+  int64_t row_bytes_ = 0;
   int64_t offset_ = 0;
   int64_t text_offset_ = 0;
   int64_t text_left_ = 0;

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 
 #include "absl/time/time.h"
+#include "base/timer.h"
 
 namespace tensoryard::client {
 
@@ -17,10 +16,7 @@ inline std::jthread StartRenewing(absl::Duration term, std::function<void()> ren
   const auto period =
       absl::ToChronoMilliseconds(std::clamp(term / 3, absl::Milliseconds(1), absl::Hours(1)));
   return std::jthread([period, renew = std::move(renew)](const std::stop_token& stop) {
-    std::mutex mu;
-    std::unique_lock lock(mu);
-    std::condition_variable_any stopped;
-    while (!stopped.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) renew();
+    while (SleepUnlessStopped(stop, period)) renew();
   });
 }
 

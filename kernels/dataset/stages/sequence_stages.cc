@@ -162,6 +162,7 @@ TY_REGISTER_STAGE({"ConcatenateDataset"}, {[](StageArguments& args) {
                     if (all >= 0 &&
                         __builtin_add_overflow(first->cardinality, second->cardinality, &all))
                       all = kUnknown;
+                    if (first->cardinality == kInfinite || second->cardinality == kInfinite) all = kInfinite;
                     return MakeStage(all, Concatenate, first, second);
                   }});
 

@@ -63,7 +63,8 @@ void Admission::Adopt(const View& view) {
   closed_ = std::move(closed);
   own_term_ = leads ? view.TermOf(shard) : 0;
   has_leftovers_ = leads && view.shards.at(shard).has_leftovers();
-  if (std::exchange(move_, view.slots.move().id()) != move_) frozen_.reset();
+  if (view.slots.move().id() != move_) frozen_.reset();
+  move_ = view.slots.move().id();
   if (!is_leading()) serving_term_ = 0;
 }
 

@@ -101,33 +101,24 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     if (part.is_given_up || deadline != kNever)
       deadline = (part.is_given_up ? now : deadline) + kGrace;
     trouble.sent = trouble.sent.value_or(now);
-    Call* call = nullptr;
+    grpc::ByteBuffer request;
+    mu_.lock();
+    Call* const call = &calls_.emplace_back(Call{part});
+    const absl::Status written = question_.write(part, request);
+    mu_.unlock();
+    if (!written.ok()) return Settle(written);
+    const auto receive = std::bind_front(&PendingCall::Receive, shared_from_this(), std::ref(*call), trouble, now, channel->get());
+    const std::function<void()> cancel = (*channel)->Start(question_.path, request, deadline, receive);
     {
       const MutexLock lock(mu_);
-      call = &calls_.emplace_back(Call{part});
-    }
-    const auto write = [&](grpc::ByteBuffer& bytes) {
-      const MutexLock lock(mu_);
-      return question_.write(part, bytes);
-    };
-    const auto self = shared_from_this();
-    const absl::StatusOr<std::function<void()>> cancel =
-        (*channel)->Start(question_.path, write, deadline,
-                          [self, call, trouble, now,
-                           used = channel->get()](const absl::StatusOr<grpc::ByteBuffer*>& reply) {
-                            self->Receive(*call, trouble, now, used, reply);
-                          });
-    if (!cancel.ok()) return Settle(cancel.status());
-    {
-      const MutexLock lock(mu_);
-      call->cancel = *cancel;
+      call->cancel = cancel;
       // Cancel the call here if an interruption came before `call->cancel` was set.
       const bool is_late = question_.waits && !part.is_given_up && absl::IsCancelled(CheckWanted());
       if (call->has_ended || !(call->is_interrupted || is_late || shards_.IsGone(part.session))) {
         return;
       }
     }
-    (*cancel)();
+    cancel();
   }
 
   void Receive(Call& call, Trouble trouble, Instant sent, const PeerChannel* channel,
@@ -209,16 +200,6 @@ ShardCaller::~ShardCaller() {
   while (!pending_calls_.empty()) ended_.wait(mu_);
 }
 
-absl::Status ShardCaller::Encode(const google::protobuf::Message& message,
-                                 grpc::ByteBuffer& bytes) {
-  EncodeFrame(message, {}, bytes);
-  return absl::OkStatus();
-}
-
-absl::Status ShardCaller::Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
-  return ParseWeighed(bytes, {}, message).status();
-}
-
 std::set<std::shared_ptr<ShardCaller::PendingCall>> ShardCaller::askings() {
   const MutexLock lock(mu_);
   return pending_calls_;
@@ -280,10 +261,9 @@ void ShardCaller::Tell(uint64_t session, const std::string& method,
   if (member == nullptr) return;
   const absl::StatusOr<std::shared_ptr<PeerChannel>> channel = ChannelTo(*member);
   if (!channel.ok()) return;
-  (*channel)
-      ->Start(PeerPath(method), std::bind_front(Encode, std::cref(message)), Now() + kGrace,
-              [](const absl::StatusOr<grpc::ByteBuffer*>&) {})
-      .IgnoreError();
+  grpc::ByteBuffer request;
+  EncodeFrame(message, {}, request);
+  (*channel)->Start(PeerPath(method), request, Now() + kGrace, [](const auto&) {});
 }
 
 absl::StatusOr<std::unique_ptr<PeerStream>> ShardCaller::OpenStream(

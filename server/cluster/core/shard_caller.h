@@ -10,6 +10,8 @@
 #include "resources/resource_manager.h"
 #include "server/cluster/membership/directory.h"
 #include "server/cluster/membership/peer_channel.h"
+#include "base/await.h"
+#include "wire/framing.h"
 
 namespace tensoryard::cluster {
 
@@ -91,23 +93,26 @@ class ShardCaller {
   // no call is left in flight, with OK or the first failure that was not retried.
   void Ask(Question question, Callback<absl::Status> done);
 
-  // Builds a Question for a peer method that takes and returns ordinary protobuf messages. `fill`
+  // Like Ask, for a peer method that takes and returns ordinary protobuf messages. Blocks. `fill`
   // and `take` play the roles of Question::write and Question::read.
   template <typename Request, typename Reply>
-  static Question Plain(const std::string& method, const HashSlotSet& slots,
-                        std::function<void(const Part&, Request&)> fill,
-                        std::function<absl::Status(const Part&, Reply&)> take) {
-    return {PeerPath(method), slots,
-            [fill = std::move(fill)](const Part& part, grpc::ByteBuffer& bytes) {
-              Request request;
-              fill(part, request);
-              return Encode(request, bytes);
-            },
-            [take = std::move(take)](const Part& part, grpc::ByteBuffer& bytes) {
-              Reply reply;
-              TY_RETURN_IF_ERROR(Decode(bytes, reply));
-              return take(part, reply);
-            }};
+  absl::Status AskAndWait(const std::string& method, const HashSlotSet& slots,
+                          absl::FunctionRef<void(const Part&, Request&)> fill,
+                          absl::FunctionRef<void(const Part&, Reply&)> take,
+                          std::shared_ptr<const Cancellation> cancellation = nullptr) {
+    const auto write = [&](const Part& part, grpc::ByteBuffer& bytes) {
+      Request request;
+      fill(part, request);
+      EncodeFrame(request, {}, bytes);
+      return absl::OkStatus();
+    };
+    const auto read = [&](const Part& part, grpc::ByteBuffer& bytes) {
+      Reply reply;
+      TY_RETURN_IF_ERROR(ParseWeighed(bytes, {}, reply).status());
+      take(part, reply);
+      return absl::OkStatus();
+    };
+    return Await<absl::Status>([&](const auto& done) { Ask({PeerPath(method), slots, write, read, cancellation}, done); });
   }
 
   // Sends `message` to the daemon with `session` once, and ignores the outcome.
@@ -125,8 +130,6 @@ class ShardCaller {
  private:
   class PendingCall;
 
-  static absl::Status Encode(const google::protobuf::Message& message, grpc::ByteBuffer& bytes);
-  static absl::Status Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message);
   absl::StatusOr<std::shared_ptr<PeerChannel>> Connect(const std::string& address) const;
   absl::StatusOr<std::shared_ptr<PeerChannel>> ChannelTo(const state::Member& member);
   // Forgets a failed channel unless it is under a second old. The next call opens a new one, which

@@ -272,7 +272,7 @@ absl::Status Directory::Renew() {
   lease.set_id(session_);
   const MutexLock lock(etcd_mu_);
   const int64_t sent = BootNanos();
-  TY_RETURN_IF_ERROR(etcd_.KeepAlive(lease, renewed));
+  TY_RETURN_IF_ERROR(etcd_.Call("Lease/LeaseKeepAlive", lease, renewed));
   // A deposed etcd leader can still renew a lease, so the renewal counts only if a linearizable
   // read then shows the same Raft term.
   TY_ASSIGN_OR_RETURN(const uint64_t term, Read());

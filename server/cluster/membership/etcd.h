@@ -20,14 +20,10 @@ class Etcd {
   // UNAVAILABLE. A request may arrive twice, and a failed one may still take effect.
   absl::Status Call(const std::string& method, const google::protobuf::Message& request,
                     google::protobuf::Message& reply);
-  // As Call, for Lease/LeaseKeepAlive.
-  absl::Status KeepAlive(const google::protobuf::Message& request,
-                         google::protobuf::Message& reply);
   // Whether the last call failed because etcd refused it, rather than for lack of an answer.
   bool has_refused() const { return has_refused_; }
 
  private:
-  absl::Status OnAnyEndpoint(absl::FunctionRef<absl::Status()> call);
   absl::Status Connect();
   // Short enough that several calls fit in one lease.
   Instant::duration timeout() const { return settings_.lease() / 5; }

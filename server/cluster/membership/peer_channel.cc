@@ -45,11 +45,8 @@ absl::Status PeerChannel::Exchange(const std::string& path, const Message& reque
   return ParseWeighed(received, {}, reply).status();
 }
 
-absl::StatusOr<std::function<void()>> PeerChannel::Start(
-    const std::string& path, const std::function<absl::Status(grpc::ByteBuffer&)>& write,
-    Instant deadline, Callback<absl::StatusOr<grpc::ByteBuffer*>> done) {
-  grpc::ByteBuffer request;
-  TY_RETURN_IF_ERROR(write(request));
+std::function<void()> PeerChannel::Start(const std::string& path, const grpc::ByteBuffer& request, Instant deadline,
+    Callback<absl::StatusOr<grpc::ByteBuffer*>> done) {
   return channel_->StartCall(
       path, request, deadline, nullptr,
       [done = std::move(done)](const grpc::Status& status, grpc::ByteBuffer& reply) {

@@ -37,12 +37,10 @@ class PeerChannel {
                         google::protobuf::Message& reply, Instant::duration timeout,
                         bool is_last = true);
 
-  // Starts a unary call with the request that `write` produces, and returns a function that cancels
-  // it. `done` runs once, on one of gRPC's threads, unless `write` fails. The channel may be
-  // destroyed before the call ends.
-  absl::StatusOr<std::function<void()>> Start(
-      const std::string& path, const std::function<absl::Status(grpc::ByteBuffer&)>& write,
-      Instant deadline, Callback<absl::StatusOr<grpc::ByteBuffer*>> done);
+  // Starts a unary call, and returns a function that cancels it. `done` runs once, on one of gRPC's
+  // threads. The channel may be destroyed before the call ends.
+  std::function<void()> Start(const std::string& path, const grpc::ByteBuffer& request, Instant deadline,
+                              Callback<absl::StatusOr<grpc::ByteBuffer*>> done);
 
   // Sets the authorization of later calls. Must not run concurrently with any other method.
   void Authorize(std::string authorization);

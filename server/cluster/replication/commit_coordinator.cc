@@ -137,16 +137,11 @@ absl::StatusOr<CommitCoordinator::HoldPtr> CommitCoordinator::Take(state::Hold w
 absl::Status CommitCoordinator::RunTask(
     const std::string& method, const HashSlotSet& slots, const peer::Task& task,
     const std::function<void(const std::string&, peer::TaskReply&)>& take) {
-  return Await<absl::Status>([&](const auto& done) {
-    context_.shards.Ask(
-        ShardCaller::Plain<peer::Task, peer::TaskReply>(
-            method, slots, [&](const ShardCaller::Part&, peer::Task& sent) { sent = task; },
-            [&](const ShardCaller::Part& part, peer::TaskReply& reply) {
-              if (take != nullptr) take(part.shard, reply);
-              return absl::OkStatus();
-            }),
-        done);
-  });
+  return context_.shards.AskAndWait<peer::Task, peer::TaskReply>(
+      method, slots, [&](const ShardCaller::Part&, peer::Task& sent) { sent = task; },
+      [&](const ShardCaller::Part& part, peer::TaskReply& reply) {
+        if (take != nullptr) take(part.shard, reply);
+      });
 }
 
 absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Request& request,

@@ -131,6 +131,7 @@ absl::Status Moves::Serve(BlockingCall& call, const peer::Hello& hello) {
     call_ = wait;
   }
   wait->Watch([&call] { call.Cancel(); });
+  if (!wait->Check().ok()) call.Cancel();
   const absl::Status status = HandOver(call, move);
   wait->Watch(nullptr);
   // If the new owner hung up, let it abort the move, since it knows the reason. But frozen hash

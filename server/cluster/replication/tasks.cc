@@ -117,12 +117,8 @@ absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::Tas
   TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
   TY_ASSIGN_OR_RETURN(const std::shared_ptr<Table> piece,
                       FromDefinition(task.definition(), context.manager.budget()));
-  return turn.End(Await<absl::StatusOr<ResourceManager::Opened>>([&](const auto& done) {
-                    context.manager.CreateDraft(
-                        piece->handle(), task.hold(),
-                        [&](const Handle&, WritePlan&) { return piece; }, {}, done,
-                        DraftOf(task.hold(), piece->handle()).name);
-                  }).status());
+  const std::string name = DraftOf(task.hold(), piece->handle()).name;
+  return turn.End(context.manager.AddDraft(piece, task.hold(), name).status());
 }
 
 absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply) {

@@ -33,12 +33,8 @@ class OpRouter final : public Router {
                                                 std::shared_ptr<Cancellation> wait) override;
   void Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>> done) override;
   std::shared_ptr<const RequestId> LendId() override;
-  void ResetContainer(const std::string& container, const RequestId& id,
-                      Callback<absl::StatusOr<int64_t>> done) override {
-    ResetContainer(container, id, kNever, std::move(done));
-  }
   void ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
-                      Callback<absl::StatusOr<int64_t>> done);
+                      Callback<absl::StatusOr<int64_t>> done) override;
 
  private:
   // Dispatch for a cluster whose hash slots have no owners yet. Assigns them if the op needs that.

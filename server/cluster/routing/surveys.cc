@@ -60,20 +60,15 @@ absl::StatusOr<std::vector<Surveys::Reply>> Surveys::Ask(const peer::Survey& sur
     TY_ASSIGN_OR_RETURN(const ViewPtr view, context_.shards.AwaitLatestView());
     if (!view->is_assigned()) return replies;
   }
-  ShardCaller::Question question = ShardCaller::Plain<peer::Survey, peer::SurveyReply>(
+  // Allow enough time for a failover, but no more: the call occupies a worker thread, which cannot
+  // tell whether its client is still there.
+  const absl::Status status = context_.shards.AskAndWait<peer::Survey, peer::SurveyReply>(
       "Survey", slots,
       [&](const ShardCaller::Part& part, peer::Survey& sent) {
         (sent = survey).set_slots(HashSlotsToBytes(part.slots));
       },
-      [&](const ShardCaller::Part& part, peer::SurveyReply& reply) {
-        replies.push_back({part, std::move(reply)});
-        return absl::OkStatus();
-      });
-  // Allow enough time for a failover, but no more: the call occupies a worker thread, which cannot
-  // tell whether its client is still there.
-  question.cancellation = std::make_shared<Cancellation>(Now() + 3 * context_.settings().lease());
-  const auto status = Await<absl::Status>(
-      [&](const auto& done) { context_.shards.Ask(std::move(question), done); });
+      [&](const ShardCaller::Part& part, peer::SurveyReply& reply) { replies.push_back({part, std::move(reply)}); },
+      std::make_shared<Cancellation>(Now() + 3 * context_.settings().lease()));
   if (absl::IsDeadlineExceeded(status)) return absl::UnavailableError(status.message());
   TY_RETURN_IF_ERROR(status);
   return replies;
