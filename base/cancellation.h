@@ -15,7 +15,6 @@ namespace tensoryard {
 // work polls Check, or registers a callback with Watch. Thread-safe.
 class Cancellation {
  public:
-
   explicit Cancellation(Instant deadline = kNever) : deadline_(deadline) {}
 
   Instant deadline() const { return deadline_; }

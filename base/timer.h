@@ -21,7 +21,8 @@ inline Instant Now() { return std::chrono::steady_clock::now(); }
 inline bool SleepUnlessStopped(const std::stop_token& stop, Instant::duration time) {
   Mutex mu;
   const MutexLock lock(mu);
-  return !std::condition_variable_any().wait_for(mu, stop, time, [&] { return stop.stop_requested(); });
+  return !std::condition_variable_any().wait_for(mu, stop, time,
+                                                 [&] { return stop.stop_requested(); });
 }
 
 // Schedules each task on a ThreadPool, as a short task, when its time comes. One thread serves all

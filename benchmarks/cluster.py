@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 
 import tensoryard
@@ -11,6 +12,8 @@ from benchmarks.drivers import CppDriver, PythonDriver
 from benchmarks.report import Report
 from benchmarks.turns import Contestant, race
 from benchmarks.workload import Case, Layout
+from tensoryard._protocol._caller import Caller
+from tensoryard._transport._blocking_transport import BlockingTransport, run_blocking
 from tensoryard._transport._connection import Connection
 from tensoryard._transport._credentials import Credentials
 from tools.cluster import Cluster
@@ -31,9 +34,10 @@ CASES = [
 
 def forwarded_by(daemon: Daemon) -> tensoryard.Table:
     """As a client that knows nothing of shards sees it."""
-    connection = Connection(daemon.address, Credentials.load(*[None] * 6), None)
-    connection.handshake(10)
-    return tensoryard.Client(connection).container("bench").table("rows")
+    open_transport = functools.partial(BlockingTransport, Credentials.load(*[None] * 6))
+    caller = Caller(daemon.address, open_transport, None)
+    run_blocking(caller.handshake(10))
+    return tensoryard.Client(Connection(caller)).container("bench").table("rows")
 
 
 def race_setups(

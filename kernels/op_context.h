@@ -18,8 +18,9 @@ absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name);
 
 // The hash slots for which this shard runs an op on a sharded table.
 struct ShardPart {
-  HashSlotSet slots;
-  // Whether the op's keys may include some outside `slots`, which an earlier attempt has written.
+  HashSlotSet hash_slots;
+  // Whether the op's keys may include some outside `hash_slots`, which an earlier attempt has
+  // written.
   bool has_other_keys = false;
 };
 
@@ -75,7 +76,9 @@ class OpContext {
   virtual const OpCall& call() const = 0;
   virtual ResourceManager& manager() const = 0;
   // Null if datasets cannot be used in this context.
-  virtual absl::StatusOr<DatasetEngine*> datasets() const { return absl::UnimplementedError("datasets cannot be used here"); }
+  virtual absl::StatusOr<DatasetEngine*> datasets() const {
+    return absl::UnimplementedError("datasets cannot be used here");
+  }
   // The cancellation, receipt and memory allowance with which the op's write is submitted.
   virtual Origin origin() const = 0;
   // The caller's access rights.

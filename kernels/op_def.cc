@@ -39,7 +39,7 @@ OpDef& OpDef::NameAttrs() { return AttrOr("container", "").AttrOr("shared_name",
 OpDef& OpDef::Input(std::string input, DTypeHint dtype) {
   ArgDef& added = inputs.emplace_back(ArgDef{.name = std::move(input)});
   if (const DType* one = std::get_if<DType>(&dtype)) return Set(added.dtype, *one);
-  return Set(added.dtype_group, std::get<absl::string_view>(dtype));
+  return Set(added.dtype_group, std::string(std::get<absl::string_view>(dtype)));
 }
 
 OpDef& OpDef::ListInput(std::string input, DTypeHint dtype) {

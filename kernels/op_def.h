@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 #include <variant>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensor/status.h"
@@ -74,7 +74,9 @@ struct OpDef {
   using DTypeHint = std::variant<absl::string_view, DType>;
   // Tensor inputs.
   OpDef& Input(std::string input, DTypeHint dtype = {});
-  OpDef& OptionalInput(std::string input, DTypeHint dtype = {}) { return Input(std::move(input), dtype).Optional(); }
+  OpDef& OptionalInput(std::string input, DTypeHint dtype = {}) {
+    return Input(std::move(input), dtype).Optional();
+  }
   OpDef& ListInput(std::string input, DTypeHint dtype = {});
   // Makes the last input optional.
   OpDef& Optional() { return Set(inputs.back().optional, true); }
@@ -90,13 +92,13 @@ struct OpDef {
   OpDef& ResourceOutput(std::string output, absl::string_view kind);
   OpDef& PinnedOutput(std::string output, absl::string_view kind);
 
-  // Creates: the op writes even without a Writes input, for example to create a shared resource.
+  // MayWrite: the op writes even without a Writes input, for example to create a shared resource.
   // UsesScope: the op can create a resource that is private to the request's scope.
-  OpDef& Creates() { return Set(writes, true); }
+  OpDef& MayWrite() { return Set(writes, true); }
   OpDef& UsesScope() { return Set(uses_scope, true); }
   // The op writes only if it has to create its resource. Opening an existing one needs only the
   // right to read.
-  OpDef& Opens() { return Creates().Set(only_opens, true); }
+  OpDef& Opens() { return MayWrite().Set(only_opens, true); }
   // Sets how to find the resource that the attributes name, for an op that does not simply use
   // `container` and `shared_name`.
   OpDef& NameFromAttrs(Handle (*name)(const OpCall&)) { return Set(name_from_attrs, name); }

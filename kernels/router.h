@@ -17,7 +17,7 @@ struct Routing {
   // being forwarded, unless it needs several shards.
   bool is_direct = false;
   // Set if the request is one shard's part of ops on sharded tables: the hash slots that it covers.
-  std::optional<HashSlotSet> slots;
+  std::optional<HashSlotSet> hash_slots;
   // Another daemon has relayed this request, whose op is number `first_op` of the client's request.
   bool is_relayed = false;
   uint32_t first_op = 0;
@@ -39,8 +39,9 @@ class Router {
     // daemon may have been serving meanwhile, or because a move interrupted the op's wait.
     virtual absl::Status Check(const absl::Status& outcome) const = 0;
 
-    std::optional<HashSlotSet> slots;  // For a sharded table, the hash slots to run the op for.
-    uint64_t epoch = 0;                // Changes when this daemon's hash slots do.
+    std::optional<HashSlotSet>
+        hash_slots;      // For a sharded table, the hash slots to run the op for.
+    uint64_t epoch = 0;  // Changes when this daemon's hash slots do.
   };
 
   // An op that has been authorized, and is to run elsewhere.

@@ -105,7 +105,7 @@ Origin RunningOp::origin() const {
     origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
   if (is_repeated() || def().runs_as_read()) return origin;
   if (is_one_part()) {
-    origin.receipt = {.id = list_.id, .reaches = {{number() + 1, *list_.routing.slots}}};
+    origin.receipt = {.id = list_.id, .progress = {{number() + 1, *list_.routing.hash_slots}}};
   } else {
     origin.receipt = request_.retry.ReceiptFor(number());
   }

@@ -43,7 +43,9 @@ class RunningOp final : public OpContext {
 
   const OpCall& call() const override { return list_.calls[index_]; }
   ResourceManager& manager() const override { return request_.manager; }
-  absl::StatusOr<DatasetEngine*> datasets() const override { return list_.datasets != nullptr ? list_.datasets : OpContext::datasets(); }
+  absl::StatusOr<DatasetEngine*> datasets() const override {
+    return list_.datasets != nullptr ? list_.datasets : OpContext::datasets();
+  }
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
   const Access& access() const override { return *list_.access; }
   const ShardPart* part() const override { return part_ ? &*part_ : nullptr; }
@@ -64,7 +66,7 @@ class RunningOp final : public OpContext {
   // The op's number in the client's request, of which a relayed request is only a part.
   uint32_t number() const { return list_.routing.first_op + index_; }
   // Whether the request is one shard's part of ops on sharded tables.
-  bool is_one_part() const { return list_.routing.slots.has_value(); }
+  bool is_one_part() const { return list_.routing.hash_slots.has_value(); }
 
   // Like a kernel, each of these either returns an error or leads to Finish.
   absl::Status Begin();

@@ -24,12 +24,12 @@ absl::Status RunningOp::AskForPermit() {
 }
 
 absl::Status RunningOp::RunWithPermit() {
-  if (permit_->slots) {
+  if (permit_->hash_slots) {
     const HashSlotSet done = def().runs_as_read()
                                  ? HashSlotSet()
-                                 : request_.retry.HashSlotsDone(number()) & *permit_->slots;
-    part_ = {*permit_->slots & ~done, done.any()};
-    is_part_done_ = done.any() && part_->slots.none();
+                                 : request_.retry.HashSlotsDone(number()) & *permit_->hash_slots;
+    part_ = {*permit_->hash_slots & ~done, done.any()};
+    is_part_done_ = done.any() && part_->hash_slots.none();
   }
   if (wait_ != nullptr && list_.cancellation != nullptr)
     list_.cancellation->Watch([wait = wait_] { wait->Cancel(); });

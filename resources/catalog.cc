@@ -26,7 +26,8 @@ Durability Catalog::DurabilityOf(const std::string& container) const {
                                                               : default_durability_);
 }
 
-absl::btree_map<std::string, ContainerSettings> Catalog::ListSettings(const std::string& after) const {
+absl::btree_map<std::string, ContainerSettings> Catalog::ListSettings(
+    const std::string& after) const {
   const ReaderLock lock(mu_);
   return {settings_.upper_bound(after), settings_.end()};
 }

@@ -43,12 +43,12 @@ absl::StatusOr<std::shared_ptr<Resource>> Resource::FromSpec(const Handle& handl
 
 Resource::Snapshot Resource::StartSnapshot() const {
   const ReaderLock lock(mu_);
-  return {history(), ReadPages()};
+  return {version(), ReadPages()};
 }
 
-History Resource::CurrentHistory() const {
+TargetVersion Resource::CurrentVersion() const {
   const ReaderLock lock(mu_);
-  return history();
+  return version();
 }
 
 }  // namespace tensoryard

@@ -44,7 +44,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
 
   // Applying all the pages, and then every effect after `start`, rebuilds the resource.
   struct Snapshot {
-    History start;
+    TargetVersion start;
     PageReader next_page;
   };
 
@@ -67,7 +67,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
 
   // The resource's name or, for a draft, the name that it will get. Never pinned.
   const Handle& handle() const { return handle_; }
-  absl::Status Blame(const absl::Status& status) const final { return Named(status); }
+  absl::Status WithName(const absl::Status& status) const final { return Named(status); }
   absl::string_view container() const final { return handle_.container; }
 
   // Describes the resource, except for its handle, which the ResourceManager fills in.
@@ -105,7 +105,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   virtual bool Compact() { return false; }
 
   Snapshot StartSnapshot() const;
-  History CurrentHistory() const;
+  TargetVersion CurrentVersion() const;
 
   // An error that names this resource.
   template <typename... Args>

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "resources/names.h"
 #include "base/await.h"
+#include "resources/names.h"
 
 namespace tensoryard {
 namespace {
@@ -200,7 +200,8 @@ void ResourceManager::Delete(const Handle& handle, Origin origin, DeleteCallback
                 Deliver(std::make_shared<int64_t>(1), std::move(done)));
 }
 
-void ResourceManager::DeleteAll(std::function<std::vector<EntryPtr>()> list, Origin origin, DeleteCallback done) {
+void ResourceManager::DeleteAll(std::function<std::vector<EntryPtr>()> list, Origin origin,
+                                DeleteCallback done) {
   auto count = std::make_shared<int64_t>(0);
   auto planner = [count, list = std::move(list)](Catalog::Update& update, WritePlan& plan) {
     update.removed = list();
@@ -212,23 +213,27 @@ void ResourceManager::DeleteAll(std::function<std::vector<EntryPtr>()> list, Ori
                 Deliver(count, std::move(done)));
 }
 
-absl::Status ResourceManager::UpdateCatalogAndWait(int64_t cost_bytes, const CatalogPlanner& planner) {
-  return Await<absl::Status>([&](const auto& done) { UpdateCatalog(cost_bytes, planner, {}, done); });
+absl::Status ResourceManager::UpdateCatalogAndWait(int64_t cost_bytes,
+                                                   const CatalogPlanner& planner) {
+  return Await<absl::Status>(
+      [&](const auto& done) { UpdateCatalog(cost_bytes, planner, {}, done); });
 }
 
-absl::StatusOr<EntryPtr> ResourceManager::AddDraft(const std::shared_ptr<Resource>& resource, uint64_t scope, const std::string& name, const Origin& origin) {
+absl::StatusOr<EntryPtr> ResourceManager::AddDraft(const std::shared_ptr<Resource>& resource,
+                                                   uint64_t scope, const std::string& name,
+                                                   const Origin& origin) {
   const auto given = [&](const Handle&, WritePlan&) { return resource; };
   TY_ASSIGN_OR_RETURN(const Opened draft, Await<absl::StatusOr<Opened>>([&](const auto& done) {
-    CreateDraft(resource->handle(), scope, given, origin, done, name);
-  }));
+                        CreateDraft(resource->handle(), scope, given, origin, done, name);
+                      }));
   return draft.entry;
 }
 
 void ResourceManager::ResetContainer(const std::string& container, Origin origin,
                                      DeleteCallback done) {
   if (absl::Status status = CheckContainerName(container); !status.ok()) return done(status);
-  DeleteAll([this, container] { return catalog_->NamedIn(container); },
-      std::move(origin), std::move(done));
+  DeleteAll([this, container] { return catalog_->NamedIn(container); }, std::move(origin),
+            std::move(done));
 }
 
 absl::StatusOr<int64_t> ResourceManager::DeletedCount(const Receipt& receipt) {
@@ -254,7 +259,7 @@ void ResourceManager::CloseScope(uint64_t scope) {
   // Any creation that saw the scope open is ahead of this deletion in the catalog's queue, so its
   // resource is deleted too.
   DeleteAll([this, scope] { return catalog_->EntriesOf(scope); }, {},
-      [](const absl::StatusOr<int64_t>&) {});
+            [](const absl::StatusOr<int64_t>&) {});
 }
 
 bool ResourceManager::IsOpen(uint64_t scope) const {

@@ -89,7 +89,8 @@ class ResourceManager {
   void CreateDraft(const Handle& destination, uint64_t scope, Factory create, Origin origin,
                    OpenCallback done, std::string name = "");
   // Makes `resource` a draft for the name in its handle. Blocks.
-  absl::StatusOr<EntryPtr> AddDraft(const std::shared_ptr<Resource>& resource, uint64_t scope, const std::string& name = "", const Origin& origin = {});
+  absl::StatusOr<EntryPtr> AddDraft(const std::shared_ptr<Resource>& resource, uint64_t scope,
+                                    const std::string& name = "", const Origin& origin = {});
   // Gives a draft its destination's name. With `keep_existing`, a resource that already has that
   // name stays and the draft is dropped.
   void CommitDraft(const Handle& draft, bool keep_existing, Origin origin, OpenCallback done);

@@ -18,16 +18,16 @@ class ShardedResource {
   // An empty resource with the same name and spec, but for the edition.
   virtual absl::StatusOr<std::shared_ptr<Resource>> NewEdition(uint64_t edition) const = 0;
 
-  // The number of rows in the hash slots `slots`.
-  virtual int64_t SizeIn(const HashSlotSet& slots) const = 0;
-  // Like Resource::StartSnapshot, but the pages only add the rows in the hash slots `slots`.
-  virtual Resource::Snapshot StartSnapshotOf(const HashSlotSet& slots) const = 0;
+  // The number of rows in `hash_slots`.
+  virtual int64_t SizeIn(const HashSlotSet& hash_slots) const = 0;
+  // Like Resource::StartSnapshot, but the pages only add the rows in `hash_slots`.
+  virtual Resource::Snapshot StartSnapshotOf(const HashSlotSet& hash_slots) const = 0;
   // A write that removes the rows that one page of such a snapshot has.
   virtual absl::StatusOr<Write> RemoveRowsOf(const Encoded& page) = 0;
-  // Cuts a stored effect down to the rows in the hash slots `slots`. With `merges`, an effect that
+  // Cuts a stored effect down to the rows in `hash_slots`. With `merges`, an effect that
   // replaces all rows only adds its own, so that the rows of other hash slots survive.
-  virtual absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& slots, bool merges,
-                                           const Allocator& allocator) const = 0;
+  virtual absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& hash_slots,
+                                           bool merges, const Allocator& allocator) const = 0;
 
  protected:
   ~ShardedResource() = default;

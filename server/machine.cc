@@ -12,7 +12,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "base/timer.h"
 
 namespace tensoryard {
 namespace {
@@ -89,12 +88,13 @@ void TuneMalloc(int64_t memory_limit) {
 void MemoryReturner::Poll(int64_t used) {
   const int64_t beyond = std::max<int64_t>(ResidentBytes() - used, 0);
   needed_ = std::min(needed_, beyond);
-  const Instant start = Now();
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
   if (beyond <= needed_ + slack_ && !(has_compacted_ && start >= next_return_)) return;
   malloc_trim(0);
   has_compacted_ = false;
   // malloc_trim holds malloc's locks, so keep trims after compactions to a small share of the time.
-  next_return_ = start + std::chrono::seconds(1) + 50 * (Now() - start);
+  next_return_ = start + std::chrono::seconds(1) + 50 * (Clock::now() - start);
   needed_ = std::max<int64_t>(ResidentBytes() - used, 0);
 }
 

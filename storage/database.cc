@@ -197,7 +197,8 @@ absl::Status Database::OpenToWrite() {
 
 // The source holds nothing of the database between chunks, so a slow reader pins no file.
 std::unique_ptr<ByteSource> Database::Read(Set set, uint64_t number) const {
-  auto next = [=, this, value = std::string(), chunks = uint32_t{0}]() mutable -> absl::StatusOr<absl::string_view> {
+  auto next = [=, this, value = std::string(),
+               chunks = uint32_t{0}]() mutable -> absl::StatusOr<absl::string_view> {
     if (!value.empty() && value.front() == kLastChunk) return "";
     const Key key(number, chunks++);
     bool missing = false;

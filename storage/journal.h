@@ -10,11 +10,11 @@
 
 #include "absl/status/statusor.h"
 #include "base/mutex.h"
+#include "base/timer.h"
 #include "storage/data_folder.h"
 #include "storage/database.h"
 #include "storage/disk_room.h"
 #include "storage/journal_mark.h"
-#include "base/timer.h"
 
 namespace tensoryard::storage {
 
@@ -78,7 +78,6 @@ class Journal {
   absl::Status CheckWritable() const;
 
  private:
-
   struct Outcome {
     Entry entry;
     absl::StatusOr<uint64_t> position;

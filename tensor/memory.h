@@ -2,6 +2,7 @@
 // the daemon refuses the request instead of running out of memory.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -10,7 +11,6 @@
 #include <string>
 #include <utility>
 #include <vector>
-#include <algorithm>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -168,7 +168,9 @@ struct Allocator {
   Allocator For(absl::string_view container) const;
   // Returns a copy for temporary memory, which is freed by the end of the request. The limit on a
   // reply's size does not apply, and at least half of the spare room may be used.
-  Allocator ForTemporaries() const { return {budget, INT64_MAX, overdraw, std::max(share_of_spare, 0.5)}; }
+  Allocator ForTemporaries() const {
+    return {budget, INT64_MAX, overdraw, std::max(share_of_spare, 0.5)};
+  }
   absl::StatusOr<Reservation> Reserve(int64_t bytes) const;
 };
 

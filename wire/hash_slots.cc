@@ -28,12 +28,12 @@ T Load(const std::byte* elements, int64_t i) {
 
 std::optional<int> HashSlotBeside(const Handle& handle) {
   const size_t mark = handle.scope == 0 ? handle.name.npos : handle.name.rfind(kBesideMark.data());
-  uint32_t slot = 0;
+  uint32_t hash_slot = 0;
   if (mark == handle.name.npos ||
-      !absl::SimpleAtoi(handle.name.substr(mark + kBesideMark.size()), &slot) ||
-      slot >= kHashSlotCount)
+      !absl::SimpleAtoi(handle.name.substr(mark + kBesideMark.size()), &hash_slot) ||
+      hash_slot >= kHashSlotCount)
     return std::nullopt;
-  return slot;
+  return hash_slot;
 }
 
 template <typename T>
@@ -48,16 +48,16 @@ void Sum(absl::Span<const Tensor> parts, Tensor& total) {
 
 }  // namespace
 
-std::string HashSlotsToBytes(const HashSlotSet& slots) {
-  return {reinterpret_cast<const char*>(&slots), sizeof(slots)};
+std::string HashSlotsToBytes(const HashSlotSet& hash_slots) {
+  return {reinterpret_cast<const char*>(&hash_slots), sizeof(hash_slots)};
 }
 
 absl::StatusOr<HashSlotSet> HashSlotsFromBytes(absl::string_view bytes) {
-  HashSlotSet slots;
-  if (bytes.size() != sizeof(slots))
-    return Invalid("a set of slots must be %d bytes, got %d", sizeof(slots), bytes.size());
-  std::memcpy(static_cast<void*>(&slots), bytes.data(), sizeof(slots));
-  return slots;
+  HashSlotSet hash_slots;
+  if (bytes.size() != sizeof(hash_slots))
+    return Invalid("a set of slots must be %d bytes, got %d", sizeof(hash_slots), bytes.size());
+  std::memcpy(static_cast<void*>(&hash_slots), bytes.data(), sizeof(hash_slots));
+  return hash_slots;
 }
 
 int HashSlotOfKey(DType dtype, const std::byte* key, int64_t width) {
@@ -71,7 +71,7 @@ int HashSlotOfKey(DType dtype, const std::byte* key, int64_t width) {
 }
 
 int HashSlotOfName(const Handle& handle) {
-  if (const std::optional<int> slot = HashSlotBeside(handle)) return *slot;
+  if (const std::optional<int> hash_slot = HashSlotBeside(handle)) return *hash_slot;
   const absl::string_view container = ContainerOrDefault(handle.container);
   const absl::string_view stem = absl::string_view(handle.name).substr(0, handle.name.find('/'));
   return HashSlotOfHash(MixBits(MixBits(Crc(container)) ^ Crc(stem)));
@@ -95,24 +95,24 @@ std::optional<KeySplit> KeySplit::Of(const Tensor& keys, size_t key_rank) {
   if (width == 0) return std::nullopt;
   KeySplit split;
   split.batch_ = ToShape(shape.first(shape.size() - key_rank));
-  split.slots_.resize(keys.size() / width);
+  split.hash_slots_.resize(keys.size() / width);
   const bool is_plain = dtype == DType::kInt64 && width == 1;
   const int64_t key_bytes = width * ElementSize(dtype);
-  for (size_t i = 0; i < split.slots_.size(); ++i) {
-    split.slots_[i] = is_plain ? HashSlotOfHash(MixBits(Load<uint64_t>(keys.data(), i)))
-                               : HashSlotOfKey(dtype, keys.data() + i * key_bytes, width);
-    split.used_[split.slots_[i]] = true;
+  for (size_t i = 0; i < split.hash_slots_.size(); ++i) {
+    split.hash_slots_[i] = is_plain ? HashSlotOfHash(MixBits(Load<uint64_t>(keys.data(), i)))
+                                    : HashSlotOfKey(dtype, keys.data() + i * key_bytes, width);
+    split.used_[split.hash_slots_[i]] = true;
   }
   return split;
 }
 
-std::vector<int64_t> KeySplit::PlacesIn(const HashSlotSet& slots) const {
+std::vector<int64_t> KeySplit::PlacesIn(const HashSlotSet& hash_slots) const {
   // The loop avoids a branch, which would be mispredicted for every other key.
-  std::vector<int64_t> places(slots_.size() + 1);
+  std::vector<int64_t> places(hash_slots_.size() + 1);
   size_t count = 0;
-  for (size_t i = 0; i < slots_.size(); ++i) {
+  for (size_t i = 0; i < hash_slots_.size(); ++i) {
     places[count] = i;
-    count += slots[slots_[i]];
+    count += hash_slots[hash_slots_[i]];
   }
   places.resize(count);
   return places;
@@ -138,7 +138,7 @@ absl::StatusOr<Tensor> KeySplit::Take(const Tensor& tensor, absl::Span<const int
                                       const Allocator& allocator) const {
   const Dims entry = Dims(tensor.shape()).subspan(batch_.size());
   const Shape shape = Concat({std::ssize(places)}, entry);
-  if (places.size() == slots_.size()) return tensor.Reshape(shape);
+  if (places.size() == hash_slots_.size()) return tensor.Reshape(shape);
   TY_ASSIGN_OR_RETURN(Tensor taken, Tensor::Allocate(tensor.dtype(), shape, allocator));
   const int64_t bytes = NumElements(entry) * ElementSize(tensor.dtype());
   std::byte* next = taken.mutable_data();

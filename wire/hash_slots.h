@@ -19,13 +19,13 @@ inline constexpr int kHashSlotCount = 1024;
 using HashSlotSet = std::bitset<kHashSlotCount>;
 
 inline HashSlotSet AllHashSlots() { return ~HashSlotSet(); }
-inline HashSlotSet OneHashSlot(int slot) { return HashSlotSet().set(slot); }
+inline HashSlotSet OneHashSlot(int hash_slot) { return HashSlotSet().set(hash_slot); }
 inline bool Includes(const HashSlotSet& whole, const HashSlotSet& part) {
   return (part & ~whole).none();
 }
 
 // A set is serialized as 128 bytes, in which hash slot s is bit s % 8 of byte s / 8.
-std::string HashSlotsToBytes(const HashSlotSet& slots);
+std::string HashSlotsToBytes(const HashSlotSet& hash_slots);
 absl::StatusOr<HashSlotSet> HashSlotsFromBytes(absl::string_view bytes);
 
 // MurmurHash3's 64-bit finalizer.
@@ -62,10 +62,10 @@ class KeySplit {
   static std::optional<KeySplit> Of(const Tensor& keys, size_t key_rank);
 
   const Shape& batch() const { return batch_; }
-  const HashSlotSet& slots() const { return used_; }
-  int HashSlotAt(int64_t place) const { return slots_[place]; }
-  // The places of the keys that belong to `slots`, in ascending order.
-  std::vector<int64_t> PlacesIn(const HashSlotSet& slots) const;
+  const HashSlotSet& hash_slots() const { return used_; }
+  int HashSlotAt(int64_t place) const { return hash_slots_[place]; }
+  // The places of the keys that belong to `hash_slots`, in ascending order.
+  std::vector<int64_t> PlacesIn(const HashSlotSet& hash_slots) const;
 
   // Whether the shape of `tensor` starts with batch().
   bool HasEntryForEachKey(const Tensor& tensor) const;
@@ -89,7 +89,7 @@ class KeySplit {
 
  private:
   Shape batch_;
-  std::vector<uint16_t> slots_;
+  std::vector<uint16_t> hash_slots_;
   HashSlotSet used_;
 };
 

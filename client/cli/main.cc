@@ -333,24 +333,25 @@ class CommandLine {
 
   void AddClusterCommands() {
     CLI::App& cluster =
-        *app_.add_subcommand("cluster", "Show a cluster's shards, and move slots among them")
+        *app_.add_subcommand("cluster", "Show a cluster's shards, and move hash slots among them")
              ->require_subcommand(1)
              ->fallthrough();
     const auto add = [&](const std::string& name, const std::string& help, const Command& command) {
       return cluster.add_subcommand(name, help)->callback([this, command] { chosen_ = command; });
     };
-    add("status", "Show the shards, their daemons and their slots", ShowCluster);
+    add("status", "Show the shards, their daemons and their hash slots", ShowCluster);
     CLI::App* rebalance =
-        add("rebalance", "Spread the slots evenly over the shards that are not drained",
+        add("rebalance", "Spread the hash slots evenly over the shards that are not drained",
             [this](const Context& context) {
               return Rebalance(context, {.include = words_}, !no_wait_);
             });
-    rebalance->add_option("--include", words_, "Drained shards that are to get slots again")
+    rebalance->add_option("--include", words_, "Drained shards that are to get hash slots again")
         ->type_name("SHARD");
-    CLI::App* drain = add("drain", "Move all slots off some shards, so that they can be stopped",
-                          [this](const Context& context) {
-                            return Rebalance(context, {.drain = words_}, !no_wait_);
-                          });
+    CLI::App* drain =
+        add("drain", "Move all hash slots off some shards, so that they can be stopped",
+            [this](const Context& context) {
+              return Rebalance(context, {.drain = words_}, !no_wait_);
+            });
     drain->add_option("SHARD", words_)->required();
     for (CLI::App* command : {rebalance, drain})
       command->add_flag("--no-wait", no_wait_, "Return at once; the daemons carry on either way");

@@ -130,12 +130,11 @@ class Mirror {
     }
     TY_ASSIGN_OR_RETURN(const std::set<Name> names, NamesIn(to_));
     if (!names.empty() && !options_.overwrite) {
-      return Error(
-          absl::StatusCode::kAlreadyExists,
-          "container %s at %s is no mirror of %s at %s, and its tables and variables, such as %s, "
-          "would be lost; pass --overwrite if they may go",
-          Quote(to_.name()), Printable(options_.address), Quote(from_.name()),
-          Printable(options_.source_address), Quote(names.begin()->first));
+      return Error(absl::StatusCode::kAlreadyExists,
+                   "container %s at %s is no mirror of %s at %s, and its tables and variables, "
+                   "such as %s, would be lost; pass --overwrite if they may go",
+                   Quote(to_.name()), Printable(options_.address), Quote(from_.name()),
+                   Printable(options_.source_address), Quote(names.begin()->first));
     }
     if (record.ok()) TY_RETURN_IF_ERROR(record->Delete());
     return "";

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "client/cpp/internal/connection.h"
 #include "client/cpp/client.h"
+#include "client/cpp/internal/connection.h"
 #include "tensor/status.h"
 
 namespace tensoryard::client {

@@ -28,7 +28,7 @@ class LazyProgram {
     TY_RETURN_IF_ERROR(definition_.status());
     if (program_ != nullptr) return program_;
     TY_ASSIGN_OR_RETURN(program_,
-                        Program::Compile(Text(definition_->graph), constants_, allocator));
+                        CompiledPipeline::Compile(Text(definition_->graph), constants_, allocator));
     return program_;
   }
 
@@ -86,7 +86,7 @@ absl::StatusOr<bool> HaveOneStructure(const graph::Metadata& first, const graph:
   return google::protobuf::util::MessageDifferencer::Equals(structures[0], structures[1]);
 }
 
-absl::Status CheckSameContent(Dataset& existing, const Program& program,
+absl::Status CheckSameContent(Dataset& existing, const CompiledPipeline& program,
                               const graph::Metadata& metadata, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, existing.definition());
   TY_ASSIGN_OR_RETURN(const ProgramPtr kept,
@@ -103,11 +103,11 @@ absl::Status CheckSameContent(Dataset& existing, const Program& program,
 }  // namespace
 
 DatasetEngine::DatasetEngine(ResourceManager& manager, DatasetRoot root,
-                             std::chrono::seconds expiry, Dialer& dialer)
+                             std::chrono::seconds expiry, RemoteRegistrar& registrar)
     : manager_(manager),
       root_(std::move(root)),
       expiry_(expiry),
-      dialer_(dialer),
+      registrar_(registrar),
       helpers_(MachineThreadCount()) {}
 
 void DatasetEngine::StartExpiry() {
@@ -141,10 +141,10 @@ std::string DatasetEngine::IdOf(const Handle& name) {
 
 std::string DatasetEngine::GenerateName(const std::string& container) {
   Handle handle = {container};
-  const int slot = HashSlotOfName(handle);
+  const int hash_slot = HashSlotOfName(handle);
   do {
     handle.name = absl::StrCat("generated-", absl::Hex(NewId(), absl::kZeroPad16));
-  } while (HashSlotOfName(handle) != slot);
+  } while (HashSlotOfName(handle) != hash_slot);
   return handle.name;
 }
 
@@ -158,7 +158,8 @@ absl::StatusOr<std::pair<ProgramPtr, int64_t>> DatasetEngine::Examine(
     return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
   };
   const GraphHost host = {manager_, check_wanted, allocator};
-  TY_ASSIGN_OR_RETURN(const ProgramPtr program, Program::Compile(graph, constants, host.allocator));
+  TY_ASSIGN_OR_RETURN(const ProgramPtr program,
+                      CompiledPipeline::Compile(graph, constants, host.allocator));
   TY_ASSIGN_OR_RETURN(const StagePtr last, program->Build(host));
   return std::pair(program, last->cardinality);
 }

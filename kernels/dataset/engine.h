@@ -16,7 +16,7 @@ namespace tensoryard {
 using DatasetPtr = std::shared_ptr<Dataset>;
 
 // Registers datasets at other servers. Thread-safe.
-class Dialer {
+class RemoteRegistrar {
  public:
   struct Request {
     std::string address;
@@ -26,7 +26,7 @@ class Dialer {
     std::shared_ptr<const Cancellation> cancellation;
   };
 
-  virtual ~Dialer() = default;
+  virtual ~RemoteRegistrar() = default;
 
   virtual bool IsOwnAddress(const std::string& address) const = 0;
   // PERMISSION_DENIED unless the operator has allowed `address`.
@@ -38,9 +38,10 @@ class Dialer {
 // Registers, runs and expires the datasets of every door.
 //
 // A Dataset resource only stores a graph and its jobs' progress. The engine compiles that graph
-// into a Program, and starts a Run, with a thread of its own, for each pass that is being read. A
-// topic names the readers that share a run: a job, or one reader outside any job. A dataset has at
-// most one run for each topic. Programs and runs are never stored, and are rebuilt when needed.
+// into a CompiledPipeline, and starts a Run, with a thread of its own, for each pass that is being
+// read. A topic names the readers that share a run: a job, or one reader outside any job. A dataset
+// has at most one run for each topic. Programs and runs are never stored, and are rebuilt when
+// needed.
 //
 // Thread-safe. Register works on the helper threads; Examine and the destructor block.
 class DatasetEngine {
@@ -59,9 +60,9 @@ class DatasetEngine {
   };
 
   // A dataset with a generated name is deleted once it has been unused for `expiry`. `manager` and
-  // `dialer` must outlive the engine.
+  // `registrar` must outlive the engine.
   DatasetEngine(ResourceManager& manager, DatasetRoot root, std::chrono::seconds expiry,
-                Dialer& dialer);
+                RemoteRegistrar& registrar);
   // Stops every run. No call may be under way.
   ~DatasetEngine();
 
@@ -78,7 +79,7 @@ class DatasetEngine {
   static std::string GenerateName(const std::string& container);
 
   ResourceManager& manager() const { return manager_; }
-  Dialer& dialer() const { return dialer_; }
+  RemoteRegistrar& registrar() const { return registrar_; }
   // Threads for slow work, such as compiling a graph or calling a map's function.
   ThreadPool& helpers() { return helpers_; }
 
@@ -129,7 +130,7 @@ class DatasetEngine {
   ResourceManager& manager_;
   const DatasetRoot root_;
   const std::chrono::seconds expiry_;
-  Dialer& dialer_;
+  RemoteRegistrar& registrar_;
 
   Mutex mu_;
   std::condition_variable_any changed_;

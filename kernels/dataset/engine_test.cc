@@ -23,7 +23,7 @@ TY_REGISTER_OP(OpDef("DoubleLater").Input("x").Output("y").Stateless(), [](OpCon
   return absl::OkStatus();
 });
 
-class NoDialer final : public Dialer {
+class NoRegistrar final : public RemoteRegistrar {
   bool IsOwnAddress(const std::string&) const override { return true; }
   absl::Status CheckAllowed(const std::string&) const override { return absl::OkStatus(); }
   void Register(Request, Callback<absl::StatusOr<std::string>>) override {}
@@ -97,9 +97,9 @@ class EngineTest : public ResourceTest {
   }
 
   graph::Graph graph_;
-  NoDialer dialer_;
+  NoRegistrar registrar_;
   std::unique_ptr<DatasetEngine> engine_ =
-      std::make_unique<DatasetEngine>(*manager_, DatasetRoot(), std::chrono::hours(1), dialer_);
+      std::make_unique<DatasetEngine>(*manager_, DatasetRoot(), std::chrono::hours(1), registrar_);
 };
 
 TEST_F(EngineTest, OpsThatFinishLaterKeepTheOrderAndFailInTheirTurn) {

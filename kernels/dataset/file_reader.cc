@@ -97,11 +97,11 @@ absl::StatusOr<bool> FileReader::Widen() {
   const int64_t before = std::ssize(window_);
   if (before > kMaxRecordBytes) return TooLong();
   // Doubling keeps the searches for one record's end linear.
-  TY_RETURN_IF_ERROR(Reach(std::min(2 * before, kMaxRecordBytes) + 1).status());
+  TY_RETURN_IF_ERROR(ExtendTo(std::min(2 * before, kMaxRecordBytes) + 1).status());
   return std::ssize(window_) > before;
 }
 
-absl::StatusOr<bool> FileReader::Reach(int64_t bytes) {
+absl::StatusOr<bool> FileReader::ExtendTo(int64_t bytes) {
   if (std::ssize(window_) >= bytes) return true;
   const Tensor old = buffer_;  // Keeps the window's bytes alive until they have been moved.
   if (buffer_.size() < bytes) {

@@ -21,7 +21,7 @@ enum class Compression { kNone, kGzip, kZlib };
 absl::StatusOr<Compression> CompressionFromName(absl::string_view name);
 
 // Reads a file through a sliding window of its decompressed bytes. The caller extends the window
-// with Reach or Widen, parses it, and drops the parsed bytes with Consume. Extending the window
+// with ExtendTo or Widen, parses it, and drops the parsed bytes with Consume. Extending the window
 // blocks on the disk, invalidates earlier views of it, and fails if the file has changed since it
 // was opened. Errors name the file and the window's offset. Not thread-safe.
 class FileReader {
@@ -47,7 +47,7 @@ class FileReader {
 
   absl::string_view window() const { return window_; }
   // Extends the window to at least `bytes`. False if the file ends before that.
-  absl::StatusOr<bool> Reach(int64_t bytes);
+  absl::StatusOr<bool> ExtendTo(int64_t bytes);
   // About doubles the window, for a record whose end is not yet in it. False at the end of the
   // file.
   absl::StatusOr<bool> Widen();

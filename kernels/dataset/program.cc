@@ -38,7 +38,7 @@ absl::StatusOr<const graph::Node*> LastStage(const graph::Graph& graph) {
   return last;
 }
 
-absl::Status ReadElementSpec(const graph::Node& last, Program& program) {
+absl::Status ReadElementSpec(const graph::Node& last, CompiledPipeline& program) {
   // The default is one string scalar, because the stages that read records declare no types.
   program.dtypes = {DType::kString};
   program.shapes = {PartialShape()};
@@ -55,10 +55,10 @@ absl::Status ReadElementSpec(const graph::Node& last, Program& program) {
     program.dtypes = std::get<DTypeList>(*dtypes);
   }
   const size_t count = program.dtypes.size();
-  if (count == program.shapes.size() && count >= 1 && count <= Program::kMaxComponents)
+  if (count == program.shapes.size() && count >= 1 && count <= CompiledPipeline::kMaxComponents)
     return absl::OkStatus();
   return Invalid("%s must declare 1 to %d components, each with a dtype and a shape", last.op(),
-                 Program::kMaxComponents);
+                 CompiledPipeline::kMaxComponents);
 }
 
 absl::StatusOr<Function::Action> CompileStateless(const graph::Node& node) {
@@ -70,7 +70,7 @@ absl::StatusOr<Function::Action> CompileStateless(const graph::Node& node) {
 }
 
 absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& compiler,
-                                           Program& program) {
+                                           CompiledPipeline& program) {
   const StageDef* def = FindStage(node.op());
   if (def == nullptr) return CompileStateless(node);
   if (def->reads_files) program.file_op = node.op();
@@ -102,13 +102,14 @@ absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& co
 
 }  // namespace
 
-absl::StatusOr<ProgramPtr> Program::Compile(absl::string_view bytes, const TensorList& constants,
-                                            const Allocator& allocator) {
+absl::StatusOr<ProgramPtr> CompiledPipeline::Compile(absl::string_view bytes,
+                                                     const TensorList& constants,
+                                                     const Allocator& allocator) {
   graph::Graph graph;
   TY_ASSIGN_OR_RETURN(const Reservation parsed,
                       ParseWeighed("a pipeline's graph", bytes, allocator, graph));
   TY_ASSIGN_OR_RETURN(const graph::Node* last, LastStage(graph));
-  auto program = std::make_shared<Program>();
+  auto program = std::make_shared<CompiledPipeline>();
   absl::flat_hash_map<absl::string_view, const graph::Function*> library;
   for (const graph::Function& function : graph.library().functions())
     library.emplace(function.signature().name(), &function);
@@ -131,12 +132,12 @@ absl::StatusOr<ProgramPtr> Program::Compile(absl::string_view bytes, const Tenso
   return program;
 }
 
-absl::StatusOr<StagePtr> Program::Build(const GraphHost& host) const {
+absl::StatusOr<StagePtr> CompiledPipeline::Build(const GraphHost& host) const {
   TY_ASSIGN_OR_RETURN(const auto frame, Frame::Create(root, host));
   return OnlyStage(frame->Call({}));
 }
 
-absl::Status Program::Check(const Element& element) const {
+absl::Status CompiledPipeline::Check(const Element& element) const {
   if (element.size() != dtypes.size())
     return Invalid("it declares %d components, but gave %d", dtypes.size(), element.size());
   for (size_t i = 0; i < element.size(); ++i) {
@@ -147,7 +148,7 @@ absl::Status Program::Check(const Element& element) const {
   return absl::OkStatus();
 }
 
-std::string Program::ElementSpec() const {
+std::string CompiledPipeline::ElementSpec() const {
   constexpr size_t kMaxShown = 16;
   std::string text;
   for (size_t i = 0; i < std::min(dtypes.size(), kMaxShown); ++i) {

@@ -10,13 +10,12 @@
 namespace tensoryard {
 
 // A pipeline's graph, compiled. It never changes.
-struct Program {
+struct CompiledPipeline {
   static constexpr size_t kMaxComponents = 4096;
 
   // UNIMPLEMENTED, naming the op, if the graph has an op that the daemon cannot run.
-  static absl::StatusOr<std::shared_ptr<const Program>> Compile(absl::string_view graph,
-                                                                const TensorList& constants,
-                                                                const Allocator& allocator);
+  static absl::StatusOr<std::shared_ptr<const CompiledPipeline>> Compile(
+      absl::string_view graph, const TensorList& constants, const Allocator& allocator);
 
   // Builds fresh stages for one pass, and returns the last. Checks the stages' arguments, but reads
   // no file. Blocks while the graph's ops run.
@@ -34,6 +33,6 @@ struct Program {
   std::string file_op;  // The op of some stage that reads files; empty if none does.
   Reservation memory;
 };
-using ProgramPtr = std::shared_ptr<const Program>;
+using ProgramPtr = std::shared_ptr<const CompiledPipeline>;
 
 }  // namespace tensoryard

@@ -1,11 +1,11 @@
 // Reading a dataset: the whole of it, or a share of a named job.
 #include <algorithm>
 
+#include "kernels/dataset/engine.h"
 #include "kernels/dataset/reading.h"
+#include "kernels/op_context.h"
 #include "kernels/stateless/stateless.h"
 #include "resources/names.h"
-#include "kernels/dataset/engine.h"
-#include "kernels/op_context.h"
 
 namespace tensoryard {
 namespace {
@@ -19,7 +19,7 @@ OpDef ReaderOp(const std::string& name) {
       .AttrOr("epoch", int64_t{0});
 }
 OpDef JobOp(const std::string& verb) {
-  return ReaderOp("DatasetJob" + verb).Attr("job", AttrType::kString).Creates().Frees();
+  return ReaderOp("DatasetJob" + verb).Attr("job", AttrType::kString).MayWrite().Frees();
 }
 
 OpDef WithPage(OpDef def) {
@@ -114,12 +114,10 @@ TY_REGISTER_OP(
                  .AttrOr("num_shards", int64_t{1})
                  .AttrOr("shard", int64_t{0}))
         .Doc("A page of the elements from index `start` on, or of those whose index leaves `shard` "
-             "when divided by "
-             "`num_shards`. `reader` is a random number that keeps one pass going from page to "
-             "page, and `seed` is for "
-             "the shuffles that have none. The elements come in groups of `counts`, and `values` "
-             "has each group's "
-             "components, stacked along a new first axis. `done` comes with the last page."),
+             "when divided by `num_shards`. `reader` is a random number that keeps one pass going "
+             "from page to page, and `seed` is for the shuffles that have none. The elements come "
+             "in groups of `counts`, and `values` has each group's components, stacked along a new "
+             "first axis. `done` comes with the last page."),
     OnDataset<Read>);
 
 absl::Status EndRead(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
@@ -152,20 +150,19 @@ absl::Status Take(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(const auto page, EmptyPage(ctx, 0));
   return Answer(ctx, TakeFromJob(engine, dataset, who, take, page), page);
 }
-TY_REGISTER_OP(WithPage(JobOp("Take")
-                            .Input("ticket", DType::kInt64)
-                            .OptionalInput("previous", DType::kInt64)
-                            .AttrOr("lease", 30.0)
-                            .AttrOr("wait_for_others", true))
-                   .Doc("Leases a page of the job's elements, in the form of DatasetRead, to "
-                        "`reader`, a random number. `ticket` "
-                        "is another, new for each page; a request that repeats one replaces that "
-                        "page. It starts the job, or a "
-                        "later epoch. A page may be empty. `done` comes once all are acknowledged "
-                        "or, without `wait_for_others`, "
-                        "once all are taken. With `max_elements` 0 it only waits. A reader that "
-                        "holds many pages gives the `previous` ticket, whose page has arrived."),
-               OnDataset<Take>);
+TY_REGISTER_OP(
+    WithPage(JobOp("Take")
+                 .Input("ticket", DType::kInt64)
+                 .OptionalInput("previous", DType::kInt64)
+                 .AttrOr("lease", 30.0)
+                 .AttrOr("wait_for_others", true))
+        .Doc("Leases a page of the job's elements, in the form of DatasetRead, to `reader`, a "
+             "random number. `ticket` is another, new for each page; a request that repeats one "
+             "replaces that page. It starts the job, or a later epoch. A page may be empty. `done` "
+             "comes once all are acknowledged or, without `wait_for_others`, once all are taken. "
+             "With `max_elements` 0 it only waits. A reader that holds many pages gives the "
+             "`previous` ticket, whose page has arrived."),
+    OnDataset<Take>);
 
 absl::Status Acknowledge(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(const JobReader who, JobReaderOf(ctx));
@@ -183,8 +180,7 @@ TY_REGISTER_OP(JobOp("Ack")
                    .OptionalInput("indices", DType::kInt64)
                    .Output("lost")
                    .Doc("Acknowledges these elements, or else all that the reader holds. `lost` "
-                        "has those that it does not hold, "
-                        "which are not acknowledged by this."),
+                        "has those that it does not hold, which are not acknowledged by this."),
                OnDataset<Acknowledge>);
 
 template <Write (*kWrite)(Dataset&, JobReader)>

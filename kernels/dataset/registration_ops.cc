@@ -5,10 +5,10 @@
 #include "absl/strings/strip.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "resources/names.h"
-#include "wire/message_weight.h"
 #include "kernels/dataset/engine.h"
 #include "kernels/op_context.h"
+#include "resources/names.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard {
 namespace {
@@ -56,8 +56,8 @@ absl::Status ApplyStatePolicy(const graph::Graph& graph, int64_t policy) {
 
 // Registers the dataset at another server. That server may support ops that this daemon lacks, so
 // UNIMPLEMENTED from compiling the graph here is ignored.
-absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Request request,
-                               graph::Graph& graph) {
+absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine,
+                               RemoteRegistrar::Request request, graph::Graph& graph) {
   TensorList constants;
   if (ctx.optional_handle("draft") != nullptr) {
     TY_ASSIGN_OR_RETURN(const DatasetPtr draft, ctx.resource<Dataset>("draft"));
@@ -88,7 +88,7 @@ absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine, Dialer::Re
     ToProto(constant, *(*node.mutable_attrs())["value"].mutable_tensor());
   }
   request.graph = graph.SerializeAsString();
-  engine.dialer().Register(std::move(request), [&ctx](const absl::StatusOr<std::string>& id) {
+  engine.registrar().Register(std::move(request), [&ctx](const absl::StatusOr<std::string>& id) {
     ctx.Finish(id.ok() ? OneOutput(TextScalar(*id, {})) : id.status());
   });
   return absl::OkStatus();
@@ -107,8 +107,8 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
     return Invalid("external_state_policy must be 0 (warn), 1 (ignore) or 2 (fail), got %d",
                    policy);
   absl::ConsumePrefix(&address, "grpc://");
-  const bool is_here = address.empty() || engine.dialer().IsOwnAddress(std::string(address));
-  if (!is_here) TY_RETURN_IF_ERROR(engine.dialer().CheckAllowed(std::string(address)));
+  const bool is_here = address.empty() || engine.registrar().IsOwnAddress(std::string(address));
+  if (!is_here) TY_RETURN_IF_ERROR(engine.registrar().CheckAllowed(std::string(address)));
 
   graph::Metadata metadata;
   TY_RETURN_IF_ERROR(
@@ -145,31 +145,28 @@ absl::Status StartRegistering(OpContext& ctx) {
   });
   return absl::OkStatus();
 }
-TY_REGISTER_OP(OpDef("RegisterDatasetV2")
-                   .Input("dataset")
-                   .Input("address")
-                   .Input("protocol")
-                   .Writes("draft", Dataset::kKind)
-                   .Optional()
-                   .AttrOr("external_state_policy", int64_t{kWarn})
-                   .AttrOr("element_spec", Bytes())
-                   .AttrOr("requested_dataset_id", std::string())
-                   .AttrOr("metadata", Bytes())
-                   .AttrOr("container", std::string())
-                   .Output("dataset_id")
-                   .Creates()
-                   .NameFromAttrs(RequestedName)
-                   .Doc("Registers `dataset`, a serialized graph, at `address`, which is this "
-                        "daemon if it is empty or its own. "
-                        "`requested_dataset_id` is a name in `container` or, without that, "
-                        "`CONTAINER/NAME`. If it is empty, "
-                        "one is generated and the dataset expires. An id that has other content is "
-                        "INVALID_ARGUMENT. "
-                        "`element_spec` counts only without `metadata`, whose cardinality is "
-                        "replaced. For a function that "
-                        "depends on outside state, `external_state_policy` is 0 to log a warning, "
-                        "1 to ignore it, or 2 to fail."),
-               StartRegistering);
+TY_REGISTER_OP(
+    OpDef("RegisterDatasetV2")
+        .Input("dataset")
+        .Input("address")
+        .Input("protocol")
+        .Writes("draft", Dataset::kKind)
+        .Optional()
+        .AttrOr("external_state_policy", int64_t{kWarn})
+        .AttrOr("element_spec", Bytes())
+        .AttrOr("requested_dataset_id", std::string())
+        .AttrOr("metadata", Bytes())
+        .AttrOr("container", std::string())
+        .Output("dataset_id")
+        .MayWrite()
+        .NameFromAttrs(RequestedName)
+        .Doc("Registers `dataset`, a serialized graph, at `address`, which is this daemon if it is "
+             "empty or its own. `requested_dataset_id` is a name in `container` or, without that, "
+             "`CONTAINER/NAME`. If it is empty, one is generated and the dataset expires. An id "
+             "that has other content is INVALID_ARGUMENT. `element_spec` counts only without "
+             "`metadata`, whose cardinality is replaced. For a function that depends on outside "
+             "state, `external_state_policy` is 0 to log a warning, 1 to ignore it, or 2 to fail."),
+    StartRegistering);
 
 absl::Status Draft(OpContext& ctx) {
   Handle name = RequestedName(ctx.call());
@@ -181,17 +178,17 @@ absl::Status Draft(OpContext& ctx) {
   ctx.manager().CreateDraft(name, scope, create, ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }
-TY_REGISTER_OP(OpDef("DatasetDraft")
-                   .AttrOr("requested_dataset_id", std::string())
-                   .AttrOr("container", std::string())
-                   .PinnedOutput("draft", Dataset::kKind)
-                   .Creates()
-                   .NameFromAttrs(RequestedName)
-                   .UsesScope()
-                   .Doc("For a pipeline whose arrays do not fit one message: a hidden dataset to "
-                        "fill with DatasetDraftAppend, "
-                        "and to pass to RegisterDatasetV2 with the same attributes."),
-               Draft);
+TY_REGISTER_OP(
+    OpDef("DatasetDraft")
+        .AttrOr("requested_dataset_id", std::string())
+        .AttrOr("container", std::string())
+        .PinnedOutput("draft", Dataset::kKind)
+        .MayWrite()
+        .NameFromAttrs(RequestedName)
+        .UsesScope()
+        .Doc("For a pipeline whose arrays do not fit one message: a hidden dataset to fill with "
+             "DatasetDraftAppend, and to pass to RegisterDatasetV2 with the same attributes."),
+    Draft);
 
 absl::Status Append(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const DatasetPtr draft, ctx.resource<Dataset>("draft"));

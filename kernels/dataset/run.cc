@@ -84,8 +84,7 @@ absl::Status Run::CheckNotStopped() const {
   if (has_given_way_) {
     return absl::ResourceExhaustedError(
         "the buffers and caches of this pass had to give way at the memory limit; use smaller "
-        "ones, "
-        "or raise the daemon's --memory-limit");
+        "ones, or raise the daemon's --memory-limit");
   }
   return is_stopped_ ? absl::CancelledError("the run has stopped") : absl::OkStatus();
 }

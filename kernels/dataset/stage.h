@@ -66,7 +66,7 @@ class RunContext {
   const GraphHost& host() const { return host_; }
   Allocator allocator() const { return host_.allocator; }
   // Runs `task` on a helper thread. Containers share those threads fairly.
-  void HandOver(std::function<void()> task) const {
+  void RunOnHelper(std::function<void()> task) const {
     helpers_.ScheduleLong(container_, std::move(task));
   }
   const Pass& pass() const { return pass_; }

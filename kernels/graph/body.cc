@@ -27,7 +27,7 @@ absl::Status Misplaced(const graph::Node& node, absl::string_view fault) {
 
 }  // namespace
 
-Function::Loop& Compiler::Body::Scope::loop() const {
+Function::Loop& Compiler::Body::Block::loop() const {
   return std::get<Function::Loop>(parent->function->nodes[node].action);
 }
 
@@ -45,7 +45,7 @@ void Compiler::Body::AddArgument(const StringList& names) {
 absl::Status Compiler::Body::AddResult(absl::string_view text) {
   TY_ASSIGN_OR_RETURN(const Reference result, Parse(text));
   TY_RETURN_IF_ERROR(Need(result.place));
-  if (result.place != nullptr && result.place->scope != &whole_)
+  if (result.place != nullptr && result.place->block != &whole_)
     return Misplaced(*result.place->proto, "is inside a loop, and cannot be a result");
   TY_ASSIGN_OR_RETURN(const Source source, Resolve(result, traits_));
   AddResultOf(whole_, source);
@@ -59,10 +59,10 @@ absl::Status Compiler::Body::AddTarget(absl::string_view node) {
 
 absl::StatusOr<Compiler::Compiled> Compiler::Body::Finish() && {
   for (; !back_edges_.empty(); back_edges_.pop_front()) {
-    const auto [from, scope, argument] = back_edges_.front();
+    const auto [from, block, argument] = back_edges_.front();
     TY_RETURN_IF_ERROR(Need(from));
-    if (from->scope != scope) return Misplaced(*from->proto, "leads into another loop");
-    scope->loop().arguments[argument].index = AddResultOf(*scope, {.node = from->index});
+    if (from->block != block) return Misplaced(*from->proto, "leads into another loop");
+    block->loop().arguments[argument].index = AddResultOf(*block, {.node = from->index});
   }
   return Compiled{std::move(whole_.function), traits_};
 }
@@ -101,7 +101,7 @@ absl::Status Compiler::Body::Need(Place* root) {
   };
   std::deque<Visit> path;
   const auto visit = [&](Place* place) {
-    if (place == nullptr || place->scope != nullptr) return absl::OkStatus();
+    if (place == nullptr || place->block != nullptr) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(Function::Node node, Enter(*place));
     path.push_back({*place, std::move(node)});
     return absl::OkStatus();
@@ -135,7 +135,7 @@ absl::StatusOr<Function::Node> Compiler::Body::Enter(Place& place) {
 
 absl::Status Compiler::Body::Link(Place& place, Function::Node node) {
   const graph::Node& proto = *place.proto;
-  Scope* scope = nullptr;
+  Block* block = nullptr;
   std::vector<std::pair<size_t, Place*>> carried;
   for (const std::string& text : proto.inputs()) {
     TY_ASSIGN_OR_RETURN(const Reference input, Parse(text));
@@ -144,37 +144,37 @@ absl::Status Compiler::Body::Link(Place& place, Function::Node node) {
       node.inputs.emplace_back();
       continue;
     }
-    Scope* from = input.place != nullptr ? input.place->scope : &whole_;
-    if (scope != nullptr && scope != from) return Misplaced(proto, "has inputs in different loops");
-    scope = from;
+    Block* from = input.place != nullptr ? input.place->block : &whole_;
+    if (block != nullptr && block != from) return Misplaced(proto, "has inputs in different loops");
+    block = from;
     TY_ASSIGN_OR_RETURN(const Source source, Resolve(input, place.traits));
     if (!input.is_control) node.inputs.push_back(source);
     if (input.is_control && input.place != nullptr) node.controls.push_back(source.node);
   }
-  if (scope == nullptr) scope = &whole_;
+  if (block == nullptr) block = &whole_;
   for (const auto& [input, from] : carried) {
-    if (scope == &whole_) return Misplaced(proto, "closes a loop that nothing enters");
-    node.inputs[input] = AddArgumentOf(*scope, {Kind::kCarried, 0});
-    back_edges_.push_back({from, scope, node.inputs[input].index});
+    if (block == &whole_) return Misplaced(proto, "closes a loop that nothing enters");
+    node.inputs[input] = AddArgumentOf(*block, {Kind::kCarried, 0});
+    back_edges_.push_back({from, block, node.inputs[input].index});
   }
   TY_RETURN_IF_ERROR(CheckInputCount(node));
-  const int depth = ++place.traits.depth + scope->level;
+  const int depth = ++place.traits.depth + block->level;
   TY_RETURN_IF_ERROR(compiler_.CheckDepth(depth));
   traits_.depth = std::max(traits_.depth, depth);
 
-  place.scope = scope;
-  place.index = AddNode(*scope, std::move(node),
+  place.block = block;
+  place.index = AddNode(*block, std::move(node),
                         proto.op() == "Const" ? 0 : static_cast<int64_t>(proto.SpaceUsedLong()));
   if (proto.op() == "Enter") return LinkEnter(place);
   return proto.op() == "Exit" ? LinkExit(place) : absl::OkStatus();
 }
 
 absl::Status Compiler::Body::LinkEnter(Place& place) {
-  Scope& outer = *place.scope;
+  Block& outer = *place.block;
   const std::string& name = AttrOf(*place.proto, "frame_name").string_value();
-  Scope*& inner = outer.loops[name];
+  Block*& inner = outer.loops[name];
   if (inner == nullptr) {
-    inner = &scopes_.emplace_back(Scope{.parent = &outer, .level = outer.level + 1});
+    inner = &scopes_.emplace_back(Block{.parent = &outer, .level = outer.level + 1});
     TY_RETURN_IF_ERROR(compiler_.CheckDepth(inner->level));
     inner->node = AddNode(outer, {.op = "Enter", .action = Function::Loop{name, inner->function}},
                           2 * std::ssize(name));
@@ -187,18 +187,18 @@ absl::Status Compiler::Body::LinkEnter(Place& place) {
   inputs.push_back({.node = place.index});
   ++outer.function->nodes[place.index].uses;
   Precede(*outer.function, place.index, inner->node);
-  place.scope = inner;
+  place.block = inner;
   place.index = AddNode(*inner, {.op = "Enter", .inputs = {argument}});
   return absl::OkStatus();
 }
 
 absl::Status Compiler::Body::LinkExit(Place& place) {
-  Scope& inner = *place.scope;
+  Block& inner = *place.block;
   if (&inner == &whole_) return Misplaced(*place.proto, "leaves a loop that nothing enters");
   std::vector<int>& exits = inner.loop().exits;
   const Source output = {.node = inner.node, .index = static_cast<int>(exits.size())};
   exits.push_back(AddResultOf(inner, {.node = place.index}));
-  place.scope = inner.parent;
+  place.block = inner.parent;
   place.index = AddNode(*inner.parent, {.op = "Exit", .inputs = {output}});
   return absl::OkStatus();
 }
@@ -212,7 +212,7 @@ absl::StatusOr<Function::Source> Compiler::Body::Resolve(const Reference& input,
   }
   const Place& place = *input.place;
   source.node = place.index;
-  const Function::Action& action = place.scope->function->nodes[place.index].action;
+  const Function::Action& action = place.block->function->nodes[place.index].action;
   if (const auto* call = std::get_if<OpCall>(&action)) {
     const std::vector<ArgDef>& outputs = call->def->outputs;
     if (!input.output.empty() && outputs.size() != 1) {
@@ -231,8 +231,8 @@ absl::StatusOr<Function::Source> Compiler::Body::Resolve(const Reference& input,
   return source;
 }
 
-int Compiler::Body::AddNode(Scope& scope, Function::Node node, int64_t extra_bytes) {
-  Function& function = *scope.function;
+int Compiler::Body::AddNode(Block& block, Function::Node node, int64_t extra_bytes) {
+  Function& function = *block.function;
   const auto index = static_cast<int>(function.nodes.size());
   const Function::Node& added = function.nodes.emplace_back(std::move(node));
   for (const Source& input : added.inputs) {
@@ -248,17 +248,17 @@ int Compiler::Body::AddNode(Scope& scope, Function::Node node, int64_t extra_byt
   return index;
 }
 
-int Compiler::Body::AddResultOf(Scope& scope, const Source& source) {
-  Function& function = *scope.function;
+int Compiler::Body::AddResultOf(Block& block, const Source& source) {
+  Function& function = *block.function;
   if (source.node != Source::kArgument) ++function.nodes[source.node].uses;
   function.frame_bytes += kResultBytes;
   function.results.push_back(source);
   return static_cast<int>(function.results.size()) - 1;
 }
 
-Function::Source Compiler::Body::AddArgumentOf(Scope& scope, Function::Loop::Argument argument) {
-  scope.loop().arguments.push_back(argument);
-  return {.index = scope.function->argument_count++};
+Function::Source Compiler::Body::AddArgumentOf(Block& block, Function::Loop::Argument argument) {
+  block.loop().arguments.push_back(argument);
+  return {.index = block.function->argument_count++};
 }
 
 }  // namespace tensoryard

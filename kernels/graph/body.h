@@ -30,20 +30,20 @@ class Compiler::Body {
   using Source = Function::Source;
 
   // One Function under construction: the top level, or the body of a loop.
-  struct Scope {
+  struct Block {
     Function::Loop& loop() const;
 
     std::shared_ptr<Function> function = std::make_shared<Function>();
-    Scope* parent = nullptr;
+    Block* parent = nullptr;
     int node = 0;  // The index of the loop's node in the parent's Function.
     int level = 0;
-    absl::flat_hash_map<std::string, Scope*> loops;
+    absl::flat_hash_map<std::string, Block*> loops;
   };
   // A node of the source graph, and where it has been compiled to.
   struct Place {
     const graph::Node* proto;
     bool is_entered = false;
-    Scope* scope = nullptr;  // The scope in which its outputs are visible. Null until it is linked.
+    Block* block = nullptr;  // The block in which its outputs are visible. Null until it is linked.
     int index = 0;
     Traits traits = {};
   };
@@ -57,7 +57,7 @@ class Compiler::Body {
   // From a NextIteration to the Merge that takes its value in the next iteration.
   struct BackEdge {
     Place* from;
-    Scope* scope;
+    Block* block;
     int argument;
   };
 
@@ -67,22 +67,22 @@ class Compiler::Body {
   absl::Status Need(Place* root);
   // Compiles a node's action when it is first visited. A second visit means a cycle, and fails.
   absl::StatusOr<Function::Node> Enter(Place& place);
-  // Connects `node` to its inputs, which must be linked already, and adds it to their scope.
+  // Connects `node` to its inputs, which must be linked already, and adds it to their block.
   absl::Status Link(Place& place, Function::Node node);
   absl::Status LinkEnter(Place& place);
   absl::Status LinkExit(Place& place);
   // Returns the source of an input that is linked, and adds its fingerprint and depth to `user`.
   absl::StatusOr<Source> Resolve(const Reference& input, Traits& user) const;
 
-  int AddNode(Scope& scope, Function::Node node, int64_t extra_bytes = 0);
-  static int AddResultOf(Scope& scope, const Source& source);
-  static Source AddArgumentOf(Scope& scope, Function::Loop::Argument argument);
+  int AddNode(Block& block, Function::Node node, int64_t extra_bytes = 0);
+  static int AddResultOf(Block& block, const Source& source);
+  static Source AddArgumentOf(Block& block, Function::Loop::Argument argument);
 
   Compiler& compiler_;
   absl::flat_hash_map<std::string, int> arguments_;
   absl::flat_hash_map<absl::string_view, Place> places_;
-  std::deque<Scope> scopes_{1};
-  Scope& whole_ = scopes_.front();
+  std::deque<Block> scopes_{1};
+  Block& whole_ = scopes_.front();
   std::deque<BackEdge> back_edges_;
   Traits traits_;
 };

@@ -56,15 +56,15 @@ Frame::Result Frame::Call(GraphValues arguments) {
     std::mutex mu;
     std::condition_variable arrived;
     std::optional<Result> result;
-  } slot;
-  Start(std::move(arguments), [&slot](Result result) {
-    const std::lock_guard lock(slot.mu);
-    slot.result = std::move(result);
-    slot.arrived.notify_one();
+  } cell;
+  Start(std::move(arguments), [&cell](Result result) {
+    const std::lock_guard lock(cell.mu);
+    cell.result = std::move(result);
+    cell.arrived.notify_one();
   });
-  std::unique_lock lock(slot.mu);
-  while (!slot.result) slot.arrived.wait(lock);
-  return *std::move(slot.result);
+  std::unique_lock lock(cell.mu);
+  while (!cell.result) cell.arrived.wait(lock);
+  return *std::move(cell.result);
 }
 
 absl::StatusOr<const GraphValue*> Frame::Fetch(const Function::Source& source) const {

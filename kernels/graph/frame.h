@@ -21,9 +21,9 @@ struct Iteration {
 
 // The side effects of a program's nodes: running ops, and exchanging values with other tasks. Each
 // callback runs once, on any thread.
-class GraphEffects {
+class GraphRuntime {
  public:
-  virtual ~GraphEffects() = default;
+  virtual ~GraphRuntime() = default;
 
   virtual void RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) = 0;
   // Turns a handle that an op has output into a graph value.
@@ -49,7 +49,7 @@ struct GraphHost {
   Allocator allocator;
   // Required for a program, and null for a pipeline. A pipeline's kernels compute on the thread
   // that starts them, which therefore must not be one of gRPC's.
-  GraphEffects* effects = nullptr;
+  GraphRuntime* effects = nullptr;
 };
 
 // Runs a function as dataflow: a node starts once its inputs and control inputs have finished, and

@@ -194,7 +194,7 @@ absl::Status Frame::Step::Begin(const Function::Merge&) {
 }
 
 absl::Status Frame::Step::Begin(const Function::Transfer& transfer) {
-  GraphEffects& effects = *frame_.host_.effects;
+  GraphRuntime& effects = *frame_.host_.effects;
   const std::string key =
       absl::StrCat(transfer.key, frame_.iteration_.loop, ":", frame_.iteration_.number);
   if (transfer.is_send) {

@@ -13,7 +13,7 @@ namespace tensoryard {
 
 // The state of one node in a frame: its inputs while it runs, and its outputs until their last use.
 // In a pipeline the step is also the context of the node's kernel; a program's ops run through
-// GraphEffects::RunOp instead.
+// GraphRuntime::RunOp instead.
 class Frame::Step final : public OpContext {
  public:
   Step(Frame& frame, int index);

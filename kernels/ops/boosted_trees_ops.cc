@@ -110,17 +110,15 @@ absl::Status MakeSummaries(OpContext& ctx) {
     return Outputs{std::move(summaries)};
   });
 }
-TY_REGISTER_OP(
-    OpDef("BoostedTreesMakeQuantileSummaries")
-        .ListInput("float_values", DType::kFloat32)
-        .Input("example_weights", DType::kFloat32)
-        .Input("epsilon", DType::kFloat32)
-        .ListOutput("summaries")
-        .Doc(
-            "One summary for each feature, as rows of value, weight, lowest rank and highest rank. "
-            "There is one weight, or one for each value. NaNs, and values whose weight is "
-            "not positive, are left out."),
-    MakeSummaries);
+TY_REGISTER_OP(OpDef("BoostedTreesMakeQuantileSummaries")
+                   .ListInput("float_values", DType::kFloat32)
+                   .Input("example_weights", DType::kFloat32)
+                   .Input("epsilon", DType::kFloat32)
+                   .ListOutput("summaries")
+                   .Doc("One summary for each feature, as rows of value, weight, lowest rank and "
+                        "highest rank. There is one weight, or one for each value. NaNs, and "
+                        "values whose weight is not positive, are left out."),
+               MakeSummaries);
 
 absl::Status AddSummaries(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto stream, ctx.resource<QuantileStream>(kHandle));
@@ -147,14 +145,13 @@ absl::Status FlushStream(OpContext& ctx) {
   return ctx.Commit(
       stream->Flush(find, std::move(check), count * stream->spec().features * kSortCostBytes));
 }
-TY_REGISTER_OP(
-    StreamOp("BoostedTreesQuantileStreamResourceFlush")
-        .Input("num_buckets", DType::kInt64)
-        .AttrOr("generate_quantiles", false)
-        .Doc("Empties the stream, and gives each feature up to `num_buckets` distinct "
-             "boundaries, from its lowest value to its highest. With `generate_quantiles` "
-             "they are exactly that many, evenly spaced in rank."),
-    FlushStream);
+TY_REGISTER_OP(StreamOp("BoostedTreesQuantileStreamResourceFlush")
+                   .Input("num_buckets", DType::kInt64)
+                   .AttrOr("generate_quantiles", false)
+                   .Doc("Empties the stream, and gives each feature up to `num_buckets` distinct "
+                        "boundaries, from its lowest value to its highest. With "
+                        "`generate_quantiles` they are exactly that many, evenly spaced in rank."),
+               FlushStream);
 
 absl::Status FlushSummaries(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto stream, ctx.resource<QuantileStream>(kHandle));
@@ -252,9 +249,8 @@ TY_REGISTER_OP(
         .ListInput("float_values", DType::kFloat32)
         .ListInput("bucket_boundaries", DType::kFloat32)
         .ListOutput("buckets")
-        .Doc(
-            "For each value, the index of its feature's first boundary that is not below "
-            "it, or else of the last. NaN gets 0, as does every value if there are no boundaries."),
+        .Doc("For each value, the index of its feature's first boundary that is not below it, or "
+             "else of the last. NaN gets 0, as does every value if there are no boundaries."),
     Bucketize);
 
 }  // namespace

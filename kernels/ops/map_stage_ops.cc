@@ -55,7 +55,7 @@ bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kerne
         .AttrOr("memory_limit", int64_t{0})
         .NameAttrs()
         .NamedAfterNode()
-        .Creates()
+        .MayWrite()
         .Doc(is_ordered ? doc : absl::StrCat("Like OrderedMap", verb, ", on an unordered map."));
     RegisterOp(std::move(def), kernel);
   }
@@ -134,10 +134,9 @@ absl::Status Clear(OpContext& ctx) {
 [[maybe_unused]] const bool kRegistered =
     RegisterMapOp(
         "Stage",
-        "Puts the components `indices` of the tuple under `key`, and waits for room to do "
-        "so. If the key has a complete tuple, that stays and the new one is dropped. The "
-        "first of these ops on a name creates the map, and fixes its `dtypes`, `capacity` "
-        "and `memory_limit`.",
+        "Puts the components `indices` of the tuple under `key`, and waits for room to do so. If "
+        "the key has a complete tuple, that stays and the new one is dropped. The first of these "
+        "ops on a name creates the map, and fixes its `dtypes`, `capacity` and `memory_limit`.",
         Stage, [](OpDef& def) { WithIndices(WithKey(def)).ListInput("values").Waits(); }) &&
     RegisterMapOp("Peek",
                   "Waits for a complete tuple under `key`, and gives its components `indices`, "
@@ -148,14 +147,14 @@ absl::Status Clear(OpContext& ctx) {
                   }) &&
     RegisterMapOp(
         "Unstage",
-        "Like OrderedMapPeek, and takes those components out for good. The tuple goes "
-        "with its last component.",
+        "Like OrderedMapPeek, and takes those components out for good. The tuple goes with its "
+        "last component.",
         FetchKey<false>,
         [](OpDef& def) { WithIndices(WithKey(def)).ListOutput("values").Waits().Frees(); }) &&
     RegisterMapOp(
         "UnstageNoKey",
-        "Like OrderedMapUnstage, for the smallest key. An unordered map gives the tuple "
-        "that became complete first.",
+        "Like OrderedMapUnstage, for the smallest key. An unordered map gives the tuple that "
+        "became complete first.",
         [](OpContext& ctx) { return Fetch(ctx, {}); },
         [](OpDef& def) { WithIndices(def).Output("key").ListOutput("values").Waits().Frees(); }) &&
     RegisterMapOp("Size", "The number of ready tuples, as an int32.", Count<TupleState::kReady>,

@@ -63,7 +63,8 @@ TY_REGISTER_OP(OptimizerOp("ResourceApplyAdam", {"var", "m", "v"},
 
 absl::Status ApplyAdagrad(OpContext& ctx) {
   const Adagrad options = {.update_slots = ctx.attr<bool>("update_slots")};
-  if (ctx.call().FindTensor("epsilon") == nullptr) return Apply(ctx, options, {{"lr", &Adagrad::lr}}, "grad");
+  if (ctx.call().FindTensor("epsilon") == nullptr)
+    return Apply(ctx, options, {{"lr", &Adagrad::lr}}, "grad");
   return Apply(ctx, options, {{"lr", &Adagrad::lr}, {"epsilon", &Adagrad::epsilon}}, "grad");
 }
 OpDef AdagradOp(std::string name, Names tensors) {

@@ -116,10 +116,10 @@ TY_REGISTER_OP(
         .OptionalInput("weights", DType::kFloat64)
         .OptionalInput("part")
         .Output("counted")
-        .Doc("Adds a float32 or float64 matrix with a column for each feature, or a vector "
-             "if there is one. There is one weight, or one for each row. `part` is a string "
-             "or an integer: if it has come since the last flush, nothing is added and "
-             "`counted` is false."),
+        .Doc(
+            "Adds a float32 or float64 matrix with a column for each feature, or a vector if there "
+            "is one. There is one weight, or one for each row. `part` is a string or an integer: "
+            "if it has come since the last flush, nothing is added and `counted` is false."),
     Add);
 
 absl::Status NewPart(OpContext& ctx) {
@@ -131,14 +131,13 @@ absl::Status NewPart(OpContext& ctx) {
                              ctx.ReturnOpened());
   return absl::OkStatus();
 }
-TY_REGISTER_OP(
-    Reading("NewPart")
-        .PinnedOutput("source", QuantileStream::kKind)
-        .Creates()
-        .UsesScope()
-        .Doc("For a part that takes several messages: gives an empty private stream like "
-             "this one, to fill and then pass to QuantileStreamMerge."),
-    NewPart);
+TY_REGISTER_OP(Reading("NewPart")
+                   .PinnedOutput("source", QuantileStream::kKind)
+                   .MayWrite()
+                   .UsesScope()
+                   .Doc("For a part that takes several messages: gives an empty private stream "
+                        "like this one, to fill and then pass to QuantileStreamMerge."),
+               NewPart);
 
 absl::Status MergeStreams(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const StreamPtr stream, ctx.resource<QuantileStream>("stream"));
@@ -146,14 +145,13 @@ absl::Status MergeStreams(OpContext& ctx) {
   return AddBatches(ctx, stream, source->Cost(),
                     [&ctx, stream, source] { return stream->BatchesFrom(*source, ctx.scratch()); });
 }
-TY_REGISTER_OP(
-    Writing("Merge")
-        .Reads("source", QuantileStream::kKind)
-        .OptionalInput("part")
-        .Output("counted")
-        .Doc("Like QuantileStreamAdd, with all that `source` holds. That stays as it is, "
-             "must hold only raw values, and must have no larger an epsilon."),
-    MergeStreams);
+TY_REGISTER_OP(Writing("Merge")
+                   .Reads("source", QuantileStream::kKind)
+                   .OptionalInput("part")
+                   .Output("counted")
+                   .Doc("Like QuantileStreamAdd, with all that `source` holds. That stays as it "
+                        "is, must hold only raw values, and must have no larger an epsilon."),
+               MergeStreams);
 
 absl::StatusOr<Outputs> ReadQuantiles(const OpContext& ctx, const QuantileStream& stream) {
   const Tensor& given = ctx.input("probabilities");
@@ -197,19 +195,18 @@ absl::Status Quantiles(OpContext& ctx) {
   return ctx.Compute(stream->Cost() + searches * kSortCostBytes,
                      [&ctx, stream] { return stream->Named(ReadQuantiles(ctx, *stream)); });
 }
-TY_REGISTER_OP(
-    Reading("Quantiles")
-        .Input("probabilities", DType::kFloat64)
-        .Output("quantiles")
-        .Output("error")
-        .Output("weight")
-        .Output("count")
-        .Output("nan_count")
-        .Doc("Quantiles in the shape of `probabilities` with a last axis of features, NaN for "
-             "a feature without weight. The other outputs have an entry for each feature: the "
-             "most that a rank is off as a share of the weight, the weight, the raw values "
-             "behind it, and the NaNs. It changes nothing."),
-    Quantiles);
+TY_REGISTER_OP(Reading("Quantiles")
+                   .Input("probabilities", DType::kFloat64)
+                   .Output("quantiles")
+                   .Output("error")
+                   .Output("weight")
+                   .Output("count")
+                   .Output("nan_count")
+                   .Doc("Quantiles in the shape of `probabilities` with a last axis of features, "
+                        "NaN for a feature without weight. The other outputs have an entry for "
+                        "each feature: the most that a rank is off as a share of the weight, the "
+                        "weight, the raw values behind it, and the NaNs. It changes nothing."),
+               Quantiles);
 
 absl::Status Flush(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const StreamPtr stream, ctx.resource<QuantileStream>("stream"));
@@ -233,8 +230,8 @@ TY_REGISTER_OP(
     Writing("Flush")
         .Input("num_buckets", DType::kInt64)
         .ListOutput("boundaries")
-        .Doc("Sets each feature's boundaries to the upper ends of `num_buckets` buckets of "
-             "equal weight, without repeats. Then it empties the stream, and forgets its parts."),
+        .Doc("Sets each feature's boundaries to the upper ends of `num_buckets` buckets of equal "
+             "weight, without repeats. Then it empties the stream, and forgets its parts."),
     Flush);
 
 absl::Status Boundaries(OpContext& ctx) {

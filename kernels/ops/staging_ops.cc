@@ -79,23 +79,22 @@ absl::Status OpenStagingMap(OpContext& ctx) {
                              ctx.ReturnOpened(std::move(check)));
   return absl::OkStatus();
 }
-TY_REGISTER_OP(
-    OpDef("OpenStagingMap")
-        .NameAttrs()
-        .Attr("dtypes", AttrType::kDTypeList)
-        .AttrOr("names", StringList())
-        .AttrOr("ordered", true)
-        .AttrOr("capacity", int64_t{0})
-        .AttrOr("memory_limit", int64_t{0})
-        .AttrOr("max_attempts", StagingSpec::kDefaultMaxAttempts)
-        .AttrOr("expire_after", 0.0)
-        .PinnedOutput("map", "")
-        .Opens()
-        .Doc("Creates a staging map, or opens the one of that name if all attributes match. "
-             "Components without `names` are called 0, 1 and so on. A tuple fails after "
-             "`max_attempts` lost leases, and an incomplete one is dropped after "
-             "`expire_after` seconds. For each limit, 0 is none."),
-    OpenStagingMap);
+TY_REGISTER_OP(OpDef("OpenStagingMap")
+                   .NameAttrs()
+                   .Attr("dtypes", AttrType::kDTypeList)
+                   .AttrOr("names", StringList())
+                   .AttrOr("ordered", true)
+                   .AttrOr("capacity", int64_t{0})
+                   .AttrOr("memory_limit", int64_t{0})
+                   .AttrOr("max_attempts", StagingSpec::kDefaultMaxAttempts)
+                   .AttrOr("expire_after", 0.0)
+                   .PinnedOutput("map", "")
+                   .Opens()
+                   .Doc("Creates a staging map, or opens the one of that name if all attributes "
+                        "match. Components without `names` are called 0, 1 and so on. A tuple "
+                        "fails after `max_attempts` lost leases, and an incomplete one is dropped "
+                        "after `expire_after` seconds. For each limit, 0 is none."),
+               OpenStagingMap);
 
 // Puts `values` in the order of the spec, and gives their indices.
 absl::StatusOr<std::vector<int64_t>> SortByName(const StagingSpec& spec, const StringList& names,
@@ -141,9 +140,9 @@ TY_REGISTER_OP(
         .AttrOr("names", StringList())
         .AttrOr("exist_ok", false)
         .Waits()
-        .Doc("Puts the components `names`, or else all, of the tuple under `key`, and "
-             "waits for room to do so. One that the key has already is ALREADY_EXISTS "
-             "or, with `exist_ok`, stays as it is. FAILED_PRECONDITION if the map is closed."),
+        .Doc("Puts the components `names`, or else all, of the tuple under `key`, and waits for "
+             "room to do so. One that the key has already is ALREADY_EXISTS or, with `exist_ok`, "
+             "stays as it is. FAILED_PRECONDITION if the map is closed."),
     Put);
 
 absl::Status Answer(OpContext& ctx, const Entry& entry, StagingMap::TakeRequest request) {
@@ -196,23 +195,22 @@ TY_REGISTER_OP(
         .AttrOr("within", -1.0)
         .AttrOr("lease", 0.0)
         .Waits()
-        .Doc(
-            "Waits for the tuple under `key`, or for `at_least` of any, and takes up to `at_most`. "
-            "After `within` seconds, unless that is -1, it takes what is ready, even nothing. With "
-            "a `lease` in seconds the tuples come back unless acknowledged by then. `values` has "
-            "their components, tuple by tuple, and the bool matrix `present` says which those are. "
-            "OUT_OF_RANGE once the map is closed and drained."),
+        .Doc("Waits for the tuple under `key`, or for `at_least` of any, and takes up to "
+             "`at_most`. After `within` seconds, unless that is -1, it takes what is ready, even "
+             "nothing. With a `lease` in seconds the tuples come back unless acknowledged by then. "
+             "`values` has their components, tuple by tuple, and the bool matrix `present` says "
+             "which those are. OUT_OF_RANGE once the map is closed and drained."),
     Take);
 
 absl::Status Peek(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
   return Answer(ctx, *entry, {.only_peek = true});
 }
-TY_REGISTER_OP(WithTupleOutputs(
-                   OpDef("StagingMapPeek").Reads("map", "").OptionalInput("key", DType::kInt64))
-                   .Waits()
-                   .Doc("Like StagingMapTake for one tuple, which stays ready."),
-               Peek);
+TY_REGISTER_OP(
+    WithTupleOutputs(OpDef("StagingMapPeek").Reads("map", "").OptionalInput("key", DType::kInt64))
+        .Waits()
+        .Doc("Like StagingMapTake for one tuple, which stays ready."),
+    Peek);
 
 absl::Status ScanTuples(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
@@ -224,19 +222,19 @@ absl::Status ScanTuples(OpContext& ctx) {
     TY_ASSIGN_OR_RETURN(after, map.Named(ctx.IntegerInput("after")));
   }
   TY_ASSIGN_OR_RETURN(const int64_t page_bytes, ctx.PageBytes());
-  TY_ASSIGN_OR_RETURN(const StagingMap::Page page, map.Scan(state, after, ctx.reply_room(), page_bytes));
+  TY_ASSIGN_OR_RETURN(const StagingMap::Page page,
+                      map.Scan(state, after, ctx.reply_room(), page_bytes));
   Outputs outputs = TupleOutputs(page.tuples, map.spec().width());
   outputs.emplace_back(Tensor::Scalar(page.is_last));
   return ctx.Return(std::move(outputs));
 }
 TY_REGISTER_OP(
-    WithTupleOutputs(
-        OpDef("StagingMapScan").Reads("map", "").OptionalInput("after", DType::kInt64))
+    WithTupleOutputs(OpDef("StagingMapScan").Reads("map", "").OptionalInput("after", DType::kInt64))
         .Attr("state", AttrType::kString)
         .AttrOr("max_bytes", int64_t{1 << 20})
         .Output("done")
-        .Doc("A page of the tuples in `state` (incomplete, ready, leased or failed) with "
-             "keys above `after`, by key. It takes nothing and never waits."),
+        .Doc("A page of the tuples in `state` (incomplete, ready, leased or failed) with keys "
+             "above `after`, by key. It takes nothing and never waits."),
     ScanTuples);
 
 // For an op whose second input lists leases or keys.
@@ -248,13 +246,12 @@ absl::Status ForEach(OpContext& ctx) {
                                                             StagingMap::kMaxTensors)));
   return ctx.Commit((map.*kMethod)(std::move(ids)));
 }
-TY_REGISTER_OP(
-    MapOp("Ack")
-        .Frees()
-        .Input("leases", DType::kInt64)
-        .Doc("Removes leased tuples for good. Acknowledging twice is harmless. If a lease "
-             "has been lost, it is ABORTED and none is acknowledged."),
-    ForEach<&StagingMap::Acknowledge>);
+TY_REGISTER_OP(MapOp("Ack")
+                   .Frees()
+                   .Input("leases", DType::kInt64)
+                   .Doc("Removes leased tuples for good. Acknowledging twice is harmless. If a "
+                        "lease has been lost, it is ABORTED and none is acknowledged."),
+               ForEach<&StagingMap::Acknowledge>);
 TY_REGISTER_OP(MapOp("Renew")
                    .Frees()
                    .Input("leases", DType::kInt64)
@@ -293,10 +290,9 @@ absl::Status ForAll(OpContext& ctx) {
 TY_REGISTER_OP(MapOp("Clear").Frees().Doc(
                    "Drops every tuple, and so ends every lease. A closed map stays closed."),
                ForAll<&StagingMap::Clear>);
-TY_REGISTER_OP(
-    MapOp("Close").Frees().Doc("From now on puts fail, waiting ones too. Consumers get what is "
-                               "left, and then OUT_OF_RANGE."),
-    ForAll<&StagingMap::Close>);
+TY_REGISTER_OP(MapOp("Close").Frees().Doc("From now on puts fail, waiting ones too. Consumers get "
+                                          "what is left, and then OUT_OF_RANGE."),
+               ForAll<&StagingMap::Close>);
 
 }  // namespace
 }  // namespace tensoryard

@@ -71,14 +71,14 @@ absl::Status MutableOfTensors(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(spec.value_shape, ctx.KnownShape("value_shape"));
   return OpenAsTensorFlow(ctx, spec);
 }
-TY_REGISTER_OP(TensorFlowTable("MutableHashTableOfTensors")
-                   .Attr("key_dtype", AttrType::kDType)
-                   .AttrOr("value_shape", PartialShape{})
-                   .Doc("Creates a table whose rows have `value_shape`, or opens the table of that "
-                        "name if its dtypes match. Without a `shared_name` the table takes the "
-                        "node's name if `use_node_name_sharing` is set, and is otherwise private "
-                        "to the request's scope."),
-               MutableOfTensors);
+TY_REGISTER_OP(
+    TensorFlowTable("MutableHashTableOfTensors")
+        .Attr("key_dtype", AttrType::kDType)
+        .AttrOr("value_shape", PartialShape{})
+        .Doc("Creates a table whose rows have `value_shape`, or opens the table of that name if "
+             "its dtypes match. Without a `shared_name` the table takes the node's name if "
+             "`use_node_name_sharing` is set, and is otherwise private to the request's scope."),
+    MutableOfTensors);
 
 absl::Status MutableOfScalars(OpContext& ctx) { return OpenAsTensorFlow(ctx, DTypesOf(ctx)); }
 TY_REGISTER_OP(TensorFlowTable("MutableHashTable")
@@ -147,12 +147,10 @@ TY_REGISTER_OP(
     WithLayoutAttrs(OpDef("OpenTable").Sharded(OnShards::kOpen).NameAttrs())
         .PinnedOutput("table_handle", Table::kKind)
         .Opens()
-        .Doc("Creates a mutable table, or opens the table of that name if its dtypes "
-             "and shapes all match, and it has whatever initializer, optimizer and bounds "
-             "are given. docs/training.md describes those. A cluster spreads the rows of a "
-             "`sharded` table over "
-             "its shards. The handle is pinned to its "
-             "incarnation."),
+        .Doc("Creates a mutable table, or opens the table of that name if its dtypes and shapes "
+             "all match, and it has whatever initializer, optimizer and bounds are given. "
+             "docs/training.md describes those. A cluster spreads the rows of a `sharded` table "
+             "over its shards. The handle is pinned to its incarnation."),
     OpenTable);
 
 absl::Status TableDraft(OpContext& ctx) {
@@ -174,16 +172,15 @@ absl::Status TableDraft(OpContext& ctx) {
                             ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }
-TY_REGISTER_OP(WithLayoutAttrs(OpDef("TableDraft")
-                                   .Sharded(OnShards::kStartDraft)
-                                   .Writes("table_handle", Table::kKind))
-                   .PinnedOutput("draft", Table::kKind)
-                   .UsesScope()
-                   .Doc("Starts a paged import: gives an empty private table to fill with "
-                        "TableDraftAppend. CommitDraft then replaces the rows of `table_handle` "
-                        "with it, or creates that table. If it exists, it must match as in "
-                        "OpenTable, and keeps its settings."),
-               TableDraft);
+TY_REGISTER_OP(
+    WithLayoutAttrs(
+        OpDef("TableDraft").Sharded(OnShards::kStartDraft).Writes("table_handle", Table::kKind))
+        .PinnedOutput("draft", Table::kKind)
+        .UsesScope()
+        .Doc("Starts a paged import: gives an empty private table to fill with TableDraftAppend. "
+             "CommitDraft then replaces the rows of `table_handle` with it, or creates that table. "
+             "If it exists, it must match as in OpenTable, and keeps its settings."),
+    TableDraft);
 
 }  // namespace
 }  // namespace tensoryard

@@ -46,45 +46,45 @@ const ShardPart* PartOf(const OpContext& ctx, const Table& table) {
   return table.spec().is_sharded() ? ctx.part() : nullptr;
 }
 
-absl::StatusOr<Share> Share::Of(const OpContext& ctx, const Table& table,
-                                const std::optional<Pooling>& pooling) {
-  Share share;
-  share.keys_ = ctx.input("keys");
-  share.pooling_ = pooling;
+absl::StatusOr<LocalKeys> LocalKeys::Of(const OpContext& ctx, const Table& table,
+                                        const std::optional<Pooling>& pooling) {
+  LocalKeys local;
+  local.keys_ = ctx.input("keys");
+  local.pooling_ = pooling;
   const ShardPart* part = PartOf(ctx, table);
-  if (part == nullptr || !(pooling || part->has_other_keys)) return share;
-  TY_RETURN_IF_ERROR(table.Named(table.spec().BatchShape(share.keys_).status()));
-  KeySplit split = *KeySplit::Of(share.keys_, table.spec().key_shape.size());
-  if (Includes(part->slots, split.slots())) return share;
-  share.allocator_ = ctx.scratch();
-  share.places_ = split.PlacesIn(part->slots);
-  TY_ASSIGN_OR_RETURN(share.keys_, split.Take(share.keys_, share.places_, share.allocator_));
+  if (part == nullptr || !(pooling || part->has_other_keys)) return local;
+  TY_RETURN_IF_ERROR(table.Named(table.spec().BatchShape(local.keys_).status()));
+  KeySplit split = *KeySplit::Of(local.keys_, table.spec().key_shape.size());
+  if (Includes(part->hash_slots, split.hash_slots())) return local;
+  local.allocator_ = ctx.scratch();
+  local.places_ = split.PlacesIn(part->hash_slots);
+  TY_ASSIGN_OR_RETURN(local.keys_, split.Take(local.keys_, local.places_, local.allocator_));
   if (!pooling) {
-    share.split_ = std::move(split);
-    return share;
+    local.split_ = std::move(split);
+    return local;
   }
 
   // Rebuild the bags with only this shard's keys. Each key's weight becomes its factor in the whole
   // bag, which includes a mean's divisor, so that the shards' results can simply be summed.
   TY_ASSIGN_OR_RETURN(const Bags bags, table.Named(Bags::Of(split.batch(), pooling)));
   TY_ASSIGN_OR_RETURN(Tensor offsets,
-                      Tensor::Zeros(DType::kInt64, {NumElements(bags.shape())}, share.allocator_));
-  TY_ASSIGN_OR_RETURN(Tensor weights, Tensor::Allocate(DType::kFloat32, {std::ssize(share.places_)},
-                                                       share.allocator_));
+                      Tensor::Zeros(DType::kInt64, {NumElements(bags.shape())}, local.allocator_));
+  TY_ASSIGN_OR_RETURN(Tensor weights, Tensor::Allocate(DType::kFloat32, {std::ssize(local.places_)},
+                                                       local.allocator_));
   const absl::Span<int64_t> starts = offsets.mutable_values<int64_t>();
   float* weight = weights.mutable_values<float>().data();
   const auto take_if_mine = [&](int64_t bag, int64_t key, float factor) {
-    if (!part->slots[split.HashSlotAt(key)]) return;
+    if (!part->hash_slots[split.HashSlotAt(key)]) return;
     ++starts[bag];
     *weight++ = factor;
   };
   TY_RETURN_IF_ERROR(bags.ForEachKey(take_if_mine));
   std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), int64_t{0});
-  share.pooling_ = {.offsets = offsets, .weights = weights, .bag_shape = bags.shape()};
-  return share;
+  local.pooling_ = {.offsets = offsets, .weights = weights, .bag_shape = bags.shape()};
+  return local;
 }
 
-absl::StatusOr<Tensor> Share::Take(const Tensor& entries) const {
+absl::StatusOr<Tensor> LocalKeys::Take(const Tensor& entries) const {
   if (!split_) return entries;
   if (!split_->HasEntryForEachKey(entries)) {
     return Invalid("expected an entry for each key of shape %s, got %s",

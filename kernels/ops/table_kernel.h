@@ -22,10 +22,10 @@ const ShardPart* PartOf(const OpContext& ctx, const Table& table);
 
 // The subset of an op's `keys` that this daemon must process. That is all of them, except on a
 // sharded table when the op pools rows, or when an earlier attempt has written some hash slots.
-class Share {
+class LocalKeys {
  public:
-  static absl::StatusOr<Share> Of(const OpContext& ctx, const Table& table,
-                                  const std::optional<Pooling>& pooling = std::nullopt);
+  static absl::StatusOr<LocalKeys> Of(const OpContext& ctx, const Table& table,
+                                      const std::optional<Pooling>& pooling = std::nullopt);
 
   const Tensor& keys() const { return keys_; }
   // Pooling for keys(). It has the same bags as the op's, without the keys that were left out.

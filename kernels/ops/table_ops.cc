@@ -46,9 +46,9 @@ TY_REGISTER_OP(OpDef("TableContains")
 
 absl::Status Insert(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table));
-  TY_ASSIGN_OR_RETURN(const Tensor values, share.Take(ctx.input("values")));
-  return ctx.Commit(table->Insert(share.keys(), values));
+  TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table));
+  TY_ASSIGN_OR_RETURN(const Tensor values, local.Take(ctx.input("values")));
+  return ctx.Commit(table->Insert(local.keys(), values));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
                    .CopiesInputs()
@@ -62,8 +62,8 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
 
 absl::Status Remove(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table));
-  return ctx.Commit(table->Remove(share.keys()));
+  TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table));
+  return ctx.Commit(table->Remove(local.keys()));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
                    .Frees()
@@ -76,7 +76,8 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
 absl::Status Size(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   const ShardPart* part = PartOf(ctx, *table);
-  return ctx.Return({Tensor::Scalar(part != nullptr ? table->sharded()->SizeIn(part->slots) : table->size())});
+  return ctx.Return({Tensor::Scalar(part != nullptr ? table->sharded()->SizeIn(part->hash_slots)
+                                                    : table->size())});
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableSize")
                    .Sharded(OnShards::kCount)
@@ -97,11 +98,11 @@ absl::Status Export(OpContext& ctx) {
   }
   return ctx.Compute(table->Describe().bytes, [&ctx, &spec, table]() -> absl::StatusOr<Outputs> {
     const ShardPart* part = PartOf(ctx, *table);
-    TY_ASSIGN_OR_RETURN(const Table::Page page,
-                        part != nullptr
-                            ? table->sharded()->Scan({}, part->slots, /*skips=*/true, INT64_MAX,
-                                                   ctx.allocator(), /*with_optimizer_slots=*/false)
-                            : table->Scan({}, INT64_MAX, ctx.allocator()));
+    TY_ASSIGN_OR_RETURN(
+        const Table::Page page,
+        part != nullptr ? table->sharded()->Scan({}, part->hash_slots, /*skips=*/true, INT64_MAX,
+                                                 ctx.allocator(), /*with_optimizer_slots=*/false)
+                        : table->Scan({}, INT64_MAX, ctx.allocator()));
     const auto& [keys, values, no_slots] = page.rows;
     if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
     const int64_t count = keys.shape().front();
@@ -188,8 +189,8 @@ absl::Status Scan(OpContext& ctx) {
     const ShardPart* part = PartOf(ctx, *table);
     TY_ASSIGN_OR_RETURN(const Table::Page page,
                         part != nullptr
-                            ? table->sharded()->Scan(cursor, part->slots, /*skips=*/false, max_bytes,
-                                                   ctx.allocator(), kWithSlots)
+                            ? table->sharded()->Scan(cursor, part->hash_slots, /*skips=*/false,
+                                                     max_bytes, ctx.allocator(), kWithSlots)
                             : table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
     Outputs outputs = {page.rows.keys, page.rows.values,
                        Tensor::Vector<int64_t>({page.next.contents, page.next.position}),

@@ -38,14 +38,14 @@ int64_t CostOf(const Table& table, const Tensor& keys, const std::optional<Pooli
 absl::Status Lookup(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
-  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
+  TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
   return ctx.Continue(
-      CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share]() -> absl::Status {
+      CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, local]() -> absl::Status {
         auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
         TY_ASSIGN_OR_RETURN(
             std::optional<Write> creation,
-            LookUpRows(*table, share.keys(), share.pooling(), /*stores=*/!ctx.is_repeated(),
-                          ctx.allocator(), std::get<Tensor>(outputs->front())));
+            LookUpRows(*table, local.keys(), local.pooling(), /*stores=*/!ctx.is_repeated(),
+                       ctx.allocator(), std::get<Tensor>(outputs->front())));
         return creation ? ctx.Commit(*std::move(creation), outputs)
                         : ctx.Return(std::move(*outputs));
       });
@@ -64,10 +64,10 @@ TY_REGISTER_OP(WithPooling(OpDef("TableLookup")
 absl::Status FindPooled(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
-  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
+  TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
   if (!pooling) return table->Reject("combiner must be \"sum\" or \"mean\", got none");
-  return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, share] {
-    return OneOutput(FindPooledRows(*table, share.keys(), *share.pooling(), ctx.allocator()));
+  return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, local] {
+    return OneOutput(FindPooledRows(*table, local.keys(), *local.pooling(), ctx.allocator()));
   });
 }
 TY_REGISTER_OP(
@@ -93,12 +93,12 @@ absl::StatusOr<std::optional<double>> LearningRateOf(const OpContext& ctx) {
 absl::Status ApplyGradients(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
-  TY_ASSIGN_OR_RETURN(const Share share, Share::Of(ctx, *table, pooling));
+  TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
   TY_ASSIGN_OR_RETURN(const auto rate, table->Named(LearningRateOf(ctx)));
   return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
-    TY_ASSIGN_OR_RETURN(const Tensor gradients, share.Take(ctx.input("gradients")));
+    TY_ASSIGN_OR_RETURN(const Tensor gradients, local.Take(ctx.input("gradients")));
     return ctx.Commit(
-        TrainRows(*table, share.keys(), gradients, share.pooling(), rate, ctx.scratch()));
+        TrainRows(*table, local.keys(), gradients, local.pooling(), rate, ctx.scratch()));
   });
 }
 TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")

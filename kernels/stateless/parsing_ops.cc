@@ -139,31 +139,30 @@ absl::Status RefuseSparse(const OpCall& call) {
   }
   return absl::OkStatus();
 }
-TY_REGISTER_OP(StatelessOp("ParseExampleV2")
-                   .Input("serialized")
-                   .Input("names")
-                   .Input("sparse_keys")
-                   .Input("dense_keys")
-                   .Input("ragged_keys")
-                   .ListInput("dense_defaults")
-                   .Attr("dense_shapes", AttrType::kShapeList)
-                   .AttrOr("num_sparse", int64_t{0})
-                   .AttrOr("sparse_types", DTypeList())
-                   .AttrOr("ragged_value_types", DTypeList())
-                   .AttrOr("ragged_split_types", DTypeList())
-                   .CheckAttrs(RefuseSparse)
-                   .ListOutput("sparse_indices")
-                   .ListOutput("sparse_values")
-                   .ListOutput("sparse_shapes")
-                   .ListOutput("dense_values")
-                   .ListOutput("ragged_values")
-                   .ListOutput("ragged_row_splits")
-                   .Doc("The dense features of `tf.train.Example` records. A feature has the dtype "
-                        "of its default, and is "
-                        "required if that is empty. A shape that starts with -1 is padded with the "
-                        "default to the longest. "
-                        "Sparse and ragged features are refused."),
-               Pure<ParseExamples, true>);
+TY_REGISTER_OP(
+    StatelessOp("ParseExampleV2")
+        .Input("serialized")
+        .Input("names")
+        .Input("sparse_keys")
+        .Input("dense_keys")
+        .Input("ragged_keys")
+        .ListInput("dense_defaults")
+        .Attr("dense_shapes", AttrType::kShapeList)
+        .AttrOr("num_sparse", int64_t{0})
+        .AttrOr("sparse_types", DTypeList())
+        .AttrOr("ragged_value_types", DTypeList())
+        .AttrOr("ragged_split_types", DTypeList())
+        .CheckAttrs(RefuseSparse)
+        .ListOutput("sparse_indices")
+        .ListOutput("sparse_values")
+        .ListOutput("sparse_shapes")
+        .ListOutput("dense_values")
+        .ListOutput("ragged_values")
+        .ListOutput("ragged_row_splits")
+        .Doc("The dense features of `tf.train.Example` records. A feature has the dtype of its "
+             "default, and is required if that is empty. A shape that starts with -1 is padded "
+             "with the default to the longest. Sparse and ragged features are refused."),
+    Pure<ParseExamples, true>);
 
 }  // namespace
 }  // namespace tensoryard

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace tensoryard {
 
 int64_t InputBytes(const OpContext& ctx) {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "kernels/op_context.h"
-#include "tensor/strided.h"
 #include "tensor/arithmetic.h"
+#include "tensor/strided.h"
 
 namespace tensoryard {
 
@@ -37,7 +37,6 @@ absl::StatusOr<Shape> BroadcastShapes(Dims first, Dims second);
 absl::Status CheckSameDType(const Tensor& first, const Tensor& second);
 // Turns an axis from -`rank` to `rank` - 1 into one counted from the front. Fails for any other.
 absl::StatusOr<int64_t> Axis(int64_t axis, size_t rank);
-
 
 // Stacks tensors of one dtype and shape along a new first axis. `parts` must not be empty.
 absl::StatusOr<Tensor> Stack(absl::Span<const Tensor> parts, const Allocator& allocator);

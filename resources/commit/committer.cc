@@ -139,7 +139,7 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
       Park(queued, *until);
     } else {
       queued.write.give_up(plan, absl::StatusCode::kCancelled).IgnoreError();
-      queued.planned = queued.write.targets.front()->Blame(refusal);
+      queued.planned = queued.write.targets.front()->WithName(refusal);
     }
   }
   Outputs result = std::exchange(plan.result_, {});
@@ -181,11 +181,11 @@ void Committer::Apply(std::vector<Change>& changes, const Targets& targets, uint
   for (const Change& change : changes) {
     if (observer != nullptr) observer(change);
     change.target->Apply(*change.effect);
-    change.target->history_.sequence = change.effect->sequence;
+    change.target->version_.sequence = change.effect->sequence;
   }
   for (EffectTarget* target : targets) {
-    ++target->history_.version;
-    target->history_.position = std::max(target->history_.position, position);
+    ++target->version_.count;
+    target->version_.position = std::max(target->version_.position, position);
     target->mu_.unlock();
   }
 }

@@ -86,7 +86,7 @@ TEST_F(CommitterTest, DrainWaitsForWhatHasReachedTheLog) {
   EXPECT_EQ(drained.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
   log_.Answer(7);
   drained.get();
-  EXPECT_EQ(table_->CurrentHistory().position, 7);
+  EXPECT_EQ(table_->CurrentVersion().position, 7);
   EXPECT_EQ(ledger_.OpsDone({"client", 1}), 1);
 }
 

@@ -56,8 +56,8 @@ struct Ticket {
 };
 
 // Says which effects have been applied to a target.
-struct History {
-  uint64_t version = 0;   // Goes up with each group that is applied to this object.
+struct TargetVersion {
+  uint64_t count = 0;     // Goes up with each group that is applied to this object.
   uint64_t position = 0;  // The journal position of the last logged effect that was applied.
   uint64_t sequence = 0;  // The Effect::sequence of the last effect that was applied.
 };
@@ -74,7 +74,7 @@ class EffectTarget {
   bool is_retired() const { return is_retired_; }
 
   // Prefixes an error with the target's name, if it has one.
-  virtual absl::Status Blame(const absl::Status& status) const { return status; }
+  virtual absl::Status WithName(const absl::Status& status) const { return status; }
   // The container whose quota the target's writes count toward. Empty for none.
   virtual absl::string_view container() const { return ""; }
 
@@ -98,7 +98,7 @@ class EffectTarget {
   // start afresh with the next PlanUpkeep.
   virtual void EndUpkeep() {}
 
-  History history() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return history_; }
+  TargetVersion version() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return version_; }
 
   // Shared by readers, and exclusive only during Apply.
   mutable SharedMutex mu_;
@@ -106,7 +106,7 @@ class EffectTarget {
  private:
   friend class Committer;
 
-  History history_ ABSL_GUARDED_BY(mu_);
+  TargetVersion version_ ABSL_GUARDED_BY(mu_);
 
   // The members from here on are guarded by the Committer's lock. `is_retired_` may be read without
   // it.

@@ -33,23 +33,23 @@ struct Receipt {
 
   // Records that the first `ops_done` ops have run in these hash slots. Each shard runs its own
   // part of an op on a sharded table, so a request can be further along in some hash slots.
-  struct Reach {
+  struct Progress {
     uint32_t ops_done = 0;
-    HashSlotSet slots;
+    HashSlotSet hash_slots;
   };
 
   HashSlotSet HashSlotsDoneWith(uint32_t op) const {
     HashSlotSet done;
-    for (const Reach& reach : reaches) {
-      if (op < reach.ops_done) done |= reach.slots;
+    for (const Progress& part : progress) {
+      if (op < part.ops_done) done |= part.hash_slots;
     }
     return op < ops_done ? AllHashSlots() : done;
   }
 
   RequestId id;
   uint32_t ops_done = 0;
-  std::vector<Result> results;  // The outputs of some of the finished ops, ordered by op.
-  std::vector<Reach> reaches;   // The hash slots in which the request is beyond `ops_done`.
+  std::vector<Result> results;     // The outputs of some of the finished ops, ordered by op.
+  std::vector<Progress> progress;  // The hash slots in which the request is beyond `ops_done`.
 };
 
 // Roughly the memory that keeping `outputs` takes.

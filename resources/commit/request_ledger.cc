@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kClientBytes = 256;
 constexpr int64_t kReceiptBytes = 192;
 constexpr int64_t kResultBytes = 64;
-constexpr int64_t kReachBytes = sizeof(Receipt::Reach);
+constexpr int64_t kReachBytes = sizeof(Receipt::Progress);
 // A result of this size counts as bulky. It is larger than any handle.
 constexpr int64_t kMinBulkBytes = 2048;
 
@@ -27,14 +27,15 @@ absl::Status Unknown(const RequestId& id, absl::string_view reason) {
 }
 
 // Merges `added` into the receipt, so that each hash slot is in only one reach: its furthest.
-void AddReach(Receipt::Reach added, Receipt& receipt) {
-  for (Receipt::Reach& reach : receipt.reaches) {
-    if (reach.ops_done > added.ops_done) added.slots &= ~reach.slots;
-    if (reach.ops_done == added.ops_done) added.slots |= reach.slots;
+void AddProgress(Receipt::Progress added, Receipt& receipt) {
+  for (Receipt::Progress& part : receipt.progress) {
+    if (part.ops_done > added.ops_done) added.hash_slots &= ~part.hash_slots;
+    if (part.ops_done == added.ops_done) added.hash_slots |= part.hash_slots;
   }
-  for (Receipt::Reach& reach : receipt.reaches) reach.slots &= ~added.slots;
-  receipt.reaches.push_back(added);
-  std::erase_if(receipt.reaches, [](const Receipt::Reach& reach) { return reach.slots.none(); });
+  for (Receipt::Progress& part : receipt.progress) part.hash_slots &= ~added.hash_slots;
+  receipt.progress.push_back(added);
+  std::erase_if(receipt.progress,
+                [](const Receipt::Progress& part) { return part.hash_slots.none(); });
 }
 
 }  // namespace
@@ -111,20 +112,20 @@ void RequestLedger::Add(const Receipt& receipt) {
     Receipt& kept = place->second;
     if (is_new) Count(client, kReceiptBytes);
     for (const Receipt::Result& result : receipt.results) {
-      auto slot = std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
-      if (slot == kept.results.end() || slot->op != result.op) {
-        slot = kept.results.insert(slot, {result.op});
+      auto hash_slot = std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
+      if (hash_slot == kept.results.end() || hash_slot->op != result.op) {
+        hash_slot = kept.results.insert(hash_slot, {result.op});
       } else if (receipt.ops_done > kept.ops_done) {
-        CountResult(client, slot->outputs, -1);
+        CountResult(client, hash_slot->outputs, -1);
       } else {
         continue;
       }
-      CountResult(client, slot->outputs = result.outputs, 1);
+      CountResult(client, hash_slot->outputs = result.outputs, 1);
     }
     kept.ops_done = std::max(kept.ops_done, receipt.ops_done);
-    const int64_t reach_count = std::ssize(kept.reaches);
-    for (const Receipt::Reach& reach : receipt.reaches) AddReach(reach, kept);
-    Count(client, (std::ssize(kept.reaches) - reach_count) * kReachBytes);
+    const int64_t reach_count = std::ssize(kept.progress);
+    for (const Receipt::Progress& part : receipt.progress) AddProgress(part, kept);
+    Count(client, (std::ssize(kept.progress) - reach_count) * kReachBytes);
   }
   // So that one client that never acknowledges does not push out all the others.
   while (client.bytes > max_bytes_ / 4 && client.receipts.size() > 1) {
@@ -148,7 +149,7 @@ void RequestLedger::Acknowledge(Client& client, uint64_t sequence) {
   client.acknowledged = std::max(client.acknowledged, sequence);
   while (!client.receipts.empty() && client.receipts.begin()->first <= sequence) {
     Count(client,
-          -kReceiptBytes - std::ssize(client.receipts.begin()->second.reaches) * kReachBytes);
+          -kReceiptBytes - std::ssize(client.receipts.begin()->second.progress) * kReachBytes);
     for (const Receipt::Result& result : client.receipts.begin()->second.results) {
       CountResult(client, result.outputs, -1);
     }

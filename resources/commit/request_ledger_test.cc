@@ -46,13 +46,13 @@ TEST_F(LedgerTest, EachSlotKeepsHowFarItHasGotWhateverTheOrderOfItsReceipts) {
   std::array<uint32_t, 16> furthest = {};
   for (int i = 0; i < 100; ++i) {
     const uint32_t ops_done = 1 + random() % (1 + i / 4);
-    const HashSlotSet slots = random() & random() & 0xffff;
-    ledger_.Add({.id = {"a", 1}, .reaches = {{ops_done, slots}}});
+    const HashSlotSet hash_slots = random() & random() & 0xffff;
+    ledger_.Add({.id = {"a", 1}, .progress = {{ops_done, hash_slots}}});
     const Receipt kept = ledger_.contents().receipts.at(0);
-    for (size_t slot = 0; slot < furthest.size(); ++slot) {
-      if (slots[slot]) furthest[slot] = std::max(furthest[slot], ops_done);
+    for (size_t hash_slot = 0; hash_slot < furthest.size(); ++hash_slot) {
+      if (hash_slots[hash_slot]) furthest[hash_slot] = std::max(furthest[hash_slot], ops_done);
       for (uint32_t op = 0; op < 26; ++op)
-        ASSERT_EQ(kept.HashSlotsDoneWith(op)[slot], op < furthest[slot]);
+        ASSERT_EQ(kept.HashSlotsDoneWith(op)[hash_slot], op < furthest[hash_slot]);
     }
   }
 }

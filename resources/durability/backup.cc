@@ -13,14 +13,14 @@ namespace {
 
 class Backup {
  public:
-  Backup(const StoreContext& context, const std::string& container, const HashSlotSet& slots,
+  Backup(const StoreContext& context, const std::string& container, const HashSlotSet& hash_slots,
          storage::ByteSink& sink)
       : context_(context),
         budget_(context.manager.budget()),
         container_(container),
         failures_(context.journal.state().failures),
         follower_(context.log, container, DurableLog::Tail::Purpose::kBackup),
-        slots_(slots),
+        hash_slots_(hash_slots),
         file_([this, &sink](absl::string_view bytes) {
           TY_RETURN_IF_ERROR(follower_.Renew());
           return sink.Write(bytes);
@@ -50,10 +50,11 @@ class Backup {
   absl::Status WriteSnapshots() {
     const Catalog& catalog = context_.manager.catalog();
     const SnapshotWriter writer(budget_, [](int64_t) { return absl::OkStatus(); });
-    for (const auto& subject : SnapshotWriter::SubjectsOf(catalog.SharedEntries(container_))) {
-      std::optional<Entry> entry = subject.Lock();
+    for (const auto& pending :
+         SnapshotWriter::PendingResourcesOf(catalog.SharedEntries(container_))) {
+      std::optional<Entry> entry = pending.Lock();
       if (!entry) continue;
-      if (!entry->destination && slots_[HashSlotOfName(entry->handle)])
+      if (!entry->destination && hash_slots_[HashSlotOfName(entry->handle)])
         named_.insert(entry->resource->generation());
       const Resource::Snapshot snapshot = entry->resource->StartSnapshot();
       TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, 0, 0, file_));
@@ -85,7 +86,7 @@ class Backup {
   const std::string container_;
   const int64_t failures_;
   DurableLog::Tail follower_;
-  const HashSlotSet slots_;
+  const HashSlotSet hash_slots_;
   storage::FunctionSink file_;
   absl::flat_hash_set<uint64_t> named_;  // The generations that are not drafts.
 };
@@ -93,8 +94,8 @@ class Backup {
 }  // namespace
 
 absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& context, const std::string& container,
-                                        const HashSlotSet& slots, storage::ByteSink& sink) {
-  return Backup(context, container, slots, sink).Run();
+                                        const HashSlotSet& hash_slots, storage::ByteSink& sink) {
+  return Backup(context, container, hash_slots, sink).Run();
 }
 
 absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,

@@ -16,9 +16,9 @@ namespace tensoryard {
 using PartWriter = std::function<absl::StatusOr<int64_t>(storage::ByteSink&)>;
 
 // Writes this daemon's part of `container`. The result counts only the resources whose names hash
-// to `slots`, so that a sharded table counts once across shards.
+// to `hash_slots`, so that a sharded table counts once across shards.
 absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& context, const std::string& container,
-                                        const HashSlotSet& slots, storage::ByteSink& sink);
+                                        const HashSlotSet& hash_slots, storage::ByteSink& sink);
 
 // Writes a backup file from `context`, and passes its bytes to `emit` in order. Blocks. NOT_FOUND
 // if the container does not exist.
@@ -42,19 +42,19 @@ struct RestoreHooks {
 // Fills drafts from `file`, and then swaps them in for all resources of `container`. An empty
 // `container` means the one named in the file. `access` needs the admin right to it, and a restored
 // dataset may read only the folders of `access`. Blocks. A failure changes no resource.
-absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access, const std::string& container,
-                                       const RequestId& id, storage::ByteSource& file,
-                                       const RestoreHooks& hooks);
+absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access,
+                                       const std::string& container, const RequestId& id,
+                                       storage::ByteSource& file, const RestoreHooks& hooks);
 
 // The steps of RestoreBackup, which a cluster runs separately.
 
 // Reads the backup's first record. An empty `container` means the one named in that record.
 absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std::string& container,
                                          MemoryBudget& budget);
-// Reads the remaining records, and puts the data that belongs in the hash slots `slots` into drafts
-// in the commit scope `commit`. Returns the number of resources whose names hash to `slots`.
+// Reads the remaining records, and puts the data that belongs in `hash_slots` into drafts
+// in the commit scope `commit`. Returns the number of resources whose names hash to `hash_slots`.
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
-                                   storage::ByteSource& records, const HashSlotSet& slots,
+                                   storage::ByteSource& records, const HashSlotSet& hash_slots,
                                    uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted);
 // Convert a restore's result to and from the outputs in its receipt, which answers a retry.

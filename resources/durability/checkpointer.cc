@@ -113,7 +113,7 @@ std::vector<EntryPtr> Checkpointer::StoredEntries(
 const StoredCheckpoint::Snapshot* Checkpointer::Unchanged(const Resource& resource) const {
   const auto found = stored_.snapshots.find(resource.generation());
   const bool is_unchanged = found != stored_.snapshots.end() &&
-                            found->second.history.version == resource.CurrentHistory().version;
+                            found->second.version.count == resource.CurrentVersion().count;
   return is_unchanged ? &found->second : nullptr;
 }
 
@@ -148,7 +148,7 @@ absl::Status Checkpointer::Take() {
   std::vector<EntryPtr> entries = StoredEntries(raising);
   between_records.unlock();
   int64_t unwritten = Measure(entries).to_write;
-  const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
+  const auto resources = SnapshotWriter::PendingResourcesOf(std::exchange(entries, {}));
   // The next Tick claims room again.
   const absl::Cleanup release = [this] { context_.room.Claim(0); };
   int64_t written = 0;
@@ -167,17 +167,17 @@ absl::Status Checkpointer::Take() {
   TY_RETURN_IF_ERROR(database.Flush(/*wait=*/false));
 
   // The root has the highest id, which is how recovery finds it.
-  StoredCheckpoint next = {.position = began.last, .root = next_id_ + subjects.size()};
+  StoredCheckpoint next = {.position = began.last, .root = next_id_ + resources.size()};
   const absl::Cleanup skip_ids = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { next_id_ = next.root + 1; };
   Files files(1);
   TY_ASSIGN_OR_RETURN(files.front(), database.CreateSnapshot(next.root));
   storage::SnapshotFile& root = *files.front();
   TY_RETURN_IF_ERROR(WritePreamble(began.last, raising, root));
   const SnapshotWriter writer(manager.budget(), on_page);
-  for (const SnapshotWriter::Subject& subject : subjects) {
-    const auto spool = raising.find(subject.container());
+  for (const SnapshotWriter::PendingResource& pending : resources) {
+    const auto spool = raising.find(pending.container());
     TY_RETURN_IF_ERROR(
-        WriteResource(writer, subject, spool == raising.end() ? 0 : spool->second, next, files));
+        WriteResource(writer, pending, spool == raising.end() ? 0 : spool->second, next, files));
   }
   RecordBuilder end(manager.budget());
   end.header().set_end(true);
@@ -226,19 +226,19 @@ absl::Status Checkpointer::WritePreamble(uint64_t position,
 }
 
 absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
-                                         const SnapshotWriter::Subject& subject, uint64_t spool,
-                                         StoredCheckpoint& next, Files& files) {
-  std::optional<Entry> entry = subject.Lock();
+                                         const SnapshotWriter::PendingResource& pending,
+                                         uint64_t spool, StoredCheckpoint& next, Files& files) {
+  std::optional<Entry> entry = pending.Lock();
   if (!entry) return absl::OkStatus();
   const Resource& resource = *entry->resource;
   storage::SnapshotFile& root = *files.front();
   // If the raise has finished, its promotion may precede this checkpoint, where recovery would not
   // see it. So do not mark the resource as spooled.
-  if (context_.manager.catalog().DurabilityOf(subject.container()) != Durability::kMemory)
+  if (context_.manager.catalog().DurabilityOf(pending.container()) != Durability::kMemory)
     spool = 0;
   if (const StoredCheckpoint::Snapshot* kept = Unchanged(resource)) {
     next.snapshots[resource.generation()] = *kept;
-    return writer.WriteBinding(*entry, kept->history.position, kept->id, spool, root);
+    return writer.WriteBinding(*entry, kept->version.position, kept->id, spool, root);
   }
   const uint64_t id = resource.SnapshotBytes() < kOwnSnapshotBytes ? 0 : next_id_++;
   const Resource::Snapshot snapshot = [&] {

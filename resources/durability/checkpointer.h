@@ -76,8 +76,9 @@ class Checkpointer {
   absl::Status WritePreamble(uint64_t position, const std::map<std::string, uint64_t>& raising,
                              storage::ByteSink& root) const;
   // `files[0]` is the root snapshot. A large resource's own file is appended to `files`.
-  absl::Status WriteResource(const SnapshotWriter& writer, const SnapshotWriter::Subject& subject,
-                             uint64_t spool, StoredCheckpoint& next, Files& files)
+  absl::Status WriteResource(const SnapshotWriter& writer,
+                             const SnapshotWriter::PendingResource& pending, uint64_t spool,
+                             StoredCheckpoint& next, Files& files)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const StoreContext context_;

@@ -11,7 +11,6 @@
 namespace tensoryard {
 namespace {
 
-
 constexpr std::chrono::seconds kStallLimit(60);
 
 }  // namespace

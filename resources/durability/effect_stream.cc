@@ -40,9 +40,11 @@ EffectStream::Reader::~Reader() {
 }
 
 absl::StatusOr<std::vector<EffectStream::ItemPtr>> EffectStream::Reader::Read(int64_t max_bytes,
-    Instant until, uint64_t awaited) {
+                                                                              Instant until,
+                                                                              uint64_t awaited) {
   const MutexLock lock(stream_.mu_);
-  while (status_.ok() && (read_ == stream_.last_item_.sequence || acknowledged_ < awaited) && Now() < until)
+  while (status_.ok() && (read_ == stream_.last_item_.sequence || acknowledged_ < awaited) &&
+         Now() < until)
     stream_.added_.wait_until(stream_.mu_, until);
   TY_RETURN_IF_ERROR(status_);
   std::vector<ItemPtr> items;

@@ -62,10 +62,10 @@ void RecordBuilder::AddReceipt(const Receipt& receipt) {
   proto.set_sequence(receipt.id.sequence);
   proto.set_acknowledged(receipt.id.acknowledged);
   proto.set_ops_done(receipt.ops_done);
-  for (const auto& [ops_done, slots] : receipt.reaches) {
+  for (const auto& [ops_done, hash_slots] : receipt.progress) {
     storage::Receipt::Reach& reach = *proto.add_reaches();
     reach.set_ops_done(ops_done);
-    reach.set_slots(HashSlotsToBytes(slots));
+    reach.set_slots(HashSlotsToBytes(hash_slots));
   }
   for (const auto& [op, outputs] : receipt.results) {
     storage::Receipt::Result& result = *proto.add_results();
@@ -183,8 +183,8 @@ absl::StatusOr<Receipt> FromProto(const storage::Receipt& proto, const Allocator
     }
   }
   for (const storage::Receipt::Reach& reach : proto.reaches()) {
-    TY_ASSIGN_OR_RETURN(const HashSlotSet slots, HashSlotsFromBytes(reach.slots()));
-    receipt.reaches.push_back({reach.ops_done(), slots});
+    TY_ASSIGN_OR_RETURN(const HashSlotSet hash_slots, HashSlotsFromBytes(reach.slots()));
+    receipt.progress.push_back({reach.ops_done(), hash_slots});
   }
   return receipt;
 }

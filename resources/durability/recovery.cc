@@ -44,8 +44,8 @@ class Recovery final : public Rebuilder {
     TY_RETURN_IF_ERROR(ReplayJournal());
     TY_ASSIGN_OR_RETURN(result_.synced, CheckJournalEnd(folder_, database_, result_.last));
     if (result_.last < checkpoint_end_) {
-      return Blame(absl::DataLossError("the checkpoint needs it, but it is missing"), Set::kJournal,
-                   result_.last + 1);
+      return WithPlace(absl::DataLossError("the checkpoint needs it, but it is missing"),
+                       Set::kJournal, result_.last + 1);
     }
     result_.synced = std::max(result_.synced, checkpoint_end_);
     TY_RETURN_IF_ERROR(Install());
@@ -53,7 +53,7 @@ class Recovery final : public Rebuilder {
   }
 
  private:
-  absl::Status Blame(const absl::Status& status, Set set, uint64_t number) const {
+  absl::Status WithPlace(const absl::Status& status, Set set, uint64_t number) const {
     // Lack of memory, or a record that needs a newer daemon, does not mean that a file is damaged.
     if (status.ok() || absl::IsResourceExhausted(status)) return status;
     const std::string place = absl::StrCat(set == Set::kJournal ? "journal record " : "snapshot ",
@@ -80,7 +80,7 @@ class Recovery final : public Rebuilder {
       TY_ASSIGN_OR_RETURN(const bool at_end, BlameOr(source->AtEnd(), id));
       if (at_end && (has_ended || !is_root)) return absl::OkStatus();
       TY_ASSIGN_OR_RETURN(Record record, BlameOr(ReadRecord(*source), id));
-      TY_RETURN_IF_ERROR(Blame(PlayWhole(record, 0), Set::kSnapshots, id));
+      TY_RETURN_IF_ERROR(WithPlace(PlayWhole(record, 0), Set::kSnapshots, id));
       if (!is_root) continue;
       if (record.header.has_start()) Begin(record.header.start());
       has_ended = record.header.end();
@@ -91,14 +91,14 @@ class Recovery final : public Rebuilder {
         TY_RETURN_IF_ERROR(LoadSnapshot(binding.snapshot()));
         const Resource& resource = *generations_.at(binding.generation()).resource;
         result_.checkpoint.snapshots[binding.generation()] = {binding.snapshot(),
-                                                              resource.CurrentHistory()};
+                                                              resource.CurrentVersion()};
       }
     }
   }
 
   template <typename T>
   absl::StatusOr<T> BlameOr(absl::StatusOr<T> result, uint64_t snapshot) const {
-    TY_RETURN_IF_ERROR(Blame(result.status(), Set::kSnapshots, snapshot));
+    TY_RETURN_IF_ERROR(WithPlace(result.status(), Set::kSnapshots, snapshot));
     return result;
   }
 
@@ -123,13 +123,13 @@ class Recovery final : public Rebuilder {
       const uint64_t position = result_.last + 1;
       absl::StatusOr<std::vector<Record>> records = ReadEntry(position);
       if (absl::IsNotFound(records.status())) return absl::OkStatus();
-      TY_RETURN_IF_ERROR(Blame(records.status(), Set::kJournal, position));
+      TY_RETURN_IF_ERROR(WithPlace(records.status(), Set::kJournal, position));
       if (!records->empty()) NoteStreamPosition(records->back().header);
       for (Record& record : *records) {
         result_.journal_bytes += record.bytes;
         const uint64_t spool = record.header.spool();
         if (spool != 0 && !spools_.contains(spool)) continue;
-        TY_RETURN_IF_ERROR(Blame(PlayWhole(record, position), Set::kJournal, position));
+        TY_RETURN_IF_ERROR(WithPlace(PlayWhole(record, position), Set::kJournal, position));
       }
     }
   }

@@ -16,7 +16,7 @@ namespace tensoryard {
 struct StoredCheckpoint {
   struct Snapshot {
     uint64_t id = 0;
-    History history;  // The resource is unchanged while it has this version.
+    TargetVersion version;  // The resource is unchanged while it has this version.
   };
 
   uint64_t position = 0;  // Replay starts after this journal position.

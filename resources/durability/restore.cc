@@ -25,12 +25,12 @@ double SpareOnceRestored(const MemoryBudget& budget) {
 // journaled and checkpointed like any others.
 class Restore final : public Rebuilder {
  public:
-  Restore(ResourceManager& manager, const HashSlotSet& slots, uint64_t scope,
+  Restore(ResourceManager& manager, const HashSlotSet& hash_slots, uint64_t scope,
           const Folders& folders, const std::function<absl::Status()>& check_wanted)
       : Rebuilder({.budget = &manager.budget(), .share_of_spare = kSpareWhileRestoring}),
         manager_(manager),
         folders_(folders),
-        slots_(slots),
+        hash_slots_(hash_slots),
         scope_(scope),
         check_wanted_(check_wanted) {}
 
@@ -77,7 +77,7 @@ class Restore final : public Rebuilder {
     const Allocator allocator = allocator_.For(handle.container);
     TY_ASSIGN_OR_RETURN(const auto made, Resource::FromSpec(handle, NewId(), spec, allocator));
     const ShardedResource* sharded = made->sharded();
-    if (sharded == nullptr) return slots_[HashSlotOfName(handle)] ? AddDraft(made) : nullptr;
+    if (sharded == nullptr) return hash_slots_[HashSlotOfName(handle)] ? AddDraft(made) : nullptr;
 
     // A cluster's backup has one piece of the table for each shard. Merge them into one draft.
     std::shared_ptr<Resource>& merged = sharded_[{handle.name, sharded->edition()}];
@@ -90,7 +90,9 @@ class Restore final : public Rebuilder {
 
   absl::StatusOr<std::shared_ptr<Resource>> AddDraft(const std::shared_ptr<Resource>& resource) {
     const std::string name = std::to_string(resource->generation());
-    TY_ASSIGN_OR_RETURN(const EntryPtr draft, manager_.AddDraft(resource, scope_, name, {.share_of_spare = kSpareWhileRestoring}));
+    TY_ASSIGN_OR_RETURN(
+        const EntryPtr draft,
+        manager_.AddDraft(resource, scope_, name, {.share_of_spare = kSpareWhileRestoring}));
     drafts_[resource.get()] = draft;
     return resource;
   }
@@ -99,7 +101,7 @@ class Restore final : public Rebuilder {
                      uint64_t /*position*/) override {
     TY_RETURN_IF_ERROR(check_wanted_());
     if (const ShardedResource* sharded = resource->sharded()) {
-      TY_ASSIGN_OR_RETURN(effect, sharded->Restrict(std::move(effect), slots_, has_parts_,
+      TY_ASSIGN_OR_RETURN(effect, sharded->Restrict(std::move(effect), hash_slots_, has_parts_,
                                                     allocator_.For(resource->container())));
     }
     TY_RETURN_IF_ERROR(resource->Named(resource->Confine(folders_, effect)));
@@ -125,7 +127,7 @@ class Restore final : public Rebuilder {
 
   ResourceManager& manager_;
   const Folders& folders_;
-  const HashSlotSet slots_;
+  const HashSlotSet hash_slots_;
   const uint64_t scope_;
   const std::function<absl::Status()>& check_wanted_;
   bool has_parts_ = false;
@@ -168,19 +170,20 @@ absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std
 }
 
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
-                                   storage::ByteSource& records, const HashSlotSet& slots,
+                                   storage::ByteSource& records, const HashSlotSet& hash_slots,
                                    uint64_t commit, const Folders& folders,
                                    const std::function<absl::Status()>& check_wanted) {
   TY_ASSIGN_OR_RETURN(
       const std::vector<EntryPtr> drafts,
-      Restore(manager, slots, commit, folders, check_wanted).Run(container, records));
-  return std::ranges::count_if(
-      drafts, [&](const EntryPtr& draft) { return slots[HashSlotOfName(*draft->destination)]; });
+      Restore(manager, hash_slots, commit, folders, check_wanted).Run(container, records));
+  return std::ranges::count_if(drafts, [&](const EntryPtr& draft) {
+    return hash_slots[HashSlotOfName(*draft->destination)];
+  });
 }
 
-absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access, const std::string& given,
-                                       const RequestId& id, storage::ByteSource& bytes,
-                                       const RestoreHooks& hooks) {
+absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access,
+                                       const std::string& given, const RequestId& id,
+                                       storage::ByteSource& bytes, const RestoreHooks& hooks) {
   if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
   if (!given.empty()) TY_RETURN_IF_ERROR(CheckContainerName(given));
   TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](const auto& start) {

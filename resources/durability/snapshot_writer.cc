@@ -10,18 +10,18 @@ constexpr int64_t kPageBytes = 256 << 10;
 
 }  // namespace
 
-std::optional<Entry> SnapshotWriter::Subject::Lock() const {
+std::optional<Entry> SnapshotWriter::PendingResource::Lock() const {
   std::shared_ptr<Resource> resource = resource_.lock();
   if (resource == nullptr) return std::nullopt;
   return Entry{handle_, std::move(resource), destination_};
 }
 
-std::vector<SnapshotWriter::Subject> SnapshotWriter::SubjectsOf(
+std::vector<SnapshotWriter::PendingResource> SnapshotWriter::PendingResourcesOf(
     const std::vector<EntryPtr>& entries) {
-  std::vector<Subject> subjects;
-  subjects.reserve(entries.size());
-  for (const EntryPtr& entry : entries) subjects.emplace_back(*entry);
-  return subjects;
+  std::vector<PendingResource> resources;
+  resources.reserve(entries.size());
+  for (const EntryPtr& entry : entries) resources.emplace_back(*entry);
+  return resources;
 }
 
 absl::Status SnapshotWriter::WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
@@ -39,7 +39,7 @@ absl::Status SnapshotWriter::WritePages(std::optional<Entry> entry,
                                         storage::ByteSink& sink) const {
   // A daemon at its memory limit must still be able to take a checkpoint.
   const Allocator allocator = {.budget = &budget_, .overdraw = true};
-  for (const Subject subject(*entry); entry; entry = subject.Lock()) {
+  for (const PendingResource pending(*entry); entry; entry = pending.Lock()) {
     TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page, next_page(kPageBytes, allocator));
     if (!page) break;
     RecordBuilder record(budget_);

@@ -20,9 +20,9 @@ class SnapshotWriter {
 
   // A weak reference to a resource that is still to be written. If the resource is deleted first,
   // its memory is freed at once, and the journal records the deletion.
-  class Subject {
+  class PendingResource {
    public:
-    explicit Subject(const Entry& entry)
+    explicit PendingResource(const Entry& entry)
         : handle_(entry.handle), destination_(entry.destination), resource_(entry.resource) {}
 
     const std::string& container() const { return handle_.container; }
@@ -34,7 +34,7 @@ class SnapshotWriter {
     std::weak_ptr<Resource> resource_;
   };
 
-  static std::vector<Subject> SubjectsOf(const std::vector<EntryPtr>& entries);
+  static std::vector<PendingResource> PendingResourcesOf(const std::vector<EntryPtr>& entries);
 
   // Writes the record that creates the resource. The resource's pages include the journal through
   // `position`. They are in the checkpoint's snapshot number `snapshot`, or follow this record if

@@ -201,7 +201,8 @@ absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::strin
     const bool adopts = Adopts(manager().DescribeContainer(name), restored.durability);
     return adopts ? SetDurability(name, restored.durability) : absl::OkStatus();
   };
-  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), access, container, id, file, {std::move(check_wanted), raise}));
+  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), access, container, id, file,
+                                                       {std::move(check_wanted), raise}));
   return std::move(restored.info);
 }
 

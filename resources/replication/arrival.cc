@@ -16,11 +16,11 @@ constexpr size_t kReceiptsPerRecord = 1024;
 
 class HashSlotArrival final : public Arrival, Rebuilder {
  public:
-  HashSlotArrival(Store& store, const HashSlotSet& slots, bool is_new)
+  HashSlotArrival(Store& store, const HashSlotSet& hash_slots, bool is_new)
       : Rebuilder({.budget = &store.manager().budget()}),
         store_(store),
         manager_(store.manager()),
-        slots_(slots),
+        hash_slots_(hash_slots),
         is_new_(is_new) {}
 
   ~HashSlotArrival() override {
@@ -114,7 +114,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
                                                             allocator_.For(handle.container)));
     if (made->sharded() != nullptr)
       return binding.incarnation() == 0 ? nullptr : OwnPiece(made, binding.incarnation());
-    if (!slots_[HashSlotOfName(handle)]) return nullptr;
+    if (!hash_slots_[HashSlotOfName(handle)]) return nullptr;
     TY_ASSIGN_OR_RETURN(const EntryPtr draft, manager_.AddDraft(made, scope_));
     drafts_[made.get()] = draft;
     return made;
@@ -147,7 +147,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
                      uint64_t /*sequence*/) override {
     const ShardedResource* piece = resource->sharded();
     if (piece != nullptr) {
-      TY_ASSIGN_OR_RETURN(effect, piece->Restrict(std::move(effect), slots_, /*merges=*/true,
+      TY_ASSIGN_OR_RETURN(effect, piece->Restrict(std::move(effect), hash_slots_, /*merges=*/true,
                                                   allocator_.For(resource->container())));
       if (effect.tensors.front().size() == 0) return absl::OkStatus();
     }
@@ -189,7 +189,7 @@ class HashSlotArrival final : public Arrival, Rebuilder {
 
   Store& store_;
   ResourceManager& manager_;
-  const HashSlotSet slots_;
+  const HashSlotSet hash_slots_;
   const bool is_new_;
   const uint64_t scope_ = manager_.OpenScope();
   absl::flat_hash_map<const Resource*, EntryPtr> drafts_;
@@ -203,8 +203,8 @@ class HashSlotArrival final : public Arrival, Rebuilder {
 
 }  // namespace
 
-std::unique_ptr<Arrival> Arrival::Begin(Store& store, const HashSlotSet& slots, bool is_new) {
-  return std::make_unique<HashSlotArrival>(store, slots, is_new);
+std::unique_ptr<Arrival> Arrival::Begin(Store& store, const HashSlotSet& hash_slots, bool is_new) {
+  return std::make_unique<HashSlotArrival>(store, hash_slots, is_new);
 }
 
 }  // namespace tensoryard

@@ -20,7 +20,7 @@ class Arrival {
  public:
   // A shard that `is_new`, meaning that it has no hash slots, also takes the sender's container
   // settings.
-  static std::unique_ptr<Arrival> Begin(Store& store, const HashSlotSet& slots, bool is_new);
+  static std::unique_ptr<Arrival> Begin(Store& store, const HashSlotSet& hash_slots, bool is_new);
   virtual ~Arrival() = default;
 
   // Reads the output of WriteHashSlots.

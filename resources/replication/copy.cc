@@ -9,18 +9,19 @@
 namespace tensoryard {
 namespace {
 
-// If `slots` is set, writes only the resources and rows in those hash slots.
+// If `hash_slots` is set, writes only the resources and rows in those hash slots.
 absl::Status WriteResources(ResourceManager& manager, std::vector<EntryPtr> entries,
-                            const std::optional<HashSlotSet>& slots, storage::ByteSink& sink) {
+                            const std::optional<HashSlotSet>& hash_slots, storage::ByteSink& sink) {
   const SnapshotWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });
-  const auto subjects = SnapshotWriter::SubjectsOf(std::exchange(entries, {}));
-  for (const auto& subject : subjects) {
-    std::optional<Entry> entry = subject.Lock();
+  const auto resources = SnapshotWriter::PendingResourcesOf(std::exchange(entries, {}));
+  for (const auto& pending : resources) {
+    std::optional<Entry> entry = pending.Lock();
     if (!entry) continue;
-    const ShardedResource* piece = slots ? entry->resource->sharded() : nullptr;
-    if (slots && piece == nullptr && !(*slots)[HashSlotOfName(entry->resource->handle())]) continue;
+    const ShardedResource* piece = hash_slots ? entry->resource->sharded() : nullptr;
+    if (hash_slots && piece == nullptr && !(*hash_slots)[HashSlotOfName(entry->resource->handle())])
+      continue;
     const Resource::Snapshot snapshot =
-        piece != nullptr ? piece->StartSnapshotOf(*slots) : entry->resource->StartSnapshot();
+        piece != nullptr ? piece->StartSnapshotOf(*hash_slots) : entry->resource->StartSnapshot();
     TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.sequence, 0, 0, sink));
     TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, sink));
   }
@@ -88,10 +89,10 @@ absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink) 
   return WriteResources(manager, manager.catalog().SharedEntries(""), std::nullopt, sink);
 }
 
-absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& slots,
+absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& hash_slots,
                             storage::ByteSink& sink) {
   TY_RETURN_IF_ERROR(WriteSettings(manager.catalog(), manager.budget(), sink));
-  return WriteResources(manager, manager.catalog().SharedEntries(""), slots, sink);
+  return WriteResources(manager, manager.catalog().SharedEntries(""), hash_slots, sink);
 }
 
 absl::Status WriteLedger(ResourceManager& manager, storage::ByteSink& sink) {

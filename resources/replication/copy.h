@@ -27,9 +27,9 @@ absl::Status WriteMemoryContainers(ResourceManager& manager, storage::ByteSink& 
 // For a standby's full copy: writes the settings, receipts, resources and drafts.
 absl::Status WriteEverything(ResourceManager& manager, storage::ByteSink& sink);
 
-// For a move: writes the settings, the resources whose names hash to `slots`, and each sharded
+// For a move: writes the settings, the resources whose names hash to `hash_slots`, and each sharded
 // table's rows in those hash slots.
-absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& slots,
+absl::Status WriteHashSlots(ResourceManager& manager, const HashSlotSet& hash_slots,
                             storage::ByteSink& sink);
 
 absl::Status WriteLedger(ResourceManager& manager, storage::ByteSink& sink);

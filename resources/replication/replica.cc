@@ -221,7 +221,8 @@ class StoreReplica final : public Replica, Rebuilder {
     is_whole_ = false;  // Stays false if a record cannot be played.
     for (Sent& sent : batch) {
       NoteTerm(*sent.item);
-      TY_RETURN_IF_ERROR(sent.is_for_snapshot ? PlayIntoSnapshot(*sent.item, sent.record) : PlayIntoCatalog(sent.record));
+      TY_RETURN_IF_ERROR(sent.is_for_snapshot ? PlayIntoSnapshot(*sent.item, sent.record)
+                                              : PlayIntoCatalog(sent.record));
       stream_.Adopt(sent.item);
     }
     is_whole_ = true;

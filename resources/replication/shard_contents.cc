@@ -9,10 +9,11 @@
 namespace tensoryard {
 namespace {
 
-absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece, const HashSlotSet& slots,
+absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
+                        const HashSlotSet& hash_slots,
                         const std::function<absl::Status()>& check_wanted) {
   constexpr int64_t kPageBytes = 1 << 20;
-  const Resource::PageReader next_page = piece.StartSnapshotOf(slots).next_page;
+  const Resource::PageReader next_page = piece.StartSnapshotOf(hash_slots).next_page;
   while (true) {
     TY_RETURN_IF_ERROR(check_wanted());
     TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page,
@@ -45,7 +46,7 @@ EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle) {
   return entry != nullptr && entry->resource->sharded() != nullptr ? entry : nullptr;
 }
 
-absl::StatusOr<std::string> Define(const Entry& piece, MemoryBudget& budget) {
+absl::StatusOr<std::string> EncodeDefinition(const Entry& piece, MemoryBudget& budget) {
   RecordBuilder record(budget, piece.handle.container);
   record.AddBinding(piece, /*creates=*/true);
   return record.ToString();
@@ -67,28 +68,28 @@ absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definiti
   return made->Reject("expected a sharded table");
 }
 
-std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& slots) {
+std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& hash_slots) {
   const ShardedResource* piece = entry.resource->sharded();
-  if (piece == nullptr && !slots[HashSlotOfName(entry.handle)]) return std::nullopt;
+  if (piece == nullptr && !hash_slots[HashSlotOfName(entry.handle)]) return std::nullopt;
   ResourceInfo info = Describe(entry);
-  if (piece != nullptr) info.size = piece->SizeIn(slots);
+  if (piece != nullptr) info.size = piece->SizeIn(hash_slots);
   return info;
 }
 
 ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& container,
-                         const HashSlotSet& slots) {
+                         const HashSlotSet& hash_slots) {
   ContainerInfo info = manager.DescribeContainer(container);
   info.resource_count = 0;
   for (const EntryPtr& entry : manager.catalog().NamedIn(container))
-    info.resource_count += slots[HashSlotOfName(entry->handle)];
+    info.resource_count += hash_slots[HashSlotOfName(entry->handle)];
   return info;
 }
 
-bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& slots) {
+bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& hash_slots) {
   bool found = false;
   manager.catalog().Visit({.scope = 1}, [&](const EntryPtr& entry) {
     const Handle& handle = entry->handle;
-    found = !IsCommitScope(handle.scope) && IsBeside(handle) && slots[HashSlotOfName(handle)];
+    found = !IsCommitScope(handle.scope) && IsBeside(handle) && hash_slots[HashSlotOfName(handle)];
     return !found;
   });
   return found;
@@ -106,10 +107,11 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
     }
   }
   for (auto& [container, entries] : strays) {
-    TY_RETURN_IF_ERROR(manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, [&entries = entries](Catalog::Update& update, WritePlan&) {
-      update.removed = std::move(entries);
-      return absl::OkStatus();
-    }));
+    TY_RETURN_IF_ERROR(manager.UpdateCatalogAndWait(
+        kMaxInlineBytes + 1, [&entries = entries](Catalog::Update& update, WritePlan&) {
+          update.removed = std::move(entries);
+          return absl::OkStatus();
+        }));
   }
   // The feed has recorded the moved rows as removals, which followers must not see.
   manager.feed().Clear();
@@ -160,18 +162,22 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
   });
   if (ended.empty()) return;
   // Ignore a failure: the next call finds the remaining drafts again.
-  manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, [&](Catalog::Update& update, WritePlan&) {
-    update.removed = std::move(ended);
-    return absl::OkStatus();
-  }).IgnoreError();
+  manager
+      .UpdateCatalogAndWait(kMaxInlineBytes + 1,
+                            [&](Catalog::Update& update, WritePlan&) {
+                              update.removed = std::move(ended);
+                              return absl::OkStatus();
+                            })
+      .IgnoreError();
 }
 
-absl::StatusOr<StreamPosition> Secure(Store& store) {
+absl::StatusOr<StreamPosition> MakeDurable(Store& store) {
   // Write a record without a container, which makes the standbys sync their journals.
-  TY_RETURN_IF_ERROR(store.manager().UpdateCatalogAndWait(kMaxInlineBytes + 1, [](Catalog::Update& update, WritePlan&) {
-    update.carries_receipts = true;
-    return absl::OkStatus();
-  }));
+  TY_RETURN_IF_ERROR(store.manager().UpdateCatalogAndWait(kMaxInlineBytes + 1,
+                                                          [](Catalog::Update& update, WritePlan&) {
+                                                            update.carries_receipts = true;
+                                                            return absl::OkStatus();
+                                                          }));
   const StreamPosition position = store.stream()->acknowledged();
   TY_RETURN_IF_ERROR(store.context().journal.Sync());
   TY_RETURN_IF_ERROR(store.stream()->AwaitReaders());

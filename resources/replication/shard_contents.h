@@ -21,20 +21,20 @@ EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle);
 
 // Define encodes a sharded table's name and spec, from which FromDefinition makes an empty piece on
 // another shard.
-absl::StatusOr<std::string> Define(const Entry& piece, MemoryBudget& budget);
+absl::StatusOr<std::string> EncodeDefinition(const Entry& piece, MemoryBudget& budget);
 absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definition,
                                                       MemoryBudget& budget);
 
-// Describes the entry, or returns nullopt if it is not in the hash slots `slots`. A piece counts
+// Describes the entry, or returns nullopt if it is not in `hash_slots`. A piece counts
 // only its rows in those hash slots.
-std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& slots);
-// Describes the part of `container` in `slots`. A sharded table counts as a resource in the hash
-// slot of its name, and its bytes count in the hash slots of their rows.
+std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& hash_slots);
+// Describes the part of `container` in `hash_slots`. A sharded table counts as a resource in the
+// hash slot of its name, and its bytes count in the hash slots of their rows.
 ContainerInfo DescribeIn(const ResourceManager& manager, const std::string& container,
-                         const HashSlotSet& slots);
+                         const HashSlotSet& hash_slots);
 
-// Whether a draft or another private resource is waiting to change data in the hash slots `slots`.
-bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& slots);
+// Whether a draft or another private resource is waiting to change data in `hash_slots`.
+bool HasUnfinishedUpload(const ResourceManager& manager, const HashSlotSet& hash_slots);
 
 // Deletes the resources and rows outside the hash slots `kept`. If `kept` is empty, the pieces of
 // sharded tables are deleted too.
@@ -61,6 +61,6 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
 
 // Blocks until every applied write is on the disk and on the in-sync standbys. Returns a position
 // that the data folder has durably reached.
-absl::StatusOr<StreamPosition> Secure(Store& store);
+absl::StatusOr<StreamPosition> MakeDurable(Store& store);
 
 }  // namespace tensoryard

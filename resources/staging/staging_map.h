@@ -81,8 +81,8 @@ class StagingMap final : public Resource {
   const StagingSpec& spec() const { return spec_; }
   StagingTotals totals() const;
   // Tuples in `state` with keys above `after`, by key. Fails if not even the first fits.
-  absl::StatusOr<Page> Scan(TupleState state, std::optional<int64_t> after, const ReplyRoom& reply_room,
-                            int64_t page_bytes) const;
+  absl::StatusOr<Page> Scan(TupleState state, std::optional<int64_t> after,
+                            const ReplyRoom& reply_room, int64_t page_bytes) const;
   // The tuples that are still held under these leases. Does not renew the leases.
   std::vector<TuplePtr> Leased(absl::Span<const int64_t> leases) const;
 

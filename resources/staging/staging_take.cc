@@ -42,11 +42,10 @@ class Answer {
                    "%d tuples have more tensors than a reply can hold; ask for %d or fewer", wanted,
                    tuples.size());
     }
-    return Error(
-        absl::StatusCode::kResourceExhausted,
-        "a reply has room for %s, which holds %d of the %d tuples asked for; ask for fewer, "
-        "or raise the daemon's --max-message-size",
-        FormatBytes(reply_room_.bytes), tuples.size(), wanted);
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "a reply has room for %s, which holds %d of the %d tuples asked for; ask for "
+                 "fewer, or raise the daemon's --max-message-size",
+                 FormatBytes(reply_room_.bytes), tuples.size(), wanted);
   }
 
   std::vector<TuplePtr> tuples;
@@ -183,7 +182,8 @@ std::string StagingMap::AwaitedTuples(const TakeRequest& request, const TupleVie
 }
 
 absl::StatusOr<StagingMap::Page> StagingMap::Scan(TupleState state, std::optional<int64_t> after,
-                                                  const ReplyRoom& reply_room, int64_t page_bytes) const {
+                                                  const ReplyRoom& reply_room,
+                                                  int64_t page_bytes) const {
   const ReaderLock lock(mu_);
   const TupleStore::ByKey& tuples = store_.with_state(state);
   auto next = after ? tuples.upper_bound(*after) : tuples.begin();

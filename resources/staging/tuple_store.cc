@@ -54,13 +54,13 @@ void TupleStore::Apply(StagingEffect& effect) {
 
 void TupleStore::Erase(const Tuple& tuple) {
   indexes_.by_state[static_cast<size_t>(tuple.state)].erase(tuple.key);
-  if (tuple.state == TupleState::kReady) indexes_.line.erase(tuple.place());
+  if (tuple.state == TupleState::kReady) indexes_.queue.erase(tuple.place());
   if (tuple.state == TupleState::kLeased) indexes_.by_lease.erase(tuple.lease);
 }
 
 void TupleStore::Insert(const TuplePtr& tuple) {
   indexes_.by_state[static_cast<size_t>(tuple->state)].emplace(tuple->key, tuple);
-  if (tuple->state == TupleState::kReady) indexes_.line.emplace(tuple->place(), tuple);
+  if (tuple->state == TupleState::kReady) indexes_.queue.emplace(tuple->place(), tuple);
   if (tuple->state == TupleState::kLeased) indexes_.by_lease.emplace(tuple->lease, tuple);
 }
 

@@ -15,7 +15,7 @@ namespace tensoryard {
 class TupleStore {
  public:
   using ByKey = absl::btree_map<int64_t, TuplePtr>;
-  using Line = absl::btree_map<std::pair<int64_t, int64_t>, TuplePtr>;
+  using Queue = absl::btree_map<std::pair<int64_t, int64_t>, TuplePtr>;
 
   // Beyond this many ranges of revoked leases, the two oldest are joined. So a very old lease can
   // count as revoked although it was acknowledged.
@@ -26,7 +26,7 @@ class TupleStore {
     return indexes_.by_state[static_cast<size_t>(state)];
   }
   // The ready tuples, by Tuple::place.
-  const Line& line() const { return indexes_.line; }
+  const Queue& queue() const { return indexes_.queue; }
 
   // Find and FindLease return null if there is no such tuple.
   TuplePtr Find(TupleKey tuple_key) const;
@@ -43,7 +43,7 @@ class TupleStore {
  private:
   struct Indexes {
     std::array<ByKey, 5> by_state;
-    Line line;
+    Queue queue;
     ByKey by_lease;
   };
 

@@ -7,9 +7,9 @@ namespace tensoryard {
 struct TupleView::Overlay {
   void Set(TupleKey tuple_key, const TuplePtr& tuple) {
     TuplePtr& held = changed[tuple_key];
-    if (held != nullptr && held->state == TupleState::kReady) line.erase(held->place());
+    if (held != nullptr && held->state == TupleState::kReady) queue.erase(held->place());
     held = tuple;
-    if (held != nullptr && held->state == TupleState::kReady) line.emplace(held->place(), held);
+    if (held != nullptr && held->state == TupleState::kReady) queue.emplace(held->place(), held);
   }
 
   void Apply(const StagingEffect& effect) {
@@ -17,7 +17,7 @@ struct TupleView::Overlay {
     if (effect.type == StagingEffect::Type::kClear) {
       hides_store = true;
       changed.clear();
-      line.clear();
+      queue.clear();
     }
     for (const auto& [before, after] : effect.edits) {
       if (before != nullptr) Set(before->tuple_key(), nullptr);
@@ -29,7 +29,7 @@ struct TupleView::Overlay {
   size_t applied = 0;  // How many of the pending effects this overlay includes.
   bool hides_store = false;
   absl::btree_map<TupleKey, TuplePtr> changed;  // The tuples that changed. Null means removed.
-  TupleStore::Line line;
+  TupleStore::Queue queue;
 };
 
 TupleView::TupleView(const EffectTarget& map, const TupleStore& store, WritePlan& plan)
@@ -57,15 +57,15 @@ TuplePtr TupleView::Find(TupleKey tuple_key) const {
 void TupleView::VisitReady(const std::function<bool(const TuplePtr&)>& visit) const {
   static const auto& nothing = *new Overlay();
   const Overlay& overlay = overlay_ != nullptr ? *overlay_ : nothing;
-  auto added = overlay.line.begin();
-  for (const auto& [place, tuple] : overlay.hides_store ? nothing.line : store_.line()) {
+  auto added = overlay.queue.begin();
+  for (const auto& [place, tuple] : overlay.hides_store ? nothing.queue : store_.queue()) {
     if (overlay.changed.contains(tuple->tuple_key())) continue;
-    for (; added != overlay.line.end() && added->first < place; ++added) {
+    for (; added != overlay.queue.end() && added->first < place; ++added) {
       if (!visit(added->second)) return;
     }
     if (!visit(tuple)) return;
   }
-  while (added != overlay.line.end() && visit(added->second)) ++added;
+  while (added != overlay.queue.end() && visit(added->second)) ++added;
 }
 
 }  // namespace tensoryard

@@ -18,7 +18,7 @@ void KeepEarlier(std::optional<Ticket>& best, const std::optional<Ticket>& other
 
 }  // namespace
 
-std::optional<Ticket> Waiters::Line::First(int64_t available) const {
+std::optional<Ticket> Waiters::Queue::First(int64_t available) const {
   if (by_arrival.empty()) return std::nullopt;
   if (by_arrival.begin()->second <= available) return by_arrival.begin()->first;
   std::optional<Ticket> first;
@@ -41,9 +41,9 @@ void Waiters::Add(const Ticket& ticket, const Need& need) {
     readers_.emplace(need.key, ticket);
     return;
   }
-  Line& line = lines_.at(static_cast<size_t>(need.type));
-  line.by_arrival.emplace(ticket, need.amount);
-  line.by_amount.emplace(need.amount, ticket);
+  Queue& queue = queues_.at(static_cast<size_t>(need.type));
+  queue.by_arrival.emplace(ticket, need.amount);
+  queue.by_amount.emplace(need.amount, ticket);
   if (IsProducer(need)) producers_.emplace(need.key, ticket);
   if (IsProducer(need) && need.minds_repeats) minding_repeats_.emplace(need.key, ticket);
 }
@@ -59,9 +59,9 @@ void Waiters::Remove(const Ticket& ticket) {
     if (was_candidate) Nominate(need.key);
     return;
   }
-  Line& line = lines_.at(static_cast<size_t>(need.type));
-  line.by_arrival.erase(ticket);
-  line.by_amount.erase({need.amount, ticket});
+  Queue& queue = queues_.at(static_cast<size_t>(need.type));
+  queue.by_arrival.erase(ticket);
+  queue.by_amount.erase({need.amount, ticket});
   producers_.erase({need.key, ticket});
   minding_repeats_.erase({need.key, ticket});
 }
@@ -116,7 +116,7 @@ std::optional<Ticket> Waiters::Next(const TupleView& view) {
   const int64_t free_bytes =
       spec_.memory_limit == 0 ? INT64_MAX : spec_.memory_limit - totals.bytes;
   const auto first = [&](Need::Type type, int64_t available) {
-    return lines_.at(static_cast<size_t>(type)).First(available);
+    return queues_.at(static_cast<size_t>(type)).First(available);
   };
 
   std::optional<Ticket> next = FirstCandidate(view);

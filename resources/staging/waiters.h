@@ -54,7 +54,7 @@ class Waiters {
   using Numbered = absl::btree_set<std::pair<int64_t, Ticket>>;
 
   // The waiters that need some amount of one thing: tuples or bytes.
-  struct Line {
+  struct Queue {
     // The earliest waiter that needs no more than `available`.
     std::optional<Ticket> First(int64_t available) const;
 
@@ -68,7 +68,7 @@ class Waiters {
 
   const StagingSpec& spec_;
   absl::btree_map<Ticket, Need> needs_;
-  std::array<Line, 3> lines_;  // By Need::Type.
+  std::array<Queue, 3> queues_;  // By Need::Type.
   // Pairs of key and ticket. `minding_repeats_` has the producers with Need::minds_repeats.
   Numbered readers_;
   Numbered producers_;

@@ -15,7 +15,8 @@ namespace tensoryard {
 class ExpirySweep {
  public:
   explicit ExpirySweep(double seconds_to_live)
-      : time_to_live_(std::chrono::duration_cast<Instant::duration>(std::chrono::duration<double>(seconds_to_live))) {}
+      : time_to_live_(std::chrono::duration_cast<Instant::duration>(
+            std::chrono::duration<double>(seconds_to_live))) {}
 
   // When the next step should be taken. A row outlives its time by a tenth, or 0.1 s, at most.
   Instant due() const { return due_; }
@@ -31,7 +32,8 @@ class ExpirySweep {
     --holds_;
   }
 
-  // Examines the next stretch of rows, and returns the keys of the expired ones for the caller to erase.
+  // Examines the next stretch of rows, and returns the keys of the expired ones for the caller to
+  // erase.
   absl::StatusOr<Tensor> Step(const RowStore& store, const Allocator& allocator) {
     const Instant now = Now();
     due_ = now + kShortestPause;
@@ -42,7 +44,8 @@ class ExpirySweep {
       return Tensor();
     }
     if (cursor_.position == 0) started_ = oldest_use_ = now;
-    TY_ASSIGN_OR_RETURN(RowStore::Unused unused, store.FindUnused(cursor_, now - time_to_live_, allocator));
+    TY_ASSIGN_OR_RETURN(RowStore::Unused unused,
+                        store.FindUnused(cursor_, now - time_to_live_, allocator));
     oldest_use_ = std::min(oldest_use_, unused.oldest_use);
     cursor_ = unused.next.value_or(RowStore::Cursor());
     const Instant::duration pause = std::max(time_to_live_ / 10, kShortestPause);

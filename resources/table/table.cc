@@ -38,11 +38,13 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec sp
   return Annotate(Make(std::move(handle), std::move(spec), {&budget}, is_draft), name);
 }
 
-absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, TableSpec spec, const Allocator& allocator, bool is_draft) {
+absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, TableSpec spec,
+                                                   const Allocator& allocator, bool is_draft) {
   TY_RETURN_IF_ERROR(spec.Check());
   TY_RETURN_IF_ERROR(allocator.Reserve(sizeof(MemoryRowStore)).status());
   const bool filled = is_draft || spec.type != TableSpec::Type::kStatic;
-  return std::shared_ptr<Table>(new Table(std::move(handle), std::move(spec), *allocator.budget, filled));
+  return std::shared_ptr<Table>(
+      new Table(std::move(handle), std::move(spec), *allocator.budget, filled));
 }
 
 Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
@@ -72,7 +74,8 @@ ResourceInfo Table::Describe() const {
   const ReaderLock lock(mu_);
   ResourceInfo info = {.spec = spec_.ToAttrs(), .size = store_->size(), .bytes = store_->bytes()};
   if (sightings_) info.bytes += sightings_->bytes();
-  if (const int64_t width = spec_.optimizer_slot_width(); width > 0) info.state["optimizer_slot_width"] = width;
+  if (const int64_t width = spec_.optimizer_slot_width(); width > 0)
+    info.state["optimizer_slot_width"] = width;
   if (spec_.settings.is_capped()) info.state["evicted"] = evicted_;
   if (sweep_) info.state["expired"] = expired_;
   return info;
@@ -98,7 +101,8 @@ absl::Status Table::CheckRows(const Rows& rows) const {
   if (width == 0) return Reject("its rows have no slots, got %s", given.spec());
   const Shape shape = Concat(batch, {width});
   if (given.dtype() == DType::kFloat32 && given.shape() == shape) return absl::OkStatus();
-  return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape), rows.keys.spec(), given.spec());
+  return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape),
+                rows.keys.spec(), given.spec());
 }
 
 absl::Status Table::CheckMutable() const {
@@ -111,16 +115,21 @@ absl::Status Table::CheckFilled(absl::StatusCode code) const {
   return filled_ ? absl::OkStatus() : Fail(code, "this static table has not been initialized");
 }
 
-absl::StatusOr<int64_t> Table::CheckNoConflict(const RowStore& store, const Rows& rows, const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const RowStore::Fetched stored, Named(store.Fetch(rows.keys, /*counts_as_use=*/false, allocator.ForTemporaries())));
+absl::StatusOr<int64_t> Table::CheckNoConflict(const RowStore& store, const Rows& rows,
+                                               const Allocator& allocator) const {
+  TY_ASSIGN_OR_RETURN(
+      const RowStore::Fetched stored,
+      Named(store.Fetch(rows.keys, /*counts_as_use=*/false, allocator.ForTemporaries())));
   const int64_t width = spec_.value_width();
   const int64_t row_bytes = spec_.row_bytes();
   for (size_t i = 0; i < stored.rows.size(); ++i) {
     const std::byte* values = stored.rows[i].values;
-    if (values == nullptr || ElementsEqual(spec_.value_dtype, values, rows.values.data() + i * row_bytes, width)) continue;
+    if (values == nullptr ||
+        ElementsEqual(spec_.value_dtype, values, rows.values.data() + i * row_bytes, width))
+      continue;
     return Fail(absl::StatusCode::kFailedPrecondition,
-              "a static table takes one value for each key, but key %s has two",
-              spec_.KeyString(rows.keys, i));
+                "a static table takes one value for each key, but key %s has two",
+                spec_.KeyString(rows.keys, i));
   }
   return stored.absent_count;
 }
@@ -170,7 +179,8 @@ absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const Tensor& default_val
   }
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kFailedPrecondition));
-  TY_RETURN_IF_ERROR(Named(store_->Find(keys, defaults.data(), each_key ? spec_.row_bytes() : 0, values)));
+  TY_RETURN_IF_ERROR(
+      Named(store_->Find(keys, defaults.data(), each_key ? spec_.row_bytes() : 0, values)));
   return Named(std::move(values).OwnText(allocator));
 }
 
@@ -190,7 +200,8 @@ absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, 
   const int64_t most = std::min(keys.shape()[0], max_bytes / (row_bytes + 2 * kBytesPerKey) + 1);
   TY_ASSIGN_OR_RETURN(const Reservation memory, Named(allocator.Reserve(most * kBytesPerKey)));
   const ReaderLock lock(mu_);
-  TY_ASSIGN_OR_RETURN(const RowStore::Fetched fetched, Named(store_->Fetch(keys.Rows(0, most), /*counts_as_use=*/false, allocator)));
+  TY_ASSIGN_OR_RETURN(const RowStore::Fetched fetched,
+                      Named(store_->Fetch(keys.Rows(0, most), /*counts_as_use=*/false, allocator)));
   std::vector<const std::byte*> found_keys;
   std::vector<const std::byte*> found_rows;
   int64_t taken = 0;
@@ -198,7 +209,8 @@ absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, 
     const std::byte* key = key_format_.At(keys, taken);
     const std::byte* row = fetched.rows[taken].values;
     if (row == nullptr) continue;
-    max_bytes -= key_format_.BytesOf(key) + row_bytes + TextBytes(spec_.value_dtype, row, spec_.value_width());
+    max_bytes -= key_format_.BytesOf(key) + row_bytes +
+                 TextBytes(spec_.value_dtype, row, spec_.value_width());
     if (max_bytes < 0 && taken > 0) break;
     found_keys.push_back(key);
     found_rows.push_back(row);
@@ -211,18 +223,23 @@ absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, 
   return std::pair(std::move(rows), taken);
 }
 
-absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator, bool with_optimizer_slots) const {
+absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
+                                        const Allocator& allocator,
+                                        bool with_optimizer_slots) const {
   const ReaderLock lock(mu_);
   TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kAborted));
   return Named(store_->Scan(cursor, max_bytes, with_optimizer_slots, allocator));
 }
 
 absl::StatusOr<RowStore::Fetched> Table::FetchLatest(const Tensor& keys, WritePlan& plan) const {
-  TY_ASSIGN_OR_RETURN(RowStore::Fetched fetched, Named(store_->Fetch(keys, /*counts_as_use=*/true, plan.allocator().ForTemporaries())));
+  TY_ASSIGN_OR_RETURN(
+      RowStore::Fetched fetched,
+      Named(store_->Fetch(keys, /*counts_as_use=*/true, plan.allocator().ForTemporaries())));
   const absl::Span<const Effect* const> effects = plan.pending(*this);
   if (effects.empty()) return fetched;
   std::any& scratch = plan.scratch(*this);
-  if (!scratch.has_value()) scratch = PendingRows{KeyMap<RowStore::Fetched::Row>(KeyTraits(key_format_))};
+  if (!scratch.has_value())
+    scratch = PendingRows{KeyMap<RowStore::Fetched::Row>(KeyTraits(key_format_))};
   auto& pending = std::any_cast<PendingRows&>(scratch);
   const int64_t row_bytes = spec_.row_bytes();
   const int64_t optimizer_slot_bytes = spec_.optimizer_slot_bytes();
@@ -233,7 +250,8 @@ absl::StatusOr<RowStore::Fetched> Table::FetchLatest(const Tensor& keys, WritePl
     for (int64_t i = 0; i < key_format_.Count(rows.keys); ++i) {
       RowStore::Fetched::Row& row = pending.rows[key_format_.At(rows.keys, i)] = {};
       if (effect.type == TableEffect::kUpsert) row.values = rows.values.data() + i * row_bytes;
-      if (rows.optimizer_slots) row.optimizer_slots = rows.optimizer_slots->data() + i * optimizer_slot_bytes;
+      if (rows.optimizer_slots)
+        row.optimizer_slots = rows.optimizer_slots->data() + i * optimizer_slot_bytes;
     }
   }
   for (size_t i = 0; i < fetched.rows.size(); ++i) {
@@ -275,8 +293,7 @@ absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan) {
     return Fail(absl::StatusCode::kResourceExhausted, "a table holds at most %d rows",
                 RowStore::kMaxRows);
   }
-  absl::StatusOr<Reservation> room =
-      plan.allocator().Reserve(store_->GrowthBound(rows));
+  absl::StatusOr<Reservation> room = plan.allocator().Reserve(store_->GrowthBound(rows));
   if (!room.ok()) {
     if (!plan.pending(*this).empty()) return plan.Postpone();
     room = ReserveBeyond(plan.allocator(), rows.keys.HeldBytes() + rows.values.HeldBytes(),

@@ -117,11 +117,13 @@ class Table final : public Resource {
   void PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan);
   // Turns a reader of the current store into one of upsert effects, which takes the lock for each
   // page. With `replaces`, its first page replaces all rows instead.
-  PageReader EncodePages(RowStore::PageReader read, bool replaces) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  PageReader EncodePages(RowStore::PageReader read, bool replaces) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
  private:
   Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled);
-  static absl::StatusOr<std::shared_ptr<Table>> Make(Handle handle, TableSpec spec, const Allocator& allocator, bool is_draft);
+  static absl::StatusOr<std::shared_ptr<Table>> Make(Handle handle, TableSpec spec,
+                                                     const Allocator& allocator, bool is_draft);
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
@@ -134,22 +136,25 @@ class Table final : public Resource {
   absl::StatusOr<std::unique_ptr<RowStore>> BuildStore(const Rows& rows, WritePlan& plan) const;
   // Plans the eviction of the rows with the keys `evicted`, if there are any, and then an upsert of
   // `rows`. Does not check the cap.
-  absl::Status PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan) ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::Status PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan)
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Plans the removal of `keys`, whose number is added to `counter` unless that is null.
   void PlanErase(Tensor keys, int64_t Table::*counter, WritePlan& plan);
 
   absl::Status CheckRows(const Rows& rows) const;
   absl::Status CheckMutable() const;
-  // Fails if `store` has one of the keys of `rows` with other values. Returns how many keys it lacks.
-  absl::StatusOr<int64_t> CheckNoConflict(const RowStore& store, const Rows& rows, const Allocator& allocator) const;
+  // Fails if `store` has one of the keys of `rows` with other values. Returns how many keys it
+  // lacks.
+  absl::StatusOr<int64_t> CheckNoConflict(const RowStore& store, const Rows& rows,
+                                          const Allocator& allocator) const;
   // Fails if this is a filled static table, and `store` has other rows.
   absl::Status CheckRefill(const RowStore& store) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // How far `load` is above the cap, or zeros.
   RowStore::Load Excess(RowStore::Load load) const;
   absl::Status CheckWithinCap(RowStore::Load load, absl::string_view what) const;
   // Returns the keys to evict so that `rows` fit within the cap. `used_keys` is as in PlanStore.
-  absl::StatusOr<Tensor> MakeRoom(const Rows& rows, const Tensor* used_keys, const Allocator& allocator) const
-      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<Tensor> MakeRoom(const Rows& rows, const Tensor* used_keys,
+                                  const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   const TableSpec spec_;
   const KeyFormat key_format_;

@@ -22,13 +22,16 @@ absl::Status Table::CheckWithinCap(RowStore::Load load, absl::string_view what) 
               what, load.rows, load.rows == 1 ? "" : "s", load.bytes);
 }
 
-absl::StatusOr<Tensor> Table::MakeRoom(const Rows& rows, const Tensor* used_keys, const Allocator& allocator) const {
+absl::StatusOr<Tensor> Table::MakeRoom(const Rows& rows, const Tensor* used_keys,
+                                       const Allocator& allocator) const {
   TY_ASSIGN_OR_RETURN(const RowStore::Load load, Named(store_->LoadAfter(rows, allocator)));
   if (used_keys == nullptr) TY_RETURN_IF_ERROR(CheckWithinCap(load, "the import has"));
   const RowStore::Load excess = Excess(load);
   if (excess.rows == 0 && excess.bytes == 0) return Tensor();
-  TY_ASSIGN_OR_RETURN(RowStore::Victims victims, Named(store_->ChooseVictims(excess, *used_keys, allocator)));
-  TY_RETURN_IF_ERROR(CheckWithinCap({load.rows - victims.load.rows, load.bytes - victims.load.bytes}, "this call alone needs"));
+  TY_ASSIGN_OR_RETURN(RowStore::Victims victims,
+                      Named(store_->ChooseVictims(excess, *used_keys, allocator)));
+  TY_RETURN_IF_ERROR(CheckWithinCap(
+      {load.rows - victims.load.rows, load.bytes - victims.load.bytes}, "this call alone needs"));
   return std::move(victims.keys);
 }
 

@@ -28,9 +28,9 @@ struct TableEffect final : Effect {
   }
 
   Type type;
-  TableRows rows;                          // kErase has only keys.
+  TableRows rows;                     // kErase has only keys.
   std::unique_ptr<RowStore> store;    // For kReplace: `rows`, ready to be swapped in.
-  RowStore::Hints hints;  // For kUpsert.
+  RowStore::Hints hints;              // For kUpsert.
   int64_t Table::*counter = nullptr;  // For kErase: &evicted_, &expired_ or null.
 };
 

@@ -135,7 +135,8 @@ Resource::PageReader Table::ReadPages() const {
 }
 
 Resource::PageReader Table::EncodePages(RowStore::PageReader read, bool replaces) const {
-  return [this, read = std::move(read), replaces, store_id = store_->id()](int64_t max_bytes,
+  return [this, read = std::move(read), replaces, store_id = store_->id()](
+             int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     while (true) {
       const ReaderLock lock(mu_);

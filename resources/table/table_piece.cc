@@ -21,20 +21,24 @@ int64_t TablePiece::SizeIn(const HashSlotSet& hash_slots) const {
   return size;
 }
 
-absl::StatusOr<RowStore::Page> TablePiece::Scan(RowStore::Cursor cursor, const HashSlotSet& hash_slots, bool skips,
-    int64_t max_bytes, const Allocator& allocator, bool with_optimizer_slots) const {
+absl::StatusOr<RowStore::Page> TablePiece::Scan(RowStore::Cursor cursor,
+                                                const HashSlotSet& hash_slots, bool skips,
+                                                int64_t max_bytes, const Allocator& allocator,
+                                                bool with_optimizer_slots) const {
   // The edition seeds the index, so clients must not learn it.
   const auto contents = static_cast<int64_t>(MixBits(edition()) >> 32);
   if (cursor.position != 0 && cursor.contents != contents)
-    return table_.Fail(absl::StatusCode::kAborted, "an import replaced its rows during this export");
+    return table_.Fail(absl::StatusCode::kAborted,
+                       "an import replaced its rows during this export");
   const ReaderLock lock(table_.mutex());
-  auto page = table_.store().ScanHashSlots(cursor.position, hash_slots, skips, max_bytes, with_optimizer_slots, allocator);
+  auto page = table_.store().ScanHashSlots(cursor.position, hash_slots, skips, max_bytes,
+                                           with_optimizer_slots, allocator);
   if (page.ok()) page->next.contents = contents;
   return table_.Named(std::move(page));
 }
 
 Resource::Snapshot TablePiece::StartSnapshotOf(const HashSlotSet& hash_slots) const {
-  const History start = table_.CurrentHistory();
+  const TargetVersion start = table_.CurrentVersion();
   const ReaderLock lock(table_.mutex());
   return {start, table_.EncodePages(table_.store().ReadHashSlots(hash_slots), /*replaces=*/false)};
 }
@@ -43,8 +47,8 @@ absl::StatusOr<Write> TablePiece::RemoveRowsOf(const Encoded& page) {
   return table_.Remove(page.tensors.front());
 }
 
-absl::StatusOr<Encoded> TablePiece::Restrict(Encoded effect, const HashSlotSet& hash_slots, bool merges,
-                                        const Allocator& allocator) const {
+absl::StatusOr<Encoded> TablePiece::Restrict(Encoded effect, const HashSlotSet& hash_slots,
+                                             bool merges, const Allocator& allocator) const {
   if (merges && effect.type == TableEffect::kReplace) effect.type = TableEffect::kUpsert;
   if (merges && effect.type == TableEffect::kReplaceWithSlots)
     effect.type = TableEffect::kUpsertWithSlots;
@@ -55,7 +59,8 @@ absl::StatusOr<Encoded> TablePiece::Restrict(Encoded effect, const HashSlotSet& 
   const std::vector<int64_t> places = split.PlacesIn(hash_slots);
   for (Tensor& tensor : effect.tensors) {
     if (!split.HasEntryForEachKey(tensor))
-      return table_.Reject("a record has %s for keys of shape %s", tensor.spec(), ShapeString(split.batch()));
+      return table_.Reject("a record has %s for keys of shape %s", tensor.spec(),
+                           ShapeString(split.batch()));
     TY_ASSIGN_OR_RETURN(tensor, table_.Named(split.Take(tensor, places, allocator)));
   }
   return effect;

@@ -17,8 +17,9 @@ class TablePiece final : public ShardedResource {
   // Like Table::Scan, but in an order that every copy of the table shares, so a cursor stays valid
   // across a failover or a move. The page ends at the first hash slot that is not in `hash_slots`;
   // with `skips`, such hash slots are skipped instead.
-  absl::StatusOr<RowStore::Page> Scan(RowStore::Cursor cursor, const HashSlotSet& hash_slots, bool skips,
-                                      int64_t max_bytes, const Allocator& allocator, bool with_optimizer_slots) const;
+  absl::StatusOr<RowStore::Page> Scan(RowStore::Cursor cursor, const HashSlotSet& hash_slots,
+                                      bool skips, int64_t max_bytes, const Allocator& allocator,
+                                      bool with_optimizer_slots) const;
   // The hash slot at which a cursor of Scan stands.
   static int HashSlotAt(int64_t position) { return (position >> 32) & (kHashSlotCount - 1); }
 

@@ -7,9 +7,9 @@
 #include <set>
 #include <thread>
 
-#include "resources/testing.h"
 #include "resources/table/training/gradients.h"
 #include "resources/table/training/lookup.h"
+#include "resources/testing.h"
 
 namespace tensoryard {
 namespace {

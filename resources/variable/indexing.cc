@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "tensor/status.h"
 #include "tensor/arithmetic.h"
+#include "tensor/status.h"
 
 namespace tensoryard {
 namespace {

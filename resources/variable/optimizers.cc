@@ -5,8 +5,8 @@
 #include <cmath>
 #include <utility>
 
-#include "tensor/dispatch.h"
 #include "tensor/arithmetic.h"
+#include "tensor/dispatch.h"
 
 namespace tensoryard {
 namespace {

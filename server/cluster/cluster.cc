@@ -15,15 +15,15 @@ namespace {
 
 // Implements Cluster by wiring the parts together. Its fields are destroyed in reverse order, so
 // each may use the ones declared before it.
-class Member final : public Cluster {
+class ClusterImpl final : public Cluster {
  public:
-  Member(Settings settings, Store& store, DatasetEngine& datasets, int64_t max_message_bytes)
+  ClusterImpl(Settings settings, Store& store, DatasetEngine& datasets, int64_t max_message_bytes)
       : settings_(std::move(settings)),
         shards_(directory_, store.manager()),
         context_{store, store.manager(), directory_, admission_, shards_, max_message_bytes},
         router_(context_, datasets, coordinator_, relay_, swaps_, containers_, workers_) {}
 
-  ~Member() override { Stop(); }
+  ~ClusterImpl() override { Stop(); }
 
   absl::Status CheckFiles() const {
     TY_RETURN_IF_ERROR(Annotate(Etcd(settings_).CheckFiles(), "for etcd"));
@@ -188,16 +188,16 @@ class Member final : public Cluster {
   }
 
   absl::StatusOr<std::unique_ptr<Router::Permit>> Enter(
-      int slot, std::shared_ptr<Cancellation> wait) override {
-    return admission_.Enter({.slots = OneHashSlot(slot), .wait = std::move(wait)});
+      int hash_slot, std::shared_ptr<Cancellation> wait) override {
+    return admission_.Enter({.hash_slots = OneHashSlot(hash_slot), .wait = std::move(wait)});
   }
 
-  void Forward(int slot, const std::string& method, const google::protobuf::Message& request,
+  void Forward(int hash_slot, const std::string& method, const google::protobuf::Message& request,
                std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
                Callback<absl::Status> done) override {
     const ShardCaller::Question question = {
         .path = std::string("/") + kPackage + "." + method,
-        .slots = OneHashSlot(slot),
+        .hash_slots = OneHashSlot(hash_slot),
         .write =
             [&request](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
               if (part.is_given_up) return absl::CancelledError("the client has gone");
@@ -254,9 +254,9 @@ absl::Status Cluster::CheckIsOutside(const std::string& data_dir) {
 absl::StatusOr<std::unique_ptr<Cluster>> Cluster::Create(const cluster::Settings& settings,
                                                          Store& store, DatasetEngine& datasets,
                                                          int64_t max_message_bytes) {
-  auto member = std::make_unique<cluster::Member>(settings, store, datasets, max_message_bytes);
-  TY_RETURN_IF_ERROR(member->CheckFiles());
-  return member;
+  auto impl = std::make_unique<cluster::ClusterImpl>(settings, store, datasets, max_message_bytes);
+  TY_RETURN_IF_ERROR(impl->CheckFiles());
+  return impl;
 }
 
 }  // namespace tensoryard

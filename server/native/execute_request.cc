@@ -143,9 +143,9 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
   if (!proto_.slots().empty()) {
     if (backend_.router == nullptr)
       return Invalid("slots is for a cluster, and this daemon is in none");
-    TY_ASSIGN_OR_RETURN(list.routing.slots, HashSlotsFromBytes(proto_.slots()));
+    TY_ASSIGN_OR_RETURN(list.routing.hash_slots, HashSlotsFromBytes(proto_.slots()));
   }
-  list.routing.is_direct = proto_.direct() || list.routing.slots;
+  list.routing.is_direct = proto_.direct() || list.routing.hash_slots;
   list.routing.reply_encoding = proto_.reply_encoding();
   list.calls.reserve(count);
   for (size_t i = 0; i < count; ++i) {

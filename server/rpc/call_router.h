@@ -22,13 +22,13 @@ class CallRouter {
 
   virtual ~CallRouter() = default;
 
-  // Returns a permit to run a call on hash slot `slot` here, or UNAVAILABLE if this daemon does not
+  // Returns a permit to run a call on `hash_slot` here, or UNAVAILABLE if this daemon does not
   // serve that hash slot now. `wait` is cancelled when the daemon needs the permit back.
   virtual absl::StatusOr<std::unique_ptr<Router::Permit>> Enter(
-      int slot, std::shared_ptr<Cancellation> wait) = 0;
-  // Sends `request` to the daemon that serves hash slot `slot`, and puts the answer in `reply`.
+      int hash_slot, std::shared_ptr<Cancellation> wait) = 0;
+  // Sends `request` to the daemon that serves `hash_slot`, and puts the answer in `reply`.
   // `method` is SERVICE/METHOD within kPackage. The references must stay valid until `done` runs.
-  virtual void Forward(int slot, const std::string& method,
+  virtual void Forward(int hash_slot, const std::string& method,
                        const google::protobuf::Message& request,
                        std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
                        Callback<absl::Status> done) = 0;

@@ -8,8 +8,8 @@
 #include "absl/status/statusor.h"
 #include "base/cancellation.h"
 #include "google/protobuf/message.h"
-#include "resources/access/access.h"
 #include "kernels/router.h"
+#include "resources/access/access.h"
 
 namespace grpc {
 class ByteBuffer;
@@ -40,7 +40,8 @@ class UnaryCall {
 
   // For a cluster: holds `permit` until End, which checks it. Cancelling `recall` cancels the call
   // once it is open.
-  virtual void RunUnder(std::unique_ptr<Router::Permit> permit, std::shared_ptr<Cancellation> recall) = 0;
+  virtual void RunUnder(std::unique_ptr<Router::Permit> permit,
+                        std::shared_ptr<Cancellation> recall) = 0;
 
   virtual absl::Status Later() = 0;
   virtual void End(const absl::Status& status) = 0;

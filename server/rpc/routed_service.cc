@@ -4,20 +4,20 @@
 
 namespace tensoryard {
 
-absl::Status RoutedService::Route(UnaryCall& call, const char* method, int slot,
+absl::Status RoutedService::Route(UnaryCall& call, const char* method, int hash_slot,
                                   const Message& request,
                                   absl::FunctionRef<absl::Status(UnaryCall&)> handle) {
-  if (way_.router == nullptr) return handle(call);
+  if (routing_.router == nullptr) return handle(call);
   const auto wait = std::make_shared<Cancellation>();
-  absl::StatusOr<std::unique_ptr<Router::Permit>> permit = way_.router->Enter(slot, wait);
+  absl::StatusOr<std::unique_ptr<Router::Permit>> permit = routing_.router->Enter(hash_slot, wait);
   if (permit.ok()) {
     call.RunUnder(*std::move(permit), wait);
     return handle(call);
   }
-  if (way_.is_for_peers) return permit.status();
+  if (routing_.is_for_peers) return permit.status();
   TY_RETURN_IF_ERROR(call.Open(wait, /*waits=*/true));
-  way_.router->Forward(slot, absl::StrCat(name_, "/", method), request, wait, call.reply_bytes(),
-                       std::bind_front(&UnaryCall::End, &call));
+  routing_.router->Forward(hash_slot, absl::StrCat(name_, "/", method), request, wait,
+                           call.reply_bytes(), std::bind_front(&UnaryCall::End, &call));
   return call.Later();
 }
 

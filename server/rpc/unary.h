@@ -68,7 +68,8 @@ class Unary final : public UnaryCall,
     return params_.calls.Enter(*this);
   }
 
-  void RunUnder(std::unique_ptr<Router::Permit> permit, std::shared_ptr<Cancellation> recall) override {
+  void RunUnder(std::unique_ptr<Router::Permit> permit,
+                std::shared_ptr<Cancellation> recall) override {
     permit_ = std::move(permit);
     recall_ = std::move(recall);
   }
@@ -79,7 +80,8 @@ class Unary final : public UnaryCall,
   }
 
   void End(const absl::Status& outcome) override {
-    absl::Status status = permit_ ? std::exchange(permit_, nullptr)->Check(outcome) : absl::OkStatus();
+    absl::Status status =
+        permit_ ? std::exchange(permit_, nullptr)->Check(outcome) : absl::OkStatus();
     status.Update(outcome);
     const bool is_stopped = absl::IsCancelled(status) && params_.gate != nullptr &&
                             params_.gate->phase() == Phase::kStopping;

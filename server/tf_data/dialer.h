@@ -10,7 +10,7 @@ namespace tensoryard {
 
 // Registers a dataset at another daemon or at a TensorFlow dispatcher on a client's behalf.
 // CheckAllowed accepts only the addresses of --allow-dial.
-class TfDataDialer final : public Dialer {
+class TfDataDialer final : public RemoteRegistrar {
  public:
   // Each of `allowed` is HOST:PORT or HOST:*.
   explicit TfDataDialer(std::vector<std::string> allowed) : allowed_(std::move(allowed)) {}

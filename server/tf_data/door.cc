@@ -49,8 +49,8 @@ absl::StatusOr<EntryPtr> FindDataset(const Shared& shared, const std::string& id
 
 class Dispatcher final : public RoutedService {
  public:
-  Dispatcher(const Params& params, const Way& way, std::shared_ptr<Shared> shared)
-      : RoutedService("tensorflow.data", "DispatcherService", params, way),
+  Dispatcher(const Params& params, const Options& routing, std::shared_ptr<Shared> shared)
+      : RoutedService("tensorflow.data", "DispatcherService", params, routing),
         shared_(std::move(shared)) {
     Add("GetVersion", &Dispatcher::GetVersion);
     Add("GetDataServiceConfig", &Dispatcher::GetDataServiceConfig);
@@ -204,8 +204,9 @@ void EncodeElement(const Element& element, MemoryBudget& budget, grpc::ByteBuffe
 
 class Worker final : public RoutedService {
  public:
-  Worker(const Params& params, const Way& way, std::shared_ptr<Shared> shared)
-      : RoutedService("tensorflow.data", "WorkerService", params, way), shared_(std::move(shared)) {
+  Worker(const Params& params, const Options& routing, std::shared_ptr<Shared> shared)
+      : RoutedService("tensorflow.data", "WorkerService", params, routing),
+        shared_(std::move(shared)) {
     AddRouted("GetElement", &Worker::GetElement, HashSlotOfId<&tf::ElementRequest::task_id>);
   }
 
@@ -245,11 +246,11 @@ TfDataDoor::TfDataDoor(DatasetEngine& engine, const std::string& advertised,
                        int64_t max_message_bytes, Folders folders)
     : shared_(new Shared{engine, advertised, max_message_bytes, std::move(folders)}) {}
 
-std::vector<std::unique_ptr<Service>> TfDataDoor::MakeServices(const Service::Params& params,
-                                                               const RoutedService::Way& way) {
+std::vector<std::unique_ptr<Service>> TfDataDoor::MakeServices(
+    const Service::Params& params, const RoutedService::Options& routing) {
   std::vector<std::unique_ptr<Service>> services;
-  services.push_back(std::make_unique<Dispatcher>(params, way, shared_));
-  services.push_back(std::make_unique<Worker>(params, way, shared_));
+  services.push_back(std::make_unique<Dispatcher>(params, routing, shared_));
+  services.push_back(std::make_unique<Worker>(params, routing, shared_));
   return services;
 }
 

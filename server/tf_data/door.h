@@ -24,7 +24,7 @@ class TfDataDoor {
              Folders folders);
 
   std::vector<std::unique_ptr<Service>> MakeServices(const Service::Params& params,
-                                                     const RoutedService::Way& way);
+                                                     const RoutedService::Options& routing);
 
   struct Shared;
 

@@ -42,7 +42,7 @@ Context::Context(const Host& host, const eager::ContextRequest& request)
 
 absl::Status Context::SetCluster(const eager::Placement& placement, const Caller& caller) {
   constexpr size_t kMaxAddressBytes = 300;
-  auto cluster = std::make_shared<Cluster>(Cluster{.creator = caller.host});
+  auto cluster = std::make_shared<TensorFlowCluster>(TensorFlowCluster{.creator = caller.host});
   int64_t bytes = 0;
   for (const auto& job : placement.cluster().jobs())
     bytes += job.addresses_size() * static_cast<int64_t>(2 * kMaxAddressBytes + job.name().size());

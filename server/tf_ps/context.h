@@ -76,7 +76,7 @@ class Context : public std::enable_shared_from_this<Context> {
   const std::shared_ptr<OpOrder> order_ = std::make_shared<OpOrder>(host_.manager);
 
   mutable Mutex mu_;
-  std::shared_ptr<const Cluster> cluster_ ABSL_GUARDED_BY(mu_);
+  std::shared_ptr<const TensorFlowCluster> cluster_ ABSL_GUARDED_BY(mu_);
   absl::flat_hash_map<std::pair<int64_t, int32_t>, Kept> values_ ABSL_GUARDED_BY(mu_);
   absl::Status held_error_ ABSL_GUARDED_BY(mu_);
   std::optional<uint64_t> broken_view_ ABSL_GUARDED_BY(mu_);

@@ -9,7 +9,8 @@ absl::StatusOr<ContextPtr> Contexts::Create(const eager::ContextRequest& request
   const auto context = std::make_shared<Context>(host_, request);
   absl::Status status = context->SetCluster(request.placement(), caller);
   ContextPtr unwanted = context;
-  if (const MutexLock lock(mu_); contexts_.size() >= Workspace::kMaxCount && !contexts_.contains(request.context_id())) {
+  if (const MutexLock lock(mu_);
+      contexts_.size() >= Workspace::kMaxCount && !contexts_.contains(request.context_id())) {
     status = Error(absl::StatusCode::kResourceExhausted,
                    "%d TensorFlow programs are connected, or were within their keep-alive time, "
                    "which is the limit",

@@ -12,7 +12,7 @@ namespace tensoryard::tf_ps {
 
 // A program's TensorFlow cluster: the tasks that its steps exchange values with. It is unrelated to
 // a cluster of daemons.
-struct Cluster {
+struct TensorFlowCluster {
   std::map<std::pair<std::string, int32_t>, std::string> addresses;  // By job and task.
   std::string creator;  // The host that sent these addresses.
   Reservation memory;
@@ -22,12 +22,12 @@ struct Cluster {
 // and the step carries out their effects: it runs ops through the executor with the caller's
 // rights, sends values to the Rendezvous, and receives values from there or from other tasks. A
 // waiting node holds no thread. The step keeps itself alive while it runs. Thread-safe.
-class Step final : public GraphEffects, public std::enable_shared_from_this<Step> {
+class Step final : public GraphRuntime, public std::enable_shared_from_this<Step> {
  public:
   struct Params {
     WorkspacePtr workspace;
     Caller caller;
-    std::shared_ptr<const Cluster> cluster;  // Null in a session.
+    std::shared_ptr<const TensorFlowCluster> cluster;  // Null in a session.
     int64_t id = 0;
     // Called when a node starts to wait for another client or task. Must be quick. May be null.
     std::function<void()> on_wait;

@@ -84,7 +84,7 @@ void Workspace::ContinueSequence(OpCall& call, absl::string_view function) {
   const MutexLock lock(mu_);
   if (drawn_.size() >= kMaxSequences) drawn_.clear();
   uint64_t& drawn = drawn_[std::hash<std::string>()(op)];
-  *FindAttr<int64_t>(call, "drawn") = static_cast<int64_t>(std::exchange(drawn, drawn + count));
+  call.SetAttr("drawn", static_cast<int64_t>(std::exchange(drawn, drawn + count))).IgnoreError();
   memory_.Resize(kWorkspaceBytes + kSequenceBytes * std::ssize(drawn_));
 }
 
@@ -101,14 +101,14 @@ absl::StatusOr<GraphValue> Workspace::Decode(const graph::Tensor& proto) const {
   return tf_ps::Decode(proto, device_, scope_, host_.allocator());
 }
 
-absl::Status Workspace::Enter(const std::shared_ptr<GraphEffects>& step) {
+absl::Status Workspace::Enter(const std::shared_ptr<GraphRuntime>& step) {
   const MutexLock lock(mu_);
   if (is_closed_) return Closed();
   steps_.emplace(step.get(), step);
   return absl::OkStatus();
 }
 
-void Workspace::Leave(const GraphEffects& step) {
+void Workspace::Leave(const GraphRuntime& step) {
   NoteUse();
   {
     const MutexLock lock(mu_);

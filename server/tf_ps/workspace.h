@@ -37,8 +37,8 @@ class Workspace {
   absl::StatusOr<GraphValue> Decode(const graph::Tensor& proto) const;
 
   // Bracket each step. Enter fails with ABORTED once the workspace is closed.
-  absl::Status Enter(const std::shared_ptr<GraphEffects>& step);
-  void Leave(const GraphEffects& step);
+  absl::Status Enter(const std::shared_ptr<GraphRuntime>& step);
+  void Leave(const GraphRuntime& step);
 
   void NoteUse() { last_use_ = Now(); }
   bool HasExpired() const;
@@ -56,7 +56,7 @@ class Workspace {
 
   mutable Mutex mu_;
   bool is_closed_ ABSL_GUARDED_BY(mu_) = false;
-  absl::flat_hash_map<const GraphEffects*, std::weak_ptr<GraphEffects>> steps_ ABSL_GUARDED_BY(mu_);
+  absl::flat_hash_map<const GraphRuntime*, std::weak_ptr<GraphRuntime>> steps_ ABSL_GUARDED_BY(mu_);
   // How many numbers each seeded op has drawn, by a hash of its function, name and attributes.
   absl::flat_hash_map<size_t, uint64_t> drawn_ ABSL_GUARDED_BY(mu_);
   Reservation memory_ ABSL_GUARDED_BY(mu_){&host_.manager.budget()};

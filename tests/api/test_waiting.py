@@ -13,7 +13,7 @@ import pytest
 
 import tensoryard
 from benchmarks.waiters import parked
-from tensoryard._transport import _connection
+from tensoryard._protocol import _caller
 from tensoryard.v1 import ops_pb2
 from tests.support.polling import wait_until
 from tests.support.raw_grpc import SERVICE, Code, execute, request
@@ -159,11 +159,11 @@ def test_a_wait_goes_on_through_a_clear_and_a_restore_but_not_a_deletion(
 
 
 def test_a_wait_in_several_requests_keeps_its_place(staged, park, monkeypatch):
-    monkeypatch.setattr(_connection, "_WAIT_SLICE", 0.4)
+    monkeypatch.setattr(_caller, "_WAIT_SLICE", 0.4)
     with pytest.raises(tensoryard.DeadlineExceededError, match=r"after waiting [1-9]"):
         staged.pop(timeout=1.1)
     first = park(staged.pop)
-    monkeypatch.setattr(_connection, "_WAIT_SLICE", 60)
+    monkeypatch.setattr(_caller, "_WAIT_SLICE", 60)
     second = park(staged.pop)
     time.sleep(0.6)
     wait_until(lambda: staged.stats().waiting == 2)

@@ -16,7 +16,7 @@ import pytest
 
 import tensoryard
 from tensoryard._transport import _socket_stream
-from tensoryard._transport._channel import _socket_opener
+from tensoryard._transport._blocking_transport import _socket_opener
 from tensoryard._transport._credentials import Credentials
 from tests.support.daemons import freeze
 from tests.support.polling import wait_until
@@ -158,7 +158,7 @@ def test_a_token_of_any_length_goes_along(tmp_path, length):
         tensoryard.connect(daemon.address, token="t" * length) as yard,
     ):
         round_trip(yard.container(), 10)
-        assert yard._connection._outages == 0
+        assert yard._connection._caller._outages == 0
 
 
 def test_a_send_to_a_daemon_that_has_stalled_times_out():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tensoryard._transport import _hash_slots
+from tensoryard._protocol import _hash_slots
 from tests.cluster.flags import QUICK
 from tests.cluster.workload import Workload
 from tests.support import sample_state

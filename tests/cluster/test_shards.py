@@ -11,8 +11,8 @@ import pytest
 
 import tensoryard
 from tensoryard._base._grpc import grpc
-from tensoryard._transport import _framing, _hash_slots, _split
-from tensoryard._transport._grpc_transport import SERVICE
+from tensoryard._protocol import _framing, _hash_slots, _split
+from tensoryard._transport._grpcio import SERVICE
 from tensoryard.v1 import ops_pb2, values_pb2
 from tests.conformance.cases import CASE_FILES, check_replay
 from tests.support import sample_state
@@ -433,7 +433,7 @@ def test_without_etcd_there_is_no_cluster(single, daemon):
 
 def test_a_client_splits_ops_as_the_daemon_declares_whatever_their_attributes(shared_cluster):
     with tensoryard.connect(shared_cluster.address) as yard:
-        rule = yard._connection._split_rules["LookupTableInsertV2"]
+        rule = yard._connection._caller._split_rules["LookupTableInsertV2"]
     keys = np.arange(100)
     inputs = {"keys": keys, "values": keys}
     attrs = _framing.attrs(mode=("string", "add"))

@@ -48,7 +48,8 @@ bool Restore(absl::string_view file) {
   Yard yard;
   storage::FunctionSource source(file);
   const auto accept = [](const auto&...) { return absl::OkStatus(); };
-  if (!RestoreBackup(yard.manager(), *Access::Unrestricted(), "box", {}, source, {accept, accept}).ok())
+  if (!RestoreBackup(yard.manager(), *Access::Unrestricted(), "box", {}, source, {accept, accept})
+           .ok())
     return false;
   for (const EntryPtr& entry : yard.manager().catalog().SharedEntries("box")) {
     Describe(*entry);

@@ -14,7 +14,7 @@ import pytest
 from google.protobuf import wrappers_pb2
 
 import tensoryard
-from tensoryard._transport import _framing
+from tensoryard._protocol import _framing
 from tensoryard._transport._socket_stream import _frame, opening
 from tensoryard.v1 import ops_pb2
 from tests.conformance import replay

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import tensoryard
-from tensoryard._transport import _framing
+from tensoryard._protocol import _framing
 from tests.support.daemons import fetch, run_server
 from tests.support.polling import succeeds, wait_until
 from tools.cluster import Cluster

@@ -11,7 +11,7 @@ import numpy as np
 
 import tensoryard
 from tensoryard import data
-from tensoryard._transport import _framing
+from tensoryard._protocol import _framing
 
 SPAWN = multiprocessing.get_context("spawn")
 REPLY_ROWS = 12_000  # Of 1 KiB each.

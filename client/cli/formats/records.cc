@@ -24,8 +24,8 @@ struct ParsedRow {
 
 bool Feed(csv_parser& parser, absl::string_view text, ParsedRow& row) {
   const auto on_field = [](void* field, size_t size, void* context) {
-    auto& slot = static_cast<ParsedRow*>(context)->fields.emplace_back();
-    if (field != nullptr) slot.emplace(static_cast<const char*>(field), size);
+    auto& cell = static_cast<ParsedRow*>(context)->fields.emplace_back();
+    if (field != nullptr) cell.emplace(static_cast<const char*>(field), size);
   };
   const auto on_row = [](int, void* context) { static_cast<ParsedRow*>(context)->complete = true; };
   return csv_parse(&parser, text.data(), text.size(), on_field, on_row, &row) == text.size();

@@ -45,7 +45,9 @@ class ColumnReader {
       column.text_offset_ = text.offset;
       column.text_left_ = NumElements(text.shape);
     }
-    column.row_bytes_ = (NumElements(column.shape_) * ElementSize(column.dtype_) + column.text_left_) / std::max<int64_t>(1, column.row_count());
+    column.row_bytes_ =
+        (NumElements(column.shape_) * ElementSize(column.dtype_) + column.text_left_) /
+        std::max<int64_t>(1, column.row_count());
     return column;
   }
 

@@ -179,16 +179,16 @@ absl::Status CheckUnambiguous(const Reading& reading, size_t leading, const Read
   };
   if (!options.separator && std::all_of(rows.begin(), rows.end(), key_ends_in_number)) {
     return Invalid(
-        "line %d: the key %s ends in a number, as if the file mixed two separators; "
-        "use one, or confirm it with --separator",
+        "line %d: the key %s ends in a number, as if the file mixed two separators; use one, or "
+        "confirm it with --separator",
         first.first_line, Quote(first.key));
   }
   if (leading > 0) {
     const Sampled& above = reading.records[leading - 1];
     if (above.fields > reading.width && reading.width > 0 && !options.header) {
       return Invalid(
-          "line %d: the header above it has %d columns, but this has %d; if that is no "
-          "header, pass --skip-lines %d",
+          "line %d: the header above it has %d columns, but this has %d; if that is no header, "
+          "pass --skip-lines %d",
           first.first_line, above.fields + 1, first.fields + 1, above.last_line);
     }
     return absl::OkStatus();
@@ -199,8 +199,7 @@ absl::Status CheckUnambiguous(const Reading& reading, size_t leading, const Read
                                       [](const Sampled& row) { return row.has_fraction; });
   if (stands_out && first.counts_from == 0 && first.fields > 1) {
     return Invalid(
-        "line %d could be a row or a header that numbers the columns; pass --header or "
-        "--no-header",
+        "line %d could be a row or a header that numbers the columns; pass --header or --no-header",
         first.first_line);
   }
   if (stands_out && rows.size() > 2) {

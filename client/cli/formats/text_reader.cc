@@ -49,8 +49,8 @@ class DecimalMark {
   absl::Status Finish() const {
     if (unusual_ == 0 || doubt_.empty()) return absl::OkStatus();
     return Invalid(
-        "%s could have a decimal mark or a thousands separator; pass --decimal %c if it "
-        "is the first, and remove it if it is the second",
+        "%s could have a decimal mark or a thousands separator; pass --decimal %c if it is the "
+        "first, and remove it if it is the second",
         doubt_, mark_);
   }
 
@@ -177,8 +177,7 @@ class TextReader final : public RowReader {
   absl::Status CheckWholeFile() const {
     if (dialect_.announced_rows && row_count_ != *dialect_.announced_rows) {
       return Invalid(
-          "line %d announces %d rows, but %d follow; if that is intended, pass "
-          "--skip-lines %d",
+          "line %d announces %d rows, but %d follow; if that is intended, pass --skip-lines %d",
           dialect_.leading_lines, *dialect_.announced_rows, row_count_, dialect_.leading_lines);
     }
     if (row_count_ == 0 && !dialect_.layout && !dialect_.announced_rows) {

@@ -83,8 +83,7 @@ absl::StatusOr<std::unique_ptr<RowWriter>> CreateText(const std::string& path, c
   if (!layout.key_shape.empty() || layout.value_dtype == DType::kString ||
       IsComplex(layout.value_dtype) || width == 0 || width > max_width) {
     return Invalid(
-        "text holds scalar keys with 1 to %d real numbers, not %s with %s; use "
-        ".safetensors",
+        "text holds scalar keys with 1 to %d real numbers, not %s with %s; use .safetensors",
         max_width, SpecString(layout.key_dtype, layout.key_shape),
         SpecString(layout.value_dtype, layout.value_shape));
   }

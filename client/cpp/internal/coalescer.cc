@@ -28,31 +28,32 @@ struct Coalescer::Group {
 absl::StatusOr<Tensor> Coalescer::Send(uint64_t table, const Tensor& keys, const Finder& find) {
   absl::StatusOr<Tensor> rows = find(keys);
   const std::lock_guard lock(mu_);
-  Line& line = lines_[table];
-  --line.in_flight;
-  if (line.next != nullptr) {
-    line.next->may_go.notify_one();
-  } else if (line.in_flight == 0) {
-    lines_.erase(table);
+  Queue& queue = queues_[table];
+  --queue.in_flight;
+  if (queue.next != nullptr) {
+    queue.next->may_go.notify_one();
+  } else if (queue.in_flight == 0) {
+    queues_.erase(table);
   }
   return rows;
 }
 
 absl::StatusOr<Tensor> Coalescer::Find(uint64_t table, const Tensor& key, const Finder& find) {
   std::unique_lock lock(mu_);
-  Line& line = lines_[table];
-  if (line.next == nullptr && line.in_flight < kMaxInFlight) {
-    ++line.in_flight;
+  Queue& queue = queues_[table];
+  if (queue.next == nullptr && queue.in_flight < kMaxInFlight) {
+    ++queue.in_flight;
     lock.unlock();
     return Send(table, key, find);
   }
-  if (line.next == nullptr) line.next = std::make_shared<Group>();
-  const std::shared_ptr<Group> group = line.next;
+  if (queue.next == nullptr) queue.next = std::make_shared<Group>();
+  const std::shared_ptr<Group> group = queue.next;
   const int64_t place = std::ssize(group->keys);
   group->keys.push_back(key.Flatten());
   if (place == 0) {
-    group->may_go.wait_for(lock, kPatience, [&] { return lines_[table].in_flight < kMaxInFlight; });
-    lines_[table] = {lines_[table].in_flight + 1, nullptr};
+    group->may_go.wait_for(lock, kPatience,
+                           [&] { return queues_[table].in_flight < kMaxInFlight; });
+    queues_[table] = {queues_[table].in_flight + 1, nullptr};
     lock.unlock();
     group->rows = Send(table, Tensor::Concatenate(group->keys).value(), find);
     group->answer.set_value();

@@ -27,7 +27,7 @@ class Coalescer {
  private:
   struct Group;
   // The requests of one table.
-  struct Line {
+  struct Queue {
     int in_flight = 0;
     std::shared_ptr<Group> next;  // The group that is still accepting keys, or null.
   };
@@ -36,7 +36,7 @@ class Coalescer {
 
   std::mutex mu_;
   // Guarded by mu_. Only tables with lookups under way.
-  absl::flat_hash_map<uint64_t, Line> lines_;
+  absl::flat_hash_map<uint64_t, Queue> queues_;
 };
 
 }  // namespace tensoryard::client

@@ -70,13 +70,13 @@ struct CallScope final : Scope {
 class GrpcConnection final : public Connection {
  public:
   GrpcConnection(const std::string& address, absl::Duration timeout, DaemonPtr first,
-                 std::unique_ptr<Roster> roster)
+                 std::unique_ptr<ClusterMap> cluster_map)
       : address_(address),
         timeout_(timeout),
         max_message_bytes_(first->max_message_bytes()),
         first_(std::move(first)),
-        roster_(std::move(roster)),
-        router_(roster_ != nullptr ? std::make_unique<ShardRouter>(*roster_) : nullptr) {
+        cluster_map_(std::move(cluster_map)),
+        router_(cluster_map_ != nullptr ? std::make_unique<ShardRouter>(*cluster_map_) : nullptr) {
     if (router_ != nullptr)
       router_->Rules(absl::InfiniteFuture());  // While the home daemon answers.
   }
@@ -84,8 +84,8 @@ class GrpcConnection final : public Connection {
   int64_t max_message_bytes() const override { return max_message_bytes_; }
 
   int64_t CountOutages(bool after_failure) override {
-    if (roster_ == nullptr) return outage_count_ + home()->streams().lost_count();
-    return outage_count_ + roster_->CountChanges(/*looks_again=*/after_failure);
+    if (cluster_map_ == nullptr) return outage_count_ + home()->streams().lost_count();
+    return outage_count_ + cluster_map_->CountChanges(/*looks_again=*/after_failure);
   }
 
   void NoteTable(const ResourceInfo& info) override {
@@ -105,7 +105,7 @@ class GrpcConnection final : public Connection {
     const absl::Time deadline = absl::Now() + Timeout(options);
     // gRPC restores a lost connection only while a thread polls it for longer than the back-off.
     const absl::Duration patience = std::min(absl::Seconds(1), Timeout(options) / 2);
-    const DaemonPtr daemon = roster_ != nullptr ? home() : RenewedLink();
+    const DaemonPtr daemon = cluster_map_ != nullptr ? home() : RenewedLink();
     daemon->channel().channel->WaitForConnected(absl::ToChronoTime(absl::Now() + patience));
     GrpcCall call(daemon->channel(), "/grpc.health.v1.Health/Check");
     Response response;
@@ -203,7 +203,7 @@ class GrpcConnection final : public Connection {
     std::unique_lock lock(scope_mu_);
     const auto is_open = [this] {
       auto* scope = static_cast<CallScope*>(own_scope_.get());
-      return scope != nullptr && (roster_ == nullptr || scope->daemon == home()) &&
+      return scope != nullptr && (cluster_map_ == nullptr || scope->daemon == home()) &&
              scope->call.IsOpen();
     };
     if (is_open()) return own_scope_->id();
@@ -223,7 +223,8 @@ class GrpcConnection final : public Connection {
   // reply.
   absl::Status Send(DaemonConnection& daemon, Request& request, absl::Time deadline,
                     absl::Duration grace) {
-    if (roster_ == nullptr) return Exchange(daemon, request, deadline, grace, max_message_bytes());
+    if (cluster_map_ == nullptr)
+      return Exchange(daemon, request, deadline, grace, max_message_bytes());
     std::optional<absl::Status> sent = router_->TryDirect(request, deadline, grace);
     if (!sent) sent = Exchange(daemon, request, deadline, grace, max_message_bytes());
     return sent->ok() && absl::IsUnavailable(request.status) ? request.status : *sent;
@@ -232,19 +233,19 @@ class GrpcConnection final : public Connection {
   // Runs `attempt(link, deadline)` until it gives anything but UNAVAILABLE, or the deadline passes.
   template <typename Attempt>
   absl::Status Retry(const CallOptions& options, v1::RequestId* id, Attempt attempt) {
-    const RequestIds::Lease lease(ids_, id);
+    const RequestIds::Loan lease(ids_, id);
     for (absl::Time deadline = absl::Now() + Timeout(options);; lease.MarkRetry()) {
       absl::Status status = attempt(home(), deadline);
       if (!absl::IsUnavailable(status)) return Explain(status, options);
       ++outage_count_;
       // Wait for the daemon with probes, not with the request. That keeps the request's retry age
       // accurate, and avoids sending a large request in vain.
-      absl::Duration pause = absl::Milliseconds(roster_ != nullptr ? 2 : 10);
+      absl::Duration pause = absl::Milliseconds(cluster_map_ != nullptr ? 2 : 10);
       for (bool is_back = false; !is_back;) {
         absl::SleepFor(std::min(pause, deadline - absl::Now()));
-        if (roster_ == nullptr) pause = std::min(2 * pause, kLongestPause);
+        if (cluster_map_ == nullptr) pause = std::min(2 * pause, kLongestPause);
         const absl::Status probed =
-            roster_ != nullptr ? roster_->Refresh(deadline) : AwaitDaemon(deadline);
+            cluster_map_ != nullptr ? cluster_map_->Refresh(deadline) : AwaitDaemon(deadline);
         if (absl::IsUnauthenticated(probed)) return probed;
         is_back = probed.ok();
         if (absl::IsFailedPrecondition(probed)) status = absl::UnavailableError(probed.message());
@@ -279,11 +280,12 @@ class GrpcConnection final : public Connection {
     return first_;
   }
 
-  DaemonPtr home() const { return roster_ != nullptr ? roster_->home() : first(); }
+  DaemonPtr home() const { return cluster_map_ != nullptr ? cluster_map_->home() : first(); }
 
   absl::Status Explain(const absl::Status& status, const CallOptions& options) const {
     const bool is_late = absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status);
-    if (const std::string cause = is_late && roster_ ? roster_->Trouble() : ""; !cause.empty()) {
+    if (const std::string cause = is_late && cluster_map_ ? cluster_map_->DescribeProblem() : "";
+        !cause.empty()) {
       return Error(status.code(), "the cluster at %s did not answer within %s: %s", address_,
                    absl::FormatDuration(Timeout(options)), Printable(cause));
     }
@@ -303,7 +305,7 @@ class GrpcConnection final : public Connection {
   // by first_mu_.
   DaemonPtr first_;
   // Both null unless it is a cluster.
-  const std::unique_ptr<Roster> roster_;
+  const std::unique_ptr<ClusterMap> cluster_map_;
   const std::unique_ptr<ShardRouter> router_;
   std::atomic<int64_t> outage_count_ = 0;
   RequestIds ids_;
@@ -326,10 +328,10 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(const std::string& 
                  Printable(daemon->address()));
   }
   if (info.cluster().empty()) daemon->streams().AllowSockets();
-  auto roster = info.cluster().empty()
-                    ? nullptr
-                    : std::make_unique<Roster>(addresses, options.credentials, daemon);
-  return std::make_shared<GrpcConnection>(address, options.timeout, daemon, std::move(roster));
+  auto cluster_map = info.cluster().empty()
+                         ? nullptr
+                         : std::make_unique<ClusterMap>(addresses, options.credentials, daemon);
+  return std::make_shared<GrpcConnection>(address, options.timeout, daemon, std::move(cluster_map));
 }
 
 absl::Status Connection::Probe(const std::string& address, const ClientOptions& options) {

@@ -59,7 +59,7 @@ class DaemonConnection {
   absl::StatusOr<v1::ClusterInfo> AskForCluster(absl::Time deadline);
   absl::StatusOr<v1::ListOpsResponse> AskForOps(absl::Time deadline);
 
-  // Set once the Roster or the ShardRouter has given up on the daemon.
+  // Set once the ClusterMap or the ShardRouter has given up on the daemon.
   std::atomic<bool> is_dropped = false;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace tensoryard::client {
 
-RequestIds::Lease::Lease(RequestIds& ids, v1::RequestId* id) : ids_(ids), id_(id) {
+RequestIds::Loan::Loan(RequestIds& ids, v1::RequestId* id) : ids_(ids), id_(id) {
   if (id_ == nullptr) return;
   if (const std::lock_guard lock(ids_.mu_); !ids_.idle_.empty()) {
     lane_ = std::move(ids_.idle_.back());
@@ -22,13 +22,13 @@ RequestIds::Lease::Lease(RequestIds& ids, v1::RequestId* id) : ids_(ids), id_(id
   id_->set_sequence(++lane_.sequence);
 }
 
-RequestIds::Lease::~Lease() {
+RequestIds::Loan::~Loan() {
   if (id_ == nullptr) return;
   const std::lock_guard lock(ids_.mu_);
   ids_.idle_.push_back(std::move(lane_));
 }
 
-void RequestIds::Lease::MarkRetry() const {
+void RequestIds::Loan::MarkRetry() const {
   if (id_ == nullptr) return;
   const auto age = std::chrono::steady_clock::now() - first_sent_;
   id_->set_retry_age_micros(age / std::chrono::microseconds(1) + 1);

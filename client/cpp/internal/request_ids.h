@@ -25,12 +25,12 @@ class RequestIds {
 
  public:
   // Keeps one id for one request, through all its attempts.
-  class Lease {
+  class Loan {
    public:
-    // Fills in `id`. If `id` is null, the Lease does nothing.
-    Lease(RequestIds& ids, v1::RequestId* id);
-    Lease(const Lease&) = delete;
-    ~Lease();
+    // Fills in `id`. If `id` is null, the Loan does nothing.
+    Loan(RequestIds& ids, v1::RequestId* id);
+    Loan(const Loan&) = delete;
+    ~Loan();
 
     // Marks the request as a retry, by setting in its id the time since the first attempt.
     void MarkRetry() const;

@@ -18,19 +18,19 @@ auto KeyOf(const Handle& handle) {
 // Returns the hash slots of the resources that `ops` name. Returns nullopt if any op names no
 // resource, names a private one, or uses another op's output.
 std::optional<HashSlotSet> HashSlotsOfNames(absl::Span<const Op> ops) {
-  HashSlotSet slots;
+  HashSlotSet hash_slots;
   for (const Op& op : ops) {
     bool names_any = false;
     for (const auto& [name, input] : op.inputs) {
       const auto* handle = std::get_if<Handle>(&input);
       if (std::holds_alternative<OutputRef>(input) || (handle != nullptr && handle->scope != 0))
         return std::nullopt;
-      if (handle != nullptr) slots.set(HashSlotOfName(*handle));
+      if (handle != nullptr) hash_slots.set(HashSlotOfName(*handle));
       names_any |= handle != nullptr;
     }
     if (!names_any) return std::nullopt;
   }
-  return slots;
+  return hash_slots;
 }
 
 // One shard's share of a request.
@@ -63,7 +63,7 @@ absl::Status ExchangeAll(std::list<Part>& parts, absl::Time deadline) {
 }
 
 // Joins the shards' outputs into `whole`, up to the first op that failed on any shard.
-absl::Status Join(absl::Span<const KeyedOp> ops, absl::Span<const HashSlotSet> slots,
+absl::Status Join(absl::Span<const KeyedOp> ops, absl::Span<const HashSlotSet> hash_slots,
                   const std::list<Part>& parts, Request& whole) {
   const Request& shortest =
       std::ranges::min_element(parts, {}, [](const Part& part) {
@@ -77,7 +77,7 @@ absl::Status Join(absl::Span<const KeyedOp> ops, absl::Span<const HashSlotSet> s
     std::vector<Tensor> tensors;
     for (const Part& part : parts)
       tensors.push_back(std::get<Tensor>(part.request.outputs.at(op).at(0)));
-    TY_ASSIGN_OR_RETURN(outputs.emplace_back(), ops.at(op).Join(slots, tensors));
+    TY_ASSIGN_OR_RETURN(outputs.emplace_back(), ops.at(op).Join(hash_slots, tensors));
   }
   return absl::OkStatus();
 }
@@ -103,7 +103,7 @@ const SplitRules* ShardRouter::Rules(absl::Time deadline) {
   }
   // Without the rules, the home daemon splits the ops. So a silent one gets only a moment.
   const absl::StatusOr<v1::ListOpsResponse> ops =
-      roster_.home()->AskForOps(now + std::min((deadline - now) / 2, absl::Seconds(1)));
+      cluster_map_.home()->AskForOps(now + std::min((deadline - now) / 2, absl::Seconds(1)));
   if (!ops.ok()) return nullptr;
   const std::lock_guard lock(mu_);
   if (!rules_) rules_ = SplitRulesOf(*ops);
@@ -134,45 +134,47 @@ std::optional<absl::Status> ShardRouter::TryDirect(Request& request, absl::Time 
   const std::vector<KeyedOp> keyed = AsKeyed(request.ops, deadline);
   HashSlotSet wanted =
       keyed.empty() ? HashSlotsOfNames(request.ops).value_or(HashSlotSet()) : HashSlotSet();
-  for (const KeyedOp& op : keyed) wanted |= op.slots();
+  for (const KeyedOp& op : keyed) wanted |= op.hash_slots();
   if (wanted.none()) return std::nullopt;
-  const std::shared_ptr<const Routes> map = roster_.RoutesFor(wanted, deadline);
+  const std::shared_ptr<const Routes> map = cluster_map_.RoutesFor(wanted, deadline);
   // Go direct only once for each revision of the map: a shard that refused the request would refuse
   // it again.
   if (std::exchange(request.revision, map->revision) == map->revision || map->IsCutOffFrom(wanted))
     return std::nullopt;
 
   std::list<Part> parts;
-  std::vector<HashSlotSet> slots;
+  std::vector<HashSlotSet> hash_slots;
   const auto send = [&]() -> absl::Status {
     int64_t bytes = 0;
     for (const Routes::Shard& shard : map->shards) {
-      if ((shard.slots & wanted).none()) continue;
+      if ((shard.hash_slots & wanted).none()) continue;
       std::vector<Op> ops;
       if (keyed.empty()) ops.assign(request.ops.begin(), request.ops.end());
       for (const KeyedOp& op : keyed) {
-        TY_ASSIGN_OR_RETURN(ops.emplace_back(), op.PartFor(shard.slots));
+        TY_ASSIGN_OR_RETURN(ops.emplace_back(), op.PartFor(shard.hash_slots));
       }
       Part& part = parts.emplace_back(*shard.primary, std::move(ops));
       v1::ExecuteRequest& proto = part.request.proto;
       *proto.mutable_id() = request.proto.id();
       proto.set_waited_micros(request.proto.waited_micros());
-      keyed.empty() ? proto.set_direct(true) : proto.set_slots(HashSlotsToBytes(shard.slots));
+      keyed.empty() ? proto.set_direct(true) : proto.set_slots(HashSlotsToBytes(shard.hash_slots));
       TY_RETURN_IF_ERROR(part.request.Encode(deadline, max_message_bytes_, part.bytes));
       bytes += part.bytes.Length();
-      slots.push_back(shard.slots);
+      hash_slots.push_back(shard.hash_slots);
     }
     // Check the size of the unsplit request too. A retry may send it whole through one daemon, and
     // success must not depend on the route.
     if (grpc::ByteBuffer whole; bytes > max_message_bytes_)
       TY_RETURN_IF_ERROR(request.Encode(deadline, max_message_bytes_, whole));
     TY_RETURN_IF_ERROR(ExchangeAll(parts, deadline + grace));
-    if (!keyed.empty()) return Join(keyed, slots, parts, request);
+    if (!keyed.empty()) return Join(keyed, hash_slots, parts, request);
     request.outputs = std::move(parts.front().request.outputs);
     request.status = parts.front().request.status;
     return absl::OkStatus();
   };
-  const auto has_any = [&](const Routes::Shard& shard) { return (shard.slots & wanted).any(); };
+  const auto has_any = [&](const Routes::Shard& shard) {
+    return (shard.hash_slots & wanted).any();
+  };
   const auto count = std::ranges::count_if(map->shards, has_any);
   return count == 0 || (keyed.empty() && count > 1) ? std::nullopt : std::optional(send());
 }

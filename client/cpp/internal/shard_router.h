@@ -6,21 +6,21 @@
 #include <optional>
 #include <vector>
 
+#include "client/cpp/internal/cluster_map.h"
 #include "client/cpp/internal/request.h"
-#include "client/cpp/internal/roster.h"
 #include "client/cpp/internal/split.h"
 
 namespace tensoryard::client {
 
 // Sends a request straight to the primaries that own its data. If all its ops are keyed ops on
 // known sharded tables, the request is split by key, and the replies are joined. If it names only
-// shared resources on one shard, it goes there whole. Any other request is left to the Roster's
+// shared resources on one shard, it goes there whole. Any other request is left to the ClusterMap's
 // home daemon, which forwards it. Thread-safe.
 class ShardRouter {
  public:
-  // `roster` must outlive the router.
-  explicit ShardRouter(Roster& roster)
-      : roster_(roster), max_message_bytes_(roster.home()->max_message_bytes()) {}
+  // `cluster_map` must outlive the router.
+  explicit ShardRouter(ClusterMap& cluster_map)
+      : cluster_map_(cluster_map), max_message_bytes_(cluster_map.home()->max_message_bytes()) {}
 
   // Remembers the key and value shapes of a sharded table, and ignores any other resource.
   void NoteTable(const ResourceInfo& info);
@@ -41,7 +41,7 @@ class ShardRouter {
   // Returns a KeyedOp for each op, or an empty vector if any op cannot be split.
   std::vector<KeyedOp> AsKeyed(absl::Span<const Op> ops, absl::Time deadline);
 
-  Roster& roster_;
+  ClusterMap& cluster_map_;
   const int64_t max_message_bytes_;
   mutable std::mutex mu_;
   std::map<TableKey, KeyedOp::Shapes> sharded_;  // Guarded by mu_.

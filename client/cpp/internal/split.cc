@@ -50,10 +50,10 @@ std::optional<KeyedOp> KeyedOp::Of(const Op& op, const SplitRule& rule, const Sh
   return keyed;
 }
 
-absl::StatusOr<Op> KeyedOp::PartFor(const HashSlotSet& slots) const {
+absl::StatusOr<Op> KeyedOp::PartFor(const HashSlotSet& hash_slots) const {
   Op part = *op_;
   if (is_pooled_) return part;
-  const std::vector<int64_t> places = split_.PlacesIn(slots);
+  const std::vector<int64_t> places = split_.PlacesIn(hash_slots);
   for (const size_t column : columns_) {
     auto& tensor = std::get<Tensor>(part.inputs[column].second);
     TY_ASSIGN_OR_RETURN(tensor, split_.Take(tensor, places));
@@ -61,12 +61,12 @@ absl::StatusOr<Op> KeyedOp::PartFor(const HashSlotSet& slots) const {
   return part;
 }
 
-absl::StatusOr<Tensor> KeyedOp::Join(absl::Span<const HashSlotSet> slots,
+absl::StatusOr<Tensor> KeyedOp::Join(absl::Span<const HashSlotSet> hash_slots,
                                      absl::Span<const Tensor> outputs) const {
   if (is_pooled_) return SumParts(outputs);
   std::vector<KeySplit::Part> parts;
-  for (size_t i = 0; i < slots.size(); ++i)
-    parts.push_back({split_.PlacesIn(slots[i]), outputs[i]});
+  for (size_t i = 0; i < hash_slots.size(); ++i)
+    parts.push_back({split_.PlacesIn(hash_slots[i]), outputs[i]});
   return split_.Join(parts);
 }
 

@@ -36,12 +36,12 @@ class KeyedOp {
   // the error. `op` must outlive the result.
   static std::optional<KeyedOp> Of(const Op& op, const SplitRule& rule, const Shapes& shapes);
 
-  const HashSlotSet& slots() const { return split_.slots(); }
-  // Returns the op for the shard that owns `slots`, with only that shard's keys. A pooled op is
-  // returned whole.
-  absl::StatusOr<Op> PartFor(const HashSlotSet& slots) const;
+  const HashSlotSet& hash_slots() const { return split_.hash_slots(); }
+  // Returns the op for the shard that owns `hash_slots`, with only that shard's keys. A pooled op
+  // is returned whole.
+  absl::StatusOr<Op> PartFor(const HashSlotSet& hash_slots) const;
   // Combines the shards' outputs, where outputs[i] came from the shard that owns slots[i].
-  absl::StatusOr<Tensor> Join(absl::Span<const HashSlotSet> slots,
+  absl::StatusOr<Tensor> Join(absl::Span<const HashSlotSet> hash_slots,
                               absl::Span<const Tensor> outputs) const;
 
  private:

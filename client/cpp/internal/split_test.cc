@@ -13,7 +13,8 @@ class SplitTest : public testing::Test {
   SplitTest() {
     std::iota(keys_.begin(), keys_.end(), 0);
     for (size_t i = 0; i < rows_.size(); ++i) rows_[i] = static_cast<float>(i >> 1);
-    for (int slot = 0; slot < kHashSlotCount; ++slot) shards_[slot % 3].set(slot);
+    for (int hash_slot = 0; hash_slot < kHashSlotCount; ++hash_slot)
+      shards_[hash_slot % 3].set(hash_slot);
   }
 
   // An op on a batch of 4 by 25 keys, which has `tensor` as one more input.
@@ -44,12 +45,12 @@ TEST_F(SplitTest, EachShardGetsItsKeysWithTheirRowsAndJoiningRestoresTheOrder) {
   const Op op = OpWith("LookupTableInsertV2", "values", Rows());
   const KeyedOp keyed = KeyedOp::Of(op, rule_, shapes_).value();
   std::vector<Tensor> outputs;
-  for (const HashSlotSet& slots : shards_) {
-    const Op part = keyed.PartFor(slots).value();
+  for (const HashSlotSet& hash_slots : shards_) {
+    const Op part = keyed.PartFor(hash_slots).value();
     const Tensor& keys = InputOf(part, 1);
     ASSERT_GT(keys.size(), 0);
     for (int64_t i = 0; i < keys.size(); ++i) {
-      EXPECT_TRUE(slots[HashSlotOfKey(DType::kInt64, keys.data() + i * sizeof(int64_t), 1)]);
+      EXPECT_TRUE(hash_slots[HashSlotOfKey(DType::kInt64, keys.data() + i * sizeof(int64_t), 1)]);
       EXPECT_EQ(InputOf(part, 2).values<float>()[2 * i], keys.values<int64_t>()[i]);
     }
     outputs.push_back(InputOf(part, 2));

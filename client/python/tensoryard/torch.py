@@ -127,7 +127,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         while reader.await_work():
             # This forks, and no thread may be in a call then, so the keeper starts afterwards.
             batches = torch.utils.data.DataLoader.__iter__(inner)
-            keeper = reader.keep()
+            renewer = reader.keep()
             try:
                 for indices, batch in batches:
                     with reader.lent():
@@ -136,4 +136,4 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
                 reader.acknowledge(None)  # The elements that `drop_last` has left out.
             finally:
                 del batches  # Stop the workers first, so that they take nothing after the release.
-                keeper.end()
+                renewer.end()

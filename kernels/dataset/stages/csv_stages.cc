@@ -63,7 +63,7 @@ class CsvFile {
   }
 
   absl::Status ReadStart() {
-    TY_RETURN_IF_ERROR(file_.Reach(3).status());
+    TY_RETURN_IF_ERROR(file_.ExtendTo(3).status());
     line_ = 1;
     if (absl::StartsWith(file_.window(), "\xFF\xFE") ||
         absl::StartsWith(file_.window(), "\xFE\xFF")) {

@@ -38,13 +38,14 @@ absl::StatusOr<Element> ToElement(Frame::Result results) {
   return element;
 }
 
-std::future<Frame::Result> HandOver(Frame& frame, GraphValues arguments, const RunContext& run) {
+std::future<Frame::Result> StartOnHelper(Frame& frame, GraphValues arguments,
+                                         const RunContext& run) {
   const auto task = std::make_shared<std::packaged_task<Frame::Result()>>(
       [&frame, arguments = std::move(arguments)]() mutable {
         return frame.Call(std::move(arguments));
       });
   std::future<Frame::Result> result = task->get_future();
-  run.HandOver([task] { (*task)(); });
+  run.RunOnHelper([task] { (*task)(); });
   return result;
 }
 
@@ -82,7 +83,7 @@ Iterator Map(RunContext& run, StagePtr input, Closure closure, int64_t window) {
       call.arguments = closure.Arguments(element);
       call.frame = std::exchange(spare, nullptr);
       if (slow_calls == kSlowCallsInARow)
-        call.result = HandOver(*call.frame, std::move(call.arguments), run);
+        call.result = StartOnHelper(*call.frame, std::move(call.arguments), run);
     }
     if (calls.empty()) TY_FAIL(source_end.value_or(absl::OkStatus()));
     Call& call = calls.front();

@@ -46,7 +46,7 @@ bool IsIntact(absl::string_view data) {
 Record NextTfRecord(FileReader& file, bool) {
   constexpr int64_t kHead = 12;
   constexpr int64_t kTail = 4;
-  TY_ASSIGN_OR_RETURN(const bool has_head, file.Reach(kHead));
+  TY_ASSIGN_OR_RETURN(const bool has_head, file.ExtendTo(kHead));
   if (file.window().empty()) return std::nullopt;
   if (!has_head) return file.Fail(kDataLoss, "a record is cut short in its header");
   if (!IsIntact(file.window().substr(0, 8)))
@@ -54,7 +54,7 @@ Record NextTfRecord(FileReader& file, bool) {
   const auto length = Load<uint64_t>(file.window().data());
   if (length > FileReader::kMaxRecordBytes) return file.TooLong();
   TY_ASSIGN_OR_RETURN(const bool is_whole,
-                      file.Reach(kHead + static_cast<int64_t>(length) + kTail));
+                      file.ExtendTo(kHead + static_cast<int64_t>(length) + kTail));
   if (!is_whole) return file.Fail(kDataLoss, "a record of %d bytes is cut short", length);
   const absl::string_view record = file.window().substr(kHead, length);
   if (!IsIntact(record))
@@ -94,11 +94,11 @@ StagePtr BuildFixedLengthReader(StageArguments& args) {
   args.Integer("buffer_size");
   const Splitter next = [=](FileReader& file, bool is_first) -> Record {
     if (is_first) {
-      TY_ASSIGN_OR_RETURN(const bool has_header, file.Reach(header));
+      TY_ASSIGN_OR_RETURN(const bool has_header, file.ExtendTo(header));
       if (!has_header) return file.Fail(kDataLoss, "the header of %d bytes is cut short", header);
       file.Consume(header);
     }
-    TY_ASSIGN_OR_RETURN(const bool is_whole, file.Reach(length + footer));
+    TY_ASSIGN_OR_RETURN(const bool is_whole, file.ExtendTo(length + footer));
     if (std::ssize(file.window()) == footer) return std::nullopt;
     if (!is_whole) {
       return file.Fail(kDataLoss, "%d bytes are left, for a record of %d and a footer of %d",

@@ -162,7 +162,8 @@ TY_REGISTER_STAGE({"ConcatenateDataset"}, {[](StageArguments& args) {
                     if (all >= 0 &&
                         __builtin_add_overflow(first->cardinality, second->cardinality, &all))
                       all = kUnknown;
-                    if (first->cardinality == kInfinite || second->cardinality == kInfinite) all = kInfinite;
+                    if (first->cardinality == kInfinite || second->cardinality == kInfinite)
+                      all = kInfinite;
                     return MakeStage(all, Concatenate, first, second);
                   }});
 
@@ -189,10 +190,10 @@ struct Cached {
 
 // Fills the cache the first time that the input is read to its end. Stopping early caches nothing.
 Iterator Cache(RunContext& run, StagePtr input,
-               std::shared_ptr<std::shared_ptr<const Cached>> slot) {
+               std::shared_ptr<std::shared_ptr<const Cached>> cache) {
   Element element;
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another pass may fill the slot.
-  if (const std::shared_ptr<const Cached> cached = *slot) {
+  if (const std::shared_ptr<const Cached> cached = *cache) {
     for (const Element& kept : cached->elements) {
       element = kept;
       co_yield element;
@@ -210,7 +211,7 @@ Iterator Cache(RunContext& run, StagePtr input,
     filling->elements.push_back(element);
     co_yield element;
   }
-  if (run.status().ok()) *slot = filling;
+  if (run.status().ok()) *cache = filling;
 }
 TY_REGISTER_STAGE({"CacheDataset", "CacheDatasetV2"}, {[](StageArguments& args) {
                     const StagePtr input = args.Input();

@@ -13,7 +13,8 @@ namespace tensoryard {
 
 // The length of the strings among the `count` elements at `elements`, plus `overhead` for each that
 // is not empty. 0 for other dtypes.
-inline int64_t TextBytes(DType dtype, const std::byte* elements, int64_t count, int64_t overhead = 0) {
+inline int64_t TextBytes(DType dtype, const std::byte* elements, int64_t count,
+                         int64_t overhead = 0) {
   int64_t bytes = 0;
   for (int64_t i = 0; dtype == DType::kString && i < count; ++i) {
     const absl::string_view text = reinterpret_cast<const absl::string_view*>(elements)[i];

@@ -37,8 +37,8 @@ class KeyIndex {
 
   int64_t bytes() const {
     constexpr int64_t kAllocationBytes = 16;  // What malloc adds to each sub-map.
-    return sizeof(sub_maps_) + bucket_count_ * sizeof(Bucket) + allocated_sub_maps_ * kAllocationBytes +
-           heap_.gap_bytes();
+    return sizeof(sub_maps_) + bucket_count_ * sizeof(Bucket) +
+           allocated_sub_maps_ * kAllocationBytes + heap_.gap_bytes();
   }
 
   // Whether the sub-maps can, on average, hold this many keys as they are.

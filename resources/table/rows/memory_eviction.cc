@@ -50,21 +50,27 @@ class RandomWalk {
 }  // namespace
 
 // The victims are the least used rows of a random sample.
-absl::StatusOr<RowStore::Victims> MemoryRowStore::ChooseVictims(Load excess, const Tensor& kept, const Allocator& allocator) const {
+absl::StatusOr<RowStore::Victims> MemoryRowStore::ChooseVictims(Load excess, const Tensor& kept,
+                                                                const Allocator& allocator) const {
   Victims chosen;
   if (size() == 0) return chosen;
-  TY_ASSIGN_OR_RETURN(const Reservation kept_memory, allocator.Reserve(kept.size() * sizeof(RowNumber)));
+  TY_ASSIGN_OR_RETURN(const Reservation kept_memory,
+                      allocator.Reserve(kept.size() * sizeof(RowNumber)));
   std::vector<RowNumber> kept_rows = Locate(kept);
   std::ranges::sort(kept_rows);
   const int64_t average_bytes = load().bytes / size();
-  const auto is_enough = [&] { return chosen.load.rows >= excess.rows && chosen.load.bytes >= excess.bytes; };
+  const auto is_enough = [&] {
+    return chosen.load.rows >= excess.rows && chosen.load.bytes >= excess.bytes;
+  };
   RandomWalk walk(numbers_.end());
   std::vector<Candidate> sample;
   std::vector<RowNumber> victims;
   int64_t highest_rank = 0;
   // Rows with strings differ in size, so one round of sampling may not free enough bytes.
   while (!is_enough()) {
-    int64_t count = std::max({excess.rows - chosen.load.rows, (excess.bytes - chosen.load.bytes) / average_bytes + 1, chosen.load.rows});
+    int64_t count =
+        std::max({excess.rows - chosen.load.rows,
+                  (excess.bytes - chosen.load.bytes) / average_bytes + 1, chosen.load.rows});
     const int64_t wanted = std::min(size(), count * kSamplesPerVictim + kLeastSamples);
     TY_ASSIGN_OR_RETURN(const Reservation memory, allocator.Reserve(wanted * sizeof(Candidate)));
     sample.reserve(wanted);
@@ -94,8 +100,10 @@ absl::StatusOr<RowStore::Victims> MemoryRowStore::ChooseVictims(Load excess, con
   return chosen;
 }
 
-absl::StatusOr<RowStore::Unused> MemoryRowStore::FindUnused(Cursor cursor, Instant cutoff, const Allocator& allocator) const {
-  // If rows have moved since the last stretch, the sweep may have missed one that is about to expire.
+absl::StatusOr<RowStore::Unused> MemoryRowStore::FindUnused(Cursor cursor, Instant cutoff,
+                                                            const Allocator& allocator) const {
+  // If rows have moved since the last stretch, the sweep may have missed one that is about to
+  // expire.
   const bool have_moved = cursor.position != 0 && cursor.contents != id_;
   Unused unused = {.oldest_use = have_moved ? cutoff : kNever};
   std::vector<RowNumber> rows;

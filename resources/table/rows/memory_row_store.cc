@@ -36,7 +36,9 @@ MemoryRowStore::MemoryRowStore(const TableSpec& spec, MemoryBudget* budget)
       id_(static_cast<int64_t>(NewId())),
       keys_(spec.key_dtype, spec.key_width()),
       values_(spec.value_dtype, spec.value_width()),
-      optimizer_slots_(slot_layout_.width > 0 ? std::make_unique<Column>(DType::kFloat32, slot_layout_.width) : nullptr),
+      optimizer_slots_(slot_layout_.width > 0
+                           ? std::make_unique<Column>(DType::kFloat32, slot_layout_.width)
+                           : nullptr),
       usage_(spec.settings.tracks_use() ? std::make_unique<RowUsage>() : nullptr),
       memory_(budget) {
   memory_.Resize(bytes());
@@ -111,8 +113,8 @@ void MemoryRowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
   }
 }
 
-absl::Status MemoryRowStore::Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
-                    Tensor& values) const {
+absl::Status MemoryRowStore::Find(const Tensor& keys, const std::byte* defaults,
+                                  int64_t default_stride, Tensor& values) const {
   const int64_t row_bytes = values_.row_bytes();
   std::byte* out = values.mutable_data();
   RowUsage* const usage = usage_.get();
@@ -142,7 +144,8 @@ absl::StatusOr<RowStore::Fetched> MemoryRowStore::Fetch(const Tensor& keys, bool
                                                         const Allocator& allocator) const {
   const int64_t count = key_format_.Count(keys);
   Fetched fetched;
-  TY_ASSIGN_OR_RETURN(fetched.memory, allocator.Reserve(count * (sizeof(Fetched::Row) + sizeof(RowNumber))));
+  TY_ASSIGN_OR_RETURN(fetched.memory,
+                      allocator.Reserve(count * (sizeof(Fetched::Row) + sizeof(RowNumber))));
   fetched.hints = {id_, Locate(keys)};
   fetched.rows.resize(count);
   RowUsage* const usage = counts_as_use ? usage_.get() : nullptr;
@@ -157,7 +160,8 @@ absl::StatusOr<RowStore::Fetched> MemoryRowStore::Fetch(const Tensor& keys, bool
   return fetched;
 }
 
-absl::StatusOr<RowStore::Load> MemoryRowStore::LoadAfter(const TableRows& rows, const Allocator& allocator) const {
+absl::StatusOr<RowStore::Load> MemoryRowStore::LoadAfter(const TableRows& rows,
+                                                         const Allocator& allocator) const {
   const Tensor& keys = rows.keys;
   TY_ASSIGN_OR_RETURN(const DistinctKeys distinct, DistinctKeys::Of(key_format_, keys, allocator));
   TY_ASSIGN_OR_RETURN(const Reservation memory,
@@ -168,8 +172,8 @@ absl::StatusOr<RowStore::Load> MemoryRowStore::LoadAfter(const TableRows& rows, 
   ForEachKey<false>(keys, [&](int64_t i, const std::byte* key, RowNumber row) {
     if (last[distinct.places[i]] != i) return;
     after.rows += row == kNoRow;
-    after.bytes +=
-        BytesOf(key, rows.values.data() + i * values_.row_bytes()) - (row == kNoRow ? 0 : BytesOf(row));
+    after.bytes += BytesOf(key, rows.values.data() + i * values_.row_bytes()) -
+                   (row == kNoRow ? 0 : BytesOf(row));
   });
   return after;
 }
@@ -215,7 +219,8 @@ void MemoryRowStore::Upsert(const TableRows& rows, const Hints& hints) {
     }
   };
   if (hints.store_id == id_) {
-    for (size_t i = 0; i < hints.places.size(); ++i) store(i, key_format_.At(rows.keys, i), hints.places[i]);
+    for (size_t i = 0; i < hints.places.size(); ++i)
+      store(i, key_format_.At(rows.keys, i), hints.places[i]);
   } else {
     ForEachKey<true>(rows.keys, store);
   }

@@ -105,7 +105,8 @@ class MemoryRowStore final : public RowStore {
                                      bool with_optimizer_slots, const Allocator& allocator) const;
   absl::StatusOr<TableRows> CopyRows(absl::Span<const RowNumber> rows, bool with_optimizer_slots,
                                      const Allocator& allocator) const;
-  absl::StatusOr<Tensor> CopyKeys(absl::Span<const RowNumber> rows, const Allocator& allocator) const;
+  absl::StatusOr<Tensor> CopyKeys(absl::Span<const RowNumber> rows,
+                                  const Allocator& allocator) const;
 
   // Whether holes make up more than `share` of the row numbers, and closing them would free a few
   // pages or the store is empty.
@@ -113,7 +114,8 @@ class MemoryRowStore final : public RowStore {
   // Moves up to `most_rows` rows from the end into holes, unless a scan is under way, and gives the
   // memory beyond the last row back. Returns whether another call could close more holes.
   bool CloseHoles(int64_t most_rows);
-  // Whether the index or the strings lie scattered among memory that has been freed (see SmallHeap).
+  // Whether the index or the strings lie scattered among memory that has been freed (see
+  // SmallHeap).
   bool needs_packing() const {
     return index_.needs_packing() || keys_.needs_packing() || values_.needs_packing();
   }

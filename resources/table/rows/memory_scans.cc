@@ -14,7 +14,8 @@ constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
 
 absl::StatusOr<Tensor> Gather(const Column& column, absl::Span<const RowNumber> rows, DType dtype,
                               Dims shape, const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(Tensor copies, Tensor::Allocate(dtype, Concat({std::ssize(rows)}, shape), allocator));
+  TY_ASSIGN_OR_RETURN(Tensor copies,
+                      Tensor::Allocate(dtype, Concat({std::ssize(rows)}, shape), allocator));
   std::byte* next = copies.mutable_data();
   for (const RowNumber row : rows) next = std::copy_n(column.At(row), column.row_bytes(), next);
   return std::move(copies).OwnText(allocator);
@@ -23,28 +24,34 @@ absl::StatusOr<Tensor> Gather(const Column& column, absl::Span<const RowNumber> 
 }  // namespace
 
 int64_t MemoryRowStore::PageBytesOf(RowNumber row, bool with_optimizer_slots) const {
-  return key_format_.BytesOf(keys_.At(row)) +
-         values_.row_bytes() + TextBytes(spec_.value_dtype, values_.At(row), values_.width()) +
+  return key_format_.BytesOf(keys_.At(row)) + values_.row_bytes() +
+         TextBytes(spec_.value_dtype, values_.At(row), values_.width()) +
          (with_optimizer_slots ? optimizer_slot_bytes() : 0);
 }
 
-absl::StatusOr<Tensor> MemoryRowStore::CopyKeys(absl::Span<const RowNumber> rows, const Allocator& allocator) const {
+absl::StatusOr<Tensor> MemoryRowStore::CopyKeys(absl::Span<const RowNumber> rows,
+                                                const Allocator& allocator) const {
   return Gather(keys_, rows, spec_.key_dtype, spec_.key_shape, allocator);
 }
 
-absl::StatusOr<TableRows> MemoryRowStore::CopyRows(absl::Span<const RowNumber> rows, bool with_optimizer_slots,
+absl::StatusOr<TableRows> MemoryRowStore::CopyRows(absl::Span<const RowNumber> rows,
+                                                   bool with_optimizer_slots,
                                                    const Allocator& allocator) const {
   TableRows copies;
   TY_ASSIGN_OR_RETURN(copies.keys, CopyKeys(rows, allocator));
-  TY_ASSIGN_OR_RETURN(copies.values, Gather(values_, rows, spec_.value_dtype, spec_.value_shape, allocator));
+  TY_ASSIGN_OR_RETURN(copies.values,
+                      Gather(values_, rows, spec_.value_dtype, spec_.value_shape, allocator));
   if (!with_optimizer_slots) return copies;
-  TY_ASSIGN_OR_RETURN(copies.optimizer_slots,
-                      optimizer_slots_ ? Gather(*optimizer_slots_, rows, DType::kFloat32, {slot_layout_.width}, allocator)
-                                       : Tensor::Allocate(DType::kFloat32, {std::ssize(rows), 0}, allocator));
+  TY_ASSIGN_OR_RETURN(
+      copies.optimizer_slots,
+      optimizer_slots_
+          ? Gather(*optimizer_slots_, rows, DType::kFloat32, {slot_layout_.width}, allocator)
+          : Tensor::Allocate(DType::kFloat32, {std::ssize(rows), 0}, allocator));
   return copies;
 }
 
-absl::StatusOr<TableRows> MemoryRowStore::ReadPage(int64_t& position, int64_t max_bytes, bool with_optimizer_slots,
+absl::StatusOr<TableRows> MemoryRowStore::ReadPage(int64_t& position, int64_t max_bytes,
+                                                   bool with_optimizer_slots,
                                                    const Allocator& allocator) const {
   const int64_t begin = position;
   int64_t count = 0;
@@ -63,7 +70,8 @@ absl::StatusOr<TableRows> MemoryRowStore::ReadPage(int64_t& position, int64_t ma
   return CopyRows(rows, with_optimizer_slots, allocator);
 }
 
-absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_bytes, bool with_optimizer_slots,
+absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_bytes,
+                                                    bool with_optimizer_slots,
                                                     const Allocator& allocator) const {
   if (cursor.position != 0 && cursor.contents != id_) {
     return Error(absl::StatusCode::kAborted,
@@ -73,31 +81,41 @@ absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_b
   }
   if (cursor.position < 0) return Invalid("the cursor does not come from a scan");
   Page page = {.next = {id_, cursor.position}};
-  TY_ASSIGN_OR_RETURN(page.rows, ReadPage(page.next.position, max_bytes, with_optimizer_slots, allocator));
+  TY_ASSIGN_OR_RETURN(page.rows,
+                      ReadPage(page.next.position, max_bytes, with_optimizer_slots, allocator));
   page.last = page.next.position >= numbers_.end();
   scans_.NotePage(cursor.position, page.next.position, page.last);
   return page;
 }
 
 RowStore::PageReader MemoryRowStore::ReadAll() const {
-  return [this, end = numbers_.end(), position = int64_t{0}, is_first = true, scan = scans_.BeginSnapshot()](
-             int64_t max_bytes, const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
-    if (!std::exchange(is_first, false) && position >= std::min(end, numbers_.end())) return std::nullopt;
+  return [this, end = numbers_.end(), position = int64_t{0}, is_first = true,
+          scan = scans_.BeginSnapshot()](
+             int64_t max_bytes,
+             const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
+    if (!std::exchange(is_first, false) && position >= std::min(end, numbers_.end()))
+      return std::nullopt;
     return ReadPage(position, max_bytes, optimizer_slots_ != nullptr, allocator);
   };
 }
 
-absl::StatusOr<RowStore::Page> MemoryRowStore::ScanHashSlots(int64_t position, const HashSlotSet& hash_slots, bool skips,
-    int64_t max_bytes, bool with_optimizer_slots, const Allocator& allocator) const {
-  if (position < 0 || position > kEndOfHashSlots) return Invalid("the cursor does not come from a scan");
-  const int64_t least_bytes = sizeof(int32_t) + values_.row_bytes() + (with_optimizer_slots ? optimizer_slot_bytes() : 0);
+absl::StatusOr<RowStore::Page> MemoryRowStore::ScanHashSlots(int64_t position,
+                                                             const HashSlotSet& hash_slots,
+                                                             bool skips, int64_t max_bytes,
+                                                             bool with_optimizer_slots,
+                                                             const Allocator& allocator) const {
+  if (position < 0 || position > kEndOfHashSlots)
+    return Invalid("the cursor does not come from a scan");
+  const int64_t least_bytes =
+      sizeof(int32_t) + values_.row_bytes() + (with_optimizer_slots ? optimizer_slot_bytes() : 0);
   std::vector<RowNumber> rows;
   for (bool is_full = false; position < kEndOfHashSlots && !is_full;) {
     const int64_t hash_slot = position >> 32;
     if (!hash_slots[hash_slot] && !skips) break;
     const int64_t wanted = std::max<int64_t>(max_bytes, 0) / least_bytes + 1;
-    const auto listed = hash_slots[hash_slot] ? index_.List(hash_slot, static_cast<uint32_t>(position), wanted)
-                                              : std::vector<KeyIndex::Bucket>();
+    const auto listed = hash_slots[hash_slot]
+                            ? index_.List(hash_slot, static_cast<uint32_t>(position), wanted)
+                            : std::vector<KeyIndex::Bucket>();
     for (const auto& [tag, row] : listed) {
       max_bytes -= PageBytesOf(row, with_optimizer_slots);
       const int64_t after = (hash_slot << 32) + tag + 1;
@@ -119,8 +137,10 @@ absl::StatusOr<RowStore::Page> MemoryRowStore::ScanHashSlots(int64_t position, c
 RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots) const {
   constexpr int64_t kRowsListedPerCall = 1 << 14;
   constexpr int64_t kEndOfTags = int64_t{1} << 32;
-  return [this, hash_slots, hash_slot = -1, tag = kEndOfTags, rows = std::vector<RowNumber>(), scan = scans_.BeginSnapshot()](
-             int64_t max_bytes, const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
+  return [this, hash_slots, hash_slot = -1, tag = kEndOfTags, rows = std::vector<RowNumber>(),
+          scan = scans_.BeginSnapshot()](
+             int64_t max_bytes,
+             const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
     while (rows.empty() && tag == kEndOfTags) {
       if (++hash_slot >= kHashSlotCount) return std::nullopt;
       if (hash_slots[hash_slot]) tag = 0;
@@ -134,7 +154,9 @@ RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots
     std::vector<RowNumber> taken;
     for (; tag == kEndOfTags && !rows.empty() && max_bytes > 0; rows.pop_back()) {
       const RowNumber row = rows.back();
-      if (!numbers_.IsLive(row) || HashSlotOfKey(spec_.key_dtype, keys_.At(row), keys_.width()) != hash_slot) continue;
+      if (!numbers_.IsLive(row) ||
+          HashSlotOfKey(spec_.key_dtype, keys_.At(row), keys_.width()) != hash_slot)
+        continue;
       taken.push_back(row);
       max_bytes -= BytesOf(row);
     }

@@ -17,7 +17,8 @@ namespace tensoryard {
 struct TableRows {
   Tensor keys;
   Tensor values;
-  // float32, of shape K + [n]. A row that is stored without them gets the optimizer's initial state.
+  // float32, of shape K + [n]. A row that is stored without them gets the optimizer's initial
+  // state.
   std::optional<Tensor> optimizer_slots;
 };
 
@@ -70,8 +71,8 @@ class RowStore {
   };
   // Returns the next rows of a snapshot with their optimizer slots, up to about `max_bytes`, or
   // nullopt at the end. A page may be empty. A call is quick, and counts as one of a const method.
-  using PageReader = std::function<absl::StatusOr<std::optional<TableRows>>(int64_t max_bytes,
-                                                                            const Allocator&)>;
+  using PageReader =
+      std::function<absl::StatusOr<std::optional<TableRows>>(int64_t max_bytes, const Allocator&)>;
 
   virtual ~RowStore() = default;
 
@@ -103,10 +104,12 @@ class RowStore {
   // edition shares. The high 32 bits of a position are its hash slot. The page ends at the first
   // hash slot that is not in `hash_slots`; with `skips`, such hash slots are skipped instead.
   virtual absl::StatusOr<Page> ScanHashSlots(int64_t position, const HashSlotSet& hash_slots,
-                                             bool skips, int64_t max_bytes, bool with_optimizer_slots,
+                                             bool skips, int64_t max_bytes,
+                                             bool with_optimizer_slots,
                                              const Allocator& allocator) const = 0;
   // These two start a snapshot, which has at least the rows that exist throughout. The store may
-  // change between pages, but keeps its id() while the reader exists. ReadAll gives at least one page.
+  // change between pages, but keeps its id() while the reader exists. ReadAll gives at least one
+  // page.
   virtual PageReader ReadAll() const = 0;
   virtual PageReader ReadHashSlots(const HashSlotSet& hash_slots) const = 0;
 
@@ -116,7 +119,8 @@ class RowStore {
   // rows are removed first.
   virtual int64_t Growth(const TableRows& rows, int64_t leaving) const = 0;
   // What load() would be after an Upsert of `rows`.
-  virtual absl::StatusOr<Load> LoadAfter(const TableRows& rows, const Allocator& allocator) const = 0;
+  virtual absl::StatusOr<Load> LoadAfter(const TableRows& rows,
+                                         const Allocator& allocator) const = 0;
 
   struct Victims {
     Tensor keys;
@@ -128,7 +132,7 @@ class RowStore {
                                                 const Allocator& allocator) const = 0;
   struct Unused {
     Tensor keys;
-    Instant oldest_use;  // No other row of this stretch was last used earlier.
+    Instant oldest_use;          // No other row of this stretch was last used earlier.
     std::optional<Cursor> next;  // Nullopt after the last stretch.
   };
   // Examines a short stretch of rows, and returns those that have not been used after `cutoff`.

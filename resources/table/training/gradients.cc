@@ -41,8 +41,7 @@ struct Sums {
 };
 
 absl::StatusOr<Sums> SumGradients(const Table& table, const Tensor& keys, const Tensor& gradients,
-                                                const Bags& bags,
-                                                const Allocator& allocator) {
+                                  const Bags& bags, const Allocator& allocator) {
   const TableSpec& spec = table.spec();
   const Shape shape = Concat(bags.shape(), spec.value_shape);
   if (gradients.shape() != shape ||
@@ -58,13 +57,13 @@ absl::StatusOr<Sums> SumGradients(const Table& table, const Tensor& keys, const 
                                     : "key " + spec.KeyString(keys, bad / width),
                    wide.values<float>()[bad]);
   }
-  TY_ASSIGN_OR_RETURN(const DistinctKeys distinct, DistinctKeys::Of(table.key_format(), keys, allocator));
+  TY_ASSIGN_OR_RETURN(const DistinctKeys distinct,
+                      DistinctKeys::Of(table.key_format(), keys, allocator));
   const int64_t count = std::ssize(distinct.keys);
   const int64_t most_added =
       bags.is_pooled() ? count : std::min(count, std::ssize(distinct.places) - count);
   Sums sums = {.given = wide};
-  TY_ASSIGN_OR_RETURN(sums.keys,
-                      Collect(spec.key_dtype, spec.key_shape, distinct.keys, allocator));
+  TY_ASSIGN_OR_RETURN(sums.keys, Collect(spec.key_dtype, spec.key_shape, distinct.keys, allocator));
   TY_ASSIGN_OR_RETURN(sums.added,
                       Tensor::Allocate(DType::kFloat32, {most_added, width}, allocator));
   TY_ASSIGN_OR_RETURN(sums.memory, allocator.Reserve(count * 2 * sizeof(float*)));
@@ -94,7 +93,7 @@ absl::StatusOr<Sums> SumGradients(const Table& table, const Tensor& keys, const 
 // Computes the new values and optimizer slots into `stepped`. Its keys must already be set, one for
 // each row of `fetched` that is not absent.
 absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums& sums, float rate,
-                         const Allocator& allocator, TableRows& stepped) {
+                          const Allocator& allocator, TableRows& stepped) {
   const TableSpec& spec = table.spec();
   const OptimizerSlotLayout layout = OptimizerSlotsFor(spec.settings, spec.value_width());
   const RowKernels& kernels = BestRowKernels();
@@ -159,9 +158,10 @@ absl::Status PlanSteps(Table& table, const Sums& sums, float rate, WritePlan& pl
     for (size_t i = 0; i < fetched.rows.size(); ++i) {
       const bool is_absent = fetched.rows[i].values == nullptr;
       if (is_absent && spec.settings.initializer == Initializer::kNone) {
-        return table.Fail(absl::StatusCode::kFailedPrecondition,
-                    "key %s has no row to train, and the table has no initializer to make one",
-                    spec.KeyString(sums.keys, i));
+        return table.Fail(
+            absl::StatusCode::kFailedPrecondition,
+            "key %s has no row to train, and the table has no initializer to make one",
+            spec.KeyString(sums.keys, i));
       }
       if (is_absent != (sightings != nullptr)) keys.push_back(table.key_format().At(sums.keys, i));
     }
@@ -188,22 +188,24 @@ absl::Status PlanSteps(Table& table, const Sums& sums, float rate, WritePlan& pl
 }  // namespace
 
 absl::StatusOr<Write> TrainRows(Table& table, const Tensor& keys, const Tensor& gradients,
-                                            const std::optional<Pooling>& pooling,
-                                            std::optional<double> learning_rate,
-                                            const Allocator& allocator) {
+                                const std::optional<Pooling>& pooling,
+                                std::optional<double> learning_rate, const Allocator& allocator) {
   const TableSpec& spec = table.spec();
   if (spec.settings.optimizer == RowOptimizer::kNone) {
     return table.Fail(absl::StatusCode::kFailedPrecondition,
-                "it takes no gradients, since it was created without an optimizer");
+                      "it takes no gradients, since it was created without an optimizer");
   }
   const double rate = learning_rate.value_or(spec.settings.learning_rate);
   TY_RETURN_IF_ERROR(table.Named(spec.settings.CheckLearningRate(rate)));
   TY_ASSIGN_OR_RETURN(const Bags bags, BagsOf(table, keys, pooling));
-  TY_ASSIGN_OR_RETURN(Sums sums, table.Named(SumGradients(table, keys, gradients, bags, allocator.ForTemporaries())));
+  TY_ASSIGN_OR_RETURN(Sums sums, table.Named(SumGradients(table, keys, gradients, bags,
+                                                          allocator.ForTemporaries())));
   const int64_t cost =
       table.Cost(sums.keys) + table.key_format().Count(sums.keys) * spec.optimizer_slot_bytes();
-  return table.MakeWrite(cost, [&table, rate, sums = std::make_shared<Sums>(std::move(sums))](
-                             WritePlan& plan) { return PlanSteps(table, *sums, rate, plan); });
+  return table.MakeWrite(
+      cost, [&table, rate, sums = std::make_shared<Sums>(std::move(sums))](WritePlan& plan) {
+        return PlanSteps(table, *sums, rate, plan);
+      });
 }
 
 }  // namespace tensoryard

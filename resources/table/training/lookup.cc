@@ -20,7 +20,7 @@ constexpr uint32_t kNotAdmitted = UINT32_MAX;
 
 // Copies the fetched rows out, pooling them if `bags` is pooled. An absent row is zeros.
 absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const Bags& bags,
-                                      const Allocator& allocator) {
+                               const Allocator& allocator) {
   const TableSpec& spec = table.spec();
   const Shape shape = Concat(bags.shape(), spec.value_shape);
   const DType dtype = spec.value_dtype;
@@ -45,9 +45,10 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
   Tensor sums = values;
   Tensor wide_row;
   if (is_narrow) {
-    TY_ASSIGN_OR_RETURN(sums, table.Named(Tensor::Allocate(DType::kFloat32, shape, allocator.ForTemporaries())));
-    TY_ASSIGN_OR_RETURN(wide_row,
-                        table.Named(Tensor::Allocate(DType::kFloat32, {width}, allocator.ForTemporaries())));
+    TY_ASSIGN_OR_RETURN(
+        sums, table.Named(Tensor::Allocate(DType::kFloat32, shape, allocator.ForTemporaries())));
+    TY_ASSIGN_OR_RETURN(wide_row, table.Named(Tensor::Allocate(DType::kFloat32, {width},
+                                                               allocator.ForTemporaries())));
   }
   float* const totals = sums.mutable_values<float>().data();
   float* const wide = wide_row.mutable_values<float>().data();
@@ -64,7 +65,7 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
 }
 
 absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool stores,
-                               const Allocator& for_reply, Tensor& values, WritePlan& plan) {
+                        const Allocator& for_reply, Tensor& values, WritePlan& plan) {
   Sightings* const sightings = table.sightings();
   const TableSpec& spec = table.spec();
   // A write that has counted sightings must not be planned a second time.
@@ -75,7 +76,8 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   TY_ASSIGN_OR_RETURN(Fetched fetched, table.FetchLatest(keys, plan));
   TY_ASSIGN_OR_RETURN(const DistinctKeys distinct,
                       table.Named(DistinctKeys::Of(table.key_format(), keys, temporaries)));
-  TY_ASSIGN_OR_RETURN(const Reservation memory, table.Named(temporaries.Reserve(distinct.keys.size() * 16)));
+  TY_ASSIGN_OR_RETURN(const Reservation memory,
+                      table.Named(temporaries.Reserve(distinct.keys.size() * 16)));
 
   std::vector<uint32_t> misses(distinct.keys.size());
   for (size_t i = 0; i < fetched.rows.size(); ++i) {
@@ -87,11 +89,13 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   std::vector<const std::byte*> admitted;
   // Each distinct key's position in `admitted`.
   std::vector<uint32_t> places(distinct.keys.size(), kNotAdmitted);
-  const auto hash = [&](const std::byte* key) { return table.key_format().Hash(key, table.generation()); };
+  const auto hash = [&](const std::byte* key) {
+    return table.key_format().Hash(key, table.generation());
+  };
   for (size_t i = 0; i < distinct.keys.size(); ++i) {
     if (misses[i] == 0) continue;
     if (sightings && (!stores || sightings->Add(hash(distinct.keys[i]), misses[i]) <
-                                      spec.settings.admit_after)) {
+                                     spec.settings.admit_after)) {
       continue;
     }
     places[i] = admitted.size();
@@ -126,21 +130,21 @@ absl::StatusOr<Tensor> FromFloat32(const Tensor& wide, DType dtype, const Alloca
 }
 
 absl::StatusOr<Bags> BagsOf(const Table& table, const Tensor& keys,
-                                      const std::optional<Pooling>& pooling) {
+                            const std::optional<Pooling>& pooling) {
   const TableSpec& spec = table.spec();
   TY_ASSIGN_OR_RETURN(const Shape batch, table.CheckArguments(keys));
   if (pooling) TY_RETURN_IF_ERROR(table.Named(spec.CheckHasArithmetic("pooling")));
   if (const int64_t bytes = SaturatingProduct(NumElements(batch), spec.row_bytes());
       bytes > kMaxPooledBytes) {
     return table.Fail(absl::StatusCode::kResourceExhausted,
-                "the rows of one call's keys may take at most %s, but these take %s",
-                FormatBytes(kMaxPooledBytes), FormatBytes(bytes));
+                      "the rows of one call's keys may take at most %s, but these take %s",
+                      FormatBytes(kMaxPooledBytes), FormatBytes(bytes));
   }
   return table.Named(Bags::Of(batch, pooling));
 }
 
 absl::StatusOr<Tensor> NewRows(const Table& table, absl::Span<const std::byte* const> keys,
-                                      const Allocator& allocator) {
+                               const Allocator& allocator) {
   const TableSpec& spec = table.spec();
   const int64_t width = spec.value_width();
   TY_ASSIGN_OR_RETURN(
@@ -154,19 +158,20 @@ absl::StatusOr<Tensor> NewRows(const Table& table, absl::Span<const std::byte* c
   return FromFloat32(rows, spec.value_dtype, allocator);
 }
 
-absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys, const Pooling& pooling,
-                                         const Allocator& allocator) {
+absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
+                                      const Pooling& pooling, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(const Bags bags, BagsOf(table, keys, pooling));
   const ReaderLock lock(table.mutex());
   TY_RETURN_IF_ERROR(table.CheckFilled(absl::StatusCode::kFailedPrecondition));
-  TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries())));
+  TY_ASSIGN_OR_RETURN(
+      const Fetched fetched,
+      table.Named(table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries())));
   return Combine(table, fetched, bags, allocator);
 }
 
 absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys,
-                                                   const std::optional<Pooling>& pooling,
-                                                   bool stores, const Allocator& allocator,
-                                                   Tensor& values) {
+                                                const std::optional<Pooling>& pooling, bool stores,
+                                                const Allocator& allocator, Tensor& values) {
   const TableSpec& spec = table.spec();
   if (spec.settings.initializer == Initializer::kNone) {
     return table.Fail(
@@ -176,15 +181,18 @@ absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys
   TY_ASSIGN_OR_RETURN(Bags bags, BagsOf(table, keys, pooling));
   {
     const ReaderLock lock(table.mutex());
-    TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries())));
+    TY_ASSIGN_OR_RETURN(
+        const Fetched fetched,
+        table.Named(table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries())));
     if (fetched.absent_count == 0) {
       TY_ASSIGN_OR_RETURN(values, Combine(table, fetched, bags, allocator));
       return std::nullopt;
     }
   }
-  return table.MakeWrite(table.Cost(keys), [=, &table, &values, bags = std::move(bags)](WritePlan& plan) {
-    return PlanLookup(table, keys, bags, stores, allocator, values, plan);
-  });
+  return table.MakeWrite(table.Cost(keys),
+                         [=, &table, &values, bags = std::move(bags)](WritePlan& plan) {
+                           return PlanLookup(table, keys, bags, stores, allocator, values, plan);
+                         });
 }
 
 }  // namespace tensoryard

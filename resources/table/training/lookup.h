@@ -9,14 +9,16 @@
 namespace tensoryard {
 
 // One row for each bag. An absent key counts as zeros.
-absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys, const Pooling& pooling, const Allocator& allocator);
+absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
+                                      const Pooling& pooling, const Allocator& allocator);
 
 // Sets `values` to the keys' rows, or with `pooling` to one row for each bag. If every key has a
 // row, that happens at once and no Write is returned. Otherwise the returned Write creates the
 // missing rows and sets `values`, which must outlive the Write. If `stores` is false, the new rows
 // are used for `values` but not stored. FAILED_PRECONDITION without an initializer.
-absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys, const std::optional<Pooling>& pooling,
-                                                bool stores, const Allocator& allocator, Tensor& values);
+absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys,
+                                                const std::optional<Pooling>& pooling, bool stores,
+                                                const Allocator& allocator, Tensor& values);
 
 // The rest is shared with gradients.cc.
 
@@ -25,8 +27,10 @@ inline constexpr size_t kRowsAhead = 8;  // How many rows ahead a loop prefetche
 inline const float* Floats(const std::byte* data) { return reinterpret_cast<const float*>(data); }
 absl::StatusOr<Tensor> FromFloat32(const Tensor& wide, DType dtype, const Allocator& allocator);
 // Checks `keys` and `pooling` against the table, and divides the keys into bags.
-absl::StatusOr<Bags> BagsOf(const Table& table, const Tensor& keys, const std::optional<Pooling>& pooling);
+absl::StatusOr<Bags> BagsOf(const Table& table, const Tensor& keys,
+                            const std::optional<Pooling>& pooling);
 // The rows that the table's initializer gives these keys.
-absl::StatusOr<Tensor> NewRows(const Table& table, absl::Span<const std::byte* const> keys, const Allocator& allocator);
+absl::StatusOr<Tensor> NewRows(const Table& table, absl::Span<const std::byte* const> keys,
+                               const Allocator& allocator);
 
 }  // namespace tensoryard

@@ -63,8 +63,8 @@ void Admission::Adopt(const View& view) {
   closed_ = std::move(closed);
   own_term_ = leads ? view.TermOf(shard) : 0;
   has_leftovers_ = leads && view.shards.at(shard).has_leftovers();
-  if (view.slots.move().id() != move_) frozen_.reset();
-  move_ = view.slots.move().id();
+  if (view.hash_slots.move().id() != move_) frozen_.reset();
+  move_ = view.hash_slots.move().id();
   if (!is_leading()) serving_term_ = 0;
 }
 
@@ -98,9 +98,9 @@ absl::Status Admission::Check(const Claim& claim) const {
   };
   if (!is_leading()) return refuse("is not its primary");
   if (!directory_.HasLease()) return refuse("has no lease from etcd");
-  if (!Includes(owned_, claim.slots) || (owned_.none() && !claim.container.empty()))
+  if (!Includes(owned_, claim.hash_slots) || (owned_.none() && !claim.container.empty()))
     return refuse("does not own the slot");
-  if ((claim.slots & frozen_).any()) return refuse("is handing the slot to another shard");
+  if ((claim.hash_slots & frozen_).any()) return refuse("is handing the slot to another shard");
   if (claim.reads_feed && has_leftovers_) return refuse("is removing what it no longer owns");
   const auto concerns = [&](const Closed& closed) {
     return closed.container == claim.container &&
@@ -115,8 +115,8 @@ absl::StatusOr<Admission::PermitPtr> Admission::Enter(const Claim& claim) {
   const MutexLock lock(mu_);
   TY_RETURN_IF_ERROR(Check(claim));
   auto permit = std::make_unique<Permit>(
-      *this, claim.takes_all_slots ? owned_ & ~frozen_ : claim.slots, claim.wait);
-  if (claim.takes_all_slots) permit->slots = permit->claimed;
+      *this, claim.takes_all_hash_slots ? owned_ & ~frozen_ : claim.hash_slots, claim.wait);
+  if (claim.takes_all_hash_slots) permit->hash_slots = permit->claimed;
   return permit;
 }
 
@@ -128,12 +128,12 @@ void Admission::Drain() {
 }
 
 void Admission::Freeze(const state::Move& move) {
-  const HashSlotSet slots = HashSlotsFromBytes(move.slots()).value_or(HashSlotSet());
+  const HashSlotSet hash_slots = HashSlotsFromBytes(move.slots()).value_or(HashSlotSet());
   const MutexLock lock(mu_);
   if (move_ != move.id()) return;
-  frozen_ = slots;
+  frozen_ = hash_slots;
   const auto has_any = [&, last = permits_issued_](const Permit& permit) {
-    return permit.serial <= last && (permit.claimed & slots).any();
+    return permit.serial <= last && (permit.claimed & hash_slots).any();
   };
   Recall(has_any);
   AwaitNone(has_any);

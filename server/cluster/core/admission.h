@@ -27,14 +27,14 @@ class Admission {
 
   // Describes the work that a permit is wanted for.
   struct Claim {
-    HashSlotSet slots;
+    HashSlotSet hash_slots;
     // The resource concerned. Without `name`, the work reads the whole container. With neither, it
     // is the cluster's own work, such as replication.
     absl::string_view container;
     std::optional<absl::string_view> name;
     bool reads_feed = false;
-    // The permit covers every hash slot that can be served now, and lists them in its `slots`.
-    bool takes_all_slots = false;
+    // The permit covers every hash slot that can be served now, and lists them in its `hash_slots`.
+    bool takes_all_hash_slots = false;
     // If set, the claim is refused unless epoch() still has this value.
     std::optional<uint64_t> epoch;
     // Set for work that may take long. Close and Freeze cancel it to get the permit back.

@@ -21,7 +21,7 @@ constexpr milliseconds kGrace(1500);
 // Retries stop this long before the deadline, so that the caller learns why the shard did not
 // serve.
 constexpr milliseconds kTimeToAnswer(50);
-constexpr milliseconds kShortestLinkLife(1000);
+constexpr milliseconds kShortestChannelLife(1000);
 
 }  // namespace
 
@@ -39,7 +39,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
         });
       });
     }
-    Send(question_.slots, {});
+    Send(question_.hash_slots, {});
   }
 
   void Interrupt(const std::function<bool(uint64_t)>& is_gone) {
@@ -57,7 +57,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
 
  private:
   // The retry state of some hash slots.
-  struct Trouble {
+  struct Backoff {
     // When the first attempt was sent.
     std::optional<Instant> sent;
     // When the first attempt failed.
@@ -73,26 +73,28 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
 
   absl::Status CheckWanted() const { return tensoryard::CheckWanted(question_.cancellation.get()); }
 
-  // Sends a part to each owner of `slots`. Consumes one count of `open_`.
-  void Send(const HashSlotSet& slots, const Trouble& trouble) {
+  // Sends a part to each owner of `hash_slots`. Consumes one count of `open_`.
+  void Send(const HashSlotSet& hash_slots, const Backoff& backoff) {
     const ViewPtr view = shards_.directory_.view();
     std::vector<const View::Owner*> owners;
     for (const View::Owner& owner : view->owners) {
-      if ((owner.slots & slots).any()) owners.push_back(&owner);
+      if ((owner.hash_slots & hash_slots).any()) owners.push_back(&owner);
     }
-    if (owners.size() > 1 && !question_.if_divided.ok()) return Settle(question_.if_divided);
+    if (owners.size() > 1 && !question_.if_on_several_shards.ok())
+      return Settle(question_.if_on_several_shards);
     open_ += std::ssize(owners);
-    for (const View::Owner* owner : owners) SendPart(*owner, owner->slots & slots, trouble);
+    for (const View::Owner* owner : owners)
+      SendPart(*owner, owner->hash_slots & hash_slots, backoff);
     Settle(absl::OkStatus());
   }
 
-  void SendPart(const View::Owner& owner, const HashSlotSet& slots, Trouble trouble) {
+  void SendPart(const View::Owner& owner, const HashSlotSet& hash_slots, Backoff backoff) {
     const Instant now = Now();
-    Part part = {slots, owner.shard, owner.primary != nullptr ? owner.primary->session() : 0};
+    Part part = {hash_slots, owner.shard, owner.primary != nullptr ? owner.primary->session() : 0};
     part.is_given_up = !CheckWanted().ok();
-    if (trouble.sent) part.age = std::chrono::ceil<std::chrono::microseconds>(now - *trouble.sent);
+    if (backoff.sent) part.age = std::chrono::ceil<std::chrono::microseconds>(now - *backoff.sent);
     if (owner.primary == nullptr)
-      return Retry(part, trouble, absl::UnavailableError("it has no primary"));
+      return Retry(part, backoff, absl::UnavailableError("it has no primary"));
     const absl::StatusOr<std::shared_ptr<PeerChannel>> channel = shards_.ChannelTo(*owner.primary);
     if (!channel.ok()) return Settle(channel.status());
 
@@ -100,15 +102,17 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
         question_.cancellation != nullptr ? question_.cancellation->deadline() : kNever;
     if (part.is_given_up || deadline != kNever)
       deadline = (part.is_given_up ? now : deadline) + kGrace;
-    trouble.sent = trouble.sent.value_or(now);
+    backoff.sent = backoff.sent.value_or(now);
     grpc::ByteBuffer request;
     mu_.lock();
     Call* const call = &calls_.emplace_back(Call{part});
     const absl::Status written = question_.write(part, request);
     mu_.unlock();
     if (!written.ok()) return Settle(written);
-    const auto receive = std::bind_front(&PendingCall::Receive, shared_from_this(), std::ref(*call), trouble, now, channel->get());
-    const std::function<void()> cancel = (*channel)->Start(question_.path, request, deadline, receive);
+    const auto receive = std::bind_front(&PendingCall::Receive, shared_from_this(), std::ref(*call),
+                                         backoff, now, channel->get());
+    const std::function<void()> cancel =
+        (*channel)->Start(question_.path, request, deadline, receive);
     {
       const MutexLock lock(mu_);
       call->cancel = cancel;
@@ -121,7 +125,7 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     cancel();
   }
 
-  void Receive(Call& call, Trouble trouble, Instant sent, const PeerChannel* channel,
+  void Receive(Call& call, Backoff backoff, Instant sent, const PeerChannel* channel,
                const absl::StatusOr<grpc::ByteBuffer*>& reply) {
     absl::Status status = reply.status();
     {
@@ -140,28 +144,27 @@ class ShardCaller::PendingCall : public std::enable_shared_from_this<PendingCall
     // If the shard kept a waiting op open for long, the shard was serving, and the op cannot have
     // run until recently. So restart the outage clock and cap the retry's age.
     if (const Instant lately = Now() - kLongestOutage; question_.waits && Now() - sent > kGrace)
-      trouble = {.sent = std::max(*trouble.sent, lately)};
-    Retry(call.part, trouble, status);
+      backoff = {.sent = std::max(*backoff.sent, lately)};
+    Retry(call.part, backoff, status);
   }
 
-  void Retry(const Part& part, Trouble trouble, const absl::Status& cause) {
+  void Retry(const Part& part, Backoff backoff, const absl::Status& cause) {
     const auto give_up = [&](absl::StatusCode code) {
       Settle(Error(code, "shard %s is not serving: %s", part.shard, cause.message()));
     };
-    trouble.since = trouble.since.value_or(Now());
+    backoff.since = backoff.since.value_or(Now());
     if (part.is_given_up) return give_up(CheckWanted().code());
-    if (shards_.is_stopping_ || has_failed_ || Now() > *trouble.since + kLongestOutage)
+    if (shards_.is_stopping_ || has_failed_ || Now() > *backoff.since + kLongestOutage)
       return give_up(absl::StatusCode::kUnavailable);
-    if (trouble.pause < kLongestPause) shards_.directory_.Poke();
+    if (backoff.pause < kLongestPause) shards_.directory_.Poke();
     const Instant next =
-        Now() + std::exchange(trouble.pause, std::min(2 * trouble.pause, kLongestPause));
+        Now() + std::exchange(backoff.pause, std::min(2 * backoff.pause, kLongestPause));
     if (!question_.waits && question_.cancellation != nullptr &&
         next + kTimeToAnswer > question_.cancellation->deadline()) {
       return give_up(absl::StatusCode::kDeadlineExceeded);
     }
-    shards_.manager_.timer().Set(next, [self = shared_from_this(), slots = part.slots, trouble] {
-      self->Send(slots, trouble);
-    });
+    shards_.manager_.timer().Set(next, [self = shared_from_this(), hash_slots = part.hash_slots,
+                                        backoff] { self->Send(hash_slots, backoff); });
   }
 
   // Releases one count of `open_`. The last release runs `done_`.
@@ -200,7 +203,7 @@ ShardCaller::~ShardCaller() {
   while (!pending_calls_.empty()) ended_.wait(mu_);
 }
 
-std::set<std::shared_ptr<ShardCaller::PendingCall>> ShardCaller::askings() {
+std::set<std::shared_ptr<ShardCaller::PendingCall>> ShardCaller::pending_calls() {
   const MutexLock lock(mu_);
   return pending_calls_;
 }
@@ -217,8 +220,8 @@ void ShardCaller::Adopt(const View& view) {
                   [&](const auto& channel) { return view.MemberWith(channel.first) == nullptr; });
   }
   if (gone.empty()) return;
-  manager_.pool().Schedule([askings = askings(), gone] {
-    for (const auto& pending_call : askings)
+  manager_.pool().Schedule([pending_calls = pending_calls(), gone] {
+    for (const auto& pending_call : pending_calls)
       pending_call->Interrupt([&](uint64_t to) { return gone.contains(to); });
   });
 }
@@ -230,7 +233,8 @@ bool ShardCaller::IsGone(uint64_t session) {
 
 void ShardCaller::Stop() {
   is_stopping_ = true;
-  for (const auto& pending_call : askings()) pending_call->Interrupt([](uint64_t) { return true; });
+  for (const auto& pending_call : pending_calls())
+    pending_call->Interrupt([](uint64_t) { return true; });
 }
 
 absl::Status ShardCaller::CheckRunning() const {
@@ -304,7 +308,7 @@ void ShardCaller::DropChannel(uint64_t session, const PeerChannel* channel) {
   const MutexLock lock(mu_);
   const auto found = channels_.find(session);
   if (found != channels_.end() && found->second.first.get() == channel &&
-      Now() > found->second.second + kShortestLinkLife) {
+      Now() > found->second.second + kShortestChannelLife) {
     channels_.erase(found);
   }
 }

@@ -7,10 +7,11 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "base/await.h"
+#include "grpcpp/support/byte_buffer.h"
 #include "resources/resource_manager.h"
 #include "server/cluster/membership/directory.h"
 #include "server/cluster/membership/peer_channel.h"
-#include "base/await.h"
 #include "wire/framing.h"
 
 namespace tensoryard::cluster {
@@ -49,7 +50,7 @@ class ShardCaller {
  public:
   // One attempt at one shard's share of a question.
   struct Part {
-    HashSlotSet slots;
+    HashSlotSet hash_slots;
     std::string shard;
     uint64_t session = 0;
     // Time since the first attempt that may have run, or 0 if there was none.
@@ -61,7 +62,7 @@ class ShardCaller {
 
   struct Question {
     std::string path;
-    HashSlotSet slots;
+    HashSlotSet hash_slots;
     // `write` encodes a part's request, and `read` takes its reply. No two of these calls overlap.
     // Each hash slot is in at most one part that is read successfully.
     std::function<absl::Status(const Part&, grpc::ByteBuffer& request)> write;
@@ -71,7 +72,7 @@ class ShardCaller {
     // flight.
     bool waits = false;
     // If not OK, the question fails with this error when its hash slots are on several shards.
-    absl::Status if_divided;
+    absl::Status if_on_several_shards;
   };
 
   // The references must outlive the ShardCaller.
@@ -96,7 +97,7 @@ class ShardCaller {
   // Like Ask, for a peer method that takes and returns ordinary protobuf messages. Blocks. `fill`
   // and `take` play the roles of Question::write and Question::read.
   template <typename Request, typename Reply>
-  absl::Status AskAndWait(const std::string& method, const HashSlotSet& slots,
+  absl::Status AskAndWait(const std::string& method, const HashSlotSet& hash_slots,
                           absl::FunctionRef<void(const Part&, Request&)> fill,
                           absl::FunctionRef<void(const Part&, Reply&)> take,
                           std::shared_ptr<const Cancellation> cancellation = nullptr) {
@@ -112,7 +113,9 @@ class ShardCaller {
       take(part, reply);
       return absl::OkStatus();
     };
-    return Await<absl::Status>([&](const auto& done) { Ask({PeerPath(method), slots, write, read, cancellation}, done); });
+    return Await<absl::Status>([&](const auto& done) {
+      Ask({PeerPath(method), hash_slots, write, read, cancellation}, done);
+    });
   }
 
   // Sends `message` to the daemon with `session` once, and ignores the outcome.
@@ -135,7 +138,7 @@ class ShardCaller {
   // Forgets a failed channel unless it is under a second old. The next call opens a new one, which
   // reads the credentials again.
   void DropChannel(uint64_t session, const PeerChannel* channel);
-  std::set<std::shared_ptr<PendingCall>> askings();
+  std::set<std::shared_ptr<PendingCall>> pending_calls();
   bool IsGone(uint64_t session);
 
   Directory& directory_;

@@ -50,12 +50,14 @@ absl::Status Etcd::Call(const std::string& method, const google::protobuf::Messa
                         google::protobuf::Message& reply) {
   // etcd's gRPC proxy passes renewals on twice a second, and drops them once the stream is closed.
   const bool is_renewal = method == "Lease/LeaseKeepAlive";
-  const Instant::duration patience = is_renewal ? std::max<Instant::duration>(timeout(), kProxyPatience) : timeout();
+  const Instant::duration patience =
+      is_renewal ? std::max<Instant::duration>(timeout(), kProxyPatience) : timeout();
   absl::Status failure;
   has_refused_ = false;
   for (size_t attempt = 0; attempt < settings_.etcd.size(); ++attempt) {
     absl::Status status = Connect();
-    if (status.ok()) status = channel_->Exchange("/etcdserverpb." + method, request, reply, patience, !is_renewal);
+    if (status.ok())
+      status = channel_->Exchange("/etcdserverpb." + method, request, reply, patience, !is_renewal);
     if (status.ok()) return status;
     has_refused_ = absl::IsResourceExhausted(status) || absl::IsPermissionDenied(status) ||
                    absl::IsDataLoss(status);

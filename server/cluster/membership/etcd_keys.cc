@@ -12,21 +12,21 @@ namespace {
 // there is room for 64 groups of this many.
 constexpr int kStepsPerGroup = 63;
 
-bool IsSound(const state::Slots& slots) {
+bool IsSound(const state::Slots& hash_slots) {
   const auto is_shard = [&](uint32_t place) {
-    return place < static_cast<uint32_t>(slots.shards_size());
+    return place < static_cast<uint32_t>(hash_slots.shards_size());
   };
-  return (slots.owners().empty() || slots.owners_size() == kHashSlotCount) &&
-         slots.planned_size() == slots.owners_size() &&
-         std::ranges::all_of(slots.owners(), is_shard) &&
-         std::ranges::all_of(slots.planned(), is_shard);
+  return (hash_slots.owners().empty() || hash_slots.owners_size() == kHashSlotCount) &&
+         hash_slots.planned_size() == hash_slots.owners_size() &&
+         std::ranges::all_of(hash_slots.owners(), is_shard) &&
+         std::ranges::all_of(hash_slots.planned(), is_shard);
 }
 
 // Returns false if `value` is damaged. Unknown keys are ignored, since a later release may add
 // some.
 bool DecodeKey(absl::string_view key, const std::string& value, State& state) {
   if (key == "cluster") return state.identity.ParseFromString(value);
-  if (key == "slots") return state.slots.ParseFromString(value) && IsSound(state.slots);
+  if (key == "slots") return state.hash_slots.ParseFromString(value) && IsSound(state.hash_slots);
   if (key == "generation") return state.generation.ParseFromString(value);
   if (absl::ConsumePrefix(&key, "shards/")) {
     state::Shard& shard = state.shards[std::string(key)];
@@ -50,7 +50,7 @@ bool DecodeKey(absl::string_view key, const std::string& value, State& state) {
 std::map<std::string, std::string> EncodeKeys(const State& state, uint64_t self) {
   std::map<std::string, std::string> values = {
       {"cluster", state.identity.SerializeAsString()},
-      {"slots", state.slots.SerializeAsString()},
+      {"slots", state.hash_slots.SerializeAsString()},
       {"generation", state.generation.SerializeAsString()}};
   for (const auto& [name, shard] : state.shards)
     values["shards/" + name] = shard.SerializeAsString();

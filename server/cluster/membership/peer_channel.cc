@@ -45,8 +45,9 @@ absl::Status PeerChannel::Exchange(const std::string& path, const Message& reque
   return ParseWeighed(received, {}, reply).status();
 }
 
-std::function<void()> PeerChannel::Start(const std::string& path, const grpc::ByteBuffer& request, Instant deadline,
-    Callback<absl::StatusOr<grpc::ByteBuffer*>> done) {
+std::function<void()> PeerChannel::Start(const std::string& path, const grpc::ByteBuffer& request,
+                                         Instant deadline,
+                                         Callback<absl::StatusOr<grpc::ByteBuffer*>> done) {
   return channel_->StartCall(
       path, request, deadline, nullptr,
       [done = std::move(done)](const grpc::Status& status, grpc::ByteBuffer& reply) {

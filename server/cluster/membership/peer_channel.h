@@ -39,8 +39,8 @@ class PeerChannel {
 
   // Starts a unary call, and returns a function that cancels it. `done` runs once, on one of gRPC's
   // threads. The channel may be destroyed before the call ends.
-  std::function<void()> Start(const std::string& path, const grpc::ByteBuffer& request, Instant deadline,
-                              Callback<absl::StatusOr<grpc::ByteBuffer*>> done);
+  std::function<void()> Start(const std::string& path, const grpc::ByteBuffer& request,
+                              Instant deadline, Callback<absl::StatusOr<grpc::ByteBuffer*>> done);
 
   // Sets the authorization of later calls. Must not run concurrently with any other method.
   void Authorize(std::string authorization);

@@ -59,7 +59,7 @@ bool SavedState::Advance(const View& view) {
   last_.set_revision(revision);
   *last_.mutable_identity() = view.identity;
   *last_.mutable_shards() = {view.shards.begin(), view.shards.end()};
-  *last_.mutable_slots() = view.slots;
+  *last_.mutable_slots() = view.hash_slots;
   *last_.mutable_generation() = view.generation;
   return true;
 }
@@ -73,7 +73,7 @@ State SavedState::Restored() const {
   const MutexLock lock(mu_);
   State state = {.identity = last_.identity(),
                  .shards = {last_.shards().begin(), last_.shards().end()},
-                 .slots = last_.slots(),
+                 .hash_slots = last_.slots(),
                  .generation = last_.generation()};
   for (const auto& [shard, floor] : last_.floors()) {
     if (state.shards.contains(shard)) RaiseFloor(state, shard, floor);

@@ -12,16 +12,18 @@ namespace {
 
 using Places = google::protobuf::RepeatedField<uint32_t>;
 
-HashSlotSet HashSlotsAt(const state::Slots& slots, const Places& places, const std::string& shard) {
-  const auto place = std::ranges::find(slots.shards(), shard) - slots.shards().begin();
+HashSlotSet HashSlotsAt(const state::Slots& hash_slots, const Places& places,
+                        const std::string& shard) {
+  const auto place = std::ranges::find(hash_slots.shards(), shard) - hash_slots.shards().begin();
   HashSlotSet found;
-  for (int slot = 0; slot < places.size(); ++slot) found[slot] = places[slot] == place;
+  for (int hash_slot = 0; hash_slot < places.size(); ++hash_slot)
+    found[hash_slot] = places[hash_slot] == place;
   return found;
 }
 
-uint32_t PlaceOf(state::Slots& slots, const std::string& shard) {
-  const auto place = std::ranges::find(slots.shards(), shard) - slots.shards().begin();
-  if (place == slots.shards_size()) slots.add_shards(shard);
+uint32_t PlaceOf(state::Slots& hash_slots, const std::string& shard) {
+  const auto place = std::ranges::find(hash_slots.shards(), shard) - hash_slots.shards().begin();
+  if (place == hash_slots.shards_size()) hash_slots.add_shards(shard);
   return place;
 }
 
@@ -45,25 +47,25 @@ absl::Status Plan(State& state) {
   std::ranges::stable_sort(takers, std::greater(),
                            [](const auto& one) { return one.second.count(); });
 
-  state.slots.mutable_planned()->Resize(kHashSlotCount, 0);
+  state.hash_slots.mutable_planned()->Resize(kHashSlotCount, 0);
   std::vector<size_t> lacking;
   HashSlotSet kept;
   for (const auto& [name, owned] : takers) {
     size_t share =
         kHashSlotCount / takers.size() + (lacking.size() < kHashSlotCount % takers.size());
-    for (int slot = 0; slot < kHashSlotCount && share > 0; ++slot) {
-      if (!owned[slot]) continue;
-      state.slots.set_planned(slot, PlaceOf(state.slots, name));
-      kept[slot] = true;
+    for (int hash_slot = 0; hash_slot < kHashSlotCount && share > 0; ++hash_slot) {
+      if (!owned[hash_slot]) continue;
+      state.hash_slots.set_planned(hash_slot, PlaceOf(state.hash_slots, name));
+      kept[hash_slot] = true;
       --share;
     }
     lacking.push_back(share);
   }
-  for (int slot = 0, taker = 0; slot < kHashSlotCount; ++slot) {
-    if (kept[slot]) continue;
+  for (int hash_slot = 0, taker = 0; hash_slot < kHashSlotCount; ++hash_slot) {
+    if (kept[hash_slot]) continue;
     while (lacking[taker] == 0) ++taker;
     --lacking[taker];
-    state.slots.set_planned(slot, PlaceOf(state.slots, takers[taker].first));
+    state.hash_slots.set_planned(hash_slot, PlaceOf(state.hash_slots, takers[taker].first));
   }
   return absl::OkStatus();
 }
@@ -74,7 +76,7 @@ bool LeadsIn(const State& state, const std::string& shard, uint64_t term) {
 
 void EndMove(State& state, const std::string& with_leftovers) {
   state.shards[with_leftovers].set_has_leftovers(true);
-  state.slots.clear_move();
+  state.hash_slots.clear_move();
 }
 
 }  // namespace
@@ -97,15 +99,15 @@ uint64_t State::TermOf(const std::string& shard) const {
 }
 
 HashSlotSet State::HashSlotsOf(const std::string& shard) const {
-  return HashSlotsAt(slots, slots.owners(), shard);
+  return HashSlotsAt(hash_slots, hash_slots.owners(), shard);
 }
 
 HashSlotSet State::PlannedFor(const std::string& shard) const {
-  return HashSlotsAt(slots, slots.planned(), shard);
+  return HashSlotsAt(hash_slots, hash_slots.planned(), shard);
 }
 
 bool State::IsSettled() const {
-  return !slots.has_move() && std::ranges::none_of(shards, [this](const auto& shard) {
+  return !hash_slots.has_move() && std::ranges::none_of(shards, [this](const auto& shard) {
     return shard.second.has_leftovers() && HashSlotsOf(shard.first).any();
   });
 }
@@ -126,7 +128,7 @@ void State::EraseHolds(const std::function<bool(const state::Hold&)>& matches) {
 
 View::View(State state, int64_t revision, int64_t written_at)
     : State(std::move(state)), revision(revision), written_at(written_at) {
-  for (const std::string& shard : slots.shards()) {
+  for (const std::string& shard : hash_slots.shards()) {
     if (const HashSlotSet owned = HashSlotsOf(shard); owned.any())
       owners.push_back({shard, owned, PrimaryOf(shard)});
   }
@@ -145,7 +147,7 @@ absl::Status Assign(State& state) {
   if (const absl::Status status = CheckNoObjection(state); !status.ok())
     return absl::UnavailableError(status.message());
   TY_RETURN_IF_ERROR(Plan(state));
-  *state.slots.mutable_owners() = state.slots.planned();
+  *state.hash_slots.mutable_owners() = state.hash_slots.planned();
   return absl::OkStatus();
 }
 
@@ -163,8 +165,8 @@ absl::Status Rebalance(const v1::RebalanceRequest& request, State& state) {
   }
   TY_RETURN_IF_ERROR(Plan(state));
   // The first assignment waits until the hash slots are needed, so drop the plan.
-  if (!state.is_assigned()) state.slots.Clear();
-  state.slots.clear_last_failure();
+  if (!state.is_assigned()) state.hash_slots.Clear();
+  state.hash_slots.clear_last_failure();
   return absl::OkStatus();
 }
 
@@ -187,44 +189,48 @@ state::Move NextMove(const State& state, const std::string& shard, int most) {
     return state.PrimaryOf(name) != nullptr && !state.shards.at(name).has_leftovers();
   };
   state::Move move;
-  if (state.slots.has_move() || !state.generation.holds().empty() || !is_free(shard)) return move;
-  for (const std::string& from : state.slots.shards()) {
-    HashSlotSet slots = state.PlannedFor(shard) & state.HashSlotsOf(from);
-    if (from == shard || slots.none() || !is_free(from)) continue;
-    for (int slot = 0; slot < kHashSlotCount; ++slot) slots[slot] = slots[slot] && most-- > 0;
+  if (state.hash_slots.has_move() || !state.generation.holds().empty() || !is_free(shard))
+    return move;
+  for (const std::string& from : state.hash_slots.shards()) {
+    HashSlotSet hash_slots = state.PlannedFor(shard) & state.HashSlotsOf(from);
+    if (from == shard || hash_slots.none() || !is_free(from)) continue;
+    for (int hash_slot = 0; hash_slot < kHashSlotCount; ++hash_slot)
+      hash_slots[hash_slot] = hash_slots[hash_slot] && most-- > 0;
     move.set_from(from);
     move.set_to(shard);
     move.set_from_term(state.TermOf(from));
     move.set_to_term(state.TermOf(shard));
-    move.set_slots(HashSlotsToBytes(slots));
+    move.set_slots(HashSlotsToBytes(hash_slots));
     break;
   }
   return move;
 }
 
 void CompleteMove(State& state) {
-  const state::Move move = state.slots.move();
-  const HashSlotSet slots = HashSlotsFromBytes(move.slots()).value_or(HashSlotSet());
-  for (int slot = 0; slot < kHashSlotCount; ++slot) {
-    if (slots[slot]) state.slots.set_owners(slot, PlaceOf(state.slots, move.to()));
+  const state::Move move = state.hash_slots.move();
+  const HashSlotSet hash_slots = HashSlotsFromBytes(move.slots()).value_or(HashSlotSet());
+  for (int hash_slot = 0; hash_slot < kHashSlotCount; ++hash_slot) {
+    if (hash_slots[hash_slot])
+      state.hash_slots.set_owners(hash_slot, PlaceOf(state.hash_slots, move.to()));
   }
-  state.slots.clear_last_failure();
+  state.hash_slots.clear_last_failure();
   EndMove(state, move.from());
 }
 
 void AbortMove(State& state, absl::string_view reason) {
-  state.slots.set_last_failure(Printable(Truncate(reason, 500)));
-  EndMove(state, std::string(state.slots.move().to()));
+  state.hash_slots.set_last_failure(Printable(Truncate(reason, 500)));
+  EndMove(state, std::string(state.hash_slots.move().to()));
 }
 
 bool Tidy(State& state) {
   const auto sizes = [&] {
-    return std::tuple(state.slots.has_move(), state.generation.holds_size(), state.shards.size());
+    return std::tuple(state.hash_slots.has_move(), state.generation.holds_size(),
+                      state.shards.size());
   };
   const auto before = sizes();
-  if (const state::Move& move = state.slots.move();
-      state.slots.has_move() && !(LeadsIn(state, move.from(), move.from_term()) &&
-                                  LeadsIn(state, move.to(), move.to_term()))) {
+  if (const state::Move& move = state.hash_slots.move();
+      state.hash_slots.has_move() && !(LeadsIn(state, move.from(), move.from_term()) &&
+                                       LeadsIn(state, move.to(), move.to_term()))) {
     AbortMove(state, "one of its shards lost its primary");
   }
   state.EraseHolds([&](const state::Hold& hold) {

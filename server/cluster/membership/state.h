@@ -23,7 +23,7 @@ struct State {
   uint64_t TermOf(const std::string& shard) const;
 
   // Whether the hash slots have owners. They get them when the cluster is first written to.
-  bool is_assigned() const { return slots.owners_size() == kHashSlotCount; }
+  bool is_assigned() const { return hash_slots.owners_size() == kHashSlotCount; }
   HashSlotSet HashSlotsOf(const std::string& shard) const;
   HashSlotSet PlannedFor(const std::string& shard) const;
   // Whether no move is under way, and no shard that owns hash slots has leftovers: data of hash
@@ -37,7 +37,7 @@ struct State {
   state::Identity identity;
   std::map<uint64_t, state::Member> members;  // By id.
   std::map<std::string, state::Shard> shards;
-  state::Slots slots;
+  state::Slots hash_slots;
   state::Generation generation;
 
   // These two are written outside the transactions, so changing them here has no effect.
@@ -49,7 +49,7 @@ struct State {
 struct View : State {
   struct Owner {
     std::string shard;
-    HashSlotSet slots;
+    HashSlotSet hash_slots;
     const state::Member* primary = nullptr;  // Points into this view. Null if there is none.
   };
 

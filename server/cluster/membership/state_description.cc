@@ -12,9 +12,9 @@ namespace tensoryard::cluster {
 namespace {
 
 std::string ActivityOf(const View& view, const HashSlotSet& misplaced) {
-  const std::string& failure = view.slots.last_failure();
+  const std::string& failure = view.hash_slots.last_failure();
   const std::string after = failure.empty() ? "" : " (the last attempt failed: " + failure + ")";
-  if (const state::Move& move = view.slots.move(); view.slots.has_move()) {
+  if (const state::Move& move = view.hash_slots.move(); view.hash_slots.has_move()) {
     return absl::StrCat("moving ", HashSlotsFromBytes(move.slots()).value_or(HashSlotSet()).count(),
                         " slots from shard ", move.from(), " to ", move.to(), after);
   }
@@ -66,13 +66,13 @@ v1::ClusterInfo Describe(const View& view, const absl::Status& refusal) {
   v1::ClusterInfo info;
   info.set_etcd_problem(std::string((refusal.ok() ? CheckNoObjection(view) : refusal).message()));
   info.set_revision(view.revision);
-  info.mutable_slot_shards()->Resize(view.slots.owners_size(), 0);
+  info.mutable_slot_shards()->Resize(view.hash_slots.owners_size(), 0);
   HashSlotSet misplaced;
   for (const auto& [name, shard] : view.shards) {
     const HashSlotSet owned = view.HashSlotsOf(name);
     const HashSlotSet planned = view.PlannedFor(name);
-    for (int slot = 0; slot < kHashSlotCount; ++slot) {
-      if (owned[slot]) info.set_slot_shards(slot, info.shards_size());
+    for (int hash_slot = 0; hash_slot < kHashSlotCount; ++hash_slot) {
+      if (owned[hash_slot]) info.set_slot_shards(hash_slot, info.shards_size());
     }
     misplaced |= owned & ~planned;
     v1::ShardInfo& proto = *info.add_shards();

@@ -30,7 +30,7 @@ size_t CarryOutPlan(State& state) {
   for (auto& [name, shard] : state.shards) {
     for (state::Move move; !(move = NextMove(state, name, 64)).from().empty();) {
       moved += HashSlotsFromBytes(move.slots())->count();
-      *state.slots.mutable_move() = move;
+      *state.hash_slots.mutable_move() = move;
       CompleteMove(state);
       state.shards.at(move.from()).set_has_leftovers(false);
     }
@@ -76,7 +76,7 @@ TEST(StateTest, AMoveAndAnOpenHoldEndWithATermAndACommittedHoldDoesNot) {
   ASSERT_OK(Assign(state));
   const uint64_t second = Join(state, "b");
   ASSERT_OK(Rebalance({}, state));
-  *state.slots.mutable_move() = NextMove(state, "b", 1);
+  *state.hash_slots.mutable_move() = NextMove(state, "b", 1);
   for (const auto stage : {state::Hold::OPEN, state::Hold::COMMITTED}) {
     state::Hold& hold = *state.generation.add_holds();
     hold.set_stage(stage);
@@ -88,7 +88,7 @@ TEST(StateTest, AMoveAndAnOpenHoldEndWithATermAndACommittedHoldDoesNot) {
   state.members.erase(first);
   Join(state, "a");
   EXPECT_TRUE(Tidy(state));
-  EXPECT_FALSE(state.slots.has_move());
+  EXPECT_FALSE(state.hash_slots.has_move());
   EXPECT_TRUE(state.shards["b"].has_leftovers());
   EXPECT_TRUE(state.HashSlotsOf("a").all());
   ASSERT_EQ(state.generation.holds_size(), 1);

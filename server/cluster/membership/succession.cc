@@ -118,13 +118,12 @@ absl::Status CheckUncontested(const State& state, const std::string& name) {
         member->second.resource_count() == 0) {
       continue;
     }
-    return Error(absl::StatusCode::kUnavailable,
-                 "%s led the shard while etcd had an outdated state, so two histories may each "
-                 "have writes that the other lacks. `cluster promote` the daemon whose copy is to "
-                 "stay",
-                 member == state.members.end()
-                     ? "a daemon that is down"
-                     : "the daemon at " + Printable(member->second.address()));
+    return Error(
+        absl::StatusCode::kUnavailable,
+        "%s led the shard while etcd had an outdated state, so two histories may each have writes "
+        "that the other lacks. `cluster promote` the daemon whose copy is to stay",
+        member == state.members.end() ? "a daemon that is down"
+                                      : "the daemon at " + Printable(member->second.address()));
   }
   return absl::OkStatus();
 }
@@ -169,11 +168,10 @@ absl::StatusOr<const state::Member*> RestartedSuccessor(const State& state,
   for (const state::Shard::Copy& copy : state.shards.at(shard).in_sync()) {
     const auto member = state.members.find(copy.id());
     if (member == state.members.end()) {
-      return Error(
-          absl::StatusCode::kUnavailable,
-          "the daemon at %s is down, and may have writes that the others lack. Start it on "
-          "the data folder that it had. If that is gone for good, %s",
-          Printable(copy.address()), AdviseToPromote(state, shard));
+      return Error(absl::StatusCode::kUnavailable,
+                   "the daemon at %s is down, and may have writes that the others lack. Start it "
+                   "on the data folder that it had. If that is gone for good, %s",
+                   Printable(copy.address()), AdviseToPromote(state, shard));
     }
     if (!member->second.is_partial() && !member->second.has_position())
       return absl::UnavailableError("its daemons are comparing what they hold");

@@ -135,10 +135,10 @@ absl::StatusOr<CommitCoordinator::HoldPtr> CommitCoordinator::Take(state::Hold w
 }
 
 absl::Status CommitCoordinator::RunTask(
-    const std::string& method, const HashSlotSet& slots, const peer::Task& task,
+    const std::string& method, const HashSlotSet& hash_slots, const peer::Task& task,
     const std::function<void(const std::string&, peer::TaskReply&)>& take) {
   return context_.shards.AskAndWait<peer::Task, peer::TaskReply>(
-      method, slots, [&](const ShardCaller::Part&, peer::Task& sent) { sent = task; },
+      method, hash_slots, [&](const ShardCaller::Part&, peer::Task& sent) { sent = task; },
       [&](const ShardCaller::Part& part, peer::TaskReply& reply) {
         if (take != nullptr) take(part.shard, reply);
       });

@@ -58,10 +58,10 @@ class CommitCoordinator {
   // Adds `hold` to etcd, and waits until no move is under way and every shard has a primary. Fills
   // in the hold's id, session and shards.
   absl::StatusOr<HoldPtr> Take(state::Hold hold);
-  // Sends `task` to the peer method `method` on each primary that owns any of `slots`, and passes
-  // each reply to `take`.
+  // Sends `task` to the peer method `method` on each primary that owns any of `hash_slots`, and
+  // passes each reply to `take`.
   absl::Status RunTask(
-      const std::string& method, const HashSlotSet& slots, const peer::Task& task,
+      const std::string& method, const HashSlotSet& hash_slots, const peer::Task& task,
       const std::function<void(const std::string& shard, peer::TaskReply&)>& take = nullptr);
   // Commits the swap of `hold`. `outputs` is given the number of resources that a container's swap
   // replaces, and returns the request's answer. A retry of a committed request gets the first

@@ -56,7 +56,8 @@ absl::Status FlowSender::SendSnapshot(const EffectStream& stream, StreamPosition
 }
 
 absl::Status FlowSender::SendItems(Instant until) {
-  TY_ASSIGN_OR_RETURN(const auto items, progress_->reader->Read(kMessageBytes, until, small_messages_[0]));
+  TY_ASSIGN_OR_RETURN(const auto items,
+                      progress_->reader->Read(kMessageBytes, until, small_messages_[0]));
   peer::Flow flow;
   size_t bytes = 0;
   for (const EffectStream::ItemPtr& item : items) {

@@ -3,11 +3,11 @@
 // each peer::Flow message with a peer::Progress.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <thread>
 #include <vector>
-#include <array>
 
 #include "cluster/peer.pb.h"
 #include "resources/durability/effect_stream.h"

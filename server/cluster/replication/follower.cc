@@ -27,7 +27,7 @@ absl::Status Follower::SetMarked(bool is_marked) {
   return absl::OkStatus();
 }
 
-void Follower::Forget() {
+void Follower::Reset() {
   // A daemon that an operator promotes may have a whole copy only in memory, so store it first.
   const bool is_stored = !is_marked_ || context_.store.Checkpoint().ok();
   if (is_stored) SetMarked(false).IgnoreError();

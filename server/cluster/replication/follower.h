@@ -37,7 +37,7 @@ class Follower {
   // Why this daemon fails to get in sync, and what to do about it. OK if nothing is wrong.
   absl::Status problem() const;
   // Discards the standby's state when this daemon becomes the primary. Call Stop first.
-  void Forget();
+  void Reset();
 
  private:
   void Run(const std::stop_token& stop);

@@ -30,7 +30,7 @@ HashSlotSet HashSlotsOf(const state::Move& move) {
 }  // namespace
 
 absl::Status Moves::CheckUnderWay(uint64_t move) const {
-  if (context_.directory.view()->slots.move().id() == move) return absl::OkStatus();
+  if (context_.directory.view()->hash_slots.move().id() == move) return absl::OkStatus();
   return absl::AbortedError("the move has been aborted");
 }
 
@@ -43,18 +43,18 @@ void Moves::FetchNext() {
   const uint64_t id = fetching_ = NewId();
   const absl::Cleanup end = [this] { fetching_ = 0; };
   const absl::StatusOr<ViewPtr> begun = context_.directory.Update([&](State& state) {
-    if (state.slots.move().id() == id) return absl::OkStatus();
+    if (state.hash_slots.move().id() == id) return absl::OkStatus();
     state::Move move = NextMove(state, context_.shard(), hash_slots_per_move_);
     if (move.from().empty() ||
         state.PrimaryOf(context_.shard())->session() != context_.directory.session())
       return absl::AbortedError("there is nothing to move now");
     move.set_id(id);
-    *state.slots.mutable_move() = move;
+    *state.hash_slots.mutable_move() = move;
     return absl::OkStatus();
   });
   if (!begun.ok()) return;
 
-  const state::Move& move = (*begun)->slots.move();
+  const state::Move& move = (*begun)->hash_slots.move();
   const Instant start = Now();
   const absl::Status status = Fetch(**begun, move, *wait);
   if (!status.ok()) {
@@ -91,7 +91,7 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   TY_RETURN_IF_ERROR(
       receiver.ReadSnapshot(std::bind_front(&Arrival::Load, arrival.get())).status());
   // Make the snapshot durable now, so that little is left to sync during the freeze.
-  TY_RETURN_IF_ERROR(Secure(context_.store).status());
+  TY_RETURN_IF_ERROR(MakeDurable(context_.store).status());
   for (uint64_t sequence = 0;;) {
     TY_RETURN_IF_ERROR(receiver.Answer(sequence, /*is_stored=*/true));
     TY_ASSIGN_OR_RETURN(const FlowReceiver::Delivery delivery, receiver.Receive());
@@ -101,11 +101,11 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   }
   TY_RETURN_IF_ERROR(
       receiver.ReadSnapshot(std::bind_front(&Arrival::Finish, arrival.get())).status());
-  TY_ASSIGN_OR_RETURN(const StreamPosition secured, Secure(context_.store));
+  TY_ASSIGN_OR_RETURN(const StreamPosition secured, MakeDurable(context_.store));
   return context_.directory
       .Update([&](State& state) {
         Tidy(state);
-        if (state.slots.move().id() == move.id()) {
+        if (state.hash_slots.move().id() == move.id()) {
           CompleteMove(state);
           RaiseFloor(state, move.to(), ToPosition(secured));
         }
@@ -120,7 +120,7 @@ absl::Status Moves::Serve(BlockingCall& call, const peer::Hello& hello) {
   TY_ASSIGN_OR_RETURN(const ViewPtr view, context_.directory.ViewFrom(hello.revision()));
   const auto wait = std::make_shared<Cancellation>();
   TY_ASSIGN_OR_RETURN(const Admission::PermitPtr permit, context_.admission.Enter({.wait = wait}));
-  const state::Move& move = view->slots.move();
+  const state::Move& move = view->hash_slots.move();
   {
     const MutexLock lock(mu_);
     if (move.id() != hello.move() || move.from() != context_.shard() || serving_ != 0 ||
@@ -132,7 +132,7 @@ absl::Status Moves::Serve(BlockingCall& call, const peer::Hello& hello) {
   }
   wait->Watch([&call] { call.Cancel(); });
   if (!wait->Check().ok()) call.Cancel();
-  const absl::Status status = HandOver(call, move);
+  const absl::Status status = SendHashSlots(call, move);
   wait->Watch(nullptr);
   // If the new owner hung up, let it abort the move, since it knows the reason. But frozen hash
   // slots cannot wait for that.
@@ -151,15 +151,15 @@ absl::Status Moves::Serve(BlockingCall& call, const peer::Hello& hello) {
   return status;
 }
 
-absl::Status Moves::HandOver(BlockingCall& call, const state::Move& move) {
-  const HashSlotSet slots = HashSlotsOf(move);
+absl::Status Moves::SendHashSlots(BlockingCall& call, const state::Move& move) {
+  const HashSlotSet hash_slots = HashSlotsOf(move);
   EffectStream& stream = *context_.store.stream();
   const auto progress = std::make_shared<ReceiverProgress>();
   TY_ASSIGN_OR_RETURN(progress->reader, OpenReaderForCopy(context_.store));
   const EffectStream::Reader& reader = *progress->reader;
   FlowSender sender(call, progress);
   TY_RETURN_IF_ERROR(sender.SendSnapshot(stream, reader.start(), [&](storage::ByteSink& sink) {
-    return WriteHashSlots(context_.manager, slots, sink);
+    return WriteHashSlots(context_.manager, hash_slots, sink);
   }));
 
   const auto set_frozen_since = [this](Instant since) {
@@ -169,10 +169,10 @@ absl::Status Moves::HandOver(BlockingCall& call, const state::Move& move) {
   for (const Instant end = Now() + kLongestCatchUp;;) {
     TY_RETURN_IF_ERROR(sender.SendItems(Now() + kLookPeriod));
     const bool is_close = progress->is_stored && reader.lag() < kLagToFreeze;
-    if (is_close && !HasUnfinishedUpload(context_.manager, slots)) {
+    if (is_close && !HasUnfinishedUpload(context_.manager, hash_slots)) {
       set_frozen_since(Now());
       context_.admission.Freeze(move);
-      if (!HasUnfinishedUpload(context_.manager, slots)) break;
+      if (!HasUnfinishedUpload(context_.manager, hash_slots)) break;
       context_.admission.Thaw();
       set_frozen_since(kNever);
     }
@@ -201,12 +201,12 @@ void Moves::GiveUp(uint64_t move, const absl::Status& cause) {
 
 void Moves::Maintain() {
   const ViewPtr view = context_.directory.view();
-  const state::Move& move = view->slots.move();
+  const state::Move& move = view->hash_slots.move();
   absl::Status cause;
   {
     const MutexLock lock(mu_);
     if (serving_ != 0 && !CheckUnderWay(serving_).ok()) call_->Cancel();
-    if (!view->slots.has_move()) return;
+    if (!view->hash_slots.has_move()) return;
     if (move.id() == given_up_) cause = cause_;
     if (move.id() == serving_ && frozen_since_ < Now() - context_.settings().lease())
       cause = absl::AbortedError("the new owner took too long at the end");
@@ -217,7 +217,7 @@ void Moves::Maintain() {
     cause.Update(absl::AbortedError("etcd's answer was lost"));
   if (cause.ok()) return;
   const absl::StatusOr<ViewPtr> aborted = context_.directory.Update([&](State& state) {
-    if (state.slots.move().id() != move.id()) return absl::AbortedError("it has ended");
+    if (state.hash_slots.move().id() != move.id()) return absl::AbortedError("it has ended");
     AbortMove(state, cause.message());
     return absl::OkStatus();
   });

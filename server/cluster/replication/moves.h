@@ -33,7 +33,7 @@ class Moves {
 
  private:
   absl::Status Fetch(const View& view, const state::Move& move, const Cancellation& wait);
-  absl::Status HandOver(BlockingCall& call, const state::Move& move);
+  absl::Status SendHashSlots(BlockingCall& call, const state::Move& move);
   absl::Status CheckUnderWay(uint64_t move) const;
   void GiveUp(uint64_t move, const absl::Status& cause);
 

@@ -177,7 +177,7 @@ void Roles::Report(const View& view) {
 
 void Roles::Lead(uint64_t term) {
   follower_.Stop();
-  follower_.Forget();
+  follower_.Reset();
   DropPrivateDrafts(context_.manager);
   EffectStream& stream = *context_.store.stream();
   stream.Lead(term, context_.settings().waits_for_standbys);
@@ -186,7 +186,7 @@ void Roles::Lead(uint64_t term) {
   // cannot pass for the current one. Ignore failures: a bad disk must not keep the shard from being
   // read.
   context_.directory.Save().IgnoreError();
-  if (Secure(context_.store).ok()) floor_.Raise(term);
+  if (MakeDurable(context_.store).ok()) floor_.Raise(term);
   context_.manager.SetUpkeep(true);
   context_.admission.Open(term_ = term);
   chores_ = std::jthread(std::bind_front(&Roles::DoChores, this));

@@ -14,7 +14,7 @@ namespace tensoryard::cluster {
 namespace {
 
 // One task's hold, and the permit under which it runs on this shard.
-struct Turn {
+struct AdmittedTask {
   absl::Status CheckWanted() const {
     if (directory.view()->FindHold(hold.id()) == nullptr)
       return absl::CancelledError("its hold has been dropped");
@@ -28,31 +28,31 @@ struct Turn {
 
   const Directory& directory;
   state::Hold hold;
-  HashSlotSet slots;
+  HashSlotSet hash_slots;
   std::shared_ptr<Cancellation> wait;
   Admission::PermitPtr permit;
 };
 
-absl::StatusOr<Turn> Begin(const Context& context, const peer::Task& task) {
+absl::StatusOr<AdmittedTask> Begin(const Context& context, const peer::Task& task) {
   TY_ASSIGN_OR_RETURN(const ViewPtr view, context.directory.ViewFrom(task.revision()));
   const state::Hold* hold = view->FindHold(task.hold());
   if (hold == nullptr)
     return absl::AbortedError("a shard failed over before all had committed; nothing has changed");
-  Turn turn = {context.directory, *hold, view->HashSlotsOf(context.shard()),
-               std::make_shared<Cancellation>()};
-  TY_ASSIGN_OR_RETURN(turn.permit, context.admission.Enter({.wait = turn.wait}));
-  return turn;
+  AdmittedTask admitted = {context.directory, *hold, view->HashSlotsOf(context.shard()),
+                           std::make_shared<Cancellation>()};
+  TY_ASSIGN_OR_RETURN(admitted.permit, context.admission.Enter({.wait = admitted.wait}));
+  return admitted;
 }
 
 // Fails if the table has been created or deleted since the swap was planned.
-absl::Status CheckTable(const Context& context, const Turn& turn, bool has_draft) {
-  const state::Hold& hold = turn.hold;
+absl::Status CheckTable(const Context& context, const AdmittedTask& admitted, bool has_draft) {
+  const state::Hold& hold = admitted.hold;
   const Handle name = {hold.container(), hold.table(), std::string(Table::kKind)};
   const EntryPtr existing = context.manager.catalog().Find(name);
   const uint64_t expected = hold.only_adds() && has_draft ? 0 : hold.old_incarnation();
   // Usually only the shard of the table's name decides. Other shards may have lost their pieces in
   // a restart, at the durability `memory`.
-  const bool decides = hold.only_adds() || turn.slots[HashSlotOfName(name)];
+  const bool decides = hold.only_adds() || admitted.hash_slots[HashSlotOfName(name)];
   if (!decides || (existing != nullptr ? existing->handle.incarnation : 0) == expected)
     return absl::OkStatus();
   return Error(existing == nullptr ? absl::StatusCode::kNotFound : absl::StatusCode::kAborted,
@@ -95,7 +95,7 @@ absl::Status DoAndNote(const Context& context, const View& view,
   // accepts an older one afterwards.
   TY_RETURN_IF_ERROR(context.directory.Save());
   TY_RETURN_IF_ERROR(work(*wait));
-  TY_ASSIGN_OR_RETURN(const StreamPosition secured, Secure(context.store));
+  TY_ASSIGN_OR_RETURN(const StreamPosition secured, MakeDurable(context.store));
   return context.directory
       .Update([&](State& state) {
         TY_RETURN_IF_ERROR(check_term(state));
@@ -114,28 +114,28 @@ Handle DraftOf(uint64_t hold, const Handle& table) {
 }
 
 absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::TaskReply&) {
-  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
   TY_ASSIGN_OR_RETURN(const std::shared_ptr<Table> piece,
                       FromDefinition(task.definition(), context.manager.budget()));
   const std::string name = DraftOf(task.hold(), piece->handle()).name;
-  return turn.End(context.manager.AddDraft(piece, task.hold(), name).status());
+  return admitted.End(context.manager.AddDraft(piece, task.hold(), name).status());
 }
 
 absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
-  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
   context.admission.Drain();
   TY_RETURN_IF_ERROR(FindEarlier(context, task, reply));
-  if (reply.has_earlier()) return turn.End(absl::OkStatus());
+  if (reply.has_earlier()) return admitted.End(absl::OkStatus());
   reply.set_has_drafts(!context.manager.catalog().EntriesOf(task.hold()).empty());
-  if (turn.hold.has_table()) {
-    TY_RETURN_IF_ERROR(CheckTable(context, turn, reply.has_drafts()));
+  if (admitted.hold.has_table()) {
+    TY_RETURN_IF_ERROR(CheckTable(context, admitted, reply.has_drafts()));
   } else {
     reply.set_resource_count(
-        DescribeIn(context.manager, turn.hold.container(), turn.slots).resource_count);
+        DescribeIn(context.manager, admitted.hold.container(), admitted.hash_slots).resource_count);
     const auto planned = PlannedIncarnations(context.manager, task.hold());
     reply.mutable_incarnations()->insert(planned.begin(), planned.end());
   }
-  return turn.End(Secure(context.store).status());
+  return admitted.End(MakeDurable(context.store).status());
 }
 
 absl::Status Finish(const Context& context, const peer::Task& task, peer::TaskReply&) {
@@ -150,43 +150,43 @@ absl::Status Finish(const Context& context, const peer::Task& task, peer::TaskRe
 }
 
 absl::Status Configure(const Context& context, const peer::Task& task, peer::TaskReply&) {
-  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
   TY_ASSIGN_OR_RETURN(const auto durability, FromProto(task.durability()));
-  return turn.End(context.store.SetDurability(turn.hold.container(), durability));
+  return admitted.End(context.store.SetDurability(admitted.hold.container(), durability));
 }
 
 absl::Status SendBackupPart(const Context& context, const peer::Task& task, BlockingCall& call) {
-  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
-  turn.wait->Watch([&call] { call.Cancel(); });
-  const absl::Cleanup unwatch = [&] { turn.wait->Watch(nullptr); };
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
+  admitted.wait->Watch([&call] { call.Cancel(); });
+  const absl::Cleanup unwatch = [&] { admitted.wait->Watch(nullptr); };
   peer::TaskReply reply;
   storage::FunctionSink sink([&](absl::string_view bytes) {
-    TY_RETURN_IF_ERROR(turn.CheckWanted());
+    TY_RETURN_IF_ERROR(admitted.CheckWanted());
     reply.set_data(bytes.data(), bytes.size());
     return call.Write(reply);
   });
-  TY_ASSIGN_OR_RETURN(
-      const int64_t count,
-      WriteBackupPart(context.store.context(), turn.hold.container(), turn.slots, sink));
-  TY_RETURN_IF_ERROR(turn.End(sink.Close()));
+  TY_ASSIGN_OR_RETURN(const int64_t count,
+                      WriteBackupPart(context.store.context(), admitted.hold.container(),
+                                      admitted.hash_slots, sink));
+  TY_RETURN_IF_ERROR(admitted.End(sink.Close()));
   reply.clear_data();
   reply.set_resource_count(count);
   return call.Write(reply);
 }
 
 absl::Status ReceiveRestore(const Context& context, const peer::Task& task, BlockingCall& call) {
-  TY_ASSIGN_OR_RETURN(const Turn turn, Begin(context, task));
-  turn.wait->Watch([&call] { call.Cancel(); });
-  const absl::Cleanup unwatch = [&] { turn.wait->Watch(nullptr); };
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
+  admitted.wait->Watch([&call] { call.Cancel(); });
+  const absl::Cleanup unwatch = [&] { admitted.wait->Watch(nullptr); };
   peer::TaskReply message;
   storage::FunctionSource records([&]() -> absl::StatusOr<absl::string_view> {
     TY_ASSIGN_OR_RETURN(const bool came, call.Read(message, /*is_timed=*/false));
     return came ? message.data() : absl::string_view();
   });
   const absl::StatusOr<int64_t> count =
-      FillDrafts(context.manager, turn.hold.container(), records, turn.slots, task.hold(),
-                 FoldersOf(task), [&] { return turn.CheckWanted(); });
-  TY_RETURN_IF_ERROR(turn.End(count.status()));
+      FillDrafts(context.manager, admitted.hold.container(), records, admitted.hash_slots,
+                 task.hold(), FoldersOf(task), [&] { return admitted.CheckWanted(); });
+  TY_RETURN_IF_ERROR(admitted.End(count.status()));
   message.Clear();
   message.set_resource_count(*count);
   return call.Write(message);

@@ -17,9 +17,10 @@ class FreePermit final : public Router::Permit {
 };
 
 // For a request that names its hash slots: checks that the op is a valid part of a split op.
-absl::Status CheckIsPart(const OpCall& call, const Placement& placement, const HashSlotSet& slots,
-                         const ResourceManager& manager) {
-  if (placement.kind == Kind::kKeys && !IsPooled(call) && !Includes(slots, placement.slots))
+absl::Status CheckIsPart(const OpCall& call, const Placement& placement,
+                         const HashSlotSet& hash_slots, const ResourceManager& manager) {
+  if (placement.kind == Kind::kKeys && !IsPooled(call) &&
+      !Includes(hash_slots, placement.hash_slots))
     return Invalid("%s: a key is not in the request's slots", placement.subject.ToString());
   // If the table is missing, let the kernel report that.
   const bool may_be_missing = placement.kind == Kind::kWhole && !call.def->inputs.empty() &&
@@ -41,33 +42,33 @@ absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
   const uint64_t epoch = context_.admission.epoch();
   const Placement placement = Placement::Of(call, context_.manager);
   const Kind kind = placement.kind;
-  if (kind == Kind::kAnywhere && !routing.slots) {
+  if (kind == Kind::kAnywhere && !routing.hash_slots) {
     auto permit = std::make_unique<FreePermit>();
     permit->epoch = epoch;
     return permit;
   }
   const bool is_spread = kind == Kind::kKeys || kind == Kind::kEveryRow || kind == Kind::kPage;
-  if (!routing.slots && (kind == Kind::kFeed || kind == Kind::kSwap)) return nullptr;
+  if (!routing.hash_slots && (kind == Kind::kFeed || kind == Kind::kSwap)) return nullptr;
 
-  Admission::Claim claim = {.slots = routing.slots.value_or(placement.slots),
+  Admission::Claim claim = {.hash_slots = routing.hash_slots.value_or(placement.hash_slots),
                             .container = placement.subject.container,
                             .reads_feed = kind == Kind::kFeed,
-                            .takes_all_slots = kind == Kind::kPage,
+                            .takes_all_hash_slots = kind == Kind::kPage,
                             .epoch = epoch,
                             .wait = std::move(wait)};
   if (kind != Kind::kFeed) claim.name = placement.subject.name;
-  if (kind == Kind::kPage) claim.slots |= placement.slots;
+  if (kind == Kind::kPage) claim.hash_slots |= placement.hash_slots;
   absl::StatusOr<Admission::PermitPtr> permit = context_.admission.Enter(claim);
   if (!permit.ok()) {
     // A caller that does not know that the table is sharded sends the whole op to the shard of the
     // table's name. Split it here, even if the request is direct.
-    const bool splits_here = is_spread && !routing.slots && context_.admission.HasHashSlots();
+    const bool splits_here = is_spread && !routing.hash_slots && context_.admission.HasHashSlots();
     if (!routing.is_direct || splits_here) return nullptr;
     return permit;
   }
-  if (routing.slots)
-    TY_RETURN_IF_ERROR(CheckIsPart(call, placement, *routing.slots, context_.manager));
-  if (is_spread && kind != Kind::kPage) (*permit)->slots = claim.slots;
+  if (routing.hash_slots)
+    TY_RETURN_IF_ERROR(CheckIsPart(call, placement, *routing.hash_slots, context_.manager));
+  if (is_spread && kind != Kind::kPage) (*permit)->hash_slots = claim.hash_slots;
   return permit;
 }
 
@@ -80,15 +81,15 @@ void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>>
     // The op cannot leave this daemon. If this shard owns its hash slots, the refusal may be
     // momentary, so relay the op to ourselves, which retries.
     if (!knows_tables ||
-        !Includes(context_.directory.view()->HashSlotsOf(context_.shard()), placement.slots))
-      return done(Divided(*forwarded.call));
+        !Includes(context_.directory.view()->HashSlotsOf(context_.shard()), placement.hash_slots))
+      return done(SpansShardsError(*forwarded.call));
     return relay_.Forward(forwarded, placement, std::move(done));
   }
   if (placement.kind == Kind::kFeed) return relay_.ReadFeed(forwarded, std::move(done));
   if (placement.kind == Kind::kSwap && forwarded.is_direct)
     return workers_.Run<absl::StatusOr<Outputs>>(
         [this, forwarded] { return swaps_.Run(forwarded); }, std::move(done));
-  if (placement.piece != nullptr && (!knows_tables || placement.slots.none())) {
+  if (placement.piece != nullptr && (!knows_tables || placement.hash_slots.none())) {
     if (forwarded.is_direct)
       return done(absl::UnavailableError("this daemon is not serving the table now"));
     placement = {Kind::kWhole, placement.subject, OneHashSlot(HashSlotOfName(placement.subject))};
@@ -102,7 +103,7 @@ void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>>
   // it for the address of another server.
   const Tensor* address = forwarded.call->FindTensor("address");
   if (address == nullptr || address->dtype() != DType::kString || address->size() != 1 ||
-      !datasets_.dialer().IsOwnAddress(
+      !datasets_.registrar().IsOwnAddress(
           std::string(absl::StripPrefix(address->values<absl::string_view>()[0], "grpc://")))) {
     return relay_.Forward(forwarded, placement, std::move(done));
   }

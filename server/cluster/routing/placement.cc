@@ -56,16 +56,16 @@ std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
 
 void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
   placement.kind = kind;
-  if (kind == Kind::kEveryRow) placement.slots = AllHashSlots();
+  if (kind == Kind::kEveryRow) placement.hash_slots = AllHashSlots();
   if (kind == Kind::kKeys) {
     placement.keys = SplitKeys(call, SpecOf(*placement.piece));
-    placement.slots = placement.keys ? placement.keys->slots() : HashSlotSet();
+    placement.hash_slots = placement.keys ? placement.keys->hash_slots() : HashSlotSet();
   }
   if (kind == Kind::kPage) {
     const Tensor* cursor = call.FindTensor("cursor");
     const bool goes_on =
         cursor != nullptr && cursor->dtype() == DType::kInt64 && cursor->size() == 2;
-    placement.slots =
+    placement.hash_slots =
         OneHashSlot(goes_on ? TablePiece::HashSlotAt(cursor->values<int64_t>()[1]) : 0);
   }
 }
@@ -93,7 +93,7 @@ bool PlaceByAttrs(const OpCall& call, Placement& placement) {
 
 }  // namespace
 
-absl::Status Divided(const OpCall& call) {
+absl::Status SpansShardsError(const OpCall& call) {
   std::vector<std::string> names;
   for (const OpCall::Input& input : call.inputs) {
     if (const auto* handle = std::get_if<Handle>(&input)) names.push_back(handle->ToString());
@@ -117,7 +117,7 @@ Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {
       placement.is_bound_here = true;
     } else {
       if (std::exchange(placement.kind, Kind::kWhole) != Kind::kWhole) placement.subject = *handle;
-      placement.slots.set(HashSlotOfName(*handle));
+      placement.hash_slots.set(HashSlotOfName(*handle));
     }
   }
   if (placement.kind == Kind::kAnywhere &&

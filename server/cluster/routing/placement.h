@@ -31,7 +31,7 @@ struct Placement {
   Kind kind = Kind::kAnywhere;
   // The first shared resource that the op names.
   Handle subject;
-  HashSlotSet slots;
+  HashSlotSet hash_slots;
   // The op names a resource that is private to this daemon, and so can run nowhere else.
   bool is_bound_here = false;
   // This daemon's piece of the sharded table, if any.
@@ -40,7 +40,7 @@ struct Placement {
 };
 
 // The FAILED_PRECONDITION error for an op whose resources are not all on one shard.
-absl::Status Divided(const OpCall& call);
+absl::Status SpansShardsError(const OpCall& call);
 // Whether the op pools rows over bags of keys. Every shard then gets all the keys, and the shards'
 // outputs are summed.
 bool IsPooled(const OpCall& call);

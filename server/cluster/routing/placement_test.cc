@@ -42,15 +42,15 @@ TEST_F(PlacementTest, AnOpOnAWholeResourceRunsInTheHashSlotOfItsName) {
   const Handle table = OpenTable("t", /*is_sharded=*/false);
   const Placement placement = Place("TableContains", {{"table_handle", table}, {"keys", keys_}});
   EXPECT_EQ(placement.kind, Kind::kWhole);
-  EXPECT_EQ(placement.slots, OneHashSlot(HashSlotOfName(table)));
+  EXPECT_EQ(placement.hash_slots, OneHashSlot(HashSlotOfName(table)));
 }
 
 TEST_F(PlacementTest, AnOpOnAShardedTableRunsWhereItsKeysOrAllRowsAre) {
   const Handle table = OpenTable("t", /*is_sharded=*/true);
   const Placement keyed = Place("TableContains", {{"table_handle", table}, {"keys", keys_}});
   EXPECT_EQ(keyed.kind, Kind::kKeys);
-  EXPECT_EQ(keyed.slots, KeySplit::Of(keys_, 0)->slots());
-  EXPECT_EQ(Place("LookupTableSizeV2", {{"table_handle", table}}).slots, AllHashSlots());
+  EXPECT_EQ(keyed.hash_slots, KeySplit::Of(keys_, 0)->hash_slots());
+  EXPECT_EQ(Place("LookupTableSizeV2", {{"table_handle", table}}).hash_slots, AllHashSlots());
   EXPECT_EQ(Place("DestroyResourceOp", {{"resource", table}}).kind, Kind::kSwap);
 }
 

@@ -61,20 +61,20 @@ Allocator Relay::AllocatorFor(const OpDef& def) const {
       .budget = &context_.manager.budget(), .overdraw = !def.runs_as_read(), .share_of_spare = 1};
 }
 
-absl::Status Relay::Write(const Router::ForwardedOp& forwarded, const Fan& fan, Instant began,
-                          const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
+absl::Status Relay::Write(const Router::ForwardedOp& forwarded, const FanOut& fan_out,
+                          Instant began, const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
   OpCall call = *forwarded.call;
-  if (fan.shape != nullptr) TY_RETURN_IF_ERROR(fan.shape(part, call));
+  if (fan_out.shape != nullptr) TY_RETURN_IF_ERROR(fan_out.shape(part, call));
   peer::Relay relay;
   Attachments attachments;
   v1::ExecuteRequest& request = *relay.mutable_request();
   TY_RETURN_IF_ERROR(
       EncodeOp(call, ForRequests(context_.manager.budget()), *request.add_ops(), attachments));
-  if (fan.is_in_parts) request.set_slots(HashSlotsToBytes(part.slots));
+  if (fan_out.is_in_parts) request.set_slots(HashSlotsToBytes(part.hash_slots));
   request.set_reply_encoding(static_cast<v1::TensorEncoding>(forwarded.reply_encoding));
   request.set_waited_micros(
       (forwarded.waited + std::chrono::floor<microseconds>(Now() - began)).count());
-  std::optional<microseconds> timeout = fan.longest_wait;
+  std::optional<microseconds> timeout = fan_out.longest_wait;
   if (forwarded.cancellation != nullptr && forwarded.cancellation->deadline() != kNever) {
     timeout = std::min(timeout.value_or(microseconds::max()),
                        std::chrono::ceil<microseconds>(forwarded.cancellation->deadline() - Now()));
@@ -104,48 +104,51 @@ absl::Status Relay::Write(const Router::ForwardedOp& forwarded, const Fan& fan, 
              : MessageTooLarge("forwarded request", size, context_.max_message_bytes);
 }
 
-void Relay::Send(const Router::ForwardedOp& forwarded, Fan given, Callback<absl::Status> done) {
-  const auto fan = std::make_shared<Fan>(std::move(given));
+void Relay::Send(const Router::ForwardedOp& forwarded, FanOut given, Callback<absl::Status> done) {
+  const auto fan_out = std::make_shared<FanOut>(std::move(given));
   const OpDef& def = *forwarded.call->def;
   context_.shards.Ask(
       {.path = PeerPath("Run"),
-       .slots = fan->slots,
-       .write = [=, this, began = Now()](
-                    const ShardCaller::Part& part,
-                    grpc::ByteBuffer& bytes) { return Write(forwarded, *fan, began, part, bytes); },
+       .hash_slots = fan_out->hash_slots,
+       .write =
+           [=, this, began = Now()](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
+             return Write(forwarded, *fan_out, began, part, bytes);
+           },
        .read =
-           [this, fan, &def](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
+           [this, fan_out, &def](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
              TY_ASSIGN_OR_RETURN(Outputs outputs, ReadOutputs(def, bytes, AllocatorFor(def)));
-             return fan->take(part, std::move(outputs));
+             return fan_out->take(part, std::move(outputs));
            },
        .cancellation = forwarded.cancellation,
        .waits = def.waits,
-       .if_divided = fan->if_divided},
+       .if_on_several_shards = fan_out->if_on_several_shards},
       std::move(done));
 }
 
 void Relay::Forward(const Router::ForwardedOp& forwarded, const Placement& placement, Done done) {
   const auto outputs = std::make_shared<Outputs>();
-  Fan fan = {.slots = placement.slots,
-             .is_in_parts = placement.kind == Kind::kPage,
-             .take = [outputs](const ShardCaller::Part&, Outputs given) {
-               *outputs = std::move(given);
-               return absl::OkStatus();
-             }};
-  if (placement.slots.count() > 1) fan.if_divided = Divided(*forwarded.call);
+  FanOut fan_out = {.hash_slots = placement.hash_slots,
+                    .is_in_parts = placement.kind == Kind::kPage,
+                    .take = [outputs](const ShardCaller::Part&, Outputs given) {
+                      *outputs = std::move(given);
+                      return absl::OkStatus();
+                    }};
+  if (placement.hash_slots.count() > 1)
+    fan_out.if_on_several_shards = SpansShardsError(*forwarded.call);
   // A remote op cannot report that it has begun to wait. So try it with a short timeout first. If
   // that expires, call `on_wait` and send the op again.
   constexpr microseconds kTimeToPassAsWaiting(20'000);
   const bool tells_of_wait = forwarded.call->def->waits && forwarded.on_wait != nullptr;
-  if (tells_of_wait) fan.longest_wait = kTimeToPassAsWaiting;
-  Send(forwarded, std::move(fan), [=, this, done = std::move(done)](const absl::Status& status) {
-    if (status.ok()) return done(std::move(*outputs));
-    if (!tells_of_wait || !absl::IsDeadlineExceeded(status)) return done(status);
-    Router::ForwardedOp waiting = forwarded;
-    waiting.waited += kTimeToPassAsWaiting;
-    std::exchange(waiting.on_wait, nullptr)();
-    Forward(waiting, placement, done);
-  });
+  if (tells_of_wait) fan_out.longest_wait = kTimeToPassAsWaiting;
+  Send(forwarded, std::move(fan_out),
+       [=, this, done = std::move(done)](const absl::Status& status) {
+         if (status.ok()) return done(std::move(*outputs));
+         if (!tells_of_wait || !absl::IsDeadlineExceeded(status)) return done(status);
+         Router::ForwardedOp waiting = forwarded;
+         waiting.waited += kTimeToPassAsWaiting;
+         std::exchange(waiting.on_wait, nullptr)();
+         Forward(waiting, placement, done);
+       });
 }
 
 }  // namespace tensoryard::cluster

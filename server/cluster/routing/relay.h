@@ -30,8 +30,8 @@ class Relay {
 
  private:
   // How one op fans out to the shards.
-  struct Fan {
-    HashSlotSet slots;
+  struct FanOut {
+    HashSlotSet hash_slots;
     // Whether each request names the hash slots that it is for.
     bool is_in_parts = true;
     // If set, rewrites a copy of the op into one shard's part.
@@ -39,13 +39,13 @@ class Relay {
     // Receives one part's outputs.
     std::function<absl::Status(const ShardCaller::Part&, Outputs)> take;
     // As in ShardCaller::Question.
-    absl::Status if_divided;
+    absl::Status if_on_several_shards;
     // If set, caps each request's timeout.
     std::optional<std::chrono::microseconds> longest_wait;
   };
 
-  void Send(const Router::ForwardedOp& forwarded, Fan fan, Callback<absl::Status> done);
-  absl::Status Write(const Router::ForwardedOp& forwarded, const Fan& fan, Instant began,
+  void Send(const Router::ForwardedOp& forwarded, FanOut fan_out, Callback<absl::Status> done);
+  absl::Status Write(const Router::ForwardedOp& forwarded, const FanOut& fan_out, Instant began,
                      const ShardCaller::Part& part, grpc::ByteBuffer& bytes);
   Allocator AllocatorFor(const OpDef& def) const;
 

@@ -28,7 +28,7 @@ struct Gathered {
 absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_t index,
                              const Allocator& allocator) {
   std::vector<Tensor> tensors;
-  for (const auto& [slots, outputs] : gathered.parts)
+  for (const auto& [hash_slots, outputs] : gathered.parts)
     tensors.push_back(std::get<Tensor>(outputs[index]));
   if (call.def->on_shards == OnShards::kCount) {
     int64_t size = 0;
@@ -48,18 +48,18 @@ absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_
 void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Done done) {
   const auto gathered = std::make_shared<Gathered>(Gathered{std::move(placement)});
   const Allocator allocator = ForRequests(context_.manager.budget());
-  Fan fan = {.slots = gathered->placement.slots,
-             .take = [gathered](const ShardCaller::Part& part, Outputs outputs) {
-               gathered->parts.emplace_back(part.slots, std::move(outputs));
-               return absl::OkStatus();
-             }};
+  FanOut fan_out = {.hash_slots = gathered->placement.hash_slots,
+                    .take = [gathered](const ShardCaller::Part& part, Outputs outputs) {
+                      gathered->parts.emplace_back(part.hash_slots, std::move(outputs));
+                      return absl::OkStatus();
+                    }};
   if (gathered->placement.keys && !IsPooled(*forwarded.call)) {
-    fan.shape = [gathered, allocator](const ShardCaller::Part& part, OpCall& call) {
-      return KeepKeys(gathered->placement, gathered->placement.keys->PlacesIn(part.slots),
+    fan_out.shape = [gathered, allocator](const ShardCaller::Part& part, OpCall& call) {
+      return KeepKeys(gathered->placement, gathered->placement.keys->PlacesIn(part.hash_slots),
                       allocator, call);
     };
   }
-  Send(forwarded, std::move(fan),
+  Send(forwarded, std::move(fan_out),
        [gathered, allocator, &call = *forwarded.call, done = std::move(done)](absl::Status status) {
          Outputs outputs;
          for (size_t i = 0; i < call.def->outputs.size() && status.ok(); ++i) {

@@ -54,7 +54,7 @@ peer::Survey SurveyFor(const Access& access, size_t limit) {
 }  // namespace
 
 absl::StatusOr<std::vector<Surveys::Reply>> Surveys::Ask(const peer::Survey& survey,
-                                                         const HashSlotSet& slots) {
+                                                         const HashSlotSet& hash_slots) {
   std::vector<Reply> replies;
   if (!context_.directory.view()->is_assigned()) {
     TY_ASSIGN_OR_RETURN(const ViewPtr view, context_.shards.AwaitLatestView());
@@ -63,11 +63,13 @@ absl::StatusOr<std::vector<Surveys::Reply>> Surveys::Ask(const peer::Survey& sur
   // Allow enough time for a failover, but no more: the call occupies a worker thread, which cannot
   // tell whether its client is still there.
   const absl::Status status = context_.shards.AskAndWait<peer::Survey, peer::SurveyReply>(
-      "Survey", slots,
+      "Survey", hash_slots,
       [&](const ShardCaller::Part& part, peer::Survey& sent) {
-        (sent = survey).set_slots(HashSlotsToBytes(part.slots));
+        (sent = survey).set_slots(HashSlotsToBytes(part.hash_slots));
       },
-      [&](const ShardCaller::Part& part, peer::SurveyReply& reply) { replies.push_back({part, std::move(reply)}); },
+      [&](const ShardCaller::Part& part, peer::SurveyReply& reply) {
+        replies.push_back({part, std::move(reply)});
+      },
       std::make_shared<Cancellation>(Now() + 3 * context_.settings().lease()));
   if (absl::IsDeadlineExceeded(status)) return absl::UnavailableError(status.message());
   TY_RETURN_IF_ERROR(status);
@@ -83,7 +85,7 @@ absl::StatusOr<Surveys::Pieces> Surveys::FindPieces(const Handle& table) {
     if (message.resources().empty()) continue;
     TY_ASSIGN_OR_RETURN(pieces.infos.emplace_back(), Located(message.resources(0), part.shard));
     pieces.definition = message.definition();
-    pieces.lacking &= ~part.slots;
+    pieces.lacking &= ~part.hash_slots;
   }
   return pieces;
 }
@@ -182,10 +184,10 @@ absl::StatusOr<std::vector<ContainerInfo>> Surveys::ListContainers(const Access&
 
 absl::Status Surveys::Answer(const peer::Survey& survey, peer::SurveyReply& reply) const {
   const ResourceManager& manager = context_.manager;
-  TY_ASSIGN_OR_RETURN(const HashSlotSet slots, HashSlotsFromBytes(survey.slots()));
+  TY_ASSIGN_OR_RETURN(const HashSlotSet hash_slots, HashSlotsFromBytes(survey.slots()));
   const bool is_of_one = survey.has_resource() || survey.has_piece();
   const Handle handle = FromProto(survey.has_piece() ? survey.piece() : survey.resource());
-  Admission::Claim claim = {.slots = slots, .container = survey.container()};
+  Admission::Claim claim = {.hash_slots = hash_slots, .container = survey.container()};
   if (is_of_one) {
     claim.container = ContainerOrDefault(handle.container);
     claim.name = handle.name;
@@ -195,7 +197,7 @@ absl::Status Surveys::Answer(const peer::Survey& survey, peer::SurveyReply& repl
   for (const std::string& pattern : survey.readable()) grants.push_back({Right::kRead, pattern});
   const Access access("", "", {std::move(grants)});
   const auto add = [&](const EntryPtr& entry) {
-    if (const auto info = entry != nullptr ? DescribeIn(*entry, slots) : std::nullopt)
+    if (const auto info = entry != nullptr ? DescribeIn(*entry, hash_slots) : std::nullopt)
       ToProto(*info, *reply.add_resources());
   };
 
@@ -208,7 +210,7 @@ absl::Status Surveys::Answer(const peer::Survey& survey, peer::SurveyReply& repl
     const EntryPtr piece = FindPiece(manager, handle);
     add(piece);
     if (piece != nullptr) {
-      TY_ASSIGN_OR_RETURN(*reply.mutable_definition(), Define(*piece, manager.budget()));
+      TY_ASSIGN_OR_RETURN(*reply.mutable_definition(), EncodeDefinition(*piece, manager.budget()));
     }
   } else if (survey.has_resources_after()) {
     const std::vector<EntryPtr> entries = manager.ListEntries(
@@ -219,9 +221,9 @@ absl::Status Surveys::Answer(const peer::Survey& survey, peer::SurveyReply& repl
   } else if (survey.has_containers_after()) {
     for (const ContainerInfo& info :
          manager.ListContainers(access, survey.containers_after(), survey.limit()))
-      ToProto(DescribeIn(manager, info.name, slots), *reply.add_containers());
+      ToProto(DescribeIn(manager, info.name, hash_slots), *reply.add_containers());
   } else {
-    ToProto(DescribeIn(manager, survey.container(), slots), *reply.add_containers());
+    ToProto(DescribeIn(manager, survey.container(), hash_slots), *reply.add_containers());
   }
   TY_RETURN_IF_ERROR(permit->Check(status));
   return status;

@@ -42,9 +42,9 @@ class Surveys {
     peer::SurveyReply message;
   };
 
-  // Sends `survey` to the owners of `slots`. Returns no replies while the hash slots are
+  // Sends `survey` to the owners of `hash_slots`. Returns no replies while the hash slots are
   // unassigned, since the cluster is then empty.
-  absl::StatusOr<std::vector<Reply>> Ask(const peer::Survey& survey, const HashSlotSet& slots);
+  absl::StatusOr<std::vector<Reply>> Ask(const peer::Survey& survey, const HashSlotSet& hash_slots);
 
   const Context context_;
 };

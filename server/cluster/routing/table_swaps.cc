@@ -44,7 +44,7 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
     placement = Placement::Of(*forwarded.call, context_.manager);
     const Handle& name = placement.subject;
     TY_ASSIGN_OR_RETURN(const Admission::PermitPtr permit,
-                        context_.admission.Enter({.slots = placement.slots,
+                        context_.admission.Enter({.hash_slots = placement.hash_slots,
                                                   .container = name.container,
                                                   .name = name.name,
                                                   .epoch = epoch}));
@@ -73,7 +73,7 @@ absl::StatusOr<std::string> TableSwaps::DefinitionOf(const Handle& name,
                                                      const TableSpec& spec) const {
   TY_ASSIGN_OR_RETURN(const auto table,
                       Table::Create(name, spec, context_.manager.budget().For(name.container)));
-  return Define({name, table}, context_.manager.budget());
+  return EncodeDefinition({name, table}, context_.manager.budget());
 }
 
 absl::StatusOr<Outputs> TableSwaps::Open(const Router::ForwardedOp& forwarded, const Handle& name) {

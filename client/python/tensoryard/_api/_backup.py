@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tensoryard._base import _errors
+from tensoryard._base._errors import Overdue
 from tensoryard._base._infos import BackupInfo
-from tensoryard._base._threads import Overdue
+from tensoryard._protocol._request_ids import IdSequence
+from tensoryard._protocol._transport import CallError
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._grpc_transport import CallError, Transport
-from tensoryard._transport._request_ids import IdSequence
+from tensoryard._transport._grpcio import GrpcioChannel
 from tensoryard.v1 import backups_pb2
 
 _PART_BYTES = 512 << 10  # Fits the smallest message limit.
@@ -60,9 +61,9 @@ def backup(
 ) -> BackupInfo:
     request = backups_pb2.BackupRequest(container=container).SerializeToString()
 
-    def attempt(transport: Transport, lane: IdSequence, seconds: float) -> BackupInfo:
+    def attempt(channel: GrpcioChannel, ids: IdSequence, seconds: float) -> BackupInfo:
         with _replacing(Path(path)) as file:
-            call = transport.stream("Backup", iter([request]))
+            call = channel.stream("Backup", iter([request]))
             try:
                 while (message := call.receive(seconds)) is not None:
                     part = backups_pb2.BackupResponse.FromString(message)
@@ -77,8 +78,8 @@ def backup(
 def restore(
     connection: Connection, container: str, path: str | os.PathLike[str], timeout: float | None
 ) -> BackupInfo:
-    def attempt(transport: Transport, lane: IdSequence, seconds: float) -> BackupInfo:
-        first = backups_pb2.RestoreRequest(container=container, id=lane.id).SerializeToString()
+    def attempt(channel: GrpcioChannel, ids: IdSequence, seconds: float) -> BackupInfo:
+        first = backups_pb2.RestoreRequest(container=container, id=ids.id).SerializeToString()
         progress = time.monotonic()  # When the last part was sent.
         read_errors: list[Exception] = []
 
@@ -95,7 +96,7 @@ def restore(
                 read_errors.append(error)
 
         with Path(path).open("rb") as file:
-            call = transport.stream("Restore", parts(file))
+            call = channel.stream("Restore", parts(file))
             try:
                 while (left := progress + seconds - time.monotonic()) > 0:
                     with contextlib.suppress(Overdue):

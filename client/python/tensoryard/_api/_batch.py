@@ -10,12 +10,12 @@ from typing import Any, Generic, TypeVar
 from tensoryard._api import _raw_ops
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array
+from tensoryard._protocol._framing import Op, OutputRef, Reply
 from tensoryard._resources._resource import Call, Resource
 from tensoryard._resources._staging_map import StagingMap
 from tensoryard._resources._table import Table
 from tensoryard._resources._variable import Variable
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op, OutputRef, Reply
 from tensoryard.v1 import ops_pb2
 
 T = TypeVar("T")

@@ -11,8 +11,7 @@ from tensoryard._api._container import Container
 from tensoryard._base import _infos
 from tensoryard._base._infos import BackupInfo, ClusterInfo, ContainerInfo, ResourceInfo, ServerInfo
 from tensoryard._base._values import as_name
-from tensoryard._transport._cluster_connection import open_connection
-from tensoryard._transport._connection import Connection
+from tensoryard._transport._connection import Connection, open_connection
 from tensoryard._transport._credentials import Credentials, FilePath
 from tensoryard.v1 import cluster_pb2, ops_pb2, resources_pb2, service_pb2
 

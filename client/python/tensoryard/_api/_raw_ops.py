@@ -12,9 +12,9 @@ from tensoryard._base import _errors, _structure, _tensors, _values
 from tensoryard._base._values import Handle
 from tensoryard._datasets._graph import GraphWriter
 from tensoryard._datasets._pipeline import Pipeline
+from tensoryard._protocol._framing import Op, OutputRef
 from tensoryard._resources._resource import Call, Resource
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op, OutputRef
 from tensoryard.v1 import ops_pb2
 
 

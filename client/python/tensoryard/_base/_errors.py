@@ -17,6 +17,10 @@ class Error(Exception):
     op_index: int | None = None
 
 
+class Overdue(Exception):
+    """A wait has reached its deadline. Users get a DeadlineExceededError in its place."""
+
+
 class CancelledError(Error):
     """The call was cancelled."""
 

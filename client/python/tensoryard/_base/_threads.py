@@ -23,16 +23,14 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from tensoryard._base._errors import Overdue
+
 # The most seconds that a caller waits for a call or a channel to be closed. That usually takes
 # under a millisecond, and is waited for so that the caller can fork afterwards.
 _TIDY_SECONDS = 0.25
 _WORKER_IDLE_SECONDS = 1.0  # A worker thread exits after this long without a job.
 
 T = TypeVar("T")
-
-
-class Overdue(Exception):
-    """A wait has reached its deadline."""
 
 
 def start(name: str, work: Callable[..., object], *arguments: Any) -> None:
@@ -155,39 +153,3 @@ def tidy(close: Callable[[], object]) -> None:
     """Runs `close` as a Job, and waits at most `_TIDY_SECONDS` for it."""
     with contextlib.suppress(Overdue):
         Job(close).result(_TIDY_SECONDS)
-
-
-class Latest(Generic[T]):
-    """A shared value that is created on first use, and replaced when unfit. Lock-free.
-
-    Threads that find the value unfit at the same time each create a replacement. All of them use
-    the first one finished, and discard the others.
-    """
-
-    def __init__(self) -> None:
-        # The value and a list of (value, list) pairs that compete to replace it. The first one
-        # wins.
-        self._pair: tuple[T | None, list[Any]] = None, []
-
-    def peek(self) -> T | None:
-        return self._last_pair()[0]
-
-    def get(
-        self, is_fit: Callable[[T], bool], make: Callable[[], T], discard: Callable[[T], object]
-    ) -> T:
-        """Returns the value, or a new one from `make`. A new one that loses goes to `discard`."""
-        while True:
-            value, successors = self._last_pair()
-            if value is not None and is_fit(value):
-                return value
-            made = make()
-            successors.append((made, []))
-            if successors[0][0] is made:
-                return made
-            discard(made)
-
-    def _last_pair(self) -> tuple[T | None, list[Any]]:
-        pair = self._pair
-        while pair[1]:
-            pair = self._pair = pair[1][0]
-        return pair

@@ -13,11 +13,11 @@ from tensoryard._base import _errors, _structure, _tensors
 from tensoryard._base._values import Handle
 from tensoryard._datasets import _graph, _reader
 from tensoryard._datasets._pipeline import Pipeline
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op
 from tensoryard._resources import _consumer
 from tensoryard._resources._resource import Resource, command
-from tensoryard._transport import _framing
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 from tensoryard.v1 import graph_pb2
 
 DEFAULT_LEASE = 30.0

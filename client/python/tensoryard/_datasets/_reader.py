@@ -17,10 +17,10 @@ import numpy as np
 
 from tensoryard._base import _errors
 from tensoryard._base._values import Handle
-from tensoryard._resources._consumer import Keeper
-from tensoryard._transport import _framing
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op
+from tensoryard._resources._consumer import LeaseRenewer
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 
 _MAX_PAGE_ELEMENTS = 8192
 _PAGE_BYTES = 4 << 20
@@ -73,8 +73,8 @@ def read_whole(
         max_elements=("int", _MAX_PAGE_ELEMENTS),
         max_bytes=("int", _PAGE_BYTES),
     )
-    keeper = Keeper(connection, None)
-    keeper.at_end = Op("DatasetReadEnd", inputs)
+    renewer = LeaseRenewer(connection, None)
+    renewer.at_end = Op("DatasetReadEnd", inputs)
 
     def read(start: int) -> Op:
         position = {"seed": _number(seed), "start": _number(start)}
@@ -83,7 +83,7 @@ def read_whole(
     def after(page: list[Any]) -> Op | None:
         indices, _, _, is_last = page
         if is_last:
-            keeper.at_end = None
+            renewer.at_end = None
         return None if is_last else read(int(indices[-1]) + 1)
 
     try:
@@ -91,7 +91,7 @@ def read_whole(
             for _, counts, values, _ in pages:
                 yield from _rows(counts, values)
     finally:
-        keeper.end()
+        renewer.end()
 
 
 @functools.lru_cache(maxsize=256)
@@ -128,12 +128,12 @@ class JobReader:
         self._inputs: dict[str, Any] = {"dataset": dataset, "reader": _number(random_id())}
         self._attrs = _framing.attrs(job=("string", job), epoch=("int", epoch))
 
-    def keep(self) -> Keeper:
-        """Starts a Keeper that renews this reader's leases, and releases them when it is ended."""
-        keeper = Keeper(self._connection, self._lease / 3 if self._lease > 0 else None)
-        keeper.renewal = lambda: Op("DatasetJobRenew", self._inputs, self._attrs)
-        keeper.at_end = Op("DatasetJobRelease", self._inputs, self._attrs)
-        return keeper
+    def keep(self) -> LeaseRenewer:
+        """Starts renewing this reader's leases. Ending the renewer releases them."""
+        renewer = LeaseRenewer(self._connection, self._lease / 3 if self._lease > 0 else None)
+        renewer.renewal = lambda: Op("DatasetJobRenew", self._inputs, self._attrs)
+        renewer.at_end = Op("DatasetJobRelease", self._inputs, self._attrs)
+        return renewer
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
@@ -165,7 +165,7 @@ class JobReader:
 
         Done elements are acknowledged with the request for the next page, or when the loop ends.
         """
-        keeper = self.keep()
+        renewer = self.keep()
         try:
             for indices, rows in self._pages(is_alone=True):
                 with self.lent():
@@ -173,10 +173,10 @@ class JobReader:
                         try:
                             yield row
                         except GeneratorExit:
-                            keeper.before_end = self._ack(indices[:finished])
+                            renewer.before_end = self._ack(indices[:finished])
                             raise
         finally:
-            keeper.end()
+            renewer.end()
 
     def _pages(self, is_alone: bool) -> Iterator[tuple[Any, Iterator[Row]]]:
         """Yields each page's indices and elements, adapting the page size to the loop's speed.

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from tensoryard._base._tensors import Array
 from tensoryard._base._values import Handle
-from tensoryard._transport import _framing
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 
 _POLL_PAUSE = 0.02
 

@@ -13,9 +13,9 @@ from typing import Protocol, TypeVar
 
 from tensoryard._base import _errors, _threads
 from tensoryard._base._threads import Mailbox
+from tensoryard._protocol._framing import Op
 from tensoryard._resources._staged import StagedBatch, TupleSource
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 
 _RELEASE_SECONDS = 2.0
 _LATE_RELEASE_SECONDS = 0.05  # Enough for a daemon that still answers.
@@ -46,7 +46,7 @@ class Loop(Iterable[T]):
         return self._start()
 
 
-class Keeper:
+class LeaseRenewer:
     """A thread that renews a loop's leases every `period` seconds, and releases them at the end.
 
     The final ops are sent from this thread too, because the garbage collector can close a loop on
@@ -105,12 +105,12 @@ def consume(
 
     If `take` returns an empty batch, the next request is `take_any`, which waits for one tuple.
     """
-    keeper = Keeper(source._connection, renew_every)
+    renewer = LeaseRenewer(source._connection, renew_every)
     try:
         ops = [take]
         while True:
             outputs, error = source._connection.execute(ops, timeout)
-            keeper.renewal, keeper.at_end = lambda: None, None
+            renewer.renewal, renewer.at_end = lambda: None, None
             if len(ops) == 2 and not outputs and isinstance(error, _errors.AbortedError):
                 warnings.warn(f"work was done in vain: {error}", RuntimeWarning, stacklevel=3)
                 ops = [take]
@@ -123,11 +123,11 @@ def consume(
             if not batch:
                 ops = [take_any]
                 continue
-            keeper.at_end = source._lease_op("StagingMapRelease", batch._open_leases())
-            keeper.renewal = functools.partial(_renewal, source, batch)
+            renewer.at_end = source._lease_op("StagingMapRelease", batch._open_leases())
+            renewer.renewal = functools.partial(_renewal, source, batch)
             yield batch
             # Send the acknowledgement with the next take, which saves a round trip.
             leases = batch._open_leases()
             ops = [source._lease_op("StagingMapAck", leases), take] if leases else [take]
     finally:
-        keeper.end()
+        renewer.end()

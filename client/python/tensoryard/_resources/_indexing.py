@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensoryard._base._tensors import Array
-from tensoryard._transport import _framing
+from tensoryard._protocol import _framing
 
 _NOTHING = np.dtype([])
 _INT64 = np.iinfo(np.int64)

@@ -11,14 +11,14 @@ import numpy as np
 from tensoryard._base import _errors, _tensors, _values
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._values import Handle
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op
 from tensoryard._resources import _resource, _variable
 from tensoryard._resources._quantile_stream import QuantileStream
 from tensoryard._resources._staging_map import StagingMap
 from tensoryard._resources._table import Table
 from tensoryard._resources._variable import Variable
-from tensoryard._transport import _framing
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 from tensoryard.v1 import values_pb2
 
 # Op attributes by name, as (type, value). A value of None means that the caller gave none.

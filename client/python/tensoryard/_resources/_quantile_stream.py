@@ -13,9 +13,9 @@ import numpy as np
 from tensoryard._base import _errors, _tensors, _values
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
+from tensoryard._protocol._framing import Op
 from tensoryard._resources._resource import Resource, command, query
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 
 _FLOAT64: _tensors.DType = np.dtype(np.float64)
 

@@ -9,8 +9,8 @@ from tensoryard._base import _errors, _infos, _tensors, _values
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
+from tensoryard._protocol._framing import Op
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 from tensoryard.v1 import resources_pb2
 
 T = TypeVar("T")

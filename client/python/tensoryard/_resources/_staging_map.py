@@ -14,12 +14,12 @@ import numpy as np
 from tensoryard._base import _tensors
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op
 from tensoryard._resources import _consumer
 from tensoryard._resources._resource import Call, Resource, command
 from tensoryard._resources._staged import StagedBatch, StagedTuple
-from tensoryard._transport import _framing
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 
 _INT64: _tensors.DType = np.dtype(np.int64)
 _DEFAULT_LEASE = 30.0

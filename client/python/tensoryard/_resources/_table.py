@@ -11,11 +11,11 @@ import numpy as np
 from tensoryard._base import _tensors
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op
 from tensoryard._resources import _training
 from tensoryard._resources._resource import Call, Resource, command, query
-from tensoryard._transport import _framing
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op
 
 _FLOAT32 = np.dtype(np.float32)
 _COMBINERS = {name: _framing.attrs(combiner=("string", name)) for name in ("sum", "mean")}

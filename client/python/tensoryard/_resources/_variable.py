@@ -11,11 +11,11 @@ import numpy as np
 from tensoryard._base import _errors, _tensors
 from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
+from tensoryard._protocol import _framing
+from tensoryard._protocol._framing import Op, OutputRef
 from tensoryard._resources import _indexing
 from tensoryard._resources._resource import Call, Resource, command, query
-from tensoryard._transport import _framing
 from tensoryard._transport._connection import Connection
-from tensoryard._transport._framing import Op, OutputRef
 
 _KEEP_SHAPE = _framing.attrs(validate_shape=("bool", True))
 _AS_INT64 = _framing.attrs(out_type=("dtype", "int64"))

@@ -1,10 +1,9 @@
-"""How ops reach a daemon or a cluster: connections, framing, retries and routing.
+"""The blocking client's I/O: sockets, grpcio and threads. `_protocol` decides what is sent.
 
 From the caller down to the network:
 
-- `Connection` runs ops and RPCs. `ClusterConnection` also routes them to shards, by a `Roster`.
-- `RetryingConnection`, the base of both, applies timeouts and retries after outages.
-- `Channel` holds one process's connections to one address.
+- `Connection` is the blocking face of a `Caller`, and adds scopes and read-ahead.
+- `BlockingTransport` holds one process's connections to one address.
 - `StreamPool` lends each thread a stream for its ops: a `SocketStream`, or else a grpcio call.
-- `Transport` makes all calls that go through grpcio.
+- `GrpcioChannel` makes all calls that go through grpcio.
 """

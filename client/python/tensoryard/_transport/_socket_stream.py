@@ -20,9 +20,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from tensoryard._base import _buffers, _threads
-
-Buffers = Sequence[bytes | memoryview]  # One message, as buffers to send back to back.
+from tensoryard._base import _buffers, _errors, _threads
+from tensoryard._protocol._transport import Buffers
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 _ACK = _END_STREAM = 1
@@ -85,7 +84,7 @@ def _connect(host: str, port: int, seconds: float) -> socket.socket:
         resolve = functools.partial(_resolve, host, port)
         is_number = ":" in host or host.replace(".", "").isdigit()
         places = resolve() if is_number else _threads.Job(resolve).result(seconds)
-    except _threads.Overdue:
+    except _errors.Overdue:
         places = []
     number: int | None = errno.EHOSTUNREACH
     for family, kind, protocol, _, place in places:

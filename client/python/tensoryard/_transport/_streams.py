@@ -8,10 +8,12 @@ import time
 from collections.abc import Callable
 
 from tensoryard._base import _threads
+from tensoryard._base._errors import Overdue
 from tensoryard._base._grpc import grpc
-from tensoryard._base._threads import Mailbox, Overdue
-from tensoryard._transport._grpc_transport import CallError, Transport
-from tensoryard._transport._socket_stream import Buffers, SocketStream, is_socket_error
+from tensoryard._base._threads import Mailbox
+from tensoryard._protocol._transport import Buffers, CallError, StreamLost
+from tensoryard._transport._grpcio import GrpcioChannel
+from tensoryard._transport._socket_stream import SocketStream, is_socket_error
 
 # The most idle streams of each kind. No socket is opened while this many streams are on loan.
 _MOST_KEPT = 64
@@ -22,18 +24,14 @@ _SOCKET_PAUSE = 5.0  # Seconds for which only grpcio is used after a new socket 
 _WATCH_PERIOD = 0.5  # Seconds. Idle sockets must answer the daemon's pings within a second.
 
 
-class StreamLost(CallError):
-    """One stream has ended. The daemon itself may still be running."""
-
-
 class _GrpcioStream:
     """An ExecuteStream call through grpcio, with the interface of a SocketStream."""
 
     is_ending = False
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, channel: GrpcioChannel) -> None:
         self._requests: Mailbox[bytes | None] = Mailbox()
-        self._call = transport.stream("ExecuteStream", iter(self._requests.take, None))
+        self._call = channel.stream("ExecuteStream", iter(self._requests.take, None))
 
     def send(self, parts: Buffers) -> None:
         self._requests.put(b"".join(parts))
@@ -92,9 +90,9 @@ class StreamPool:
     """
 
     def __init__(
-        self, transport: Transport, open_socket: Callable[[float], SocketStream] | None
+        self, channel: GrpcioChannel, open_socket: Callable[[float], SocketStream] | None
     ) -> None:
-        self._transport = transport
+        self._channel = channel
         self._open_socket = open_socket
         # Idle streams, each with the time of its last reply. The most recent is last.
         self._idle_sockets: dict[Stream, float] = {}
@@ -164,7 +162,7 @@ class StreamPool:
         stream: Stream | None = None
         if now >= self._sockets_from and not is_retry:
             stream = self._take_idle(self._idle_sockets, now) or self._connect(timeout)
-        stream = stream or self._take_idle(self._idle_calls, now) or _GrpcioStream(self._transport)
+        stream = stream or self._take_idle(self._idle_calls, now) or _GrpcioStream(self._channel)
         loan = Loan(stream, now + timeout)
         self._loans[loan] = True
         if self.closed:

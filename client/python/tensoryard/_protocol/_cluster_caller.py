@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import functools
 import time
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensoryard._base import _errors
-from tensoryard._base._threads import Latest
+from tensoryard._base._shared import PerProcess
 from tensoryard._base._values import Handle
-from tensoryard._transport import _framing, _hash_slots, _split
-from tensoryard._transport._channel import Channel
-from tensoryard._transport._connection import Connection
-from tensoryard._transport._credentials import Credentials
-from tensoryard._transport._framing import Op, OutputRef, Reply
-from tensoryard._transport._grpc_transport import CallError
-from tensoryard._transport._request_ids import IdSequence
-from tensoryard._transport._retries import Unserved, is_outage
-from tensoryard._transport._roster import Roster, Routes
-from tensoryard._transport._socket_stream import Buffers
-from tensoryard._transport._streams import StreamLost
+from tensoryard._protocol import _framing, _hash_slots, _split
+from tensoryard._protocol._caller import Caller
+from tensoryard._protocol._cluster_map import ClusterMap, Routes
+from tensoryard._protocol._framing import Op, OutputRef, Reply
+from tensoryard._protocol._request_ids import IdSequence
+from tensoryard._protocol._retries import Outage, is_outage
+from tensoryard._protocol._transport import Buffers, CallError, OpenTransport, StreamLost, Transport
 from tensoryard.v1 import ops_pb2
 
 _DIRECT = ops_pb2.ExecuteRequest(direct=True).SerializeToString()
@@ -31,10 +26,14 @@ _RULES_PAUSE = 5.0  # Seconds between attempts to fetch the rules.
 _VIEW_LAG = 0.25  # Seconds by which a daemon's cluster map may lag behind etcd's.
 
 
-def open_connection(
-    address: str, credentials: Credentials, timeout: float | None, connect_timeout: float
-) -> Connection:
-    """Returns a Connection, or a ClusterConnection if the daemon that answers is in a cluster.
+async def open_caller(
+    address: str,
+    open_transport: OpenTransport,
+    map_type: type[ClusterMap],
+    timeout: float | None,
+    connect_timeout: float,
+) -> Caller:
+    """Returns a Caller, or a ClusterCaller if the daemon that answers is in a cluster.
 
     `address` names one daemon, or several daemons of one cluster separated by commas.
     """
@@ -46,7 +45,8 @@ def open_connection(
             f"address must be HOST:PORT, with tls=True in place of https, got {address!r}"
         )
     start = time.monotonic()
-    first = _first_to_answer(addresses, credentials, timeout, connect_timeout)
+    new_caller = functools.partial(Caller, open_transport=open_transport, timeout=timeout)
+    first = await _first_to_answer(addresses, new_caller, connect_timeout)
     if not first.cluster and len(addresses) == 1:
         return first
     first.close()
@@ -55,31 +55,31 @@ def open_connection(
             f"several addresses must be those of one cluster, but {first.address} is in none"
         )
     addresses.sort(key=lambda each: each != first.address)
-    connection = ClusterConnection(
-        address, credentials, timeout, first.max_message_bytes, addresses
+    caller = ClusterCaller(
+        address, open_transport, timeout, first.max_message_bytes, map_type, addresses
     )
-    deadline = start + connection.seconds(connect_timeout)
-    connection.roster().refresh(max(deadline - time.monotonic(), 1e-3))
-    connection.fetch_split_rules(deadline - time.monotonic())
-    return connection
+    deadline = start + caller.seconds(connect_timeout)
+    await caller.cluster_map().refresh(max(deadline - time.monotonic(), 1e-3))
+    await caller.fetch_split_rules(deadline - time.monotonic())
+    return caller
 
 
-def _first_to_answer(
-    addresses: list[str], credentials: Credentials, timeout: float | None, connect_timeout: float
-) -> Connection:
+async def _first_to_answer(
+    addresses: list[str], new_caller: Callable[[str], Caller], connect_timeout: float
+) -> Caller:
     """Tries the addresses in turn, doubling the time allowed each round, until one answers."""
-    connection = Connection(addresses[0], credentials, timeout)
+    caller = new_caller(addresses[0])
     if len(addresses) == 1:
-        connection.handshake(connect_timeout)
-        return connection
-    deadline = time.monotonic() + connection.seconds(connect_timeout)
+        await caller.handshake(connect_timeout)
+        return caller
+    deadline = time.monotonic() + caller.seconds(connect_timeout)
     patience = 0.1
     while True:
         for address in addresses:
-            connection = Connection(address, credentials, timeout)
+            caller = new_caller(address)
             try:
-                connection.handshake(min(patience, max(deadline - time.monotonic(), 1e-3)))
-                return connection
+                await caller.handshake(min(patience, max(deadline - time.monotonic(), 1e-3)))
+                return caller
             except _errors.UnavailableError as error:
                 if time.monotonic() >= deadline:
                     raise _errors.UnavailableError(
@@ -94,154 +94,146 @@ def _only_shard(ops: Sequence[Op], routes: Routes) -> int | None:
 
     Also None if an op names no resource, names a private one, or takes another op's output.
     """
-    assert routes.shard_of_slot is not None
+    assert routes.shard_of_hash_slot is not None
     shards: set[int] = set()
     for op in ops:
         sources = [value for value in op.inputs.values() if isinstance(value, tuple)]
         if not sources or any(isinstance(each, OutputRef) or each.scope for each in sources):
             return None
         shards.update(
-            routes.shard_of_slot[_hash_slots.of_name(each.container, each.name)]
+            routes.shard_of_hash_slot[_hash_slots.of_name(each.container, each.name)]
             for each in sources
             if isinstance(each, Handle)
         )
     return int(shards.pop()) if len(shards) == 1 else None
 
 
-class ClusterConnection(Connection):
-    """A Connection that sends ops straight to the primaries of their shards. Thread-safe.
+def _addresses_of(cluster_map: ClusterMap | None, given: list[str]) -> list[str]:
+    """Returns the addresses with which another process should start."""
+    if cluster_map is None:
+        return given
+    return list(dict.fromkeys([cluster_map.home.address, *cluster_map.addresses]))
+
+
+class ClusterCaller(Caller):
+    """A Caller that sends ops straight to the primaries of their shards. Thread-safe.
 
     Ops on sharded tables are split by key. Requests that cannot be routed here, and all other RPCs,
-    go to the roster's home daemon, which forwards them as needed. Each process has its own Roster.
+    go to the map's home daemon, which forwards them as needed. Each process has its own map.
     """
 
     def __init__(
         self,
         address: str,
-        credentials: Credentials,
+        open_transport: OpenTransport,
         timeout: float | None,
         max_message_bytes: int,
+        map_type: type[ClusterMap],
         addresses: list[str],
     ) -> None:
-        super().__init__(address, credentials, timeout, max_message_bytes)
-        self._addresses = addresses
-        self._roster: Latest[Roster] = Latest()
+        super().__init__(address, open_transport, timeout, max_message_bytes)
+        self._map_type, self._addresses = map_type, addresses
+        self._opened = PerProcess(
+            lambda parents: map_type(_addresses_of(parents, addresses), open_transport)
+        )
+        self.cluster_map: Callable[[], ClusterMap] = self._opened.get
         self._split_rules: dict[str, _split.SplitRule] | None = None  # Until they are fetched.
         self._next_rules_attempt = 0.0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ClusterConnection, (*super().__reduce__()[1], self._known_addresses())
+        addresses = _addresses_of(self._opened.peek(), self._addresses)
+        return ClusterCaller, (*super().__reduce__()[1], self._map_type, addresses)
 
-    def close(self) -> None:
-        super().close()
-        if (roster := self._roster.peek()) is not None and roster.pid == os.getpid():
-            roster.close()
+    def transport(self) -> Transport:
+        return self.cluster_map().home
 
-    def roster(self) -> Roster:
-        roster = self._roster.peek()
-        if roster is not None and roster.pid == os.getpid() and not self._closed:
-            return roster
-        return self._open_in_this_process(self._roster, self._new_roster)
-
-    def _new_roster(self) -> Roster:
-        roster = Roster(self._known_addresses(), self._credentials)
-        weakref.finalize(self, roster.close_soon).atexit = False
-        return roster
-
-    def _known_addresses(self) -> list[str]:
-        roster = self._roster.peek()
-        if roster is None:
-            return self._addresses
-        return list(dict.fromkeys([roster.home.address, *roster.addresses]))
-
-    def _open(self) -> Channel:
-        return self.roster().home
-
-    def _await_daemon(self, deadline: float, cause: str) -> float:
+    async def _await_daemon(self, deadline: float, cause: str) -> float:
         while (left := deadline - time.monotonic()) > 0:
-            if not (problem := self.roster().refresh(left)):
+            if not (problem := await self.cluster_map().refresh(left)):
                 return max(deadline - time.monotonic(), 1e-3)
             cause = problem
-            time.sleep(max(min(deadline - time.monotonic(), 0.1), 0))
+            await self.transport().sleep(max(min(deadline - time.monotonic(), 0.1), 0))
         raise _errors.UnavailableError(f"the cluster at {self.address} is not serving: {cause}")
 
     def _timed_out(self, seconds: float) -> _errors.Error:
-        roster = self._roster.peek()
-        trouble = roster and roster.trouble()
+        cluster_map = self._opened.peek()
+        problem = cluster_map and cluster_map.describe_problem()
         return _errors.DeadlineExceededError(
             f"the cluster at {self.address} did not answer within {seconds:g} s"
-            + (f": {trouble}" if trouble else "")
+            + (f": {problem}" if problem else "")
         )
 
     def _outage_count(self) -> object:
-        return self._outages, self.roster().changes
+        return self._outages, self.cluster_map().changes
 
-    def _look_for_outages(self, seconds: float) -> None:
+    async def _look_for_outages(self, seconds: float) -> None:
         """Refreshes the map: a failover or move ends scopes and cursors even if no call failed."""
         lag = min(_VIEW_LAG, seconds / 2)
-        time.sleep(lag)
-        self.roster().refresh(seconds - lag)
+        await self.transport().sleep(lag)
+        await self.cluster_map().refresh(seconds - lag)
 
-    def _prepare(self, seconds: float) -> bool:
+    async def _prepare(self, seconds: float) -> bool:
         if self._split_rules is not None or time.monotonic() < self._next_rules_attempt:
-            return self.roster().refresh_if_due(seconds)
+            return await self.cluster_map().refresh_if_due(seconds)
         deadline = time.monotonic() + seconds
-        self.roster().refresh_if_due(seconds)
-        self.fetch_split_rules(deadline - time.monotonic())
+        await self.cluster_map().refresh_if_due(seconds)
+        await self.fetch_split_rules(deadline - time.monotonic())
         return True
 
-    def fetch_split_rules(self, seconds: float) -> None:
+    async def fetch_split_rules(self, seconds: float) -> None:
         """Asks the home daemon how ops are split. Until it has answered, it splits them itself."""
         self._next_rules_attempt = time.monotonic() + _RULES_PAUSE
         patience = min(max(seconds, 1e-3) / 2, _RULES_TIMEOUT)
         with contextlib.suppress(CallError):
-            reply = self._open().transport.ask("ListOps", b"", patience)()
+            reply = await self.transport().ask("ListOps", b"", patience)
             self._split_rules = _split.rules_of(ops_pb2.ListOpsResponse.FromString(reply))
 
-    def _exchange(
+    async def _exchange(
         self,
-        channel: Channel,
+        transport: Transport,
         ops: Sequence[Op],
-        lane: IdSequence,
+        ids: IdSequence,
         fields: bytes,
         seconds: float,
         scope: int,
     ) -> Reply:
-        roster = self.roster()
-        routes = roster.routes
+        cluster_map = self.cluster_map()
+        routes = cluster_map.routes
         # Retry directly only with a new map. With the old one, the same daemon would refuse the
         # request again.
-        is_new_map = not lane.is_retry or lane.revision != routes.revision
-        lane.revision = routes.revision
+        is_new_map = not ids.is_retry or ids.revision != routes.revision
+        ids.revision = routes.revision
         reply = None
-        if routes.shard_of_slot is None:
-            roster.refresh_soon()
+        if routes.shard_of_hash_slot is None:
+            cluster_map.refresh_soon()
         elif is_new_map and not scope and ops:
-            reply = self._try_direct(roster, routes, ops, lane, fields, seconds)
+            reply = await self._try_direct(cluster_map, routes, ops, ids, fields, seconds)
         if reply is None:
-            reply = super()._exchange(channel, ops, lane, fields, seconds, scope)
+            reply = await super()._exchange(transport, ops, ids, fields, seconds, scope)
             if isinstance(reply.error, _errors.UnavailableError):
-                time.sleep(0.01)
+                await self.transport().sleep(0.01)
         if isinstance(reply.error, _errors.UnavailableError):
-            raise Unserved(str(reply.error))
+            raise Outage(str(reply.error))
         return reply
 
-    def _try_direct(
+    async def _try_direct(
         self,
-        roster: Roster,
+        cluster_map: ClusterMap,
         routes: Routes,
         ops: Sequence[Op],
-        lane: IdSequence,
+        ids: IdSequence,
         fields: bytes,
         seconds: float,
     ) -> Reply | None:
         """Runs the ops on their shards' primaries. Returns None if they must be forwarded."""
-        assert routes.shard_of_slot is not None
+        assert routes.shard_of_hash_slot is not None
         keyed = []
         if all(op.sharding is not None for op in ops):
             rules = self._split_rules or {}
             maybe = [
-                _split.KeyedOp.of(op, rules[op.name], routes.shard_of_slot, len(routes.primaries))
+                _split.KeyedOp.of(
+                    op, rules[op.name], routes.shard_of_hash_slot, len(routes.primaries)
+                )
                 for op in ops
                 if op.name in rules
             ]
@@ -253,21 +245,21 @@ class ClusterConnection(Connection):
             ]
         else:
             shards = [] if (only := _only_shard(ops, routes)) is None else [only]
-        channels = [
+        transports = [
             each for shard in shards if (each := routes.primaries[shard]) and not each.closed
         ]
-        if len(channels) < len(shards):
-            roster.refresh_soon()
-        if len(channels) < len(shards) or not shards:
+        if len(transports) < len(shards):
+            cluster_map.refresh_soon()
+        if len(transports) < len(shards) or not shards:
             return None
         if not keyed:
-            (data,) = self._fan(
-                roster, channels, [self._encode(ops, lane, fields + _DIRECT)], lane, seconds
+            (data,) = await self._send_to_all(
+                cluster_map, transports, [self._encode(ops, ids, fields + _DIRECT)], ids, seconds
             )
             return _framing.decode_reply(data)
         requests = [
             self._encode(
-                [each.part(shard) for each in keyed], lane, fields + routes.slot_fields[shard]
+                [each.part(shard) for each in keyed], ids, fields + routes.hash_slot_fields[shard]
             )
             for shard in shards
         ]
@@ -277,45 +269,45 @@ class ClusterConnection(Connection):
             len(requests) > 1
             and sum(len(part) for each in requests for part in each) > self.max_message_bytes
         ):
-            self._encode(ops, lane, fields)
+            self._encode(ops, ids, fields)
         replies = [
             _framing.decode_reply(data, copy=False)
-            for data in self._fan(roster, channels, requests, lane, seconds)
+            for data in await self._send_to_all(cluster_map, transports, requests, ids, seconds)
         ]
         for reply in replies:
             if isinstance(reply.error, _errors.UnavailableError):
                 return reply
         return _split.join_replies(keyed, shards, replies)
 
-    def _fan(
+    async def _send_to_all(
         self,
-        roster: Roster,
-        channels: list[Channel],
+        cluster_map: ClusterMap,
+        transports: list[Transport],
         requests: list[Buffers],
-        lane: IdSequence,
+        ids: IdSequence,
         seconds: float,
     ) -> list[memoryview]:
-        """Sends each request on its channel, and only then waits for the replies."""
+        """Sends each request on its transport, and only then waits for the replies."""
         deadline = time.monotonic() + seconds
-        loans, replies = [], []
-        channel, key, waited_for = channels[0], object(), 0
+        in_flight, replies = [], []
+        transport, key, waited_for = transports[0], object(), 0
         try:
-            for channel, request in zip(channels, requests, strict=True):
-                channel.calls[key] = time.monotonic()
+            for transport, request in zip(transports, requests, strict=True):
+                transport.calls[key] = time.monotonic()
                 left = deadline - time.monotonic()
-                loans.append(channel.streams.send(request, left, lane.is_retry))
-            for channel, loan in zip(channels, loans, strict=True):
+                in_flight.append(await transport.send(request, left, ids.is_retry))
+            for transport, sent in zip(transports, in_flight, strict=True):
                 waited_for += 1
-                replies.append(channel.streams.receive(loan, deadline - time.monotonic()))
+                replies.append(await transport.receive(sent, deadline - time.monotonic()))
             return replies
         except CallError as error:
             if not is_outage(error):
                 raise
             if not isinstance(error, StreamLost):
-                roster.drop(channel)
-            raise Unserved(f"the daemon at {channel.address} cannot be reached") from None
+                cluster_map.drop(transport)
+            raise Outage(f"the daemon at {transport.address} cannot be reached") from None
         finally:
-            for each in channels:
+            for each in transports:
                 each.calls.pop(key, None)
-            for each, loan in list(zip(channels, loans, strict=False))[waited_for:]:
-                each.streams.cancel(loan)
+            for each, sent in list(zip(transports, in_flight, strict=False))[waited_for:]:
+                each.cancel(sent)

@@ -1,21 +1,18 @@
-"""RetryingConnection: timeouts, retries after outages, and reconnecting after a fork."""
+"""Retrier: timeouts, and the rule for sending a request again after an outage."""
 
 from __future__ import annotations
 
 import math
-import os
 import time
-import weakref
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from tensoryard._base import _errors
+from tensoryard._base._errors import Overdue
 from tensoryard._base._grpc import grpc
-from tensoryard._base._threads import Latest, Overdue
-from tensoryard._transport._channel import Channel
-from tensoryard._transport._credentials import Credentials
-from tensoryard._transport._grpc_transport import CallError
-from tensoryard._transport._request_ids import IdSequence
+from tensoryard._base._shared import PerProcess
+from tensoryard._protocol._request_ids import IdSequence
+from tensoryard._protocol._transport import CallError, OpenTransport, Transport
 from tensoryard.v1 import service_pb2
 
 LONGEST_TIMEOUT = 1e8  # Seconds. Means no timeout, yet overflows no clock.
@@ -27,7 +24,7 @@ _CONNECT_PATIENCE = 1.0  # Seconds that grpcio gets to reconnect before its chan
 T = TypeVar("T")
 
 
-class Unserved(Exception):
+class Outage(Exception):
     """Raised by an attempt to ask for a retry, after an outage that is not a CallError."""
 
 
@@ -44,69 +41,66 @@ def is_outage(error: CallError) -> bool:
     return error.code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
-class _PerProcess(Protocol):
-    """A channel or a roster, which only the process that opened it may use."""
-
-    pid: int
-
-    def close(self) -> None: ...
-
-
-Opened = TypeVar("Opened", bound=_PerProcess)
-
-
-class RetryingConnection:
-    """Owns the Channel to a daemon, and retries calls on it until their timeout. Thread-safe.
+class Retrier:
+    """Owns the Transport to a daemon, and retries calls on it until their timeout. Thread-safe.
 
     An attempt is one sending of a request. An outage is a failure to reach the daemon, or the loss
-    of the connection. After an outage, the calling thread blocks until the daemon serves again, and
-    then makes another attempt with the same request id, so that a write applies only once. If the
-    daemon is not back in time, the call raises UnavailableError. Other errors are not retried.
+    of the connection. After an outage, a call waits until the daemon serves again, and then makes
+    another attempt with the same request id, so that a write applies only once. If the daemon is
+    not back in time, the call raises UnavailableError. Other errors are not retried.
 
-    A forked or unpickled copy opens its own channel on first use. After `close`, calls raise
+    A forked or unpickled copy opens its own transport on first use. After `close`, calls raise
     FailedPreconditionError.
     """
 
     def __init__(
         self,
         address: str,
-        credentials: Credentials,
+        open_transport: OpenTransport,
         timeout: float | None,
         max_message_bytes: int = 0,
     ) -> None:
         self.address = address
-        self._credentials = credentials
         self.max_message_bytes = max_message_bytes
+        self._open_transport = open_transport
         self._timeout = LONGEST_TIMEOUT
         self._timeout = self.seconds(timeout)
-        self._channel: Latest[Channel] = Latest()
-        self._closed = False
+        self._opened: PerProcess[Any] = PerProcess(lambda _: open_transport(address, True))
         self._outages = 0
         self.cluster = ""  # The name of the daemon's cluster, if any. Set by `handshake`.
 
-    def handshake(self, timeout: float) -> None:
-        """Waits for the daemon to answer, and learns its message limit."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        arguments = self.address, self._open_transport, self._timeout, self.max_message_bytes
+        return type(self), arguments
+
+    def transport(self) -> Transport:
+        """Returns this process's transport for calls that are for no particular shard."""
+        transport: Transport = self._opened.get()
+        return transport
+
+    async def handshake(self, timeout: float) -> None:
+        """Waits for the daemon to answer, and learns its message limit. Closes if that fails."""
         deadline = time.monotonic() + self.seconds(timeout)
         try:
-            self._await_answer(deadline)
+            await self._await_answer(deadline)
         except CallError as error:
+            how = ", and without TLS"
+            if self.transport().uses_tls:
+                how = " with TLS, and does each side trust the other's certificate"
             self.close()
             if error.code == grpc.StatusCode.UNAUTHENTICATED:
                 raise _errors.UnauthenticatedError(error.details) from None
-            how = ", and without TLS"
-            if self._credentials.tls:
-                how = " with TLS, and does each side trust the other's certificate"
             raise _errors.UnavailableError(
                 f"no tensoryard daemon answered at {self.address} within {timeout:g} s; is it "
                 f"running{how}? ({error.details})"
             ) from None
 
     def close(self) -> None:
-        self._closed = True
-        if (channel := self._channel.peek()) is not None:
-            channel.close()
+        self._opened.close()
 
-    def start_over_after_outage(self, work: Callable[[], T], timeout: float | None) -> T:
+    async def start_over_after_outage(
+        self, work: Callable[[], Awaitable[T]], timeout: float | None
+    ) -> T:
         """Runs `work`, a paged transfer, and restarts it if an outage cost it its scope or cursor.
 
         That loss shows as NotFoundError, FailedPreconditionError or AbortedError. These errors are
@@ -115,78 +109,78 @@ class RetryingConnection:
         while True:
             before = self._outage_count()
             try:
-                return work()
+                return await work()
             except (_errors.NotFoundError, _errors.FailedPreconditionError, _errors.AbortedError):
-                self._look_for_outages(self.seconds(timeout))
+                await self._look_for_outages(self.seconds(timeout))
                 if self._outage_count() == before:
                     raise
 
     def _outage_count(self) -> object:
         """Returns a value that changes with each outage. Only compare it for equality."""
-        return self._outages, self._open().streams.lost_count
+        return self._outages, self.transport().count_lost_connections()
 
-    def _look_for_outages(self, seconds: float) -> None:
+    async def _look_for_outages(self, seconds: float) -> None:
         """A hook that brings `_outage_count` up to date. Only a cluster needs it."""
 
-    def _prepare(self, seconds: float) -> bool:
+    async def _prepare(self, seconds: float) -> bool:
         """A hook that runs before a call with a timeout of `seconds`. True if it took time."""
         return False
 
-    def _retry(
+    async def retry(
         self,
-        attempt: Callable[[Channel, IdSequence, float], T],
+        attempt: Callable[[Transport, IdSequence, float], Awaitable[T]],
         seconds: float,
         renew: bool = False,
         deadline: float = math.inf,
     ) -> T:
-        """Calls `attempt(channel, lane, seconds_left)` until it ends without an outage.
+        """Calls `attempt(transport, ids, seconds_left)` until it ends without an outage.
 
         `seconds` covers all attempts and the waits between them. With `renew`, it starts again at
         each outage. No wait for the daemon goes past `deadline`.
         """
         start, left = time.monotonic(), seconds
-        if self._prepare(min(seconds, deadline - start)):
+        if await self._prepare(min(seconds, deadline - start)):
             left -= time.monotonic() - start
-        channel = self._open()
-        lanes = channel.lanes
+        transport = self.transport()
+        idle_ids = transport.idle_ids
         try:
-            lane = lanes.pop()
+            ids = idle_ids.pop()
         except IndexError:
-            lane = IdSequence()
-        lane.begin(start)
+            ids = IdSequence()
+        ids.begin(start)
         try:
             while True:
                 try:
-                    channel.calls[lane] = start
-                    return attempt(channel, lane, left)
+                    transport.calls[ids] = start
+                    return await attempt(transport, ids, left)
                 except Overdue:
                     raise self._timed_out(seconds) from None
-                except Unserved as error:
+                except Outage as error:
                     cause = str(error)
                 except CallError as error:
-                    if self._closed or not is_outage(error):
+                    if self._opened.closed or not is_outage(error):
                         raise self._translate(error, seconds) from None
                     cause = error.details
                 finally:
-                    channel.calls.pop(lane, None)
+                    transport.calls.pop(ids, None)
                 self._outages += 1
                 give_up = (time.monotonic() if renew else start) + seconds
-                left = self._await_daemon(min(give_up, deadline), cause)
-                lane.mark_retry()
-                channel = self._open()
+                left = await self._await_daemon(min(give_up, deadline), cause)
+                ids.mark_retry()
+                transport = self.transport()
         finally:
-            lanes.append(lane)
+            idle_ids.append(ids)
 
-    def _await_daemon(self, deadline: float, cause: str) -> float:
+    async def _await_daemon(self, deadline: float, cause: str) -> float:
         """Blocks until the daemon serves again, and returns the seconds left until `deadline`.
 
         Probing with GetServerInfo avoids resending a large request in vain. It also keeps the age
         in a retry's request id accurate, as the request never queues for a connection.
         """
         while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, _FIRST_PAUSE))
+            await self.transport().sleep(min(left, _FIRST_PAUSE))
             try:
-                if not self._await_answer(deadline).recovering:
+                if not (await self._await_answer(deadline)).recovering:
                     return max(deadline - time.monotonic(), 1e-3)
                 cause = "it is still recovering its data"
             except CallError as error:
@@ -194,12 +188,12 @@ class RetryingConnection:
                     raise _errors.UnauthenticatedError(error.details) from None
         raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
 
-    def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
+    async def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
         """Repeats GetServerInfo until it is answered. At `deadline`, raises the last CallError."""
         pause = _FIRST_PAUSE
         while True:
             try:
-                return self._ask_for_info(deadline, wait_for_ready=False)
+                return await self._ask_for_info(deadline, wait_for_ready=False)
             except CallError as error:
                 if not is_outage(error):
                     raise
@@ -208,51 +202,25 @@ class RetryingConnection:
             # daemon is down refuses at once instead.
             try:
                 patience = min(deadline, time.monotonic() + _CONNECT_PATIENCE)
-                return self._ask_for_info(patience, wait_for_ready=True)
+                return await self._ask_for_info(patience, wait_for_ready=True)
             except CallError as error:
                 if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
-                    self._open().transport.renew()
+                    self.transport().reconnect()
                 elif not is_outage(error):
                     raise
-            time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+            await self.transport().sleep(max(min(pause, deadline - time.monotonic()), 0))
             pause = min(2 * pause, _LONGEST_PAUSE)
             if time.monotonic() >= deadline:
                 raise CallError(*refusal)
 
-    def _ask_for_info(
+    async def _ask_for_info(
         self, deadline: float, wait_for_ready: bool
     ) -> service_pb2.GetServerInfoResponse:
         seconds = max(deadline - time.monotonic(), 1e-3)
-        reply = self._open().transport.ask("GetServerInfo", b"", seconds, wait_for_ready)()
+        reply = await self.transport().ask("GetServerInfo", b"", seconds, wait_for_ready)
         info = service_pb2.GetServerInfoResponse.FromString(reply)
         self.max_message_bytes, self.cluster = info.max_message_bytes, info.cluster
         return info
-
-    def _open(self) -> Channel:
-        """Returns this process's channel, which is opened on first use."""
-        channel = self._channel.peek()
-        if channel is not None and channel.pid == os.getpid() and not self._closed:
-            return channel
-        return self._open_in_this_process(self._channel, self._new_channel)
-
-    def _open_in_this_process(self, latest: Latest[Opened], make: Callable[[], Opened]) -> Opened:
-        """Returns what `latest` holds, replacing it with `make()` unless this process opened it."""
-        self._check_not_closed()
-        opened = latest.get(lambda each: each.pid == os.getpid(), make, lambda each: each.close())
-        if self._closed:  # A concurrent `close` may have missed it.
-            opened.close()
-        return opened
-
-    def _new_channel(self) -> Channel:
-        channel = Channel(self.address, self._credentials, is_one_daemon=True)
-        # The finalizer also keeps the parent's channel alive in a forked child, where freeing it is
-        # unsafe.
-        weakref.finalize(self, channel.close_soon).atexit = False
-        return channel
-
-    def _check_not_closed(self) -> None:
-        if self._closed:
-            raise _errors.FailedPreconditionError("this client has been closed")
 
     def seconds(self, timeout: float | None) -> float:
         """Checks a caller's `timeout` and returns it, or the client's default for None."""

@@ -12,8 +12,8 @@ class IdSequence:
     """A random client id and a sequence number, used by one call at a time.
 
     The daemon keeps a receipt of each write until the client acknowledges it. Concurrent calls use
-    separate lanes, so each request can acknowledge the previous one in its lane, and a slow call
-    never makes the daemon keep the receipts of other calls.
+    separate sequences, so each request can acknowledge the previous one of its sequence, and a slow
+    call never makes the daemon keep the receipts of other calls.
     """
 
     __slots__ = ("_first_sent", "_request", "id", "is_retry", "revision")

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensoryard._base import _buffers, _errors
 from tensoryard._base._tensors import Array
-from tensoryard._transport import _hash_slots
-from tensoryard._transport._framing import Op, Reply
+from tensoryard._protocol import _hash_slots
+from tensoryard._protocol._framing import Op, Reply
 from tensoryard.v1 import ops_pb2
 
 _Split = ops_pb2.ArgDef
@@ -52,7 +52,7 @@ class KeyedOp(NamedTuple):
     is_pooled: bool
 
     @staticmethod
-    def of(op: Op, rule: SplitRule, shard_of_slot: Array, shard_count: int) -> KeyedOp | None:
+    def of(op: Op, rule: SplitRule, shard_of_hash_slot: Array, shard_count: int) -> KeyedOp | None:
         """Assigns the keys to shards. Returns None for a wrong shape or a non-finite gradient.
 
         Such an op must go unsplit to one daemon, which refuses it before any shard has changed.
@@ -79,7 +79,9 @@ class KeyedOp(NamedTuple):
             ):
                 return None
             columns[name] = entries.reshape(count, *entry)
-        shards = shard_of_slot.take(_hash_slots.of_keys(keys.reshape(count, math.prod(key_shape))))
+        shards = shard_of_hash_slot.take(
+            _hash_slots.of_keys(keys.reshape(count, math.prod(key_shape)))
+        )
         places = [np.flatnonzero(shards == shard) for shard in range(shard_count)]
         return KeyedOp(op, batch, columns, places, is_pooled)
 

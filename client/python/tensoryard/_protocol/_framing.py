@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tensoryard._base import _errors, _tensors, _values
 from tensoryard._base._tensors import Array
 from tensoryard._base._values import Handle
-from tensoryard._transport._socket_stream import Buffers
+from tensoryard._protocol._transport import Buffers
 from tensoryard.v1 import ops_pb2, values_pb2
 
 _ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2

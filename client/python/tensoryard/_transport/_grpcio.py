@@ -12,12 +12,15 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from tensoryard._base import _threads
+from tensoryard._base._errors import Overdue
 from tensoryard._base._grpc import grpc
-from tensoryard._base._threads import Job, Latest, Mailbox, Overdue
+from tensoryard._base._shared import Replaceable
+from tensoryard._base._threads import Job, Mailbox
+from tensoryard._protocol._transport import CallError
 from tensoryard._transport._credentials import Credentials
 
 SERVICE = "/tensoryard.v1.Tensoryard/"
@@ -38,14 +41,6 @@ _OPTIONS = [
 ]
 _SHORTEST_LIFE = 1.0  # Seconds. `renew` does not replace a channel younger than this.
 _SLACK = 0.05  # Seconds after a deadline for grpcio to end the call by itself.
-
-
-class CallError(Exception):
-    """The status with which a call has failed."""
-
-    def __init__(self, code: grpc.StatusCode, details: str) -> None:
-        super().__init__(details)
-        self.code, self.details = code, details
 
 
 def _call_error(error: Exception) -> CallError:
@@ -85,7 +80,7 @@ class _Gevent:
 _gevent = _Gevent()
 
 
-class _GrpcioChannel:
+class _OpenChannel:
     def __init__(self, address: str, credentials: Credentials) -> None:
         self.is_cooperative = _gevent.is_in_use()
         if self.is_cooperative:
@@ -101,7 +96,7 @@ class _GrpcioChannel:
             _gevent.channels.discard(self)
 
 
-class Call:
+class StreamingCall:
     """A streaming call, run by a background thread. One thread at a time may `receive`.
 
     Attributes:
@@ -167,21 +162,21 @@ class Call:
         self._replies.put(ending)
 
 
-class Transport:
+class GrpcioChannel:
     """One process's grpcio channel to one address. Thread-safe."""
 
     def __init__(self, address: str, credentials: Credentials) -> None:
-        self._open = functools.partial(_GrpcioChannel, address, credentials)
+        self._open = functools.partial(_OpenChannel, address, credentials)
         token = credentials.token  # grpcio's call credentials would need TLS.
         self._metadata = (("authorization", f"Bearer {token}"),) if token else None
         self._closed = False
-        self._channel: Latest[_GrpcioChannel] = Latest()
+        self._channel: Replaceable[_OpenChannel] = Replaceable()
         self._current()
 
     def ask(
         self, method: str, request: bytes, seconds: float, wait_for_ready: bool = False
-    ) -> Callable[[], bytes]:
-        """Starts a unary call. Returns a function that waits for the reply or raises CallError."""
+    ) -> Awaitable[bytes]:
+        """Starts a unary call. Awaiting the result blocks for the reply, or raises CallError."""
         current, deadline = self._current(), time.monotonic() + seconds
 
         def call() -> bytes | CallError:
@@ -196,7 +191,7 @@ class Transport:
 
         job = Job(call)
 
-        def answer() -> bytes:
+        async def answer() -> bytes:
             try:
                 reply = job.result(deadline + _SLACK - time.monotonic())
             except Overdue:
@@ -205,12 +200,14 @@ class Transport:
                 raise CallError(reply.code, reply.details)
             return reply
 
-        return answer
+        return answer()
 
-    def stream(self, method: str, requests: Iterator[bytes]) -> Call:
+    def stream(self, method: str, requests: Iterator[bytes]) -> StreamingCall:
         """Starts a call that may stream either way. A grpcio thread iterates over `requests`."""
         channel, metadata = self._current().channel, self._metadata
-        return Call(lambda: channel.stream_stream(SERVICE + method)(requests, metadata=metadata))
+        return StreamingCall(
+            lambda: channel.stream_stream(SERVICE + method)(requests, metadata=metadata)
+        )
 
     def renew(self) -> None:
         """Replaces a grpcio channel that cannot connect, unless it was opened very recently.
@@ -220,7 +217,7 @@ class Transport:
         """
         old = self._current()
         if time.monotonic() > old.opened + _SHORTEST_LIFE:
-            new = self._channel.get(lambda each: each is not old, self._open, _GrpcioChannel.close)
+            new = self._channel.get(lambda each: each is not old, self._open, _OpenChannel.close)
             old.close()
             if self._closed:
                 new.close()
@@ -229,5 +226,5 @@ class Transport:
         self._closed = True
         self._current().close()
 
-    def _current(self) -> _GrpcioChannel:
-        return self._channel.get(bool, self._open, _GrpcioChannel.close)
+    def _current(self) -> _OpenChannel:
+        return self._channel.get(bool, self._open, _OpenChannel.close)

@@ -15,7 +15,7 @@ namespace tensoryard::client {
 // A snapshot of the cluster's map: each shard's hash slots, and a connection to its primary.
 struct Routes {
   struct Shard {
-    HashSlotSet slots;
+    HashSlotSet hash_slots;
     DaemonPtr primary;  // Null if the shard has no primary, or it cannot be reached.
   };
 
@@ -35,9 +35,9 @@ struct Routes {
 //
 // Thread-safe. There is no background thread: callers refresh the map, one at a time, so every
 // method but home() may block on the network.
-class Roster {
+class ClusterMap {
  public:
-  Roster(std::vector<std::string> addresses, Credentials credentials, const DaemonPtr& first);
+  ClusterMap(std::vector<std::string> addresses, Credentials credentials, const DaemonPtr& first);
 
   // The home daemon. It changes only when it fails, so that the scopes opened on it last.
   DaemonPtr home() const;
@@ -52,7 +52,7 @@ class Roster {
   int64_t CountChanges(bool looks_again);
   // For error messages: asks the home daemon what could be delaying calls. Empty if nothing is
   // known.
-  std::string Trouble();
+  std::string DescribeProblem();
 
   // Returns the map. It first tries to refresh a map that is old, or has no usable primary for some
   // of the `wanted` hash slots.

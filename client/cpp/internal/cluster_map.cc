@@ -1,4 +1,4 @@
-#include "client/cpp/internal/roster.h"
+#include "client/cpp/internal/cluster_map.h"
 
 #include <algorithm>
 
@@ -26,7 +26,8 @@ bool HasPrimary(const v1::ShardInfo& shard) {
 
 }  // namespace
 
-Roster::Roster(std::vector<std::string> addresses, Credentials credentials, const DaemonPtr& first)
+ClusterMap::ClusterMap(std::vector<std::string> addresses, Credentials credentials,
+                       const DaemonPtr& first)
     : given_(std::move(addresses)),
       credentials_(std::move(credentials)),
       addresses_(given_),
@@ -34,17 +35,17 @@ Roster::Roster(std::vector<std::string> addresses, Credentials credentials, cons
   Watch(*first);
 }
 
-DaemonPtr Roster::home() const {
+DaemonPtr ClusterMap::home() const {
   const std::lock_guard lock(mu_);
   return home_;
 }
 
-std::shared_ptr<const Routes> Roster::routes() const {
+std::shared_ptr<const Routes> ClusterMap::routes() const {
   const std::lock_guard lock(mu_);
   return routes_;
 }
 
-void Roster::Watch(DaemonConnection& daemon) {
+void ClusterMap::Watch(DaemonConnection& daemon) {
   daemon.channel().is_worth_waiting = [this, &daemon] {
     if (daemon.is_dropped) return false;
     const absl::StatusOr<v1::ClusterInfo> info = daemon.AskForCluster(absl::Now() + kSignOfLife);
@@ -55,13 +56,13 @@ void Roster::Watch(DaemonConnection& daemon) {
   };
 }
 
-absl::StatusOr<DaemonPtr> Roster::Connect(const std::string& address) {
+absl::StatusOr<DaemonPtr> ClusterMap::Connect(const std::string& address) {
   TY_ASSIGN_OR_RETURN(DaemonPtr daemon, DaemonConnection::Open(address, credentials_));
   Watch(*daemon);
   return daemon;
 }
 
-absl::Status Roster::Refresh(absl::Time deadline) {
+absl::Status ClusterMap::Refresh(absl::Time deadline) {
   const absl::Time asked = absl::Now();
   const std::unique_lock lock(refresh_mu_,
                               absl::ToChronoTime(std::min(deadline, asked + kLongestShun)));
@@ -72,7 +73,7 @@ absl::Status Roster::Refresh(absl::Time deadline) {
   return status;
 }
 
-void Roster::RefreshIfDue() {
+void ClusterMap::RefreshIfDue() {
   const std::unique_lock lock(refresh_mu_, std::try_to_lock);
   if (!lock || absl::Now() < next_refresh_) return;
   RefreshLocked(absl::Now() + kSignOfLife).IgnoreError();
@@ -80,11 +81,13 @@ void Roster::RefreshIfDue() {
 
 bool Routes::IsCutOffFrom(const HashSlotSet& wanted) const {
   return std::ranges::any_of(shards, [&](const Shard& shard) {
-    return (shard.slots & wanted).any() && (shard.primary == nullptr || shard.primary->is_dropped);
+    return (shard.hash_slots & wanted).any() &&
+           (shard.primary == nullptr || shard.primary->is_dropped);
   });
 }
 
-std::shared_ptr<const Routes> Roster::RoutesFor(const HashSlotSet& wanted, absl::Time deadline) {
+std::shared_ptr<const Routes> ClusterMap::RoutesFor(const HashSlotSet& wanted,
+                                                    absl::Time deadline) {
   std::shared_ptr<const Routes> map = routes();
   const absl::Time now = absl::Now();
   const bool is_old = now > map->fetched + kMapLife && deadline - now > 2 * kSignOfLife;
@@ -93,7 +96,7 @@ std::shared_ptr<const Routes> Roster::RoutesFor(const HashSlotSet& wanted, absl:
   return routes();
 }
 
-absl::Status Roster::RefreshLocked(absl::Time deadline) {
+absl::Status ClusterMap::RefreshLocked(absl::Time deadline) {
   const absl::Time began = absl::Now();
   next_refresh_ = began + (info_.slot_shards().empty() ? absl::ZeroDuration() : kFirstContact);
   const DaemonPtr old_home = home();
@@ -130,7 +133,7 @@ absl::Status Roster::RefreshLocked(absl::Time deadline) {
   return status;
 }
 
-void Roster::Adopt(const v1::ClusterInfo& info) {
+void ClusterMap::Adopt(const v1::ClusterInfo& info) {
   if (info.revision() >= info_.revision()) {
     changes_ += !std::ranges::equal(info.slot_shards(), info_.slot_shards()) ||
                 !std::ranges::equal(info.shards(), info_.shards(), {}, &v1::ShardInfo::term,
@@ -145,8 +148,8 @@ void Roster::Adopt(const v1::ClusterInfo& info) {
     for (const v1::DaemonInfo& daemon : shard.daemons()) members.push_back(daemon.address());
     if (shard.slot_count() == 0 || info_.slot_shards_size() != kHashSlotCount) continue;
     Routes::Shard& route = next->shards.emplace_back();
-    for (int slot = 0; slot < kHashSlotCount; ++slot)
-      route.slots[slot] = std::cmp_equal(info_.slot_shards(slot), place);
+    for (int hash_slot = 0; hash_slot < kHashSlotCount; ++hash_slot)
+      route.hash_slots[hash_slot] = std::cmp_equal(info_.slot_shards(hash_slot), place);
     if (HasPrimary(shard)) route.primary = PrimaryAt(shard.daemons(0).address(), deadline);
   }
   std::erase_if(addresses_, [&](const std::string& address) {
@@ -159,7 +162,7 @@ void Roster::Adopt(const v1::ClusterInfo& info) {
   routes_ = next;
 }
 
-DaemonPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
+DaemonPtr ClusterMap::PrimaryAt(const std::string& address, absl::Time deadline) {
   const std::shared_ptr<const Routes> known = routes();
   for (const Routes::Shard& shard : known->shards) {
     if (shard.primary != nullptr && shard.primary->address() == address &&
@@ -183,7 +186,7 @@ DaemonPtr Roster::PrimaryAt(const std::string& address, absl::Time deadline) {
   return nullptr;
 }
 
-int64_t Roster::CountChanges(bool looks_again) {
+int64_t ClusterMap::CountChanges(bool looks_again) {
   if (looks_again) {
     absl::SleepFor(kViewLag);
     Refresh(absl::Now() + 2 * kSignOfLife).IgnoreError();
@@ -191,7 +194,7 @@ int64_t Roster::CountChanges(bool looks_again) {
   return changes_;
 }
 
-std::string Roster::Trouble() {
+std::string ClusterMap::DescribeProblem() {
   const absl::StatusOr<v1::ClusterInfo> info = home()->AskForCluster(absl::Now() + kViewLag);
   if (!info.ok()) return "";
   if (!info->problem().empty())

@@ -1,0 +1,101 @@
+"""BlockingTransport: the Transport of the blocking client."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import os
+import re
+import socket
+import time
+import urllib.request
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from tensoryard._base._shared import Replaceable
+from tensoryard._protocol._transport import Buffers, Transport
+from tensoryard._transport import _socket_stream
+from tensoryard._transport._coalescer import Coalescer
+from tensoryard._transport._credentials import Credentials
+from tensoryard._transport._grpcio import SERVICE, GrpcioChannel, StreamingCall
+from tensoryard._transport._streams import Loan, StreamPool
+
+T = TypeVar("T")
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that awaits only BlockingTransports. Those never suspend it."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("a blocking call was suspended")
+
+
+def _socket_opener(
+    address: str, credentials: Credentials
+) -> Callable[[float], _socket_stream.SocketStream] | None:
+    """Returns a function that opens a SocketStream to `address`, given a connect timeout.
+
+    Returns None if only grpcio can connect: with TLS, a proxy, an address that is not HOST:PORT, or
+    a platform without `sendmsg`.
+    """
+    found = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
+    if not found or found[2] == "unix" or credentials.tls or not hasattr(socket.socket, "sendmsg"):
+        return None
+    host = found[1] or found[2]
+    has_proxy = any(os.environ.get(f"{scheme}_proxy") for scheme in ("grpc", "https", "http"))
+    if has_proxy and not urllib.request.proxy_bypass(host):
+        return None
+    opening = _socket_stream.opening(address, SERVICE + "ExecuteStream", credentials.token)
+    return functools.partial(_socket_stream.SocketStream, host, int(found[3]), opening)
+
+
+class BlockingTransport(Transport):
+    """A Transport whose methods block the calling thread. All threads of a process share it.
+
+    Ops go through a StreamPool, and other RPCs through grpcio. In a forked child `close` does
+    nothing.
+    """
+
+    def __init__(self, credentials: Credentials, address: str, is_one_daemon: bool) -> None:
+        super().__init__(address, credentials.tls)
+        self.channel = GrpcioChannel(address, credentials)
+        open_socket = _socket_opener(address, credentials) if is_one_daemon else None
+        self.streams = StreamPool(self.channel, open_socket)
+        self.coalescers = collections.defaultdict[object, Coalescer](Coalescer)  # By table.
+        # The id of the scope for unnamed tables, and the OpenScope call that keeps it alive.
+        self.scope = Replaceable[tuple[int, StreamingCall]]()
+
+    def ask(
+        self, method: str, request: bytes, seconds: float, wait_for_ready: bool = False
+    ) -> Awaitable[bytes]:
+        return self.channel.ask(method, request, seconds, wait_for_ready)
+
+    async def send(self, request: Buffers, seconds: float, is_retry: bool) -> Loan:
+        return self.streams.send(request, seconds, is_retry)
+
+    async def receive(self, sent: Loan, seconds: float) -> memoryview:
+        return self.streams.receive(sent, seconds)
+
+    def cancel(self, sent: Loan) -> None:
+        self.streams.cancel(sent)
+
+    async def exchange(self, request: Buffers, seconds: float, is_retry: bool) -> memoryview:
+        return self.streams.exchange(request, seconds, is_retry)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def reconnect(self) -> None:
+        self.channel.renew()
+
+    def count_lost_connections(self) -> int:
+        return self.streams.lost_count
+
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            self.closed = True
+            self.streams.close()
+            self.channel.close()
