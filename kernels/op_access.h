@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "kernels/op_call.h"
 #include "resources/access/access.h"

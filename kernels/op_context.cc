@@ -107,4 +107,15 @@ absl::StatusOr<Outputs> OneOutput(absl::StatusOr<Tensor> tensor) {
   return outputs;
 }
 
+absl::Status ReturnHandle(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(ctx.call().def->outputs[0].kind));
+  return ctx.Return({std::move(handle)});
+}
+
+absl::Status ReturnWhetherExists(OpContext& ctx) {
+  const ArgDef& input = ctx.call().def->inputs[0];
+  const absl::Status found = ctx.manager().FindEntry(ctx.handle(input.name), input.kind).status();
+  return found.ok() || absl::IsNotFound(found) ? ctx.Return({Tensor::Scalar(found.ok())}) : found;
+}
+
 }  // namespace tensoryard

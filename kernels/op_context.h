@@ -75,7 +75,7 @@ class OpContext {
 
   virtual const OpCall& call() const = 0;
   virtual ResourceManager& manager() const = 0;
-  // Null if datasets cannot be used in this context.
+  // UNIMPLEMENTED if datasets cannot be used in this context.
   virtual absl::StatusOr<DatasetEngine*> datasets() const {
     return absl::UnimplementedError("datasets cannot be used here");
   }
@@ -144,5 +144,10 @@ class OpContext {
 
 // One tensor, or its error, as an op's result.
 absl::StatusOr<Outputs> OneOutput(absl::StatusOr<Tensor> tensor);
+
+// Two kernels for any kind of resource. The first returns the handle that the op's attributes name,
+// and the second whether the op's first input names a resource that exists.
+absl::Status ReturnHandle(OpContext& ctx);
+absl::Status ReturnWhetherExists(OpContext& ctx);
 
 }  // namespace tensoryard

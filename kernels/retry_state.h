@@ -1,8 +1,6 @@
 // The executor's side of applying a retried request's writes only once.
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <vector>
 
 #include "kernels/op_call.h"

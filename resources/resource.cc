@@ -3,7 +3,6 @@
 #include <map>
 
 #include "absl/random/random.h"
-#include "absl/strings/str_cat.h"
 #include "base/text.h"
 
 namespace tensoryard {

@@ -1,5 +1,4 @@
 // How the ResourceManager lists and describes what it holds.
-#include "resources/names.h"
 #include "resources/resource_manager.h"
 
 namespace tensoryard {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <list>
 #include <thread>
 
@@ -22,8 +21,8 @@
 #include "server/net/address.h"
 #include "server/net/listener.h"
 #include "server/reflection_service.h"
-#include "server/tf_data/dialer.h"
 #include "server/tf_data/door.h"
+#include "server/tf_data/registrar.h"
 #include "server/tf_ps/door.h"
 
 namespace tensoryard {
@@ -59,7 +58,7 @@ class DaemonImpl final : public Daemon {
         activity_(std::chrono::ceil<std::chrono::nanoseconds>(
             std::chrono::duration<double>(options.slow_op_seconds))),
         calls_(options.max_streams),
-        dialer_(options.allow_dial) {
+        registrar_(options.allow_dial) {
     for (const auto& [pattern, bytes] : options.quotas) budget_.AddQuota(pattern, bytes);
   }
 
@@ -142,7 +141,7 @@ class DaemonImpl final : public Daemon {
     TY_ASSIGN_OR_RETURN(DatasetRoot root, DatasetRoot::Create(options_.dataset_root));
     datasets_ = std::make_unique<DatasetEngine>(
         store_->manager(), std::move(root), std::chrono::seconds(options_.dataset_expiry_seconds),
-        dialer_);
+        registrar_);
     reclaimer_ = std::make_unique<MemoryReclaimer>(store_->manager(), calls_, *datasets_);
     budget_.OnShortage(std::bind_front(&MemoryReclaimer::Relieve, reclaimer_.get()));
     tf_data_.emplace(*datasets_, advertised_, options_.max_message_bytes,
@@ -220,13 +219,13 @@ class DaemonImpl final : public Daemon {
                           *quota));
       advertised_ = addresses_.tensorflow = tensorflow_listener_->address();
     }
-    dialer_.AddOwnAddress(addresses_.grpc);
-    dialer_.AddOwnAddress(advertised_);
+    registrar_.AddOwnAddress(addresses_.grpc);
+    registrar_.AddOwnAddress(advertised_);
     if (!options_.advertise.empty()) advertised_ = options_.advertise;
     if (options_.advertise.empty() && options_.tensorflow_listen.empty())
       advertised_ = PeerAddress();
     advertised_ = WithHostName(advertised_);
-    dialer_.AddOwnAddress(advertised_);
+    registrar_.AddOwnAddress(advertised_);
     return absl::OkStatus();
   }
 
@@ -285,7 +284,7 @@ class DaemonImpl final : public Daemon {
   // longer uses them.
   std::unique_ptr<MemoryReclaimer> reclaimer_;
   std::unique_ptr<Store> store_;
-  TfDataDialer dialer_;
+  TfDataRegistrar registrar_;
   std::string advertised_;
   std::unique_ptr<DatasetEngine> datasets_;
   std::unique_ptr<ResourceAdmin> own_admin_;

@@ -3,7 +3,6 @@
 
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"

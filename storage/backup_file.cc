@@ -1,7 +1,5 @@
 #include "storage/backup_file.h"
 
-#include <cstring>
-
 #include "absl/strings/str_cat.h"
 #include "tensor/status.h"
 #include "xxhash.h"

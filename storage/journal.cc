@@ -3,11 +3,11 @@
 #include <fcntl.h>
 
 #include <cstring>
-#include <future>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "base/await.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "tensor/status.h"
@@ -81,11 +81,8 @@ void Journal::Append(Entry entry) {
 }
 
 absl::Status Journal::Sync() {
-  const auto synced = std::make_shared<std::promise<absl::Status>>();
-  Append({.sync = true, .done = [synced](const absl::StatusOr<uint64_t>& position) {
-            synced->set_value(position.status());
-          }});
-  return synced->get_future().get();
+  const auto append = [this](const auto& done) { Append({.sync = true, .done = done}); };
+  return Await<absl::StatusOr<uint64_t>>(append).status();
 }
 
 void Journal::Checkpointed(const State& began) {

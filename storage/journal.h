@@ -1,7 +1,6 @@
 // The write-ahead journal, which makes writes durable before they are applied.
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>

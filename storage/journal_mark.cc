@@ -1,6 +1,5 @@
 #include "storage/journal_mark.h"
 
-#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <filesystem>

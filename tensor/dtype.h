@@ -4,7 +4,6 @@
 #include <bit>
 #include <complex>
 #include <cstdint>
-#include <optional>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"

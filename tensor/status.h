@@ -1,9 +1,6 @@
 // Helpers for building and passing on absl::Status values.
 #pragma once
 
-#include <cstdint>
-#include <string>
-
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"

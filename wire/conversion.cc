@@ -240,10 +240,8 @@ absl::StatusOr<AttrValue> FromProto(const v1::AttrValue& proto) {
       return proto.float_value();
     case v1::AttrValue::kBoolValue:
       return proto.bool_value();
-    case v1::AttrValue::kDtype: {
-      TY_ASSIGN_OR_RETURN(const DType dtype, DTypeFromNumber(proto.dtype()));
-      return dtype;
-    }
+    case v1::AttrValue::kDtype:
+      return DTypeFromNumber(proto.dtype());
     case v1::AttrValue::kShape:
       return PartialShape{ToShape(proto.shape().dims()), proto.shape().unknown_rank()};
     case v1::AttrValue::kDtypeList: {
@@ -308,8 +306,7 @@ absl::StatusOr<Value> FromProto(const v1::Value& proto, const Attachments& attac
     }
     return Value(std::move(list));
   }
-  TY_ASSIGN_OR_RETURN(Tensor tensor, FromProto(proto.tensor(), attachments, allocator));
-  return Value(std::move(tensor));
+  return FromProto(proto.tensor(), attachments, allocator);
 }
 
 absl::Status ToProto(const Value& value, v1::TensorEncoding encoding, const Allocator& allocator,

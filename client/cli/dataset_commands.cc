@@ -2,7 +2,6 @@
 #include <cstdio>
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
 #include "client/cli/commands.h"
 #include "tensor/status.h"
 

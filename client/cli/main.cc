@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <functional>
 #include <map>
-#include <thread>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"

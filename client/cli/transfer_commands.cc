@@ -1,6 +1,5 @@
 // The commands import and export.
 #include <filesystem>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"

@@ -1,7 +1,5 @@
 #include "client/cpp/table.h"
 
-#include <algorithm>
-
 #include "client/cpp/client.h"
 #include "client/cpp/internal/connection.h"
 #include "tensor/status.h"

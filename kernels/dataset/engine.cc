@@ -18,25 +18,25 @@ absl::string_view Text(const Tensor& scalar) { return scalar.values<absl::string
 // A dataset's program, which after a restart is compiled when it is first needed.
 class LazyProgram {
  public:
-  LazyProgram(const Dataset& dataset, ProgramPtr program)
+  LazyProgram(const Dataset& dataset, PipelinePtr pipeline)
       : definition_(dataset.definition()),
         constants_(dataset.constants()),
-        program_(std::move(program)) {}
+        pipeline_(std::move(pipeline)) {}
 
-  absl::StatusOr<ProgramPtr> Get(const Allocator& allocator) {
+  absl::StatusOr<PipelinePtr> Get(const Allocator& allocator) {
     const MutexLock lock(mu_);
     TY_RETURN_IF_ERROR(definition_.status());
-    if (program_ != nullptr) return program_;
-    TY_ASSIGN_OR_RETURN(program_,
+    if (pipeline_ != nullptr) return pipeline_;
+    TY_ASSIGN_OR_RETURN(pipeline_,
                         CompiledPipeline::Compile(Text(definition_->graph), constants_, allocator));
-    return program_;
+    return pipeline_;
   }
 
  private:
   const absl::StatusOr<Dataset::Definition> definition_;
   const TensorList constants_;
   Mutex mu_;
-  ProgramPtr program_ ABSL_GUARDED_BY(mu_);
+  PipelinePtr pipeline_ ABSL_GUARDED_BY(mu_);
 };
 
 // The engine's in-memory state for one dataset: its program, and its runs by topic.
@@ -60,15 +60,15 @@ struct Playback final : Dataset::Attachment {
     info.state["pass_bytes"] = bytes;
   }
 
-  std::shared_ptr<LazyProgram> program;
+  std::shared_ptr<LazyProgram> pipeline;
   mutable Mutex mu;
   std::map<std::string, std::shared_ptr<Run>> runs ABSL_GUARDED_BY(mu);
 };
 
-Playback& PlaybackOf(Dataset& dataset, const ProgramPtr& program = nullptr) {
+Playback& PlaybackOf(Dataset& dataset, const PipelinePtr& pipeline = nullptr) {
   return static_cast<Playback&>(dataset.attachment([&] {
     auto playback = std::make_unique<Playback>();
-    playback->program = std::make_shared<LazyProgram>(dataset, program);
+    playback->pipeline = std::make_shared<LazyProgram>(dataset, pipeline);
     return playback;
   }));
 }
@@ -86,15 +86,15 @@ absl::StatusOr<bool> HaveOneStructure(const graph::Metadata& first, const graph:
   return google::protobuf::util::MessageDifferencer::Equals(structures[0], structures[1]);
 }
 
-absl::Status CheckSameContent(Dataset& existing, const CompiledPipeline& program,
+absl::Status CheckSameContent(Dataset& existing, const CompiledPipeline& pipeline,
                               const graph::Metadata& metadata, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, existing.definition());
-  TY_ASSIGN_OR_RETURN(const ProgramPtr kept,
-                      existing.Named(PlaybackOf(existing).program->Get(allocator)));
+  TY_ASSIGN_OR_RETURN(const PipelinePtr kept,
+                      existing.Named(PlaybackOf(existing).pipeline->Get(allocator)));
   graph::Metadata kept_metadata;
   kept_metadata.ParseFromString(std::string(Text(definition.metadata)));
   TY_ASSIGN_OR_RETURN(const bool is_same, HaveOneStructure(kept_metadata, metadata, allocator));
-  if (is_same && kept->fingerprint == program.fingerprint) return absl::OkStatus();
+  if (is_same && kept->fingerprint == pipeline.fingerprint) return absl::OkStatus();
   return existing.Reject(
       "it exists with %s; delete it first, or choose another name",
       is_same ? "another pipeline or other data" : "another structure of elements");
@@ -148,7 +148,7 @@ std::string DatasetEngine::GenerateName(const std::string& container) {
   return handle.name;
 }
 
-absl::StatusOr<std::pair<ProgramPtr, int64_t>> DatasetEngine::Examine(
+absl::StatusOr<std::pair<PipelinePtr, int64_t>> DatasetEngine::Examine(
     absl::string_view graph, const TensorList& constants, const Allocator& allocator,
     const Cancellation* cancellation) const {
   constexpr std::chrono::seconds kLongest(30);
@@ -158,10 +158,10 @@ absl::StatusOr<std::pair<ProgramPtr, int64_t>> DatasetEngine::Examine(
     return cancellation != nullptr ? cancellation->Check() : absl::OkStatus();
   };
   const GraphHost host = {manager_, check_wanted, allocator};
-  TY_ASSIGN_OR_RETURN(const ProgramPtr program,
+  TY_ASSIGN_OR_RETURN(const PipelinePtr pipeline,
                       CompiledPipeline::Compile(graph, constants, host.allocator));
-  TY_ASSIGN_OR_RETURN(const StagePtr last, program->Build(host));
-  return std::pair(program, last->cardinality);
+  TY_ASSIGN_OR_RETURN(const StagePtr last, pipeline->Build(host));
+  return std::pair(pipeline, last->cardinality);
 }
 
 void DatasetEngine::Register(Registration registration, Callback<absl::StatusOr<Handle>> done) {
@@ -184,10 +184,10 @@ absl::Status DatasetEngine::Publish(Registration& registration,
       const auto examined,
       Examine(Text(registration.graph), draft != nullptr ? draft->constants() : TensorList(),
               allocator, registration.cancellation.get()));
-  const ProgramPtr program = examined.first;
-  if (!program->file_op.empty())
+  const PipelinePtr pipeline = examined.first;
+  if (!pipeline->file_op.empty())
     TY_RETURN_IF_ERROR(
-        Annotate(root_.ConfinedTo(registration.folders).CheckIsSet(), program->file_op));
+        Annotate(root_.ConfinedTo(registration.folders).CheckIsSet(), pipeline->file_op));
 
   graph::Metadata& metadata = registration.metadata;
   if (!registration.knows_cardinality || metadata.cardinality() < Stage::kUnknown)
@@ -196,24 +196,24 @@ absl::Status DatasetEngine::Publish(Registration& registration,
   Dataset::Definition definition = {.graph = registration.graph,
                                     .expires = registration.name.name.empty(),
                                     .cardinality = metadata.cardinality(),
-                                    .element = program->ElementSpec(),
+                                    .element = pipeline->ElementSpec(),
                                     .folders = registration.folders};
   TY_ASSIGN_OR_RETURN(definition.metadata, TextScalar(metadata.SerializeAsString(), allocator));
 
-  auto finish = [this, program, metadata, allocator,
+  auto finish = [this, pipeline, metadata, allocator,
                  done](const absl::StatusOr<ResourceManager::Opened>& opened) {
     if (!opened.ok()) return done(opened.status());
     auto& dataset = static_cast<Dataset&>(*opened->entry->resource);
     dataset.NoteUse();
     if (opened->created) {
-      PlaybackOf(dataset, program);
+      PlaybackOf(dataset, pipeline);
       return done(opened->entry->handle);
     }
-    helpers_.ScheduleLong(
-        dataset.container(), [program, metadata, allocator, done, &dataset, entry = opened->entry] {
-          const absl::Status same = CheckSameContent(dataset, *program, metadata, allocator);
-          done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
-        });
+    helpers_.ScheduleLong(dataset.container(), [pipeline, metadata, allocator, done, &dataset,
+                                                entry = opened->entry] {
+      const absl::Status same = CheckSameContent(dataset, *pipeline, metadata, allocator);
+      done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
+    });
   };
   // Registration needs no receipt: with a name it is idempotent, and the extra dataset that a retry
   // creates under a generated name expires.
@@ -264,8 +264,8 @@ absl::StatusOr<std::shared_ptr<Run>> DatasetEngine::RunOf(
   options.account = budget.OpenAccount();
   options.container = std::string(dataset.container());
   options.root = root_.ConfinedTo(definition.folders);
-  options.program = [program = playback.program, &budget] {
-    return program->Get({.budget = &budget, .share_of_spare = 0.5});
+  options.pipeline = [pipeline = playback.pipeline, &budget] {
+    return pipeline->Get({.budget = &budget, .share_of_spare = 0.5});
   };
   options.wake = [weak = dataset.weak_from_this(), topic, &committer = manager_.committer()] {
     if (const auto alive = std::static_pointer_cast<Dataset>(weak.lock()))

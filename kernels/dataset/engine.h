@@ -40,8 +40,8 @@ class RemoteRegistrar {
 // A Dataset resource only stores a graph and its jobs' progress. The engine compiles that graph
 // into a CompiledPipeline, and starts a Run, with a thread of its own, for each pass that is being
 // read. A topic names the readers that share a run: a job, or one reader outside any job. A dataset
-// has at most one run for each topic. Programs and runs are never stored, and are rebuilt when
-// needed.
+// has at most one run for each topic. Compiled pipelines and runs are never stored, and are rebuilt
+// when needed.
 //
 // Thread-safe. Register works on the helper threads; Examine and the destructor block.
 class DatasetEngine {
@@ -86,12 +86,12 @@ class DatasetEngine {
   // Creates the dataset. If the name is taken, the existing dataset stays, and the call fails
   // unless both have the same content.
   void Register(Registration registration, Callback<absl::StatusOr<Handle>> done);
-  // Compiles a graph and checks its stages' arguments. Returns the program and its cardinality.
+  // Compiles a graph and checks its stages' arguments. Returns the pipeline and its cardinality.
   // Blocks; building the stages fails after 30 seconds.
-  absl::StatusOr<std::pair<ProgramPtr, int64_t>> Examine(absl::string_view graph,
-                                                         const TensorList& constants,
-                                                         const Allocator& allocator,
-                                                         const Cancellation* cancellation) const;
+  absl::StatusOr<std::pair<PipelinePtr, int64_t>> Examine(absl::string_view graph,
+                                                          const TensorList& constants,
+                                                          const Allocator& allocator,
+                                                          const Cancellation* cancellation) const;
 
   // Frees about `bytes` of `budget` by calling Run::GiveWay on the runs within it, longest idle
   // first. Skips runs used after `idle_before`; a run that a reader waits for is taken only if

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "kernels/dataset/engine.h"
 #include "kernels/op_context.h"
-#include "resources/names.h"
 #include "wire/message_weight.h"
 
 namespace tensoryard {

@@ -27,17 +27,17 @@ void Run::Work(ResourceManager& manager, ThreadPool& helpers) {
 }
 
 absl::Status Run::Produce(ResourceManager& manager, ThreadPool& helpers) {
-  TY_ASSIGN_OR_RETURN(const ProgramPtr program, std::exchange(options_.program, nullptr)());
+  TY_ASSIGN_OR_RETURN(const PipelinePtr pipeline, std::exchange(options_.pipeline, nullptr)());
   const GraphHost host = {manager,
                           [this] { return CheckNotStopped(); },
                           {.budget = options_.account.get(), .share_of_spare = 0.5}};
   RunContext context(
       host, [this] { return PauseIfUnused(); }, helpers, options_.container, options_.root,
       options_.pass, std::bind_front(&Run::CheckFile, this));
-  TY_ASSIGN_OR_RETURN(const StagePtr last, program->Build(host));
+  TY_ASSIGN_OR_RETURN(const StagePtr last, pipeline->Build(host));
   Iterator elements = last->start(context);
   for (Element element; elements.Next(element);) {
-    TY_RETURN_IF_ERROR(program->Check(element));
+    TY_RETURN_IF_ERROR(pipeline->Check(element));
     TY_RETURN_IF_ERROR(Keep(std::exchange(element, {}), host.allocator));
   }
   return context.status();

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "absl/container/btree_map.h"
-#include "kernels/dataset/program.h"
+#include "kernels/dataset/compiled_pipeline.h"
 
 namespace tensoryard {
 
@@ -38,7 +38,7 @@ class Run {
     std::shared_ptr<MemoryBudget> account;  // The budget for all memory that the run holds.
     std::string container;
     DatasetRoot root;
-    std::function<absl::StatusOr<ProgramPtr>()> program;
+    std::function<absl::StatusOr<PipelinePtr>()> pipeline;
     std::function<void()> wake;  // Wakes parked readers. Called with no lock held.
   };
 
@@ -92,7 +92,7 @@ class Run {
   bool IsAwaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void PassUpTo(int64_t end) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // `unwanted` and `files` are guarded by mu_. Only the run's thread uses `program`. The other
+  // `unwanted` and `files` are guarded by mu_. Only the run's thread uses `pipeline`. The other
   // members never change.
   Options options_;
   std::atomic<bool> is_stopped_ = false;

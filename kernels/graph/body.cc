@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -174,7 +173,7 @@ absl::Status Compiler::Body::LinkEnter(Place& place) {
   const std::string& name = AttrOf(*place.proto, "frame_name").string_value();
   Block*& inner = outer.loops[name];
   if (inner == nullptr) {
-    inner = &scopes_.emplace_back(Block{.parent = &outer, .level = outer.level + 1});
+    inner = &blocks_.emplace_back(Block{.parent = &outer, .level = outer.level + 1});
     TY_RETURN_IF_ERROR(compiler_.CheckDepth(inner->level));
     inner->node = AddNode(outer, {.op = "Enter", .action = Function::Loop{name, inner->function}},
                           2 * std::ssize(name));

@@ -4,7 +4,6 @@
 #include <deque>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "kernels/graph/compiler.h"
 
@@ -81,8 +80,8 @@ class Compiler::Body {
   Compiler& compiler_;
   absl::flat_hash_map<std::string, int> arguments_;
   absl::flat_hash_map<absl::string_view, Place> places_;
-  std::deque<Block> scopes_{1};
-  Block& whole_ = scopes_.front();
+  std::deque<Block> blocks_{1};
+  Block& whole_ = blocks_.front();
   std::deque<BackEdge> back_edges_;
   Traits traits_;
 };

@@ -74,7 +74,7 @@ absl::StatusOr<const GraphValue*> Frame::Fetch(const Function::Source& source) c
 }
 
 void Frame::Finished(int node, const absl::Status& status) {
-  if (!status.ok() && host_.effects != nullptr) host_.effects->Abort(status);
+  if (!status.ok() && host_.runtime != nullptr) host_.runtime->Abort(status);
   {
     const MutexLock lock(mu_);
     --running_;
@@ -90,7 +90,7 @@ void Frame::Finished(int node, const absl::Status& status) {
 void Frame::Drive() {
   absl::Status status;
   while (true) {
-    if (host_.effects != nullptr && host_.effects->ShouldYield())
+    if (host_.runtime != nullptr && host_.runtime->ShouldYield())
       return host_.manager.pool().Schedule([this] { Drive(); });
     int next = 0;
     {

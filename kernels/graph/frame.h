@@ -49,7 +49,7 @@ struct GraphHost {
   Allocator allocator;
   // Required for a program, and null for a pipeline. A pipeline's kernels compute on the thread
   // that starts them, which therefore must not be one of gRPC's.
-  GraphRuntime* effects = nullptr;
+  GraphRuntime* runtime = nullptr;
 };
 
 // Runs a function as dataflow: a node starts once its inputs and control inputs have finished, and

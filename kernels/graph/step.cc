@@ -64,7 +64,7 @@ uint64_t LoopNumber(const Iteration& outer, absl::string_view name) {
 Frame::Step::Step(Frame& frame, int index)
     : frame_(frame), index_(index), node_(frame.function_->nodes[index]) {
   const auto* call = std::get_if<OpCall>(&node_.action);
-  if (call != nullptr && frame.host_.effects == nullptr) call_ = *call;
+  if (call != nullptr && frame.host_.runtime == nullptr) call_ = *call;
 }
 
 void Frame::Step::Start() {
@@ -120,7 +120,7 @@ absl::Status Frame::Step::Begin(const OpCall& bound) {
   }
   OpCall call = bound;
   TY_RETURN_IF_ERROR(BindInputs(call));
-  frame_.host_.effects->RunOp(std::move(call), [this](absl::StatusOr<Outputs> outputs) {
+  frame_.host_.runtime->RunOp(std::move(call), [this](absl::StatusOr<Outputs> outputs) {
     End(outputs.ok() ? KeepOutputs(*outputs) : outputs.status());
   });
   return absl::OkStatus();
@@ -166,7 +166,7 @@ absl::Status Frame::Step::KeepOutputs(Outputs& outputs) {
                           for_lists.Reserve(kListItemBytes * std::ssize(*list)));
       values_.insert(values_.end(), list->begin(), list->end());
     } else if (auto* handle = std::get_if<Handle>(&output)) {
-      values_.emplace_back(frame_.host_.effects->Hold(std::move(*handle)));
+      values_.emplace_back(frame_.host_.runtime->Hold(std::move(*handle)));
     } else {
       values_.emplace_back(std::get<Tensor>(std::move(output)));
     }
@@ -194,7 +194,7 @@ absl::Status Frame::Step::Begin(const Function::Merge&) {
 }
 
 absl::Status Frame::Step::Begin(const Function::Transfer& transfer) {
-  GraphRuntime& effects = *frame_.host_.effects;
+  GraphRuntime& effects = *frame_.host_.runtime;
   const std::string key =
       absl::StrCat(transfer.key, frame_.iteration_.loop, ":", frame_.iteration_.number);
   if (transfer.is_send) {
@@ -285,7 +285,7 @@ bool Frame::Step::PlanRound(const Function::Loop& loop, GraphValues results) {
 void Frame::Step::Repeat() {
   const auto goes_on_here = [this] { return parties_.fetch_sub(1) == 1 && Advance(); };
   do {
-    if (frame_.host_.effects->ShouldYield()) return manager().pool().Schedule([this] { Repeat(); });
+    if (frame_.host_.runtime->ShouldYield()) return manager().pool().Schedule([this] { Repeat(); });
     const absl::StatusOr<Frame*> callee = Callee(round_->callee, round_->function);
     if (!callee.ok()) return End(callee.status());
     parties_ = 2;

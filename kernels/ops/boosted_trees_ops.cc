@@ -39,26 +39,17 @@ absl::StatusOr<double> Epsilon(const OpContext& ctx) {
   return epsilon.values<float>()[0];
 }
 
-absl::Status MakeHandle(OpContext& ctx) {
-  TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(QuantileStream::kKind));
-  return ctx.Return({std::move(handle)});
-}
 TY_REGISTER_OP(OpDef("BoostedTreesQuantileStreamResourceHandleOp")
                    .NameAttrs()
                    .ResourceOutput("resource", QuantileStream::kKind)
                    .Doc("Spells a quantile stream's name. It creates nothing."),
-               MakeHandle);
+               ReturnHandle);
 
-absl::Status IsStreamInitialized(OpContext& ctx) {
-  const absl::Status found = ctx.resource<QuantileStream>(kHandle).status();
-  if (!found.ok() && !absl::IsNotFound(found)) return found;
-  return ctx.Return({Tensor::Scalar(found.ok())});
-}
 TY_REGISTER_OP(OpDef("IsBoostedTreesQuantileStreamResourceInitialized")
                    .Reads(kHandle, QuantileStream::kKind)
                    .Output("is_initialized")
                    .Doc("Whether the quantile stream exists."),
-               IsStreamInitialized);
+               ReturnWhetherExists);
 
 absl::Status Create(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, Canonical(ctx.handle(kHandle), QuantileStream::kKind));

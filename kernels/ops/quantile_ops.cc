@@ -1,6 +1,5 @@
 // The quantile ops that TensorFlow lacks: raw values, parts, and reading without a flush.
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"

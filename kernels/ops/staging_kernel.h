@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 
 #include "kernels/op_context.h"
 #include "resources/staging/staging_map.h"

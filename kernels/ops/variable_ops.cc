@@ -30,10 +30,6 @@ absl::Status CheckSpec(const Resource& resource, DType dtype, const Shape& shape
                          SpecString(dtype, shape));
 }
 
-absl::Status VarHandle(OpContext& ctx) {
-  TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(Variable::kKind));
-  return ctx.Return({std::move(handle)});
-}
 TY_REGISTER_OP(OpDef("VarHandleOp")
                    .NameAttrs()
                    .Attr("dtype", AttrType::kDType)
@@ -42,7 +38,7 @@ TY_REGISTER_OP(OpDef("VarHandleOp")
                    .ResourceOutput("resource", Variable::kKind)
                    .Doc("Spells a variable's name. It creates nothing, and `dtype` and `shape` "
                         "bind nothing: the first AssignVariableOp does."),
-               VarHandle);
+               ReturnHandle);
 
 absl::Status OpenVariable(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, ctx.NamedHandle(Variable::kKind));
@@ -125,16 +121,11 @@ TY_REGISTER_OP(OpDef("ReadVariableOp")
                    .Doc("The value. FAILED_PRECONDITION before the first assignment."),
                Read);
 
-absl::Status IsInitialized(OpContext& ctx) {
-  const absl::Status status = ctx.resource<Variable>("resource").status();
-  if (!status.ok() && !absl::IsNotFound(status)) return status;
-  return ctx.Return({Tensor::Scalar(status.ok())});
-}
 TY_REGISTER_OP(OpDef("VarIsInitializedOp")
                    .Reads("resource", Variable::kKind)
                    .Output("is_initialized")
                    .Doc("Whether the variable exists."),
-               IsInitialized);
+               ReturnWhetherExists);
 
 TY_REGISTER_OP(OpDef("DisableCopyOnRead")
                    .Reads("resource", Variable::kKind)

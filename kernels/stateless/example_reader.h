@@ -1,7 +1,6 @@
 // Reads the features of a serialized tf.train.Example in place, without parsing it into a message.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 
 #include "absl/container/flat_hash_map.h"

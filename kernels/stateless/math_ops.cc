@@ -1,6 +1,5 @@
 // Casts, and element-wise arithmetic and comparisons that broadcast.
 #include <cmath>
-#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"

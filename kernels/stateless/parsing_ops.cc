@@ -1,6 +1,5 @@
 // Ops that turn records into tensors.
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"

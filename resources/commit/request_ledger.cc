@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kClientBytes = 256;
 constexpr int64_t kReceiptBytes = 192;
 constexpr int64_t kResultBytes = 64;
-constexpr int64_t kReachBytes = sizeof(Receipt::Progress);
+constexpr int64_t kProgressBytes = sizeof(Receipt::Progress);
 // A result of this size counts as bulky. It is larger than any handle.
 constexpr int64_t kMinBulkBytes = 2048;
 
@@ -26,7 +26,7 @@ absl::Status Unknown(const RequestId& id, absl::string_view reason) {
                reason);
 }
 
-// Merges `added` into the receipt, so that each hash slot is in only one reach: its furthest.
+// Merges `added` into the receipt, so that each hash slot is in only one Progress: its furthest.
 void AddProgress(Receipt::Progress added, Receipt& receipt) {
   for (Receipt::Progress& part : receipt.progress) {
     if (part.ops_done > added.ops_done) added.hash_slots &= ~part.hash_slots;
@@ -112,20 +112,21 @@ void RequestLedger::Add(const Receipt& receipt) {
     Receipt& kept = place->second;
     if (is_new) Count(client, kReceiptBytes);
     for (const Receipt::Result& result : receipt.results) {
-      auto hash_slot = std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
-      if (hash_slot == kept.results.end() || hash_slot->op != result.op) {
-        hash_slot = kept.results.insert(hash_slot, {result.op});
+      auto kept_result =
+          std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
+      if (kept_result == kept.results.end() || kept_result->op != result.op) {
+        kept_result = kept.results.insert(kept_result, {result.op});
       } else if (receipt.ops_done > kept.ops_done) {
-        CountResult(client, hash_slot->outputs, -1);
+        CountResult(client, kept_result->outputs, -1);
       } else {
         continue;
       }
-      CountResult(client, hash_slot->outputs = result.outputs, 1);
+      CountResult(client, kept_result->outputs = result.outputs, 1);
     }
     kept.ops_done = std::max(kept.ops_done, receipt.ops_done);
-    const int64_t reach_count = std::ssize(kept.progress);
+    const int64_t count_before = std::ssize(kept.progress);
     for (const Receipt::Progress& part : receipt.progress) AddProgress(part, kept);
-    Count(client, (std::ssize(kept.progress) - reach_count) * kReachBytes);
+    Count(client, (std::ssize(kept.progress) - count_before) * kProgressBytes);
   }
   // So that one client that never acknowledges does not push out all the others.
   while (client.bytes > max_bytes_ / 4 && client.receipts.size() > 1) {
@@ -149,7 +150,7 @@ void RequestLedger::Acknowledge(Client& client, uint64_t sequence) {
   client.acknowledged = std::max(client.acknowledged, sequence);
   while (!client.receipts.empty() && client.receipts.begin()->first <= sequence) {
     Count(client,
-          -kReceiptBytes - std::ssize(client.receipts.begin()->second.progress) * kReachBytes);
+          -kReceiptBytes - std::ssize(client.receipts.begin()->second.progress) * kProgressBytes);
     for (const Receipt::Result& result : client.receipts.begin()->second.results) {
       CountResult(client, result.outputs, -1);
     }

@@ -10,7 +10,6 @@
 #include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "resources/commit/deadlines.h"
 #include "resources/dataset/job.h"

@@ -1,7 +1,6 @@
 #include "resources/dataset/job.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace tensoryard {
 

@@ -1,7 +1,6 @@
 #include "resources/durability/effect_stream.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "base/await.h"
 #include "base/text.h"
@@ -11,7 +10,6 @@
 namespace tensoryard {
 namespace {
 
-constexpr int64_t kItemBytes = 128;  // An item's overhead beyond its record.
 constexpr std::chrono::minutes kReaderMemory(1);
 constexpr std::chrono::minutes kLongestRestart(10);
 // A record that changes nothing: a header of length 0.

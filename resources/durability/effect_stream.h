@@ -40,6 +40,7 @@ class EffectStream final : public EffectLog {
     Instant added = Now();
   };
   using ItemPtr = std::shared_ptr<const Item>;
+  static constexpr int64_t kItemBytes = 128;  // An item's overhead beyond its record.
 
   // One standby's or move's cursor in the stream. Must not outlive the stream.
   class Reader {

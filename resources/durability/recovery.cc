@@ -6,7 +6,6 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "base/await.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "resources/durability/rebuilder.h"
@@ -77,9 +76,9 @@ class Recovery final : public Rebuilder {
     const bool is_root = id == result_.checkpoint.root;
     const auto source = database_.Read(Set::kSnapshots, id);
     for (bool has_ended = false;;) {
-      TY_ASSIGN_OR_RETURN(const bool at_end, BlameOr(source->AtEnd(), id));
+      TY_ASSIGN_OR_RETURN(const bool at_end, WithPlaceOr(source->AtEnd(), id));
       if (at_end && (has_ended || !is_root)) return absl::OkStatus();
-      TY_ASSIGN_OR_RETURN(Record record, BlameOr(ReadRecord(*source), id));
+      TY_ASSIGN_OR_RETURN(Record record, WithPlaceOr(ReadRecord(*source), id));
       TY_RETURN_IF_ERROR(WithPlace(PlayWhole(record, 0), Set::kSnapshots, id));
       if (!is_root) continue;
       if (record.header.has_start()) Begin(record.header.start());
@@ -97,7 +96,7 @@ class Recovery final : public Rebuilder {
   }
 
   template <typename T>
-  absl::StatusOr<T> BlameOr(absl::StatusOr<T> result, uint64_t snapshot) const {
+  absl::StatusOr<T> WithPlaceOr(absl::StatusOr<T> result, uint64_t snapshot) const {
     TY_RETURN_IF_ERROR(WithPlace(result.status(), Set::kSnapshots, snapshot));
     return result;
   }

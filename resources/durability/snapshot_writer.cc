@@ -16,14 +16,6 @@ std::optional<Entry> SnapshotWriter::PendingResource::Lock() const {
   return Entry{handle_, std::move(resource), destination_};
 }
 
-std::vector<SnapshotWriter::PendingResource> SnapshotWriter::PendingResourcesOf(
-    const std::vector<EntryPtr>& entries) {
-  std::vector<PendingResource> resources;
-  resources.reserve(entries.size());
-  for (const EntryPtr& entry : entries) resources.emplace_back(*entry);
-  return resources;
-}
-
 absl::Status SnapshotWriter::WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
                                           uint64_t spool, storage::ByteSink& sink) const {
   RecordBuilder record(budget_, entry.handle.container);

@@ -24,6 +24,7 @@ class SnapshotWriter {
    public:
     explicit PendingResource(const Entry& entry)
         : handle_(entry.handle), destination_(entry.destination), resource_(entry.resource) {}
+    explicit PendingResource(const EntryPtr& entry) : PendingResource(*entry) {}
 
     const std::string& container() const { return handle_.container; }
     std::optional<Entry> Lock() const;
@@ -34,7 +35,9 @@ class SnapshotWriter {
     std::weak_ptr<Resource> resource_;
   };
 
-  static std::vector<PendingResource> PendingResourcesOf(const std::vector<EntryPtr>& entries);
+  static std::vector<PendingResource> PendingResourcesOf(const std::vector<EntryPtr>& entries) {
+    return {entries.begin(), entries.end()};
+  }
 
   // Writes the record that creates the resource. The resource's pages include the journal through
   // `position`. They are in the checkpoint's snapshot number `snapshot`, or follow this record if

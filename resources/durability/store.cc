@@ -4,7 +4,6 @@
 #include <chrono>
 #include <utility>
 
-#include "base/await.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "resources/durability/backup.h"

@@ -27,14 +27,10 @@ int64_t SpecBytes(const QuantileSpec& spec) {
 // no longer be refused, and would lose the whole stack.
 template <typename T>
 absl::Status CheckWeightFits(const Levels& levels, const Tensor& added) {
-  double total = 0;
-  const auto count = [&](const Tensor& summary) {
-    T heaviest = 0;
-    for (const SummaryRow<T>& row : RowsOf<T>(summary))
-      heaviest = std::max({heaviest, row.after(), row.hi});
-    total += heaviest;
-  };
-  count(added);
+  T heaviest = 0;
+  for (const SummaryRow<T>& row : RowsOf<T>(added))
+    heaviest = std::max({heaviest, row.after(), row.hi});
+  double total = heaviest;
   for (const Level& level : levels) total += TotalWeight(RowsOf<T>(level.summary));
   constexpr double kLimit = std::numeric_limits<T>::max() / 8;
   if (total <= kLimit) return absl::OkStatus();

@@ -106,7 +106,6 @@ class QuantileStream final : public Resource {
 
  private:
   struct StreamEffect;
-  using EffectPtr = std::unique_ptr<StreamEffect>;
 
   QuantileStream(const Handle& handle, QuantileSpec spec, Reservation memory);
 

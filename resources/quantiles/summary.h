@@ -5,7 +5,6 @@
 // results are to be matched, and there the order of every operation matters. Otherwise T is double.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 

@@ -2,9 +2,8 @@
 
 #include <condition_variable>
 
-#include "base/await.h"
 #include "resources/durability/rebuilder.h"
-#include "resources/table/table.h"
+#include "resources/sharded_resource.h"
 
 namespace tensoryard {
 namespace {

@@ -4,7 +4,8 @@
 
 #include "resources/durability/record.h"
 #include "resources/durability/snapshot_writer.h"
-#include "resources/table/table.h"
+#include "resources/sharded_resource.h"
+#include "resources/table/rows/key_format.h"
 
 namespace tensoryard {
 namespace {

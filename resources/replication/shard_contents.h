@@ -8,7 +8,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "resources/durability/store.h"
 #include "resources/durability/stream_position.h"

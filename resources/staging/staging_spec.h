@@ -1,12 +1,9 @@
 // The fixed properties of a staging map: its components and its limits.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "resources/commit/deadlines.h"
 #include "tensor/value.h"
 

@@ -1,9 +1,6 @@
 // How a staging map's planners read its tuples.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
 #include "resources/staging/tuple_store.h"
 
 namespace tensoryard {

@@ -1,7 +1,5 @@
 #include "resources/staging/waiters.h"
 
-#include <algorithm>
-
 namespace tensoryard {
 namespace {
 

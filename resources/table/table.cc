@@ -115,11 +115,11 @@ absl::Status Table::CheckFilled(absl::StatusCode code) const {
   return filled_ ? absl::OkStatus() : Fail(code, "this static table has not been initialized");
 }
 
-absl::StatusOr<int64_t> Table::CheckNoConflict(const RowStore& store, const Rows& rows,
-                                               const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(
-      const RowStore::Fetched stored,
-      Named(store.Fetch(rows.keys, /*counts_as_use=*/false, allocator.ForTemporaries())));
+absl::StatusOr<int64_t> Table::CheckNoConflict(const RowStore& store, const Rows& rows) const {
+  // The fetch needs little memory, and briefly. It must not fail an import whose rows fit.
+  const Allocator allocator = {.budget = &budget_, .overdraw = true};
+  TY_ASSIGN_OR_RETURN(const RowStore::Fetched stored,
+                      Named(store.Fetch(rows.keys, /*counts_as_use=*/false, allocator)));
   const int64_t width = spec_.value_width();
   const int64_t row_bytes = spec_.row_bytes();
   for (size_t i = 0; i < stored.rows.size(); ++i) {
@@ -140,7 +140,7 @@ absl::Status Table::CheckRefill(const RowStore& store) const {
   for (const RowStore::PageReader read = store.ReadAll(); store.size() == store_->size();) {
     TY_ASSIGN_OR_RETURN(const std::optional<Rows> page, Named(read(kMaxInlineBytes, for_page)));
     if (!page) return absl::OkStatus();
-    if (CheckNoConflict(*store_, *page, for_page).value_or(1) > 0) break;
+    if (CheckNoConflict(*store_, *page).value_or(1) > 0) break;
   }
   return Fail(absl::StatusCode::kFailedPrecondition,
               "this static table already holds %d rows, and the %d given are not the same",
@@ -326,7 +326,7 @@ absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values
       TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
     }
     const ReaderLock lock(mu_);
-    if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows, plan.allocator()).status());
+    if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows).status());
     return PlanStore(rows, nullptr, plan);
   });
 }
@@ -343,10 +343,12 @@ absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
 absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
                                                             WritePlan& plan) const {
   std::unique_ptr<RowStore> store = std::make_unique<MemoryRowStore>(spec_, &budget_);
-  TY_ASSIGN_OR_RETURN(const Reservation room,
-                      Named(plan.allocator().Reserve(store->GrowthBound(rows))));
-  store->Upsert(rows, {});
-  if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store, rows, plan.allocator()).status());
+  {
+    TY_ASSIGN_OR_RETURN(const Reservation room,
+                        Named(plan.allocator().Reserve(store->GrowthBound(rows))));
+    store->Upsert(rows, {});
+  }
+  if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store, rows).status());
   return store;
 }
 

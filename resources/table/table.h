@@ -145,8 +145,7 @@ class Table final : public Resource {
   absl::Status CheckMutable() const;
   // Fails if `store` has one of the keys of `rows` with other values. Returns how many keys it
   // lacks.
-  absl::StatusOr<int64_t> CheckNoConflict(const RowStore& store, const Rows& rows,
-                                          const Allocator& allocator) const;
+  absl::StatusOr<int64_t> CheckNoConflict(const RowStore& store, const Rows& rows) const;
   // Fails if this is a filled static table, and `store` has other rows.
   absl::Status CheckRefill(const RowStore& store) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // How far `load` is above the cap, or zeros.

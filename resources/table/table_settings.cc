@@ -1,7 +1,6 @@
 #include "resources/table/table_settings.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 #include <type_traits>
 #include <variant>

@@ -7,6 +7,7 @@
 #include <set>
 #include <thread>
 
+#include "resources/table/rows/key_index.h"
 #include "resources/table/training/gradients.h"
 #include "resources/table/training/lookup.h"
 #include "resources/testing.h"
@@ -157,9 +158,9 @@ TEST(KeyIndexTest, NoInsertRehashesMoreThanASliver) {
   for (RowNumber batch = 0; batch < 300; ++batch) {
     const int64_t before = index.bytes();
     for (RowNumber row = 0; row < 1000; ++row) {
-      index.Insert(
-          {static_cast<uint32_t>(random() % KeyIndex::kPartCount), static_cast<uint32_t>(random())},
-          batch * 1000 + row);
+      index.Insert({static_cast<uint32_t>(random() % KeyIndex::kSubMapCount),
+                    static_cast<uint32_t>(random())},
+                   batch * 1000 + row);
     }
     if (batch >= 100)
       largest_step = std::max(largest_step, (index.bytes() - before) * 100 / before);

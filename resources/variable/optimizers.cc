@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "tensor/arithmetic.h"
 #include "tensor/dispatch.h"
 
 namespace tensoryard {
@@ -194,7 +193,11 @@ absl::StatusOr<double> Hyperparameter(const Variable& variable, absl::string_vie
     return variable.Reject("%s must be a scalar of %s, got %s", name, DTypeName(variable.dtype()),
                            scalar.spec());
   }
-  return Cast(scalar, DType::kFloat64, {})->values<double>()[0];
+  double value = 0;
+  Dispatch(scalar.dtype(), [&]<typename T>() {
+    if constexpr (FloatElement<T>) value = static_cast<double>(scalar.values<T>()[0]);
+  });
+  return value;
 }
 
 absl::StatusOr<Write> ApplyGradient(const Optimizer& optimizer, Variables variables,

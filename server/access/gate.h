@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <string>
 
 #include "resources/access/access.h"
 #include "server/access/tokens.h"

@@ -49,7 +49,7 @@ void AddActivity(const Activity& activity, Families& all) {
                {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}});
     }
   }
-  all.Of("op_duration_seconds", "From an op's start to its end, any wait included.");
+  all.Of("op_duration_seconds", "The time from an op's start to its end, including any wait.");
   for (const auto& [def, counts] : ops) {
     auto& histogram =
         all.Add(0, {{"op", def->name}, {"waits", def->waits ? "true" : "false"}}).histogram;
@@ -79,60 +79,62 @@ void AddActivity(const Activity& activity, Families& all) {
 
 void AddMemory(const Monitored& daemon, const Access& access, Families& all) {
   const MemoryBudget& budget = daemon.store.manager().budget();
-  all.Of("memory_used_bytes", "What counts toward --memory-limit.").Add(budget.used());
-  all.Of("memory_limit_bytes", "--memory-limit.").Add(budget.limit());
+  all.Of("memory_used_bytes", "The memory that counts toward --memory-limit.").Add(budget.used());
+  all.Of("memory_limit_bytes", "The value of --memory-limit.").Add(budget.limit());
   const std::vector<const MemoryBudget*> quotas = daemon.QuotasFor(access);
-  all.Of("quota_used_bytes", "What counts toward each --quota.");
+  all.Of("quota_used_bytes", "The memory that counts toward each --quota.");
   for (const MemoryBudget* quota : quotas) all.Add(quota->used(), {{"quota", quota->pattern()}});
-  all.Of("quota_limit_bytes", "Each --quota.");
+  all.Of("quota_limit_bytes", "The value of each --quota.");
   for (const MemoryBudget* quota : quotas) all.Add(quota->limit(), {{"quota", quota->pattern()}});
 }
 
 void AddQueues(const Monitored& daemon, Families& all) {
   ResourceManager& manager = daemon.store.manager();
   const Committer::Backlog backlog = manager.committer().backlog();
-  all.Of("resources", "Private ones included.").Add(manager.catalog().entry_count());
+  all.Of("resources", "Resources, including private ones.").Add(manager.catalog().entry_count());
   all.Of("queue_depth", "Writes that are queued or committing, and tasks that wait for a thread.");
   all.Add(backlog.writes, {{"queue", "writes"}});
   all.Add(manager.pool().short_task_count() + manager.pool().long_task_count(),
           {{"queue", "pool"}});
   all.Of("waiters", "Ops that wait for a tuple, for room or for an element.").Add(backlog.waiters);
-  all.Of("oldest_waiter_seconds", "0 if none waits.").Add(SecondsSince(backlog.oldest_waiter));
-  all.Of("streams", "What counts toward --max-streams.").Add(daemon.calls.size());
+  all.Of("oldest_waiter_seconds", "How long the oldest waiting op has waited, or 0.")
+      .Add(SecondsSince(backlog.oldest_waiter));
+  all.Of("streams", "Open calls that count toward --max-streams.").Add(daemon.calls.size());
   all.Of("stalled_streams_total", "Calls that were ended because their client read no reply.")
       .Add(daemon.calls.dropped_count());
 }
 
 void AddJournal(const Store::Health& health, Families& all) {
-  all.Of("journal_written_bytes_total", "Of records.").Add(health.journal_bytes);
+  all.Of("journal_written_bytes_total", "Bytes of records written to the journal.")
+      .Add(health.journal_bytes);
   all.Of("journal_syncs_total", "Syncs of the journal.").Add(health.sync_count);
-  all.Of("journal_failures_total", "I/O errors.").Add(health.journal_failures);
+  all.Of("journal_failures_total", "I/O errors of the journal.").Add(health.journal_failures);
   all.Of("journal_writable", "0 while the disk is full or has failed.")
       .Add(health.disk_problem.ok());
   all.Of("checkpoints_total", "Checkpoints taken.").Add(health.checkpoint_count);
-  all.Of("disk_used_bytes", "By the data folder.").Add(health.disk_used_bytes);
+  all.Of("disk_used_bytes", "The size of the data folder.").Add(health.disk_used_bytes);
 }
 
 void AddClusterMetrics(const v1::ClusterInfo& info, Families& all) {
   all.Of("cluster_has_lease", "0 while etcd cannot be reached.").Add(info.problem().empty());
   all.Of("cluster_etcd_writable", "0 while etcd refuses writes, or has lost some.")
       .Add(info.etcd_problem().empty());
-  all.Of("cluster_slots_to_move", "By the plan of the last rebalance or drain.")
+  all.Of("cluster_slots_to_move", "Hash slots that the last rebalance or drain has yet to move.")
       .Add(info.slots_to_move());
   const auto for_each_shard = [&](const auto& value_of) {
     for (const v1::ShardInfo& shard : info.shards())
       all.Add(value_of(shard), {{"shard", shard.name()}});
   };
-  all.Of("shard_slots", "That each shard owns.");
+  all.Of("shard_slots", "The hash slots that each shard owns.");
   for_each_shard(std::mem_fn(&v1::ShardInfo::slot_count));
-  all.Of("shard_term", "Rises with each new primary.");
+  all.Of("shard_term", "Each shard's term, which rises with each new primary.");
   for_each_shard(std::mem_fn(&v1::ShardInfo::term));
-  all.Of("shard_stuck_daemons", "Of each shard, those that cannot take writes or catch up.");
+  all.Of("shard_stuck_daemons", "Each shard's daemons that cannot take writes or catch up.");
   for_each_shard([](const v1::ShardInfo& shard) {
     return std::ranges::count_if(
         shard.daemons(), [](const v1::DaemonInfo& daemon) { return !daemon.problem().empty(); });
   });
-  all.Of("shard_daemons", "Of each shard, by role.");
+  all.Of("shard_daemons", "Each shard's daemons, by role.");
   for (const v1::ShardInfo& shard : info.shards()) {
     for (int role = v1::DaemonInfo::PRIMARY; role <= v1::DaemonInfo::Role_MAX; ++role) {
       all.Add(std::ranges::count(shard.daemons(), role, &v1::DaemonInfo::role),
@@ -148,7 +150,7 @@ void AddProcess(const Monitored& daemon, Families& all) {
   all.Of("process_threads", "Threads.").Add(use.threads);
   all.Of("process_open_fds", "Open descriptors.").Add(use.descriptors);
   all.Of("process_cpu_seconds_total", "User and system time.").Add(use.cpu_seconds);
-  all.Of("process_start_time_seconds", "Since 1970.")
+  all.Of("process_start_time_seconds", "When the daemon started, in seconds since 1970.")
       .Add(std::chrono::system_clock::to_time_t(daemon.started));
 }
 
@@ -157,7 +159,7 @@ void AddProcess(const Monitored& daemon, Families& all) {
 std::string MetricsText(const Monitored& daemon, const Access& access) {
   const Phase phase = daemon.gate.phase();
   Families all;
-  all.Of("build_info", "Always 1.").Add(1, {{"version", kVersion}});
+  all.Of("build_info", "Always 1. The label has the version.").Add(1, {{"version", kVersion}});
   all.Of("serving", "As /readyz: 0 while it recovers, first catches up or stops.")
       .Add(phase == Phase::kServing && daemon.is_ready);
   all.Of("secrets_stale",

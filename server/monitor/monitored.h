@@ -1,7 +1,6 @@
 // The view of the daemon that the HTTP handlers share.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "resources/durability/store.h"

@@ -38,68 +38,60 @@ Json AttrsJson(const Attrs& attrs) {
   return json;
 }
 
-// Reads the details of a resource by running ordinary ops with the viewer's rights.
-class Inspector {
- public:
-  Inspector(ResourceManager& manager, DatasetEngine* datasets, AccessPtr access)
-      : manager_(manager), datasets_(datasets), access_(std::move(access)) {}
+// Runs an ordinary op with the viewer's rights.
+absl::StatusOr<TensorList> RunOp(const Monitored& daemon, const AccessPtr& access,
+                                 const std::string& op, std::vector<OpCall::Input> inputs) {
+  TY_ASSIGN_OR_RETURN(const OpDef* def, FindOp(op));
+  OpList list = {.access = access, .datasets = &daemon.datasets};
+  list.calls.emplace_back(*def, op).inputs = std::move(inputs);
+  const auto result = Await<OpListResult>(
+      [&](const auto& done) { Execute(daemon.store.manager(), std::move(list), done); });
+  TY_RETURN_IF_ERROR(result.status);
+  TensorList tensors;
+  for (const Value& value : result.outputs.front()) tensors.push_back(std::get<Tensor>(value));
+  return tensors;
+}
 
-  absl::StatusOr<Json> Features(const ResourceInfo& stream) const {
-    std::vector<double> probabilities;
-    for (int i = 0; i <= kQuantileSteps; ++i) probabilities.push_back(1.0 * i / kQuantileSteps);
-    TY_ASSIGN_OR_RETURN(
-        const TensorList outputs,
-        Run("QuantileStreamQuantiles", {stream.handle, Tensor::Vector<double>(probabilities)}));
-    const auto& names = std::get<StringList>(stream.spec.at("names"));
-    const int64_t count = outputs[0].shape()[1];
-    Json features = Json::array();
-    for (int64_t column = 0; column < std::min(count, kMaxRowsShown); ++column) {
-      Json& feature = features.emplace_back();
-      feature["name"] = column < std::ssize(names) ? names[column] : std::to_string(column);
-      feature["count"] = outputs[3].values<int64_t>()[column];
-      for (int i = 0; i <= kQuantileSteps; ++i) {
-        feature["quantiles"].push_back(outputs[0].values<double>()[i * count + column]);
-      }
+absl::StatusOr<Json> FeaturesOf(const Monitored& daemon, const AccessPtr& access,
+                                const ResourceInfo& stream) {
+  std::vector<double> probabilities;
+  for (int i = 0; i <= kQuantileSteps; ++i) probabilities.push_back(1.0 * i / kQuantileSteps);
+  TY_ASSIGN_OR_RETURN(const TensorList outputs,
+                      RunOp(daemon, access, "QuantileStreamQuantiles",
+                            {stream.handle, Tensor::Vector<double>(probabilities)}));
+  const auto& names = std::get<StringList>(stream.spec.at("names"));
+  const int64_t count = outputs[0].shape()[1];
+  Json features = Json::array();
+  for (int64_t column = 0; column < std::min(count, kMaxRowsShown); ++column) {
+    Json& feature = features.emplace_back();
+    feature["name"] = column < std::ssize(names) ? names[column] : std::to_string(column);
+    feature["count"] = outputs[3].values<int64_t>()[column];
+    for (int i = 0; i <= kQuantileSteps; ++i) {
+      feature["quantiles"].push_back(outputs[0].values<double>()[i * count + column]);
     }
-    return features;
   }
+  return features;
+}
 
-  absl::StatusOr<Json> Jobs(const ResourceInfo& dataset) const {
-    TY_ASSIGN_OR_RETURN(const TensorList outputs, Run("DatasetJobs", {dataset.handle}));
-    Json jobs = Json::array();
-    for (int64_t i = 0; i < std::min(outputs[0].size(), kMaxRowsShown); ++i) {
-      Json& job = jobs.emplace_back();
-      job["name"] = std::string(outputs[0].values<absl::string_view>()[i]);
-      size_t output = 0;
-      for (const char* name : {"epoch", "acknowledged", "leased", "length"}) {
-        job[name] = outputs[++output].values<int64_t>()[i];
-      }
+absl::StatusOr<Json> JobsOf(const Monitored& daemon, const AccessPtr& access,
+                            const ResourceInfo& dataset) {
+  TY_ASSIGN_OR_RETURN(const TensorList outputs,
+                      RunOp(daemon, access, "DatasetJobs", {dataset.handle}));
+  Json jobs = Json::array();
+  for (int64_t i = 0; i < std::min(outputs[0].size(), kMaxRowsShown); ++i) {
+    Json& job = jobs.emplace_back();
+    job["name"] = std::string(outputs[0].values<absl::string_view>()[i]);
+    size_t output = 0;
+    for (const char* name : {"epoch", "acknowledged", "leased", "length"}) {
+      job[name] = outputs[++output].values<int64_t>()[i];
     }
-    return jobs;
   }
-
- private:
-  absl::StatusOr<TensorList> Run(const std::string& op, std::vector<OpCall::Input> inputs) const {
-    TY_ASSIGN_OR_RETURN(const OpDef* def, FindOp(op));
-    OpList list = {.access = access_, .datasets = datasets_};
-    list.calls.emplace_back(*def, op).inputs = std::move(inputs);
-    const auto result =
-        Await<OpListResult>([&](const auto& done) { Execute(manager_, std::move(list), done); });
-    TY_RETURN_IF_ERROR(result.status);
-    TensorList tensors;
-    for (const Value& value : result.outputs.front()) tensors.push_back(std::get<Tensor>(value));
-    return tensors;
-  }
-
-  ResourceManager& manager_;
-  DatasetEngine* const datasets_;
-  const AccessPtr access_;
-};
+  return jobs;
+}
 
 void AddResources(const Monitored& daemon, const AccessPtr& access, const std::string& container,
                   Json& report) {
   ResourceManager& manager = daemon.store.manager();
-  const Inspector inspector(manager, &daemon.datasets, access);
   const std::vector<ResourceInfo> infos =
       manager.ListResources(*access, container, {}, kMaxResources + 1);
   report["has_more_resources"] = infos.size() > kMaxResources;
@@ -116,11 +108,11 @@ void AddResources(const Monitored& daemon, const AccessPtr& access, const std::s
     json["state"] = AttrsJson(info.state);
     // A resource that was deleted since the listing gets an empty list of details.
     if (info.handle.kind == "dataset" && ++detailed <= kMaxDetailed) {
-      json["jobs"] = inspector.Jobs(info).value_or(Json::array());
+      json["jobs"] = JobsOf(daemon, access, info).value_or(Json::array());
     } else if (info.handle.kind == "quantile_stream" &&
                std::get<int64_t>(info.spec.at("features")) <= kMaxFeaturesRead &&
                ++detailed <= kMaxDetailed) {
-      json["features"] = inspector.Features(info).value_or(Json::array());
+      json["features"] = FeaturesOf(daemon, access, info).value_or(Json::array());
     }
   }
 }

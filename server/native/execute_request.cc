@@ -188,10 +188,8 @@ absl::StatusOr<Tensor> ExecuteRequest::DecodeTensor(const v1::Tensor& tensor) {
 
 absl::StatusOr<OpCall::Input> ExecuteRequest::DecodeInput(const v1::Input& input) {
   switch (input.source_case()) {
-    case v1::Input::kTensor: {
-      TY_ASSIGN_OR_RETURN(Tensor tensor, DecodeTensor(input.tensor()));
-      return OpCall::Input(std::move(tensor));
-    }
+    case v1::Input::kTensor:
+      return DecodeTensor(input.tensor());
     case v1::Input::kTensorList: {
       TensorList list;
       for (const v1::Tensor& tensor : input.tensor_list().tensors()) {

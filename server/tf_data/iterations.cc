@@ -1,8 +1,5 @@
 #include "server/tf_data/iterations.h"
 
-#include <utility>
-#include <vector>
-
 #include "base/text.h"
 
 namespace tensoryard {

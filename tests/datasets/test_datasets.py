@@ -35,6 +35,11 @@ def listed(box, pipeline):
         (TEN.batch(4, drop_remainder=True).unbatch(), list(range(8)), None),
         (TEN.take(2).cache().repeat(2).concatenate(TEN.take(1)).prefetch(), [0, 1, 0, 1, 0], 5),
         (TEN.filter(lambda x: x > 99).repeat(), [], math.inf),
+        (
+            TEN.filter(lambda x: x < 2).concatenate(TEN.filter(lambda x: x < 0).repeat()),
+            [0, 1],
+            math.inf,
+        ),
         (data.zip(TEN.repeat(), TEN.skip(8)), [[0, 8], [1, 9]], 2),
         (TEN.take(4).flat_map(data.range), [0, 0, 1, 0, 1, 2], None),
         (

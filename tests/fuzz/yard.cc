@@ -10,19 +10,19 @@
 
 namespace tensoryard::fuzz {
 
-class Yard::NoDialer final : public Dialer {
+class Yard::NoRegistrar final : public RemoteRegistrar {
   bool IsOwnAddress(const std::string&) const override { return false; }
   absl::Status CheckAllowed(const std::string&) const override { return absl::OkStatus(); }
   void Register(Request, Callback<absl::StatusOr<std::string>> done) override { done("elsewhere"); }
 };
 
-Yard::Yard(const std::string& dataset_root) : dialer_(std::make_unique<NoDialer>()) {
+Yard::Yard(const std::string& dataset_root) : registrar_(std::make_unique<NoRegistrar>()) {
   spdlog::set_level(spdlog::level::off);
   google::protobuf::SetLogHandler(nullptr);
   budget_.AddQuota("b*", 16 << 20);
   manager_ = std::make_unique<ResourceManager>(budget_, 1);
   datasets_ = std::make_unique<DatasetEngine>(*manager_, DatasetRoot::Create(dataset_root).value(),
-                                              std::chrono::hours(1), *dialer_);
+                                              std::chrono::hours(1), *registrar_);
 }
 
 Yard::~Yard() {

@@ -22,10 +22,10 @@ class Yard {
   void ReadDataset(absl::string_view graph);
 
  private:
-  class NoDialer;
+  class NoRegistrar;
 
   MemoryBudget budget_{32 << 20, 8 << 20};
-  std::unique_ptr<Dialer> dialer_;
+  std::unique_ptr<RemoteRegistrar> registrar_;
   std::unique_ptr<ResourceManager> manager_;
   std::unique_ptr<DatasetEngine> datasets_;
 };

@@ -266,7 +266,6 @@ def test_listings_show_only_what_may_be_read(daemon, yard):
     assert [each.handle.container for each in search.resources()] == visible
     assert [each.name for each in connect(daemon, "reader").containers()] == ["ads"]
     pages = search._connection.pages(
-        "ListContainers",
         resources_pb2.ListContainersRequest(page_size=1),
         resources_pb2.ListContainersResponse,
         None,
@@ -418,4 +417,5 @@ def test_listening_beyond_loopback_needs_tokens_or_a_flag(flag):
         assert (result.returncode, "--allow-anonymous" in result.stderr) == (2, True)
     assert run_server(*flags, "--allow-anonymous").returncode == 1
     assert run_server(*flags, "--tokens=").returncode == 2
-    assert run_server(*flags, "--allow-anonymous", TENSORYARD_TLS_CLIENT_CA="").returncode == 2
+    for name in ("TENSORYARD_TLS_CLIENT_CA", "TENSORYARD_PEER_CA"):
+        assert run_server(*flags, "--allow-anonymous", **{name: ""}).returncode == 2

@@ -53,7 +53,9 @@ def _read_and_freeze(address, is_under_way, through_grpc):
     request = _framing.encode_request([op], b"", connection.max_message_bytes, 0)
     # As threads leave it when the signal comes: each has sent a request, and read no reply.
     count = 32 if connection.max_message_bytes <= 16 << 20 else 60  # Enough to fill the daemon.
-    streams = [connection._open().streams.send(request, 60, through_grpc) for _ in range(count)]
+    streams = [
+        connection._transport().streams.send(request, 60, through_grpc) for _ in range(count)
+    ]
     time.sleep(0.05 * through_grpc)  # gRPC's threads do the sending.
     is_under_way.set()
     os.kill(os.getpid(), signal.SIGSTOP)

@@ -41,10 +41,6 @@ bool Record::IsRow() const {
   return !values.empty() && std::all_of(values.begin(), values.end(), LooksLikeNumber);
 }
 
-size_t Record::CountNumbers() const {
-  return std::count_if(values.begin(), values.end(), LooksLikeNumber);
-}
-
 absl::StatusOr<bool> RecordReader::Next(Record& record) {
   do {
     LineReader::Line line;

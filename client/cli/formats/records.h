@@ -24,7 +24,6 @@ struct Syntax {
 struct Record {
   // Whether the record has at least one value, and all its values look like numbers.
   bool IsRow() const;
-  size_t CountNumbers() const;
 
   int64_t line = 0;
   std::optional<absl::string_view> key;  // Unset if the field is empty and unquoted.

@@ -1,7 +1,6 @@
 #include <utility>
 #include <vector>
 
-#include "client/cli/formats/files.h"
 #include "client/cli/formats/safetensors.h"
 #include "client/cli/formats/safetensors_header.h"
 #include "tensor/status.h"

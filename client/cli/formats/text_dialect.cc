@@ -26,7 +26,6 @@ struct Sampled {
   int64_t last_line = 0;
   std::string key;
   int64_t fields = 0;  // Not counting the key.
-  int64_t numbers = 0;
   bool is_row = false;
   // Some value looks like a number, a damaged number, or a marker such as "n/a".
   bool has_data = false;
@@ -58,9 +57,8 @@ Sampled Summarize(const Record& record, int64_t last_line, char separator) {
                   .last_line = last_line,
                   .key = std::string(record.key.value_or("")),
                   .fields = static_cast<int64_t>(record.values.size()),
-                  .numbers = static_cast<int64_t>(record.CountNumbers()),
+                  .is_row = record.IsRow(),
                   .layout = ParseTypedHeader(record)};
-  sampled.is_row = sampled.fields > 0 && sampled.numbers == sampled.fields;
   for (const int64_t base : {0, 1}) {
     int64_t matched = 0;
     while (matched < sampled.fields && record.values[matched] == absl::StrCat(base + matched))

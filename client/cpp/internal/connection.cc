@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -233,8 +232,8 @@ class GrpcConnection final : public Connection {
   // Runs `attempt(link, deadline)` until it gives anything but UNAVAILABLE, or the deadline passes.
   template <typename Attempt>
   absl::Status Retry(const CallOptions& options, v1::RequestId* id, Attempt attempt) {
-    const RequestIds::Loan lease(ids_, id);
-    for (absl::Time deadline = absl::Now() + Timeout(options);; lease.MarkRetry()) {
+    const RequestIds::Loan loan(ids_, id);
+    for (absl::Time deadline = absl::Now() + Timeout(options);; loan.MarkRetry()) {
       absl::Status status = attempt(home(), deadline);
       if (!absl::IsUnavailable(status)) return Explain(status, options);
       ++outage_count_;

@@ -40,7 +40,7 @@ class KeyedOp {
   // Returns the op for the shard that owns `hash_slots`, with only that shard's keys. A pooled op
   // is returned whole.
   absl::StatusOr<Op> PartFor(const HashSlotSet& hash_slots) const;
-  // Combines the shards' outputs, where outputs[i] came from the shard that owns slots[i].
+  // Combines the shards' outputs, where outputs[i] came from the shard that owns hash_slots[i].
   absl::StatusOr<Tensor> Join(absl::Span<const HashSlotSet> hash_slots,
                               absl::Span<const Tensor> outputs) const;
 

@@ -117,13 +117,8 @@ def _check(source: object, kind: type, device: str) -> None:
             return
     # If the task is unknown, TensorFlow would silently create a local resource instead.
     wanted = tf.DeviceSpec.from_string(device)
-    tasks = {
-        (found.job, found.task)
-        for found in (
-            tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices()
-        )
-    }
-    if (wanted.job, wanted.task or 0) not in tasks:
+    devices = [tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices()]
+    if (wanted.job, wanted.task or 0) not in {(each.job, each.task) for each in devices}:
         raise _errors.FailedPreconditionError(
             f"TensorFlow has no task {device}; call tf.config.experimental_connect_to_cluster "
             "first, and pass the daemon's place in the cluster as `device`"

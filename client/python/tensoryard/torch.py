@@ -125,7 +125,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         )
         # Repeat, since a dead trainer's elements can come free after the workers have run out.
         while reader.await_work():
-            # This forks, and no thread may be in a call then, so the keeper starts afterwards.
+            # This forks, and no thread may be in a call then, so the renewer starts afterwards.
             batches = torch.utils.data.DataLoader.__iter__(inner)
             renewer = reader.keep()
             try:

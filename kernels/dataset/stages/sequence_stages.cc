@@ -192,7 +192,7 @@ struct Cached {
 Iterator Cache(RunContext& run, StagePtr input,
                std::shared_ptr<std::shared_ptr<const Cached>> cache) {
   Element element;
-  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another pass may fill the slot.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another pass may fill the cache.
   if (const std::shared_ptr<const Cached> cached = *cache) {
     for (const Element& kept : cached->elements) {
       element = kept;

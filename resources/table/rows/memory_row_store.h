@@ -103,7 +103,8 @@ class MemoryRowStore final : public RowStore {
   // Copies the live rows from the row number `position` on, and advances `position` past them.
   absl::StatusOr<TableRows> ReadPage(int64_t& position, int64_t max_bytes,
                                      bool with_optimizer_slots, const Allocator& allocator) const;
-  absl::StatusOr<TableRows> CopyRows(absl::Span<const RowNumber> rows, bool with_optimizer_slots,
+  template <typename RowRange>
+  absl::StatusOr<TableRows> CopyRows(RowRange& rows, bool with_optimizer_slots,
                                      const Allocator& allocator) const;
   absl::StatusOr<Tensor> CopyKeys(absl::Span<const RowNumber> rows,
                                   const Allocator& allocator) const;

@@ -1,6 +1,7 @@
 // How a MemoryRowStore is read page by page, for exports and snapshots.
 #include <algorithm>
 #include <functional>
+#include <ranges>
 #include <utility>
 
 #include "resources/table/rows/memory_row_store.h"
@@ -12,10 +13,10 @@ namespace {
 // A position of ScanHashSlots has the hash slot in its high 32 bits, and the next tag in the rest.
 constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
 
-absl::StatusOr<Tensor> Gather(const Column& column, absl::Span<const RowNumber> rows, DType dtype,
+template <typename RowRange>
+absl::StatusOr<Tensor> Gather(const Column& column, RowRange& rows, int64_t count, DType dtype,
                               Dims shape, const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(Tensor copies,
-                      Tensor::Allocate(dtype, Concat({std::ssize(rows)}, shape), allocator));
+  TY_ASSIGN_OR_RETURN(Tensor copies, Tensor::Allocate(dtype, Concat({count}, shape), allocator));
   std::byte* next = copies.mutable_data();
   for (const RowNumber row : rows) next = std::copy_n(column.At(row), column.row_bytes(), next);
   return std::move(copies).OwnText(allocator);
@@ -31,43 +32,41 @@ int64_t MemoryRowStore::PageBytesOf(RowNumber row, bool with_optimizer_slots) co
 
 absl::StatusOr<Tensor> MemoryRowStore::CopyKeys(absl::Span<const RowNumber> rows,
                                                 const Allocator& allocator) const {
-  return Gather(keys_, rows, spec_.key_dtype, spec_.key_shape, allocator);
+  return Gather(keys_, rows, std::ssize(rows), spec_.key_dtype, spec_.key_shape, allocator);
 }
 
-absl::StatusOr<TableRows> MemoryRowStore::CopyRows(absl::Span<const RowNumber> rows,
-                                                   bool with_optimizer_slots,
+template <typename RowRange>
+absl::StatusOr<TableRows> MemoryRowStore::CopyRows(RowRange& rows, bool with_optimizer_slots,
                                                    const Allocator& allocator) const {
+  const int64_t count = std::ranges::distance(rows);
   TableRows copies;
-  TY_ASSIGN_OR_RETURN(copies.keys, CopyKeys(rows, allocator));
-  TY_ASSIGN_OR_RETURN(copies.values,
-                      Gather(values_, rows, spec_.value_dtype, spec_.value_shape, allocator));
+  TY_ASSIGN_OR_RETURN(copies.keys,
+                      Gather(keys_, rows, count, spec_.key_dtype, spec_.key_shape, allocator));
+  TY_ASSIGN_OR_RETURN(
+      copies.values, Gather(values_, rows, count, spec_.value_dtype, spec_.value_shape, allocator));
   if (!with_optimizer_slots) return copies;
+  const Shape shape = {slot_layout_.width};
   TY_ASSIGN_OR_RETURN(
       copies.optimizer_slots,
-      optimizer_slots_
-          ? Gather(*optimizer_slots_, rows, DType::kFloat32, {slot_layout_.width}, allocator)
-          : Tensor::Allocate(DType::kFloat32, {std::ssize(rows), 0}, allocator));
+      optimizer_slots_ ? Gather(*optimizer_slots_, rows, count, DType::kFloat32, shape, allocator)
+                       : Tensor::Allocate(DType::kFloat32, {count, 0}, allocator));
   return copies;
 }
 
 absl::StatusOr<TableRows> MemoryRowStore::ReadPage(int64_t& position, int64_t max_bytes,
                                                    bool with_optimizer_slots,
                                                    const Allocator& allocator) const {
-  const int64_t begin = position;
-  int64_t count = 0;
-  for (; position < numbers_.end(); ++position) {
-    if (!numbers_.IsLive(position)) continue;
-    max_bytes -= PageBytesOf(position, with_optimizer_slots);
-    if (max_bytes < 0 && count > 0) break;
-    ++count;
+  int64_t end = position;
+  for (bool is_empty = true; end < numbers_.end(); ++end) {
+    if (!numbers_.IsLive(end)) continue;
+    max_bytes -= PageBytesOf(end, with_optimizer_slots);
+    if (!std::exchange(is_empty, false) && max_bytes < 0) break;
   }
-  TY_ASSIGN_OR_RETURN(const Reservation memory, allocator.Reserve(count * sizeof(RowNumber)));
-  std::vector<RowNumber> rows;
-  rows.reserve(count);
-  for (int64_t row = begin; row < position; ++row) {
-    if (numbers_.IsLive(row)) rows.push_back(row);
-  }
-  return CopyRows(rows, with_optimizer_slots, allocator);
+  auto rows = std::views::iota(position, end) |
+              std::views::filter([this](int64_t row) { return numbers_.IsLive(row); });
+  absl::StatusOr<TableRows> page = CopyRows(rows, with_optimizer_slots, allocator);
+  if (page.ok()) position = end;
+  return page;
 }
 
 absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_bytes,

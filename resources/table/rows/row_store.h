@@ -70,7 +70,8 @@ class RowStore {
     bool last = false;
   };
   // Returns the next rows of a snapshot with their optimizer slots, up to about `max_bytes`, or
-  // nullopt at the end. A page may be empty. A call is quick, and counts as one of a const method.
+  // nullopt at the end. A page may be empty. A call is quick, and may run beside const methods. A
+  // failure ends the snapshot.
   using PageReader =
       std::function<absl::StatusOr<std::optional<TableRows>>(int64_t max_bytes, const Allocator&)>;
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "base/text.h"
 #include "resources/table/rows/column.h"
 #include "resources/table/training/lookup.h"
 #include "resources/table/training/row_optimizers.h"

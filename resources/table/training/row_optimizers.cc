@@ -2,7 +2,6 @@
 // sums have a fixed order, so that results do not depend on the instruction set.
 #include "resources/table/training/row_optimizers.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 

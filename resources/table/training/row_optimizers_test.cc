@@ -5,7 +5,6 @@
 #include <numeric>
 #include <random>
 
-#include "tensor/dispatch.h"
 #include "tensor/testing.h"
 
 namespace tensoryard {

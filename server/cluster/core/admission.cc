@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-
 namespace tensoryard::cluster {
 
 class Admission::Permit final : public Router::Permit {

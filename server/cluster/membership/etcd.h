@@ -3,7 +3,6 @@
 #include <memory>
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "server/cluster/membership/peer_channel.h"
 
 namespace tensoryard::cluster {

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "absl/status/statusor.h"
 #include "base/mutex.h"
 #include "base/timer.h"
 #include "server/cluster/membership/state.h"

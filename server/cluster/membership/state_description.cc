@@ -2,11 +2,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "base/text.h"
 #include "server/cluster/membership/state.h"
 #include "server/cluster/membership/succession.h"
-#include "tensor/status.h"
 
 namespace tensoryard::cluster {
 namespace {

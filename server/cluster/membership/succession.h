@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "server/cluster/membership/state.h"
 
 namespace tensoryard::cluster {

@@ -1,6 +1,5 @@
 #include "server/cluster/replication/commit_coordinator.h"
 
-#include "base/await.h"
 #include "wire/conversion.h"
 
 namespace tensoryard::cluster {

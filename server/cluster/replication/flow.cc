@@ -61,7 +61,7 @@ absl::Status FlowSender::SendItems(Instant until) {
   peer::Flow flow;
   size_t bytes = 0;
   for (const EffectStream::ItemPtr& item : items) {
-    bytes += item->record.size();
+    bytes += item->record.size() + EffectStream::kItemBytes;
     for (absl::string_view rest = item->record; !rest.empty();) {
       peer::Flow::Record& record = *flow.add_records();
       SetPosition(item->position, record);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <thread>
 
 #include "server/cluster/replication/commit_coordinator.h"
@@ -16,7 +15,8 @@ namespace tensoryard::cluster {
 // One thread takes a step at each new view, and at least every 50 ms. As a standby it runs the
 // Follower, and tries to begin a term when the shard has no primary. As the primary it opens
 // Admission, and maintains the in-sync set, the moves and the floor. A primary has a second thread
-// for long chores: committed swaps, removing leftovers and fetching hash slots.
+// for long chores: committed swaps, removing leftovers and fetching hash slots. A third thread
+// holds expiry while the daemon has no lease.
 //
 // Thread-safe. Failed steps are simply repeated.
 class Roles {

@@ -24,7 +24,8 @@ bool StandbyTracker::Standby::HasCaughtUp(Instant::duration behind, Instant::dur
     last_gain = Now();
   }
   // With a slow disk, or beside fast writers, a standby gets no closer until writes wait for it.
-  const bool has_stalled = Now() - last_gain > kLongestStall;
+  // One that has gone silent has not stalled in this sense, so this goes by its last answer.
+  const bool has_stalled = heard.load() - last_gain > kLongestStall;
   return behind < kLagToJoin || (has_stalled && behind < patience / 2);
 }
 

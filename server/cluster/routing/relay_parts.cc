@@ -1,5 +1,4 @@
 // Relay::Split: divides an op on a sharded table among the shards, and merges their outputs.
-#include "resources/table/table.h"
 #include "server/cluster/routing/relay.h"
 
 namespace tensoryard::cluster {

@@ -1,6 +1,5 @@
 #include "server/cluster/routing/surveys.h"
 
-#include "base/await.h"
 #include "resources/replication/shard_contents.h"
 #include "wire/conversion.h"
 

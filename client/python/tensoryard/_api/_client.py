@@ -94,9 +94,7 @@ class Client:
     def containers(self, *, timeout: float | None = None) -> list[ContainerInfo]:
         """Lists the containers, sorted by name."""
         request = resources_pb2.ListContainersRequest()
-        pages = self._connection.pages(
-            "ListContainers", request, resources_pb2.ListContainersResponse, timeout
-        )
+        pages = self._connection.pages(request, resources_pb2.ListContainersResponse, timeout)
         return [_infos.container_from_proto(info) for page in pages for info in page.containers]
 
     def resources(self, *, timeout: float | None = None) -> list[ResourceInfo]:
@@ -109,17 +107,13 @@ class Client:
 
     def server_info(self, *, timeout: float | None = None) -> ServerInfo:
         request = service_pb2.GetServerInfoRequest()
-        info = self._connection.call(
-            "GetServerInfo", request, service_pb2.GetServerInfoResponse, timeout
-        )
+        info = self._connection.call(request, service_pb2.GetServerInfoResponse, timeout)
         return _infos.server_from_proto(info)
 
     def cluster_info(self, *, timeout: float | None = None) -> ClusterInfo:
         """The shards and their daemons. Raises FailedPreconditionError outside a cluster."""
         request = cluster_pb2.DescribeClusterRequest()
-        response = self._connection.call(
-            "DescribeCluster", request, cluster_pb2.DescribeClusterResponse, timeout
-        )
+        response = self._connection.call(request, cluster_pb2.DescribeClusterResponse, timeout)
         return _infos.cluster_from_proto(response.info)
 
     def restore(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
@@ -129,7 +123,7 @@ class Client:
     def checkpoint(self, *, timeout: float | None = None) -> None:
         """Has the daemon write a checkpoint to its data folder now. It also does so by itself."""
         request = service_pb2.CheckpointRequest()
-        self._connection.call("Checkpoint", request, service_pb2.CheckpointResponse, timeout)
+        self._connection.call(request, service_pb2.CheckpointResponse, timeout)
 
     def close(self) -> None:
         """Ends the connection, and frees the unnamed tables that were made through it."""

@@ -29,7 +29,7 @@ def list_resources(
     connection: Connection, container: str, timeout: float | None
 ) -> list[ResourceInfo]:
     request = resources_pb2.ListResourcesRequest(container=container)
-    pages = connection.pages("ListResources", request, resources_pb2.ListResourcesResponse, timeout)
+    pages = connection.pages(request, resources_pb2.ListResourcesResponse, timeout)
     return [_infos.info_from_proto(info) for page in pages for info in page.resources]
 
 
@@ -218,15 +218,13 @@ class Container:
         """Deletes every resource in the container, and returns how many there were."""
         request = resources_pb2.ResetContainerRequest(container=self.name)
         return self._connection.call(
-            "ResetContainer", request, resources_pb2.ResetContainerResponse, timeout
+            request, resources_pb2.ResetContainerResponse, timeout
         ).deleted_count
 
     def info(self, *, timeout: float | None = None) -> ContainerInfo:
         """Returns the container's size and durability."""
         request = resources_pb2.DescribeContainerRequest(container=self.name)
-        response = self._connection.call(
-            "DescribeContainer", request, resources_pb2.DescribeContainerResponse, timeout
-        )
+        response = self._connection.call(request, resources_pb2.DescribeContainerResponse, timeout)
         return _infos.container_from_proto(response.info)
 
     def set_durability(self, durability: str | None, *, timeout: float | None = None) -> None:
@@ -244,9 +242,7 @@ class Container:
         request = resources_pb2.ConfigureContainerRequest(
             container=self.name, durability=level or resources_pb2.DURABILITY_UNSPECIFIED
         )
-        self._connection.call(
-            "ConfigureContainer", request, resources_pb2.ConfigureContainerResponse, timeout
-        )
+        self._connection.call(request, resources_pb2.ConfigureContainerResponse, timeout)
 
     def backup(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> BackupInfo:
         """Saves the container as it was at one instant during the call, while writes go on.

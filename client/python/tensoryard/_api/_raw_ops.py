@@ -32,7 +32,7 @@ class OpCatalog:
         """Returns the declarations by name and by alias."""
         if not self._by_name:
             request = ops_pb2.ListOpsRequest()
-            ops = self._connection.call("ListOps", request, ops_pb2.ListOpsResponse, None).ops
+            ops = self._connection.call(request, ops_pb2.ListOpsResponse, None).ops
             self._by_name = {name: op for op in ops for name in (op.name, *op.aliases)}
         return self._by_name
 

@@ -1,4 +1,4 @@
-"""One exception class for each gRPC status code."""
+"""One exception class for each gRPC status code, and the internal `Overdue`."""
 
 from __future__ import annotations
 

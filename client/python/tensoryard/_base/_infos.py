@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from tensoryard._base._values import Handle, decode_attr, handle_from_proto
@@ -146,16 +146,6 @@ def container_from_proto(info: resources_pb2.ContainerInfo) -> ContainerInfo:
 
 
 def server_from_proto(info: service_pb2.GetServerInfoResponse) -> ServerInfo:
-    return ServerInfo(
-        info.version,
-        info.max_message_bytes,
-        info.memory_limit_bytes,
-        info.memory_used_bytes,
-        info.recovering,
-        durability_name(info.default_durability),
-        info.disk_used_bytes,
-        info.disk_problem,
-        info.sync_count,
-        info.checkpoint_count,
-        info.cluster,
-    )
+    values = {field.name: getattr(info, field.name) for field in fields(ServerInfo)}
+    values["default_durability"] = durability_name(info.default_durability)
+    return ServerInfo(**values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -53,23 +54,14 @@ def register(
     )
 
     def send() -> str:
-        with (
-            connection.new_scope(timeout)
-            if writer.constants
-            else contextlib.nullcontext(0) as scope
-        ):
+        run = functools.partial(connection.run, timeout=timeout)
+        with contextlib.ExitStack() as stack:
             if writer.constants:
-                (inputs["draft"],) = connection.run(
-                    Op("DatasetDraft", {}, names), timeout=timeout, scope=scope
-                )
+                scope = stack.enter_context(connection.new_scope(timeout))
+                (inputs["draft"],) = run(Op("DatasetDraft", {}, names), scope=scope)
             for constant in writer.constants:
-                connection.run(
-                    Op("DatasetDraftAppend", {"draft": inputs["draft"], "constants": [constant]}),
-                    timeout=timeout,
-                )
-            (dataset_id,) = connection.run(
-                Op("RegisterDatasetV2", inputs, names + spec), timeout=timeout
-            )
+                run(Op("DatasetDraftAppend", {"draft": inputs["draft"], "constants": [constant]}))
+            (dataset_id,) = run(Op("RegisterDatasetV2", inputs, names + spec))
         return str(dataset_id.item().decode())
 
     return connection.start_over_after_outage(send, timeout)
@@ -159,16 +151,8 @@ class Dataset(Resource):
 
     def delete_job(self, job: str, *, timeout: float | None = None) -> None:
         """Deletes the job's progress, so that a reader that names it starts afresh."""
-        self._run(
-            command(
-                Op(
-                    "DatasetJobDelete",
-                    {"dataset": self.handle},
-                    _framing.attrs(job=("string", job)),
-                )
-            ),
-            timeout,
-        )
+        op = Op("DatasetJobDelete", {"dataset": self.handle}, _framing.attrs(job=("string", job)))
+        self._run(command(op), timeout)
 
     def _builder(self) -> Callable[[Sequence[Any]], Any]:
         spec = self.element_spec

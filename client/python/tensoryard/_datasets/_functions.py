@@ -59,11 +59,9 @@ def parse_example(records: Symbol, features: Mapping[str, Feature]) -> dict[str,
             raise _errors.InvalidArgumentError(
                 f"feature {name!r} must be a data.Feature, got {type(features[name]).__name__}"
             )
-        dtype, shape, default = (
-            _tensors.as_dtype(features[name].dtype),
-            tuple(features[name].shape),
-            features[name].default,
-        )
+        feature = features[name]
+        dtype, shape = _tensors.as_dtype(feature.dtype), tuple(feature.shape)
+        default = feature.default
         if _tensors.dtype_name(dtype) not in ("int64", "float32", "string") or None in shape[1:]:
             raise _errors.InvalidArgumentError(
                 f"feature {name!r} must be int64, float32 or string, and only its first size "

@@ -81,11 +81,8 @@ class Pipeline:
     def batch(self, batch_size: int, *, drop_remainder: bool = False) -> Pipeline:
         """Stacks elements of one shape along a new first axis."""
         spec = self._batched(batch_size, drop_remainder, [s.shape for s in self._specs()])
-        return stage(
-            "BatchDatasetV2",
-            spec,
-            [self._source, scalar(batch_size, "batch_size"), np.array(bool(drop_remainder))],
-        )
+        inputs = [self._source, scalar(batch_size, "batch_size"), np.array(bool(drop_remainder))]
+        return stage("BatchDatasetV2", spec, inputs)
 
     def padded_batch(
         self,
@@ -125,20 +122,10 @@ class Pipeline:
             for s, value in zip(specs, self._each(padding_values, "padding_values"), strict=True)
         ]
         sizes = [integers(*(-1 if size is None else size for size in shape)) for shape in known]
-        inputs = [
-            self._source,
-            scalar(batch_size, "batch_size"),
-            *sizes,
-            *values,
-            np.array(bool(drop_remainder)),
-        ]
-        return stage(
-            "PaddedBatchDatasetV2",
-            self._batched(batch_size, drop_remainder, known),
-            inputs,
-            "Toutput_types",
-            N=len(specs),
-        )
+        count, is_exact = scalar(batch_size, "batch_size"), np.array(bool(drop_remainder))
+        inputs = [self._source, count, *sizes, *values, is_exact]
+        spec = self._batched(batch_size, drop_remainder, known)
+        return stage("PaddedBatchDatasetV2", spec, inputs, "Toutput_types", N=len(specs))
 
     def unbatch(self) -> Pipeline:
         """Splits each element along its first axis."""
@@ -194,11 +181,8 @@ class Pipeline:
             a._replace(shape=_common(a.shape, b.shape))
             for a, b in zip(self._specs(), other._specs(), strict=True)
         ]
-        return stage(
-            "ConcatenateDataset",
-            _structure.nest(self.element_spec, specs),
-            [self._source, other._source],
-        )
+        spec = _structure.nest(self.element_spec, specs)
+        return stage("ConcatenateDataset", spec, [self._source, other._source])
 
     def map(
         self, function: Callable[..., Any], *, num_parallel_calls: int | None = None
@@ -226,12 +210,8 @@ class Pipeline:
         attrs: dict[str, Any] = {"f": traced, "Targuments": (), "preserve_cardinality": True}
         if num_parallel_calls is None:
             return stage("MapDataset", spec, [self._source], **attrs)
-        return stage(
-            "ParallelMapDatasetV2",
-            spec,
-            [self._source, scalar(num_parallel_calls, "num_parallel_calls")],
-            **attrs,
-        )
+        calls = scalar(num_parallel_calls, "num_parallel_calls")
+        return stage("ParallelMapDatasetV2", spec, [self._source, calls], **attrs)
 
     def filter(self, predicate: Callable[..., Any]) -> Pipeline:
         """Keeps the elements for which `predicate`, which is traced as in `map`, gives true."""
@@ -255,12 +235,8 @@ class Pipeline:
         self, function: Callable[..., Pipeline], cycle_length: int, block_length: int = 1
     ) -> Pipeline:
         """Like `flat_map`, taking `block_length` at a time from `cycle_length` pipelines."""
-        return self._nested(
-            "InterleaveDataset",
-            function,
-            scalar(cycle_length, "cycle_length"),
-            scalar(block_length, "block_length"),
-        )
+        lengths = scalar(cycle_length, "cycle_length"), scalar(block_length, "block_length")
+        return self._nested("InterleaveDataset", function, *lengths)
 
     def _specs(self) -> list[TensorSpec]:
         return _structure.flatten(self.element_spec)

@@ -231,19 +231,12 @@ class JobReader:
 
     def _take(self, size: int, waits_for_others: bool, ticket: int, previous: int) -> Op:
         attrs = self._attrs + _take_attrs(self._lease, size, waits_for_others)
-        return Op(
-            "DatasetJobTake",
-            self._inputs | {"ticket": _number(ticket), "previous": _number(previous)},
-            attrs,
-            waits=True,
-        )
+        tickets = {"ticket": _number(ticket), "previous": _number(previous)}
+        return Op("DatasetJobTake", self._inputs | tickets, attrs, waits=True)
 
     def _ack(self, indices: Any) -> Op:
-        return Op(
-            "DatasetJobAck",
-            self._inputs | ({} if indices is None else {"indices": np.asarray(indices, np.int64)}),
-            self._attrs,
-        )
+        chosen = {} if indices is None else {"indices": np.asarray(indices, np.int64)}
+        return Op("DatasetJobAck", self._inputs | chosen, self._attrs)
 
     def _warn(self, lost: Any) -> None:
         if len(lost):

@@ -20,17 +20,17 @@ INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 
 _COMPARISONS = {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"}
-_FOR_FLOATS = {"Sqrt", "Exp", "Log", "Floor", "Ceil", "IsNan"}
+# The NumPy dtype kinds on which an op works, if not all numbers. "V" is bfloat16.
+_KINDS_OF_OP = {
+    **dict.fromkeys(("Sqrt", "Exp", "Log", "Floor", "Ceil", "IsNan"), "fV"),
+    **dict.fromkeys(("Equal", "NotEqual"), "biufVcO"),
+}
 _OP_OF_UFUNC = {
     **{"add": "AddV2", "subtract": "Sub", "multiply": "Mul", "divide": "RealDiv"},
     **{"floor_divide": "FloorDiv", "remainder": "FloorMod", "power": "Pow"},
     **{"minimum": "Minimum", "maximum": "Maximum", "equal": "Equal", "not_equal": "NotEqual"},
-    **{
-        "less": "Less",
-        "less_equal": "LessEqual",
-        "greater": "Greater",
-        "greater_equal": "GreaterEqual",
-    },
+    **{"less": "Less", "less_equal": "LessEqual"},
+    **{"greater": "Greater", "greater_equal": "GreaterEqual"},
     **{"logical_and": "LogicalAnd", "logical_or": "LogicalOr", "logical_not": "LogicalNot"},
     **{"bitwise_and": "LogicalAnd", "bitwise_or": "LogicalOr", "invert": "LogicalNot"},
     **{"negative": "Neg", "absolute": "Abs", "square": "Square", "sqrt": "Sqrt", "exp": "Exp"},
@@ -67,11 +67,8 @@ def as_symbol(value: Any, dtype: DType | None = None) -> Symbol:
         if dtype is None
         else _tensors.convert(value, dtype, "a constant")
     )
-    return Symbol(
-        Node("Const", attrs={"dtype": array.dtype, "value": array}).output(),
-        array.dtype,
-        array.shape,
-    )
+    node = Node("Const", attrs={"dtype": array.dtype, "value": array})
+    return Symbol(node.output(), array.dtype, array.shape)
 
 
 def alike(op: str, values: Sequence[Any]) -> list[Symbol]:
@@ -98,26 +95,15 @@ def elementwise(op: str, *operands: Any) -> Symbol:
         )
     symbols = alike(op, operands)
     dtype, is_logical = symbols[0].dtype, op.startswith("Logical")
-    kinds = (
-        "b"
-        if is_logical
-        else "fV"
-        if op in _FOR_FLOATS
-        else "biufVcO"
-        if op in ("Equal", "NotEqual")
-        else "iufV"
-    )
+    kinds = "b" if is_logical else _KINDS_OF_OP.get(op, "iufV")
     if dtype.kind not in kinds:
         raise _errors.InvalidArgumentError(
             f"{op} does not work on {symbols[0]!r}; cast with astype()"
         )
     node = Node(op, [symbol._source for symbol in symbols], {} if is_logical else {"T": dtype})
     result = BOOL if op in _COMPARISONS or op == "IsNan" else dtype
-    return Symbol(
-        node.output("z" if len(symbols) == 2 else "y"),
-        result,
-        broadcast(*(symbol.shape for symbol in symbols)),
-    )
+    shape = broadcast(*(symbol.shape for symbol in symbols))
+    return Symbol(node.output("z" if len(symbols) == 2 else "y"), result, shape)
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
@@ -143,11 +129,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         self, op: str, shape: PartialShape, *inputs: Any, output: str = "output", **attrs: Any
     ) -> Symbol:
         """Applies `op`, with this symbol as its first input. The result has this symbol's dtype."""
-        return Symbol(
-            Node(op, [self._source, *inputs], {"T": self.dtype, **attrs}).output(output),
-            self.dtype,
-            shape,
-        )
+        node = Node(op, [self._source, *inputs], {"T": self.dtype, **attrs})
+        return Symbol(node.output(output), self.dtype, shape)
 
     def astype(self, dtype: Any) -> Symbol:
         target = _tensors.as_dtype(dtype)
@@ -158,11 +141,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
                 f"a cast of {self!r} to {_tensors.dtype_name(target)}",
                 "see decode_raw and from_csv",
             )
-        return Symbol(
-            Node("Cast", [self._source], {"SrcT": self.dtype, "DstT": target}).output("y"),
-            target,
-            self.shape,
-        )
+        node = Node("Cast", [self._source], {"SrcT": self.dtype, "DstT": target})
+        return Symbol(node.output("y"), target, self.shape)
 
     def reshape(self, *shape: Any) -> Symbol:
         sizes = [
@@ -185,13 +165,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         )
         if sorted(order) != list(range(len(shape))):
             raise _errors.InvalidArgumentError(f"{order} does not order the axes of {self!r}")
-        return self._apply(
-            "Transpose",
-            tuple(shape[axis] for axis in order),
-            integers(*order),
-            output="y",
-            Tperm=INT64,
-        )
+        result = tuple(shape[axis] for axis in order)
+        return self._apply("Transpose", result, integers(*order), output="y", Tperm=INT64)
 
     @property
     def T(self) -> Symbol:

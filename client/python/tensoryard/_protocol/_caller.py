@@ -40,17 +40,18 @@ class Caller(Retrier):
     """Runs RPCs and ops on a daemon, with the base class's retries. Thread-safe and picklable.
 
     A `timeout` is in seconds. None means the client's default, or no limit for an op that waits for
-    other clients (`Op.waits`).
+    other clients (`Op.waits`). A `scope` owns the private resources that the ops create.
     """
 
     async def call(
-        self, method: str, request: Message, response: type[ResponseT], timeout: float | None
+        self, request: Message, response: type[ResponseT], timeout: float | None
     ) -> ResponseT:
-        """Makes a unary RPC. If `request` has an `id` field, sets it to a request id."""
+        """Makes the unary RPC that takes `request`. Sets its `id` field, if it has one."""
+        method = request.DESCRIPTOR.name.removesuffix("Request")
 
-        async def attempt(transport: Transport, lane: IdSequence, seconds: float) -> ResponseT:
+        async def attempt(transport: Transport, ids: IdSequence, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
-                request.id.CopyFrom(lane.id)
+                request.id.CopyFrom(ids.id)
             reply = await transport.ask(method, request.SerializeToString(), seconds)
             return response.FromString(reply)
 
@@ -70,9 +71,9 @@ class Caller(Retrier):
                     ops, math.inf if timeout is None else self.seconds(timeout), scope
                 )
 
-        async def attempt(transport: Transport, lane: IdSequence, seconds: float) -> _framing.Reply:
+        async def attempt(transport: Transport, ids: IdSequence, seconds: float) -> _framing.Reply:
             return await self._exchange(
-                transport, ops, lane, request_fields(scope, seconds, 0), seconds, scope
+                transport, ops, ids, request_fields(scope, seconds, 0), seconds, scope
             )
 
         return await self.retry(attempt, self.seconds(timeout))
@@ -81,18 +82,18 @@ class Caller(Retrier):
         self,
         transport: Transport,
         ops: Sequence[_framing.Op],
-        lane: IdSequence,
+        ids: IdSequence,
         fields: bytes,
         seconds: float,
         scope: int,
     ) -> _framing.Reply:
         """Sends the ops once. `fields` already encodes `scope`, which is passed for routing."""
-        request = self._encode(ops, lane, fields)
-        return _framing.decode_reply(await transport.exchange(request, seconds, lane.is_retry))
+        request = self._encode(ops, ids, fields)
+        return _framing.decode_reply(await transport.exchange(request, seconds, ids.is_retry))
 
-    def _encode(self, ops: Sequence[_framing.Op], lane: IdSequence, fields: bytes) -> Buffers:
-        spare = 0 if lane.is_retry else _RETRY_FIELD_BYTES
-        fields += lane.execute_field()
+    def _encode(self, ops: Sequence[_framing.Op], ids: IdSequence, fields: bytes) -> Buffers:
+        spare = 0 if ids.is_retry else _RETRY_FIELD_BYTES
+        fields += ids.execute_field()
         return _framing.encode_request(ops, fields, self.max_message_bytes, spare)
 
     async def _wait(self, ops: Sequence[_framing.Op], seconds: float, scope: int) -> _framing.Reply:
@@ -134,13 +135,13 @@ class Caller(Retrier):
         """Sends one request that waits up to `length` seconds, after `waited` in earlier ones."""
         start = time.monotonic()
 
-        async def attempt(transport: Transport, lane: IdSequence, _: float) -> _framing.Reply:
-            if (spent := time.monotonic() - start) < 0.01 and not lane.is_retry:
+        async def attempt(transport: Transport, ids: IdSequence, _: float) -> _framing.Reply:
+            if (spent := time.monotonic() - start) < 0.01 and not ids.is_retry:
                 spent = 0  # Keeps the arguments of `request_fields` cacheable.
             fields = request_fields(scope, length - spent, waited + spent)
             try:
                 return await self._exchange(
-                    transport, ops, lane, fields, max(length - spent, 0) + WAIT_GRACE, scope
+                    transport, ops, ids, fields, max(length - spent, 0) + WAIT_GRACE, scope
                 )
             except Overdue:
                 if time.monotonic() < deadline:

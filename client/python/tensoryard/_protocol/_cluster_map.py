@@ -67,7 +67,8 @@ class ClusterMap(abc.ABC):
     refresh fetches the map from a daemon that holds its lease in etcd, and replaces `routes`.
 
     A subclass supplies the background work. It runs `_fetch`, one at a time, for `refresh` and
-    `refresh_soon`, and calls `_check_stalled` every `STALL / 2` seconds.
+    `refresh_soon`, and calls `_check_stalled` every `STALL / 2` seconds, followed by a refresh if
+    that returns False.
 
     Attributes:
         home: The transport for calls that are for no particular shard, and for ops that a daemon
@@ -102,8 +103,8 @@ class ClusterMap(abc.ABC):
     async def refresh_if_due(self, seconds: float) -> bool:
         """Refreshes an old map before a call with a timeout of `seconds`. True if it tried.
 
-        A call with a short timeout skips this. The refresh blocks the caller, who may fork next: no
-        gRPC call may be in flight during a fork.
+        A call with a short timeout skips this. The caller waits for the refresh, since it may fork
+        next: no gRPC call may be in flight during a fork.
         """
         if (now := time.monotonic()) <= self._due or seconds <= 2 * SIGN_OF_LIFE:
             return False

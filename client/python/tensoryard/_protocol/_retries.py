@@ -158,8 +158,10 @@ class Retrier:
                 except Outage as error:
                     cause = str(error)
                 except CallError as error:
+                    if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
+                        raise self._timed_out(seconds) from None
                     if self._opened.closed or not is_outage(error):
-                        raise self._translate(error, seconds) from None
+                        raise _errors.from_status(error.code.value[0], error.details) from None
                     cause = error.details
                 finally:
                     transport.calls.pop(ids, None)
@@ -172,7 +174,7 @@ class Retrier:
             idle_ids.append(ids)
 
     async def _await_daemon(self, deadline: float, cause: str) -> float:
-        """Blocks until the daemon serves again, and returns the seconds left until `deadline`.
+        """Waits until the daemon serves again, and returns the seconds left until `deadline`.
 
         Probing with GetServerInfo avoids resending a large request in vain. It also keeps the age
         in a retry's request id accurate, as the request never queues for a connection.
@@ -240,8 +242,3 @@ class Retrier:
         return _errors.DeadlineExceededError(
             f"the daemon at {self.address} did not answer within {seconds:g} s"
         )
-
-    def _translate(self, error: CallError, seconds: float) -> _errors.Error:
-        if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return self._timed_out(seconds)
-        return _errors.from_status(error.code.value[0], error.details)

@@ -29,7 +29,7 @@ class Transport(abc.ABC):
     """One process's connections to one address. It sends bytes, and retries nothing.
 
     A method may block its thread or suspend its coroutine, as its kind of client needs. A failed
-    call raises CallError. `receive` and `exchange` raise Overdue after `seconds`.
+    call raises CallError. `send`, `receive` and `exchange` raise Overdue after `seconds`.
 
     Attributes:
         idle_ids: The id sequences that no call is using.
@@ -78,7 +78,7 @@ class Transport(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None:
-        """Fails the calls in flight and all later ones, and sets `closed`."""
+        """Fails all calls from now on, and sets `closed`. Any thread may call it."""
 
 
 # Takes an address, and whether it is one daemon's. If it is not, it may be a load balancer that

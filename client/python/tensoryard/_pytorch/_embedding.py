@@ -237,11 +237,9 @@ class EmbeddingBag(Embedding):
 
     def _request(self, input: Any, *rest: Any) -> Request:
         offsets, weights = (*rest, None, None)[:2]
-        return (
-            super()._request(input)
-            if _is_learned(weights)
-            else self._pooled(input, offsets, weights)
-        )
+        if _is_learned(weights):
+            return super()._request(input)
+        return self._pooled(input, offsets, weights)
 
     def _pooled(self, input: Any, offsets: Any, weights: Any) -> Request:
         request = super()._request(input)
@@ -346,8 +344,5 @@ class EmbeddingCollection(_Module):
             raise _errors.InvalidArgumentError(
                 f"expected a dict with some of the features {list(self.embeddings)}, got {given}"
             )
-        members = (self.embeddings[name] for name in features)
-        return [
-            each._request(*each._arguments(x))
-            for each, x in zip(members, features.values(), strict=True)
-        ]
+        pairs = ((self.embeddings[name], feature) for name, feature in features.items())
+        return [each._request(*each._arguments(feature)) for each, feature in pairs]

@@ -143,10 +143,7 @@ class Opener:
         self, features: int | Sequence[str] | None, epsilon: float | None
     ) -> QuantileStream:
         handle = self._handle
-        given: Given = {
-            "epsilon": ("float", epsilon),
-            "features": ("int", features),
-        }
+        given: Given = {"epsilon": ("float", epsilon), "features": ("int", features)}
         if features is not None and not isinstance(features, (int, np.integer)):
             names = _values.as_list(features, "features")
             given |= {"names": ("string_list", names), "features": ("int", len(names))}
@@ -195,9 +192,7 @@ def _name_attrs(handle: Handle) -> _framing.Attrs:
     )
 
 
-def _encode_given(
-    given: Given,
-) -> tuple[_framing.Attrs, dict[str, Any]]:
+def _encode_given(given: Given) -> tuple[_framing.Attrs, dict[str, Any]]:
     """Returns the settings that are not None, both as op attributes and as a spec shows them."""
     attrs = _framing.attrs(**{name: typed for name, typed in given.items() if typed[1] is not None})
     decoded = {name: _values.decode_attr(values_pb2.AttrValue.FromString(v)) for name, v in attrs}

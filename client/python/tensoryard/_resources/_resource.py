@@ -38,9 +38,7 @@ def command(op: Op) -> Call[None]:
 
 def describe(connection: Connection, handle: Handle, timeout: float | None) -> ResourceInfo:
     request = resources_pb2.DescribeResourceRequest(resource=_values.handle_to_proto(handle))
-    response = connection.call(
-        "DescribeResource", request, resources_pb2.DescribeResourceResponse, timeout
-    )
+    response = connection.call(request, resources_pb2.DescribeResourceResponse, timeout)
     return _infos.info_from_proto(response.info)
 
 
@@ -48,7 +46,7 @@ def delete(connection: Connection, handle: Handle, missing_ok: bool, timeout: fl
     request = resources_pb2.DeleteResourceRequest(
         resource=_values.handle_to_proto(handle), allow_missing=missing_ok
     )
-    connection.call("DeleteResource", request, resources_pb2.DeleteResourceResponse, timeout)
+    connection.call(request, resources_pb2.DeleteResourceResponse, timeout)
 
 
 class Resource:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
@@ -55,12 +54,7 @@ class _Leased:
     def __enter__(self: LeasedT) -> LeasedT:
         return self
 
-    def __exit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         if error is None:
             self._map._send("StagingMapAck", self._open_leases(), None)
         else:
@@ -138,22 +132,11 @@ class StagedBatch(_Leased, Sequence[StagedTuple]):
         self._map = source
         self.keys, values, present, attempts, leases = outputs[:5]
         rest = iter(values)
-        self._items = [
-            StagedTuple(
-                source,
-                key,
-                {name: next(rest) for name, has in zip(source.names, row, strict=True) if has},
-                attempt,
-                lease,
-            )
-            for key, row, attempt, lease in zip(
-                self.keys.tolist(),
-                present.tolist(),
-                attempts.tolist(),
-                leases.tolist(),
-                strict=True,
-            )
-        ]
+        columns = (column.tolist() for column in (self.keys, present, attempts, leases))
+        self._items: list[StagedTuple] = []
+        for key, row, attempt, lease in zip(*columns, strict=True):
+            arrays = {name: next(rest) for name, has in zip(source.names, row, strict=True) if has}
+            self._items.append(StagedTuple(source, key, arrays, attempt, lease))
 
     def __repr__(self) -> str:
         return f"<{len(self)} tuples of {self._map.handle}>"

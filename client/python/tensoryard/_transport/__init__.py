@@ -3,6 +3,7 @@
 From the caller down to the network:
 
 - `Connection` is the blocking face of a `Caller`, and adds scopes and read-ahead.
+- `ThreadedClusterMap` keeps a cluster's map current.
 - `BlockingTransport` holds one process's connections to one address.
 - `StreamPool` lends each thread a stream for its ops: a `SocketStream`, or else a grpcio call.
 - `GrpcioChannel` makes all calls that go through grpcio.

@@ -73,10 +73,8 @@ class Connection:
         """The size of the pages that this client sends."""
         return min(_PAGE_BYTES, self.max_message_bytes // 2)
 
-    def call(
-        self, method: str, request: Message, response: type[ResponseT], timeout: float | None
-    ) -> ResponseT:
-        return run_blocking(self._caller.call(method, request, response, timeout))
+    def call(self, request: Message, response: type[ResponseT], timeout: float | None) -> ResponseT:
+        return run_blocking(self._caller.call(request, response, timeout))
 
     def execute(
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
@@ -89,16 +87,12 @@ class Connection:
 
         return run_blocking(self._caller.start_over_after_outage(run, timeout))
 
-    def transfer(self, attempt: StreamAttempt[T], timeout: float | None) -> T:
-        """Retries `attempt`, which makes a streaming RPC. Each outage restarts the timeout."""
-        return self._retry_stream(attempt, timeout, renew=True)
-
     def pages(
-        self, method: str, request: Any, response: type[ResponseT], timeout: float | None
+        self, request: Any, response: type[ResponseT], timeout: float | None
     ) -> Iterator[ResponseT]:
         """Yields every page of a listing RPC. Overwrites `request.page_token`."""
         while True:
-            page: Any = self.call(method, request, response, timeout)
+            page: Any = self.call(request, response, timeout)
             yield page
             if not page.next_page_token:
                 return
@@ -192,9 +186,10 @@ class Connection:
                 call.cancel()
                 raise
 
-        return self._retry_stream(attempt, timeout, renew=False)
+        return self.transfer(attempt, timeout, renew=False)
 
-    def _retry_stream(self, attempt: StreamAttempt[T], timeout: float | None, renew: bool) -> T:
+    def transfer(self, attempt: StreamAttempt[T], timeout: float | None, renew: bool = True) -> T:
+        """Retries `attempt`, a streaming RPC. With `renew`, each outage restarts the timeout."""
         seconds = self._caller.seconds(timeout)
 
         async def run(transport: Transport, ids: IdSequence, left: float) -> T:

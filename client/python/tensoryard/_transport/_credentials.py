@@ -15,17 +15,13 @@ from tensoryard._base._grpc import grpc
 FilePath = str | os.PathLike[str]
 
 
-def _read(what: str, given: FilePath | None) -> bytes | None:
+def _pem(what: str, given: FilePath | None) -> bytes | None:
     """Reads the file `given`, or else the one that $TENSORYARD_<WHAT> names, if any."""
     path = given or os.environ.get(f"TENSORYARD_{what.upper()}")
     try:
-        return Path(path).read_bytes() if path else None
+        text = Path(path).read_bytes() if path else None
     except OSError as error:
         raise InvalidArgumentError(f"cannot read {what}: {error}") from None
-
-
-def _pem(what: str, given: FilePath | None) -> bytes | None:
-    text = _read(what, given)
     if text is not None and b"-----BEGIN " not in text:
         raise InvalidArgumentError(f"{what} must be a file in PEM")
     return text

@@ -10,10 +10,10 @@ namespace tensoryard {
 
 // Registers a dataset at another daemon or at a TensorFlow dispatcher on a client's behalf.
 // CheckAllowed accepts only the addresses of --allow-dial.
-class TfDataDialer final : public RemoteRegistrar {
+class TfDataRegistrar final : public RemoteRegistrar {
  public:
   // Each of `allowed` is HOST:PORT or HOST:*.
-  explicit TfDataDialer(std::vector<std::string> allowed) : allowed_(std::move(allowed)) {}
+  explicit TfDataRegistrar(std::vector<std::string> allowed) : allowed_(std::move(allowed)) {}
 
   // Records an address at which this daemon listens, or which it advertises. Not thread-safe: call
   // it during startup, before the other methods.

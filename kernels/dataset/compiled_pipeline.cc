@@ -1,4 +1,4 @@
-#include "kernels/dataset/program.h"
+#include "kernels/dataset/compiled_pipeline.h"
 
 #include <algorithm>
 
@@ -38,24 +38,24 @@ absl::StatusOr<const graph::Node*> LastStage(const graph::Graph& graph) {
   return last;
 }
 
-absl::Status ReadElementSpec(const graph::Node& last, CompiledPipeline& program) {
+absl::Status ReadElementSpec(const graph::Node& last, CompiledPipeline& pipeline) {
   // The default is one string scalar, because the stages that read records declare no types.
-  program.dtypes = {DType::kString};
-  program.shapes = {PartialShape()};
+  pipeline.dtypes = {DType::kString};
+  pipeline.shapes = {PartialShape()};
   for (const auto& [name, attr] : last.attrs()) {
     if (name == "output_shapes") {
       TY_ASSIGN_OR_RETURN(const AttrValue shapes, FromProto(attr, AttrType::kShapeList));
-      program.shapes = std::get<ShapeList>(shapes);
+      pipeline.shapes = std::get<ShapeList>(shapes);
     }
     if (name != "output_types" && name != "Toutput_types") continue;
     const absl::StatusOr<AttrValue> dtypes = FromProto(attr, AttrType::kDTypeList);
     if (!dtypes.ok())
       return absl::UnimplementedError(
           absl::StrCat(last.op(), ": an element can hold only dense tensors"));
-    program.dtypes = std::get<DTypeList>(*dtypes);
+    pipeline.dtypes = std::get<DTypeList>(*dtypes);
   }
-  const size_t count = program.dtypes.size();
-  if (count == program.shapes.size() && count >= 1 && count <= CompiledPipeline::kMaxComponents)
+  const size_t count = pipeline.dtypes.size();
+  if (count == pipeline.shapes.size() && count >= 1 && count <= CompiledPipeline::kMaxComponents)
     return absl::OkStatus();
   return Invalid("%s must declare 1 to %d components, each with a dtype and a shape", last.op(),
                  CompiledPipeline::kMaxComponents);
@@ -70,10 +70,10 @@ absl::StatusOr<Function::Action> CompileStateless(const graph::Node& node) {
 }
 
 absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& compiler,
-                                           CompiledPipeline& program) {
+                                           CompiledPipeline& pipeline) {
   const StageDef* def = FindStage(node.op());
   if (def == nullptr) return CompileStateless(node);
-  if (def->reads_files) program.file_op = node.op();
+  if (def->reads_files) pipeline.file_op = node.op();
   FunctionPtr function;
   if (!def->function_attr.empty()) {
     TY_ASSIGN_OR_RETURN(function, compiler.FunctionOf(node, def->function_attr));
@@ -102,14 +102,14 @@ absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& co
 
 }  // namespace
 
-absl::StatusOr<ProgramPtr> CompiledPipeline::Compile(absl::string_view bytes,
-                                                     const TensorList& constants,
-                                                     const Allocator& allocator) {
+absl::StatusOr<PipelinePtr> CompiledPipeline::Compile(absl::string_view bytes,
+                                                      const TensorList& constants,
+                                                      const Allocator& allocator) {
   graph::Graph graph;
   TY_ASSIGN_OR_RETURN(const Reservation parsed,
                       ParseWeighed("a pipeline's graph", bytes, allocator, graph));
   TY_ASSIGN_OR_RETURN(const graph::Node* last, LastStage(graph));
-  auto program = std::make_shared<CompiledPipeline>();
+  auto pipeline = std::make_shared<CompiledPipeline>();
   absl::flat_hash_map<absl::string_view, const graph::Function*> library;
   for (const graph::Function& function : graph.library().functions())
     library.emplace(function.signature().name(), &function);
@@ -118,18 +118,18 @@ absl::StatusOr<ProgramPtr> CompiledPipeline::Compile(absl::string_view bytes,
     return Invalid("the graph has no function %s", Quote(name));
   };
   const auto compile = [&](const graph::Node& node, Compiler& owner) {
-    return CompileOp(node, owner, *program);
+    return CompileOp(node, owner, *pipeline);
   };
   Compiler compiler({.find_function = find,
                      .compile_op = compile,
                      .constants = constants,
                      .allocator = allocator});
   const Compiler::Nodes nodes(graph.nodes().pointer_begin(), graph.nodes().pointer_end());
-  TY_ASSIGN_OR_RETURN(program->root, compiler.CompileGraph(nodes, {}, {last->name()}, {}));
-  TY_RETURN_IF_ERROR(ReadElementSpec(*last, *program));
-  program->fingerprint = compiler.fingerprint();
-  TY_ASSIGN_OR_RETURN(program->memory, allocator.Reserve(compiler.bytes()));
-  return program;
+  TY_ASSIGN_OR_RETURN(pipeline->root, compiler.CompileGraph(nodes, {}, {last->name()}, {}));
+  TY_RETURN_IF_ERROR(ReadElementSpec(*last, *pipeline));
+  pipeline->fingerprint = compiler.fingerprint();
+  TY_ASSIGN_OR_RETURN(pipeline->memory, allocator.Reserve(compiler.bytes()));
+  return pipeline;
 }
 
 absl::StatusOr<StagePtr> CompiledPipeline::Build(const GraphHost& host) const {

@@ -1,10 +1,8 @@
-#include "server/tf_data/dialer.h"
+#include "server/tf_data/registrar.h"
 
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "server/net/address.h"
 #include "server/rpc/remote_server.h"
@@ -21,7 +19,7 @@ constexpr int64_t kMaxReplyBytes = 64 << 10;
 
 }  // namespace
 
-void TfDataDialer::AddOwnAddress(const std::string& address) {
+void TfDataRegistrar::AddOwnAddress(const std::string& address) {
   own_.push_back(address);
   if (!IsWildcard(address) && HostOf(address) != "127.0.0.1" && HostOf(address) != "localhost")
     return;
@@ -29,19 +27,19 @@ void TfDataDialer::AddOwnAddress(const std::string& address) {
     own_.push_back(host + address.substr(address.rfind(':')));
 }
 
-bool TfDataDialer::IsOwnAddress(const std::string& address) const {
+bool TfDataRegistrar::IsOwnAddress(const std::string& address) const {
   return std::ranges::any_of(
       own_, [&](const std::string& own) { return absl::EqualsIgnoreCase(own, address); });
 }
 
-absl::Status TfDataDialer::CheckAllowed(const std::string& address) const {
+absl::Status TfDataRegistrar::CheckAllowed(const std::string& address) const {
   if (IsListed(address, allowed_)) return absl::OkStatus();
   return Error(absl::StatusCode::kPermissionDenied,
                "the daemon dials only what its --allow-dial lists, and %s is not there",
                Quote(address));
 }
 
-void TfDataDialer::Register(Request request, Callback<absl::StatusOr<std::string>> done) {
+void TfDataRegistrar::Register(Request request, Callback<absl::StatusOr<std::string>> done) {
   tf::Registration registration;
   registration.mutable_dataset()->set_graph(std::move(request.graph));
   registration.set_metadata(request.metadata.SerializeAsString());

@@ -33,6 +33,6 @@ struct CompiledPipeline {
   std::string file_op;  // The op of some stage that reads files; empty if none does.
   Reservation memory;
 };
-using ProgramPtr = std::shared_ptr<const CompiledPipeline>;
+using PipelinePtr = std::shared_ptr<const CompiledPipeline>;
 
 }  // namespace tensoryard
