@@ -110,8 +110,7 @@ std::vector<const OpDef*> AllOps() {
   for (const auto& [name, def] : Registry()) {
     if (name == def->name) ops.push_back(def);
   }
-  std::sort(ops.begin(), ops.end(),
-            [](const OpDef* a, const OpDef* b) { return a->name < b->name; });
+  std::ranges::sort(ops, {}, &OpDef::name);
   return ops;
 }
 

@@ -25,9 +25,8 @@ absl::Status RunningOp::AskForPermit() {
 
 absl::Status RunningOp::RunWithPermit() {
   if (permit_->hash_slots) {
-    const HashSlotSet done = def().runs_as_read()
-                                 ? HashSlotSet()
-                                 : request_.retry.HashSlotsDone(number()) & *permit_->hash_slots;
+    HashSlotSet done;
+    if (!def().runs_as_read()) done = request_.retry.HashSlotsDone(number()) & *permit_->hash_slots;
     part_ = {*permit_->hash_slots & ~done, done.any()};
     is_part_done_ = done.any() && part_->hash_slots.none();
   }

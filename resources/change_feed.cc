@@ -86,9 +86,8 @@ void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys) {
   found->second.events.push_back(std::move(event));
   while (bytes_ > most) {
     // Drop events from the largest log, so that a busy container does not evict a quiet one's.
-    Log& largest = std::ranges::max_element(logs_, {}, [](const auto& each) {
-                     return each.second.bytes;
-                   })->second;
+    const auto bytes_of = [](const auto& each) { return each.second.bytes; };
+    Log& largest = std::ranges::max_element(logs_, {}, bytes_of)->second;
     for (const int64_t goal = largest.bytes - largest.bytes / 64; largest.bytes >= goal;
          ++largest.first) {
       largest.bytes -= BytesOf(*largest.events.front());

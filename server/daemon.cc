@@ -78,14 +78,9 @@ class DaemonImpl final : public Daemon {
     TY_RETURN_IF_ERROR(LoadSecrets());
     TY_RETURN_IF_ERROR(OpenStore());
     TY_RETURN_IF_ERROR(StartGrpc());
-    monitored_.emplace(Monitored{*store_,
-                                 *datasets_,
-                                 *gate_,
-                                 activity_,
-                                 calls_,
-                                 {secrets_.begin(), secrets_.end()},
-                                 admin(),
-                                 is_ready_});
+    const std::vector<const WatchedFiles*> secrets(secrets_.begin(), secrets_.end());
+    monitored_.emplace(
+        Monitored{*store_, *datasets_, *gate_, activity_, calls_, secrets, admin(), is_ready_});
     if (absl::Status status = StartHttp(options_.http); !status.ok()) {
       if (!options_.may_do_without_http) return status;
       LogWarning("there is no status page, and there are no metrics: %s", status.message());
@@ -212,11 +207,9 @@ class DaemonImpl final : public Daemon {
     if (!options_.tensorflow_listen.empty()) {
       std::vector<grpc::Service*> services = MakeTensorFlowDoor(TensorFlowAccess(options_));
       AddReflection(services);
-      TY_ASSIGN_OR_RETURN(
-          tensorflow_listener_,
-          Listener::Start(options_,
-                          {options_.tensorflow_listen, "--tensorflow-listen", nullptr, services},
-                          *quota));
+      const Listener::Params params = {options_.tensorflow_listen, "--tensorflow-listen", nullptr,
+                                       services};
+      TY_ASSIGN_OR_RETURN(tensorflow_listener_, Listener::Start(options_, params, *quota));
       advertised_ = addresses_.tensorflow = tensorflow_listener_->address();
     }
     registrar_.AddOwnAddress(addresses_.grpc);
@@ -238,9 +231,8 @@ class DaemonImpl final : public Daemon {
     if (address.empty()) return absl::OkStatus();
     const bool is_local = !tokens_ && !options_.allow_anonymous;
     http_.reset();
-    TY_ASSIGN_OR_RETURN(
-        http_, HttpServer::Start(address, tls_ ? tls_->current() : nullptr,
-                                 std::bind_front(Route, std::cref(*monitored_), is_local)));
+    const auto route = std::bind_front(Route, std::cref(*monitored_), is_local);
+    TY_ASSIGN_OR_RETURN(http_, HttpServer::Start(address, tls_ ? tls_->current() : nullptr, route));
     return absl::OkStatus();
   }
 

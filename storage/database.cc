@@ -228,15 +228,14 @@ std::string Database::FileOf(Set set, uint64_t number) const {
   if (set == Set::kSnapshots || paths.empty()) {
     paths = {state_->path + (set == Set::kSnapshots ? "/*.sst" : "/*.log")};
   }
-  state_
-      ->With([&](const Instance& open) {
-        for (const rocksdb::SstFileMetaData& file : open.Files(set)) {
-          if (Key::NumberOf(file.smallestkey) > number) continue;
-          if (Key::NumberOf(file.largestkey) >= number) paths = {file.db_path + file.name};
-        }
-        return rocksdb::Status::OK();
-      })
-      .IgnoreError();
+  const auto find_file = [&](const Instance& open) {
+    for (const rocksdb::SstFileMetaData& file : open.Files(set)) {
+      if (Key::NumberOf(file.smallestkey) > number) continue;
+      if (Key::NumberOf(file.largestkey) >= number) paths = {file.db_path + file.name};
+    }
+    return rocksdb::Status::OK();
+  };
+  state_->With(find_file).IgnoreError();
   return Printable(absl::StrJoin(paths, " or "));
 }
 

@@ -46,9 +46,8 @@ absl::string_view ValueTypeName(ValueType type) {
 }
 
 bool PartialShape::Allows(Dims shape) const {
-  return unknown_rank || std::ranges::equal(dims, shape, [](int64_t mine, int64_t size) {
-           return mine == -1 || mine == size;
-         });
+  const auto fits = [](int64_t mine, int64_t size) { return mine == -1 || mine == size; };
+  return unknown_rank || std::ranges::equal(dims, shape, fits);
 }
 
 absl::string_view AttrTypeName(AttrType type) {

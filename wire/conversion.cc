@@ -161,9 +161,8 @@ absl::StatusOr<Tensor> FromProto(const v1::Tensor& proto, const Attachments& att
   if (data.empty()) {
     return Dispatch(dtype, [&]<typename T>() { return FromTyped<T>(proto, allocator); });
   }
-  TY_ASSIGN_OR_RETURN(
-      Tensor packed,
-      Tensor::Allocate(DType::kUint8, {static_cast<int64_t>(data.size())}, allocator));
+  TY_ASSIGN_OR_RETURN(Tensor packed,
+                      Tensor::Allocate(DType::kUint8, {std::ssize(data)}, allocator));
   std::memcpy(packed.mutable_data(), data.data(), data.size());
   return Tensor::Unpack(dtype, proto.shape(), packed, allocator);
 }

@@ -70,10 +70,9 @@ absl::StatusOr<Digest> DigestOf(const client::Container& container, ResourceInfo
 absl::Status PrintDigest(const Context& context, const std::string& name) {
   const bool is_one =
       context.container.empty() ? name.find('/') != std::string::npos : !name.empty();
+  const std::string& whole = name.empty() ? context.container : name;
   const client::Container container =
-      context.client.container(is_one         ? context.Resolve(name).container
-                               : name.empty() ? context.container
-                                              : name);
+      context.client.container(is_one ? context.Resolve(name).container : whole);
   std::vector<ResourceInfo> infos;
   if (is_one) {
     TY_ASSIGN_OR_RETURN(infos.emplace_back(), context.client.Describe(context.Resolve(name)));

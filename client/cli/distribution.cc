@@ -61,10 +61,9 @@ std::string Ruler(const std::vector<double>& boundaries) {
 
 absl::StatusOr<Distribution> DrawDistribution(const client::QuantileStream& stream) {
   const client::QuantileLayout& layout = stream.layout();
+  const int64_t per_feature = kMaxQuantiles / std::max<int64_t>(1, layout.features);
   // A multiple of 4, so that the requested quantiles include the quartiles.
-  const int64_t steps =
-      std::clamp<int64_t>(kMaxQuantiles / std::max<int64_t>(1, layout.features), 100, kMaxSteps) /
-      4 * 4;
+  const int64_t steps = std::clamp<int64_t>(per_feature, 100, kMaxSteps) / 4 * 4;
   std::vector<double> probabilities;
   for (int64_t i = 0; i <= steps; ++i)
     probabilities.push_back(static_cast<double>(i) / static_cast<double>(steps));

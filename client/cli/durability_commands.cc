@@ -38,10 +38,8 @@ absl::Status Backup(const Context& context, const std::string& name, const std::
   }
   const client::Container container = context.client.container(name);
   TY_ASSIGN_OR_RETURN(const ContainerInfo before, container.GetInfo());
-  TY_ASSIGN_OR_RETURN(const BackupInfo info,
-                      WithProgress("backing up", before.bytes, [&](const auto& options) {
-                        return container.Backup(path, options);
-                      }));
+  const auto back_up = [&](const auto& options) { return container.Backup(path, options); };
+  TY_ASSIGN_OR_RETURN(const BackupInfo info, WithProgress("backing up", before.bytes, back_up));
   if (path != "-") ReportBackup(context, "backed up", info);
   return absl::OkStatus();
 }
@@ -49,11 +47,11 @@ absl::Status Backup(const Context& context, const std::string& name, const std::
 absl::Status Restore(const Context& context, const std::string& name, const std::string& path) {
   std::error_code unknown;
   const auto total = static_cast<int64_t>(std::filesystem::file_size(path, unknown));
-  TY_ASSIGN_OR_RETURN(const BackupInfo info,
-                      WithProgress("restoring", total, [&](const auto& options) {
-                        return name.empty() ? context.client.Restore(path, options)
-                                            : context.client.container(name).Restore(path, options);
-                      }));
+  const auto restore = [&](const auto& options) {
+    return name.empty() ? context.client.Restore(path, options)
+                        : context.client.container(name).Restore(path, options);
+  };
+  TY_ASSIGN_OR_RETURN(const BackupInfo info, WithProgress("restoring", total, restore));
   ReportBackup(context, "restored", info);
   return absl::OkStatus();
 }

@@ -232,12 +232,11 @@ class CommandLine {
         ->delimiter(',')
         ->allow_extra_args(false);
     add.add_flag("--header", pipeline_.has_header, "csv: the first row is a header");
-    add.add_option_function<std::string>(
-        "--separator",
-        [this](const std::string& name) {
-          pipeline_.separator = OrUsageError("--separator", SeparatorFromName(name));
-        },
-        "csv: comma (the default), semicolon, tab, pipe or space");
+    const auto set_separator = [this](const std::string& name) {
+      pipeline_.separator = OrUsageError("--separator", SeparatorFromName(name));
+    };
+    add.add_option_function<std::string>("--separator", set_separator,
+                                         "csv: comma (the default), semicolon, tab, pipe or space");
     auto* shuffle = add.add_option("--shuffle", pipeline_.shuffle,
                                    "Shuffle, with a buffer of this many elements");
     add.add_option("--seed", pipeline_.seed, "For the shuffle")->needs(shuffle);

@@ -63,11 +63,9 @@ class Mirror {
   absl::Status Start(bool start_afresh) {
     TY_ASSIGN_OR_RETURN(const client::ServerInfo info, target_.GetServerInfo());
     page_bytes_ = std::min<int64_t>(4 << 20, info.max_message_bytes / 4);
-    const absl::StatusOr<client::Outputs> made = target_.Run({"MutableHashTableV2",
-                                                              {},
-                                                              {{"container", to_.name()},
-                                                               {"key_dtype", DType::kInt64},
-                                                               {"value_dtype", DType::kInt64}}});
+    const Attrs attrs = {
+        {"container", to_.name()}, {"key_dtype", DType::kInt64}, {"value_dtype", DType::kInt64}};
+    const absl::StatusOr<client::Outputs> made = target_.Run({"MutableHashTableV2", {}, attrs});
     if (absl::IsPermissionDenied(made.status())) {
       return Error(made.status().code(),
                    "a mirror needs the write right on container %s at %s; see --to-token",

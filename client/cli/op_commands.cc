@@ -155,9 +155,8 @@ absl::StatusOr<client::Op> BuildOp(const Context& context, const v1::OpDef& def,
   for (const auto& [name, text] : tensors) {
     const v1::ArgDef& input = *FindNamed(def.inputs(), name);
     const absl::StatusOr<DType> fixed = DTypeFromNumber(input.dtype());
-    TY_ASSIGN_OR_RETURN(
-        Tensor tensor,
-        Annotate(ParseTensor(text, fixed.ok() ? *fixed : ExpectedDType(spec, name)), name));
+    const std::optional<DType> dtype = fixed.ok() ? *fixed : ExpectedDType(spec, name);
+    TY_ASSIGN_OR_RETURN(Tensor tensor, Annotate(ParseTensor(text, dtype), name));
     if (input.type() == "tensor_list") {
       lists[name].push_back(std::move(tensor));
     } else {

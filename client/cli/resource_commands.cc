@@ -90,25 +90,21 @@ absl::Status Describe(const Context& context, const std::string& ref) {
   add(info.state);
   Json json = ToJson(info);
   Distribution distribution;
+  const client::Container container = context.client.container(info.handle.container);
   if (info.handle.kind == "quantile_stream") {
-    TY_ASSIGN_OR_RETURN(
-        const client::QuantileStream stream,
-        context.client.container(info.handle.container).OpenQuantileStream(info.handle.name));
+    TY_ASSIGN_OR_RETURN(const auto stream, container.OpenQuantileStream(info.handle.name));
     TY_ASSIGN_OR_RETURN(distribution, DrawDistribution(stream));
     json["features"] = std::move(distribution.json);
     rows.emplace_back();
   }
   if (info.handle.kind == "dataset") {
-    TY_ASSIGN_OR_RETURN(
-        const auto dataset,
-        context.client.container(info.handle.container).OpenDataset(info.handle.name));
+    TY_ASSIGN_OR_RETURN(const auto dataset, container.OpenDataset(info.handle.name));
     TY_ASSIGN_OR_RETURN(const std::vector<client::JobInfo> jobs, dataset.ListJobs());
     json["jobs"] = Json::object();
     for (const auto& [name, epoch, acknowledged, leased, length] : jobs) {
-      json["jobs"][name] = {{"epoch", epoch},
-                            {"acknowledged", acknowledged},
-                            {"leased", leased},
-                            {"length", length ? Json(*length) : Json()}};
+      const Json total = length ? Json(*length) : Json();
+      json["jobs"][name] = {
+          {"epoch", epoch}, {"acknowledged", acknowledged}, {"leased", leased}, {"length", total}};
       rows.push_back({"job", absl::StrFormat("%s: epoch %d, %d acknowledged%s, %d leased",
                                              Quote(name), epoch, acknowledged,
                                              length ? absl::StrCat(" of ", *length) : "", leased)});

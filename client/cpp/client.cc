@@ -46,12 +46,9 @@ absl::StatusOr<Variable> Container::OpenVariable(const std::string& name,
 absl::StatusOr<Variable> Container::OpenOrCreateVariable(const std::string& name,
                                                          const Tensor& initial_value,
                                                          const CallOptions& options) const {
-  Op open = {"OpenVariable",
-             {},
-             {{"container", name_},
-              {"shared_name", name},
-              {"dtype", initial_value.dtype()},
-              {"shape", PartialShape{initial_value.shape()}}}};
+  Op open = {"OpenVariable", {}, {{"container", name_}, {"shared_name", name}}};
+  open.attrs["dtype"] = initial_value.dtype();
+  open.attrs["shape"] = PartialShape{initial_value.shape()};
   const Variable unopened(connection_, {name_, name, "variable"}, initial_value.dtype());
   if (unopened.FitsOneMessage(initial_value)) {
     open.inputs.emplace_back("initial_value", initial_value);

@@ -36,10 +36,8 @@ Pipeline Pipeline::FromTensorSlices(const TensorList& components) {
 }
 
 Pipeline Pipeline::FromTfRecords(const StringList& paths, const std::string& compression) {
-  return Pipeline({"TFRecordDataset",
-                   {Texts(paths), Text(compression), Number(kBufferBytes)},
-                   {DType::kString},
-                   ShapeList(1)});
+  TensorList arguments = {Texts(paths), Text(compression), Number(kBufferBytes)};
+  return Pipeline({"TFRecordDataset", std::move(arguments), {DType::kString}, ShapeList(1)});
 }
 
 Pipeline Pipeline::FromTextLines(const StringList& paths, const std::string& compression) {

@@ -82,9 +82,8 @@ absl::StatusOr<Tensor> Variable::ReadSlice(const Slice& slice, const CallOptions
 }
 
 absl::StatusOr<Tensor> Variable::Gather(const Tensor& indices, const CallOptions& options) const {
-  return Download(
-      {"ResourceGather", {{"resource", handle()}, {"indices", indices}}, {{"dtype", dtype_}}},
-      options);
+  Op op = {"ResourceGather", {{"resource", handle()}, {"indices", indices}}, {{"dtype", dtype_}}};
+  return Download(std::move(op), options);
 }
 
 absl::Status Variable::Assign(const Tensor& value, const CallOptions& options) const {
@@ -121,20 +120,17 @@ absl::Status Variable::Upload(const Tensor& value, bool keep_existing,
                               const CallOptions& options) const {
   return connection_->StartOverAfterOutage([&]() -> absl::Status {
     TY_ASSIGN_OR_RETURN(const auto scope, connection_->OpenScope(options));
-    const Op start = {"VariableDraft",
-                      {{"resource", handle()}},
-                      {{"dtype", value.dtype()},
-                       {"shape", PartialShape{value.shape()}},
-                       {"validate_shape", true}}};
+    const Attrs attrs = {
+        {"dtype", value.dtype()}, {"shape", PartialShape{value.shape()}}, {"validate_shape", true}};
+    const Op start = {"VariableDraft", {{"resource", handle()}}, attrs};
     TY_ASSIGN_OR_RETURN(const Handle draft,
                         connection_->RunFor<Handle>(start, options, scope->id()));
     const Tensor flat = value.Flatten();
     for (int64_t begin = 0, end = 0; begin < flat.size(); begin = end) {
       end = begin + flat.Rows(begin, flat.size()).RowsWithin(connection_->page_bytes());
+      const Tensor values = flat.Rows(begin, end);
       const Op page = {"VariableAssignRange",
-                       {{"resource", draft},
-                        {"start", Tensor::Scalar(begin)},
-                        {"values", flat.Rows(begin, end)}}};
+                       {{"resource", draft}, {"start", Tensor::Scalar(begin)}, {"values", values}}};
       TY_RETURN_IF_ERROR(connection_->Run(page, options).status());
     }
     const Op commit = {"CommitDraft", {{"draft", draft}}, {{"keep_existing", keep_existing}}};

@@ -180,10 +180,9 @@ absl::Status DatasetEngine::Publish(Registration& registration,
   if (registration.draft) {
     TY_ASSIGN_OR_RETURN(draft, manager_.Find<Dataset>(*registration.draft));
   }
-  TY_ASSIGN_OR_RETURN(
-      const auto examined,
-      Examine(Text(registration.graph), draft != nullptr ? draft->constants() : TensorList(),
-              allocator, registration.cancellation.get()));
+  const TensorList constants = draft != nullptr ? draft->constants() : TensorList();
+  TY_ASSIGN_OR_RETURN(const auto examined, Examine(Text(registration.graph), constants, allocator,
+                                                   registration.cancellation.get()));
   const PipelinePtr pipeline = examined.first;
   if (!pipeline->file_op.empty())
     TY_RETURN_IF_ERROR(
@@ -219,12 +218,11 @@ absl::Status DatasetEngine::Publish(Registration& registration,
   // creates under a generated name expires.
   const Origin origin = {.cancellation = registration.cancellation};
   if (registration.draft) {
-    manager_.committer().Submit(
-        draft->Define(definition), origin,
-        [=, this, handle = *registration.draft](const absl::Status& status) {
-          status.ok() ? manager_.CommitDraft(handle, /*keep_existing=*/true, origin, finish)
-                      : done(status);
-        });
+    auto commit = [=, this, handle = *registration.draft](const absl::Status& status) {
+      status.ok() ? manager_.CommitDraft(handle, /*keep_existing=*/true, origin, finish)
+                  : done(status);
+    };
+    manager_.committer().Submit(draft->Define(definition), origin, std::move(commit));
     return absl::OkStatus();
   }
   if (definition.expires) registration.name.name = GenerateName(registration.name.container);

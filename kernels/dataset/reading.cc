@@ -132,11 +132,10 @@ Write ReadAt(DatasetEngine& engine, Dataset& dataset, std::shared_ptr<Cursor> cu
         cursor->shard + RangeLength(cursor->shard, cursor->next, cursor->shards) * cursor->shards;
     const IndexSet passed(0, first);
     if (const auto run = engine.FindRun(dataset, topic)) run->Drop(passed);
-    TY_ASSIGN_OR_RETURN(
-        const auto filled,
-        FillFromRun(
-            engine, dataset, topic, {cursor->pass, cursor->shards, cursor->shard},
-            [&](Run::Options& options) { options.unwanted = passed; }, first, after, *page));
+    const auto complete = [&](Run::Options& options) { options.unwanted = passed; };
+    const Run::Options wanted = {cursor->pass, cursor->shards, cursor->shard};
+    TY_ASSIGN_OR_RETURN(const auto filled,
+                        FillFromRun(engine, dataset, topic, wanted, complete, first, after, *page));
     if (!page->indices.empty()) cursor->next = page->indices.back() + 1;
     page->is_last = cursor->has_ended = filled.second == Found::kEnd;
     if (page->is_last) engine.EndRun(dataset, topic);
@@ -198,11 +197,9 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
     // Dropping early is safe: if the change fails, the next reader of these elements restarts the
     // run.
     if (const auto run = engine.FindRun(dataset, who.job)) run->Drop(done);
-    return dataset.ChangeJob({.job = who.job,
-                              .acknowledged = done,
-                              .reader = who.reader,
-                              .reader_leases = reader_leases},
-                             plan);
+    JobChange change = {
+        .job = who.job, .acknowledged = done, .reader = who.reader, .reader_leases = reader_leases};
+    return dataset.ChangeJob(std::move(change), plan);
   });
 }
 

@@ -110,11 +110,10 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
   if (!is_here) TY_RETURN_IF_ERROR(engine.registrar().CheckAllowed(std::string(address)));
 
   graph::Metadata metadata;
-  TY_RETURN_IF_ERROR(
-      ParseWeighed("metadata", ctx.attr<Bytes>("metadata").data, allocator, metadata).status());
+  const auto& given = ctx.attr<Bytes>("metadata").data;
+  TY_RETURN_IF_ERROR(ParseWeighed("metadata", given, allocator, metadata).status());
   const auto& element_spec = ctx.attr<Bytes>("element_spec").data;
-  if (ctx.attr<Bytes>("metadata").data.empty() && !element_spec.empty())
-    metadata.set_element_spec(element_spec);
+  if (given.empty() && !element_spec.empty()) metadata.set_element_spec(element_spec);
   graph::Graph graph;
   TY_ASSIGN_OR_RETURN(const Reservation room, ParseWeighed("dataset", bytes, allocator, graph));
   TY_RETURN_IF_ERROR(ApplyStatePolicy(graph, policy));

@@ -57,11 +57,10 @@ absl::Status Create(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(spec.epsilon, Annotate(Epsilon(ctx), handle.ToString()));
   TY_ASSIGN_OR_RETURN(spec.features, Annotate(ctx.IntegerInput("num_streams"), handle.ToString()));
   TY_RETURN_IF_ERROR(Annotate(spec.Check(), handle.ToString()));
-  ctx.manager().FindOrCreate(
-      handle, StreamFactory(std::move(spec)), ctx.origin(),
-      [&ctx](const absl::StatusOr<ResourceManager::Opened>& opened) {
-        ctx.Finish(opened.ok() ? absl::StatusOr<Outputs>(Outputs{}) : opened.status());
-      });
+  const auto finish = [&ctx](const absl::StatusOr<ResourceManager::Opened>& opened) {
+    ctx.Finish(opened.ok() ? absl::StatusOr<Outputs>(Outputs{}) : opened.status());
+  };
+  ctx.manager().FindOrCreate(handle, StreamFactory(std::move(spec)), ctx.origin(), finish);
   return absl::OkStatus();
 }
 TY_REGISTER_OP(StreamOp("BoostedTreesCreateQuantileStreamResource")

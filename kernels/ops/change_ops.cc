@@ -36,9 +36,8 @@ class ChangePage {
       taken = rest.RowsWithin(room_);
       rows.keys = rest.Rows(0, taken);
     } else if (is_current && event.type == kStored) {
-      TY_ASSIGN_OR_RETURN(
-          std::tie(rows, taken),
-          static_cast<const Table&>(*entry->resource).Peek(rest, room_, ctx_.allocator()));
+      const auto& table = static_cast<const Table&>(*entry->resource);
+      TY_ASSIGN_OR_RETURN(std::tie(rows, taken), table.Peek(rest, room_, ctx_.allocator()));
     }
     const int64_t bytes = rows.keys.PackedBytes() + rows.values.PackedBytes();
     if (bytes > room_ && !names_.empty()) {  // Start a new page: one row may need a whole reply.
@@ -98,13 +97,10 @@ absl::Status ReadChanges(OpContext& ctx) {
   if (container.empty()) container = std::string(kDefaultContainer);
   TY_RETURN_IF_ERROR(CheckContainerName(container));
   TY_ASSIGN_OR_RETURN(const int64_t max_bytes, ctx.PageBytes());
-  TY_ASSIGN_OR_RETURN(
-      ChangeFeed::Events read,
-      Annotate(EventsAfter(ctx.manager().feed(), container, ctx.attr<std::string>("position")),
-               "container " + Quote(container)));
-  const int64_t cost =
-      // Run on the pool: it may wait for a table's lock.
-      read.events.empty() ? 0 : kMaxInlineBytes + 1;
+  auto events = EventsAfter(ctx.manager().feed(), container, ctx.attr<std::string>("position"));
+  TY_ASSIGN_OR_RETURN(auto read, Annotate(std::move(events), "container " + Quote(container)));
+  // Run on the pool: it may wait for a table's lock.
+  const int64_t cost = read.events.empty() ? 0 : kMaxInlineBytes + 1;
   return ctx.Compute(cost, [&ctx, max_bytes, read = std::move(read)]() -> absl::StatusOr<Outputs> {
     ChangePage page(ctx, read.start, max_bytes);
     for (const ChangeFeed::EventPtr& event : read.events) {

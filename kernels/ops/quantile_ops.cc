@@ -67,15 +67,15 @@ absl::StatusOr<std::optional<std::string>> PartId(const OpContext& ctx) {
 absl::Status AddBatches(OpContext& ctx, const StreamPtr& stream, int64_t cost_bytes,
                         std::function<Batches()> summarize) {
   TY_ASSIGN_OR_RETURN(std::optional<std::string> part, stream->Named(PartId(ctx)));
-  return ctx.Continue(cost_bytes,
-                      [&ctx, stream, part = std::move(part), summarize = std::move(summarize)] {
-                        TY_ASSIGN_OR_RETURN(std::vector<sketch::Batch> batches, summarize());
-                        auto outputs = std::make_shared<Outputs>();
-                        const auto note = [outputs](bool counted, WritePlan& plan) {
-                          plan.SetResult(*outputs = {Tensor::Scalar(counted)});
-                        };
-                        return ctx.Commit(stream->Add(std::move(batches), part, note), outputs);
-                      });
+  auto add = [&ctx, stream, part = std::move(part), summarize = std::move(summarize)] {
+    TY_ASSIGN_OR_RETURN(std::vector<sketch::Batch> batches, summarize());
+    auto outputs = std::make_shared<Outputs>();
+    const auto note = [outputs](bool counted, WritePlan& plan) {
+      plan.SetResult(*outputs = {Tensor::Scalar(counted)});
+    };
+    return ctx.Commit(stream->Add(std::move(batches), part, note), outputs);
+  };
+  return ctx.Continue(cost_bytes, std::move(add));
 }
 
 Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
@@ -162,10 +162,8 @@ absl::StatusOr<Outputs> ReadQuantiles(const OpContext& ctx, const QuantileStream
     if (!(p >= 0 && p <= 1)) return Invalid("probabilities must be from 0 to 1, got %g", p);
   }
   const std::vector<QuantileStream::Feature> features = stream.features();
-  TY_ASSIGN_OR_RETURN(
-      Tensor quantiles,
-      Tensor::Allocate(DType::kFloat64, Concat(given.shape(), {std::ssize(features)}),
-                       ctx.allocator()));
+  const Shape shape = Concat(given.shape(), {std::ssize(features)});
+  TY_ASSIGN_OR_RETURN(Tensor quantiles, Tensor::Allocate(DType::kFloat64, shape, ctx.allocator()));
   const auto cells = quantiles.mutable_values<double>();
   std::vector<double> errors;
   std::vector<double> weights;
@@ -221,9 +219,8 @@ absl::Status Flush(OpContext& ctx) {
     TY_RETURN_IF_ERROR(CheckBoundariesFit(ctx, found));
     return KeepResult(ctx, found, *outputs, plan);
   };
-  return ctx.Commit(
-      stream->Flush(find, std::move(keep), count * stream->spec().features * kSortCostBytes),
-      outputs);
+  const int64_t cost = count * stream->spec().features * kSortCostBytes;
+  return ctx.Commit(stream->Flush(find, std::move(keep), cost), outputs);
 }
 TY_REGISTER_OP(
     Writing("Flush")

@@ -6,12 +6,11 @@ namespace {
 
 absl::Status Destroy(OpContext& ctx) {
   const bool allow_missing = ctx.attr<bool>("ignore_lookup_error");
-  ctx.manager().Delete(ctx.handle("resource"), ctx.origin(),
-                       [&ctx, allow_missing](const absl::StatusOr<int64_t>& deleted) {
-                         const bool ok =
-                             deleted.ok() || (allow_missing && absl::IsNotFound(deleted.status()));
-                         ctx.Finish(ok ? absl::StatusOr<Outputs>(Outputs{}) : deleted.status());
-                       });
+  const auto finish = [&ctx, allow_missing](const absl::StatusOr<int64_t>& deleted) {
+    const bool ok = deleted.ok() || (allow_missing && absl::IsNotFound(deleted.status()));
+    ctx.Finish(ok ? absl::StatusOr<Outputs>(Outputs{}) : deleted.status());
+  };
+  ctx.manager().Delete(ctx.handle("resource"), ctx.origin(), finish);
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("DestroyResourceOp")

@@ -57,10 +57,8 @@ absl::Status OpenStagingMap(OpContext& ctx) {
                       .capacity = ctx.attr<int64_t>("capacity"),
                       .memory_limit = ctx.attr<int64_t>("memory_limit"),
                       .max_attempts = ctx.attr<int64_t>("max_attempts")};
-  TY_ASSIGN_OR_RETURN(
-      spec.expire_after,
-      Annotate(DurationFromSeconds("expire_after", ctx.attr<double>("expire_after")),
-               handle.ToString()));
+  const auto expire_after = DurationFromSeconds("expire_after", ctx.attr<double>("expire_after"));
+  TY_ASSIGN_OR_RETURN(spec.expire_after, Annotate(expire_after, handle.ToString()));
   TY_RETURN_IF_ERROR(Annotate(spec.Complete(), handle.ToString()));
   auto check = [wanted = spec.ToAttrs()](const Resource& map) {
     return map.Named(CheckSameSpec(map.Describe().spec, wanted));
@@ -127,9 +125,8 @@ absl::Status Put(OpContext& ctx) {
         .on_repeat = ctx.attr<bool>("exist_ok") ? OnRepeat::kKeepOld : OnRepeat::kFail,
         .max_reply_bytes = ctx.max_message_bytes()};
     TY_ASSIGN_OR_RETURN(request.key, map.Named(KeyInput(ctx)));
-    TY_ASSIGN_OR_RETURN(
-        request.indices,
-        map.Named(SortByName(map.spec(), ctx.attr<StringList>("names"), request.values)));
+    const auto& names = ctx.attr<StringList>("names");
+    TY_ASSIGN_OR_RETURN(request.indices, map.Named(SortByName(map.spec(), names, request.values)));
     return map.Put(std::move(request));
   });
 }

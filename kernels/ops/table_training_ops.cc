@@ -39,16 +39,15 @@ absl::Status Lookup(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
-  return ctx.Continue(
-      CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, local]() -> absl::Status {
-        auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
-        TY_ASSIGN_OR_RETURN(
-            std::optional<Write> creation,
-            LookUpRows(*table, local.keys(), local.pooling(), /*stores=*/!ctx.is_repeated(),
-                       ctx.allocator(), std::get<Tensor>(outputs->front())));
-        return creation ? ctx.Commit(*std::move(creation), outputs)
-                        : ctx.Return(std::move(*outputs));
-      });
+  auto look_up = [&ctx, table, local]() -> absl::Status {
+    auto outputs = std::make_shared<Outputs>(Outputs{Tensor()});
+    TY_ASSIGN_OR_RETURN(
+        std::optional<Write> creation,
+        LookUpRows(*table, local.keys(), local.pooling(), /*stores=*/!ctx.is_repeated(),
+                   ctx.allocator(), std::get<Tensor>(outputs->front())));
+    return creation ? ctx.Commit(*std::move(creation), outputs) : ctx.Return(std::move(*outputs));
+  };
+  return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), std::move(look_up));
 }
 TY_REGISTER_OP(WithPooling(OpDef("TableLookup")
                                .Writes("table_handle", Table::kKind)

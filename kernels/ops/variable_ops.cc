@@ -69,15 +69,15 @@ TY_REGISTER_OP(OpDef("OpenVariable")
 
 absl::Status Assign(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle handle, Canonical(ctx.handle("resource"), Variable::kKind));
-  ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(),
-                             [&ctx](absl::StatusOr<ResourceManager::Opened> opened) {
-                               if (!opened.ok()) return ctx.Finish(opened.status());
-                               if (opened->created) return ctx.Finish(Outputs{});
-                               auto& variable = static_cast<Variable&>(*opened->entry->resource);
-                               const absl::Status status = ctx.Commit(variable.Assign(
-                                   ctx.input("value"), ctx.attr<bool>("validate_shape")));
-                               if (!status.ok()) ctx.Finish(status);
-                             });
+  const auto assign = [&ctx](absl::StatusOr<ResourceManager::Opened> opened) {
+    if (!opened.ok()) return ctx.Finish(opened.status());
+    if (opened->created) return ctx.Finish(Outputs{});
+    auto& variable = static_cast<Variable&>(*opened->entry->resource);
+    const absl::Status status =
+        ctx.Commit(variable.Assign(ctx.input("value"), ctx.attr<bool>("validate_shape")));
+    if (!status.ok()) ctx.Finish(status);
+  };
+  ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(), assign);
   return absl::OkStatus();
 }
 TY_REGISTER_OP(OpDef("AssignVariableOp")

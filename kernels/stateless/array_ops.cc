@@ -383,9 +383,8 @@ absl::StatusOr<Tensor> Range(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const int64_t limit, ctx.IntegerInput("limit"));
   TY_ASSIGN_OR_RETURN(const int64_t delta, ctx.IntegerInput("delta"));
   if (delta == 0) return Invalid("delta must not be 0");
-  TY_ASSIGN_OR_RETURN(
-      Tensor wide,
-      Tensor::Allocate(DType::kInt64, {RangeLength(start, limit, delta)}, ctx.allocator()));
+  const int64_t length = RangeLength(start, limit, delta);
+  TY_ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate(DType::kInt64, {length}, ctx.allocator()));
   uint64_t next = start;
   for (int64_t& value : wide.mutable_values<int64_t>())
     value = static_cast<int64_t>(std::exchange(next, next + delta));

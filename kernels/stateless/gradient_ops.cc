@@ -89,9 +89,8 @@ absl::StatusOr<Tensor> Where(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Tensor mask, Cast(ctx.input("condition"), DType::kBool, ctx.scratch()));
   const auto flags = mask.values<bool>();
   const auto rank = static_cast<int64_t>(mask.rank());
-  TY_ASSIGN_OR_RETURN(
-      Tensor places,
-      Tensor::Allocate(DType::kInt64, {std::ranges::count(flags, true), rank}, ctx.allocator()));
+  const Shape shape = {std::ranges::count(flags, true), rank};
+  TY_ASSIGN_OR_RETURN(Tensor places, Tensor::Allocate(DType::kInt64, shape, ctx.allocator()));
   int64_t* place = places.mutable_values<int64_t>().data();
   for (int64_t i = 0; i < mask.size(); ++i) {
     if (!flags[i]) continue;

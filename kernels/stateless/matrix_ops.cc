@@ -76,11 +76,10 @@ absl::StatusOr<Outputs> Qr(const OpContext& ctx) {
     return Invalid("it factors up to 4,096 by 4,096 elements, or as much work; got %s",
                    input.spec());
   TY_ASSIGN_OR_RETURN(const Tensor wide, Cast(input, DType::kFloat64, ctx.scratch()));
-  TY_ASSIGN_OR_RETURN(
-      Tensor q, Tensor::Zeros(DType::kFloat64, Concat(shape.batch, {rows, inner}), ctx.scratch()));
-  TY_ASSIGN_OR_RETURN(
-      Tensor r,
-      Tensor::Zeros(DType::kFloat64, Concat(shape.batch, {inner, columns}), ctx.scratch()));
+  const Shape q_shape = Concat(shape.batch, {rows, inner});
+  const Shape r_shape = Concat(shape.batch, {inner, columns});
+  TY_ASSIGN_OR_RETURN(Tensor q, Tensor::Zeros(DType::kFloat64, q_shape, ctx.scratch()));
+  TY_ASSIGN_OR_RETURN(Tensor r, Tensor::Zeros(DType::kFloat64, r_shape, ctx.scratch()));
   TY_ASSIGN_OR_RETURN(const Reservation room,
                       ctx.scratch().Reserve(2 * (wide.data_bytes() + q.data_bytes())));
   for (int64_t i = 0; i * rows * inner < q.size(); ++i) {

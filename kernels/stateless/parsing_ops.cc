@@ -35,10 +35,9 @@ absl::StatusOr<Tensor> DecodeRaw(const OpContext& ctx) {
       return Invalid("the strings must be equally long, got %d and %d bytes", length, text.size());
   }
   const bool is_bool = dtype == DType::kBool;
-  TY_ASSIGN_OR_RETURN(
-      Tensor result,
-      Tensor::Allocate(is_bool ? DType::kUint8 : dtype,
-                       Concat(ctx.input("bytes").shape(), {length / width}), ctx.allocator()));
+  const Shape shape = Concat(ctx.input("bytes").shape(), {length / width});
+  TY_ASSIGN_OR_RETURN(Tensor result,
+                      Tensor::Allocate(is_bool ? DType::kUint8 : dtype, shape, ctx.allocator()));
   char* const first = reinterpret_cast<char*>(result.mutable_data());
   char* end = first;
   for (const absl::string_view text : texts) end = std::copy(text.begin(), text.end(), end);

@@ -139,9 +139,8 @@ absl::StatusOr<Record> Record::ReadHeader(storage::ByteSource& source, const All
 
 absl::StatusOr<Record> Record::Read(storage::ByteSource& source, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(Record record, ReadHeader(source, allocator));
-  TY_ASSIGN_OR_RETURN(record.memory, allocator.Reserve(record.bytes * kHeaderExpansion +
-                                                       record.header.attachment_sizes_size() *
-                                                           kAttachmentOverheadBytes));
+  const int64_t overhead = record.header.attachment_sizes_size() * kAttachmentOverheadBytes;
+  TY_ASSIGN_OR_RETURN(record.memory, allocator.Reserve(record.bytes * kHeaderExpansion + overhead));
   for (const int64_t size : record.header.attachment_sizes()) {
     TY_ASSIGN_OR_RETURN(Tensor attachment, Tensor::Allocate(DType::kUint8, {size}, allocator));
     TY_RETURN_IF_ERROR(source.Read(attachment.mutable_data(), size));

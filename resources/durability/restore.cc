@@ -90,9 +90,8 @@ class Restore final : public Rebuilder {
 
   absl::StatusOr<std::shared_ptr<Resource>> AddDraft(const std::shared_ptr<Resource>& resource) {
     const std::string name = std::to_string(resource->generation());
-    TY_ASSIGN_OR_RETURN(
-        const EntryPtr draft,
-        manager_.AddDraft(resource, scope_, name, {.share_of_spare = kSpareWhileRestoring}));
+    const Origin origin = {.share_of_spare = kSpareWhileRestoring};
+    TY_ASSIGN_OR_RETURN(const EntryPtr draft, manager_.AddDraft(resource, scope_, name, origin));
     drafts_[resource.get()] = draft;
     return resource;
   }
@@ -120,9 +119,8 @@ class Restore final : public Rebuilder {
   }
 
   void Delete(const Entry& draft) {
-    deletions_.Update(Await<absl::StatusOr<int64_t>>([&](const auto& done) {
-                        manager_.Delete(draft.handle, {}, done);
-                      }).status());
+    const auto remove = [&](const auto& done) { manager_.Delete(draft.handle, {}, done); };
+    deletions_.Update(Await<absl::StatusOr<int64_t>>(remove).status());
   }
 
   ResourceManager& manager_;
@@ -186,9 +184,8 @@ absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& a
                                        storage::ByteSource& bytes, const RestoreHooks& hooks) {
   if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
   if (!given.empty()) TY_RETURN_IF_ERROR(CheckContainerName(given));
-  TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](const auto& start) {
-                        manager.ledger().Begin(id, start);
-                      }));
+  const auto begin = [&](const auto& start) { manager.ledger().Begin(id, start); };
+  TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>(begin));
   const absl::Cleanup end = [&] { manager.ledger().End(id); };
   if (earlier.ops_done > 0) return RestoredFrom(earlier);
 

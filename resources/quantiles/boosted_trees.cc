@@ -171,9 +171,8 @@ absl::StatusOr<Tensor> Boundaries(const Tensor& summary, int64_t count,
 
 absl::StatusOr<Tensor> EvenQuantiles(const Tensor& summary, int64_t count,
                                      const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(
-      Tensor quantiles,
-      Tensor::Allocate(DType::kFloat64, {summary.size() == 0 ? 0 : count}, allocator));
+  const int64_t length = summary.size() == 0 ? 0 : count;
+  TY_ASSIGN_OR_RETURN(Tensor quantiles, Tensor::Allocate(DType::kFloat64, {length}, allocator));
   if (summary.dtype() == DType::kFloat32) {
     FillEvenQuantiles(RowsOf<float>(summary), quantiles.mutable_values<double>());
   } else {

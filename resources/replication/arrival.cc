@@ -164,14 +164,13 @@ class HashSlotArrival final : public Arrival, Rebuilder {
       return is_piece || plan.pending(resource).empty() ? resource.PlanEncoded(effect, plan)
                                                         : plan.Postpone();
     };
-    manager_.committer().Submit(
-        {.targets = {resource}, .cost_bytes = bytes, .plan = std::move(plan)}, {},
-        [this, bytes](const absl::Status& status) {
-          const MutexLock lock(mu_);
-          failure_.Update(status);
-          pending_bytes_ -= bytes;
-          written_.notify_one();
-        });
+    Write write = {.targets = {resource}, .cost_bytes = bytes, .plan = std::move(plan)};
+    manager_.committer().Submit(std::move(write), {}, [this, bytes](const absl::Status& status) {
+      const MutexLock lock(mu_);
+      failure_.Update(status);
+      pending_bytes_ -= bytes;
+      written_.notify_one();
+    });
     return absl::OkStatus();
   }
 

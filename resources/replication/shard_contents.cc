@@ -26,6 +26,14 @@ absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
   }
 }
 
+absl::Status RemoveEntries(ResourceManager& manager, std::vector<EntryPtr> entries) {
+  const auto planner = [&](Catalog::Update& update, WritePlan&) {
+    update.removed = std::move(entries);
+    return absl::OkStatus();
+  };
+  return manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, planner);
+}
+
 // The incarnation for a restored draft. For a sharded table it is derived from the edition, so that
 // every shard picks the same one.
 uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
@@ -107,11 +115,7 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
     }
   }
   for (auto& [container, entries] : strays) {
-    TY_RETURN_IF_ERROR(manager.UpdateCatalogAndWait(
-        kMaxInlineBytes + 1, [&entries = entries](Catalog::Update& update, WritePlan&) {
-          update.removed = std::move(entries);
-          return absl::OkStatus();
-        }));
+    TY_RETURN_IF_ERROR(RemoveEntries(manager, std::move(entries)));
   }
   // The feed has recorded the moved rows as removals, which followers must not see.
   manager.feed().Clear();
@@ -162,22 +166,16 @@ void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t comm
   });
   if (ended.empty()) return;
   // Ignore a failure: the next call finds the remaining drafts again.
-  manager
-      .UpdateCatalogAndWait(kMaxInlineBytes + 1,
-                            [&](Catalog::Update& update, WritePlan&) {
-                              update.removed = std::move(ended);
-                              return absl::OkStatus();
-                            })
-      .IgnoreError();
+  RemoveEntries(manager, std::move(ended)).IgnoreError();
 }
 
 absl::StatusOr<StreamPosition> MakeDurable(Store& store) {
   // Write a record without a container, which makes the standbys sync their journals.
-  TY_RETURN_IF_ERROR(store.manager().UpdateCatalogAndWait(kMaxInlineBytes + 1,
-                                                          [](Catalog::Update& update, WritePlan&) {
-                                                            update.carries_receipts = true;
-                                                            return absl::OkStatus();
-                                                          }));
+  const auto planner = [](Catalog::Update& update, WritePlan&) {
+    update.carries_receipts = true;
+    return absl::OkStatus();
+  };
+  TY_RETURN_IF_ERROR(store.manager().UpdateCatalogAndWait(kMaxInlineBytes + 1, planner));
   const StreamPosition position = store.stream()->acknowledged();
   TY_RETURN_IF_ERROR(store.context().journal.Sync());
   TY_RETURN_IF_ERROR(store.stream()->AwaitReaders());

@@ -39,8 +39,7 @@ absl::StatusOr<std::vector<TuplePtr>> StagingMap::Held(const std::vector<int64_t
                   lease);
     }
   }
-  std::sort(tuples.begin(), tuples.end(),
-            [](const auto& a, const auto& b) { return a->lease < b->lease; });
+  std::ranges::sort(tuples, {}, &Tuple::lease);
   tuples.erase(std::unique(tuples.begin(), tuples.end()), tuples.end());
   return tuples;
 }

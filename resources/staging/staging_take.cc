@@ -75,12 +75,11 @@ absl::StatusOr<Write> StagingMap::Take(TakeRequest request) {
   const int64_t cost =
       std::min(request.at_most, totals().count(TupleState::kReady)) * kEditCostBytes;
   auto shared = std::make_shared<const TakeRequest>(std::move(request));
-  return MakeWaiting(
-      cost,
-      [this, shared](const TupleView& view, WritePlan& plan) {
-        return PlanTake(*shared, view, plan);
-      },
-      [this, shared](const TupleView& view) { return AwaitedTuples(*shared, view); });
+  auto planner = [this, shared](const TupleView& view, WritePlan& plan) {
+    return PlanTake(*shared, view, plan);
+  };
+  auto awaited = [this, shared](const TupleView& view) { return AwaitedTuples(*shared, view); };
+  return MakeWaiting(cost, std::move(planner), std::move(awaited));
 }
 
 absl::Status StagingMap::PlanTake(const TakeRequest& request, const TupleView& view,

@@ -195,22 +195,21 @@ class ClusterImpl final : public Cluster {
   void Forward(int hash_slot, const std::string& method, const google::protobuf::Message& request,
                std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
                Callback<absl::Status> done) override {
-    const ShardCaller::Question question = {
-        .path = std::string("/") + kPackage + "." + method,
-        .hash_slots = OneHashSlot(hash_slot),
-        .write =
-            [&request](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
-              if (part.is_given_up) return absl::CancelledError("the client has gone");
-              EncodeFrame(request, {}, bytes);
-              return absl::OkStatus();
-            },
-        .read =
-            [&reply](const ShardCaller::Part&, grpc::ByteBuffer& bytes) {
-              reply.Swap(&bytes);
-              return absl::OkStatus();
-            },
-        .cancellation = std::move(cancellation),
-        .waits = true};
+    const auto write = [&request](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
+      if (part.is_given_up) return absl::CancelledError("the client has gone");
+      EncodeFrame(request, {}, bytes);
+      return absl::OkStatus();
+    };
+    const auto read = [&reply](const ShardCaller::Part&, grpc::ByteBuffer& bytes) {
+      reply.Swap(&bytes);
+      return absl::OkStatus();
+    };
+    const ShardCaller::Question question = {.path = std::string("/") + kPackage + "." + method,
+                                            .hash_slots = OneHashSlot(hash_slot),
+                                            .write = write,
+                                            .read = read,
+                                            .cancellation = std::move(cancellation),
+                                            .waits = true};
     if (directory_.view()->is_assigned()) return shards_.Ask(question, std::move(done));
     workers_.Run<absl::Status>([this] { return coordinator_.AssignHashSlots(); },
                                [=, this, done = std::move(done)](const absl::Status& status) {

@@ -71,13 +71,11 @@ class PeerService final : public Service {
       };
       list.max_reply_bytes = std::clamp<int64_t>(relay.reply_bytes(), 0, INT32_MAX - (1 << 20));
     };
-    request.Run(
-        cancellation,
-        [&call](ExecuteRequest::Reply reply) {
-          call.reply_bytes().Swap(reply.message.get());
-          call.End(reply.status);
-        },
-        adjust);
+    const auto answer = [&call](ExecuteRequest::Reply reply) {
+      call.reply_bytes().Swap(reply.message.get());
+      call.End(reply.status);
+    };
+    request.Run(cancellation, answer, adjust);
     return call.Later();
   }
 

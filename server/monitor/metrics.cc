@@ -44,9 +44,8 @@ void AddActivity(const Activity& activity, Families& all) {
   for (const auto& [def, counts] : ops) {
     for (size_t code = 0; code < Activity::kCodes; ++code) {
       if (code != 0 && counts.by_code.at(code) == 0) continue;
-      all.Add(counts.by_code.at(code),
-              {{"op", def->name},
-               {"code", absl::StatusCodeToString(static_cast<absl::StatusCode>(code))}});
+      const std::string name = absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
+      all.Add(counts.by_code.at(code), {{"op", def->name}, {"code", name}});
     }
   }
   all.Of("op_duration_seconds", "The time from an op's start to its end, including any wait.");

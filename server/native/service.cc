@@ -126,14 +126,13 @@ class NativeService final : public Service {
                               v1::ResetContainerResponse& response) {
     TY_RETURN_IF_ERROR(call.access()->Check(Right::kAdmin, request.container()));
     TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), *call.access()));
-    admin_.ResetContainer(request.container(), id, DeadlineOf(call),
-                          [&](const absl::StatusOr<int64_t>& deleted) {
-                            if (deleted.ok())
-                              LogInfo("reset container %s: %d resources deleted",
-                                      Quote(request.container()), *deleted);
-                            response.set_deleted_count(deleted.value_or(0));
-                            call.End(deleted.status());
-                          });
+    const auto finish = [&](const absl::StatusOr<int64_t>& deleted) {
+      if (deleted.ok())
+        LogInfo("reset container %s: %d resources deleted", Quote(request.container()), *deleted);
+      response.set_deleted_count(deleted.value_or(0));
+      call.End(deleted.status());
+    };
+    admin_.ResetContainer(request.container(), id, DeadlineOf(call), finish);
     return call.Later();
   }
 

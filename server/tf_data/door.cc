@@ -134,10 +134,9 @@ class Dispatcher final : public RoutedService {
     if (request.uses_cross_trainer_cache())
       return absl::UnimplementedError("tensoryard has no cross_trainer_cache; leave it out");
     TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindDataset(*shared_, request.dataset_id()));
+    const auto name = request.has_name() ? std::optional(request.name()) : std::nullopt;
     TY_ASSIGN_OR_RETURN(const int64_t id,
-                        shared_->iterations.OpenJob(
-                            entry->handle, sharding,
-                            request.has_name() ? std::optional(request.name()) : std::nullopt));
+                        shared_->iterations.OpenJob(entry->handle, sharding, name));
     reply.set_id(id);
     return absl::OkStatus();
   }

@@ -138,17 +138,16 @@ class WorkerService final : public Service {
                           tensorflow::Transfer&) {
     TY_ASSIGN_OR_RETURN(const auto cancellation, OpenWait(call));
     const Host& host = state_.host;
-    host.rendezvous->Receive(request.step_id(), request.key(), *cancellation,
-                             [&](absl::StatusOr<GraphValue> value) {
-                               if (!value.ok()) return call.End(value.status());
-                               const int64_t cost = CostOf({&*value, 1});
-                               host.Run(cost, [&, sent = *std::move(value)]() mutable {
-                                 const absl::Status status =
-                                     EncodeTransfer(host, sent, request.key(), call.reply_bytes());
-                                 sent = Dead();
-                                 call.End(status);
-                               });
-                             });
+    const auto answer = [&](absl::StatusOr<GraphValue> value) {
+      if (!value.ok()) return call.End(value.status());
+      const int64_t cost = CostOf({&*value, 1});
+      host.Run(cost, [&, sent = *std::move(value)]() mutable {
+        const absl::Status status = EncodeTransfer(host, sent, request.key(), call.reply_bytes());
+        sent = Dead();
+        call.End(status);
+      });
+    };
+    host.rendezvous->Receive(request.step_id(), request.key(), *cancellation, answer);
     return call.Later();
   }
 

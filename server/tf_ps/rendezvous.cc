@@ -8,9 +8,8 @@ namespace tensoryard::tf_ps {
 
 absl::Status Rendezvous::Meet(Key key, Meeting& meeting) {
   constexpr int64_t kMeetingBytes = 1024;
-  TY_ASSIGN_OR_RETURN(
-      meeting.memory,
-      manager_.budget().Reserve(kMeetingBytes + 2 * key.second.size(), meeting.value ? 0.75 : 1));
+  const int64_t bytes = kMeetingBytes + 2 * key.second.size();
+  TY_ASSIGN_OR_RETURN(meeting.memory, manager_.budget().Reserve(bytes, meeting.value ? 0.75 : 1));
   Meeting other;
   {
     const MutexLock lock(mu_);

@@ -129,10 +129,10 @@ class GrpcConnection final : public Connection {
   absl::Status Execute(absl::Span<const Op> ops, uint64_t scope, const CallOptions& options,
                        std::vector<Outputs>& outputs) override {
     Request request(ops, scope);
-    TY_RETURN_IF_ERROR(Retry(options, request.proto.mutable_id(),
-                             [&](const DaemonPtr& daemon, absl::Time deadline) {
-                               return Send(*daemon, request, deadline, absl::ZeroDuration());
-                             }));
+    const auto attempt = [&](const DaemonPtr& daemon, absl::Time deadline) {
+      return Send(*daemon, request, deadline, absl::ZeroDuration());
+    };
+    TY_RETURN_IF_ERROR(Retry(options, request.proto.mutable_id(), attempt));
     std::ranges::move(request.outputs, std::back_inserter(outputs));
     return request.status;
   }
@@ -147,19 +147,16 @@ class GrpcConnection final : public Connection {
     for (absl::Time start = since;; start = absl::Now()) {
       const absl::Time slice_end = std::min(end, start + slice);
       Request request(ops, scope);
-      TY_RETURN_IF_ERROR(Retry(
-          options, request.proto.mutable_id(),
-          [&](const DaemonPtr& daemon, absl::Time& outage_end) {
-            const bool is_first = start == since && !request.is_retry();
-            request.proto.set_waited_micros(
-                is_first ? 0
-                         : std::max<int64_t>(0, absl::ToInt64Microseconds(absl::Now() - since)));
-            absl::Status sent =
-                Send(*daemon, request, std::max(slice_end, absl::Now()), kWaitGrace);
-            outage_end = std::min(end, absl::Now() + timeout_);
-            const bool is_silent = absl::IsDeadlineExceeded(sent) && slice_end < end;
-            return is_silent ? absl::UnavailableError("it has stopped answering") : sent;
-          }));
+      const auto attempt = [&](const DaemonPtr& daemon, absl::Time& outage_end) {
+        const bool is_first = start == since && !request.is_retry();
+        const absl::Duration waited = is_first ? absl::ZeroDuration() : absl::Now() - since;
+        request.proto.set_waited_micros(std::max<int64_t>(0, absl::ToInt64Microseconds(waited)));
+        absl::Status sent = Send(*daemon, request, std::max(slice_end, absl::Now()), kWaitGrace);
+        outage_end = std::min(end, absl::Now() + timeout_);
+        const bool is_silent = absl::IsDeadlineExceeded(sent) && slice_end < end;
+        return is_silent ? absl::UnavailableError("it has stopped answering") : sent;
+      };
+      TY_RETURN_IF_ERROR(Retry(options, request.proto.mutable_id(), attempt));
       const size_t done = outputs.size();
       std::ranges::move(request.outputs, std::back_inserter(outputs));
       if (slice_end == end || !absl::IsDeadlineExceeded(request.status)) return request.status;

@@ -73,10 +73,8 @@ Iterator Batch(RunContext& run, StagePtr input, int64_t size, bool drops_remaind
 StagePtr MakeBatch(const StagePtr& input, int64_t size, bool drops_remainder,
                    const std::vector<Padding>& paddings = {}) {
   const int64_t all = input->cardinality;
-  return MakeStage(all < 0           ? all
-                   : drops_remainder ? all / size
-                                     : RangeLength(0, all, size),
-                   Batch, input, size, drops_remainder, paddings);
+  const int64_t count = all < 0 ? all : drops_remainder ? all / size : RangeLength(0, all, size);
+  return MakeStage(count, Batch, input, size, drops_remainder, paddings);
 }
 
 template <bool kIsParallel>

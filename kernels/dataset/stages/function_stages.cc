@@ -161,13 +161,12 @@ Iterator Interleave(RunContext& run, StagePtr input, Closure closure, int64_t cy
     if (given == block) turns.back() = std::move(inner);
   }
 }
-TY_REGISTER_STAGE({"FlatMapDataset"}, {[](StageArguments& args) {
-                                         const StagePtr input = args.Input();
-                                         return MakeStage(Stage::kUnknown, Interleave, input,
-                                                          Closure{args.function(), args.AllBut(0)},
-                                                          1, INT64_MAX);
-                                       },
-                                       "f"});
+StagePtr BuildFlatMap(StageArguments& args) {
+  const StagePtr input = args.Input();
+  const Closure closure = {args.function(), args.AllBut(0)};
+  return MakeStage(Stage::kUnknown, Interleave, input, closure, 1, INT64_MAX);
+}
+TY_REGISTER_STAGE({"FlatMapDataset"}, {BuildFlatMap, "f"});
 
 // The parallel forms run sequentially, in the order that TensorFlow gives when it is deterministic.
 // `kHints` is the number of trailing inputs to ignore.

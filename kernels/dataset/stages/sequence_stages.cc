@@ -64,9 +64,8 @@ Iterator Unbatch(RunContext& run, StagePtr input) {
     for (Iterator rows = Slices(run, batch); rows.Next(element);) co_yield element;
   }
 }
-TY_REGISTER_STAGE({"UnbatchDataset"}, {[](StageArguments& args) {
-                    return MakeStage(kUnknown, Unbatch, args.Input());
-                  }});
+StagePtr BuildUnbatch(StageArguments& args) { return MakeStage(kUnknown, Unbatch, args.Input()); }
+TY_REGISTER_STAGE({"UnbatchDataset"}, {BuildUnbatch});
 
 Iterator Repeat(RunContext& run, StagePtr input, int64_t count) {
   Element element;
@@ -77,16 +76,16 @@ Iterator Repeat(RunContext& run, StagePtr input, int64_t count) {
     if (is_empty && (count < 0 || input->cardinality == 0)) co_return;
   }
 }
-TY_REGISTER_STAGE({"RepeatDataset"}, {[](StageArguments& args) {
-                    const StagePtr input = args.Input();
-                    const int64_t count = args.Integer("count");
-                    const int64_t each = input->cardinality;
-                    int64_t all = count < 0 ? kInfinite : each;
-                    if (count == 0 || each == 0) all = 0;
-                    if (count > 0 && each > 0 && __builtin_mul_overflow(count, each, &all))
-                      all = kUnknown;
-                    return MakeStage(all, Repeat, input, count);
-                  }});
+StagePtr BuildRepeat(StageArguments& args) {
+  const StagePtr input = args.Input();
+  const int64_t count = args.Integer("count");
+  const int64_t each = input->cardinality;
+  int64_t all = count < 0 ? kInfinite : each;
+  if (count == 0 || each == 0) all = 0;
+  if (count > 0 && each > 0 && __builtin_mul_overflow(count, each, &all)) all = kUnknown;
+  return MakeStage(all, Repeat, input, count);
+}
+TY_REGISTER_STAGE({"RepeatDataset"}, {BuildRepeat});
 
 // Yields every `step`th element from index `first` on, up to `count` of them unless that is
 // negative.
@@ -100,30 +99,30 @@ Iterator Pick(RunContext& run, StagePtr input, int64_t first, int64_t step, int6
     skip = step - 1;
   }
 }
-TY_REGISTER_STAGE({"TakeDataset"}, {[](StageArguments& args) {
-                    const StagePtr input = args.Input();
-                    const int64_t count = args.Integer("count");
-                    const int64_t all = input->cardinality;
-                    return count < 0 ? input
-                                     : MakeStage(all == kInfinite ? count : std::min(all, count),
-                                                 Pick, input, 0, 1, count);
-                  }});
-TY_REGISTER_STAGE({"SkipDataset"}, {[](StageArguments& args) {
-                    const StagePtr input = args.Input();
-                    const int64_t count = args.Integer("count");
-                    const int64_t all = input->cardinality;
-                    if (count < 0) return MakeStage(0, Pick, input, 0, 1, 0);
-                    return MakeStage(all < 0 ? all : std::max<int64_t>(0, all - count), Pick, input,
-                                     count, 1, -1);
-                  }});
-TY_REGISTER_STAGE({"ShardDataset"}, {[](StageArguments& args) {
-                    const StagePtr input = args.Input();
-                    const int64_t count = args.Integer("num_shards", 1);
-                    const int64_t index = args.Integer("index", 0, count - 1);
-                    const int64_t all = input->cardinality;
-                    return MakeStage(all < 0 ? all : RangeLength(index, all, count), Pick, input,
-                                     index, count, -1);
-                  }});
+StagePtr BuildTake(StageArguments& args) {
+  const StagePtr input = args.Input();
+  const int64_t count = args.Integer("count");
+  const int64_t all = input->cardinality;
+  if (count < 0) return input;
+  return MakeStage(all == kInfinite ? count : std::min(all, count), Pick, input, 0, 1, count);
+}
+TY_REGISTER_STAGE({"TakeDataset"}, {BuildTake});
+StagePtr BuildSkip(StageArguments& args) {
+  const StagePtr input = args.Input();
+  const int64_t count = args.Integer("count");
+  const int64_t all = input->cardinality;
+  if (count < 0) return MakeStage(0, Pick, input, 0, 1, 0);
+  return MakeStage(all < 0 ? all : std::max<int64_t>(0, all - count), Pick, input, count, 1, -1);
+}
+TY_REGISTER_STAGE({"SkipDataset"}, {BuildSkip});
+StagePtr BuildShard(StageArguments& args) {
+  const StagePtr input = args.Input();
+  const int64_t count = args.Integer("num_shards", 1);
+  const int64_t index = args.Integer("index", 0, count - 1);
+  const int64_t all = input->cardinality;
+  return MakeStage(all < 0 ? all : RangeLength(index, all, count), Pick, input, index, count, -1);
+}
+TY_REGISTER_STAGE({"ShardDataset"}, {BuildShard});
 
 Iterator Zip(RunContext& run, std::vector<StagePtr> inputs) {
   constexpr size_t kMaxComponents = 1 << 16;
@@ -139,33 +138,32 @@ Iterator Zip(RunContext& run, std::vector<StagePtr> inputs) {
     co_yield element;
   }
 }
-TY_REGISTER_STAGE({"ZipDataset"}, {[](StageArguments& args) {
-                    std::vector<StagePtr> inputs;
-                    int64_t shortest = kInfinite;
-                    do {
-                      const int64_t length = inputs.emplace_back(args.Input())->cardinality;
-                      if (length != kInfinite)
-                        shortest = shortest == kInfinite ? length : std::min(shortest, length);
-                    } while (args.remaining() > 0);
-                    return MakeStage(shortest, Zip, inputs);
-                  }});
+StagePtr BuildZip(StageArguments& args) {
+  std::vector<StagePtr> inputs;
+  int64_t shortest = kInfinite;
+  do {
+    const int64_t length = inputs.emplace_back(args.Input())->cardinality;
+    if (length != kInfinite) shortest = shortest == kInfinite ? length : std::min(shortest, length);
+  } while (args.remaining() > 0);
+  return MakeStage(shortest, Zip, inputs);
+}
+TY_REGISTER_STAGE({"ZipDataset"}, {BuildZip});
 
 Iterator Concatenate(RunContext& run, StagePtr first, StagePtr second) {
   Element element;
   for (Iterator source = first->start(run); source.Next(element);) co_yield element;
   for (Iterator source = second->start(run); source.Next(element);) co_yield element;
 }
-TY_REGISTER_STAGE({"ConcatenateDataset"}, {[](StageArguments& args) {
-                    const StagePtr first = args.Input();
-                    const StagePtr second = args.Input();
-                    int64_t all = std::min(first->cardinality, second->cardinality);
-                    if (all >= 0 &&
-                        __builtin_add_overflow(first->cardinality, second->cardinality, &all))
-                      all = kUnknown;
-                    if (first->cardinality == kInfinite || second->cardinality == kInfinite)
-                      all = kInfinite;
-                    return MakeStage(all, Concatenate, first, second);
-                  }});
+StagePtr BuildConcatenate(StageArguments& args) {
+  const StagePtr first = args.Input();
+  const StagePtr second = args.Input();
+  int64_t all = std::min(first->cardinality, second->cardinality);
+  if (all >= 0 && __builtin_add_overflow(first->cardinality, second->cardinality, &all))
+    all = kUnknown;
+  if (first->cardinality == kInfinite || second->cardinality == kInfinite) all = kInfinite;
+  return MakeStage(all, Concatenate, first, second);
+}
+TY_REGISTER_STAGE({"ConcatenateDataset"}, {BuildConcatenate});
 
 Iterator AssertCardinality(RunContext& run, StagePtr input, int64_t expected) {
   int64_t count = 0;

@@ -62,9 +62,8 @@ StagePtr BuildShuffle(StageArguments& args) {
     args.Refuse(Invalid("an endless input cannot be shuffled whole"));
   const Seeds seeds = {static_cast<uint64_t>(args.Integer("seed")),
                        static_cast<uint64_t>(args.Integer("seed2"))};
-  return MakeStage(
-      input->cardinality, Shuffle, input, size,
-      std::make_shared<Shuffler>(Shuffler{seeds, args.FlagAttr("reshuffle_each_iteration", true)}));
+  const Shuffler shuffler = {seeds, args.FlagAttr("reshuffle_each_iteration", true)};
+  return MakeStage(input->cardinality, Shuffle, input, size, std::make_shared<Shuffler>(shuffler));
 }
 TY_REGISTER_STAGE({"ShuffleDataset", "ShuffleDatasetV3"}, {BuildShuffle});
 

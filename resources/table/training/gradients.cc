@@ -100,9 +100,8 @@ absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums
   const int64_t count = table.key_format().Count(stepped.keys);
   const int64_t width = spec.value_width();
   const int64_t row_bytes = spec.row_bytes();
-  TY_ASSIGN_OR_RETURN(
-      Tensor values,
-      Tensor::Allocate(DType::kFloat32, Concat({count}, spec.value_shape), allocator));
+  const Shape shape = Concat({count}, spec.value_shape);
+  TY_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(DType::kFloat32, shape, allocator));
   TY_ASSIGN_OR_RETURN(Tensor slots,
                       Tensor::Allocate(DType::kFloat32, {count, layout.width}, allocator));
   float* new_row = values.mutable_values<float>().data();

@@ -45,10 +45,9 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
   Tensor sums = values;
   Tensor wide_row;
   if (is_narrow) {
-    TY_ASSIGN_OR_RETURN(
-        sums, table.Named(Tensor::Allocate(DType::kFloat32, shape, allocator.ForTemporaries())));
-    TY_ASSIGN_OR_RETURN(wide_row, table.Named(Tensor::Allocate(DType::kFloat32, {width},
-                                                               allocator.ForTemporaries())));
+    const Allocator scratch = allocator.ForTemporaries();
+    TY_ASSIGN_OR_RETURN(sums, table.Named(Tensor::Allocate(DType::kFloat32, shape, scratch)));
+    TY_ASSIGN_OR_RETURN(wide_row, table.Named(Tensor::Allocate(DType::kFloat32, {width}, scratch)));
   }
   float* const totals = sums.mutable_values<float>().data();
   float* const wide = wide_row.mutable_values<float>().data();
@@ -147,9 +146,8 @@ absl::StatusOr<Tensor> NewRows(const Table& table, absl::Span<const std::byte* c
                                const Allocator& allocator) {
   const TableSpec& spec = table.spec();
   const int64_t width = spec.value_width();
-  TY_ASSIGN_OR_RETURN(
-      Tensor rows,
-      Tensor::Allocate(DType::kFloat32, Concat({std::ssize(keys)}, spec.value_shape), allocator));
+  const Shape shape = Concat({std::ssize(keys)}, spec.value_shape);
+  TY_ASSIGN_OR_RETURN(Tensor rows, Tensor::Allocate(DType::kFloat32, shape, allocator));
   for (size_t i = 0; i < keys.size(); ++i) {
     if ((i + 1) % 1024 == 0) TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
     InitializeRow(spec.settings, table.key_format().Hash(keys[i], 0),
@@ -163,9 +161,8 @@ absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
   TY_ASSIGN_OR_RETURN(const Bags bags, BagsOf(table, keys, pooling));
   const ReaderLock lock(table.mutex());
   TY_RETURN_IF_ERROR(table.CheckFilled(absl::StatusCode::kFailedPrecondition));
-  TY_ASSIGN_OR_RETURN(
-      const Fetched fetched,
-      table.Named(table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries())));
+  auto found = table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries());
+  TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(std::move(found)));
   return Combine(table, fetched, bags, allocator);
 }
 
@@ -181,18 +178,17 @@ absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys
   TY_ASSIGN_OR_RETURN(Bags bags, BagsOf(table, keys, pooling));
   {
     const ReaderLock lock(table.mutex());
-    TY_ASSIGN_OR_RETURN(
-        const Fetched fetched,
-        table.Named(table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries())));
+    auto found = table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries());
+    TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(std::move(found)));
     if (fetched.absent_count == 0) {
       TY_ASSIGN_OR_RETURN(values, Combine(table, fetched, bags, allocator));
       return std::nullopt;
     }
   }
-  return table.MakeWrite(table.Cost(keys),
-                         [=, &table, &values, bags = std::move(bags)](WritePlan& plan) {
-                           return PlanLookup(table, keys, bags, stores, allocator, values, plan);
-                         });
+  auto planner = [=, &table, &values, bags = std::move(bags)](WritePlan& plan) {
+    return PlanLookup(table, keys, bags, stores, allocator, values, plan);
+  };
+  return table.MakeWrite(table.Cost(keys), std::move(planner));
 }
 
 }  // namespace tensoryard

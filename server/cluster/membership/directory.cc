@@ -158,19 +158,18 @@ absl::Status Directory::Join() {
     const MutexLock lock(etcd_mu_);
     TY_ASSIGN_OR_RETURN(session_, GrantLease(settings_.lease_seconds));
   }
-  return Update([&](State& state) {
-           TY_RETURN_IF_ERROR(CheckNoTwin(state, self_));
-           (state.members[self_.id()] = self_).set_session(session_);
-           if (state.shards.contains(self_.shard()) || state.HashSlotsOf(self_.shard()).any())
-             return absl::OkStatus();
-           state::Shard& shard = state.shards[self_.shard()];
-           *shard.add_in_sync() = CopyOf(self_);
-           // A shard of this name may have been drained and forgotten, and its folder may have old
-           // data.
-           shard.set_has_leftovers(state.is_assigned());
-           return absl::OkStatus();
-         })
-      .status();
+  const auto join = [&](State& state) {
+    TY_RETURN_IF_ERROR(CheckNoTwin(state, self_));
+    (state.members[self_.id()] = self_).set_session(session_);
+    if (state.shards.contains(self_.shard()) || state.HashSlotsOf(self_.shard()).any())
+      return absl::OkStatus();
+    state::Shard& shard = state.shards[self_.shard()];
+    *shard.add_in_sync() = CopyOf(self_);
+    // A shard of this name may have been drained and forgotten, and its folder may have old data.
+    shard.set_has_leftovers(state.is_assigned());
+    return absl::OkStatus();
+  };
+  return Update(join).status();
 }
 
 absl::Status Directory::AwaitOwnId(const State& state) {

@@ -82,10 +82,10 @@ peer::Task CommitCoordinator::Hold::task() const {
 
 absl::Status CommitCoordinator::AssignHashSlots() {
   if (context_.directory.view()->is_assigned()) return absl::OkStatus();
-  return UpdateWhenFree([this](State& state) {
-           return context_.directory.HasLease() ? Assign(state) : context_.directory.problem();
-         })
-      .status();
+  const auto assign = [this](State& state) {
+    return context_.directory.HasLease() ? Assign(state) : context_.directory.problem();
+  };
+  return UpdateWhenFree(assign).status();
 }
 
 absl::StatusOr<ViewPtr> CommitCoordinator::UpdateWhenFree(
@@ -116,20 +116,20 @@ absl::StatusOr<CommitCoordinator::HoldPtr> CommitCoordinator::Take(state::Hold w
   };
   // Add the hold before waiting for the current move, so that no further move can start.
   if (!context_.directory.view()->IsSettled()) TY_RETURN_IF_ERROR(UpdateWhenFree(add).status());
-  TY_ASSIGN_OR_RETURN(
-      hold->view_, UpdateWhenFree([&](State& state) {
-        if (state.MemberWith(wanted.session()) == nullptr) return Dropped();
-        TY_RETURN_IF_ERROR(CheckAllServe(state));
-        if (wanted.purpose() == state::Hold::BACKUP)
-          TY_RETURN_IF_ERROR(CheckNoSwap(state, wanted.container(), wanted.id()));
-        wanted.clear_shards();
-        for (const auto& [name, shard] : state.shards) {
-          if (wanted.purpose() == state::Hold::SWAP && state.HashSlotsOf(name).any())
-            (*wanted.mutable_shards())[name] = shard.term();
-        }
-        state.EraseHolds([&](const state::Hold& each) { return each.id() == wanted.id(); });
-        return add(state);
-      }));
+  const auto take = [&](State& state) {
+    if (state.MemberWith(wanted.session()) == nullptr) return Dropped();
+    TY_RETURN_IF_ERROR(CheckAllServe(state));
+    if (wanted.purpose() == state::Hold::BACKUP)
+      TY_RETURN_IF_ERROR(CheckNoSwap(state, wanted.container(), wanted.id()));
+    wanted.clear_shards();
+    for (const auto& [name, shard] : state.shards) {
+      if (wanted.purpose() == state::Hold::SWAP && state.HashSlotsOf(name).any())
+        (*wanted.mutable_shards())[name] = shard.term();
+    }
+    state.EraseHolds([&](const state::Hold& each) { return each.id() == wanted.id(); });
+    return add(state);
+  };
+  TY_ASSIGN_OR_RETURN(hold->view_, UpdateWhenFree(take));
   return hold;
 }
 
@@ -176,25 +176,24 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
   TY_RETURN_IF_ERROR(prepared);
 
   const Outputs given = outputs(replaced);
-  TY_ASSIGN_OR_RETURN(const ViewPtr committed, UpdateWhenFree([&](State& state) {
-                        Tidy(state);
-                        state::Hold* own = state.FindHold(hold.id());
-                        if (own == nullptr) return Dropped();
-                        if (own->stage() == state::Hold::COMMITTED) return absl::OkStatus();
-                        TY_RETURN_IF_ERROR(request.check_wanted());
-                        own->set_stage(state::Hold::COMMITTED);
-                        own->mutable_with_drafts()->Assign(with_drafts.begin(), with_drafts.end());
-                        SettleIncarnations(votes, *own);
-                        TY_RETURN_IF_ERROR(ReceiptToProto(request, given, *own->mutable_receipt()));
-                        state.generation.set_number(state.generation.number() + 1);
-                        // Drop the container's running backups, which would mix parts from before
-                        // and after the swap.
-                        state.EraseHolds([container = own->container()](const state::Hold& each) {
-                          return each.purpose() == state::Hold::BACKUP &&
-                                 each.container() == container;
-                        });
-                        return absl::OkStatus();
-                      }));
+  const auto decide = [&](State& state) {
+    Tidy(state);
+    state::Hold* own = state.FindHold(hold.id());
+    if (own == nullptr) return Dropped();
+    if (own->stage() == state::Hold::COMMITTED) return absl::OkStatus();
+    TY_RETURN_IF_ERROR(request.check_wanted());
+    own->set_stage(state::Hold::COMMITTED);
+    own->mutable_with_drafts()->Assign(with_drafts.begin(), with_drafts.end());
+    SettleIncarnations(votes, *own);
+    TY_RETURN_IF_ERROR(ReceiptToProto(request, given, *own->mutable_receipt()));
+    state.generation.set_number(state.generation.number() + 1);
+    // Drop the container's running backups, which would mix parts from before and after the swap.
+    state.EraseHolds([container = own->container()](const state::Hold& each) {
+      return each.purpose() == state::Hold::BACKUP && each.container() == container;
+    });
+    return absl::OkStatus();
+  };
+  TY_ASSIGN_OR_RETURN(const ViewPtr committed, UpdateWhenFree(decide));
   // The swap is now decided, so failures below do not matter. A shard that has yet to swap makes
   // its callers wait.
   task.set_revision(committed->revision);

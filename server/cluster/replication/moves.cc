@@ -102,18 +102,16 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   TY_RETURN_IF_ERROR(
       receiver.ReadSnapshot(std::bind_front(&Arrival::Finish, arrival.get())).status());
   TY_ASSIGN_OR_RETURN(const StreamPosition secured, MakeDurable(context_.store));
-  return context_.directory
-      .Update([&](State& state) {
-        Tidy(state);
-        if (state.hash_slots.move().id() == move.id()) {
-          CompleteMove(state);
-          RaiseFloor(state, move.to(), ToPosition(secured));
-        }
-        return Includes(state.HashSlotsOf(move.to()), HashSlotsOf(move))
-                   ? absl::OkStatus()
-                   : absl::AbortedError("the move has been aborted");
-      })
-      .status();
+  const auto complete = [&](State& state) {
+    Tidy(state);
+    if (state.hash_slots.move().id() == move.id()) {
+      CompleteMove(state);
+      RaiseFloor(state, move.to(), ToPosition(secured));
+    }
+    if (Includes(state.HashSlotsOf(move.to()), HashSlotsOf(move))) return absl::OkStatus();
+    return absl::AbortedError("the move has been aborted");
+  };
+  return context_.directory.Update(complete).status();
 }
 
 absl::Status Moves::Serve(BlockingCall& call, const peer::Hello& hello) {

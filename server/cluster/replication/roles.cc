@@ -94,16 +94,15 @@ void Roles::StandBy(const View& view) {
 }
 
 void Roles::Resign() {
-  context_.directory
-      .Update([this](State& state) {
-        state::Shard& shard = state.shards[context_.shard()];
-        if (shard.primary() != context_.directory.session())
-          return absl::AbortedError("it has resigned");
-        shard.clear_primary();
-        Tidy(state);
-        return absl::OkStatus();
-      })
-      .IgnoreError();
+  const auto resign = [this](State& state) {
+    state::Shard& shard = state.shards[context_.shard()];
+    if (shard.primary() != context_.directory.session())
+      return absl::AbortedError("it has resigned");
+    shard.clear_primary();
+    Tidy(state);
+    return absl::OkStatus();
+  };
+  context_.directory.Update(resign).IgnoreError();
 }
 
 void Roles::HandOverIfUnfit(const View& view) {
@@ -168,9 +167,8 @@ void Roles::Report(const View& view) {
     const auto own = state.members.find(context_.directory.self().id());
     const std::string before = own != state.members.end() ? own->second.SerializeAsString() : "";
     const state::Member* self = DescribeSelf(state);
-    return self != nullptr && self->SerializeAsString() != before
-               ? absl::OkStatus()
-               : absl::AbortedError("there is nothing to report");
+    const bool has_changed = self != nullptr && self->SerializeAsString() != before;
+    return has_changed ? absl::OkStatus() : absl::AbortedError("there is nothing to report");
   };
   if (State state = view; report(state).ok()) context_.directory.Update(report).IgnoreError();
 }

@@ -65,9 +65,8 @@ absl::Status FindEarlier(const Context& context, const peer::Task& task, peer::T
   asked.id.retry_age =
       std::chrono::microseconds(std::min<uint64_t>(task.retry_age_micros(), 1LL << 50));
   RequestLedger& ledger = context.manager.ledger();
-  TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>([&](const auto& start) {
-                        ledger.Begin(asked.id, start);
-                      }));
+  const auto begin = [&](const auto& start) { ledger.Begin(asked.id, start); };
+  TY_ASSIGN_OR_RETURN(const Receipt earlier, Await<absl::StatusOr<Receipt>>(begin));
   ledger.End(asked.id);
   if (earlier.ops_done < asked.ops_done) return absl::OkStatus();
   const uint32_t op = task.request().op();
@@ -96,14 +95,13 @@ absl::Status DoAndNote(const Context& context, const View& view,
   TY_RETURN_IF_ERROR(context.directory.Save());
   TY_RETURN_IF_ERROR(work(*wait));
   TY_ASSIGN_OR_RETURN(const StreamPosition secured, MakeDurable(context.store));
-  return context.directory
-      .Update([&](State& state) {
-        TY_RETURN_IF_ERROR(check_term(state));
-        note(state);
-        RaiseFloor(state, context.shard(), ToPosition(secured));
-        return absl::OkStatus();
-      })
-      .status();
+  const auto note_done = [&](State& state) {
+    TY_RETURN_IF_ERROR(check_term(state));
+    note(state);
+    RaiseFloor(state, context.shard(), ToPosition(secured));
+    return absl::OkStatus();
+  };
+  return context.directory.Update(note_done).status();
 }
 
 }  // namespace

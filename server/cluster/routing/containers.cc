@@ -162,9 +162,8 @@ absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::
   TY_ASSIGN_OR_RETURN(const ContainerInfo before, surveys_.DescribeContainer(container));
   if (Store::Adopts(before, restored.durability))
     TY_RETURN_IF_ERROR(SetDurability(container, restored.durability));
-  TY_ASSIGN_OR_RETURN(const Outputs outputs, coordinator_.Commit(*hold, request, [&](int64_t) {
-    return ToOutputs(restored);
-  }));
+  const auto make_outputs = [&](int64_t) { return ToOutputs(restored); };
+  TY_ASSIGN_OR_RETURN(const Outputs outputs, coordinator_.Commit(*hold, request, make_outputs));
   TY_ASSIGN_OR_RETURN(restored, RestoredFrom({request.id, 1, {{0, outputs}}}));
   return restored.info;
 }

@@ -119,23 +119,22 @@ void OpRouter::DispatchFirst(const ForwardedOp& forwarded, const Placement& plac
                              Callback<absl::StatusOr<Outputs>> done) {
   const OpDef& def = *forwarded.call->def;
   const bool needs_owner = (def.writes && !def.frees) || def.waits || placement.kind == Kind::kFeed;
-  workers_.Run<absl::Status>(
-      [=, this] {
-        return needs_owner ? coordinator_.AssignHashSlots()
-                           : context_.shards.AwaitLatestView().status();
-      },
-      [=, this, done = std::move(done)](const absl::Status& status) {
-        if (!status.ok()) return done(status);
-        if (context_.directory.view()->is_assigned()) return Dispatch(forwarded, done);
-        // No shard holds anything, so this daemon's answer is everyone's.
-        OpList list = {
-            .access = forwarded.access, .calls = {*forwarded.call}, .datasets = &datasets_};
-        list.routing.is_relayed = true;
-        list.calls.front().discard_outputs = false;
-        Execute(context_.manager, std::move(list), [done](OpListResult result) {
-          result.status.ok() ? done(std::move(result.outputs.front())) : done(result.status);
-        });
-      });
+  const auto prepare = [=, this] {
+    return needs_owner ? coordinator_.AssignHashSlots()
+                       : context_.shards.AwaitLatestView().status();
+  };
+  auto dispatch = [=, this, done = std::move(done)](const absl::Status& status) {
+    if (!status.ok()) return done(status);
+    if (context_.directory.view()->is_assigned()) return Dispatch(forwarded, done);
+    // No shard holds anything, so this daemon's answer is everyone's.
+    OpList list = {.access = forwarded.access, .calls = {*forwarded.call}, .datasets = &datasets_};
+    list.routing.is_relayed = true;
+    list.calls.front().discard_outputs = false;
+    Execute(context_.manager, std::move(list), [done](OpListResult result) {
+      result.status.ok() ? done(std::move(result.outputs.front())) : done(result.status);
+    });
+  };
+  workers_.Run<absl::Status>(prepare, std::move(dispatch));
 }
 
 std::shared_ptr<const RequestId> OpRouter::LendId() {
@@ -159,12 +158,11 @@ std::shared_ptr<const RequestId> OpRouter::LendId() {
 
 void OpRouter::ResetContainer(const std::string& container, const RequestId& id, Instant deadline,
                               Callback<absl::StatusOr<int64_t>> done) {
-  workers_.Run<absl::StatusOr<int64_t>>(
-      [=, this, lent = LendId()] {
-        const auto check_wanted = [deadline] { return Cancellation(deadline).Check(); };
-        return containers_.Reset(container, {id.client.empty() ? *lent : id, 0, check_wanted});
-      },
-      std::move(done));
+  auto reset = [=, this, lent = LendId()] {
+    const auto check_wanted = [deadline] { return Cancellation(deadline).Check(); };
+    return containers_.Reset(container, {id.client.empty() ? *lent : id, 0, check_wanted});
+  };
+  workers_.Run<absl::StatusOr<int64_t>>(std::move(reset), std::move(done));
 }
 
 }  // namespace tensoryard::cluster

@@ -99,30 +99,27 @@ absl::Status Relay::Write(const Router::ForwardedOp& forwarded, const FanOut& fa
   EncodeFrame(relay, attachments, bytes);
   // Check the size here, because gRPC's own refusal would not say what was too large.
   const auto size = static_cast<int64_t>(bytes.Length());
-  return size <= context_.max_message_bytes
-             ? absl::OkStatus()
-             : MessageTooLarge("forwarded request", size, context_.max_message_bytes);
+  if (size <= context_.max_message_bytes) return absl::OkStatus();
+  return MessageTooLarge("forwarded request", size, context_.max_message_bytes);
 }
 
 void Relay::Send(const Router::ForwardedOp& forwarded, FanOut given, Callback<absl::Status> done) {
   const auto fan_out = std::make_shared<FanOut>(std::move(given));
   const OpDef& def = *forwarded.call->def;
-  context_.shards.Ask(
-      {.path = PeerPath("Run"),
-       .hash_slots = fan_out->hash_slots,
-       .write =
-           [=, this, began = Now()](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
-             return Write(forwarded, *fan_out, began, part, bytes);
-           },
-       .read =
-           [this, fan_out, &def](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
-             TY_ASSIGN_OR_RETURN(Outputs outputs, ReadOutputs(def, bytes, AllocatorFor(def)));
-             return fan_out->take(part, std::move(outputs));
-           },
-       .cancellation = forwarded.cancellation,
-       .waits = def.waits,
-       .if_on_several_shards = fan_out->if_on_several_shards},
-      std::move(done));
+  ShardCaller::Question question = {.path = PeerPath("Run"),
+                                    .hash_slots = fan_out->hash_slots,
+                                    .cancellation = forwarded.cancellation,
+                                    .waits = def.waits,
+                                    .if_on_several_shards = fan_out->if_on_several_shards};
+  question.write = [=, this, began = Now()](const ShardCaller::Part& part,
+                                            grpc::ByteBuffer& bytes) {
+    return Write(forwarded, *fan_out, began, part, bytes);
+  };
+  question.read = [this, fan_out, &def](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
+    TY_ASSIGN_OR_RETURN(Outputs outputs, ReadOutputs(def, bytes, AllocatorFor(def)));
+    return fan_out->take(part, std::move(outputs));
+  };
+  context_.shards.Ask(std::move(question), std::move(done));
 }
 
 void Relay::Forward(const Router::ForwardedOp& forwarded, const Placement& placement, Done done) {

@@ -65,22 +65,18 @@ void Relay::ReadFeed(const Router::ForwardedOp& forwarded, Done done) {
   const int64_t max_bytes =
       std::min(forwarded.call->attr<int64_t>("max_bytes"), context_.max_message_bytes / 16);
   const auto pages = std::make_shared<std::map<std::string, Outputs>>();
-  FanOut fan_out = {
-      .hash_slots = AllHashSlots(),
-      .shape =
-          [=](const ShardCaller::Part& part, OpCall& call) {
-            const auto own = positions.find(part.shard);
-            if (!positions.empty() && (own == positions.end() || own->second.empty()))
-              return HashSlotsHaveMoved();
-            if (max_bytes > 0)
-              TY_RETURN_IF_ERROR(call.SetAttr("max_bytes", max_bytes / shard_count + 1));
-            return call.SetAttr("position", positions.empty() ? "" : own->second);
-          },
-      .take =
-          [pages](const ShardCaller::Part& part, Outputs outputs) {
-            (*pages)[part.shard] = std::move(outputs);
-            return absl::OkStatus();
-          }};
+  FanOut fan_out = {.hash_slots = AllHashSlots()};
+  fan_out.shape = [=](const ShardCaller::Part& part, OpCall& call) {
+    const auto own = positions.find(part.shard);
+    if (!positions.empty() && (own == positions.end() || own->second.empty()))
+      return HashSlotsHaveMoved();
+    if (max_bytes > 0) TY_RETURN_IF_ERROR(call.SetAttr("max_bytes", max_bytes / shard_count + 1));
+    return call.SetAttr("position", positions.empty() ? "" : own->second);
+  };
+  fan_out.take = [pages](const ShardCaller::Part& part, Outputs outputs) {
+    (*pages)[part.shard] = std::move(outputs);
+    return absl::OkStatus();
+  };
   Send(forwarded, std::move(fan_out),
        [positions, pages, done = std::move(done)](const absl::Status& status) {
          done(status.ok() ? MergeFeeds(positions, *pages) : status);

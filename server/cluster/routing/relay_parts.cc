@@ -47,11 +47,11 @@ absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_
 void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Done done) {
   const auto gathered = std::make_shared<Gathered>(Gathered{std::move(placement)});
   const Allocator allocator = ForRequests(context_.manager.budget());
-  FanOut fan_out = {.hash_slots = gathered->placement.hash_slots,
-                    .take = [gathered](const ShardCaller::Part& part, Outputs outputs) {
-                      gathered->parts.emplace_back(part.hash_slots, std::move(outputs));
-                      return absl::OkStatus();
-                    }};
+  FanOut fan_out = {.hash_slots = gathered->placement.hash_slots};
+  fan_out.take = [gathered](const ShardCaller::Part& part, Outputs outputs) {
+    gathered->parts.emplace_back(part.hash_slots, std::move(outputs));
+    return absl::OkStatus();
+  };
   if (gathered->placement.keys && !IsPooled(*forwarded.call)) {
     fan_out.shape = [gathered, allocator](const ShardCaller::Part& part, OpCall& call) {
       return KeepKeys(gathered->placement, gathered->placement.keys->PlacesIn(part.hash_slots),

@@ -170,10 +170,10 @@ absl::StatusOr<Outputs> TableSwaps::ImportAtOnce(const Router::ForwardedOp& forw
   append.inputs = {DraftOf(import.hold->id(), import.table), keys, values, std::monostate()};
   Placement placement = Placement::Of(append, context_.manager);
   if (!placement.keys) return absl::UnavailableError("a shard failed over; nothing has changed");
-  TY_RETURN_IF_ERROR(Await<absl::StatusOr<Outputs>>([&](const auto& done) {
-                       relay_.Split({.call = &append, .access = forwarded.access},
-                                    std::move(placement), done);
-                     }).status());
+  const auto split = [&](const auto& done) {
+    relay_.Split({.call = &append, .access = forwarded.access}, std::move(placement), done);
+  };
+  TY_RETURN_IF_ERROR(Await<absl::StatusOr<Outputs>>(split).status());
   return coordinator_.Commit(*import.hold, RequestOf(forwarded), [](int64_t) { return Outputs(); });
 }
 
