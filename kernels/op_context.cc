@@ -92,10 +92,9 @@ ResourceManager::OpenCallback OpContext::ReturnOpened(
     std::function<absl::Status(const Resource&)> check) {
   return [this, check = std::move(check)](absl::StatusOr<ResourceManager::Opened> opened) {
     if (!opened.ok()) return Finish(opened.status());
-    if (check != nullptr && !opened->created) {
-      if (absl::Status status = check(*opened->entry->resource); !status.ok())
-        return Finish(status);
-    }
+    const bool is_checked = check != nullptr && !opened->created;
+    const absl::Status status = is_checked ? check(*opened->entry->resource) : absl::OkStatus();
+    if (!status.ok()) return Finish(status);
     Finish(Outputs{opened->entry->handle});
   };
 }

@@ -39,8 +39,8 @@ class Router {
     // daemon may have been serving meanwhile, or because a move interrupted the op's wait.
     virtual absl::Status Check(const absl::Status& outcome) const = 0;
 
-    std::optional<HashSlotSet>
-        hash_slots;      // For a sharded table, the hash slots to run the op for.
+    // For a sharded table, the hash slots to run the op for.
+    std::optional<HashSlotSet> hash_slots;
     uint64_t epoch = 0;  // Changes when this daemon's hash slots do.
   };
 

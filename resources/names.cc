@@ -17,8 +17,7 @@ absl::Status CheckContainerName(absl::string_view container) {
     return absl::ascii_isalnum(c) || absl::StrContains("._-/", c);
   };
   if (container.empty() || container.size() > kMaxContainerBytes ||
-      absl::StrContains("_-/", container.front()) ||
-      !std::all_of(container.begin(), container.end(), allowed)) {
+      absl::StrContains("_-/", container.front()) || !std::ranges::all_of(container, allowed)) {
     return Invalid(
         "a container name must be 1 to %d letters, digits and \"._-/\", starting with a letter, a "
         "digit or \".\"; got %s",

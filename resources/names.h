@@ -14,8 +14,8 @@ absl::Status CheckContainerName(absl::string_view container);
 // Whether `pattern` is a container name, a prefix of one followed by "*", or just "*".
 bool IsContainerPattern(absl::string_view pattern);
 
-// Validates `handle` and fills in the default container. If `kind` is not empty, the handle must
-// have that kind or none, and the result has that kind.
+// Validates `handle` and fills in the default container. `kind`, such as "dataset", fills in an
+// empty `handle.kind`, and any other kind is an error. An empty `kind` accepts all.
 absl::StatusOr<Handle> Canonical(Handle handle, absl::string_view kind);
 
 // Checks the names of a resource's parts, such as a staging map's components: there must be `count`
@@ -23,6 +23,7 @@ absl::StatusOr<Handle> Canonical(Handle handle, absl::string_view kind);
 absl::Status CheckLabels(absl::string_view what, const StringList& labels, size_t count);
 
 // Fails, listing the differences, unless `spec` has the value of every attribute in `wanted`.
+// Throws if `spec` lacks one of those attributes.
 absl::Status CheckSameSpec(const Attrs& spec, const Attrs& wanted);
 
 }  // namespace tensoryard

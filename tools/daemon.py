@@ -63,6 +63,9 @@ class Daemon:
             stderr=self._stderr,
             text=True,
             env=self._variables,
+            # gevent forks in Python, which restarts grpcio's threads in the child. They abort if
+            # their descriptors are closed before the exec, which closes them in any case.
+            close_fds=False,
         )
         if wait:
             self.wait_until_serving()

@@ -105,8 +105,8 @@ void ToTyped(const Tensor& tensor, v1::Tensor& proto) {
 template <>
 void ToTyped<absl::string_view>(const Tensor& tensor, v1::Tensor& proto) {
   const auto texts = tensor.values<absl::string_view>();
-  auto& field = std::all_of(texts.begin(), texts.end(), IsUtf8) ? *proto.mutable_strings()
-                                                                : *proto.mutable_blobs();
+  auto& field =
+      std::ranges::all_of(texts, IsUtf8) ? *proto.mutable_strings() : *proto.mutable_blobs();
   for (const absl::string_view text : texts) field.Add(std::string(text));
 }
 

@@ -18,8 +18,7 @@ absl::Status Fill(const List& list, Tensor& tensor, int64_t parts = 1) {
     return Invalid("%s cannot be made of %d values", tensor.spec(), list.size());
   }
   T* const out = reinterpret_cast<T*>(tensor.mutable_data());
-  std::transform(list.begin(), list.end(), out,
-                 [](const auto& value) { return static_cast<T>(value); });
+  std::ranges::transform(list, out, [](const auto& value) { return static_cast<T>(value); });
   for (int64_t i = list.size(); i < count && !list.empty(); ++i) out[i] = out[i - parts];
   return absl::OkStatus();
 }

@@ -49,7 +49,7 @@ absl::Status Flatten(const Json& json, Dims shape, std::vector<const Json*>& lea
 }
 
 DType InferDType(const std::vector<const Json*>& leaves) {
-  const auto all = [&](auto test) { return std::all_of(leaves.begin(), leaves.end(), test); };
+  const auto all = [&](auto test) { return std::ranges::all_of(leaves, test); };
   if (all([](const Json* leaf) { return leaf->is_number_integer(); })) return DType::kInt64;
   if (all([](const Json* leaf) { return leaf->is_boolean(); })) return DType::kBool;
   return all([](const Json* leaf) { return leaf->is_string(); }) ? DType::kString : DType::kFloat32;

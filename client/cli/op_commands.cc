@@ -27,7 +27,7 @@ absl::StatusOr<v1::OpDef> FindOp(const v1::ListOpsResponse& all, const std::stri
 template <typename Defs>
 const typename Defs::value_type* FindNamed(const Defs& defs, const std::string& name) {
   const auto found =
-      std::find_if(defs.begin(), defs.end(), [&](const auto& def) { return def.name() == name; });
+      std::ranges::find_if(defs, [&](const auto& def) { return def.name() == name; });
   return found == defs.end() ? nullptr : &*found;
 }
 

@@ -18,7 +18,7 @@ void ClearLine() {
 }
 
 size_t CountCharacters(const std::string& utf8) {
-  return std::count_if(utf8.begin(), utf8.end(), [](char c) { return (c & 0xc0) != 0x80; });
+  return std::ranges::count_if(utf8, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
 }  // namespace

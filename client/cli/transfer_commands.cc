@@ -5,8 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/formats/safetensors.h"
-#include "client/cli/formats/text_files.h"
+#include "client/cli/formats/file_formats.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
@@ -17,27 +16,6 @@ namespace {
 absl::StatusOr<Handle> AsTable(const Handle& handle) {
   if (handle.kind.empty() || handle.kind == "table") return handle;
   return Invalid("only tables are imported and exported, got %s", handle.ToString());
-}
-
-absl::StatusOr<std::unique_ptr<RowReader>> OpenReader(const std::string& path,
-                                                      const ReadOptions& options) {
-  if (IsSafetensors(path)) return OpenSafetensors(path, options);
-  if (!options.tensor.empty() || !options.keys_path.empty()) {
-    return Invalid("--tensor and --keys are for safetensors files, and this is not one");
-  }
-  return OpenText(path, options);
-}
-
-absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
-                                                        const std::string& format,
-                                                        const TableLayout& layout,
-                                                        int64_t slot_width) {
-  if (path == "-") return Invalid("export writes a file, not stdout; give it a name");
-  if (format == "safetensors") return CreateSafetensors(path, layout, slot_width);
-  if (format == "csv") return CreateText(path, ',', layout);
-  if (format == "tsv" || format == "txt") return CreateText(path, '\t', layout);
-  if (format == "vec") return CreateText(path, ' ', layout);
-  return Invalid("end its name in .safetensors, .csv, .tsv or .vec, or pass --format");
 }
 
 void ReportTransfer(const Context& context, absl::string_view verb, const client::Table& table,

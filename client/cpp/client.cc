@@ -140,9 +140,7 @@ absl::StatusOr<std::vector<ContainerInfo>> Client::ListContainers(
   do {
     v1::ListContainersResponse page;
     TY_RETURN_IF_ERROR(connection_->Unary("ListContainers", request, page, options));
-    for (const v1::ContainerInfo& info : page.containers()) {
-      infos.push_back(FromProto(info));
-    }
+    for (const v1::ContainerInfo& info : page.containers()) infos.push_back(FromProto(info));
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
   return infos;

@@ -52,8 +52,8 @@ struct TakeOptions {
 struct BatchSize {
   int64_t at_most = 1;
   std::optional<int64_t> at_least = {};  // Unset is `at_most`. A closed map gives what is left.
-  std::optional<absl::Duration> within =
-      {};  // After this long, take whatever is ready, even nothing.
+  // After this long, take whatever is ready, even nothing.
+  std::optional<absl::Duration> within = {};
 };
 
 struct StagingStats {

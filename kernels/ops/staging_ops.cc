@@ -29,8 +29,8 @@ OpDef& WithTupleOutputs(OpDef& def) {
 Outputs TupleOutputs(absl::Span<const TuplePtr> tuples, int64_t width) {
   const auto column = [&](int64_t Tuple::*field) {
     Tensor tensor = Tensor::Allocate(DType::kInt64, {std::ssize(tuples)}).value();
-    std::transform(tuples.begin(), tuples.end(), tensor.mutable_values<int64_t>().begin(),
-                   [&](const TuplePtr& tuple) { return (*tuple).*field; });
+    std::ranges::transform(tuples, tensor.mutable_values<int64_t>().begin(),
+                           [&](const TuplePtr& tuple) { return (*tuple).*field; });
     return tensor;
   };
   TensorList values;

@@ -10,25 +10,28 @@
 
 namespace tensoryard {
 
+// Refuses a name that starts with "_". Canonical checks the rest of the syntax.
 absl::Status CheckTableName(const Handle& handle);
 absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec, int64_t max_message_bytes);
 // Builds and checks a spec from the attributes of OpenTable or TableDraft. A sharded table's spec
-// gets a new edition.
+// gets a new edition, a random id that all its pieces share.
 absl::StatusOr<TableSpec> TableSpecOf(const OpCall& call, const Handle& handle,
                                       int64_t max_message_bytes);
 
 // The hash slots of `table` that the op covers on this shard, or null if it covers the whole table.
 const ShardPart* PartOf(const OpContext& ctx, const Table& table);
 
-// The subset of an op's `keys` that this daemon must process. That is all of them, except on a
-// sharded table when the op pools rows, or when an earlier attempt has written some hash slots.
+// The subset of an op's `keys` that this daemon must process. Keys usually arrive split by shard
+// already. But an op that pools rows brings every shard's keys, and a retry can bring keys that an
+// earlier attempt has written. Those are left out.
 class LocalKeys {
  public:
   static absl::StatusOr<LocalKeys> Of(const OpContext& ctx, const Table& table,
                                       const std::optional<Pooling>& pooling = std::nullopt);
 
   const Tensor& keys() const { return keys_; }
-  // Pooling for keys(). It has the same bags as the op's, without the keys that were left out.
+  // Pooling for keys(). It has the same bags as the op's, without the keys that were left out. Its
+  // weights include a mean's divisor, so that the shards' results can be summed.
   const std::optional<Pooling>& pooling() const { return pooling_; }
   // Returns the entries of an input that belong to keys(). With pooling, the input has an entry for
   // each bag instead of each key, and is returned whole.

@@ -58,12 +58,11 @@ TY_REGISTER_OP(GatherOp("ResourceGather")
                         "shape[batch_dims + 1:]`. Indices are always checked."),
                GatherAlongAxis);
 
-absl::Status GatherNd(OpContext& ctx) {
-  return Gather(ctx, {.indices = ctx.input("indices"), .coordinates = true});
-}
 TY_REGISTER_OP(GatherOp("ResourceGatherNd")
                    .Doc("Picks by coordinates: `indices` of shape `B + [d]` give `B + shape[d:]`."),
-               GatherNd);
+               [](OpContext& ctx) {
+                 return Gather(ctx, {ctx.input("indices"), /*coordinates=*/true});
+               });
 
 template <bool kCoordinates, BinaryOp... kOp>  // No op means that updates replace their rows.
 absl::Status Scatter(OpContext& ctx) {

@@ -56,9 +56,8 @@ void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) 
 }
 
 bool Committer::IsFirstInLine(const QueuedWrite& queued) {
-  const auto& targets = queued.write.targets;
-  return std::all_of(targets.begin(), targets.end(),
-                     [&](const auto& target) { return target->writers_.front().get() == &queued; });
+  const auto heads = [&](const auto& target) { return target->writers_.front().get() == &queued; };
+  return std::ranges::all_of(queued.write.targets, heads);
 }
 
 void Committer::ScheduleGroup(QueuedPtr head) {
@@ -154,7 +153,7 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
 Committer::Targets Committer::TargetsOf(const std::vector<Change>& changes) {
   Targets targets;
   for (const Change& change : changes) targets.push_back(change.target.get());
-  std::sort(targets.begin(), targets.end());
+  std::ranges::sort(targets);
   targets.erase(std::unique(targets.begin(), targets.end()), targets.end());
   return targets;
 }

@@ -77,8 +77,7 @@ void Committer::Unpark(EffectTarget& target, const Ticket& ticket) {
   if (parked.empty()) return;
   waiters_.erase(ticket);
   target.writers_.push_back(parked.mapped());
-  if (target.writers_.size() > 1) return;
-  ScheduleGroup(std::move(parked.mapped()));
+  if (target.writers_.size() == 1) ScheduleGroup(std::move(parked.mapped()));
 }
 
 void Committer::UnparkAll(EffectTarget& target) {

@@ -6,8 +6,8 @@ namespace tensoryard {
 
 absl::Span<const Effect* const> WritePlan::pending(const EffectTarget& target) const {
   const auto* found = std::ranges::find(targets_, &target, &TargetState::target);
-  return found != targets_.end() ? absl::MakeConstSpan(found->effects)
-                                 : absl::Span<const Effect* const>();
+  if (found == targets_.end()) return {};
+  return found->effects;
 }
 
 void WritePlan::Add(std::shared_ptr<EffectTarget> target, std::unique_ptr<Effect> effect) {

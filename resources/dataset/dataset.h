@@ -20,12 +20,13 @@ namespace tensoryard {
 // A serialized pipeline, which this class never parses, and the progress of the jobs that read it
 // (see job.h). docs/datasets.md has the rules.
 //
-// A dataset starts empty, may be given constants, and then gets its definition. From then on only
-// its jobs change. A reader waits for elements as a parked write, which holds no thread, under a
-// *topic*: any string that whoever ends the wait passes to Wake.
+// A dataset starts empty, may be given constants (tensors that the pipeline uses), and then gets
+// its definition. From then on only its jobs change. A reader waits for elements as a parked write,
+// which holds no thread, under a *topic*: any string that whoever ends the wait passes to Wake.
 //
-// Thread-safe, except that FindJob, ChangeJob and Renew are for planners only. A method that
-// returns a Write changes nothing until the caller commits the Write.
+// Thread-safe, except that FindJob, ChangeJob and Renew are only for planners, the functions of
+// Writes that list their effects (see commit/effect.h). A method that returns a Write changes
+// nothing until the caller commits the Write.
 class Dataset final : public Resource {
  public:
   static constexpr absl::string_view kKind = "dataset";
@@ -69,7 +70,7 @@ class Dataset final : public Resource {
   // Null if there is no such job. Does not see the plan's pending effects.
   const Job* FindJob(const std::string& name) const;
   absl::Status ChangeJob(JobChange change, WritePlan& plan);
-  // Restarts the time after which the reader's leases run out.
+  // Extends the reader's hold on the elements that it has not acknowledged.
   void Renew(const std::string& job, int64_t reader);
 
   void VisitJobs(const std::function<void(const std::string&, const Job&)>& visit) const;
@@ -83,7 +84,7 @@ class Dataset final : public Resource {
   class Attachment {
    public:
     virtual ~Attachment() = default;
-    // Adds the state and memory of the dataset's running passes to `info`.
+    // Adds the state and memory of the dataset's passes (runs of the pipeline) to `info`.
     virtual void Describe(ResourceInfo& info) const = 0;
   };
   // Returns the attachment, which the first call creates with `make`.
@@ -138,7 +139,7 @@ class Dataset final : public Resource {
   std::set<std::pair<std::string, Ticket>> waiting_;
   std::set<Ticket> woken_;
   Deadlines<Holder> lease_ends_;
-  bool is_in_service_ = false;
+  bool is_in_service_ = false;  // Whether the timers of leases are running.
 
   std::atomic<Instant> last_use_ = Now();
   mutable Mutex attachment_mu_;

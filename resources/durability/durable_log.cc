@@ -146,9 +146,7 @@ std::map<std::string, uint64_t> DurableLog::Raising() const {
   const MutexLock lock(mu_);
   std::map<std::string, uint64_t> spools;
   for (const Tail* tail : tails_) {
-    if (tail->purpose_ == Tail::Purpose::kRaise) {
-      spools[tail->container_] = tail->spool_;
-    }
+    if (tail->purpose_ == Tail::Purpose::kRaise) spools[tail->container_] = tail->spool_;
   }
   return spools;
 }

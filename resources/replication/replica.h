@@ -26,8 +26,9 @@ class Replica {
 
   virtual ~Replica() = default;
 
-  // Starts a memory copy, and drops only the `memory` containers. The coming snapshot includes
-  // their changes through sequence number `through`, and the items resume after `start`.
+  // Starts a memory copy, and drops only the `memory` containers. Items resume after `start`. The
+  // coming snapshot already has the `memory` changes through sequence number `through`, so those
+  // are skipped.
   virtual void BeginMemoryCopy(StreamPosition start, uint64_t through) = 0;
   // Reads the output of WriteEverything or WriteMemoryContainers.
   virtual absl::Status Load(storage::ByteSource& snapshot) = 0;
@@ -39,16 +40,17 @@ class Replica {
   // Drops a snapshot that is not whole yet. Call it when the primary's items have stopped coming.
   virtual void Interrupt() = 0;
 
-  // Whether the stored containers are as the primary's were at the stream's position.
+  // Whether the `journal` and `sync` containers are as the primary's were at the stream's position.
   virtual bool is_whole() const = 0;
   // False after an item that cannot be applied, so that a full copy is needed.
   virtual bool can_go_on() const = 0;
-  // Whether the data folder holds the whole copy too. That needs a checkpoint, which is retried
-  // until it succeeds. Meanwhile this returns the checkpoint's last error, if any.
+  // Whether the data folder holds the whole copy too. Poll it: a call starts the checkpoint that
+  // this needs, or restarts one that has failed. Returns the last checkpoint's error until one
+  // succeeds.
   virtual absl::StatusOr<bool> IsStored() = 0;
 };
 
-// Drops the drafts that belonged to client calls to the primary of a term that has ended.
+// Drops the drafts (hidden resources) of the imports that a former primary left unfinished.
 void DropPrivateDrafts(ResourceManager& manager);
 
 }  // namespace tensoryard

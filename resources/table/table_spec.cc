@@ -78,7 +78,7 @@ absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys, const Tensor& va
 
 bool TableSpec::IsReserved(const Tensor& keys, int64_t i) const {
   const std::byte* key = keys.data() + i * key_width() * ElementSize(key_dtype);
-  return std::any_of(reserved_keys.begin(), reserved_keys.end(), [&](const Tensor& reserved) {
+  return std::ranges::any_of(reserved_keys, [&](const Tensor& reserved) {
     return ElementsEqual(key_dtype, key, reserved.data(), key_width());
   });
 }

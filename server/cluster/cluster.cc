@@ -58,8 +58,7 @@ class ClusterImpl final : public Cluster {
     }
     LogInfo("joining shard %s of cluster %s as %s", settings_.shard, settings_.name, address);
     TY_RETURN_IF_ERROR(directory_.Start(folder, *file, address));
-    TY_RETURN_IF_ERROR(roles_.Start());
-    return absl::OkStatus();
+    return roles_.Start();
   }
 
   void Sweep() override {

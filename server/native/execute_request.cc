@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "server/native/request_id.h"
 #include "server/rpc/status_conversion.h"
-#include "wire/framing.h"
 
 namespace tensoryard {
 namespace {
@@ -75,7 +74,7 @@ absl::Status ExecuteRequest::Parse(const Tensor& bytes) {
 }
 
 bool ExecuteRequest::HasOpThat(bool (*trait)(const OpDef&)) const {
-  return std::any_of(proto_.ops().begin(), proto_.ops().end(), [trait](const v1::Op& op) {
+  return std::ranges::any_of(proto_.ops(), [trait](const v1::Op& op) {
     const absl::StatusOr<const OpDef*> def = FindOp(op.op());
     return def.ok() && trait(**def);
   });

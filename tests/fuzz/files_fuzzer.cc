@@ -1,8 +1,7 @@
 // An input is a byte that picks a reader, and then a file. tests/fuzz/seeds.py has the order too.
 #include <fstream>
 
-#include "client/cli/formats/safetensors.h"
-#include "client/cli/formats/text_files.h"
+#include "client/cli/formats/file_formats.h"
 #include "client/cpp/pipeline.h"
 #include "tests/fuzz/yard.h"
 #include "wire/graph_conversion.h"

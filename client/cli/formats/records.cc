@@ -38,7 +38,7 @@ void DropEmptyTail(Record& record) {
 }  // namespace
 
 bool Record::IsRow() const {
-  return !values.empty() && std::all_of(values.begin(), values.end(), LooksLikeNumber);
+  return !values.empty() && std::ranges::all_of(values, LooksLikeNumber);
 }
 
 absl::StatusOr<bool> RecordReader::Next(Record& record) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/formats/files.h"
+#include "client/cli/formats/line_reader.h"
 
 namespace tensoryard::cli {
 

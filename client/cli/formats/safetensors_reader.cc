@@ -8,9 +8,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
-#include "client/cli/formats/files.h"
+#include "client/cli/formats/file_formats.h"
+#include "client/cli/formats/line_reader.h"
 #include "client/cli/formats/number_text.h"
-#include "client/cli/formats/safetensors.h"
 #include "client/cli/formats/safetensors_header.h"
 #include "tensor/status.h"
 

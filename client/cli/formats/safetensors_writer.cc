@@ -1,7 +1,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/cli/formats/safetensors.h"
+#include "client/cli/formats/file_formats.h"
 #include "client/cli/formats/safetensors_header.h"
 #include "tensor/status.h"
 

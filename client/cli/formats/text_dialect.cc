@@ -104,12 +104,12 @@ const Reading& Choose(const std::vector<Reading>& readings) {
   const auto has_layout = [](const Sampled& record) { return record.layout.has_value(); };
   int64_t most_votes = 0;
   for (const Reading& reading : readings) {
-    if (std::any_of(reading.records.begin(), reading.records.end(), has_layout)) return reading;
+    if (std::ranges::any_of(reading.records, has_layout)) return reading;
     most_votes = std::max(most_votes, reading.votes);
   }
   if (most_votes > 0) {
     const Reading& blanks = readings.back();
-    return *std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) {
+    return *std::ranges::find_if(readings, [&](const Reading& reading) {
       const bool is_decimal_mark =
           reading.separator == ',' && blanks.votes >= reading.votes && blanks.width > reading.width;
       return 2 * reading.votes >= most_votes && !is_decimal_mark;
@@ -175,7 +175,7 @@ absl::Status CheckUnambiguous(const Reading& reading, size_t leading, const Read
     return blank != std::string::npos && LooksLikeNumber(row.key.substr(blank + 1)) &&
            (row.key[blank] == '\t' || row.key.find('.', blank) != std::string::npos);
   };
-  if (!options.separator && std::all_of(rows.begin(), rows.end(), key_ends_in_number)) {
+  if (!options.separator && std::ranges::all_of(rows, key_ends_in_number)) {
     return Invalid(
         "line %d: the key %s ends in a number, as if the file mixed two separators; use one, or "
         "confirm it with --separator",

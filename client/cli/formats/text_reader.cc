@@ -5,9 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "client/cli/formats/file_formats.h"
 #include "client/cli/formats/number_text.h"
 #include "client/cli/formats/text_dialect.h"
-#include "client/cli/formats/text_files.h"
 #include "client/cli/formats/typed_header.h"
 #include "tensor/status.h"
 
@@ -23,8 +23,7 @@ class DecimalMark {
 
   // Returns `number` with a point as its decimal mark. The result is valid until the next call.
   absl::StatusOr<absl::string_view> Normalize(absl::string_view number, int64_t line) {
-    const auto at =
-        std::find_if(number.begin(), number.end(), [](char c) { return c == '.' || c == ','; });
+    const auto at = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
     if (at == number.end()) return number;
     if (mark_ == 0) mark_ = *at;
     if (*at != mark_) {

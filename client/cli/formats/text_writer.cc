@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
+#include "client/cli/formats/file_formats.h"
 #include "client/cli/formats/number_text.h"
-#include "client/cli/formats/text_files.h"
 #include "client/cli/formats/typed_header.h"
 #include "tensor/status.h"
 

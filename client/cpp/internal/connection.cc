@@ -76,8 +76,8 @@ class GrpcConnection final : public Connection {
         first_(std::move(first)),
         cluster_map_(std::move(cluster_map)),
         router_(cluster_map_ != nullptr ? std::make_unique<ShardRouter>(*cluster_map_) : nullptr) {
-    if (router_ != nullptr)
-      router_->Rules(absl::InfiniteFuture());  // While the home daemon answers.
+    // Fetch the split rules now, while the home daemon is known to answer.
+    if (router_ != nullptr) router_->Rules(absl::InfiniteFuture());
   }
 
   int64_t max_message_bytes() const override { return max_message_bytes_; }

@@ -4,7 +4,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "base/text.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
 #include "tensor/status.h"

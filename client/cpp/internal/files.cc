@@ -38,9 +38,7 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot write it");
   const std::filesystem::file_status old = std::filesystem::status(target, error);
-  if (exists(old) && !is_regular_file(old)) {
-    return Invalid("it exists, and is not a regular file");
-  }
+  if (exists(old) && !is_regular_file(old)) return Invalid("it exists, and is not a regular file");
   absl::BitGen random;
   std::string temporary =
       absl::StrCat(target.string(), ".", absl::Hex(absl::Uniform<uint32_t>(random)), ".partial");

@@ -3,7 +3,6 @@
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "tensor/status.h"
-#include "wire/framing.h"
 
 namespace tensoryard::client {
 namespace {

@@ -87,8 +87,8 @@ absl::Status Join(absl::Span<const KeyedOp> ops, absl::Span<const HashSlotSet> h
 void ShardRouter::NoteTable(const ResourceInfo& info) {
   if (!info.spec.contains("sharded")) return;
   const std::lock_guard lock(mu_);
-  if (sharded_.size() >= kMaxTables)
-    sharded_.clear();  // The home daemon splits ops on forgotten tables.
+  // Forgetting a table is safe: the home daemon then splits the ops on it.
+  if (sharded_.size() >= kMaxTables) sharded_.clear();
   sharded_[KeyOf(info.handle)] = {std::get<PartialShape>(info.spec.at("key_shape")).dims,
                                   std::get<PartialShape>(info.spec.at("value_shape")).dims};
 }

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "resources/table/training/row_optimizers.h"
-#include "tensor/status.h"
 
 namespace tensoryard {
 

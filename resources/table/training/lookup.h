@@ -15,7 +15,9 @@ absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
 // Sets `values` to the keys' rows, or with `pooling` to one row for each bag. If every key has a
 // row, that happens at once and no Write is returned. Otherwise the returned Write creates the
 // missing rows and sets `values`, which must outlive the Write. If `stores` is false, the new rows
-// are used for `values` but not stored. FAILED_PRECONDITION without an initializer.
+// are used for `values` but not stored. A key that `admit_after` has not admitted yet reads as
+// zeros, and only a lookup that stores can admit one. FAILED_PRECONDITION if the table has no
+// initializer.
 absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys,
                                                 const std::optional<Pooling>& pooling, bool stores,
                                                 const Allocator& allocator, Tensor& values);
@@ -25,6 +27,7 @@ absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys
 inline constexpr size_t kRowsAhead = 8;  // How many rows ahead a loop prefetches.
 
 inline const float* Floats(const std::byte* data) { return reinterpret_cast<const float*>(data); }
+// Rounds the float32 tensor `wide` to `dtype`.
 absl::StatusOr<Tensor> FromFloat32(const Tensor& wide, DType dtype, const Allocator& allocator);
 // Checks `keys` and `pooling` against the table, and divides the keys into bags.
 absl::StatusOr<Bags> BagsOf(const Table& table, const Tensor& keys,

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "tensor/dispatch.h"
 #include "tensor/testing.h"
 
 namespace tensoryard {

@@ -6,7 +6,6 @@
 #include "absl/strings/ascii.h"
 #include "base/small_file.h"
 #include "base/text.h"
-#include "wire/framing.h"
 
 namespace tensoryard::cluster {
 namespace {

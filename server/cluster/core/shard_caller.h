@@ -16,7 +16,8 @@
 
 namespace tensoryard::cluster {
 
-// These two write and read the `folders` field, a peer::Folders, of a message between daemons.
+// These two write and read the `folders` field, a peer::Folders, of a message between daemons. It
+// lists the directories whose files the client may read.
 template <typename Message>
 void SetFolders(const Folders& folders, Message& message) {
   if (folders.is_all()) return;
@@ -41,8 +42,9 @@ inline std::string PeerPath(const std::string& method) {
 // across moves and failovers.
 //
 // A *question* is one logical call about a set of hash slots. It is split into a *part* for each
-// shard that owns any of them. A part that gets UNAVAILABLE is split again by the latest view and
-// resent, with backoff, for up to kLongestOutage. So a shard may get a request more than once.
+// shard that owns any of them. A part that gets UNAVAILABLE is split again by the latest view (this
+// daemon's copy of the cluster's state) and resent, with backoff, for up to kLongestOutage. So a
+// shard may get a request more than once.
 //
 // Thread-safe. Ask and Tell do not wait for replies. Callbacks run on the caller's, gRPC's or the
 // timer's threads, and must not block.
@@ -52,7 +54,7 @@ class ShardCaller {
   struct Part {
     HashSlotSet hash_slots;
     std::string shard;
-    uint64_t session = 0;
+    uint64_t session = 0;  // The id of the primary's etcd lease, or 0 if the shard has no primary.
     // Time since the first attempt that may have run, or 0 if there was none.
     std::chrono::microseconds age{0};
     // The caller has cancelled or timed out, so this attempt only asks for the outcome of earlier
@@ -68,8 +70,8 @@ class ShardCaller {
     std::function<absl::Status(const Part&, grpc::ByteBuffer& request)> write;
     std::function<absl::Status(const Part&, grpc::ByteBuffer& reply)> read;
     std::shared_ptr<const Cancellation> cancellation;  // May be null.
-    // Whether the op may wait for other ops. Only then does a cancellation interrupt a call in
-    // flight.
+    // Whether the op can wait for another client, as a staging map's take does. Only then does a
+    // cancellation interrupt a call in flight.
     bool waits = false;
     // If not OK, the question fails with this error when its hash slots are on several shards.
     absl::Status if_on_several_shards;
@@ -122,7 +124,8 @@ class ShardCaller {
   void Tell(uint64_t session, const std::string& method, const google::protobuf::Message& message);
 
   // Opens a streaming call on a connection of its own. The stream fails once `member` loses its
-  // lease or this daemon stops. See PeerStream for `patience` and `check_wanted`.
+  // lease or this daemon stops. It also fails if the peer is silent for `patience`, or if
+  // `check_wanted` fails.
   absl::StatusOr<std::unique_ptr<PeerStream>> OpenStream(
       const state::Member& member, const std::string& method, Instant::duration patience,
       std::function<absl::Status()> check_wanted);

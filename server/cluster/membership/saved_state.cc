@@ -48,8 +48,7 @@ bool SavedState::Advance(const View& view) {
   if (!Includes(view.identity, revision, last)) return false;
   for (const auto& [shard, floor] : view.floors) {
     state::Position& own = (*last_.mutable_floors())[shard];
-    if (std::pair(floor.term(), floor.last_write()) <= std::pair(own.term(), own.last_write()))
-      continue;
+    if (PlaceOf(floor) <= PlaceOf(own)) continue;
     own = floor;
     has_new_floors_ = true;
   }

@@ -20,7 +20,7 @@ HashSlotSet HashSlotsAt(const state::Slots& hash_slots, const Places& places,
   return found;
 }
 
-uint32_t PlaceOf(state::Slots& hash_slots, const std::string& shard) {
+uint32_t ShardIndex(state::Slots& hash_slots, const std::string& shard) {
   const auto place = std::ranges::find(hash_slots.shards(), shard) - hash_slots.shards().begin();
   if (place == hash_slots.shards_size()) hash_slots.add_shards(shard);
   return place;
@@ -54,7 +54,7 @@ absl::Status Plan(State& state) {
         kHashSlotCount / takers.size() + (lacking.size() < kHashSlotCount % takers.size());
     for (int hash_slot = 0; hash_slot < kHashSlotCount && share > 0; ++hash_slot) {
       if (!owned[hash_slot]) continue;
-      state.hash_slots.set_planned(hash_slot, PlaceOf(state.hash_slots, name));
+      state.hash_slots.set_planned(hash_slot, ShardIndex(state.hash_slots, name));
       kept[hash_slot] = true;
       --share;
     }
@@ -64,7 +64,7 @@ absl::Status Plan(State& state) {
     if (kept[hash_slot]) continue;
     while (lacking[taker] == 0) ++taker;
     --lacking[taker];
-    state.hash_slots.set_planned(hash_slot, PlaceOf(state.hash_slots, takers[taker].first));
+    state.hash_slots.set_planned(hash_slot, ShardIndex(state.hash_slots, takers[taker].first));
   }
   return absl::OkStatus();
 }
@@ -210,7 +210,7 @@ void CompleteMove(State& state) {
   const HashSlotSet hash_slots = HashSlotsFromBytes(move.slots()).value_or(HashSlotSet());
   for (int hash_slot = 0; hash_slot < kHashSlotCount; ++hash_slot) {
     if (hash_slots[hash_slot])
-      state.hash_slots.set_owners(hash_slot, PlaceOf(state.hash_slots, move.to()));
+      state.hash_slots.set_owners(hash_slot, ShardIndex(state.hash_slots, move.to()));
   }
   state.hash_slots.clear_last_failure();
   EndMove(state, move.from());
@@ -236,9 +236,8 @@ bool Tidy(State& state) {
     const auto stands = [&](const auto& shard) {
       return LeadsIn(state, shard.first, shard.second);
     };
-    return hold.stage() != state::Hold::COMMITTED &&
-           (state.MemberWith(hold.session()) == nullptr ||
-            !std::all_of(hold.shards().begin(), hold.shards().end(), stands));
+    return hold.stage() != state::Hold::COMMITTED && (state.MemberWith(hold.session()) == nullptr ||
+                                                      !std::ranges::all_of(hold.shards(), stands));
   });
   // A daemon that has joined the in-sync set again has the shard's history.
   bool has_rejoined = false;

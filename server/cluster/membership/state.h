@@ -15,6 +15,10 @@
 
 namespace tensoryard::cluster {
 
+// A position as (term, last write), which sorts from older to newer.
+using Place = std::pair<uint64_t, uint64_t>;
+inline Place PlaceOf(const state::Position& at) { return {at.term(), at.last_write()}; }
+
 // The decoded values of all of a cluster's keys.
 struct State {
   // Both return null if there is no such daemon with a live lease.

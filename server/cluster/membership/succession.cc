@@ -12,12 +12,8 @@ namespace tensoryard::cluster {
 namespace {
 
 using Term = state::Shard::Term;
-// A position as (term, last write), which sorts from older to newer.
-using Place = std::pair<uint64_t, uint64_t>;
 
 constexpr int kMostTerms = 32;
-
-Place PlaceOf(const state::Position& position) { return {position.term(), position.last_write()}; }
 
 std::string ToString(const state::Position& position) {
   return absl::StrCat("write ", position.last_write(), " of term ", position.term());

@@ -10,7 +10,8 @@ namespace tensoryard::cluster {
 state::Position ToPosition(const StreamPosition& position);
 
 // Keeps the shard's floor in etcd close behind the primary's acknowledged writes. The floor is a
-// position by which an outdated data folder is recognized; see membership/succession.h.
+// position in the shard's history of writes. A data folder below it is an outdated copy; see
+// membership/succession.h.
 //
 // The floor covers only writes that are synced to this disk, so a power cut cannot leave the folder
 // below it. Not thread-safe. Both methods block on etcd, and ignore its failures.
@@ -19,9 +20,9 @@ class FloorKeeper {
   explicit FloorKeeper(const Context& context) : context_(context) {}
 
   // Call it several times a second. It writes to etcd at most once a second, and only after new
-  // writes.
+  // writes. `term` numbers this daemon's period as primary; other terms' positions are ignored.
   void Maintain(uint64_t term);
-  // Syncs the journal, and raises the floor to the last acknowledged write.
+  // Syncs the journal, and raises the floor to the last acknowledged write unless the sync fails.
   void Raise(uint64_t term);
 
  private:

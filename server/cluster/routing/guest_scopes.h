@@ -38,8 +38,8 @@ class GuestScopes {
   Mutex mu_;
   std::map<uint64_t, std::set<uint64_t>> relayed_ ABSL_GUARDED_BY(mu_);  // Scopes, by session.
   Instant next_news_ ABSL_GUARDED_BY(mu_);
-  std::map<std::pair<uint64_t, uint64_t>, Guest> guests_
-      ABSL_GUARDED_BY(mu_);  // By session and scope.
+  // By session and scope.
+  std::map<std::pair<uint64_t, uint64_t>, Guest> guests_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace tensoryard::cluster

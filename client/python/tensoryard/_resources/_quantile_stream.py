@@ -83,11 +83,7 @@ class QuantileStream(Resource):
         )
 
     def add_pages(
-        self,
-        pages: Iterable[Any],
-        *,
-        part: str | int | None = None,
-        timeout: float | None = None,
+        self, pages: Iterable[Any], *, part: str | int | None = None, timeout: float | None = None
     ) -> bool:
         """Like `add`, for pages that are each values or a `(values, weights)` tuple.
 

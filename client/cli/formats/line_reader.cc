@@ -1,4 +1,4 @@
-#include "client/cli/formats/files.h"
+#include "client/cli/formats/line_reader.h"
 
 #include <algorithm>
 #include <cerrno>
