@@ -346,8 +346,14 @@ void EffectStream::Trim() {
   // gap, so all items are dropped.
   const bool has_gap = !items_.empty() && items_.back()->record.empty();
   // Keep extra items for an absent standby only while the resources do not need the memory.
-  const bool keeps_most = bytes_ > spare_bytes_ && Now() < return_expected_until_ &&
-                          budget_.used() < budget_.limit() / 4 * 3;
+  // A required reader that has ended is about to be counted as absent.
+  const auto has_just_left = [](const Reader* reader) {
+    return reader->is_required_ && !reader->status_.ok();
+  };
+  const bool keeps_most =
+      bytes_ > spare_bytes_ &&
+      (Now() < return_expected_until_ || std::ranges::any_of(readers_, has_just_left)) &&
+      budget_.used() < budget_.limit() / 4 * 3;
   while (!items_.empty() && (has_gap || bytes_ > (keeps_most ? max_bytes_ : spare_bytes_))) {
     const Item& oldest = *items_.front();
     const auto needs_it = [&](const Reader* reader) {

@@ -17,6 +17,7 @@ from tests.cluster.operators import advice, daemon_at, put_back, raise_revision,
 class Mistakes:
     def __init__(self, trial, folder):
         self.trial, self.cluster, self._folder = trial, trial.cluster, folder / "copies"
+        self._ended_terms = set()  # (shard, term) of the primaries that were killed here.
 
     def keep_copy(self, victim):
         """Of the folder of a daemon, or of a member of etcd, that is not running."""
@@ -24,6 +25,13 @@ class Mistakes:
 
     def _copy_of(self, victim, age="old"):
         return self._folder / age / victim.address
+
+    def _kill(self, shard, daemons):
+        """A killed primary stays listed until its lease ends, so its term is noted as ended."""
+        (before,) = (each for each in self.cluster.status()["shards"] if each["name"] == shard)
+        if any(before["daemons"].get(daemon.address) == "primary" for daemon in daemons):
+            self._ended_terms.add((shard, before["term"]))
+        self.trial.kill(daemons)
 
     def _start(self, daemons):
         for daemon in self.trial.chance.sample(daemons, len(daemons)):
@@ -40,7 +48,12 @@ class Mistakes:
                 if status.get("problem") or status.get("etcd_problem")
                 else status.get("shards", [])
             ):
-                if each["name"] == shard and "primary" in each["daemons"].values():
+                has_primary = "primary" in each["daemons"].values()
+                if (
+                    each["name"] == shard
+                    and has_primary
+                    and (shard, each["term"]) not in self._ended_terms
+                ):
                     return None
                 if each["name"] == shard and (found := re.search(pattern, each["problem"])):
                     return found
@@ -55,7 +68,7 @@ class Mistakes:
 
     @contextlib.contextmanager
     def stale_folders(self, shard, stopped, stale):
-        self.trial.kill(stopped)
+        self._kill(shard, stopped)
         for daemon in stale:
             put_back(daemon.data_dir, self._copy_of(daemon, "latest"))
             put_back(self._copy_of(daemon), daemon.data_dir)
@@ -69,7 +82,7 @@ class Mistakes:
 
     @contextlib.contextmanager
     def wiped_folder(self, shard, stopped, wiped):
-        self.trial.kill(stopped)
+        self._kill(shard, stopped)
         shutil.rmtree(wiped.data_dir)
         self._start(stopped)
         yield
