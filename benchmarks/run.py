@@ -25,6 +25,7 @@ from benchmarks import (
     staging,
     tables,
     training,
+    transactions,
 )
 from benchmarks.report import Report
 from tools.daemon import ROOT
@@ -35,6 +36,7 @@ OTHER_PARTS: dict[str, Callable[[Report, int, int], None]] = {
     "interference": interference.run,
     "durability": durability.run,
     "staging": staging.run,
+    "transactions": transactions.run,
     "quantiles": quantiles.run,
     "datasets": datasets.run,
     "tensorflow": parameter_server.run,

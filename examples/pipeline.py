@@ -1,11 +1,12 @@
-"""Actors produce rollouts, scorers score them, and a learner trains on batches of both.
+"""Actors sample rollouts for prompts, scorers score them, and a learner trains on batches of both.
 
-A scorer is killed in the middle of its work, and the learner still gets every rollout. Run it
-with a daemon up. It replaces the container `pipeline`.
+One worker of each kind is killed in the middle of its work, and every prompt still counts exactly
+once. Run it with a daemon up. It replaces the container `pipeline`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -15,62 +16,94 @@ from multiprocessing.process import BaseProcess
 import numpy as np
 
 import tensoryard
+from tensoryard import data
 
-ROLLOUTS = 400
-ACTORS = 2
+PROMPTS = 400
+LEASE = 2  # Seconds after which a dead worker's work goes to another.
 TRUE_WEIGHTS = np.array([2.0, -1.0, 0.5])
 
+Work = Callable[[tensoryard.Container, bool], None]
 
-def act(box: tensoryard.Container, actor: int) -> None:
-    to_score, to_learn = box.staging_map("to-score"), box.staging_map("to-learn")
-    for key in range(actor, ROLLOUTS, ACTORS):
-        obs = np.random.default_rng(key).normal(size=3)
-        to_learn.put(key, {"obs": obs})  # Half a tuple, which a scorer completes.
-        to_score.put(key, {"obs": obs})
+
+def die(who: str) -> None:
+    print(f"{who} is killed with work in hand", flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def unless_lease_is_lost() -> contextlib.AbstractContextManager[None]:
+    """A worker that has lost its lease changes nothing, and another does that work instead."""
+    return contextlib.suppress(tensoryard.AbortedError)
+
+
+def act(box: tensoryard.Container, is_doomed: bool) -> None:
+    prompts = box.dataset("run/prompts")
+    to_score, to_learn = box.staging_map("run/to-score"), box.staging_map("run/to-learn")
+    random = np.random.default_rng()
+    while True:
+        try:
+            prompt = prompts.take("act", lease=LEASE)
+        except tensoryard.OutOfRangeError:
+            return
+        with unless_lease_is_lost(), prompt, box.transaction() as t:
+            obs = random.normal(size=3)  # A second attempt at the prompt samples something else.
+            if is_doomed:
+                die("an actor")
+            t.ack(prompt)
+            t.put(to_learn, prompt.value, {"obs": obs})  # Half a tuple, which a scorer completes.
+            t.put(to_score, prompt.value, {"obs": obs})
 
 
 def score(box: tensoryard.Container, is_doomed: bool) -> None:
-    to_learn = box.staging_map("to-learn")
-    for rollout in box.staging_map("to-score").consume(lease=2):
+    to_learn = box.staging_map("run/to-learn")
+    for rollout in box.staging_map("run/to-score").consume(lease=LEASE):
         if is_doomed:
-            print("a scorer is killed with a rollout in hand", flush=True)
-            os.kill(os.getpid(), signal.SIGKILL)
-        if rollout.attempts > 1:
-            print("another scorer gets that rollout", flush=True)
-        # The one before may have got this far, so a score that is there already is no error.
-        to_learn.put(rollout.key, {"score": rollout["obs"] @ TRUE_WEIGHTS}, exist_ok=True)
+            die("a scorer")
+        with unless_lease_is_lost(), box.transaction() as t:
+            t.ack(rollout)
+            t.put(to_learn, rollout.key, {"score": rollout["obs"] @ TRUE_WEIGHTS})
 
 
-def learn(box: tensoryard.Container) -> None:
-    weights, seen = box.variable("weights"), box.variable("seen")
-    for batch in box.staging_map("to-learn").consume_batches(16, within=0.5):
+def learn(box: tensoryard.Container, is_doomed: bool) -> None:
+    weights, seen = box.variable("run/weights"), box.variable("run/seen")
+    for batch in box.staging_map("run/to-learn").consume_batches(16, within=0.5, lease=LEASE):
+        if is_doomed:
+            die("a learner")
         obs, scores = batch.stack("obs"), batch.stack("score")
-        weights.assign_sub(obs.T @ (obs @ weights.read() - scores) / 32)
-        seen.scatter_add(batch.keys, 1)
+        with unless_lease_is_lost(), box.transaction() as t:
+            t.ack(batch)
+            t.assign_sub(weights, obs.T @ (obs @ weights.read() - scores) / 32)
+            t.scatter_add(seen, batch.keys, 1)
 
 
-def start(work: Callable[..., None], *arguments: object) -> BaseProcess:
-    process = multiprocessing.get_context("spawn").Process(target=work, args=arguments, daemon=True)
-    process.start()
-    return process
+def start_stage(work: Work, box: tensoryard.Container, count: int) -> list[BaseProcess]:
+    """Runs one worker that is killed, and then starts `count` that are not."""
+    spawn = multiprocessing.get_context("spawn")
+    doomed, *workers = (
+        spawn.Process(target=work, args=(box, i == 0), daemon=True) for i in range(count + 1)
+    )
+    doomed.start()
+    doomed.join()
+    for worker in workers:
+        worker.start()
+    return list(workers)
 
 
 def main() -> None:
     with tensoryard.connect() as yard:
         box = yard.container("pipeline")
         box.reset()
+        # In a cluster, the names' common prefix keeps the resources on one shard.
+        box.dataset("run/prompts", data.range(PROMPTS))
         # The capacities make fast stages wait for slow ones.
-        to_score = box.staging_map("to-score", {"obs": "float64"}, capacity=64)
-        # A score that is put again after its tuple has been learned from is left to expire.
+        to_score = box.staging_map("run/to-score", {"obs": "float64"}, capacity=64)
         scored = {"obs": "float64", "score": "float64"}
-        to_learn = box.staging_map("to-learn", scored, capacity=64, expire_after=600)
-        weights = box.variable("weights", np.zeros(3))
-        seen = box.variable("seen", np.zeros(ROLLOUTS, np.int64))
+        to_learn = box.staging_map("run/to-learn", scored, capacity=64)
+        weights = box.variable("run/weights", np.zeros(3))
+        seen = box.variable("run/seen", np.zeros(PROMPTS, np.int64))
 
-        actors = [start(act, box, actor) for actor in range(ACTORS)]
-        learner = start(learn, box)
-        start(score, box, True).join()
-        scorers = [start(score, box, False) for _ in range(2)]
+        actors = start_stage(act, box, 2)
+        scorers = start_stage(score, box, 2)
+        (learner,) = start_stage(learn, box, 1)
 
         # Closing a map once its producers are done lets its consumers finish.
         for producers, staged in ((actors, to_score), (scorers, to_learn)):
@@ -78,7 +111,7 @@ def main() -> None:
                 process.join()
             staged.close()
         learner.join()
-        print(f"learned from {(seen.read() == 1).sum()} of {ROLLOUTS} rollouts, once each")
+        print(f"learned from {(seen.read() == 1).sum()} of {PROMPTS} prompts, once each")
         print("weights", weights.read().round(2).tolist())
 
 

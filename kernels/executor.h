@@ -3,9 +3,9 @@
 // A door (a front end, such as the native API or TensorFlow's services) parses a request into an
 // OpList and calls Execute. For each op, the executor checks the caller's rights, charges the
 // inputs to a memory budget, and runs the kernel or, in a cluster, forwards the op. One op runs at
-// a time, and may take the outputs of earlier ones. A list is not a transaction: if an op fails,
-// the writes before it stay. Any thread may call Execute, and the ops may continue on other
-// threads.
+// a time, and may take the outputs of earlier ones. If an op fails, the writes before it stay;
+// transaction.h makes one op of several that must apply together. Any thread may call Execute, and
+// the ops may continue on other threads.
 #pragma once
 
 #include <cstdint>

@@ -17,7 +17,12 @@ absl::Status ChargeInputs(absl::Span<OpCall> calls, const Allocator& allocator, 
     bytes += tensor.HeldBytes();
   };
   // An op that waits also keeps the inputs of the later ops in memory.
-  for (OpCall& call : def.waits ? calls : calls.first(1)) {
+  if (calls.front().transaction != nullptr) {
+    calls = absl::MakeSpan(calls.front().transaction->calls);
+  } else if (!def.waits) {
+    calls = calls.first(1);
+  }
+  for (OpCall& call : calls) {
     for (OpCall::Input& input : call.inputs) {
       if (auto* tensor = std::get_if<Tensor>(&input)) charge(*tensor);
       if (auto* list = std::get_if<TensorList>(&input)) std::ranges::for_each(*list, charge);
@@ -37,6 +42,7 @@ int64_t WaitingBytes(const std::vector<OpCall>& calls) {
   int64_t bytes = kWaitingOpBytes;
   for (const OpCall& call : calls) {
     bytes += kWaitingOpBytes + std::ssize(call.node_name);
+    if (call.transaction != nullptr) bytes += WaitingBytes(call.transaction->calls);
     for (const auto& attr : call.attrs) {
       if (const auto* text = std::get_if<std::string>(&*attr)) bytes += std::ssize(*text);
       if (const auto* dtypes = std::get_if<DTypeList>(&*attr)) bytes += std::ssize(*dtypes);

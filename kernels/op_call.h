@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -26,6 +27,8 @@ struct OutputRef {
   uint32_t op = 0;
   uint32_t index = 0;
 };
+
+struct Transaction;
 
 // An op with its arguments, checked against its declaration. Every door builds these.
 struct OpCall {
@@ -68,6 +71,14 @@ struct OpCall {
   // Indexed like `def->attrs` and `def->inputs`.
   std::vector<std::optional<AttrValue>> attrs;
   std::vector<Input> inputs;
+  std::shared_ptr<Transaction> transaction;  // Null unless MakeTransaction has made the call.
+};
+
+// The ops that a transaction runs, and its declaration as one op.
+struct Transaction {
+  OpDef def;
+  std::vector<OpCall> calls;
+  bool is_in_cluster = false;
 };
 
 }  // namespace tensoryard

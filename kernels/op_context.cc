@@ -84,7 +84,7 @@ absl::Status OpContext::Commit(absl::StatusOr<Write> write, std::shared_ptr<Outp
     if (!status.ok()) return Finish(status);
     Finish(outputs != nullptr ? std::move(*outputs) : Outputs());
   };
-  manager().committer().Submit(*std::move(write), origin(), std::move(finish));
+  Submit(*std::move(write), origin(), std::move(finish));
   return absl::OkStatus();
 }
 

@@ -25,7 +25,8 @@ struct ShardPart {
 };
 
 // A kernel's view of one op: its arguments, the resources, an allocator, and the ways to finish.
-// RunningOp implements it for requests, and Frame::Step for the nodes of a pipeline.
+// RunningOp implements it for requests, transaction.cc for the ops of a transaction, and
+// Frame::Step for the nodes of a pipeline.
 //
 // A kernel either returns an error, or returns OK and makes sure that Finish is called exactly
 // once, usually through Return, Compute or Commit. The context stays valid until Finish. The op may
@@ -62,8 +63,19 @@ class OpContext {
   }
   template <typename Kind>
   absl::StatusOr<std::shared_ptr<Kind>> resource(absl::string_view name) const {
-    return manager().Find<Kind>(handle(name));
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry,
+                        Resolve(manager().FindEntry(handle(name), Kind::kKind), name));
+    return std::static_pointer_cast<Kind>(entry->resource);
   }
+  // Every entry whose contents a kernel reads must pass through here, as those of `resource` do. In
+  // a transaction, an op that only reads it gets a preview with the earlier ops' changes. `input`
+  // names the input that the entry came from, if any.
+  virtual absl::StatusOr<EntryPtr> Resolve(absl::StatusOr<EntryPtr> found,
+                                           absl::string_view /*input*/) const {
+    return found;
+  }
+  // The plan of the transaction that the op is part of, or null.
+  virtual WritePlan* transaction() const { return nullptr; }
   // The handle of the resource that the attributes `container` and `shared_name` name.
   absl::StatusOr<Handle> NamedHandle(absl::string_view kind) const;
 
@@ -104,6 +116,11 @@ class OpContext {
   // Declares that the outputs are removed from their resource for good, so the reply must be sent
   // even if that exceeds the memory limit.
   virtual void MustDeliver() = 0;
+
+  // As Committer::Submit. In a transaction, the write is only planned by the time `done` runs.
+  virtual void Submit(Write write, Origin origin, Callback<absl::Status> done) {
+    manager().committer().Submit(std::move(write), std::move(origin), std::move(done));
+  }
 
   // Ends the op. The context may be gone by the time this returns.
   virtual void Finish(absl::StatusOr<Outputs> result) = 0;

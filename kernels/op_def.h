@@ -124,6 +124,12 @@ struct OpDef {
   // The op's outputs depend only on its arguments, so pipelines may use it. It must have no
   // optional input, and at most one list input.
   OpDef& Stateless() { return Set(is_stateless, true); }
+  // A transaction cannot hold the op, because it deletes or replaces resources, finishes on another
+  // thread without a Write, or changes state that cannot be undone. UsesScope without Opens implies
+  // this.
+  OpDef& RunsAlone() { return Set(runs_alone, true); }
+  // In a transaction the op reads through OpContext::transaction, and so needs no preview.
+  OpDef& ReadsPlan() { return Set(reads_plan, true); }
   // Sets a check for attributes with which the op can never run, so that a graph is refused before
   // it starts.
   OpDef& CheckAttrs(absl::Status (*check)(const OpCall&)) { return Set(check_attrs, check); }
@@ -148,6 +154,8 @@ struct OpDef {
   bool uses_scope = false;
   bool waits = false;
   bool is_stateless = false;
+  bool runs_alone = false;
+  bool reads_plan = false;
   absl::Status (*check_attrs)(const OpCall&) = nullptr;
   Kernel kernel = nullptr;
 

@@ -40,6 +40,40 @@ absl::StatusOr<std::shared_ptr<Resource>> Resource::FromSpec(const Handle& handl
   return resource;
 }
 
+absl::StatusOr<std::shared_ptr<Resource>> Resource::Preview(const Tensor* /*keys*/,
+                                                            WritePlan& plan) const {
+  struct Copy {
+    std::shared_ptr<Resource> resource;
+    size_t effect_count = 0;  // How many of the pending effects it includes.
+  };
+  const Allocator allocator = plan.allocator().ForTemporaries();
+  if (!plan.preview(*this).has_value()) {
+    TY_RETURN_IF_ERROR(plan.Spend(SnapshotBytes()));
+    TY_ASSIGN_OR_RETURN(const auto made, FromSpec(handle_, generation_, EncodeSpec(), allocator));
+    for (const PageReader next_page = StartSnapshot().next_page;;) {
+      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+      TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page, next_page(kMaxInlineBytes, allocator));
+      if (!page) break;
+      TY_RETURN_IF_ERROR(made->ApplyEncoded(*page, allocator));
+    }
+    plan.preview(*this) = Copy{made};
+  }
+  auto& copy = std::any_cast<Copy&>(plan.preview(*this));
+  for (const Effect* effect : plan.pending(*this).subspan(copy.effect_count)) {
+    TY_RETURN_IF_ERROR(copy.resource->ApplyEncoded(EncodeEffect(*effect), allocator));
+    ++copy.effect_count;
+  }
+  return copy.resource;
+}
+
+absl::Status Resource::ApplyEncoded(const Encoded& effect, const Allocator& allocator) {
+  WritePlan plan(allocator);
+  TY_RETURN_IF_ERROR(PlanEncoded(effect, plan));
+  const WriterLock lock(mu_);
+  for (const Change& change : plan.changes()) Apply(*change.effect);
+  return absl::OkStatus();
+}
+
 Resource::Snapshot Resource::StartSnapshot() const {
   const ReaderLock lock(mu_);
   return {version(), ReadPages()};

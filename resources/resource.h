@@ -103,6 +103,16 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // The contents do not change, so this need not go through the Committer.
   virtual bool Compact() { return false; }
 
+  // For a transaction that has this resource among its targets: returns a private copy with the
+  // plan's pending effects applied, for an op to read. If the op reads only the rows of `keys`, the
+  // copy may lack the rest. By default it is rebuilt from the resource's pages, once for each plan.
+  virtual absl::StatusOr<std::shared_ptr<Resource>> Preview(const Tensor* keys,
+                                                            WritePlan& plan) const;
+
+  // For a restore: a write that ends every lease without counting an attempt. The leases' holders
+  // have gone on with another history. Nullopt for a kind that has no leases.
+  virtual std::optional<Write> VoidLeases() { return std::nullopt; }
+
   Snapshot StartSnapshot() const;
   TargetVersion CurrentVersion() const;
 
@@ -137,6 +147,9 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
 
  private:
   friend class Catalog;
+
+  // Applies a stored effect at once. Only for a preview, which nobody else can reach.
+  absl::Status ApplyEncoded(const Encoded& effect, const Allocator& allocator);
 
   Handle handle_;
   uint64_t generation_ = NewId();

@@ -116,4 +116,7 @@ absl::Status Register(const Context& context, const std::string& ref, const Stri
 absl::Status Read(const Context& context, const std::string& ref, client::ReadOptions options,
                   int64_t limit);
 
+// Lists a staging map's failed tuples or, with `requeues`, makes them ready again.
+absl::Status FailedTuples(const Context& context, const std::string& ref, bool requeues);
+
 }  // namespace tensoryard::cli

@@ -201,6 +201,12 @@ class CommandLine {
     get.add_option("REF", name_)->required();
     get.add_option("KEY", words_, "A table's keys, or a variable's index such as 1:3,::2");
 
+    CLI::App& failed =
+        Add("failed", "List the tuples that a staging map has set aside",
+            [this](const Context& context) { return FailedTuples(context, name_, requeue_); });
+    failed.add_option("REF", name_)->required();
+    failed.add_flag("--requeue", requeue_, "Make them ready again, which waits for room");
+
     Add("health", "Show whether the daemon is serving", Health);
   }
 
@@ -421,6 +427,7 @@ class CommandLine {
   std::vector<std::string> words_;
   bool containers_ = false;
   bool force_ = false;
+  bool requeue_ = false;
   bool sharded_ = false;
   bool no_wait_ = false;
   std::string accept_loss_;

@@ -103,6 +103,24 @@ Container Client::container(const std::string& name) const {
   return {connection_, std::string(ContainerOrDefault(name))};
 }
 
+absl::StatusOr<std::vector<Outputs>> Container::Transact(std::vector<Op> ops,
+                                                         const CallOptions& options) const {
+  for (Op& op : ops) {
+    op.is_in_transaction = true;
+    for (const auto& [name, input] : op.inputs) {
+      const auto* handle = std::get_if<Handle>(&input);
+      if (handle != nullptr && ContainerOrDefault(handle->container) != ContainerOrDefault(name_))
+        return Invalid("%s is not in the transaction's container, %s", handle->ToString(), name_);
+    }
+  }
+  TY_ASSIGN_OR_RETURN(const Connection::Traits traits, connection_->TraitsOf(ops, options));
+  std::vector<Outputs> outputs;
+  TY_RETURN_IF_ERROR(traits.waits ? connection_->ExecuteWaiting(ops, 0, options, outputs)
+                                  : connection_->Execute(ops, 0, options, outputs));
+  if (outputs.size() == ops.size()) return outputs;
+  return absl::UnimplementedError("the daemon is too old to run a transaction, and ran nothing");
+}
+
 absl::StatusOr<Outputs> Client::Run(const Op& op, const CallOptions& options) const {
   TY_ASSIGN_OR_RETURN(std::vector<Outputs> outputs, Execute({&op, 1}, options));
   return std::move(outputs.at(0));

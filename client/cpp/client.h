@@ -77,6 +77,12 @@ class Container {
   absl::StatusOr<TableImport> ImportTable(const std::string& name, const TableLayout& layout,
                                           const CallOptions& options = {}) const;
 
+  // Runs ops on this container's resources as a transaction: in order, and all or none. Each op
+  // sees the earlier ones' writes, and no other call sees only some of them. If an op has to wait,
+  // nothing applies until all can. Returns each op's outputs. See docs/transactions.md.
+  absl::StatusOr<std::vector<Outputs>> Transact(std::vector<Op> ops,
+                                                const CallOptions& options = {}) const;
+
   // Returns about `max_bytes` of the changes after `position`, without waiting for new ones. An
   // empty `position` returns only the current position. OUT_OF_RANGE if `position` is too old.
   absl::StatusOr<ChangePage> ReadChanges(const std::string& position, int64_t max_bytes = 4 << 20,

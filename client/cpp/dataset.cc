@@ -1,10 +1,12 @@
 #include "client/cpp/dataset.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/random/random.h"
 #include "absl/time/clock.h"
+#include "base/text.h"
 #include "client/cpp/client.h"
 #include "client/cpp/internal/connection.h"
 #include "client/cpp/internal/renewer.h"
@@ -18,19 +20,25 @@ using Work = std::function<absl::Status(const TensorList&)>;
 constexpr int64_t kMaxPageElements = 8192;
 // A job's page is sized to take about this long, because a dead reader's page is processed again.
 constexpr absl::Duration kPageTime = absl::Milliseconds(50);
+// After this long, the rest of a page goes back to the other readers.
+constexpr absl::Duration kLongestPageTime = absl::Milliseconds(250);
 constexpr CallOptions kFarewell = {absl::Seconds(2)};
 
 Tensor RandomId() { return Tensor::Scalar(absl::Uniform<int64_t>(absl::BitGen(), 1, INT64_MAX)); }
 const Tensor& IndicesOf(const Outputs& page) { return std::get<Tensor>(page.at(0)); }
 bool IsLast(const Outputs& page) { return std::get<Tensor>(page.at(3)).values<bool>()[0]; }
 
-// Calls `work` on each element of `page`, and increments `finished` for each that succeeds.
-absl::Status WorkThrough(const Outputs& page, const Work& work, int64_t& finished) {
+// Calls `work` on each element of `page`, and increments `finished` for each that succeeds. Stops
+// early once an element finishes after `until`.
+absl::Status WorkThrough(const Outputs& page, const Work& work, int64_t& finished,
+                         absl::Time until = absl::InfiniteFuture()) {
   const auto counts = std::get<Tensor>(page.at(1)).values<int64_t>();
   const auto& values = std::get<TensorList>(page.at(2));
   for (size_t group = 0; group < counts.size(); ++group) {
     TensorList element(values.size() / counts.size());
     for (int64_t row = 0; row < counts[group]; ++row, ++finished) {
+      if (finished > 0 && until != absl::InfiniteFuture() && absl::Now() > until)
+        return absl::OkStatus();
       for (size_t i = 0; i < element.size(); ++i) {
         const Tensor& stack = values[group * element.size() + i];
         TY_ASSIGN_OR_RETURN(element[i],
@@ -40,6 +48,23 @@ absl::Status WorkThrough(const Outputs& page, const Work& work, int64_t& finishe
     }
   }
   return absl::OkStatus();
+}
+
+// Returns a function that makes the ops DatasetJobAck, DatasetJobTake and so on, for one reader.
+auto OpsOfNewReader(const Handle& dataset, const ReadOptions& options) {
+  return [&dataset, &options, reader = RandomId()](const std::string& verb) {
+    return Op{"DatasetJob" + verb,
+              {{"dataset", dataset}, {"reader", reader}},
+              {{"job", options.job}, {"epoch", options.epoch}}};
+  };
+}
+
+// Completes a DatasetJobTake. `previous` is the ticket of the reader's last page, or 0.
+Op ForPage(Op take, int64_t size, const Tensor& ticket, const Tensor& previous,
+           const ReadOptions& options) {
+  take.inputs.insert(take.inputs.end(), {{"ticket", ticket}, {"previous", previous}});
+  take.attrs.insert({{"max_elements", size}, {"lease", absl::ToDoubleSeconds(options.lease)}});
+  return take;
 }
 
 }  // namespace
@@ -87,32 +112,58 @@ absl::Status Dataset::ReadWhole(const Work& work, const ReadOptions& options) co
 
 absl::Status Dataset::Read(const Work& work, const ReadOptions& options) const {
   if (options.job.empty()) return ReadWhole(work, options);
-  const auto job_op = [&, reader = RandomId()](const std::string& verb) {
-    return Op{"DatasetJob" + verb,
-              {{"dataset", handle()}, {"reader", reader}},
-              {{"job", options.job}, {"epoch", options.epoch}}};
-  };
+  const auto job_op = OpsOfNewReader(handle(), options);
   const absl::Cleanup farewell = [&] {
     connection_->Run(job_op("Release"), kFarewell).IgnoreError();
   };
   const std::jthread keeper =
       StartRenewing(options.lease, [&] { connection_->Run(job_op("Renew"), {}).IgnoreError(); });
+  Tensor ticket = Tensor::Scalar<int64_t>(0);
   for (int64_t size = 1;;) {
-    Op take = job_op("Take");
-    take.inputs.emplace_back("ticket", RandomId());
-    take.attrs.insert({{"max_elements", size}, {"lease", absl::ToDoubleSeconds(options.lease)}});
+    const Tensor previous = std::exchange(ticket, RandomId());
+    const Op take = ForPage(job_op("Take"), size, ticket, previous, options);
     TY_ASSIGN_OR_RETURN(const Outputs page, connection_->RunWaiting(take, options.call));
     if (IsLast(page)) return absl::OkStatus();
     const absl::Time start = absl::Now();
     int64_t finished = 0;
-    absl::Status worked = WorkThrough(page, work, finished);
+    absl::Status worked = WorkThrough(page, work, finished, start + kLongestPageTime);
     size = absl::Now() - start > kPageTime ? std::max<int64_t>(size / 2, 1)
                                            : std::clamp(2 * finished, size, kMaxPageElements);
     Op ack = job_op("Ack");
     ack.inputs.emplace_back("indices", IndicesOf(page).Rows(0, finished));
     worked.Update(connection_->Run(ack, {}).status());
     TY_RETURN_IF_ERROR(worked);
+    if (finished == IndicesOf(page).size()) continue;
+    TY_RETURN_IF_ERROR(connection_->Run(job_op("Release"), {}).status());
+    size = 1;
   }
+}
+
+absl::StatusOr<LeasedElement> Dataset::Take(const ReadOptions& options) const {
+  const auto job_op = OpsOfNewReader(handle(), options);
+  // Naming a previous page, even one that never was, makes an unfinished epoch's end an error.
+  const Op take = ForPage(job_op("Take"), 1, RandomId(), RandomId(), options);
+  Outputs page;
+  do {
+    TY_ASSIGN_OR_RETURN(page, connection_->RunWaiting(take, options.call));
+    if (IsLast(page)) {
+      return Error(absl::StatusCode::kOutOfRange, "%s: the job %s has finished epoch %d",
+                   handle().ToString(), Quote(options.job), options.epoch);
+    }
+  } while (IndicesOf(page).size() == 0);
+  LeasedElement element = {.index = IndicesOf(page).values<int64_t>()[0],
+                           .ack = job_op("Ack"),
+                           .release = job_op("Release"),
+                           .renew = job_op("Renew")};
+  element.renew.attrs["must_hold"] = true;
+  element.ack.inputs.emplace_back("indices", IndicesOf(page));
+  const auto keep = [&element](const TensorList& components) {
+    element.components = components;
+    return absl::OkStatus();
+  };
+  int64_t finished = 0;
+  TY_RETURN_IF_ERROR(WorkThrough(page, keep, finished));
+  return element;
 }
 
 absl::StatusOr<std::vector<JobInfo>> Dataset::ListJobs(const CallOptions& options) const {

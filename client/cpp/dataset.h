@@ -31,6 +31,16 @@ struct JobInfo {
   std::optional<int64_t> length;  // The epoch's length, once its end has been reached.
 };
 
+// One element of a job, which Dataset::Take has leased. Run its ops with Client::Run, or in
+// Container::Transact, where `ack` is ABORTED if the lease has been lost.
+struct LeasedElement {
+  int64_t index = 0;  // The element's place in the epoch.
+  TensorList components;
+  Op ack;
+  Op release;
+  Op renew;
+};
+
 // A registered pipeline. Container::OpenDataset gives one.
 class Dataset : public Resource {
  public:
@@ -39,6 +49,9 @@ class Dataset : public Resource {
   // elements that `work` has finished are acknowledged, and the rest go to the other readers.
   absl::Status Read(const std::function<absl::Status(const TensorList&)>& work,
                     const ReadOptions& options = {}) const;
+  // Waits for a free element of `options.job`, and leases it. OUT_OF_RANGE once every element of
+  // the epoch has been acknowledged.
+  absl::StatusOr<LeasedElement> Take(const ReadOptions& options) const;
 
   absl::StatusOr<std::vector<JobInfo>> ListJobs(const CallOptions& options = {}) const;
   // Forgets the job's progress, so that a job of that name starts afresh.

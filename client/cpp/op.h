@@ -29,6 +29,7 @@ struct Op {
   std::string node_name = {};
   // Leaves the outputs out of the reply. Later ops can still use them.
   bool discard_outputs = false;
+  bool is_in_transaction = false;  // Container::Transact sets this.
 };
 
 // An op's outputs, in the order of its declaration.

@@ -154,7 +154,9 @@ absl::Status StagingMap::Consume(const std::function<absl::Status(const StagedTu
   });
   while (true) {
     const absl::StatusOr<StagedTuple> tuple = Take(options);
-    if (!tuple.ok()) return absl::IsOutOfRange(tuple.status()) ? absl::OkStatus() : tuple.status();
+    if (absl::IsOutOfRange(tuple.status()))
+      return options.allow_failed ? absl::OkStatus() : CheckNoneFailed();
+    if (!tuple.ok()) return tuple.status();
     held = tuple->lease_id;
     absl::Status worked = work(*tuple);
     held = 0;
@@ -167,28 +169,39 @@ absl::Status StagingMap::Consume(const std::function<absl::Status(const StagedTu
   }
 }
 
-absl::Status StagingMap::Send(const std::string& verb, const std::string& input,
-                              absl::Span<const int64_t> ids, const CallOptions& options) const {
+absl::Status StagingMap::CheckNoneFailed() const {
+  const absl::StatusOr<StagingStats> stats = Stats();
+  // Another client may delete the map as soon as it is drained.
+  if (!stats.ok()) return absl::IsNotFound(stats.status()) ? absl::OkStatus() : stats.status();
+  if (stats->failed == 0) return absl::OkStatus();
+  return Error(absl::StatusCode::kFailedPrecondition,
+               "%s is drained, but %d of its tuples have failed and are not done; requeue or "
+               "discard them, or set allow_failed",
+               handle().ToString(), stats->failed);
+}
+
+Op StagingMap::ListOp(const std::string& verb, const std::string& input,
+                      absl::Span<const int64_t> ids) const {
   Op op = MapOp(verb);
   op.inputs.emplace_back(input, Tensor::Vector(ids));
-  return connection_->Run(op, options).status();
+  return op;
 }
 
 absl::Status StagingMap::Ack(absl::Span<const int64_t> leases, const CallOptions& options) const {
-  return Send("Ack", "leases", leases, options);
+  return connection_->Run(AckOp(leases), options).status();
 }
 
 absl::Status StagingMap::Renew(absl::Span<const int64_t> leases, const CallOptions& options) const {
-  return Send("Renew", "leases", leases, options);
+  return connection_->Run(ListOp("Renew", "leases", leases), options).status();
 }
 
 absl::Status StagingMap::Release(absl::Span<const int64_t> leases,
                                  const CallOptions& options) const {
-  return Send("Release", "leases", leases, options);
+  return connection_->Run(ReleaseOp(leases), options).status();
 }
 
 absl::Status StagingMap::Discard(absl::Span<const int64_t> keys, const CallOptions& options) const {
-  return Send("Discard", "keys", keys, options);
+  return connection_->Run(ListOp("Discard", "keys", keys), options).status();
 }
 
 absl::Status StagingMap::Scan(const std::string& state,

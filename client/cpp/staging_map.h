@@ -47,6 +47,7 @@ struct TakeOptions {
   // the tuple removes it for good.
   std::optional<absl::Duration> lease = absl::Seconds(30);
   CallOptions call = {};
+  bool allow_failed = false;  // For Consume: whether it may end with OK while tuples have failed.
 };
 
 struct BatchSize {
@@ -102,6 +103,7 @@ class StagingMap : public Resource {
   // Calls `work` on tuples until the map is closed and drained, and acknowledges each tuple that
   // succeeds. If `work` fails, its tuple is released and the error is returned. A background thread
   // renews the lease while `work` runs. If a lease is lost anyway, its tuple is delivered again.
+  // FAILED_PRECONDITION at the end if the map has failed tuples, unless `options` allows those.
   absl::Status Consume(const std::function<absl::Status(const StagedTuple&)>& work,
                        const TakeOptions& options = {}) const;
 
@@ -112,6 +114,11 @@ class StagingMap : public Resource {
   absl::Status Renew(absl::Span<const int64_t> leases, const CallOptions& options = {}) const;
   // Gives the tuples back now, which counts as an attempt.
   absl::Status Release(absl::Span<const int64_t> leases, const CallOptions& options = {}) const;
+  // Ack and Release as ops. In Container::Transact, a second acknowledgement is ABORTED too.
+  Op AckOp(absl::Span<const int64_t> leases) const { return ListOp("Ack", "leases", leases); }
+  Op ReleaseOp(absl::Span<const int64_t> leases) const {
+    return ListOp("Release", "leases", leases);
+  }
 
   // Calls `visit` with a copy of each tuple in `state`, in key order, and stops if `visit` fails.
   // `state` is "incomplete", "ready", "leased" or "failed".
@@ -133,9 +140,9 @@ class StagingMap : public Resource {
   StagingMap(std::shared_ptr<Connection> connection, const ResourceInfo& info);
 
   Op MapOp(const std::string& verb, std::optional<int64_t> key = {}) const;
-  absl::Status Send(const std::string& verb, const std::string& input,
-                    absl::Span<const int64_t> ids, const CallOptions& options) const;
+  Op ListOp(const std::string& verb, const std::string& input, absl::Span<const int64_t> ids) const;
   absl::StatusOr<std::vector<StagedTuple>> Fetch(Op take, const TakeOptions& options) const;
+  absl::Status CheckNoneFailed() const;
   std::vector<StagedTuple> ToTuples(const Outputs& outputs) const;
 
   StagingLayout layout_;

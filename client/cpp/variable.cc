@@ -61,6 +61,10 @@ Op Variable::AssignAddOp(const Tensor& value) const {
   return {"AssignAddVariableOp", {{"resource", handle()}, {"value", value}}};
 }
 
+Op Variable::ExpectOp(const Tensor& value) const {
+  return {"ExpectVariableOp", {{"resource", handle()}, {"value", value}}};
+}
+
 Op Variable::AssignSliceOp(const Slice& slice, const Tensor& value) const {
   Op op = SliceOp("ResourceStridedSliceAssign", handle(), slice);
   op.inputs.emplace_back("value", value);

@@ -49,6 +49,8 @@ class Variable : public Resource {
   Op AssignOp(const Tensor& value) const;
   Op AssignAddOp(const Tensor& value) const;
   Op AssignSliceOp(const Slice& slice, const Tensor& value) const;
+  // An op that is ABORTED unless the variable holds exactly `value`, for Container::Transact.
+  Op ExpectOp(const Tensor& value) const;
 
  private:
   friend class Container;

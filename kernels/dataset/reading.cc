@@ -62,23 +62,34 @@ absl::StatusOr<std::pair<std::shared_ptr<Run>, Found>> FillFromRun(
                       "element %d is both done and not; delete the job", first);
 }
 
-const ReaderLeases* LeasesOf(const Dataset& dataset, const JobReader& who) {
-  const Job* job = dataset.FindJob(who.job);
+const ReaderLeases* LeasesOf(const Dataset& dataset, const JobReader& who, WritePlan& plan) {
+  const Job* job = dataset.FindJob(who.job, plan);
   if (job == nullptr || job->pass.epoch != who.epoch) return nullptr;
   const auto found = job->readers.find(who.reader);
   return found != job->readers.end() ? &found->second : nullptr;
 }
 
+absl::Status NotHeld(const Dataset& dataset, const JobReader& who, absl::string_view what) {
+  return dataset.Fail(
+      absl::StatusCode::kAborted,
+      "%s of the job %s is not held: its lease ran out or was released, it has been "
+      "acknowledged already, or the job was restored or has moved on",
+      what, Quote(who.job));
+}
+
 absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobReader& who,
                              const JobTake& take, Page& page, WritePlan& plan) {
-  const Job* job = dataset.FindJob(who.job);
+  const Job* job = dataset.FindJob(who.job, plan);
+  // No element may be made from a seed that could still be discarded.
+  if (const Job* stored = dataset.FindJob(who.job); stored == nullptr || stored->pass != job->pass)
+    return plan.Postpone();
   page.is_last = true;
   if (job->pass.epoch > who.epoch) return true;
   if (job->is_finished()) {
     engine.EndRun(dataset, who.job);
     return true;
   }
-  const ReaderLeases* before = LeasesOf(dataset, who);
+  const ReaderLeases* before = LeasesOf(dataset, who, plan);
   ReaderLeases reader_leases = before != nullptr ? *before : ReaderLeases();
   if (const auto arrived = reader_leases.leases.extract(take.previous))
     reader_leases.leases[0].Add(arrived.mapped());
@@ -155,9 +166,17 @@ Write EndReading(DatasetEngine& engine, Dataset& dataset, int64_t reader) {
 
 Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who, JobTake take,
                   std::shared_ptr<Page> page) {
-  auto attempt = [&engine, &dataset, who, take,
-                  page = std::move(page)](WritePlan& plan) -> absl::StatusOr<bool> {
-    const Job* job = dataset.FindJob(who.job);
+  auto attempt = [&engine, &dataset, who, take, page = std::move(page),
+                  is_under_way =
+                      take.previous != 0](WritePlan& plan) mutable -> absl::StatusOr<bool> {
+    const Job* job = dataset.FindJob(who.job, plan);
+    if (std::exchange(is_under_way, true) && job != nullptr &&
+        job->cut_epochs.contains(who.epoch)) {
+      return dataset.Fail(
+          absl::StatusCode::kFailedPrecondition,
+          "another reader has moved the job %s to epoch %d before epoch %d was done",
+          Quote(who.job), job->pass.epoch, who.epoch);
+    }
     page->is_last = false;
     if (job != nullptr && job->pass.epoch >= who.epoch)
       return TryTake(engine, dataset, who, take, *page, plan);
@@ -181,7 +200,7 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
   return dataset.MakeJobWrite([&engine, &dataset, who = std::move(who),
                                indices = std::move(indices),
                                on_lost = std::move(on_lost)](WritePlan& plan) {
-    const ReaderLeases* before = LeasesOf(dataset, who);
+    const ReaderLeases* before = LeasesOf(dataset, who, plan);
     ReaderLeases reader_leases = before != nullptr ? *before : ReaderLeases();
     IndexSet held;
     for (const auto& [ticket, lease] : reader_leases.leases) held.Add(lease);
@@ -190,21 +209,27 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
     for (const int64_t index : indices.value_or(std::vector<int64_t>())) {
       held.Contains(index) ? done.Add(index, index + 1) : lost.push_back(index);
     }
+    if (plan.is_transaction() && (indices ? !lost.empty() : held.empty())) {
+      return NotHeld(dataset, who, indices ? absl::StrCat("element ", lost.front()) : "an element");
+    }
     on_lost(std::move(lost), plan);
     if (done.empty()) return absl::OkStatus();
     for (auto& [ticket, lease] : reader_leases.leases) lease.Remove(done);
     std::erase_if(reader_leases.leases, [](const auto& entry) { return entry.second.empty(); });
     // Dropping early is safe: if the change fails, the next reader of these elements restarts the
     // run.
-    if (const auto run = engine.FindRun(dataset, who.job)) run->Drop(done);
+    if (const auto run = engine.FindRun(dataset, who.job))
+      plan.IfKept([run, done] { run->Drop(done); });
     JobChange change = {
         .job = who.job, .acknowledged = done, .reader = who.reader, .reader_leases = reader_leases};
     return dataset.ChangeJob(std::move(change), plan);
   });
 }
 
-Write RenewInJob(Dataset& dataset, JobReader who) {
-  return dataset.MakeJobWrite([&dataset, who = std::move(who)](WritePlan&) {
+Write RenewInJob(Dataset& dataset, JobReader who, bool must_hold) {
+  return dataset.MakeJobWrite([&dataset, who = std::move(who), must_hold](WritePlan& plan) {
+    if (must_hold && LeasesOf(dataset, who, plan) == nullptr)
+      return NotHeld(dataset, who, "an element");
     dataset.NoteUse();
     dataset.Renew(who.job, who.reader);
     return absl::OkStatus();
@@ -213,7 +238,7 @@ Write RenewInJob(Dataset& dataset, JobReader who) {
 
 Write ReleaseInJob(Dataset& dataset, JobReader who) {
   return dataset.MakeJobWrite([&dataset, who = std::move(who)](WritePlan& plan) {
-    if (LeasesOf(dataset, who) == nullptr) return absl::OkStatus();
+    if (LeasesOf(dataset, who, plan) == nullptr) return absl::OkStatus();
     return dataset.ChangeJob(
         {.job = who.job, .reader = who.reader, .reader_leases = ReaderLeases()}, plan);
   });
@@ -222,7 +247,7 @@ Write ReleaseInJob(Dataset& dataset, JobReader who) {
 Write DeleteJob(DatasetEngine& engine, Dataset& dataset, std::string job) {
   return dataset.MakeJobWrite([&engine, &dataset, job = std::move(job)](WritePlan& plan) {
     TY_RETURN_IF_ERROR(dataset.ChangeJob({.job = job, .deletes = true}, plan));
-    engine.EndRun(dataset, job);
+    plan.IfKept([&engine, &dataset, job] { engine.EndRun(dataset, job); });
     return absl::OkStatus();
   });
 }

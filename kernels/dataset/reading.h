@@ -63,16 +63,19 @@ struct JobTake {
 
 // Fills `page` and leases its elements to the reader. If the job does not exist or is at an earlier
 // epoch than `who`, starts that epoch and gives an empty page. If the job is at a later epoch,
-// gives an empty last page. With `max_elements` of 0, only waits until there is an element to take.
+// gives an empty last page, except that a reader that has waited or has a `previous` page gets
+// FAILED_PRECONDITION if its epoch was not finished. With `max_elements` of 0, only waits until
+// there is an element to take.
 Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who, JobTake take,
                   std::shared_ptr<Page> page);
 
 // Acknowledges `indices`, or else all elements that the reader has leased. `on_lost` gets the
-// indices that the reader does not hold.
+// indices that the reader does not hold; in a transaction, those make the write ABORTED.
 Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
                        std::optional<std::vector<int64_t>> indices,
                        std::function<void(std::vector<int64_t>, WritePlan&)> on_lost);
-Write RenewInJob(Dataset& dataset, JobReader who);
+// With `must_hold`, the write is ABORTED if the reader holds no element.
+Write RenewInJob(Dataset& dataset, JobReader who, bool must_hold);
 Write ReleaseInJob(Dataset& dataset, JobReader who);
 Write DeleteJob(DatasetEngine& engine, Dataset& dataset, std::string job);
 

@@ -78,11 +78,15 @@ absl::StatusOr<Outputs> PageOutputs(const Page& page, const Allocator& allocator
                  std::move(values), Tensor::Scalar(page.is_last)};
 }
 
+// If a restore replaces the dataset while the op waits, the op starts again on the new one.
 absl::Status Answer(OpContext& ctx, Write write, const std::shared_ptr<Page>& page) {
-  ctx.manager().committer().Submit(
-      std::move(write), ctx.origin(), [&ctx, page](const absl::Status& status) {
-        ctx.Finish(status.ok() ? PageOutputs(*page, ctx.scratch()) : status);
-      });
+  auto finish = [&ctx, page, dataset = write.targets.front()](absl::Status status) {
+    if (status.ok()) return ctx.Finish(PageOutputs(*page, ctx.scratch()));
+    if (absl::IsNotFound(status) && dataset->is_retired() && ctx.resource<Dataset>("dataset").ok())
+      status = ctx.call().def->kernel(ctx);
+    if (!status.ok()) ctx.Finish(status);
+  };
+  ctx.Submit(std::move(write), ctx.origin(), std::move(finish));
   return absl::OkStatus();
 }
 
@@ -109,6 +113,7 @@ absl::Status Read(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
 }
 TY_REGISTER_OP(
     WithPage(ReaderOp("DatasetRead")
+                 .RunsAlone()
                  .Input("seed", DType::kInt64)
                  .Input("start", DType::kInt64)
                  .AttrOr("num_shards", int64_t{1})
@@ -125,6 +130,7 @@ absl::Status EndRead(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   return ctx.Commit(EndReading(engine, dataset, reader));
 }
 TY_REGISTER_OP(OpDef("DatasetReadEnd")
+                   .RunsAlone()
                    .Reads("dataset", Dataset::kKind)
                    .Input("reader", DType::kInt64)
                    .Doc("Frees what was prepared for a reader that stops before the end."),
@@ -161,7 +167,9 @@ TY_REGISTER_OP(
              "replaces that page. It starts the job, or a later epoch. A page may be empty. `done` "
              "comes once all are acknowledged or, without `wait_for_others`, once all are taken. "
              "With `max_elements` 0 it only waits. A reader that holds many pages gives the "
-             "`previous` ticket, whose page has arrived."),
+             "`previous` ticket, whose page has arrived. With one, it is FAILED_PRECONDITION if "
+             "the job has "
+             "gone on to a later epoch without finishing this one."),
     OnDataset<Take>);
 
 absl::Status Acknowledge(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
@@ -180,20 +188,27 @@ TY_REGISTER_OP(JobOp("Ack")
                    .OptionalInput("indices", DType::kInt64)
                    .Output("lost")
                    .Doc("Acknowledges these elements, or else all that the reader holds. `lost` "
-                        "has those that it does not hold, which are not acknowledged by this."),
+                        "has those that it does not hold, which are not acknowledged by this. In a "
+                        "transaction, any such element makes it ABORTED."),
                OnDataset<Acknowledge>);
 
-template <Write (*kWrite)(Dataset&, JobReader)>
-absl::Status ForReader(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
+absl::Status Renew(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(const JobReader who, JobReaderOf(ctx));
-  return ctx.Commit(kWrite(dataset, who));
+  return ctx.Commit(RenewInJob(dataset, who, ctx.attr<bool>("must_hold")));
 }
 TY_REGISTER_OP(
-    JobOp("Renew").Doc(
-        "Starts the term of all that the reader holds again, as taking and acknowledging do."),
-    OnDataset<ForReader<RenewInJob>>);
+    JobOp("Renew")
+        .AttrOr("must_hold", false)
+        .Doc("Starts the term of all that the reader holds again, as taking and "
+             "acknowledging do. With `must_hold`, it is ABORTED if the reader holds nothing."),
+    OnDataset<Renew>);
+
+absl::Status Release(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
+  TY_ASSIGN_OR_RETURN(const JobReader who, JobReaderOf(ctx));
+  return ctx.Commit(ReleaseInJob(dataset, who));
+}
 TY_REGISTER_OP(JobOp("Release").Doc("Gives all that the reader holds to the others."),
-               OnDataset<ForReader<ReleaseInJob>>);
+               OnDataset<Release>);
 
 absl::Status Delete(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   return ctx.Commit(DeleteJob(engine, dataset, ctx.attr<std::string>("job")));

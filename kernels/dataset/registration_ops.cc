@@ -156,6 +156,7 @@ TY_REGISTER_OP(
         .AttrOr("metadata", Bytes())
         .AttrOr("container", std::string())
         .Output("dataset_id")
+        .RunsAlone()
         .MayWrite()
         .NameFromAttrs(RequestedName)
         .Doc("Registers `dataset`, a serialized graph, at `address`, which is this daemon if it is "

@@ -114,6 +114,7 @@ absl::Status ReadChanges(OpContext& ctx) {
 }
 TY_REGISTER_OP(OpDef("ReadChanges")
                    .Sharded(OnShards::kFeed)
+                   .RunsAlone()
                    .AttrOr("container", "")
                    .AttrOr("position", "")
                    .AttrOr("max_bytes", int64_t{4} << 20)

@@ -21,7 +21,10 @@ absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
   TY_ASSIGN_OR_RETURN(Handle handle, ctx.NamedHandle(kind));
   if (handle.name.empty()) handle.name = ctx.call().node_name;
   TY_ASSIGN_OR_RETURN(handle, Canonical(std::move(handle), kind));
-  if (const auto found = ctx.manager().FindEntry(handle); found.ok()) return use(**found);
+  if (const auto found = ctx.manager().FindEntry(handle); found.ok()) {
+    TY_ASSIGN_OR_RETURN(const EntryPtr entry, ctx.Resolve(found, ""));
+    return use(*entry);
+  }
 
   if (absl::StartsWith(handle.name, "_")) {
     return Invalid("a map's name must not start with \"_\", got %s", Quote(handle.name));

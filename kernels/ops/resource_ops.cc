@@ -15,6 +15,7 @@ absl::Status Destroy(OpContext& ctx) {
 }
 TY_REGISTER_OP(OpDef("DestroyResourceOp")
                    .Sharded(OnShards::kDelete)
+                   .RunsAlone()
                    .Frees()
                    .Writes("resource", "")
                    .AttrOr("ignore_lookup_error", true)
@@ -29,6 +30,7 @@ absl::Status CommitDraft(OpContext& ctx) {
 }
 TY_REGISTER_OP(OpDef("CommitDraft")
                    .Sharded(OnShards::kCommitDraft)
+                   .RunsAlone()
                    .Writes("draft", "")
                    .AttrOr("keep_existing", false)
                    .PinnedOutput("resource", "")

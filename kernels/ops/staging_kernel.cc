@@ -18,7 +18,7 @@ absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make, Ins
     }
     if (!status.ok()) ctx.Finish(status);
   };
-  ctx.manager().committer().Submit(std::move(write), std::move(origin), std::move(finish));
+  ctx.Submit(std::move(write), std::move(origin), std::move(finish));
   return absl::OkStatus();
 }
 

@@ -13,7 +13,7 @@ namespace tensoryard {
 namespace {
 
 absl::StatusOr<EntryPtr> MapInput(const OpContext& ctx) {
-  return FindMap(ctx.manager(), ctx.handle("map"));
+  return ctx.Resolve(FindMap(ctx.manager(), ctx.handle("map")), "map");
 }
 
 OpDef MapOp(const std::string& verb) { return OpDef("StagingMap" + verb).Writes("map", ""); }
@@ -177,7 +177,8 @@ absl::Status Take(OpContext& ctx) {
     return ctx.Return(TupleOutputs(tuples, map.spec().width()));
   }
   StagingMap::TakeRequest request = {.at_least = ctx.attr<int64_t>("at_least"),
-                                     .at_most = ctx.attr<int64_t>("at_most")};
+                                     .at_most = ctx.attr<int64_t>("at_most"),
+                                     .isolates = ctx.attr<bool>("isolates")};
   TY_ASSIGN_OR_RETURN(request.lease,
                       map.Named(DurationFromSeconds("lease", ctx.attr<double>("lease"))));
   if (const double within = ctx.attr<double>("within"); within != -1) {
@@ -191,10 +192,12 @@ TY_REGISTER_OP(
         .AttrOr("at_most", int64_t{1})
         .AttrOr("within", -1.0)
         .AttrOr("lease", 0.0)
+        .AttrOr("isolates", false)
         .Waits()
         .Doc("Waits for the tuple under `key`, or for `at_least` of any, and takes up to "
              "`at_most`. After `within` seconds, unless that is -1, it takes what is ready, even "
              "nothing. With a `lease` in seconds the tuples come back unless acknowledged by then. "
+             "With `isolates`, a tuple on the last of several attempts comes alone. "
              "`values` has their components, tuple by tuple, and the bool matrix `present` says "
              "which those are. OUT_OF_RANGE once the map is closed and drained."),
     Take);
@@ -247,7 +250,8 @@ TY_REGISTER_OP(MapOp("Ack")
                    .Frees()
                    .Input("leases", DType::kInt64)
                    .Doc("Removes leased tuples for good. Acknowledging twice is harmless. If a "
-                        "lease has been lost, it is ABORTED and none is acknowledged."),
+                        "lease has been lost, it is ABORTED and none is acknowledged. In a "
+                        "transaction, a second acknowledgement is ABORTED too."),
                ForEach<&StagingMap::Acknowledge>);
 TY_REGISTER_OP(MapOp("Renew")
                    .Frees()

@@ -75,12 +75,17 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
 
 absl::Status Size(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  if (WritePlan* plan = ctx.transaction()) {
+    TY_ASSIGN_OR_RETURN(const int64_t size, table->LatestSize(*plan));
+    return ctx.Return({Tensor::Scalar(size)});
+  }
   const ShardPart* part = PartOf(ctx, *table);
   return ctx.Return({Tensor::Scalar(part != nullptr ? table->sharded()->SizeIn(part->hash_slots)
                                                     : table->size())});
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableSize")
                    .Sharded(OnShards::kCount)
+                   .ReadsPlan()
                    .Reads("table_handle", Table::kKind)
                    .Output("size")
                    .Doc("The number of rows, as an int64."),

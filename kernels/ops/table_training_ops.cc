@@ -44,7 +44,8 @@ absl::Status Lookup(OpContext& ctx) {
     TY_ASSIGN_OR_RETURN(
         std::optional<Write> creation,
         LookUpRows(*table, local.keys(), local.pooling(), /*stores=*/!ctx.is_repeated(),
-                   ctx.allocator(), std::get<Tensor>(outputs->front())));
+                   ctx.allocator(), std::get<Tensor>(outputs->front()),
+                   /*always_plans=*/ctx.transaction() != nullptr));
     return creation ? ctx.Commit(*std::move(creation), outputs) : ctx.Return(std::move(*outputs));
   };
   return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), std::move(look_up));

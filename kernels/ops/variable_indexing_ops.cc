@@ -35,8 +35,11 @@ TY_REGISTER_OP(WithSliceArguments(OpDef("ResourceStridedSlice").Reads("ref", Var
 absl::Status Gather(OpContext& ctx, const Indexing& indexing) {
   TY_ASSIGN_OR_RETURN(const auto variable, ctx.resource<Variable>("resource"));
   TY_RETURN_IF_ERROR(variable->CheckDType("dtype", ctx.attr<DType>("dtype")));
-  return ctx.Compute(variable->Cost(indexing),
-                     [=, &ctx] { return OneOutput(variable->Gather(indexing, ctx.allocator())); });
+  return ctx.Compute(variable->Cost(indexing), [=, &ctx] {
+    WritePlan* const plan = ctx.transaction();
+    return OneOutput(plan != nullptr ? variable->GatherLatest(indexing, ctx.allocator(), *plan)
+                                     : variable->Gather(indexing, ctx.allocator()));
+  });
 }
 
 OpDef GatherOp(std::string name) {
@@ -44,7 +47,8 @@ OpDef GatherOp(std::string name) {
       .Reads("resource", Variable::kKind)
       .Input("indices")
       .Attr("dtype", AttrType::kDType)
-      .Output("output");
+      .Output("output")
+      .ReadsPlan();
 }
 
 absl::Status GatherAlongAxis(OpContext& ctx) {

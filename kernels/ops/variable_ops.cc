@@ -121,6 +121,28 @@ TY_REGISTER_OP(OpDef("ReadVariableOp")
                    .Doc("The value. FAILED_PRECONDITION before the first assignment."),
                Read);
 
+absl::Status Expect(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto variable, ctx.resource<Variable>("resource"));
+  const Tensor& expected = ctx.input("value");
+  TY_RETURN_IF_ERROR(variable->CheckDType("the value", expected.dtype()));
+  return ctx.Compute(variable->Cost(), [=, &ctx]() -> absl::StatusOr<Outputs> {
+    TY_ASSIGN_OR_RETURN(const Tensor value, variable->Read(ctx.scratch()));
+    if (value == expected) return Outputs();
+    const bool is_counter = expected.spec() == "int64[]" && value.rank() == 0;
+    const auto show = [&](const Tensor& tensor) {
+      return is_counter ? absl::StrCat(tensor.values<int64_t>()[0]) : tensor.spec();
+    };
+    return variable->Fail(absl::StatusCode::kAborted, "its value, %s, is not the expected %s",
+                          show(value), show(expected));
+  });
+}
+TY_REGISTER_OP(OpDef("ExpectVariableOp")
+                   .Reads("resource", Variable::kKind)
+                   .Input("value")
+                   .Doc("ABORTED unless the variable has the shape and the very bits of `value`. "
+                        "In a transaction with an assignment, that makes a compare-and-set."),
+               Expect);
+
 TY_REGISTER_OP(OpDef("VarIsInitializedOp")
                    .Reads("resource", Variable::kKind)
                    .Output("is_initialized")

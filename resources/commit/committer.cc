@@ -46,7 +46,7 @@ void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) 
   {
     const MutexLock lock(mu_);
     for (const auto& target : queued->write.targets) target->writers_.push_back(queued);
-    if (!IsFirstInLine(*queued)) return;
+    if (!TryStart(*queued)) return;
   }
   if (queued->write.cost_bytes > kMaxInlineBytes || nested_groups == kMaxNestedGroups)
     return ScheduleGroup(std::move(queued));
@@ -55,9 +55,11 @@ void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) 
   --nested_groups;
 }
 
-bool Committer::IsFirstInLine(const QueuedWrite& queued) {
+bool Committer::TryStart(const QueuedWrite& queued) {
   const auto heads = [&](const auto& target) { return target->writers_.front().get() == &queued; };
-  return std::ranges::all_of(queued.write.targets, heads);
+  if (!std::ranges::all_of(queued.write.targets, heads)) return false;
+  for (const auto& target : queued.write.targets) target->started_ = 1;
+  return true;
 }
 
 void Committer::ScheduleGroup(QueuedPtr head) {
@@ -73,9 +75,7 @@ void Committer::RunGroup(QueuedPtr head) {
        next = NextMember(*group)) {
     group->cost_bytes += std::min(next->write.cost_bytes, kMaxGroupBytes);
     group->members.push_back(next);
-    if (next->write.targets.size() == 1) {
-      WakeNext(*next->write.targets.front(), group->plan, group->members.size());
-    }
+    for (const auto& target : next->write.targets) WakeNext(*target, group->plan);
   }
   for (const Change& change : group->plan.changes_)
     group->cost_bytes += change.effect->repeated_bytes;
@@ -114,12 +114,16 @@ Committer::QueuedPtr Committer::NextMember(const Group& group) {
   if (writers.size() == group.members.size()) return nullptr;
   const auto& next = *std::next(writers.begin(), group.members.size());
   const bool fits = next->write.cost_bytes <= kMaxGroupBytes - group.cost_bytes;
-  return next->write.targets.size() == 1 && fits && !next->goes_alone ? next : nullptr;
+  if (next->write.targets.size() > 1 || !fits || next->goes_alone) return nullptr;
+  ++targets.front()->started_;
+  return next;
 }
 
 bool Committer::Plan(QueuedWrite& queued, Group& group) {
   WritePlan& plan = group.plan;
   const size_t earlier = plan.changes_.size();
+  if (queued.write.is_transaction && earlier > 0) return false;
+  plan.is_transaction_ = queued.write.is_transaction;
   plan.ticket_ = queued.ticket;
   plan.allocator_ = {.budget = &budget_.For(queued.write.targets.front()->container()),
                      .share_of_spare = queued.origin.share_of_spare};
@@ -131,14 +135,17 @@ bool Committer::Plan(QueuedWrite& queued, Group& group) {
     queued.planned = queued.CheckWanted();
     if (queued.planned.ok()) queued.planned = queued.write.plan(plan);
   }
-  if (!queued.planned.ok()) plan.Truncate(earlier);
+  plan.EndWrite(/*is_kept=*/queued.planned.ok(), earlier);
   if (const auto until = std::exchange(plan.parked_until_, std::nullopt)) {
+    std::shared_ptr<EffectTarget> target = std::exchange(plan.parked_at_, nullptr);
+    if (target == nullptr) target = queued.write.targets.front();
+    const bool awaits_change = std::exchange(plan.awaits_change_, false);
     if (absl::Status refusal = queued.has_parked ? absl::OkStatus() : CheckMayPark(plan.allocator_);
         refusal.ok()) {
-      Park(queued, *until);
+      Park(queued, target, *until, awaits_change);
     } else {
       queued.write.give_up(plan, absl::StatusCode::kCancelled).IgnoreError();
-      queued.planned = queued.write.targets.front()->WithName(refusal);
+      queued.planned = target->WithName(refusal);
     }
   }
   Outputs result = std::exchange(plan.result_, {});
@@ -258,7 +265,8 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
         if (!splits || member->done == nullptr) continue;
         (*writers.insert(rest, member->Detach()))->goes_alone = true;
       }
-      if (!writers.empty() && IsFirstInLine(*writers.front())) heads.push_back(writers.front());
+      target->started_ = 0;
+      if (!writers.empty() && TryStart(*writers.front())) heads.push_back(writers.front());
     }
   }
   for (const auto& head : heads) ScheduleGroup(head);

@@ -25,7 +25,8 @@ namespace tensoryard {
 //
 // A write that has to wait, such as a take from an empty staging map, *parks*: it leaves the queue.
 // The write that unblocks it puts it back directly behind itself, so no later arrival comes between
-// the two. *Upkeep* is a write that the timer submits, for changes that time alone causes.
+// the two. A write with several targets parks at one of them, and returns to the front of all their
+// queues. *Upkeep* is a write that the timer submits, for changes that time alone causes.
 //
 // Thread-safe. Planners and callbacks run on the submitting thread, the pool or the log's threads.
 // Drain and StopUpkeep block.
@@ -83,7 +84,9 @@ class Committer {
   using QueuedPtr = std::shared_ptr<QueuedWrite>;
   using Targets = absl::InlinedVector<EffectTarget*, 4>;
 
-  static bool IsFirstInLine(const QueuedWrite& queued);
+  // If `queued` heads the queues of all its targets, marks its group as started and returns true.
+  // The caller must then run or schedule that group.
+  bool TryStart(const QueuedWrite& queued) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // `targets` are the targets of `changes`. The caller has locked them, and Apply unlocks them.
   static void Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
                     const Observer& observer);
@@ -104,15 +107,21 @@ class Committer {
   // The methods from here on are defined in committer_waits.cc.
 
   absl::Status CheckMayPark(const Allocator& allocator);
-  // Moves the write to its target's parked writes. `queued` stays as an empty placeholder in its
+  // Moves the write to the parked writes of `target`. `queued` stays as an empty placeholder in its
   // group.
-  void Park(QueuedWrite& queued, Instant until);
+  void Park(QueuedWrite& queued, const std::shared_ptr<EffectTarget>& target, Instant until,
+            bool awaits_change);
   // Plans a write that was parked. Runs `give_up` instead if the write has timed out or been
-  // cancelled, or its target is retired.
+  // cancelled, or a target is retired.
   absl::Status Resume(QueuedWrite& queued, WritePlan& plan);
-  // Inserts the parked write that NextToWake names, if any, at index `place` of the target's queue.
-  void WakeNext(EffectTarget& target, WritePlan& plan, size_t place);
-  // Unpark and UnparkAll move parked writes to the back of their target's queue.
+  // Wakes the parked write that NextToWake names, if any, and those that await a change.
+  void WakeNext(EffectTarget& target, WritePlan& plan);
+  // Moves a parked write directly behind the started groups of all its targets. The caller's group
+  // must be one of those. Returns false if the write is not parked at `target`.
+  bool Wake(EffectTarget& target, Ticket ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Null if there is no such parked write.
+  QueuedPtr TakeParked(EffectTarget& target, Ticket ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Unpark and UnparkAll move parked writes to the back of their targets' queues.
   void Unpark(EffectTarget& target, const Ticket& ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void UnparkAll(EffectTarget& target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Brings the next upkeep forward to `due`, if that is earlier.
@@ -130,6 +139,7 @@ class Committer {
   Mutex mu_;
   size_t max_waiters_ = SIZE_MAX;
   std::set<Ticket> waiters_ ABSL_GUARDED_BY(mu_);  // The writes parked at any target.
+  std::atomic<size_t> changes_awaited_ = 0;        // How many of those any change is to wake.
   std::atomic<int64_t> unanswered_ = 0;
   // Counts the groups between log and apply, by epoch. Drain switches `epoch_` and waits for the
   // old epoch's count to reach 0, so newer groups cannot delay it.

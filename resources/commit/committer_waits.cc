@@ -27,11 +27,11 @@ absl::Status Committer::CheckMayPark(const Allocator& allocator) {
                max_waiters_);
 }
 
-void Committer::Park(QueuedWrite& queued, Instant until) {
+void Committer::Park(QueuedWrite& queued, const std::shared_ptr<EffectTarget>& target,
+                     Instant until, bool awaits_change) {
   const QueuedPtr parked = queued.Detach();
   parked->has_parked = true;
   parked->goes_alone = false;
-  const std::shared_ptr<EffectTarget>& target = parked->write.targets.front();
   auto interrupt = [this, weak = std::weak_ptr(target), ticket = parked->ticket] {
     const std::shared_ptr<EffectTarget> target = weak.lock();
     const MutexLock lock(mu_);
@@ -40,6 +40,7 @@ void Committer::Park(QueuedWrite& queued, Instant until) {
   {
     const MutexLock lock(mu_);
     target->parked_.emplace(parked->ticket, parked);
+    if (awaits_change) changes_awaited_ += target->awaiting_change_.insert(parked->ticket).second;
     waiters_.insert(parked->ticket);
   }
   // No other thread can plan the parked write yet, because this group heads the target's queue.
@@ -56,28 +57,47 @@ absl::Status Committer::Resume(QueuedWrite& queued, WritePlan& plan) {
   timer_.Cancel(std::exchange(queued.alarm, {}));
   if (queued.origin.cancellation != nullptr) queued.origin.cancellation->Watch(nullptr);
   absl::StatusCode cause = queued.CheckWanted().code();
-  if (queued.write.targets.front()->is_retired()) cause = absl::StatusCode::kAborted;
+  if (std::ranges::any_of(queued.write.targets, &EffectTarget::is_retired))
+    cause = absl::StatusCode::kAborted;
   return cause == absl::StatusCode::kOk ? queued.write.plan(plan)
                                         : queued.write.give_up(plan, cause);
 }
 
-void Committer::WakeNext(EffectTarget& target, WritePlan& plan, size_t place) {
+void Committer::WakeNext(EffectTarget& target, WritePlan& plan) {
   while (const std::optional<Ticket> ticket = target.NextToWake(plan)) {
     const MutexLock lock(mu_);
-    auto parked = target.parked_.extract(*ticket);
-    if (parked.empty()) continue;  // It was interrupted, and is already back in the queue.
-    waiters_.erase(*ticket);
-    target.writers_.insert(std::next(target.writers_.begin(), place), std::move(parked.mapped()));
-    return;
+    // A write that was interrupted is already back in the queue.
+    if (Wake(target, *ticket)) break;
   }
+  if (changes_awaited_.load(std::memory_order_relaxed) == 0 || plan.pending(target).empty()) return;
+  const MutexLock lock(mu_);
+  // Each goes to the front, so waking the latest first leaves them in the order of their tickets.
+  while (!target.awaiting_change_.empty()) Wake(target, *target.awaiting_change_.rbegin());
+}
+
+Committer::QueuedPtr Committer::TakeParked(EffectTarget& target, Ticket ticket) {
+  auto parked = target.parked_.extract(ticket);
+  if (parked.empty()) return nullptr;
+  changes_awaited_ -= target.awaiting_change_.erase(ticket);
+  waiters_.erase(ticket);
+  return std::move(parked.mapped());
+}
+
+// The write passes every unstarted write in all its queues at one instant, so their orders stay
+// consistent.
+bool Committer::Wake(EffectTarget& target, Ticket ticket) {
+  const QueuedPtr parked = TakeParked(target, ticket);
+  if (parked == nullptr) return false;
+  for (const auto& each : parked->write.targets)
+    each->writers_.insert(std::next(each->writers_.begin(), each->started_), parked);
+  return true;
 }
 
 void Committer::Unpark(EffectTarget& target, const Ticket& ticket) {
-  auto parked = target.parked_.extract(ticket);
-  if (parked.empty()) return;
-  waiters_.erase(ticket);
-  target.writers_.push_back(parked.mapped());
-  if (target.writers_.size() == 1) ScheduleGroup(std::move(parked.mapped()));
+  QueuedPtr parked = TakeParked(target, ticket);
+  if (parked == nullptr) return;
+  for (const auto& each : parked->write.targets) each->writers_.push_back(parked);
+  if (TryStart(*parked)) ScheduleGroup(std::move(parked));
 }
 
 void Committer::UnparkAll(EffectTarget& target) {

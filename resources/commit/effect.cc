@@ -20,11 +20,28 @@ WritePlan::TargetState& WritePlan::StateOf(const EffectTarget& target) {
   return found != targets_.end() ? *found : targets_.emplace_back(TargetState{.target = &target});
 }
 
-void WritePlan::Truncate(size_t count) {
-  for (; changes_.size() > count; changes_.pop_back()) {
+absl::Status WritePlan::Postpone() {
+  if (is_transaction_) {
+    return absl::UnimplementedError(
+        "in a transaction, it cannot follow another change of the same resource");
+  }
+  postponed_ = true;
+  return absl::AbortedError("postponed");
+}
+
+void WritePlan::EndWrite(bool is_kept, size_t count) {
+  for (; !if_discarded_.empty(); if_discarded_.pop_back()) {
+    if (!is_kept) if_discarded_.back()();
+  }
+  for (const std::function<void()>& change : std::exchange(if_kept_, {})) {
+    if (is_kept) change();
+  }
+  is_transaction_ = false;
+  on_spend_ = nullptr;
+  for (; !is_kept && changes_.size() > count; changes_.pop_back()) {
     TargetState& state = StateOf(*changes_.back().target);
     state.effects.pop_back();
-    state.scratch.reset();  // The cache may reflect the discarded effect.
+    state.scratch = state.preview = std::any();  // The caches may reflect the discarded effect.
   }
 }
 

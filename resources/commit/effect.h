@@ -5,6 +5,7 @@
 // then applies them to the targets.
 #pragma once
 
+#include <algorithm>
 #include <any>
 #include <atomic>
 #include <chrono>
@@ -14,6 +15,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -110,7 +112,9 @@ class EffectTarget {
   // The members from here on are guarded by the Committer's lock. `is_retired_` may be read without
   // it.
   std::list<std::shared_ptr<QueuedWrite>> writers_;
+  size_t started_ = 0;  // How many of the first writers belong to a group that has started.
   std::map<Ticket, std::shared_ptr<QueuedWrite>> parked_;
+  std::set<Ticket> awaiting_change_;  // The parked writes that any change is to wake.
   std::atomic<bool> is_retired_ = false;
   std::optional<Timer::Alarm> upkeep_;  // Set while upkeep is on.
   bool in_long_apply_ = false;
@@ -155,6 +159,8 @@ class WritePlan {
   // A cache in which the target's planners can keep what they derive from pending(target). It lasts
   // for the group, but is reset when an effect of the target is discarded.
   std::any& scratch(const EffectTarget& target) { return StateOf(target).scratch; }
+  // A second cache like `scratch`, for Resource::Preview.
+  std::any& preview(const EffectTarget& target) { return StateOf(target).preview; }
   // The planned effects of all targets, in order.
   absl::Span<const Change> changes() const { return changes_; }
 
@@ -166,18 +172,50 @@ class WritePlan {
   // an effect, and must not fail.
   void AddReceipt(Receipt receipt) { receipts_.push_back(std::move(receipt)); }
 
-  // A planner that cannot account for pending() returns this status. It then runs again, at the
-  // head of the next group.
-  absl::Status Postpone() {
-    postponed_ = true;
-    return absl::AbortedError("postponed");
+  // Whether the write is a transaction, whose planner runs other planners in turn. All pending
+  // effects are then its own, and it may yet fail or park after one of those planners has returned.
+  bool is_transaction() const { return is_transaction_; }
+  // For a planner's changes to state that no effect carries, such as who is to be woken. IfKept
+  // runs `change` at once or, in a transaction, when all of it has been planned. IfDiscarded runs
+  // `undo` if the write is a transaction that then fails or parks. Later undos run first.
+  template <typename Function>
+  void IfKept(Function change) {
+    is_transaction_ ? if_kept_.push_back(std::move(change)) : change();
   }
+  void IfDiscarded(std::function<void()> undo) {
+    if (is_transaction_) if_discarded_.push_back(std::move(undo));
+  }
+
+  // A planner calls this before work that its Write::cost_bytes could not foresee, such as copying
+  // a resource to apply pending effects. Fails if a transaction must first move to a thread for
+  // long work, which it learns of through `on_spend`.
+  absl::Status Spend(int64_t bytes) const {
+    return on_spend_ != nullptr ? on_spend_(bytes) : absl::OkStatus();
+  }
+  void OnSpend(std::function<absl::Status(int64_t)> on_spend) { on_spend_ = std::move(on_spend); }
+
+  // A planner that cannot account for pending() returns this status. It then runs again, at the
+  // head of the next group. A transaction cannot get past its own effects that way, and fails.
+  absl::Status Postpone();
 
   // A planner that has to wait returns this status, and holds up no other write. It runs again when
   // NextToWake names its ticket, when `until` comes, and perhaps for no reason.
   absl::Status Park(Instant until = kNever) {
     parked_until_ = until;
     return absl::AbortedError("parked");
+  }
+  // Like Park, and the write also runs again after every change of the target. For a transaction
+  // whose need depends on its own pending effects, which NextToWake does not see.
+  absl::Status ParkUntilChange(Instant until) {
+    awaits_change_ = true;
+    return Park(until);
+  }
+  // For a transaction: whether one of its planners has just parked. It must then call ParkAt with
+  // that planner's target, and runs again by `until` at the latest.
+  bool is_parking() const { return parked_until_.has_value(); }
+  void ParkAt(std::shared_ptr<EffectTarget> target, Instant until) {
+    parked_at_ = std::move(target);
+    parked_until_ = std::min(parked_until_.value_or(kNever), until);
   }
   // The ticket of the write being planned. Only a write with a `give_up` has one.
   const Ticket& ticket() const { return ticket_; }
@@ -189,11 +227,12 @@ class WritePlan {
     const EffectTarget* target = nullptr;
     absl::InlinedVector<const Effect*, 2> effects;
     std::any scratch;
+    std::any preview;
   };
 
   TargetState& StateOf(const EffectTarget& target);
-  // Discards all effects but the first `count`.
-  void Truncate(size_t count);
+  // Ends the planning of one write. Unless `is_kept`, discards all effects but the first `count`.
+  void EndWrite(bool is_kept, size_t count);
 
   Allocator allocator_;
   std::vector<Change> changes_;
@@ -202,7 +241,13 @@ class WritePlan {
   Outputs result_;
   bool postponed_ = false;
   std::optional<Instant> parked_until_;
+  std::shared_ptr<EffectTarget> parked_at_;
+  bool awaits_change_ = false;
   Ticket ticket_;
+  bool is_transaction_ = false;
+  std::function<absl::Status(int64_t)> on_spend_;
+  std::vector<std::function<void()>> if_kept_;
+  std::vector<std::function<void()>> if_discarded_;
 };
 
 // A request to change state.
@@ -218,10 +263,12 @@ struct Write {
   // effects that it added are discarded.
   std::function<absl::Status(WritePlan&)> plan;
 
-  // Required if the write may park, and such a write must have exactly one target. Runs in place of
-  // `plan` when the wait is abandoned, and returns the write's error. `cause` is DEADLINE_EXCEEDED,
-  // CANCELLED or, if the target has been retired, ABORTED.
+  // Required if the write may park, which it does at its first target unless it calls ParkAt. Runs
+  // in place of `plan` when the wait is abandoned, and returns the write's error. `cause` is
+  // DEADLINE_EXCEEDED, CANCELLED or, if a target has been retired, ABORTED.
   std::function<absl::Status(WritePlan&, absl::StatusCode cause)> give_up = nullptr;
+
+  bool is_transaction = false;  // See WritePlan::is_transaction.
 };
 
 template <typename Result>

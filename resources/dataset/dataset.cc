@@ -12,6 +12,12 @@ constexpr int64_t kConstantBytes = 256;
 // there.
 constexpr std::chrono::seconds kWaiterPulse(10);
 
+// Copies of the jobs that the first `effect_count` pending effects change. Nullopt means deleted.
+struct PendingJobs {
+  std::map<std::string, std::optional<Job>> jobs;
+  size_t effect_count = 0;
+};
+
 }  // namespace
 
 std::shared_ptr<Dataset> Dataset::Create(const Handle& handle, const Allocator& allocator) {
@@ -32,7 +38,7 @@ TensorList Dataset::constants() const {
 
 Write Dataset::MakeJobWrite(std::function<absl::Status(WritePlan&)> plan) {
   return MakeWrite(0, [this, planner = std::move(plan)](WritePlan& plan) {
-    return plan.pending(*this).empty() ? planner(plan) : plan.Postpone();
+    return plan.pending(*this).empty() || plan.is_transaction() ? planner(plan) : plan.Postpone();
   });
 }
 
@@ -51,7 +57,7 @@ Write Dataset::Define(Definition definition) {
 absl::Status Dataset::ChangeJob(JobChange change, WritePlan& plan) {
   const std::string topic = change.job;
   TY_RETURN_IF_ERROR(AddEvent(std::move(change), plan));
-  WakeAll(topic);
+  plan.IfKept([this, topic] { WakeAll(topic); });
   return absl::OkStatus();
 }
 
@@ -59,10 +65,11 @@ absl::Status Dataset::AddEvent(Event::What what, WritePlan& plan) {
   auto event = std::make_unique<Event>(std::move(what));
   int64_t growth = 0;
   if (const auto* change = std::get_if<JobChange>(&event->what)) {
-    const bool is_new = !jobs_.contains(change->job);
+    const bool is_new = FindJob(change->job, plan) == nullptr;
     if (is_new && (!change->starts || !definition_))
       return Fail(absl::StatusCode::kNotFound, "it has no job %s", Quote(change->job));
-    if (is_new && jobs_.size() >= kMaxJobs) {
+    // Any pending effect may start a job too.
+    if (is_new && jobs_.size() + plan.pending(*this).size() >= kMaxJobs) {
       return Fail(absl::StatusCode::kResourceExhausted,
                   "it has %d jobs, which is the limit; delete some", kMaxJobs);
     }
@@ -106,6 +113,9 @@ void Dataset::ApplyToJob(const JobChange& change) {
     jobs_.erase(place);
     return;
   }
+  // An epoch whose every element is acknowledged is finished, though no reader has seen its end.
+  if (change.starts && !job.length && definition_->cardinality >= 0)
+    job.length = definition_->cardinality;
   job.Apply(change);
   overhead_ += job.bytes() + std::ssize(change.job);
   if (change.reader_leases) Renew(change.job, change.reader);
@@ -114,6 +124,37 @@ void Dataset::ApplyToJob(const JobChange& change) {
 const Job* Dataset::FindJob(const std::string& name) const {
   const auto found = jobs_.find(name);
   return found != jobs_.end() ? &found->second : nullptr;
+}
+
+const Job* Dataset::FindJob(const std::string& name, WritePlan& plan) const {
+  if (!plan.is_transaction() || plan.pending(*this).empty()) return FindJob(name);
+  std::any& scratch = plan.scratch(*this);
+  if (!scratch.has_value()) scratch = PendingJobs();
+  auto& pending = std::any_cast<PendingJobs&>(scratch);
+  for (const Effect* effect : plan.pending(*this).subspan(pending.effect_count)) {
+    ++pending.effect_count;
+    const auto* change = std::get_if<JobChange>(&static_cast<const Event*>(effect)->what);
+    if (change == nullptr) continue;
+    const auto [place, is_first] = pending.jobs.try_emplace(change->job);
+    std::optional<Job>& job = place->second;
+    if (const Job* stored = FindJob(change->job); is_first && stored != nullptr) job = *stored;
+    change->deletes ? job.reset() : (job ? *job : job.emplace()).Apply(*change);
+  }
+  const auto found = pending.jobs.find(name);
+  if (found == pending.jobs.end()) return FindJob(name);
+  return found->second ? &*found->second : nullptr;
+}
+
+std::optional<Write> Dataset::VoidLeases() {
+  return MakeJobWrite([this](WritePlan& plan) {
+    for (const auto& [name, job] : jobs_) {
+      for (const auto& [reader, reader_leases] : job.readers) {
+        TY_RETURN_IF_ERROR(
+            ChangeJob({.job = name, .reader = reader, .reader_leases = ReaderLeases()}, plan));
+      }
+    }
+    return absl::OkStatus();
+  });
 }
 
 void Dataset::Renew(const std::string& name, int64_t reader) {

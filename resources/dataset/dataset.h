@@ -63,12 +63,14 @@ class Dataset final : public Resource {
   // `awaited` describes what it was for.
   Write Await(std::string topic, Attempt attempt, std::function<std::string()> awaited);
   Write Wake(std::string topic);
-  // A write whose planner runs with no pending effect on the dataset, and so may call FindJob,
-  // ChangeJob and Renew. An Attempt may call them too.
+  // A write whose planner may call FindJob, ChangeJob and Renew, as an Attempt may too. Outside a
+  // transaction it runs with no pending effect on the dataset.
   Write MakeJobWrite(std::function<absl::Status(WritePlan&)> plan);
 
-  // Null if there is no such job. Does not see the plan's pending effects.
+  // Null if there is no such job. With `plan`, a transaction sees its own pending effects, and the
+  // result is valid until the next call.
   const Job* FindJob(const std::string& name) const;
+  const Job* FindJob(const std::string& name, WritePlan& plan) const;
   absl::Status ChangeJob(JobChange change, WritePlan& plan);
   // Extends the reader's hold on the elements that it has not acknowledged.
   void Renew(const std::string& job, int64_t reader);
@@ -99,6 +101,7 @@ class Dataset final : public Resource {
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
   int64_t SnapshotBytes() const override;
+  std::optional<Write> VoidLeases() override;
   absl::Status Confine(const Folders& folders, Encoded& effect) const override;
 
  private:

@@ -153,6 +153,8 @@ Resource::PageReader Dataset::ReadPages() const {
   for (const Tensor& constant : constants_) pages->emplace_back(TensorList{constant});
   if (definition_) pages->emplace_back(*definition_);
   for (const auto& [name, job] : jobs_) {
+    for (const int64_t epoch : job.cut_epochs)
+      pages->emplace_back(JobChange{.job = name, .starts = Pass{epoch, job.pass.seed}});
     pages->emplace_back(JobChange{name, false, job.pass, job.length, job.files, job.acknowledged});
     for (const auto& [reader, reader_leases] : job.readers) {
       pages->emplace_back(JobChange{.job = name, .reader = reader, .reader_leases = reader_leases});

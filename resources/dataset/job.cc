@@ -5,7 +5,11 @@
 namespace tensoryard {
 
 void Job::Apply(const JobChange& change) {
-  if (change.starts) *this = {.pass = *change.starts};
+  if (change.starts) {
+    if (has_started && !is_finished()) cut_epochs.insert(pass.epoch);
+    if (cut_epochs.size() > kMaxCutEpochs) cut_epochs.erase(cut_epochs.begin());
+    *this = {.pass = *change.starts, .cut_epochs = std::move(cut_epochs), .has_started = true};
+  }
   if (change.length) length = change.length;
   for (const auto& [path, fingerprint] : change.files) {
     if (files.emplace(path, fingerprint).second) file_bytes += 96 + std::ssize(path);
@@ -31,7 +35,8 @@ int64_t Job::NextFree(int64_t from, const IndexSet& reusable) const {
 
 int64_t Job::bytes() const {
   return 512 + file_bytes + 256 * lease_count +
-         64 * (std::ssize(acknowledged.runs()) + std::ssize(leased.runs()));
+         64 *
+             (std::ssize(acknowledged.runs()) + std::ssize(leased.runs()) + std::ssize(cut_epochs));
 }
 
 }  // namespace tensoryard

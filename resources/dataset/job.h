@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "resources/dataset/index_set.h"
@@ -48,6 +49,8 @@ struct JobChange {
 };
 
 struct Job {
+  static constexpr size_t kMaxCutEpochs = 64;
+
   void Apply(const JobChange& change);
 
   // The lowest index from `from` on that is neither acknowledged nor leased, or is in `reusable`.
@@ -64,6 +67,10 @@ struct Job {
   IndexSet leased;
   int64_t lease_count = 0;
   std::map<int64_t, ReaderLeases> readers;
+  // The latest epochs that a later one ended before they were finished. No record has them: they
+  // follow from the order of the changes.
+  std::set<int64_t> cut_epochs;
+  bool has_started = false;
 };
 
 }  // namespace tensoryard

@@ -12,6 +12,7 @@ namespace {
 constexpr uint32_t kMaxHeaderBytes = 1 << 30;
 // The most memory that one byte of a header can turn into.
 constexpr int64_t kHeaderExpansion = 128;
+constexpr int64_t kMaxEstimatedHeaderBytes = 4096;
 constexpr int64_t kAttachmentOverheadBytes = 512;
 
 std::string Serialize(const storage::Record& header) {
@@ -140,7 +141,13 @@ absl::StatusOr<Record> Record::ReadHeader(storage::ByteSource& source, const All
 absl::StatusOr<Record> Record::Read(storage::ByteSource& source, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(Record record, ReadHeader(source, allocator));
   const int64_t overhead = record.header.attachment_sizes_size() * kAttachmentOverheadBytes;
-  TY_ASSIGN_OR_RETURN(record.memory, allocator.Reserve(record.bytes * kHeaderExpansion + overhead));
+  // A large header is mostly the outputs in its receipts, which parsing does not expand. Measuring
+  // is slower than estimating, so only such a header is measured.
+  const int64_t header_bytes = record.bytes > kMaxEstimatedHeaderBytes
+                                   ? 2 * static_cast<int64_t>(record.header.SpaceUsedLong())
+                                   : record.bytes * kHeaderExpansion;
+  record.memory = {};
+  TY_ASSIGN_OR_RETURN(record.memory, allocator.Reserve(header_bytes + overhead));
   for (const int64_t size : record.header.attachment_sizes()) {
     TY_ASSIGN_OR_RETURN(Tensor attachment, Tensor::Allocate(DType::kUint8, {size}, allocator));
     TY_RETURN_IF_ERROR(source.Read(attachment.mutable_data(), size));

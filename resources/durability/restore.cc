@@ -54,6 +54,8 @@ class Restore final : public Rebuilder {
       if (!named_.contains(resource)) Delete(*draft);
       if (!named_.contains(resource)) continue;
       generations_[resource->generation()] = {draft->resource, /*incarnation=*/1};
+      if (std::optional<Write> voiding = draft->resource->VoidLeases())
+        TY_RETURN_IF_ERROR(Commit(*std::move(voiding)));
       named.push_back(draft);
     }
     TY_RETURN_IF_ERROR(deletions_);
@@ -107,6 +109,10 @@ class Restore final : public Rebuilder {
     Write write = {.targets = {resource},
                    .plan = [&](WritePlan& plan) { return resource->PlanEncoded(effect, plan); }};
     for (const Tensor& tensor : effect.tensors) write.cost_bytes += tensor.HeldBytes();
+    return Commit(std::move(write));
+  }
+
+  absl::Status Commit(Write write) {
     return Await<absl::Status>([&](const auto& done) {
       manager_.committer().Submit(std::move(write), {.share_of_spare = kSpareWhileRestoring}, done);
     });

@@ -56,7 +56,8 @@ Encoded QuantileStream::EncodeEffect(const Effect& any) const {
 }
 
 absl::Status QuantileStream::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
-  return PlanChange([&](StreamEffect& effect, WritePlan&) { return DecodeEffect(encoded, effect); },
+  return PlanChange([&](const QuantileStream&, StreamEffect& effect,
+                        WritePlan&) { return DecodeEffect(encoded, effect); },
                     plan);
 }
 

@@ -117,18 +117,20 @@ absl::Status QuantileStream::CheckFeatureCount(absl::string_view what, size_t co
   return Reject("it has %d features, got %s for %d", spec_.features, what, count);
 }
 
-Write QuantileStream::MakeChange(int64_t cost_bytes,
-                                 std::function<absl::Status(StreamEffect&, WritePlan&)> fill) {
+Write QuantileStream::MakeChange(int64_t cost_bytes, Fill fill) {
   return MakeWrite(cost_bytes, [this, fill = std::move(fill)](WritePlan& plan) {
     return PlanChange(fill, plan);
   });
 }
 
-absl::Status QuantileStream::PlanChange(
-    const std::function<absl::Status(StreamEffect&, WritePlan&)>& fill, WritePlan& plan) {
-  if (!plan.pending(*this).empty()) return plan.Postpone();
+absl::Status QuantileStream::PlanChange(const Fill& fill, WritePlan& plan) {
+  std::shared_ptr<Resource> latest = shared_from_this();
+  if (!plan.pending(*this).empty()) {
+    if (!plan.is_transaction()) return plan.Postpone();
+    TY_ASSIGN_OR_RETURN(latest, Preview(nullptr, plan));
+  }
   auto effect = std::make_unique<StreamEffect>();
-  TY_RETURN_IF_ERROR(Named(fill(*effect, plan)));
+  TY_RETURN_IF_ERROR(Named(fill(static_cast<const QuantileStream&>(*latest), *effect, plan)));
   int64_t growth = std::ssize(effect->restacks) * kLevelBytes;
   for (const std::string& part : effect->parts) growth += kPartBytes + std::ssize(part);
   if (growth == 0 && !effect->empties && effect->nan_counts.empty() && effect->boundaries.empty()) {
@@ -143,15 +145,15 @@ absl::StatusOr<Write> QuantileStream::AddSummaries(TensorList summaries) {
   TY_RETURN_IF_ERROR(CheckFeatureCount("summaries", summaries.size()));
   int64_t cost = Cost();
   for (const Tensor& summary : summaries) cost += summary.data_bytes();
-  return MakeChange(cost, [this, summaries = std::move(summaries)](StreamEffect& effect,
-                                                                   WritePlan& plan) {
+  return MakeChange(cost, [this, summaries = std::move(summaries)](
+                              const QuantileStream& latest, StreamEffect& effect, WritePlan& plan) {
     const boosted_trees::Stacker stacker(spec_.epsilon, spec_.max_elements);
     for (size_t i = 0; i < summaries.size(); ++i) {
       TY_RETURN_IF_ERROR(
           Annotate(CheckSummary<float>(summaries[i]), absl::StrFormat("feature %d", i)));
       if (summaries[i].size() == 0) continue;
       TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
-      const Levels& levels = features_[i].summaries;
+      const Levels& levels = latest.features_[i].summaries;
       TY_RETURN_IF_ERROR(CheckWeightFits<float>(levels, summaries[i]));
       TY_ASSIGN_OR_RETURN(Restack restack, stacker.Push(levels, summaries[i], plan.allocator()));
       // Inconsistent input rows can merge into an invalid summary, which a restart would refuse to
@@ -172,31 +174,31 @@ absl::StatusOr<Write> QuantileStream::Add(std::vector<sketch::Batch> batches,
   }
   int64_t cost = Cost();
   for (const sketch::Batch& batch : batches) cost += batch.level.summary.data_bytes();
-  return MakeChange(
-      cost, [this, batches = std::move(batches), part = std::move(part),
-             on_planned = std::move(on_planned)](StreamEffect& effect, WritePlan& plan) {
-        const bool counts = !part || !parts_.contains(*part);
-        on_planned(counts, plan);
-        if (!counts) return absl::OkStatus();
-        if (part) effect.parts.push_back(*part);
-        for (size_t i = 0; i < batches.size(); ++i) {
-          const auto& [level, nan_count] = batches[i];
-          const Feature& feature = features_[i];
-          if (feature.count() + level.tag > kMaxValueCount ||
-              feature.nan_count + nan_count > kMaxValueCount) {
-            return Invalid("a feature can take %d values between flushes", kMaxValueCount);
-          }
-          if (nan_count > 0) effect.nan_counts.emplace_back(i, feature.nan_count + nan_count);
-          if (level.summary.size() == 0) continue;
-          TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
-          TY_RETURN_IF_ERROR(CheckWeightFits<double>(feature.sketch, level.summary));
-          TY_ASSIGN_OR_RETURN(Restack restack,
-                              sketch::Push(feature.sketch, level, spec_.epsilon, plan.allocator()));
-          TY_RETURN_IF_ERROR(CheckSummary<double>(restack.level.summary));
-          effect.restacks.emplace_back(i, std::move(restack));
-        }
-        return absl::OkStatus();
-      });
+  return MakeChange(cost, [this, batches = std::move(batches), part = std::move(part),
+                           on_planned = std::move(on_planned)](
+                              const QuantileStream& latest, StreamEffect& effect, WritePlan& plan) {
+    const bool counts = !part || !latest.parts_.contains(*part);
+    on_planned(counts, plan);
+    if (!counts) return absl::OkStatus();
+    if (part) effect.parts.push_back(*part);
+    for (size_t i = 0; i < batches.size(); ++i) {
+      const auto& [level, nan_count] = batches[i];
+      const Feature& feature = latest.features_[i];
+      if (feature.count() + level.tag > kMaxValueCount ||
+          feature.nan_count + nan_count > kMaxValueCount) {
+        return Invalid("a feature can take %d values between flushes", kMaxValueCount);
+      }
+      if (nan_count > 0) effect.nan_counts.emplace_back(i, feature.nan_count + nan_count);
+      if (level.summary.size() == 0) continue;
+      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+      TY_RETURN_IF_ERROR(CheckWeightFits<double>(feature.sketch, level.summary));
+      TY_ASSIGN_OR_RETURN(Restack restack,
+                          sketch::Push(feature.sketch, level, spec_.epsilon, plan.allocator()));
+      TY_RETURN_IF_ERROR(CheckSummary<double>(restack.level.summary));
+      effect.restacks.emplace_back(i, std::move(restack));
+    }
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<std::vector<sketch::Batch>> QuantileStream::BatchesFrom(
@@ -218,16 +220,17 @@ absl::StatusOr<std::vector<sketch::Batch>> QuantileStream::BatchesFrom(
 }
 
 Write QuantileStream::Flush(BoundaryFinder find, FlushHook hook, int64_t extra_cost) {
-  return MakeChange(Cost() + extra_cost, [this, find = std::move(find), hook = std::move(hook)](
-                                             StreamEffect& effect, WritePlan& plan) {
+  return MakeChange(Cost() + extra_cost, [find = std::move(find), hook = std::move(hook)](
+                                             const QuantileStream& latest, StreamEffect& effect,
+                                             WritePlan& plan) {
     effect.empties = true;
     TensorList found;
-    for (size_t i = 0; i < features_.size() && find != nullptr; ++i) {
+    for (size_t i = 0; i < latest.features_.size() && find != nullptr; ++i) {
       TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
-      TY_ASSIGN_OR_RETURN(found.emplace_back(), find(features_[i], plan.allocator()));
+      TY_ASSIGN_OR_RETURN(found.emplace_back(), find(latest.features_[i], plan.allocator()));
       effect.boundaries.emplace_back(i, found.back());
     }
-    return hook != nullptr ? hook(features_, found, plan) : absl::OkStatus();
+    return hook != nullptr ? hook(latest.features_, found, plan) : absl::OkStatus();
   });
 }
 
@@ -236,7 +239,8 @@ absl::StatusOr<Write> QuantileStream::SetBoundaries(TensorList boundaries) {
     return CheckFeatureCount("boundaries", boundaries.size());
   int64_t cost = 0;
   for (const Tensor& vector : boundaries) cost += vector.data_bytes();
-  return MakeChange(cost, [boundaries = std::move(boundaries)](StreamEffect& effect, WritePlan&) {
+  return MakeChange(cost, [boundaries = std::move(boundaries)](const QuantileStream&,
+                                                               StreamEffect& effect, WritePlan&) {
     for (size_t i = 0; i < boundaries.size(); ++i) effect.boundaries.emplace_back(i, boundaries[i]);
     return absl::OkStatus();
   });

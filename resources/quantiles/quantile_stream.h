@@ -106,17 +106,17 @@ class QuantileStream final : public Resource {
 
  private:
   struct StreamEffect;
+  using Fill = std::function<absl::Status(const QuantileStream& latest, StreamEffect&, WritePlan&)>;
 
   QuantileStream(const Handle& handle, QuantileSpec spec, Reservation memory);
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  // Makes a write whose effect `fill` computes. The write is postponed until the stream has no
-  // pending effect, so `fill` can read the members directly.
-  Write MakeChange(int64_t cost_bytes, std::function<absl::Status(StreamEffect&, WritePlan&)> fill);
-  absl::Status PlanChange(const std::function<absl::Status(StreamEffect&, WritePlan&)>& fill,
-                          WritePlan& plan);
+  // Makes a write whose effect `fill` computes from the members of `latest`. That is the stream
+  // itself, since the write is postponed while an effect is pending, or in a transaction a preview.
+  Write MakeChange(int64_t cost_bytes, Fill fill);
+  absl::Status PlanChange(const Fill& fill, WritePlan& plan);
   absl::Status DecodeEffect(const Encoded& encoded, StreamEffect& effect) const;
   absl::Status CheckFeatureCount(absl::string_view what, size_t count) const;
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
 #include "resources/staging/staging_map.h"
 
 namespace tensoryard {
@@ -28,8 +29,8 @@ absl::StatusOr<std::vector<TuplePtr>> StagingMap::Held(const std::vector<int64_t
   const Instant now = Now();
   std::vector<TuplePtr> tuples;
   for (const int64_t lease : leases) {
-    TuplePtr tuple = store_.FindLease(lease);
-    if (tuple != nullptr && view.Find(tuple->tuple_key()) != tuple) return plan.Postpone();
+    TuplePtr tuple = view.FindLease(lease);
+    if (!plan.is_transaction() && tuple != store_.FindLease(lease)) return plan.Postpone();
     if (tuple != nullptr && (!strict || now < lease_ends_.Of(lease))) {
       tuples.push_back(std::move(tuple));
     } else if (strict && (tuple != nullptr || !store_.WasAcknowledged(lease))) {
@@ -37,6 +38,8 @@ absl::StatusOr<std::vector<TuplePtr>> StagingMap::Held(const std::vector<int64_t
                   "lease %d is not held: it ran out or was released, and its tuple has gone back, "
                   "or the map was cleared or restored",
                   lease);
+    } else if (strict && plan.is_transaction()) {
+      return Fail(absl::StatusCode::kAborted, "lease %d has been acknowledged already", lease);
     }
   }
   std::ranges::sort(tuples, {}, &Tuple::lease);
@@ -60,7 +63,12 @@ Write StagingMap::Renew(std::vector<int64_t> leases) {
   return MakePlanned(
       cost, [this, leases = std::move(leases)](const TupleView& view, WritePlan& plan) {
         TY_ASSIGN_OR_RETURN(const auto tuples, Held(leases, /*strict=*/true, view, plan));
-        for (const TuplePtr& tuple : tuples) Time({.after = tuple}, Now());
+        plan.IfKept([this, tuples] {
+          for (const TuplePtr& tuple : tuples) {
+            // A lease that a pending effect grants gets its deadline when that effect is applied.
+            if (store_.FindLease(tuple->lease) != nullptr) Time({.after = tuple}, Now());
+          }
+        });
         return absl::OkStatus();
       });
 }
@@ -72,8 +80,23 @@ Write StagingMap::Release(std::vector<int64_t> leases) {
         TY_ASSIGN_OR_RETURN(const auto tuples, Held(leases, /*strict=*/false, view, plan));
         auto effect = std::make_unique<StagingEffect>();
         for (const TuplePtr& tuple : tuples) effect->edits.push_back(GiveBack(tuple));
-        return Add(std::move(effect), plan);
+        return AddEndOfLeases(std::move(effect), plan);
       });
+}
+
+std::optional<Write> StagingMap::VoidLeases() {
+  const int64_t cost = totals().count(TupleState::kLeased) * kEditCostBytes;
+  return MakePlanned(cost, [this](const TupleView&, WritePlan& plan) {
+    if (!plan.pending(*this).empty()) return plan.Postpone();
+    auto effect = std::make_unique<StagingEffect>();
+    for (const auto& [key, leased] : store_.with_state(TupleState::kLeased)) {
+      auto ready = std::make_shared<Tuple>(*GiveBack(leased).after);
+      ready->state = TupleState::kReady;
+      ready->attempts = std::max<int64_t>(ready->attempts - 1, 0);
+      effect->edits.push_back({leased, std::move(ready)});
+    }
+    return Add(std::move(effect), plan);
+  });
 }
 
 Edit StagingMap::GiveBack(const TuplePtr& leased) const {
@@ -83,6 +106,21 @@ Edit StagingMap::GiveBack(const TuplePtr& leased) const {
   tuple->lease = 0;
   tuple->lease_duration = {};
   return {leased, std::move(tuple)};
+}
+
+absl::Status StagingMap::AddEndOfLeases(EffectPtr effect, WritePlan& plan) {
+  const auto fails = [](const Edit& edit) {
+    return edit.after != nullptr && edit.after->state == TupleState::kFailed;
+  };
+  // Only a map's first failure is logged until all are dealt with, so that the log cannot flood.
+  const auto first = std::ranges::find_if(effect->edits, fails);
+  if (first != effect->edits.end() && store_.totals().count(TupleState::kFailed) == 0) {
+    plan.IfKept([this, key = first->after->key] {
+      LogWarning("%s has set key %d aside after %d attempts; `tensoryard failed` lists such tuples",
+                 handle().ToString(), key, spec_.max_attempts);
+    });
+  }
+  return Add(std::move(effect), plan);
 }
 
 void StagingMap::Time(const Edit& edit, Instant now) {
@@ -130,7 +168,7 @@ absl::Status StagingMap::PlanUpkeep(WritePlan& plan) {
       effect->edits.push_back({store_.Find({key, /*is_complete=*/false})});
     }
   }
-  return Add(std::move(effect), plan);
+  return AddEndOfLeases(std::move(effect), plan);
 }
 
 }  // namespace tensoryard

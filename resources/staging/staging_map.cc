@@ -52,6 +52,7 @@ Write StagingMap::MakeWaiting(int64_t cost_bytes, Planner planner,
 }
 
 absl::Status StagingMap::Wait(const Need& need, WritePlan& plan, Instant until) {
+  if (plan.is_transaction() && !plan.pending(*this).empty()) return plan.ParkUntilChange(until);
   waiters_.Add(plan.ticket(), need);
   return plan.Park(until);
 }
@@ -74,7 +75,7 @@ absl::Status StagingMap::Add(EffectPtr effect, WritePlan& plan) {
   if (growth > 0) {
     TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(growth)));
   }
-  waiters_.Notice(*effect);
+  plan.IfKept([this, planned = effect.get()] { waiters_.Notice(*planned); });
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }

@@ -63,6 +63,9 @@ class StagingMap final : public Resource {
     std::optional<Micros> within;
     Micros lease{0};  // How long to lease the tuples for. 0 removes them for good.
     bool only_peek = false;
+    // Whether a tuple that is on the last of several attempts is given alone, so that only its own
+    // failure can set it aside. The take may then get fewer than `at_least`.
+    bool isolates = false;
     ReplyRoom reply_room;
     // Receives the tuples that the take gets. Runs in the planner, so before the write has
     // committed.
@@ -93,7 +96,7 @@ class StagingMap final : public Resource {
 
   // Acknowledge removes the leased tuples, and Renew restarts the leases' time. Each is all or
   // nothing, and ABORTED if a lease has been lost. Each ignores a lease that was already
-  // acknowledged.
+  // acknowledged, except in a transaction, whose other ops must not apply a second time.
   Write Acknowledge(std::vector<int64_t> leases);
   Write Renew(std::vector<int64_t> leases);
   // Ends the leases as if they had run out. Ignores any that are not held.
@@ -115,6 +118,7 @@ class StagingMap final : public Resource {
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
   int64_t SnapshotBytes() const override;
+  std::optional<Write> VoidLeases() override;
 
  private:
   // Roughly what editing one tuple adds to Write::cost_bytes.
@@ -147,6 +151,9 @@ class StagingMap final : public Resource {
   // What a put of `bytes` under `key` must wait for, or nullopt if there is room now.
   std::optional<Need> RoomNeeded(int64_t key, int64_t bytes, bool completes,
                                  const StagingTotals& totals) const;
+  // For a transaction: fails if its pending effects alone leave no room, so that waiting is futile.
+  absl::Status CheckCanEverFit(int64_t key, int64_t bytes, bool completes,
+                               const TupleView& view) const;
   std::string AwaitedRoom(int64_t key, int64_t bytes, const StagingTotals& totals) const;
 
   absl::Status PlanTake(const TakeRequest& request, const TupleView& view, WritePlan& plan);
@@ -155,11 +162,14 @@ class StagingMap final : public Resource {
   std::string AwaitedTuples(const TakeRequest& request, const TupleView& view) const;
 
   // The tuples that are held under `leases`, each once. With `strict`, fails if a lease is neither
-  // held nor acknowledged. Postpones the write if a pending effect changes one of the tuples.
+  // held nor, outside a transaction, acknowledged. Postpones the write if another write's pending
+  // effect changes one of the tuples.
   absl::StatusOr<std::vector<TuplePtr>> Held(const std::vector<int64_t>& leases, bool strict,
                                              const TupleView& view, WritePlan& plan) const;
   // The edit that ends a lease: the tuple becomes ready, or failed if it has no attempts left.
   Edit GiveBack(const TuplePtr& leased) const;
+  // Adds an effect that ends leases, and logs the tuples that it sets aside.
+  absl::Status AddEndOfLeases(EffectPtr effect, WritePlan& plan);
   // Starts and stops the lease and expiry deadlines that `edit` affects.
   void Time(const Edit& edit, Instant now);
 

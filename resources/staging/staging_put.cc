@@ -59,6 +59,7 @@ absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Co
   TY_RETURN_IF_ERROR(Named(CheckTupleFits(spec_, *tuple, request.max_reply_bytes)));
   const bool completes = std::ssize(tuple->components) == spec_.width();
   if (auto need = RoomNeeded(key, bytes, completes, view.totals())) {
+    if (plan.is_transaction()) TY_RETURN_IF_ERROR(CheckCanEverFit(key, bytes, completes, view));
     need->minds_repeats = request.on_repeat != OnRepeat::kAsTensorFlow;
     return Wait(*need, plan);
   }
@@ -83,6 +84,8 @@ Write StagingMap::Requeue(int64_t key) {
       return Fail(absl::StatusCode::kNotFound, "key %d has no failed tuple", key);
     }
     if (const auto need = RoomNeeded(key, failed->bytes(), /*completes=*/true, view.totals())) {
+      if (plan.is_transaction())
+        TY_RETURN_IF_ERROR(CheckCanEverFit(key, failed->bytes(), /*completes=*/true, view));
       return Wait(*need, plan);
     }
     auto ready = std::make_shared<Tuple>(*failed);
@@ -106,6 +109,14 @@ std::optional<Need> StagingMap::RoomNeeded(int64_t key, int64_t bytes, bool comp
   const bool lacks_bytes = spec_.memory_limit != 0 && bytes > spec_.memory_limit - totals.bytes;
   if (!lacks_place && !lacks_bytes) return std::nullopt;
   return Need{completes ? Need::Type::kPlace : Need::Type::kBytes, key, bytes};
+}
+
+absl::Status StagingMap::CheckCanEverFit(int64_t key, int64_t bytes, bool completes,
+                                         const TupleView& view) const {
+  const StagingTotals own = view.PendingTotals();
+  if (!RoomNeeded(key, bytes, completes, own)) return absl::OkStatus();
+  return Fail(absl::StatusCode::kResourceExhausted, "the transaction's own tuples leave no %s",
+              AwaitedRoom(key, bytes, own));
 }
 
 std::string StagingMap::AwaitedRoom(int64_t key, int64_t bytes, const StagingTotals& totals) const {

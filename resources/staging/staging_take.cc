@@ -105,14 +105,18 @@ absl::Status StagingMap::PlanTake(const TakeRequest& request, const TupleView& v
   }
 
   Answer answer(request.reply_room, spec_.width(), request.indices);
+  bool is_cut_short = false;
   if (!request.key) {
     view.VisitReady([&](const TuplePtr& tuple) {
-      return answer.Add(tuple) && std::ssize(answer.tuples) < request.at_most;
+      is_cut_short =
+          request.isolates && tuple->attempts > 0 && tuple->attempts == spec_.max_attempts - 1;
+      if (is_cut_short && !answer.tuples.empty()) return false;
+      return answer.Add(tuple) && !is_cut_short && std::ssize(answer.tuples) < request.at_most;
     });
   } else if (ready > 0) {
     answer.Add(keyed);
   }
-  const int64_t least = request.within || totals.closed ? 1 : request.at_least;
+  const int64_t least = request.within || totals.closed || is_cut_short ? 1 : request.at_least;
   if (const int64_t wanted = std::min(ready, least); std::ssize(answer.tuples) < wanted) {
     return Named(answer.TooLarge(wanted));
   }

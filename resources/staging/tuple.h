@@ -105,14 +105,13 @@ struct StagingEffect final : Effect {
 struct StagingTotals : StagingCounters {
   int64_t count(TupleState state) const { return counts[static_cast<size_t>(state)]; }
   void Apply(const StagingEffect& effect);
+  // Adds the tuple to the totals or, with a `sign` of -1, takes it out.
+  void Count(const Tuple& tuple, int64_t sign);
 
   std::array<int64_t, 5> counts = {};
   int64_t bytes = 0;  // Of all tuples except failed ones.
   int64_t failed_bytes = 0;
   int64_t overhead = 0;
-
- private:
-  void Count(const Tuple& tuple, int64_t sign);
 };
 
 }  // namespace tensoryard

@@ -9,6 +9,7 @@ struct TupleView::Overlay {
     TuplePtr& held = changed[tuple_key];
     if (held != nullptr && held->state == TupleState::kReady) queue.erase(held->place());
     held = tuple;
+    if (held != nullptr && held->lease != 0) granted[held->lease] = tuple_key;
     if (held != nullptr && held->state == TupleState::kReady) queue.emplace(held->place(), held);
   }
 
@@ -30,6 +31,7 @@ struct TupleView::Overlay {
   bool hides_store = false;
   absl::btree_map<TupleKey, TuplePtr> changed;  // The tuples that changed. Null means removed.
   TupleStore::Queue queue;
+  absl::btree_map<int64_t, TupleKey> granted;  // The new leases, some of which may have ended.
 };
 
 TupleView::TupleView(const EffectTarget& map, const TupleStore& store, WritePlan& plan)
@@ -52,6 +54,24 @@ TuplePtr TupleView::Find(TupleKey tuple_key) const {
   const auto changed = overlay_->changed.find(tuple_key);
   if (changed != overlay_->changed.end()) return changed->second;
   return overlay_->hides_store ? nullptr : store_.Find(tuple_key);
+}
+
+TuplePtr TupleView::FindLease(int64_t lease) const {
+  TuplePtr tuple = store_.FindLease(lease);
+  if (overlay_ == nullptr) return tuple;
+  const auto granted = overlay_->granted.find(lease);
+  if (tuple == nullptr && granted == overlay_->granted.end()) return nullptr;
+  tuple = Find(tuple != nullptr ? tuple->tuple_key() : granted->second);
+  return tuple != nullptr && tuple->lease == lease ? tuple : nullptr;
+}
+
+StagingTotals TupleView::PendingTotals() const {
+  StagingTotals totals;
+  if (overlay_ == nullptr) return totals;
+  for (const auto& [tuple_key, tuple] : overlay_->changed) {
+    if (tuple != nullptr) totals.Count(*tuple, 1);
+  }
+  return totals;
 }
 
 void TupleView::VisitReady(const std::function<bool(const TuplePtr&)>& visit) const {

@@ -16,6 +16,11 @@ class TupleView {
   // Null if there is no such tuple.
   TuplePtr Find(TupleKey tuple_key) const;
 
+  // The tuple that is held under `lease`, or null.
+  TuplePtr FindLease(int64_t lease) const;
+  // The totals of only those tuples that the pending effects have added or changed.
+  StagingTotals PendingTotals() const;
+
   // Visits the ready tuples in order of Tuple::place, until `visit` returns false.
   void VisitReady(const std::function<bool(const TuplePtr&)>& visit) const;
 

@@ -9,12 +9,6 @@
 namespace tensoryard {
 namespace {
 
-// The latest row of each key that the group's first `effect_count` pending effects touch.
-struct PendingRows {
-  KeyMap<RowStore::Fetched::Row> rows;
-  size_t effect_count = 0;
-};
-
 // Reserves `bytes` for rows that will stay in the table. The request's own tensors,
 // `passing_bytes`, are charged now but will soon be freed. So if the rows fit the limit without
 // them, the reservation may use that much spare room, up to half of it. Reserving 0 bytes never
@@ -231,39 +225,6 @@ absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
   return Named(store_->Scan(cursor, max_bytes, with_optimizer_slots, allocator));
 }
 
-absl::StatusOr<RowStore::Fetched> Table::FetchLatest(const Tensor& keys, WritePlan& plan) const {
-  TY_ASSIGN_OR_RETURN(
-      RowStore::Fetched fetched,
-      Named(store_->Fetch(keys, /*counts_as_use=*/true, plan.allocator().ForTemporaries())));
-  const absl::Span<const Effect* const> effects = plan.pending(*this);
-  if (effects.empty()) return fetched;
-  std::any& scratch = plan.scratch(*this);
-  if (!scratch.has_value())
-    scratch = PendingRows{KeyMap<RowStore::Fetched::Row>(KeyTraits(key_format_))};
-  auto& pending = std::any_cast<PendingRows&>(scratch);
-  const int64_t row_bytes = spec_.row_bytes();
-  const int64_t optimizer_slot_bytes = spec_.optimizer_slot_bytes();
-  for (; pending.effect_count < effects.size(); ++pending.effect_count) {
-    const auto& effect = static_cast<const TableEffect&>(*effects[pending.effect_count]);
-    if (effect.type == TableEffect::kReplace) return plan.Postpone();
-    const Rows& rows = effect.rows;
-    for (int64_t i = 0; i < key_format_.Count(rows.keys); ++i) {
-      RowStore::Fetched::Row& row = pending.rows[key_format_.At(rows.keys, i)] = {};
-      if (effect.type == TableEffect::kUpsert) row.values = rows.values.data() + i * row_bytes;
-      if (rows.optimizer_slots)
-        row.optimizer_slots = rows.optimizer_slots->data() + i * optimizer_slot_bytes;
-    }
-  }
-  for (size_t i = 0; i < fetched.rows.size(); ++i) {
-    const auto found = pending.rows.find(key_format_.At(keys, i));
-    if (found == pending.rows.end()) continue;
-    fetched.absent_count += (found->second.values == nullptr) - (fetched.rows[i].values == nullptr);
-    fetched.rows[i] = found->second;
-    fetched.hints.places[i] = RowStore::Hints::kNone;
-  }
-  return fetched;
-}
-
 void Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   effect->hints = std::move(hints);
@@ -279,8 +240,8 @@ void Table::PlanErase(Tensor keys, int64_t Table::*counter, WritePlan& plan) {
 absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan) {
   Tensor evicted;
   if (spec_.settings.is_capped() && rows.keys.size() > 0) {
-    if (!plan.pending(*this).empty()) return plan.Postpone();
-    TY_ASSIGN_OR_RETURN(evicted, MakeRoom(rows, used_keys, plan.allocator().ForTemporaries()));
+    if (!plan.pending(*this).empty() && !plan.is_transaction()) return plan.Postpone();
+    TY_ASSIGN_OR_RETURN(evicted, MakeRoom(rows, used_keys, plan));
   }
   return PlanUpsert(std::move(rows), std::move(evicted), plan);
 }
@@ -294,8 +255,8 @@ absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan) {
                 RowStore::kMaxRows);
   }
   absl::StatusOr<Reservation> room = plan.allocator().Reserve(store_->GrowthBound(rows));
-  if (!room.ok()) {
-    if (!plan.pending(*this).empty()) return plan.Postpone();
+  if (!room.ok() && !plan.pending(*this).empty() && !plan.is_transaction()) return plan.Postpone();
+  if (!room.ok() && plan.pending(*this).empty()) {
     room = ReserveBeyond(plan.allocator(), rows.keys.HeldBytes() + rows.values.HeldBytes(),
                          store_->Growth(rows, key_format_.Count(evicted)));
   }

@@ -43,6 +43,8 @@ class Table final : public Resource {
 
   const TableSpec& spec() const { return spec_; }
   int64_t size() const;
+  // For a transaction: the size once the plan's pending effects have been applied.
+  absl::StatusOr<int64_t> LatestSize(WritePlan& plan) const;
   // Roughly the bytes that finding or storing `keys` touches.
   int64_t Cost(const Tensor& keys) const;
 
@@ -91,6 +93,8 @@ class Table final : public Resource {
   bool needs_compaction() const override { return needs_compaction_; }
   bool Compact() override;
   std::optional<KeyChange> KeysOf(const Effect& effect) const override;
+  absl::StatusOr<std::shared_ptr<Resource>> Preview(const Tensor* keys,
+                                                    WritePlan& plan) const override;
 
   // The rest is for code that reads rows or plans writes of its own: training/ and TablePiece.
 
@@ -121,6 +125,14 @@ class Table final : public Resource {
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
  private:
+  struct PendingRows;
+  // What a table will hold: `store` with changes to some of `keys`, which come to `load`.
+  struct Forecast {
+    const RowStore* store = nullptr;
+    Tensor keys = {};
+    RowStore::Load load = {};
+  };
+
   Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled);
   static absl::StatusOr<std::shared_ptr<Table>> Make(Handle handle, TableSpec spec,
                                                      const Allocator& allocator, bool is_draft);
@@ -151,9 +163,16 @@ class Table final : public Resource {
   // How far `load` is above the cap, or zeros.
   RowStore::Load Excess(RowStore::Load load) const;
   absl::Status CheckWithinCap(RowStore::Load load, absl::string_view what) const;
-  // Returns the keys to evict so that `rows` fit within the cap. `used_keys` is as in PlanStore.
-  absl::StatusOr<Tensor> MakeRoom(const Rows& rows, const Tensor* used_keys,
-                                  const Allocator& allocator) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Returns the keys to evict so that `rows` fit within the cap. `used_keys` is as in PlanStore. No
+  // row that a pending effect has stored is evicted either.
+  absl::StatusOr<Tensor> MakeRoom(const Rows& rows, const Tensor* used_keys, WritePlan& plan) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  absl::StatusOr<const PendingRows*> IndexPending(WritePlan& plan) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // The state after the pending effects and an upsert of `rows`. Its keys include `used_keys`. Both
+  // may be null.
+  absl::StatusOr<Forecast> ForecastAfter(const Rows* rows, const Tensor* used_keys,
+                                         WritePlan& plan) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
   const TableSpec spec_;
   const KeyFormat key_format_;

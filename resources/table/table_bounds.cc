@@ -23,13 +23,21 @@ absl::Status Table::CheckWithinCap(RowStore::Load load, absl::string_view what) 
 }
 
 absl::StatusOr<Tensor> Table::MakeRoom(const Rows& rows, const Tensor* used_keys,
-                                       const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const RowStore::Load load, Named(store_->LoadAfter(rows, allocator)));
+                                       WritePlan& plan) const {
+  const Allocator allocator = plan.allocator().ForTemporaries();
+  Forecast forecast = {store_.get()};
+  if (plan.pending(*this).empty()) {
+    TY_ASSIGN_OR_RETURN(forecast.load, Named(store_->LoadAfter(rows, allocator)));
+    if (used_keys != nullptr) forecast.keys = *used_keys;
+  } else {
+    TY_ASSIGN_OR_RETURN(forecast, ForecastAfter(&rows, used_keys, plan));
+  }
+  const RowStore::Load load = forecast.load;
   if (used_keys == nullptr) TY_RETURN_IF_ERROR(CheckWithinCap(load, "the import has"));
   const RowStore::Load excess = Excess(load);
   if (excess.rows == 0 && excess.bytes == 0) return Tensor();
   TY_ASSIGN_OR_RETURN(RowStore::Victims victims,
-                      Named(store_->ChooseVictims(excess, *used_keys, allocator)));
+                      Named(forecast.store->ChooseVictims(excess, forecast.keys, allocator)));
   TY_RETURN_IF_ERROR(CheckWithinCap(
       {load.rows - victims.load.rows, load.bytes - victims.load.bytes}, "this call alone needs"));
   return std::move(victims.keys);

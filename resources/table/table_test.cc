@@ -250,7 +250,9 @@ TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
           Tensor rows;
           std::optional<Write> creation =
               LookUpRows(*table, keys, {}, /*stores=*/true, allocator_, rows).value();
-          if (creation) EXPECT_OK(Commit(*std::move(creation)));
+          if (creation) {
+            EXPECT_OK(Commit(*std::move(creation)));
+          }
           EXPECT_EQ(rows.size(), 50);
           EXPECT_OK(Commit(
               TrainRows(*table, keys, Floats(std::vector<float>(50, -1)), {}, {}, allocator_)));
@@ -261,7 +263,9 @@ TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
     threads.clear();
     const Tensor rows = table->Scan({}, INT64_MAX, allocator_)->rows.values;
     EXPECT_EQ(rows.size(), max_rows > 0 ? max_rows : 200);
-    if (max_rows == 0) EXPECT_THAT(rows.values<float>(), testing::Each(40));
+    if (max_rows == 0) {
+      EXPECT_THAT(rows.values<float>(), testing::Each(40));
+    }
   }
 }
 
@@ -270,7 +274,9 @@ TEST(SightingsTest, RemembersRecentKeysInTheMemoryThatThereIs) {
   Sightings sightings(budget);
   for (int64_t key = 0; key < 20'000; ++key) {
     sightings.Add(key + 100, 1);
-    if (key % 100 == 0) ASSERT_EQ(sightings.Add(7, 1), key / 100 + 1);
+    if (key % 100 == 0) {
+      ASSERT_EQ(sightings.Add(7, 1), key / 100 + 1);
+    }
   }
   EXPECT_LE(budget.used(), 150'000);
   EXPECT_EQ(sightings.Add(100, 1), 1);

@@ -116,18 +116,17 @@ void Step(const Optimizer& optimizer, std::vector<Tensor>& state, const Tensor& 
   });
 }
 
-// The values of all the variables, which must have one shape.
-absl::StatusOr<std::vector<Tensor>> LatestState(const Variables& variables, WritePlan& plan) {
-  std::vector<Tensor> state;
+// The shape that all the variables must have.
+absl::StatusOr<Shape> CommonShape(const Variables& variables, const WritePlan& plan) {
+  const Shape shape = variables.front()->LatestShape(plan);
   for (const auto& variable : variables) {
-    TY_ASSIGN_OR_RETURN(Tensor value, variable->Latest(plan));
-    if (!state.empty() && value.shape() != state.front().shape()) {
+    if (const Shape own = variable->LatestShape(plan); own != shape) {
       return variable->Reject("a slot must be %s like its variable, but this is %s",
-                              state.front().spec(), value.spec());
+                              SpecString(variable->dtype(), shape),
+                              SpecString(variable->dtype(), own));
     }
-    state.push_back(std::move(value));
   }
-  return state;
+  return shape;
 }
 
 absl::Status CheckGradient(const Variable& variable, const Tensor& gradient, const Shape& shape) {
@@ -139,10 +138,12 @@ absl::Status CheckGradient(const Variable& variable, const Tensor& gradient, con
 absl::Status PlanDense(const Optimizer& optimizer, const Variables& variables,
                        const Tensor& gradient, WritePlan& plan) {
   const Variable& variable = *variables.front();
-  TY_ASSIGN_OR_RETURN(std::vector<Tensor> state, LatestState(variables, plan));
-  TY_RETURN_IF_ERROR(CheckGradient(variable, gradient, state.front().shape()));
-  for (Tensor& value : state) {
-    TY_ASSIGN_OR_RETURN(value, variable.Named(value.Clone(plan.allocator())));
+  TY_ASSIGN_OR_RETURN(const Shape shape, CommonShape(variables, plan));
+  TY_RETURN_IF_ERROR(CheckGradient(variable, gradient, shape));
+  std::vector<Tensor> state;
+  for (const auto& each : variables) {
+    TY_ASSIGN_OR_RETURN(const Tensor value, each->Latest(plan));
+    TY_ASSIGN_OR_RETURN(state.emplace_back(), variable.Named(value.Clone(plan.allocator())));
   }
   Step(optimizer, state, gradient, {0}, gradient.size());
   for (size_t i = 0; i < state.size(); ++i) variables[i]->PlanAssign(std::move(state[i]), plan);
@@ -153,13 +154,13 @@ absl::Status PlanSparse(const Optimizer& optimizer, const Variables& variables,
                         const Tensor& gradient, const Indexing& indexing, WritePlan& plan) {
   const Variable& variable = *variables.front();
   const Allocator& allocator = plan.allocator();
-  TY_ASSIGN_OR_RETURN(std::vector<Tensor> state, LatestState(variables, plan));
-  TY_ASSIGN_OR_RETURN(const RowSelection picked,
-                      variable.Named(indexing.Select(state.front().shape(), allocator)));
+  TY_ASSIGN_OR_RETURN(const Shape shape, CommonShape(variables, plan));
+  TY_ASSIGN_OR_RETURN(const RowSelection picked, variable.Named(indexing.Select(shape, allocator)));
   TY_RETURN_IF_ERROR(CheckGradient(variable, gradient, picked.shape()));
   TY_ASSIGN_OR_RETURN(const DistinctRows rows, variable.Named(DistinctRows::Of(picked, allocator)));
-  for (Tensor& value : state) {
-    TY_ASSIGN_OR_RETURN(value, variable.Named(GatherRows(value, rows.selection, allocator)));
+  std::vector<Tensor> state;
+  for (const auto& each : variables) {
+    TY_ASSIGN_OR_RETURN(state.emplace_back(), each->LatestRows(rows.selection, allocator, plan));
   }
   Step(optimizer, state, gradient, rows.places.values<int64_t>(), picked.row_size());
   for (size_t i = 0; i < state.size(); ++i) {

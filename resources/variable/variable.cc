@@ -113,31 +113,6 @@ absl::StatusOr<Tensor> Variable::CopyRange(int64_t start, int64_t max_bytes,
   return Named(rest.Rows(0, rest.RowsWithin(max_bytes)).Clone(allocator));
 }
 
-absl::StatusOr<Tensor> Variable::Latest(WritePlan& plan) const {
-  const absl::Span<const Effect* const> pending = plan.pending(*this);
-  if (pending.empty()) {
-    const ReaderLock lock(mu_);
-    return value_;
-  }
-  const auto& effect = static_cast<const VariableEffect&>(*pending.back());
-  if (!std::holds_alternative<VariableEffect::Whole>(effect.place)) return plan.Postpone();
-  return effect.values;
-}
-
-const Variable::VariableEffect* Variable::PendingAssignment(const WritePlan& plan) const {
-  const absl::Span<const Effect* const> pending = plan.pending(*this);
-  for (auto each = pending.rbegin(); each != pending.rend(); ++each) {
-    const auto& effect = static_cast<const VariableEffect&>(**each);
-    if (std::holds_alternative<VariableEffect::Whole>(effect.place)) return &effect;
-  }
-  return nullptr;
-}
-
-Shape Variable::LatestShape(const WritePlan& plan) const {
-  const VariableEffect* assigned = PendingAssignment(plan);
-  return assigned != nullptr ? assigned->values.shape() : shape();
-}
-
 int64_t Variable::CopyCost() const {
   const ReaderLock lock(mu_);
   return value_.IsShared() ? value_.HeldBytes() : 0;
@@ -158,7 +133,11 @@ absl::Status Variable::PlanZeros(Dims shape, WritePlan& plan) {
 absl::Status Variable::PlanPatch(std::unique_ptr<VariableEffect> effect, WritePlan& plan) {
   // A value that an earlier write of the group assigns is still shared with that write's request.
   const VariableEffect* assigned = PendingAssignment(plan);
-  const int64_t copy_bytes = assigned != nullptr ? assigned->values.HeldBytes() : CopyCost();
+  int64_t copy_bytes = assigned != nullptr ? assigned->values.HeldBytes() : CopyCost();
+  // The value is copied at most once, and an earlier patch of the transaction has seen to that.
+  const absl::Span<const Effect* const> pending = plan.pending(*this);
+  if (plan.is_transaction() && !pending.empty() && pending.back() != assigned) copy_bytes = 0;
+  TY_RETURN_IF_ERROR(plan.Spend(copy_bytes));
   TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(copy_bytes)));
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
@@ -258,13 +237,7 @@ absl::StatusOr<Write> Variable::Scatter(std::optional<BinaryOp> op, const Indexi
       return Reject("a scatter of a scalar may touch at most %s, got %d rows of %s",
                     FormatBytes(limit), picked.rows.size(), FormatBytes(row_bytes));
     }
-    Tensor rows;
-    {
-      // `old` must be released before PlanRows, which would otherwise see the value as shared with
-      // a reader and reserve room for a copy.
-      TY_ASSIGN_OR_RETURN(const Tensor old, Latest(plan));
-      TY_ASSIGN_OR_RETURN(rows, Named(GatherRows(old, distinct.selection, allocator)));
-    }
+    TY_ASSIGN_OR_RETURN(Tensor rows, LatestRows(distinct.selection, allocator, plan));
     const std::byte* update = updates.data();
     for (const int64_t place : distinct.places.values<int64_t>()) {
       std::byte* row = rows.mutable_data() + place * row_bytes;
@@ -285,20 +258,23 @@ void Variable::Apply(Effect& applied) {
     return;
   }
   if (value_.IsShared()) value_ = value_.Clone(unrefusing_).value();
-  const int64_t element_size = ElementSize(dtype_);
-  const std::byte* source = effect.values.data();
-  if (const auto* to = std::get_if<StridedView>(&effect.place)) {
-    CopyStrided(element_size, source, BroadcastView(effect.values.shape(), to->shape).value(),
-                value_.mutable_data(), *to);
-  } else {
-    const auto& selection = std::get<RowSelection>(effect.place);
-    const int64_t row_bytes = selection.row_size() * element_size;
-    for (const int64_t row : selection.rows.values<int64_t>()) {
-      std::copy_n(source, row_bytes, value_.mutable_data() + row * row_bytes);
-      source += row_bytes;
-    }
-  }
+  effect.Patch(value_);
   if (dtype_ == DType::kString) RetainText(effect.values);
+}
+
+void Variable::VariableEffect::Patch(Tensor& value) const {
+  const int64_t element_size = ElementSize(value.dtype());
+  const std::byte* source = values.data();
+  if (const auto* to = std::get_if<StridedView>(&place)) {
+    return CopyStrided(element_size, source, BroadcastView(values.shape(), to->shape).value(),
+                       value.mutable_data(), *to);
+  }
+  const auto& selection = std::get<RowSelection>(place);
+  const int64_t row_bytes = selection.row_size() * element_size;
+  for (const int64_t row : selection.rows.values<int64_t>()) {
+    std::copy_n(source, row_bytes, value.mutable_data() + row * row_bytes);
+    source += row_bytes;
+  }
 }
 
 void Variable::RetainText(const Tensor& patch) {

@@ -63,11 +63,18 @@ class Variable final : public Resource {
   absl::StatusOr<Write> Scatter(std::optional<BinaryOp> op, const Indexing& indexing,
                                 const Tensor& updates);
 
-  // The next three are for the planner of a write that has this variable among its targets.
+  // The methods from here to PlanRows are for the planner of a write that has this variable among
+  // its targets.
 
-  // The value as the plan's pending effects leave it. Postpones the write if the last of those
-  // effects is a patch.
+  // The value as the plan's pending effects leave it. If the last of those effects is a patch, a
+  // transaction gets a patched copy, and any other write is postponed.
   absl::StatusOr<Tensor> Latest(WritePlan& plan) const;
+  Shape LatestShape(const WritePlan& plan) const;
+  // These two gather from Latest. After pending patches of rows, they copy only the selected rows.
+  absl::StatusOr<Tensor> LatestRows(const RowSelection& selection, const Allocator& allocator,
+                                    WritePlan& plan) const;
+  absl::StatusOr<Tensor> GatherLatest(const Indexing& indexing, const Allocator& allocator,
+                                      WritePlan& plan) const;
   void PlanAssign(Tensor value, WritePlan& plan);
   // Plans a patch. `values` has one row for each selected row. If a row is selected twice, the last
   // value wins.
@@ -82,6 +89,8 @@ class Variable final : public Resource {
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
   int64_t SnapshotBytes() const override;
+  absl::StatusOr<std::shared_ptr<Resource>> Preview(const Tensor* keys,
+                                                    WritePlan& plan) const override;
 
  private:
   struct VariableEffect;
@@ -97,7 +106,8 @@ class Variable final : public Resource {
   void RetainText(const Tensor& patch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const VariableEffect* PendingAssignment(const WritePlan& plan) const;
-  Shape LatestShape(const WritePlan& plan) const;
+  // The value of the last pending assignment, or else the stored one, and the patches after it.
+  std::pair<Tensor, absl::Span<const Effect* const>> BaseAndPatches(const WritePlan& plan) const;
   // The bytes that a patch must copy first: the whole value if a reader shares it, and otherwise 0.
   int64_t CopyCost() const;
   absl::Status PlanZeros(Dims shape, WritePlan& plan);

@@ -16,6 +16,9 @@ struct Variable::VariableEffect final : Effect {
   VariableEffect(std::variant<Whole, StridedView, RowSelection> place, Tensor values)
       : place(std::move(place)), values(std::move(values)) {}
 
+  // Writes a patch into `value`, which must not be shared. Strings then point into `values`.
+  void Patch(Tensor& value) const;
+
   // The part of the variable that gets `values`. For a StridedView, `values` broadcasts to it.
   std::variant<Whole, StridedView, RowSelection> place;
   Tensor values;

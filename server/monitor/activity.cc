@@ -4,17 +4,27 @@
 
 #include "base/log.h"
 #include "kernels/op_access.h"
+#include "kernels/transaction.h"
 
 namespace tensoryard {
+namespace {
+
+std::vector<const OpDef*> CountedOps() {
+  std::vector<const OpDef*> defs = AllOps();
+  defs.push_back(&TransactionDef());
+  return defs;
+}
+
+}  // namespace
 
 Activity::Activity(std::chrono::nanoseconds slow) : slow_(slow) {
-  for (const OpDef* def : AllOps()) ops_.try_emplace(def);
+  for (const OpDef* def : CountedOps()) ops_.try_emplace(def);
 }
 
 void Activity::OnOp(const OpCall& call, const absl::Status& status, std::chrono::nanoseconds took) {
   const double seconds = std::chrono::duration<double>(took).count();
   const size_t bucket = std::ranges::lower_bound(kLatencyBounds, seconds) - kLatencyBounds.begin();
-  auto& counts = ops_.at(call.def);
+  auto& counts = ops_.at(call.transaction != nullptr ? &TransactionDef() : call.def);
   counts.by_code.at(static_cast<size_t>(status.code())).fetch_add(1, std::memory_order_relaxed);
   counts.by_latency.at(bucket).fetch_add(1, std::memory_order_relaxed);
   counts.nanoseconds.fetch_add(took.count(), std::memory_order_relaxed);
@@ -49,7 +59,7 @@ void Activity::OnCallError(absl::string_view method, absl::StatusCode code) {
 
 std::vector<std::pair<const OpDef*, Activity::Counts<uint64_t>>> Activity::ops() const {
   std::vector<std::pair<const OpDef*, Counts<uint64_t>>> all;
-  for (const OpDef* def : AllOps()) {
+  for (const OpDef* def : CountedOps()) {
     const auto& live = ops_.at(def);
     Counts<uint64_t> counts = {.nanoseconds = live.nanoseconds};
     std::copy(live.by_code.begin(), live.by_code.end(), counts.by_code.begin());

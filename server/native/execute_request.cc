@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
+#include "kernels/transaction.h"
 #include "server/native/request_id.h"
 #include "server/rpc/status_conversion.h"
 
@@ -32,6 +33,19 @@ absl::Status AddResult(const Outputs& outputs, v1::TensorEncoding encoding,
     TY_RETURN_IF_ERROR(ToProto(output, encoding, allocator, *result.add_outputs(), attachments));
   }
   return absl::OkStatus();
+}
+
+// Turns the result of a transaction, which ran as one op, into a result for each of its ops.
+void SplitAmongOps(absl::Span<const size_t> output_counts, OpListResult& result) {
+  result.failed_op = BlamedOp(result.status);
+  if (!result.status.ok()) return;
+  Outputs all = std::move(result.outputs.front());
+  result.outputs.clear();
+  auto next = std::make_move_iterator(all.begin());
+  for (const size_t count : output_counts) {
+    result.outputs.emplace_back(next, next + count);
+    next += count;
+  }
 }
 
 ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorEncoding encoding,
@@ -74,7 +88,7 @@ absl::Status ExecuteRequest::Parse(const Tensor& bytes) {
 }
 
 bool ExecuteRequest::HasOpThat(bool (*trait)(const OpDef&)) const {
-  return std::ranges::any_of(proto_.ops(), [trait](const v1::Op& op) {
+  return std::ranges::any_of(ops(), [trait](const v1::Op& op) {
     const absl::StatusOr<const OpDef*> def = FindOp(op.op());
     return def.ok() && trait(**def);
   });
@@ -98,16 +112,6 @@ std::shared_ptr<Cancellation> ExecuteRequest::MakeCancellation(
 void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callback<Reply> done,
                          const std::function<void(OpList&)>& adjust) {
   const v1::TensorEncoding encoding = proto_.reply_encoding();
-  auto reply = [tag = tag(), has_id = !proto_.id().client().empty(), encoding, &backend = backend_,
-                done = std::move(done)](OpListResult result) {
-    if (absl::IsCancelled(result.status) && backend.gate.phase() == Phase::kStopping) {
-      result.status = CheckServing(Phase::kStopping);
-    }
-    // Two statements, so that the outputs are released before the client can hear back.
-    Reply encoded = EncodeReply(std::move(result), tag, encoding, backend.manager.budget());
-    encoded.may_be_put_off = has_id && absl::IsUnavailable(encoded.status);
-    done(std::move(encoded));
-  };
   OpList list{
       .access = access_,
       .cancellation = std::move(cancellation),
@@ -123,6 +127,20 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
   refusal.status = Bind(list, refusal.failed_op);
   attachments_ = Attachments();
   if (adjust != nullptr) adjust(list);
+  std::vector<size_t> output_counts;
+  if (refusal.status.ok() && is_transaction())
+    output_counts = OutputCounts(*list.calls.front().transaction);
+  auto reply = [tag = tag(), has_id = !proto_.id().client().empty(), encoding, &backend = backend_,
+                counts = std::move(output_counts), done = std::move(done)](OpListResult result) {
+    if (absl::IsCancelled(result.status) && backend.gate.phase() == Phase::kStopping) {
+      result.status = CheckServing(Phase::kStopping);
+    }
+    if (!counts.empty()) SplitAmongOps(counts, result);
+    // Two statements, so that the outputs are released before the client can hear back.
+    Reply encoded = EncodeReply(std::move(result), tag, encoding, backend.manager.budget());
+    encoded.may_be_put_off = has_id && absl::IsUnavailable(encoded.status);
+    done(std::move(encoded));
+  };
   if (refusal.status.ok()) return Execute(backend_.manager, std::move(list), std::move(reply));
   backend_.activity.OnBadRequest();
   reply(std::move(refusal));
@@ -130,7 +148,9 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
 
 absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op) {
   TY_RETURN_IF_ERROR(Annotate(attachments_.status(), "receiving the request"));
-  const size_t count = proto_.ops_size();
+  if (is_transaction() && (!proto_.ops().empty() || !proto_.slots().empty()))
+    return Invalid("a request with a transaction must have neither ops nor slots");
+  const size_t count = ops().size();
   if (count > kMaxOpsPerRequest) {
     return Invalid("a request may have at most %d ops, got %d", kMaxOpsPerRequest, count);
   }
@@ -148,13 +168,18 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
   list.routing.reply_encoding = proto_.reply_encoding();
   list.calls.reserve(count);
   for (size_t i = 0; i < count; ++i) {
-    const v1::Op& op = proto_.ops(static_cast<int>(i));
+    const v1::Op& op = ops()[static_cast<int>(i)];
     if (const absl::Status status = BindOp(op, list.calls); !status.ok()) {
       failed_op = i;
       return BlameOp(status, Printable(Truncate(op.op(), 80)), i, count);
     }
   }
-  return absl::OkStatus();
+  if (!is_transaction()) return absl::OkStatus();
+  absl::StatusOr<OpCall> whole =
+      MakeTransaction(std::exchange(list.calls, {}), /*is_in_cluster=*/backend_.router != nullptr);
+  failed_op = BlamedOp(whole.status());
+  if (whole.ok()) list.calls.push_back(*std::move(whole));
+  return whole.status();
 }
 
 absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls) {

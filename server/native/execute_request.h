@@ -67,6 +67,8 @@ class ExecuteRequest {
            const std::function<void(OpList&)>& adjust = nullptr);
 
  private:
+  bool is_transaction() const { return !proto_.transaction().empty(); }
+  const auto& ops() const { return is_transaction() ? proto_.transaction() : proto_.ops(); }
   bool HasOpThat(bool (*trait)(const OpDef&)) const;
   Allocator allocator() const { return ForRequests(backend_.manager.budget()); }
   absl::Status Bind(OpList& list, std::optional<size_t>& failed_op);

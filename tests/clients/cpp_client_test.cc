@@ -324,7 +324,8 @@ TEST_F(ClientTest, ConsumeSetsAsideWhatKeepsFailingAndStopsAtTheClose) {
   };
   EXPECT_FAILS(map.Consume(work), kInternal, "poison");
   EXPECT_FAILS(map.Consume(work), kInternal, "poison");
-  EXPECT_OK(map.Consume(work));
+  EXPECT_FAILS(map.Consume(work), kFailedPrecondition, "1 of its tuples have failed");
+  EXPECT_OK(map.Consume(work, {.allow_failed = true}));
   EXPECT_THAT(seen, testing::ElementsAre(0, 1, 2, 3, 3, 4, 5));
 
   EXPECT_OK(map.Scan("failed", [&](const StagedTuple& tuple) { return map.Requeue(tuple.key); }));
@@ -408,6 +409,25 @@ TEST_F(ClientTest, ADatasetIsReadWholeOrAsAJobThatResumes) {
   EXPECT_EQ(seen, whole);
   ASSERT_OK(dataset.DeleteJob("j"));
   EXPECT_EQ(dataset.ListJobs()->size(), 0);
+}
+
+TEST_F(ClientTest, ATransactionPassesAnElementOnOnce) {
+  const Dataset dataset = ads_.RegisterDataset("d", Pipeline::FromTensorSlices({Count(1)})).value();
+  const StagingMap map = ads_.OpenOrCreateStagingMap("m", {{DType::kInt64}}).value();
+  const Tensor one = Tensor::Scalar<int64_t>(1);
+  const Variable count = ads_.OpenOrCreateVariable("count", one).value();
+  const LeasedElement element = dataset.Take({.job = "j"}).value();
+  const std::vector<Op> pass_on = {count.AssignAddOp(one), element.ack,
+                                   map.PutOp(element.index, {{"0", element.components.at(0)}}),
+                                   count.ReadOp()};
+  EXPECT_EQ(ads_.Transact(pass_on).value().at(3).at(0), Value(Tensor::Scalar<int64_t>(2)));
+  EXPECT_FAILS(ads_.Transact(pass_on), kAborted, "op 1 (DatasetJobAck)");
+  EXPECT_FAILS(dataset.Take({.job = "j"}), kOutOfRange, "has finished");
+
+  const Op ack = map.AckOp({map.Take().value().lease_id});
+  EXPECT_FAILS(ads_.Transact({ack, count.ExpectOp(one)}), kAborted, "is not the expected 1");
+  EXPECT_OK(ads_.Transact({ack, count.ExpectOp(Tensor::Scalar<int64_t>(2))}));
+  EXPECT_EQ(map.Stats()->tuple_bytes, 0);
 }
 
 TEST(SocketTest, MessagesOfEverySizeArriveWhole) {

@@ -15,6 +15,7 @@ from tests.support.credentials import Authority
 from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
+from tests.support.restored import as_restored
 from tools.cluster import Cluster
 from tools.daemon import Daemon
 
@@ -69,7 +70,7 @@ def test_every_kind_of_call_works_and_greenlets_serve_each_others_waits(way, tmp
         sample_state.create_all(yard, box)
         box.backup(tmp_path / "backup")
         yard.container("copy").restore(tmp_path / "backup")
-        assert everything(yard.container("copy")) == everything(box)
+        assert everything(yard.container("copy")) == as_restored(everything(box))
         numbers = np.arange(500_000)
         assert np.array_equal(box.variable("paged", numbers).read(), numbers)
         unnamed = yard.raw_ops.MutableHashTableV2(key_dtype="int64", value_dtype="int64")

@@ -32,6 +32,7 @@ def test_a_job_runs_on_the_released_client(tmp_path):
     extract_release(ROOT, release)
     (release / "out").symlink_to(ROOT / "out")
     job = shutil.copy(ROOT / "tests/support/released_job.py", release)
+    shutil.copy(ROOT / "tests/support/restored.py", release / "tests")
     environment = clean_environment() | {"PYTHONPATH": str(release / "client/python")}
     run_to_end([sys.executable, job, release, tmp_path], 200, cwd=release, env=environment)
 

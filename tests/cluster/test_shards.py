@@ -19,6 +19,7 @@ from tests.support import sample_state
 from tests.support.arrays import bits, random_array
 from tests.support.polling import wait_until
 from tests.support.resource_contents import contents, everything, with_slots
+from tests.support.restored import as_restored
 from tests.support.workers import add_fifty
 from tools.daemon import ROOT, Daemon
 
@@ -240,6 +241,7 @@ def test_every_kind_works_whole_and_backs_up_into_one_daemon(yard, box, single, 
     single.backup(tmp_path / "single")
     single.reset()
     single.restore(tmp_path / "cluster")
+    expected = as_restored(expected)
     assert everything(single) == expected
     for name in ("single", "cluster"):
         pinned = box.table("spread")

@@ -11,11 +11,13 @@ from collections import Counter
 import numpy as np
 
 import tensoryard
+from tensoryard import data
 from tests.support.direct_client import PATIENCE, connect_to_one
 from tools.daemon import ROOT
 
 CHECKER = ROOT / "out/tools/linearizable"
 ROWS, VARIABLES, COUNTERS, IMPORTED, MAPS = 48, 6, 4096, 64, 3
+PROMPTS, LEASE = 1 << 16, 3600
 
 
 def check_history(operations):
@@ -41,6 +43,11 @@ class Objects:
         self.imported = box.table("imported", key_dtype="int64", value_dtype="int64", sharded=True)
         self.variables = [box.variable(f"v{i}", np.int64(0)) for i in range(VARIABLES)]
         self.maps = [box.staging_map(f"m{i}", ["int64"]) for i in range(MAPS)]
+        self.box = box
+        self.prompts = box.dataset("flow/prompts", data.range(PROMPTS))
+        self.staged = box.staging_map("flow/staged", ["int64"])
+        self.staged_count = box.variable("flow/staged-count", np.int64(0))
+        self.done = box.table("flow/done", **counting | {"sharded": False})
 
 
 class Workload:
@@ -86,7 +93,7 @@ class Workload:
 
     def _use_anything(self, objects, chance):
         steps = [self._use_rows, self._use_variable, self._read_import, self._stage, self._count]
-        chance.choices(steps, [4, 3, 1, 1, 1])[0](objects, chance)
+        chance.choices([*steps, self._pass_on], [4, 3, 1, 1, 1, 1])[0](objects, chance)
 
     def _use_rows(self, objects, chance):
         keys = chance.sample(range(ROWS), 3)
@@ -140,6 +147,26 @@ class Workload:
             self._put[key] += 1
             self._taken[int(taken)] += 1
 
+    def _pass_on(self, objects, chance):
+        """Moves one prompt from unread to staged, and one from staged to done."""
+        prompt = objects.prompts.take("job", lease=LEASE, timeout=PATIENCE)
+        with objects.box.transaction(timeout=PATIENCE) as t:
+            t.ack(prompt)
+            t.put(objects.staged, prompt.value, [prompt.value])
+            t.assign_add(objects.staged_count, 1)
+        item = objects.staged.take(lease=LEASE, timeout=PATIENCE)
+        with objects.box.transaction() as t:
+            t.ack(item)
+            t.assign_sub(objects.staged_count, 1)
+            t.apply_gradients(objects.done, [item.key], [[-1]])
+        with objects.box.transaction() as t:
+            read = t.raw_ops.DatasetJobs(dataset=objects.prompts).acknowledged
+            staged, done = (
+                t.read(objects.staged_count),
+                t.raw_ops.LookupTableSizeV2(table_handle=objects.done),
+            )
+        assert read.result().sum() == staged.result() + done.result(), "a prompt is in two places"
+
     def finish(self):
         """Fails unless all is as it must be, and gives the checker's verdict."""
         self._stop.set()
@@ -157,9 +184,13 @@ class Workload:
         assert len(own.counters) == np.count_nonzero(self._added)
         assert self._put == self._taken, (self._put - self._taken, self._taken - self._put)
         assert [len(staged) for staged in own.maps] == [0] * MAPS
+        prompts, times = own.done.export()
+        assert len(prompts) == sum(job.acknowledged for job in own.prompts.jobs().values())
+        assert (times == 1).all()
+        assert len(own.staged) == own.staged_count.read() == 0
         verdict = check_history(self.history)
         assert verdict.returncode == 0, verdict.stdout + verdict.stderr
         return (
-            f"{verdict.stdout.strip()}; {self._added.sum()} increments and "
-            f"{self._put.total()} tuples are each there once"
+            f"{verdict.stdout.strip()}; {self._added.sum()} increments, "
+            f"{self._put.total()} tuples and {len(prompts)} prompts are each there once"
         )

@@ -17,6 +17,7 @@ SLOTS = 8  # Of the counter that a container's writers share.
 TUPLES, TUPLE_WIDTH = 40, 4096  # Enough of them for a snapshot file too.
 LEASE = 86400  # No lease runs out, since the model has no clock.
 PART = 3000
+TRAINED_KEYS = 256
 
 
 class Staged(typing.NamedTuple):
@@ -31,6 +32,7 @@ class State:
 
     rows: bytes = bytes(8 * KEYS)  # By key. 0 is absent.
     grid: bytes = bytes(8 * GRID_ROWS)
+    trained: bytes = bytes(8 * TRAINED_KEYS)  # How many gradient steps each row of a table has had.
     count: int = 0
     steps: int = 0  # Of an optimizer, which writes two variables at once.
     extra: int | None = None  # A variable that comes and goes.
@@ -67,6 +69,11 @@ class Resources:
 
         layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": WIDTH}
         self.table = box.table(f"table{slot}", **(layout if create else {}))
+        rules = {
+            "initializer": tensoryard.Constant(0),
+            "optimizer": tensoryard.Adagrad(1, initial_accumulator=1),
+        }
+        self.trained = box.table(f"trained{slot}", **(layout | rules if create else {}))
         self.grid = variable(f"grid{slot}", (GRID_ROWS, GRID_WIDTH), np.int64)
         self.weight = variable(f"weight{slot}", 4, np.float64)
         self.accumulator = variable(f"accumulator{slot}", 4, np.float64)
@@ -90,6 +97,14 @@ class Resources:
         assert stats.tuple_bytes + stats.failed_bytes == total, "a map's bytes are miscounted"
         return frozenset(found)
 
+    def _read_trained(self):
+        keys, rows, slots = self.trained.export_with_slots()
+        steps = np.zeros(TRAINED_KEYS, np.int64)
+        steps[keys] = one_number_a_row(slots) - 1
+        after = -np.cumsum(np.append(0, np.arange(2, steps.max() + 2) ** -0.5))
+        assert np.allclose(rows.T, after[steps[keys]], 1e-3), "a row and its slots disagree"
+        return steps.tobytes()
+
     def _read_stream(self):
         stats, parts = self.stream.stats(), self.stream.describe().state["parts"]
         counts = stats.count, stats.weight, stats.nan_count
@@ -109,6 +124,7 @@ class Resources:
         return State(
             rows.tobytes(),
             one_number_a_row(self.grid.read()).tobytes(),
+            self._read_trained(),
             int(self.counter.read()[self.slot]),
             steps,
             int(self.box.variable(self.extra).read()) if self.extra in names else None,
@@ -150,6 +166,8 @@ class Writer:
         ops += [self._put, self._take, self._end_lease] * 2 + [
             self._add_part,
             self._advance_job,
+            self._train,
+            self._transact,
         ] * 2
         try:
             while not self._stopping:
@@ -235,6 +253,56 @@ class Writer:
             )
 
         self._send(call, {"steps": state.steps + 1})
+
+    def _gradients(self, state):
+        """Gives keys, their gradients, and the state's `trained` after that step."""
+        steps, keys = numbers(state.trained), self._random.permutation(TRAINED_KEYS)[:32]
+        steps[keys] += 1
+        return keys, np.ones((len(keys), WIDTH), np.float32), steps.tobytes()
+
+    def _train(self, state):
+        keys, gradients, trained = self._gradients(state)
+        self._send(lambda: self._on.trained.apply_gradients(keys, gradients), {"trained": trained})
+
+    def _transact(self, state):
+        """Changes every kind at once. A leased element becomes a tuple, and a tuple is done."""
+        on, key, done = self._on, self._stamp, self._pick(state, "leased")
+        acknowledged, leased = state.job or (0, 0)
+        if not leased or len(state.tuples) >= TUPLES:
+            return self._advance_job(state)
+        rows, keys, grid = numbers(state.rows), self._keys(600), numbers(state.grid)
+        rows[keys] = key
+        grid[key % GRID_ROWS] += 2
+        trained_keys, gradients, trained = self._gradients(state)
+        held = [found for found in on.map.scan("leased") if done and found.key == done.key]
+
+        def call():
+            with on.box.transaction() as t:
+                t.raw_ops.DatasetJobAck(dataset=on.dataset, job="job", reader=1)
+                t.raw_ops.StagingMapAck(map=on.map, leases=[item.lease_id for item in held])
+                t.put(on.map, key, {"data": np.full(TUPLE_WIDTH, key)})
+                t.put(on.map, key, {"label": "x"})
+                t.insert(on.table, keys, np.full((len(keys), WIDTH), key, np.float32))
+                t.apply_gradients(on.trained, trained_keys, gradients)
+                for _ in range(2):
+                    t.scatter_add(on.grid, [key % GRID_ROWS], 1)
+                t.assign_add(on.counter, np.eye(SLOTS, dtype=np.int64)[self.slot])
+                counts = t.read(on.counter)
+                values = np.append(key - np.arange(PART) / PART, np.nan)
+                t.raw_ops.QuantileStreamAdd(stream=on.stream, values=values, part=key)
+            assert counts.result()[self.slot] == state.count + 1, "a transaction ran twice"
+
+        change = {
+            "job": (acknowledged + 1, 0),
+            "tuples": state.tuples - {done} | {Staged(key, "ready")},
+            "rows": rows.tobytes(),
+            "trained": trained,
+            "grid": grid.tobytes(),
+            "count": state.count + 1,
+            "parts": state.parts + 1,
+            "highest": key,
+        }
+        self._send(call, change)
 
     def _create_or_delete(self, state):
         box, name = self._on.box, self._on.extra

@@ -14,6 +14,7 @@ from tests.support import sample_state
 from tests.support.daemons import freeze
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
+from tests.support.restored import as_restored
 from tools.daemon import BIN, Daemon, clean_environment
 
 
@@ -37,7 +38,7 @@ def test_everything_comes_back_on_another_daemon_and_stays(yard, box, tmp_path):
         assert other.container("a/b").restore(str(tmp_path / "b")).container == "a/b"
         daemon.restart()
         for name in ("box", "a/b"):
-            assert everything(other.container(name)) == everything(box)
+            assert everything(other.container(name)) == as_restored(everything(box))
 
 
 def test_a_restore_replaces_the_container_and_open_objects_follow(yard, box, saved):

@@ -15,6 +15,7 @@ from tests.support import sample_state
 from tests.support.daemons import run_server
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
+from tests.support.restored import as_restored
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
@@ -193,8 +194,9 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
             for write in writes:
                 write(yard, fresh)
         yard.container("restored").restore(fixture / "sample.backup")
-        for name in ("sample", "restored"):
-            assert everything(yard.container(name)) == everything(fresh)
+        stored = everything(fresh)
+        for name, expected in (("sample", stored), ("restored", as_restored(stored))):
+            assert everything(yard.container(name)) == expected
             assert yard.container(name).info().durability == "sync"
         large = yard.container("large").variable("v").read()
         assert np.array_equal(large, sample_state.large_value())

@@ -57,6 +57,7 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("interference", "| All three |"),
         ("durability", "| `sync` over Redis"),
         ("staging", "| 256 |"),
+        ("transactions", "| `sync` |"),
         ("quantiles", "| tensoryard, weighted |"),
         ("datasets", "| 256 KiB batches |"),
         ("tensorflow", "| Eager | 1,024 |"),

@@ -1,7 +1,8 @@
 """A job for the released Python client, which test_released_client.py runs in that release's tree.
 
-So `tensoryard`, `tests` and `tools` are the release's here, and only the programs are today's. The
-imports below name the release's modules: do not update them when today's modules move.
+So `tensoryard`, `tests` and `tools` are the release's here, and only the programs and
+`tests.restored` are today's. The imports below name the release's modules: do not update them when
+today's modules move.
 """
 
 import multiprocessing
@@ -15,6 +16,7 @@ import pytest
 import tensoryard
 from tests import sample_state
 from tests.helpers import everything
+from tests.restored import as_restored
 from tests.test_docs import run_page
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon
@@ -37,7 +39,7 @@ def use_every_kind(yard, box, folder):
         box.variable("paged")
     box.backup(folder / "backup")
     yard.container("copy").restore(folder / "backup")
-    assert everything(yard.container("copy")) == everything(box)
+    assert everything(yard.container("copy")) == as_restored(everything(box))
 
 
 def count_across(box, fault):

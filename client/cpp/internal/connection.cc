@@ -30,9 +30,11 @@ constexpr absl::Duration kWaitGrace = absl::Seconds(2);
 // and log probes as fast as they are sent.
 constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
 
-bool TakesOutputs(const Op& op) {
-  return std::ranges::any_of(
-      op.inputs, [](const auto& input) { return std::holds_alternative<OutputRef>(input.second); });
+// An op that uses another op's output cannot be resent alone. A transaction is always resent whole.
+bool NeedsEarlierOps(const Op& op) {
+  return !op.is_in_transaction && std::ranges::any_of(op.inputs, [](const auto& input) {
+    return std::holds_alternative<OutputRef>(input.second);
+  });
 }
 
 class CallTransfer final : public Transfer {
@@ -141,9 +143,8 @@ class GrpcConnection final : public Connection {
                               std::vector<Outputs>& outputs) override {
     absl::Time since = absl::Now();
     const absl::Time end = since + options.timeout.value_or(absl::InfiniteDuration());
-    // An op that uses another op's output cannot be resent alone, so such a request is not sliced.
     const absl::Duration slice =
-        std::ranges::any_of(ops, TakesOutputs) ? absl::InfiniteDuration() : kWaitSlice;
+        std::ranges::any_of(ops, NeedsEarlierOps) ? absl::InfiniteDuration() : kWaitSlice;
     for (absl::Time start = since;; start = absl::Now()) {
       const absl::Time slice_end = std::min(end, start + slice);
       Request request(ops, scope);

@@ -8,7 +8,7 @@ namespace tensoryard::client {
 namespace {
 
 absl::Status AddOp(const Op& op, v1::ExecuteRequest& request, Attachments& attachments) {
-  v1::Op& proto = *request.add_ops();
+  v1::Op& proto = op.is_in_transaction ? *request.add_transaction() : *request.add_ops();
   proto.set_op(op.name);
   proto.set_node_name(op.node_name);
   proto.set_discard_outputs(op.discard_outputs);
@@ -44,7 +44,7 @@ Request::Request(absl::Span<const Op> ops, uint64_t scope) : ops(ops) {
 
 absl::Status Request::Encode(absl::Time deadline, int64_t max_bytes, grpc::ByteBuffer& bytes) {
   constexpr int64_t kRetryFieldBytes = 32;  // The most that a retry adds.
-  for (const Op& op : ops.subspan(proto.ops_size()))
+  for (const Op& op : ops.subspan(proto.ops_size() + proto.transaction_size()))
     TY_RETURN_IF_ERROR(AddOp(op, proto, attachments_));
   proto.set_timeout_micros(std::max<int64_t>(1, absl::ToInt64Microseconds(deadline - absl::Now())));
   EncodeFrame(proto, attachments_, bytes);

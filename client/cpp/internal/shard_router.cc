@@ -113,7 +113,7 @@ const SplitRules* ShardRouter::Rules(absl::Time deadline) {
 std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops, absl::Time deadline) {
   std::vector<KeyedOp> keyed;
   for (const Op& op : ops) {
-    const Handle* table = KeyedOp::TableOf(op);
+    const Handle* table = op.is_in_transaction ? nullptr : KeyedOp::TableOf(op);
     std::unique_lock lock(mu_);
     const auto found = table != nullptr ? sharded_.find(KeyOf(*table)) : sharded_.end();
     if (found == sharded_.end()) return {};

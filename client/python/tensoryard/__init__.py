@@ -5,6 +5,7 @@ from tensoryard._api._batch import Batch, Pending
 from tensoryard._api._client import Client, connect
 from tensoryard._api._container import Container
 from tensoryard._api._raw_ops import RawOps
+from tensoryard._api._transaction import Transaction
 from tensoryard._base._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -34,6 +35,7 @@ from tensoryard._base._infos import (
 )
 from tensoryard._base._values import Handle
 from tensoryard._datasets._dataset import Dataset, JobInfo
+from tensoryard._datasets._element import LeasedElement
 from tensoryard._resources._changes import Change, ChangeFeed
 from tensoryard._resources._quantile_stream import QuantileStats, QuantileStream
 from tensoryard._resources._resource import Resource
@@ -81,6 +83,7 @@ __all__ = [
     "InternalError",
     "InvalidArgumentError",
     "JobInfo",
+    "LeasedElement",
     "Normal",
     "NotFoundError",
     "Optimizer",
@@ -101,6 +104,7 @@ __all__ = [
     "StagingMap",
     "StagingStats",
     "Table",
+    "Transaction",
     "UnauthenticatedError",
     "UnavailableError",
     "Uniform",

@@ -46,6 +46,7 @@ class MemoryRowStore final : public RowStore {
                                 const Allocator& allocator) const override;
   int64_t GrowthBound(const TableRows& rows) const override;
   int64_t Growth(const TableRows& rows, int64_t leaving) const override;
+  int64_t BytesOf(const std::byte* key, const std::byte* values) const override;
   absl::StatusOr<Load> LoadAfter(const TableRows& rows, const Allocator& allocator) const override;
   void Upsert(const TableRows& rows, const Hints& hints) override;
   void Erase(const Tensor& keys) override;
@@ -76,8 +77,6 @@ class MemoryRowStore final : public RowStore {
     return keys_.row_bytes() + values_.row_bytes() + optimizer_slot_bytes() +
            (usage_ ? usage_->column().row_bytes() : 0);
   }
-  // A row's share of load().bytes.
-  int64_t BytesOf(const std::byte* key, const std::byte* values) const;
   int64_t BytesOf(RowNumber row) const { return BytesOf(keys_.At(row), values_.At(row)); }
   // What a row takes in a page.
   int64_t PageBytesOf(RowNumber row, bool with_optimizer_slots) const;

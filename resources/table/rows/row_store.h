@@ -119,6 +119,8 @@ class RowStore {
   // A tighter bound than GrowthBound, at the cost of looking the keys up. Assumes that `leaving`
   // rows are removed first.
   virtual int64_t Growth(const TableRows& rows, int64_t leaving) const = 0;
+  // The share of load().bytes that a row with this key and these values has.
+  virtual int64_t BytesOf(const std::byte* key, const std::byte* values) const = 0;
   // What load() would be after an Upsert of `rows`.
   virtual absl::StatusOr<Load> LoadAfter(const TableRows& rows,
                                          const Allocator& allocator) const = 0;

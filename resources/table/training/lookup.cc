@@ -69,7 +69,8 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   const TableSpec& spec = table.spec();
   // A write that has counted sightings must not be planned a second time.
   const bool may_postpone = spec.settings.is_capped() || sightings != nullptr;
-  if (may_postpone && !plan.pending(table).empty()) return plan.Postpone();
+  if (may_postpone && !plan.pending(table).empty() && !plan.is_transaction())
+    return plan.Postpone();
   const Allocator temporaries = plan.allocator().ForTemporaries();
   const ReaderLock lock(table.mutex());
   TY_ASSIGN_OR_RETURN(Fetched fetched, table.FetchLatest(keys, plan));
@@ -91,14 +92,25 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   const auto hash = [&](const std::byte* key) {
     return table.key_format().Hash(key, table.generation());
   };
+  std::vector<std::pair<uint64_t, int64_t>> counts_before;
   for (size_t i = 0; i < distinct.keys.size(); ++i) {
-    if (misses[i] == 0) continue;
-    if (sightings && (!stores || sightings->Add(hash(distinct.keys[i]), misses[i]) <
-                                     spec.settings.admit_after)) {
-      continue;
+    if (misses[i] == 0 || (sightings && !stores)) continue;
+    if (sightings) {
+      const uint64_t key = hash(distinct.keys[i]);
+      const int64_t count = sightings->Add(key, misses[i]);
+      if (plan.is_transaction()) counts_before.emplace_back(key, count - misses[i]);
+      if (count < spec.settings.admit_after) continue;
     }
     places[i] = admitted.size();
     admitted.push_back(distinct.keys[i]);
+  }
+  if (!counts_before.empty()) {
+    plan.IfDiscarded([sightings, counts = std::move(counts_before)] {
+      for (const auto& [key, count] : counts) {
+        sightings->Forget(key);
+        if (count > 0) sightings->Add(key, count);
+      }
+    });
   }
 
   TableRows created;
@@ -168,7 +180,8 @@ absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
 
 absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys,
                                                 const std::optional<Pooling>& pooling, bool stores,
-                                                const Allocator& allocator, Tensor& values) {
+                                                const Allocator& allocator, Tensor& values,
+                                                bool always_plans) {
   const TableSpec& spec = table.spec();
   if (spec.settings.initializer == Initializer::kNone) {
     return table.Fail(
@@ -176,7 +189,7 @@ absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys
         "a lookup creates rows, but the table was created without an initializer; use find");
   }
   TY_ASSIGN_OR_RETURN(Bags bags, BagsOf(table, keys, pooling));
-  {
+  if (!always_plans) {
     const ReaderLock lock(table.mutex());
     auto found = table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries());
     TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(std::move(found)));

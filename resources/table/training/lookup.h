@@ -18,9 +18,12 @@ absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
 // are used for `values` but not stored. A key that `admit_after` has not admitted yet reads as
 // zeros, and only a lookup that stores can admit one. FAILED_PRECONDITION if the table has no
 // initializer.
+//
+// With `always_plans` there is always a Write, whose planner sees the pending effects.
 absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys,
                                                 const std::optional<Pooling>& pooling, bool stores,
-                                                const Allocator& allocator, Tensor& values);
+                                                const Allocator& allocator, Tensor& values,
+                                                bool always_plans = false);
 
 // The rest is shared with gradients.cc.
 

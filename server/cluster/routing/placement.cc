@@ -99,9 +99,9 @@ absl::Status SpansShardsError(const OpCall& call) {
     if (const auto* handle = std::get_if<Handle>(&input)) names.push_back(handle->ToString());
   }
   return Error(absl::StatusCode::kFailedPrecondition,
-               "one op cannot use %s, which are not all on one shard; names in one container that "
+               "one %s cannot use %s, which are not all on one shard; names in one container that "
                "are equal up to their first \"/\", such as \"w\" and \"w/momentum\", always are",
-               absl::StrJoin(names, " and "));
+               call.transaction != nullptr ? "transaction" : "op", absl::StrJoin(names, " and "));
 }
 
 bool IsPooled(const OpCall& call) {

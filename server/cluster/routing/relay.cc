@@ -27,9 +27,24 @@ absl::Status EncodeOp(const OpCall& call, const Allocator& allocator, v1::Op& op
     } else if (const auto* list = std::get_if<TensorList>(&call.inputs[i])) {
       TY_RETURN_IF_ERROR(
           ToProto(*list, v1::ATTACHED, allocator, *input.mutable_tensor_list(), attachments));
+    } else if (const auto* ref = std::get_if<OutputRef>(&call.inputs[i])) {
+      input.mutable_output()->set_op(ref->op);
+      input.mutable_output()->set_index(ref->index);
     } else {
       ToProto(std::get<Handle>(call.inputs[i]), *input.mutable_resource());
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EncodeRequest(const OpCall& call, const Allocator& allocator,
+                           v1::ExecuteRequest& request, Attachments& attachments) {
+  if (call.transaction == nullptr)
+    return EncodeOp(call, allocator, *request.add_ops(), attachments);
+  for (const OpCall& each : call.transaction->calls) {
+    v1::Op& op = *request.add_transaction();
+    op.set_discard_outputs(each.discard_outputs);
+    TY_RETURN_IF_ERROR(EncodeOp(each, allocator, op, attachments));
   }
   return absl::OkStatus();
 }
@@ -40,6 +55,8 @@ absl::StatusOr<Outputs> ReadOutputs(const OpDef& def, grpc::ByteBuffer& bytes,
   absl::StatusOr<Attachments> attachments;
   TY_RETURN_IF_ERROR(DecodeFrame(bytes, allocator, response, attachments));
   TY_RETURN_IF_ERROR(attachments.status());
+  if (response.results().empty())
+    return absl::UnimplementedError("the shard's daemon is too old to run a transaction");
   Outputs outputs;
   for (const v1::OpResult& result : response.results()) {
     for (const v1::Value& value : result.outputs()) {
@@ -69,7 +86,7 @@ absl::Status Relay::Write(const Router::ForwardedOp& forwarded, const FanOut& fa
   Attachments attachments;
   v1::ExecuteRequest& request = *relay.mutable_request();
   TY_RETURN_IF_ERROR(
-      EncodeOp(call, ForRequests(context_.manager.budget()), *request.add_ops(), attachments));
+      EncodeRequest(call, ForRequests(context_.manager.budget()), request, attachments));
   if (fan_out.is_in_parts) request.set_slots(HashSlotsToBytes(part.hash_slots));
   request.set_reply_encoding(static_cast<v1::TensorEncoding>(forwarded.reply_encoding));
   request.set_waited_micros(

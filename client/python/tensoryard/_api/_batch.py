@@ -18,6 +18,7 @@ from tensoryard._transport._connection import Connection
 from tensoryard.v1 import ops_pb2
 
 T = TypeVar("T")
+BatchT = TypeVar("BatchT", bound="Batch")
 
 
 class Pending(Generic[T]):
@@ -42,8 +43,8 @@ class Batch:
     """Several ops in one round trip. `Client.batch` returns one, for use by one thread.
 
     The ops are sent when the `with` block ends, or by `run`; do not modify their arrays before
-    then. They run in order, up to the first that fails. A batch is not a transaction: the ops
-    before a failure stay applied.
+    then. They run in order, up to the first that fails. The ops before a failure stay applied;
+    use `Container.transaction` for ops that must apply together.
 
     The methods mirror those of Table, Variable and StagingMap, but never split a transfer into
     pages. If an op can wait, as `put` can, the batch has no deadline unless it was given a timeout.
@@ -134,31 +135,41 @@ class Batch:
         """Sends the ops. If one fails, raises its error, whose `op_index` says which."""
         self._check_not_run()
         try:
-            if self._needs_scope:
-                self._reply = self._connection.execute_in_own_scope(self._ops, self._timeout)
-            else:
-                self._reply = self._connection.execute(self._ops, self._timeout)
+            self._reply = self._send()
         except _errors.Error as error:
             self._reply = Reply([], error)
         self._ops.clear()
         if self._reply.error is not None:
             raise self._reply.error
 
-    def __enter__(self) -> Batch:
+    def __enter__(self: BatchT) -> BatchT:
         return self
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         if error is None and self._reply is None:
             self.run()
 
+    def _send(self) -> Reply:
+        if self._needs_scope:
+            return self._connection.execute_in_own_scope(self._ops, self._timeout)
+        return self._connection.execute(self._ops, self._timeout)
+
+    def _check_connection(self, connection: Connection, what: object) -> None:
+        if connection.address != self._connection.address:
+            raise _errors.InvalidArgumentError(
+                f"{what}: it was not opened at {self._connection.address}"
+            )
+
     def _check_not_run(self) -> None:
         if self._reply is not None:
-            raise _errors.FailedPreconditionError("the batch has already run")
+            raise _errors.FailedPreconditionError(
+                f"the {type(self).__name__.lower()} has already run"
+            )
 
     def _add(self, call: Call[T], resource: Resource | None = None) -> Pending[T]:
         self._check_not_run()
-        if resource is not None and resource._connection.address != self._connection.address:
-            raise resource._invalid(f"it was not opened at {self._connection.address}")
+        if resource is not None:
+            self._check_connection(resource._connection, resource.handle)
         self._ops.append(call.op)
         return Pending(self, OutputRef(len(self._ops) - 1, 0), call.read)
 

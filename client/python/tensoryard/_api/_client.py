@@ -85,7 +85,7 @@ class Client:
 
     def container(self, name: str = "default") -> Container:
         """Returns a Container. Sends nothing: a container exists once it holds a resource."""
-        return Container(self._connection, name)
+        return Container(self._connection, self._catalog, name)
 
     def batch(self, *, timeout: float | None = None) -> Batch:
         """Returns an empty Batch, which runs several ops in one round trip."""

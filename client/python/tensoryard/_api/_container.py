@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensoryard._api import _backup
+from tensoryard._api._raw_ops import OpCatalog
+from tensoryard._api._transaction import Transaction
 from tensoryard._base import _errors, _infos, _values
 from tensoryard._base._infos import BackupInfo, ContainerInfo, ResourceInfo
 from tensoryard._base._values import Handle
@@ -40,8 +42,9 @@ class Container:
         name: The container's name.
     """
 
-    def __init__(self, connection: Connection, name: str) -> None:
+    def __init__(self, connection: Connection, catalog: OpCatalog, name: str) -> None:
         self._connection = connection
+        self._catalog = catalog
         self.name = _values.as_name(name, "a container's name") or "default"
 
     def __repr__(self) -> str:
@@ -191,6 +194,10 @@ class Container:
             name = name or dataset_id.rpartition("/")[2]
         info = _resource.describe(self._connection, self._handle(name, "dataset"), timeout)
         return Dataset(self._connection, info.handle, timeout)
+
+    def transaction(self, *, timeout: float | None = None) -> Transaction:
+        """Returns an empty Transaction, whose ops apply together or not at all."""
+        return Transaction(self._connection, self._catalog, self.name, timeout)
 
     def changes(self, position: str | None = None, *, timeout: float | None = None) -> ChangeFeed:
         """Returns a feed of the container's changes after `position`, or from now on.

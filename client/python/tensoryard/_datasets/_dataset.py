@@ -13,6 +13,7 @@ import numpy as np
 from tensoryard._base import _errors, _structure, _tensors
 from tensoryard._base._values import Handle
 from tensoryard._datasets import _graph, _reader
+from tensoryard._datasets._element import LeasedElement
 from tensoryard._datasets._pipeline import Pipeline
 from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
@@ -115,13 +116,17 @@ class Dataset(Resource):
 
         In a job, an element counts as done when the loop asks for the next one. If the loop ends
         early, its unfinished elements go to the other readers at once, or after `lease` seconds if
-        the process dies. The loop ends once every element of the epoch is done, by any reader.
+        the process dies. The loop ends once every element of the epoch is done, by any reader. If
+        the work goes on after the loop's body, as in a pool or a task, use `take` instead.
 
         Args:
             job: Readers that name the same job share one pass, whose progress the daemon stores.
             epoch: Each epoch has its own shuffle. Asking for a later epoch ends the job's current
                 one for good, and an epoch that has ended yields no elements.
             timeout: Seconds for each wait. By default there is no limit.
+
+        Raises:
+            FailedPreconditionError: During the loop, another reader has ended the epoch early.
         """
 
         def elements() -> Iterator[Any]:
@@ -137,6 +142,31 @@ class Dataset(Resource):
                 yield from map(self._builder(), rows)
 
         return _consumer.Loop(elements)
+
+    def take(
+        self,
+        job: str,
+        *,
+        epoch: int = 0,
+        lease: float = DEFAULT_LEASE,
+        timeout: float | None = None,
+    ) -> LeasedElement:
+        """Waits for a free element of the job, and leases it for `lease` seconds.
+
+        Acknowledge the element in that time, or another reader gets it. A `with` block renews the
+        lease while it runs, and acknowledges at its end. While the last elements are leased, this
+        call waits, since they may come back.
+
+        Raises:
+            OutOfRangeError: Every element of the epoch has been acknowledged.
+            FailedPreconditionError: Another reader has ended the epoch before it was done.
+        """
+        reader = _reader.JobReader(self._connection, self.handle, job, epoch, lease, timeout)
+        if (taken := reader.take_one()) is None:
+            raise _errors.OutOfRangeError(
+                f"{self.handle}: the job {job!r} has finished epoch {epoch}"
+            )
+        return LeasedElement(reader, taken[0], self._builder()(taken[1]))
 
     def jobs(self, *, timeout: float | None = None) -> dict[str, JobInfo]:
         """Returns the progress of each named job."""

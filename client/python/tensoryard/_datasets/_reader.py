@@ -27,6 +27,7 @@ _PAGE_BYTES = 4 << 20
 # A job's pages are sized to take about this long to consume. That limits both the work redone when
 # a trainer dies and the elements that a slow trainer keeps from the others.
 _PAGE_SECONDS = 0.05
+_LONGEST_PAGE_SECONDS = 0.25  # After this long, the rest of a page goes back to the other readers.
 
 Row = tuple[Any, ...]  # An element's components.
 
@@ -127,13 +128,31 @@ class JobReader:
         self._connection, self._lease, self._timeout = connection, lease, timeout
         self._inputs: dict[str, Any] = {"dataset": dataset, "reader": _number(random_id())}
         self._attrs = _framing.attrs(job=("string", job), epoch=("int", epoch))
+        # The ticket of the last page. With one, the daemon reports an epoch that was cut short.
+        self._previous = 0
+        self._finished = 0  # For a page that the loop has left early: how many elements are done.
 
     def keep(self) -> LeaseRenewer:
         """Starts renewing this reader's leases. Ending the renewer releases them."""
         renewer = LeaseRenewer(self._connection, self._lease / 3 if self._lease > 0 else None)
-        renewer.renewal = lambda: Op("DatasetJobRenew", self._inputs, self._attrs)
-        renewer.at_end = Op("DatasetJobRelease", self._inputs, self._attrs)
+        renewer.renewal = lambda: self.op("Renew")
+        renewer.at_end = self.op("Release")
         return renewer
+
+    def op(self, verb: str) -> Op:
+        """Returns the op that does "Ack", "Release" or "Renew" to all that this reader holds."""
+        return Op(f"DatasetJob{verb}", self._inputs, self._attrs)
+
+    def take_one(self) -> tuple[int, Row] | None:
+        """Leases one element, and returns it with its index. None if the epoch is over."""
+        # Name a previous page, though there was none, since the caller may have had other readers.
+        take = self._take(1, True, random_id(), random_id())
+        while True:
+            indices, counts, values, is_last = self._connection.run(take, timeout=self._timeout)
+            if is_last:
+                return None
+            if len(indices):
+                return int(indices[0]), next(_rows(counts, values))
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
@@ -150,9 +169,10 @@ class JobReader:
 
     def await_work(self) -> bool:
         """Waits until an element is free and returns True. False if the epoch is over."""
-        outputs, error = self._await_page([], self._take(0, True, random_id(), 0))
+        outputs, error = self._await_page([], self._take(0, True, random_id(), self._previous))
         if error is not None:
             raise error
+        self._previous = random_id()
         return not outputs[-1][3]
 
     def take_all(self) -> Iterator[tuple[int, Row]]:
@@ -168,8 +188,12 @@ class JobReader:
         renewer = self.keep()
         try:
             for indices, rows in self._pages(is_alone=True):
+                give_back_at = time.monotonic() + _LONGEST_PAGE_SECONDS
                 with self.lent():
                     for finished, row in enumerate(rows):
+                        if finished and time.monotonic() > give_back_at:
+                            self._finished = finished
+                            break
                         try:
                             yield row
                         except GeneratorExit:
@@ -184,11 +208,13 @@ class JobReader:
         With `is_alone`, also acknowledges each page, and waits for the elements that other readers
         hold. Without it, stops once no element is free.
         """
-        size, ticket = 1, 0
+        size = 1
         before: list[Op] = []
         while True:
-            previous, ticket = ticket, random_id()
-            outputs, error = self._await_page(before, self._take(size, is_alone, ticket, previous))
+            ticket = random_id()
+            take = self._take(size, is_alone, ticket, self._previous)
+            outputs, error = self._await_page(before, take)
+            self._previous = ticket
             if before and outputs:
                 self._warn(outputs[0][0])
             if error is not None:
@@ -198,6 +224,10 @@ class JobReader:
                 return
             started = time.monotonic()
             yield indices, _rows(counts, values)
+            if self._finished:
+                before = [self._ack(indices[: self._finished]), self.op("Release")]
+                size, self._finished = 1, 0
+                continue
             if time.monotonic() - started > _PAGE_SECONDS:
                 size = max(size // 2, 1)
             elif len(indices) == size and time.monotonic() - started < _PAGE_SECONDS / 2:

@@ -106,9 +106,13 @@ class Caller(Retrier):
         deadline = since + seconds
         done: list[list[Any]] = []
         # An op that takes another op's output cannot be resent alone, so such a request waits in
-        # one piece.
-        is_whole = len(ops) > 1 and any(
-            isinstance(value, _framing.OutputRef) for op in ops for value in op.inputs.values()
+        # one piece. A transaction that times out has finished no op, and is resent whole.
+        is_whole = (
+            len(ops) > 1
+            and not ops[0].is_in_transaction
+            and any(
+                isinstance(value, _framing.OutputRef) for op in ops for value in op.inputs.values()
+            )
         )
         while True:
             length = min(seconds, LONGEST_TIMEOUT if is_whole else _WAIT_SLICE)

@@ -49,6 +49,7 @@ class Op(NamedTuple):
     waits: bool = False  # Whether the op can block until another op runs, as a take does.
     # For an op on the keys of a sharded table: the shapes of a key and of a row.
     sharding: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    is_in_transaction: bool = False  # The same for all the ops of a request.
 
 
 class Reply(NamedTuple):
@@ -94,9 +95,11 @@ def _op_field(
     op_attrs: Attrs,
     node_name: str,
     discard_outputs: bool,
+    is_in_transaction: bool,
 ) -> bytes:
     request = ops_pb2.ExecuteRequest()
-    op = request.ops.add(op=name, node_name=node_name, discard_outputs=discard_outputs)
+    ops = request.transaction if is_in_transaction else request.ops
+    op = ops.add(op=name, node_name=node_name, discard_outputs=discard_outputs)
     for attr, value in op_attrs:
         op.attrs[attr].ParseFromString(value)
     for input_name, source in inputs:
@@ -166,7 +169,9 @@ def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare
             else:
                 inputs.append((name, attach(value, op)))
         encode = _op_field if attachments - first <= _MAX_CACHED_TENSORS else _op_field.__wrapped__
-        field = encode(op.name, tuple(inputs), op.attrs, op.node_name, op.discard_outputs)
+        field = encode(
+            op.name, tuple(inputs), op.attrs, op.node_name, op.discard_outputs, op.is_in_transaction
+        )
         parts.append(field)
         size += len(field)
         _check_size(size, max_bytes, op)

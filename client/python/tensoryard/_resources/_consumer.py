@@ -9,7 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from tensoryard._base import _errors, _threads
 from tensoryard._base._threads import Mailbox
@@ -21,14 +21,6 @@ _RELEASE_SECONDS = 2.0
 _LATE_RELEASE_SECONDS = 0.05  # Enough for a daemon that still answers.
 
 T = TypeVar("T")
-
-
-class _LoopSource(TupleSource, Protocol):
-    """The members of StagingMap that `consume` uses."""
-
-    _connection: Connection
-
-    def _lease_op(self, name: str, leases: list[int]) -> Op: ...
 
 
 class Loop(Iterable[T]):
@@ -93,19 +85,19 @@ class LeaseRenewer:
                 self._connection.execute(given, timeout)
 
 
-def _renewal(source: _LoopSource, batch: StagedBatch) -> Op:
-    """Returns an op that renews only the open leases. Renewing a released one would fail."""
-    return source._lease_op("StagingMapRenew", batch._open_leases())
+def _for_open_leases(verb: str, batch: StagedBatch) -> Op:
+    """Leaves out the leases that the loop's body has ended, since renewing those would fail."""
+    return batch._lease_op(verb, batch._open_parts())
 
 
 def consume(
-    source: _LoopSource, take: Op, take_any: Op, renew_every: float | None, timeout: float | None
+    source: TupleSource, take: Op, take_any: Op, lease: float, renews: bool, timeout: float | None
 ) -> Generator[StagedBatch, None, None]:
     """Yields batches from the op `take`, acknowledging each when the next is requested.
 
     If `take` returns an empty batch, the next request is `take_any`, which waits for one tuple.
     """
-    renewer = LeaseRenewer(source._connection, renew_every)
+    renewer = LeaseRenewer(source._connection, lease / 3 if renews else None)
     try:
         ops = [take]
         while True:
@@ -119,15 +111,20 @@ def consume(
                 return
             if error is not None:
                 raise error
-            batch = StagedBatch(source, outputs[-1])
+            batch = StagedBatch(source, outputs[-1], lease)
             if not batch:
                 ops = [take_any]
                 continue
-            renewer.at_end = source._lease_op("StagingMapRelease", batch._open_leases())
-            renewer.renewal = functools.partial(_renewal, source, batch)
+            renewer.at_end = _for_open_leases("Release", batch)
+            renewer.renewal = functools.partial(_for_open_leases, "Renew", batch)
             yield batch
+            if batch._open_parts_with("unsent"):
+                raise _errors.FailedPreconditionError(
+                    f"{source.handle}: the loop cannot go on while a transaction that acknowledges "
+                    "its tuples is unsent; put the transaction's `with` block inside the loop"
+                )
+            batch._release_uncommitted()
             # Send the acknowledgement with the next take, which saves a round trip.
-            leases = batch._open_leases()
-            ops = [source._lease_op("StagingMapAck", leases), take] if leases else [take]
+            ops = [_for_open_leases("Ack", batch), take] if batch._open_parts() else [take]
     finally:
         renewer.end()

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
-
-LeasedT = TypeVar("LeasedT", bound="_Leased")
+from tensoryard._protocol._framing import Op
+from tensoryard._resources._leased import Leased
+from tensoryard._transport._connection import Connection
 
 
 class TupleSource(Protocol):
@@ -21,63 +22,26 @@ class TupleSource(Protocol):
     handle: Handle
     names: tuple[str, ...]
     dtypes: tuple[DType, ...]
+    _connection: Connection
 
-    def _send(self, name: str, leases: list[int], timeout: float | None) -> None: ...
     def _invalid(self, message: str) -> _errors.Error: ...
 
 
-class _Leased:
-    """The lease methods of StagedTuple and StagedBatch.
+class _Staged(Leased):
+    """The leases of StagedTuple and StagedBatch."""
 
-    A `with` block acknowledges at its end, or releases if it raises.
-    """
+    def __init__(self, source: TupleSource, lease_seconds: float) -> None:
+        self._map = source
+        self._connection = source._connection
+        self._lease_seconds = lease_seconds
+        self._taken_at = time.monotonic()
 
-    _map: TupleSource
-
-    def ack(self, *, timeout: float | None = None) -> None:
-        """Acknowledges the tuples, which removes them from the map. Repeating this is harmless.
-
-        Raises:
-            AbortedError: A lease ran out or was released, so another consumer gets that tuple.
-                Nothing was acknowledged.
-        """
-        self._settle("StagingMapAck", timeout)
-
-    def release(self, *, timeout: float | None = None) -> None:
-        """Gives the tuples back now, which counts as an attempt. Ignores leases that have ended."""
-        self._settle("StagingMapRelease", timeout)
-
-    def renew(self, *, timeout: float | None = None) -> None:
-        """Extends the leases to their full length from now. Raises AbortedError as `ack` does."""
-        self._map._send("StagingMapRenew", self._targets(), timeout)
-
-    def __enter__(self: LeasedT) -> LeasedT:
-        return self
-
-    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:
-            self._map._send("StagingMapAck", self._open_leases(), None)
-        else:
-            with contextlib.suppress(_errors.Error):  # The lease runs out in any case.
-                self.release()
-
-    def _tuples(self) -> Sequence[StagedTuple]:
-        raise NotImplementedError
-
-    def _open_leases(self) -> list[int]:
-        return [item.lease_id for item in self._tuples() if item.lease_id and not item._is_settled]
-
-    def _targets(self) -> list[int]:
-        """Returns the ids of the leases that `ack`, `release` and `renew` act on."""
-        return self._open_leases()
-
-    def _settle(self, op: str, timeout: float | None) -> None:
-        self._map._send(op, self._targets(), timeout)
-        for item in self._tuples():
-            item._is_settled = True
+    def _lease_op(self, verb: str, parts: Sequence[StagedTuple]) -> Op:
+        leases = np.array([item.lease_id for item in parts], np.int64)
+        return Op(f"StagingMap{verb}", {"map": self._map.handle, "leases": leases})
 
 
-class StagedTuple(_Leased, Mapping[str, Array]):
+class StagedTuple(_Staged, Mapping[str, Array]):
     """One tuple's components by name. Strings are `bytes`.
 
     Attributes:
@@ -87,11 +51,10 @@ class StagedTuple(_Leased, Mapping[str, Array]):
     """
 
     def __init__(
-        self, source: TupleSource, key: int, components: dict[str, Array], attempts: int, lease: int
+        self, batch: StagedBatch, key: int, components: dict[str, Array], attempts: int, lease: int
     ) -> None:
-        self._map = source
+        super().__init__(batch._map, batch._lease_seconds)
         self._components = components
-        self._is_settled = False
         self.key = key
         self.attempts = attempts
         self.lease_id = lease
@@ -112,14 +75,11 @@ class StagedTuple(_Leased, Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._components)
 
-    def _tuples(self) -> Sequence[StagedTuple]:
-        return (self,)
-
-    def _targets(self) -> list[int]:
-        return [self.lease_id] if self.lease_id else []
+    def _parts(self) -> Sequence[StagedTuple]:
+        return (self,) if self.lease_id else ()
 
 
-class StagedBatch(_Leased, Sequence[StagedTuple]):
+class StagedBatch(_Staged, Sequence[StagedTuple]):
     """Tuples that were taken together.
 
     `ack`, `release` and `renew` skip tuples that have already been acknowledged or released.
@@ -128,15 +88,15 @@ class StagedBatch(_Leased, Sequence[StagedTuple]):
         keys: The tuples' keys, as an int64 vector.
     """
 
-    def __init__(self, source: TupleSource, outputs: list[Any]) -> None:
-        self._map = source
+    def __init__(self, source: TupleSource, outputs: list[Any], lease_seconds: float = 0) -> None:
+        super().__init__(source, lease_seconds)
         self.keys, values, present, attempts, leases = outputs[:5]
         rest = iter(values)
         columns = (column.tolist() for column in (self.keys, present, attempts, leases))
         self._items: list[StagedTuple] = []
         for key, row, attempt, lease in zip(*columns, strict=True):
             arrays = {name: next(rest) for name, has in zip(source.names, row, strict=True) if has}
-            self._items.append(StagedTuple(source, key, arrays, attempt, lease))
+            self._items.append(StagedTuple(self, key, arrays, attempt, lease))
 
     def __repr__(self) -> str:
         return f"<{len(self)} tuples of {self._map.handle}>"
@@ -165,5 +125,8 @@ class StagedBatch(_Leased, Sequence[StagedTuple]):
             )
         return np.stack(arrays)
 
-    def _tuples(self) -> Sequence[StagedTuple]:
-        return self._items
+    def _parts(self) -> Sequence[StagedTuple]:
+        return [item for item in self._items if item.lease_id]
+
+    def _targets(self) -> Sequence[StagedTuple]:
+        return self._open_parts()

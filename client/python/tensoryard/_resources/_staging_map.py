@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensoryard._base import _tensors
+from tensoryard._base import _errors, _tensors
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
 from tensoryard._protocol import _framing
@@ -23,6 +23,7 @@ from tensoryard._transport._connection import Connection
 
 _INT64: _tensors.DType = np.dtype(np.int64)
 _DEFAULT_LEASE = 30.0
+_ISOLATES = _framing.attrs(isolates=("bool", True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +109,12 @@ class StagingMap(Resource):
         )
 
     def consume(
-        self, *, lease: float = _DEFAULT_LEASE, renew: bool = True, timeout: float | None = None
+        self,
+        *,
+        lease: float = _DEFAULT_LEASE,
+        renew: bool = True,
+        allow_failed: bool = False,
+        timeout: float | None = None,
     ) -> Iterable[StagedTuple]:
         """Yields tuples until the map is closed and drained. `timeout` applies to each wait.
 
@@ -119,10 +125,16 @@ class StagingMap(Resource):
 
         Do the work in the loop's body. Code that reads ahead, such as `list` or a pool's `map`,
         acknowledges tuples before they have been processed; use `take` there.
+
+        Raises:
+            FailedPreconditionError: At the end, the map has failed tuples, and `allow_failed` is
+                false.
         """
 
         def tuples() -> Iterator[StagedTuple]:
-            with contextlib.closing(self._loop(1, 1, None, lease, renew, timeout)) as batches:
+            with contextlib.closing(
+                self._loop(1, 1, None, lease, renew, allow_failed, timeout)
+            ) as batches:
                 for batch in batches:
                     yield batch[0]
 
@@ -136,22 +148,30 @@ class StagingMap(Resource):
         within: float | None = None,
         lease: float = _DEFAULT_LEASE,
         renew: bool = True,
+        allow_failed: bool = False,
         timeout: float | None = None,
     ) -> Iterable[StagedBatch]:
-        """Like `consume`, but yields batches as `take_batch` returns them, never an empty one."""
-        return _consumer.Loop(lambda: self._loop(at_least, at_most, within, lease, renew, timeout))
+        """Like `consume`, but yields batches as `take_batch` returns them, never an empty one.
+
+        A tuple that is on the last of several attempts comes in a batch of its own, so that no
+        other tuple's failure can set it aside. The batch before it may be short.
+        """
+        return _consumer.Loop(
+            lambda: self._loop(at_least, at_most, within, lease, renew, allow_failed, timeout)
+        )
 
     def take(
         self, key: int | None = None, *, lease: float = _DEFAULT_LEASE, timeout: float | None = None
     ) -> StagedTuple:
         """Waits for the tuple under `key`, or for any, and leases it for `lease` seconds.
 
-        Acknowledge the tuple in that time, with `ack()` or a `with` block, or it is ready again.
+        Acknowledge the tuple in that time, or it is ready again. A `with` block renews the lease
+        while it runs, and acknowledges at its end.
 
         Raises:
             OutOfRangeError: The map is closed, and no such tuple is ready or can come back.
         """
-        return self._fetch(self._take(key, 1, 1, None, self._lease(lease)), timeout)[0]
+        return self._fetch(self._take(key, 1, 1, None, self._lease(lease)), timeout, lease)[0]
 
     def pop(self, key: int | None = None, *, timeout: float | None = None) -> StagedTuple:
         """Like `take` with no lease: the tuple is gone, even if this process then dies."""
@@ -177,7 +197,7 @@ class StagingMap(Resource):
             ResourceExhaustedError: `at_least` tuples do not fit one message, and `within` is None.
         """
         term = 0 if lease is None else self._lease(lease)
-        return self._fetch(self._take(None, at_least, at_most, within, term), timeout)
+        return self._fetch(self._take(None, at_least, at_most, within, term), timeout, term)
 
     def peek(self, key: int | None = None, *, timeout: float | None = None) -> StagedTuple:
         """Like `take`, but the tuple stays ready."""
@@ -269,8 +289,8 @@ class StagingMap(Resource):
         attrs = _take_attrs(at_most if at_least is None else at_least, at_most, within, lease)
         return Op("StagingMapTake", self._keyed(key), attrs, waits=True)
 
-    def _fetch(self, op: Op, timeout: float | None) -> StagedBatch:
-        return StagedBatch(self, self._connection.run(op, timeout=timeout))
+    def _fetch(self, op: Op, timeout: float | None, lease: float = 0) -> StagedBatch:
+        return StagedBatch(self, self._connection.run(op, timeout=timeout), lease)
 
     def _loop(
         self,
@@ -279,16 +299,18 @@ class StagingMap(Resource):
         within: float | None,
         lease: float,
         renew: bool,
+        allow_failed: bool,
         timeout: float | None,
     ) -> Generator[StagedBatch, None, None]:
         take = self._take(None, at_least, at_most, within, self._lease(lease))
         take_any = self._take(None, 1, at_most, None, lease)
-        return _consumer.consume(self, take, take_any, lease / 3 if renew else None, timeout)
-
-    def _lease_op(self, name: str, leases: list[int]) -> Op:
-        return Op(name, {"map": self.handle, "leases": np.array(leases, _INT64)})
-
-    def _send(self, name: str, leases: list[int], timeout: float | None) -> None:
-        """Runs the op `name` on `leases`, if there are any."""
-        if leases:
-            self._connection.run(self._lease_op(name, leases), timeout=timeout)
+        if at_most > 1:
+            take, take_any = (op._replace(attrs=op.attrs + _ISOLATES) for op in (take, take_any))
+        yield from _consumer.consume(self, take, take_any, lease, renew, timeout)
+        # Another client may delete the map as soon as it is drained.
+        with contextlib.suppress(_errors.NotFoundError):
+            if not allow_failed and (failed := self.stats().failed):
+                raise _errors.FailedPreconditionError(
+                    f"{self.handle} is drained, but {failed} of its tuples have failed and are not "
+                    "done; requeue or discard them, or pass allow_failed=True"
+                )

@@ -47,7 +47,7 @@ class AttrDef(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., default_value: _Optional[_Union[_values_pb2.AttrValue, _Mapping]] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ["attachments", "cancel", "direct", "id", "ops", "reply_encoding", "scope", "slots", "tag", "timeout_micros", "waited_micros"]
+    __slots__ = ["attachments", "cancel", "direct", "id", "ops", "reply_encoding", "scope", "slots", "tag", "timeout_micros", "transaction", "waited_micros"]
     ATTACHMENTS_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     DIRECT_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +58,7 @@ class ExecuteRequest(_message.Message):
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     TAG_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    TRANSACTION_FIELD_NUMBER: _ClassVar[int]
     WAITED_MICROS_FIELD_NUMBER: _ClassVar[int]
     attachments: _containers.RepeatedScalarFieldContainer[bytes]
     cancel: bool
@@ -69,8 +70,9 @@ class ExecuteRequest(_message.Message):
     slots: bytes
     tag: int
     timeout_micros: int
+    transaction: _containers.RepeatedCompositeFieldContainer[Op]
     waited_micros: int
-    def __init__(self, ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., reply_encoding: _Optional[_Union[TensorEncoding, str]] = ..., id: _Optional[_Union[RequestId, _Mapping]] = ..., scope: _Optional[int] = ..., tag: _Optional[int] = ..., timeout_micros: _Optional[int] = ..., cancel: bool = ..., waited_micros: _Optional[int] = ..., direct: bool = ..., slots: _Optional[bytes] = ..., attachments: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., reply_encoding: _Optional[_Union[TensorEncoding, str]] = ..., id: _Optional[_Union[RequestId, _Mapping]] = ..., scope: _Optional[int] = ..., tag: _Optional[int] = ..., timeout_micros: _Optional[int] = ..., cancel: bool = ..., waited_micros: _Optional[int] = ..., direct: bool = ..., slots: _Optional[bytes] = ..., transaction: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., attachments: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ["attachments", "failure", "padding", "results", "tag"]

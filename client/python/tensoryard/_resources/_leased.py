@@ -1,0 +1,178 @@
+"""Leased, the base class of what a consumer holds under a lease, and the renewal of leases."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+from tensoryard._base import _errors, _threads
+from tensoryard._base._shared import Replaceable
+from tensoryard._base._threads import Mailbox
+from tensoryard._protocol._framing import Op
+from tensoryard._transport._connection import Connection
+
+LeasedT = TypeVar("LeasedT", bound="Leased")
+
+_RENEWALS_PER_LEASE = 3
+_IDLE_SECONDS = 5.0  # The longest that the renewing thread sleeps.
+
+
+class Leased:
+    """Work that is lent to one consumer for a time: a tuple, a batch of them, or a job's element.
+
+    A `with` block renews the lease while it runs. It acknowledges at its end, or releases if it
+    raises, unless the block has done one of those already. It also releases work that a transaction
+    was to acknowledge and has not. If the lease has been lost before the block, entering it raises
+    AbortedError.
+    """
+
+    _connection: Connection
+    _lease_seconds: float  # 0 if there is no lease.
+    _taken_at: float  # When the lease began or was last known to be held, by `time.monotonic`.
+    _entered_by = 0  # The process whose `with` block is running.
+    # For a part: whether it has been acknowledged or released, and the state of the last
+    # transaction that was asked to do so.
+    _is_settled = False
+    _transaction: Literal["none", "unsent", "ended"] = "none"
+
+    def ack(self, *, timeout: float | None = None) -> None:
+        """Acknowledges the work, so that it is not delivered again. Repeating this is harmless.
+
+        Raises:
+            AbortedError: A lease ran out or was released, so another consumer gets that work.
+                Nothing was acknowledged.
+        """
+        self._settle("Ack", timeout)
+
+    def release(self, *, timeout: float | None = None) -> None:
+        """Gives the work back now, which counts as an attempt. Ignores leases that have ended."""
+        self._settle("Release", timeout)
+
+    def renew(self, *, timeout: float | None = None) -> None:
+        """Extends the leases to their full length from now. Raises AbortedError as `ack` does."""
+        self._send("Renew", self._targets(), timeout)
+
+    def __enter__(self: LeasedT) -> LeasedT:
+        self._entered_by = os.getpid()
+        if self._lease_seconds:
+            # Work that has waited in a queue may have gone to another consumer. Doing it anyway
+            # would make the work behind it late too, and so on for ever.
+            if (
+                now := time.monotonic()
+            ) > self._taken_at + self._lease_seconds / _RENEWALS_PER_LEASE:
+                self._send("Renew", self._open_parts(), None)
+                self._taken_at = now
+            _renewer.get(_Renewer.is_here, _Renewer, _Renewer.stop).add(self)
+        return self
+
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
+        if self._entered_by != os.getpid():  # A forked child is leaving its parent's block.
+            return
+        try:
+            if error is None:
+                self._release_uncommitted()
+                # An enclosing transaction settles its parts when it is sent.
+                self._settle("Ack", None, self._open_parts_with("none"))
+            else:
+                with contextlib.suppress(_errors.Error):  # The lease runs out in any case.
+                    self._settle("Release", None, self._open_parts())
+        finally:
+            if (renewer := _renewer.peek()) is not None:
+                renewer.remove(self)
+
+    def _parts(self) -> Sequence[Any]:
+        """Returns the tuples or the element that each have a lease of their own."""
+        raise NotImplementedError
+
+    def _lease_op(self, verb: str, parts: Sequence[Any]) -> Op:
+        """Returns the op that does "Ack", "Release" or "Renew" to the leases of `parts`."""
+        raise NotImplementedError
+
+    def _open_parts(self) -> list[Any]:
+        return [part for part in self._parts() if not part._is_settled]
+
+    def _release_uncommitted(self) -> None:
+        """Gives back the parts whose transaction has failed, so that they do not count as done."""
+        self._settle("Release", None, self._open_parts_with("ended"))
+
+    def _open_parts_with(self, transaction: str) -> list[Any]:
+        return [part for part in self._open_parts() if part._transaction == transaction]
+
+    def _targets(self) -> Sequence[Any]:
+        """Returns the parts that `ack`, `release` and `renew` act on."""
+        return self._parts()
+
+    def _send(self, verb: str, parts: Sequence[Any], timeout: float | None) -> None:
+        if parts:
+            self._connection.run(self._lease_op(verb, parts), timeout=timeout)
+
+    def _settle(self, verb: str, timeout: float | None, parts: Sequence[Any] | None = None) -> None:
+        parts = self._targets() if parts is None else parts
+        self._send(verb, parts, timeout)
+        self._note_settled(verb, parts)
+
+    def _note_settled(self, verb: str, parts: Sequence[Any]) -> None:
+        for part in parts:
+            part._is_settled = True
+
+
+class _Renewer:
+    """A thread that renews the leases of a process's running `with` blocks. Lock-free.
+
+    Most blocks end before their first renewal, and then cost only an entry in a dict.
+    """
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._due: dict[int, list[Any]] = {}  # [time of the next renewal, Leased], by its id.
+        self._wake: Mailbox[None] = Mailbox()
+        self._next_check = math.inf
+        _threads.start("tensoryard-renewals", self._run)
+
+    def is_here(self) -> bool:
+        return self._pid == os.getpid()
+
+    def stop(self) -> None:
+        self._pid = 0
+        self._wake.put(None)
+
+    def add(self, leased: Leased) -> None:
+        # `_taken_at` can lie ahead if the object was pickled on another host.
+        start = min(leased._taken_at, time.monotonic())
+        due = start + leased._lease_seconds / _RENEWALS_PER_LEASE
+        self._due[id(leased)] = [due, leased]
+        if due < self._next_check:
+            self._wake.put(None)
+
+    def remove(self, leased: Leased) -> None:
+        self._due.pop(id(leased), None)
+
+    def _run(self) -> None:
+        while self.is_here():  # Under gevent this is a greenlet, which a forked child inherits.
+            self._next_check = math.inf  # So that an entry that is added meanwhile wakes it.
+            self._next_check = self._renew_due()
+            self._wake.wait(self._next_check - time.monotonic())
+
+    def _renew_due(self) -> float:
+        """Starts the renewals that are due, and returns the time of the next."""
+        now = time.monotonic()
+        entries = list(self._due.copy().values())
+        for entry in entries:
+            due, leased = entry
+            if due <= now:
+                entry[0] = now + leased._lease_seconds / _RENEWALS_PER_LEASE
+                # On a thread of its own, so that a daemon that is down delays no other's leases.
+                _threads.start("tensoryard-renewal", _renew, leased)
+        return float(min([now + _IDLE_SECONDS, *(due for due, _ in entries)]))
+
+
+def _renew(leased: Leased) -> None:
+    with contextlib.suppress(_errors.Error):  # The acknowledgement reports a lost lease.
+        leased._send("Renew", leased._open_parts(), leased._lease_seconds)
+
+
+_renewer: Replaceable[_Renewer] = Replaceable()

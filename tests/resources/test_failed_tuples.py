@@ -1,0 +1,59 @@
+"""Tuples that use up their attempts: which ones are set aside, and who gets to know."""
+
+import contextlib
+import json
+
+import pytest
+
+import tensoryard
+from tests.support.daemons import fetch
+from tools.daemon import Daemon
+
+
+def closed_map(box, count, **settings):
+    staged = box.staging_map("m", ["int64"], **settings)
+    for key in range(count):
+        staged.put(key, [key])
+    staged.close()
+    return staged
+
+
+def learn(staged, is_bad, **options):
+    """Starts the loop again after each crash, and gives the keys that were done."""
+    done = []
+    while True:
+        with contextlib.suppress(KeyError):
+            for batch in staged.consume_batches(32, **options):
+                if is_bad(batch):
+                    raise KeyError
+                done += batch.keys.tolist()
+            return done
+
+
+def test_a_bad_tuple_takes_no_good_ones_with_it(box):
+    staged = closed_map(box, 96)
+    done = learn(staged, lambda batch: 40 in batch.keys, allow_failed=True)
+    assert done == [key for key in range(96) if key != 40]
+    assert [(item.key, item.attempts) for item in staged.scan("failed")] == [(40, 5)]
+
+
+def test_a_loop_does_not_end_normally_while_tuples_have_failed(box, cli):
+    staged, crashes = closed_map(box, 96), iter([True] * 5)
+    with pytest.raises(tensoryard.FailedPreconditionError, match="1 of its tuples have failed"):
+        learn(staged, lambda _: next(crashes, False))
+    with pytest.raises(tensoryard.FailedPreconditionError):
+        list(staged)
+    assert json.loads(cli("--json", "failed", "box/m").stdout) == [{"key": 0, "attempts": 5}]
+    assert cli("failed", "box/m", "--requeue").stdout == "requeued 1\n"
+    assert [item.key for item in staged] == [0]
+
+
+def test_failed_tuples_show_in_the_log_and_in_a_metric(tmp_path):
+    with (tmp_path / "log").open("w") as log, Daemon("--http=127.0.0.1:0", stderr=log) as daemon:
+        page = daemon.announced("status page")
+        with tensoryard.connect(daemon.address) as yard:
+            staged = closed_map(yard.container("box"), 2, max_attempts=1)
+            for _ in range(2):
+                staged.take().release()
+        assert "tensoryard_failed_tuples 2\n" in fetch(f"{page}/metrics")[1]
+    assert (tmp_path / "log").read_text().count('"box/m" has set key 0 aside') == 1
