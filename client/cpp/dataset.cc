@@ -133,9 +133,9 @@ absl::Status Dataset::Read(const Work& work, const ReadOptions& options) const {
     ack.inputs.emplace_back("indices", IndicesOf(page).Rows(0, finished));
     worked.Update(connection_->Run(ack, {}).status());
     TY_RETURN_IF_ERROR(worked);
-    if (finished == IndicesOf(page).size()) continue;
-    TY_RETURN_IF_ERROR(connection_->Run(job_op("Release"), {}).status());
-    size = 1;
+    if (absl::Now() - start > kLongestPageTime) size = 1;
+    if (finished < IndicesOf(page).size())
+      TY_RETURN_IF_ERROR(connection_->Run(job_op("Release"), {}).status());
   }
 }
 

@@ -178,8 +178,9 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
   absl::StatusOr<OpCall> whole =
       MakeTransaction(std::exchange(list.calls, {}), /*is_in_cluster=*/backend_.router != nullptr);
   failed_op = BlamedOp(whole.status());
-  if (whole.ok()) list.calls.push_back(*std::move(whole));
-  return whole.status();
+  TY_ASSIGN_OR_RETURN(OpCall call, std::move(whole));
+  list.calls.push_back(std::move(call));
+  return absl::OkStatus();
 }
 
 absl::Status ExecuteRequest::BindOp(const v1::Op& op, std::vector<OpCall>& calls) {

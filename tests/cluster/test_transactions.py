@@ -69,6 +69,6 @@ def test_a_standby_takes_transactions_with_large_reads_and_answers_for_them():
                 t.assign_add(count, 1)
             assert seen.result().all()
             if step == 2:
-                assert len(cluster.with_role("a", "in_sync")) == 1
+                cluster.wait_until_whole()
                 primary.stop()
         assert count.read() == 6

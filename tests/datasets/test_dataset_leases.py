@@ -12,6 +12,8 @@ import pytest
 
 import tensoryard
 from tensoryard import data
+from tests.support.daemons import fetch
+from tests.support.polling import wait_until
 from tools.daemon import Daemon
 
 
@@ -57,12 +59,12 @@ def test_a_with_block_renews_its_lease(box):
     for key in range(3):
         staged.put(key, [key])
     with (
-        dataset.take("job", lease=1.5),
-        staged.take(lease=1.5),
-        staged.take_batch(2, lease=1.5) as batch,
+        dataset.take("job", lease=4),
+        staged.take(lease=4),
+        staged.take_batch(2, lease=4) as batch,
     ):
         batch[0].ack()
-        time.sleep(3.5)
+        time.sleep(6)
     assert (dataset.jobs()["job"].acknowledged, staged.stats().leased, len(staged)) == (1, 0, 0)
 
 
@@ -128,12 +130,17 @@ def test_a_loop_fails_if_another_reader_ends_its_epoch_early(between):
         assert list(dataset.read("job")) == list(dataset.read("job", epoch=1)) == []
 
 
-def test_a_loop_that_waits_for_its_first_element_fails_too(box):
-    dataset = box.dataset("d", data.range(1))
-    dataset.take("job", lease=600)
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+def test_a_loop_that_waits_for_its_first_element_fails_too():
+    with (
+        Daemon("--http=127.0.0.1:0") as daemon,
+        tensoryard.connect(daemon.address) as yard,
+        concurrent.futures.ThreadPoolExecutor(1) as pool,
+    ):
+        metrics = daemon.announced("status page") + "/metrics"
+        dataset = yard.container().dataset("d", data.range(1))
+        dataset.take("job", lease=600)
         loop = pool.submit(list, dataset.read("job", timeout=60))
-        time.sleep(1)  # Nothing shows that a reader waits.
+        wait_until(lambda: "tensoryard_waiters 1\n" in fetch(metrics)[1])
         dataset.take("job", epoch=1)
         assert isinstance(loop.exception(), tensoryard.FailedPreconditionError)
 

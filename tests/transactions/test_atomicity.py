@@ -371,3 +371,16 @@ def test_an_array_may_be_reused_once_its_op_has_been_added(box):
             buffer[:] = key
             t.put(staged, key, [buffer])
     assert staged.take_batch(3).stack(0).tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_a_release_must_come_before_the_acknowledgement_of_its_batch(box):
+    staged = box.staging_map("m", ["int64"])
+    staged.put(1, [1])
+    batch, t = staged.take_batch(1), box.transaction()
+    t.ack(batch)
+    with pytest.raises(tensoryard.InvalidArgumentError, match="acknowledges"):
+        t.release(batch[0])
+    with box.transaction() as t:
+        t.release(batch[0])
+        t.ack(batch)
+    assert len(staged) == 1

@@ -81,7 +81,8 @@ class ClusterTest : public testing::Test {
     const std::string peer = "http://" + ReserveAddress();
     const std::string folder = testing::TempDir() + "/etcd";
     const std::string members = "default=" + peer;
-    if ((etcd_ = fork()) != 0) return;
+    etcd_ = fork();
+    if (etcd_ != 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     execlp("etcd", "etcd", "--data-dir", folder.c_str(), "--listen-client-urls", client.c_str(),
            "--advertise-client-urls", client.c_str(), "--listen-peer-urls", peer.c_str(),

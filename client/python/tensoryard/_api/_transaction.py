@@ -46,7 +46,7 @@ class Transaction(Batch):
         super().__init__(connection, catalog, timeout)
         self._container = container
         self._settlements: list[tuple[Leased, str, Sequence[Any]]] = []
-        self._settled_ids: set[int] = set()  # Of the parts in `_settlements`.
+        self._verbs: dict[int, str] = {}  # By the id of each part in `_settlements`.
 
     def ack(self, leased: Leased | Sequence[Leased]) -> None:
         """Acknowledges a leased tuple, batch of tuples or element, or a list of those.
@@ -91,16 +91,19 @@ class Transaction(Batch):
             )
         # Skip only the tuples of a batch that this transaction settles itself. For any other that
         # has been settled, the daemon must refuse: the transaction's results may count it.
-        parts = [part for part in leased._parts() if id(part) not in self._settled_ids]
+        parts = [part for part in leased._parts() if id(part) not in self._verbs]
         if parts:
             self._check_connection(leased._connection, leased)
             self._add(command(leased._lease_op(verb, parts)))
             self._settlements.append((leased, verb, parts))
-            self._settled_ids.update(map(id, parts))
+            self._verbs.update((id(part), verb) for part in parts)
             for part in parts:
                 part._transaction = "unsent"
-        elif verb == "Ack" and leased._parts():
-            raise _errors.InvalidArgumentError(f"the transaction settles {leased!r} already")
+        elif {self._verbs[id(part)] for part in leased._parts()} == {"Ack"}:
+            raise _errors.InvalidArgumentError(
+                f"the transaction acknowledges {leased!r} already; release a batch's bad tuples "
+                "before you acknowledge the batch"
+            )
 
     def _add(self, call: Call[T], resource: Resource | None = None) -> Pending[T]:
         op, inputs = call.op, {}

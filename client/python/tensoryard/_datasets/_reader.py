@@ -228,7 +228,9 @@ class JobReader:
                 before = [self._ack(indices[: self._finished]), self.op("Release")]
                 size, self._finished = 1, 0
                 continue
-            if time.monotonic() - started > _PAGE_SECONDS:
+            if is_alone and time.monotonic() - started > _LONGEST_PAGE_SECONDS:
+                size = 1
+            elif time.monotonic() - started > _PAGE_SECONDS:
                 size = max(size // 2, 1)
             elif len(indices) == size and time.monotonic() - started < _PAGE_SECONDS / 2:
                 size = min(size * 2, _MAX_PAGE_ELEMENTS)
