@@ -137,7 +137,9 @@ def test_a_cache_that_is_being_filled_gives_way_to_writes():
             reader = pool.submit(list, dataset.read(timeout=30))
             wait_until(lambda: yard.server_info().memory_used_bytes > 88 * MIB)
             write_until(yard.container("victim"), 110)
-            with pytest.raises(tensoryard.ResourceExhaustedError, match="had to give way"):
+            # A pass that still allocates is refused before it is asked to give way.
+            refusal = "had to give way|of the memory limit"
+            with pytest.raises(tensoryard.ResourceExhaustedError, match=refusal):
                 reader.result()
 
 
@@ -163,9 +165,19 @@ def test_a_frozen_reader_costs_others_no_call(through_grpc):
 
 @pytest.mark.parametrize("through_grpc", [False, True])
 def test_unread_replies_are_bounded_though_there_is_room(through_grpc):
-    with Daemon("--memory-limit=2GiB", "--max-message-size=16MiB") as daemon:
-        yard = tensoryard.connect(daemon.address)
+    with Daemon("--memory-limit=2GiB", "--max-message-size=16MiB", "--http=127.0.0.1:0") as daemon:
+        yard, metrics = (
+            tensoryard.connect(daemon.address),
+            daemon.announced("status page") + "/metrics",
+        )
+
+        def reply_count():
+            found = re.search(
+                r'ops_total{op="LookupTableFindV2",code="OK"} (\d+)', fetch(metrics)[1]
+            )
+            return int(found[1]) if found else 0
+
         with neighbours.frozen_reader(daemon.address, through_grpc):
-            wait_until(lambda: yard.server_info().memory_used_bytes > 100 * MIB)
+            wait_until(lambda: reply_count() * neighbours.REPLY_ROWS * 1024 > 100 * MIB)
             # Two messages for one host, and what a connection's last write has pinned.
             wait_until(lambda: yard.server_info().memory_used_bytes < 64 * MIB)
