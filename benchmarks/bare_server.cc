@@ -45,6 +45,8 @@ void Listen(int port, const Layout& layout) {
   MemoryRowStore store(spec, nullptr);
   std::shared_mutex mu;
   const int listener = OpenBareSocket();
+  const int is_on = 1;  // The caller keeps the port reserved with a socket of its own.
+  setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &is_on, sizeof(is_on));
   const sockaddr_in address = LoopbackPort(port);
   Require(bind(listener, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0 &&
               listen(listener, SOMAXCONN) == 0,
