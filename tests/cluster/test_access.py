@@ -102,8 +102,13 @@ def test_wrong_credentials_are_named(cluster):
     (cluster.folder / "wrong").write_text("root:" + "wrong" * 4)
     with add(cluster, "b", login="wrong") as daemon:
         yard = connect(cluster, "ads", daemon.address)
-        with pytest.raises(tensoryard.Error, match="invalid user ID or password"):
-            yard.container("ads").variable("v", 1, timeout=1)
+
+        def names_the_cause():
+            with pytest.raises(tensoryard.Error) as raised:
+                yard.container("ads").variable("v", 1, timeout=1)
+            return "invalid user ID or password" in str(raised.value)
+
+        wait_until(names_the_cause)  # etcd takes its time to check a password.
     with add(cluster, "b", token="wrong") as daemon:
         connect(cluster, "ads").container("ads").variable("v", 1)
         wait_until(lambda: daemon in cluster.with_role("b", "catching_up"))
