@@ -59,7 +59,7 @@ def _read_and_freeze(address, is_under_way, through_grpc):
     ]
     if through_grpc:  # Then gRPC's threads do the sending.
         wait_until(lambda: not any(loan.stream._requests._items for loan in streams))
-        time.sleep(0.3)
+        time.sleep(0.05)
     is_under_way.set()
     os.kill(os.getpid(), signal.SIGSTOP)
     return streams
