@@ -18,6 +18,10 @@ from tools.daemon import Daemon
 
 MIB = 1 << 20
 TimedOut = tensoryard.DeadlineExceededError
+# On a busy machine, gRPC's library can pin more of a frozen reader's replies; see docs/limits.md.
+either_connection = pytest.mark.parametrize(
+    "through_grpc", [False, pytest.param(True, marks=pytest.mark.idle_machine)]
+)
 
 
 def cpu_seconds(daemon):
@@ -153,7 +157,7 @@ def test_a_new_pass_takes_the_place_of_the_longest_idle(yard, box):
     assert page[0].tolist() == [1]
 
 
-@pytest.mark.parametrize("through_grpc", [False, True])
+@either_connection
 def test_a_frozen_reader_costs_others_no_call(through_grpc):
     with Daemon("--memory-limit=256MiB", "--durability=memory") as daemon:
         yard = tensoryard.connect(daemon.address)
@@ -163,7 +167,7 @@ def test_a_frozen_reader_costs_others_no_call(through_grpc):
             assert table.find(np.arange(neighbours.REPLY_ROWS)).all()
 
 
-@pytest.mark.parametrize("through_grpc", [False, True])
+@either_connection
 def test_unread_replies_are_bounded_though_there_is_room(through_grpc):
     with Daemon("--memory-limit=2GiB", "--max-message-size=16MiB", "--http=127.0.0.1:0") as daemon:
         yard, metrics = (

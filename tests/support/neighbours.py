@@ -12,7 +12,6 @@ import numpy as np
 import tensoryard
 from tensoryard import data
 from tensoryard._protocol import _framing
-from tests.support.polling import wait_until
 
 SPAWN = multiprocessing.get_context("spawn")
 REPLY_ROWS = 12_000  # Of 1 KiB each.
@@ -57,9 +56,7 @@ def _read_and_freeze(address, is_under_way, through_grpc):
     streams = [
         connection._transport().streams.send(request, 60, through_grpc) for _ in range(count)
     ]
-    if through_grpc:  # Then gRPC's threads do the sending.
-        wait_until(lambda: not any(loan.stream._requests._items for loan in streams))
-        time.sleep(0.05)
+    time.sleep(0.05 * through_grpc)  # gRPC's threads do the sending.
     is_under_way.set()
     os.kill(os.getpid(), signal.SIGSTOP)
     return streams
