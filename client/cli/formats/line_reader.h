@@ -13,7 +13,6 @@ namespace tensoryard::cli {
 
 using client::File;
 using client::OpenForReading;
-using client::OutputFile;
 
 // Splits a file into lines at LF, CRLF or CR, and skips a UTF-8 byte-order mark. It refuses files
 // that are often mistaken for text (UTF-16, gzip, NumPy, zip) with an error that names the format.

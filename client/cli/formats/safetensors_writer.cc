@@ -3,6 +3,7 @@
 
 #include "client/cli/formats/file_formats.h"
 #include "client/cli/formats/safetensors_header.h"
+#include "client/cpp/internal/files.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
@@ -35,7 +36,7 @@ class SafetensorsWriter final : public RowWriter {
   }
 
   absl::Status Finish() override {
-    OutputFile& file = *sections_.front().file;
+    client::OutputFile& file = *sections_.front().file;
     SafetensorsHeader header;
     int64_t offset = kEncodedHeaderBytes;
     for (const Section& section : sections_) {
@@ -59,7 +60,7 @@ class SafetensorsWriter final : public RowWriter {
     std::string name;
     DType dtype;
     Shape shape;
-    std::unique_ptr<OutputFile> file;
+    std::unique_ptr<client::OutputFile> file;
   };
 
   absl::Status AddSections(const std::string& path, const std::string& name, DType dtype,
@@ -68,7 +69,7 @@ class SafetensorsWriter final : public RowWriter {
       TY_RETURN_IF_ERROR(AddSections(path, name + kLengthsSuffix, DType::kUint32, row_shape));
       return AddSections(path, name + kBytesSuffix, DType::kUint8, {});
     }
-    TY_ASSIGN_OR_RETURN(std::unique_ptr<OutputFile> file, OutputFile::Create(path));
+    TY_ASSIGN_OR_RETURN(std::unique_ptr<client::OutputFile> file, client::OutputFile::Create(path));
     sections_.push_back({name, dtype, Concat({0}, row_shape), std::move(file)});
     return absl::OkStatus();
   }

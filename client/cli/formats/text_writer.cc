@@ -8,6 +8,7 @@
 #include "client/cli/formats/file_formats.h"
 #include "client/cli/formats/number_text.h"
 #include "client/cli/formats/typed_header.h"
+#include "client/cpp/internal/files.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
@@ -18,7 +19,7 @@ constexpr int kCountLineBytes = 24;
 
 class TextWriter final : public RowWriter {
  public:
-  TextWriter(std::unique_ptr<OutputFile> file, char separator, int64_t width)
+  TextWriter(std::unique_ptr<client::OutputFile> file, char separator, int64_t width)
       : file_(std::move(file)), separator_(separator), width_(width) {}
 
   std::string CountLine() const {
@@ -67,7 +68,7 @@ class TextWriter final : public RowWriter {
     return absl::OkStatus();
   }
 
-  const std::unique_ptr<OutputFile> file_;
+  const std::unique_ptr<client::OutputFile> file_;
   const char separator_;
   const int64_t width_;
   int64_t row_count_ = 0;
@@ -91,7 +92,7 @@ absl::StatusOr<std::unique_ptr<RowWriter>> CreateText(const std::string& path, c
     return Invalid(".vec holds string keys with float32 vectors, not %s keys with %s; use .csv",
                    DTypeName(layout.key_dtype), SpecString(layout.value_dtype, layout.value_shape));
   }
-  TY_ASSIGN_OR_RETURN(std::unique_ptr<OutputFile> file, OutputFile::Create(path));
+  TY_ASSIGN_OR_RETURN(std::unique_ptr<client::OutputFile> file, client::OutputFile::Create(path));
   TY_RETURN_IF_ERROR(file->Append(
       (separator == ' ' ? std::string(kCountLineBytes, ' ') : TypedHeader(layout, separator)) +
       "\n"));
