@@ -63,8 +63,9 @@ class Mistakes:
     def _promote_if_advised(self, shard):
         if self._await_primary_or(shard, "cluster promote"):
             time.sleep(1)  # Until each daemon has said what it holds.
-            found = self._await_primary_or(shard, r"`cluster promote (\S+)`")
-            self.cluster.run("cluster", "promote", found[1])
+            # A daemon that was only slow to rejoin may have become the primary meanwhile.
+            if found := self._await_primary_or(shard, r"`cluster promote (\S+)`"):
+                self.cluster.run("cluster", "promote", found[1])
 
     @contextlib.contextmanager
     def stale_folders(self, shard, stopped, stale):
