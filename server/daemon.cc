@@ -69,7 +69,6 @@ class DaemonImpl final : public Daemon {
     housekeeper_ = {};
     health_->SetServing(false);
     store_->StopCheckpoints();
-    if (cluster_ != nullptr) cluster_->FinishWrites();
     calls_.StopAll();
     if (cluster_ != nullptr) cluster_->Stop();
   }
@@ -229,9 +228,9 @@ class DaemonImpl final : public Daemon {
 
   absl::Status StartHttp(const std::string& address) {
     if (address.empty()) return absl::OkStatus();
-    const bool is_local = !tokens_ && !options_.allow_anonymous;
+    const bool only_localhost = !tokens_ && !options_.allow_anonymous;
     http_.reset();
-    const auto route = std::bind_front(Route, std::cref(*monitored_), is_local);
+    const auto route = std::bind_front(Route, std::cref(*monitored_), only_localhost);
     TY_ASSIGN_OR_RETURN(http_, HttpServer::Start(address, tls_ ? tls_->current() : nullptr, route));
     return absl::OkStatus();
   }

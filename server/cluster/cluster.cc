@@ -67,8 +67,6 @@ class ClusterImpl final : public Cluster {
     directory_.Save().IgnoreError();
   }
 
-  void FinishWrites() override { roles_.FinishWrites(); }
-
   void Stop() override {
     shards_.Stop();
     roles_.Stop();

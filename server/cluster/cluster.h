@@ -18,7 +18,7 @@ namespace tensoryard {
 // - replication/ runs the primary and standby roles, moves, and commits across shards.
 // - routing/ takes ops and admin calls to the shards that they concern.
 //
-// Call Create, then Start after recovery, and FinishWrites and then Stop to shut down. Thread-safe.
+// Call Create, then Start after recovery, and Stop to shut down. Thread-safe.
 // The ResourceAdmin methods that return a result block on etcd and on other daemons.
 // docs/architecture.md explains the protocols.
 class Cluster : public ResourceAdmin, public CallRouter {
@@ -43,8 +43,6 @@ class Cluster : public ResourceAdmin, public CallRouter {
   // Frees the scopes and imports that clients have abandoned, and saves the cluster's state to the
   // data folder. Call it several times a second.
   virtual void Sweep() = 0;
-  // Gives the standbys a moment to get every write so far, and keeps later writes waiting for Stop.
-  virtual void FinishWrites() = 0;
   // Hands over to a standby, and ends the calls that wait for other daemons.
   virtual void Stop() = 0;
 

@@ -38,7 +38,7 @@ HttpResponse Status(const Monitored& daemon, const AccessPtr& access,
 
 }  // namespace
 
-HttpResponse Route(const Monitored& daemon, bool is_local, const HttpRequest& request) {
+HttpResponse Route(const Monitored& daemon, bool only_localhost, const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/healthz") return {200, "ok\n"};
   if (path == "/readyz") {
@@ -48,7 +48,7 @@ HttpResponse Route(const Monitored& daemon, bool is_local, const HttpRequest& re
                            : Refuse(503, "the daemon has not caught up with its shard yet");
   }
 
-  if (is_local && !NamesThisMachine(request.host)) {
+  if (only_localhost && !NamesThisMachine(request.host)) {
     return Refuse(
         403,
         "without tokens or --allow-anonymous, this answers only as localhost or an IP address");

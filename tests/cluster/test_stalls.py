@@ -195,3 +195,15 @@ def test_etcd_gets_back_the_keys_of_hundreds_of_shards():
 
 def key_of(shard):
     return base64.b64encode(f"/tensoryard/default/shards/{shard}".encode()).decode()
+
+
+def test_a_daemon_that_is_told_to_stop_while_it_takes_over_stops(tmp_path):
+    disk = Disk(tmp_path, can_lose_power=False)
+    with Cluster("a", "--etcd-lease=30") as cluster:
+        standby = cluster.add("a", **disk.options())
+        cluster.wait_until_whole()
+        disk.slow_down(0.5)  # Taking over begins with some syncs, and then makes a write.
+        cluster.daemons[0].stop(signal.SIGTERM)
+        wait_until(lambda: cluster.with_role("a", "primary") == [standby])
+        standby.process.terminate()
+        assert standby.process.wait(20) == 0

@@ -45,6 +45,7 @@ void Roles::Run(const std::stop_token& stop) {
   }
   follower_.Stop();
   const uint64_t term = term_;
+  FinishWrites();
   StepDown();
   if (term != 0 && context_.directory.HasLease()) floor_.Raise(term);
 }

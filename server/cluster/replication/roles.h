@@ -25,9 +25,6 @@ class Roles {
       : context_(context), coordinator_(coordinator) {}
 
   absl::Status Start();
-  // For a primary that is about to stop: waits up to a fifth of a lease for its standbys to get
-  // every write that it has taken.
-  void FinishWrites();
   // Steps down and joins the threads. The lease may be given up afterwards.
   void Stop();
 
@@ -52,6 +49,9 @@ class Roles {
   // Writes this daemon's member entry to etcd, if it has changed.
   void Report(const View& view);
   void Lead(uint64_t term);
+  // Waits up to a fifth of a lease for the standbys to get every write so far. Later writes hang
+  // until StepDown, which must follow on the same thread with no write in between.
+  void FinishWrites();
   void StepDown();
   // The loop of `chores_`: a primary's work that may take long.
   void DoChores(const std::stop_token& stop);
