@@ -50,7 +50,7 @@ package: build ## Leave a Debian package in out/
 
 test: build .venv/test.stamp out/tools/linearizable ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
-	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal -m "not idle_machine"
+	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal
 
 check-all: lint test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
 
@@ -85,7 +85,6 @@ language-test: build .venv/test.stamp ## Run the Go and Java examples
 	$(PYTEST) tests/deploy/test_languages.py
 
 soak: build .venv/test.stamp ## Load the daemon for 20 minutes while clients are killed; flags go in ARGS
-	$(PYTEST) tests/limits -m idle_machine
 	$(VENV)/python -m tests.long_runs.soak $(ARGS)
 
 fuzz: build .venv/test.stamp ## Run each fuzzer for 10 minutes; flags go in ARGS

@@ -82,7 +82,8 @@ int64_t MemoryReclaimer::Free(const MemoryBudget::Shortage& shortage) {
   const auto still_missing = [&](int64_t freed) { return missing - freed; };
   // First drop the replies of clients that have stopped reading, and stop passes that are not in
   // use.
-  int64_t freed = calls_.DropUnread(missing, /*large_bytes=*/INT64_MAX);
+  const int64_t dropped = calls_.DropUnread(missing, /*large_bytes=*/INT64_MAX);
+  int64_t freed = dropped;
   // Passes that hold at most half of the spare room block no write, so stopping them would not help
   // a write.
   const bool passes_are_in_the_way =
@@ -92,7 +93,7 @@ int64_t MemoryReclaimer::Free(const MemoryBudget::Shortage& shortage) {
   // for a much smaller reservation, and a pass never for another pass. Otherwise two clients would
   // keep undoing each other's work.
   if (calls_.unread_bytes() - freed > budget.spare() / 2)
-    freed += calls_.DropUnread(still_missing(freed), /*large_bytes=*/4 * shortage.bytes);
+    freed += calls_.DropUnread(still_missing(freed - dropped), 4 * shortage.bytes) - dropped;
   if (!shortage.is_for_account && budget.account_bytes() - freed > budget.spare() / 2)
     freed += datasets_.Reclaim(budget, still_missing(freed), kNever);
   return freed;

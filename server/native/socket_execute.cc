@@ -147,12 +147,7 @@ void SocketExecute::Drop() {
   Settle(absl::UnavailableError("the daemon has dropped it"));
 }
 
-std::string SocketExecute::client_host() const {
-  sockaddr_storage address = {};
-  socklen_t size = sizeof(address);
-  getpeername(socket_, reinterpret_cast<sockaddr*>(&address), &size);
-  return NumericHost(address);
-}
+std::string SocketExecute::client_address() const { return PeerOf(socket_); }
 
 void SocketExecute::Settle(const absl::Status& status) {
   if (is_replying_ && !call_.is_sending()) {

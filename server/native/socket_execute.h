@@ -40,7 +40,7 @@ class SocketExecute final : public OpenCalls::Call {
 
   void Stop() override;
   void Drop() override;
-  std::string client_host() const override;
+  std::string client_address() const override;
 
  private:
   struct Running {

@@ -1,10 +1,14 @@
 #include "server/net/address.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -56,6 +60,30 @@ std::string NumericHost(const sockaddr_storage& address) {
   getnameinfo(reinterpret_cast<const sockaddr*>(&address), sizeof(address), host, sizeof(host),
               nullptr, 0, NI_NUMERICHOST);
   return address.ss_family == AF_INET6 ? absl::StrCat("[", host, "]") : host;
+}
+
+std::string PeerOf(int socket) {
+  sockaddr_storage address = {};
+  socklen_t size = sizeof(address);
+  if (getpeername(socket, reinterpret_cast<sockaddr*>(&address), &size) != 0) return "";
+  const std::string numeric = NumericHost(address);
+  absl::string_view host = numeric;
+  if (absl::ConsumePrefix(&host, "[::ffff:")) host.remove_suffix(1);
+  // The port is at the same place in both families.
+  return absl::StrCat(host, ":", ntohs(reinterpret_cast<const sockaddr_in&>(address).sin_port));
+}
+
+void ShutDownBlockedConnections(const std::set<std::string>& peers) {
+  std::error_code ignored;
+  for (const auto& open : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    const int socket = std::stoi(open.path().filename());
+    if (!peers.contains(PeerOf(socket))) continue;
+    // The owner may close the socket, and its number may be reused. A duplicate cannot change.
+    pollfd duplicate = {.fd = fcntl(socket, F_DUPFD_CLOEXEC, 0), .events = POLLOUT};
+    if (peers.contains(PeerOf(duplicate.fd)) && poll(&duplicate, 1, 0) == 0)
+      shutdown(duplicate.fd, SHUT_RDWR);
+    close(duplicate.fd);
+  }
 }
 
 bool IsLoopback(const std::string& address) {

@@ -1,8 +1,9 @@
-// Parses, resolves and classifies addresses of the form HOST:PORT.
+// Parses, resolves and classifies addresses of the form HOST:PORT, and finds connections by them.
 #pragma once
 
 #include <sys/socket.h>
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,14 @@ std::vector<sockaddr_storage> Resolve(const std::string& address);
 
 // Returns the IP address as text, in brackets if it is IPv6.
 std::string NumericHost(const sockaddr_storage& address);
+
+// Returns the HOST:PORT at the other end of `socket`, with an IPv4 host written as one even on an
+// IPv6 socket. Empty if `socket` is not a connected socket.
+std::string PeerOf(int socket);
+
+// Shuts down each of this process's connections to `peers` that has no room for another write. The
+// connection's owner sees an error, and closes it as usual.
+void ShutDownBlockedConnections(const std::set<std::string>& peers);
 
 // Whether the host resolves to loopback addresses only. May block on DNS.
 bool IsLoopback(const std::string& address);

@@ -52,7 +52,7 @@ class Blocking final : public BlockingCall, public OpenCalls::Call {
 
   void Stop() override {}
   void Drop() override { Cancel(); }
-  std::string client_host() const override { return PeerHost(context_); }
+  std::string client_address() const override { return PeerAddress(context_); }
 
   const Service::Params& params_;
   const AccessPtr access_;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <vector>
 
+#include "server/net/address.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -71,7 +73,9 @@ void OpenCalls::DropStalled(std::chrono::seconds patience) {
 
 void OpenCalls::Drop(Call* call) {
   // Dropping an earlier call may have ended this one.
-  if (!calls_.contains(call) || std::exchange(call->is_dropped_, true)) return;
+  if (!calls_.contains(call) || call->dropped_at_ != kNever) return;
+  call->dropped_at_ = Now();
+  call->dropped_client_ = call->client_address();
   ++dropped_count_;
   call->Drop();
 }
@@ -80,21 +84,36 @@ std::vector<OpenCalls::Unread> OpenCalls::ListUnread() const {
   const Instant now = Now();
   std::vector<Unread> unread;
   for (Call* call : calls_) {
-    if (const int64_t bytes = call->unread_bytes_; bytes > 0 && !call->is_dropped_)
-      unread.push_back({call, bytes, call->last_progress_, now - call->next_progress_due_.load()});
+    if (const int64_t bytes = call->unread_bytes_; bytes > 0 && call->dropped_at_ == kNever)
+      unread.push_back({call, call->client_address(), bytes, call->last_progress_,
+                        now - call->next_progress_due_.load()});
   }
   std::ranges::sort(unread, {}, &Unread::last_progress);
   return unread;
 }
 
+int64_t OpenCalls::CloseBlocked(Instant::duration patience) {
+  const Instant too_early = Now() - patience;
+  int64_t bytes = 0;
+  std::set<std::string> clients;
+  for (const Call* call : calls_) {
+    if (call->dropped_at_ == kNever || call->unread_bytes_ == 0) continue;
+    bytes += call->unread_bytes_;
+    if (call->dropped_at_ < too_early) clients.insert(call->dropped_client_);
+  }
+  if (!clients.empty()) ShutDownBlockedConnections(clients);
+  return bytes;
+}
+
 void OpenCalls::BoundUnread(int64_t most_bytes) {
   if (unread_bytes_ <= most_bytes / 2) return;
   const std::lock_guard lock(mu_);
+  CloseBlocked(kLongStall);
   std::map<std::string, int64_t> of_host;
   int64_t total = 0;
   for (const Unread& unread : ListUnread()) {
-    if (unread.overdue < kLongStall || !calls_.contains(unread.call)) continue;
-    int64_t& own = of_host[unread.call->client_host()];
+    if (unread.overdue < kLongStall) continue;
+    int64_t& own = of_host[HostOf(unread.client)];
     if (own + unread.bytes > most_bytes / 2 || total + unread.bytes > most_bytes) {
       Drop(unread.call);
       continue;
@@ -106,10 +125,13 @@ void OpenCalls::BoundUnread(int64_t most_bytes) {
 
 int64_t OpenCalls::DropUnread(int64_t bytes, int64_t large_bytes) {
   const std::lock_guard lock(mu_);
-  int64_t freed = 0;
-  for (const Unread& unread : ListUnread()) {
+  int64_t freed = CloseBlocked(kShortStall);
+  const std::vector<Unread> all = ListUnread();
+  std::map<std::string, int64_t> of_connection;
+  for (const Unread& unread : all) of_connection[unread.client] += unread.bytes;
+  for (const Unread& unread : all) {
     if (freed >= bytes) break;
-    if (unread.overdue < kShortStall && unread.bytes < large_bytes) continue;
+    if (unread.overdue < kShortStall && of_connection[unread.client] < large_bytes) continue;
     freed += unread.bytes;
     Drop(unread.call);
   }

@@ -17,7 +17,9 @@ namespace tensoryard {
 // have a large reply to send. It enforces --max-streams and tells the calls when the daemon stops.
 //
 // It also counts "unread" bytes: replies that hold the daemon's memory because the client has not
-// taken them yet. The housekeeper and the MemoryReclaimer free that memory by dropping calls.
+// taken them yet. The housekeeper and the MemoryReclaimer free that memory by dropping calls. gRPC
+// frees no reply of a connection while a write to its socket is blocked, even if the reply's call
+// is cancelled. So if a dropped call keeps its replies, its connection is closed.
 //
 // Thread-safe. A Call's virtual methods run under the registry's lock, so a call must not hold a
 // lock that they take while it enters or leaves.
@@ -30,8 +32,8 @@ class OpenCalls {
     virtual void Stop() = 0;
     // Cancel the call, which frees its replies.
     virtual void Drop() = 0;
-    // The address of the client's host. Calls from one host share a bound on unread replies.
-    virtual std::string client_host() const = 0;
+    // The client's HOST:PORT. Calls from one host share a bound on unread replies.
+    virtual std::string client_address() const = 0;
 
    protected:
     // Bracket the sending of each reply, or the arrival of a request that holds memory meanwhile.
@@ -52,7 +54,9 @@ class OpenCalls {
     std::atomic<int64_t> unread_bytes_ = 0;
     std::atomic<Instant> last_progress_ = Instant();
     std::atomic<Instant> next_progress_due_ = Instant();
-    bool is_dropped_ = false;  // Guarded by OpenCalls::mu_.
+    // Both guarded by OpenCalls::mu_. gRPC forgets the address of a call that is cancelled.
+    Instant dropped_at_ = kNever;
+    std::string dropped_client_;
   };
 
   explicit OpenCalls(size_t limit) : limit_(limit) {}
@@ -71,8 +75,9 @@ class OpenCalls {
   // of unread replies for each client host, and `most_bytes` in all.
   void BoundUnread(int64_t most_bytes);
   // Drops calls, the longest stalled first, until their unread replies add up to `bytes`. A call
-  // qualifies if its client has stopped reading, or if it holds at least `large_bytes`. Returns the
-  // unread bytes of the dropped calls.
+  // qualifies if its client has stopped reading, or if the calls of its connection hold at least
+  // `large_bytes`. Returns the unread bytes of the dropped calls, including those dropped earlier
+  // that have yet to end.
   int64_t DropUnread(int64_t bytes, int64_t large_bytes);
   int64_t unread_bytes() const { return unread_bytes_; }
   void StopAll();
@@ -83,14 +88,20 @@ class OpenCalls {
  private:
   struct Unread {
     Call* call;
+    std::string client;
     int64_t bytes;
     Instant last_progress;
     Instant::duration overdue;  // How long ago the client should have read more.
   };
 
-  // Both require mu_. ListUnread puts the longest stalled call first.
+  // The following methods require mu_.
+
+  // Lists the calls that hold replies and are not dropped, the longest stalled first.
   std::vector<Unread> ListUnread() const;
   void Drop(Call* call);
+  // Closes the blocked connections of calls that still hold replies `patience` after they were
+  // dropped. Returns the unread bytes of all dropped calls.
+  int64_t CloseBlocked(Instant::duration patience);
 
   const size_t limit_;
   std::atomic<int64_t> unread_bytes_ = 0;

@@ -22,10 +22,9 @@ using grpc::ByteBuffer;
 using Context = grpc::CallbackServerContext;
 }  // namespace
 
-std::string PeerHost(const grpc::ServerContextBase& context) {
+std::string PeerAddress(const grpc::ServerContextBase& context) {
   const std::string uri = absl::StrReplaceAll(context.peer(), {{"%5B", "["}, {"%5D", "]"}});
-  const size_t start = uri.find(':') + 1;
-  return uri.substr(start, uri.rfind(':') - start);
+  return uri.substr(uri.find(':') + 1);
 }
 
 class Service::Methods final : public grpc::Service,

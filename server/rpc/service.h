@@ -21,8 +21,8 @@ namespace tensoryard {
 
 using ByteStream = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// Returns the caller's IP address, in brackets if it is IPv6.
-std::string PeerHost(const grpc::ServerContextBase& context);
+// Returns the caller's HOST:PORT. The host is an IP address, in brackets if it is IPv6.
+std::string PeerAddress(const grpc::ServerContextBase& context);
 
 // Replaces gRPC's generated service code. Unlike that code, it parses no byte of a call until the
 // Gate has admitted it, and reserves a message's memory from the budget before parsing it.

@@ -29,7 +29,7 @@ class OpenStream : public ByteStream, public OpenCalls::Call {
 
  private:
   void Drop() final { context_.TryCancel(); }
-  std::string client_host() const final { return PeerHost(context_); }
+  std::string client_address() const final { return PeerAddress(context_); }
 };
 
 // A bidirectional stream of requests and replies. This class reads, writes and finishes the call; a

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "grpcpp/impl/codegen/server_callback_handlers.h"
+#include "server/net/address.h"
 #include "server/rpc/service.h"
 #include "server/rpc/stream.h"
 #include "wire/framing.h"
@@ -51,7 +52,7 @@ class Unary final : public UnaryCall,
   grpc::ByteBuffer& request_bytes() override { return request_bytes_; }
   grpc::ByteBuffer& reply_bytes() override { return reply_bytes_; }
 
-  std::string peer_host() const override { return PeerHost(*context_); }
+  std::string peer_host() const override { return HostOf(client_address()); }
 
   void AddTrailer(const std::string& name, const std::string& value) override {
     context_->AddTrailingMetadata(name, value);
@@ -125,7 +126,7 @@ class Unary final : public UnaryCall,
     if (waits_) cancellation_->Cancel();
   }
   void Drop() override { context_->TryCancel(); }
-  std::string client_host() const override { return peer_host(); }
+  std::string client_address() const override { return PeerAddress(*context_); }
   void Release() override {
     if (is_open_) params_.calls.Leave(*this);
     delete this;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/net/address.h"
 #include "server/rpc/stream.h"
 #include "server/tf_ps/lane.h"
 #include "wire/framing.h"
@@ -17,7 +18,8 @@ class EnqueueStream final : public ReplyingStream {
                 AccessPtr access)
       : ReplyingStream(calls, context, contexts.host().manager.budget()),
         host_(contexts.host()),
-        lane_(std::make_shared<Lane>(contexts, Caller{std::move(access), PeerHost(context)},
+        lane_(std::make_shared<Lane>(contexts,
+                                     Caller{std::move(access), HostOf(PeerAddress(context))},
                                      /*is_stream=*/true)) {
     Open();
   }

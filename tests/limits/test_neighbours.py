@@ -18,10 +18,7 @@ from tools.daemon import Daemon
 
 MIB = 1 << 20
 TimedOut = tensoryard.DeadlineExceededError
-# On a busy machine, gRPC's library can pin more of a frozen reader's replies; see docs/limits.md.
-either_connection = pytest.mark.parametrize(
-    "through_grpc", [False, pytest.param(True, marks=pytest.mark.idle_machine)]
-)
+either_connection = pytest.mark.parametrize("through_grpc", [False, True])
 
 
 def cpu_seconds(daemon):
@@ -135,15 +132,19 @@ def test_abandoned_passes_are_listed_and_give_way():
 def test_a_cache_that_is_being_filled_gives_way_to_writes():
     with Daemon("--memory-limit=128MiB", "--durability=memory") as daemon:
         yard = tensoryard.connect(daemon.address)
-        pipeline = data.range(11 << 20).batch(4096).cache().repeat().filter(lambda x: x[0] < 0)
+
+        def memory_used(after=0):
+            time.sleep(after)
+            return yard.server_info().memory_used_bytes
+
+        pipeline = data.range(11 << 20).batch(4096).cache().repeat().skip(1 << 62)
         dataset = yard.container("hoarder").dataset("d", pipeline)
         with concurrent.futures.ThreadPoolExecutor() as pool:
             reader = pool.submit(list, dataset.read(timeout=30))
-            wait_until(lambda: yard.server_info().memory_used_bytes > 88 * MIB)
+            # Once the cache is full, the pass allocates no more, so only giving way can end it.
+            wait_until(lambda: 88 * MIB < memory_used() == memory_used(after=0.3))
             write_until(yard.container("victim"), 110)
-            # A pass that still allocates is refused before it is asked to give way.
-            refusal = "had to give way|of the memory limit"
-            with pytest.raises(tensoryard.ResourceExhaustedError, match=refusal):
+            with pytest.raises(tensoryard.ResourceExhaustedError, match="had to give way"):
                 reader.result()
 
 
@@ -169,19 +170,23 @@ def test_a_frozen_reader_costs_others_no_call(through_grpc):
 
 @either_connection
 def test_unread_replies_are_bounded_though_there_is_room(through_grpc):
-    with Daemon("--memory-limit=2GiB", "--max-message-size=16MiB", "--http=127.0.0.1:0") as daemon:
-        yard, metrics = (
-            tensoryard.connect(daemon.address),
-            daemon.announced("status page") + "/metrics",
-        )
-
-        def reply_count():
-            found = re.search(
-                r'ops_total{op="LookupTableFindV2",code="OK"} (\d+)', fetch(metrics)[1]
-            )
-            return int(found[1]) if found else 0
-
+    with Daemon("--memory-limit=2GiB", "--max-message-size=16MiB") as daemon:
+        yard, before = tensoryard.connect(daemon.address), daemon.peak_resident_bytes()
         with neighbours.frozen_reader(daemon.address, through_grpc):
-            wait_until(lambda: reply_count() * neighbours.REPLY_ROWS * 1024 > 100 * MIB)
+            # The peak, since the daemon may drop the replies between two looks at its memory.
+            wait_until(lambda: daemon.peak_resident_bytes() > before + 100 * MIB)
             # Two messages for one host, and what a connection's last write has pinned.
             wait_until(lambda: yard.server_info().memory_used_bytes < 64 * MIB)
+
+
+@pytest.mark.parametrize("is_short_of_memory", [False, True])
+def test_replies_behind_a_full_socket_are_freed(is_short_of_memory):
+    limit = "256MiB" if is_short_of_memory else "2GiB"
+    with Daemon(f"--memory-limit={limit}", "--max-message-size=16MiB") as daemon:
+        yard, before = tensoryard.connect(daemon.address), daemon.peak_resident_bytes()
+        with neighbours.full_socket(daemon.address):
+            wait_until(lambda: daemon.peak_resident_bytes() > before + 100 * MIB)
+            if is_short_of_memory:
+                write_until(yard.container("victim"), 160)
+            else:
+                wait_until(lambda: yard.server_info().memory_used_bytes < 64 * MIB)

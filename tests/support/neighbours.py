@@ -4,6 +4,8 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import socket
+import struct
 import threading
 import time
 
@@ -12,6 +14,8 @@ import numpy as np
 import tensoryard
 from tensoryard import data
 from tensoryard._protocol import _framing
+from tensoryard._transport._socket_stream import _frame, _literal
+from tests.support.raw_grpc import SERVICE
 
 SPAWN = multiprocessing.get_context("spawn")
 REPLY_ROWS = 12_000  # Of 1 KiB each.
@@ -65,6 +69,38 @@ def _read_and_freeze(address, is_under_way, through_grpc):
 def frozen_reader(address, through_grpc=False):
     """A client of many threads that is stopped while replies of 12 MB are due."""
     return _process(_read_and_freeze, address, through_grpc)
+
+
+@contextlib.contextmanager
+def full_socket(address):
+    """A connection to gRPC's server that allows it to send any amount, asks for 24 replies of 8 MiB
+    and reads nothing. So the server's write blocks on the socket, and not on HTTP/2's windows."""
+    box = tensoryard.connect(address).container("frozen")
+    table = box.table("t", key_dtype="int64", value_dtype="int64", value_shape=[1 << 20])
+    inputs = {"table_handle": table.handle, "keys": np.array([0]), "default_value": np.array(0)}
+    op = _framing.Op("LookupTableFindV2", inputs)
+    request = b"".join(_framing.encode_request([op], b"", 1 << 20, 0))
+    headers = {
+        ":method": "POST",
+        ":scheme": "http",
+        ":path": SERVICE + "Execute",
+        ":authority": address,
+        "content-type": "application/grpc",
+        "te": "trailers",
+    }
+    block = b"".join(b"\0" + _literal(name) + _literal(value) for name, value in headers.items())
+    frames = [
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        _frame(4, 0, 0, struct.pack(">HI", 4, 1 << 30)),  # The window of each stream.
+        _frame(8, 0, 0, struct.pack(">I", 1 << 30)),  # The window of the connection.
+    ]
+    for stream in range(1, 48, 2):
+        frames.append(_frame(1, 4, stream, block))
+        frames.append(_frame(0, 1, stream, struct.pack(">BI", 0, len(request)) + request))
+    host, port = address.split(":")
+    with socket.create_connection((host, int(port))) as connection:
+        connection.sendall(b"".join(frames))
+        yield
 
 
 def _abandon_passes(address, is_under_way):
