@@ -1,5 +1,5 @@
-// The journal's mark: a note of how far the journal has got, kept beside it. Without one, a log
-// whose end is damaged or gone would look just like a log that was torn by a power cut.
+// The journal's mark: a note of how far the journal has got, kept beside it. It lets recovery tell
+// unsynced records that a power cut took (a torn tail, which is allowed) from damage.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct JournalMark {
 
 // Compares the mark with a journal that can be read through position `last` and no further. If the
 // journal is whole or has only a torn tail, returns the last position known to be synced. Otherwise
-// DATA_LOSS.
+// DATA_LOSS. Returns 0 for a folder that has no mark.
 absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Database& database,
                                          uint64_t last);
 

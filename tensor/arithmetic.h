@@ -21,8 +21,8 @@ using BinaryLoop = void (*)(const std::byte* left, const std::byte* right, int64
 // `right` has no such operation, or if `op` is an integer division and `right` contains a zero.
 absl::StatusOr<BinaryLoop> SelectLoop(BinaryOp op, const Tensor& right);
 
-// Converts to `dtype`. As an integer, a float is truncated and clamped, and NaN gives 0. Integers
-// wrap.
+// Converts to `dtype`. A float that is cast to an integer is truncated and clamped to the type's
+// range, and NaN becomes 0. Integers wrap.
 absl::StatusOr<Tensor> Cast(const Tensor& tensor, DType dtype, const Allocator& allocator);
 
 }  // namespace tensoryard

@@ -12,8 +12,8 @@ namespace tensoryard {
 // Apply with the stream items that follow it, and then Finish.
 //
 // All writes go through the Committer, so they are journaled and reach this shard's standbys.
-// Clients cannot see the data only because this shard does not serve those hash slots yet. If the
-// move fails, the caller must clean up with RemoveAllBut.
+// All that hides the rows from clients is that this shard does not serve their hash slots yet. If
+// the move fails, the caller must clean up with RemoveAllBut.
 //
 // Use it from one thread. Its methods block.
 class Arrival {
@@ -27,8 +27,9 @@ class Arrival {
   virtual absl::Status Load(storage::ByteSource& snapshot) = 0;
   // Applies the sender's stream items, skipping changes in other hash slots.
   virtual absl::Status Apply(absl::Span<const EffectStream::ItemPtr> items) = 0;
-  // Gives the arrived resources their names, and stores the receipts in `ledger`, which is the
-  // output of WriteLedger after the last item.
+  // Waits for the pending writes, and gives the unsharded resources their names. Then reads the
+  // sender's receipts from `ledger` and commits them here. `ledger` is the output of WriteLedger
+  // after the last item.
   virtual absl::Status Finish(storage::ByteSource& ledger) = 0;
 };
 

@@ -14,7 +14,8 @@ class ByteBuffer;
 namespace tensoryard {
 
 // Gets each call to the daemon that serves the call's hash slot. RoutedService first tries Enter,
-// and calls Forward if that fails. Thread-safe.
+// and calls Forward if that fails, unless another daemon has already forwarded the call.
+// Thread-safe.
 class CallRouter {
  public:
   // The protobuf package under which a cluster's daemons serve forwarded calls.
@@ -23,7 +24,8 @@ class CallRouter {
   virtual ~CallRouter() = default;
 
   // Returns a permit to run a call on `hash_slot` here, or UNAVAILABLE if this daemon does not
-  // serve that hash slot now. `wait` is cancelled when the daemon needs the permit back.
+  // serve that hash slot now. The daemon cancels `wait` to make the call end and release its
+  // permit, as before its hash slot moves.
   virtual absl::StatusOr<std::unique_ptr<Router::Permit>> Enter(
       int hash_slot, std::shared_ptr<Cancellation> wait) = 0;
   // Sends `request` to the daemon that serves `hash_slot`, and puts the answer in `reply`.

@@ -19,8 +19,8 @@ namespace eager = tensorflow::eager;
 // A "view" is TensorFlow's number for a version of the task list; it rises when the client updates
 // its cluster.
 //
-// Lanes run the context's enqueued ops, and RunComponent runs this task's part of a function that
-// spans tasks. Thread-safe.
+// A Lane (lane.h) runs the ops that the program enqueues. RunComponent runs this daemon's part of a
+// function that TensorFlow has split across tasks. Thread-safe.
 class Context : public std::enable_shared_from_this<Context> {
  public:
   // Close must be called before destruction.
@@ -33,7 +33,8 @@ class Context : public std::enable_shared_from_this<Context> {
   void SetView(uint64_t view_id) { view_id_ = view_id; }
   absl::Status SetCluster(const eager::Placement& placement, const Caller& caller);
 
-  // Without a `step_id`, the step sends and receives under the context's id, as eager ops do.
+  // A Step (step.h) is one run of a function. It exchanges tensors with other tasks under
+  // `step_id`, or without one under the context's id, as eager ops do.
   std::shared_ptr<Step> NewStep(Caller caller, std::optional<int64_t> step_id,
                                 std::function<void()> on_wait = nullptr);
 
@@ -84,8 +85,8 @@ class Context : public std::enable_shared_from_this<Context> {
 };
 using ContextPtr = std::shared_ptr<Context>;
 
-// Estimates the bytes that decoding the op's tensors touches, for Host::Run. An op with a function
-// attribute always counts as too large to run inline.
+// Estimates the bytes of the op's input and attribute tensors, by which Host::Run decides whether
+// to run the op inline. An op with a function attribute always counts as too large to run inline.
 int64_t CostOf(const eager::Operation& operation);
 
 }  // namespace tensoryard::tf_ps

@@ -34,7 +34,8 @@ class LineReader {
   int64_t bytes_read() const { return dropped_ + static_cast<int64_t>(position_); }
 
   // Goes back to the start of the file, which works on pipes too because all that was read stays in
-  // memory. With `keep` false that ends, and Rewind must not be called again.
+  // memory. If `keep` is false, the reader from now on discards lines once they are read, so do not
+  // call Rewind again.
   void Rewind(bool keep);
 
  private:

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "client/cpp/internal/request_ids.h"
+#include "client/cpp/internal/retries.h"
 #include "client/cpp/internal/shard_router.h"
 #include "grpc/health/v1/health.pb.h"
 #include "tensor/status.h"
@@ -26,9 +27,6 @@ constexpr absl::Duration kWaitSlice = absl::Minutes(4);
 // How long after a wait's deadline the reply may still arrive. Hanging up at the deadline could
 // lose a tuple that the daemon has already sent.
 constexpr absl::Duration kWaitGrace = absl::Seconds(2);
-// The longest pause between probes of a daemon that is down. Without a pause, a proxy would refuse
-// and log probes as fast as they are sent.
-constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
 
 // An op that uses another op's output cannot be resent alone. A transaction is always resent whole.
 bool NeedsEarlierOps(const Op& op) {
@@ -227,28 +225,22 @@ class GrpcConnection final : public Connection {
     return sent->ok() && absl::IsUnavailable(request.status) ? request.status : *sent;
   }
 
-  // Runs `attempt(link, deadline)` until it gives anything but UNAVAILABLE, or the deadline passes.
+  // Runs `attempt(daemon, deadline)` under the retry rule, with one request id in `id`.
   template <typename Attempt>
   absl::Status Retry(const CallOptions& options, v1::RequestId* id, Attempt attempt) {
     const RequestIds::Loan loan(ids_, id);
-    for (absl::Time deadline = absl::Now() + Timeout(options);; loan.MarkRetry()) {
+    bool is_retry = false;
+    const auto send = [&](absl::Time& deadline) {
+      if (std::exchange(is_retry, true)) loan.MarkRetry();
       absl::Status status = attempt(home(), deadline);
-      if (!absl::IsUnavailable(status)) return Explain(status, options);
-      ++outage_count_;
-      // Wait for the daemon with probes, not with the request. That keeps the request's retry age
-      // accurate, and avoids sending a large request in vain.
-      absl::Duration pause = absl::Milliseconds(cluster_map_ != nullptr ? 2 : 10);
-      for (bool is_back = false; !is_back;) {
-        absl::SleepFor(std::min(pause, deadline - absl::Now()));
-        if (cluster_map_ == nullptr) pause = std::min(2 * pause, kLongestPause);
-        const absl::Status probed =
-            cluster_map_ != nullptr ? cluster_map_->Refresh(deadline) : AwaitDaemon(deadline);
-        if (absl::IsUnauthenticated(probed)) return probed;
-        is_back = probed.ok();
-        if (absl::IsFailedPrecondition(probed)) status = absl::UnavailableError(probed.message());
-        if (absl::Now() >= deadline) return Explain(status, options);
-      }
-    }
+      if (absl::IsUnavailable(status)) ++outage_count_;
+      return status;
+    };
+    const auto probe = [this](absl::Time deadline) {
+      return cluster_map_ != nullptr ? cluster_map_->Refresh(deadline) : AwaitDaemon(deadline);
+    };
+    const absl::Time deadline = absl::Now() + Timeout(options);
+    return Explain(RetryThroughOutages(deadline, cluster_map_ != nullptr, send, probe), options);
   }
 
   // Probes the daemon once. FAILED_PRECONDITION if it answers but is still recovering.

@@ -25,8 +25,8 @@ class Request {
   absl::Status AwaitReply(Stream& stream, absl::Time deadline);
   bool is_retry() const { return proto.id().retry_age_micros() != 0; }
   // Whether to send through gRPC's library rather than a SocketCall. A retry does, because only
-  // gRPC reports why a call fails. A request with a scope does, because the scope's call is on
-  // gRPC's connection, so the request notices when that connection is lost.
+  // gRPC reports why a call fails. So does a request with a scope: by sharing the connection of the
+  // scope's call, it notices when that connection is lost.
   bool needs_grpc() const { return is_retry() || proto.scope() != 0; }
 
   const absl::Span<const Op> ops;
