@@ -9,7 +9,7 @@ from tensoryard._api import _raw_ops
 from tensoryard._api._batch import Batch, Pending, T
 from tensoryard._base import _errors
 from tensoryard._base._values import Handle
-from tensoryard._protocol._framing import Op, Reply
+from tensoryard._protocol._framing import Reply
 from tensoryard._resources._leased import Leased
 from tensoryard._resources._resource import Call, Resource, command
 from tensoryard._resources._variable import Variable
@@ -45,8 +45,7 @@ class Transaction(Batch):
     ) -> None:
         super().__init__(connection, catalog, timeout)
         self._container = container
-        self._settlements: list[tuple[Leased, str, Sequence[Any]]] = []
-        self._verbs: dict[int, str] = {}  # By the id of each part in `_settlements`.
+        self._settlements: dict[int, tuple[Leased, str]] = {}  # A part and its verb, by its id.
 
     def ack(self, leased: Leased | Sequence[Leased]) -> None:
         """Acknowledges a leased tuple, batch of tuples or element, or a list of those.
@@ -76,9 +75,8 @@ class Transaction(Batch):
         self._end()
 
     def _end(self) -> None:
-        for _, _, parts in self._settlements:
-            for part in parts:
-                part._transaction = "ended"
+        for part, _ in self._settlements.values():
+            part._transaction = "ended"
 
     def _settle(self, verb: str, leased: Leased | Sequence[Leased]) -> None:
         if isinstance(leased, (list, tuple)):
@@ -91,31 +89,28 @@ class Transaction(Batch):
             )
         # Skip only the tuples of a batch that this transaction settles itself. For any other that
         # has been settled, the daemon must refuse: the transaction's results may count it.
-        parts = [part for part in leased._parts() if id(part) not in self._verbs]
+        parts = [part for part in leased._parts() if id(part) not in self._settlements]
         if parts:
             self._check_connection(leased._connection, leased)
             self._add(command(leased._lease_op(verb, parts)))
-            self._settlements.append((leased, verb, parts))
-            self._verbs.update((id(part), verb) for part in parts)
             for part in parts:
+                self._settlements[id(part)] = part, verb
                 part._transaction = "unsent"
-        elif {self._verbs[id(part)] for part in leased._parts()} == {"Ack"}:
+        elif {self._settlements[id(part)][1] for part in leased._parts()} == {"Ack"}:
             raise _errors.InvalidArgumentError(
                 f"the transaction acknowledges {leased!r} already; release a batch's bad tuples "
                 "before you acknowledge the batch"
             )
 
     def _add(self, call: Call[T], resource: Resource | None = None) -> Pending[T]:
-        op, inputs = call.op, {}
+        inputs = {}
         for name, value in call.op.inputs.items():
             inputs[name] = value if isinstance(value, tuple) else _copied(value)
             if isinstance(value, Handle) and (value.container or "default") != self._container:
                 raise _errors.InvalidArgumentError(
                     f"{value} is not in the transaction's container, {self._container!r}"
                 )
-        call.op = Op(
-            op.name, inputs, op.attrs, op.node_name, op.discard_outputs, op.waits, None, True
-        )
+        call.op = call.op._replace(inputs=inputs, sharding=None, is_in_transaction=True)
         return super()._add(call, resource)
 
     def _send(self) -> Reply:
@@ -126,6 +121,6 @@ class Transaction(Batch):
             raise _errors.UnimplementedError(
                 "the daemon is too old to run a transaction, and ran nothing"
             )
-        for leased, verb, parts in self._settlements:
-            leased._note_settled(verb, parts)
+        for part, verb in self._settlements.values():
+            part._note_settled(verb)
         return reply

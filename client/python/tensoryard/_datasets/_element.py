@@ -59,6 +59,6 @@ class LeasedElement(Leased):
                 "was restored or has moved on"
             )
 
-    def _note_settled(self, verb: str, parts: Sequence[Any]) -> None:
-        super()._note_settled(verb, parts)
-        self._is_acknowledged |= verb == "Ack" and bool(parts)
+    def _note_settled(self, verb: str) -> None:
+        super()._note_settled(verb)
+        self._is_acknowledged |= verb == "Ack"

@@ -14,6 +14,7 @@ from typing import TypeVar
 from tensoryard._base import _errors, _threads
 from tensoryard._base._threads import Mailbox
 from tensoryard._protocol._framing import Op
+from tensoryard._resources._leased import RENEWALS_PER_LEASE
 from tensoryard._resources._staged import StagedBatch, TupleSource
 from tensoryard._transport._connection import Connection
 
@@ -97,7 +98,7 @@ def consume(
 
     If `take` returns an empty batch, the next request is `take_any`, which waits for one tuple.
     """
-    renewer = LeaseRenewer(source._connection, lease / 3 if renews else None)
+    renewer = LeaseRenewer(source._connection, lease / RENEWALS_PER_LEASE if renews else None)
     try:
         ops = [take]
         while True:

@@ -17,7 +17,7 @@ from tensoryard._transport._connection import Connection
 
 LeasedT = TypeVar("LeasedT", bound="Leased")
 
-_RENEWALS_PER_LEASE = 3
+RENEWALS_PER_LEASE = 3
 _IDLE_SECONDS = 5.0  # The longest that the renewing thread sleeps.
 
 
@@ -34,8 +34,9 @@ class Leased:
     _lease_seconds: float  # 0 if there is no lease.
     _taken_at: float  # When the lease began or was last known to be held, by `time.monotonic`.
     _entered_by = 0  # The process whose `with` block is running.
-    # For a part: whether it has been acknowledged or released, and the state of the last
-    # transaction that was asked to do so.
+    # A part is what has a lease of its own: a tuple or an element, but not a batch. These say
+    # whether a part has been acknowledged or released, and the state of the last transaction that
+    # was asked to do so.
     _is_settled = False
     _transaction: Literal["none", "unsent", "ended"] = "none"
 
@@ -61,9 +62,8 @@ class Leased:
         if self._lease_seconds:
             # Work that has waited in a queue may have gone to another consumer. Doing it anyway
             # would make the work behind it late too, and so on for ever.
-            if (
-                now := time.monotonic()
-            ) > self._taken_at + self._lease_seconds / _RENEWALS_PER_LEASE:
+            now = time.monotonic()
+            if now > self._taken_at + self._lease_seconds / RENEWALS_PER_LEASE:
                 self._send("Renew", self._open_parts(), None)
                 self._taken_at = now
             _renewer.get(_Renewer.is_here, _Renewer, _Renewer.stop).add(self)
@@ -113,17 +113,18 @@ class Leased:
     def _settle(self, verb: str, timeout: float | None, parts: Sequence[Any] | None = None) -> None:
         parts = self._targets() if parts is None else parts
         self._send(verb, parts, timeout)
-        self._note_settled(verb, parts)
-
-    def _note_settled(self, verb: str, parts: Sequence[Any]) -> None:
         for part in parts:
-            part._is_settled = True
+            part._note_settled(verb)
+
+    def _note_settled(self, verb: str) -> None:
+        self._is_settled = True
 
 
 class _Renewer:
     """A thread that renews the leases of a process's running `with` blocks. Lock-free.
 
-    Most blocks end before their first renewal, and then cost only an entry in a dict.
+    Most blocks end before their first renewal, and then cost only an entry in a dict. A loop has a
+    LeaseRenewer instead, whose own thread also sends the release, after the last renewal.
     """
 
     def __init__(self) -> None:
@@ -143,7 +144,7 @@ class _Renewer:
     def add(self, leased: Leased) -> None:
         # `_taken_at` can lie ahead if the object was pickled on another host.
         start = min(leased._taken_at, time.monotonic())
-        due = start + leased._lease_seconds / _RENEWALS_PER_LEASE
+        due = start + leased._lease_seconds / RENEWALS_PER_LEASE
         self._due[id(leased)] = [due, leased]
         if due < self._next_check:
             self._wake.put(None)
@@ -164,7 +165,7 @@ class _Renewer:
         for entry in entries:
             due, leased = entry
             if due <= now:
-                entry[0] = now + leased._lease_seconds / _RENEWALS_PER_LEASE
+                entry[0] = now + leased._lease_seconds / RENEWALS_PER_LEASE
                 # On a thread of its own, so that a daemon that is down delays no other's leases.
                 _threads.start("tensoryard-renewal", _renew, leased)
         return float(min([now + _IDLE_SECONDS, *(due for due, _ in entries)]))
