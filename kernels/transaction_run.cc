@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "kernels/executor.h"
 #include "kernels/input_memory.h"
 
 namespace tensoryard {
@@ -16,6 +16,11 @@ constexpr int64_t kOpReplyBytes = 8;
 // Only the target at which a transaction is parked can wake it. It also runs again this often, to
 // notice changes of its other targets, such as a lost lease or a deletion.
 constexpr std::chrono::seconds kRecheckPeriod(5);
+
+// Whether `resource` is the shared resource that a transaction's input `name` stands for.
+bool IsNamedBy(const Handle& resource, const Handle& name) {
+  return resource.scope == 0 && resource.container == name.container && resource.name == name.name;
+}
 
 // The target of a transaction none of whose resources exists, since a Write needs one.
 class NoTarget final : public EffectTarget {
@@ -171,9 +176,7 @@ void TransactionRun::Submit() {
   for (const OpCall::Input& input : ctx_.call().inputs) {
     const auto& name = std::get<Handle>(input);
     ctx_.manager().catalog().Visit(name, [&](const EntryPtr& entry) {
-      const Handle& found = entry->handle;
-      if (found.scope != 0 || found.container != name.container || found.name != name.name)
-        return false;
+      if (!IsNamedBy(entry->handle, name)) return false;
       if (transaction_.is_in_cluster && entry->resource->sharded() != nullptr) {
         refusal = entry->resource->Fail(
             absl::StatusCode::kFailedPrecondition,
@@ -262,8 +265,7 @@ absl::Status TransactionRun::CheckIsTarget(const EffectTarget& target) {
   if (std::ranges::binary_search(targets_, &target)) return absl::OkStatus();
   const Handle& handle = static_cast<const Resource&>(target).handle();
   const auto is_it = [&](const OpCall::Input& input) {
-    const auto& name = std::get<Handle>(input);
-    return handle.scope == 0 && name.container == handle.container && name.name == handle.name;
+    return IsNamedBy(handle, std::get<Handle>(input));
   };
   if (std::ranges::any_of(ctx_.call().inputs, is_it)) return Resubmit();
   return Invalid("a transaction cannot use %s, which none of its ops names", handle.ToString());
@@ -288,7 +290,8 @@ absl::Status RunTransaction(OpContext& ctx) {
 
 absl::Status BlameOpOfTransaction(const absl::Status& status, const OpCall& call, size_t index) {
   if (status.ok()) return status;
-  return Annotate(status, absl::StrCat("op ", index, " (", call.def->name, ")"));
+  // Even a transaction's only op is named with its index, as if it were one of many.
+  return BlameOp(status, call.def->name, index, /*count=*/kMaxOpsPerRequest);
 }
 
 }  // namespace tensoryard
