@@ -113,8 +113,7 @@ void Directory::Run(const std::stop_token& stop) {
       status = Renew();
       if (status.ok()) renewal_due = began + settings_.lease() / 5;
     } else {
-      const MutexLock lock(etcd_mu_);
-      status = Read().status();
+      status = Poll();
     }
     NoteProblem(status);
     if ((status.ok() || is_etcd_behind_) && began >= probe_due) {
@@ -133,12 +132,9 @@ absl::Status Directory::Join() {
   lease_end_ = 0;
   if (settings_.restored_number != 0 && settings_.restored_number == saved_.version().number())
     TY_RETURN_IF_ERROR(Restore());
-  {
-    const MutexLock lock(etcd_mu_);
-    const absl::Status read = Read().status();
-    if (!read.ok()) polls_with_twin_ = 0;  // etcd prolongs all leases when it comes back.
-    TY_RETURN_IF_ERROR(read);
-  }
+  const absl::Status polled = Poll();
+  if (!polled.ok()) polls_with_twin_ = 0;  // etcd prolongs all leases when it comes back.
+  TY_RETURN_IF_ERROR(polled);
   ViewPtr seen = view();
   if (cluster_id_ == 0) {
     TY_ASSIGN_OR_RETURN(seen, Update([](State& state) {
@@ -285,6 +281,11 @@ absl::Status Directory::Renew() {
   return absl::OkStatus();
 }
 
+absl::Status Directory::Poll() {
+  const MutexLock lock(etcd_mu_);
+  return Read().status();
+}
+
 absl::StatusOr<uint64_t> Directory::Read() {
   etcd::RangeReply reply;
   TY_RETURN_IF_ERROR(etcd_.Call("KV/Range", keys_.All(), reply));
@@ -333,8 +334,7 @@ ViewPtr Directory::view() const {
 
 absl::StatusOr<ViewPtr> Directory::Refresh() {
   const MutexLock turn(queue_mu_);
-  const MutexLock lock(etcd_mu_);
-  TY_RETURN_IF_ERROR(AsUnavailable(Read().status()));
+  TY_RETURN_IF_ERROR(AsUnavailable(Poll()));
   return view();
 }
 

@@ -88,6 +88,8 @@ class Directory {
   // For --restore-etcd: writes the saved state to etcd, if etcd has an older state or none.
   absl::Status Restore();
   absl::Status Renew();
+  // Read, for a caller that does not hold `etcd_mu_`.
+  absl::Status Poll();
   // Reads all keys and adopts them. Returns etcd's Raft term.
   absl::StatusOr<uint64_t> Read() ABSL_EXCLUSIVE_LOCKS_REQUIRED(etcd_mu_);
   // Publishes the keys in `reply` as the new view. Fails if they are older than the saved state.
