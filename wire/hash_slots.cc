@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -36,14 +37,20 @@ std::optional<int> HashSlotBeside(const Handle& handle) {
   return hash_slot;
 }
 
+absl::Status Disagreement(const Tensor& first, const Tensor& other) {
+  return Error(absl::StatusCode::kAborted, "its shards gave %s and %s, which do not agree",
+               first.spec(), other.spec());
+}
+
 template <typename T>
-void Sum(absl::Span<const Tensor> parts, Tensor& total) {
+Tensor Sum(absl::Span<const Tensor> parts, Tensor total) {
   T* const out = reinterpret_cast<T*>(total.mutable_data());
   for (int64_t i = 0; i < total.size(); ++i) {
     float sum = 0;
     for (const Tensor& part : parts) sum += static_cast<float>(Load<T>(part.data(), i));
     out[i] = static_cast<T>(sum);
   }
+  return total;
 }
 
 }  // namespace
@@ -153,8 +160,7 @@ absl::StatusOr<Tensor> KeySplit::Join(absl::Span<const Part> parts,
   for (const Part& part : parts) {
     if (part.entries.dtype() != first.dtype() ||
         part.entries.shape() != Concat({std::ssize(part.places)}, entry)) {
-      return Error(absl::StatusCode::kAborted, "its shards gave %s and %s, which do not agree",
-                   first.spec(), part.entries.spec());
+      return Disagreement(first, part.entries);
     }
   }
   if (parts.size() == 1) return first.Reshape(Concat(batch_, entry));
@@ -172,21 +178,17 @@ absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, const Allocator&
   const Tensor& first = parts.front();
   if (parts.size() == 1) return first;
   for (const Tensor& part : parts) {
-    if (part.dtype() == first.dtype() && part.shape() == first.shape()) continue;
-    return Error(absl::StatusCode::kAborted, "its shards gave %s and %s, which do not agree",
-                 first.spec(), part.spec());
+    if (part.dtype() != first.dtype() || part.shape() != first.shape())
+      return Disagreement(first, part);
   }
   TY_ASSIGN_OR_RETURN(Tensor total, Tensor::Allocate(first.dtype(), first.shape(), allocator));
   switch (first.dtype()) {
     case DType::kFloat32:
-      Sum<float>(parts, total);
-      return total;
+      return Sum<float>(parts, std::move(total));
     case DType::kFloat16:
-      Sum<Float16>(parts, total);
-      return total;
+      return Sum<Float16>(parts, std::move(total));
     case DType::kBfloat16:
-      Sum<Bfloat16>(parts, total);
-      return total;
+      return Sum<Bfloat16>(parts, std::move(total));
     default:
       return Invalid("rows of %s cannot be pooled", DTypeName(first.dtype()));
   }

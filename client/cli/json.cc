@@ -121,14 +121,10 @@ Json ToJson(const AttrValue& value) {
       return std::vector<int64_t>(held.dims.begin(), held.dims.end());
     } else if constexpr (std::is_same_v<T, Bytes>) {
       return ElementsToJson(Tensor::Scalar<absl::string_view>(held.data));
-    } else if constexpr (std::is_same_v<T, ShapeList>) {
-      Json shapes = Json::array();
-      for (const PartialShape& shape : held) shapes.push_back(ToJson(AttrValue(shape)));
-      return shapes;
-    } else if constexpr (std::is_same_v<T, DTypeList>) {
-      Json names = Json::array();
-      for (const DType dtype : held) names.push_back(std::string(DTypeName(dtype)));
-      return names;
+    } else if constexpr (std::is_same_v<T, ShapeList> || std::is_same_v<T, DTypeList>) {
+      Json list = Json::array();
+      for (const auto& item : held) list.push_back(ToJson(AttrValue(item)));
+      return list;
     } else {
       return held;
     }

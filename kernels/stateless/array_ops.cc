@@ -83,18 +83,11 @@ absl::StatusOr<Tensor> Measure(const OpContext& ctx) {
   return Cast(kOnlyCount ? Tensor::Scalar(input.size()) : Tensor::Vector<int64_t>(input.shape()),
               ctx.attr<DType>("out_type"), ctx.allocator());
 }
-TY_REGISTER_OP(StatelessOp("Shape")
-                   .Input("input")
-                   .AttrOr("out_type", DType::kInt32)
-                   .Output("output")
-                   .Doc("The size of each axis."),
-               Pure<Measure<false>>);
-TY_REGISTER_OP(StatelessOp("Size")
-                   .Input("input")
-                   .AttrOr("out_type", DType::kInt32)
-                   .Output("output")
-                   .Doc("The number of elements."),
-               Pure<Measure<true>>);
+OpDef MeasureOpDef(const std::string& name) {
+  return StatelessOp(name).Input("input").AttrOr("out_type", DType::kInt32).Output("output");
+}
+TY_REGISTER_OP(MeasureOpDef("Shape").Doc("The size of each axis."), Pure<Measure<false>>);
+TY_REGISTER_OP(MeasureOpDef("Size").Doc("The number of elements."), Pure<Measure<true>>);
 
 absl::StatusOr<Tensor> Rank(const OpContext& ctx) {
   return Tensor::Scalar(static_cast<int32_t>(ctx.input("input").rank()));

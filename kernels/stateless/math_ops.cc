@@ -284,19 +284,14 @@ absl::StatusOr<Tensor> Select(const OpContext& ctx) {
   }
   return std::move(result).OwnText(ctx.allocator());
 }
-TY_REGISTER_OP(StatelessOp("SelectV2")
-                   .Input("condition")
-                   .Input("t", "T")
-                   .Input("e", "T")
-                   .Output("output")
+OpDef SelectOpDef(const std::string& name) {
+  return StatelessOp(name).Input("condition").Input("t", "T").Input("e", "T").Output("output");
+}
+TY_REGISTER_OP(SelectOpDef("SelectV2")
                    .Doc("`t` where `condition` holds and `e` elsewhere, with broadcasting."),
                Pure<Select<false>, true>);
-TY_REGISTER_OP(StatelessOp("Select")
-                   .Input("condition")
-                   .Input("t", "T")
-                   .Input("e", "T")
-                   .Output("output")
-                   .Doc("Like SelectV2, but a vector `condition` picks along the first axis."),
+TY_REGISTER_OP(SelectOpDef("Select").Doc(
+                   "Like SelectV2, but a vector `condition` picks along the first axis."),
                Pure<Select<true>, true>);
 
 }  // namespace
