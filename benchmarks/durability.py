@@ -173,11 +173,11 @@ def run_large_table(report: Report, rows: int, rounds: int) -> None:
 
         from_logs = race(*log)
         watch_checkpoints(report, daemon, rows, rounds)
-        from_snapshots = race(*dump)
+        from_checkpoints = race(*dump)
     add = report.table("Recovery", "From", "tensoryard", "Redis")
     add("The journal, or the append-only file", *(f"{s:.1f}" for s in from_logs))
-    add("A checkpoint, or an RDB file", *(f"{s:.1f}" for s in from_snapshots))
-    ratio = max(from_logs[0], from_snapshots[0]) / min(from_logs[1], from_snapshots[1])
+    add("A checkpoint, or an RDB file", *(f"{s:.1f}" for s in from_checkpoints))
+    ratio = max(from_logs[0], from_checkpoints[0]) / min(from_logs[1], from_checkpoints[1])
     report.at_most(1, "The slower recovery, over Redis's faster one", ratio)
 
 

@@ -42,8 +42,16 @@ class Execution final : public RunningRequest {
   }
 
   void OnOpEnd(absl::StatusOr<Outputs> outputs) override {
+    if (outputs.ok() && has_repeated_write && first_fresh_read) {
+      result_.outputs.resize(*first_fresh_read);
+      outputs = absl::UnknownError(
+          "an earlier attempt ran this read and a write after it, but its reply was lost, and the "
+          "read's answer was not kept. Some or all of the later ops have been applied; a "
+          "transaction would have kept its answers");
+    }
     if (outputs.ok()) {
       result_.outputs.push_back(*std::move(outputs));
+      list.routing.has_begun = true;
     } else {
       result_.status = list.routing.is_relayed ? outputs.status()
                                                : BlameOp(outputs.status(), call().def->name,
@@ -92,6 +100,7 @@ class Execution final : public RunningRequest {
       if (list.calls[i].discard_outputs) result_.outputs[i].clear();
     }
     retry.LeaveLedger();
+    result_.is_repeated = has_repeated_write;
     const Callback<OpListResult> done = std::move(done_);
     OpListResult result = std::move(result_);
     result.reply_room = reply.TakeRoomForCopies();

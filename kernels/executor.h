@@ -61,7 +61,8 @@ struct OpListResult {
   std::vector<Outputs> outputs;
   absl::Status status;
   std::optional<size_t> failed_op;
-  Reservation reply_room;  // Memory reserved for the door's copies of the outputs.
+  bool is_repeated = false;  // Whether an earlier attempt had applied the last write that ran.
+  Reservation reply_room;    // Memory reserved for the door's copies of the outputs.
 };
 
 // Runs the ops of `list`, and stops at the first failure. Calls `done` once: before returning if
@@ -69,8 +70,8 @@ struct OpListResult {
 // op that waits holds no thread.
 //
 // A retry of a request that has already written resumes after its last write. The ops up to that
-// write return the outputs that were kept from the earlier attempt, except that reads whose outputs
-// were too large to keep run again.
+// write return the outputs that were kept from the earlier attempt. A read whose outputs were not
+// kept would see the request's own later writes, so it fails with UNKNOWN.
 void Execute(ResourceManager& manager, OpList list, Callback<OpListResult> done);
 
 // Returns `status` annotated with the op's name and, if the request has several ops, its index.

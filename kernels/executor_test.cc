@@ -138,7 +138,7 @@ class SlowResource final : public Resource {
   absl::Status PlanEncoded(const Encoded& effect, WritePlan&) override {
     return effect.UnknownType();
   }
-  int64_t SnapshotBytes() const override { return 0; }
+  int64_t DumpBytes() const override { return 0; }
   PageReader ReadPages() const override { return nullptr; }
 
   Write LongWrite() {

@@ -97,6 +97,7 @@ class OpContext {
   virtual const Access& access() const { return *Access::Unrestricted(); }
   // Null unless the op is on a cluster's sharded table.
   virtual const ShardPart* part() const { return nullptr; }
+  virtual bool is_in_cluster() const { return false; }
   // The allocator for outputs. It refuses a tensor that is too large for the reply.
   virtual Allocator allocator() const = 0;
   // The allocator for tensors that are not sent as they are. The reply's limit does not apply.

@@ -6,7 +6,7 @@
 namespace tensoryard {
 namespace {
 
-// The most that one request keeps of its reads' outputs. Larger reads run again in a retry.
+// The most that one request journals of its reads' outputs. The rest are kept in memory only.
 constexpr int64_t kMaxKeptReadBytes = 64 << 10;
 
 }  // namespace
@@ -21,7 +21,16 @@ void RetryState::EnterLedger(Callback<absl::Status> done) {
 }
 
 void RetryState::LeaveLedger() {
-  if (std::exchange(is_in_ledger_, false)) ledger_.End(id_);
+  if (!std::exchange(is_in_ledger_, false)) return;
+  if (!large_reads_.empty()) {
+    // A read that no write has followed is not kept, since a retry may run it again.
+    Receipt receipt = {id_, ledger_.OpsDone(id_)};
+    for (Receipt::Result& read : std::exchange(large_reads_, {})) {
+      if (read.op < receipt.ops_done) receipt.results.push_back(std::move(read));
+    }
+    if (!receipt.results.empty()) ledger_.Add(receipt);
+  }
+  ledger_.End(id_);
 }
 
 void RetryState::NoteEpoch(uint64_t epoch) {
@@ -39,7 +48,8 @@ void RetryState::KeepResult(const OpDef& def, uint32_t number, const Outputs& ou
     unlogged_results_.clear();  // This op's receipt has carried them to the journal.
   if (outputs.empty()) return;
   if (def.runs_as_read()) {
-    if (KeptBytes(outputs) > kMaxKeptReadBytes - kept_read_bytes_) return;
+    if (KeptBytes(outputs) > kMaxKeptReadBytes - kept_read_bytes_)
+      return large_reads_.push_back({number, outputs});
     kept_read_bytes_ += KeptBytes(outputs);
   }
   unlogged_results_.push_back({number, outputs});

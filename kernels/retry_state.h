@@ -25,7 +25,8 @@ class RetryState {
   bool is_in_ledger() const { return is_in_ledger_; }
   // Calls `done`, now or on another thread, once no other attempt is running.
   void EnterLedger(Callback<absl::Status> done);
-  // Does nothing unless the attempt is in the ledger.
+  // Leaves the outputs of large reads in the ledger, for a retry. Does nothing unless the attempt
+  // is in the ledger.
   void LeaveLedger();
   // Leaves the ledger if `epoch`, from a Router::Permit, has changed. Hash slots that move to this
   // daemon bring their receipts with them, so the ledger must then be consulted again.
@@ -51,6 +52,7 @@ class RetryState {
   Receipt earlier_;
   std::vector<Receipt::Result> unlogged_results_;
   int64_t kept_read_bytes_ = 0;
+  std::vector<Receipt::Result> large_reads_;  // Too large to journal.
 };
 
 }  // namespace tensoryard

@@ -1,6 +1,7 @@
 // How the executor learns where in a cluster an op is to run. server/cluster/ implements it.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -21,6 +22,7 @@ struct Routing {
   // Another daemon has relayed this request, whose op is number `first_op` of the client's request.
   bool is_relayed = false;
   uint32_t first_op = 0;
+  bool has_begun = false;  // Set by the executor once an op of the request has run.
   int reply_encoding = 0;  // The client's v1::TensorEncoding.
 };
 
@@ -63,6 +65,8 @@ class Router {
     std::function<void()> on_wait;    // As in OpList.
     int64_t reply_bytes = INT64_MAX;  // The room left in the reply, measured in `reply_encoding`.
     int reply_encoding = 0;
+    // May be null. Set if an earlier attempt of the client had applied the op, wholly or in part.
+    std::atomic<bool>* is_repeated = nullptr;
   };
 
   virtual ~Router() = default;

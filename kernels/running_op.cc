@@ -48,6 +48,7 @@ absl::Status RunningOp::RunKernel() {
     if (TypeOf((*kept)[i]) != def().outputs[i].type)
       return Invalid("request %d of this client had other ops", list_.id.sequence);
   }
+  returns_kept_ = true;
   return Return(*kept);
 }
 
@@ -86,10 +87,24 @@ void RunningOp::Finish(absl::StatusOr<Outputs> outputs) {
     auto* handle = std::get_if<Handle>(&(*outputs)[i]);
     if (handle != nullptr && !def().outputs[i].is_pinned) handle->incarnation = 0;
   }
+  NoteForRetries(*outputs);
   if (index_ + 1 < request_.writes_end && !is_one_part() && !is_forwarded_)
     request_.retry.KeepResult(def(), number(), *outputs);
   if (def().waits) list_.waited = {};
   request_.OnOpEnd(std::move(outputs));
+}
+
+void RunningOp::NoteForRetries(const Outputs& outputs) {
+  if (!def().runs_as_read()) {
+    request_.has_repeated_write =
+        is_repeated() || is_repeated_elsewhere_ || (part_ && part_->has_other_keys);
+    return;
+  }
+  const auto is_handle = [](const Value& value) { return std::holds_alternative<Handle>(value); };
+  if (request_.first_fresh_read || returns_kept_ || index_ >= request_.writes_end ||
+      std::ranges::all_of(outputs, is_handle))
+    return;
+  request_.first_fresh_read = index_;
 }
 
 const Outputs* RunningOp::earlier_result() const {

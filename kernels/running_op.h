@@ -24,7 +24,10 @@ struct RunningRequest {
   RetryState retry{manager.ledger(), list.id};
   size_t writes_end = 0;                    // One past the index of the last op that writes.
   std::optional<Reservation> waiting_room;  // Reserved by the first op that can wait.
-  int64_t cost_bytes = 0;  // The work done since the request last yielded its thread.
+  // The first op that has read a resource in this attempt, instead of returning kept outputs.
+  std::optional<size_t> first_fresh_read;
+  bool has_repeated_write = false;  // Whether it has met a write that an earlier attempt applied.
+  int64_t cost_bytes = 0;           // The work done since the request last yielded its thread.
 };
 
 // One op of a request, from its start to its outcome, and the context that its kernel sees.
@@ -49,6 +52,7 @@ class RunningOp final : public OpContext {
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
   const Access& access() const override { return *list_.access; }
   const ShardPart* part() const override { return part_ ? &*part_ : nullptr; }
+  bool is_in_cluster() const override { return list_.router != nullptr; }
   ReplyRoom reply_room() const override { return request_.reply.RoomFor(call()); }
   bool is_repeated() const override { return request_.retry.IsDone(number()) || is_part_done_; }
   const Outputs* earlier_result() const override;
@@ -75,6 +79,8 @@ class RunningOp final : public OpContext {
   absl::Status RunWithPermit();
 
   absl::Status CheckWanted() const;
+  // Updates the request's `first_fresh_read` and `has_repeated_write` for an op that has succeeded.
+  void NoteForRetries(const Outputs& outputs);
   // Releases the permit. Returns UNAVAILABLE if `outcome` must be discarded and the op tried again.
   absl::Status HandBackPermit(const absl::Status& outcome);
   void Forward();
@@ -85,6 +91,7 @@ class RunningOp final : public OpContext {
   const Instant started_ = Now();
   MemoryBudget* budget_;
   bool must_deliver_ = false;
+  bool returns_kept_ = false;
 
   // These are used only in a cluster.
   std::unique_ptr<Router::Permit> permit_;
@@ -93,6 +100,7 @@ class RunningOp final : public OpContext {
   std::optional<ShardPart> part_;
   bool is_part_done_ = false;  // Earlier attempts completed the op in all the permit's hash slots.
   bool is_forwarded_ = false;
+  std::atomic<bool> is_repeated_elsewhere_ = false;
 };
 
 }  // namespace tensoryard

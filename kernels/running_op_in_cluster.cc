@@ -60,7 +60,8 @@ void RunningOp::Forward() {
                           .waited = list_.waited + spent,
                           .on_wait = list_.on_wait,
                           .reply_bytes = is_sent ? request_.reply.bytes_left() : INT64_MAX,
-                          .reply_encoding = list_.routing.reply_encoding},
+                          .reply_encoding = list_.routing.reply_encoding,
+                          .is_repeated = &is_repeated_elsewhere_},
                          [this](absl::StatusOr<Outputs> outputs) { Finish(std::move(outputs)); });
 }
 

@@ -1,6 +1,9 @@
 #include "resources/catalog.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "base/text.h"
 
 namespace tensoryard {
 
@@ -78,6 +81,20 @@ void Catalog::Visit(const Handle& start, const std::function<bool(const EntryPtr
   const ReaderLock lock(mu_);
   auto entry = entries_.lower_bound(start);
   while (entry != entries_.end() && visit(*entry)) ++entry;
+}
+
+void Catalog::SetClosed(std::set<std::string, std::less<>> containers) {
+  const MutexLock lock(closed_mu_);
+  closed_ = std::move(containers);
+  has_closed_ = !closed_.empty();
+}
+
+absl::Status Catalog::CheckOpen(absl::string_view container) const {
+  if (!has_closed_) return absl::OkStatus();
+  const MutexLock lock(closed_mu_);
+  if (!closed_.contains(container)) return absl::OkStatus();
+  return Error(absl::StatusCode::kUnavailable, "container %s is being restored in place",
+               Quote(container));
 }
 
 void Catalog::Apply(Effect& effect) {

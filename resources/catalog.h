@@ -1,10 +1,13 @@
 // The catalog: the map from names to resources, and each container's settings.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -67,6 +70,8 @@ class Catalog final : public EffectTarget {
     std::optional<SettingsChange> settings;
     // If set, the update is logged even though it changes nothing, to store its receipts.
     bool carries_receipts = false;
+    // If set, the update is a step of a restore, and applies even to a closed container.
+    bool is_restoring = false;
   };
 
   explicit Catalog(Durability default_durability) : default_durability_(default_durability) {}
@@ -94,6 +99,12 @@ class Catalog final : public EffectTarget {
   // false. `visit` runs under the read lock.
   void Visit(const Handle& start, const std::function<bool(const EntryPtr&)>& visit) const;
 
+  // A container is *closed* while a restore replaces it in place. Its shared resources can then be
+  // neither found nor written, and CheckOpen is UNAVAILABLE. The journal does not record this.
+  void SetClosed(std::set<std::string, std::less<>> containers);
+  bool has_closed() const { return has_closed_; }
+  absl::Status CheckOpen(absl::string_view container) const;
+
  private:
   struct ByName {
     using is_transparent = void;
@@ -108,6 +119,10 @@ class Catalog final : public EffectTarget {
   const Durability default_durability_;
   absl::btree_map<std::string, ContainerSettings> settings_ ABSL_GUARDED_BY(mu_);
   absl::btree_set<EntryPtr, ByName> entries_ ABSL_GUARDED_BY(mu_);
+
+  mutable Mutex closed_mu_;
+  std::set<std::string, std::less<>> closed_ ABSL_GUARDED_BY(closed_mu_);
+  std::atomic<bool> has_closed_ = false;
 };
 
 }  // namespace tensoryard

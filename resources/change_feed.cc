@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "resources/catalog.h"
 
@@ -22,8 +23,9 @@ int64_t BytesOf(const ChangeFeed::Event& event) {
 }  // namespace
 
 absl::StatusOr<ChangeFeed::Position> ChangeFeed::Position::Parse(absl::string_view text) {
-  const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits('-', 3));
-  Position position;
+  absl::string_view numbers = text;
+  Position position = {.is_torn = absl::ConsumeSuffix(&numbers, "+")};
+  const std::vector<absl::string_view> parts = absl::StrSplit(numbers, absl::MaxSplits('-', 3));
   if (parts.size() == 3 && absl::SimpleHexAtoi(parts[0], &position.history) &&
       absl::SimpleAtoi(parts[1], &position.event) && absl::SimpleAtoi(parts[2], &position.key)) {
     return position;
@@ -32,7 +34,7 @@ absl::StatusOr<ChangeFeed::Position> ChangeFeed::Position::Parse(absl::string_vi
 }
 
 std::string ChangeFeed::Position::ToString() const {
-  return absl::StrCat(absl::Hex(history), "-", event, "-", key);
+  return absl::StrCat(absl::Hex(history), "-", event, "-", key, is_torn ? "+" : "");
 }
 
 ChangeFeed::ChangeFeed(MemoryBudget& budget)
@@ -60,10 +62,13 @@ void ChangeFeed::Record(const Change& change) {
   if (resource == nullptr || !resource->is_published() || !IsFollowed(resource->container()))
     return;
   const std::optional<Resource::KeyChange> keys = resource->KeysOf(*change.effect);
-  if (!keys) return Add(*resource, Type::kChanged);
+  const bool is_in_transaction =
+      change.is_in_transaction && IsCopiedByMirrors(resource->handle().kind);
+  if (!keys) return Add(*resource, Type::kWritten, {}, is_in_transaction);
   if (keys->keys.size() == 0) return;
   // Copy the keys: they may be a view that would keep a much larger buffer alive.
-  Add(*resource, keys->are_removed ? Type::kRemoved : Type::kStored, keys->keys.Clone().value());
+  Add(*resource, keys->are_removed ? Type::kRemoved : Type::kStored, keys->keys.Clone().value(),
+      is_in_transaction);
 }
 
 bool ChangeFeed::IsFollowed(absl::string_view container) {
@@ -72,9 +77,10 @@ bool ChangeFeed::IsFollowed(absl::string_view container) {
   return logs_.contains(container);
 }
 
-void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys) {
-  auto event =
-      std::make_shared<const Event>(Event{type, resource.handle(), resource.generation(), keys});
+void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys,
+                     bool is_in_transaction) {
+  auto event = std::make_shared<const Event>(
+      Event{type, resource.handle(), resource.generation(), keys, is_in_transaction});
   const MutexLock lock(mu_);
   const auto found = logs_.find(resource.container());
   if (found == logs_.end()) return;
@@ -83,6 +89,8 @@ void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys) {
       has_room ? max_bytes_ : std::min(max_bytes_, std::max(bytes_, budget_.spare() / 4));
   found->second.bytes += BytesOf(*event);
   bytes_ += BytesOf(*event);
+  if (is_in_transaction)
+    found->second.last_transaction = found->second.first + std::ssize(found->second.events);
   found->second.events.push_back(std::move(event));
   while (bytes_ > most) {
     // Drop events from the largest log, so that a busy container does not evict a quiet one's.
@@ -110,6 +118,12 @@ void ChangeFeed::ForgetIdle() {
   }
   has_logs_ = !logs_.empty();
   memory_.Resize(bytes_);
+}
+
+bool ChangeFeed::HasTransactionFrom(const std::string& container, const Position& position) {
+  const MutexLock lock(mu_);
+  const auto found = logs_.find(container);
+  return found != logs_.end() && found->second.last_transaction >= position.event;
 }
 
 void ChangeFeed::Clear() {

@@ -15,6 +15,12 @@
 
 namespace tensoryard {
 
+// Whether resources of this kind are copied by mirrors, so that the feed shows their transactions
+// whole.
+inline bool IsCopiedByMirrors(absl::string_view kind) {
+  return kind == "table" || kind == "variable";
+}
+
 // Keeps, in memory, a log of recent changes for each container that a client follows. A follower
 // gets a Position from Follow, and then calls Read for the events after that position.
 //
@@ -33,7 +39,8 @@ class ChangeFeed {
   enum class Type {
     kStored,   // These keys have new rows.
     kRemoved,  // These keys are gone.
-    kChanged,  // The resource is new, or must be read again.
+    kChanged,  // The resource is new, or has been replaced.
+    kWritten,  // The resource has changed in a way that names no keys.
     kDeleted,
   };
 
@@ -42,6 +49,7 @@ class ChangeFeed {
     Handle handle;
     uint64_t generation = 0;
     Tensor keys;  // As in Resource::KeyChange.
+    bool is_in_transaction = false;
   };
   using EventPtr = std::shared_ptr<const Event>;
 
@@ -53,6 +61,8 @@ class ChangeFeed {
     uint64_t history = 0;  // A random id of the container's log. A new log gets a new one.
     int64_t event = 0;
     int64_t key = 0;
+    // Whether a follower that has come this far may have seen only a part of a transaction.
+    bool is_torn = false;
   };
 
   struct Events {
@@ -75,6 +85,9 @@ class ChangeFeed {
   // Returns up to `limit` events from `position` on. OUT_OF_RANGE if they have been dropped.
   absl::StatusOr<Events> Read(const std::string& container, const Position& position, size_t limit);
 
+  // Whether a transaction has changed a table or a variable at or after `position`.
+  bool HasTransactionFrom(const std::string& container, const Position& position);
+
   // Drops all logs, so that every position is too old. Call it when resources have changed without
   // going through Record.
   void Clear();
@@ -84,11 +97,13 @@ class ChangeFeed {
     uint64_t history = NewId();
     int64_t first = 0;  // The number of the oldest event.
     std::deque<EventPtr> events;
+    int64_t last_transaction = -1;  // The number of the last event with `is_in_transaction`.
     int64_t bytes = 0;
     Instant last_read;
   };
 
-  void Add(const Resource& resource, Type type, const Tensor& keys = {});
+  void Add(const Resource& resource, Type type, const Tensor& keys = {},
+           bool is_in_transaction = false);
   bool IsFollowed(absl::string_view container);
   void ForgetIdle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 

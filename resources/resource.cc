@@ -48,9 +48,9 @@ absl::StatusOr<std::shared_ptr<Resource>> Resource::Preview(const Tensor* /*keys
   };
   const Allocator allocator = plan.allocator().ForTemporaries();
   if (!plan.preview(*this).has_value()) {
-    TY_RETURN_IF_ERROR(plan.Spend(SnapshotBytes()));
+    TY_RETURN_IF_ERROR(plan.Spend(DumpBytes()));
     TY_ASSIGN_OR_RETURN(const auto made, FromSpec(handle_, generation_, EncodeSpec(), allocator));
-    for (const PageReader next_page = StartSnapshot().next_page;;) {
+    for (const PageReader next_page = StartDump().next_page;;) {
       TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page, next_page(kMaxInlineBytes, allocator));
       if (!page) break;
@@ -74,7 +74,7 @@ absl::Status Resource::ApplyEncoded(const Encoded& effect, const Allocator& allo
   return absl::OkStatus();
 }
 
-Resource::Snapshot Resource::StartSnapshot() const {
+Resource::Dump Resource::StartDump() const {
   const ReaderLock lock(mu_);
   return {version(), ReadPages()};
 }

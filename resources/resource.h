@@ -36,13 +36,14 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // Makes an empty resource from the result of EncodeSpec.
   using Maker = absl::StatusOr<std::shared_ptr<Resource>> (*)(const Handle&, const Encoded& spec,
                                                               const Allocator&);
-  // Returns a snapshot's next page, which is an effect of about `max_bytes`, or nullopt at the end.
+  // Returns a dump's next page, which is an effect of about `max_bytes`, or nullopt at the end.
   // The caller must keep the resource alive during each call.
   using PageReader =
       std::function<absl::StatusOr<std::optional<Encoded>>(int64_t max_bytes, const Allocator&)>;
 
-  // Applying all the pages, and then every effect after `start`, rebuilds the resource.
-  struct Snapshot {
+  // A copy of the resource that is read page by page while writes go on. Applying all the pages,
+  // and then every effect after `start`, rebuilds the resource.
+  struct Dump {
     TargetVersion start;
     PageReader next_page;
   };
@@ -95,8 +96,8 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // Null unless the resource is one shard's piece of a sharded one.
   virtual ShardedResource* sharded() { return nullptr; }
 
-  // The approximate size of all pages of a snapshot.
-  virtual int64_t SnapshotBytes() const = 0;
+  // The approximate size of all pages of a dump.
+  virtual int64_t DumpBytes() const = 0;
   // Whether removals have left unused memory that Compact would free. Takes no lock.
   virtual bool needs_compaction() const { return false; }
   // Frees some unused memory, in about a millisecond, and returns whether to call again at once.
@@ -113,7 +114,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // have gone on with another history. Nullopt for a kind that has no leases.
   virtual std::optional<Write> VoidLeases() { return std::nullopt; }
 
-  Snapshot StartSnapshot() const;
+  Dump StartDump() const;
   TargetVersion CurrentVersion() const;
 
   // An error that names this resource.
@@ -136,7 +137,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
  protected:
   explicit Resource(Handle handle) : handle_(std::move(handle)) { handle_.incarnation = 0; }
 
-  // Starts a snapshot. Writes continue between pages. A kind whose effects can safely be replayed
+  // Starts a dump. Writes continue between pages. A kind whose effects can safely be replayed
   // on top of a later state may read each page on demand. Any other kind must copy its state here.
   virtual PageReader ReadPages() const ABSL_SHARED_LOCKS_REQUIRED(mu_) = 0;
 

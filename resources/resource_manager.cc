@@ -65,6 +65,7 @@ ResourceManager::ResourceManager(MemoryBudget& budget, int thread_count, EffectL
 absl::StatusOr<EntryPtr> ResourceManager::FindEntry(const Handle& handle,
                                                     absl::string_view kind) const {
   TY_ASSIGN_OR_RETURN(const Handle wanted, Canonical(handle, kind));
+  if (wanted.scope == 0) TY_RETURN_IF_ERROR(catalog_->CheckOpen(wanted.container));
   EntryPtr found;
   if (!wanted.kind.empty()) {
     found = catalog_->Find(wanted);
@@ -323,28 +324,6 @@ void ResourceManager::CommitDraft(const Handle& handle, bool keep_existing, Orig
   };
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin),
                 Deliver(opened, std::move(done)));
-}
-
-void ResourceManager::ReplaceContainer(const std::string& container, std::vector<Handle> drafts,
-                                       Outputs result, Origin origin, Callback<absl::Status> done) {
-  auto planner = [this, container, drafts = std::move(drafts), result = std::move(result)](
-                     Catalog::Update& update, WritePlan& plan) {
-    update.removed = catalog_->NamedIn(container);
-    for (const Handle& handle : drafts) {
-      TY_ASSIGN_OR_RETURN(const EntryPtr draft, FindEntry(handle));
-      const EntryPtr existing = catalog_->Find(*draft->destination);
-      const bool follows =
-          existing != nullptr && existing->resource->CheckReplacement(*draft->resource).ok();
-      update.removed.push_back(draft);
-      TY_ASSIGN_OR_RETURN(
-          update.added.emplace_back(),
-          MakeEntry(follows ? existing->handle : *draft->destination, draft->resource, std::nullopt,
-                    {.budget = &budget_, .overdraw = true}));
-    }
-    plan.SetResult(result);
-    return absl::OkStatus();
-  };
-  UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin), std::move(done));
 }
 
 }  // namespace tensoryard

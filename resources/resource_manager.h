@@ -55,6 +55,10 @@ class ResourceManager {
   ChangeFeed& feed() { return feed_; }
   const Catalog& catalog() const { return *catalog_; }
 
+  void SetClosed(std::set<std::string, std::less<>> containers) {
+    catalog_->SetClosed(std::move(containers));
+  }
+
   // Sets the maximum number of resources, private ones included. Call it before any other method.
   void LimitResources(size_t count) { max_resources_ = count; }
 
@@ -97,9 +101,19 @@ class ResourceManager {
 
   // Atomically replaces all resources of `container` with `drafts`, each at its destination. A
   // draft that passes CheckReplacement keeps the incarnation of the resource that it replaces.
-  // `result` is stored in the request's receipt.
-  void ReplaceContainer(const std::string& container, std::vector<Handle> drafts, Outputs result,
-                        Origin origin, Callback<absl::Status> done);
+  // `result` is stored in the request's receipt. Only with `is_in_place` may the container be
+  // closed.
+  void ReplaceContainer(const std::string& container, std::vector<Handle> drafts, bool is_in_place,
+                        Outputs result, Origin origin, Callback<absl::Status> done);
+
+  // Atomically puts `drafts` in place, as ReplaceContainer does, and deletes the resources that
+  // `deleted` names, where they exist. All must be in one container.
+  void ReplaceResources(std::vector<Handle> drafts, std::vector<Handle> deleted, Origin origin,
+                        Callback<absl::Status> done);
+  // Frees the memory of a closed container: replaces each resource by an empty one with the same
+  // spec and incarnation, so that a restore can still tell which open handles should follow it. The
+  // first of them gets the generation `mark`. Blocks.
+  absl::Status EmptyContainer(const std::string& container, uint64_t mark);
 
   // Submits a write to the catalog. The update must concern a single container, unless it only
   // removes private entries.
@@ -129,6 +143,9 @@ class ResourceManager {
               OpenCallback done, bool is_for_commit = false);
   // Deletes the entries that `list` returns when the deletion is planned.
   void DeleteAll(std::function<std::vector<EntryPtr>()> list, Origin origin, DeleteCallback done);
+  // Adds to `update` that each of `drafts` takes its destination's name. The caller must remove the
+  // entries that have those names now.
+  absl::Status PlanPublishing(const std::vector<Handle>& drafts, Catalog::Update& update);
   absl::Status CheckScope(uint64_t scope) const;
 
   MemoryBudget& budget_;

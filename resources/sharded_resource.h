@@ -20,9 +20,9 @@ class ShardedResource {
 
   // The number of rows in `hash_slots`.
   virtual int64_t SizeIn(const HashSlotSet& hash_slots) const = 0;
-  // Like Resource::StartSnapshot, but the pages only add the rows in `hash_slots`.
-  virtual Resource::Snapshot StartSnapshotOf(const HashSlotSet& hash_slots) const = 0;
-  // A write that removes the rows that one page of such a snapshot has.
+  // Like Resource::StartDump, but the pages only add the rows in `hash_slots`.
+  virtual Resource::Dump StartDumpOf(const HashSlotSet& hash_slots) const = 0;
+  // A write that removes the rows that one page of such a dump has.
   virtual absl::StatusOr<Write> RemoveRowsOf(const Encoded& page) = 0;
   // Cuts a stored effect down to the rows in `hash_slots`. With `merges`, an effect that
   // replaces all rows only adds its own, so that the rows of other hash slots survive.

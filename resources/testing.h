@@ -30,7 +30,7 @@ class ResourceTest : public testing::Test {
 
   std::vector<Encoded> Pages(const Resource& resource, int64_t page_bytes) {
     std::vector<Encoded> pages;
-    const Resource::PageReader next = resource.StartSnapshot().next_page;
+    const Resource::PageReader next = resource.StartDump().next_page;
     while (auto page = next(page_bytes, allocator_).value()) pages.push_back(*std::move(page));
     return pages;
   }

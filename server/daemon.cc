@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "resources/durability/store.h"
+#include "resources/snapshots/snapshots.h"
 #include "server/cluster/cluster.h"
 #include "server/health_service.h"
 #include "server/machine.h"
@@ -69,6 +70,7 @@ class DaemonImpl final : public Daemon {
     housekeeper_ = {};
     health_->SetServing(false);
     store_->StopCheckpoints();
+    snapshots_->Stop();
     calls_.StopAll();
     if (cluster_ != nullptr) cluster_->Stop();
   }
@@ -76,6 +78,7 @@ class DaemonImpl final : public Daemon {
   absl::Status Start() {
     TY_RETURN_IF_ERROR(LoadSecrets());
     TY_RETURN_IF_ERROR(OpenStore());
+    snapshots_.emplace(*store_, admin().snapshot_backend(), options_.max_snapshots);
     TY_RETURN_IF_ERROR(StartGrpc());
     const std::vector<const WatchedFiles*> secrets(secrets_.begin(), secrets_.end());
     monitored_.emplace(
@@ -95,6 +98,7 @@ class DaemonImpl final : public Daemon {
     budget_.ExcuseOverdrawnQuotas();
     datasets_->StartExpiry();
     if (cluster_ != nullptr) TY_RETURN_IF_ERROR(cluster_->Start(PeerAddress()));
+    TY_RETURN_IF_ERROR(snapshots_->Start());
     phase_ = Phase::kServing;
     if (cluster_ == nullptr) health_->SetServing(is_ready_ = true);
     return absl::OkStatus();
@@ -191,7 +195,7 @@ class DaemonImpl final : public Daemon {
     Listener::Params main = {
         options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
         MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)), BackendBehind(*gate_)};
-    Keep(MakeNativeService(*store_, admin(), BackendBehind(*gate_)), main.services);
+    Keep(MakeNativeService(*store_, admin(), *snapshots_, BackendBehind(*gate_)), main.services);
     main.services.push_back(&health_->for_grpc());
     if (cluster_ != nullptr) {
       const Gate& gate = other_gates_.emplace_back(gate_->ForPeers());
@@ -280,6 +284,7 @@ class DaemonImpl final : public Daemon {
   std::unique_ptr<DatasetEngine> datasets_;
   std::unique_ptr<ResourceAdmin> own_admin_;
   std::unique_ptr<Cluster> cluster_;  // Null without --etcd.
+  std::optional<Snapshots> snapshots_;
   std::optional<TfDataDoor> tf_data_;
   std::optional<tf_ps::Door> parameter_server_;
   std::optional<Monitored> monitored_;

@@ -200,6 +200,7 @@ class Flags {
         ->transform(Size(1024 * kMiB));
     AddCount("max-resources", options_.max_resources, "COUNT", "In all containers");
     AddCount("max-waiters", options_.max_waiters, "COUNT", "Ops that wait at once");
+    AddCount("max-snapshots", options_.max_snapshots, "COUNT", "Of each container");
     AddCount("max-streams", options_.max_streams, "COUNT",
              "Streams, scopes and Execute calls that are open at once");
     Add("client-timeout", options_.client_timeout_seconds, "SECONDS",

@@ -39,6 +39,7 @@ struct Options {
   int64_t max_message_bytes = 0;
   int64_t max_resources = 1'000'000;
   int64_t max_waiters = 100'000;
+  int64_t max_snapshots = 32;
   int64_t max_streams = 20'000;
   // Outlasts a trainer's long pause, such as for a checkpoint or a garbage collection.
   int64_t client_timeout_seconds = 120;

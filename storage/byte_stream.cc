@@ -23,6 +23,11 @@ absl::Status ByteSource::Read(void* destination, size_t count) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<absl::string_view> ByteSource::ReadSome() {
+  TY_RETURN_IF_ERROR(AtEnd().status());
+  return std::exchange(unread_, {});
+}
+
 absl::Status ByteSource::Skip() {
   do {
     TY_ASSIGN_OR_RETURN(unread_, NextChunk());

@@ -21,6 +21,8 @@ class ByteSource {
   // DATA_LOSS if fewer than `count` bytes are left.
   absl::Status Read(void* destination, size_t count);
   absl::StatusOr<bool> AtEnd();
+  // Returns some bytes, which are valid until the next call. They are empty only at the end.
+  absl::StatusOr<absl::string_view> ReadSome();
   // Reads to the end, and keeps nothing.
   absl::Status Skip();
   // Reads to the end, and writes all the remaining bytes to `sink`.

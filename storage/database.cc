@@ -64,14 +64,14 @@ std::vector<std::string> FilesEndingIn(const std::string& folder, const std::str
   return paths;
 }
 
-class SstSnapshot final : public SnapshotFile {
+class SstDump final : public DumpFile {
  public:
-  SstSnapshot(uint64_t id, const std::string& folder, const rocksdb::Options& options)
+  SstDump(uint64_t id, const std::string& folder, const rocksdb::Options& options)
       : id_(id),
-        path_(absl::StrCat(folder, "/snapshot-", id, kUnpublished)),
+        path_(absl::StrCat(folder, "/dump-", id, kUnpublished)),
         writer_(std::make_unique<rocksdb::SstFileWriter>(Writeback(), options, nullptr,
                                                          /*invalidate_page_cache=*/false)) {}
-  ~SstSnapshot() override { std::remove(path_.c_str()); }
+  ~SstDump() override { std::remove(path_.c_str()); }
 
   const std::string& path() const { return path_; }
   absl::Status Open() { return FromRocksDb(writer_->Open(path_)); }
@@ -112,7 +112,7 @@ struct Instance {
     return families.at(static_cast<size_t>(set));
   }
   rocksdb::ColumnFamilyHandle* journal() const { return family(Database::Set::kJournal); }
-  rocksdb::ColumnFamilyHandle* snapshots() const { return family(Database::Set::kSnapshots); }
+  rocksdb::ColumnFamilyHandle* dumps() const { return family(Database::Set::kDumps); }
 
   std::vector<rocksdb::SstFileMetaData> Files(Database::Set set) const {
     rocksdb::ColumnFamilyMetaData metadata;
@@ -225,8 +225,8 @@ std::string Database::FileOf(Set set, uint64_t number) const {
     std::error_code error;
     return fs::is_empty(path, error);
   });
-  if (set == Set::kSnapshots || paths.empty()) {
-    paths = {state_->path + (set == Set::kSnapshots ? "/*.sst" : "/*.log")};
+  if (set == Set::kDumps || paths.empty()) {
+    paths = {state_->path + (set == Set::kDumps ? "/*.sst" : "/*.log")};
   }
   const auto find_file = [&](const Instance& open) {
     for (const rocksdb::SstFileMetaData& file : open.Files(set)) {
@@ -334,10 +334,10 @@ std::string Database::LogPath(uint64_t number) const {
   return absl::StrFormat("%s/%06d.log", state_->path, number);
 }
 
-absl::StatusOr<std::map<uint64_t, int64_t>> Database::Snapshots() const {
+absl::StatusOr<std::map<uint64_t, int64_t>> Database::Dumps() const {
   std::map<uint64_t, int64_t> sizes;
   TY_RETURN_IF_ERROR(state_->With([&](const Instance& open) {
-    for (const rocksdb::SstFileMetaData& file : open.Files(Set::kSnapshots)) {
+    for (const rocksdb::SstFileMetaData& file : open.Files(Set::kDumps)) {
       sizes[Key::NumberOf(file.smallestkey)] += static_cast<int64_t>(file.size);
     }
     return rocksdb::Status::OK();
@@ -345,24 +345,24 @@ absl::StatusOr<std::map<uint64_t, int64_t>> Database::Snapshots() const {
   return sizes;
 }
 
-absl::StatusOr<std::unique_ptr<SnapshotFile>> Database::CreateSnapshot(uint64_t id) const {
-  auto file = std::make_unique<SstSnapshot>(id, state_->path, state_->options);
+absl::StatusOr<std::unique_ptr<DumpFile>> Database::CreateDump(uint64_t id) const {
+  auto file = std::make_unique<SstDump>(id, state_->path, state_->options);
   TY_RETURN_IF_ERROR(file->Open());
   return file;
 }
 
-absl::Status Database::Publish(absl::Span<const std::unique_ptr<SnapshotFile>> files) {
+absl::Status Database::Publish(absl::Span<const std::unique_ptr<DumpFile>> files) {
   std::vector<std::string> paths;
-  for (const auto& file : files) paths.push_back(static_cast<const SstSnapshot&>(*file).path());
+  for (const auto& file : files) paths.push_back(static_cast<const SstDump&>(*file).path());
   rocksdb::IngestExternalFileOptions options;
   options.move_files = true;
   options.write_global_seqno = false;
   return state_->With([&](const Instance& open) {
-    return open.db->IngestExternalFile(open.snapshots(), paths, options);
+    return open.db->IngestExternalFile(open.dumps(), paths, options);
   });
 }
 
-absl::Status Database::DeleteSnapshots(absl::Span<const uint64_t> ids) {
+absl::Status Database::DeleteDumps(absl::Span<const uint64_t> ids) {
   std::vector<Key> keys;
   for (const uint64_t id : ids) keys.insert(keys.end(), {Key(id, 0), Key::Last(id)});
   std::vector<rocksdb::Slice> bounds;
@@ -370,7 +370,7 @@ absl::Status Database::DeleteSnapshots(absl::Span<const uint64_t> ids) {
   std::vector<rocksdb::RangePtr> ranges;
   for (size_t i = 0; i < bounds.size(); i += 2) ranges.emplace_back(&bounds[i], &bounds[i + 1]);
   return state_->With([&](const Instance& open) {
-    return rocksdb::DeleteFilesInRanges(open.db, open.snapshots(), ranges.data(), ranges.size());
+    return rocksdb::DeleteFilesInRanges(open.db, open.dumps(), ranges.data(), ranges.size());
   });
 }
 

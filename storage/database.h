@@ -1,4 +1,4 @@
-// The RocksDB database that stores the journal's records and the checkpoints' snapshots.
+// The RocksDB database that stores the journal's records and the checkpoints' dumps.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,12 @@
 
 namespace tensoryard::storage {
 
-// A snapshot that is being written. After Close, Database::Publish makes it part of the database.
-// Destroying an unpublished snapshot removes its file.
-class SnapshotFile : public ByteSink {};
+// A dump that is being written. After Close, Database::Publish makes it part of the database.
+// Destroying an unpublished dump removes its file.
+class DumpFile : public ByteSink {};
 
 // Stores two sets of numbered byte strings of any size in RocksDB: the journal's records, numbered
-// by position, and the checkpoints' snapshots, numbered by id. A *log* here is one of RocksDB's
+// by position, and the checkpoints' dumps, numbered by id. A *log* here is one of RocksDB's
 // write-ahead log files, which holds new records until they are flushed to a table file.
 //
 // Numbers only rise, so no two files overlap and RocksDB never rewrites one. Space is reclaimed by
@@ -27,7 +27,7 @@ class SnapshotFile : public ByteSink {};
 // damage is DATA_LOSS.
 class Database {
  public:
-  enum class Set { kJournal, kSnapshots };
+  enum class Set { kJournal, kDumps };
 
   struct Record {
     uint64_t position = 0;
@@ -81,12 +81,12 @@ class Database {
   absl::StatusOr<Log> CurrentLog() const;
   std::string LogPath(uint64_t number) const;
 
-  // The size of each snapshot, by id.
-  absl::StatusOr<std::map<uint64_t, int64_t>> Snapshots() const;
-  absl::StatusOr<std::unique_ptr<SnapshotFile>> CreateSnapshot(uint64_t id) const;
-  // Durably adds closed snapshots to the database: either all of them or none.
-  absl::Status Publish(absl::Span<const std::unique_ptr<SnapshotFile>> files);
-  absl::Status DeleteSnapshots(absl::Span<const uint64_t> ids);
+  // The size of each dump, by id.
+  absl::StatusOr<std::map<uint64_t, int64_t>> Dumps() const;
+  absl::StatusOr<std::unique_ptr<DumpFile>> CreateDump(uint64_t id) const;
+  // Durably adds closed dumps to the database: either all of them or none.
+  absl::Status Publish(absl::Span<const std::unique_ptr<DumpFile>> files);
+  absl::Status DeleteDumps(absl::Span<const uint64_t> ids);
 
  private:
   struct State;

@@ -32,10 +32,16 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-absl::Status File::Write(absl::string_view bytes) const {
-  const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), 0);
+absl::Status File::Write(absl::string_view bytes, int64_t offset) const {
+  const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
   if (written == static_cast<ssize_t>(bytes.size())) return absl::OkStatus();
   return Cannot("write", path_, written < 0 ? errno : ENOSPC);
+}
+
+absl::StatusOr<absl::string_view> File::Read(std::string& buffer, int64_t offset) const {
+  const ssize_t count = pread(descriptor_, buffer.data(), buffer.size(), offset);
+  if (count < 0) return Cannot("read", path_);
+  return absl::string_view(buffer.data(), count);
 }
 
 absl::Status File::Sync() const {

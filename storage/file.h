@@ -1,6 +1,7 @@
 // File descriptors, and crash-safe renaming and replacing of files.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -26,8 +27,9 @@ class File {
 
   int descriptor() const { return descriptor_; }
 
-  // Overwrites the start of the file.
-  absl::Status Write(absl::string_view bytes) const;
+  absl::Status Write(absl::string_view bytes, int64_t offset = 0) const;
+  // Fills `buffer` from `offset` on, and returns the part of it that the file had bytes for.
+  absl::StatusOr<absl::string_view> Read(std::string& buffer, int64_t offset) const;
   absl::Status Sync() const;
 
  private:

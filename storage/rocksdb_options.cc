@@ -22,7 +22,7 @@ class SilentLogger final : public rocksdb::Logger {
   void Logv(const char*, va_list) override {}
 };
 
-// RocksDB ingests a snapshot's file by making a hard link and then removing the old name. Some file
+// RocksDB ingests a dump's file by making a hard link and then removing the old name. Some file
 // systems have no hard links, so this renames the file instead.
 class FileSystemWithoutLinks final : public rocksdb::FileSystemWrapper {
  public:

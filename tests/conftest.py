@@ -10,7 +10,7 @@ from tools.daemon import BIN, Daemon, clean_environment
 pytest.register_assert_rewrite(
     "tests.conformance.cases",
     "tests.parameter_server.comparison",
-    "tests.support.api_snapshot",
+    "tests.support.public_names",
     "tests.support.doc_examples",
 )
 

@@ -1,4 +1,4 @@
-"""Lists the public names, and adds new ones to the snapshot that holds them for good.
+"""Lists the public names, and adds new ones to the list that holds them for good.
 
 Each line is `NAME: PART; PART; ...`. A part that ends in "!" is something that a caller must give.
 A change is compatible if it loses no name and no part, and adds no "!" to a name that was there.
@@ -22,7 +22,7 @@ import tensoryard
 from tensoryard._base._values import decode_attr
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
 
-SNAPSHOT = ROOT / "tests/public_api.txt"
+NAMES_FILE = ROOT / "tests/public_api.txt"
 _NO_PROMISE = re.compile(
     r"__(init|new|post_init|repr|str|replace|reduce|hash|\w+(args|state|attr))_"
 )
@@ -172,7 +172,7 @@ def is_of_frameworks(name: str) -> bool:
 
 
 def frozen() -> Api:
-    lines = (line.partition(":") for line in SNAPSHOT.read_text().splitlines())
+    lines = (line.partition(":") for line in NAMES_FILE.read_text().splitlines())
     return {name: parts[1:].split("; ") if parts else [] for name, _, parts in lines}
 
 
@@ -192,7 +192,7 @@ def main() -> None:
     if problems := breaks(frozen(), api):
         sys.exit("\n".join(["This would break programs that work today:", *problems]))
     lines = [f"{name}: {'; '.join(parts)}".rstrip() for name, parts in sorted(api.items())]
-    SNAPSHOT.write_text("\n".join([*lines, ""]))
+    NAMES_FILE.write_text("\n".join([*lines, ""]))
 
 
 if __name__ == "__main__":

@@ -54,6 +54,13 @@ absl::Status Checkpoint(const Context& context);
 absl::Status Backup(const Context& context, const std::string& container, const std::string& path);
 // An empty `container` means the one named in the backup.
 absl::Status Restore(const Context& context, const std::string& container, const std::string& path);
+absl::Status TakeSnapshot(const Context& context, const std::string& container,
+                          const std::string& name, bool replace);
+absl::Status ListSnapshots(const Context& context, const std::string& container);
+absl::Status Rollback(const Context& context, const std::string& container,
+                      const std::string& name);
+absl::Status DeleteSnapshot(const Context& context, const std::string& container,
+                            const std::string& name);
 
 absl::Status ShowCluster(const Context& context);
 // With `waits`, shows the progress of the moves until they are done.
@@ -117,6 +124,6 @@ absl::Status Read(const Context& context, const std::string& ref, client::ReadOp
                   int64_t limit);
 
 // Lists a staging map's failed tuples or, with `requeues`, makes them ready again.
-absl::Status FailedTuples(const Context& context, const std::string& ref, bool requeues);
+absl::Status ListFailed(const Context& context, const std::string& ref, bool requeues);
 
 }  // namespace tensoryard::cli

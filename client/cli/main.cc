@@ -126,6 +126,7 @@ class CommandLine {
   bool TakesWholeContainer() const {
     const std::string& name = app_.get_subcommands().front()->get_name();
     return name == "backup" || name == "restore" || name == "mirror" || name == "durability" ||
+           name == "rollback" || name.find("snapshot") != std::string::npos ||
            (name == "rm" && words_.empty());
   }
 
@@ -202,12 +203,34 @@ class CommandLine {
     get.add_option("KEY", words_, "A table's keys, or a variable's index such as 1:3,::2");
 
     CLI::App& failed =
-        Add("failed", "List the tuples that a staging map has set aside",
-            [this](const Context& context) { return FailedTuples(context, name_, requeue_); });
+        Add("failed", "List what a staging map or a dataset's jobs have set aside",
+            [this](const Context& context) { return ListFailed(context, name_, requeue_); });
     failed.add_option("REF", name_)->required();
     failed.add_flag("--requeue", requeue_, "Make them ready again, which waits for room");
 
     Add("health", "Show whether the daemon is serving", Health);
+  }
+
+  void AddSnapshotCommands() {
+    const auto with_names = [this](CLI::App& command) -> CLI::App& {
+      command.add_option("CONTAINER", name_)->required();
+      command.add_option("NAME", snapshot_)->required();
+      return command;
+    };
+    with_names(Add("snapshot", "Keep one instant of a container on the daemon's disk, under a name",
+                   [this](const Context& context) {
+                     return TakeSnapshot(context, name_, snapshot_, replace_);
+                   }))
+        .add_flag("--replace", replace_, "Replace a snapshot of that name");
+    Add("snapshots", "List a container's snapshots",
+        [this](const Context& context) { return ListSnapshots(context, name_); })
+        .add_option("CONTAINER", name_)
+        ->required();
+    with_names(Add("rollback", "Replace all that a container holds with one of its snapshots",
+                   [this](const Context& context) { return Rollback(context, name_, snapshot_); }));
+    with_names(
+        Add("delete-snapshot", "Delete one of a container's snapshots",
+            [this](const Context& context) { return DeleteSnapshot(context, name_, snapshot_); }));
   }
 
   void AddOpCommands() {
@@ -324,6 +347,8 @@ class CommandLine {
         ->expected(1, 2)
         ->required();
 
+    AddSnapshotCommands();
+
     CLI::App& durability =
         Add("durability", "Show or set what a container's writes survive",
             [this](const Context& context) { return SetDurability(context, name_, level_); });
@@ -428,6 +453,8 @@ class CommandLine {
   bool containers_ = false;
   bool force_ = false;
   bool requeue_ = false;
+  std::string snapshot_;
+  bool replace_ = false;
   bool sharded_ = false;
   bool no_wait_ = false;
   std::string accept_loss_;

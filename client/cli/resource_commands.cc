@@ -101,13 +101,18 @@ absl::Status Describe(const Context& context, const std::string& ref) {
     TY_ASSIGN_OR_RETURN(const auto dataset, container.OpenDataset(info.handle.name));
     TY_ASSIGN_OR_RETURN(const std::vector<client::JobInfo> jobs, dataset.ListJobs());
     json["jobs"] = Json::object();
-    for (const auto& [name, epoch, acknowledged, leased, length] : jobs) {
+    for (const auto& [name, epoch, acknowledged, leased, length, failed] : jobs) {
       const Json total = length ? Json(*length) : Json();
-      json["jobs"][name] = {
-          {"epoch", epoch}, {"acknowledged", acknowledged}, {"leased", leased}, {"length", total}};
-      rows.push_back({"job", absl::StrFormat("%s: epoch %d, %d acknowledged%s, %d leased",
-                                             Quote(name), epoch, acknowledged,
-                                             length ? absl::StrCat(" of ", *length) : "", leased)});
+      json["jobs"][name] = {{"epoch", epoch},
+                            {"acknowledged", acknowledged},
+                            {"leased", leased},
+                            {"length", total},
+                            {"failed", failed.size()}};
+      rows.push_back(
+          {"job",
+           absl::StrFormat("%s: epoch %d, %d acknowledged%s, %d leased%s", Quote(name), epoch,
+                           acknowledged, length ? absl::StrCat(" of ", *length) : "", leased,
+                           failed.empty() ? "" : absl::StrCat(", ", failed.size(), " failed"))});
     }
   }
   Print(context, json, rows);

@@ -6,11 +6,12 @@
 
 namespace tensoryard::client {
 
-absl::StatusOr<ChangePage> Container::ReadChanges(const std::string& position, int64_t max_bytes,
-                                                  const CallOptions& options) const {
-  const Op read = {
-      "ReadChanges", {}, {{"container", name_}, {"position", position}, {"max_bytes", max_bytes}}};
-  TY_ASSIGN_OR_RETURN(const Outputs outputs, connection_->Run(read, options));
+namespace {
+
+absl::StatusOr<ChangePage> ReadChangePage(Connection& connection, const std::string& container,
+                                          Attrs attrs, const CallOptions& options) {
+  attrs["container"] = container;
+  TY_ASSIGN_OR_RETURN(const Outputs outputs, connection.Run({"ReadChanges", {}, attrs}, options));
   const auto tensor = [&](size_t output) -> const Tensor& {
     return std::get<Tensor>(outputs.at(output));
   };
@@ -22,15 +23,35 @@ absl::StatusOr<ChangePage> Container::ReadChanges(const std::string& position, i
     using enum Change::Type;
     const std::string type = text(2, i);
     page.changes.push_back(
-        {type == "stored"    ? kStored
-         : type == "removed" ? kRemoved
-         : type == "deleted" ? kDeleted
-                             : kChanged,
-         {name_, text(0, i), text(1, i)},
+        {type == "stored"        ? kStored
+         : type == "removed"     ? kRemoved
+         : type == "deleted"     ? kDeleted
+         : type == "assigned"    ? kAssigned
+         : type == "modified"    ? kModified
+         : type == "transaction" ? kTransaction
+                                 : kChanged,
+         {container, text(0, i), text(1, i)},
          {std::get<TensorList>(outputs.at(4)).at(i), std::get<TensorList>(outputs.at(5)).at(i)},
          text(3, i)});
   }
+  page.is_torn = page.position.find('+') != std::string::npos;
   return page;
+}
+
+}  // namespace
+
+absl::StatusOr<ChangePage> Container::ReadChanges(const std::string& position, int64_t max_bytes,
+                                                  const CallOptions& options) const {
+  return ReadChangePage(*connection_, name_, {{"position", position}, {"max_bytes", max_bytes}},
+                        options);
+}
+
+absl::StatusOr<ChangePage> Container::ReadChangesForMirror(const std::string& position,
+                                                           int64_t max_bytes,
+                                                           const CallOptions& options) const {
+  return ReadChangePage(*connection_, name_,
+                        {{"position", position}, {"max_bytes", max_bytes}, {"for_mirror", true}},
+                        options);
 }
 
 }  // namespace tensoryard::client

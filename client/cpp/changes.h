@@ -14,6 +14,10 @@ struct Change {
     kRemoved,  // A table has lost `rows.keys`, by removal, eviction or expiry.
     kChanged,  // The resource is new, or has changed in another way: read it again.
     kDeleted,
+    // These come only from ReadChangesForMirror.
+    kAssigned,     // A variable has the value `rows.values`.
+    kModified,     // A variable that is too large for a page was written outside any transaction.
+    kTransaction,  // A transaction has a share in this page.
   };
 
   Type type = Type::kChanged;
@@ -26,6 +30,8 @@ struct ChangePage {
   std::vector<Change> changes;
   std::string position;
   bool caught_up = false;  // Whether `position` is past every write acknowledged so far.
+  // Whether a follower that has applied this page may have only a part of a transaction.
+  bool is_torn = false;
 };
 
 }  // namespace tensoryard::client

@@ -32,6 +32,14 @@ struct BackupOptions {
   CallOptions call = {};  // The timeout applies to each part of the file.
 };
 
+// A named instant of a container, which the daemon keeps on its disk.
+struct SnapshotInfo {
+  std::string name;
+  absl::Time time;
+  int64_t resource_count = 0;
+  int64_t file_bytes = 0;
+};
+
 // A namespace of resources. Client::container gives one. Cheap to copy, and thread-safe.
 class Container {
  public:
@@ -87,6 +95,10 @@ class Container {
   // empty `position` returns only the current position. OUT_OF_RANGE if `position` is too old.
   absl::StatusOr<ChangePage> ReadChanges(const std::string& position, int64_t max_bytes = 4 << 20,
                                          const CallOptions& options = {}) const;
+  // Like ReadChanges, with the values of variables and with notice of transactions; see
+  // Change::Type.
+  absl::StatusOr<ChangePage> ReadChangesForMirror(const std::string& position, int64_t max_bytes,
+                                                  const CallOptions& options = {}) const;
 
   // Sorted by name and kind.
   absl::StatusOr<std::vector<ResourceInfo>> ListResources(const CallOptions& options = {}) const;
@@ -109,6 +121,17 @@ class Container {
   // input.
   absl::StatusOr<BackupInfo> Restore(const std::string& path,
                                      const BackupOptions& options = {}) const;
+
+  // Keeps the container as it is at one instant during the call, while writes go on. A name that is
+  // taken is ALREADY_EXISTS, unless `replace`. This and Rollback have no default timeout.
+  absl::StatusOr<SnapshotInfo> Snapshot(const std::string& name, bool replace = false,
+                                        const CallOptions& options = {}) const;
+  // Oldest first.
+  absl::StatusOr<std::vector<SnapshotInfo>> ListSnapshots(const CallOptions& options = {}) const;
+  // Like Restore, from one of the container's snapshots. All snapshots stay.
+  absl::StatusOr<SnapshotInfo> Rollback(const std::string& name,
+                                        const CallOptions& options = {}) const;
+  absl::Status DeleteSnapshot(const std::string& name, const CallOptions& options = {}) const;
 
  private:
   friend class Client;

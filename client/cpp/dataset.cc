@@ -63,7 +63,10 @@ auto OpsOfNewReader(const Handle& dataset, const ReadOptions& options) {
 Op ForPage(Op take, int64_t size, const Tensor& ticket, const Tensor& previous,
            const ReadOptions& options) {
   take.inputs.insert(take.inputs.end(), {{"ticket", ticket}, {"previous", previous}});
-  take.attrs.insert({{"max_elements", size}, {"lease", absl::ToDoubleSeconds(options.lease)}});
+  take.attrs.insert({{"max_elements", size},
+                     {"lease", absl::ToDoubleSeconds(options.lease)},
+                     {"max_attempts", options.max_attempts},
+                     {"allow_failed", options.allow_failed}});
   return take;
 }
 
@@ -113,9 +116,8 @@ absl::Status Dataset::ReadWhole(const Work& work, const ReadOptions& options) co
 absl::Status Dataset::Read(const Work& work, const ReadOptions& options) const {
   if (options.job.empty()) return ReadWhole(work, options);
   const auto job_op = OpsOfNewReader(handle(), options);
-  const absl::Cleanup farewell = [&] {
-    connection_->Run(job_op("Release"), kFarewell).IgnoreError();
-  };
+  Op release = job_op("Release");
+  const absl::Cleanup farewell = [&] { connection_->Run(release, kFarewell).IgnoreError(); };
   const std::jthread keeper =
       StartRenewing(options.lease, [&] { connection_->Run(job_op("Renew"), {}).IgnoreError(); });
   Tensor ticket = Tensor::Scalar<int64_t>(0);
@@ -129,6 +131,8 @@ absl::Status Dataset::Read(const Work& work, const ReadOptions& options) const {
     absl::Status worked = WorkThrough(page, work, finished, start + kLongestPageTime);
     size = absl::Now() - start > kPageTime ? std::max<int64_t>(size / 2, 1)
                                            : std::clamp(2 * finished, size, kMaxPageElements);
+    if (!worked.ok() && !absl::IsCancelled(worked))
+      release.inputs.emplace_back("failed", IndicesOf(page).Rows(finished, finished + 1));
     Op ack = job_op("Ack");
     ack.inputs.emplace_back("indices", IndicesOf(page).Rows(0, finished));
     worked.Update(connection_->Run(ack, {}).status());
@@ -156,6 +160,7 @@ absl::StatusOr<LeasedElement> Dataset::Take(const ReadOptions& options) const {
                            .release = job_op("Release"),
                            .renew = job_op("Renew")};
   element.renew.attrs["must_hold"] = true;
+  element.release.inputs.emplace_back("failed", IndicesOf(page));
   element.ack.inputs.emplace_back("indices", IndicesOf(page));
   const auto keep = [&element](const TensorList& components) {
     element.components = components;
@@ -167,8 +172,12 @@ absl::StatusOr<LeasedElement> Dataset::Take(const ReadOptions& options) const {
 }
 
 absl::StatusOr<std::vector<JobInfo>> Dataset::ListJobs(const CallOptions& options) const {
-  TY_ASSIGN_OR_RETURN(const Outputs columns,
-                      connection_->Run({"DatasetJobs", {{"dataset", handle()}}}, options));
+  std::vector<Op> ops = {{"DatasetJobs", {{"dataset", handle()}}},
+                         {"DatasetJobsFailed", {{"dataset", handle()}}}};
+  for (Op& op : ops) op.is_in_transaction = true;
+  std::vector<Outputs> outputs;
+  TY_RETURN_IF_ERROR(connection_->Execute(ops, 0, options, outputs));
+  const Outputs& columns = outputs.at(0);
   std::vector<JobInfo> jobs;
   for (const absl::string_view name : std::get<Tensor>(columns.at(0)).values<absl::string_view>()) {
     const auto cell = [&](size_t column) {
@@ -176,8 +185,19 @@ absl::StatusOr<std::vector<JobInfo>> Dataset::ListJobs(const CallOptions& option
     };
     jobs.push_back({std::string(name), cell(1), cell(2), cell(3),
                     cell(4) >= 0 ? std::optional(cell(4)) : std::nullopt});
+    const auto runs =
+        std::get<TensorList>(outputs.at(1).at(1)).at(jobs.size() - 1).values<int64_t>();
+    for (size_t i = 0; i < runs.size(); i += 2) {
+      for (int64_t index = runs[i]; index < runs[i + 1]; ++index)
+        jobs.back().failed.push_back(index);
+    }
   }
   return jobs;
+}
+
+absl::Status Dataset::Requeue(const std::string& job, const CallOptions& options) const {
+  return connection_->Run({"DatasetJobRequeue", {{"dataset", handle()}}, {{"job", job}}}, options)
+      .status();
 }
 
 absl::Status Dataset::DeleteJob(const std::string& job, const CallOptions& options) const {

@@ -20,6 +20,11 @@ struct ReadOptions {
   // How long after this process dies its unacknowledged elements go to the job's other readers.
   absl::Duration lease = absl::Seconds(30);
   CallOptions call = {};  // The timeout applies to each wait for elements.
+  // An element is set aside after this many failed attempts, and 0 means never. An attempt fails
+  // when its lease runs out, or when `work` returns an error other than CANCELLED.
+  int64_t max_attempts = 5;
+  // Whether the epoch may end with elements set aside. If not, its end is FAILED_PRECONDITION.
+  bool allow_failed = false;
 };
 
 // A named job's progress through its latest epoch, in elements.
@@ -28,7 +33,8 @@ struct JobInfo {
   int64_t epoch = 0;
   int64_t acknowledged = 0;
   int64_t leased = 0;
-  std::optional<int64_t> length;  // The epoch's length, once its end has been reached.
+  std::optional<int64_t> length;     // The epoch's length, once its end has been reached.
+  std::vector<int64_t> failed = {};  // The indices of the elements that are set aside.
 };
 
 // One element of a job, which Dataset::Take has leased. Run its ops with Client::Run, or in
@@ -54,6 +60,8 @@ class Dataset : public Resource {
   absl::StatusOr<LeasedElement> Take(const ReadOptions& options) const;
 
   absl::StatusOr<std::vector<JobInfo>> ListJobs(const CallOptions& options = {}) const;
+  // Makes the job's failed elements free again, with no attempts.
+  absl::Status Requeue(const std::string& job, const CallOptions& options = {}) const;
   // Forgets the job's progress, so that a job of that name starts afresh.
   absl::Status DeleteJob(const std::string& job, const CallOptions& options = {}) const;
 

@@ -137,6 +137,14 @@ absl::StatusOr<Boundaries> QuantileStream::Flush(int64_t num_buckets,
   return ToBoundaries(connection_->RunFor<TensorList>(op, options));
 }
 
+absl::StatusOr<Boundaries> QuantileStream::FlushAndForgetParts(int64_t num_buckets,
+                                                               const CallOptions& options) const {
+  const Op op = {"QuantileStreamFlush",
+                 {{"stream", handle()}, {"num_buckets", Tensor::Scalar(num_buckets)}},
+                 {{"forget_parts", true}}};
+  return ToBoundaries(connection_->RunFor<TensorList>(op, options));
+}
+
 absl::StatusOr<Boundaries> QuantileStream::GetBoundaries(const CallOptions& options) const {
   return ToBoundaries(connection_->RunFor<TensorList>(
       {"QuantileStreamBoundaries", {{"stream", handle()}}}, options));

@@ -20,8 +20,8 @@ struct QuantileLayout {
 struct AddOptions {
   // float32 or float64: one for each row, or a scalar for all. A row of weight 0 is left out.
   std::optional<Tensor> weights = {};
-  // A name for this batch of rows. Until the next flush, a part is counted once however often it is
-  // sent.
+  // A name for this batch of rows. A part is counted once however often it is sent, even after a
+  // flush. Sending it with other rows is ALREADY_EXISTS.
   std::optional<std::string> part = {};
   CallOptions call = {};  // The timeout applies to each message.
 };
@@ -56,6 +56,9 @@ class QuantileStream : public Resource {
   // Sets the boundaries to those of `num_buckets` buckets of equal weight, or of fewer if values
   // repeat, and empties the stream.
   absl::StatusOr<Boundaries> Flush(int64_t num_buckets, const CallOptions& options = {}) const;
+  // Like Flush, and frees the ids of the parts for a new round.
+  absl::StatusOr<Boundaries> FlushAndForgetParts(int64_t num_buckets,
+                                                 const CallOptions& options = {}) const;
   absl::StatusOr<Boundaries> GetBoundaries(const CallOptions& options = {}) const;
   absl::Status SetBoundaries(const Boundaries& boundaries, const CallOptions& options = {}) const;
 

@@ -161,7 +161,9 @@ absl::Status StagingMap::Consume(const std::function<absl::Status(const StagedTu
     absl::Status worked = work(*tuple);
     held = 0;
     if (!worked.ok()) {
-      Release({tuple->lease_id}).IgnoreError();  // The lease runs out in any case.
+      Op release = ReleaseOp({tuple->lease_id});
+      release.attrs["count_attempt"] = !absl::IsCancelled(worked);
+      connection_->Run(release, {}).IgnoreError();  // The lease runs out in any case.
       return worked;
     }
     absl::Status acknowledged = tuple->lease_id != 0 ? Ack({tuple->lease_id}) : absl::OkStatus();

@@ -131,6 +131,8 @@ class TableImport {
   // The number of rows in the draft so far.
   absl::StatusOr<int64_t> Size() const;
   absl::StatusOr<Table> Commit();
+  // The draft, for the op ReplaceResources, which commits several together.
+  const Handle& draft() const { return draft_; }
 
  private:
   friend class Container;

@@ -77,6 +77,31 @@ absl::Status NotHeld(const Dataset& dataset, const JobReader& who, absl::string_
       what, Quote(who.job));
 }
 
+// Shortens `page` so that an element that is on the last of several attempts is alone in its page.
+void IsolateLastAttempt(const Job& job, int64_t max_attempts, Page& page) {
+  const auto last = std::ranges::find_if(page.indices, [&](int64_t index) {
+    return max_attempts > 1 && job.AttemptsAt(index) >= max_attempts - 1;
+  });
+  if (last == page.indices.end()) return;
+  page.indices.resize(std::max<int64_t>(last - page.indices.begin(), 1));
+  page.elements.resize(page.indices.size());
+}
+
+// Fails if a reader that is under way would pass over unfinished elements by going on.
+absl::Status CheckEpoch(const Dataset& dataset, const Job& job, const JobReader& who) {
+  if (job.cut_epochs.contains(who.epoch)) {
+    return dataset.Fail(absl::StatusCode::kFailedPrecondition,
+                        "another reader has moved the job %s to epoch %d before epoch %d was done",
+                        Quote(who.job), job.pass.epoch, who.epoch);
+  }
+  const int64_t first_open = job.pass.epoch + (job.is_finished() ? 1 : 0);
+  if (who.epoch <= first_open) return absl::OkStatus();
+  return dataset.Fail(absl::StatusCode::kFailedPrecondition,
+                      "the job %s has not finished epoch %d, which going on with epoch %d would "
+                      "skip; after a rollback or a restore, go on from the job's own epoch",
+                      Quote(who.job), first_open, who.epoch);
+}
+
 absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobReader& who,
                              const JobTake& take, Page& page, WritePlan& plan) {
   const Job* job = dataset.FindJob(who.job, plan);
@@ -87,7 +112,11 @@ absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobR
   if (job->pass.epoch > who.epoch) return true;
   if (job->is_finished()) {
     engine.EndRun(dataset, who.job);
-    return true;
+    if (job->failed.empty() || take.allows_failed || !take.waits_for_others) return true;
+    return dataset.Fail(absl::StatusCode::kFailedPrecondition,
+                        "the job %s has reached the end of epoch %d, but %d of its elements have "
+                        "failed and are not done; requeue them, or pass allow_failed",
+                        Quote(who.job), who.epoch, job->failed.count());
   }
   const ReaderLeases* before = LeasesOf(dataset, who, plan);
   ReaderLeases reader_leases = before != nullptr ? *before : ReaderLeases();
@@ -104,6 +133,7 @@ absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobR
 
   const auto complete = [&](Run::Options& options) {
     options.unwanted = job->acknowledged;
+    options.unwanted.Add(job->failed);
     options.files = job->files;
   };
   const auto after = [&](int64_t index) { return job->NextFree(index + 1, reusable); };
@@ -115,11 +145,14 @@ absl::StatusOr<bool> TryTake(DatasetEngine& engine, Dataset& dataset, const JobR
                         "the job %s had %d elements in this epoch, and now has %d", Quote(who.job),
                         *job->length, run->length());
   }
+  if (!job->failed.empty()) run->Drop(job->failed);
+  if (!job->attempts.empty()) IsolateLastAttempt(*job, take.max_attempts, page);
   page.is_last = false;
   JobChange change = {.job = who.job, .files = run->FilesBeyond(job->files), .reader = who.reader};
   if (found == Found::kEnd && !job->length) change.length = run->length();
   if (!page.indices.empty()) {
     reader_leases.lease_duration = take.lease_duration;
+    reader_leases.max_attempts = take.max_attempts;
     for (const int64_t index : page.indices)
       reader_leases.leases[take.ticket].Add(index, index + 1);
     change.reader_leases = std::move(reader_leases);
@@ -168,15 +201,10 @@ Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who,
                   std::shared_ptr<Page> page) {
   auto attempt = [&engine, &dataset, who, take, page = std::move(page),
                   is_under_way =
-                      take.previous != 0](WritePlan& plan) mutable -> absl::StatusOr<bool> {
+                      take.is_under_way](WritePlan& plan) mutable -> absl::StatusOr<bool> {
     const Job* job = dataset.FindJob(who.job, plan);
-    if (std::exchange(is_under_way, true) && job != nullptr &&
-        job->cut_epochs.contains(who.epoch)) {
-      return dataset.Fail(
-          absl::StatusCode::kFailedPrecondition,
-          "another reader has moved the job %s to epoch %d before epoch %d was done",
-          Quote(who.job), job->pass.epoch, who.epoch);
-    }
+    if (std::exchange(is_under_way, true) && job != nullptr)
+      TY_RETURN_IF_ERROR(CheckEpoch(dataset, *job, who));
     page->is_last = false;
     if (job != nullptr && job->pass.epoch >= who.epoch)
       return TryTake(engine, dataset, who, take, *page, plan);
@@ -236,11 +264,18 @@ Write RenewInJob(Dataset& dataset, JobReader who, bool must_hold) {
   });
 }
 
-Write ReleaseInJob(Dataset& dataset, JobReader who) {
-  return dataset.MakeJobWrite([&dataset, who = std::move(who)](WritePlan& plan) {
-    if (LeasesOf(dataset, who, plan) == nullptr) return absl::OkStatus();
-    return dataset.ChangeJob(
-        {.job = who.job, .reader = who.reader, .reader_leases = ReaderLeases()}, plan);
+Write ReleaseInJob(Dataset& dataset, JobReader who, IndexSet blamed) {
+  return dataset.MakeJobWrite(
+      [&dataset, who = std::move(who), blamed = std::move(blamed)](WritePlan& plan) {
+        if (LeasesOf(dataset, who, plan) == nullptr) return absl::OkStatus();
+        return dataset.ChangeJob(
+            dataset.FindJob(who.job, plan)->EndLeases(who.job, who.reader, blamed), plan);
+      });
+}
+
+Write RequeueInJob(Dataset& dataset, std::string job) {
+  return dataset.MakeJobWrite([&dataset, job = std::move(job)](WritePlan& plan) {
+    return dataset.ChangeJob({.job = job, .requeues = true}, plan);
   });
 }
 

@@ -59,12 +59,17 @@ struct JobTake {
   // If true, the last page comes only once every element is acknowledged. If false, it comes as
   // soon as no element is free to take.
   bool waits_for_others = true;
+  int64_t max_attempts = 0;
+  // Whether the last page may come although elements have failed. Only with `waits_for_others`.
+  bool allows_failed = false;
+  // Whether the reader was already in this epoch before this request, or wants to be treated so.
+  bool is_under_way = false;
 };
 
 // Fills `page` and leases its elements to the reader. If the job does not exist or is at an earlier
 // epoch than `who`, starts that epoch and gives an empty page. If the job is at a later epoch,
-// gives an empty last page, except that a reader that has waited or has a `previous` page gets
-// FAILED_PRECONDITION if its epoch was not finished. With `max_elements` of 0, only waits until
+// gives an empty last page. A reader that is under way, or has waited, gets FAILED_PRECONDITION
+// instead if either would pass over unfinished elements. With `max_elements` of 0, only waits until
 // there is an element to take.
 Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who, JobTake take,
                   std::shared_ptr<Page> page);
@@ -76,7 +81,9 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
                        std::function<void(std::vector<int64_t>, WritePlan&)> on_lost);
 // With `must_hold`, the write is ABORTED if the reader holds no element.
 Write RenewInJob(Dataset& dataset, JobReader who, bool must_hold);
-Write ReleaseInJob(Dataset& dataset, JobReader who);
+// Frees all elements that the reader holds, and counts an attempt at those in `blamed`.
+Write ReleaseInJob(Dataset& dataset, JobReader who, IndexSet blamed);
+Write RequeueInJob(Dataset& dataset, std::string job);
 Write DeleteJob(DatasetEngine& engine, Dataset& dataset, std::string job);
 
 }  // namespace tensoryard

@@ -78,12 +78,13 @@ absl::StatusOr<Outputs> PageOutputs(const Page& page, const Allocator& allocator
                  std::move(values), Tensor::Scalar(page.is_last)};
 }
 
-// If a restore replaces the dataset while the op waits, the op starts again on the new one.
-absl::Status Answer(OpContext& ctx, Write write, const std::shared_ptr<Page>& page) {
-  auto finish = [&ctx, page, dataset = write.targets.front()](absl::Status status) {
+// If a restore replaces the dataset while the op waits, the kernel `again` runs on the new one.
+absl::Status Answer(OpContext& ctx, Write write, const std::shared_ptr<Page>& page, Kernel again) {
+  auto finish = [&ctx, page, again, dataset = write.targets.front()](absl::Status status) {
     if (status.ok()) return ctx.Finish(PageOutputs(*page, ctx.scratch()));
-    if (absl::IsNotFound(status) && dataset->is_retired() && ctx.resource<Dataset>("dataset").ok())
-      status = ctx.call().def->kernel(ctx);
+    if (absl::IsNotFound(status) && dataset->is_retired() &&
+        !absl::IsNotFound(ctx.resource<Dataset>("dataset").status()))
+      status = again(ctx);
     if (!status.ok()) ctx.Finish(status);
   };
   ctx.Submit(std::move(write), ctx.origin(), std::move(finish));
@@ -109,7 +110,7 @@ absl::Status Read(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(cursor->shards, AttrWithin(ctx, "num_shards", 1, INT32_MAX));
   TY_ASSIGN_OR_RETURN(cursor->shard, AttrWithin(ctx, "shard", 0, cursor->shards - 1));
   TY_ASSIGN_OR_RETURN(const auto page, EmptyPage(ctx, 1));
-  return Answer(ctx, ReadAt(engine, dataset, cursor, page), page);
+  return Answer(ctx, ReadAt(engine, dataset, cursor, page), page, ctx.call().def->kernel);
 }
 TY_REGISTER_OP(
     WithPage(ReaderOp("DatasetRead")
@@ -144,6 +145,7 @@ absl::StatusOr<JobReader> JobReaderOf(const OpContext& ctx) {
   return who;
 }
 
+template <bool kHasWaited>
 absl::Status Take(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(const JobReader who, JobReaderOf(ctx));
   JobTake take = {.waits_for_others = ctx.attr<bool>("wait_for_others")};
@@ -153,24 +155,31 @@ absl::Status Take(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   }
   TY_ASSIGN_OR_RETURN(take.lease_duration, DurationFromSeconds("lease", ctx.attr<double>("lease")));
   if (take.lease_duration == Micros(0)) return Invalid("lease must be positive");
+  TY_ASSIGN_OR_RETURN(take.max_attempts, AttrWithin(ctx, "max_attempts", 0, Job::kMaxAttempts));
+  take.allows_failed = ctx.attr<bool>("allow_failed");
+  take.is_under_way = kHasWaited || take.previous != 0;
   TY_ASSIGN_OR_RETURN(const auto page, EmptyPage(ctx, 0));
-  return Answer(ctx, TakeFromJob(engine, dataset, who, take, page), page);
+  return Answer(ctx, TakeFromJob(engine, dataset, who, take, page), page, OnDataset<Take<true>>);
 }
 TY_REGISTER_OP(
     WithPage(JobOp("Take")
                  .Input("ticket", DType::kInt64)
                  .OptionalInput("previous", DType::kInt64)
                  .AttrOr("lease", 30.0)
-                 .AttrOr("wait_for_others", true))
+                 .AttrOr("wait_for_others", true)
+                 .AttrOr("max_attempts", int64_t{5})
+                 .AttrOr("allow_failed", false))
         .Doc("Leases a page of the job's elements, in the form of DatasetRead, to `reader`, a "
              "random number. `ticket` is another, new for each page; a request that repeats one "
              "replaces that page. It starts the job, or a later epoch. A page may be empty. `done` "
              "comes once all are acknowledged or, without `wait_for_others`, once all are taken. "
              "With `max_elements` 0 it only waits. A reader that holds many pages gives the "
              "`previous` ticket, whose page has arrived. With one, it is FAILED_PRECONDITION if "
-             "the job has "
-             "gone on to a later epoch without finishing this one."),
-    OnDataset<Take>);
+             "the job has gone on to a later epoch without finishing this one, or has not finished "
+             "an earlier one. An element is set aside once `max_attempts` leases of it have "
+             "failed, and 0 means never. Without `allow_failed`, such elements make it "
+             "FAILED_PRECONDITION in place of `done`."),
+    OnDataset<Take<false>>);
 
 absl::Status Acknowledge(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(const JobReader who, JobReaderOf(ctx));
@@ -205,10 +214,49 @@ TY_REGISTER_OP(
 
 absl::Status Release(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
   TY_ASSIGN_OR_RETURN(const JobReader who, JobReaderOf(ctx));
-  return ctx.Commit(ReleaseInJob(dataset, who));
+  IndexSet blamed;
+  if (ctx.optional_input("failed")) {
+    TY_ASSIGN_OR_RETURN(const auto indices, ctx.IntegersInput("failed", 1 << 20));
+    for (const int64_t index : indices) {
+      if (index >= 0 && index < IndexSet::kEnd) blamed.Add(index, index + 1);
+    }
+  }
+  return ctx.Commit(ReleaseInJob(dataset, who, std::move(blamed)));
 }
-TY_REGISTER_OP(JobOp("Release").Doc("Gives all that the reader holds to the others."),
+TY_REGISTER_OP(JobOp("Release")
+                   .OptionalInput("failed", DType::kInt64)
+                   .Doc("Gives all that the reader holds to the others. It counts as an attempt "
+                        "only at the elements in `failed`."),
                OnDataset<Release>);
+
+absl::Status RequeueElements(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
+  return ctx.Commit(RequeueInJob(dataset, ctx.attr<std::string>("job")));
+}
+TY_REGISTER_OP(OpDef("DatasetJobRequeue")
+                   .Frees()
+                   .Writes("dataset", Dataset::kKind)
+                   .Attr("job", AttrType::kString)
+                   .Doc("Makes the job's failed elements free again, with no attempts."),
+               OnDataset<RequeueElements>);
+
+absl::Status ListFailed(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
+  std::vector<std::string> names;
+  TensorList runs;
+  dataset.VisitJobs([&](const std::string& name, const Job& job) {
+    std::vector<int64_t> bounds;
+    for (const auto& [first, end] : job.failed.runs()) bounds.insert(bounds.end(), {first, end});
+    names.push_back(name);
+    runs.push_back(*Tensor::Vector<int64_t>(bounds).Reshape({std::ssize(bounds) / 2, 2}));
+  });
+  return ctx.Return({EncodeTexts(names), std::move(runs)});
+}
+TY_REGISTER_OP(OpDef("DatasetJobsFailed")
+                   .Reads("dataset", Dataset::kKind)
+                   .Output("names")
+                   .ListOutput("runs")
+                   .Doc("The failed elements of each job, as a matrix with the first index and one "
+                        "past the last of each run."),
+               OnDataset<ListFailed>);
 
 absl::Status Delete(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   return ctx.Commit(DeleteJob(engine, dataset, ctx.attr<std::string>("job")));

@@ -11,7 +11,7 @@ namespace tensoryard {
 namespace {
 
 using StreamPtr = std::shared_ptr<QuantileStream>;
-using Batches = absl::StatusOr<std::vector<sketch::Batch>>;
+using StreamRows = absl::StatusOr<QuantileStream::Rows>;
 
 OpDef Reading(const std::string& verb) {
   return OpDef("QuantileStream" + verb).Reads("stream", QuantileStream::kKind);
@@ -64,21 +64,21 @@ absl::StatusOr<std::optional<std::string>> PartId(const OpContext& ctx) {
 }
 
 // `summarize` does most of the work before the write queues, so many clients' adds run in parallel.
-absl::Status AddBatches(OpContext& ctx, const StreamPtr& stream, int64_t cost_bytes,
-                        std::function<Batches()> summarize) {
+absl::Status AddRows(OpContext& ctx, const StreamPtr& stream, int64_t cost_bytes,
+                     std::function<StreamRows()> summarize) {
   TY_ASSIGN_OR_RETURN(std::optional<std::string> part, stream->Named(PartId(ctx)));
   auto add = [&ctx, stream, part = std::move(part), summarize = std::move(summarize)] {
-    TY_ASSIGN_OR_RETURN(std::vector<sketch::Batch> batches, summarize());
+    TY_ASSIGN_OR_RETURN(QuantileStream::Rows rows, summarize());
     auto outputs = std::make_shared<Outputs>();
     const auto note = [outputs](bool counted, WritePlan& plan) {
       plan.SetResult(*outputs = {Tensor::Scalar(counted)});
     };
-    return ctx.Commit(stream->Add(std::move(batches), part, note), outputs);
+    return ctx.Commit(stream->Add(std::move(rows), part, note), outputs);
   };
   return ctx.Continue(cost_bytes, std::move(add));
 }
 
-Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
+StreamRows Summarize(const OpContext& ctx, const QuantileSpec& spec) {
   Tensor values = ctx.input("values");
   if (values.rank() == 1 && spec.features == 1) values = *values.Reshape({values.size(), 1});
   if (!IsFloat32Or64(values) || values.rank() != 2 || values.shape()[1] != spec.features ||
@@ -101,13 +101,14 @@ Batches Summarize(const OpContext& ctx, const QuantileSpec& spec) {
     return Invalid("weights must be from 0 to %g, but row %d has %g", kMaxWeight, bad - all.begin(),
                    *bad);
   }
-  return sketch::Summarize(values, all, spec.epsilon, ctx.scratch());
+  TY_ASSIGN_OR_RETURN(auto batches, sketch::Summarize(values, all, spec.epsilon, ctx.scratch()));
+  return QuantileStream::Rows{std::move(batches), QuantileStream::FingerprintOf(values, all)};
 }
 
 absl::Status Add(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const StreamPtr stream, ctx.resource<QuantileStream>("stream"));
-  return AddBatches(ctx, stream, ctx.input("values").size() * kSortCostBytes,
-                    [&ctx, stream] { return stream->Named(Summarize(ctx, stream->spec())); });
+  return AddRows(ctx, stream, ctx.input("values").size() * kSortCostBytes,
+                 [&ctx, stream] { return stream->Named(Summarize(ctx, stream->spec())); });
 }
 TY_REGISTER_OP(
     Writing("Add")
@@ -118,7 +119,8 @@ TY_REGISTER_OP(
         .Doc(
             "Adds a float32 or float64 matrix with a column for each feature, or a vector if there "
             "is one. There is one weight, or one for each row. `part` is a string or an integer: "
-            "if it has come since the last flush, nothing is added and `counted` is false."),
+            "if it has been counted before, nothing is added and `counted` is false. It is "
+            "ALREADY_EXISTS if the part had other rows then."),
     Add);
 
 absl::Status NewPart(OpContext& ctx) {
@@ -141,8 +143,8 @@ TY_REGISTER_OP(Reading("NewPart")
 absl::Status MergeStreams(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const StreamPtr stream, ctx.resource<QuantileStream>("stream"));
   TY_ASSIGN_OR_RETURN(const StreamPtr source, ctx.resource<QuantileStream>("source"));
-  return AddBatches(ctx, stream, source->Cost(),
-                    [&ctx, stream, source] { return stream->BatchesFrom(*source, ctx.scratch()); });
+  return AddRows(ctx, stream, source->Cost(),
+                 [&ctx, stream, source] { return stream->RowsFrom(*source, ctx.scratch()); });
 }
 TY_REGISTER_OP(Writing("Merge")
                    .Reads("source", QuantileStream::kKind)
@@ -220,14 +222,17 @@ absl::Status Flush(OpContext& ctx) {
     return KeepResult(ctx, found, *outputs, plan);
   };
   const int64_t cost = count * stream->spec().features * kSortCostBytes;
-  return ctx.Commit(stream->Flush(find, std::move(keep), cost), outputs);
+  return ctx.Commit(stream->Flush(find, std::move(keep), cost, ctx.attr<bool>("forget_parts")),
+                    outputs);
 }
 TY_REGISTER_OP(
     Writing("Flush")
         .Input("num_buckets", DType::kInt64)
+        .AttrOr("forget_parts", false)
         .ListOutput("boundaries")
         .Doc("Sets each feature's boundaries to the upper ends of `num_buckets` buckets of equal "
-             "weight, without repeats. Then it empties the stream, and forgets its parts."),
+             "weight, without repeats. Then it empties the stream. Its parts stay counted, unless "
+             "`forget_parts` frees their ids for a new round."),
     Flush);
 
 absl::Status Boundaries(OpContext& ctx) {

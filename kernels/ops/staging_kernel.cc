@@ -14,6 +14,7 @@ absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make, Ins
     if (status.ok()) return ctx.Finish(std::move(*outputs));
     if (absl::IsNotFound(status) && map->is_retired()) {
       const absl::StatusOr<EntryPtr> heir = ctx.manager().FindEntry(handle);
+      if (absl::IsUnavailable(heir.status())) status = heir.status();
       if (heir.ok()) status = CommitOrWait(ctx, **heir, make, since);
     }
     if (!status.ok()) ctx.Finish(status);

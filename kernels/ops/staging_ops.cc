@@ -258,11 +258,21 @@ TY_REGISTER_OP(MapOp("Renew")
                    .Input("leases", DType::kInt64)
                    .Doc("Starts the terms of leases again. Fails as StagingMapAck does."),
                ForEach<&StagingMap::Renew>);
-TY_REGISTER_OP(MapOp("Release")
-                   .Frees()
-                   .Input("leases", DType::kInt64)
-                   .Doc("Ends leases as if they had run out. One that is not held is passed over."),
-               ForEach<&StagingMap::Release>);
+
+absl::Status ReleaseTuples(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
+  StagingMap& map = MapOf(*entry);
+  TY_ASSIGN_OR_RETURN(auto leases, map.Named(ctx.IntegersInput("leases", StagingMap::kMaxTensors)));
+  return ctx.Commit(map.Release(std::move(leases), ctx.attr<bool>("count_attempt")));
+}
+TY_REGISTER_OP(
+    MapOp("Release")
+        .Frees()
+        .Input("leases", DType::kInt64)
+        .AttrOr("count_attempt", true)
+        .Doc("Ends leases as if they had run out. One that is not held is passed over. Without "
+             "`count_attempt`, these leases do not count toward `max_attempts`."),
+    ReleaseTuples);
 TY_REGISTER_OP(
     MapOp("Discard")
         .Frees()

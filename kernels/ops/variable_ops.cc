@@ -216,7 +216,7 @@ absl::Status HoldTensor(OpContext& ctx) {
   static std::atomic<uint64_t> count = 0;
   TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
   const Handle handle = {.container = ctx.attr<std::string>("container"),
-                         .name = absl::StrCat("snapshot ", ++count),
+                         .name = absl::StrCat("held ", ++count),
                          .kind = std::string(Variable::kKind),
                          .scope = scope};
   ctx.manager().FindOrCreate(handle, VariableFactory(ctx.input("value")), ctx.origin(),

@@ -12,7 +12,7 @@ absl::Span<const Effect* const> WritePlan::pending(const EffectTarget& target) c
 
 void WritePlan::Add(std::shared_ptr<EffectTarget> target, std::unique_ptr<Effect> effect) {
   StateOf(*target).effects.push_back(effect.get());
-  changes_.push_back({std::move(target), std::move(effect)});
+  changes_.push_back({std::move(target), std::move(effect), is_transaction_});
 }
 
 WritePlan::TargetState& WritePlan::StateOf(const EffectTarget& target) {

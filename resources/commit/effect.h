@@ -141,6 +141,7 @@ struct Origin {
 struct Change {
   std::shared_ptr<EffectTarget> target;
   std::unique_ptr<Effect> effect;
+  bool is_in_transaction = false;
 };
 
 // Collects the effects of a group of writes that commit together.

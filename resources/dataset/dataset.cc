@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/text.h"
 
 namespace tensoryard {
@@ -56,8 +57,16 @@ Write Dataset::Define(Definition definition) {
 
 absl::Status Dataset::ChangeJob(JobChange change, WritePlan& plan) {
   const std::string topic = change.job;
+  // Only a job's first failure is logged until all are dealt with, so that the log cannot flood.
+  const bool is_first_failure = !change.failed.empty() && FindJob(topic, plan)->failed.empty();
+  const int64_t failed = is_first_failure ? change.failed.runs().begin()->first : -1;
   TY_RETURN_IF_ERROR(AddEvent(std::move(change), plan));
-  plan.IfKept([this, topic] { WakeAll(topic); });
+  plan.IfKept([this, topic, failed] {
+    WakeAll(topic);
+    if (failed < 0) return;
+    LogWarning("%s has set element %d of the job %s aside; `tensoryard failed` lists such elements",
+               handle().ToString(), failed, Quote(topic));
+  });
   return absl::OkStatus();
 }
 
@@ -179,7 +188,7 @@ absl::Status Dataset::PlanUpkeep(WritePlan& plan) {
   }
   for (const auto& [name, reader] : lease_ends_.Due(Now(), 1024)) {
     TY_RETURN_IF_ERROR(
-        ChangeJob({.job = name, .reader = reader, .reader_leases = ReaderLeases()}, plan));
+        ChangeJob(jobs_.at(name).EndLeases(name, reader, IndexSet(0, IndexSet::kEnd)), plan));
   }
   return absl::OkStatus();
 }
@@ -241,19 +250,21 @@ ResourceInfo Dataset::Describe() const {
   {
     const ReaderLock lock(mu_);
     const Definition shown = definition_.value_or(Definition());
+    int64_t failed = 0;
+    for (const auto& [name, job] : jobs_) failed += job.failed.count();
     info = {.spec = {{"element", shown.element},
                      {"cardinality", shown.cardinality},
                      {"expires", shown.expires}},
             .size = std::max<int64_t>(0, shown.cardinality),
             .bytes = tensor_bytes_ + overhead_,
-            .state = {{"jobs", std::ssize(jobs_)}}};
+            .state = {{"jobs", std::ssize(jobs_)}, {"failed", failed}}};
   }
   const MutexLock lock(attachment_mu_);
   if (attachment_ != nullptr) attachment_->Describe(info);
   return info;
 }
 
-int64_t Dataset::SnapshotBytes() const {
+int64_t Dataset::DumpBytes() const {
   const ReaderLock lock(mu_);
   return tensor_bytes_ + overhead_ / 4;
 }
@@ -262,8 +273,8 @@ absl::Status Dataset::CheckReplacement(const Resource& draft) const {
   const auto& other = static_cast<const Dataset&>(draft);
   const auto mine = definition();
   const auto theirs = other.definition();
-  if (mine.ok() && theirs.ok() && mine->graph == theirs->graph &&
-      constants() == other.constants()) {
+  if (!mine.ok()) return absl::OkStatus();  // It has been emptied for a restore.
+  if (theirs.ok() && mine->graph == theirs->graph && constants() == other.constants()) {
     return absl::OkStatus();
   }
   return Reject("it exists with another pipeline");

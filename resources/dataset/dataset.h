@@ -100,7 +100,7 @@ class Dataset final : public Resource {
   Encoded EncodeSpec() const override;
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
-  int64_t SnapshotBytes() const override;
+  int64_t DumpBytes() const override;
   std::optional<Write> VoidLeases() override;
   absl::Status Confine(const Folders& folders, Encoded& effect) const override;
 

@@ -11,6 +11,7 @@ constexpr uint32_t kConstantsType = 1;
 constexpr uint32_t kDefinitionType = 2;
 constexpr uint32_t kJobType = 3;
 constexpr uint32_t kConfinedDefinitionType = 4;
+constexpr uint32_t kJobWithAttemptsType = 5;
 
 [[maybe_unused]] const bool kRegistered = Resource::RegisterKind(Dataset::kKind, Dataset::Decode);
 
@@ -61,7 +62,16 @@ Encoded Encode(const JobChange& change) {
       Append(indices, numbers);
     }
   }
-  return {kJobType, {Tensor::Vector<int64_t>(numbers), EncodeTexts(texts)}};
+  std::vector<int64_t> attempts = {change.reader_leases ? change.reader_leases->max_attempts : 0,
+                                   change.requeues ? 1 : 0};
+  Append(change.failed, attempts);
+  for (const auto& [count, indices] : change.attempts) {
+    attempts.push_back(count);
+    Append(indices, attempts);
+  }
+  return {
+      kJobWithAttemptsType,
+      {Tensor::Vector<int64_t>(numbers), EncodeTexts(texts), Tensor::Vector<int64_t>(attempts)}};
 }
 
 absl::StatusOr<Dataset::Definition> DecodeDefinition(const Encoded& encoded) {
@@ -83,6 +93,20 @@ absl::StatusOr<Dataset::Definition> DecodeDefinition(const Encoded& encoded) {
     definition.folders = Folders(std::move(paths));
   }
   return definition;
+}
+
+absl::Status DecodeAttempts(const Encoded& encoded, JobChange& change) {
+  TY_ASSIGN_OR_RETURN(const Dims numbers, encoded.Numbers(2, INT64_MAX));
+  NumberReader reader(numbers);
+  const int64_t max_attempts = reader.Next(0, Job::kMaxAttempts);
+  if (change.reader_leases) change.reader_leases->max_attempts = max_attempts;
+  change.requeues = reader.Next(0, 1) == 1;
+  change.failed = ReadIndices(reader);
+  while (reader.HasMore()) {
+    IndexSet& indices = change.attempts[reader.Next(1, Job::kMaxAttempts)];
+    indices = ReadIndices(reader);
+  }
+  return reader.status();
 }
 
 absl::StatusOr<JobChange> DecodeJobChange(const Encoded& encoded) {
@@ -107,6 +131,7 @@ absl::StatusOr<JobChange> DecodeJobChange(const Encoded& encoded) {
     }
   }
   TY_RETURN_IF_ERROR(reader.status());
+  if (encoded.type == kJobWithAttemptsType) TY_RETURN_IF_ERROR(DecodeAttempts(encoded, change));
   return change;
 }
 
@@ -130,7 +155,7 @@ absl::Status Dataset::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
   Event::What what = encoded.tensors;
   if (IsDefinition(encoded)) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeDefinition(encoded)));
-  } else if (encoded.type == kJobType) {
+  } else if (encoded.type == kJobType || encoded.type == kJobWithAttemptsType) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeJobChange(encoded)));
   } else if (encoded.type != kConstantsType) {
     return Named(encoded.UnknownType());
@@ -147,7 +172,7 @@ absl::Status Dataset::Confine(const Folders& folders, Encoded& effect) const {
 }
 
 Resource::PageReader Dataset::ReadPages() const {
-  // A dataset's effects cannot be applied twice, so the snapshot must be of one instant. It shares
+  // A dataset's effects cannot be applied twice, so the dump must be of one instant. It shares
   // the tensors and copies the jobs as they are now.
   auto pages = std::make_shared<std::vector<Event::What>>();
   for (const Tensor& constant : constants_) pages->emplace_back(TensorList{constant});
@@ -155,7 +180,8 @@ Resource::PageReader Dataset::ReadPages() const {
   for (const auto& [name, job] : jobs_) {
     for (const int64_t epoch : job.cut_epochs)
       pages->emplace_back(JobChange{.job = name, .starts = Pass{epoch, job.pass.seed}});
-    pages->emplace_back(JobChange{name, false, job.pass, job.length, job.files, job.acknowledged});
+    pages->emplace_back(JobChange{name, false, job.pass, job.length, job.files, job.acknowledged,
+                                  false, job.failed, job.attempts});
     for (const auto& [reader, reader_leases] : job.readers) {
       pages->emplace_back(JobChange{.job = name, .reader = reader, .reader_leases = reader_leases});
     }

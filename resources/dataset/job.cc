@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace tensoryard {
+namespace {
+
+IndexSet Common(IndexSet some, const IndexSet& others) {
+  IndexSet only_some = some;
+  only_some.Remove(others);
+  some.Remove(only_some);
+  return some;
+}
+
+}  // namespace
 
 void Job::Apply(const JobChange& change) {
   if (change.starts) {
@@ -15,6 +25,15 @@ void Job::Apply(const JobChange& change) {
     if (files.emplace(path, fingerprint).second) file_bytes += 96 + std::ssize(path);
   }
   acknowledged.Add(change.acknowledged);
+  if (change.requeues) failed = {};
+  failed.Add(change.failed);
+  for (auto& [count, indices] : attempts) {
+    indices.Remove(change.acknowledged);
+    indices.Remove(change.failed);
+    for (const auto& [new_count, moved] : change.attempts) indices.Remove(moved);
+  }
+  for (const auto& [count, indices] : change.attempts) attempts[count].Add(indices);
+  std::erase_if(attempts, [](const auto& entry) { return entry.second.empty(); });
   if (!change.reader_leases) return;
   if (const auto before = readers.extract(change.reader)) {
     for (const auto& [ticket, indices] : before.mapped().leases) leased.Remove(indices);
@@ -25,18 +44,46 @@ void Job::Apply(const JobChange& change) {
   if (!change.reader_leases->leases.empty()) readers.emplace(change.reader, *change.reader_leases);
 }
 
+JobChange Job::EndLeases(const std::string& name, int64_t reader, const IndexSet& blamed) const {
+  JobChange change = {.job = name, .reader = reader, .reader_leases = ReaderLeases()};
+  const ReaderLeases& held = readers.at(reader);
+  if (held.max_attempts == 0) return change;
+  IndexSet rest;
+  for (const auto& [ticket, indices] : held.leases) rest.Add(Common(indices, blamed));
+  const bool may_fail = rest.count() == 1 || held.max_attempts == 1;
+  const auto count_attempt = [&](int64_t before, const IndexSet& indices) {
+    if (indices.empty()) return;
+    if (before + 1 < held.max_attempts) return change.attempts[before + 1].Add(indices);
+    if (may_fail) change.failed.Add(indices);
+  };
+  for (const auto& [count, indices] : attempts) {
+    const IndexSet again = Common(rest, indices);
+    count_attempt(count, again);
+    rest.Remove(again);
+  }
+  count_attempt(0, rest);
+  return change;
+}
+
+int64_t Job::AttemptsAt(int64_t index) const {
+  for (const auto& [count, indices] : attempts) {
+    if (indices.Contains(index)) return count;
+  }
+  return 0;
+}
+
 int64_t Job::NextFree(int64_t from, const IndexSet& reusable) const {
   if (reusable.Contains(from)) return from;
   const auto again = reusable.runs().upper_bound(from);
   for (int64_t before = -1; before != from;)
-    from = leased.NextAbsent(acknowledged.NextAbsent(before = from));
+    from = failed.NextAbsent(leased.NextAbsent(acknowledged.NextAbsent(before = from)));
   return again != reusable.runs().end() ? std::min(from, again->first) : from;
 }
 
 int64_t Job::bytes() const {
-  return 512 + file_bytes + 256 * lease_count +
-         64 *
-             (std::ssize(acknowledged.runs()) + std::ssize(leased.runs()) + std::ssize(cut_epochs));
+  size_t runs = acknowledged.runs().size() + leased.runs().size() + failed.runs().size();
+  for (const auto& [count, indices] : attempts) runs += 4 + indices.runs().size();
+  return 512 + file_bytes + 256 * lease_count + 64 * static_cast<int64_t>(runs + cut_epochs.size());
 }
 
 }  // namespace tensoryard

@@ -1,6 +1,8 @@
 // A named job's progress through one epoch of a dataset. Elements are known by their index in the
 // pass. Each is free, *leased* to one of the job's readers, or *acknowledged* as done. A lease that
-// runs out frees its elements for other readers. Not thread-safe; the Dataset guards its jobs.
+// runs out frees its elements for other readers, and counts as a failed *attempt* at each. An
+// element that has used up its attempts is *failed*: it is set aside until it is requeued. Not
+// thread-safe; the Dataset guards its jobs.
 #pragma once
 
 #include <chrono>
@@ -20,6 +22,7 @@ using Fingerprints = std::map<std::string, uint64_t>;
 // What one reader of a job has been given and has not acknowledged.
 struct ReaderLeases {
   std::chrono::microseconds lease_duration{0};
+  int64_t max_attempts = 0;  // 0 means no limit.
   // The leased indices, by the ticket of the request that took them, so that a retry of that
   // request can replace them. The reader chooses this number, which is unrelated to struct Ticket.
   std::map<int64_t, IndexSet> leases;
@@ -43,6 +46,9 @@ struct JobChange {
   std::optional<int64_t> length;
   Fingerprints files;  // `files` and `acknowledged` are added to the job's own.
   IndexSet acknowledged;
+  bool requeues = false;  // Frees the failed elements, with no attempts.
+  IndexSet failed;
+  std::map<int64_t, IndexSet> attempts;  // The elements whose failed attempts become this many.
   int64_t reader = 0;
   // Replaces what `reader` holds. A holding without leases removes the reader.
   std::optional<ReaderLeases> reader_leases;
@@ -50,12 +56,19 @@ struct JobChange {
 
 struct Job {
   static constexpr size_t kMaxCutEpochs = 64;
+  static constexpr int64_t kMaxAttempts = 1000;
 
   void Apply(const JobChange& change);
 
-  // The lowest index from `from` on that is neither acknowledged nor leased, or is in `reusable`.
+  // The change that ends all leases of `reader`, who must have some, and counts an attempt at those
+  // of its elements that are in `blamed`. An element fails only if it is blamed alone, so that a
+  // bad element takes no good ones with it; a `max_attempts` of 1 is the exception.
+  JobChange EndLeases(const std::string& name, int64_t reader, const IndexSet& blamed) const;
+  int64_t AttemptsAt(int64_t index) const;
+
+  // The lowest index from `from` on that is free, or is in `reusable`.
   int64_t NextFree(int64_t from, const IndexSet& reusable) const;
-  bool is_finished() const { return length && acknowledged.NextAbsent(0) >= *length; }
+  bool is_finished() const { return length && acknowledged.count() + failed.count() >= *length; }
   // Roughly the memory that the job takes.
   int64_t bytes() const;
 
@@ -65,6 +78,8 @@ struct Job {
   int64_t file_bytes = 0;
   IndexSet acknowledged;
   IndexSet leased;
+  IndexSet failed;
+  std::map<int64_t, IndexSet> attempts;  // The unfinished elements, by their failed attempts.
   int64_t lease_count = 0;
   std::map<int64_t, ReaderLeases> readers;
   // The latest epochs that a later one ended before they were finished. No record has them: they

@@ -2,125 +2,136 @@
 
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "base/text.h"
+#include "resources/durability/dump_writer.h"
 #include "resources/durability/record.h"
-#include "resources/durability/snapshot_writer.h"
 #include "storage/backup_file.h"
 
 namespace tensoryard {
-namespace {
 
-class Backup {
- public:
-  Backup(const StoreContext& context, const std::string& container, const HashSlotSet& hash_slots,
-         storage::ByteSink& sink)
-      : context_(context),
-        budget_(context.manager.budget()),
-        container_(container),
-        failures_(context.journal.state().failures),
-        follower_(context.log, container, DurableLog::Tail::Purpose::kBackup),
-        hash_slots_(hash_slots),
-        file_([this, &sink](absl::string_view bytes) {
-          TY_RETURN_IF_ERROR(follower_.Renew());
-          return sink.Write(bytes);
-        }) {}
+ContainerDump::ContainerDump(const StoreContext& context, const std::string& container,
+                             bool is_undo)
+    : context_(context),
+      container_(container),
+      is_undo_(is_undo),
+      failures_(context.journal.state().failures),
+      tail_(context.log, container, DurableLog::Tail::Purpose::kBackup) {}
 
-  absl::StatusOr<int64_t> Run() {
-    Committer& committer = context_.manager.committer();
-    committer.Drain();
-    TY_RETURN_IF_ERROR(WriteSnapshots());
-    // The backup shows the state at this position.
-    const uint64_t end = context_.journal.state().last;
-    committer.Drain();
-    follower_.StopSpooling();
-    if (context_.journal.state().failures != failures_) {
-      return absl::AbortedError("the daemon's disk failed during the backup");
-    }
-    for (uint64_t position = follower_.start() + 1; position <= end; ++position) {
-      const absl::Status copied = CopyRecord(position);
-      TY_RETURN_IF_ERROR(follower_.Renew());  // First: an abort would explain a missing record.
-      TY_RETURN_IF_ERROR(copied);
-    }
-    TY_RETURN_IF_ERROR(file_.Close());
-    return std::ssize(named_);
-  }
-
- private:
-  absl::Status WriteSnapshots() {
-    const Catalog& catalog = context_.manager.catalog();
-    const SnapshotWriter writer(budget_, [](int64_t) { return absl::OkStatus(); });
-    for (const auto& pending :
-         SnapshotWriter::PendingResourcesOf(catalog.SharedEntries(container_))) {
-      std::optional<Entry> entry = pending.Lock();
-      if (!entry) continue;
-      if (!entry->destination && hash_slots_[HashSlotOfName(entry->handle)])
-        named_.insert(entry->resource->generation());
-      const Resource::Snapshot snapshot = entry->resource->StartSnapshot();
-      TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, 0, 0, file_));
-      TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, file_));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status CopyRecord(uint64_t position) {
-    const auto source = context_.database.Read(storage::Database::Set::kJournal, position);
-    // Not charged to the budget: the reservation for a hostile header would starve requests while a
-    // large receipt is read.
-    TY_ASSIGN_OR_RETURN(Record record, Record::ReadHeader(*source, {}));
-    storage::Record& header = record.header;
-    if (header.container() != container_ || header.has_settings()) return absl::OkStatus();
-    for (const uint64_t generation : header.dropped()) named_.erase(generation);
-    for (const storage::Binding& binding : header.bindings()) {
-      if (binding.incarnation() != 0) named_.insert(binding.generation());
-    }
-    header.set_position(position);
-    header.clear_container();
-    header.clear_spool();
-    header.clear_receipts();
-    return record.Forward(*source, file_);
-  }
-
-  const StoreContext context_;
-  MemoryBudget& budget_;
-  const std::string container_;
-  const int64_t failures_;
-  DurableLog::Tail follower_;
-  const HashSlotSet hash_slots_;
-  storage::FunctionSink file_;
-  absl::flat_hash_set<uint64_t> named_;  // The generations that are not drafts.
-};
-
-}  // namespace
-
-absl::StatusOr<int64_t> WriteBackupPart(const StoreContext& context, const std::string& container,
-                                        const HashSlotSet& hash_slots, storage::ByteSink& sink) {
-  return Backup(context, container, hash_slots, sink).Run();
+absl::Status ContainerDump::CheckOpen() const {
+  return is_undo_ ? absl::OkStatus() : context_.manager.catalog().CheckOpen(container_);
 }
 
-absl::StatusOr<BackupInfo> WriteBackup(const ContainerInfo& container, MemoryBudget& budget,
-                                       absl::Span<const PartWriter> context,
-                                       std::function<absl::Status(std::string)> emit) {
+absl::Status ContainerDump::WriteTo(storage::ByteSink& sink,
+                                    absl::FunctionRef<absl::Status(storage::ByteSink&)> write) {
+  storage::FunctionSink watched([&](absl::string_view bytes) {
+    TY_RETURN_IF_ERROR(KeepAlive());
+    return sink.Write(bytes);
+  });
+  TY_RETURN_IF_ERROR(write(watched));
+  return watched.Close();
+}
+
+absl::Status ContainerDump::WriteResources(const HashSlotSet& hash_slots, storage::ByteSink& sink) {
+  TY_RETURN_IF_ERROR(CheckOpen());
+  context_.manager.committer().Drain();
+  const DumpWriter writer(context_.manager.budget(), [](int64_t) { return absl::OkStatus(); });
+  const auto resources =
+      DumpWriter::PendingResourcesOf(context_.manager.catalog().SharedEntries(container_));
+  return WriteTo(sink, [&](storage::ByteSink& watched) {
+    for (const DumpWriter::PendingResource& pending : resources) {
+      std::optional<Entry> entry = pending.Lock();
+      if (!entry) continue;
+      if (!entry->destination && hash_slots[HashSlotOfName(entry->handle)])
+        named_.insert(entry->resource->generation());
+      const Resource::Dump dump = entry->resource->StartDump();
+      TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, dump.start.position, 0, 0, watched));
+      TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), dump.next_page, watched));
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ContainerDump::Cut() {
+  // Check on both sides, since a restore in place may begin or end in between.
+  TY_RETURN_IF_ERROR(CheckOpen());
+  end_ = context_.journal.state().last;
+  return CheckOpen();
+}
+
+absl::StatusOr<int64_t> ContainerDump::WriteJournal(storage::ByteSink& sink) {
+  context_.manager.committer().Drain();
+  tail_.StopSpooling();
+  if (context_.journal.state().failures != failures_)
+    return absl::AbortedError("the daemon's disk failed during the backup");
+  TY_RETURN_IF_ERROR(WriteTo(sink, [this](storage::ByteSink& watched) {
+    for (uint64_t position = tail_.start() + 1; position <= end_; ++position) {
+      const absl::Status copied = CopyRecord(position, watched);
+      TY_RETURN_IF_ERROR(KeepAlive());  // First: an abort would explain a missing record.
+      TY_RETURN_IF_ERROR(copied);
+    }
+    return KeepAlive();
+  }));
+  return std::ssize(named_);
+}
+
+absl::StatusOr<int64_t> ContainerDump::WriteAll(storage::ByteSink& sink) {
+  TY_RETURN_IF_ERROR(WriteResources(AllHashSlots(), sink));
+  TY_RETURN_IF_ERROR(Cut());
+  return WriteJournal(sink);
+}
+
+absl::Status ContainerDump::CopyRecord(uint64_t position, storage::ByteSink& sink) {
+  const auto source = context_.database.Read(storage::Database::Set::kJournal, position);
+  // Not charged to the budget: the reservation for a hostile header would starve requests while a
+  // large receipt is read.
+  TY_ASSIGN_OR_RETURN(Record record, Record::ReadHeader(*source, {}));
+  storage::Record& header = record.header;
+  if (header.container() != container_ || header.has_settings()) return absl::OkStatus();
+  for (const uint64_t generation : header.dropped()) named_.erase(generation);
+  for (const storage::Binding& binding : header.bindings()) {
+    if (binding.incarnation() != 0) named_.insert(binding.generation());
+  }
+  header.set_position(position);
+  header.clear_container();
+  header.clear_spool();
+  header.clear_receipts();
+  return record.Forward(*source, sink);
+}
+
+absl::Status WriteBackupStart(const ContainerInfo& container, MemoryBudget& budget,
+                              storage::ByteSink& sink) {
+  RecordBuilder record(budget, container.name);
+  record.header().mutable_start();
+  record.header().mutable_settings()->set_durability(
+      ToProto(container.has_own_durability ? std::optional(container.durability) : std::nullopt));
+  return record.WriteTo(sink);
+}
+
+absl::Status WritePartStart(uint32_t resumed, MemoryBudget& budget, storage::ByteSink& sink) {
+  RecordBuilder record(budget);
+  record.header().set_part(true);
+  record.header().set_resumed_part(resumed);
+  return record.WriteTo(sink);
+}
+
+absl::Status WriteBackupEnd(MemoryBudget& budget, storage::ByteSink& sink) {
+  RecordBuilder record(budget);
+  record.header().set_end(true);
+  return record.WriteTo(sink);
+}
+
+absl::StatusOr<BackupInfo> WriteBackup(
+    const ContainerInfo& container, MemoryBudget& budget,
+    absl::FunctionRef<absl::StatusOr<int64_t>(storage::ByteSink&)> write_parts,
+    std::function<absl::Status(std::string)> emit) {
   if (container.resource_count == 0 && !container.has_own_durability)
     return Error(absl::StatusCode::kNotFound, "container %s does not exist", Quote(container.name));
   storage::BackupWriter file(std::move(emit));
   BackupInfo info = {container.name};
   const absl::Status status = [&] {
-    RecordBuilder first(budget, container.name);
-    first.header().mutable_start();
-    first.header().mutable_settings()->set_durability(
-        ToProto(container.has_own_durability ? std::optional(container.durability) : std::nullopt));
-    TY_RETURN_IF_ERROR(first.WriteTo(file));
-    for (const PartWriter& write : context) {
-      RecordBuilder opening(budget);
-      opening.header().set_part(true);
-      if (context.size() > 1) TY_RETURN_IF_ERROR(opening.WriteTo(file));
-      TY_ASSIGN_OR_RETURN(const int64_t count, write(file));
-      info.resource_count += count;
-    }
-    RecordBuilder last(budget);
-    last.header().set_end(true);
-    TY_RETURN_IF_ERROR(last.WriteTo(file));
+    TY_RETURN_IF_ERROR(WriteBackupStart(container, budget, file));
+    TY_ASSIGN_OR_RETURN(info.resource_count, write_parts(file));
+    TY_RETURN_IF_ERROR(WriteBackupEnd(budget, file));
     return file.Close();
   }();
   TY_RETURN_IF_ERROR(Annotate(status, "container " + Quote(container.name)));

@@ -15,7 +15,7 @@ namespace {
 using std::chrono::milliseconds;
 
 // A resource of this size gets a file of its own.
-constexpr int64_t kOwnSnapshotBytes = 1 << 20;
+constexpr int64_t kOwnDumpBytes = 1 << 20;
 // An allowance for each record beyond its contents. It stands for recovery time more than for disk
 // space.
 constexpr int64_t kRecordOverheadBytes = 512;
@@ -78,8 +78,8 @@ absl::Status Checkpointer::Tick() {
   int64_t stored_bytes =
       JournalBytes(journal) - journal_bytes_ +
       static_cast<int64_t>(journal.last - stored_.position) * kRecordOverheadBytes;
-  TY_ASSIGN_OR_RETURN(const auto snapshots, context_.database.Snapshots());
-  for (const auto& [id, bytes] : snapshots) stored_bytes += bytes;
+  TY_ASSIGN_OR_RETURN(const auto dumps, context_.database.Dumps());
+  for (const auto& [id, bytes] : dumps) stored_bytes += bytes;
   std::vector<EntryPtr> entries = StoredEntries({});
   entry_count_ = std::ssize(entries);
   const Sizes sizes = Measure(std::exchange(entries, {}));
@@ -110,9 +110,9 @@ std::vector<EntryPtr> Checkpointer::StoredEntries(
   return entries;
 }
 
-const StoredCheckpoint::Snapshot* Checkpointer::Unchanged(const Resource& resource) const {
-  const auto found = stored_.snapshots.find(resource.generation());
-  const bool is_unchanged = found != stored_.snapshots.end() &&
+const StoredCheckpoint::Dump* Checkpointer::Unchanged(const Resource& resource) const {
+  const auto found = stored_.dumps.find(resource.generation());
+  const bool is_unchanged = found != stored_.dumps.end() &&
                             found->second.version.count == resource.CurrentVersion().count;
   return is_unchanged ? &found->second : nullptr;
 }
@@ -122,7 +122,7 @@ Checkpointer::Sizes Checkpointer::Measure(const std::vector<EntryPtr>& entries) 
       context_.manager.ledger().bytes() + std::ssize(entries) * kRecordOverheadBytes;
   Sizes sizes = {.live = listing, .to_write = listing};
   for (const EntryPtr& entry : entries) {
-    const int64_t bytes = entry->resource->SnapshotBytes();
+    const int64_t bytes = entry->resource->DumpBytes();
     sizes.live += bytes;
     if (Unchanged(*entry->resource) == nullptr) sizes.to_write += bytes;
   }
@@ -148,7 +148,7 @@ absl::Status Checkpointer::Take() {
   std::vector<EntryPtr> entries = StoredEntries(raising);
   between_records.unlock();
   int64_t unwritten = Measure(entries).to_write;
-  const auto resources = SnapshotWriter::PendingResourcesOf(std::exchange(entries, {}));
+  const auto resources = DumpWriter::PendingResourcesOf(std::exchange(entries, {}));
   // The next Tick claims room again.
   const absl::Cleanup release = [this] { context_.room.Claim(0); };
   int64_t written = 0;
@@ -170,11 +170,11 @@ absl::Status Checkpointer::Take() {
   StoredCheckpoint next = {.position = began.last, .root = next_id_ + resources.size()};
   const absl::Cleanup skip_ids = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { next_id_ = next.root + 1; };
   Files files(1);
-  TY_ASSIGN_OR_RETURN(files.front(), database.CreateSnapshot(next.root));
-  storage::SnapshotFile& root = *files.front();
+  TY_ASSIGN_OR_RETURN(files.front(), database.CreateDump(next.root));
+  storage::DumpFile& root = *files.front();
   TY_RETURN_IF_ERROR(WritePreamble(began.last, raising, root));
-  const SnapshotWriter writer(manager.budget(), on_page);
-  for (const SnapshotWriter::PendingResource& pending : resources) {
+  const DumpWriter writer(manager.budget(), on_page);
+  for (const DumpWriter::PendingResource& pending : resources) {
     const auto spool = raising.find(pending.container());
     TY_RETURN_IF_ERROR(
         WriteResource(writer, pending, spool == raising.end() ? 0 : spool->second, next, files));
@@ -225,31 +225,31 @@ absl::Status Checkpointer::WritePreamble(uint64_t position,
   return WriteReceipts(ledger.receipts, budget, root);
 }
 
-absl::Status Checkpointer::WriteResource(const SnapshotWriter& writer,
-                                         const SnapshotWriter::PendingResource& pending,
-                                         uint64_t spool, StoredCheckpoint& next, Files& files) {
+absl::Status Checkpointer::WriteResource(const DumpWriter& writer,
+                                         const DumpWriter::PendingResource& pending, uint64_t spool,
+                                         StoredCheckpoint& next, Files& files) {
   std::optional<Entry> entry = pending.Lock();
   if (!entry) return absl::OkStatus();
   const Resource& resource = *entry->resource;
-  storage::SnapshotFile& root = *files.front();
+  storage::DumpFile& root = *files.front();
   // If the raise has finished, its promotion may precede this checkpoint, where recovery would not
   // see it. So do not mark the resource as spooled.
   if (context_.manager.catalog().DurabilityOf(pending.container()) != Durability::kMemory)
     spool = 0;
-  if (const StoredCheckpoint::Snapshot* kept = Unchanged(resource)) {
-    next.snapshots[resource.generation()] = *kept;
+  if (const StoredCheckpoint::Dump* kept = Unchanged(resource)) {
+    next.dumps[resource.generation()] = *kept;
     return writer.WriteBinding(*entry, kept->version.position, kept->id, spool, root);
   }
-  const uint64_t id = resource.SnapshotBytes() < kOwnSnapshotBytes ? 0 : next_id_++;
-  const Resource::Snapshot snapshot = [&] {
+  const uint64_t id = resource.DumpBytes() < kOwnDumpBytes ? 0 : next_id_++;
+  const Resource::Dump dump = [&] {
     const MutexLock between_records(context_.log.replay_mutex());
-    return resource.StartSnapshot();
+    return resource.StartDump();
   }();
-  TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.position, id, spool, root));
-  if (id != 0) next.snapshots[resource.generation()] = {id, snapshot.start};
-  if (id == 0) return writer.WritePages(std::move(entry), snapshot.next_page, root);
-  TY_ASSIGN_OR_RETURN(auto file, context_.database.CreateSnapshot(id));
-  TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, *file));
+  TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, dump.start.position, id, spool, root));
+  if (id != 0) next.dumps[resource.generation()] = {id, dump.start};
+  if (id == 0) return writer.WritePages(std::move(entry), dump.next_page, root);
+  TY_ASSIGN_OR_RETURN(auto file, context_.database.CreateDump(id));
+  TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), dump.next_page, *file));
   return files.emplace_back(std::move(file))->Close();
 }
 
@@ -260,13 +260,13 @@ absl::Status Checkpointer::Reclaim() {
       std::min(stored_.position, context_.log.TrimLimit(is_tight ? stored_.position : 0));
   if (is_in_doubt_ || stored_.root == 0 || trimmed_ == limit) return absl::OkStatus();
   absl::flat_hash_set<uint64_t> needed = {stored_.root};
-  for (const auto& [generation, snapshot] : stored_.snapshots) needed.insert(snapshot.id);
-  TY_ASSIGN_OR_RETURN(const auto snapshots, context_.database.Snapshots());
+  for (const auto& [generation, dump] : stored_.dumps) needed.insert(dump.id);
+  TY_ASSIGN_OR_RETURN(const auto dumps, context_.database.Dumps());
   std::vector<uint64_t> needless;
-  for (const auto& [id, bytes] : snapshots) {
+  for (const auto& [id, bytes] : dumps) {
     if (!needed.contains(id)) needless.push_back(id);
   }
-  TY_RETURN_IF_ERROR(context_.database.DeleteSnapshots(needless));
+  TY_RETURN_IF_ERROR(context_.database.DeleteDumps(needless));
   TY_RETURN_IF_ERROR(context_.database.Trim(limit));
   trimmed_ = limit;
   return absl::OkStatus();

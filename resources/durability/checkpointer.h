@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "resources/durability/checkpoint_policy.h"
+#include "resources/durability/dump_writer.h"
 #include "resources/durability/durable_log.h"
 #include "resources/durability/recovery.h"
-#include "resources/durability/snapshot_writer.h"
 #include "storage/journal.h"
 
 namespace tensoryard {
@@ -25,13 +25,13 @@ struct StoreContext {
 };
 
 // Takes a checkpoint whenever IsCheckpointDue says so, on a thread of its own, and then deletes the
-// snapshots and journal records that are no longer needed. A failed checkpoint is tried again.
+// dumps and journal records that are no longer needed. A failed checkpoint is tried again.
 //
-// A checkpoint consists of a *root* snapshot, which holds the settings, the receipts and the small
-// resources, and one snapshot for each large resource. Later checkpoints reuse a large resource's
-// snapshot while the resource is unchanged.
+// A checkpoint consists of a *root* dump, which holds the settings, the receipts and the small
+// resources, and one dump for each large resource. Later checkpoints reuse a large resource's
+// dump while the resource is unchanged.
 //
-// Writes continue during a checkpoint, so its snapshots are consistent only together with the
+// Writes continue during a checkpoint, so its dumps are consistent only together with the
 // journal. It is therefore published only once the journal is synced through its end.
 //
 // Thread-safe. One checkpoint runs at a time.
@@ -50,7 +50,7 @@ class Checkpointer {
   int64_t count() const { return count_; }
 
  private:
-  using Files = std::vector<std::unique_ptr<storage::SnapshotFile>>;
+  using Files = std::vector<std::unique_ptr<storage::DumpFile>>;
 
   struct Sizes {
     int64_t live = 0;
@@ -60,7 +60,7 @@ class Checkpointer {
   void Work();
   absl::Status Tick() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Deletes the snapshots and journal records that neither the checkpoint nor a backup needs.
+  // Deletes the dumps and journal records that neither the checkpoint nor a backup needs.
   absl::Status Reclaim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   // The bytes journaled since the daemon started, plus an allowance for records that are slow to
@@ -68,16 +68,15 @@ class Checkpointer {
   int64_t JournalBytes(const storage::Journal::State& journal) const;
   std::vector<EntryPtr> StoredEntries(const std::map<std::string, uint64_t>& raising) const;
   Sizes Measure(const std::vector<EntryPtr>& entries) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // The resource's snapshot in the last checkpoint, or null if it has none or has changed since.
-  const StoredCheckpoint::Snapshot* Unchanged(const Resource& resource) const
+  // The resource's dump in the last checkpoint, or null if it has none or has changed since.
+  const StoredCheckpoint::Dump* Unchanged(const Resource& resource) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   absl::Status WritePreamble(uint64_t position, const std::map<std::string, uint64_t>& raising,
                              storage::ByteSink& root) const;
-  // `files[0]` is the root snapshot. A large resource's own file is appended to `files`.
-  absl::Status WriteResource(const SnapshotWriter& writer,
-                             const SnapshotWriter::PendingResource& pending, uint64_t spool,
-                             StoredCheckpoint& next, Files& files)
+  // `files[0]` is the root dump. A large resource's own file is appended to `files`.
+  absl::Status WriteResource(const DumpWriter& writer, const DumpWriter::PendingResource& pending,
+                             uint64_t spool, StoredCheckpoint& next, Files& files)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   const StoreContext context_;

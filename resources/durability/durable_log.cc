@@ -13,6 +13,18 @@ namespace {
 
 constexpr std::chrono::seconds kStallLimit(60);
 
+// Fails if the group would change the shared state of a closed container.
+absl::Status CheckOpen(const GroupSummary& summary, const Catalog& catalog) {
+  if (!catalog.has_closed() || !summary.is_visible) return absl::OkStatus();
+  if (const Catalog::Update* update = summary.update) {
+    const auto is_named = [](const EntryPtr& entry) { return entry->handle.scope == 0; };
+    const bool changes_names = std::ranges::any_of(update->added, is_named) ||
+                               std::ranges::any_of(update->removed, is_named);
+    if (update->is_restoring || !changes_names) return absl::OkStatus();
+  }
+  return catalog.CheckOpen(*summary.container);
+}
+
 }  // namespace
 
 DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
@@ -59,6 +71,10 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
   const GroupSummary summary = Summarize(changes, *catalog_);
   if (summary.drops) ++drop_count_;
   if (summary.container == nullptr) return {.done = std::move(done)};
+  if (absl::Status closed = CheckOpen(summary, *catalog_); !closed.ok())
+    return {.done = [done = std::move(done), closed = std::move(closed)](const auto&) {
+      done(closed);
+    }};
   const std::string& container = *summary.container;
   // Read the spool before the durability, because a raise sets the durability before it ends its
   // spool.

@@ -10,14 +10,14 @@
 
 namespace tensoryard {
 
-// Rebuilds resources from snapshots and the journal records after them. Recovery, a restore, a
+// Rebuilds resources from dumps and the journal records after them. Recovery, a restore, a
 // standby and a move are subclasses, which differ in how they create and change a resource.
 //
 // Records name a resource by its generation (see Resource). A *binding* in a record creates a
 // generation or gives it its name, a *change* is one effect, and a *drop* deletes a generation.
 //
-// Snapshots are taken while writes continue. So the journal repeats some changes that a snapshot
-// already holds, and can mention generations that were deleted before the snapshot reached them.
+// Dumps are taken while writes continue. So the journal repeats some changes that a dump
+// already holds, and can mention generations that were deleted before the dump reached them.
 // Play skips both. Not thread-safe.
 class Rebuilder {
  public:
@@ -27,14 +27,14 @@ class Rebuilder {
   struct Generation {
     std::shared_ptr<Resource> resource;
     uint64_t incarnation = 0;  // 0 for a draft.
-    uint64_t position = 0;     // Its snapshot includes the journal through this position.
+    uint64_t position = 0;     // Its dump includes the journal through this position.
     uint64_t spool = 0;        // The spool of the record that created it, or 0.
     Handle draft;              // Its name as a draft, if it is in a commit scope.
   };
 
   explicit Rebuilder(const Allocator& allocator) : allocator_(allocator) {}
 
-  // Plays the drops, bindings and changes of a record. `position` is 0 within a snapshot.
+  // Plays the drops, bindings and changes of a record. `position` is 0 within a dump.
   absl::Status Play(Record& record, uint64_t position);
 
   // DATA_LOSS if two generations that are not drafts have one name.

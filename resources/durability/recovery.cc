@@ -35,10 +35,10 @@ class Recovery final : public Rebuilder {
                                           Printable(folder_.database_path()),
                                           " by its CURRENT and MANIFEST: ", status.message()));
     }
-    TY_ASSIGN_OR_RETURN(const auto snapshots, database_.Snapshots());
-    if (!snapshots.empty()) {
-      result_.checkpoint.root = snapshots.rbegin()->first;
-      TY_RETURN_IF_ERROR(LoadSnapshot(result_.checkpoint.root));
+    TY_ASSIGN_OR_RETURN(const auto dumps, database_.Dumps());
+    if (!dumps.empty()) {
+      result_.checkpoint.root = dumps.rbegin()->first;
+      TY_RETURN_IF_ERROR(LoadDump(result_.checkpoint.root));
     }
     TY_RETURN_IF_ERROR(ReplayJournal());
     TY_ASSIGN_OR_RETURN(result_.synced, CheckJournalEnd(folder_, database_, result_.last));
@@ -55,7 +55,7 @@ class Recovery final : public Rebuilder {
   absl::Status WithPlace(const absl::Status& status, Set set, uint64_t number) const {
     // Lack of memory, or a record that needs a newer daemon, does not mean that a file is damaged.
     if (status.ok() || absl::IsResourceExhausted(status)) return status;
-    const std::string place = absl::StrCat(set == Set::kJournal ? "journal record " : "snapshot ",
+    const std::string place = absl::StrCat(set == Set::kJournal ? "journal record " : "dump ",
                                            number, " in ", database_.FileOf(set, number));
     if (absl::IsFailedPrecondition(status)) return Annotate(status, place);
     return folder_.Damaged(absl::StrCat(place, ": ", status.message()));
@@ -72,32 +72,32 @@ class Recovery final : public Rebuilder {
     return record;
   }
 
-  absl::Status LoadSnapshot(uint64_t id) {
+  absl::Status LoadDump(uint64_t id) {
     const bool is_root = id == result_.checkpoint.root;
-    const auto source = database_.Read(Set::kSnapshots, id);
+    const auto source = database_.Read(Set::kDumps, id);
     for (bool has_ended = false;;) {
       TY_ASSIGN_OR_RETURN(const bool at_end, WithPlaceOr(source->AtEnd(), id));
       if (at_end && (has_ended || !is_root)) return absl::OkStatus();
       TY_ASSIGN_OR_RETURN(Record record, WithPlaceOr(ReadRecord(*source), id));
-      TY_RETURN_IF_ERROR(WithPlace(PlayWhole(record, 0), Set::kSnapshots, id));
+      TY_RETURN_IF_ERROR(WithPlace(PlayWhole(record, 0), Set::kDumps, id));
       if (!is_root) continue;
       if (record.header.has_start()) Begin(record.header.start());
       has_ended = record.header.end();
       if (has_ended) checkpoint_end_ = record.header.position();
       if (has_ended) result_.stream = PositionIn(record.header);
       for (const storage::Binding& binding : record.header.bindings()) {
-        if (binding.snapshot() == 0) continue;
-        TY_RETURN_IF_ERROR(LoadSnapshot(binding.snapshot()));
+        if (binding.dump() == 0) continue;
+        TY_RETURN_IF_ERROR(LoadDump(binding.dump()));
         const Resource& resource = *generations_.at(binding.generation()).resource;
-        result_.checkpoint.snapshots[binding.generation()] = {binding.snapshot(),
-                                                              resource.CurrentVersion()};
+        result_.checkpoint.dumps[binding.generation()] = {binding.dump(),
+                                                          resource.CurrentVersion()};
       }
     }
   }
 
   template <typename T>
-  absl::StatusOr<T> WithPlaceOr(absl::StatusOr<T> result, uint64_t snapshot) const {
-    TY_RETURN_IF_ERROR(WithPlace(result.status(), Set::kSnapshots, snapshot));
+  absl::StatusOr<T> WithPlaceOr(absl::StatusOr<T> result, uint64_t dump) const {
+    TY_RETURN_IF_ERROR(WithPlace(result.status(), Set::kDumps, dump));
     return result;
   }
 
@@ -163,7 +163,7 @@ class Recovery final : public Rebuilder {
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle,
                                                    const storage::Binding& binding,
                                                    const Encoded& spec) override {
-    result_.checkpoint.snapshots.erase(binding.generation());
+    result_.checkpoint.dumps.erase(binding.generation());
     return Resource::FromSpec(handle, binding.generation(), spec, allocator_.For(handle.container));
   }
 
@@ -230,7 +230,7 @@ class Recovery final : public Rebuilder {
   Instant next_report_ = Now() + std::chrono::seconds(1);
 
   Recovered result_;
-  uint64_t checkpoint_end_ = 0;  // The snapshots are consistent only from this position on.
+  uint64_t checkpoint_end_ = 0;  // The dumps are consistent only from this position on.
   absl::flat_hash_set<uint64_t> spools_;
   absl::flat_hash_set<uint64_t> promoted_spools_ = {0};
   std::map<std::string, ContainerSettings> settings_;

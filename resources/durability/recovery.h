@@ -14,15 +14,15 @@ namespace tensoryard {
 
 // Describes the newest checkpoint on the disk.
 struct StoredCheckpoint {
-  struct Snapshot {
+  struct Dump {
     uint64_t id = 0;
     TargetVersion version;  // The resource is unchanged while it has this version.
   };
 
   uint64_t position = 0;  // Replay starts after this journal position.
-  uint64_t root = 0;      // The snapshot that lists the others. 0 if there is no checkpoint.
-  // The snapshots of the resources that are large enough to have their own, by generation.
-  absl::flat_hash_map<uint64_t, Snapshot> snapshots;
+  uint64_t root = 0;      // The dump that lists the others. 0 if there is no checkpoint.
+  // The dumps of the resources that are large enough to have their own, by generation.
+  absl::flat_hash_map<uint64_t, Dump> dumps;
 };
 
 struct Recovered {

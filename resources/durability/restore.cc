@@ -13,6 +13,8 @@ namespace {
 // The share of the spare room that a restore may use. A container that filled the memory must fit
 // again, although its records need memory while they are read and it may come back slightly larger.
 constexpr double kSpareWhileRestoring = 0.75;
+// An undo must not fail for memory that other containers have taken meanwhile.
+constexpr double kSpareWhileUndoing = 1 << 20;
 
 // The share of the spare room that may stay in use after a restore: a quarter, or 1/32 of the
 // memory limit if that is less.
@@ -26,12 +28,15 @@ double SpareOnceRestored(const MemoryBudget& budget) {
 class Restore final : public Rebuilder {
  public:
   Restore(ResourceManager& manager, const HashSlotSet& hash_slots, uint64_t scope,
-          const Folders& folders, const std::function<absl::Status()>& check_wanted)
-      : Rebuilder({.budget = &manager.budget(), .share_of_spare = kSpareWhileRestoring}),
+          const Folders& folders, bool is_undoing,
+          const std::function<absl::Status()>& check_wanted)
+      : Rebuilder({.budget = &manager.budget(),
+                   .share_of_spare = is_undoing ? kSpareWhileUndoing : kSpareWhileRestoring}),
         manager_(manager),
         folders_(folders),
         hash_slots_(hash_slots),
         scope_(scope),
+        is_undoing_(is_undoing),
         check_wanted_(check_wanted) {}
 
   // Returns the drafts that are to be swapped in, and deletes all others that it made.
@@ -40,36 +45,46 @@ class Restore final : public Rebuilder {
     for (bool has_ended = false; !has_ended;) {
       TY_ASSIGN_OR_RETURN(Record record, Record::Read(records, allocator_));
       has_ended = record.header.end();
-      has_parts_ |= record.header.part();
-      if (record.header.part()) EndPart();
+      if (record.header.part()) TY_RETURN_IF_ERROR(EnterPart(record.header.resumed_part()));
       record.header.set_container(container);
       TY_RETURN_IF_ERROR(Play(record, record.header.position()));
     }
     TY_ASSIGN_OR_RETURN(const bool at_end, records.AtEnd());
     if (!at_end) return absl::DataLossError("the backup goes on after its last record");
-    EndPart();
+    parts_[part_].swap(generations_);
+    for (const auto& part : parts_) {
+      for (const auto& [id, generation] : part) {
+        if (generation.incarnation != 0) named_.insert(generation.resource.get());
+      }
+    }
 
     std::vector<EntryPtr> named;
     for (const auto& [resource, draft] : drafts_) {
       if (!named_.contains(resource)) Delete(*draft);
       if (!named_.contains(resource)) continue;
       generations_[resource->generation()] = {draft->resource, /*incarnation=*/1};
-      if (std::optional<Write> voiding = draft->resource->VoidLeases())
+      if (std::optional<Write> voiding = draft->resource->VoidLeases(); voiding && !is_undoing_)
         TY_RETURN_IF_ERROR(Commit(*std::move(voiding)));
       named.push_back(draft);
     }
     TY_RETURN_IF_ERROR(deletions_);
     TY_RETURN_IF_ERROR(CheckNames());
     const MemoryBudget& budget = manager_.budget().For(container);
-    if (!named.empty()) TY_RETURN_IF_ERROR(budget.CheckHolds(0, SpareOnceRestored(budget)));
+    if (!named.empty() && !is_undoing_)
+      TY_RETURN_IF_ERROR(budget.CheckHolds(0, SpareOnceRestored(budget)));
     return named;
   }
 
  private:
-  void EndPart() {
-    for (const auto& [id, generation] : std::exchange(generations_, {})) {
-      if (generation.incarnation != 0) named_.insert(generation.resource.get());
-    }
+  // Sets the generations of the present part aside, and goes on with a new part or an earlier one.
+  absl::Status EnterPart(uint32_t resumed) {
+    if (resumed >= parts_.size() || (resumed == 0 && parts_.size() > kHashSlotCount))
+      return absl::DataLossError("the backup names a part that it cannot have");
+    parts_[part_].swap(generations_);
+    if (resumed == 0) parts_.emplace_back();
+    part_ = resumed != 0 ? resumed : parts_.size() - 1;
+    parts_[part_].swap(generations_);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::shared_ptr<Resource>> Create(const Handle& handle, const storage::Binding&,
@@ -92,7 +107,7 @@ class Restore final : public Rebuilder {
 
   absl::StatusOr<std::shared_ptr<Resource>> AddDraft(const std::shared_ptr<Resource>& resource) {
     const std::string name = std::to_string(resource->generation());
-    const Origin origin = {.share_of_spare = kSpareWhileRestoring};
+    const Origin origin = {.share_of_spare = allocator_.share_of_spare};
     TY_ASSIGN_OR_RETURN(const EntryPtr draft, manager_.AddDraft(resource, scope_, name, origin));
     drafts_[resource.get()] = draft;
     return resource;
@@ -102,8 +117,9 @@ class Restore final : public Rebuilder {
                      uint64_t /*position*/) override {
     TY_RETURN_IF_ERROR(check_wanted_());
     if (const ShardedResource* sharded = resource->sharded()) {
-      TY_ASSIGN_OR_RETURN(effect, sharded->Restrict(std::move(effect), hash_slots_, has_parts_,
-                                                    allocator_.For(resource->container())));
+      TY_ASSIGN_OR_RETURN(effect,
+                          sharded->Restrict(std::move(effect), hash_slots_, parts_.size() > 1,
+                                            allocator_.For(resource->container())));
     }
     TY_RETURN_IF_ERROR(resource->Named(resource->Confine(folders_, effect)));
     Write write = {.targets = {resource},
@@ -114,7 +130,8 @@ class Restore final : public Rebuilder {
 
   absl::Status Commit(Write write) {
     return Await<absl::Status>([&](const auto& done) {
-      manager_.committer().Submit(std::move(write), {.share_of_spare = kSpareWhileRestoring}, done);
+      manager_.committer().Submit(std::move(write), {.share_of_spare = allocator_.share_of_spare},
+                                  done);
     });
   }
 
@@ -133,8 +150,12 @@ class Restore final : public Rebuilder {
   const Folders& folders_;
   const HashSlotSet hash_slots_;
   const uint64_t scope_;
+  const bool is_undoing_;
   const std::function<absl::Status()>& check_wanted_;
-  bool has_parts_ = false;
+  // The generations of each part but the present one. Part 0 is what comes before any `part`
+  // record.
+  std::vector<absl::flat_hash_map<uint64_t, Generation>> parts_{1};
+  size_t part_ = 0;
   absl::Status deletions_;
   absl::flat_hash_map<const Resource*, EntryPtr> drafts_;
   absl::flat_hash_set<const Resource*> named_;
@@ -175,19 +196,22 @@ absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std
 
 absl::StatusOr<int64_t> FillDrafts(ResourceManager& manager, const std::string& container,
                                    storage::ByteSource& records, const HashSlotSet& hash_slots,
-                                   uint64_t commit, const Folders& folders,
+                                   uint64_t commit, const Folders& folders, bool is_undoing,
                                    const std::function<absl::Status()>& check_wanted) {
-  TY_ASSIGN_OR_RETURN(
-      const std::vector<EntryPtr> drafts,
-      Restore(manager, hash_slots, commit, folders, check_wanted).Run(container, records));
+  TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
+                      Restore(manager, hash_slots, commit, folders, is_undoing, check_wanted)
+                          .Run(container, records));
   return std::ranges::count_if(drafts, [&](const EntryPtr& draft) {
     return hash_slots[HashSlotOfName(*draft->destination)];
   });
 }
 
-absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& access,
-                                       const std::string& given, const RequestId& id,
-                                       storage::ByteSource& bytes, const RestoreHooks& hooks) {
+absl::StatusOr<Restored> RestoreBackup(
+    ResourceManager& manager, const RestoreOptions& options, storage::ByteSource& bytes,
+    const std::function<absl::Status(const Restored&)>& before_swap) {
+  const Access& access = options.access;
+  const std::string& given = options.container;
+  const RequestId& id = options.id;
   if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
   if (!given.empty()) TY_RETURN_IF_ERROR(CheckContainerName(given));
   const auto begin = [&](const auto& start) { manager.ledger().Begin(id, start); };
@@ -202,16 +226,17 @@ absl::StatusOr<Restored> RestoreBackup(ResourceManager& manager, const Access& a
   const uint64_t scope = manager.OpenScope();
   const absl::Cleanup close = [&] { manager.CloseScope(scope); };
   TY_ASSIGN_OR_RETURN(const std::vector<EntryPtr> drafts,
-                      Restore(manager, AllHashSlots(), scope, access.folders(), hooks.check_wanted)
+                      Restore(manager, AllHashSlots(), scope, access.folders(), options.is_undoing,
+                              options.check_wanted)
                           .Run(container, file));
   std::vector<Handle> named;
   for (const EntryPtr& draft : drafts) named.push_back(draft->handle);
   restored.info.resource_count = std::ssize(named);
   restored.info.file_bytes = file.file_bytes();
-  TY_RETURN_IF_ERROR(hooks.before_swap(restored));
+  TY_RETURN_IF_ERROR(before_swap(restored));
   TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
-    manager.ReplaceContainer(container, std::move(named), ToOutputs(restored), {.receipt = {id, 1}},
-                             done);
+    manager.ReplaceContainer(container, std::move(named), options.undo != 0, ToOutputs(restored),
+                             {.receipt = {id, 1}}, done);
   }));
   return restored;
 }

@@ -12,6 +12,7 @@
 #include "resources/durability/effect_stream.h"
 #include "resources/durability/recovery.h"
 #include "resources/names.h"
+#include "storage/snapshot_files.h"
 
 namespace tensoryard {
 namespace {
@@ -59,6 +60,7 @@ struct Store::Impl {
   const std::unique_ptr<storage::DataFolder> folder;
   storage::Database database;
   storage::DiskRoom room;
+  const storage::SnapshotFiles snapshot_files{*folder, room};
   DurableLog log;
   const std::unique_ptr<EffectStream> stream;
   ResourceManager manager;
@@ -85,6 +87,8 @@ absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
   if (const absl::Status status = database.VerifyChecksums(); !status.ok()) {
     return folder->Damaged(status.message());
   }
+  const storage::DiskRoom room(*folder, database);
+  TY_RETURN_IF_ERROR(storage::SnapshotFiles(*folder, room).Verify());
   return recovered.resource_count;
 }
 
@@ -110,6 +114,7 @@ absl::Status Store::Recover() {
   }
   TY_ASSIGN_OR_RETURN(impl.journal, storage::Journal::Start(*impl.folder, impl.database, impl.room,
                                                             recovered.last, recovered.synced));
+  impl.snapshot_files.RemoveUnfinished();
   impl.log.Start(impl.manager.catalog(), *impl.journal);
   if (impl.stream != nullptr) impl.stream->Start(impl.manager.catalog(), recovered.stream);
 
@@ -127,13 +132,15 @@ const std::string& Store::path() const { return impl_->folder->path(); }
 
 ResourceManager& Store::manager() { return impl_->manager; }
 
+const storage::SnapshotFiles& Store::snapshot_files() const { return impl_->snapshot_files; }
+
 EffectStream* Store::stream() { return impl_->stream.get(); }
 
 StoreContext Store::context() { return impl_->running(); }
 
 Store::Health Store::health() const {
   const storage::Journal::State journal = impl_->journal->state();
-  return {impl_->folder->UsedBytes(),
+  return {impl_->folder->UsedBytes() + impl_->snapshot_files.UsedBytes(),
           journal.refusal.ok() ? impl_->room.Check(0, /*frees_space=*/false) : journal.refusal,
           journal.syncs,
           impl_->checkpointer->count(),
@@ -184,24 +191,22 @@ absl::Status Store::SetDurability(const std::string& container,
 absl::StatusOr<BackupInfo> Store::Backup(const std::string& container,
                                          std::function<absl::Status(std::string)> emit) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
-  const PartWriter all = [&](storage::ByteSink& sink) {
-    return WriteBackupPart(context(), container, AllHashSlots(), sink);
+  const auto all = [&](storage::ByteSink& sink) {
+    return ContainerDump(context(), container).WriteAll(sink);
   };
-  return WriteBackup(manager().DescribeContainer(container), manager().budget(), {all},
+  return WriteBackup(manager().DescribeContainer(container), manager().budget(), all,
                      std::move(emit));
 }
 
-absl::StatusOr<BackupInfo> Store::Restore(const Access& access, const std::string& container,
-                                          const RequestId& id, storage::ByteSource& file,
-                                          std::function<absl::Status()> check_wanted) {
+absl::StatusOr<BackupInfo> Store::Restore(const RestoreOptions& options,
+                                          storage::ByteSource& file) {
   // Raise the durability before the swap, so that the swap is stored at the new level.
   const auto raise = [this](const Restored& restored) {
     const std::string& name = restored.info.container;
     const bool adopts = Adopts(manager().DescribeContainer(name), restored.durability);
     return adopts ? SetDurability(name, restored.durability) : absl::OkStatus();
   };
-  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), access, container, id, file,
-                                                       {std::move(check_wanted), raise}));
+  TY_ASSIGN_OR_RETURN(Restored restored, RestoreBackup(manager(), options, file, raise));
   return std::move(restored.info);
 }
 

@@ -14,7 +14,11 @@
 namespace tensoryard {
 
 class EffectStream;
+struct RestoreOptions;
 struct StoreContext;
+namespace storage {
+class SnapshotFiles;
+}
 
 // A ResourceManager together with the data folder that makes it durable. The store owns the
 // journal, the DurableLog, the Checkpointer and, in a cluster, the EffectStream. Call Open and then
@@ -61,6 +65,7 @@ class Store {
 
   const std::string& path() const;
   ResourceManager& manager();
+  const storage::SnapshotFiles& snapshot_files() const;
   Health health() const;
   // Calls Journal::CheckWritable, which is quick.
   absl::Status CheckDisk() const;
@@ -82,13 +87,11 @@ class Store {
     return !container.has_own_durability && backed_up >= container.durability;
   }
 
-  // See WriteBackup and RestoreBackup in backup.h. Restore checks `access` for the admin right as
+  // See WriteBackup and RestoreBackup in backup.h. Restore checks for the admin right as
   // soon as the container's name is known.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
-  absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
-                                     const RequestId& id, storage::ByteSource& file,
-                                     std::function<absl::Status()> check_wanted);
+  absl::StatusOr<BackupInfo> Restore(const RestoreOptions& options, storage::ByteSource& file);
 
  private:
   struct Impl;

@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include "resources/durability/backup.h"
 #include "resources/table/table.h"
 #include "resources/testing.h"
 #include "resources/variable/variable.h"
@@ -127,7 +128,7 @@ class StoreTest : public testing::Test {
 
   absl::Status Restore(const std::string& container, const std::string& file) {
     storage::FunctionSource source(file);
-    return store_->Restore(*Access::Unrestricted(), container, {}, source, absl::OkStatus).status();
+    return store_->Restore({*Access::Unrestricted(), container}, source).status();
   }
 
   // Takes a few steps after each part of the file, and gives every state that there was.

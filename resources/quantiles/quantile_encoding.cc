@@ -9,7 +9,8 @@ namespace tensoryard {
 namespace {
 
 constexpr uint32_t kSpecType = 1;
-constexpr uint32_t kEffectType = 1;
+constexpr uint32_t kFormat1EffectType = 1;
+constexpr uint32_t kEffectType = 2;
 constexpr int64_t kMaxLevels = 64;
 
 [[maybe_unused]] const bool kRegistered =
@@ -38,8 +39,16 @@ absl::StatusOr<std::shared_ptr<Resource>> QuantileStream::Decode(const Handle& h
 
 Encoded QuantileStream::EncodeEffect(const Effect& any) const {
   const auto& effect = static_cast<const StreamEffect&>(any);
-  Encoded encoded = {kEffectType, {Tensor(), EncodeTexts(effect.parts)}};
-  std::vector<int64_t> numbers = {effect.empties ? 1 : 0, std::ssize(effect.restacks)};
+  std::vector<int64_t> numbers = {effect.empties ? 1 : 0, effect.forgets_parts ? 1 : 0,
+                                  effect.fingerprint ? 1 : 0,
+                                  std::bit_cast<int64_t>(effect.fingerprint.value_or(0))};
+  StringList parts;
+  for (const auto& [part, fingerprint] : effect.parts) {
+    parts.push_back(part);
+    numbers.push_back(std::bit_cast<int64_t>(fingerprint));
+  }
+  Encoded encoded = {kEffectType, {Tensor(), EncodeTexts(parts)}};
+  numbers.push_back(std::ssize(effect.restacks));
   for (const auto& [index, restack] : effect.restacks) {
     numbers.insert(numbers.end(), {index, static_cast<int64_t>(restack.keep), restack.level.tag});
     encoded.tensors.push_back(restack.level.summary);
@@ -62,13 +71,25 @@ absl::Status QuantileStream::PlanEncoded(const Encoded& encoded, WritePlan& plan
 }
 
 absl::Status QuantileStream::DecodeEffect(const Encoded& encoded, StreamEffect& effect) const {
-  if (encoded.type != kEffectType) return encoded.UnknownType();
+  const bool is_format_1 = encoded.type == kFormat1EffectType;
+  if (encoded.type != kEffectType && !is_format_1) return encoded.UnknownType();
   TY_ASSIGN_OR_RETURN(const Dims numbers, encoded.Numbers(0, INT64_MAX));
-  TY_ASSIGN_OR_RETURN(effect.parts, encoded.Texts(1, 1 << 20));
+  TY_ASSIGN_OR_RETURN(const StringList parts, encoded.Texts(1, 1 << 20));
   auto tensors = absl::MakeConstSpan(encoded.tensors).subspan(2);
   NumberReader reader(numbers);
   const auto next_feature = [&] { return reader.Next(0, spec_.features - 1); };
-  effect.empties = reader.Next(0, 1) == 1;
+  const auto next_fingerprint = [&] {
+    return std::bit_cast<uint64_t>(reader.Next(INT64_MIN, INT64_MAX));
+  };
+  effect.forgets_parts = effect.empties = reader.Next(0, 1) == 1;
+  if (!is_format_1) {
+    effect.forgets_parts = reader.Next(0, 1) == 1;
+    const bool has_fingerprint = reader.Next(0, 1) == 1;
+    effect.fingerprint = next_fingerprint();
+    if (!has_fingerprint) effect.fingerprint.reset();
+  }
+  for (const std::string& part : parts)
+    effect.parts.emplace_back(part, is_format_1 ? 0 : next_fingerprint());
   for (int64_t left = reader.Next(0, std::ssize(tensors)); left > 0;
        --left, tensors.remove_prefix(1)) {
     const Tensor& summary = tensors.front();
@@ -92,35 +113,37 @@ absl::Status QuantileStream::DecodeEffect(const Encoded& encoded, StreamEffect& 
 }
 
 Resource::PageReader QuantileStream::ReadPages() const {
-  // A stream's effects cannot be applied twice, so the snapshot must be of one instant. It shares
+  // A stream's effects cannot be applied twice, so the dump must be of one instant. It shares
   // all the summaries as they are now.
   struct Rest {
     std::vector<Feature> features;
-    std::vector<std::string> parts;
+    std::vector<std::pair<std::string, uint64_t>> parts;
+    uint64_t fingerprint;
   };
-  auto rest = std::make_shared<Rest>(Rest{features_, {parts_.begin(), parts_.end()}});
-  return
-      [this, rest](int64_t max_bytes, const Allocator&) -> absl::StatusOr<std::optional<Encoded>> {
-        if (rest->features.empty() && rest->parts.empty()) return std::nullopt;
-        StreamEffect page;
-        for (; !rest->features.empty() && max_bytes > 0; rest->features.pop_back()) {
-          const Feature& feature = rest->features.back();
-          const int64_t index = std::ssize(rest->features) - 1;
-          for (const Levels* levels : {&feature.summaries, &feature.sketch}) {
-            for (size_t keep = 0; keep < levels->size(); ++keep) {
-              page.restacks.push_back({index, {keep, (*levels)[keep]}});
-              max_bytes -= (*levels)[keep].summary.data_bytes();
-            }
-          }
-          page.nan_counts.emplace_back(index, feature.nan_count);
-          page.boundaries.emplace_back(index, feature.boundaries);
-          max_bytes -= feature.boundaries.data_bytes() + 256;
+  auto rest = std::make_shared<Rest>(Rest{features_, {parts_.begin(), parts_.end()}, fingerprint_});
+  return [this, rest](int64_t max_bytes,
+                      const Allocator&) -> absl::StatusOr<std::optional<Encoded>> {
+    if (rest->features.empty() && rest->parts.empty()) return std::nullopt;
+    StreamEffect page;
+    page.fingerprint = rest->fingerprint;
+    for (; !rest->features.empty() && max_bytes > 0; rest->features.pop_back()) {
+      const Feature& feature = rest->features.back();
+      const int64_t index = std::ssize(rest->features) - 1;
+      for (const Levels* levels : {&feature.summaries, &feature.sketch}) {
+        for (size_t keep = 0; keep < levels->size(); ++keep) {
+          page.restacks.push_back({index, {keep, (*levels)[keep]}});
+          max_bytes -= (*levels)[keep].summary.data_bytes();
         }
-        for (; !rest->parts.empty() && max_bytes > 0; rest->parts.pop_back()) {
-          max_bytes -= std::ssize(page.parts.emplace_back(std::move(rest->parts.back()))) + 16;
-        }
-        return EncodeEffect(page);
-      };
+      }
+      page.nan_counts.emplace_back(index, feature.nan_count);
+      page.boundaries.emplace_back(index, feature.boundaries);
+      max_bytes -= feature.boundaries.data_bytes() + 256;
+    }
+    for (; !rest->parts.empty() && max_bytes > 0; rest->parts.pop_back()) {
+      max_bytes -= std::ssize(page.parts.emplace_back(std::move(rest->parts.back())).first) + 24;
+    }
+    return EncodeEffect(page);
+  };
 }
 
 }  // namespace tensoryard

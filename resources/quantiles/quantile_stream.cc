@@ -1,13 +1,17 @@
 #include "resources/quantiles/quantile_stream.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <limits>
 #include <utility>
 
+#include "base/text.h"
 #include "resources/names.h"
 #include "resources/quantiles/boosted_trees.h"
 #include "resources/quantiles/stream_effect.h"
 #include "tensor/arithmetic.h"
+#include "wire/hash_slots.h"
 
 namespace tensoryard {
 namespace {
@@ -37,7 +41,26 @@ absl::Status CheckWeightFits(const Levels& levels, const Tensor& added) {
   return Invalid("a feature's weights may add up to %.2g, but would reach %.2g", kLimit, total);
 }
 
+template <typename T>
+uint64_t SumOfRowHashes(const Tensor& values, absl::Span<const double> weights) {
+  const auto cells = values.values<T>();
+  const auto width = static_cast<size_t>(values.shape()[1]);
+  uint64_t sum = 0;
+  for (size_t row = 0; row * width < cells.size(); ++row) {
+    uint64_t hash = MixBits(std::bit_cast<uint64_t>(weights[weights.size() == 1 ? 0 : row]) + 1);
+    for (const double cell : cells.subspan(row * width, width))
+      hash = MixBits(hash ^ (std::isnan(cell) ? 1 : std::bit_cast<uint64_t>(cell)));
+    sum += hash;
+  }
+  return sum;
+}
+
 }  // namespace
+
+uint64_t QuantileStream::FingerprintOf(const Tensor& values, absl::Span<const double> weights) {
+  return values.dtype() == DType::kFloat32 ? SumOfRowHashes<float>(values, weights)
+                                           : SumOfRowHashes<double>(values, weights);
+}
 
 absl::Status CheckEpsilon(double epsilon) {
   if (epsilon > 0 && epsilon < 1) return absl::OkStatus();
@@ -132,8 +155,9 @@ absl::Status QuantileStream::PlanChange(const Fill& fill, WritePlan& plan) {
   auto effect = std::make_unique<StreamEffect>();
   TY_RETURN_IF_ERROR(Named(fill(static_cast<const QuantileStream&>(*latest), *effect, plan)));
   int64_t growth = std::ssize(effect->restacks) * kLevelBytes;
-  for (const std::string& part : effect->parts) growth += kPartBytes + std::ssize(part);
-  if (growth == 0 && !effect->empties && effect->nan_counts.empty() && effect->boundaries.empty()) {
+  for (const auto& [part, unused] : effect->parts) growth += kPartBytes + std::ssize(part);
+  if (growth == 0 && !effect->empties && effect->nan_counts.empty() && effect->boundaries.empty() &&
+      effect->fingerprint.value_or(fingerprint_) == fingerprint_) {
     return absl::OkStatus();
   }
   TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(growth)));
@@ -165,24 +189,32 @@ absl::StatusOr<Write> QuantileStream::AddSummaries(TensorList summaries) {
   });
 }
 
-absl::StatusOr<Write> QuantileStream::Add(std::vector<sketch::Batch> batches,
-                                          std::optional<std::string> part,
+absl::StatusOr<Write> QuantileStream::Add(Rows rows, std::optional<std::string> part,
                                           std::function<void(bool, WritePlan&)> on_planned) {
-  TY_RETURN_IF_ERROR(CheckFeatureCount("values", batches.size()));
+  TY_RETURN_IF_ERROR(CheckFeatureCount("values", rows.batches.size()));
   if (part && part->size() > kMaxPartBytes) {
     return Reject("a part id may have %d bytes, got %d", kMaxPartBytes, part->size());
   }
   int64_t cost = Cost();
-  for (const sketch::Batch& batch : batches) cost += batch.level.summary.data_bytes();
-  return MakeChange(cost, [this, batches = std::move(batches), part = std::move(part),
+  for (const sketch::Batch& batch : rows.batches) cost += batch.level.summary.data_bytes();
+  return MakeChange(cost, [this, rows = std::move(rows), part = std::move(part),
                            on_planned = std::move(on_planned)](
                               const QuantileStream& latest, StreamEffect& effect, WritePlan& plan) {
-    const bool counts = !part || !latest.parts_.contains(*part);
+    const auto earlier = part ? latest.parts_.find(*part) : latest.parts_.end();
+    const bool counts = earlier == latest.parts_.end();
+    const uint64_t fingerprint = rows.fingerprint | 1;
+    if (!counts && earlier->second != 0 && earlier->second != fingerprint) {
+      return Error(absl::StatusCode::kAlreadyExists,
+                   "part %s has been counted with other rows; give these an id of their own, or "
+                   "end each round with a flush that has forget_parts",
+                   Quote(*part));
+    }
     on_planned(counts, plan);
     if (!counts) return absl::OkStatus();
-    if (part) effect.parts.push_back(*part);
-    for (size_t i = 0; i < batches.size(); ++i) {
-      const auto& [level, nan_count] = batches[i];
+    if (part) effect.parts.emplace_back(*part, fingerprint);
+    effect.fingerprint = latest.fingerprint_ + rows.fingerprint;
+    for (size_t i = 0; i < rows.batches.size(); ++i) {
+      const auto& [level, nan_count] = rows.batches[i];
       const Feature& feature = latest.features_[i];
       if (feature.count() + level.tag > kMaxValueCount ||
           feature.nan_count + nan_count > kMaxValueCount) {
@@ -201,37 +233,46 @@ absl::StatusOr<Write> QuantileStream::Add(std::vector<sketch::Batch> batches,
   });
 }
 
-absl::StatusOr<std::vector<sketch::Batch>> QuantileStream::BatchesFrom(
-    const QuantileStream& source, const Allocator& allocator) const {
+absl::StatusOr<QuantileStream::Rows> QuantileStream::RowsFrom(const QuantileStream& source,
+                                                              const Allocator& allocator) const {
   if (source.spec_.epsilon > spec_.epsilon) {
     return Reject("its epsilon is %g, so it cannot take a stream with %g", spec_.epsilon,
                   source.spec_.epsilon);
   }
-  std::vector<sketch::Batch> batches;
-  for (const Feature& feature : source.features()) {
+  Rows rows;
+  std::vector<Feature> features;
+  {
+    const ReaderLock lock(source.mu_);
+    features = source.features_;
+    rows.fingerprint = source.fingerprint_;
+  }
+  for (const Feature& feature : features) {
     // TensorFlow's summaries have no count of values, which the sketch needs to thin them.
     if (!feature.summaries.empty()) {
       return source.Reject("only raw values can be merged, and it holds TensorFlow's summaries");
     }
     TY_ASSIGN_OR_RETURN(Tensor summary, Named(feature.WideSummary(allocator)));
-    batches.push_back({{feature.count(), std::move(summary)}, feature.nan_count});
+    rows.batches.push_back({{feature.count(), std::move(summary)}, feature.nan_count});
   }
-  return batches;
+  return rows;
 }
 
-Write QuantileStream::Flush(BoundaryFinder find, FlushHook hook, int64_t extra_cost) {
-  return MakeChange(Cost() + extra_cost, [find = std::move(find), hook = std::move(hook)](
-                                             const QuantileStream& latest, StreamEffect& effect,
-                                             WritePlan& plan) {
-    effect.empties = true;
-    TensorList found;
-    for (size_t i = 0; i < latest.features_.size() && find != nullptr; ++i) {
-      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
-      TY_ASSIGN_OR_RETURN(found.emplace_back(), find(latest.features_[i], plan.allocator()));
-      effect.boundaries.emplace_back(i, found.back());
-    }
-    return hook != nullptr ? hook(latest.features_, found, plan) : absl::OkStatus();
-  });
+Write QuantileStream::Flush(BoundaryFinder find, FlushHook hook, int64_t extra_cost,
+                            bool forgets_parts) {
+  return MakeChange(
+      Cost() + extra_cost,
+      [forgets_parts, find = std::move(find), hook = std::move(hook)](
+          const QuantileStream& latest, StreamEffect& effect, WritePlan& plan) {
+        effect.empties = true;
+        effect.forgets_parts = forgets_parts;
+        TensorList found;
+        for (size_t i = 0; i < latest.features_.size() && find != nullptr; ++i) {
+          TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+          TY_ASSIGN_OR_RETURN(found.emplace_back(), find(latest.features_[i], plan.allocator()));
+          effect.boundaries.emplace_back(i, found.back());
+        }
+        return hook != nullptr ? hook(latest.features_, found, plan) : absl::OkStatus();
+      });
 }
 
 absl::StatusOr<Write> QuantileStream::SetBoundaries(TensorList boundaries) {
@@ -261,9 +302,13 @@ void QuantileStream::Apply(Effect& any) {
       drop_levels(feature.sketch, 0);
       feature.nan_count = 0;
     }
+    fingerprint_ = 0;
+  }
+  if (effect.forgets_parts) {
     parts_.clear();
     part_bytes_ = 0;
   }
+  fingerprint_ = effect.fingerprint.value_or(fingerprint_);
   for (const auto& [index, restack] : effect.restacks) {
     const Tensor& summary = restack.level.summary;
     Levels& levels =
@@ -279,8 +324,8 @@ void QuantileStream::Apply(Effect& any) {
     tensor_bytes_ += vector.data_bytes() - features_[index].boundaries.data_bytes();
     std::swap(features_[index].boundaries, vector);
   }
-  for (const std::string& part : effect.parts) {
-    if (parts_.insert(part).second) part_bytes_ += kPartBytes + std::ssize(part);
+  for (const auto& part : effect.parts) {
+    if (parts_.insert(part).second) part_bytes_ += kPartBytes + std::ssize(part.first);
   }
   overhead_.Resize(SpecBytes(spec_) + level_count_ * kLevelBytes + part_bytes_);
 }

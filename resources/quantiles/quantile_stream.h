@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/btree_set.h"
+#include "absl/container/btree_map.h"
 #include "resources/quantiles/sketch.h"
 #include "resources/resource.h"
 
@@ -32,7 +32,9 @@ absl::Status CheckEpsilon(double epsilon);
 
 // Finds quantiles and bucket boundaries of numeric features whose values arrive in batches.
 // docs/quantiles.md has the rules. A batch may carry a *part* id, so that it counts once however
-// often it is sent. A *flush* turns the data so far into boundaries, and empties the stream.
+// often it is sent. A *flush* turns the data so far into boundaries, and empties the stream. The
+// part ids outlive a flush, each with a fingerprint of its rows, until a flush is told to forget
+// them.
 //
 // Each feature has two stacks of summaries: one for TensorFlow's float32 summaries, which keeps
 // TensorFlow's rounding (boosted_trees.h), and a float64 one for raw values (sketch.h). Reads merge
@@ -59,6 +61,16 @@ class QuantileStream final : public Resource {
     Tensor boundaries = Tensor::Vector<double>({});
   };
 
+  // The input of Add.
+  struct Rows {
+    std::vector<sketch::Batch> batches;  // One for each feature.
+    uint64_t fingerprint = 0;            // See FingerprintOf.
+  };
+
+  // A hash of the rows of `values`, a float32 or float64 matrix, with their weights. It is a sum
+  // over the rows, so it depends neither on their order nor on how they are cut into pages.
+  static uint64_t FingerprintOf(const Tensor& values, absl::Span<const double> weights);
+
   // Both callbacks run in the planner of a flush. A BoundaryFinder returns one feature's new
   // boundaries as a float64 vector. A FlushHook then sees all features and their new boundaries,
   // and can fail the flush.
@@ -79,18 +91,17 @@ class QuantileStream final : public Resource {
 
   // Adds one of TensorFlow's summaries to each feature.
   absl::StatusOr<Write> AddSummaries(TensorList summaries);
-  // Adds one batch to each feature, unless `part` has already been added since the last flush.
-  // `on_planned` runs in the planner, and gets false for such a repeat.
-  absl::StatusOr<Write> Add(std::vector<sketch::Batch> batches, std::optional<std::string> part,
+  // Adds the rows, unless `part` has already been added. `on_planned` runs in the planner, and gets
+  // false for such a repeat. ALREADY_EXISTS if the part was added with other rows.
+  absl::StatusOr<Write> Add(Rows rows, std::optional<std::string> part,
                             std::function<void(bool, WritePlan&)> on_planned);
-  // Converts the contents of `source` into batches for Add. Fails if `source` has a larger epsilon,
+  // Converts the contents of `source` into rows for Add. Fails if `source` has a larger epsilon,
   // or holds TensorFlow's summaries.
-  absl::StatusOr<std::vector<sketch::Batch>> BatchesFrom(const QuantileStream& source,
-                                                         const Allocator& allocator) const;
+  absl::StatusOr<Rows> RowsFrom(const QuantileStream& source, const Allocator& allocator) const;
 
-  // Sets the boundaries that `find` computes, empties the stream and forgets its part ids. If
+  // Sets the boundaries that `find` computes, and empties the stream. If
   // `find` is null, the boundaries stay. `hook` may be null too.
-  Write Flush(BoundaryFinder find, FlushHook hook, int64_t extra_cost);
+  Write Flush(BoundaryFinder find, FlushHook hook, int64_t extra_cost, bool forgets_parts = false);
   // Sets the boundaries of the first boundaries.size() features. Each is a float64 vector.
   absl::StatusOr<Write> SetBoundaries(TensorList boundaries);
 
@@ -102,7 +113,7 @@ class QuantileStream final : public Resource {
   Encoded EncodeSpec() const override;
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
-  int64_t SnapshotBytes() const override { return Cost(); }
+  int64_t DumpBytes() const override { return Cost(); }
 
  private:
   struct StreamEffect;
@@ -121,10 +132,11 @@ class QuantileStream final : public Resource {
   absl::Status CheckFeatureCount(absl::string_view what, size_t count) const;
 
   const QuantileSpec spec_;
-  // `features_` and `parts_` are written under mu_. Planners read them without the lock, as no
+  // These three are written under mu_. Planners read them without the lock, as no
   // effect is applied while they run.
   std::vector<Feature> features_;
-  absl::btree_set<std::string> parts_;
+  absl::btree_map<std::string, uint64_t> parts_;  // The fingerprint of each, or 0 if unknown.
+  uint64_t fingerprint_ = 0;                      // Of all rows since the last flush.
   int64_t part_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t tensor_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t summary_rows_ ABSL_GUARDED_BY(mu_) = 0;

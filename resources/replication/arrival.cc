@@ -27,11 +27,11 @@ class HashSlotArrival final : public Arrival, Rebuilder {
     manager_.CloseScope(scope_);
   }
 
-  absl::Status Load(storage::ByteSource& snapshot) override {
+  absl::Status Load(storage::ByteSource& dump) override {
     for (const auto& [container, settings] : manager_.catalog().ListSettings()) {
       if (is_new_) TY_RETURN_IF_ERROR(store_.SetDurability(container, std::nullopt));
     }
-    return ForEachRecord(snapshot, [this](Record& record) -> absl::Status {
+    return ForEachRecord(dump, [this](Record& record) -> absl::Status {
       if (!record.header.has_settings()) return Play(record, 0);
       TY_ASSIGN_OR_RETURN(const auto durability, FromProto(record.header.settings().durability()));
       return is_new_ ? store_.SetDurability(record.header.container(), durability)

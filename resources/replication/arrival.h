@@ -8,7 +8,7 @@
 
 namespace tensoryard {
 
-// Takes in the hash slots that another shard is handing over. Call Load with the sender's snapshot,
+// Takes in the hash slots that another shard is handing over. Call Load with the sender's dump,
 // Apply with the stream items that follow it, and then Finish.
 //
 // All writes go through the Committer, so they are journaled and reach this shard's standbys.
@@ -24,7 +24,7 @@ class Arrival {
   virtual ~Arrival() = default;
 
   // Reads the output of WriteHashSlots.
-  virtual absl::Status Load(storage::ByteSource& snapshot) = 0;
+  virtual absl::Status Load(storage::ByteSource& dump) = 0;
   // Applies the sender's stream items, skipping changes in other hash slots.
   virtual absl::Status Apply(absl::Span<const EffectStream::ItemPtr> items) = 0;
   // Waits for the pending writes, and gives the unsharded resources their names. Then reads the

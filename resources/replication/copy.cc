@@ -2,8 +2,8 @@
 
 #include <xxhash.h>
 
+#include "resources/durability/dump_writer.h"
 #include "resources/durability/record.h"
-#include "resources/durability/snapshot_writer.h"
 #include "resources/sharded_resource.h"
 #include "resources/table/rows/key_format.h"
 
@@ -13,18 +13,18 @@ namespace {
 // If `hash_slots` is set, writes only the resources and rows in those hash slots.
 absl::Status WriteResources(ResourceManager& manager, std::vector<EntryPtr> entries,
                             const std::optional<HashSlotSet>& hash_slots, storage::ByteSink& sink) {
-  const SnapshotWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });
-  const auto resources = SnapshotWriter::PendingResourcesOf(std::exchange(entries, {}));
+  const DumpWriter writer(manager.budget(), [](int64_t) { return absl::OkStatus(); });
+  const auto resources = DumpWriter::PendingResourcesOf(std::exchange(entries, {}));
   for (const auto& pending : resources) {
     std::optional<Entry> entry = pending.Lock();
     if (!entry) continue;
     const ShardedResource* piece = hash_slots ? entry->resource->sharded() : nullptr;
     if (hash_slots && piece == nullptr && !(*hash_slots)[HashSlotOfName(entry->resource->handle())])
       continue;
-    const Resource::Snapshot snapshot =
-        piece != nullptr ? piece->StartSnapshotOf(*hash_slots) : entry->resource->StartSnapshot();
-    TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, snapshot.start.sequence, 0, 0, sink));
-    TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), snapshot.next_page, sink));
+    const Resource::Dump dump =
+        piece != nullptr ? piece->StartDumpOf(*hash_slots) : entry->resource->StartDump();
+    TY_RETURN_IF_ERROR(writer.WriteBinding(*entry, dump.start.sequence, 0, 0, sink));
+    TY_RETURN_IF_ERROR(writer.WritePages(std::move(entry), dump.next_page, sink));
   }
   return absl::OkStatus();
 }
@@ -57,8 +57,8 @@ absl::StatusOr<uint64_t> ContentsFingerprint(ResourceManager& manager) {
     const std::string name = absl::StrCat(entry->handle.container, "/", entry->handle.name);
     const uint64_t seed = XXH3_64bits(name.data(), name.size());
     sum += seed;
-    for (const Resource::Snapshot snapshot = entry->resource->StartSnapshot();;) {
-      TY_ASSIGN_OR_RETURN(const auto page, snapshot.next_page(kMaxInlineBytes, allocator));
+    for (const Resource::Dump dump = entry->resource->StartDump();;) {
+      TY_ASSIGN_OR_RETURN(const auto page, dump.next_page(kMaxInlineBytes, allocator));
       if (!page) break;
       for (const Tensor& tensor : page->tensors) {
         if (tensor.size() == 0) continue;

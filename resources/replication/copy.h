@@ -1,6 +1,6 @@
-// Snapshots that one daemon sends to another, for a standby or a move. They are records, as in a
-// checkpoint, and are taken while writes continue. The receiver makes a snapshot consistent by
-// applying the stream's items from before the snapshot began until it ended.
+// Dumps that one daemon sends to another, for a standby or a move. They are records, as in a
+// checkpoint, and are taken while writes continue. The receiver makes a dump consistent by
+// applying the stream's items from before the dump began until it ended.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@
 namespace tensoryard {
 
 // Opens a reader at the end of the stream, and blocks until all earlier groups are applied. A
-// snapshot that starts afterwards, together with the reader's items, misses no write.
+// dump that starts afterwards, together with the reader's items, misses no write.
 absl::StatusOr<std::unique_ptr<EffectStream::Reader>> OpenReaderForCopy(Store& store);
 
 // The resources and drafts of the `memory` containers.

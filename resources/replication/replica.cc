@@ -17,7 +17,7 @@ bool IsPrivateDraft(const Entry& entry) {
 }
 
 // Records are journaled exactly as they were sent, and applied as recovery would apply them, so
-// each is atomic on this disk too. Until a snapshot is whole, its resources stay out of the catalog
+// each is atomic on this disk too. Until a dump is whole, its resources stay out of the catalog
 // and the journal.
 class StoreReplica final : public Replica, Rebuilder {
  public:
@@ -61,7 +61,7 @@ class StoreReplica final : public Replica, Rebuilder {
     for (const auto& [container, settings] : manager_.catalog().ListSettings())
       TY_RETURN_IF_ERROR(store_.SetDurability(container, std::nullopt));
     // The copy will bring the same generations again. Checkpoint now, so that no later checkpoint
-    // reuses an old snapshot for one of them.
+    // reuses an old dump for one of them.
     TY_RETURN_IF_ERROR(store_.Checkpoint());
     stream_.Follow(start);
     return absl::OkStatus();
@@ -80,11 +80,11 @@ class StoreReplica final : public Replica, Rebuilder {
     memory_through_ = through;
   }
 
-  absl::Status Load(storage::ByteSource& snapshot) override {
+  absl::Status Load(storage::ByteSource& dump) override {
     while (true) {
-      TY_ASSIGN_OR_RETURN(const bool at_end, snapshot.AtEnd());
+      TY_ASSIGN_OR_RETURN(const bool at_end, dump.AtEnd());
       if (at_end) return absl::OkStatus();
-      TY_ASSIGN_OR_RETURN(Record record, Record::Read(snapshot, allocator_));
+      TY_ASSIGN_OR_RETURN(Record record, Record::Read(dump, allocator_));
       TY_RETURN_IF_ERROR(CheckMemory());
       TY_RETURN_IF_ERROR(record.header.has_settings() ? ChangeSettings(record.header)
                                                       : PlayUnlogged(record, 0));
@@ -106,8 +106,8 @@ class StoreReplica final : public Replica, Rebuilder {
         TY_RETURN_IF_ERROR(LogAndPlay(std::exchange(batch, {})));
         TY_RETURN_IF_ERROR(ApplyAlone(item, record));
       } else {
-        const bool is_for_snapshot = whole_at_ && IsInMemory(record.header.container());
-        batch.push_back({item, std::move(record), is_for_snapshot});
+        const bool is_for_dump = whole_at_ && IsInMemory(record.header.container());
+        batch.push_back({item, std::move(record), is_for_dump});
       }
       if (item->position.sequence != whole_at_) continue;
       TY_RETURN_IF_ERROR(LogAndPlay(std::exchange(batch, {})));
@@ -140,7 +140,7 @@ class StoreReplica final : public Replica, Rebuilder {
   struct Sent {
     ItemPtr item;
     Record record;
-    bool is_for_snapshot = false;  // Whether it changes a memory copy that is not whole yet.
+    bool is_for_dump = false;  // Whether it changes a memory copy that is not whole yet.
   };
 
   bool IsInMemory(const std::string& container) const {
@@ -177,8 +177,8 @@ class StoreReplica final : public Replica, Rebuilder {
     return Play(record, sequence);
   }
 
-  // Plays an item that changes the resources of a snapshot that is not whole yet.
-  absl::Status PlayIntoSnapshot(const EffectStream::Item& item, Record& record) {
+  // Plays an item that changes the resources of a dump that is not whole yet.
+  absl::Status PlayIntoDump(const EffectStream::Item& item, Record& record) {
     const uint64_t sequence = item.position.sequence;
     return sequence > memory_through_ ? PlayUnlogged(record, sequence) : absl::OkStatus();
   }
@@ -190,7 +190,7 @@ class StoreReplica final : public Replica, Rebuilder {
       TY_RETURN_IF_ERROR(ChangeSettings(record.header));
       if (is_whole_) TY_RETURN_IF_ERROR(log_.AppendSent({}, item->position).status());
     } else {
-      TY_RETURN_IF_ERROR(PlayIntoSnapshot(*item, record));
+      TY_RETURN_IF_ERROR(PlayIntoDump(*item, record));
     }
     stream_.Adopt(item);
     return absl::OkStatus();
@@ -201,7 +201,7 @@ class StoreReplica final : public Replica, Rebuilder {
   absl::Status CheckDraftsAreHere(absl::Span<const Sent> batch) {
     absl::flat_hash_set<uint64_t> created;
     for (const Sent& sent : batch) {
-      if (sent.is_for_snapshot) continue;
+      if (sent.is_for_dump) continue;
       for (const storage::Binding& binding : sent.record.header.bindings()) {
         if (binding.has_spec()) created.insert(binding.generation());
         if (!created.contains(binding.generation()) && !generations_.contains(binding.generation()))
@@ -221,8 +221,8 @@ class StoreReplica final : public Replica, Rebuilder {
     is_whole_ = false;  // Stays false if a record cannot be played.
     for (Sent& sent : batch) {
       NoteTerm(*sent.item);
-      TY_RETURN_IF_ERROR(sent.is_for_snapshot ? PlayIntoSnapshot(*sent.item, sent.record)
-                                              : PlayIntoCatalog(sent.record));
+      TY_RETURN_IF_ERROR(sent.is_for_dump ? PlayIntoDump(*sent.item, sent.record)
+                                          : PlayIntoCatalog(sent.record));
       stream_.Adopt(sent.item);
     }
     is_whole_ = true;
@@ -296,7 +296,7 @@ class StoreReplica final : public Replica, Rebuilder {
   ResourceManager& manager_;
   DurableLog& log_;
   const uint64_t draft_scope_ = NewId();
-  // While a snapshot is not whole: the sequence number at which it will be.
+  // While a dump is not whole: the sequence number at which it will be.
   std::optional<uint64_t> whole_at_;
   uint64_t memory_through_ = 0;  // The memory copy already includes the items through this number.
   bool is_whole_ = false;

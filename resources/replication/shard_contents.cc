@@ -13,7 +13,7 @@ absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
                         const HashSlotSet& hash_slots,
                         const std::function<absl::Status()>& check_wanted) {
   constexpr int64_t kPageBytes = 1 << 20;
-  const Resource::PageReader next_page = piece.StartSnapshotOf(hash_slots).next_page;
+  const Resource::PageReader next_page = piece.StartDumpOf(hash_slots).next_page;
   while (true) {
     TY_RETURN_IF_ERROR(check_wanted());
     TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page,
@@ -151,6 +151,7 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
                           MakeEntry(handle, draft->resource, std::nullopt,
                                     {.budget = &manager.budget(), .overdraw = true}));
     }
+    update.is_restoring = true;
     update.carries_receipts = update.removed.empty();
     if (!swap.receipt.id.client.empty()) plan.AddReceipt(swap.receipt);
     return absl::OkStatus();

@@ -171,13 +171,13 @@ absl::Status StagingMap::DecodeEdits(const Encoded& encoded, std::vector<Edit>& 
                          : Invalid("a record has %d tensors too many", tensors.size());
 }
 
-int64_t StagingMap::SnapshotBytes() const {
+int64_t StagingMap::DumpBytes() const {
   const StagingTotals now = totals();
   return now.bytes + now.failed_bytes + now.overhead / 6;
 }
 
 Resource::PageReader StagingMap::ReadPages() const {
-  // A map's effects cannot be applied twice, so the snapshot must be of one instant. It shares all
+  // A map's effects cannot be applied twice, so the dump must be of one instant. It shares all
   // the tuples as they are now.
   auto edits = std::make_shared<std::vector<Edit>>();
   for (const TupleState state :

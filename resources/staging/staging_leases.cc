@@ -73,15 +73,15 @@ Write StagingMap::Renew(std::vector<int64_t> leases) {
       });
 }
 
-Write StagingMap::Release(std::vector<int64_t> leases) {
+Write StagingMap::Release(std::vector<int64_t> leases, bool counts_attempt) {
   const int64_t cost = std::ssize(leases) * kEditCostBytes;
-  return MakePlanned(
-      cost, [this, leases = std::move(leases)](const TupleView& view, WritePlan& plan) {
-        TY_ASSIGN_OR_RETURN(const auto tuples, Held(leases, /*strict=*/false, view, plan));
-        auto effect = std::make_unique<StagingEffect>();
-        for (const TuplePtr& tuple : tuples) effect->edits.push_back(GiveBack(tuple));
-        return AddEndOfLeases(std::move(effect), plan);
-      });
+  return MakePlanned(cost, [this, counts_attempt, leases = std::move(leases)](const TupleView& view,
+                                                                              WritePlan& plan) {
+    TY_ASSIGN_OR_RETURN(const auto tuples, Held(leases, /*strict=*/false, view, plan));
+    auto effect = std::make_unique<StagingEffect>();
+    for (const TuplePtr& tuple : tuples) effect->edits.push_back(GiveBack(tuple, counts_attempt));
+    return AddEndOfLeases(std::move(effect), plan);
+  });
 }
 
 std::optional<Write> StagingMap::VoidLeases() {
@@ -89,18 +89,15 @@ std::optional<Write> StagingMap::VoidLeases() {
   return MakePlanned(cost, [this](const TupleView&, WritePlan& plan) {
     if (!plan.pending(*this).empty()) return plan.Postpone();
     auto effect = std::make_unique<StagingEffect>();
-    for (const auto& [key, leased] : store_.with_state(TupleState::kLeased)) {
-      auto ready = std::make_shared<Tuple>(*GiveBack(leased).after);
-      ready->state = TupleState::kReady;
-      ready->attempts = std::max<int64_t>(ready->attempts - 1, 0);
-      effect->edits.push_back({leased, std::move(ready)});
-    }
+    for (const auto& [key, leased] : store_.with_state(TupleState::kLeased))
+      effect->edits.push_back(GiveBack(leased, /*counts_attempt=*/false));
     return Add(std::move(effect), plan);
   });
 }
 
-Edit StagingMap::GiveBack(const TuplePtr& leased) const {
+Edit StagingMap::GiveBack(const TuplePtr& leased, bool counts_attempt) const {
   auto tuple = std::make_shared<Tuple>(*leased);
+  if (!counts_attempt) tuple->attempts = std::max<int64_t>(tuple->attempts - 1, 0);
   const bool is_spent = spec_.max_attempts != 0 && tuple->attempts >= spec_.max_attempts;
   tuple->state = is_spent ? TupleState::kFailed : TupleState::kReady;
   tuple->lease = 0;

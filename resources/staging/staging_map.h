@@ -100,7 +100,7 @@ class StagingMap final : public Resource {
   Write Acknowledge(std::vector<int64_t> leases);
   Write Renew(std::vector<int64_t> leases);
   // Ends the leases as if they had run out. Ignores any that are not held.
-  Write Release(std::vector<int64_t> leases);
+  Write Release(std::vector<int64_t> leases, bool counts_attempt = true);
 
   // Makes a failed tuple ready, and resets its attempts to 0. Waits for room.
   Write Requeue(int64_t key);
@@ -117,7 +117,7 @@ class StagingMap final : public Resource {
   Encoded EncodeSpec() const override;
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
-  int64_t SnapshotBytes() const override;
+  int64_t DumpBytes() const override;
   std::optional<Write> VoidLeases() override;
 
  private:
@@ -167,7 +167,8 @@ class StagingMap final : public Resource {
   absl::StatusOr<std::vector<TuplePtr>> Held(const std::vector<int64_t>& leases, bool strict,
                                              const TupleView& view, WritePlan& plan) const;
   // The edit that ends a lease: the tuple becomes ready, or failed if it has no attempts left.
-  Edit GiveBack(const TuplePtr& leased) const;
+  // Without `counts_attempt`, the lease is taken back out of its attempts.
+  Edit GiveBack(const TuplePtr& leased, bool counts_attempt = true) const;
   // Adds an effect that ends leases, and logs the tuples that it sets aside.
   absl::Status AddEndOfLeases(EffectPtr effect, WritePlan& plan);
   // Starts and stops the lease and expiry deadlines that `edit` affects.

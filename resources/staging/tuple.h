@@ -36,7 +36,7 @@ struct TupleKey {
   auto operator<=>(const TupleKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// One entry of a staging map. Immutable once a map holds it, so readers and snapshots share it.
+// One entry of a staging map. Immutable once a map holds it, so readers and dumps share it.
 struct Tuple {
   TupleKey tuple_key() const { return {key, state != TupleState::kIncomplete}; }
   // Takes without a key get the ready tuples in ascending order of place().
@@ -94,7 +94,7 @@ struct StagingEffect final : Effect {
   // No two edits touch the same TupleKey. In kExpiry, each edit that removes a tuple counts toward
   // StagingCounters::expired.
   std::vector<Edit> edits;
-  // These two are for kCounters, the last effect of a snapshot.
+  // These two are for kCounters, the last effect of a dump.
   StagingCounters counters;
   LeaseRanges revoked;
   // For kClear: Apply moves the old tuples here, so that they are freed outside the map's lock.

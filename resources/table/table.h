@@ -89,7 +89,7 @@ class Table final : public Resource {
   Encoded EncodeSpec() const override;
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
-  int64_t SnapshotBytes() const override;
+  int64_t DumpBytes() const override;
   bool needs_compaction() const override { return needs_compaction_; }
   bool Compact() override;
   std::optional<KeyChange> KeysOf(const Effect& effect) const override;

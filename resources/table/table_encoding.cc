@@ -123,7 +123,7 @@ absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
   return absl::OkStatus();
 }
 
-int64_t Table::SnapshotBytes() const {
+int64_t Table::DumpBytes() const {
   const ReaderLock lock(mu_);
   return store_->content_bytes();
 }
@@ -140,7 +140,7 @@ Resource::PageReader Table::EncodePages(RowStore::PageReader read, bool replaces
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     while (true) {
       const ReaderLock lock(mu_);
-      // If an import has replaced the store, its effect follows the snapshot and has all the rows.
+      // If an import has replaced the store, its effect follows the dump and has all the rows.
       if (store_->id() != store_id) return std::nullopt;
       TY_ASSIGN_OR_RETURN(const std::optional<Rows> rows, Named(read(max_bytes, allocator)));
       if (!rows) return std::nullopt;

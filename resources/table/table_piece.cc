@@ -37,7 +37,7 @@ absl::StatusOr<RowStore::Page> TablePiece::Scan(RowStore::Cursor cursor,
   return table_.Named(std::move(page));
 }
 
-Resource::Snapshot TablePiece::StartSnapshotOf(const HashSlotSet& hash_slots) const {
+Resource::Dump TablePiece::StartDumpOf(const HashSlotSet& hash_slots) const {
   const TargetVersion start = table_.CurrentVersion();
   const ReaderLock lock(table_.mutex());
   return {start, table_.EncodePages(table_.store().ReadHashSlots(hash_slots), /*replaces=*/false)};

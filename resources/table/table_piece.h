@@ -26,7 +26,7 @@ class TablePiece final : public ShardedResource {
   uint64_t edition() const override;
   absl::StatusOr<std::shared_ptr<Resource>> NewEdition(uint64_t edition) const override;
   int64_t SizeIn(const HashSlotSet& hash_slots) const override;
-  Resource::Snapshot StartSnapshotOf(const HashSlotSet& hash_slots) const override;
+  Resource::Dump StartDumpOf(const HashSlotSet& hash_slots) const override;
   absl::StatusOr<Write> RemoveRowsOf(const Encoded& page) override;
   absl::StatusOr<Encoded> Restrict(Encoded effect, const HashSlotSet& hash_slots, bool merges,
                                    const Allocator& allocator) const override;

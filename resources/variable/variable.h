@@ -88,7 +88,7 @@ class Variable final : public Resource {
   Encoded EncodeSpec() const override;
   Encoded EncodeEffect(const Effect& effect) const override;
   absl::Status PlanEncoded(const Encoded& effect, WritePlan& plan) override;
-  int64_t SnapshotBytes() const override;
+  int64_t DumpBytes() const override;
   absl::StatusOr<std::shared_ptr<Resource>> Preview(const Tensor* keys,
                                                     WritePlan& plan) const override;
 

@@ -108,11 +108,11 @@ absl::Status Variable::PlanEncoded(const Encoded& effect, WritePlan& plan) {
   return absl::OkStatus();
 }
 
-int64_t Variable::SnapshotBytes() const { return Cost(); }
+int64_t Variable::DumpBytes() const { return Cost(); }
 
 Resource::PageReader Variable::ReadPages() const {
   // Copies the value page by page, because sharing it would make the next patch copy all of it. The
-  // snapshot ends early after an assignment, whose own effect then supplies the whole value.
+  // dump ends early after an assignment, whose own effect then supplies the whole value.
   return [this, assignments = assignments_, shape = value_.shape(), start = int64_t{-1}](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {

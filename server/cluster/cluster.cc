@@ -6,6 +6,7 @@
 #include "resources/names.h"
 #include "server/cluster/membership/succession.h"
 #include "server/cluster/peer_service.h"
+#include "server/cluster/routing/cluster_snapshots.h"
 #include "server/cluster/routing/op_router.h"
 #include "wire/framing.h"
 
@@ -41,7 +42,8 @@ class ClusterImpl final : public Cluster {
     absl::StatusOr<MemberFile> file = MemberFile::Read(folder);
     if (absl::IsNotFound(file.status())) {
       const Catalog& catalog = context_.manager.catalog();
-      if (catalog.entry_count() + catalog.settings_count() > 0) {
+      if (catalog.entry_count() + catalog.settings_count() > 0 ||
+          !context_.store.snapshot_files().List().empty()) {
         return Error(
             absl::StatusCode::kFailedPrecondition,
             "%s holds the data of a daemon that was in no cluster, which joining one would drop; "
@@ -142,11 +144,7 @@ class ClusterImpl final : public Cluster {
     return containers_.Backup(container, std::move(emit));
   }
 
-  absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
-                                     const RequestId& id, storage::ByteSource& file,
-                                     std::function<absl::Status()> check_wanted) override {
-    return containers_.Restore(access, container, {id, 0, std::move(check_wanted)}, file);
-  }
+  SnapshotBackend& snapshot_backend() override { return *snapshot_backend_; }
 
   std::string cluster_name() const override { return settings_.name; }
 
@@ -218,6 +216,7 @@ class ClusterImpl final : public Cluster {
   const Settings settings_;
   Directory directory_{settings_, [this](const View& view) {
                          admission_.Adopt(view);
+                         context_.manager.SetClosed(ClosedBy(view.generation.snapshots()));
                          shards_.Adopt(view);
                        }};
   Admission admission_{directory_};
@@ -230,6 +229,8 @@ class ClusterImpl final : public Cluster {
   Surveys surveys_{context_};
   TableSwaps swaps_{context_, coordinator_, surveys_, relay_};
   Containers containers_{context_, coordinator_, surveys_};
+  const std::unique_ptr<SnapshotBackend> snapshot_backend_ =
+      MakeSnapshotBackend(context_, containers_, surveys_);
   OpRouter router_;
   Workers workers_;
   std::atomic<bool> has_caught_up_ = false;
@@ -243,7 +244,7 @@ absl::Status Cluster::CheckIsOutside(const std::string& data_dir) {
   if (!file.ok()) return absl::OkStatus();
   return Error(absl::StatusCode::kFailedPrecondition,
                "%s belongs to shard %s of a cluster, so it needs --etcd. To use its data outside "
-               "the cluster, copy the folder and remove MEMBER from the copy",
+               "the cluster, copy the folder and remove MEMBER and snapshots from the copy",
                Printable(data_dir), Printable(file->shard));
 }
 

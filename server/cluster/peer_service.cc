@@ -1,5 +1,6 @@
 #include "server/cluster/peer_service.h"
 
+#include "server/cluster/replication/snapshot_copies.h"
 #include "server/cluster/replication/tasks.h"
 #include "server/cluster/routing/workers.h"
 #include "server/native/execute_request.h"
@@ -36,7 +37,10 @@ class PeerService final : public Service {
     Add("Prepare", &PeerService::DoTask<Prepare>);
     Add("Finish", &PeerService::DoTask<Finish>);
     Add("Configure", &PeerService::DoTask<Configure>);
-    AddBlocking("Backup", &PeerService::DoStreamingTask<SendBackupPart>);
+    Add("Empty", &PeerService::DoTask<EmptyContainer>);
+    AddBlocking("Dump", &PeerService::DoStreamingTask<DumpInSteps>);
+    AddBlocking("ReadSnapshot", &PeerService::ServePart<ServeReadSnapshot>);
+    AddBlocking("FetchSnapshot", &PeerService::ServePart<ServeFetchSnapshot>);
     AddBlocking("Restore", &PeerService::DoStreamingTask<ReceiveRestore>);
     AddBlocking("Follow", &PeerService::Follow);
     AddBlocking("Move", &PeerService::Move);
@@ -100,6 +104,11 @@ class PeerService final : public Service {
   template <auto kTask>
   absl::Status DoStreamingTask(BlockingCall& call, peer::Task& task) {
     return kTask(context_, task, call);
+  }
+
+  template <auto kServe>
+  absl::Status ServePart(BlockingCall& call, peer::SnapshotPart& part) {
+    return kServe(context_, part, call);
   }
 
   absl::Status Follow(BlockingCall& call, peer::Hello& hello) {

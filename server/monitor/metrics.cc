@@ -99,12 +99,17 @@ void AddQueues(const Monitored& daemon, Families& all) {
   all.Of("oldest_waiter_seconds", "How long the oldest waiting op has waited, or 0.")
       .Add(SecondsSince(backlog.oldest_waiter));
   int64_t failed_tuples = 0;
+  int64_t failed_elements = 0;
   for (const EntryPtr& entry : manager.catalog().EntriesOf(0)) {
-    if (entry->handle.kind.ends_with("ordered_map"))
-      failed_tuples += std::get<int64_t>(entry->resource->Describe().state.at("failed"));
+    const bool is_dataset = entry->handle.kind == "dataset";
+    if (!is_dataset && !entry->handle.kind.ends_with("ordered_map")) continue;
+    (is_dataset ? failed_elements : failed_tuples) +=
+        std::get<int64_t>(entry->resource->Describe().state.at("failed"));
   }
   all.Of("failed_tuples", "Tuples that staging maps have set aside after their max_attempts.")
       .Add(failed_tuples);
+  all.Of("failed_elements", "Elements that jobs have set aside after their max_attempts.")
+      .Add(failed_elements);
   all.Of("streams", "Open calls that count toward --max-streams.").Add(daemon.calls.size());
   all.Of("stalled_streams_total", "Calls that were ended because their client read no reply.")
       .Add(daemon.calls.dropped_count());

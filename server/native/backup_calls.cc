@@ -32,7 +32,7 @@ absl::Status ServeBackup(ResourceAdmin& admin, BlockingCall& call,
   return absl::OkStatus();
 }
 
-absl::Status ServeRestore(ResourceAdmin& admin, BlockingCall& call, v1::RestoreRequest& request) {
+absl::Status ServeRestore(Snapshots& snapshots, BlockingCall& call, v1::RestoreRequest& request) {
   TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), call.access()));
   const std::string container = request.container();
   bool is_first = true;
@@ -45,12 +45,49 @@ absl::Status ServeRestore(ResourceAdmin& admin, BlockingCall& call, v1::RestoreR
     }
     return request.data();
   });
-  TY_ASSIGN_OR_RETURN(const BackupInfo info, admin.Restore(call.access(), container, id, file,
-                                                           [&] { return call.CheckWanted(); }));
+  TY_ASSIGN_OR_RETURN(
+      const BackupInfo info,
+      snapshots.Restore({call.access(), container, id, [&] { return call.CheckWanted(); }}, file));
   Log("restored", info);
   v1::RestoreResponse response;
   ToProto(info, *response.mutable_info());
   return call.Write(response);
+}
+
+absl::Status ServeTakeSnapshot(Snapshots& snapshots, BlockingCall& call,
+                               const v1::TakeSnapshotRequest& request) {
+  TY_RETURN_IF_ERROR(call.access().Check(Right::kWrite, request.container()));
+  TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), call.access()));
+  v1::TakeSnapshotResponse response;
+  TY_ASSIGN_OR_RETURN(*response.mutable_info(),
+                      snapshots.Take(request, id, [&] { return call.CheckWanted(); }));
+  LogInfo("took snapshot %s of container %s: %s", Quote(request.name()), Quote(request.container()),
+          FormatBytes(response.info().file_bytes()));
+  return call.Write(response);
+}
+
+absl::Status ServeRollback(Snapshots& snapshots, BlockingCall& call,
+                           const v1::RollbackRequest& request) {
+  TY_ASSIGN_OR_RETURN(const RequestId id, FromProto(request.id(), call.access()));
+  const RestoreOptions options = {call.access(), request.container(), id,
+                                  [&] { return call.CheckWanted(); }};
+  v1::RollbackResponse response;
+  TY_ASSIGN_OR_RETURN(*response.mutable_info(), snapshots.Rollback(options, request.name()));
+  LogInfo("rolled container %s back to snapshot %s", Quote(request.container()),
+          Quote(request.name()));
+  return call.Write(response);
+}
+
+absl::Status ServeDeleteSnapshot(Snapshots& snapshots, BlockingCall& call,
+                                 const v1::DeleteSnapshotRequest& request) {
+  TY_RETURN_IF_ERROR(call.access().Check(Right::kWrite, request.container()));
+  const absl::Status status = snapshots.Delete(request.container(), request.name());
+  if (status.ok())
+    LogInfo("deleted snapshot %s of container %s", Quote(request.name()),
+            Quote(request.container()));
+  // An earlier attempt may have deleted it.
+  if (!absl::IsNotFound(status) || request.id().retry_age_micros() == 0) TY_RETURN_IF_ERROR(status);
+  return call.Write(v1::DeleteSnapshotResponse());
 }
 
 }  // namespace tensoryard

@@ -59,6 +59,7 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
     result.status.Update(AddResult(outputs, encoding, allocator, response, attachments));
   }
   response.set_tag(tag);
+  response.set_is_repeated(result.is_repeated);
   if (!result.status.ok()) {
     v1::Failure& failure = *response.mutable_failure();
     failure.set_code(static_cast<int>(result.status.code()));

@@ -1,6 +1,7 @@
 #include "server/native/resource_admin.h"
 
 #include "resources/durability/store.h"
+#include "resources/snapshots/snapshot_backend.h"
 
 namespace tensoryard {
 namespace {
@@ -58,11 +59,7 @@ class StoreAdmin final : public ResourceAdmin {
     return store_.Backup(container, std::move(emit));
   }
 
-  absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
-                                     const RequestId& id, storage::ByteSource& file,
-                                     std::function<absl::Status()> check_wanted) override {
-    return store_.Restore(access, container, id, file, std::move(check_wanted));
-  }
+  SnapshotBackend& snapshot_backend() override { return *snapshot_backend_; }
 
  private:
   // Runs `deletion` unless an earlier attempt with this `id` has already applied it. Either way,
@@ -82,6 +79,7 @@ class StoreAdmin final : public ResourceAdmin {
 
   Store& store_;
   ResourceManager& manager_;
+  const std::unique_ptr<SnapshotBackend> snapshot_backend_ = SnapshotBackend::Of(store_);
 };
 
 }  // namespace

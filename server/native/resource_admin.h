@@ -1,4 +1,4 @@
-// The interface behind the native RPCs that list, delete, configure, back up and restore resources.
+// The interface behind the native RPCs that list, delete, configure and back up resources.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "resources/resource_manager.h"
-#include "storage/byte_stream.h"
 #include "tensoryard/v1/cluster.pb.h"
 
 namespace tensoryard {
 
+class SnapshotBackend;
 class Store;
 
 // Administers either one daemon's store or a whole cluster, so that the RPC handlers need not know
@@ -49,9 +49,7 @@ class ResourceAdmin {
                                      std::optional<Durability> durability) = 0;
   virtual absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                             std::function<absl::Status(std::string)> emit) = 0;
-  virtual absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
-                                             const RequestId& id, storage::ByteSource& file,
-                                             std::function<absl::Status()> check_wanted) = 0;
+  virtual SnapshotBackend& snapshot_backend() = 0;
 
   // Outside a cluster, cluster_name is empty and the other three return FAILED_PRECONDITION. Of
   // these four, only Rebalance and Promote block.

@@ -17,11 +17,12 @@ namespace {
 
 class NativeService final : public Service {
  public:
-  NativeService(Store& store, ResourceAdmin& admin, const Backend& backend)
+  NativeService(Store& store, ResourceAdmin& admin, Snapshots& snapshots, const Backend& backend)
       : Service("tensoryard.v1.Tensoryard",
                 {&backend.gate, backend.calls, backend.manager.budget()}),
         store_(store),
         admin_(admin),
+        snapshots_(snapshots),
         manager_(backend.manager),
         backend_(backend) {
     AddRaw("Execute", std::bind_front(ServeExecute, std::cref(backend_)));
@@ -41,6 +42,10 @@ class NativeService final : public Service {
     AddBlocking("ConfigureContainer", &NativeService::ConfigureContainer);
     AddBlocking("Backup", &NativeService::Backup);
     AddBlocking("Restore", &NativeService::Restore);
+    AddBlocking("TakeSnapshot", &NativeService::TakeSnapshot);
+    Add("ListSnapshots", &NativeService::ListSnapshots);
+    AddBlocking("Rollback", &NativeService::Rollback);
+    AddBlocking("DeleteSnapshot", &NativeService::DeleteSnapshot);
     AddBlocking("Checkpoint", &NativeService::Checkpoint);
     Add("DescribeCluster", &NativeService::DescribeCluster);
     AddBlocking("Rebalance", &NativeService::Rebalance);
@@ -157,7 +162,29 @@ class NativeService final : public Service {
   }
 
   absl::Status Restore(BlockingCall& call, v1::RestoreRequest& first) {
-    return ServeRestore(admin_, call, first);
+    return ServeRestore(snapshots_, call, first);
+  }
+
+  absl::Status TakeSnapshot(BlockingCall& call, v1::TakeSnapshotRequest& request) {
+    return ServeTakeSnapshot(snapshots_, call, request);
+  }
+
+  absl::Status ListSnapshots(UnaryCall& call, const v1::ListSnapshotsRequest& request,
+                             v1::ListSnapshotsResponse& response) {
+    TY_RETURN_IF_ERROR(call.access()->Check(Right::kRead, request.container()));
+    return RunLater(call, [&] {
+      TY_ASSIGN_OR_RETURN(const auto infos, snapshots_.List(request.container()));
+      response.mutable_snapshots()->Assign(infos.begin(), infos.end());
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status Rollback(BlockingCall& call, v1::RollbackRequest& request) {
+    return ServeRollback(snapshots_, call, request);
+  }
+
+  absl::Status DeleteSnapshot(BlockingCall& call, v1::DeleteSnapshotRequest& request) {
+    return ServeDeleteSnapshot(snapshots_, call, request);
   }
 
   absl::Status Checkpoint(BlockingCall& call, v1::CheckpointRequest&) {
@@ -198,15 +225,16 @@ class NativeService final : public Service {
 
   Store& store_;
   ResourceAdmin& admin_;
+  Snapshots& snapshots_;
   ResourceManager& manager_;
   const Backend backend_;
 };
 
 }  // namespace
 
-std::unique_ptr<Service> MakeNativeService(Store& store, ResourceAdmin& admin,
+std::unique_ptr<Service> MakeNativeService(Store& store, ResourceAdmin& admin, Snapshots& snapshots,
                                            const Backend& backend) {
-  return std::make_unique<NativeService>(store, admin, backend);
+  return std::make_unique<NativeService>(store, admin, snapshots, backend);
 }
 
 }  // namespace tensoryard

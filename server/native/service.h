@@ -9,9 +9,11 @@
 
 namespace tensoryard {
 
+class Snapshots;
+
 // Returns the tensoryard.v1.Tensoryard service. `store`, `admin` and the objects that `backend`
 // refers to must outlive the gRPC server.
-std::unique_ptr<Service> MakeNativeService(Store& store, ResourceAdmin& admin,
+std::unique_ptr<Service> MakeNativeService(Store& store, ResourceAdmin& admin, Snapshots& snapshots,
                                            const Backend& backend);
 
 }  // namespace tensoryard

@@ -11,10 +11,10 @@ import numpy as np
 import tensoryard
 from tensoryard import data
 
-KEYS, WIDTH = 8192, 64  # The table and the grid each get a snapshot file of several pages.
+KEYS, WIDTH = 8192, 64  # The table and the grid each get a dump file of several pages.
 GRID_ROWS, GRID_WIDTH = 512, 512
 SLOTS = 8  # Of the counter that a container's writers share.
-TUPLES, TUPLE_WIDTH = 40, 4096  # Enough of them for a snapshot file too.
+TUPLES, TUPLE_WIDTH = 40, 4096  # Enough of them for a dump file too.
 LEASE = 86400  # No lease runs out, since the model has no clock.
 PART = 3000
 TRAINED_KEYS = 256
@@ -370,7 +370,7 @@ class Writer:
         values = np.append(part - np.arange(PART) / PART, np.nan)
 
         def flush():
-            assert stream.flush(1)[0].tolist() == [state.highest], "a flush ran twice"
+            assert stream.flush(1, forget_parts=True)[0].tolist() == [state.highest], "a flush ran twice"
 
         def add():
             assert stream.add(values, part=part), "a retry was taken for a repeat"

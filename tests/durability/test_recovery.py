@@ -24,7 +24,7 @@ WRITES = 60
 
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
-    """A folder with snapshots, a journal file and a log, from which `counter` counts the writes."""
+    """A folder with dumps, a journal file and a log, from which `counter` counts the writes."""
     folder = tmp_path_factory.mktemp("killed")
     with Daemon("--durability=sync", data_dir=folder) as daemon:
         yard = tensoryard.connect(daemon.address)

@@ -48,12 +48,11 @@ bool Restore(absl::string_view file) {
   Yard yard;
   storage::FunctionSource source(file);
   const auto accept = [](const auto&...) { return absl::OkStatus(); };
-  if (!RestoreBackup(yard.manager(), *Access::Unrestricted(), "box", {}, source, {accept, accept})
-           .ok())
+  if (!RestoreBackup(yard.manager(), {*Access::Unrestricted(), "box"}, source, accept).ok())
     return false;
   for (const EntryPtr& entry : yard.manager().catalog().SharedEntries("box")) {
     Describe(*entry);
-    const Resource::PageReader next_page = entry->resource->StartSnapshot().next_page;
+    const Resource::PageReader next_page = entry->resource->StartDump().next_page;
     while (next_page(4096, {}).value()) continue;
   }
   return true;

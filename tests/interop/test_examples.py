@@ -83,9 +83,9 @@ def test_the_benchmark_checks_every_store_and_writes_the_docs(part, row, tmp_pat
 
 
 def test_nothing_public_has_changed_in_the_modules_for_tensorflow_and_pytorch():
-    check = "from tests.support.api_snapshot import check_snapshot\n"
+    check = "from tests.support.public_names import check_public_names\n"
     check += "from tools import public_api\n"
-    check += "check_snapshot(public_api.present_with_frameworks(), True)"
+    check += "check_public_names(public_api.present_with_frameworks(), True)"
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, check=True)
 
 

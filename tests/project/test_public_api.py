@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from tests.support.api_snapshot import check_snapshot
+from tests.support.public_names import check_public_names
 from tools import public_api
 from tools.daemon import ROOT
 
 
 def test_nothing_public_has_changed():
-    check_snapshot(public_api.present(), of_frameworks=False)
+    check_public_names(public_api.present(), of_frameworks=False)
 
 
 @pytest.mark.parametrize(

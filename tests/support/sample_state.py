@@ -195,7 +195,7 @@ def change_all(yard, box):
 
 
 def large_value():
-    """Just enough for a snapshot of its own, and it compresses to nothing."""
+    """Just enough for a dump of its own, and it compresses to nothing."""
     return np.ones(1 << 20, np.int8)
 
 

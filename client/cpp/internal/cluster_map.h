@@ -12,7 +12,7 @@
 
 namespace tensoryard::client {
 
-// A snapshot of the cluster's map: each shard's hash slots, and a connection to its primary.
+// One version of the cluster's map: each shard's hash slots, and a connection to its primary.
 struct Routes {
   struct Shard {
     HashSlotSet hash_slots;

@@ -99,6 +99,18 @@ class GrpcConnection final : public Connection {
     });
   }
 
+  absl::Status LongUnary(const std::string& method, const Message& request, Message& response,
+                         const CallOptions& options, v1::RequestId* id) override {
+    if (options.timeout) return Unary(method, request, response, options, id);
+    return Retry(options, id, [&](const DaemonPtr& daemon, absl::Time& deadline) {
+      GrpcCall call(daemon->channel(), MethodPath(method));
+      const absl::Time start = absl::Now();
+      absl::Status status = Ask(call, request, response, absl::InfiniteFuture());
+      deadline += absl::Now() - start;
+      return status;
+    });
+  }
+
   absl::Status CheckHealth(const CallOptions& options) override {
     using Response = grpc::health::v1::HealthCheckResponse;
     const absl::Time deadline = absl::Now() + Timeout(options);
@@ -218,9 +230,8 @@ class GrpcConnection final : public Connection {
   // reply.
   absl::Status Send(DaemonConnection& daemon, Request& request, absl::Time deadline,
                     absl::Duration grace) {
-    if (cluster_map_ == nullptr)
-      return Exchange(daemon, request, deadline, grace, max_message_bytes());
-    std::optional<absl::Status> sent = router_->TryDirect(request, deadline, grace);
+    std::optional<absl::Status> sent;
+    if (router_ != nullptr) sent = router_->TryDirect(request, deadline, grace);
     if (!sent) sent = Exchange(daemon, request, deadline, grace, max_message_bytes());
     return sent->ok() && absl::IsUnavailable(request.status) ? request.status : *sent;
   }

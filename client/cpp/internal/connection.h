@@ -64,6 +64,12 @@ class Connection {
   virtual absl::Status Unary(const std::string& method, const google::protobuf::Message& request,
                              google::protobuf::Message& response, const CallOptions& options,
                              v1::RequestId* id = nullptr) = 0;
+  // Like Unary, for a call that takes as long as its container is large. It has no default timeout,
+  // but waits out an outage only for the client's.
+  virtual absl::Status LongUnary(const std::string& method,
+                                 const google::protobuf::Message& request,
+                                 google::protobuf::Message& response, const CallOptions& options,
+                                 v1::RequestId* id) = 0;
   // Asks whether the daemon is serving. Makes one attempt, with no retries.
   virtual absl::Status CheckHealth(const CallOptions& options) = 0;
 

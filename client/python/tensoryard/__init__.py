@@ -32,6 +32,7 @@ from tensoryard._base._infos import (
     ResourceInfo,
     ServerInfo,
     ShardInfo,
+    SnapshotInfo,
 )
 from tensoryard._base._values import Handle
 from tensoryard._datasets._dataset import Dataset, JobInfo
@@ -99,6 +100,7 @@ __all__ = [
     "RowwiseAdagrad",
     "ServerInfo",
     "ShardInfo",
+    "SnapshotInfo",
     "StagedBatch",
     "StagedTuple",
     "StagingMap",

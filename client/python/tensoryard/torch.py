@@ -22,6 +22,7 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     With a `job`, all loaders that name the job share one pass, as in `Dataset.read`. A job requires
     this module's DataLoader, because only it knows which batches the training loop has finished.
+    `allow_failed` is as in `Dataset.read`.
     """
 
     def __init__(
@@ -31,12 +32,14 @@ class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         *,
         epoch: int = 0,
         lease: float = DEFAULT_LEASE,
+        allow_failed: bool = False,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise _errors.InvalidArgumentError(
                 f"expected a dataset from Container.dataset, got {type(dataset).__name__}"
             )
         self.dataset, self.job, self.lease = dataset, job, lease
+        self.allow_failed = allow_failed
         # In shared memory, so that persistent workers see `set_epoch`.
         self._epoch = torch.tensor(epoch).share_memory_()
         self._seed = _reader.random_id()
@@ -115,7 +118,13 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
     def _share(self, source: IterableDataset) -> Iterator[Any]:
         dataset = source.dataset
         reader = _reader.JobReader(
-            dataset._connection, dataset.handle, source.job or "", source.epoch, source.lease, None
+            dataset._connection,
+            dataset.handle,
+            source.job or "",
+            source.epoch,
+            source.lease,
+            None,
+            allow_failed=source.allow_failed,
         )
         inner = copy.copy(self)
         collate = _CollateWithIndices(self.collate_fn, self.batch_size is not None)

@@ -1,4 +1,4 @@
-// How a MemoryRowStore is read page by page, for exports and snapshots.
+// How a MemoryRowStore is read page by page, for exports and dumps.
 #include <algorithm>
 #include <functional>
 #include <ranges>
@@ -89,7 +89,7 @@ absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_b
 
 RowStore::PageReader MemoryRowStore::ReadAll() const {
   return [this, end = numbers_.end(), position = int64_t{0}, is_first = true,
-          scan = scans_.BeginSnapshot()](
+          scan = scans_.BeginDump()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
     if (!std::exchange(is_first, false) && position >= std::min(end, numbers_.end()))
@@ -137,7 +137,7 @@ RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots
   constexpr int64_t kRowsListedPerCall = 1 << 14;
   constexpr int64_t kEndOfTags = int64_t{1} << 32;
   return [this, hash_slots, hash_slot = -1, tag = kEndOfTags, rows = std::vector<RowNumber>(),
-          scan = scans_.BeginSnapshot()](
+          scan = scans_.BeginDump()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
     while (rows.empty() && tag == kEndOfTags) {

@@ -69,9 +69,9 @@ class RowStore {
     Cursor next;
     bool last = false;
   };
-  // Returns the next rows of a snapshot with their optimizer slots, up to about `max_bytes`, or
+  // Returns the next rows of a dump with their optimizer slots, up to about `max_bytes`, or
   // nullopt at the end. A page may be empty. A call is quick, and may run beside const methods. A
-  // failure ends the snapshot.
+  // failure ends the dump.
   using PageReader =
       std::function<absl::StatusOr<std::optional<TableRows>>(int64_t max_bytes, const Allocator&)>;
 
@@ -108,7 +108,7 @@ class RowStore {
                                              bool skips, int64_t max_bytes,
                                              bool with_optimizer_slots,
                                              const Allocator& allocator) const = 0;
-  // These two start a snapshot, which has at least the rows that exist throughout. The store may
+  // These two start a dump, which has at least the rows that exist throughout. The store may
   // change between pages, but keeps its id() while the reader exists. ReadAll gives at least one
   // page.
   virtual PageReader ReadAll() const = 0;

@@ -1,4 +1,4 @@
-// Tracks the exports and snapshots of a table, which hold off compaction.
+// Tracks the exports and dumps of a table, which hold off compaction.
 #pragma once
 
 #include <map>
@@ -16,8 +16,8 @@ class Scans {
   // A client does not say when it gives an export up, so one counts as abandoned after this long.
   static constexpr std::chrono::minutes kLongestPause{10};
 
-  // Counts a snapshot as under way until the result is destroyed.
-  std::shared_ptr<void> BeginSnapshot() const { return snapshots_; }
+  // Counts a dump as under way until the result is destroyed.
+  std::shared_ptr<void> BeginDump() const { return dumps_; }
 
   // Records that a client's export has read the row numbers from `begin` to `end`.
   void NotePage(int64_t begin, int64_t end, bool is_last) {
@@ -36,7 +36,7 @@ class Scans {
   bool AreUnderWay() {
     const MutexLock lock(mu_);
     DropAbandoned();
-    return snapshots_.use_count() > 1 || !exports_.empty() || IsRecent(last_unlisted_page_);
+    return dumps_.use_count() > 1 || !exports_.empty() || IsRecent(last_unlisted_page_);
   }
 
  private:
@@ -47,7 +47,7 @@ class Scans {
     std::erase_if(exports_, [](const auto& each) { return !IsRecent(each.second); });
   }
 
-  const std::shared_ptr<char> snapshots_ = std::make_shared<char>();
+  const std::shared_ptr<char> dumps_ = std::make_shared<char>();
   Mutex mu_;
   // For each export, the row at which its next page begins, and when it read its latest page.
   std::multimap<int64_t, Instant> exports_ ABSL_GUARDED_BY(mu_);

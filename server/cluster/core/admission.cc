@@ -100,6 +100,10 @@ absl::Status Admission::Check(const Claim& claim) const {
     return refuse("does not own the slot");
   if ((claim.hash_slots & frozen_).any()) return refuse("is handing the slot to another shard");
   if (claim.reads_feed && has_leftovers_) return refuse("is removing what it no longer owns");
+  for (const auto& [container, until] : pauses_) {
+    if (container == claim.container && claim.name && !claim.continues_request && Now() < until)
+      return refuse("is pausing for a backup or a snapshot");
+  }
   const auto concerns = [&](const Closed& closed) {
     return closed.container == claim.container &&
            (!closed.table || !claim.name || *closed.table == *claim.name);
@@ -140,6 +144,16 @@ void Admission::Freeze(const state::Move& move) {
 void Admission::Thaw() {
   const MutexLock lock(mu_);
   frozen_.reset();
+}
+
+void Admission::Pause(const std::string& container, Instant until) {
+  const MutexLock lock(mu_);
+  pauses_.emplace(container, until);
+}
+
+void Admission::Resume(const std::string& container, Instant until) {
+  const MutexLock lock(mu_);
+  pauses_.erase({container, until});
 }
 
 void Admission::Recall(const std::function<bool(const Permit&)>& matches) {

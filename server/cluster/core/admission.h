@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,8 @@ class Admission {
     absl::string_view container;
     std::optional<absl::string_view> name;
     bool reads_feed = false;
+    // The op follows others of its request, all of which ran here. A Pause lets it through.
+    bool continues_request = false;
     // The permit covers every hash slot that can be served now, and lists them in its `hash_slots`.
     bool takes_all_hash_slots = false;
     // If set, the claim is refused unless epoch() still has this value.
@@ -68,6 +71,9 @@ class Admission {
   // ended.
   void Freeze(const state::Move& move);
   void Thaw();
+  // Refuses new requests on `container` until Resume with the same arguments, or until `until`.
+  void Pause(const std::string& container, Instant until);
+  void Resume(const std::string& container, Instant until);
 
  private:
   class Permit;
@@ -102,6 +108,7 @@ class Admission {
   bool has_leftovers_ ABSL_GUARDED_BY(mu_) = false;
   std::vector<Closed> closed_ ABSL_GUARDED_BY(mu_);
 
+  std::set<std::pair<std::string, Instant>> pauses_ ABSL_GUARDED_BY(mu_);
   HashSlotSet frozen_ ABSL_GUARDED_BY(mu_);
   std::list<Permit*> permits_ ABSL_GUARDED_BY(mu_);
   uint64_t permits_issued_ ABSL_GUARDED_BY(mu_) = 0;

@@ -1,5 +1,6 @@
 #include "server/cluster/replication/commit_coordinator.h"
 
+#include "resources/snapshots/snapshot_backend.h"
 #include "wire/conversion.h"
 
 namespace tensoryard::cluster {
@@ -18,6 +19,18 @@ absl::Status CheckNoSwap(const State& state, const std::string& container, uint6
       return absl::UnavailableError("another change to the container has not reached all shards");
   }
   return absl::OkStatus();
+}
+
+// Fails if the hold's container is being restored in place, unless the hold is a step of that.
+absl::Status CheckNotClosed(const State& state, const state::Hold& hold) {
+  const storage::SnapshotList& snapshots = state.generation.snapshots();
+  if (hold.undo() != 0) {
+    const storage::Snapshot* undo = FindSnapshot(snapshots, hold.undo());
+    return undo != nullptr && undo->owner() == hold.session() ? absl::OkStatus() : Dropped();
+  }
+  if (hold.purpose() == state::Hold::SETTINGS || !ClosedBy(snapshots).contains(hold.container()))
+    return absl::OkStatus();
+  return absl::UnavailableError("the container is being restored in place");
 }
 
 // For each table, how many shards would give it which incarnation.
@@ -118,6 +131,8 @@ absl::StatusOr<CommitCoordinator::HoldPtr> CommitCoordinator::Take(state::Hold w
   if (!context_.directory.view()->IsSettled()) TY_RETURN_IF_ERROR(UpdateWhenFree(add).status());
   const auto take = [&](State& state) {
     if (state.MemberWith(wanted.session()) == nullptr) return Dropped();
+    EraseReleased(state);  // So that the shards can drop the drafts of an attempt that has failed.
+    TY_RETURN_IF_ERROR(CheckNotClosed(state, wanted));
     TY_RETURN_IF_ERROR(CheckAllServe(state));
     if (wanted.purpose() == state::Hold::BACKUP)
       TY_RETURN_IF_ERROR(CheckNoSwap(state, wanted.container(), wanted.id()));
@@ -181,7 +196,9 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
     state::Hold* own = state.FindHold(hold.id());
     if (own == nullptr) return Dropped();
     if (own->stage() == state::Hold::COMMITTED) return absl::OkStatus();
+    if (!CheckNotClosed(state, *own).ok()) return Dropped();
     TY_RETURN_IF_ERROR(request.check_wanted());
+    if (own->undo() != 0) EraseSnapshot(*state.generation.mutable_snapshots(), own->undo());
     own->set_stage(state::Hold::COMMITTED);
     own->mutable_with_drafts()->Assign(with_drafts.begin(), with_drafts.end());
     SettleIncarnations(votes, *own);

@@ -34,18 +34,18 @@ FlowSender::~FlowSender() {
   listener_.join();
 }
 
-absl::Status FlowSender::SendSnapshot(const EffectStream& stream, StreamPosition after,
-                                      absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
-                                      std::optional<uint64_t> memory_through) {
+absl::Status FlowSender::SendDump(const EffectStream& stream, StreamPosition after,
+                                  absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
+                                  std::optional<uint64_t> memory_through) {
   peer::Flow flow;
-  SetPosition(after, *flow.mutable_snapshot_after());
+  SetPosition(after, *flow.mutable_dump_after());
   if (memory_through) flow.set_memory_through(*memory_through);
   TY_RETURN_IF_ERROR(call_.Write(flow));
   flow.Clear();
   storage::FunctionSink sink([&](absl::string_view bytes) {
     // Stop early if the stream has already dropped items that the receiver would need.
     TY_RETURN_IF_ERROR(progress_->reader->Read(0, {}).status());
-    flow.mutable_snapshot()->assign(bytes.data(), bytes.size());
+    flow.mutable_dump()->assign(bytes.data(), bytes.size());
     return call_.Write(flow);
   });
   TY_RETURN_IF_ERROR(write(sink));
@@ -92,7 +92,7 @@ StreamPosition FlowReceiver::PositionOf(const peer::Flow::Record& record) const 
 absl::StatusOr<FlowReceiver::Delivery> FlowReceiver::Receive() {
   TY_RETURN_IF_ERROR(Next());
   Delivery delivery;
-  if (flow_.has_snapshot_after()) delivery.snapshot_after = PositionOf(flow_.snapshot_after());
+  if (flow_.has_dump_after()) delivery.dump_after = PositionOf(flow_.dump_after());
   if (flow_.has_memory_through()) delivery.memory_through = flow_.memory_through();
   for (peer::Flow::Record& record : *flow_.mutable_records()) {
     unfinished_.empty() ? unfinished_.swap(*record.mutable_data())
@@ -111,13 +111,13 @@ absl::Status FlowReceiver::Answer(uint64_t sequence, bool is_stored) {
   return stream_->Send(progress);
 }
 
-absl::StatusOr<uint64_t> FlowReceiver::ReadSnapshot(
+absl::StatusOr<uint64_t> FlowReceiver::ReadDump(
     absl::FunctionRef<absl::Status(storage::ByteSource&)> read) {
   storage::FunctionSource source([this]() -> absl::StatusOr<absl::string_view> {
     if (flow_.has_whole_at()) return "";
     TY_RETURN_IF_ERROR(Answer(0));
     TY_RETURN_IF_ERROR(Next());
-    return flow_.snapshot();
+    return flow_.dump();
   });
   TY_RETURN_IF_ERROR(read(source));
   return flow_.whole_at();

@@ -1,4 +1,4 @@
-// The two ends of a *flow*: a streaming call that carries snapshots and the items of the
+// The two ends of a *flow*: a streaming call that carries dumps and the items of the
 // EffectStream from a primary to a standby, or to the new owner in a move. The receiver answers
 // each peer::Flow message with a peer::Progress.
 #pragma once
@@ -36,12 +36,12 @@ class FlowSender {
   // Ends the call.
   ~FlowSender();
 
-  // Sends the snapshot that `write` produces, which holds the stream at least through `after`. The
+  // Sends the dump that `write` produces, which holds the stream at least through `after`. The
   // receiver then needs the items up to the stream's present end to make its copy consistent.
   // `memory_through` is as in peer::Flow.
-  absl::Status SendSnapshot(const EffectStream& stream, StreamPosition after,
-                            absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
-                            std::optional<uint64_t> memory_through = std::nullopt);
+  absl::Status SendDump(const EffectStream& stream, StreamPosition after,
+                        absl::FunctionRef<absl::Status(storage::ByteSink&)> write,
+                        std::optional<uint64_t> memory_through = std::nullopt);
   // Sends the next items, or a heartbeat if it has none to send by `until`. At most two small
   // messages are unanswered at a time. The receiver syncs its disk for each message, so if it is
   // slower than the writers, it catches up only by getting more items at once.
@@ -58,9 +58,9 @@ class FlowSender {
 // The receiving end. Its methods block. Not thread-safe.
 class FlowReceiver {
  public:
-  // One message: the announcement of a snapshot, some items, or a heartbeat if it is empty.
+  // One message: the announcement of a dump, some items, or a heartbeat if it is empty.
   struct Delivery {
-    std::optional<StreamPosition> snapshot_after;
+    std::optional<StreamPosition> dump_after;
     std::optional<uint64_t> memory_through;
     std::vector<EffectStream::ItemPtr> items;
   };
@@ -74,9 +74,9 @@ class FlowReceiver {
   // Waits for the next delivery. The caller must Answer it after applying it.
   absl::StatusOr<Delivery> Receive();
   absl::Status Answer(uint64_t sequence, bool is_stored = false);
-  // Passes the snapshot that Receive has announced to `read`. Returns the sequence number through
+  // Passes the dump that Receive has announced to `read`. Returns the sequence number through
   // which items must be applied to make the copy consistent. The caller must then call Answer.
-  absl::StatusOr<uint64_t> ReadSnapshot(absl::FunctionRef<absl::Status(storage::ByteSource&)> read);
+  absl::StatusOr<uint64_t> ReadDump(absl::FunctionRef<absl::Status(storage::ByteSource&)> read);
 
  private:
   absl::Status Next();

@@ -171,8 +171,8 @@ absl::Status Follower::Follow(const View& view, const state::Member& primary,
   TY_RETURN_IF_ERROR(receiver.Greet(MakeHello(view)));
   while (true) {
     TY_ASSIGN_OR_RETURN(const FlowReceiver::Delivery delivery, receiver.Receive());
-    if (delivery.snapshot_after) TY_RETURN_IF_ERROR(ReceiveSnapshot(receiver, delivery, primary));
-    if (replica_ == nullptr) return absl::InternalError("it sent no snapshot");
+    if (delivery.dump_after) TY_RETURN_IF_ERROR(ReceiveDump(receiver, delivery, primary));
+    if (replica_ == nullptr) return absl::InternalError("it sent no dump");
     TY_RETURN_IF_ERROR(replica_->Apply(delivery.items));
     is_whole_ = replica_->is_whole();
     const absl::StatusOr<bool> is_stored = replica_->IsStored();
@@ -187,24 +187,24 @@ absl::Status Follower::Follow(const View& view, const state::Member& primary,
   }
 }
 
-absl::Status Follower::ReceiveSnapshot(FlowReceiver& receiver,
-                                       const FlowReceiver::Delivery& announcement,
-                                       const state::Member& primary) {
+absl::Status Follower::ReceiveDump(FlowReceiver& receiver,
+                                   const FlowReceiver::Delivery& announcement,
+                                   const state::Member& primary) {
   ++unfinished_copies_;
   if (announcement.memory_through) {
-    if (replica_ == nullptr) return absl::InternalError("it sent only a part of a snapshot");
+    if (replica_ == nullptr) return absl::InternalError("it sent only a part of a dump");
     LogInfo("goes on from its own data, and follows the primary at %s",
             Printable(primary.address()));
-    replica_->BeginMemoryCopy(*announcement.snapshot_after, *announcement.memory_through);
+    replica_->BeginMemoryCopy(*announcement.dump_after, *announcement.memory_through);
   } else {
     LogInfo("drops what it holds, and copies the primary at %s", Printable(primary.address()));
     TY_RETURN_IF_ERROR(SetMarked(true));
     is_whole_ = false;
     replica_.reset();
-    TY_ASSIGN_OR_RETURN(replica_, Replica::BeginCopy(context_.store, *announcement.snapshot_after));
+    TY_ASSIGN_OR_RETURN(replica_, Replica::BeginCopy(context_.store, *announcement.dump_after));
   }
   TY_ASSIGN_OR_RETURN(const uint64_t whole_at,
-                      receiver.ReadSnapshot(std::bind_front(&Replica::Load, replica_.get())));
+                      receiver.ReadDump(std::bind_front(&Replica::Load, replica_.get())));
   return replica_->ExpectWholeAt(whole_at);
 }
 

@@ -11,7 +11,7 @@
 namespace tensoryard::cluster {
 
 // The standby's side of replication. Its thread calls the shard's current primary, fetches a
-// snapshot if it cannot resume from its own position, and applies the primary's effects. It
+// dump if it cannot resume from its own position, and applies the primary's effects. It
 // reconnects after any failure. It refuses to follow a primary that lacks acknowledged writes held
 // here.
 //
@@ -45,8 +45,8 @@ class Follower {
   // ABORTED if following the primary would lose writes that only this daemon holds.
   absl::Status CheckMayFollow(const View& view, const state::Member& primary);
   peer::Hello MakeHello(const View& view) const;
-  absl::Status ReceiveSnapshot(FlowReceiver& receiver, const FlowReceiver::Delivery& announcement,
-                               const state::Member& primary);
+  absl::Status ReceiveDump(FlowReceiver& receiver, const FlowReceiver::Delivery& announcement,
+                           const state::Member& primary);
   // Updates problem() from the outcome of a call to the primary.
   void NoteEnd(const absl::Status& outcome);
   void SetProblem(const absl::Status& problem);
@@ -60,7 +60,7 @@ class Follower {
   bool is_marked_;
   std::atomic<bool> is_whole_;
   std::atomic<bool> holds_more_ = false;
-  int unfinished_copies_ = 0;  // Snapshots begun since the copy was last ready.
+  int unfinished_copies_ = 0;  // Dumps begun since the copy was last ready.
   mutable Mutex mu_;
   absl::Status problem_ ABSL_GUARDED_BY(mu_);
   uint64_t contents_ = 0;

@@ -88,19 +88,17 @@ absl::Status Moves::Fetch(const View& view, const state::Move& move, const Cance
   const std::unique_ptr<Arrival> arrival = Arrival::Begin(
       context_.store, HashSlotsOf(move), /*is_new=*/view.HashSlotsOf(move.to()).none());
   TY_RETURN_IF_ERROR(receiver.Receive().status());
-  TY_RETURN_IF_ERROR(
-      receiver.ReadSnapshot(std::bind_front(&Arrival::Load, arrival.get())).status());
-  // Make the snapshot durable now, so that little is left to sync during the freeze.
+  TY_RETURN_IF_ERROR(receiver.ReadDump(std::bind_front(&Arrival::Load, arrival.get())).status());
+  // Make the dump durable now, so that little is left to sync during the freeze.
   TY_RETURN_IF_ERROR(MakeDurable(context_.store).status());
   for (uint64_t sequence = 0;;) {
     TY_RETURN_IF_ERROR(receiver.Answer(sequence, /*is_stored=*/true));
     TY_ASSIGN_OR_RETURN(const FlowReceiver::Delivery delivery, receiver.Receive());
-    if (delivery.snapshot_after) break;
+    if (delivery.dump_after) break;
     TY_RETURN_IF_ERROR(arrival->Apply(delivery.items));
     if (!delivery.items.empty()) sequence = delivery.items.back()->position.sequence;
   }
-  TY_RETURN_IF_ERROR(
-      receiver.ReadSnapshot(std::bind_front(&Arrival::Finish, arrival.get())).status());
+  TY_RETURN_IF_ERROR(receiver.ReadDump(std::bind_front(&Arrival::Finish, arrival.get())).status());
   TY_ASSIGN_OR_RETURN(const StreamPosition secured, MakeDurable(context_.store));
   const auto complete = [&](State& state) {
     Tidy(state);
@@ -156,7 +154,7 @@ absl::Status Moves::SendHashSlots(BlockingCall& call, const state::Move& move) {
   TY_ASSIGN_OR_RETURN(progress->reader, OpenReaderForCopy(context_.store));
   const EffectStream::Reader& reader = *progress->reader;
   FlowSender sender(call, progress);
-  TY_RETURN_IF_ERROR(sender.SendSnapshot(stream, reader.start(), [&](storage::ByteSink& sink) {
+  TY_RETURN_IF_ERROR(sender.SendDump(stream, reader.start(), [&](storage::ByteSink& sink) {
     return WriteHashSlots(context_.manager, hash_slots, sink);
   }));
 
@@ -183,7 +181,7 @@ absl::Status Moves::SendHashSlots(BlockingCall& call, const state::Move& move) {
     TY_RETURN_IF_ERROR(sender.SendItems(Now() + kLookPeriod));
   TY_RETURN_IF_ERROR(CheckUnderWay(move.id()));
   TY_RETURN_IF_ERROR(
-      sender.SendSnapshot(stream, {}, std::bind_front(WriteLedger, std::ref(context_.manager))));
+      sender.SendDump(stream, {}, std::bind_front(WriteLedger, std::ref(context_.manager))));
   while (!progress->has_ended) std::this_thread::sleep_for(milliseconds(1));
   return absl::OkStatus();
 }

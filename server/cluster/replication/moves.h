@@ -9,7 +9,7 @@ namespace tensoryard::cluster {
 
 // Moves hash slots, with their data, from one shard's primary to another's. It plays both sides.
 //
-// The new owner fetches a snapshot and the stream of effects while the old owner keeps serving.
+// The new owner fetches a dump and the stream of effects while the old owner keeps serving.
 // When the new owner is close behind, the old one *freezes* the hash slots, which stops serving
 // them, and sends the last effects and the receipts. The new owner then takes them by one
 // transaction in etcd. From the freeze until a transaction has completed or aborted the move,

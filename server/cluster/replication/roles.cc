@@ -5,6 +5,7 @@
 #include "resources/replication/copy.h"
 #include "resources/replication/shard_contents.h"
 #include "server/cluster/membership/succession.h"
+#include "server/cluster/replication/snapshot_copies.h"
 #include "server/cluster/replication/tasks.h"
 
 namespace tensoryard::cluster {
@@ -215,10 +216,14 @@ void Roles::DoChores(const std::stop_token& stop) {
         status != last)
       LogError("cannot finish a commit or a move, and keeps trying: %s", status.message());
     last = status;
+    const bool has_moves =
+        view->PlannedFor(context_.shard()) != view->HashSlotsOf(context_.shard());
+    // Snapshots' files come before the hash slots, since a drained shard may be shut down at once.
+    // A file that cannot be had must not stop the moves, and Snapshots reports it.
+    if (has_moves) FetchMissingSnapshotParts(context_).IgnoreError();
     moves_.FetchNext();
     // While moves are planned, poll etcd early, so that the next one starts sooner.
-    if (view->PlannedFor(context_.shard()) != view->HashSlotsOf(context_.shard()))
-      context_.directory.Poke();
+    if (has_moves) context_.directory.Poke();
     context_.directory.AwaitChange(view, kTick);
   }
 }

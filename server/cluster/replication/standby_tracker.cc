@@ -44,8 +44,8 @@ absl::Status StandbyTracker::Replace(uint64_t id, const Cancellation& call) {
   }
 }
 
-absl::StatusOr<StandbyTracker::Snapshot> StandbyTracker::OpenReader(const peer::Hello& hello,
-                                                                    Standby& standby) {
+absl::StatusOr<StandbyTracker::Dump> StandbyTracker::OpenReader(const peer::Hello& hello,
+                                                                Standby& standby) {
   EffectStream& stream = *context_.store.stream();
   const Catalog& catalog = context_.manager.catalog();
   // A standby must store all that its primary does, or its position would overstate its folder.
@@ -59,14 +59,14 @@ absl::StatusOr<StandbyTracker::Snapshot> StandbyTracker::OpenReader(const peer::
                                    has_memory ? hello.sequence() : hello.stored_sequence()};
   if (has_memory && stream.SharesMemoryWith(position)) {
     standby.reader = stream.OpenReader(position, /*lacks_memory=*/false);
-    if (standby.reader != nullptr) return Snapshot::kNone;
+    if (standby.reader != nullptr) return Dump::kNone;
   }
   // Opening this reader also makes the stream keep every item from now on.
   TY_ASSIGN_OR_RETURN(auto from_now, OpenReaderForCopy(context_.store));
   if (hello.memory_containers() == MemoryContainersFingerprint(catalog)) {
     standby.reader = stream.OpenReader(position, /*lacks_memory=*/true);
-    standby.snapshot_through = from_now->start().sequence;
-    if (standby.reader != nullptr) return Snapshot::kMemory;
+    standby.dump_through = from_now->start().sequence;
+    if (standby.reader != nullptr) return Dump::kMemory;
   }
   for (const auto& [container, settings] : catalog.ListSettings()) {
     if (!hello.default_is_memory() || !settings.kept_journaled) continue;
@@ -76,7 +76,7 @@ absl::StatusOr<StandbyTracker::Snapshot> StandbyTracker::OpenReader(const peer::
                  Quote(container));
   }
   standby.reader = std::move(from_now);
-  return Snapshot::kEverything;
+  return Dump::kEverything;
 }
 
 absl::Status StandbyTracker::Serve(BlockingCall& call, const peer::Hello& hello) {
@@ -95,7 +95,7 @@ absl::Status StandbyTracker::Serve(BlockingCall& call, const peer::Hello& hello)
   TY_RETURN_IF_ERROR(Replace(hello.id(), *standby->call));
 
   EffectStream& stream = *context_.store.stream();
-  TY_ASSIGN_OR_RETURN(const Snapshot snapshot, OpenReader(hello, *standby));
+  TY_ASSIGN_OR_RETURN(const Dump dump, OpenReader(hello, *standby));
   {
     const MutexLock lock(mu_);
     if (std::ranges::count(standbys_, hello.id(),
@@ -104,18 +104,18 @@ absl::Status StandbyTracker::Serve(BlockingCall& call, const peer::Hello& hello)
     standbys_.push_back(standby);
   }
   LogInfo("standby %s %s", Printable(hello.address()),
-          snapshot == Snapshot::kEverything ? "gets a copy" : "goes on where it was");
+          dump == Dump::kEverything ? "gets a copy" : "goes on where it was");
   absl::Status status;
   {
     FlowSender sender(call, standby);
     const auto manager = std::ref(context_.manager);
-    if (snapshot == Snapshot::kEverything) {
-      status = sender.SendSnapshot(stream, standby->reader->start(),
-                                   std::bind_front(WriteEverything, manager));
-    } else if (snapshot == Snapshot::kMemory) {
-      status = sender.SendSnapshot(stream, standby->reader->start(),
-                                   std::bind_front(WriteMemoryContainers, manager),
-                                   standby->snapshot_through);
+    if (dump == Dump::kEverything) {
+      status = sender.SendDump(stream, standby->reader->start(),
+                               std::bind_front(WriteEverything, manager));
+    } else if (dump == Dump::kMemory) {
+      status =
+          sender.SendDump(stream, standby->reader->start(),
+                          std::bind_front(WriteMemoryContainers, manager), standby->dump_through);
     }
     for (Instant until = Now(); status.ok(); until = Now() + kHeartbeatPeriod)
       status = sender.SendItems(until);

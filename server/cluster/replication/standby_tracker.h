@@ -35,8 +35,8 @@ class StandbyTracker {
 
     state::Shard::Copy copy;
     std::shared_ptr<Cancellation> call;
-    // The sequence number through which its snapshot of `memory` containers has every item.
-    uint64_t snapshot_through = 0;
+    // The sequence number through which its dump of `memory` containers has every item.
+    uint64_t dump_through = 0;
     // Set while writes wait for this standby: the sequence number that it must acknowledge to be
     // listed as in sync. Guarded by `mu_`.
     std::optional<uint64_t> required_from;
@@ -47,11 +47,11 @@ class StandbyTracker {
   using StandbyPtr = std::shared_ptr<Standby>;
 
   // What a standby is sent before the stream's items.
-  enum class Snapshot { kNone, kMemory, kEverything };
+  enum class Dump { kNone, kMemory, kEverything };
 
-  // Opens `standby.reader`, at the standby's own position if possible. Returns the snapshot it
+  // Opens `standby.reader`, at the standby's own position if possible. Returns the dump it
   // needs.
-  absl::StatusOr<Snapshot> OpenReader(const peer::Hello& hello, Standby& standby);
+  absl::StatusOr<Dump> OpenReader(const peer::Hello& hello, Standby& standby);
   // Cancels any earlier call from the daemon `id`, and waits until it has left the in-sync set.
   absl::Status Replace(uint64_t id, const Cancellation& call);
 

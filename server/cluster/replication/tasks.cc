@@ -13,35 +13,10 @@
 namespace tensoryard::cluster {
 namespace {
 
-// One task's hold, and the permit under which it runs on this shard.
-struct AdmittedTask {
-  absl::Status CheckWanted() const {
-    if (directory.view()->FindHold(hold.id()) == nullptr)
-      return absl::CancelledError("its hold has been dropped");
-    return wait->Check().ok() ? absl::OkStatus()
-                              : absl::UnavailableError("its primary has stepped down");
-  }
-  absl::Status End(const absl::Status& outcome) const {
-    TY_RETURN_IF_ERROR(permit->Check(outcome));
-    return outcome;
-  }
-
-  const Directory& directory;
-  state::Hold hold;
-  HashSlotSet hash_slots;
-  std::shared_ptr<Cancellation> wait;
-  Admission::PermitPtr permit;
-};
-
-absl::StatusOr<AdmittedTask> Begin(const Context& context, const peer::Task& task) {
-  TY_ASSIGN_OR_RETURN(const ViewPtr view, context.directory.ViewFrom(task.revision()));
-  const state::Hold* hold = view->FindHold(task.hold());
-  if (hold == nullptr)
-    return absl::AbortedError("a shard failed over before all had committed; nothing has changed");
-  AdmittedTask admitted = {context.directory, *hold, view->HashSlotsOf(context.shard()),
-                           std::make_shared<Cancellation>()};
-  TY_ASSIGN_OR_RETURN(admitted.permit, context.admission.Enter({.wait = admitted.wait}));
-  return admitted;
+void DropAbandonedDrafts(const Context& context) {
+  DropDrafts(context.manager, [&](uint64_t commit) {
+    return context.directory.view()->FindHold(commit) == nullptr;
+  });
 }
 
 // Fails if the table has been created or deleted since the swap was planned.
@@ -106,13 +81,36 @@ absl::Status DoAndNote(const Context& context, const View& view,
 
 }  // namespace
 
+absl::StatusOr<AdmittedTask> AdmittedTask::Begin(const Context& context, const peer::Task& task) {
+  TY_ASSIGN_OR_RETURN(const ViewPtr view, context.directory.ViewFrom(task.revision()));
+  const state::Hold* hold = view->FindHold(task.hold());
+  if (hold == nullptr)
+    return absl::AbortedError("a shard failed over before all had committed; nothing has changed");
+  AdmittedTask admitted = {context.directory, *hold, view->HashSlotsOf(context.shard()),
+                           std::make_shared<Cancellation>()};
+  TY_ASSIGN_OR_RETURN(admitted.permit, context.admission.Enter({.wait = admitted.wait}));
+  return admitted;
+}
+
+absl::Status AdmittedTask::CheckWanted() const {
+  if (directory.view()->FindHold(hold.id()) == nullptr)
+    return absl::CancelledError("its hold has been dropped");
+  return wait->Check().ok() ? absl::OkStatus()
+                            : absl::UnavailableError("its primary has stepped down");
+}
+
+absl::Status AdmittedTask::End(const absl::Status& outcome) const {
+  TY_RETURN_IF_ERROR(permit->Check(outcome));
+  return outcome;
+}
+
 Handle DraftOf(uint64_t hold, const Handle& table) {
   return {table.container, absl::StrCat("draft ", absl::Hex(hold), SuffixBeside(table)),
           std::string(Table::kKind), 0, hold};
 }
 
 absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::TaskReply&) {
-  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
   TY_ASSIGN_OR_RETURN(const std::shared_ptr<Table> piece,
                       FromDefinition(task.definition(), context.manager.budget()));
   const std::string name = DraftOf(task.hold(), piece->handle()).name;
@@ -120,7 +118,7 @@ absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::Tas
 }
 
 absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
-  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
   context.admission.Drain();
   TY_RETURN_IF_ERROR(FindEarlier(context, task, reply));
   if (reply.has_earlier()) return admitted.End(absl::OkStatus());
@@ -148,32 +146,19 @@ absl::Status Finish(const Context& context, const peer::Task& task, peer::TaskRe
 }
 
 absl::Status Configure(const Context& context, const peer::Task& task, peer::TaskReply&) {
-  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
   TY_ASSIGN_OR_RETURN(const auto durability, FromProto(task.durability()));
   return admitted.End(context.store.SetDurability(admitted.hold.container(), durability));
 }
 
-absl::Status SendBackupPart(const Context& context, const peer::Task& task, BlockingCall& call) {
-  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
-  admitted.wait->Watch([&call] { call.Cancel(); });
-  const absl::Cleanup unwatch = [&] { admitted.wait->Watch(nullptr); };
-  peer::TaskReply reply;
-  storage::FunctionSink sink([&](absl::string_view bytes) {
-    TY_RETURN_IF_ERROR(admitted.CheckWanted());
-    reply.set_data(bytes.data(), bytes.size());
-    return call.Write(reply);
-  });
-  TY_ASSIGN_OR_RETURN(const int64_t count,
-                      WriteBackupPart(context.store.context(), admitted.hold.container(),
-                                      admitted.hash_slots, sink));
-  TY_RETURN_IF_ERROR(admitted.End(sink.Close()));
-  reply.clear_data();
-  reply.set_resource_count(count);
-  return call.Write(reply);
+absl::Status EmptyContainer(const Context& context, const peer::Task& task, peer::TaskReply&) {
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
+  DropAbandonedDrafts(context);
+  return admitted.End(context.manager.EmptyContainer(admitted.hold.container(), NewId()));
 }
 
 absl::Status ReceiveRestore(const Context& context, const peer::Task& task, BlockingCall& call) {
-  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, Begin(context, task));
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
   admitted.wait->Watch([&call] { call.Cancel(); });
   const absl::Cleanup unwatch = [&] { admitted.wait->Watch(nullptr); };
   peer::TaskReply message;
@@ -181,9 +166,9 @@ absl::Status ReceiveRestore(const Context& context, const peer::Task& task, Bloc
     TY_ASSIGN_OR_RETURN(const bool came, call.Read(message, /*is_timed=*/false));
     return came ? message.data() : absl::string_view();
   });
-  const absl::StatusOr<int64_t> count =
-      FillDrafts(context.manager, admitted.hold.container(), records, admitted.hash_slots,
-                 task.hold(), FoldersOf(task), [&] { return admitted.CheckWanted(); });
+  const absl::StatusOr<int64_t> count = FillDrafts(
+      context.manager, admitted.hold.container(), records, admitted.hash_slots, task.hold(),
+      FoldersOf(task), task.is_undoing(), [&] { return admitted.CheckWanted(); });
   TY_RETURN_IF_ERROR(admitted.End(count.status()));
   message.Clear();
   message.set_resource_count(*count);
@@ -217,11 +202,7 @@ absl::Status SwapCommitted(const Context& context) {
           [&](const state::Hold& each) { return each.id() == hold.id() && each.shards().empty(); });
     }));
   }
-  if (const auto permit = context.admission.Enter({}); permit.ok()) {
-    DropDrafts(context.manager, [&](uint64_t commit) {
-      return context.directory.view()->FindHold(commit) == nullptr;
-    });
-  }
+  if (const auto permit = context.admission.Enter({}); permit.ok()) DropAbandonedDrafts(context);
   return absl::OkStatus();
 }
 

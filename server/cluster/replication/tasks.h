@@ -9,6 +9,21 @@
 
 namespace tensoryard::cluster {
 
+// One task's hold, and the permit under which it runs on this shard.
+struct AdmittedTask {
+  static absl::StatusOr<AdmittedTask> Begin(const Context& context, const peer::Task& task);
+
+  absl::Status CheckWanted() const;
+  // Returns `outcome`, unless this daemon has lost its lease or its term meanwhile.
+  absl::Status End(const absl::Status& outcome) const;
+
+  const Directory& directory;
+  state::Hold hold;
+  HashSlotSet hash_slots;
+  std::shared_ptr<Cancellation> wait;
+  Admission::PermitPtr permit;
+};
+
 // The handle of the draft of `table` under `hold`, which is the same on every shard.
 Handle DraftOf(uint64_t hold, const Handle& table);
 
@@ -21,8 +36,11 @@ absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskR
 absl::Status Finish(const Context& context, const peer::Task& task, peer::TaskReply& reply);
 // Sets the durability of the hold's container.
 absl::Status Configure(const Context& context, const peer::Task& task, peer::TaskReply& reply);
-// Streams this shard's part of a backup of the hold's container.
-absl::Status SendBackupPart(const Context& context, const peer::Task& task, BlockingCall& call);
+// Runs the steps of a ContainerDump of the hold's container as `call` asks for them. The records go
+// to `call`, or to a snapshot's file.
+absl::Status DumpInSteps(const Context& context, const peer::Task& task, BlockingCall& call);
+// Empties the hold's container, for a restore in place.
+absl::Status EmptyContainer(const Context& context, const peer::Task& task, peer::TaskReply& reply);
 // Reads a backup's records from `call`, and fills drafts with the data of this shard's hash slots.
 absl::Status ReceiveRestore(const Context& context, const peer::Task& task, BlockingCall& call);
 

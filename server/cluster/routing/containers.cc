@@ -7,8 +7,9 @@
 namespace tensoryard::cluster {
 namespace {
 
-state::Hold HoldFor(state::Hold::Purpose purpose, const std::string& container) {
+state::Hold HoldFor(state::Hold::Purpose purpose, const std::string& container, uint64_t undo = 0) {
   state::Hold hold;
+  hold.set_undo(undo);
   hold.set_purpose(purpose);
   hold.set_container(container);
   return hold;
@@ -29,12 +30,11 @@ Result UnlessOvertaken(const Context& context, const CommitCoordinator::Hold& ho
 }
 
 // Reads a task's replies to their end, and gives the last one's count.
-absl::StatusOr<int64_t> ReadReplies(PeerStream& stream, storage::ByteSink* data) {
+absl::StatusOr<int64_t> ReadReplies(PeerStream& stream) {
   int64_t count = 0;
   for (peer::TaskReply reply;;) {
     TY_ASSIGN_OR_RETURN(const bool came, stream.Receive(reply));
     if (!came) return count;
-    if (data != nullptr) TY_RETURN_IF_ERROR(data->Write(reply.data()));
     count = reply.resource_count();
   }
 }
@@ -70,14 +70,12 @@ absl::Status Containers::SetDurability(const std::string& container,
 
 absl::StatusOr<std::unique_ptr<PeerStream>> Containers::StartTask(
     const CommitCoordinator::Hold& hold, const View::Owner& owner, const std::string& method,
-    const Folders& folders) {
+    const peer::Task& task) {
   TY_ASSIGN_OR_RETURN(
       auto stream,
       context_.shards.OpenStream(*owner.primary, method, kLongestOutage, [this, id = hold.id()] {
         return context_.directory.view()->FindHold(id) != nullptr ? absl::OkStatus() : Overtaken();
       }));
-  peer::Task task = hold.task();
-  SetFolders(folders, task);
   TY_RETURN_IF_ERROR(stream->Send(task));
   return stream;
 }
@@ -101,46 +99,114 @@ absl::Status Containers::CheckNoPartIsLost(const std::string& container, size_t 
   }
 }
 
+absl::StatusOr<ClusterDump> Containers::StartDump(const CommitCoordinator::Hold& hold,
+                                                  uint64_t snapshot) {
+  std::vector<std::unique_ptr<PeerStream>> shards;
+  for (const View::Owner& owner : hold.view().owners) {
+    peer::Task task = hold.task();
+    if (snapshot != 0) {
+      task.mutable_part()->set_snapshot(snapshot);
+      task.mutable_part()->set_part(shards.size());
+    }
+    TY_ASSIGN_OR_RETURN(shards.emplace_back(), StartTask(hold, owner, "Dump", task));
+  }
+  return ClusterDump(std::move(shards));
+}
+
 absl::StatusOr<BackupInfo> Containers::Backup(const std::string& container,
                                               std::function<absl::Status(std::string)> emit) {
   TY_RETURN_IF_ERROR(CheckContainerName(container));
   TY_ASSIGN_OR_RETURN(const ContainerInfo info, surveys_.DescribeContainer(container));
-  std::vector<PartWriter> writers;
-  CommitCoordinator::HoldPtr hold;
-  if (info.resource_count > 0 || info.has_own_durability) {
-    TY_ASSIGN_OR_RETURN(hold, coordinator_.Take(HoldFor(state::Hold::BACKUP, container)));
-    if (absl::Status status = CheckNoPartIsLost(container, hold->view().owners.size());
-        !status.ok())
-      return UnlessOvertaken(context_, *hold, status);
-    for (const View::Owner& owner : hold->view().owners) {
-      writers.emplace_back([&](storage::ByteSink& sink) -> absl::StatusOr<int64_t> {
-        TY_ASSIGN_OR_RETURN(const auto stream, StartTask(*hold, owner, "Backup"));
-        return UnlessOvertaken(context_, *hold, ReadReplies(*stream, &sink));
-      });
-    }
-  }
-  return WriteBackup(info, context_.manager.budget(), writers, std::move(emit));
+  const auto write_parts = [&](storage::ByteSink& sink) -> absl::StatusOr<int64_t> {
+    TY_ASSIGN_OR_RETURN(const CommitCoordinator::HoldPtr hold,
+                        coordinator_.Take(HoldFor(state::Hold::BACKUP, container)));
+    const auto write = [&]() -> absl::StatusOr<int64_t> {
+      TY_RETURN_IF_ERROR(CheckNoPartIsLost(container, hold->view().owners.size()));
+      TY_ASSIGN_OR_RETURN(ClusterDump dump, StartDump(*hold, 0));
+      return dump.WriteTo(sink, context_.manager.budget());
+    };
+    return UnlessOvertaken(context_, *hold, write());
+  };
+  return WriteBackup(info, context_.manager.budget(), write_parts, std::move(emit));
 }
 
-absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::string& given,
-                                               const CommitCoordinator::Request& request,
+absl::Status Containers::WriteSnapshot(storage::Snapshot& snapshot,
+                                       const std::function<absl::Status()>& check_wanted) {
+  const std::string& container = snapshot.info().container();
+  TY_ASSIGN_OR_RETURN(const CommitCoordinator::HoldPtr hold,
+                      coordinator_.Take(HoldFor(state::Hold::BACKUP, container,
+                                                snapshot.is_undo() ? snapshot.id() : 0)));
+  const auto write = [&] {
+    // A restore is the cure for a lost part, so its undo snapshot must do without.
+    if (!snapshot.is_undo())
+      TY_RETURN_IF_ERROR(CheckNoPartIsLost(container, hold->view().owners.size()));
+    TY_ASSIGN_OR_RETURN(ClusterDump dump, StartDump(*hold, snapshot.id()));
+    TY_ASSIGN_OR_RETURN(const peer::TaskReply total, dump.WriteFiles(check_wanted));
+    snapshot.mutable_info()->set_resource_count(total.resource_count());
+    snapshot.mutable_info()->set_file_bytes(total.file_bytes());
+    for (const View::Owner& owner : hold->view().owners) {
+      int first = 0;
+      while (!owner.hash_slots[first]) ++first;
+      snapshot.add_parts(first);
+    }
+    return CopyToStandbys(*hold, snapshot.id());
+  };
+  return UnlessOvertaken(context_, *hold, write());
+}
+
+absl::Status Containers::CopyToStandbys(const CommitCoordinator::Hold& hold, uint64_t snapshot) {
+  const ViewPtr view = context_.directory.view();
+  peer::SnapshotPart part;
+  part.set_snapshot(snapshot);
+  part.set_revision(hold.view().revision);
+  for (const View::Owner& owner : hold.view().owners) {
+    for (const state::Shard::Copy& copy : view->shards.at(owner.shard).in_sync()) {
+      const auto member = view->members.find(copy.id());
+      if (member == view->members.end() || copy.id() == owner.primary->id()) continue;
+      TY_ASSIGN_OR_RETURN(const auto stream,
+                          context_.shards.OpenStream(member->second, "FetchSnapshot",
+                                                     kLongestOutage, absl::OkStatus));
+      TY_RETURN_IF_ERROR(stream->Send(part));
+      TY_RETURN_IF_ERROR(
+          Annotate(ReadReplies(*stream).status(), "the standby at " + copy.address()));
+    }
+    part.set_part(part.part() + 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Containers::Empty(const storage::Snapshot& undo) {
+  TY_ASSIGN_OR_RETURN(
+      const CommitCoordinator::HoldPtr hold,
+      coordinator_.Take(HoldFor(state::Hold::BACKUP, undo.info().container(), undo.id())));
+  return UnlessOvertaken(context_, *hold,
+                         coordinator_.RunTask("Empty", AllHashSlots(), hold->task()));
+}
+
+absl::StatusOr<BackupInfo> Containers::Restore(const RestoreOptions& options,
                                                storage::ByteSource& bytes) {
+  const Access& access = options.access;
+  const std::string& given = options.container;
+  const CommitCoordinator::Request request = {options.id, 0, options.check_wanted};
   if (!given.empty()) TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, given));
   storage::BackupReader file(bytes);
   TY_ASSIGN_OR_RETURN(Restored restored, ReadBackupStart(file, given, context_.manager.budget()));
   const std::string container = restored.info.container;
   TY_RETURN_IF_ERROR(access.Check(Right::kAdmin, container));
   TY_ASSIGN_OR_RETURN(const CommitCoordinator::HoldPtr hold,
-                      coordinator_.Take(HoldFor(state::Hold::SWAP, container)));
+                      coordinator_.Take(HoldFor(state::Hold::SWAP, container, options.undo)));
 
   const auto fill = [&]() -> absl::Status {
+    peer::Task task = hold->task();
+    SetFolders(access.folders(), task);
+    task.set_is_undoing(options.is_undoing);
     std::vector<std::unique_ptr<PeerStream>> streams;
     for (const View::Owner& owner : hold->view().owners) {
-      TY_ASSIGN_OR_RETURN(streams.emplace_back(),
-                          StartTask(*hold, owner, "Restore", access.folders()));
+      TY_ASSIGN_OR_RETURN(streams.emplace_back(), StartTask(*hold, owner, "Restore", task));
     }
     peer::TaskReply part;
     storage::FunctionSink to_all([&](absl::string_view records) {
+      TY_RETURN_IF_ERROR(options.check_wanted());
       part.set_data(records.data(), records.size());
       for (const auto& stream : streams) TY_RETURN_IF_ERROR(stream->Send(part));
       return absl::OkStatus();
@@ -150,7 +216,7 @@ absl::StatusOr<BackupInfo> Containers::Restore(const Access& access, const std::
     for (const auto& stream : streams)
       TY_RETURN_IF_ERROR(stream->Send(peer::TaskReply(), /*is_last=*/true));
     for (const auto& stream : streams) {
-      TY_ASSIGN_OR_RETURN(const int64_t count, ReadReplies(*stream, nullptr));
+      TY_ASSIGN_OR_RETURN(const int64_t count, ReadReplies(*stream));
       restored.info.resource_count += count;
     }
     return absl::OkStatus();

@@ -2,6 +2,7 @@
 
 #include "resources/durability/backup.h"
 #include "server/cluster/replication/commit_coordinator.h"
+#include "server/cluster/routing/cluster_dump.h"
 #include "server/cluster/routing/surveys.h"
 
 namespace tensoryard::cluster {
@@ -18,14 +19,17 @@ class Containers {
   absl::StatusOr<int64_t> Reset(const std::string& container,
                                 const CommitCoordinator::Request& request);
   absl::Status SetDurability(const std::string& container, std::optional<Durability> durability);
-  // Passes the backup file to `emit` in pieces. Each shard's part is consistent in itself, but the
-  // parts are from different instants.
+  // Passes the backup file to `emit` in pieces. It shows one instant across all shards.
   absl::StatusOr<BackupInfo> Backup(const std::string& container,
                                     std::function<absl::Status(std::string)> emit);
+  // Has each shard's in-sync daemons store its part of `snapshot`, and fills in the parts and
+  // sizes.
+  absl::Status WriteSnapshot(storage::Snapshot& snapshot,
+                             const std::function<absl::Status()>& check_wanted);
+  // Empties the container of `undo` on every shard.
+  absl::Status Empty(const storage::Snapshot& undo);
   // Sends the whole file to every shard, which keeps the data of its own hash slots.
-  absl::StatusOr<BackupInfo> Restore(const Access& access, const std::string& container,
-                                     const CommitCoordinator::Request& request,
-                                     storage::ByteSource& file);
+  absl::StatusOr<BackupInfo> Restore(const RestoreOptions& options, storage::ByteSource& file);
 
  private:
   // Fails if a shard has lost its piece of a sharded table, so that a backup with missing rows does
@@ -34,7 +38,10 @@ class Containers {
   absl::StatusOr<std::unique_ptr<PeerStream>> StartTask(const CommitCoordinator::Hold& hold,
                                                         const View::Owner& owner,
                                                         const std::string& method,
-                                                        const Folders& folders = Folders::All());
+                                                        const peer::Task& task);
+  // With a `snapshot` other than 0, the shards write that snapshot's files.
+  absl::StatusOr<ClusterDump> StartDump(const CommitCoordinator::Hold& hold, uint64_t snapshot);
+  absl::Status CopyToStandbys(const CommitCoordinator::Hold& hold, uint64_t snapshot);
 
   const Context context_;
   CommitCoordinator& coordinator_;

@@ -53,6 +53,7 @@ absl::StatusOr<std::unique_ptr<Router::Permit>> OpRouter::Admit(
   Admission::Claim claim = {.hash_slots = routing.hash_slots.value_or(placement.hash_slots),
                             .container = placement.subject.container,
                             .reads_feed = kind == Kind::kFeed,
+                            .continues_request = routing.is_direct && routing.has_begun,
                             .takes_all_hash_slots = kind == Kind::kPage,
                             .epoch = epoch,
                             .wait = std::move(wait)};

@@ -50,8 +50,7 @@ absl::Status EncodeRequest(const OpCall& call, const Allocator& allocator,
 }
 
 absl::StatusOr<Outputs> ReadOutputs(const OpDef& def, grpc::ByteBuffer& bytes,
-                                    const Allocator& allocator) {
-  v1::ExecuteResponse response;
+                                    const Allocator& allocator, v1::ExecuteResponse& response) {
   absl::StatusOr<Attachments> attachments;
   TY_RETURN_IF_ERROR(DecodeFrame(bytes, allocator, response, attachments));
   TY_RETURN_IF_ERROR(attachments.status());
@@ -132,8 +131,14 @@ void Relay::Send(const Router::ForwardedOp& forwarded, FanOut given, Callback<ab
                                             grpc::ByteBuffer& bytes) {
     return Write(forwarded, *fan_out, began, part, bytes);
   };
-  question.read = [this, fan_out, &def](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
-    TY_ASSIGN_OR_RETURN(Outputs outputs, ReadOutputs(def, bytes, AllocatorFor(def)));
+  question.read = [this, fan_out, &def, is_repeated = forwarded.is_repeated,
+                   is_retry = forwarded.id.retry_age.count() > 0](const ShardCaller::Part& part,
+                                                                  grpc::ByteBuffer& bytes) {
+    v1::ExecuteResponse response;
+    TY_ASSIGN_OR_RETURN(Outputs outputs, ReadOutputs(def, bytes, AllocatorFor(def), response));
+    // If only this daemon has sent the op twice, the client's request has not run before.
+    if (is_repeated != nullptr && response.is_repeated() && (is_retry || part.age.count() == 0))
+      *is_repeated = true;
     return fan_out->take(part, std::move(outputs));
   };
   context_.shards.Ask(std::move(question), std::move(done));

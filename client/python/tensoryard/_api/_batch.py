@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from tensoryard._api import _raw_ops
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array
@@ -19,6 +21,19 @@ from tensoryard.v1 import ops_pb2
 
 T = TypeVar("T")
 BatchT = TypeVar("BatchT", bound="Batch")
+
+
+def _copied(value: Any) -> Any:
+    """Copies the arrays in an op's input, since the caller may reuse them before the op is sent."""
+    if isinstance(value, list):
+        return [_copied(item) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    if 0 not in value.strides:
+        return value.copy()
+    # A broadcast view stays one, so that it takes no memory until its size has been checked.
+    distinct = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
+    return np.broadcast_to(distinct.copy(), value.shape)
 
 
 class Pending(Generic[T]):
@@ -42,9 +57,9 @@ class Pending(Generic[T]):
 class Batch:
     """Several ops in one round trip. `Client.batch` returns one, for use by one thread.
 
-    The ops are sent when the `with` block ends, or by `run`; do not modify their arrays before
-    then. They run in order, up to the first that fails. The ops before a failure stay applied;
-    use `Container.transaction` for ops that must apply together.
+    The ops are sent when the `with` block ends, or by `run`, with their arrays as they were
+    when they were added. They run in order, up to the first that fails. The ops before a failure
+    stay applied; use `Container.transaction` for ops that must apply together.
 
     The methods mirror those of Table, Variable and StagingMap, but never split a transfer into
     pages. If an op can wait, as `put` can, the batch has no deadline unless it was given a timeout.
@@ -170,7 +185,8 @@ class Batch:
         self._check_not_run()
         if resource is not None:
             self._check_connection(resource._connection, resource.handle)
-        self._ops.append(call.op)
+        inputs = {name: _copied(value) for name, value in call.op.inputs.items()}
+        self._ops.append(call.op._replace(inputs=inputs))
         return Pending(self, OutputRef(len(self._ops) - 1, 0), call.read)
 
     def _add_raw(self, definition: ops_pb2.OpDef, name: str, arguments: dict[str, Any]) -> Any:

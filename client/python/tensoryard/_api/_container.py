@@ -10,7 +10,7 @@ from tensoryard._api import _backup
 from tensoryard._api._raw_ops import OpCatalog
 from tensoryard._api._transaction import Transaction
 from tensoryard._base import _errors, _infos, _values
-from tensoryard._base._infos import BackupInfo, ContainerInfo, ResourceInfo
+from tensoryard._base._infos import BackupInfo, ContainerInfo, ResourceInfo, SnapshotInfo
 from tensoryard._base._values import Handle
 from tensoryard._datasets import _dataset
 from tensoryard._datasets._dataset import Dataset
@@ -24,7 +24,7 @@ from tensoryard._resources._table import Table
 from tensoryard._resources._training import Initializer, Optimizer
 from tensoryard._resources._variable import Variable
 from tensoryard._transport._connection import Connection
-from tensoryard.v1 import resources_pb2
+from tensoryard.v1 import backups_pb2, resources_pb2
 
 
 def list_resources(
@@ -272,6 +272,55 @@ class Container:
             OSError: The file cannot be read.
         """
         return _backup.restore(self._connection, self.name, path, timeout)
+
+    def snapshot(
+        self, name: str, *, replace: bool = False, timeout: float | None = None
+    ) -> SnapshotInfo:
+        """Keeps one instant of the container on the daemon's disk, while writes go on.
+
+        By default there is no timeout.
+
+        Raises:
+            AlreadyExistsError: The container has a snapshot of this name, and `replace` is false.
+            ResourceExhaustedError: The container has the most snapshots, or the disk is full.
+        """
+        request = backups_pb2.TakeSnapshotRequest(
+            container=self.name, name=_values.as_name(name, "a snapshot's name"), replace=replace
+        )
+        response = self._connection.call(
+            request, backups_pb2.TakeSnapshotResponse, timeout, is_long=True
+        )
+        return _infos.snapshot_from_proto(response.info)
+
+    def snapshots(self, *, timeout: float | None = None) -> list[SnapshotInfo]:
+        """Returns the container's snapshots, oldest first."""
+        request = backups_pb2.ListSnapshotsRequest(container=self.name)
+        response = self._connection.call(request, backups_pb2.ListSnapshotsResponse, timeout)
+        return [_infos.snapshot_from_proto(info) for info in response.snapshots]
+
+    def rollback(self, name: str, *, timeout: float | None = None) -> SnapshotInfo:
+        """Atomically replaces the container's contents with a snapshot. All snapshots stay.
+
+        Open objects go on with the snapshot's data, and all leases end. A failure changes nothing.
+        By default there is no timeout.
+
+        Raises:
+            NotFoundError: The container has no such snapshot.
+        """
+        request = backups_pb2.RollbackRequest(
+            container=self.name, name=_values.as_name(name, "a snapshot's name")
+        )
+        response = self._connection.call(
+            request, backups_pb2.RollbackResponse, timeout, is_long=True
+        )
+        return _infos.snapshot_from_proto(response.info)
+
+    def delete_snapshot(self, name: str, *, timeout: float | None = None) -> None:
+        """Deletes a snapshot and frees its disk space. Raises NotFoundError if there is none."""
+        request = backups_pb2.DeleteSnapshotRequest(
+            container=self.name, name=_values.as_name(name, "a snapshot's name")
+        )
+        self._connection.call(request, backups_pb2.DeleteSnapshotResponse, timeout)
 
     def _handle(self, name: str, kind: str) -> Handle:
         return Handle(self.name, _values.as_name(name, "a resource's name"), kind)

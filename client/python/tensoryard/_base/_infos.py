@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import datetime
 from dataclasses import dataclass, fields
 from typing import Any
 
 from tensoryard._base._values import Handle, decode_attr, handle_from_proto
-from tensoryard.v1 import cluster_pb2, resources_pb2, service_pb2
+from tensoryard.v1 import backups_pb2, cluster_pb2, resources_pb2, service_pb2
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class BackupInfo:
     """The result of a backup or a restore."""
 
     container: str  # The container that was backed up, or restored into.
+    resource_count: int
+    file_bytes: int
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    """A named instant of a container, which the daemon keeps on its disk."""
+
+    name: str
+    time: datetime.datetime  # In UTC.
     resource_count: int
     file_bytes: int
 
@@ -149,3 +160,8 @@ def server_from_proto(info: service_pb2.GetServerInfoResponse) -> ServerInfo:
     values = {field.name: getattr(info, field.name) for field in fields(ServerInfo)}
     values["default_durability"] = durability_name(info.default_durability)
     return ServerInfo(**values)
+
+
+def snapshot_from_proto(info: backups_pb2.SnapshotInfo) -> SnapshotInfo:
+    time = datetime.datetime.fromtimestamp(info.time_micros / 1e6, datetime.timezone.utc)
+    return SnapshotInfo(info.name, time, info.resource_count, info.file_bytes)

@@ -33,6 +33,7 @@ class JobInfo:
     acknowledged: int
     leased: int
     length: int | None  # None until the epoch's end has been seen.
+    failed: tuple[int, ...] = ()  # The indices of the elements that are set aside.
 
 
 def register(
@@ -110,6 +111,8 @@ class Dataset(Resource):
         *,
         epoch: int = 0,
         lease: float = DEFAULT_LEASE,
+        max_attempts: int | None = _reader.DEFAULT_MAX_ATTEMPTS,
+        allow_failed: bool = False,
         timeout: float | None = None,
     ) -> Iterable[Any]:
         """Yields the elements of one epoch: all of them, or this reader's share of a named job.
@@ -123,10 +126,14 @@ class Dataset(Resource):
             job: Readers that name the same job share one pass, whose progress the daemon stores.
             epoch: Each epoch has its own shuffle. Asking for a later epoch ends the job's current
                 one for good, and an epoch that has ended yields no elements.
+            max_attempts: An element is set aside once this many exceptions or crashes have hit it.
+                None means never.
+            allow_failed: Whether the loop may end normally with elements set aside.
             timeout: Seconds for each wait. By default there is no limit.
 
         Raises:
-            FailedPreconditionError: During the loop, another reader has ended the epoch early.
+            FailedPreconditionError: The epoch ends with failed elements. Or, during the loop,
+                another reader has ended the epoch early, or a rollback has gone to an earlier one.
         """
 
         def elements() -> Iterator[Any]:
@@ -136,7 +143,14 @@ class Dataset(Resource):
                 )
             else:
                 rows = _reader.JobReader(
-                    self._connection, self.handle, job, epoch, lease, timeout
+                    self._connection,
+                    self.handle,
+                    job,
+                    epoch,
+                    lease,
+                    timeout,
+                    max_attempts,
+                    allow_failed,
                 ).read()
             with contextlib.closing(rows):
                 yield from map(self._builder(), rows)
@@ -149,6 +163,8 @@ class Dataset(Resource):
         *,
         epoch: int = 0,
         lease: float = DEFAULT_LEASE,
+        max_attempts: int | None = _reader.DEFAULT_MAX_ATTEMPTS,
+        allow_failed: bool = False,
         timeout: float | None = None,
     ) -> LeasedElement:
         """Waits for a free element of the job, and leases it for `lease` seconds.
@@ -159,9 +175,12 @@ class Dataset(Resource):
 
         Raises:
             OutOfRangeError: Every element of the epoch has been acknowledged.
-            FailedPreconditionError: Another reader has ended the epoch before it was done.
+            FailedPreconditionError: The epoch ends with failed elements and `allow_failed` is
+                false, another reader has ended it early, or an earlier epoch is not finished.
         """
-        reader = _reader.JobReader(self._connection, self.handle, job, epoch, lease, timeout)
+        reader = _reader.JobReader(
+            self._connection, self.handle, job, epoch, lease, timeout, max_attempts, allow_failed
+        )
         if (taken := reader.take_one()) is None:
             raise _errors.OutOfRangeError(
                 f"{self.handle}: the job {job!r} has finished epoch {epoch}"
@@ -170,14 +189,25 @@ class Dataset(Resource):
 
     def jobs(self, *, timeout: float | None = None) -> dict[str, JobInfo]:
         """Returns the progress of each named job."""
-        names, *columns = self._connection.run(
-            Op("DatasetJobs", {"dataset": self.handle}), timeout=timeout
-        )
-        rows = zip(names, *(column.tolist() for column in columns), strict=True)
+        ops = [
+            Op(name, {"dataset": self.handle}, is_in_transaction=True)
+            for name in ("DatasetJobs", "DatasetJobsFailed")
+        ]
+        outputs, error = self._connection.execute(ops, timeout)
+        if error is not None:
+            raise error
+        (names, *columns), (_, failed_runs) = outputs
+        failed = (tuple(i for run in runs.tolist() for i in range(*run)) for runs in failed_runs)
+        rows = zip(names, *(column.tolist() for column in columns), failed, strict=True)
         return {
-            name.decode(): JobInfo(epoch, done, leased, None if length < 0 else length)
-            for name, epoch, done, leased, length in rows
+            name.decode(): JobInfo(epoch, done, leased, None if length < 0 else length, indices)
+            for name, epoch, done, leased, length, indices in rows
         }
+
+    def requeue(self, job: str, *, timeout: float | None = None) -> None:
+        """Makes the job's failed elements free again, and resets their counts of attempts."""
+        op = Op("DatasetJobRequeue", {"dataset": self.handle}, _framing.attrs(job=("string", job)))
+        self._run(command(op), timeout)
 
     def delete_job(self, job: str, *, timeout: float | None = None) -> None:
         """Deletes the job's progress, so that a reader that names it starts afresh."""

@@ -45,8 +45,12 @@ class LeasedElement(Leased):
         return () if self._is_acknowledged else (self,)
 
     def _lease_op(self, verb: str, parts: Sequence[Any]) -> Op:
-        op = self._reader._ack([self.index]) if verb == "Ack" else self._reader.op(verb)
-        return op._replace(attrs=op.attrs + _MUST_HOLD) if verb == "Renew" else op
+        if verb == "Ack":
+            return self._reader._ack([self.index])
+        if verb == "Renew":
+            op = self._reader.op(verb)
+            return op._replace(attrs=op.attrs + _MUST_HOLD)
+        return self._reader._release([self.index] if verb == "Release" else [])
 
     def _send(self, verb: str, parts: Sequence[Any], timeout: float | None) -> None:
         if not parts:

@@ -20,6 +20,8 @@ from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources._consumer import LeaseRenewer
+from tensoryard._resources._leased import RENEWALS_PER_LEASE
+from tensoryard._resources._loop_exit import is_left_by_break
 from tensoryard._transport._connection import Connection
 
 _MAX_PAGE_ELEMENTS = 8192
@@ -28,6 +30,8 @@ _PAGE_BYTES = 4 << 20
 # a trainer dies and the elements that a slow trainer keeps from the others.
 _PAGE_SECONDS = 0.05
 _LONGEST_PAGE_SECONDS = 0.25  # After this long, the rest of a page goes back to the other readers.
+
+DEFAULT_MAX_ATTEMPTS = 5
 
 Row = tuple[Any, ...]  # An element's components.
 
@@ -124,7 +128,12 @@ class JobReader:
         epoch: int,
         lease: float,
         timeout: float | None,
+        max_attempts: int | None = DEFAULT_MAX_ATTEMPTS,
+        allow_failed: bool = False,
     ) -> None:
+        self._failure_attrs = _framing.attrs(
+            max_attempts=("int", max_attempts or 0), allow_failed=("bool", bool(allow_failed))
+        )
         self._connection, self._lease, self._timeout = connection, lease, timeout
         self._inputs: dict[str, Any] = {"dataset": dataset, "reader": _number(random_id())}
         self._attrs = _framing.attrs(job=("string", job), epoch=("int", epoch))
@@ -134,7 +143,9 @@ class JobReader:
 
     def keep(self) -> LeaseRenewer:
         """Starts renewing this reader's leases. Ending the renewer releases them."""
-        renewer = LeaseRenewer(self._connection, self._lease / 3 if self._lease > 0 else None)
+        renewer = LeaseRenewer(
+            self._connection, self._lease / RENEWALS_PER_LEASE if self._lease > 0 else None
+        )
         renewer.renewal = lambda: self.op("Renew")
         renewer.at_end = self.op("Release")
         return renewer
@@ -198,6 +209,8 @@ class JobReader:
                             yield row
                         except GeneratorExit:
                             renewer.before_end = self._ack(indices[:finished])
+                            if not is_left_by_break():
+                                renewer.at_end = self._release([indices[finished]])
                             raise
         finally:
             renewer.end()
@@ -262,13 +275,18 @@ class JobReader:
         return _framing.Reply(outputs + page, error)
 
     def _take(self, size: int, waits_for_others: bool, ticket: int, previous: int) -> Op:
-        attrs = self._attrs + _take_attrs(self._lease, size, waits_for_others)
+        attrs = self._attrs + self._failure_attrs + _take_attrs(self._lease, size, waits_for_others)
         tickets = {"ticket": _number(ticket), "previous": _number(previous)}
         return Op("DatasetJobTake", self._inputs | tickets, attrs, waits=True)
 
     def _ack(self, indices: Any) -> Op:
         chosen = {} if indices is None else {"indices": np.asarray(indices, np.int64)}
         return Op("DatasetJobAck", self._inputs | chosen, self._attrs)
+
+    def _release(self, failed: list[int]) -> Op:
+        """Returns the op that gives back all that this reader holds, and blames `failed`."""
+        inputs = self._inputs | {"failed": np.array(failed, np.int64)}
+        return Op("DatasetJobRelease", inputs, self._attrs)
 
     def _warn(self, lost: Any) -> None:
         if len(lost):

@@ -44,18 +44,29 @@ class Caller(Retrier):
     """
 
     async def call(
-        self, request: Message, response: type[ResponseT], timeout: float | None
+        self,
+        request: Message,
+        response: type[ResponseT],
+        timeout: float | None,
+        is_long: bool = False,
     ) -> ResponseT:
-        """Makes the unary RPC that takes `request`. Sets its `id` field, if it has one."""
+        """Makes the unary RPC that takes `request`. Sets its `id` field, if it has one.
+
+        An `is_long` call, whose time grows with its container, has no default timeout. It still
+        waits out an outage only for the client's.
+        """
+        is_endless = is_long and timeout is None
         method = request.DESCRIPTOR.name.removesuffix("Request")
 
         async def attempt(transport: Transport, ids: IdSequence, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
                 request.id.CopyFrom(ids.id)
-            reply = await transport.ask(method, request.SerializeToString(), seconds)
+            reply = await transport.ask(
+                method, request.SerializeToString(), LONGEST_TIMEOUT if is_endless else seconds
+            )
             return response.FromString(reply)
 
-        return await self.retry(attempt, self.seconds(timeout))
+        return await self.retry(attempt, self.seconds(timeout), renew=is_endless)
 
     async def execute(
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
@@ -89,7 +100,10 @@ class Caller(Retrier):
     ) -> _framing.Reply:
         """Sends the ops once. `fields` already encodes `scope`, which is passed for routing."""
         request = self._encode(ops, ids, fields)
-        return _framing.decode_reply(await transport.exchange(request, seconds, ids.is_retry))
+        reply = _framing.decode_reply(await transport.exchange(request, seconds, ids.is_retry))
+        if isinstance(reply.error, _errors.UnavailableError):
+            raise Outage(str(reply.error))
+        return reply
 
     def _encode(self, ops: Sequence[_framing.Op], ids: IdSequence, fields: bytes) -> Buffers:
         spare = 0 if ids.is_retry else _RETRY_FIELD_BYTES

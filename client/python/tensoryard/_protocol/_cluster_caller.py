@@ -209,9 +209,11 @@ class ClusterCaller(Caller):
         elif is_new_map and not scope and ops:
             reply = await self._try_direct(cluster_map, routes, ops, ids, fields, seconds)
         if reply is None:
-            reply = await super()._exchange(transport, ops, ids, fields, seconds, scope)
-            if isinstance(reply.error, _errors.UnavailableError):
+            try:
+                reply = await super()._exchange(transport, ops, ids, fields, seconds, scope)
+            except Outage:
                 await self.transport().sleep(0.01)
+                raise
         if isinstance(reply.error, _errors.UnavailableError):
             raise Outage(str(reply.error))
         return reply

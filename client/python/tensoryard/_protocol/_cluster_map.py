@@ -31,7 +31,7 @@ SILENCE = "no daemon answers"
 
 
 class Routes(NamedTuple):
-    """An immutable snapshot of which shard owns each hash slot, and how to reach its primary."""
+    """An immutable record of which shard owns each hash slot, and how to reach its primary."""
 
     revision: int = 0
     shard_of_hash_slot: Array | None = None  # None until the hash slots have owners.

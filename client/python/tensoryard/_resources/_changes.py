@@ -56,6 +56,11 @@ class ChangeFeed:
         self._read()  # So that a bad position fails here.
         self.position = position or self._read_up_to
 
+    @property
+    def is_torn(self) -> bool:
+        """Whether the changes returned so far may show only a part of a transaction."""
+        return "+" in self.position
+
     def poll(self) -> list[Change]:
         """Returns the next changes, a few megabytes at most. Does not wait for new ones."""
         if not self._ahead:

@@ -15,6 +15,7 @@ from tensoryard._base import _errors, _threads
 from tensoryard._base._threads import Mailbox
 from tensoryard._protocol._framing import Op
 from tensoryard._resources._leased import RENEWALS_PER_LEASE
+from tensoryard._resources._loop_exit import is_left_by_break
 from tensoryard._resources._staged import StagedBatch, TupleSource
 from tensoryard._transport._connection import Connection
 
@@ -118,13 +119,19 @@ def consume(
                 continue
             renewer.at_end = _for_open_leases("Release", batch)
             renewer.renewal = functools.partial(_for_open_leases, "Renew", batch)
-            yield batch
+            try:
+                yield batch
+            except GeneratorExit:
+                if is_left_by_break():
+                    renewer.at_end = _for_open_leases("GiveBack", batch)
+                raise
             if batch._open_parts_with("unsent"):
                 raise _errors.FailedPreconditionError(
                     f"{source.handle}: the loop cannot go on while a transaction that acknowledges "
                     "its tuples is unsent; put the transaction's `with` block inside the loop"
                 )
             batch._release_uncommitted()
+            renewer.at_end = _for_open_leases("GiveBack", batch)  # In case the wait is cancelled.
             # Send the acknowledgement with the next take, which saves a round trip.
             ops = [_for_open_leases("Ack", batch), take] if batch._open_parts() else [take]
     finally:

@@ -49,9 +49,13 @@ class Leased:
         """
         self._settle("Ack", timeout)
 
-    def release(self, *, timeout: float | None = None) -> None:
-        """Gives the work back now, which counts as an attempt. Ignores leases that have ended."""
-        self._settle("Release", timeout)
+    def release(self, *, count_attempt: bool = True, timeout: float | None = None) -> None:
+        """Gives the work back now. Ignores leases that have ended.
+
+        Args:
+            count_attempt: Whether this counts as a failed attempt, toward `max_attempts`.
+        """
+        self._settle("Release" if count_attempt else "GiveBack", timeout)
 
     def renew(self, *, timeout: float | None = None) -> None:
         """Extends the leases to their full length from now. Raises AbortedError as `ack` does."""
@@ -78,8 +82,10 @@ class Leased:
                 # An enclosing transaction settles its parts when it is sent.
                 self._settle("Ack", None, self._open_parts_with("none"))
             else:
+                # Ctrl-C, an exit and a cancelled task are no Exceptions, and no fault of the work.
+                verb = "Release" if isinstance(error, Exception) else "GiveBack"
                 with contextlib.suppress(_errors.Error):  # The lease runs out in any case.
-                    self._settle("Release", None, self._open_parts())
+                    self._settle(verb, None, self._open_parts())
         finally:
             if (renewer := _renewer.peek()) is not None:
                 renewer.remove(self)
@@ -89,7 +95,10 @@ class Leased:
         raise NotImplementedError
 
     def _lease_op(self, verb: str, parts: Sequence[Any]) -> Op:
-        """Returns the op that does "Ack", "Release" or "Renew" to the leases of `parts`."""
+        """Returns the op that does `verb` to the leases of `parts`.
+
+        The verbs are "Ack", "Renew", "Release" and "GiveBack", which releases with no attempt.
+        """
         raise NotImplementedError
 
     def _open_parts(self) -> list[Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from tensoryard._base import _errors, _tensors, _values
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
+from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources._resource import Resource, command, query
 from tensoryard._transport._connection import Connection
@@ -64,11 +65,14 @@ class QuantileStream(Resource):
 
         Args:
             weights: One weight for each row, or one for all. A row of weight 0 is left out.
-            part: A name for these rows. Until the next flush, the stream ignores further calls with
-                this name, so a restarted worker can safely send its rows again.
+            part: A name for these rows. The stream ignores further calls with this name, even
+                after a flush, so a restarted worker can safely send its rows again.
 
         Returns:
             False if `part` had already been added.
+
+        Raises:
+            AlreadyExistsError: `part` had been added with other rows or weights.
         """
         inputs = self._rows(values, weights)
         if (
@@ -125,14 +129,21 @@ class QuantileStream(Resource):
         """Returns the error bound and the counts. Does not flush."""
         return QuantileStats(*self._read([], timeout)[1:5])
 
-    def flush(self, num_buckets: int, *, timeout: float | None = None) -> list[Array]:
+    def flush(
+        self, num_buckets: int, *, forget_parts: bool = False, timeout: float | None = None
+    ) -> list[Array]:
         """Computes, stores and returns the bucket boundaries, and empties the stream.
 
         A feature's boundaries are the upper ends of `num_buckets` buckets of equal weight, or of
         fewer if values repeat. A feature with no weight keeps its previous boundaries.
+
+        Args:
+            forget_parts: Free the ids of the parts, so that a new round can use them. By default
+                the parts stay counted, and a late worker's repeat adds nothing.
         """
         count = self._convert(num_buckets, np.dtype(np.int64), "num_buckets")
-        op = Op("QuantileStreamFlush", {"stream": self.handle, "num_buckets": count})
+        attrs = _framing.attrs(forget_parts=("bool", bool(forget_parts)))
+        op = Op("QuantileStreamFlush", {"stream": self.handle, "num_buckets": count}, attrs)
         return list(self._connection.run(op, timeout=timeout)[0])
 
     def boundaries(self, *, timeout: float | None = None) -> list[Array]:

@@ -11,9 +11,12 @@ import numpy as np
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
+from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources._leased import Leased
 from tensoryard._transport._connection import Connection
+
+_NO_ATTEMPT = _framing.attrs(count_attempt=("bool", False))
 
 
 class TupleSource(Protocol):
@@ -38,7 +41,10 @@ class _Staged(Leased):
 
     def _lease_op(self, verb: str, parts: Sequence[StagedTuple]) -> Op:
         leases = np.array([item.lease_id for item in parts], np.int64)
-        return Op(f"StagingMap{verb}", {"map": self._map.handle, "leases": leases})
+        inputs: dict[str, Any] = {"map": self._map.handle, "leases": leases}
+        if verb == "GiveBack":
+            return Op("StagingMapRelease", inputs, _NO_ATTEMPT)
+        return Op(f"StagingMap{verb}", inputs)
 
 
 class StagedTuple(_Staged, Mapping[str, Array]):

@@ -120,8 +120,9 @@ class StagingMap(Resource):
 
         A tuple is acknowledged when the loop asks for the next one. It returns to the map at once
         if an exception or a `break` ends the loop first, and after `lease` seconds if the process
-        dies. With `renew`, a thread renews the lease for as long as the loop's body runs. If a
-        lease is lost anyway, a RuntimeWarning is issued and the tuple is delivered again.
+        dies. Each of those but a `break` counts as an attempt. With `renew`, a thread renews the
+        lease for as long as the loop's body runs. If a lease is lost anyway, a RuntimeWarning is
+        issued and the tuple is delivered again.
 
         Do the work in the loop's body. Code that reads ahead, such as `list` or a pool's `map`,
         acknowledges tuples before they have been processed; use `take` there.

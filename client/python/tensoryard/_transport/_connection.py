@@ -73,8 +73,14 @@ class Connection:
         """The size of the pages that this client sends."""
         return min(_PAGE_BYTES, self.max_message_bytes // 2)
 
-    def call(self, request: Message, response: type[ResponseT], timeout: float | None) -> ResponseT:
-        return run_blocking(self._caller.call(request, response, timeout))
+    def call(
+        self,
+        request: Message,
+        response: type[ResponseT],
+        timeout: float | None,
+        is_long: bool = False,
+    ) -> ResponseT:
+        return run_blocking(self._caller.call(request, response, timeout, is_long))
 
     def execute(
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from tensoryard.v1 import ops_pb2 as tensoryard_dot_v1_dot_ops__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensoryard/v1/backups.proto\x12\rtensoryard.v1\x1a\x17tensoryard/v1/ops.proto\"K\n\nBackupInfo\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x16\n\x0eresource_count\x18\x02 \x01(\x03\x12\x12\n\nfile_bytes\x18\x03 \x01(\x03\"\"\n\rBackupRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\"G\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\'\n\x04info\x18\x02 \x01(\x0b\x32\x19.tensoryard.v1.BackupInfo\"W\n\x0eRestoreRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12$\n\x02id\x18\x02 \x01(\x0b\x32\x18.tensoryard.v1.RequestId\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\":\n\x0fRestoreResponse\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x19.tensoryard.v1.BackupInfoB\x11\n\rtensoryard.v1P\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btensoryard/v1/backups.proto\x12\rtensoryard.v1\x1a\x17tensoryard/v1/ops.proto\"K\n\nBackupInfo\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x16\n\x0eresource_count\x18\x02 \x01(\x03\x12\x12\n\nfile_bytes\x18\x03 \x01(\x03\"\"\n\rBackupRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\"G\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\'\n\x04info\x18\x02 \x01(\x0b\x32\x19.tensoryard.v1.BackupInfo\"W\n\x0eRestoreRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12$\n\x02id\x18\x02 \x01(\x0b\x32\x18.tensoryard.v1.RequestId\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\":\n\x0fRestoreResponse\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x19.tensoryard.v1.BackupInfo\"p\n\x0cSnapshotInfo\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0btime_micros\x18\x03 \x01(\x03\x12\x16\n\x0eresource_count\x18\x04 \x01(\x03\x12\x12\n\nfile_bytes\x18\x05 \x01(\x03\"m\n\x13TakeSnapshotRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07replace\x18\x03 \x01(\x08\x12$\n\x02id\x18\x04 \x01(\x0b\x32\x18.tensoryard.v1.RequestId\"A\n\x14TakeSnapshotResponse\x12)\n\x04info\x18\x01 \x01(\x0b\x32\x1b.tensoryard.v1.SnapshotInfo\")\n\x14ListSnapshotsRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\"G\n\x15ListSnapshotsResponse\x12.\n\tsnapshots\x18\x01 \x03(\x0b\x32\x1b.tensoryard.v1.SnapshotInfo\"X\n\x0fRollbackRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12$\n\x02id\x18\x03 \x01(\x0b\x32\x18.tensoryard.v1.RequestId\"=\n\x10RollbackResponse\x12)\n\x04info\x18\x01 \x01(\x0b\x32\x1b.tensoryard.v1.SnapshotInfo\"^\n\x15\x44\x65leteSnapshotRequest\x12\x11\n\tcontainer\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12$\n\x02id\x18\x03 \x01(\x0b\x32\x18.tensoryard.v1.RequestId\"\x18\n\x16\x44\x65leteSnapshotResponseB\x11\n\rtensoryard.v1P\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tensoryard.v1.backups_pb2', globals())
@@ -32,4 +32,22 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _RESTOREREQUEST._serialized_end=344
   _RESTORERESPONSE._serialized_start=346
   _RESTORERESPONSE._serialized_end=404
+  _SNAPSHOTINFO._serialized_start=406
+  _SNAPSHOTINFO._serialized_end=518
+  _TAKESNAPSHOTREQUEST._serialized_start=520
+  _TAKESNAPSHOTREQUEST._serialized_end=629
+  _TAKESNAPSHOTRESPONSE._serialized_start=631
+  _TAKESNAPSHOTRESPONSE._serialized_end=696
+  _LISTSNAPSHOTSREQUEST._serialized_start=698
+  _LISTSNAPSHOTSREQUEST._serialized_end=739
+  _LISTSNAPSHOTSRESPONSE._serialized_start=741
+  _LISTSNAPSHOTSRESPONSE._serialized_end=812
+  _ROLLBACKREQUEST._serialized_start=814
+  _ROLLBACKREQUEST._serialized_end=902
+  _ROLLBACKRESPONSE._serialized_start=904
+  _ROLLBACKRESPONSE._serialized_end=965
+  _DELETESNAPSHOTREQUEST._serialized_start=967
+  _DELETESNAPSHOTREQUEST._serialized_end=1061
+  _DELETESNAPSHOTRESPONSE._serialized_start=1063
+  _DELETESNAPSHOTRESPONSE._serialized_end=1087
 # @@protoc_insertion_point(module_scope)

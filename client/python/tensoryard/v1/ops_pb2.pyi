@@ -75,18 +75,20 @@ class ExecuteRequest(_message.Message):
     def __init__(self, ops: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., reply_encoding: _Optional[_Union[TensorEncoding, str]] = ..., id: _Optional[_Union[RequestId, _Mapping]] = ..., scope: _Optional[int] = ..., tag: _Optional[int] = ..., timeout_micros: _Optional[int] = ..., cancel: bool = ..., waited_micros: _Optional[int] = ..., direct: bool = ..., slots: _Optional[bytes] = ..., transaction: _Optional[_Iterable[_Union[Op, _Mapping]]] = ..., attachments: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
-    __slots__ = ["attachments", "failure", "padding", "results", "tag"]
+    __slots__ = ["attachments", "failure", "is_repeated", "padding", "results", "tag"]
     ATTACHMENTS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    IS_REPEATED_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     TAG_FIELD_NUMBER: _ClassVar[int]
     attachments: _containers.RepeatedScalarFieldContainer[bytes]
     failure: Failure
+    is_repeated: bool
     padding: bytes
     results: _containers.RepeatedCompositeFieldContainer[OpResult]
     tag: int
-    def __init__(self, results: _Optional[_Iterable[_Union[OpResult, _Mapping]]] = ..., tag: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., padding: _Optional[bytes] = ..., attachments: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, results: _Optional[_Iterable[_Union[OpResult, _Mapping]]] = ..., tag: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., is_repeated: bool = ..., padding: _Optional[bytes] = ..., attachments: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ["code", "message", "op_index"]

@@ -1,4 +1,4 @@
-#include "resources/durability/snapshot_writer.h"
+#include "resources/durability/dump_writer.h"
 
 #include "resources/durability/record.h"
 
@@ -10,25 +10,25 @@ constexpr int64_t kPageBytes = 256 << 10;
 
 }  // namespace
 
-std::optional<Entry> SnapshotWriter::PendingResource::Lock() const {
+std::optional<Entry> DumpWriter::PendingResource::Lock() const {
   std::shared_ptr<Resource> resource = resource_.lock();
   if (resource == nullptr) return std::nullopt;
   return Entry{handle_, std::move(resource), destination_};
 }
 
-absl::Status SnapshotWriter::WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
-                                          uint64_t spool, storage::ByteSink& sink) const {
+absl::Status DumpWriter::WriteBinding(const Entry& entry, uint64_t position, uint64_t dump,
+                                      uint64_t spool, storage::ByteSink& sink) const {
   RecordBuilder record(budget_, entry.handle.container);
   record.header().set_spool(spool);
   storage::Binding& binding = record.AddBinding(entry, /*creates=*/true);
   binding.set_position(position);
-  binding.set_snapshot(snapshot);
+  binding.set_dump(dump);
   return record.WriteTo(sink);
 }
 
-absl::Status SnapshotWriter::WritePages(std::optional<Entry> entry,
-                                        const Resource::PageReader& next_page,
-                                        storage::ByteSink& sink) const {
+absl::Status DumpWriter::WritePages(std::optional<Entry> entry,
+                                    const Resource::PageReader& next_page,
+                                    storage::ByteSink& sink) const {
   // A daemon at its memory limit must still be able to take a checkpoint.
   const Allocator allocator = {.budget = &budget_, .overdraw = true};
   for (const PendingResource pending(*entry); entry; entry = pending.Lock()) {

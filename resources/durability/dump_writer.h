@@ -1,4 +1,4 @@
-// Writes resources, settings and receipts as the records of a snapshot.
+// Writes resources, settings and receipts as the records of a dump.
 #pragma once
 
 #include <functional>
@@ -12,10 +12,10 @@
 namespace tensoryard {
 
 // Writes resources as records, a page at a time, for a checkpoint, a backup or another daemon.
-class SnapshotWriter {
+class DumpWriter {
  public:
   // `on_page` is called with the size of each page written. An error from it stops the writing.
-  SnapshotWriter(MemoryBudget& budget, std::function<absl::Status(int64_t bytes)> on_page)
+  DumpWriter(MemoryBudget& budget, std::function<absl::Status(int64_t bytes)> on_page)
       : budget_(budget), on_page_(std::move(on_page)) {}
 
   // A weak reference to a resource that is still to be written. If the resource is deleted first,
@@ -40,12 +40,12 @@ class SnapshotWriter {
   }
 
   // Writes the record that creates the resource. The resource's pages include the journal through
-  // `position`. They are in the checkpoint's snapshot number `snapshot`, or follow this record if
+  // `position`. They are in the checkpoint's dump number `dump`, or follow this record if
   // that is 0.
-  absl::Status WriteBinding(const Entry& entry, uint64_t position, uint64_t snapshot,
-                            uint64_t spool, storage::ByteSink& sink) const;
+  absl::Status WriteBinding(const Entry& entry, uint64_t position, uint64_t dump, uint64_t spool,
+                            storage::ByteSink& sink) const;
   // Writes the resource's pages, and stops early if it is deleted. `entry` must have been held
-  // since the snapshot started, and is released after the first page: without that page, later
+  // since the dump started, and is released after the first page: without that page, later
   // journal records might not apply to what is stored.
   absl::Status WritePages(std::optional<Entry> entry, const Resource::PageReader& next_page,
                           storage::ByteSink& sink) const;
