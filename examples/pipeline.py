@@ -1,7 +1,9 @@
 """Actors sample rollouts for prompts, scorers score them, and a learner trains on batches of both.
 
-One worker of each kind is killed in the middle of its work, and every prompt still counts exactly
-once. Run it with a daemon up. It replaces the container `pipeline`.
+One worker of each kind is killed in the middle of its work, and the whole job is rolled back while
+the others run. Every prompt still counts exactly once.
+
+Run it with a daemon up. It replaces the container `pipeline`.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import time
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 
@@ -75,17 +78,22 @@ def learn(box: tensoryard.Container, is_doomed: bool) -> None:
             t.scatter_add(seen, batch.keys, 1)
 
 
+def start(work: Work, box: tensoryard.Container, is_doomed: bool = False) -> BaseProcess:
+    spawn = multiprocessing.get_context("spawn")
+    worker = spawn.Process(target=work, args=(box, is_doomed), daemon=True)
+    worker.start()
+    return worker
+
+
 def start_stage(work: Work, box: tensoryard.Container, count: int) -> list[BaseProcess]:
     """Runs one worker that is killed, and then starts `count` that are not."""
-    spawn = multiprocessing.get_context("spawn")
-    doomed, *workers = (
-        spawn.Process(target=work, args=(box, i == 0), daemon=True) for i in range(count + 1)
-    )
-    doomed.start()
-    doomed.join()
-    for worker in workers:
-        worker.start()
-    return list(workers)
+    start(work, box, is_doomed=True).join()
+    return [start(work, box) for _ in range(count)]
+
+
+def await_progress(seen: tensoryard.Variable, prompts: int) -> None:
+    while seen.read().sum() < prompts:
+        time.sleep(0.005)
 
 
 def main() -> None:
@@ -104,6 +112,15 @@ def main() -> None:
         actors = start_stage(act, box, 2)
         scorers = start_stage(score, box, 2)
         (learner,) = start_stage(learn, box, 1)
+
+        # The cursor, the queues and the weights go back together, under the running workers.
+        await_progress(seen, PROMPTS // 4)
+        box.snapshot("early", replace=True)
+        await_progress(seen, PROMPTS // 2)
+        box.rollback("early")
+        box.delete_snapshot("early")
+        print("the job is rolled back to a snapshot", flush=True)
+        actors.append(start(act, box))  # The others may have run out of prompts by now.
 
         # Closing a map once its producers are done lets its consumers finish.
         for producers, staged in ((actors, to_score), (scorers, to_learn)):

@@ -42,7 +42,7 @@ class Execution final : public RunningRequest {
   }
 
   void OnOpEnd(absl::StatusOr<Outputs> outputs) override {
-    if (outputs.ok() && has_repeated_write && first_fresh_read) {
+    if (outputs.ok() && is_at_repeated_write && first_fresh_read) {
       result_.outputs.resize(*first_fresh_read);
       outputs = absl::UnknownError(
           "an earlier attempt ran this read and a write after it, but its reply was lost, and the "
@@ -100,7 +100,7 @@ class Execution final : public RunningRequest {
       if (list.calls[i].discard_outputs) result_.outputs[i].clear();
     }
     retry.LeaveLedger();
-    result_.is_repeated = has_repeated_write;
+    result_.is_repeated = list.routing.is_relayed && is_at_repeated_write;
     const Callback<OpListResult> done = std::move(done_);
     OpListResult result = std::move(result_);
     result.reply_room = reply.TakeRoomForCopies();

@@ -61,7 +61,7 @@ struct OpListResult {
   std::vector<Outputs> outputs;
   absl::Status status;
   std::optional<size_t> failed_op;
-  bool is_repeated = false;  // Whether an earlier attempt had applied the last write that ran.
+  bool is_repeated = false;  // For a relayed write: whether an earlier attempt had applied it.
   Reservation reply_room;    // Memory reserved for the door's copies of the outputs.
 };
 

@@ -78,7 +78,6 @@ struct OpCall {
 struct Transaction {
   OpDef def;
   std::vector<OpCall> calls;
-  bool is_in_cluster = false;
 };
 
 }  // namespace tensoryard

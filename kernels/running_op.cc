@@ -95,11 +95,10 @@ void RunningOp::Finish(absl::StatusOr<Outputs> outputs) {
 }
 
 void RunningOp::NoteForRetries(const Outputs& outputs) {
-  if (!def().runs_as_read()) {
-    request_.has_repeated_write =
-        is_repeated() || is_repeated_elsewhere_ || (part_ && part_->has_other_keys);
-    return;
-  }
+  const bool was_applied =
+      is_repeated() || is_repeated_elsewhere_ || (part_ && part_->has_other_keys);
+  request_.is_at_repeated_write = was_applied && !def().runs_as_read();
+  if (!def().runs_as_read()) return;
   const auto is_handle = [](const Value& value) { return std::holds_alternative<Handle>(value); };
   if (request_.first_fresh_read || returns_kept_ || index_ >= request_.writes_end ||
       std::ranges::all_of(outputs, is_handle))

@@ -26,8 +26,9 @@ struct RunningRequest {
   std::optional<Reservation> waiting_room;  // Reserved by the first op that can wait.
   // The first op that has read a resource in this attempt, instead of returning kept outputs.
   std::optional<size_t> first_fresh_read;
-  bool has_repeated_write = false;  // Whether it has met a write that an earlier attempt applied.
-  int64_t cost_bytes = 0;           // The work done since the request last yielded its thread.
+  bool is_at_repeated_write =
+      false;               // Whether an earlier attempt had applied the last op, a write.
+  int64_t cost_bytes = 0;  // The work done since the request last yielded its thread.
 };
 
 // One op of a request, from its start to its outcome, and the context that its kernel sees.
@@ -79,7 +80,8 @@ class RunningOp final : public OpContext {
   absl::Status RunWithPermit();
 
   absl::Status CheckWanted() const;
-  // Updates the request's `first_fresh_read` and `has_repeated_write` for an op that has succeeded.
+  // Updates the request's `first_fresh_read` and `is_at_repeated_write` for an op that has
+  // succeeded.
   void NoteForRetries(const Outputs& outputs);
   // Releases the permit. Returns UNAVAILABLE if `outcome` must be discarded and the op tried again.
   absl::Status HandBackPermit(const absl::Status& outcome);

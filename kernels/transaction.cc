@@ -81,7 +81,7 @@ const OpDef& TransactionDef() {
   return def;
 }
 
-absl::StatusOr<OpCall> MakeTransaction(std::vector<OpCall> calls, bool is_in_cluster) {
+absl::StatusOr<OpCall> MakeTransaction(std::vector<OpCall> calls) {
   Declaration declaration;
   for (size_t i = 0; i < calls.size(); ++i)
     TY_RETURN_IF_ERROR(BlameOpOfTransaction(declaration.Add(calls[i]), calls[i], i));
@@ -90,8 +90,7 @@ absl::StatusOr<OpCall> MakeTransaction(std::vector<OpCall> calls, bool is_in_clu
   def.inputs.resize(declaration.handles.size(),
                     {.name = "resource", .type = ValueType::kResource, .is_written = def.writes});
   def.kernel = RunTransaction;
-  auto transaction =
-      std::make_shared<Transaction>(Transaction{std::move(def), std::move(calls), is_in_cluster});
+  auto transaction = std::make_shared<Transaction>(Transaction{std::move(def), std::move(calls)});
   OpCall call(transaction->def, "");
   std::ranges::move(declaration.handles, call.inputs.begin());
   call.transaction = std::move(transaction);

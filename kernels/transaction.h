@@ -23,7 +23,7 @@ const OpDef& TransactionDef();
 
 // Returns one op that runs `calls` as a transaction. Each must have passed OpCall::CheckComplete.
 // Fails for ops that a transaction cannot hold, and for resources in several containers.
-absl::StatusOr<OpCall> MakeTransaction(std::vector<OpCall> calls, bool is_in_cluster);
+absl::StatusOr<OpCall> MakeTransaction(std::vector<OpCall> calls);
 
 // The number of outputs that each of the transaction's ops adds to its own, in order.
 std::vector<size_t> OutputCounts(const Transaction& transaction);

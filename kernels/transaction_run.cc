@@ -110,10 +110,16 @@ class TransactionRun::Step final : public OpContext {
     return allocator;
   }
 
+  bool is_in_cluster() const override { return run_.ctx_.is_in_cluster(); }
+
   absl::StatusOr<EntryPtr> Resolve(absl::StatusOr<EntryPtr> found,
                                    absl::string_view input) const override {
     if (!found.ok()) return found;
     Resource& resource = *(*found)->resource;
+    if (is_in_cluster() && resource.sharded() != nullptr) {
+      return resource.Fail(absl::StatusCode::kFailedPrecondition,
+                           "a transaction stays on one shard, so it cannot use a sharded table");
+    }
     TY_RETURN_IF_ERROR(run_.CheckIsTarget(resource));
     if (plan_.pending(resource).empty() || !NeedsPreview(input)) return found;
     const std::vector<ArgDef>& inputs = call_.def->inputs;
@@ -172,21 +178,14 @@ class TransactionRun::Step final : public OpContext {
 
 void TransactionRun::Submit() {
   Write write = {.cost_bytes = cost_bytes_, .is_transaction = true};
-  absl::Status refusal;
   for (const OpCall::Input& input : ctx_.call().inputs) {
     const auto& name = std::get<Handle>(input);
     ctx_.manager().catalog().Visit(name, [&](const EntryPtr& entry) {
       if (!IsNamedBy(entry->handle, name)) return false;
-      if (transaction_.is_in_cluster && entry->resource->sharded() != nullptr) {
-        refusal = entry->resource->Fail(
-            absl::StatusCode::kFailedPrecondition,
-            "a transaction stays on one shard, so it cannot use a sharded table");
-      }
       write.targets.push_back(entry->resource);
       return true;
     });
   }
-  if (!refusal.ok()) return ctx_.Finish(refusal);
   if (write.targets.empty()) write.targets.push_back(std::make_shared<NoTarget>());
   targets_.clear();
   for (const auto& target : write.targets) targets_.push_back(target.get());

@@ -32,7 +32,7 @@ class TransactionTest : public ResourceTest {
   }
 
   OpListResult Transact(Calls calls, Instant deadline = kNever) {
-    return Run({MakeTransaction(std::move(calls), /*is_in_cluster=*/false).value()}, deadline);
+    return Run({MakeTransaction(std::move(calls)).value()}, deadline);
   }
 
   void SetUp() override {

@@ -31,7 +31,7 @@ absl::StatusOr<Write> Touch(Resource& resource) {
     return map->Put({1, {0}, {Ints({1})}, StagingMap::OnRepeat::kKeepOld});
   }
   if (auto* stream = dynamic_cast<QuantileStream*>(&resource)) {
-    return stream->Add({{.nan_count = 1}}, "part", [](bool, WritePlan&) {});
+    return stream->Add({.batches = {{.nan_count = 1}}}, "part", [](bool, WritePlan&) {});
   }
   return static_cast<Variable&>(resource).Update(BinaryOp::kAdd, Ints({1}));
 }

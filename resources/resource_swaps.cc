@@ -71,7 +71,9 @@ absl::Status ResourceManager::EmptyContainer(const std::string& container, uint6
       return absl::AbortedError("the restore in place has ended");
     update.is_restoring = true;
     update.removed = catalog_->NamedIn(container);
-    const Allocator allocator = {.budget = &budget_.For(container), .overdraw = true};
+    // The empty resources go with the swap, and must not take room from the drafts until then.
+    static auto* const uncounted = new MemoryBudget(INT64_MAX);
+    const Allocator allocator = {.budget = uncounted};
     for (const EntryPtr& entry : update.removed) {
       const Resource& full = *entry->resource;
       TY_ASSIGN_OR_RETURN(auto empty,

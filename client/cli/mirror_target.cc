@@ -130,7 +130,7 @@ bool MirrorTarget::PendingFits() const {
   size_t ops = 0;
   int64_t bytes = 0;
   for (const auto& [name, runs] : pending_) {
-    ops += runs.size();
+    ops += runs.size() + 1;
     for (const Run& run : runs) {
       bytes += kBytesPerOp + std::ssize(name.first);
       for (const client::Rows& rows : run.rows)
@@ -153,6 +153,9 @@ absl::Status MirrorTarget::ApplyPending(bool as_transaction) {
   for (const auto& [name, runs] : std::exchange(pending_, {})) {
     TY_ASSIGN_OR_RETURN(const std::optional<int> group,
                         as_transaction ? GroupOf(HandleOf(name)) : std::nullopt);
+    // An assignment would create a variable that the target has lost, and hide that loss.
+    if (name.second == "variable")
+      groups[group].push_back({"VariableShape", {{"input", HandleOf(name)}}});
     for (const Run& run : runs) {
       TY_ASSIGN_OR_RETURN(groups[group].emplace_back(),
                           OpForRun(HandleOf(name), run.type, run.rows));

@@ -129,7 +129,7 @@ TEST_F(EngineTest, ReadersThatComeAndGoAcknowledgeEachElementOnce) {
           if (ticket < 16) engine_->EndRun(*dataset, who.job);
           return absl::OkStatus();
         })));
-        ASSERT_OK(Commit(ReleaseInJob(*dataset, who)));
+        ASSERT_OK(Commit(ReleaseInJob(*dataset, who, IndexSet())));
         continue;
       }
       for (const Element& element : page->elements) ++times.at(element[0].values<int64_t>()[0] / 2);

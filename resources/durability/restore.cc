@@ -186,7 +186,8 @@ absl::StatusOr<Restored> RestoredFrom(const Receipt& receipt) {
 
 absl::StatusOr<Restored> ReadBackupStart(storage::ByteSource& records, const std::string& container,
                                          MemoryBudget& budget) {
-  TY_ASSIGN_OR_RETURN(const Record record, Record::Read(records, {.budget = &budget}));
+  TY_ASSIGN_OR_RETURN(const Record record,
+                      Record::Read(records, {.budget = &budget, .share_of_spare = 1}));
   if (!record.header.has_start()) return absl::DataLossError("the backup has no first record");
   Restored restored = {{.container = container.empty() ? record.header.container() : container}};
   TY_RETURN_IF_ERROR(CheckContainerName(restored.info.container));

@@ -21,7 +21,7 @@ class QuantileTest : public ResourceTest {
     TY_ASSIGN_OR_RETURN(auto batches,
                         sketch::Summarize(Shaped({std::ssize(values), 1}, values), weights,
                                           stream.spec().epsilon, allocator_));
-    return Commit(stream.Add(std::move(batches), std::move(part), [](bool, WritePlan&) {}));
+    return Commit(stream.Add({std::move(batches)}, std::move(part), [](bool, WritePlan&) {}));
   }
 
   Tensor Summary(const Resource& stream) {

@@ -176,8 +176,7 @@ absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op
     }
   }
   if (!is_transaction()) return absl::OkStatus();
-  absl::StatusOr<OpCall> whole =
-      MakeTransaction(std::exchange(list.calls, {}), /*is_in_cluster=*/backend_.router != nullptr);
+  absl::StatusOr<OpCall> whole = MakeTransaction(std::exchange(list.calls, {}));
   failed_op = BlamedOp(whole.status());
   TY_ASSIGN_OR_RETURN(OpCall call, std::move(whole));
   list.calls.push_back(std::move(call));

@@ -169,3 +169,26 @@ def test_a_streamed_import_says_that_a_restart_ended_it(daemon, box):
     with pytest.raises(tensoryard.NotFoundError, match="can be started again"):
         table.replace_pages(pages())
     assert table.export()[0].tolist() == [1]
+
+
+def read_then_add(**request_id):
+    request = add_one(**request_id)
+    inputs = {"resource": ops_pb2.Input(resource=COUNTER)}
+    attrs = {"dtype": values_pb2.AttrValue(dtype=values_pb2.INT32)}
+    read = ops_pb2.Op(op="ReadVariableOp", inputs=inputs, attrs=attrs)
+    request.ops[0].inputs["value"].output.op = 0
+    request.ops.insert(0, read)
+    return request
+
+
+def test_a_large_read_in_a_repeated_batch_gives_its_first_answer_or_unknown(daemon, box):
+    counter = box.variable("counter", np.ones(50_000, np.int32))
+    answers = [
+        ops_pb2.ExecuteResponse.FromString(send(daemon, "Execute", read_then_add(sequence=1)))
+        for _ in range(2)
+    ]
+    assert answers[0].results == answers[1].results
+    daemon.restart()
+    with pytest.raises(grpc.RpcError, match=r"(?s)UNKNOWN.*op 0 .ReadVariableOp.*was not kept"):
+        send(daemon, "Execute", read_then_add(sequence=1))
+    assert (counter.read() == 2).all()

@@ -201,3 +201,19 @@ def test_a_table_that_lacks_a_dtype_says_how_to_create_it(box):
 def test_a_url_is_refused_at_once(daemon):
     with pytest.raises(tensoryard.InvalidArgumentError, match="must be HOST:PORT"):
         tensoryard.connect(f"http://{daemon.address}")
+
+
+@pytest.mark.parametrize("start", ["batch", "transaction"])
+def test_a_buffer_can_be_reused_between_the_ops_of_a_batch(yard, box, start):
+    table = box.table("reused", key_dtype="int64", value_dtype="int64")
+    staged, buffer = box.staging_map("reused", ["int64"]), np.zeros(1, np.int64)
+    with yard.batch() if start == "batch" else box.transaction() as ops:
+        for key in range(3):
+            buffer[0] = key
+            ops.insert(table, buffer, buffer)
+            ops.put(staged, key, [buffer])
+    assert (
+        table.find([0, 1, 2]).tolist()
+        == [staged.pop(key)[0].item() for key in range(3)]
+        == [0, 1, 2]
+    )

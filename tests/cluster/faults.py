@@ -22,6 +22,7 @@ from tests.cluster.network import Network
 from tests.cluster.workload import Workload
 from tests.support.direct_client import PATIENCE
 from tests.support.disk import Disk
+from tests.support.flow import LARGE_QUOTA
 from tests.support.polling import wait_until
 from tools.cluster import Cluster, Etcd
 
@@ -52,9 +53,9 @@ class Trial(contextlib.ExitStack):
             self.etcds.append(etcd)
             self.hosts[etcd] = host
         flags = ["--etcd", ",".join(etcd.address for etcd in self.etcds), "--allow-anonymous"]
-        flags += ["--memory-limit=1GiB", "--log-level=info"] + [f"--etcd-lease={lease}"] * (
-            lease != DEFAULT_LEASE
-        )
+        flags += ["--memory-limit=1GiB", LARGE_QUOTA, "--log-level=info"] + [
+            f"--etcd-lease={lease}"
+        ] * (lease != DEFAULT_LEASE)
         self.cluster = self.enter_context(Cluster("", *flags, folder=folder, etcd=self.etcds[0]))
         for number, shard in enumerate(SHARDS):
             host = self.network.add_host()

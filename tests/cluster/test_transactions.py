@@ -1,13 +1,18 @@
 """Transactions in a cluster, by each way that there is to one."""
 
 import concurrent.futures
+import itertools
 
+import grpc
 import numpy as np
 import pytest
 
 import tensoryard
+from tensoryard._protocol._framing import Op, encode_request
+from tensoryard.v1 import ops_pb2
 from tests.support.polling import wait_until
 from tests.support.random_ops import check_against_batches
+from tests.support.raw_grpc import execute
 from tests.support.resource_contents import everything
 from tools.cluster import Cluster
 
@@ -72,3 +77,37 @@ def test_a_standby_takes_transactions_with_large_reads_and_answers_for_them():
                 cluster.wait_until_whole()
                 primary.stop()
         assert count.read() == 6
+
+
+def test_a_repeated_batch_never_reads_its_own_later_write(shared_cluster):
+    box = tensoryard.connect(shared_cluster.address).container("repeated")
+    table = box.table("t", key_dtype="int64", value_dtype="int64", sharded=True)
+    variable, keys = box.variable("v", np.int64(0)), np.arange(50)
+    rows = {"table_handle": table.handle, "keys": keys}
+    one = {"resource": variable.handle, "value": np.array(1)}
+    batches = (
+        [
+            Op("LookupTableFindV2", rows | {"default_value": np.array(0)}),
+            Op("LookupTableInsertV2", rows | {"values": keys + 1}),
+        ],
+        [
+            Op("ReadVariableOp", {"resource": variable.handle}, variable._read(..., None).op.attrs),
+            Op("AssignAddVariableOp", one),
+        ],
+    )
+    outcomes = set()
+    for sequence, (daemon, ops) in enumerate(itertools.product(shared_cluster.daemons, batches), 1):
+        table.remove(keys)
+        fields = ops_pb2.ExecuteRequest(id={"client": b"me", "sequence": sequence})
+        request = b"".join(encode_request(ops, fields.SerializeToString(), 1 << 20, 0))
+        with grpc.insecure_channel(daemon.address) as channel:
+            first = execute(channel, request)
+            try:
+                again = execute(channel, request)
+                assert (again.results, again.attachments) == (first.results, first.attachments)
+                outcomes.add("the first answer")
+            except grpc.RpcError as error:
+                outcomes.add(error.code())
+    assert outcomes == {"the first answer", grpc.StatusCode.UNKNOWN}
+    assert variable.read() == len(shared_cluster.daemons)
+    box.reset()

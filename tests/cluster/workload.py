@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import subprocess
 import threading
 import time
@@ -13,6 +14,7 @@ import numpy as np
 import tensoryard
 from tensoryard import data
 from tests.support.direct_client import PATIENCE, connect_to_one
+from tests.support.flow import Flow
 from tools.daemon import ROOT
 
 CHECKER = ROOT / "out/tools/linearizable"
@@ -25,6 +27,12 @@ def check_history(operations):
     fields = "Object", "Kind", "Value", "Call", "Return"
     lines = "\n".join(json.dumps(dict(zip(fields, each, strict=True))) for each in operations)
     return subprocess.run([CHECKER], input=lines, capture_output=True, text=True)
+
+
+def expect_a_bad_disk(error):
+    """A snapshot or a rollback needs the disks of primaries and of standbys, and may not wait."""
+    if not re.search("disk|Input/output error|No space left", str(error)):
+        raise error
 
 
 class Objects:
@@ -66,6 +74,11 @@ class Workload:
         forwarded = [Objects(connect_to_one(each)) for each in forwarders]
         jobs = [(self._use_anything, each, 0.02) for each in direct + direct + forwarded]
         jobs += [(self._count_everywhere, self._own, 0.02), (self._import, direct[0], 1.5)]
+        yard = tensoryard.connect(address, timeout=PATIENCE)
+        self._flows = [Flow(yard, name, PATIENCE) for name in ("flow-small", "flow-large")]
+        for flow in self._flows:
+            flow.on_refusal = expect_a_bad_disk
+            jobs.append((Flow.step, flow, 0.5))
         self._threads = [
             threading.Thread(
                 target=self._repeat, args=(*job, random.Random(f"{seed} {i}")), daemon=True
@@ -188,9 +201,12 @@ class Workload:
         assert len(prompts) == sum(job.acknowledged for job in own.prompts.jobs().values())
         assert (times == 1).all()
         assert len(own.staged) == own.staged_count.read() == 0
+        for flow in self._flows:
+            flow.check()
         verdict = check_history(self.history)
         assert verdict.returncode == 0, verdict.stdout + verdict.stderr
         return (
             f"{verdict.stdout.strip()}; {self._added.sum()} increments, "
-            f"{self._put.total()} tuples and {len(prompts)} prompts are each there once"
+            f"{self._put.total()} tuples and {len(prompts)} prompts are each there once; "
+            f"{dict(sum((flow.counts for flow in self._flows), Counter()))}"
         )

@@ -9,9 +9,11 @@ import time
 import tensoryard
 from tests.crash.writer import Resources, Writer
 from tests.support.disk import Disk
+from tests.support.flow import LARGE_QUOTA, Flow, running
 
 LEVELS = ("journal", "sync")
-FLAGS = ("--checkpoint-threshold=1MiB", "--log-level=debug")
+FLAGS = ("--checkpoint-threshold=1MiB", "--log-level=debug", LARGE_QUOTA)
+FLOWS = ("flow-small", "flow-large")
 
 
 class CrashTest:
@@ -33,13 +35,19 @@ class CrashTest:
                     yard.container(level).set_durability(level)
                 for writer in self._writers:
                     Resources(yard, writer.container, writer.slot, create=True)
+                for name in FLOWS:
+                    yard.container(name).set_durability("sync")
                 yard.checkpoint()
+            patient = tensoryard.connect(daemon.address, timeout=300)
+            flows = [Flow(patient, name) for name in FLOWS]
             for writer in self._writers:
                 writer.start(daemon.address)
             try:
-                while self.counts["kills under writers"] < kills:
-                    self._round(daemon)
-                    report()
+                with running(flows, self._random.random()) as check_flows:
+                    while self.counts["kills under writers"] < kills:
+                        self._round(daemon)
+                        check_flows()
+                        report()
             except BaseException as error:
                 for writer in self._writers:
                     writer.stop(abandon=True)
@@ -49,6 +57,8 @@ class CrashTest:
                 writer.stop()
             assert daemon.stop(signal.SIGTERM) == 0
             assert not self._check(power_cut_at=None)
+        for flow in flows:
+            self.counts.update(flow.counts)
         self.counts["writes"] = sum(writer.writes for writer in self._writers)
 
     def _daemon(self, **options):
@@ -108,6 +118,9 @@ class CrashTest:
         with self._daemon() as daemon, tensoryard.connect(daemon.address) as yard:
             self._start_seconds = time.monotonic() - started
             found = [Resources(yard, w.container, w.slot).read() for w in self._writers]
+            for name in FLOWS:
+                Flow(yard, name).read()
+        self.counts["kills during a rollback in place"] += "puts the old" in self._log.read_text()
 
         set_back, last_sent, first_lost = [], -math.inf, math.inf
         for writer, state in zip(self._writers, found, strict=True):

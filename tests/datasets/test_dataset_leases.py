@@ -112,7 +112,9 @@ def test_a_loop_fails_if_another_reader_ends_its_epoch_early(between):
         assert len(list(dataset.read("job"))) == 300
         loop = iter(dataset.read("job", epoch=1))
         assert list(itertools.islice(loop, 15)) == list(range(15))
-        dataset.take("job", epoch=2)
+        with pytest.raises(tensoryard.FailedPreconditionError, match="not finished epoch 1"):
+            dataset.take("job", epoch=2)
+        next(iter(dataset.read("job", epoch=2)))
         if "checkpoint" in between:
             yard.checkpoint()
         if "kill" in between:
@@ -141,7 +143,7 @@ def test_a_loop_that_waits_for_its_first_element_fails_too():
         dataset.take("job", lease=600)
         loop = pool.submit(list, dataset.read("job", timeout=60))
         wait_until(lambda: "tensoryard_waiters 1\n" in fetch(metrics)[1])
-        dataset.take("job", epoch=1)
+        next(iter(dataset.read("job", epoch=1)))
         assert isinstance(loop.exception(), tensoryard.FailedPreconditionError)
 
 

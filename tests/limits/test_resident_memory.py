@@ -189,8 +189,8 @@ def test_the_backup_of_a_full_daemon_restores_into_it(kind, flag, tmp_path):
             shapes.fill([kind], [size])
         sizes = {info.handle.name: info.size for info in box.resources()}
         box.backup(tmp_path / "backup")
-        with pytest.raises(tensoryard.ResourceExhaustedError):
-            box.restore(tmp_path / "backup")
+        box.restore(tmp_path / "backup")
+        assert {info.handle.name: info.size for info in box.resources()} == sizes
         box.reset()
         box.restore(tmp_path / "backup")
         daemon.restart()

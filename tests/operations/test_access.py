@@ -124,6 +124,10 @@ def test_every_rpc_checks_its_container(daemon, yard, tmp_path):
         "DescribeResource": (resources_pb2.DescribeResourceRequest(resource=ref), "reader"),
         "DescribeContainer": (resources_pb2.DescribeContainerRequest(container="ads"), "reader"),
         "Backup": (backups_pb2.BackupRequest(container="ads"), "reader"),
+        "TakeSnapshot": (backups_pb2.TakeSnapshotRequest(container="ads", name="s"), "writer"),
+        "ListSnapshots": (backups_pb2.ListSnapshotsRequest(container="ads"), "reader"),
+        "Rollback": (backups_pb2.RollbackRequest(container="ads", name="s"), "owner"),
+        "DeleteSnapshot": (backups_pb2.DeleteSnapshotRequest(container="ads", name="s"), "writer"),
         "DeleteResource": (resources_pb2.DeleteResourceRequest(resource=ref), "writer"),
         "ResetContainer": (resources_pb2.ResetContainerRequest(container="ads"), "owner"),
         "ConfigureContainer": (resources_pb2.ConfigureContainerRequest(container="ads"), "owner"),
@@ -153,6 +157,7 @@ def sample_call(definition, places):
     """A complete call, whose resource inputs and attribute `container` name those containers."""
     plain = {
         "string": {"string_value": "x"},
+        "string_list": {"string_list": {"values": ["x"]}},
         "int": {"int_value": 1},
         "float": {"float_value": 1},
         "bool": {"bool_value": False},

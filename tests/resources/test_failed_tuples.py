@@ -1,5 +1,6 @@
 """Tuples that use up their attempts: which ones are set aside, and who gets to know."""
 
+import asyncio
 import contextlib
 import json
 
@@ -57,3 +58,45 @@ def test_failed_tuples_show_in_the_log_and_in_a_metric(tmp_path):
                 staged.take().release()
         assert "tensoryard_failed_tuples 2\n" in fetch(f"{page}/metrics")[1]
     assert (tmp_path / "log").read_text().count('"box/m" has set key 0 aside') == 1
+
+
+def passed_through(items):
+    """Stands for a progress bar."""
+    try:
+        for item in items:  # noqa: UP028
+            yield item
+    finally:
+        del items
+
+
+@pytest.mark.parametrize("wrap", [iter, enumerate, passed_through])
+def test_an_exception_is_an_attempt_and_a_break_or_a_return_is_none(box, wrap):
+    staged = closed_map(box, 2, max_attempts=1)
+
+    def return_from_loop():
+        for item in wrap(staged.consume()):
+            return item
+
+    def raise_in_loop():
+        for _ in wrap(staged.consume()):
+            {}["missing"]
+
+    for _ in range(3):
+        for _ in wrap(staged.consume_batches(2)):
+            break
+        return_from_loop()
+    assert (staged.stats().ready, staged.peek(0).attempts) == (2, 0)
+    with contextlib.suppress(KeyError):
+        raise_in_loop()
+    assert staged.stats().failed == 1
+
+
+def test_a_cancelled_wait_or_block_is_no_attempt(box):
+    staged = box.staging_map("m", ["int64"], max_attempts=1)
+    with pytest.raises(tensoryard.DeadlineExceededError):
+        staged.take(timeout=0.01)
+    staged.put(1, [1])
+    for error in (KeyboardInterrupt, asyncio.CancelledError):
+        with pytest.raises(error), staged.take():
+            raise error
+    assert staged.take().attempts == 1

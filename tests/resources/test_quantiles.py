@@ -144,9 +144,14 @@ def test_unflushed_values_and_their_parts_survive_a_restart(checkpoint):
             yard.checkpoint()
         daemon.restart()
         assert not stream.add(large, part="large")
-        assert not stream.add([1], part="7")
+        assert not stream.add([5, NAN], part="7")
+        with pytest.raises(tensoryard.AlreadyExistsError):
+            stream.add([1], part=7)
         assert everything(yard.container()) == before
         stream.flush(2)
+        daemon.restart()
+        assert not stream.add([5, NAN], part=7)
+        stream.flush(2, forget_parts=True)
         assert stream.add([1], part=7)
 
 
@@ -220,3 +225,18 @@ def test_describe_draws_the_distribution(cli, box):
     assert features[3]["nan_count"] == 20_000
     stream.flush(4)
     assert cli("describe", "box/q").stdout.count("┼") >= 8
+
+
+def test_a_part_stays_counted_after_a_flush_and_other_rows_are_refused(box):
+    stream = box.quantile_stream("parts", 1)
+    parts = np.arange(12 * 100_000, dtype=np.float64).reshape(12, -1)  # Each takes several pages.
+    for number, part in enumerate(parts):
+        stream.add(part, part=number)
+    (boundaries,) = stream.flush(4)
+    assert not stream.add(parts[3][::-1].astype(np.float32), part=3)
+    assert not stream.add_pages(np.array_split(parts[3], 7), part=3)
+    for other in ({"values": parts[3][1:]}, {"values": parts[3], "weights": 2}):
+        with pytest.raises(tensoryard.AlreadyExistsError, match='part "3" has been counted'):
+            stream.add(**other, part=3)
+    assert stream.flush(4, forget_parts=True)[0].tolist() == boundaries.tolist()
+    assert stream.add([1.0], part=3)

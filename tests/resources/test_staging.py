@@ -279,7 +279,7 @@ def test_a_loop_acknowledges_only_what_its_body_has_finished(staged):
     for item in staged:
         assert (item.key, item.attempts) == (1, 2)
         break
-    assert [(item.key, item.attempts) for item in staged] == [(1, 3), (2, 1), (3, 1)]
+    assert [(item.key, item.attempts) for item in staged] == [(1, 2), (2, 1), (3, 1)]
     assert staged.stats().tuple_bytes == 0
 
 
@@ -311,7 +311,7 @@ def test_a_loop_renews_its_lease_or_else_warns(staged):
     for item in staged.consume(lease=1):
         attempts.append(item.attempts)
         time.sleep(1.5)
-    assert attempts == [1, 2, 3]
+    assert attempts == [1, 2, 2]
 
 
 def test_a_loop_over_batches_ends_with_a_short_one(yard, staged):

@@ -98,7 +98,7 @@ class Disk:
         self._boots += 1
         self._set("boot_id", str(self._boots))
         lines = []
-        for folder in (self.data, self.data / "rocksdb"):
+        for folder in (self.data, self.data / "rocksdb", self.data / "snapshots"):
             files = {file: file.stat() for file in self._files(folder)}
             for file, status in files.items():
                 lines.append(f"file {status.st_ino} {status.st_size}")

@@ -107,14 +107,15 @@ class Kinds:
     def _stream(self, to, random):
         ops, stream = to.raw_ops, self.stream
 
+        def add_part(part):
+            return ops.QuantileStreamAdd(stream=stream, values=np.arange(5.0) + part, part=part)
+
         def add_and_read():
             ops.QuantileStreamAdd(stream=stream, values=random.normal(size=9))
             return ops.QuantileStreamQuantiles(stream=stream, probabilities=[0.1, 0.5])
 
         return [
-            lambda: ops.QuantileStreamAdd(
-                stream=stream, values=random.normal(size=5), part=int(random.integers(3))
-            ),
+            lambda: add_part(int(random.integers(3))),
             add_and_read,
         ]
 

@@ -74,7 +74,7 @@ def create_maps_and_streams(yard, box):
     box.staging_map("expiring", ["int8", "int8"], expire_after=0.001)
     stream = box.quantile_stream("stream", ["a", "é"], epsilon=0.05)
     stream.add(counting("float64", (500, 2)))
-    stream.flush(4)
+    stream.flush(4, forget_parts=True)
     stream.add([[1, np.nan]], 2.5, part="first")
 
 
