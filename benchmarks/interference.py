@@ -1,4 +1,4 @@
-"""Lookups beside a writer, an export of the same table, and a checkpoint."""
+"""Lookups beside a writer, an export of the same table, a checkpoint, and a snapshot."""
 
 from __future__ import annotations
 
@@ -87,12 +87,16 @@ def run(report: Report, rows: int, rounds: int) -> None:
             stored.insert([0], layout.rows_for(np.array([0])))  # Or it is skipped.
             yard.checkpoint(timeout=600)
 
+        def snapshot() -> None:
+            bench.snapshot("bench", replace=True)
+
         cases: dict[tuple[str, str], list[Load]] = {
             ("memory", "Nothing"): [],
             ("memory", "A writer"): [write],
             ("memory", "An export"): [export],
             ("memory", "A checkpoint"): [checkpoint],
             ("memory", "All three"): [write, export, checkpoint],
+            ("memory", "A snapshot"): [snapshot],
             ("journal", "All three"): [write, export, checkpoint],
         }
         times: dict[tuple[str, str], list[Micros]] = {case: [] for case in cases}
