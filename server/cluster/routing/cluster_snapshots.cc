@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "resources/names.h"
 #include "server/cluster/replication/snapshot_copies.h"
 
 namespace tensoryard::cluster {
@@ -15,16 +16,18 @@ class ClusterSnapshots final : public SnapshotBackend {
   ListPtr known() const override {
     const bool is_current = context_.directory.HasLease() && context_.directory.problem().ok();
     const ViewPtr view = context_.directory.view();
-    return is_current && view->MemberWith(self()) != nullptr ? ListIn(view) : nullptr;
+    return is_current && view->objections.empty() && view->MemberWith(self()) != nullptr
+               ? ListIn(view)
+               : nullptr;
   }
 
   absl::StatusOr<ListPtr> List() override {
-    TY_ASSIGN_OR_RETURN(const ViewPtr view, context_.directory.Refresh());
+    TY_ASSIGN_OR_RETURN(const ViewPtr view, ConfirmedView());
     return ListIn(view);
   }
 
   absl::Status Update(absl::FunctionRef<absl::Status(storage::SnapshotList&)> change) override {
-    TY_RETURN_IF_ERROR(context_.directory.Refresh().status());
+    TY_RETURN_IF_ERROR(ConfirmedView().status());
     return context_.directory
         .Update([&](State& state) { return change(*state.generation.mutable_snapshots()); })
         .status();
@@ -60,6 +63,22 @@ class ClusterSnapshots final : public SnapshotBackend {
   }
 
  private:
+  // Reads etcd, and fails if it may have come back with older keys. A daemon on a new data folder
+  // cannot tell that by itself. But the primaries can, and stop serving, so it asks them something.
+  absl::StatusOr<ViewPtr> ConfirmedView() {
+    TY_ASSIGN_OR_RETURN(const ViewPtr view, context_.directory.Refresh());
+    if (const absl::Status status = CheckNoObjection(*view); !status.ok())
+      return absl::UnavailableError(status.message());
+    const state::Member& self = context_.directory.self();
+    const auto shard = view->shards.find(self.shard());
+    const bool is_in_sync =
+        view->HashSlotsOf(self.shard()).any() && shard != view->shards.end() &&
+        std::ranges::count(shard->second.in_sync(), self.id(), &state::Shard::Copy::id) > 0;
+    if (!is_in_sync)
+      TY_RETURN_IF_ERROR(surveys_.DescribeContainer(std::string(kDefaultContainer)).status());
+    return view;
+  }
+
   static ListPtr ListIn(const ViewPtr& view) { return {view, &view->generation.snapshots()}; }
 
   const Context context_;
