@@ -45,16 +45,21 @@ ChangeFeed::ChangeFeed(MemoryBudget& budget)
 void ChangeFeed::Record(const Change& change) {
   if (!has_logs_) return;
   if (const auto* update = dynamic_cast<const Catalog::Update*>(change.effect.get())) {
+    // An update of several names, such as a restore, must reach a copy whole, as a transaction
+    // must.
+    const auto is_named = [](const EntryPtr& entry) { return entry->handle.scope == 0; };
+    const bool is_several = std::ranges::count_if(update->added, is_named) > 1 ||
+                            std::ranges::count_if(update->removed, is_named) > 1;
     absl::flat_hash_set<std::pair<absl::string_view, absl::string_view>> bound;
     for (const EntryPtr& entry : update->added) {
       if (entry->handle.scope != 0 || !IsFollowed(entry->handle.container)) continue;
       bound.emplace(entry->handle.name, entry->handle.kind);
-      Add(*entry->resource, Type::kChanged);
+      Add(*entry->resource, Type::kChanged, {}, is_several);
     }
     for (const EntryPtr& entry : update->removed) {
       if (entry->handle.scope != 0 || bound.contains({entry->handle.name, entry->handle.kind}))
         continue;
-      Add(*entry->resource, Type::kDeleted);
+      Add(*entry->resource, Type::kDeleted, {}, is_several);
     }
     return;
   }

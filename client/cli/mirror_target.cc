@@ -10,7 +10,9 @@ namespace {
 
 using ChangeType = client::Change::Type;
 
-constexpr size_t kMaxPendingOps = 4096;  // The most that one request may have.
+// The most that one transaction may have.
+constexpr size_t kMaxPendingOps = 4096;
+constexpr size_t kMaxPendingResources = 1024;
 
 // Joins one member of all `rows` along the first axis.
 absl::StatusOr<Tensor> JoinRows(const std::vector<client::Rows>& rows,
@@ -137,7 +139,8 @@ bool MirrorTarget::PendingFits() const {
         bytes += rows.keys.PackedBytes() + rows.values.PackedBytes();
     }
   }
-  return ops <= kMaxPendingOps && bytes <= max_message_bytes_ / 4 * 3;
+  return pending_.size() <= kMaxPendingResources && ops <= kMaxPendingOps &&
+         bytes <= max_message_bytes_ / 4 * 3;
 }
 
 absl::StatusOr<std::optional<int>> MirrorTarget::GroupOf(const Handle& handle) const {

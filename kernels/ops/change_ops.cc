@@ -22,8 +22,8 @@ class ChangePage {
   ChangePage(const OpContext& ctx, int64_t max_bytes)
       : ctx_(ctx),
         is_for_mirror_(ctx.attr<bool>("for_mirror")),
-        max_bytes_(max_bytes),
-        room_(max_bytes) {}
+        room_(max_bytes),
+        room_for_variables_(max_bytes / 4 * 3) {}
 
   absl::Status Fill(const ChangeFeed::Events& read) {
     start_ = position_ = read.start;
@@ -81,9 +81,14 @@ class ChangePage {
     } else if (is_current && event.type == kWritten && is_for_mirror_ &&
                event.handle.kind == Variable::kKind) {
       const auto& variable = static_cast<const Variable&>(*entry->resource);
-      if (variable.Cost() > max_bytes_) {
+      if (assigned_.contains(event.generation)) {
+        // The page has the value already.
+      } else if (variable.Cost() > room_for_variables_) {
+        // Ending the page here would send all variables once for each step of a training job.
         type = event.is_in_transaction ? "changed" : "modified";
-      } else if (assigned_.insert(event.generation).second) {
+      } else {
+        assigned_.insert(event.generation);
+        room_for_variables_ -= variable.Cost();
         TY_ASSIGN_OR_RETURN(rows.values, variable.Read(ctx_.allocator()));
         type = "assigned";
       }
@@ -113,8 +118,8 @@ class ChangePage {
 
   const OpContext& ctx_;
   const bool is_for_mirror_;
-  const int64_t max_bytes_;
   int64_t room_;
+  int64_t room_for_variables_;
   ChangeFeed::Position start_, position_;
   bool is_caught_up_ = false;
   absl::flat_hash_set<uint64_t> assigned_;  // The variables whose values the page has.
@@ -214,7 +219,8 @@ TY_REGISTER_OP(
              "rows as they are now), \"removed\" (keys), \"changed\" (read the resource "
              "again) or \"deleted\". A position with a + in it is one at which the follower may "
              "have only a part of a transaction. With `for_mirror`, a write to a variable is "
-             "\"assigned\" (with the value) or, if that exceeds `max_bytes` and no transaction "
+             "\"assigned\" (with the value) or, once values fill 3/4 of `max_bytes` and unless a "
+             "transaction "
              "made it, \"modified\"; and a page that a transaction has a share in has an entry "
              "\"transaction\". OUT_OF_RANGE if the position is too old."),
     ReadChanges);

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import itertools
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import tensoryard
+from tests.support.daemons import fetch
 from tests.support.polling import wait_until
 from tools.daemon import BIN, Daemon, clean_environment
 
@@ -21,7 +23,7 @@ KEYS = np.arange(20_000)
 
 @pytest.fixture
 def daemon():
-    with Daemon("--max-message-size=1MiB") as running:
+    with Daemon("--max-message-size=1MiB", "--http=127.0.0.1:0") as running:
         yield running
 
 
@@ -141,6 +143,43 @@ def test_a_variable_larger_than_a_page_keeps_step_too(daemon, box, target):
                 wait_until(lambda version=version: copy.versions() == {version})
             model.large[1] = 7
             wait_until(lambda: copy.large[1] == 7)
+
+
+def test_a_backlog_of_training_steps_does_not_send_the_model_once_for_each(daemon, box, target):
+    layers = [box.variable(f"layer{i}", np.zeros(10_000)) for i in range(10)]
+    subprocess.run(mirror_command(daemon, target, "--once"), check=True)
+    for step in range(1, 101):
+        for layer in layers:
+            layer[0] = step
+    subprocess.run(mirror_command(daemon, target, "--once"), check=True)
+    metrics = fetch(daemon.announced("status page") + "/metrics")[1]
+    assert int(re.search(r'^tensoryard_ops_total{.*"ReadChanges".*} (\d+)', metrics, re.M)[1]) < 30
+    copy = tensoryard.connect(target.address).container("box")
+    assert [copy.variable(f"layer{i}")[0] for i in range(10)] == [100] * 10
+
+
+def test_a_backlog_may_touch_more_resources_than_a_transaction(daemon, box):
+    variables = [box.variable(f"v{i}", 0) for i in range(1100)]
+    with Daemon() as roomy:
+        subprocess.run(mirror_command(daemon, roomy, "--once"), check=True)
+        for half in (variables[:550], variables[550:]):
+            with box.transaction() as t:
+                for variable in half:
+                    t.assign(variable, 1)
+        subprocess.run(mirror_command(daemon, roomy, "--once"), check=True)
+        copy = tensoryard.connect(roomy.address).container("box")
+        assert [copy.variable(name).read() for name in ("v0", "v1099")] == [1, 1]
+
+
+def test_a_feed_says_where_a_follower_may_have_half_a_rollback(box):
+    Model(box)
+    box.snapshot("s")
+    feed = box.changes()
+    box.rollback("s")
+    next(iter(feed))
+    assert feed.is_torn
+    feed.poll()
+    assert not feed.is_torn
 
 
 def test_a_feed_says_where_a_follower_may_have_half_a_transaction(box):
