@@ -171,9 +171,9 @@ void ResourceManager::Create(Handle handle, std::optional<Handle> destination, F
     if (opened->entry != nullptr) return absl::OkStatus();
     if (handle.scope != 0 && !is_for_commit) TY_RETURN_IF_ERROR(CheckScope(handle.scope));
     // A read's temporary resources may go up to twice the limit, just as reads may use the spare
-    // room in memory.
-    if (catalog_->entry_count() / (plan.allocator().share_of_spare == 1 ? 2 : 1) >=
-        max_resources_) {
+    // room in memory. Undoing a restore, which has more than all of that room, has no limit.
+    const double share = plan.allocator().share_of_spare;
+    if (share <= 1 && catalog_->entry_count() / (share == 1 ? 2 : 1) >= max_resources_) {
       return Error(
           absl::StatusCode::kResourceExhausted,
           "%s cannot be created: the daemon holds %d resources, which is its --max-resources",

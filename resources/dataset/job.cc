@@ -49,7 +49,8 @@ JobChange Job::EndLeases(const std::string& name, int64_t reader, const IndexSet
   const ReaderLeases& held = readers.at(reader);
   if (held.max_attempts == 0) return change;
   IndexSet rest;
-  for (const auto& [ticket, indices] : held.leases) rest.Add(Common(indices, blamed));
+  for (const auto& [ticket, indices] : held.leases) rest.Add(indices);
+  rest = Common(std::move(rest), blamed);
   const bool may_fail = rest.count() == 1 || held.max_attempts == 1;
   const auto count_attempt = [&](int64_t before, const IndexSet& indices) {
     if (indices.empty()) return;

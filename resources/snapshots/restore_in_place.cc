@@ -2,12 +2,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "resources/snapshots/snapshots.h"
 #include "storage/backup_file.h"
 
 namespace tensoryard {
+namespace {
+
+// A backup's first record is small, and so lies in its first frame, which has at most 16 MiB.
+constexpr size_t kMaxHeadBytes = 17 << 20;
+
+}  // namespace
 
 bool Snapshots::IsLarge(const ContainerInfo& container) const {
   // A restore may pass the limit by 1/32, so a smaller container never keeps a backup from fitting.
@@ -23,6 +30,8 @@ absl::StatusOr<BackupInfo> Snapshots::Restore(RestoreOptions options, storage::B
   // Read the container's name, and keep the bytes that this takes for the restore itself.
   std::string head;
   storage::FunctionSource kept([&]() -> absl::StatusOr<absl::string_view> {
+    if (head.size() > kMaxHeadBytes)
+      return absl::DataLossError("the file does not begin as a backup does");
     TY_ASSIGN_OR_RETURN(const absl::string_view bytes, file.ReadSome());
     head.append(bytes.data(), bytes.size());
     return bytes;
@@ -37,6 +46,9 @@ absl::StatusOr<BackupInfo> Snapshots::Restore(RestoreOptions options, storage::B
         if (std::exchange(is_first, false)) return head;
         return file.ReadSome();
       });
+
+  if (const std::optional<uint64_t> lost = LostUndoOf(options.container))
+    return RestoreInsteadOf(*lost, options, whole);
 
   // Only a file on this daemon's disk can be read a second time, for a restore in place. That needs
   // room for the file and for the undo snapshot.
@@ -56,6 +68,8 @@ absl::StatusOr<BackupInfo> Snapshots::RestoreFrom(const RestoreOptions& options,
   ResourceManager& manager = store_.manager();
   // A retry of a request that has applied only fetches its answer.
   if (manager.ledger().OpsDone(options.id) > 0) return backend_.Restore(options, *reopen());
+  if (const std::optional<uint64_t> lost = LostUndoOf(options.container))
+    return RestoreInsteadOf(*lost, options, *reopen());
   TY_RETURN_IF_ERROR(manager.catalog().CheckOpen(options.container));
   TY_ASSIGN_OR_RETURN(const ContainerInfo container, backend_.Describe(options.container));
   if (!IsLarge(container)) return backend_.Restore(options, *reopen());
@@ -94,6 +108,35 @@ absl::StatusOr<BackupInfo> Snapshots::RestoreInPlace(RestoreOptions options, con
     TY_ASSIGN_OR_RETURN(restored, backend_.Restore(options, *reopen()));
     return absl::OkStatus();
   }));
+  return restored;
+}
+
+std::optional<uint64_t> Snapshots::LostUndoOf(const std::string& container) const {
+  const SnapshotBackend::ListPtr list = backend_.known();
+  if (list == nullptr) return std::nullopt;
+  for (const storage::Snapshot& each : list->snapshots()) {
+    if (each.is_lost() && each.info().container() == container) return each.id();
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<BackupInfo> Snapshots::RestoreInsteadOf(uint64_t lost, RestoreOptions options,
+                                                       storage::ByteSource& file) {
+  const absl::Status busy = absl::UnavailableError("the container is being restored in place");
+  if (!Claim(lost)) return busy;
+  const absl::Cleanup release = [&] { Release(lost); };
+  storage::Snapshot undo;
+  TY_RETURN_IF_ERROR(backend_.Update([&](storage::SnapshotList& list) {
+    storage::Snapshot* listed = FindSnapshot(list, lost);
+    if (listed == nullptr) return absl::Status(busy);
+    listed->set_owner(backend_.self());
+    undo = *listed;
+    return absl::OkStatus();
+  }));
+  TY_RETURN_IF_ERROR(backend_.Empty(undo));
+  options.undo = lost;
+  TY_ASSIGN_OR_RETURN(const BackupInfo restored, backend_.Restore(options, file));
+  CleanUp(lost).IgnoreError();  // The cleaning thread tries again.
   return restored;
 }
 

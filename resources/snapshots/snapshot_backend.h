@@ -64,6 +64,7 @@ class SnapshotBackend {
 std::set<std::string, std::less<>> ClosedBy(const storage::SnapshotList& list);
 // Null if `list` has no such snapshot.
 const storage::Snapshot* FindSnapshot(const storage::SnapshotList& list, uint64_t id);
+storage::Snapshot* FindSnapshot(storage::SnapshotList& list, uint64_t id);
 void EraseSnapshot(storage::SnapshotList& list, uint64_t id);
 
 }  // namespace tensoryard

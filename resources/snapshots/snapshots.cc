@@ -29,11 +29,6 @@ absl::Status NoSuchSnapshot(const std::string& container, const std::string& nam
                Quote(name));
 }
 
-storage::Snapshot* MutableSnapshot(storage::SnapshotList& list, uint64_t id) {
-  const auto found = std::ranges::find(*list.mutable_snapshots(), id, &storage::Snapshot::id);
-  return found != list.mutable_snapshots()->end() ? &*found : nullptr;
-}
-
 }  // namespace
 
 std::set<std::string, std::less<>> ClosedBy(const storage::SnapshotList& list) {
@@ -47,6 +42,11 @@ std::set<std::string, std::less<>> ClosedBy(const storage::SnapshotList& list) {
 const storage::Snapshot* FindSnapshot(const storage::SnapshotList& list, uint64_t id) {
   const auto found = std::ranges::find(list.snapshots(), id, &storage::Snapshot::id);
   return found != list.snapshots().end() ? &*found : nullptr;
+}
+
+storage::Snapshot* FindSnapshot(storage::SnapshotList& list, uint64_t id) {
+  const auto found = std::ranges::find(*list.mutable_snapshots(), id, &storage::Snapshot::id);
+  return found != list.mutable_snapshots()->end() ? &*found : nullptr;
 }
 
 void EraseSnapshot(storage::SnapshotList& list, uint64_t id) {
@@ -128,16 +128,22 @@ absl::Status Snapshots::WithNewEntry(const std::string& container,
   snapshot.set_id(NewId());
   snapshot.set_owner(backend_.self());
   snapshot.mutable_info()->set_container(container);
-  {
-    const MutexLock lock(mu_);
-    in_use_.insert(snapshot.id());
-  }
+  Claim(snapshot.id());
   absl::Status status = work(snapshot);
   CleanUp(snapshot.id()).IgnoreError();  // The cleaning thread tries again.
   RemoveUnlistedFiles();
-  const MutexLock lock(mu_);
-  in_use_.erase(snapshot.id());
+  Release(snapshot.id());
   return status;
+}
+
+bool Snapshots::Claim(uint64_t id) {
+  const MutexLock lock(mu_);
+  return claimed_.insert(id).second;
+}
+
+void Snapshots::Release(uint64_t id) {
+  const MutexLock lock(mu_);
+  claimed_.erase(id);
 }
 
 absl::Status Snapshots::Complete(storage::Snapshot& snapshot,
@@ -201,7 +207,7 @@ absl::Status Snapshots::CleanUp(uint64_t id) {
     return absl::OkStatus();
   storage::Snapshot snapshot;
   const auto take_over = [&](storage::SnapshotList& list) {
-    storage::Snapshot* listed = MutableSnapshot(list, id);
+    storage::Snapshot* listed = FindSnapshot(list, id);
     if (listed == nullptr || IsNamed(*listed) ||
         (listed->owner() != backend_.self() && backend_.IsRunning(listed->owner()))) {
       return absl::AlreadyExistsError("it is done, or another daemon's to do");
@@ -223,12 +229,20 @@ absl::Status Snapshots::CleanUp(uint64_t id) {
   const auto check_running = [this] {
     return is_stopping_ ? absl::UnavailableError("the daemon is stopping") : absl::OkStatus();
   };
-  TY_RETURN_IF_ERROR(
-      backend_
-          .Restore({*Access::Unrestricted(), container, {}, check_running, id, /*is_undoing=*/true},
-                   file)
-          .status());
-  return CleanUp(id);
+  const RestoreOptions options = {*Access::Unrestricted(), container, {},
+                                  check_running,           id,        /*is_undoing=*/true};
+  const absl::Status status = backend_.Restore(options, file).status();
+  if (status.ok()) return CleanUp(id);
+  if (!absl::IsDataLoss(status)) return status;
+  if (!snapshot.is_lost()) {
+    TY_RETURN_IF_ERROR(backend_.Update([id](storage::SnapshotList& list) {
+      if (storage::Snapshot* listed = FindSnapshot(list, id)) listed->set_is_lost(true);
+      return absl::OkStatus();
+    }));
+  }
+  return Annotate(
+      status,
+      "it stays closed until its old contents can be read, or until it is restored or rolled back");
 }
 
 void Snapshots::RemoveUnlistedFiles() const {
@@ -251,11 +265,9 @@ void Snapshots::KeepClean(const std::stop_token& stop) {
     for (const storage::Snapshot& each : list->snapshots()) {
       if (IsNamed(each) || (each.owner() != backend_.self() && backend_.IsRunning(each.owner())))
         continue;
-      mu_.lock();
-      const bool is_in_use = in_use_.contains(each.id());
-      mu_.unlock();
-      if (!is_in_use)
-        status.Update(Annotate(CleanUp(each.id()), "container " + Quote(each.info().container())));
+      if (!Claim(each.id())) continue;
+      status.Update(Annotate(CleanUp(each.id()), "container " + Quote(each.info().container())));
+      Release(each.id());
     }
     if (list != settled) {
       RemoveUnlistedFiles();

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -59,8 +60,10 @@ class Snapshots {
   // Starts reading a backup file from its beginning.
   using Reopen = std::function<std::unique_ptr<storage::ByteSource>()>;
 
-  // Runs `work` on a new entry for `container`, which the cleaning thread leaves alone meanwhile.
-  // Then cleans up after it.
+  // Only the thread that has claimed an entry works on it. Claim is false if another thread has.
+  bool Claim(uint64_t id);
+  void Release(uint64_t id);
+  // Runs `work` on a new, claimed entry for `container`, and then cleans up after it.
   absl::Status WithNewEntry(const std::string& container,
                             absl::FunctionRef<absl::Status(storage::Snapshot&)> work);
   // Writes the files of a listed entry, and makes it whole. `check` runs in the same update.
@@ -75,20 +78,25 @@ class Snapshots {
   void KeepClean(const std::stop_token& stop);
   void RemoveUnlistedFiles() const;
 
-  // The next three are defined in restore_in_place.cc.
+  // The rest are defined in restore_in_place.cc.
 
   // Whether emptying the container would free enough memory to matter to a restore.
   bool IsLarge(const ContainerInfo& container) const;
   absl::StatusOr<BackupInfo> RestoreFrom(const RestoreOptions& options, int64_t file_bytes,
                                          const Reopen& reopen);
   absl::StatusOr<BackupInfo> RestoreInPlace(RestoreOptions options, const Reopen& reopen);
+  // The id of the container's undo snapshot, if that has turned out to be unreadable.
+  std::optional<uint64_t> LostUndoOf(const std::string& container) const;
+  // Ends the restore in place of such an undo snapshot with the contents of `file`.
+  absl::StatusOr<BackupInfo> RestoreInsteadOf(uint64_t lost, RestoreOptions options,
+                                              storage::ByteSource& file);
 
   Store& store_;
   SnapshotBackend& backend_;
   const int64_t max_per_container_;
   std::atomic<bool> is_stopping_ = false;
   Mutex mu_;
-  std::set<uint64_t> in_use_ ABSL_GUARDED_BY(mu_);  // The entries of WithNewEntry.
+  std::set<uint64_t> claimed_ ABSL_GUARDED_BY(mu_);
   std::jthread cleaner_;
 };
 

@@ -239,6 +239,44 @@ def test_a_crash_during_a_rollback_in_place_leaves_the_old_state_or_the_new(tmp_
     assert outcomes == {1, 2}
 
 
+def test_a_rollback_in_place_past_the_resource_limit_changes_nothing():
+    with Daemon(*SMALL, "--max-resources=12") as daemon:
+        box = tensoryard.connect(daemon.address, timeout=20).container("box")
+        table = box.table("t", **ROWS)
+        fill(table, 36, 1)
+        variables = [box.variable(f"v{i}", i) for i in range(8)]
+        box.snapshot("s")
+        variables[0].assign(9)
+        with pytest.raises(tensoryard.ResourceExhaustedError, match="max-resources"):
+            box.rollback("s")
+        assert (len(table), variables[0].read()) == (36 << 10, 9)
+
+
+def test_a_rollback_opens_a_container_whose_old_contents_are_lost(tmp_path):
+    disk, log = Disk(tmp_path), tmp_path / "log"
+    with log.open("a") as file, disk.daemon(*SMALL, stderr=file) as daemon:
+        yard = tensoryard.connect(daemon.address)
+        box = yard.container("box")
+        table = box.table("t", **ROWS)
+        fill(table, 36, 1)
+        box.snapshot("s")
+        box.set_durability("sync")
+        kept = files_of(daemon)
+        disk.slow_down(0.02)
+        command = BIN / "tensoryard", "--address", daemon.address, "rollback", "box", "s"
+        with subprocess.Popen(command) as client:
+            wait_until(lambda: yard.server_info().memory_used_bytes < 30 << 20)
+            daemon.stop()
+            client.kill()
+        disk.heal()
+        for name in set(files_of(daemon)) - set(kept):
+            (daemon.data_dir / "snapshots" / name).unlink()
+        daemon.start()
+        wait_until(lambda: "stays closed" in log.read_text())
+        box.rollback("s")
+        assert (values_in(table), files_of(daemon)) == ((36 << 10, {1}), kept)
+
+
 def test_damage_is_named_and_changes_nothing(daemon, box):
     variable = box.variable("v", np.arange(1000))
     box.snapshot("s")
