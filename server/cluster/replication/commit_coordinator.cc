@@ -145,6 +145,8 @@ absl::StatusOr<CommitCoordinator::HoldPtr> CommitCoordinator::Take(state::Hold w
     return add(state);
   };
   TY_ASSIGN_OR_RETURN(hold->view_, UpdateWhenFree(take));
+  // A lease can end between the state that `take` saw and the write, which does not notice that.
+  TY_RETURN_IF_ERROR(CheckAllServe(*hold->view_));
   return hold;
 }
 
