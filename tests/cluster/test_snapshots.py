@@ -93,7 +93,12 @@ def test_a_container_that_fills_the_memory_goes_back_or_stays(kills_coordinator)
         marker.assign(2)
         (coordinator,) = cluster.with_role("a", "in_sync")
         if not kills_coordinator:
-            cluster.run("rollback", "box", "s", through=[coordinator])
+            # A read that waits for the container must not keep the old table in memory.
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+                rollback = pool.submit(cluster.run, "rollback", "box", "s", through=[coordinator])
+                while not rollback.done():
+                    assert len(table) == 64 << 11
+                rollback.result()
             assert marker.read() == 1
         else:
             watched = connect_to_one(cluster.primary("b").address)

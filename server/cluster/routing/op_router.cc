@@ -90,7 +90,7 @@ void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>>
   if (placement.kind == Kind::kSwap && forwarded.is_direct)
     return workers_.Run<absl::StatusOr<Outputs>>(
         [this, forwarded] { return swaps_.Run(forwarded); }, std::move(done));
-  if (placement.piece != nullptr && (!knows_tables || placement.hash_slots.none())) {
+  if (placement.row_shape && (!knows_tables || placement.hash_slots.none())) {
     if (forwarded.is_direct)
       return done(absl::UnavailableError("this daemon is not serving the table now"));
     placement = {Kind::kWhole, placement.subject, OneHashSlot(HashSlotOfName(placement.subject))};

@@ -54,11 +54,11 @@ std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
   return split;
 }
 
-void PlaceOnPiece(const OpCall& call, Kind kind, Placement& placement) {
+void PlaceOnPiece(const OpCall& call, Kind kind, const TableSpec& spec, Placement& placement) {
   placement.kind = kind;
   if (kind == Kind::kEveryRow) placement.hash_slots = AllHashSlots();
   if (kind == Kind::kKeys) {
-    placement.keys = SplitKeys(call, SpecOf(*placement.piece));
+    placement.keys = SplitKeys(call, spec);
     placement.hash_slots = placement.keys ? placement.keys->hash_slots() : HashSlotSet();
   }
   if (kind == Kind::kPage) {
@@ -128,13 +128,13 @@ Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {
 
   const std::optional<Kind> kind = KindOnShardedTable(*call.def);
   const bool asks_for_shards = IsSet(call, "sharded");
-  if (kind || asks_for_shards) placement.piece = FindPiece(manager, subject);
-  if (kind && placement.piece != nullptr) {
-    PlaceOnPiece(call, *kind, placement);
+  const EntryPtr piece = kind || asks_for_shards ? FindPiece(manager, subject) : nullptr;
+  if (piece != nullptr) placement.row_shape = SpecOf(*piece).value_shape;
+  if (kind && piece != nullptr) {
+    PlaceOnPiece(call, *kind, SpecOf(*piece), placement);
   } else if (asks_for_shards) {
     const Handle table = {subject.container, subject.name, std::string(Table::kKind)};
-    if (placement.piece != nullptr || manager.catalog().Find(table) == nullptr)
-      placement.kind = Kind::kSwap;
+    if (piece != nullptr || manager.catalog().Find(table) == nullptr) placement.kind = Kind::kSwap;
   }
   return placement;
 }

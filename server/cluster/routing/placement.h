@@ -34,8 +34,9 @@ struct Placement {
   HashSlotSet hash_slots;
   // The op names a resource that is private to this daemon, and so can run nowhere else.
   bool is_bound_here = false;
-  // This daemon's piece of the sharded table, if any.
-  EntryPtr piece;
+  // The shape of the sharded table's rows, if this daemon has a piece of it. The piece itself is
+  // not kept, since an op that waits would then keep a replaced table in memory.
+  std::optional<Shape> row_shape;
   std::optional<KeySplit> keys;  // For kKeys, unless the kernel is sure to refuse them.
 };
 

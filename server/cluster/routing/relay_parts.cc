@@ -7,11 +7,10 @@ namespace {
 // Reduces each input that has one entry per key to the entries at `places`.
 absl::Status KeepKeys(const Placement& placement, absl::Span<const int64_t> places,
                       const Allocator& allocator, OpCall& call) {
-  const TableSpec& spec = SpecOf(*placement.piece);
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     auto* tensor = std::get_if<Tensor>(&call.inputs[i]);
     if (tensor == nullptr ||
-        !KeySplit::IsDivided(*tensor, call.def->inputs[i].split, spec.value_shape))
+        !KeySplit::IsDivided(*tensor, call.def->inputs[i].split, *placement.row_shape))
       continue;
     TY_ASSIGN_OR_RETURN(*tensor, placement.keys->Take(*tensor, places, allocator));
   }
@@ -62,10 +61,10 @@ void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Don
        [gathered, allocator, &call = *forwarded.call, done = std::move(done)](absl::Status status) {
          Outputs outputs;
          for (size_t i = 0; i < call.def->outputs.size() && status.ok(); ++i) {
-           absl::StatusOr<Tensor> merged =
-               gathered->placement.piece->resource->Named(Merge(call, *gathered, i, allocator));
-           status = merged.status();
-           if (status.ok()) outputs.emplace_back(*std::move(merged));
+           absl::StatusOr<Tensor> merged = Merge(call, *gathered, i, allocator);
+           if (!merged.ok())
+             status = Annotate(merged.status(), gathered->placement.subject.ToString());
+           if (merged.ok()) outputs.emplace_back(*std::move(merged));
          }
          *gathered = {};
          status.ok() ? done(std::move(outputs)) : done(status);

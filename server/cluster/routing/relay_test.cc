@@ -100,8 +100,8 @@ class RelayTest : public ClusterTest {
     EXPECT_OK(call_.SetInput("keys", keys_, {}));
     placement_.keys = KeySplit::Of(keys_, 0);
     placement_.hash_slots = placement_.keys->hash_slots();
-    placement_.piece = std::make_shared<Entry>(
-        Entry{name, Table::Create(name, {.edition = 1}, a_.budget).value()});
+    placement_.subject = name;
+    placement_.row_shape = Shape();
   }
 
   absl::StatusOr<Outputs> Split() {
