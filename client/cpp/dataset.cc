@@ -1,6 +1,8 @@
 #include "client/cpp/dataset.h"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -72,6 +74,34 @@ Op ForPage(Op take, int64_t size, const Tensor& ticket, const Tensor& previous,
 
 }  // namespace
 
+// For each job, the epoch before which this client has seen all end. The daemon can then refuse to
+// skip an epoch that a rollback has brought back.
+class Dataset::Progress {
+ public:
+  int64_t Get(const std::string& job) {
+    const std::lock_guard lock(mu_);
+    return reached_[job];
+  }
+  void Set(const std::string& job, int64_t epoch) {
+    const std::lock_guard lock(mu_);
+    reached_[job] = epoch;
+  }
+
+ private:
+  std::mutex mu_;
+  std::map<std::string, int64_t> reached_;
+};
+
+Dataset::Dataset(std::shared_ptr<Connection> connection, Handle handle)
+    : Resource(std::move(connection), std::move(handle)), progress_(std::make_shared<Progress>()) {}
+
+absl::StatusOr<Outputs> Dataset::TakePage(Op take, const ReadOptions& options) const {
+  take.inputs.emplace_back("reached", Tensor::Scalar(progress_->Get(options.job)));
+  TY_ASSIGN_OR_RETURN(Outputs page, connection_->RunWaiting(take, options.call));
+  progress_->Set(options.job, options.epoch + (IsLast(page) ? 1 : 0));
+  return page;
+}
+
 absl::StatusOr<Dataset> Container::OpenDataset(const std::string& name,
                                                const CallOptions& options) const {
   TY_ASSIGN_OR_RETURN(const ResourceInfo info,
@@ -124,7 +154,7 @@ absl::Status Dataset::Read(const Work& work, const ReadOptions& options) const {
   for (int64_t size = 1;;) {
     const Tensor previous = std::exchange(ticket, RandomId());
     const Op take = ForPage(job_op("Take"), size, ticket, previous, options);
-    TY_ASSIGN_OR_RETURN(const Outputs page, connection_->RunWaiting(take, options.call));
+    TY_ASSIGN_OR_RETURN(const Outputs page, TakePage(take, options));
     if (IsLast(page)) return absl::OkStatus();
     const absl::Time start = absl::Now();
     int64_t finished = 0;
@@ -149,7 +179,7 @@ absl::StatusOr<LeasedElement> Dataset::Take(const ReadOptions& options) const {
   const Op take = ForPage(job_op("Take"), 1, RandomId(), RandomId(), options);
   Outputs page;
   do {
-    TY_ASSIGN_OR_RETURN(page, connection_->RunWaiting(take, options.call));
+    TY_ASSIGN_OR_RETURN(page, TakePage(take, options));
     if (IsLast(page)) {
       return Error(absl::StatusCode::kOutOfRange, "%s: the job %s has finished epoch %d",
                    handle().ToString(), Quote(options.job), options.epoch);
@@ -201,6 +231,7 @@ absl::Status Dataset::Requeue(const std::string& job, const CallOptions& options
 }
 
 absl::Status Dataset::DeleteJob(const std::string& job, const CallOptions& options) const {
+  progress_->Set(job, 0);
   return connection_->Run({"DatasetJobDelete", {{"dataset", handle()}}, {{"job", job}}}, options)
       .status();
 }

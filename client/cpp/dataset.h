@@ -68,11 +68,16 @@ class Dataset : public Resource {
  private:
   friend class Container;
 
-  Dataset(std::shared_ptr<Connection> connection, Handle handle)
-      : Resource(std::move(connection), std::move(handle)) {}
+  class Progress;
+
+  Dataset(std::shared_ptr<Connection> connection, Handle handle);
 
   absl::Status ReadWhole(const std::function<absl::Status(const TensorList&)>& work,
                          const ReadOptions& options) const;
+  // Runs a DatasetJobTake, and notes how far the job has got.
+  absl::StatusOr<Outputs> TakePage(Op take, const ReadOptions& options) const;
+
+  std::shared_ptr<Progress> progress_;
 };
 
 }  // namespace tensoryard::client

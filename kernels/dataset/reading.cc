@@ -87,15 +87,19 @@ void IsolateLastAttempt(const Job& job, int64_t max_attempts, Page& page) {
   page.elements.resize(page.indices.size());
 }
 
-// Fails if a reader that is under way would pass over unfinished elements by going on.
-absl::Status CheckEpoch(const Dataset& dataset, const Job& job, const JobReader& who) {
-  if (job.cut_epochs.contains(who.epoch)) {
+// Fails if the reader would pass over unfinished elements. Only a new loop may, and not over an
+// epoch that its client has seen ended, since the job has then gone back. `job` may be null.
+absl::Status CheckEpoch(const Dataset& dataset, const Job* job, const JobReader& who,
+                        const JobTake& take) {
+  const bool is_under_way = take.is_under_way && job != nullptr;
+  if (is_under_way && job->cut_epochs.contains(who.epoch)) {
     return dataset.Fail(absl::StatusCode::kFailedPrecondition,
                         "another reader has moved the job %s to epoch %d before epoch %d was done",
-                        Quote(who.job), job.pass.epoch, who.epoch);
+                        Quote(who.job), job->pass.epoch, who.epoch);
   }
-  const int64_t first_open = job.pass.epoch + (job.is_finished() ? 1 : 0);
-  if (who.epoch <= first_open) return absl::OkStatus();
+  const int64_t first_open = job == nullptr ? 0 : job->pass.epoch + (job->is_finished() ? 1 : 0);
+  if (who.epoch <= first_open || (!is_under_way && take.reached <= first_open))
+    return absl::OkStatus();
   return dataset.Fail(absl::StatusCode::kFailedPrecondition,
                       "the job %s has not finished epoch %d, which going on with epoch %d would "
                       "skip; after a rollback or a restore, go on from the job's own epoch",
@@ -199,12 +203,11 @@ Write EndReading(DatasetEngine& engine, Dataset& dataset, int64_t reader) {
 
 Write TakeFromJob(DatasetEngine& engine, Dataset& dataset, const JobReader& who, JobTake take,
                   std::shared_ptr<Page> page) {
-  auto attempt = [&engine, &dataset, who, take, page = std::move(page),
-                  is_under_way =
-                      take.is_under_way](WritePlan& plan) mutable -> absl::StatusOr<bool> {
+  auto attempt = [&engine, &dataset, who, take,
+                  page = std::move(page)](WritePlan& plan) mutable -> absl::StatusOr<bool> {
     const Job* job = dataset.FindJob(who.job, plan);
-    if (std::exchange(is_under_way, true) && job != nullptr)
-      TY_RETURN_IF_ERROR(CheckEpoch(dataset, *job, who));
+    TY_RETURN_IF_ERROR(CheckEpoch(dataset, job, who, take));
+    take.is_under_way = true;
     page->is_last = false;
     if (job != nullptr && job->pass.epoch >= who.epoch)
       return TryTake(engine, dataset, who, take, *page, plan);

@@ -64,6 +64,8 @@ struct JobTake {
   bool allows_failed = false;
   // Whether the reader was already in this epoch before this request, or wants to be treated so.
   bool is_under_way = false;
+  // The client has seen that all epochs before this one had ended.
+  int64_t reached = 0;
 };
 
 // Fills `page` and leases its elements to the reader. If the job does not exist or is at an earlier

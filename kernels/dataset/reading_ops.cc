@@ -153,6 +153,9 @@ absl::Status Take(OpContext& ctx, DatasetEngine& engine, Dataset& dataset) {
   if (ctx.optional_input("previous")) {
     TY_ASSIGN_OR_RETURN(take.previous, ctx.IntegerInput("previous"));
   }
+  if (ctx.optional_input("reached")) {
+    TY_ASSIGN_OR_RETURN(take.reached, ctx.IntegerInput("reached"));
+  }
   TY_ASSIGN_OR_RETURN(take.lease_duration, DurationFromSeconds("lease", ctx.attr<double>("lease")));
   if (take.lease_duration == Micros(0)) return Invalid("lease must be positive");
   TY_ASSIGN_OR_RETURN(take.max_attempts, AttrWithin(ctx, "max_attempts", 0, Job::kMaxAttempts));
@@ -165,6 +168,7 @@ TY_REGISTER_OP(
     WithPage(JobOp("Take")
                  .Input("ticket", DType::kInt64)
                  .OptionalInput("previous", DType::kInt64)
+                 .OptionalInput("reached", DType::kInt64)
                  .AttrOr("lease", 30.0)
                  .AttrOr("wait_for_others", true)
                  .AttrOr("max_attempts", int64_t{5})
@@ -176,7 +180,9 @@ TY_REGISTER_OP(
              "With `max_elements` 0 it only waits. A reader that holds many pages gives the "
              "`previous` ticket, whose page has arrived. With one, it is FAILED_PRECONDITION if "
              "the job has gone on to a later epoch without finishing this one, or has not finished "
-             "an earlier one. An element is set aside once `max_attempts` leases of it have "
+             "an earlier one. So it is if it would skip an epoch below `reached`, which are those "
+             "that the "
+             "client has seen ended. An element is set aside once `max_attempts` leases of it have "
              "failed, and 0 means never. Without `allow_failed`, such elements make it "
              "FAILED_PRECONDITION in place of `done`."),
     OnDataset<Take<false>>);

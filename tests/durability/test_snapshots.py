@@ -151,6 +151,37 @@ def test_a_reader_of_a_later_epoch_does_not_end_the_epoch_that_came_back(box):
     assert list(dataset.read("job")) == list(range(1, 50))
 
 
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_rollback_between_two_loops_skips_no_epoch(box, has_started):
+    dataset = box.dataset("d", data.range(20))
+    if has_started:
+        dataset.take("job").ack()
+    box.snapshot("s")
+    for epoch in (0, 1):
+        list(dataset.read("job", epoch=epoch))
+    box.rollback("s")
+    for epoch in (2, 1):
+        with pytest.raises(tensoryard.FailedPreconditionError, match="not finished epoch 0"):
+            list(dataset.read("job", epoch=epoch))
+    for _ in dataset.read("job"):
+        break  # Leaving an epoch early for the next one stays possible.
+    assert len(list(dataset.read("job", epoch=1))) == 20
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loop_that_takes_snapshots_and_rolls_back_does_each_element_once(box):
+    dataset, counts = box.dataset("d", data.range(300)), box.variable("n", np.zeros(300, np.int64))
+    diverges_at = {70, 149, 151, 299}
+    for element in dataset.read("job"):
+        counts.scatter_add([element], [1])
+        if element in diverges_at:
+            diverges_at.remove(element)
+            box.rollback("last")
+        elif element % 50 == 49:
+            box.snapshot("last", replace=True)
+    assert (counts.read().tolist(), diverges_at) == ([1] * 300, set())
+
+
 @pytest.mark.parametrize("way", ["rollback", "restore"])
 @pytest.mark.parametrize("durability", ["memory", "journal"])
 def test_a_container_that_fills_the_memory_goes_back(daemon, box, tmp_path, way, durability):

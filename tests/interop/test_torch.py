@@ -55,3 +55,21 @@ for epoch in range(3):
     assert numbers(loader) == list(seeded.read(epoch=epoch))
 """,
     )
+
+
+def test_a_loop_that_takes_snapshots_and_rolls_back_trains_on_each_batch_once(yard):
+    run(
+        yard,
+        """
+box = tensoryard.connect().container("box")
+counts = box.variable("counts", [0] * 200)
+loader = DataLoader(IterableDataset(dataset, "job"), 8, num_workers=2)
+for step, batch in enumerate(loader):
+    counts.scatter_add(batch.numpy(), [1] * len(batch))
+    if step in (7, 19):
+        box.rollback("last")
+    elif step % 5 == 4:
+        box.snapshot("last", replace=True)
+assert counts.read().tolist() == [1] * 200
+""",
+    )

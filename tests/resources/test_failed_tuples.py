@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 
 import pytest
@@ -88,6 +89,67 @@ def test_an_exception_is_an_attempt_and_a_break_or_a_return_is_none(box, wrap):
     assert (staged.stats().ready, staged.peek(0).attempts) == (2, 0)
     with contextlib.suppress(KeyError):
         raise_in_loop()
+    assert staged.stats().failed == 1
+
+
+def leave_a_kept_iterator(items):
+    numbered = enumerate(items)
+    for _ in numbered:
+        break
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [
+        leave_a_kept_iterator,
+        lambda items: next(iter(items)),
+        lambda items: list(itertools.islice(items, 1)),
+        lambda items: [item for _, item in zip(range(1), items, strict=False)],
+        lambda items: any(True for _ in items),
+    ],
+)
+def test_other_harmless_ends_of_a_loop_are_no_attempt(box, leave):
+    staged, dataset = closed_map(box, 2, max_attempts=1), box.dataset("d", tensoryard.data.range(2))
+    leave(staged.consume())
+    leave(dataset.read("job", max_attempts=1))
+    assert (staged.stats().ready, dataset.jobs()["job"].failed) == (2, ())
+
+
+def raise_through_finally(items):
+    for _ in items:
+        try:
+            int("x")
+        finally:
+            str(items)
+
+
+def raise_through_with(items):
+    for _ in items:
+        with contextlib.nullcontext():
+            int("x")
+
+
+def raise_again(items):
+    for _ in items:
+        try:
+            int("x")
+        except ValueError:
+            raise
+
+
+def raise_in_an_inner_loop(items):
+    for _ in items:
+        for _ in map(int, "x"):
+            pass
+
+
+@pytest.mark.parametrize(
+    "fail", [raise_through_finally, raise_through_with, raise_again, raise_in_an_inner_loop]
+)
+def test_an_exception_is_an_attempt_however_it_leaves_the_body(box, fail):
+    staged = closed_map(box, 2, max_attempts=1)
+    with pytest.raises(ValueError, match="invalid literal"):
+        fail(staged.consume())
     assert staged.stats().failed == 1
 
 

@@ -120,6 +120,7 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
         reader = _reader.JobReader(
             dataset._connection,
             dataset.handle,
+            dataset._reached,
             source.job or "",
             source.epoch,
             source.lease,
@@ -139,10 +140,13 @@ class DataLoader(torch.utils.data.DataLoader):  # type: ignore[misc]
             renewer = reader.keep()
             try:
                 for indices, batch in batches:
-                    with reader.lent():
+                    with reader.lent(indices):
                         yield batch
-                    reader.acknowledge(indices)
-                reader.acknowledge(None)  # The elements that `drop_last` has left out.
+                    if reader.is_void:
+                        break
+                    reader.acknowledge_yielded()
+                else:
+                    reader.acknowledge(None)  # The elements that `drop_last` has left out.
             finally:
                 del batches  # Stop the workers first, so that they take nothing after the release.
                 renewer.end()

@@ -12,7 +12,7 @@ from tensoryard._api._transaction import Transaction
 from tensoryard._base import _errors, _infos, _values
 from tensoryard._base._infos import BackupInfo, ContainerInfo, ResourceInfo, SnapshotInfo
 from tensoryard._base._values import Handle
-from tensoryard._datasets import _dataset
+from tensoryard._datasets import _dataset, _reader
 from tensoryard._datasets._dataset import Dataset
 from tensoryard._datasets._pipeline import Pipeline
 from tensoryard._resources import _resource, _training
@@ -271,14 +271,17 @@ class Container:
             DataLossError: The file is truncated or corrupt.
             OSError: The file cannot be read.
         """
-        return _backup.restore(self._connection, self.name, path, timeout)
+        info = _backup.restore(self._connection, self.name, path, timeout)
+        self._void_loops()
+        return info
 
     def snapshot(
         self, name: str, *, replace: bool = False, timeout: float | None = None
     ) -> SnapshotInfo:
         """Keeps one instant of the container on the daemon's disk, while writes go on.
 
-        By default there is no timeout.
+        In the body of a loop over a job, this first acknowledges all that the loop has yielded,
+        including the current element or batch. By default there is no timeout.
 
         Raises:
             AlreadyExistsError: The container has a snapshot of this name, and `replace` is false.
@@ -287,6 +290,8 @@ class Container:
         request = backups_pb2.TakeSnapshotRequest(
             container=self.name, name=_values.as_name(name, "a snapshot's name"), replace=replace
         )
+        for reader in _reader.loops_in(self._connection, self.name):
+            reader.acknowledge_yielded()
         response = self._connection.call(
             request, backups_pb2.TakeSnapshotResponse, timeout, is_long=True
         )
@@ -313,6 +318,7 @@ class Container:
         response = self._connection.call(
             request, backups_pb2.RollbackResponse, timeout, is_long=True
         )
+        self._void_loops()
         return _infos.snapshot_from_proto(response.info)
 
     def delete_snapshot(self, name: str, *, timeout: float | None = None) -> None:
@@ -321,6 +327,11 @@ class Container:
             container=self.name, name=_values.as_name(name, "a snapshot's name")
         )
         self._connection.call(request, backups_pb2.DeleteSnapshotResponse, timeout)
+
+    def _void_loops(self) -> None:
+        """Makes this thread's loops over jobs drop what they fetched from replaced contents."""
+        for reader in _reader.loops_in(self._connection, self.name):
+            reader.is_void = True
 
     def _handle(self, name: str, kind: str) -> Handle:
         return Handle(self.name, _values.as_name(name, "a resource's name"), kind)

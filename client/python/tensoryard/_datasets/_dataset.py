@@ -84,6 +84,7 @@ class Dataset(Resource):
         super().__init__(connection, handle)
         (stored,) = connection.run(Op("DatasetMetadata", {"dataset": handle}), timeout=timeout)
         metadata = graph_pb2.Metadata.FromString(stored.item())
+        self._reached: dict[str, int] = {}  # For JobReader.
         self._structure = metadata.element_spec
         self.id = f"{handle.container}/{handle.name}"
         self.cardinality: float | None = {-1: np.inf, -2: None}.get(
@@ -132,8 +133,8 @@ class Dataset(Resource):
             timeout: Seconds for each wait. By default there is no limit.
 
         Raises:
-            FailedPreconditionError: The epoch ends with failed elements. Or, during the loop,
-                another reader has ended the epoch early, or a rollback has gone to an earlier one.
+            FailedPreconditionError: The epoch ends with failed elements. Or another reader has
+                ended the epoch during the loop, or a rollback has gone to an earlier one.
         """
 
         def elements() -> Iterator[Any]:
@@ -145,6 +146,7 @@ class Dataset(Resource):
                 rows = _reader.JobReader(
                     self._connection,
                     self.handle,
+                    self._reached,
                     job,
                     epoch,
                     lease,
@@ -179,7 +181,15 @@ class Dataset(Resource):
                 false, another reader has ended it early, or an earlier epoch is not finished.
         """
         reader = _reader.JobReader(
-            self._connection, self.handle, job, epoch, lease, timeout, max_attempts, allow_failed
+            self._connection,
+            self.handle,
+            self._reached,
+            job,
+            epoch,
+            lease,
+            timeout,
+            max_attempts,
+            allow_failed,
         )
         if (taken := reader.take_one()) is None:
             raise _errors.OutOfRangeError(
@@ -213,6 +223,7 @@ class Dataset(Resource):
         """Deletes the job's progress, so that a reader that names it starts afresh."""
         op = Op("DatasetJobDelete", {"dataset": self.handle}, _framing.attrs(job=("string", job)))
         self._run(command(op), timeout)
+        self._reached.pop(job, None)
 
     def _builder(self) -> Callable[[Sequence[Any]], Any]:
         spec = self.element_spec

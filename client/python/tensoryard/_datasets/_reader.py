@@ -21,7 +21,7 @@ from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources._consumer import LeaseRenewer
 from tensoryard._resources._leased import RENEWALS_PER_LEASE
-from tensoryard._resources._loop_exit import is_left_by_break
+from tensoryard._resources._loop_exit import is_left_by_exception
 from tensoryard._transport._connection import Connection
 
 _MAX_PAGE_ELEMENTS = 8192
@@ -113,17 +113,34 @@ def _take_attrs(lease: float, max_elements: int, waits: bool) -> _framing.Attrs:
 _lent: dict[JobReader, tuple[Any, ...]] = {}
 
 
+def loops_in(connection: Connection, container: str) -> list[JobReader]:
+    """Returns the readers of the container's jobs in whose loop bodies this thread is."""
+    here = os.getpid(), threading.get_ident(), connection.address, container
+    return [
+        reader
+        for reader, (pid, thread, dataset, _) in list(_lent.items())
+        if (pid, thread, reader._connection.address, dataset.container) == here
+    ]
+
+
 class JobReader:
     """One reader of a job: takes pages of elements under leases, and acknowledges them.
 
     The daemon knows the reader by a random id. Copies in other processes, such as a DataLoader's
     workers, have the same id and so share its leases.
+
+    `reached` has, for each job, the epoch before which the client has seen all end. The reader
+    updates it, and the daemon then refuses to skip an epoch that a rollback has brought back.
+
+    Attributes:
+        is_void: Whether a rollback has ended the leases of what the reader has fetched.
     """
 
     def __init__(
         self,
         connection: Connection,
         dataset: Handle,
+        reached: dict[str, int],
         job: str,
         epoch: int,
         lease: float,
@@ -140,6 +157,12 @@ class JobReader:
         # The ticket of the last page. With one, the daemon reports an epoch that was cut short.
         self._previous = 0
         self._finished = 0  # For a page that the loop has left early: how many elements are done.
+        self._reached, self._job, self._epoch = reached, job, epoch
+        # The indices that the loop has in hand, and how many of them it has yielded.
+        self._in_hand: Any = []
+        self._yielded = 0
+        self._acknowledged = 0
+        self.is_void = False
 
     def keep(self) -> LeaseRenewer:
         """Starts renewing this reader's leases. Ending the renewer releases them."""
@@ -160,14 +183,17 @@ class JobReader:
         take = self._take(1, True, random_id(), random_id())
         while True:
             indices, counts, values, is_last = self._connection.run(take, timeout=self._timeout)
+            self._note_progress(is_last)
             if is_last:
                 return None
             if len(indices):
                 return int(indices[0]), next(_rows(counts, values))
 
     @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        """Marks the time in which the loop's body has this reader's elements, for `_await_page`."""
+    def lent(self, indices: Any) -> Iterator[None]:
+        """Marks the time in which the loop's body has the elements at `indices`."""
+        self._in_hand, self._yielded = indices, len(indices)
+        self._acknowledged, self.is_void = 0, False
         _lent[self] = self._place()
         try:
             yield
@@ -178,12 +204,23 @@ class JobReader:
         """Acknowledges the elements at `indices`, or with None all that this reader holds."""
         self._warn(self._connection.run(self._ack(indices), timeout=None)[0])
 
+    def acknowledge_yielded(self) -> None:
+        """Acknowledges what the loop has yielded, including what its body is working on."""
+        if len(indices := self.unacknowledged(self._yielded)):
+            self.acknowledge(indices)
+            self._acknowledged = self._yielded
+
+    def unacknowledged(self, count: int) -> Any:
+        """Returns the indices of the first `count` elements in hand that are still leased."""
+        return self._in_hand[self._acknowledged : 0 if self.is_void else count]
+
     def await_work(self) -> bool:
         """Waits until an element is free and returns True. False if the epoch is over."""
         outputs, error = self._await_page([], self._take(0, True, random_id(), self._previous))
         if error is not None:
             raise error
         self._previous = random_id()
+        self._note_progress(outputs[-1][3])
         return not outputs[-1][3]
 
     def take_all(self) -> Iterator[tuple[int, Row]]:
@@ -200,16 +237,17 @@ class JobReader:
         try:
             for indices, rows in self._pages(is_alone=True):
                 give_back_at = time.monotonic() + _LONGEST_PAGE_SECONDS
-                with self.lent():
+                with self.lent(indices):
                     for finished, row in enumerate(rows):
-                        if finished and time.monotonic() > give_back_at:
+                        if finished and (self.is_void or time.monotonic() > give_back_at):
                             self._finished = finished
                             break
+                        self._yielded = finished + 1
                         try:
                             yield row
                         except GeneratorExit:
-                            renewer.before_end = self._ack(indices[:finished])
-                            if not is_left_by_break():
+                            renewer.before_end = self._ack(self.unacknowledged(finished))
+                            if is_left_by_exception():
                                 renewer.at_end = self._release([indices[finished]])
                             raise
         finally:
@@ -233,12 +271,13 @@ class JobReader:
             if error is not None:
                 raise error
             indices, counts, values, is_last = outputs[-1]
+            self._note_progress(is_last and is_alone)
             if is_last:
                 return
             started = time.monotonic()
             yield indices, _rows(counts, values)
             if self._finished:
-                before = [self._ack(indices[: self._finished]), self.op("Release")]
+                before = [self._ack(self.unacknowledged(self._finished)), self.op("Release")]
                 size, self._finished = 1, 0
                 continue
             if is_alone and time.monotonic() - started > _LONGEST_PAGE_SECONDS:
@@ -247,7 +286,11 @@ class JobReader:
                 size = max(size // 2, 1)
             elif len(indices) == size and time.monotonic() - started < _PAGE_SECONDS / 2:
                 size = min(size * 2, _MAX_PAGE_ELEMENTS)
-            before = [self._ack(indices)] if is_alone and len(indices) else []
+            rest = self.unacknowledged(len(indices)) if is_alone else []
+            before = [self._ack(rest)] if len(rest) else []
+
+    def _note_progress(self, has_ended: bool) -> None:
+        self._reached[self._job] = self._epoch + bool(has_ended)
 
     def _place(self) -> tuple[Any, ...]:
         """Identifies the process, thread, dataset, job and epoch in which this reader is used."""
@@ -277,7 +320,8 @@ class JobReader:
     def _take(self, size: int, waits_for_others: bool, ticket: int, previous: int) -> Op:
         attrs = self._attrs + self._failure_attrs + _take_attrs(self._lease, size, waits_for_others)
         tickets = {"ticket": _number(ticket), "previous": _number(previous)}
-        return Op("DatasetJobTake", self._inputs | tickets, attrs, waits=True)
+        reached = {"reached": _number(self._reached.get(self._job, 0))}
+        return Op("DatasetJobTake", self._inputs | tickets | reached, attrs, waits=True)
 
     def _ack(self, indices: Any) -> Op:
         chosen = {} if indices is None else {"indices": np.asarray(indices, np.int64)}

@@ -15,7 +15,7 @@ from tensoryard._base import _errors, _threads
 from tensoryard._base._threads import Mailbox
 from tensoryard._protocol._framing import Op
 from tensoryard._resources._leased import RENEWALS_PER_LEASE
-from tensoryard._resources._loop_exit import is_left_by_break
+from tensoryard._resources._loop_exit import is_left_by_exception
 from tensoryard._resources._staged import StagedBatch, TupleSource
 from tensoryard._transport._connection import Connection
 
@@ -122,7 +122,7 @@ def consume(
             try:
                 yield batch
             except GeneratorExit:
-                if is_left_by_break():
+                if not is_left_by_exception():
                     renewer.at_end = _for_open_leases("GiveBack", batch)
                 raise
             if batch._open_parts_with("unsent"):
