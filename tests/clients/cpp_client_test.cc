@@ -430,6 +430,25 @@ TEST_F(ClientTest, ATransactionPassesAnElementOnOnce) {
   EXPECT_EQ(map.Stats()->tuple_bytes, 0);
 }
 
+TEST_F(ClientTest, ARollbackBringsAJobBackAndNoEpochIsSkipped) {
+  const Dataset dataset = ads_.RegisterDataset("d", Pipeline::FromTensorSlices({Count(3)})).value();
+  int64_t count = 0;
+  const auto work = [&](const TensorList&) {
+    ++count;
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(ads_.Snapshot("s").value().resource_count, 2);
+  EXPECT_FAILS(ads_.Snapshot("s"), kAlreadyExists, "it exists");
+  ASSERT_OK(dataset.Read(work, {.job = "j"}));
+  ASSERT_OK(ads_.Rollback("s"));
+  EXPECT_FAILS(dataset.Read(work, {.job = "j", .epoch = 1}), kFailedPrecondition, "epoch 0");
+  ASSERT_OK(dataset.Read(work, {.job = "j"}));
+  EXPECT_EQ(count, 6);
+  EXPECT_EQ(ads_.ListSnapshots().value().at(0).name, "s");
+  ASSERT_OK(ads_.DeleteSnapshot("s"));
+  EXPECT_FAILS(ads_.Rollback("s"), kNotFound, "has no snapshot");
+}
+
 TEST(SocketTest, MessagesOfEverySizeArriveWhole) {
   const Daemon daemon("127.0.0.1:0", "--max-message-size=64MiB");
   const Client yard = Client::Connect(daemon.address()).value();

@@ -198,6 +198,10 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
         for name, expected in (("sample", stored), ("restored", as_restored(stored))):
             assert everything(yard.container(name)) == expected
             assert yard.container(name).info().durability == "sync"
+        for snapshot in fresh.snapshots():
+            for box in (fresh, yard.container("sample")):
+                box.rollback(snapshot.name)
+            assert everything(yard.container("sample")) == everything(fresh) != stored
         large = yard.container("large").variable("v").read()
         assert np.array_equal(large, sample_state.large_value())
         assert (tmp_path / "FORMAT").read_text().endswith("format 2\n")

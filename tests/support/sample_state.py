@@ -170,6 +170,26 @@ def change_sharded_tables(yard, box):
     box.table("sharded adam").apply_gradients(np.arange(40), np.ones(40, np.float32))
 
 
+def create_failures_and_snapshots(yard, box):
+    dataset = box.dataset("d", tensoryard.data.range(5))
+    dataset.take("job", max_attempts=1).release()
+    stream = box.quantile_stream("stream", 1)
+    stream.add([1, 2, 3], part="first")
+    stream.flush(2)
+    box.snapshot("s")
+
+
+def change_failures_and_snapshots(yard, box):
+    dataset = box.dataset("d")
+    dataset.take("job", max_attempts=1).release()
+    dataset.take("job").release()
+    dataset.take("requeued", max_attempts=1).release()
+    dataset.requeue("requeued")
+    stream = box.quantile_stream("stream")
+    stream.add([4, 5], part="second")
+    stream.flush(2)
+
+
 # By the name of their folder in tests/fixtures.
 SAMPLES = {
     "format-1": (create, change),
@@ -180,7 +200,8 @@ SAMPLES = {
 }
 # The samples that each folder of tests/fixtures holds.
 FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {
-    "format-2": [steps for name, steps in SAMPLES.items() if name.startswith("format-1")]
+    "format-2": [steps for name, steps in SAMPLES.items() if name.startswith("format-1")],
+    "format-2-snapshots": [(create_failures_and_snapshots, change_failures_and_snapshots)],
 }
 
 
