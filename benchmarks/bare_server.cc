@@ -33,7 +33,7 @@ void Serve(int fd, const Layout& layout, RowStore& store, std::shared_mutex& mu)
       store.Upsert({keys, rows}, {});
     } else {
       const std::shared_lock lock(mu);
-      store.Find(keys, zeros.data(), 0, rows).IgnoreError();
+      store.Find(keys, zeros.data(), 0, /*counts_as_use=*/true, rows).IgnoreError();
     }
     send(fd, rows.data(), header.is_insert != 0 ? 1 : rows.data_bytes(), MSG_NOSIGNAL);
   }

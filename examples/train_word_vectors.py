@@ -24,7 +24,7 @@ import tensoryard
 import tensoryard.torch
 
 WORKERS, STEPS, PAIRS, NEGATIVES, WINDOW, WIDTH = 2, 1000, 256, 4, 3, 32
-ADAGRAD = tensoryard.Adagrad(learning_rate=0.3)
+ADAGRAD = tensoryard.Adagrad(learning_rate=0.3, initial_accumulator=0.1)
 TABLES = ("words", "contexts")
 
 VOCABULARY, TEXT = np.unique(
@@ -49,7 +49,7 @@ def skip_gram_loss(model: Model, step: int) -> torch.Tensor:
 def train_shared(tables: dict[str, tensoryard.Table], steps: range) -> list[float]:
     """What a worker does. It knows nothing of the kill."""
     torch.set_num_threads(1)
-    model = tensoryard.torch.EmbeddingCollection(tables)
+    model = tensoryard.torch.EmbeddingCollection(tables, auto_step=True)
     losses = []
     for step in steps:
         loss = skip_gram_loss(model, step)

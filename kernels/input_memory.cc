@@ -44,6 +44,7 @@ int64_t WaitingBytes(const std::vector<OpCall>& calls) {
     bytes += kWaitingOpBytes + std::ssize(call.node_name);
     if (call.transaction != nullptr) bytes += WaitingBytes(call.transaction->calls);
     for (const auto& attr : call.attrs) {
+      if (!attr) continue;
       if (const auto* text = std::get_if<std::string>(&*attr)) bytes += std::ssize(*text);
       if (const auto* dtypes = std::get_if<DTypeList>(&*attr)) bytes += std::ssize(*dtypes);
       if (const auto* texts = std::get_if<StringList>(&*attr)) {

@@ -76,7 +76,8 @@ absl::Status OpCall::SetInput(absl::string_view name, Input input,
 
 absl::Status OpCall::CheckComplete() const {
   for (size_t i = 0; i < attrs.size(); ++i) {
-    if (!attrs[i]) return Invalid("attribute %s is required", def->attrs[i].name);
+    if (!attrs[i] && !def->attrs[i].optional)
+      return Invalid("attribute %s is required", def->attrs[i].name);
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!def->inputs[i].optional && std::holds_alternative<std::monostate>(inputs[i])) {

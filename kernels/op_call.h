@@ -51,12 +51,12 @@ struct OpCall {
     return std::get<T>(*attrs.at(IndexOf(def->attrs, name)));
   }
 
-  // Both return null if the op declares no such name. FindTensor also returns null if the input was
-  // left out or is not a tensor.
+  // Both return null if the op declares no such name, or the call has left it out. FindTensor also
+  // returns null if the input is not a tensor.
   template <typename T>
   const T* FindAttr(absl::string_view name) const {
     const size_t index = IndexOf(def->attrs, name);
-    return index < attrs.size() ? &std::get<T>(*attrs[index]) : nullptr;
+    return index < attrs.size() && attrs[index] ? &std::get<T>(*attrs[index]) : nullptr;
   }
   const Tensor* FindTensor(absl::string_view name) const {
     const size_t index = IndexOf(def->inputs, name);

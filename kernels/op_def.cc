@@ -34,6 +34,11 @@ OpDef& OpDef::AttrOr(std::string attr, AttrValue default_value) {
   return *this;
 }
 
+OpDef& OpDef::OptionalAttr(std::string attr, AttrType type) {
+  attrs.push_back({.name = std::move(attr), .type = type, .optional = true});
+  return *this;
+}
+
 OpDef& OpDef::NameAttrs() { return AttrOr("container", "").AttrOr("shared_name", ""); }
 
 OpDef& OpDef::Input(std::string input, DTypeHint dtype) {

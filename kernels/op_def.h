@@ -25,6 +25,7 @@ struct AttrDef {
   std::string name;
   AttrType type;
   std::optional<AttrValue> default_value;
+  bool optional = false;  // It has no default, and a call may leave it out.
 };
 
 // The declaration of one input or output.
@@ -48,8 +49,10 @@ enum class OnShards {
   kCount,     // Runs the op on every shard, and sums its single output.
   kPage,      // Runs the op on the shard to which its `cursor` points.
   kFeed,      // Merges every shard's changes, whatever the container holds.
-  // The remaining roles create, replace or delete the table on all shards together.
+  // The remaining roles create, change or delete the table on all shards together.
   kOpen,
+  kAlter,
+  kRename,
   kStartDraft,
   kCommitDraft,
   kImport,
@@ -66,6 +69,8 @@ struct OpDef {
 
   OpDef& Attr(std::string attr, AttrType type);
   OpDef& AttrOr(std::string attr, AttrValue default_value);
+  // For a kernel that must know whether the caller has given the attribute. See OpCall::FindAttr.
+  OpDef& OptionalAttr(std::string attr, AttrType type);
   // The attributes `container` and `shared_name`, for OpContext::NamedHandle.
   OpDef& NameAttrs();
 

@@ -70,6 +70,7 @@ class TransactionRun final : public std::enable_shared_from_this<TransactionRun>
   const Instant started_ = Now();
   std::vector<const EffectTarget*> targets_;  // Sorted. The Write keeps them alive.
   int64_t cost_bytes_ = 0;                    // Of the Write.
+  std::vector<Handle> new_names_;             // Of the resources that pinned handles have followed.
   int64_t spent_bytes_ = 0;
   bool resubmits_ = false;
   std::optional<Blocked> blocked_;
@@ -178,14 +179,18 @@ class TransactionRun::Step final : public OpContext {
 
 void TransactionRun::Submit() {
   Write write = {.cost_bytes = cost_bytes_, .is_transaction = true};
-  for (const OpCall::Input& input : ctx_.call().inputs) {
-    const auto& name = std::get<Handle>(input);
+  const auto add_targets = [&](const Handle& name) {
     ctx_.manager().catalog().Visit(name, [&](const EntryPtr& entry) {
       if (!IsNamedBy(entry->handle, name)) return false;
       write.targets.push_back(entry->resource);
       return true;
     });
-  }
+  };
+  for (const OpCall::Input& input : ctx_.call().inputs) add_targets(std::get<Handle>(input));
+  std::ranges::for_each(new_names_, add_targets);
+  // A rename between two of the visits can show one resource under both of its names.
+  std::ranges::sort(write.targets);
+  write.targets.erase(std::unique(write.targets.begin(), write.targets.end()), write.targets.end());
   if (write.targets.empty()) write.targets.push_back(std::make_shared<NoTarget>());
   targets_.clear();
   for (const auto& target : write.targets) targets_.push_back(target.get());
@@ -262,11 +267,22 @@ absl::Status TransactionRun::GiveUp(WritePlan& plan, absl::StatusCode cause) {
 
 absl::Status TransactionRun::CheckIsTarget(const EffectTarget& target) {
   if (std::ranges::binary_search(targets_, &target)) return absl::OkStatus();
-  const Handle& handle = static_cast<const Resource&>(target).handle();
+  const Handle handle = static_cast<const Resource&>(target).handle();
   const auto is_it = [&](const OpCall::Input& input) {
     return IsNamedBy(handle, std::get<Handle>(input));
   };
   if (std::ranges::any_of(ctx_.call().inputs, is_it)) return Resubmit();
+  const auto follows_it = [&](const OpCall::Input& input) {
+    const auto* given = std::get_if<Handle>(&input);
+    if (given == nullptr) return false;
+    const absl::StatusOr<EntryPtr> found = ctx_.manager().FindEntry(*given, handle.kind);
+    return found.ok() && (*found)->resource.get() == &target;
+  };
+  for (const OpCall& call : transaction_.calls) {
+    if (std::ranges::none_of(call.inputs, follows_it)) continue;
+    new_names_.push_back({handle.container, handle.name});
+    return Resubmit();
+  }
   return Invalid("a transaction cannot use %s, which none of its ops names", handle.ToString());
 }
 

@@ -77,6 +77,18 @@ EntryPtr Catalog::Find(const Handle& handle) const {
   return found == entries_.end() ? nullptr : *found;
 }
 
+EntryPtr Catalog::Follow(const Handle& handle) const {
+  EntryPtr named = Find(handle);
+  if (handle.incarnation == 0 || handle.scope != 0 ||
+      (named != nullptr && named->handle.incarnation == handle.incarnation))
+    return named;
+  const ReaderLock lock(mu_);
+  const auto renamed = incarnations_.find({handle.container, handle.incarnation});
+  return renamed != incarnations_.end() && renamed->second->handle.kind == handle.kind
+             ? renamed->second
+             : named;
+}
+
 void Catalog::Visit(const Handle& start, const std::function<bool(const EntryPtr&)>& visit) const {
   const ReaderLock lock(mu_);
   auto entry = entries_.lower_bound(start);
@@ -99,10 +111,17 @@ absl::Status Catalog::CheckOpen(absl::string_view container) const {
 
 void Catalog::Apply(Effect& effect) {
   const auto& update = static_cast<const Update&>(effect);
-  for (const EntryPtr& entry : update.removed) entries_.erase(entry);
+  for (const EntryPtr& entry : update.removed) {
+    entries_.erase(entry);
+    if (entry->handle.scope == 0)
+      incarnations_.erase({entry->handle.container, entry->handle.incarnation});
+  }
   for (const EntryPtr& entry : update.added) {
     entries_.insert(entry);
-    if (entry->handle.scope == 0) entry->resource->is_published_ = true;
+    if (entry->handle.scope != 0) continue;
+    incarnations_.insert({{entry->handle.container, entry->handle.incarnation}, entry});
+    entry->resource->SetName(entry->handle.name);
+    entry->resource->is_published_ = true;
   }
   if (!update.settings) return;
   const ContainerSettings& settings = update.settings->settings;

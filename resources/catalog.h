@@ -27,7 +27,7 @@ inline bool IsCommitScope(uint64_t scope) { return scope >> 63 != 0; }
 // Binds a name to a resource.
 struct Entry {
   // Whether the resource is part of its container's shared state, or is a draft that may become so.
-  bool is_shared() const { return resource->handle().scope == 0; }
+  bool is_shared() const { return resource->is_shared(); }
 
   // Canonical, and pinned to the entry's incarnation.
   Handle handle;
@@ -72,6 +72,8 @@ class Catalog final : public EffectTarget {
     bool carries_receipts = false;
     // If set, the update is a step of a restore, and applies even to a closed container.
     bool is_restoring = false;
+    // If set, the update gives a resource that is not sharded a name in another hash slot.
+    bool changes_hash_slot = false;
   };
 
   explicit Catalog(Durability default_durability) : default_durability_(default_durability) {}
@@ -94,6 +96,8 @@ class Catalog final : public EffectTarget {
 
   // The entry with this scope, container, name and kind, or null.
   EntryPtr Find(const Handle& handle) const;
+  // Like Find, but if `handle` is pinned to a resource that has been renamed, gives that resource.
+  EntryPtr Follow(const Handle& handle) const;
 
   // Visits entries ordered by scope, container, name and kind, from `start` until `visit` returns
   // false. `visit` runs under the read lock.
@@ -119,6 +123,9 @@ class Catalog final : public EffectTarget {
   const Durability default_durability_;
   absl::btree_map<std::string, ContainerSettings> settings_ ABSL_GUARDED_BY(mu_);
   absl::btree_set<EntryPtr, ByName> entries_ ABSL_GUARDED_BY(mu_);
+  // The entries with shared names, by container and incarnation. The keys point into the entries.
+  absl::btree_map<std::pair<absl::string_view, uint64_t>, EntryPtr> incarnations_
+      ABSL_GUARDED_BY(mu_);
 
   mutable Mutex closed_mu_;
   std::set<std::string, std::less<>> closed_ ABSL_GUARDED_BY(closed_mu_);

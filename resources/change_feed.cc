@@ -48,18 +48,20 @@ void ChangeFeed::Record(const Change& change) {
     // An update of several names, such as a restore, must reach a copy whole, as a transaction
     // must.
     const auto is_named = [](const EntryPtr& entry) { return entry->handle.scope == 0; };
-    const bool is_several = std::ranges::count_if(update->added, is_named) > 1 ||
+    const bool is_rename = update->added.size() == 1 && update->removed.size() == 1 &&
+                           is_named(update->removed.front());
+    const bool is_several = is_rename || std::ranges::count_if(update->added, is_named) > 1 ||
                             std::ranges::count_if(update->removed, is_named) > 1;
     absl::flat_hash_set<std::pair<absl::string_view, absl::string_view>> bound;
     for (const EntryPtr& entry : update->added) {
       if (entry->handle.scope != 0 || !IsFollowed(entry->handle.container)) continue;
       bound.emplace(entry->handle.name, entry->handle.kind);
-      Add(*entry->resource, Type::kChanged, {}, is_several);
+      Add(*entry->resource, entry->handle, Type::kChanged, {}, is_several);
     }
     for (const EntryPtr& entry : update->removed) {
       if (entry->handle.scope != 0 || bound.contains({entry->handle.name, entry->handle.kind}))
         continue;
-      Add(*entry->resource, Type::kDeleted, {}, is_several);
+      Add(*entry->resource, entry->handle, Type::kDeleted, {}, is_several);
     }
     return;
   }
@@ -67,13 +69,12 @@ void ChangeFeed::Record(const Change& change) {
   if (resource == nullptr || !resource->is_published() || !IsFollowed(resource->container()))
     return;
   const std::optional<Resource::KeyChange> keys = resource->KeysOf(*change.effect);
-  const bool is_in_transaction =
-      change.is_in_transaction && IsCopiedByMirrors(resource->handle().kind);
-  if (!keys) return Add(*resource, Type::kWritten, {}, is_in_transaction);
+  const bool is_in_transaction = change.is_in_transaction && IsCopiedByMirrors(resource->kind());
+  if (!keys) return Add(*resource, resource->handle(), Type::kWritten, {}, is_in_transaction);
   if (keys->keys.size() == 0) return;
   // Copy the keys: they may be a view that would keep a much larger buffer alive.
-  Add(*resource, keys->are_removed ? Type::kRemoved : Type::kStored, keys->keys.Clone().value(),
-      is_in_transaction);
+  Add(*resource, resource->handle(), keys->are_removed ? Type::kRemoved : Type::kStored,
+      keys->keys.Clone().value(), is_in_transaction);
 }
 
 bool ChangeFeed::IsFollowed(absl::string_view container) {
@@ -82,10 +83,11 @@ bool ChangeFeed::IsFollowed(absl::string_view container) {
   return logs_.contains(container);
 }
 
-void ChangeFeed::Add(const Resource& resource, Type type, const Tensor& keys,
+void ChangeFeed::Add(const Resource& resource, Handle name, Type type, const Tensor& keys,
                      bool is_in_transaction) {
+  name.incarnation = 0;
   auto event = std::make_shared<const Event>(
-      Event{type, resource.handle(), resource.generation(), keys, is_in_transaction});
+      Event{type, std::move(name), resource.generation(), keys, is_in_transaction});
   const MutexLock lock(mu_);
   const auto found = logs_.find(resource.container());
   if (found == logs_.end()) return;

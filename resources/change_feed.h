@@ -102,7 +102,7 @@ class ChangeFeed {
     Instant last_read;
   };
 
-  void Add(const Resource& resource, Type type, const Tensor& keys = {},
+  void Add(const Resource& resource, Handle name, Type type, const Tensor& keys = {},
            bool is_in_transaction = false);
   bool IsFollowed(absl::string_view container);
   void ForgetIdle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);

@@ -40,6 +40,18 @@ absl::StatusOr<std::shared_ptr<Resource>> Resource::FromSpec(const Handle& handl
   return resource;
 }
 
+Handle Resource::handle() const {
+  Handle handle = first_handle_;
+  const MutexLock lock(name_mu_);
+  if (later_name_) handle.name = *later_name_;
+  return handle;
+}
+
+void Resource::SetName(const std::string& name) {
+  const MutexLock lock(name_mu_);
+  later_name_ = name != first_handle_.name ? std::optional(name) : std::nullopt;
+}
+
 absl::StatusOr<std::shared_ptr<Resource>> Resource::Preview(const Tensor* /*keys*/,
                                                             WritePlan& plan) const {
   struct Copy {
@@ -49,7 +61,7 @@ absl::StatusOr<std::shared_ptr<Resource>> Resource::Preview(const Tensor* /*keys
   const Allocator allocator = plan.allocator().ForTemporaries();
   if (!plan.preview(*this).has_value()) {
     TY_RETURN_IF_ERROR(plan.Spend(DumpBytes()));
-    TY_ASSIGN_OR_RETURN(const auto made, FromSpec(handle_, generation_, EncodeSpec(), allocator));
+    TY_ASSIGN_OR_RETURN(const auto made, FromSpec(handle(), generation_, EncodeSpec(), allocator));
     for (const PageReader next_page = StartDump().next_page;;) {
       TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       TY_ASSIGN_OR_RETURN(const std::optional<Encoded> page, next_page(kMaxInlineBytes, allocator));

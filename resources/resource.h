@@ -23,8 +23,9 @@ uint64_t NewId();
 // A named piece of state that the daemon holds for its clients.
 //
 // Each Resource object is one *generation*: an import puts a new object under the old name. The
-// *incarnation* belongs to the name's catalog entry instead: it survives an import, but not a
-// deletion. A handle that carries an incarnation is *pinned*, and finds no other incarnation.
+// *incarnation* belongs to the name's catalog entry instead: it survives an import and a
+// rename, but not a deletion. A handle that carries an incarnation is *pinned*: it finds no other
+// incarnation, and follows its own to a new name.
 //
 // Thread-safe. Whoever holds the pointer can keep using the object after it is deleted or replaced.
 //
@@ -66,17 +67,27 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   bool is_published() const { return is_published_; }
 
   // The resource's name or, for a draft, the name that it will get. Never pinned.
-  const Handle& handle() const { return handle_; }
+  Handle handle() const;
+  // These parts of handle() never change, and cost no copy.
+  const std::string& container_name() const { return first_handle_.container; }
+  const std::string& kind() const { return first_handle_.kind; }
+  bool is_shared() const { return first_handle_.scope == 0; }
+  // Only for the catalog, and for code that replays its records. See ResourceManager::Rename.
+  void SetName(const std::string& name);
   absl::Status WithName(const absl::Status& status) const final { return Named(status); }
-  absl::string_view container() const final { return handle_.container; }
+  absl::string_view container() const final { return container_name(); }
 
   // Describes the resource, except for its handle, which the ResourceManager fills in.
   virtual ResourceInfo Describe() const = 0;
 
   // Fails unless `draft`, which is of the same kind, may replace this resource.
   virtual absl::Status CheckReplacement(const Resource& draft) const = 0;
+  // Like CheckReplacement, for a draft that began as a copy of this resource's spec. It also fails
+  // if the replacement would undo a later change of that spec.
+  virtual absl::Status CheckImport(const Resource& draft) const { return CheckReplacement(draft); }
 
-  // The spec that the resource was created with. It never changes.
+  // The spec from which to make the resource again. If effects can change it, they must be safe to
+  // replay on a later spec.
   virtual Encoded EncodeSpec() const = 0;
   virtual Encoded EncodeEffect(const Effect& effect) const = 0;
   // A planner that validates a stored effect and adds it to `plan`.
@@ -90,8 +101,12 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // effect does anything else.
   virtual std::optional<KeyChange> KeysOf(const Effect& /*effect*/) const { return std::nullopt; }
 
-  // Keeps unused rows from expiring until the result is destroyed. They then count as just used.
+  // Keeps unused rows from ageing and expiring until the result is destroyed.
   virtual std::shared_ptr<void> HoldExpiry() { return nullptr; }
+  // Has the upkeep journal at once what reads have changed, such as when each row was last used.
+  // is_flushing is true until it has.
+  virtual void StartFlush() {}
+  virtual bool is_flushing() const { return false; }
 
   // Null unless the resource is one shard's piece of a sharded one.
   virtual ShardedResource* sharded() { return nullptr; }
@@ -131,11 +146,13 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   template <typename Result>
   Result Named(Result result) const {
     if (result.ok()) return result;
-    return Annotate(std::move(result), handle_.ToString());
+    return Annotate(std::move(result), handle().ToString());
   }
 
  protected:
-  explicit Resource(Handle handle) : handle_(std::move(handle)) { handle_.incarnation = 0; }
+  explicit Resource(Handle handle) : first_handle_(std::move(handle)) {
+    first_handle_.incarnation = 0;
+  }
 
   // Starts a dump. Writes continue between pages. A kind whose effects can safely be replayed
   // on top of a later state may read each page on demand. Any other kind must copy its state here.
@@ -152,7 +169,9 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // Applies a stored effect at once. Only for a preview, which nobody else can reach.
   absl::Status ApplyEncoded(const Encoded& effect, const Allocator& allocator);
 
-  Handle handle_;
+  Handle first_handle_;
+  mutable Mutex name_mu_;
+  std::optional<std::string> later_name_ ABSL_GUARDED_BY(name_mu_);
   uint64_t generation_ = NewId();
   std::atomic<bool> is_published_ = false;
 };

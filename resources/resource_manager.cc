@@ -1,5 +1,7 @@
 #include "resources/resource_manager.h"
 
+#include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -68,7 +70,7 @@ absl::StatusOr<EntryPtr> ResourceManager::FindEntry(const Handle& handle,
   if (wanted.scope == 0) TY_RETURN_IF_ERROR(catalog_->CheckOpen(wanted.container));
   EntryPtr found;
   if (!wanted.kind.empty()) {
-    found = catalog_->Find(wanted);
+    found = catalog_->Follow(wanted);
   } else {
     std::vector<std::string> kinds;
     catalog_->Visit(wanted, [&](const EntryPtr& entry) {
@@ -139,6 +141,18 @@ void ResourceManager::SetUpkeep(bool is_on) {
     is_on ? committer_.StartUpkeep(entry->resource) : committer_.StopUpkeep(entry->resource);
 }
 
+void ResourceManager::Flush() {
+  // A primary that has lost its standbys or its lease may be unable to write at all.
+  const Instant deadline = Now() + std::chrono::seconds(2);
+  if (!has_upkeep_) return;
+  const std::vector<EntryPtr> entries = catalog_->EntriesOf(0);
+  for (const EntryPtr& entry : entries) entry->resource->StartFlush();
+  for (const EntryPtr& entry : entries) {
+    while (entry->resource->is_flushing() && !entry->resource->is_retired() && Now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 void ResourceManager::Replay(std::unique_ptr<Catalog::Update> update) {
   absl::flat_hash_set<std::shared_ptr<Resource>> ended;
   for (const EntryPtr& entry : update->removed) ended.insert(entry->resource);
@@ -199,6 +213,53 @@ void ResourceManager::Delete(const Handle& handle, Origin origin, DeleteCallback
   };
   UpdateCatalog(kAlwaysOnPool, std::move(planner), std::move(origin),
                 Deliver(std::make_shared<int64_t>(1), std::move(done)));
+}
+
+absl::StatusOr<EntryPtr> ResourceManager::PlanRename(const Handle& handle, const std::string& name,
+                                                     Catalog::Update& update) const {
+  TY_ASSIGN_OR_RETURN(const EntryPtr entry, FindEntry(handle));
+  if (entry->handle.scope != 0)
+    return Invalid("%s is private, so it cannot be renamed", entry->handle.ToString());
+  if (entry->handle.name == name) return entry;
+  Handle renamed = entry->handle;
+  renamed.name = name;
+  TY_RETURN_IF_ERROR(Canonical(renamed, "").status());
+  if (catalog_->Find(renamed) != nullptr) {
+    return entry->resource->Fail(absl::StatusCode::kAlreadyExists,
+                                 "it cannot be renamed, since %s exists", renamed.ToString());
+  }
+  update.changes_hash_slot = entry->resource->sharded() == nullptr &&
+                             HashSlotOfName(renamed) != HashSlotOfName(entry->handle);
+  update.removed.push_back(entry);
+  // The new entry takes the place of the old one, so it needs no further room.
+  TY_ASSIGN_OR_RETURN(
+      update.added.emplace_back(),
+      MakeEntry(renamed, entry->resource, std::nullopt, {.budget = &budget_, .overdraw = true}));
+  return update.added.back();
+}
+
+void ResourceManager::Rename(const Handle& handle, std::string name, Origin origin,
+                             OpenCallback done) {
+  auto opened = std::make_shared<Opened>();
+  auto planner = [this, opened, handle, name = std::move(name)](Catalog::Update& update,
+                                                                WritePlan& plan) {
+    TY_ASSIGN_OR_RETURN(opened->entry, PlanRename(handle, name, update));
+    plan.SetResult({opened->entry->handle});
+    return absl::OkStatus();
+  };
+  UpdateCatalog(0, std::move(planner), std::move(origin), Deliver(opened, std::move(done)));
+}
+
+void ResourceManager::SubmitBetweenImports(Write write, Origin origin,
+                                           Callback<absl::Status> done) {
+  const auto& resource = static_cast<const Resource&>(*write.targets.front());
+  write.targets.push_back(catalog_);
+  write.plan = [this, &resource, plan_write = std::move(write.plan)](WritePlan& plan) {
+    const EntryPtr entry = catalog_->Find(resource.handle());
+    if (entry != nullptr && entry->resource.get() == &resource) return plan_write(plan);
+    return resource.Fail(absl::StatusCode::kUnavailable, "it has just been replaced or deleted");
+  };
+  committer_.Submit(std::move(write), std::move(origin), std::move(done));
 }
 
 void ResourceManager::DeleteAll(std::function<std::vector<EntryPtr>()> list, Origin origin,
@@ -307,7 +368,7 @@ void ResourceManager::CommitDraft(const Handle& handle, bool keep_existing, Orig
       return absl::OkStatus();
     }
     if (existing != nullptr) {
-      TY_RETURN_IF_ERROR(existing->resource->CheckReplacement(*draft->resource));
+      TY_RETURN_IF_ERROR(existing->resource->CheckImport(*draft->resource));
       update.removed.push_back(existing);
     } else if (destination.scope != 0) {
       TY_RETURN_IF_ERROR(CheckScope(destination.scope));

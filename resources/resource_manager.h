@@ -78,6 +78,15 @@ class ResourceManager {
 
   void Delete(const Handle& handle, Origin origin, DeleteCallback done);
   void ResetContainer(const std::string& container, Origin origin, DeleteCallback done);
+  // Gives a shared resource another name in its container. Pinned handles follow it. `handle` must
+  // have a kind. ALREADY_EXISTS if the name is taken. The result is the resource's new entry.
+  void Rename(const Handle& handle, std::string name, Origin origin, OpenCallback done);
+  // The planner of Rename.
+  absl::StatusOr<EntryPtr> PlanRename(const Handle& handle, const std::string& name,
+                                      Catalog::Update& update) const;
+  // Submits `write`, whose one target is a resource, so that no import replaces that resource at
+  // the same time. UNAVAILABLE if one has replaced it already.
+  void SubmitBetweenImports(Write write, Origin origin, Callback<absl::Status> done);
   // Reads the result of Delete or ResetContainer from its receipt, to answer a retry.
   static absl::StatusOr<int64_t> DeletedCount(const Receipt& receipt);
 
@@ -125,6 +134,9 @@ class ResourceManager {
   // whose shared resources change only by the primary's effects. No shared resource may be created
   // during this call.
   void SetUpkeep(bool is_on);
+  // Has all shared resources journal what reads have changed (see Resource::StartFlush), and waits
+  // for that, but for a short time at most. Does nothing while upkeep is off.
+  void Flush();
   // Applies `update` at once without logging it: the caller has logged it, or it needs no record.
   void Replay(std::unique_ptr<Catalog::Update> update);
 

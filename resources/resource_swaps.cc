@@ -16,7 +16,7 @@ absl::Status ResourceManager::PlanPublishing(const std::vector<Handle>& drafts,
                                              Catalog::Update& update) {
   for (const Handle& handle : drafts) {
     TY_ASSIGN_OR_RETURN(const EntryPtr draft, FindEntry(handle));
-    const EntryPtr existing = catalog_->Find(*draft->destination);
+    const EntryPtr existing = catalog_->Find(draft->resource->handle());
     const bool follows =
         existing != nullptr && existing->resource->CheckReplacement(*draft->resource).ok();
     update.removed.push_back(draft);

@@ -72,6 +72,7 @@ class DaemonImpl final : public Daemon {
     store_->StopCheckpoints();
     snapshots_->Stop();
     calls_.StopAll();
+    store_->manager().Flush();
     if (cluster_ != nullptr) cluster_->Stop();
   }
 

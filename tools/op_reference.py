@@ -28,7 +28,7 @@ def _argument(role: str, arg: ops_pb2.ArgDef) -> str:
 
 
 def _attribute(attr: ops_pb2.AttrDef) -> str:
-    default = ""
+    default = "optional" if attr.optional else ""
     if attr.HasField("default_value"):
         default = f"`{json.dumps(decode_attr(attr.default_value), default=bytes.decode)}`"
     return f"| attribute | `{attr.name}` | {attr.type} | {default} |"

@@ -90,7 +90,11 @@ def op_entries(ops: Sequence[Any]) -> Entries:
         parts = [f"alias {alias}" for alias in op.aliases]
         for attr in op.attrs:
             has_default = attr.HasField("default_value")
-            default = f"={decode_attr(attr.default_value)!r}" if has_default else "!"
+            default = (
+                f"={decode_attr(attr.default_value)!r}"
+                if has_default
+                else "!" * (not attr.optional)
+            )
             parts.append(f"attr {attr.type} {attr.name}{default}")
         parts += [
             f"input {each.type} {each.name}" + "!" * (not each.optional) for each in op.inputs

@@ -47,7 +47,7 @@ Tensor Sum(absl::Span<const Tensor> parts, Tensor total) {
   T* const out = reinterpret_cast<T*>(total.mutable_data());
   for (int64_t i = 0; i < total.size(); ++i) {
     float sum = 0;
-    for (const Tensor& part : parts) sum += static_cast<float>(Load<T>(part.data(), i));
+    for (const Tensor& part : parts) sum += Load<float>(part.data(), i);
     out[i] = static_cast<T>(sum);
   }
   return total;
@@ -174,15 +174,16 @@ absl::StatusOr<Tensor> KeySplit::Join(absl::Span<const Part> parts,
   return std::move(whole).OwnText(allocator);
 }
 
-absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, const Allocator& allocator) {
+absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, DType dtype,
+                                const Allocator& allocator) {
   const Tensor& first = parts.front();
-  if (parts.size() == 1) return first;
+  if (parts.size() == 1 && first.dtype() == dtype) return first;
   for (const Tensor& part : parts) {
-    if (part.dtype() != first.dtype() || part.shape() != first.shape())
+    if (part.dtype() != DType::kFloat32 || part.shape() != first.shape())
       return Disagreement(first, part);
   }
-  TY_ASSIGN_OR_RETURN(Tensor total, Tensor::Allocate(first.dtype(), first.shape(), allocator));
-  switch (first.dtype()) {
+  TY_ASSIGN_OR_RETURN(Tensor total, Tensor::Allocate(dtype, first.shape(), allocator));
+  switch (dtype) {
     case DType::kFloat32:
       return Sum<float>(parts, std::move(total));
     case DType::kFloat16:
@@ -190,7 +191,7 @@ absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, const Allocator&
     case DType::kBfloat16:
       return Sum<Bfloat16>(parts, std::move(total));
     default:
-      return Invalid("rows of %s cannot be pooled", DTypeName(first.dtype()));
+      return Invalid("rows of %s cannot be pooled", DTypeName(dtype));
   }
 }
 

@@ -93,7 +93,9 @@ class KeySplit {
   HashSlotSet used_;
 };
 
-// Adds up the partial results that the shards return for a pooled lookup, computing in float32.
-absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, const Allocator& allocator = {});
+// Adds up the float32 parts that the shards return for a pooled lookup, and rounds the sum to
+// `dtype`.
+absl::StatusOr<Tensor> SumParts(absl::Span<const Tensor> parts, DType dtype,
+                                const Allocator& allocator = {});
 
 }  // namespace tensoryard

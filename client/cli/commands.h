@@ -78,6 +78,12 @@ absl::Status Exec(const Context& context, const std::string& op,
 absl::Status Get(const Context& context, const std::string& ref,
                  const std::vector<std::string>& selectors);
 
+// Prints `count` of a table's rows, which counts as no use of them.
+absl::Status Head(const Context& context, const std::string& ref, int64_t count);
+absl::Status Alter(const Context& context, const std::string& ref, const Attrs& settings);
+// `new_name` is a name in the same container, with or without that container before it.
+absl::Status Rename(const Context& context, const std::string& ref, std::string new_name);
+
 absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
                     ReadOptions options, bool sharded);
 // An empty `format` is taken from the file's extension.

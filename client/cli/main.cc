@@ -6,6 +6,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "client/cli/commands.h"
@@ -86,6 +87,7 @@ class CommandLine {
         ->envname("TENSORYARD_KIND");
     AddCredentials();
     AddResourceCommands();
+    AddTableCommands();
     AddOpCommands();
     AddDatasetCommands();
     AddImport();
@@ -209,6 +211,39 @@ class CommandLine {
     failed.add_flag("--requeue", requeue_, "Make them ready again, which waits for room");
 
     Add("health", "Show whether the daemon is serving", Health);
+  }
+
+  void AddTableCommands() {
+    CLI::App& head = Add("head", "Print the first rows of a table", [this](const Context& context) {
+      return Head(context, name_, head_rows_);
+    });
+    head.add_option("REF", name_)->required();
+    head.add_option("-n,--rows", head_rows_, "How many")
+        ->check(CLI::Range(int64_t{1}, int64_t{1'000'000}))
+        ->capture_default_str();
+
+    CLI::App& alter =
+        Add("alter", "Change the settings of a table that may be in use",
+            [this](const Context& context) { return Alter(context, name_, settings_); });
+    alter.add_option("REF", name_)->required();
+    auto& settings = *alter.add_option_group("Settings")->require_option();
+    const auto add = [&]<typename T>(T, const std::string& name, const std::string& help) {
+      const auto set = [this, name](const T& value) { settings_[name] = value; };
+      settings.add_option_function<T>("--" + absl::StrReplaceAll(name, {{"_", "-"}}), set, help);
+    };
+    add(0.0, "learning_rate", "Of the table's optimizer");
+    add(int64_t{0}, "max_rows", "0 is no limit");
+    add(int64_t{0}, "max_bytes", "0 is no limit");
+    add(std::string(), "eviction", "lru or lfu");
+    add(0.0, "time_to_live", "In seconds; 0 is no limit");
+    add(std::string(), "expiry", "Whether that counts from a row's last use or write");
+    add(int64_t{0}, "admit_after", "A key gets its row when it has been looked up this often");
+
+    CLI::App& rename =
+        Add("rename", "Give a table another name in its container",
+            [this](const Context& context) { return Rename(context, name_, path_); });
+    rename.add_option("REF", name_)->required();
+    rename.add_option("NEW", path_, "A name, or a REF")->required();
   }
 
   void AddSnapshotCommands() {
@@ -441,6 +476,8 @@ class CommandLine {
   PipelineOptions pipeline_;
   client::ReadOptions reading_;
   int64_t limit_ = -1;
+  int64_t head_rows_ = 10;
+  Attrs settings_;
   bool json_ = false;
   std::string container_;
   std::string kind_;

@@ -49,6 +49,7 @@ Json OpToJson(const v1::OpDef& op) {
     Json& entry = json["attrs"].emplace_back(Json{{"name", attr.name()}, {"type", attr.type()}});
     if (const auto value = FromProto(attr.default_value()); value.ok())
       entry["default"] = ToJson(*value);
+    if (attr.optional()) entry["optional"] = true;
   }
   for (const v1::ArgDef& arg : op.outputs()) {
     json["outputs"].push_back({{"name", arg.name()}, {"type", arg.type()}});
@@ -65,8 +66,10 @@ void PrintOp(const v1::OpDef& op) {
   }
   for (const v1::AttrDef& attr : op.attrs()) {
     const absl::StatusOr<AttrValue> value = FromProto(attr.default_value());
-    rows.push_back(
-        {"attr", attr.name(), attr.type() + (value.ok() ? " = " + AttrString(*value) : "")});
+    const std::string if_omitted = value.ok()        ? " = " + AttrString(*value)
+                                   : attr.optional() ? ", optional"
+                                                     : "";
+    rows.push_back({"attr", attr.name(), attr.type() + if_omitted});
   }
   for (const v1::ArgDef& arg : op.outputs()) rows.push_back({"output", arg.name(), arg.type()});
   PrintColumns(rows);

@@ -69,6 +69,16 @@ absl::StatusOr<Table> Table::Open(std::shared_ptr<Connection> connection, const 
   return Table(std::move(connection), std::move(info.handle), LayoutOf(info.spec));
 }
 
+absl::Status Table::Alter(const Attrs& settings, const CallOptions& options) const {
+  return connection_->Run({"TableAlter", {{"table_handle", handle()}}, settings}, options).status();
+}
+
+absl::StatusOr<Table> Table::Rename(const std::string& name, const CallOptions& options) const {
+  const Op rename = {"TableRename", {{"table_handle", handle()}}, {{"new_name", name}}};
+  TY_ASSIGN_OR_RETURN(const Handle renamed, connection_->RunFor<Handle>(rename, options));
+  return Open(connection_, renamed, options);
+}
+
 Op Table::LookupOp(const Tensor& keys, const std::optional<Pooling>& pooling) const {
   return Pooled({"TableLookup", {{"table_handle", handle()}, {"keys", keys}}}, pooling);
 }
@@ -83,6 +93,8 @@ Op Table::ApplyGradientsOp(const Tensor& keys, const Tensor& gradients,
            {{"table_handle", handle()}, {"keys", keys}, {"gradients", gradients}}};
   if (step.learning_rate)
     op.inputs.emplace_back("learning_rate", Tensor::Scalar(*step.learning_rate));
+  if (step.rate_factor != 1)
+    op.inputs.emplace_back("rate_factor", Tensor::Scalar(step.rate_factor));
   return Pooled(std::move(op), step.pooling);
 }
 
@@ -115,6 +127,12 @@ absl::StatusOr<Tensor> Table::FindOr(const Tensor& keys, const Tensor& default_v
                                      const CallOptions& options) const {
   Op op = FindOp(keys);
   op.inputs.emplace_back("default_value", default_value);
+  return connection_->RunFor<Tensor>(op, options);
+}
+
+absl::StatusOr<Tensor> Table::FindWithoutUse(const Tensor& keys, const CallOptions& options) const {
+  Op op = FindOp(keys);
+  op.attrs["counts_as_use"] = false;
   return connection_->RunFor<Tensor>(op, options);
 }
 
@@ -204,9 +222,12 @@ absl::StatusOr<Rows> Table::Export(const CallOptions& options) const {
 }
 
 absl::Status Table::Replace(const Rows& rows, const CallOptions& options) const {
+  // The draft gets the table's present settings, which may differ from those of `layout_`.
+  const TableLayout layout = {layout_.key_dtype, layout_.value_dtype, layout_.value_shape,
+                              layout_.key_shape};
   return connection_->StartOverAfterOutage([&]() -> absl::Status {
     TY_ASSIGN_OR_RETURN(TableImport import,
-                        TableImport::Start(connection_, handle(), layout_, options));
+                        TableImport::Start(connection_, handle(), layout, options));
     TY_RETURN_IF_ERROR(import.Append(rows));
     return import.Commit().status();
   });

@@ -42,6 +42,7 @@ struct Pooling {
 struct StepOptions {
   std::optional<double> learning_rate = {};  // Overrides the table's learning rate.
   std::optional<Pooling> pooling = {};       // The pooling of the lookup behind the gradients.
+  double rate_factor = 1;                    // Multiplies the learning rate, as a schedule does.
 };
 
 // A hash table from keys to rows. Container::OpenTable gives one.
@@ -51,13 +52,21 @@ struct StepOptions {
 // limit. On a sharded table, a call is atomic only within each shard.
 class Table : public Resource {
  public:
+  // As it was when the table was opened. Describe has the present settings.
   const TableLayout& layout() const { return layout_; }
+
+  // Changes settings, such as {{"max_rows", int64_t{1000}}}, while the table is in use.
+  absl::Status Alter(const Attrs& settings, const CallOptions& options = {}) const;
+  // Gives the table another name in its container, and returns it under that name.
+  absl::StatusOr<Table> Rename(const std::string& name, const CallOptions& options = {}) const;
 
   // An absent key gets zeros or empty strings.
   absl::StatusOr<Tensor> Find(const Tensor& keys, const CallOptions& options = {}) const;
   // An absent key gets `default_value`: a scalar, one row, or a row for each key.
   absl::StatusOr<Tensor> FindOr(const Tensor& keys, const Tensor& default_value,
                                 const CallOptions& options = {}) const;
+  // Like Find, for evaluation and sweeps: the read does not delay a row's eviction or expiry.
+  absl::StatusOr<Tensor> FindWithoutUse(const Tensor& keys, const CallOptions& options = {}) const;
   // One bool for each key.
   absl::StatusOr<Tensor> Contains(const Tensor& keys, const CallOptions& options = {}) const;
   // The last of equal keys wins.

@@ -83,7 +83,7 @@ absl::StatusOr<OpCall> Compiler::Bind(const OpDef& def, const graph::Node& node)
   const absl::Status status = [&] {
     for (const AttrDef& attr : def.attrs) {
       const auto given = node.attrs().find(attr.name);
-      if (given == node.attrs().end() && attr.default_value) continue;
+      if (given == node.attrs().end() && (attr.default_value || attr.optional)) continue;
       if (given == node.attrs().end()) return Invalid("attribute %s is required", attr.name);
       TY_ASSIGN_OR_RETURN(AttrValue value,
                           Annotate(FromProto(given->second, attr.type), attr.name));

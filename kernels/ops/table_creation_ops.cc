@@ -1,4 +1,4 @@
-// Ops that create or open a table.
+// Ops that create, open, alter or rename a table.
 #include <functional>
 #include <utility>
 
@@ -22,8 +22,9 @@ ResourceManager::Factory TableFactory(TableSpec spec, bool is_draft) {
 // shapes too.
 absl::Status Open(OpContext& ctx, const Handle& handle, const TableSpec& spec, bool strict) {
   TY_RETURN_IF_ERROR(CheckTableSpec(handle, spec, ctx.max_message_bytes()));
-  auto check = [spec, strict](const Resource& table) {
-    return table.Named(static_cast<const Table&>(table).spec().CheckSameLayout(spec, strict));
+  auto check = [spec, strict, given = GivenSettings(ctx.call())](const Resource& table) {
+    return table.Named(
+        static_cast<const Table&>(table).CurrentSpec().CheckSameLayout(spec, given, strict));
   };
   ctx.manager().FindOrCreate(handle, TableFactory(spec, /*is_draft=*/false), ctx.origin(),
                              ctx.ReturnOpened(std::move(check)));
@@ -132,7 +133,8 @@ OpDef WithLayoutAttrs(OpDef def) {
       .Attr("value_dtype", AttrType::kDType)
       .AttrOr("value_shape", PartialShape{})
       .AttrOr("sharded", false);
-  for (const auto& [name, value] : TableSettings::Defaults()) def.AttrOr(name, value);
+  for (const auto& setting : TableSettings::Declarations())
+    def.OptionalAttr(setting.name, setting.type);
   return def;
 }
 
@@ -147,8 +149,9 @@ TY_REGISTER_OP(
         .PinnedOutput("table_handle", Table::kKind)
         .Opens()
         .Doc("Creates a mutable table, or opens the table of that name if its dtypes and shapes "
-             "all match, and it has whatever initializer, optimizer and bounds are given. "
-             "docs/training.md describes those. A cluster spreads the rows of a `sharded` table "
+             "all match, and each setting that is given has its present or its original value. "
+             "docs/training.md has the settings and their defaults. A cluster spreads the rows of "
+             "a `sharded` table "
              "over its shards. The handle is pinned to its incarnation."),
     OpenTable);
 
@@ -160,8 +163,9 @@ absl::Status TableDraft(OpContext& ctx) {
   const absl::StatusOr<EntryPtr> existing = ctx.manager().FindEntry(destination);
   if (existing.ok()) {
     const auto& table = static_cast<const Table&>(*(*existing)->resource);
-    TY_RETURN_IF_ERROR(table.Named(table.spec().CheckSameLayout(spec)));
-    spec = table.spec();
+    TableSpec current = table.CurrentSpec();
+    TY_RETURN_IF_ERROR(table.Named(current.CheckSameLayout(spec, GivenSettings(ctx.call()))));
+    spec = std::move(current);
     if (spec.is_sharded()) spec.edition = NewId();
     destination = (*existing)->handle;
   } else if (destination.incarnation != 0) {
@@ -180,6 +184,47 @@ TY_REGISTER_OP(
              "CommitDraft then replaces the rows of `table_handle` with it, or creates that table. "
              "If it exists, it must match as in OpenTable, and keeps its settings."),
     TableDraft);
+
+absl::Status TableAlter(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  if (!table->is_published()) return table->Reject("it is private, so it cannot be altered");
+  ctx.manager().SubmitBetweenImports(
+      table->Alter(GivenSettings(ctx.call())), ctx.origin(), [&ctx](const absl::Status& status) {
+        ctx.Finish(status.ok() ? absl::StatusOr<Outputs>(Outputs{}) : status);
+      });
+  return absl::OkStatus();
+}
+OpDef WithAlterableAttrs(OpDef def) {
+  for (const auto& setting : TableSettings::Declarations()) {
+    if (setting.is_alterable) def.OptionalAttr(setting.name, setting.type);
+  }
+  return def;
+}
+TY_REGISTER_OP(WithAlterableAttrs(OpDef("TableAlter")
+                                      .Sharded(OnShards::kAlter)
+                                      .Writes("table_handle", Table::kKind))
+                   .RunsAlone()
+                   .Frees()
+                   .Doc("Changes the settings that are given, on a table that is in use. A lower "
+                        "cap evicts rows."),
+               TableAlter);
+
+absl::Status TableRename(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const Handle table, Canonical(ctx.handle("table_handle"), Table::kKind));
+  const auto& name = ctx.attr<std::string>("new_name");
+  TY_RETURN_IF_ERROR(CheckTableName({table.container, name}));
+  ctx.manager().Rename(table, name, ctx.origin(), ctx.ReturnOpened());
+  return absl::OkStatus();
+}
+TY_REGISTER_OP(OpDef("TableRename")
+                   .Sharded(OnShards::kRename)
+                   .RunsAlone()
+                   .Writes("table_handle", Table::kKind)
+                   .Attr("new_name", AttrType::kString)
+                   .PinnedOutput("renamed", Table::kKind)
+                   .Doc("Gives a table another name in its container. Pinned handles follow it. "
+                        "ALREADY_EXISTS if another table has the name."),
+               TableRename);
 
 }  // namespace
 }  // namespace tensoryard

@@ -20,24 +20,31 @@ absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec,
 }
 
 absl::Status CheckTableName(const Handle& handle) {
+  if (handle.name.empty()) return Invalid("a table needs a name");
   if (!absl::StartsWith(handle.name, "_")) return absl::OkStatus();
   return Invalid("a table's name must not start with \"_\", got %s", Quote(handle.name));
 }
 
+Attrs GivenSettings(const OpCall& call) {
+  Attrs given;
+  for (size_t i = 0; i < call.attrs.size(); ++i) {
+    if (call.def->attrs[i].optional && call.attrs[i])
+      given[call.def->attrs[i].name] = *call.attrs[i];
+  }
+  return given;
+}
+
 absl::StatusOr<TableSpec> TableSpecOf(const OpCall& call, const Handle& handle,
                                       int64_t max_message_bytes) {
-  if (handle.name.empty()) return Invalid("a table needs a name");
   TY_RETURN_IF_ERROR(CheckTableName(handle));
   TableSpec spec = {.key_dtype = call.attr<DType>("key_dtype"),
                     .value_dtype = call.attr<DType>("value_dtype"),
                     .edition = call.attr<bool>("sharded") ? NewId() : 0};
   TY_ASSIGN_OR_RETURN(spec.key_shape, KnownShapeOf(call, "key_shape"));
   TY_ASSIGN_OR_RETURN(spec.value_shape, KnownShapeOf(call, "value_shape"));
-  Attrs given;
-  for (const auto& [name, unused] : TableSettings::Defaults()) {
-    given[name] = *call.attrs.at(IndexOf(call.def->attrs, name));
-  }
-  TY_ASSIGN_OR_RETURN(spec.settings, Annotate(TableSettings::FromAttrs(given), handle.ToString()));
+  TY_ASSIGN_OR_RETURN(
+      spec.settings,
+      Annotate(TableSettings::ForNewTable(GivenSettings(call), handle.name), handle.ToString()));
   TY_RETURN_IF_ERROR(CheckTableSpec(handle, spec, max_message_bytes));
   return spec;
 }
@@ -80,7 +87,10 @@ absl::StatusOr<LocalKeys> LocalKeys::Of(const OpContext& ctx, const Table& table
   };
   TY_RETURN_IF_ERROR(bags.ForEachKey(take_if_mine));
   std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), int64_t{0});
-  local.pooling_ = {.offsets = offsets, .weights = weights, .bag_shape = bags.shape()};
+  local.pooling_ = {.offsets = offsets,
+                    .weights = weights,
+                    .keeps_float32 = pooling->keeps_float32,
+                    .bag_shape = bags.shape()};
   return local;
 }
 

@@ -10,9 +10,11 @@
 
 namespace tensoryard {
 
-// Refuses a name that starts with "_". Canonical checks the rest of the syntax.
+// Refuses a name that is empty or starts with "_". Canonical checks the rest of the syntax.
 absl::Status CheckTableName(const Handle& handle);
 absl::Status CheckTableSpec(const Handle& handle, const TableSpec& spec, int64_t max_message_bytes);
+// The table settings among the attributes that the caller has given.
+Attrs GivenSettings(const OpCall& call);
 // Builds and checks a spec from the attributes of OpenTable or TableDraft. A sharded table's spec
 // gets a new edition, a random id that all its pieces share.
 absl::StatusOr<TableSpec> TableSpecOf(const OpCall& call, const Handle& handle,

@@ -16,19 +16,23 @@ absl::Status Find(OpContext& ctx) {
     const std::optional<Tensor> given = ctx.optional_input("default_value");
     const Tensor default_value =
         given ? *given : Tensor::Zeros(table->spec().value_dtype, {}).value();
-    return OneOutput(table->Find(ctx.input("keys"), default_value, ctx.allocator()));
+    return OneOutput(table->Find(ctx.input("keys"), default_value, ctx.allocator(),
+                                 ctx.attr<bool>("counts_as_use")));
   });
 }
-TY_REGISTER_OP(TensorFlowOp("LookupTableFind")
-                   .Reads("table_handle", Table::kKind)
-                   .Input("keys")
-                   .SplitAs(Split::kKeys)
-                   .OptionalInput("default_value")
-                   .SplitAs(Split::kRowsOrOne)
-                   .Output("values")
-                   .Doc("One row for each key. An absent key gets `default_value`: a scalar, one "
-                        "row, or a row for each key. Without it, zeros or empty strings."),
-               Find);
+TY_REGISTER_OP(
+    TensorFlowOp("LookupTableFind")
+        .Reads("table_handle", Table::kKind)
+        .Input("keys")
+        .SplitAs(Split::kKeys)
+        .OptionalInput("default_value")
+        .SplitAs(Split::kRowsOrOne)
+        .AttrOr("counts_as_use", true)
+        .Output("values")
+        .Doc("One row for each key. An absent key gets `default_value`: a scalar, one "
+             "row, or a row for each key. Without it, zeros or empty strings. "
+             "Unless `counts_as_use`, the read does not delay a row's eviction or expiry."),
+    Find);
 
 absl::Status Contains(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
@@ -178,55 +182,6 @@ TY_REGISTER_OP(TensorFlowOp("InitializeTable")
                    .Input("values")
                    .Doc("The same as LookupTableImportV2."),
                Import);
-
-template <bool kWithSlots>
-absl::Status Scan(OpContext& ctx) {
-  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  TY_ASSIGN_OR_RETURN(const int64_t max_bytes, ctx.PageBytes());
-  Table::Cursor cursor;
-  if (const std::optional<Tensor> given = ctx.optional_input("cursor")) {
-    if (given->dtype() != DType::kInt64 || given->shape() != Shape{2}) {
-      return table->Reject("cursor must be the int64[2] of the last page, got %s", given->spec());
-    }
-    cursor = {given->values<int64_t>()[0], given->values<int64_t>()[1]};
-  }
-  return ctx.Compute(max_bytes, [=, &ctx]() -> absl::StatusOr<Outputs> {
-    const ShardPart* part = PartOf(ctx, *table);
-    TY_ASSIGN_OR_RETURN(const Table::Page page,
-                        part != nullptr
-                            ? table->sharded()->Scan(cursor, part->hash_slots, /*skips=*/false,
-                                                     max_bytes, ctx.allocator(), kWithSlots)
-                            : table->Scan(cursor, max_bytes, ctx.allocator(), kWithSlots));
-    Outputs outputs = {page.rows.keys, page.rows.values,
-                       Tensor::Vector<int64_t>({page.next.contents, page.next.position}),
-                       Tensor::Scalar(page.last)};
-    if (kWithSlots) outputs.emplace_back(*page.rows.optimizer_slots);
-    return outputs;
-  });
-}
-// The default page is small, because a larger one would delay lookups while it is copied and sent.
-OpDef ScanOp(const std::string& name) {
-  return OpDef(name)
-      .Sharded(OnShards::kPage)
-      .Reads("table_handle", Table::kKind)
-      .OptionalInput("cursor")
-      .AttrOr("max_bytes", int64_t{512} << 10)
-      .Output("keys")
-      .Output("values")
-      .Output("cursor")
-      .Output("done");
-}
-TY_REGISTER_OP(ScanOp("TableScan")
-                   .Doc("One page of an export. Pass each page's `cursor` on until `done`. A row "
-                        "that is there throughout comes once and whole. ABORTED if an import "
-                        "replaces the rows meanwhile."),
-               Scan<false>);
-TY_REGISTER_OP(
-    ScanOp("TableScanWithSlots")
-        .Output("slots")
-        .Doc("Like TableScan, with each row's optimizer state from the same instant, as a "
-             "float32 matrix. It has no columns if there is none."),
-    Scan<true>);
 
 absl::Status DraftAppend(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr draft,

@@ -23,6 +23,8 @@ absl::StatusOr<std::optional<Pooling>> PoolingOf(const OpContext& ctx) {
   const auto& combiner = ctx.attr<std::string>("combiner");
   Pooling pooling = {ctx.optional_input("offsets"), ctx.optional_input("weights"),
                      combiner == "mean"};
+  const bool* keeps_float32 = ctx.call().FindAttr<bool>("keeps_float32");
+  pooling.keeps_float32 = keeps_float32 != nullptr && *keeps_float32;
   if (combiner == "sum" || combiner == "mean") return pooling;
   if (combiner.empty() && !pooling.offsets && !pooling.weights) return std::nullopt;
   return Invalid("combiner must be \"sum\" or \"mean\", got %s", Quote(combiner));
@@ -54,6 +56,7 @@ TY_REGISTER_OP(WithPooling(OpDef("TableLookup")
                                .Writes("table_handle", Table::kKind)
                                .Input("keys")
                                .SplitAs(Split::kKeys))
+                   .AttrOr("keeps_float32", false)
                    .MostlyReads()
                    .Output("values")
                    .Doc("One row for each key, which the table's initializer creates if there is "
@@ -67,7 +70,8 @@ absl::Status FindPooled(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
   if (!pooling) return table->Reject("combiner must be \"sum\" or \"mean\", got none");
   return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, local] {
-    return OneOutput(FindPooledRows(*table, local.keys(), *local.pooling(), ctx.allocator()));
+    return OneOutput(FindPooledRows(*table, local.keys(), *local.pooling(),
+                                    ctx.attr<bool>("counts_as_use"), ctx.allocator()));
   });
 }
 TY_REGISTER_OP(
@@ -75,26 +79,32 @@ TY_REGISTER_OP(
                     .Reads("table_handle", Table::kKind)
                     .Input("keys")
                     .SplitAs(Split::kKeys))
+        .AttrOr("keeps_float32", false)
+        .AttrOr("counts_as_use", true)
         .Output("values")
         .Doc("The \"sum\" or \"mean\", as `combiner` says, of the rows in each bag. Bags "
              "start at `offsets` in a vector of keys, or else are the keys' last axis. "
              "Each row is multiplied by its entry of `weights`, and a mean divides by "
-             "their sum. An absent key counts as zeros, and an empty bag gives zeros."),
+             "their sum. An absent key counts as zeros, and an empty bag gives zeros. "
+             "With `keeps_float32`, the result is not rounded to the dtype of 16-bit rows. "
+             "`counts_as_use` is as in LookupTableFindV2."),
     FindPooled);
 
-absl::StatusOr<std::optional<double>> LearningRateOf(const OpContext& ctx) {
-  const std::optional<Tensor> rate = ctx.optional_input("learning_rate");
-  if (!rate) return std::nullopt;
-  if (rate->rank() == 0 && rate->dtype() == DType::kFloat32) return rate->values<float>()[0];
-  if (rate->rank() == 0 && rate->dtype() == DType::kFloat64) return rate->values<double>()[0];
-  return Invalid("learning_rate must be a float32 or float64 scalar, got %s", rate->spec());
+absl::StatusOr<std::optional<double>> OptionalNumber(const OpContext& ctx, absl::string_view name) {
+  const std::optional<Tensor> given = ctx.optional_input(name);
+  if (!given) return std::nullopt;
+  if (given->rank() == 0 && given->dtype() == DType::kFloat32) return given->values<float>()[0];
+  if (given->rank() == 0 && given->dtype() == DType::kFloat64) return given->values<double>()[0];
+  return Invalid("%s must be a float32 or float64 scalar, got %s", name, given->spec());
 }
 
 absl::Status ApplyGradients(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
-  TY_ASSIGN_OR_RETURN(const auto rate, table->Named(LearningRateOf(ctx)));
+  TY_ASSIGN_OR_RETURN(const auto given_rate, table->Named(OptionalNumber(ctx, "learning_rate")));
+  TY_ASSIGN_OR_RETURN(const auto factor, table->Named(OptionalNumber(ctx, "rate_factor")));
+  const StepRate rate = {given_rate, factor.value_or(1)};
   return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
     TY_ASSIGN_OR_RETURN(const Tensor gradients, local.Take(ctx.input("gradients")));
     return ctx.Commit(
@@ -108,11 +118,13 @@ TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")
                                .Input("gradients", DType::kFloat32)
                                .SplitAs(Split::kFiniteRows)
                                .OptionalInput("learning_rate", DType::kFloat32))
+                   .OptionalInput("rate_factor", DType::kFloat64)
                    .CopiesInputs()
                    .Doc("Sums the gradients of equal keys, and has the table's optimizer take one "
                         "step on each row. `gradients` is shaped as what TableLookup gives for the "
                         "same arguments, and is float32 or of the table's dtype. `learning_rate` "
-                        "stands in for the table's. A gradient or a result that is not finite is "
+                        "stands in for the table's, and `rate_factor` multiplies either. A "
+                        "gradient or a result that is not finite is "
                         "refused."),
                ApplyGradients);
 

@@ -24,7 +24,7 @@ constexpr std::chrono::seconds kUpkeepPauseAfterFailure(1);
 }  // namespace
 
 struct Committer::Group {
-  explicit Group(MemoryBudget& budget) : plan({.budget = &budget}) {}
+  Group(MemoryBudget& budget, const OwnedHashSlots& owned) : plan({.budget = &budget}, &owned) {}
 
   absl::string_view container() const {
     return members.front()->write.targets.front()->container();
@@ -70,7 +70,7 @@ void Committer::ScheduleGroup(QueuedPtr head) {
 }
 
 void Committer::RunGroup(QueuedPtr head) {
-  auto group = std::make_shared<Group>(budget_);
+  auto group = std::make_shared<Group>(budget_, owned_hash_slots_);
   for (auto next = std::move(head); next != nullptr && Plan(*next, *group);
        next = NextMember(*group)) {
     group->cost_bytes += std::min(next->write.cost_bytes, kMaxGroupBytes);

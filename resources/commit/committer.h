@@ -57,6 +57,8 @@ class Committer {
   // before the first Submit.
   void Observe(Observer observer) { observer_ = std::move(observer); }
   Backlog backlog();
+  // What planners get from WritePlan::owned_hash_slots.
+  OwnedHashSlots& owned_hash_slots() { return owned_hash_slots_; }
 
   // Starts the target's upkeep, unless it is running already or the target needs none.
   void StartUpkeep(const std::shared_ptr<EffectTarget>& target);
@@ -134,6 +136,11 @@ class Committer {
   RequestLedger& ledger_;
   EffectLog* const log_;
   Observer observer_;
+  OwnedHashSlots owned_hash_slots_;
+  const EffectTarget::UpkeepRequest request_upkeep_ = [this](const auto& target, Instant due) {
+    const MutexLock lock(mu_);
+    ArmUpkeep(target, due);
+  };
   // Guards every target's queue. One lock lets a write join several queues at one instant, which
   // keeps their orders consistent and so rules out deadlock.
   Mutex mu_;

@@ -108,6 +108,7 @@ void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
   if (!target->NeedsUpkeep()) return;
   const MutexLock lock(mu_);
   if (target->upkeep_ || target->is_retired()) return;
+  target->request_upkeep_ = &request_upkeep_;
   target->upkeep_.emplace();
   ArmUpkeep(target, Now());
 }

@@ -27,6 +27,7 @@
 #include "base/timer.h"
 #include "resources/commit/receipt.h"
 #include "tensor/memory.h"
+#include "wire/hash_slots.h"
 
 namespace tensoryard {
 
@@ -61,6 +62,23 @@ struct TargetVersion {
   uint64_t count = 0;     // Goes up with each group that is applied to this object.
   uint64_t position = 0;  // The journal position of the last logged effect that was applied.
   uint64_t sequence = 0;  // The Effect::sequence of the last effect that was applied.
+};
+
+// The hash slots that this daemon's shard owns. Outside a cluster, those are all. Thread-safe.
+class OwnedHashSlots {
+ public:
+  HashSlotSet Get() const {
+    const MutexLock lock(mu_);
+    return hash_slots_;
+  }
+  void Set(const HashSlotSet& hash_slots) {
+    const MutexLock lock(mu_);
+    hash_slots_ = hash_slots;
+  }
+
+ private:
+  mutable Mutex mu_;
+  HashSlotSet hash_slots_ ABSL_GUARDED_BY(mu_) = AllHashSlots();
 };
 
 // State that changes only by applying effects: a resource, or the catalog of resources.
@@ -98,6 +116,11 @@ class EffectTarget {
   // Called by Committer::StopUpkeep, in place of a planner. The target forgets its deadlines, which
   // start afresh with the next PlanUpkeep.
   virtual void EndUpkeep() {}
+  // For a reader that has brought UpkeepDue forward to `due`. Writes need not call this. `self` is
+  // this target.
+  void RequestUpkeep(const std::shared_ptr<EffectTarget>& self, Instant due) const {
+    if (const UpkeepRequest* request = request_upkeep_) (*request)(self, due);
+  }
 
   TargetVersion version() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return version_; }
 
@@ -107,7 +130,10 @@ class EffectTarget {
  private:
   friend class Committer;
 
+  using UpkeepRequest = std::function<void(const std::shared_ptr<EffectTarget>&, Instant)>;
+
   TargetVersion version_ ABSL_GUARDED_BY(mu_);
+  std::atomic<const UpkeepRequest*> request_upkeep_ = nullptr;  // Null until upkeep first starts.
 
   // The members from here on are guarded by the Committer's lock. `is_retired_` may be read without
   // it.
@@ -147,7 +173,12 @@ struct Change {
 // Collects the effects of a group of writes that commit together.
 class WritePlan {
  public:
-  explicit WritePlan(const Allocator& allocator) : allocator_(allocator) {}
+  explicit WritePlan(const Allocator& allocator, const OwnedHashSlots* owned = nullptr)
+      : allocator_(allocator), owned_(owned) {}
+
+  HashSlotSet owned_hash_slots() const {
+    return owned_ != nullptr ? owned_->Get() : AllHashSlots();
+  }
 
   const Allocator& allocator() const { return allocator_; }
   // Charges the rest of this write's allocations to `container`. For writes to the catalog, which
@@ -236,6 +267,7 @@ class WritePlan {
   void EndWrite(bool is_kept, size_t count);
 
   Allocator allocator_;
+  const OwnedHashSlots* owned_;
   std::vector<Change> changes_;
   absl::InlinedVector<TargetState, 1> targets_;  // Searched linearly: a group has few.
   std::vector<Receipt> receipts_;

@@ -25,6 +25,11 @@ absl::Status CheckOpen(const GroupSummary& summary, const Catalog& catalog) {
   return catalog.CheckOpen(*summary.container);
 }
 
+// An entry that writes nothing, and gives `done` the error `cause`.
+storage::Journal::Entry Refusal(Callback<absl::StatusOr<uint64_t>> done, absl::Status cause) {
+  return {.done = [done = std::move(done), cause = std::move(cause)](const auto&) { done(cause); }};
+}
+
 }  // namespace
 
 DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
@@ -72,13 +77,18 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
   if (summary.drops) ++drop_count_;
   if (summary.container == nullptr) return {.done = std::move(done)};
   if (absl::Status closed = CheckOpen(summary, *catalog_); !closed.ok())
-    return {.done = [done = std::move(done), closed = std::move(closed)](const auto&) {
-      done(closed);
-    }};
+    return Refusal(std::move(done), std::move(closed));
   const std::string& container = *summary.container;
   // Read the spool before the durability, because a raise sets the durability before it ends its
   // spool.
   const Spool spool = SpoolOf(container);
+  // A cluster restores each resource on the shard of the name under which a backup first has it.
+  if (spool.id != 0 && summary.update != nullptr && summary.update->changes_hash_slot) {
+    return Refusal(
+        std::move(done),
+        absl::UnavailableError(
+            "the table cannot be renamed during a backup or a snapshot of its container"));
+  }
   const Durability durability = catalog_->DurabilityOf(container);
   const bool has_settings = summary.update != nullptr && summary.update->settings;
   const bool is_spooled = durability == Durability::kMemory && !has_settings && !container.empty();
@@ -101,11 +111,7 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
     done(position.ok() ? position : Annotate(position, "container " + Quote(container)));
   };
   absl::StatusOr<std::vector<absl::string_view>> pieces = record->Finish();
-  if (!pieces.ok()) {
-    return {.done = [finish = std::move(finish), failure = pieces.status()](const auto&) {
-      finish(failure);
-    }};
-  }
+  if (!pieces.ok()) return Refusal(std::move(finish), pieces.status());
   return {.pieces = *std::move(pieces),
           .sync = has_settings || (durability == Durability::kSync && summary.is_visible),
           .frees_space = !summary.adds,

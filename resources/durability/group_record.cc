@@ -10,7 +10,7 @@ const auto* const kNoContainer = new std::string();
 const Resource* SharedResource(const Change& change, const Catalog& catalog) {
   if (change.target.get() == &catalog) return nullptr;
   const auto& resource = static_cast<const Resource&>(*change.target);
-  return resource.handle().scope == 0 ? &resource : nullptr;
+  return resource.is_shared() ? &resource : nullptr;
 }
 
 void AddUpdate(const Catalog::Update& update, RecordBuilder& record) {
@@ -37,7 +37,7 @@ GroupSummary Summarize(absl::Span<const Change> changes, const Catalog& catalog)
   };
   for (const Change& change : changes) {
     if (const Resource* resource = SharedResource(change, catalog)) {
-      note(resource->handle().container, resource->is_published());
+      note(resource->container_name(), resource->is_published());
       summary.adds |= !change.effect->only_removes;
       summary.repeated_bytes += change.effect->repeated_bytes;
     }

@@ -44,6 +44,9 @@ absl::Status Rebuilder::ChargeTo(absl::string_view container, Encoded& effect) c
 
 absl::Status Rebuilder::Bind(Record& record, const storage::Binding& binding) {
   if (const auto found = generations_.find(binding.generation()); found != generations_.end()) {
+    Resource& resource = *found->second.resource;
+    TY_RETURN_IF_ERROR(Canonical({resource.container_name(), binding.name()}, "").status());
+    resource.SetName(binding.name());
     found->second.incarnation = binding.incarnation();
     return absl::OkStatus();
   }
@@ -88,9 +91,9 @@ absl::StatusOr<int64_t> Rebuilder::Replay(Resource& resource, const Encoded& eff
 }
 
 absl::Status Rebuilder::CheckNames() const {
-  absl::flat_hash_set<std::tuple<absl::string_view, absl::string_view, absl::string_view>> names;
+  absl::flat_hash_set<std::tuple<std::string, std::string, std::string>> names;
   for (const auto& [id, generation] : generations_) {
-    const Handle& handle = generation.resource->handle();
+    const Handle handle = generation.resource->handle();
     if (generation.incarnation != 0 &&
         !names.emplace(handle.container, handle.name, handle.kind).second) {
       return absl::DataLossError(handle.ToString() + " is stored twice");

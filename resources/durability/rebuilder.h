@@ -14,7 +14,7 @@ namespace tensoryard {
 // standby and a move are subclasses, which differ in how they create and change a resource.
 //
 // Records name a resource by its generation (see Resource). A *binding* in a record creates a
-// generation or gives it its name, a *change* is one effect, and a *drop* deletes a generation.
+// generation or gives it a name, a *change* is one effect, and a *drop* deletes a generation.
 //
 // Dumps are taken while writes continue. So the journal repeats some changes that a dump
 // already holds, and can mention generations that were deleted before the dump reached them.

@@ -40,8 +40,8 @@ storage::Binding& RecordBuilder::AddBinding(const Entry& entry, bool creates) {
   const Resource& resource = *entry.resource;
   storage::Binding& binding = *header_.add_bindings();
   binding.set_generation(resource.generation());
-  binding.set_name(resource.handle().name);
-  binding.set_kind(resource.handle().kind);
+  binding.set_name(entry.destination.value_or(entry.handle).name);
+  binding.set_kind(resource.kind());
   if (!entry.destination) binding.set_incarnation(entry.handle.incarnation);
   if (IsCommitScope(entry.handle.scope)) {
     binding.set_commit(entry.handle.scope);

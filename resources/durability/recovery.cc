@@ -153,7 +153,7 @@ class Recovery final : public Rebuilder {
     }
     if (header.settings().clear()) {
       absl::erase_if(generations_, [&](const auto& item) {
-        return item.second.resource->handle().container == header.container();
+        return item.second.resource->container_name() == header.container();
       });
     }
     TY_RETURN_IF_ERROR(AddReceipts(header, allocator_, manager_.ledger()));
@@ -185,7 +185,7 @@ class Recovery final : public Rebuilder {
     }
     Catalog::Update everything;
     for (const auto& [id, generation] : generations_) {
-      KeepJournaled(generation.resource->handle().container);
+      KeepJournaled(generation.resource->container_name());
       TY_ASSIGN_OR_RETURN(everything.added.emplace_back(), EntryOf(generation, 0));
     }
     result_.resource_count = std::ssize(generations_);

@@ -6,6 +6,7 @@
 #include "resources/durability/record.h"
 #include "resources/sharded_resource.h"
 #include "resources/table/rows/key_format.h"
+#include "resources/table/table.h"
 
 namespace tensoryard {
 namespace {
@@ -60,6 +61,7 @@ absl::StatusOr<uint64_t> ContentsFingerprint(ResourceManager& manager) {
     for (const Resource::Dump dump = entry->resource->StartDump();;) {
       TY_ASSIGN_OR_RETURN(const auto page, dump.next_page(kMaxInlineBytes, allocator));
       if (!page) break;
+      if (entry->handle.kind == Table::kKind && Table::IsUsage(*page)) continue;
       for (const Tensor& tensor : page->tensors) {
         if (tensor.size() == 0) continue;
         const KeyFormat rows(tensor.dtype(),

@@ -9,6 +9,11 @@
 namespace tensoryard {
 namespace {
 
+absl::Status CommitAndWait(ResourceManager& manager, Write write, const Origin& origin) {
+  return Await<absl::Status>(
+      [&](const auto& done) { manager.committer().Submit(std::move(write), origin, done); });
+}
+
 absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
                         const HashSlotSet& hash_slots,
                         const std::function<absl::Status()>& check_wanted) {
@@ -20,9 +25,7 @@ absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
                         next_page(kPageBytes, {.budget = &manager.budget(), .overdraw = true}));
     if (!page) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(Write removal, piece.RemoveRowsOf(*page));
-    TY_RETURN_IF_ERROR(Await<absl::Status>([&](const auto& done) {
-      manager.committer().Submit(std::move(removal), {.share_of_spare = 1}, done);
-    }));
+    TY_RETURN_IF_ERROR(CommitAndWait(manager, std::move(removal), {.share_of_spare = 1}));
   }
 }
 
@@ -37,7 +40,7 @@ absl::Status RemoveEntries(ResourceManager& manager, std::vector<EntryPtr> entri
 // The incarnation for a restored draft. For a sharded table it is derived from the edition, so that
 // every shard picks the same one.
 uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
-  const EntryPtr existing = catalog.Find(*draft.destination);
+  const EntryPtr existing = catalog.Find(draft.resource->handle());
   if (existing != nullptr && existing->resource->CheckReplacement(*draft.resource).ok())
     return existing->handle.incarnation;
   const ShardedResource* piece = draft.resource->sharded();
@@ -49,14 +52,14 @@ uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
 EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle) {
   if (!handle.kind.empty() && handle.kind != Table::kKind) return nullptr;
   const EntryPtr entry =
-      manager.catalog().Find({std::string(ContainerOrDefault(handle.container)), handle.name,
-                              std::string(Table::kKind), 0, handle.scope});
+      manager.catalog().Follow({std::string(ContainerOrDefault(handle.container)), handle.name,
+                                std::string(Table::kKind), handle.incarnation, handle.scope});
   return entry != nullptr && entry->resource->sharded() != nullptr ? entry : nullptr;
 }
 
-absl::StatusOr<std::string> EncodeDefinition(const Entry& piece, MemoryBudget& budget) {
-  RecordBuilder record(budget, piece.handle.container);
-  record.AddBinding(piece, /*creates=*/true);
+absl::StatusOr<std::string> EncodeDefinition(const Entry& table, MemoryBudget& budget) {
+  RecordBuilder record(budget, table.handle.container);
+  record.AddBinding(table, /*creates=*/true);
   return record.ToString();
 }
 
@@ -72,8 +75,27 @@ absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definiti
   TY_ASSIGN_OR_RETURN(const Encoded spec, record.Take(binding.spec(), allocator));
   TY_ASSIGN_OR_RETURN(const auto made,
                       Resource::FromSpec(handle, NewId(), spec, allocator.For(handle.container)));
-  if (made->sharded() != nullptr) return std::static_pointer_cast<Table>(made);
-  return made->Reject("expected a sharded table");
+  return std::static_pointer_cast<Table>(made);
+}
+
+absl::StatusOr<std::string> EncodePage(const Encoded& page, MemoryBudget& budget) {
+  RecordBuilder record(budget);
+  record.AddChange(/*generation=*/0, page);
+  return record.ToString();
+}
+
+absl::Status AddPage(ResourceManager& manager, uint64_t commit, absl::string_view page) {
+  const std::vector<EntryPtr> drafts = manager.catalog().EntriesOf(commit);
+  if (drafts.size() != 1) return absl::AbortedError("the copy of the table has been dropped");
+  const std::shared_ptr<Resource>& draft = drafts.front()->resource;
+  storage::FunctionSource bytes(page);
+  const Allocator allocator = {.budget = &manager.budget().For(draft->container())};
+  TY_ASSIGN_OR_RETURN(Record record, draft->Named(Record::Read(bytes, allocator)));
+  if (record.header.changes_size() != 1) return Invalid("a page must have one change");
+  TY_ASSIGN_OR_RETURN(const Encoded effect,
+                      record.Take(record.header.changes(0).effect(), allocator));
+  const auto plan = [&](WritePlan& plan) { return draft->PlanEncoded(effect, plan); };
+  return CommitAndWait(manager, {.targets = {draft}, .cost_bytes = record.bytes, .plan = plan}, {});
 }
 
 std::optional<ResourceInfo> DescribeIn(const Entry& entry, const HashSlotSet& hash_slots) {
@@ -157,6 +179,25 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
     return absl::OkStatus();
   };
   return manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, planner);
+}
+
+absl::Status AlterPiece(ResourceManager& manager, const Swap& swap, const Attrs& changes,
+                        const std::optional<std::string>& new_name) {
+  const Handle name = {swap.container, swap.table.value_or(""), std::string(Table::kKind),
+                       swap.incarnation};
+  const EntryPtr piece = FindPiece(manager, name);
+  // At the durability `memory`, a shard that has restarted has no piece.
+  if (piece == nullptr) return absl::OkStatus();
+  if (!new_name) {
+    return CommitAndWait(manager,
+                         static_cast<Table&>(*piece->resource).Alter(changes, /*overdraws=*/true),
+                         {.receipt = swap.receipt, .share_of_spare = 1});
+  }
+  return manager.UpdateCatalogAndWait(0, [&](Catalog::Update& update, WritePlan& plan) {
+    TY_RETURN_IF_ERROR(manager.PlanRename(name, *new_name, update).status());
+    if (!update.added.empty() && !swap.receipt.id.client.empty()) plan.AddReceipt(swap.receipt);
+    return absl::OkStatus();
+  });
 }
 
 void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t commit)>& has_ended) {

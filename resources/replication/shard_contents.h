@@ -15,14 +15,18 @@
 
 namespace tensoryard {
 
-// Null unless the handle names this shard's piece of a sharded table, or of a draft of one.
+// Null unless the handle names this shard's piece of a sharded table, or of a draft of one. A
+// pinned handle follows a rename.
 EntryPtr FindPiece(const ResourceManager& manager, const Handle& handle);
 
-// Define encodes a sharded table's name and spec, from which FromDefinition makes an empty piece on
-// another shard.
-absl::StatusOr<std::string> EncodeDefinition(const Entry& piece, MemoryBudget& budget);
+// EncodeDefinition encodes a table's name and spec, from which FromDefinition makes an empty table
+// or piece on another shard.
+absl::StatusOr<std::string> EncodeDefinition(const Entry& table, MemoryBudget& budget);
 absl::StatusOr<std::shared_ptr<Table>> FromDefinition(absl::string_view definition,
                                                       MemoryBudget& budget);
+// EncodePage encodes a page of a dump, which AddPage adds to the one draft of `commit`.
+absl::StatusOr<std::string> EncodePage(const Encoded& page, MemoryBudget& budget);
+absl::Status AddPage(ResourceManager& manager, uint64_t commit, absl::string_view page);
 
 // Describes the entry, or returns nullopt if it is not in `hash_slots`. A piece counts
 // only its rows in those hash slots.
@@ -54,6 +58,10 @@ struct Swap {
 std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manager,
                                                     uint64_t commit);
 absl::Status SwapIn(ResourceManager& manager, const Swap& swap);
+// This shard's side of a commit that alters a sharded table or, with `new_name`, renames it. Safe
+// to repeat.
+absl::Status AlterPiece(ResourceManager& manager, const Swap& swap, const Attrs& changes,
+                        const std::optional<std::string>& new_name);
 
 // Drops the drafts of the commits for which `has_ended` holds.
 void DropDrafts(ResourceManager& manager, const std::function<bool(uint64_t commit)>& has_ended);

@@ -71,7 +71,7 @@ absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Co
   }
   if (completes) {
     tuple->state = TupleState::kReady;
-    if (handle().kind == kUnorderedKind) tuple->order = view.totals().last_order + 1;
+    if (kind() == kUnorderedKind) tuple->order = view.totals().last_order + 1;
   }
   effect->edits.push_back({before, std::move(tuple)});
   return Add(std::move(effect), plan);

@@ -1,8 +1,7 @@
-// The schedule by which a table expires unused rows.
+// The schedule by which a table expires rows.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <optional>
 
 #include "resources/table/rows/row_store.h"
@@ -10,63 +9,45 @@
 
 namespace tensoryard {
 
-// Finds the rows that have gone unused for longer than the time to live, by sweeping the store in
-// short steps. Not thread-safe, except for Hold and Release.
+// Finds the rows that have outlived the time to live, by sweeping the store in short steps. Not
+// thread-safe.
 class ExpirySweep {
  public:
   explicit ExpirySweep(double seconds_to_live)
-      : time_to_live_(std::chrono::duration_cast<Instant::duration>(
+      : time_to_live_(std::chrono::duration_cast<ServiceTime>(
             std::chrono::duration<double>(seconds_to_live))) {}
 
-  // When the next step should be taken. A row outlives its time by a tenth, or 0.1 s, at most.
+  // The most by which a row outlives its time.
+  ServiceTime precision() const { return std::max(time_to_live_ / 10, kShortestPause); }
+  // When the next step should be taken.
   Instant due() const { return due_; }
-  // Every row counts as used at the next step, which is due at once.
-  void Restart() {
-    first_step_.reset();
-    due_ = {};
-  }
-  // No row expires between Hold and the matching Release, at which every row counts as used.
-  void Hold() { ++holds_; }
-  void Release() {
-    released_ = Now();
-    --holds_;
-  }
 
   // Examines the next stretch of rows, and returns the keys of the expired ones for the caller to
-  // erase.
-  absl::StatusOr<Tensor> Step(const RowStore& store, const Allocator& allocator) {
-    const Instant now = Now();
-    due_ = now + kShortestPause;
-    if (holds_ > 0) return Tensor();
-    first_step_ = std::max(first_step_.value_or(now), released_.load());
-    if (now < *first_step_ + time_to_live_) {
-      due_ = *first_step_ + time_to_live_;
-      return Tensor();
-    }
-    if (cursor_.position == 0) started_ = oldest_use_ = now;
-    TY_ASSIGN_OR_RETURN(RowStore::Unused unused,
-                        store.FindUnused(cursor_, now - time_to_live_, allocator));
-    oldest_use_ = std::min(oldest_use_, unused.oldest_use);
-    cursor_ = unused.next.value_or(RowStore::Cursor());
-    const Instant::duration pause = std::max(time_to_live_ / 10, kShortestPause);
-    due_ = unused.next ? now : std::max(oldest_use_ + time_to_live_, started_ + pause);
-    return std::move(unused.keys);
+  // erase. No row expires while `clock` stands.
+  absl::StatusOr<Tensor> Step(const RowStore& store, const ServiceClock& clock,
+                              const Allocator& allocator) {
+    due_ = Now() + kShortestPause;
+    if (!clock.is_running()) return Tensor();
+    const ServiceTime now = clock.now();
+    if (!cursor_) started_ = oldest_ = now;
+    TY_ASSIGN_OR_RETURN(RowStore::Expired expired,
+                        store.FindExpired(cursor_, now - time_to_live_, allocator));
+    oldest_ = std::min(oldest_, expired.oldest);
+    const ServiceTime next =
+        cursor_ ? now : std::max(oldest_ + time_to_live_, started_ + precision());
+    due_ = Now() + (next - now);
+    return std::move(expired.keys);
   }
 
  private:
-  static constexpr Instant::duration kShortestPause = std::chrono::milliseconds(100);
+  static constexpr ServiceTime kShortestPause = std::chrono::milliseconds(100);
 
-  const Instant::duration time_to_live_;
-  std::atomic<int> holds_ = 0;
-  std::atomic<Instant> released_ = Instant();
+  const ServiceTime time_to_live_;
   Instant due_;
-  // Every row counts as used no earlier than this, because nobody could use a row while its table
-  // was being loaded.
-  std::optional<Instant> first_step_;
-  // The state of the sweep under way.
-  RowStore::Cursor cursor_;
-  Instant started_;
-  Instant oldest_use_;
+  // The state of the sweep under way. There is none without a cursor.
+  std::optional<RowStore::Cursor> cursor_;
+  ServiceTime started_{0};
+  ServiceTime oldest_{0};
 };
 
 }  // namespace tensoryard

@@ -4,7 +4,6 @@
 
 #include "resources/table/rows/memory_row_store.h"
 #include "resources/table/table_effect.h"
-#include "tensor/strided.h"
 
 namespace tensoryard {
 namespace {
@@ -24,33 +23,43 @@ absl::StatusOr<Reservation> ReserveBeyond(Allocator allocator, int64_t passing_b
   return allocator.Reserve(bytes);
 }
 
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, TableSpec spec,
-                                                     MemoryBudget& budget, bool is_draft) {
-  const std::string name = handle.ToString();
-  return Annotate(Make(std::move(handle), std::move(spec), {&budget}, is_draft), name);
+TableSpec WithFixedSettings(TableSpec spec) {
+  spec.settings = spec.settings.Fixed();
+  return spec;
 }
 
-absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, TableSpec spec,
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, const TableSpec& spec,
+                                                     MemoryBudget& budget, bool is_draft) {
+  const std::string name = handle.ToString();
+  return Annotate(Make(std::move(handle), spec, {&budget}, is_draft), name);
+}
+
+absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, const TableSpec& spec,
                                                    const Allocator& allocator, bool is_draft) {
   TY_RETURN_IF_ERROR(spec.Check());
   TY_RETURN_IF_ERROR(allocator.Reserve(sizeof(MemoryRowStore)).status());
   const bool filled = is_draft || spec.type != TableSpec::Type::kStatic;
-  return std::shared_ptr<Table>(
-      new Table(std::move(handle), std::move(spec), *allocator.budget, filled));
+  return std::shared_ptr<Table>(new Table(std::move(handle), spec, *allocator.budget, filled));
 }
 
-Table::Table(Handle handle, TableSpec spec, MemoryBudget& budget, bool filled)
+Table::Table(Handle handle, const TableSpec& spec, MemoryBudget& budget, bool filled)
     : Resource(std::move(handle)),
-      spec_(std::move(spec)),
+      spec_(WithFixedSettings(spec)),
       key_format_(spec_.key_dtype, spec_.key_width()),
       began_filled_(filled),
       budget_(budget),
       store_(std::make_unique<MemoryRowStore>(spec_, &budget)),
       filled_(filled) {
-  if (spec_.settings.time_to_live > 0) sweep_.emplace(spec_.settings.time_to_live);
-  if (spec_.settings.admit_after > 1) sightings_ = std::make_unique<Sightings>(budget);
+  Adopt(spec.settings);
+}
+
+TableSpec Table::CurrentSpec() const {
+  TableSpec spec = spec_;
+  const ReaderLock lock(mu_);
+  spec.settings = settings_;
+  return spec;
 }
 
 int64_t Table::size() const {
@@ -65,13 +74,19 @@ int64_t Table::Cost(const Tensor& keys) const {
 }
 
 ResourceInfo Table::Describe() const {
+  ResourceInfo info = {.spec = CurrentSpec().ToAttrs()};
   const ReaderLock lock(mu_);
-  ResourceInfo info = {.spec = spec_.ToAttrs(), .size = store_->size(), .bytes = store_->bytes()};
+  info.size = store_->size();
+  info.bytes = store_->bytes();
   if (sightings_) info.bytes += sightings_->bytes();
   if (const int64_t width = spec_.optimizer_slot_width(); width > 0)
     info.state["optimizer_slot_width"] = width;
-  if (spec_.settings.is_capped()) info.state["evicted"] = evicted_;
-  if (sweep_) info.state["expired"] = expired_;
+  info.state["hits"] = counters_.hits.load();
+  info.state["misses"] = counters_.misses.load();
+  if (settings_.is_capped()) info.state["evicted"] = counters_.evicted.load();
+  if (settings_.max_bytes > 0) info.state["capped_bytes"] = store_->load().bytes;
+  if (sweep_) info.state["expired"] = counters_.expired.load();
+  for (const auto& [name, value] : settings_.original) info.state["original_" + name] = value;
   return info;
 }
 
@@ -87,16 +102,26 @@ absl::StatusOr<Shape> Table::CheckArguments(const Tensor& keys, const Tensor* va
   return batch;
 }
 
-absl::Status Table::CheckRows(const Rows& rows) const {
+absl::StatusOr<Table::Rows> Table::CheckRows(Rows rows, const Allocator& allocator) const {
   TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(rows.keys, &rows.values));
-  if (!rows.optimizer_slots) return absl::OkStatus();
-  const Tensor& given = *rows.optimizer_slots;
+  if (!rows.optimizer_slots) return rows;
+  const Tensor given = *rows.optimizer_slots;
   const int64_t width = spec_.optimizer_slot_width();
   if (width == 0) return Reject("its rows have no slots, got %s", given.spec());
   const Shape shape = Concat(batch, {width});
-  if (given.dtype() == DType::kFloat32 && given.shape() == shape) return absl::OkStatus();
-  return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape),
-                rows.keys.spec(), given.spec());
+  const bool lacks_count = spec_.counts_steps() && given.shape() == Concat(batch, {width - 1});
+  if (given.dtype() != DType::kFloat32 || (given.shape() != shape && !lacks_count)) {
+    return Reject("slots must be %s for keys %s, got %s", SpecString(DType::kFloat32, shape),
+                  rows.keys.spec(), given.spec());
+  }
+  if (!lacks_count) return rows;
+  TY_ASSIGN_OR_RETURN(rows.optimizer_slots,
+                      Named(Tensor::Zeros(DType::kFloat32, shape, allocator)));
+  for (int64_t i = 0; i < NumElements(batch); ++i) {
+    std::copy_n(given.values<float>().data() + i * (width - 1), width - 1,
+                rows.optimizer_slots->mutable_values<float>().data() + i * width);
+  }
+  return rows;
 }
 
 absl::Status Table::CheckMutable() const {
@@ -132,9 +157,9 @@ absl::Status Table::CheckRefill(const RowStore& store) const {
   if (!is_static() || !filled_) return absl::OkStatus();
   const Allocator for_page = {.budget = &budget_, .overdraw = true};
   for (const RowStore::PageReader read = store.ReadAll(); store.size() == store_->size();) {
-    TY_ASSIGN_OR_RETURN(const std::optional<Rows> page, Named(read(kMaxInlineBytes, for_page)));
+    TY_ASSIGN_OR_RETURN(const auto page, Named(read(kMaxInlineBytes, for_page)));
     if (!page) return absl::OkStatus();
-    if (CheckNoConflict(*store_, *page).value_or(1) > 0) break;
+    if (CheckNoConflict(*store_, page->rows).value_or(1) > 0) break;
   }
   return Fail(absl::StatusCode::kFailedPrecondition,
               "this static table already holds %d rows, and the %d given are not the same",
@@ -154,75 +179,12 @@ absl::Status Table::CheckReplacement(const Resource& draft) const {
   return CheckRefill(*other.store_);
 }
 
-absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const Tensor& default_value,
-                                   const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys));
-  const Shape shape = Concat(batch, spec_.value_shape);
-  const bool one_row = default_value.shape() == spec_.value_shape;
-  const bool each_key = !one_row && default_value.shape() == shape;
-  if (default_value.dtype() != spec_.value_dtype ||
-      !(one_row || each_key || default_value.rank() == 0)) {
-    return Reject("the default must be a scalar, %s or %s, got %s",
-                  SpecString(spec_.value_dtype, spec_.value_shape),
-                  SpecString(spec_.value_dtype, shape), default_value.spec());
-  }
-  TY_ASSIGN_OR_RETURN(Tensor values, Named(Tensor::Allocate(spec_.value_dtype, shape, allocator)));
-  Tensor defaults = default_value;
-  if (!one_row && !each_key && NumElements(batch) > 0) {
-    TY_ASSIGN_OR_RETURN(defaults, Named(Broadcast(default_value, spec_.value_shape, allocator)));
-  }
-  const ReaderLock lock(mu_);
-  TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kFailedPrecondition));
-  TY_RETURN_IF_ERROR(
-      Named(store_->Find(keys, defaults.data(), each_key ? spec_.row_bytes() : 0, values)));
-  return Named(std::move(values).OwnText(allocator));
-}
-
-absl::StatusOr<Tensor> Table::Contains(const Tensor& keys, const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys));
-  TY_ASSIGN_OR_RETURN(Tensor found, Named(Tensor::Allocate(DType::kBool, batch, allocator)));
-  const ReaderLock lock(mu_);
-  TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kFailedPrecondition));
-  TY_RETURN_IF_ERROR(Named(store_->Contains(keys, found)));
-  return found;
-}
-
-absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, int64_t max_bytes,
-                                                            const Allocator& allocator) const {
-  constexpr int64_t kBytesPerKey = 2 * sizeof(std::byte*);  // For the two vectors below.
-  const int64_t row_bytes = spec_.row_bytes();
-  const int64_t most = std::min(keys.shape()[0], max_bytes / (row_bytes + 2 * kBytesPerKey) + 1);
-  TY_ASSIGN_OR_RETURN(const Reservation memory, Named(allocator.Reserve(most * kBytesPerKey)));
-  const ReaderLock lock(mu_);
-  TY_ASSIGN_OR_RETURN(const RowStore::Fetched fetched,
-                      Named(store_->Fetch(keys.Rows(0, most), /*counts_as_use=*/false, allocator)));
-  std::vector<const std::byte*> found_keys;
-  std::vector<const std::byte*> found_rows;
-  int64_t taken = 0;
-  for (; taken < most; ++taken) {
-    const std::byte* key = key_format_.At(keys, taken);
-    const std::byte* row = fetched.rows[taken].values;
-    if (row == nullptr) continue;
-    max_bytes -= key_format_.BytesOf(key) + row_bytes +
-                 TextBytes(spec_.value_dtype, row, spec_.value_width());
-    if (max_bytes < 0 && taken > 0) break;
-    found_keys.push_back(key);
-    found_rows.push_back(row);
-  }
-  Rows rows;
-  TY_ASSIGN_OR_RETURN(rows.keys,
-                      Named(Collect(spec_.key_dtype, spec_.key_shape, found_keys, allocator)));
-  TY_ASSIGN_OR_RETURN(rows.values,
-                      Named(Collect(spec_.value_dtype, spec_.value_shape, found_rows, allocator)));
-  return std::pair(std::move(rows), taken);
-}
-
-absl::StatusOr<Table::Page> Table::Scan(Cursor cursor, int64_t max_bytes,
-                                        const Allocator& allocator,
-                                        bool with_optimizer_slots) const {
-  const ReaderLock lock(mu_);
-  TY_RETURN_IF_ERROR(CheckFilled(absl::StatusCode::kAborted));
-  return Named(store_->Scan(cursor, max_bytes, with_optimizer_slots, allocator));
+absl::Status Table::CheckImport(const Resource& draft) const {
+  TY_RETURN_IF_ERROR(CheckReplacement(draft));
+  if (CurrentSpec().settings == static_cast<const Table&>(draft).CurrentSpec().settings)
+    return absl::OkStatus();
+  return Fail(absl::StatusCode::kAborted,
+              "it was altered, or created with other settings, during the import");
 }
 
 void Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
@@ -231,22 +193,23 @@ void Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
   plan.Add(shared_from_this(), std::move(effect));
 }
 
-void Table::PlanErase(Tensor keys, int64_t Table::*counter, WritePlan& plan) {
+void Table::PlanErase(Tensor keys, Counter counter, WritePlan& plan) {
   auto effect = std::make_unique<TableEffect>(TableEffect::kErase, Rows{std::move(keys)});
   effect->counter = counter;
   plan.Add(shared_from_this(), std::move(effect));
 }
 
-absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan) {
+absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan,
+                              RowStore::Hints hints) {
   Tensor evicted;
-  if (spec_.settings.is_capped() && rows.keys.size() > 0) {
+  if (settings_.is_capped() && rows.keys.size() > 0) {
     if (!plan.pending(*this).empty() && !plan.is_transaction()) return plan.Postpone();
     TY_ASSIGN_OR_RETURN(evicted, MakeRoom(rows, used_keys, plan));
   }
-  return PlanUpsert(std::move(rows), std::move(evicted), plan);
+  return PlanUpsert(std::move(rows), std::move(evicted), plan, std::move(hints));
 }
 
-absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan) {
+absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan, RowStore::Hints hints) {
   const int64_t count = key_format_.Count(rows.keys);
   if (count == 0) return absl::OkStatus();
   // Ignoring pending effects is safe: a group adds far fewer rows than 2^32 - kMaxRows.
@@ -262,7 +225,8 @@ absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan) {
   }
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
-  if (evicted.size() > 0) PlanErase(std::move(evicted), &Table::evicted_, plan);
+  effect->hints = std::move(hints);
+  if (evicted.size() > 0) PlanErase(std::move(evicted), &Counters::evicted, plan);
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }
@@ -279,8 +243,8 @@ absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
 
 absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values,
                                         const std::optional<Tensor>& optimizer_slots) {
-  const Rows rows = {keys, values, optimizer_slots};
-  TY_RETURN_IF_ERROR(CheckRows(rows));
+  TY_ASSIGN_OR_RETURN(const Rows rows,
+                      CheckRows({keys, values, optimizer_slots}, {.budget = &budget_}));
   return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows](WritePlan& plan) {
     if (is_static()) {
       if (!plan.pending(*this).empty()) return plan.Postpone();
@@ -304,6 +268,7 @@ absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
 absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
                                                             WritePlan& plan) const {
   std::unique_ptr<RowStore> store = std::make_unique<MemoryRowStore>(spec_, &budget_);
+  store->TrackUsage(CurrentSpec().settings, clock_);
   {
     TY_ASSIGN_OR_RETURN(const Reservation room,
                         Named(plan.allocator().Reserve(store->GrowthBound(rows))));
@@ -319,9 +284,9 @@ absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
   return MakeWrite(cost, [this, rows = Rows{keys, values}](WritePlan& plan) {
     if (is_static() && !plan.pending(*this).empty()) return plan.Postpone();
     TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
-    TY_RETURN_IF_ERROR(CheckWithinCap(store->load(), "the import has"));
     {
       const ReaderLock lock(mu_);
+      TY_RETURN_IF_ERROR(Named(CheckImportFits(settings_, store->load())));
       TY_RETURN_IF_ERROR(CheckRefill(*store));
       if (is_static() && filled_) return absl::OkStatus();
     }
@@ -335,6 +300,7 @@ std::optional<Resource::KeyChange> Table::KeysOf(const Effect& any) const {
   const auto& effect = static_cast<const TableEffect&>(any);
   if (effect.type == TableEffect::kReplace) return std::nullopt;
   const Tensor& keys = effect.rows.keys;
+  if (keys.size() == 0) return KeyChange{keys};
   return KeyChange{*keys.Reshape(Concat({key_format_.Count(keys)}, spec_.key_shape)),
                    effect.type == TableEffect::kErase};
 }
@@ -354,13 +320,27 @@ void Table::Apply(Effect& applied) {
       store_->Upsert(effect.rows, effect.hints);
       break;
     case TableEffect::kErase:
-      if (effect.counter != nullptr) this->*effect.counter += key_format_.Count(effect.rows.keys);
+      if (effect.counter != nullptr) Count(effect.counter, key_format_.Count(effect.rows.keys));
       store_->Erase(effect.rows.keys);
       break;
     case TableEffect::kReplace:
       store_.swap(effect.store);
+      store_->TrackUsage(settings_, clock_);  // They may have changed since the store was built.
       filled_ = true;
+      break;
+    case TableEffect::kSettings:
+      is_trimming_ |= effect.settings->max_rows != settings_.max_rows ||
+                      effect.settings->max_bytes != settings_.max_bytes ||
+                      effect.settings->cap_scope != settings_.cap_scope ||
+                      effect.settings->expiry != settings_.expiry;
+      Adopt(*effect.settings);
+      break;
+    case TableEffect::kUsage:
+      if (effect.is_own_usage) break;
+      clock_.CatchUp(effect.usage->time);
+      store_->SetUsage(*effect.usage);
   }
+  if (sweep_ && store_->size() > 0) usage_saver_.ExpectTick(sweep_->precision());
   needs_compaction_ = store_->needs_compaction();
 }
 

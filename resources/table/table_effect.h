@@ -10,14 +10,15 @@ namespace tensoryard {
 
 struct TableEffect final : Effect {
   // These numbers are written to disk, so they must not change.
-  enum Type : uint32_t { kUpsert = 1, kErase = 2, kReplace = 3 };
+  enum Type : uint32_t { kUpsert = 1, kErase = 2, kReplace = 3, kSettings = 6, kUsage = 7 };
   // The stored types of kUpsert and kReplace when the rows have optimizer slots.
   static constexpr uint32_t kUpsertWithSlots = 4;
   static constexpr uint32_t kReplaceWithSlots = 5;
 
   TableEffect(Type type, TableRows rows, std::unique_ptr<RowStore> store = nullptr)
       : type(type), rows(std::move(rows)), store(std::move(store)) {
-    only_removes = type == kErase;
+    // A full disk must not keep anybody from lowering a cap.
+    only_removes = type == kErase || type == kSettings;
   }
 
   static Encoded Encode(Type type, const TableRows& rows) {
@@ -27,11 +28,19 @@ struct TableEffect final : Effect {
             {rows.keys, rows.values, *rows.optimizer_slots}};
   }
 
+  static Encoded Encode(const TableUsage& usage) {
+    return {kUsage,
+            {usage.keys, usage.rows, Tensor::Vector<int64_t>({usage.time.count(), usage.floor})}};
+  }
+
   Type type;
-  TableRows rows;                     // kErase has only keys.
-  std::unique_ptr<RowStore> store;    // For kReplace: `rows`, ready to be swapped in.
-  RowStore::Hints hints;              // For kUpsert.
-  int64_t Table::*counter = nullptr;  // For kErase: &evicted_, &expired_ or null.
+  TableRows rows;                    // kErase has only keys, and kSettings and kUsage have none.
+  std::unique_ptr<RowStore> store;   // For kReplace: `rows`, ready to be swapped in.
+  RowStore::Hints hints;             // For kUpsert.
+  Table::Counter counter = nullptr;  // For kErase: what to count the rows as, or null.
+  std::unique_ptr<TableSettings> settings;  // For kSettings.
+  std::unique_ptr<TableUsage> usage;        // For kUsage.
+  bool is_own_usage = false;  // `usage` was read from this table, whose own is by now more recent.
 };
 
 }  // namespace tensoryard

@@ -1,4 +1,5 @@
 // How a table is stored.
+#include "absl/strings/strip.h"
 #include "resources/table/table.h"
 #include "resources/table/table_effect.h"
 
@@ -14,8 +15,14 @@ constexpr uint32_t kWithSettings = 4;
 constexpr uint32_t kSharded = 5;
 constexpr size_t kLayoutTensors = 3;
 
-void EncodeSettings(const TableSettings& settings, std::vector<Tensor>& tensors) {
-  const Attrs attrs = settings.ToAttrs();
+// Marks the name of a setting in TableSettings::original.
+constexpr absl::string_view kOriginal = "original_";
+
+// Appends the names of the settings, and a scalar for each.
+void EncodeSettings(const TableSettings& settings, bool is_sharded, std::vector<Tensor>& tensors) {
+  Attrs attrs = settings.ToAttrs();
+  if (is_sharded && settings.is_capped()) attrs.emplace("cap_scope", std::string("table"));
+  for (const auto& [name, value] : settings.original) attrs[absl::StrCat(kOriginal, name)] = value;
   std::vector<std::string> names;
   for (const auto& [name, value] : attrs) names.push_back(name);
   tensors.push_back(EncodeTexts(names));
@@ -28,24 +35,35 @@ void EncodeSettings(const TableSettings& settings, std::vector<Tensor>& tensors)
   }
 }
 
-absl::StatusOr<TableSettings> DecodeSettings(const Encoded& encoded) {
-  TY_ASSIGN_OR_RETURN(const auto names, encoded.Texts(kLayoutTensors, /*max_size=*/256));
-  TY_RETURN_IF_ERROR(encoded.CheckCount(kLayoutTensors + 1 + names.size()));
-  Attrs attrs;
+// The settings are the tensors from number `first` on.
+absl::StatusOr<TableSettings> DecodeSettings(const Encoded& encoded, size_t first,
+                                             bool is_sharded) {
+  TY_ASSIGN_OR_RETURN(const auto names, encoded.Texts(first, /*max_size=*/256));
+  TY_RETURN_IF_ERROR(encoded.CheckCount(first + 1 + names.size()));
+  Attrs current;
+  Attrs original;
   for (size_t i = 0; i < names.size(); ++i) {
-    const Tensor& value = encoded.tensors[kLayoutTensors + 1 + i];
+    const Tensor& value = encoded.tensors[first + 1 + i];
+    absl::string_view name = names[i];
+    Attrs& attrs = absl::ConsumePrefix(&name, kOriginal) ? original : current;
     const auto is = [&](DType dtype) { return value.dtype() == dtype && value.rank() == 0; };
     if (is(DType::kString)) {
-      attrs[names[i]] = std::string(value.values<absl::string_view>()[0]);
+      attrs[std::string(name)] = std::string(value.values<absl::string_view>()[0]);
     } else if (is(DType::kInt64)) {
-      attrs[names[i]] = value.values<int64_t>()[0];
+      attrs[std::string(name)] = value.values<int64_t>()[0];
     } else if (is(DType::kFloat64)) {
-      attrs[names[i]] = value.values<double>()[0];
+      attrs[std::string(name)] = value.values<double>()[0];
     } else {
       return Invalid("a setting must be a string, int64 or float64 scalar, got %s", value.spec());
     }
   }
-  return TableSettings::FromAttrs(attrs);
+  TY_ASSIGN_OR_RETURN(TableSettings settings, TableSettings::FromAttrs(current));
+  // In format 1, every cap applies to each shard.
+  if (is_sharded && settings.is_capped() && !current.contains("cap_scope"))
+    settings.cap_scope = CapScope::kShard;
+  TY_RETURN_IF_ERROR(settings.Altered(original).status());
+  settings.original = std::move(original);
+  return settings;
 }
 
 [[maybe_unused]] const bool kRegistered = Resource::RegisterKind(Table::kKind, Table::Decode);
@@ -64,9 +82,10 @@ Encoded Table::EncodeSpec() const {
     spec.tensors[0] = Tensor::Vector<int64_t>(
         Concat(spec.tensors[0].values<int64_t>(), {static_cast<int64_t>(spec_.edition)}));
   }
-  if (spec_.is_sharded() || spec_.settings != TableSettings()) {
+  if (const TableSettings settings = CurrentSpec().settings;
+      spec_.is_sharded() || settings != TableSettings()) {
     spec.type = spec_.is_sharded() ? kSharded : kWithSettings;
-    EncodeSettings(spec_.settings, spec.tensors);
+    EncodeSettings(settings, spec_.is_sharded(), spec.tensors);
   }
   return spec;
 }
@@ -80,7 +99,8 @@ absl::StatusOr<std::shared_ptr<Resource>> Table::Decode(const Handle& handle,
   TY_ASSIGN_OR_RETURN(const Dims value_shape, encoded.Numbers(2));
   TableSpec spec = {.key_shape = ToShape(key_shape), .value_shape = ToShape(value_shape)};
   if (encoded.type >= kWithSettings) {
-    TY_ASSIGN_OR_RETURN(spec.settings, DecodeSettings(encoded));
+    TY_ASSIGN_OR_RETURN(spec.settings,
+                        DecodeSettings(encoded, kLayoutTensors, encoded.type == kSharded));
   } else {
     spec.type = kTypes.at(encoded.type - 1);
     spec.reserved_keys = {encoded.tensors.begin() + kLayoutTensors, encoded.tensors.end()};
@@ -91,15 +111,46 @@ absl::StatusOr<std::shared_ptr<Resource>> Table::Decode(const Handle& handle,
   TY_ASSIGN_OR_RETURN(spec.key_dtype, DTypeFromNumber(static_cast<int>(numbers[0])));
   TY_ASSIGN_OR_RETURN(spec.value_dtype, DTypeFromNumber(static_cast<int>(numbers[1])));
   TY_RETURN_IF_ERROR(CheckShape(spec.key_shape));
-  return Make(handle, std::move(spec), allocator, /*is_draft=*/numbers[2] != 0);
+  return Make(handle, spec, allocator, /*is_draft=*/numbers[2] != 0);
 }
 
 Encoded Table::EncodeEffect(const Effect& any) const {
   const auto& effect = static_cast<const TableEffect&>(any);
-  return TableEffect::Encode(effect.type, effect.rows);
+  if (effect.type == TableEffect::kUsage) return TableEffect::Encode(*effect.usage);
+  if (effect.type != TableEffect::kSettings) return TableEffect::Encode(effect.type, effect.rows);
+  Encoded encoded = {effect.type};
+  EncodeSettings(*effect.settings, spec_.is_sharded(), encoded.tensors);
+  return encoded;
+}
+
+bool Table::IsUsage(const Encoded& effect) { return effect.type == TableEffect::kUsage; }
+
+absl::Status Table::PlanStoredUsage(const Encoded& effect, WritePlan& plan) {
+  constexpr int64_t kLatestTime = int64_t{1} << 61;  // 73 years, to which any age can be added.
+  TY_RETURN_IF_ERROR(Named(effect.CheckCount(3)));
+  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(effect.tensors[0]));
+  TY_ASSIGN_OR_RETURN(const Dims numbers, Named(effect.Numbers(2)));
+  const Tensor& rows = effect.tensors[1];
+  if (rows.dtype() != DType::kInt64 || rows.shape() != Concat(batch, {TableUsage::kColumns}) ||
+      numbers.size() != 2 || numbers[0] < 0 || numbers[0] > kLatestTime)
+    return Reject("a record of its rows' usage is malformed");
+  auto usage = std::make_unique<TableEffect>(TableEffect::kUsage, Rows());
+  usage->usage = std::make_unique<TableUsage>(
+      TableUsage{effect.tensors[0], rows, ServiceTime(numbers[0]), numbers[1]});
+  plan.Add(shared_from_this(), std::move(usage));
+  return absl::OkStatus();
 }
 
 absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
+  if (effect.type == TableEffect::kUsage) return PlanStoredUsage(effect, plan);
+  if (effect.type == TableEffect::kSettings) {
+    TY_ASSIGN_OR_RETURN(const TableSettings settings,
+                        Named(DecodeSettings(effect, 0, spec_.is_sharded())));
+    if (spec_.type != TableSpec::Type::kMutable || settings.Fixed() != spec_.settings)
+      return Reject("a record alters settings that are fixed");
+    const ReaderLock lock(mu_);
+    return PlanSettings(settings, plan.allocator(), plan);
+  }
   if (effect.type == TableEffect::kErase) {
     TY_RETURN_IF_ERROR(Named(effect.CheckCount(1)));
     TY_RETURN_IF_ERROR(CheckArguments(effect.tensors[0]).status());
@@ -112,7 +163,7 @@ absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
   TY_RETURN_IF_ERROR(Named(effect.CheckCount(has_slots ? 3 : 2)));
   Rows rows = {effect.tensors[0], effect.tensors[1]};
   if (has_slots) rows.optimizer_slots = effect.tensors[2];
-  TY_RETURN_IF_ERROR(CheckRows(rows));
+  TY_ASSIGN_OR_RETURN(rows, CheckRows(std::move(rows), plan.allocator()));
   if (effect.type == TableEffect::kUpsert || effect.type == TableEffect::kUpsertWithSlots) {
     const ReaderLock lock(mu_);
     return PlanUpsert(rows, /*evicted=*/{}, plan);
@@ -125,7 +176,7 @@ absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
 
 int64_t Table::DumpBytes() const {
   const ReaderLock lock(mu_);
-  return store_->content_bytes();
+  return store_->dump_bytes();
 }
 
 Resource::PageReader Table::ReadPages() const {
@@ -135,17 +186,24 @@ Resource::PageReader Table::ReadPages() const {
 }
 
 Resource::PageReader Table::EncodePages(RowStore::PageReader read, bool replaces) const {
-  return [this, read = std::move(read), replaces, store_id = store_->id()](
+  return [this, read = std::move(read), replaces, store_id = store_->id(),
+          usage = std::optional<TableUsage>()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
+    // Each page of rows is followed by one of their usage.
+    if (usage) return TableEffect::Encode(*std::exchange(usage, std::nullopt));
     while (true) {
       const ReaderLock lock(mu_);
       // If an import has replaced the store, its effect follows the dump and has all the rows.
       if (store_->id() != store_id) return std::nullopt;
-      TY_ASSIGN_OR_RETURN(const std::optional<Rows> rows, Named(read(max_bytes, allocator)));
-      if (!rows) return std::nullopt;
-      if (std::exchange(replaces, false)) return TableEffect::Encode(TableEffect::kReplace, *rows);
-      if (rows->keys.size() > 0) return TableEffect::Encode(TableEffect::kUpsert, *rows);
+      TY_ASSIGN_OR_RETURN(std::optional<RowStore::DumpPage> page,
+                          Named(read(max_bytes, allocator)));
+      if (!page) return std::nullopt;
+      if (!replaces && page->rows.keys.size() == 0) continue;
+      usage = std::move(page->usage);
+      return TableEffect::Encode(
+          std::exchange(replaces, false) ? TableEffect::kReplace : TableEffect::kUpsert,
+          page->rows);
     }
   };
 }

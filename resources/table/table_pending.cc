@@ -58,10 +58,10 @@ absl::StatusOr<const Table::PendingRows*> Table::IndexPending(WritePlan& plan) c
 absl::StatusOr<RowStore::Fetched> Table::FetchLatest(const Tensor& keys, WritePlan& plan) const {
   const Allocator allocator = plan.allocator().ForTemporaries();
   if (plan.pending(*this).empty())
-    return Named(store_->Fetch(keys, /*counts_as_use=*/true, allocator));
+    return Named(store_->Fetch(keys, /*counts_as_use=*/false, allocator));
   TY_ASSIGN_OR_RETURN(const PendingRows* const pending, IndexPending(plan));
   TY_ASSIGN_OR_RETURN(RowStore::Fetched fetched,
-                      Named(pending->store->Fetch(keys, /*counts_as_use=*/true, allocator)));
+                      Named(pending->store->Fetch(keys, /*counts_as_use=*/false, allocator)));
   for (size_t i = 0; i < fetched.rows.size(); ++i) {
     const auto found = pending->rows.find(key_format_.At(keys, i));
     if (found == pending->rows.end()) continue;
@@ -142,6 +142,7 @@ absl::StatusOr<std::shared_ptr<Resource>> Table::Preview(const Tensor* keys,
   }
   // A table with a pending effect is filled, as a draft is.
   TY_ASSIGN_OR_RETURN(const auto copy, Named(Make(handle(), spec_, allocator, /*is_draft=*/true)));
+  copy->previewed_ = this;
   const WriterLock lock(copy->mu_);
   TY_ASSIGN_OR_RETURN(const Reservation room,
                       Named(allocator.Reserve(copy->store_->GrowthBound(rows))));

@@ -8,9 +8,9 @@ namespace tensoryard {
 uint64_t TablePiece::edition() const { return table_.spec().edition; }
 
 absl::StatusOr<std::shared_ptr<Resource>> TablePiece::NewEdition(uint64_t edition) const {
-  TableSpec renewed = table_.spec();
+  TableSpec renewed = table_.CurrentSpec();
   renewed.edition = edition;
-  return Table::Create(table_.handle(), std::move(renewed), table_.budget());
+  return Table::Create(table_.handle(), renewed, table_.budget());
 }
 
 int64_t TablePiece::SizeIn(const HashSlotSet& hash_slots) const {
@@ -44,7 +44,8 @@ Resource::Dump TablePiece::StartDumpOf(const HashSlotSet& hash_slots) const {
 }
 
 absl::StatusOr<Write> TablePiece::RemoveRowsOf(const Encoded& page) {
-  return table_.Remove(page.tensors.front());
+  const Tensor& keys = page.tensors.front();
+  return table_.Remove(Table::IsUsage(page) ? keys.Rows(0, 0) : keys);
 }
 
 absl::StatusOr<Encoded> TablePiece::Restrict(Encoded effect, const HashSlotSet& hash_slots,
@@ -52,12 +53,17 @@ absl::StatusOr<Encoded> TablePiece::Restrict(Encoded effect, const HashSlotSet& 
   if (merges && effect.type == TableEffect::kReplace) effect.type = TableEffect::kUpsert;
   if (merges && effect.type == TableEffect::kReplaceWithSlots)
     effect.type = TableEffect::kUpsertWithSlots;
+  if (effect.type == TableEffect::kSettings) return effect;
+  const bool is_usage = Table::IsUsage(effect);
+  if (is_usage) TY_RETURN_IF_ERROR(table_.Named(effect.CheckCount(3)));
+  // Each piece has its own clock and floor. Without them, the rows keep their ages and ranks.
+  if (is_usage && merges) effect.tensors.back() = Tensor::Vector<int64_t>({0, 0});
   if (hash_slots.all()) return effect;
   if (effect.tensors.empty()) return table_.Named(effect.CheckCount(1));
   TY_RETURN_IF_ERROR(table_.CheckArguments(effect.tensors[0]).status());
   const KeySplit split = *KeySplit::Of(effect.tensors[0], table_.spec().key_shape.size());
   const std::vector<int64_t> places = split.PlacesIn(hash_slots);
-  for (Tensor& tensor : effect.tensors) {
+  for (Tensor& tensor : absl::MakeSpan(effect.tensors).first(effect.tensors.size() - is_usage)) {
     if (!split.HasEntryForEachKey(tensor))
       return table_.Reject("a record has %s for keys of shape %s", tensor.spec(),
                            ShapeString(split.batch()));

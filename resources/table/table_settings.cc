@@ -6,9 +6,11 @@
 #include <variant>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "tensor/status.h"
+#include "xxhash.h"
 
 namespace tensoryard {
 namespace {
@@ -21,6 +23,10 @@ constexpr absl::string_view kInitializers[] = {"", "constant", "uniform", "norma
 constexpr absl::string_view kOptimizers[] = {"",     "sgd", "adagrad", "rowwise_adagrad",
                                              "adam", "ftrl"};
 constexpr absl::string_view kEvictions[] = {"lru", "lfu"};
+constexpr absl::string_view kCapScopes[] = {"table", "shard"};
+constexpr absl::string_view kExpiries[] = {"use", "write"};
+Names NamesOf(CapScope) { return kCapScopes; }
+Names NamesOf(Expiry) { return kExpiries; }
 Names NamesOf(Initializer) { return kInitializers; }
 Names NamesOf(RowOptimizer) { return kOptimizers; }
 Names NamesOf(Eviction) { return kEvictions; }
@@ -61,6 +67,12 @@ constexpr Condition kWithCap = {[](const Settings& s) { return s.is_capped(); },
 constexpr Condition kWithAdmission = {
     [](const Settings& s) { return s.initializer != kNone && s.admit_after > 1; },
     "an initializer"};
+constexpr Condition kWithCapPerShard = {
+    [](const Settings& s) { return s.is_capped() && s.cap_scope == CapScope::kShard; },
+    "max_rows or max_bytes"};
+constexpr Condition kWithExpiryByWrite = {
+    [](const Settings& s) { return s.time_to_live > 0 && s.expiry == Expiry::kWrite; },
+    "a time_to_live"};
 // For a setting whose default turns it off.
 template <auto kMember>
 constexpr Condition kIfSet = {[](const Settings& s) { return s.*kMember != Settings().*kMember; }};
@@ -68,7 +80,8 @@ constexpr Condition kIfSet = {[](const Settings& s) { return s.*kMember != Setti
 struct Field {
   absl::string_view name;
   std::variant<double Settings::*, int64_t Settings::*, Initializer Settings::*,
-               RowOptimizer Settings::*, Eviction Settings::*>
+               RowOptimizer Settings::*, Eviction Settings::*, CapScope Settings::*,
+               Expiry Settings::*>
       member;
   Condition condition;
   double lowest = -1e30;
@@ -99,8 +112,18 @@ constexpr Field kFields[] = {
     {"max_rows", &Settings::max_rows, kIfSet<&Settings::max_rows>, 0, 4e9},
     {"max_bytes", &Settings::max_bytes, kIfSet<&Settings::max_bytes>, 0, 1e18},
     {"eviction", &Settings::eviction, kWithCap},
+    {"cap_scope", &Settings::cap_scope, kWithCapPerShard},
     {"time_to_live", &Settings::time_to_live, kIfSet<&Settings::time_to_live>, 0, 1e9},
+    {"expiry", &Settings::expiry, kWithExpiryByWrite},
 };
+
+constexpr absl::string_view kAlterable[] = {"admit_after",  "learning_rate", "max_rows",
+                                            "max_bytes",    "eviction",      "cap_scope",
+                                            "time_to_live", "expiry"};
+
+bool IsAlterable(const Field& field) {
+  return std::ranges::find(kAlterable, field.name) != std::end(kAlterable);
+}
 
 AttrValue Get(const Settings& settings, const Field& field) {
   const auto get = [&]<typename T>(T Settings::*member) -> AttrValue {
@@ -144,6 +167,33 @@ absl::Status Set(Settings& settings, const Field& field, AttrValue value) {
   return std::visit(set, field.member);
 }
 
+absl::Status SetAll(Settings& settings, const Attrs& attrs) {
+  for (const auto& [name, value] : attrs) {
+    const auto* field = std::ranges::find(kFields, absl::string_view(name), &Field::name);
+    if (field == std::end(kFields)) return Invalid("a table has no setting %s", Quote(name));
+    TY_RETURN_IF_ERROR(Set(settings, *field, value));
+  }
+  return absl::OkStatus();
+}
+
+void Reset(Settings& settings, const Field& field) {
+  std::visit([&](auto member) { settings.*member = Settings().*member; }, field.member);
+}
+
+// The defaults of a new table that differ from the stored ones.
+Attrs DefaultsFor(const Settings& settings, absl::string_view name) {
+  Attrs defaults;
+  // 48 bits, so that a seed survives JSON.
+  if (kWithRandom.holds(settings))
+    defaults["seed"] = static_cast<int64_t>(XXH3_64bits(name.data(), name.size()) >> 16);
+  if (settings.optimizer == RowOptimizer::kSgd) defaults["learning_rate"] = 1e-3;
+  if (settings.optimizer == RowOptimizer::kAdagrad)
+    defaults.insert({{"initial_accumulator", 0.0}, {"epsilon", 1e-10}});
+  if (settings.optimizer == RowOptimizer::kAdam)
+    defaults.insert({{"learning_rate", 1e-3}, {"epsilon", 1e-8}});
+  return defaults;
+}
+
 absl::Status CheckTogether(const Settings& settings) {
   for (const Field& field : kFields) {
     if (!field.condition.holds(settings) && Get(settings, field) != Get({}, field)) {
@@ -159,29 +209,32 @@ absl::Status CheckTogether(const Settings& settings) {
     return Invalid("epsilon must be above 0 as a float32, or a step could divide by zero; got %g",
                    settings.epsilon);
   }
-  return settings.CheckLearningRate(settings.learning_rate);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-const Attrs& TableSettings::Defaults() {
-  static const Attrs* defaults = [] {
-    auto* attrs = new Attrs();
-    for (const Field& field : kFields) attrs->emplace(field.name, Get({}, field));
-    return attrs;
-  }();
-  return *defaults;
+std::vector<TableSettings::Declaration> TableSettings::Declarations() {
+  std::vector<Declaration> declarations;
+  for (const Field& field : kFields)
+    declarations.push_back({std::string(field.name), TypeOf(Get({}, field)), IsAlterable(field)});
+  return declarations;
 }
 
 absl::StatusOr<TableSettings> TableSettings::FromAttrs(const Attrs& attrs) {
   TableSettings settings;
-  for (const auto& [name, value] : attrs) {
-    const auto* field = std::ranges::find(kFields, absl::string_view(name), &Field::name);
-    if (field == std::end(kFields)) return Invalid("a table has no setting %s", Quote(name));
-    TY_RETURN_IF_ERROR(Set(settings, *field, value));
-  }
+  TY_RETURN_IF_ERROR(SetAll(settings, attrs));
   TY_RETURN_IF_ERROR(CheckTogether(settings));
   return settings;
+}
+
+absl::StatusOr<TableSettings> TableSettings::ForNewTable(const Attrs& given,
+                                                         absl::string_view name) {
+  TableSettings settings;
+  TY_RETURN_IF_ERROR(SetAll(settings, given));
+  Attrs all = given;
+  all.merge(DefaultsFor(settings, name));
+  return FromAttrs(all);
 }
 
 Attrs TableSettings::ToAttrs() const {
@@ -192,10 +245,50 @@ Attrs TableSettings::ToAttrs() const {
   return attrs;
 }
 
-absl::Status TableSettings::CheckLearningRate(double rate) const {
-  const double lowest = optimizer == RowOptimizer::kFtrl ? 1e-30 : 0;  // FTRL divides by the rate.
-  if (rate >= lowest && rate <= 1e30) return absl::OkStatus();
-  return Invalid("learning_rate must be from %g to 1e+30, got %g", lowest, rate);
+absl::StatusOr<TableSettings> TableSettings::Altered(const Attrs& changes) const {
+  TableSettings altered = *this;
+  TY_RETURN_IF_ERROR(SetAll(altered, changes));
+  altered.original.clear();
+  for (const Field& field : kFields) {
+    const std::string name(field.name);
+    if (!IsAlterable(field) && changes.contains(name)) return Invalid("%s cannot be altered", name);
+    // Removing a cap, for example, takes its `eviction` with it.
+    if (!changes.contains(name) && !field.condition.holds(altered)) Reset(altered, field);
+    const AttrValue first = original.contains(name) ? original.at(name) : Get(*this, field);
+    if (Get(altered, field) != first) altered.original[name] = first;
+  }
+  TY_RETURN_IF_ERROR(CheckTogether(altered));
+  return altered;
+}
+
+TableSettings TableSettings::Fixed() const {
+  TableSettings fixed = *this;
+  fixed.original.clear();
+  for (const Field& field : kFields) {
+    if (IsAlterable(field)) Reset(fixed, field);
+  }
+  return fixed;
+}
+
+std::vector<std::string> TableSettings::Differences(const TableSettings& wanted,
+                                                    const Attrs& given) const {
+  std::vector<std::string> differences;
+  for (const Field& field : kFields) {
+    const std::string name(field.name);
+    if (!given.contains(name) || !field.condition.holds(wanted)) continue;
+    const AttrValue asked = Get(wanted, field);
+    if (Get(*this, field) == asked || (original.contains(name) && original.at(name) == asked))
+      continue;
+    const bool has = field.condition.holds(*this);
+    // A dependent setting, such as `momentum`, is missing only if the setting that it depends on
+    // differs, and that difference is reported instead.
+    const bool is_dependent = name == "learning_rate" || name == "eviction" ||
+                              (!IsAlterable(field) && name != "initializer" && name != "optimizer");
+    if (!has && is_dependent) continue;
+    differences.push_back(absl::StrCat(name, " ", has ? AttrString(Get(*this, field)) : "none",
+                                       ", not ", AttrString(asked)));
+  }
+  return differences;
 }
 
 }  // namespace tensoryard

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensor/value.h"
@@ -11,19 +13,37 @@ namespace tensoryard {
 enum class Initializer { kNone, kConstant, kUniform, kNormal };
 enum class RowOptimizer { kNone, kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 enum class Eviction { kLru, kLfu };
+// What a row's time to live counts from.
+enum class Expiry { kUse, kWrite };
+// What the cap of a sharded table applies to.
+enum class CapScope { kTable, kShard };
 
 // How a table makes, trains and bounds its rows. Each field is the attribute of its name, which
-// docs/training.md describes. The names and defaults are stored, and so can never change.
+// docs/training.md describes. The names are stored, and a stored table has the value below for any
+// setting that it lacks, so neither can ever change. ForNewTable has the defaults that users get.
 struct TableSettings {
-  // Every attribute, with its default.
-  static const Attrs& Defaults();
-  // An attribute that is left out gets its default. Fails if an attribute differs from its default
-  // but would have no effect, such as `momentum` without the sgd optimizer.
+  struct Declaration {
+    std::string name;
+    AttrType type;
+    bool is_alterable;
+  };
+  static std::vector<Declaration> Declarations();
+
+  // Both fail if an attribute differs from its default but would have no effect, such as `momentum`
+  // without the sgd optimizer. FromAttrs is for stored settings. ForNewTable fills in PyTorch's
+  // defaults, and a seed that comes from the table's name.
   static absl::StatusOr<TableSettings> FromAttrs(const Attrs& attrs);
+  static absl::StatusOr<TableSettings> ForNewTable(const Attrs& given, absl::string_view name);
   // Returns only the attributes that have an effect under these settings.
   Attrs ToAttrs() const;
 
-  absl::Status CheckLearningRate(double rate) const;
+  // These settings with `changes`, which must all be alterable.
+  absl::StatusOr<TableSettings> Altered(const Attrs& changes) const;
+  // These settings with every alterable one reset.
+  TableSettings Fixed() const;
+  // Describes each of the attributes `given` that has neither its present nor its original value
+  // here. `wanted` are the settings that `given` makes.
+  std::vector<std::string> Differences(const TableSettings& wanted, const Attrs& given) const;
 
   bool is_capped() const { return max_rows > 0 || max_bytes > 0; }
   bool tracks_use() const { return is_capped() || time_to_live > 0; }
@@ -53,7 +73,12 @@ struct TableSettings {
   int64_t max_rows = 0;
   int64_t max_bytes = 0;
   Eviction eviction = Eviction::kLru;
+  CapScope cap_scope = CapScope::kTable;
   double time_to_live = 0;  // Seconds.
+  Expiry expiry = Expiry::kUse;
+
+  // The value at the table's creation of each setting that has been altered since.
+  Attrs original = {};
 };
 
 }  // namespace tensoryard

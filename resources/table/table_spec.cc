@@ -50,8 +50,10 @@ absl::Status TableSpec::CheckHasArithmetic(absl::string_view what) const {
                  SpecString(value_dtype, value_shape));
 }
 
-int64_t TableSpec::optimizer_slot_width() const {
-  return OptimizerSlotsFor(settings, value_width()).width;
+OptimizerSlotLayout TableSpec::optimizer_slot_layout() const {
+  OptimizerSlotLayout layout = OptimizerSlotsFor(settings, value_width());
+  layout.width += counts_steps();
+  return layout;
 }
 
 absl::StatusOr<Shape> TableSpec::BatchShape(const Tensor& keys) const {
@@ -93,7 +95,8 @@ std::string TableSpec::KeyString(const Tensor& keys, int64_t i) const {
   return key_shape.empty() ? parts.front() : absl::StrCat("[", absl::StrJoin(parts, ","), "]");
 }
 
-absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, bool compare_shapes) const {
+absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, const Attrs& given,
+                                        bool compare_shapes) const {
   std::vector<std::string> differences;
   const auto compare = [&](absl::string_view name, absl::string_view has, absl::string_view asked) {
     differences.push_back(absl::StrCat(name, " ", has, ", not ", asked));
@@ -110,16 +113,7 @@ absl::Status TableSpec::CheckSameLayout(const TableSpec& wanted, bool compare_sh
   if (compare_shapes && value_shape != wanted.value_shape) {
     compare("value_shape", ShapeString(value_shape), ShapeString(wanted.value_shape));
   }
-  const Attrs own = settings.ToAttrs();
-  for (const auto& [name, asked] : wanted.settings.ToAttrs()) {
-    const auto has = own.find(name);
-    // A dependent setting, such as `momentum`, is missing only if the setting that it depends on
-    // differs, and that difference is reported instead.
-    const bool follows = name != "initializer" && name != "optimizer" && name != "admit_after" &&
-                         name != "max_rows" && name != "max_bytes" && name != "time_to_live";
-    if (has == own.end() ? follows : has->second == asked) continue;
-    compare(name, has == own.end() ? "none" : AttrString(has->second), AttrString(asked));
-  }
+  std::ranges::move(settings.Differences(wanted.settings, given), std::back_inserter(differences));
   if (wanted.is_sharded() && !is_sharded()) compare("sharded", "false", "true");
   if (differences.empty()) return absl::OkStatus();
   return Invalid("it exists with %s", absl::StrJoin(differences, "; "));

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "resources/table/table_settings.h"
+#include "resources/table/training/row_optimizers.h"
 #include "tensor/tensor.h"
 #include "tensor/value.h"
 
@@ -30,8 +31,13 @@ struct TableSpec {
   int64_t key_width() const { return NumElements(key_shape); }
   int64_t value_width() const { return NumElements(value_shape); }
   int64_t row_bytes() const { return value_width() * ElementSize(value_dtype); }
+  // Whether a row's last optimizer slot counts its steps, by which 16-bit rows are rounded.
+  bool counts_steps() const {
+    return settings.optimizer != RowOptimizer::kNone && value_dtype != DType::kFloat32;
+  }
+  OptimizerSlotLayout optimizer_slot_layout() const;
   // How many floats a row's optimizer slots are.
-  int64_t optimizer_slot_width() const;
+  int64_t optimizer_slot_width() const { return optimizer_slot_layout().width; }
   int64_t optimizer_slot_bytes() const { return optimizer_slot_width() * sizeof(float); }
 
   // The batch shape K of keys shaped K + key_shape.
@@ -47,9 +53,10 @@ struct TableSpec {
   bool is_sharded() const { return edition != 0; }
 
   // Fails, listing the differences, unless `wanted` has this spec's dtypes and, with
-  // `compare_shapes`, its shapes. `wanted` may leave settings out, but each one that it has must
-  // match, and it may be sharded only if this spec is.
-  absl::Status CheckSameLayout(const TableSpec& wanted, bool compare_shapes = true) const;
+  // `compare_shapes`, its shapes. Of its settings, those that the attributes `given` name must
+  // match. It may be sharded only if this spec is.
+  absl::Status CheckSameLayout(const TableSpec& wanted, const Attrs& given = {},
+                               bool compare_shapes = true) const;
 
   Attrs ToAttrs() const;
 

@@ -220,7 +220,7 @@ absl::StatusOr<Write> ApplyGradient(const Optimizer& optimizer, Variables variab
     }
     // Shared variables must be in one container, because a journal record holds one container's
     // changes. Private variables are not journaled, so they are exempt.
-    if (variable->handle().scope == 0) {
+    if (variable->is_shared()) {
       if (shared == nullptr) shared = variable.get();
       if (variable->container() != shared->container())
         return variable->Reject("a slot must be in the container of %s",

@@ -214,11 +214,13 @@ class ClusterImpl final : public Cluster {
 
  private:
   const Settings settings_;
-  Directory directory_{settings_, [this](const View& view) {
-                         admission_.Adopt(view);
-                         context_.manager.SetClosed(ClosedBy(view.generation.snapshots()));
-                         shards_.Adopt(view);
-                       }};
+  Directory directory_{
+      settings_, [this](const View& view) {
+        context_.manager.committer().owned_hash_slots().Set(view.HashSlotsOf(settings_.shard));
+        admission_.Adopt(view);
+        context_.manager.SetClosed(ClosedBy(view.generation.snapshots()));
+        shards_.Adopt(view);
+      }};
   Admission admission_{directory_};
   ShardCaller shards_;
   const Context context_;

@@ -34,6 +34,7 @@ class PeerService final : public Service {
     Add("KeepScopes", &PeerService::KeepScopes);
     Add("Survey", &PeerService::Survey);
     Add("Draft", &PeerService::DoTask<MakeDraft>);
+    Add("Fill", &PeerService::DoTask<FillDraft>);
     Add("Prepare", &PeerService::DoTask<Prepare>);
     Add("Finish", &PeerService::DoTask<Finish>);
     Add("Configure", &PeerService::DoTask<Configure>);

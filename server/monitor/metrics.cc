@@ -7,6 +7,7 @@
 #include "base/version.h"
 #include "prometheus/metric_family.h"
 #include "prometheus/text_serializer.h"
+#include "resources/table/table.h"
 #include "server/machine.h"
 
 namespace tensoryard {
@@ -115,6 +116,17 @@ void AddQueues(const Monitored& daemon, Families& all) {
       .Add(daemon.calls.dropped_count());
 }
 
+void AddTables(Families& all) {
+  const Table::Counters& totals = Table::Totals();
+  all.Of("table_keys_read_total",
+         "Keys that finds and lookups have asked for, by whether they had a row.");
+  all.Add(totals.hits, {{"result", "hit"}});
+  all.Add(totals.misses, {{"result", "miss"}});
+  all.Of("table_rows_dropped_total", "Rows that tables have removed by themselves.");
+  all.Add(totals.evicted, {{"cause", "evicted"}});
+  all.Add(totals.expired, {{"cause", "expired"}});
+}
+
 void AddJournal(const Store::Health& health, Families& all) {
   all.Of("journal_written_bytes_total", "Bytes of records written to the journal.")
       .Add(health.journal_bytes);
@@ -179,6 +191,7 @@ std::string MetricsText(const Monitored& daemon, const Access& access) {
   AddActivity(daemon.activity, all);
   AddMemory(daemon, access, all);
   AddQueues(daemon, all);
+  AddTables(all);
   if (phase != Phase::kRecovering) AddJournal(daemon.store.health(), all);
   if (phase != Phase::kRecovering && !daemon.admin.cluster_name().empty())
     AddClusterMetrics(daemon.admin.DescribeCluster().value(), all);

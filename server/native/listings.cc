@@ -47,6 +47,7 @@ void ListOps(v1::ListOpsResponse& response) {
       v1::AttrDef& attr_proto = *proto.add_attrs();
       attr_proto.set_name(attr.name);
       attr_proto.set_type(std::string(AttrTypeName(attr.type)));
+      attr_proto.set_optional(attr.optional);
       if (attr.default_value) ToProto(*attr.default_value, *attr_proto.mutable_default_value());
     }
     for (const ArgDef& input : def->inputs) DescribeArg(input, *proto.add_inputs());

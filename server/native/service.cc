@@ -189,6 +189,7 @@ class NativeService final : public Service {
 
   absl::Status Checkpoint(BlockingCall& call, v1::CheckpointRequest&) {
     TY_RETURN_IF_ERROR(call.access().Check(Right::kAdmin, "*"));
+    store_.manager().Flush();
     TY_RETURN_IF_ERROR(store_.Checkpoint());
     return call.Write(v1::CheckpointResponse());
   }

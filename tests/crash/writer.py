@@ -370,7 +370,9 @@ class Writer:
         values = np.append(part - np.arange(PART) / PART, np.nan)
 
         def flush():
-            assert stream.flush(1, forget_parts=True)[0].tolist() == [state.highest], "a flush ran twice"
+            assert stream.flush(1, forget_parts=True)[0].tolist() == [state.highest], (
+                "a flush ran twice"
+            )
 
         def add():
             assert stream.add(values, part=part), "a retry was taken for a repeat"

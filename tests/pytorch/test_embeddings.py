@@ -17,17 +17,15 @@ from tests.support.resource_contents import contents
 from tests.support.trainable_tables import make_table
 from tools.daemon import Daemon
 
-ADAGRAD = {"lr": 0.1, "initial_accumulator_value": 0.1, "eps": 1e-7}
-
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
         (SGD(0.1), lambda rows: torch.optim.SGD(rows, 0.1)),
         (SGD(0.1, 0.9), lambda rows: torch.optim.SGD(rows, 0.1, 0.9)),
-        (Adagrad(0.1), lambda rows: torch.optim.Adagrad(rows, **ADAGRAD)),
-        (RowwiseAdagrad(0.1), lambda rows: torch.optim.Adagrad(rows, **ADAGRAD)),
-        (Adam(0.1), lambda rows: torch.optim.Adam(rows, 0.1, eps=1e-7)),
+        (Adagrad(0.1), lambda rows: torch.optim.Adagrad(rows, 0.1)),
+        (RowwiseAdagrad(0.1), lambda rows: torch.optim.Adagrad(rows, 0.1, 0, 0, 0.1, 1e-7)),
+        (Adam(0.1), lambda rows: torch.optim.Adam(rows, 0.1)),
     ],
     ids=lambda each: type(each).__name__,
 )
@@ -77,7 +75,7 @@ def assert_same(table, weights):
 def test_an_embedding_that_is_used_twice_takes_one_step(box):
     table = make_table(box)
     ours, weights = Embedding(table), twin(table)
-    optimizer = torch.optim.Adagrad([weights], **ADAGRAD)
+    optimizer = torch.optim.Adagrad([weights], 0.1)
     for first, second in torch.randint(20, (10, 2, 4, 3), generator=torch.manual_seed(1)):
         optimizer.zero_grad()
         for embed in ours, lambda ids: weights[ids]:
@@ -94,7 +92,7 @@ def test_an_embedding_that_is_used_twice_takes_one_step(box):
 def test_a_bag_trains_as_pytorchs(box, mode, weighting, offsets, uses):
     table = make_table(box)
     ours, weights = EmbeddingBag(table, mode), twin(table)
-    optimizer = torch.optim.Adagrad([weights], **ADAGRAD)
+    optimizer = torch.optim.Adagrad([weights], 0.1)
     torch.manual_seed(2)
 
     def theirs(ids, offsets, factors):
@@ -120,7 +118,8 @@ def test_a_collection_makes_two_calls_a_step_and_prefetches_stale_rows(box):
     frozen = make_table(box, "frozen", key_dtype="string", value_dtype="bfloat16", optimizer=None)
     model = EmbeddingCollection(
         {"user": users, "item": items, "history": EmbeddingBag(items, "sum"), "tag": frozen}
-    )
+    ).float()
+    model.embeddings["tag"].requires_grad_(False)
     ids = torch.tensor([1, 2])
     features = {
         "user": ids,
@@ -134,10 +133,11 @@ def test_a_collection_makes_two_calls_a_step_and_prefetches_stale_rows(box):
     ) as calls:
         rows = model(features)
         model.prefetch(features)
-        model._prefetched[2].result()
+        model._prefetch.future.result()
         sum(each.sum() for each in rows.values()).backward()
         assert torch.equal(model(features)["user"], rows["user"])
-        assert [len(call.args[1]) for call in calls.mock_calls] == [4, 4, 2]
+        # The calls of three ops check that no table has been replaced since the prefetch.
+        assert [len(call.args[1]) for call in calls.mock_calls] == [4, 3, 4, 2, 3]
     assert (rows["tag"].dtype, rows["tag"].requires_grad) == (torch.float32, False)
     np.testing.assert_allclose((before - items.find([1, 2, 3]))[:, 0], [3, 1, 1], 1e-6)
     model.prefetch(features)
@@ -194,7 +194,7 @@ def test_checkpointed_segments_share_one_step(box, use_reentrant):
             )
         x.sum().backward()
         gradients.append(start.grad)
-    torch.optim.Adagrad([weights], **ADAGRAD).step()
+    torch.optim.Adagrad([weights], 0.1).step()
     torch.testing.assert_close(*gradients)
     assert_same(table, weights)
 

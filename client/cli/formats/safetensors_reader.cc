@@ -116,13 +116,14 @@ absl::StatusOr<std::string> ChooseValues(const SafetensorsHeader& header,
                  names.size(), listed, names.size() > 8 ? "\n  ..." : "");
 }
 
-// Names the optimizer that the optimizer slots belong to, or is empty if these settings need no
-// optimizer slots. Two tables with the same result can exchange their optimizer slots.
+// Names the optimizer that the optimizer slots belong to, or is empty if there is none. Two tables
+// with the same result can exchange their optimizer slots.
 std::string OptimizerSlotMeaning(const Attrs& settings) {
   const auto optimizer = settings.find("optimizer");
+  if (optimizer == settings.end()) return "";
   const auto momentum = settings.find("momentum");
   const bool is_plain_sgd = momentum != settings.end() && momentum->second == AttrValue(0.0);
-  return optimizer == settings.end() || is_plain_sgd ? "" : AttrString(optimizer->second);
+  return is_plain_sgd ? "sgd without momentum" : AttrString(optimizer->second);
 }
 
 class SafetensorsReader final : public RowReader {

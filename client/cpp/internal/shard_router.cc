@@ -90,7 +90,8 @@ void ShardRouter::NoteTable(const ResourceInfo& info) {
   // Forgetting a table is safe: the home daemon then splits the ops on it.
   if (sharded_.size() >= kMaxTables) sharded_.clear();
   sharded_[KeyOf(info.handle)] = {std::get<PartialShape>(info.spec.at("key_shape")).dims,
-                                  std::get<PartialShape>(info.spec.at("value_shape")).dims};
+                                  std::get<PartialShape>(info.spec.at("value_shape")).dims,
+                                  std::get<DType>(info.spec.at("value_dtype"))};
 }
 
 const SplitRules* ShardRouter::Rules(absl::Time deadline) {
@@ -117,11 +118,11 @@ std::vector<KeyedOp> ShardRouter::AsKeyed(absl::Span<const Op> ops, absl::Time d
     std::unique_lock lock(mu_);
     const auto found = table != nullptr ? sharded_.find(KeyOf(*table)) : sharded_.end();
     if (found == sharded_.end()) return {};
-    const KeyedOp::Shapes shapes = found->second;
+    const KeyedOp::Layout layout = found->second;
     lock.unlock();
     const SplitRules* rules = Rules(deadline);
     if (rules == nullptr || !rules->contains(op.name)) return {};
-    std::optional<KeyedOp> one = KeyedOp::Of(op, rules->at(op.name), shapes);
+    std::optional<KeyedOp> one = KeyedOp::Of(op, rules->at(op.name), layout);
     if (!one) return {};
     keyed.push_back(*std::move(one));
   }

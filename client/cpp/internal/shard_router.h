@@ -44,7 +44,7 @@ class ShardRouter {
   ClusterMap& cluster_map_;
   const int64_t max_message_bytes_;
   mutable std::mutex mu_;
-  std::map<TableKey, KeyedOp::Shapes> sharded_;  // Guarded by mu_.
+  std::map<TableKey, KeyedOp::Layout> sharded_;  // Guarded by mu_.
   std::optional<SplitRules> rules_;              // Set once, under mu_.
   absl::Time next_rules_attempt_;                // Guarded by mu_.
 };

@@ -38,12 +38,12 @@ class SplitTest : public testing::Test {
                                       {"default_value", Split::kRowsOrOne},
                                       {"offsets", Split::kWhole}},
                            .pooled_by = "combiner"};
-  const KeyedOp::Shapes shapes_ = {.key = {}, .value = {2}};
+  const KeyedOp::Layout layout_ = {.key = {}, .value = {2}};
 };
 
 TEST_F(SplitTest, EachShardGetsItsKeysWithTheirRowsAndJoiningRestoresTheOrder) {
   const Op op = OpWith("LookupTableInsertV2", "values", Rows());
-  const KeyedOp keyed = KeyedOp::Of(op, rule_, shapes_).value();
+  const KeyedOp keyed = KeyedOp::Of(op, rule_, layout_).value();
   std::vector<Tensor> outputs;
   for (const HashSlotSet& hash_slots : shards_) {
     const Op part = keyed.PartFor(hash_slots).value();
@@ -60,34 +60,49 @@ TEST_F(SplitTest, EachShardGetsItsKeysWithTheirRowsAndJoiningRestoresTheOrder) {
 
 TEST_F(SplitTest, ADefaultIsDividedOnlyIfEachKeyHasItsOwn) {
   const Op shared = OpWith("LookupTableFindV2", "default_value", Floats({1, 2}));
-  EXPECT_EQ(InputOf(KeyedOp::Of(shared, rule_, shapes_)->PartFor(shards_[0]).value(), 2),
+  EXPECT_EQ(InputOf(KeyedOp::Of(shared, rule_, layout_)->PartFor(shards_[0]).value(), 2),
             Floats({1, 2}));
   const Op own = OpWith("LookupTableFindV2", "default_value", Rows());
-  const Op part = KeyedOp::Of(own, rule_, shapes_)->PartFor(shards_[0]).value();
+  const Op part = KeyedOp::Of(own, rule_, layout_)->PartFor(shards_[0]).value();
   EXPECT_EQ(InputOf(part, 2).shape(), Shape({InputOf(part, 1).size(), 2}));
 }
 
 TEST_F(SplitTest, APooledOpGoesWholeToEachShardAndItsOutputsAreAdded) {
   Op op = OpWith("TableFindPooled", "offsets", Ints({0, 50}));
   op.attrs["combiner"] = std::string("sum");
-  const KeyedOp keyed = KeyedOp::Of(op, rule_, shapes_).value();
+  const KeyedOp keyed = KeyedOp::Of(op, rule_, layout_).value();
   EXPECT_EQ(InputOf(keyed.PartFor(shards_[1]).value(), 1), InputOf(op, 1));
   EXPECT_EQ(keyed.Join(shards_, {Floats({1, 2}), Floats({10, 20}), Floats({100, 200})}).value(),
             Floats({111, 222}));
 }
 
+TEST_F(SplitTest, ThePartsOfHalfPrecisionRowsAreAddedBeforeTheyAreRounded) {
+  Op op = OpWith("TableFindPooled", "offsets", Ints({0}));
+  op.attrs["combiner"] = std::string("sum");
+  SplitRule rule = rule_;
+  rule.can_keep_float32 = true;
+  const KeyedOp keyed =
+      KeyedOp::Of(op, rule, {.value = {2}, .value_dtype = DType::kFloat16}).value();
+  EXPECT_EQ(keyed.PartFor(shards_[0])->attrs.at("keeps_float32"), AttrValue(true));
+  const Tensor sum =
+      keyed.Join(shards_, {Floats({1e5, 2}), Floats({-1e5, 0}), Floats({1, 0})}).value();
+  ASSERT_EQ(sum.dtype(), DType::kFloat16);
+  EXPECT_THAT(absl::Span(reinterpret_cast<const uint16_t*>(sum.data()), 2),
+              testing::ElementsAre(0x3C00, 0x4000));
+}
+
 TEST_F(SplitTest, AnotherAttributeDoesNotMakeAnOpPooled) {
   Op op = OpWith("LookupTableInsertV2", "values", Rows());
   op.attrs["mode"] = std::string("add");
-  EXPECT_LT(InputOf(KeyedOp::Of(op, rule_, shapes_)->PartFor(shards_[0]).value(), 1).size(), 100);
+  EXPECT_LT(InputOf(KeyedOp::Of(op, rule_, layout_)->PartFor(shards_[0]).value(), 1).size(), 100);
 }
 
 // Divided, such an op would change some shards before another refused its part.
 TEST_F(SplitTest, AnOpThatAShardWouldRefuseIsNotDivided) {
-  EXPECT_FALSE(KeyedOp::Of(OpWith("LookupTableInsertV2", "values", Floats(rows_)), rule_, shapes_));
-  EXPECT_TRUE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), rule_, shapes_));
+  EXPECT_FALSE(KeyedOp::Of(OpWith("LookupTableInsertV2", "values", Floats(rows_)), rule_, layout_));
+  EXPECT_TRUE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), rule_, layout_));
   rows_.back() = NAN;
-  EXPECT_FALSE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), rule_, shapes_));
+  EXPECT_FALSE(KeyedOp::Of(OpWith("TableApplyGradients", "gradients", Rows()), rule_, layout_));
 }
 
 }  // namespace

@@ -12,9 +12,19 @@ import torch.utils.data
 from tensoryard._base import _errors
 from tensoryard._datasets import _reader
 from tensoryard._datasets._dataset import DEFAULT_LEASE, Dataset
-from tensoryard._pytorch._embedding import Embedding, EmbeddingBag, EmbeddingCollection
+from tensoryard._pytorch._checkpoint import load, save
+from tensoryard._pytorch._collection import EmbeddingCollection
+from tensoryard._pytorch._embedding import Embedding, EmbeddingBag
 
-__all__ = ["DataLoader", "Embedding", "EmbeddingBag", "EmbeddingCollection", "IterableDataset"]
+__all__ = [
+    "DataLoader",
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingCollection",
+    "IterableDataset",
+    "load",
+    "save",
+]
 
 
 class IterableDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]

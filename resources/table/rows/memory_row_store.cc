@@ -31,7 +31,7 @@ int64_t TextBound(const Tensor& tensor) {
 MemoryRowStore::MemoryRowStore(const TableSpec& spec, MemoryBudget* budget)
     : spec_(spec),
       key_format_(spec.key_dtype, spec.key_width()),
-      slot_layout_(OptimizerSlotsFor(spec.settings, spec.value_width())),
+      slot_layout_(spec.optimizer_slot_layout()),
       seed_(spec.is_sharded() ? spec.edition : NewId()),
       id_(static_cast<int64_t>(NewId())),
       keys_(spec.key_dtype, spec.key_width()),
@@ -39,7 +39,6 @@ MemoryRowStore::MemoryRowStore(const TableSpec& spec, MemoryBudget* budget)
       optimizer_slots_(slot_layout_.width > 0
                            ? std::make_unique<Column>(DType::kFloat32, slot_layout_.width)
                            : nullptr),
-      usage_(spec.settings.tracks_use() ? std::make_unique<RowUsage>() : nullptr),
       memory_(budget) {
   memory_.Resize(bytes());
 }
@@ -49,6 +48,13 @@ int64_t MemoryRowStore::bytes() const {
   int64_t bytes = kOwnBytes + index_.bytes() + numbers_.bytes();
   ForEachColumn(*this, [&](const Column& column) { bytes += column.slack_bytes(); });
   return bytes + content_bytes() + numbers_.holes() * fixed_row_bytes();
+}
+
+int64_t MemoryRowStore::dump_bytes() const {
+  if (!usage_) return content_bytes();
+  // The pages of usage repeat the keys.
+  const int64_t usage_bytes = keys_.row_bytes() + TableUsage::kColumns * sizeof(int64_t);
+  return content_bytes() + size() * (usage_bytes - tracked_row_bytes()) + keys_.text_bytes();
 }
 
 int64_t MemoryRowStore::GrowthBound(const TableRows& rows) const {
@@ -113,18 +119,21 @@ void MemoryRowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
   }
 }
 
-absl::Status MemoryRowStore::Find(const Tensor& keys, const std::byte* defaults,
-                                  int64_t default_stride, Tensor& values) const {
+absl::StatusOr<int64_t> MemoryRowStore::Find(const Tensor& keys, const std::byte* defaults,
+                                             int64_t default_stride, bool counts_as_use,
+                                             Tensor& values) const {
   const int64_t row_bytes = values_.row_bytes();
   std::byte* out = values.mutable_data();
-  RowUsage* const usage = usage_.get();
-  const Instant now = usage != nullptr ? Now() : Instant();
+  RowUsage* const usage = counts_as_use ? usage_.get() : nullptr;
+  const ServiceTime now = usage != nullptr ? clock_->now() : ServiceTime();
+  int64_t absent_count = 0;
   ForEachKey<true>(keys, [&](int64_t i, const std::byte*, RowNumber row) {
+    absent_count += row == kNoRow;
     if (usage != nullptr && row != kNoRow) usage->Touch(row, now);
     const std::byte* source = row != kNoRow ? values_.At(row) : defaults + i * default_stride;
     std::memcpy(out + i * row_bytes, source, row_bytes);
   });
-  return absl::OkStatus();
+  return absent_count;
 }
 
 absl::Status MemoryRowStore::Contains(const Tensor& keys, Tensor& found) const {
@@ -149,7 +158,7 @@ absl::StatusOr<RowStore::Fetched> MemoryRowStore::Fetch(const Tensor& keys, bool
   fetched.hints = {id_, Locate(keys)};
   fetched.rows.resize(count);
   RowUsage* const usage = counts_as_use ? usage_.get() : nullptr;
-  const Instant now = usage != nullptr ? Now() : Instant();
+  const ServiceTime now = usage != nullptr ? clock_->now() : ServiceTime();
   for (int64_t i = 0; i < count; ++i) {
     const RowNumber row = fetched.hints.places[i];
     fetched.absent_count += row == kNoRow;
@@ -196,7 +205,7 @@ RowNumber MemoryRowStore::FindOrAddRow(const std::byte* key) {
   const int64_t end = numbers_.end();
   row = numbers_.Take();
   if (row == end) ForEachColumn(*this, [](Column& column) { column.Grow(); });
-  if (usage_) usage_->Start(row);
+  if (usage_) usage_->Set(row, {}, /*rank=*/0);
   keys_.Store(row, key);
   index_.Insert(hash, row);
   return row;
@@ -204,14 +213,15 @@ RowNumber MemoryRowStore::FindOrAddRow(const std::byte* key) {
 
 void MemoryRowStore::Upsert(const TableRows& rows, const Hints& hints) {
   const bool has_more = optimizer_slots_ != nullptr || usage_ != nullptr;
-  const Instant now = usage_ ? Now() : Instant();
+  const ServiceTime now = usage_ ? clock_->now() : ServiceTime();
   const std::byte* const values = rows.values.data();
   const auto store = [&](int64_t i, const std::byte* key, RowNumber row) {
     // FindOrAddRow searches again, because this batch may have just added an equal key.
     if (row == kNoRow) row = FindOrAddRow(key);
     values_.Store(row, values + i * values_.row_bytes());
     if (!has_more) return;
-    if (usage_) usage_->Touch(row, now);
+    if (usage_) usage_->Touch(row, now, hints.uses.empty() ? 1 : hints.uses[i]);
+    if (write_times_) SetWrittenAt(row, now);
     if (rows.optimizer_slots) {
       optimizer_slots_->Store(row, rows.optimizer_slots->data() + i * optimizer_slot_bytes());
     } else if (optimizer_slots_) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "resources/table/rows/column.h"
 #include "resources/table/rows/key_format.h"
 #include "resources/table/rows/key_index.h"
@@ -35,12 +36,11 @@ class MemoryRowStore final : public RowStore {
   }
   int64_t SizeOf(int hash_slot) const override { return index_.SizeOf(hash_slot); }
   int64_t bytes() const override;
-  int64_t content_bytes() const override {
-    return numbers_.size() * fixed_row_bytes() + keys_.text_bytes() + values_.text_bytes();
-  }
+  int64_t dump_bytes() const override;
 
-  absl::Status Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
-                    Tensor& values) const override;
+  absl::StatusOr<int64_t> Find(const Tensor& keys, const std::byte* defaults,
+                               int64_t default_stride, bool counts_as_use,
+                               Tensor& values) const override;
   absl::Status Contains(const Tensor& keys, Tensor& found) const override;
   absl::StatusOr<Fetched> Fetch(const Tensor& keys, bool counts_as_use,
                                 const Allocator& allocator) const override;
@@ -62,11 +62,16 @@ class MemoryRowStore final : public RowStore {
   PageReader ReadAll() const override;
   PageReader ReadHashSlots(const HashSlotSet& hash_slots) const override;
 
-  // These are in memory_eviction.cc, and need a table that tracks use.
-  absl::StatusOr<Victims> ChooseVictims(Load excess, const Tensor& kept,
+  // These are in memory_usage.cc.
+  void TrackUsage(const TableSettings& settings, const ServiceClock& clock) override;
+  int64_t GrowthToTrack(const TableSettings& settings) const override;
+  absl::StatusOr<Victims> ChooseVictims(Load excess, Eviction policy, const Tensor& kept,
                                         const Allocator& allocator) const override;
-  absl::StatusOr<Unused> FindUnused(Cursor cursor, Instant cutoff,
-                                    const Allocator& allocator) const override;
+  absl::StatusOr<Expired> FindExpired(std::optional<Cursor>& cursor, ServiceTime cutoff,
+                                      const Allocator& allocator) const override;
+  absl::StatusOr<TableUsage> ReadUsage(std::optional<Cursor>& cursor, ServiceTime since,
+                                       const Allocator& allocator) const override;
+  void SetUsage(const TableUsage& usage) override;
 
  private:
   static constexpr RowNumber kNoRow = KeyIndex::kNoRow;
@@ -74,8 +79,22 @@ class MemoryRowStore final : public RowStore {
 
   int64_t optimizer_slot_bytes() const { return slot_layout_.width * sizeof(float); }
   int64_t fixed_row_bytes() const {
-    return keys_.row_bytes() + values_.row_bytes() + optimizer_slot_bytes() +
-           (usage_ ? usage_->column().row_bytes() : 0);
+    return keys_.row_bytes() + values_.row_bytes() + optimizer_slot_bytes() + tracked_row_bytes();
+  }
+  int64_t tracked_row_bytes() const {
+    return (usage_ ? usage_->column().row_bytes() : 0) +
+           (write_times_ ? write_times_->row_bytes() : 0);
+  }
+  // What the keys and rows come to, without the index and the holes.
+  int64_t content_bytes() const {
+    return numbers_.size() * fixed_row_bytes() + keys_.text_bytes() + values_.text_bytes();
+  }
+  // Both need `write_times_`.
+  ServiceTime WrittenAt(RowNumber row) const {
+    return *reinterpret_cast<const ServiceTime*>(write_times_->At(row));
+  }
+  void SetWrittenAt(RowNumber row, ServiceTime time) {
+    write_times_->Store(row, reinterpret_cast<const std::byte*>(&time));
   }
   int64_t BytesOf(RowNumber row) const { return BytesOf(keys_.At(row), values_.At(row)); }
   // What a row takes in a page.
@@ -87,6 +106,7 @@ class MemoryRowStore final : public RowStore {
     visit(store.values_);
     if (store.optimizer_slots_) visit(*store.optimizer_slots_);
     if (store.usage_) visit(store.usage_->column());
+    if (store.write_times_) visit(*store.write_times_);
   }
 
   KeyHash Hash(const std::byte* key) const;
@@ -99,12 +119,21 @@ class MemoryRowStore final : public RowStore {
   template <bool kPrefetchValues, typename Visitor>
   void ForEachKey(const Tensor& keys, Visitor visit) const;
 
-  // Copies the live rows from the row number `position` on, and advances `position` past them.
-  absl::StatusOr<TableRows> ReadPage(int64_t& position, int64_t max_bytes,
-                                     bool with_optimizer_slots, const Allocator& allocator) const;
-  template <typename RowRange>
-  absl::StatusOr<TableRows> CopyRows(RowRange& rows, bool with_optimizer_slots,
+  // Lists the live rows from the row number `position` on that fill a page, and advances `position`
+  // past them.
+  std::vector<RowNumber> ListPage(int64_t& position, int64_t max_bytes,
+                                  bool with_optimizer_slots) const;
+  // Lists the live rows of a short stretch for which `is_wanted` holds. `cursor` is as in
+  // FindExpired.
+  std::vector<RowNumber> ListStretch(std::optional<Cursor>& cursor,
+                                     absl::FunctionRef<bool(RowNumber)> is_wanted) const;
+  absl::StatusOr<TableRows> CopyRows(absl::Span<const RowNumber> rows, bool with_optimizer_slots,
                                      const Allocator& allocator) const;
+  absl::StatusOr<DumpPage> CopyForDump(absl::Span<const RowNumber> rows,
+                                       const Allocator& allocator) const;
+  // `keys` are the keys of `rows`.
+  absl::StatusOr<TableUsage> CopyUsage(absl::Span<const RowNumber> rows, Tensor keys,
+                                       const Allocator& allocator) const;
   absl::StatusOr<Tensor> CopyKeys(absl::Span<const RowNumber> rows,
                                   const Allocator& allocator) const;
 
@@ -131,7 +160,9 @@ class MemoryRowStore final : public RowStore {
   Column keys_;
   Column values_;
   const std::unique_ptr<Column> optimizer_slots_;  // Null if rows have none.
-  const std::unique_ptr<RowUsage> usage_;          // Null unless the table tracks use.
+  std::unique_ptr<RowUsage> usage_;                // Null unless the store tracks use.
+  std::unique_ptr<Column> write_times_;            // Null unless rows expire by their last write.
+  const ServiceClock* clock_ = nullptr;            // Set if `usage_` is.
   RowNumbers numbers_;
   bool has_many_holes_ = false;
   mutable Scans scans_;

@@ -1,7 +1,6 @@
 // How a MemoryRowStore is read page by page, for exports and dumps.
 #include <algorithm>
 #include <functional>
-#include <ranges>
 #include <utility>
 
 #include "resources/table/rows/memory_row_store.h"
@@ -13,10 +12,10 @@ namespace {
 // A position of ScanHashSlots has the hash slot in its high 32 bits, and the next tag in the rest.
 constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
 
-template <typename RowRange>
-absl::StatusOr<Tensor> Gather(const Column& column, RowRange& rows, int64_t count, DType dtype,
+absl::StatusOr<Tensor> Gather(const Column& column, absl::Span<const RowNumber> rows, DType dtype,
                               Dims shape, const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(Tensor copies, Tensor::Allocate(dtype, Concat({count}, shape), allocator));
+  TY_ASSIGN_OR_RETURN(Tensor copies,
+                      Tensor::Allocate(dtype, Concat({std::ssize(rows)}, shape), allocator));
   std::byte* next = copies.mutable_data();
   for (const RowNumber row : rows) next = std::copy_n(column.At(row), column.row_bytes(), next);
   return std::move(copies).OwnText(allocator);
@@ -32,41 +31,44 @@ int64_t MemoryRowStore::PageBytesOf(RowNumber row, bool with_optimizer_slots) co
 
 absl::StatusOr<Tensor> MemoryRowStore::CopyKeys(absl::Span<const RowNumber> rows,
                                                 const Allocator& allocator) const {
-  return Gather(keys_, rows, std::ssize(rows), spec_.key_dtype, spec_.key_shape, allocator);
+  return Gather(keys_, rows, spec_.key_dtype, spec_.key_shape, allocator);
 }
 
-template <typename RowRange>
-absl::StatusOr<TableRows> MemoryRowStore::CopyRows(RowRange& rows, bool with_optimizer_slots,
+absl::StatusOr<TableRows> MemoryRowStore::CopyRows(absl::Span<const RowNumber> rows,
+                                                   bool with_optimizer_slots,
                                                    const Allocator& allocator) const {
-  const int64_t count = std::ranges::distance(rows);
   TableRows copies;
-  TY_ASSIGN_OR_RETURN(copies.keys,
-                      Gather(keys_, rows, count, spec_.key_dtype, spec_.key_shape, allocator));
-  TY_ASSIGN_OR_RETURN(
-      copies.values, Gather(values_, rows, count, spec_.value_dtype, spec_.value_shape, allocator));
+  TY_ASSIGN_OR_RETURN(copies.keys, CopyKeys(rows, allocator));
+  TY_ASSIGN_OR_RETURN(copies.values,
+                      Gather(values_, rows, spec_.value_dtype, spec_.value_shape, allocator));
   if (!with_optimizer_slots) return copies;
   const Shape shape = {slot_layout_.width};
-  TY_ASSIGN_OR_RETURN(
-      copies.optimizer_slots,
-      optimizer_slots_ ? Gather(*optimizer_slots_, rows, count, DType::kFloat32, shape, allocator)
-                       : Tensor::Allocate(DType::kFloat32, {count, 0}, allocator));
+  TY_ASSIGN_OR_RETURN(copies.optimizer_slots,
+                      optimizer_slots_
+                          ? Gather(*optimizer_slots_, rows, DType::kFloat32, shape, allocator)
+                          : Tensor::Allocate(DType::kFloat32, {std::ssize(rows), 0}, allocator));
   return copies;
 }
 
-absl::StatusOr<TableRows> MemoryRowStore::ReadPage(int64_t& position, int64_t max_bytes,
-                                                   bool with_optimizer_slots,
-                                                   const Allocator& allocator) const {
-  int64_t end = position;
-  for (bool is_empty = true; end < numbers_.end(); ++end) {
-    if (!numbers_.IsLive(end)) continue;
-    max_bytes -= PageBytesOf(end, with_optimizer_slots);
-    if (!std::exchange(is_empty, false) && max_bytes < 0) break;
-  }
-  auto rows = std::views::iota(position, end) |
-              std::views::filter([this](int64_t row) { return numbers_.IsLive(row); });
-  absl::StatusOr<TableRows> page = CopyRows(rows, with_optimizer_slots, allocator);
-  if (page.ok()) position = end;
+absl::StatusOr<RowStore::DumpPage> MemoryRowStore::CopyForDump(absl::Span<const RowNumber> rows,
+                                                               const Allocator& allocator) const {
+  DumpPage page;
+  TY_ASSIGN_OR_RETURN(page.rows, CopyRows(rows, optimizer_slots_ != nullptr, allocator));
+  if (!usage_) return page;
+  TY_ASSIGN_OR_RETURN(page.usage, CopyUsage(rows, page.rows.keys, allocator));
   return page;
+}
+
+std::vector<RowNumber> MemoryRowStore::ListPage(int64_t& position, int64_t max_bytes,
+                                                bool with_optimizer_slots) const {
+  std::vector<RowNumber> rows;
+  for (; position < numbers_.end(); ++position) {
+    if (!numbers_.IsLive(position)) continue;
+    max_bytes -= PageBytesOf(position, with_optimizer_slots);
+    if (!rows.empty() && max_bytes < 0) break;
+    rows.push_back(position);
+  }
+  return rows;
 }
 
 absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_bytes,
@@ -80,8 +82,8 @@ absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_b
   }
   if (cursor.position < 0) return Invalid("the cursor does not come from a scan");
   Page page = {.next = {id_, cursor.position}};
-  TY_ASSIGN_OR_RETURN(page.rows,
-                      ReadPage(page.next.position, max_bytes, with_optimizer_slots, allocator));
+  const std::vector<RowNumber> rows = ListPage(page.next.position, max_bytes, with_optimizer_slots);
+  TY_ASSIGN_OR_RETURN(page.rows, CopyRows(rows, with_optimizer_slots, allocator));
   page.last = page.next.position >= numbers_.end();
   scans_.NotePage(cursor.position, page.next.position, page.last);
   return page;
@@ -91,10 +93,10 @@ RowStore::PageReader MemoryRowStore::ReadAll() const {
   return [this, end = numbers_.end(), position = int64_t{0}, is_first = true,
           scan = scans_.BeginDump()](
              int64_t max_bytes,
-             const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
+             const Allocator& allocator) mutable -> absl::StatusOr<std::optional<DumpPage>> {
     if (!std::exchange(is_first, false) && position >= std::min(end, numbers_.end()))
       return std::nullopt;
-    return ReadPage(position, max_bytes, optimizer_slots_ != nullptr, allocator);
+    return CopyForDump(ListPage(position, max_bytes, optimizer_slots_ != nullptr), allocator);
   };
 }
 
@@ -139,7 +141,7 @@ RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots
   return [this, hash_slots, hash_slot = -1, tag = kEndOfTags, rows = std::vector<RowNumber>(),
           scan = scans_.BeginDump()](
              int64_t max_bytes,
-             const Allocator& allocator) mutable -> absl::StatusOr<std::optional<TableRows>> {
+             const Allocator& allocator) mutable -> absl::StatusOr<std::optional<DumpPage>> {
     while (rows.empty() && tag == kEndOfTags) {
       if (++hash_slot >= kHashSlotCount) return std::nullopt;
       if (hash_slots[hash_slot]) tag = 0;
@@ -159,7 +161,7 @@ RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots
       taken.push_back(row);
       max_bytes -= BytesOf(row);
     }
-    return CopyRows(taken, optimizer_slots_ != nullptr, allocator);
+    return CopyForDump(taken, allocator);
   };
 }
 

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "base/timer.h"
+#include "resources/table/rows/service_clock.h"
+#include "resources/table/table_settings.h"
 #include "tensor/tensor.h"
 #include "wire/hash_slots.h"
 
@@ -20,6 +21,18 @@ struct TableRows {
   // float32, of shape K + [n]. A row that is stored without them gets the optimizer's initial
   // state.
   std::optional<Tensor> optimizer_slots;
+};
+
+// How some rows have been used, in the form that is stored.
+struct TableUsage {
+  static constexpr int64_t kColumns = 3;
+
+  Tensor keys;  // Shaped [n] + key_shape.
+  // int64, shaped [n, kColumns]: the nanoseconds from each row's last use to `time`, those from its
+  // last write, and its rank less `floor`. RowUsage explains ranks.
+  Tensor rows;
+  ServiceTime time{0};
+  int64_t floor = 0;
 };
 
 // Holds the rows of one table. It makes no promise that they are in memory: callers name rows by
@@ -39,11 +52,13 @@ class RowStore {
     int64_t bytes = 0;
   };
 
-  // Where Fetch found each key, which can spare Upsert a second search. Stale hints are ignored.
+  // What a planner knows about the rows of an Upsert, and the journal does not keep.
   struct Hints {
     static constexpr uint32_t kNone = UINT32_MAX;
+    // Where Fetch found each key, which spares a second search. They are ignored if stale.
     int64_t store_id = 0;
-    std::vector<uint32_t> places;
+    std::vector<uint32_t> places = {};
+    std::vector<uint32_t> uses = {};  // How many uses each row counts. If empty, one.
   };
 
   // The rows of a batch of keys. The pointers are valid while this object lives and the store does
@@ -69,11 +84,14 @@ class RowStore {
     Cursor next;
     bool last = false;
   };
-  // Returns the next rows of a dump with their optimizer slots, up to about `max_bytes`, or
-  // nullopt at the end. A page may be empty. A call is quick, and may run beside const methods. A
-  // failure ends the dump.
+  struct DumpPage {
+    TableRows rows;                   // With their optimizer slots.
+    std::optional<TableUsage> usage;  // Of the same rows, if the store tracks it.
+  };
+  // Returns the next rows of a dump, up to about `max_bytes`, or nullopt at the end. A page may be
+  // empty. A call is quick, and may run beside const methods. A failure ends the dump.
   using PageReader =
-      std::function<absl::StatusOr<std::optional<TableRows>>(int64_t max_bytes, const Allocator&)>;
+      std::function<absl::StatusOr<std::optional<DumpPage>>(int64_t max_bytes, const Allocator&)>;
 
   virtual ~RowStore() = default;
 
@@ -85,14 +103,15 @@ class RowStore {
   virtual int64_t SizeOf(int hash_slot) const = 0;
   // The memory charged to the budget.
   virtual int64_t bytes() const = 0;
-  // Roughly what the keys and rows come to, without the index and the room of removed rows.
-  virtual int64_t content_bytes() const = 0;
+  // Roughly what all pages of a dump come to.
+  virtual int64_t dump_bytes() const = 0;
 
   // Copies each key's row into `values`. Absent key i gets the row at
-  // `defaults + i * default_stride`. Counts as a use. Strings in `values` are valid until the store
-  // changes, so the caller must call OwnText.
-  virtual absl::Status Find(const Tensor& keys, const std::byte* defaults, int64_t default_stride,
-                            Tensor& values) const = 0;
+  // `defaults + i * default_stride`. Returns how many keys are absent. Strings in `values` are
+  // valid until the store changes, so the caller must call OwnText.
+  virtual absl::StatusOr<int64_t> Find(const Tensor& keys, const std::byte* defaults,
+                                       int64_t default_stride, bool counts_as_use,
+                                       Tensor& values) const = 0;
   virtual absl::Status Contains(const Tensor& keys, Tensor& found) const = 0;
   virtual absl::StatusOr<Fetched> Fetch(const Tensor& keys, bool counts_as_use,
                                         const Allocator& allocator) const = 0;
@@ -125,22 +144,36 @@ class RowStore {
   virtual absl::StatusOr<Load> LoadAfter(const TableRows& rows,
                                          const Allocator& allocator) const = 0;
 
+  // Starts or stops tracking what `settings` need to evict and expire rows. A new store tracks
+  // nothing. Where it starts, every row counts as just used. `clock` must outlive the store.
+  virtual void TrackUsage(const TableSettings& settings, const ServiceClock& clock) = 0;
+  // What TrackUsage would add to bytes().
+  virtual int64_t GrowthToTrack(const TableSettings& settings) const = 0;
+
   struct Victims {
     Tensor keys;
     Load load;
   };
-  // Chooses little-used rows, by the table's eviction policy, whose load is at least `excess`. None
-  // has a key among `kept`. If all other rows are too few, returns their load and no keys.
-  virtual absl::StatusOr<Victims> ChooseVictims(Load excess, const Tensor& kept,
+  // Chooses little-used rows whose load is at least `excess`. None has a key among `kept`. If all
+  // other rows are too few, returns their load and no keys.
+  virtual absl::StatusOr<Victims> ChooseVictims(Load excess, Eviction policy, const Tensor& kept,
                                                 const Allocator& allocator) const = 0;
-  struct Unused {
+
+  // The next two need a store that tracks use. Each examines a short stretch of rows from `cursor`
+  // on, and advances `cursor`, or resets it after the last stretch.
+  struct Expired {
     Tensor keys;
-    Instant oldest_use;          // No other row of this stretch was last used earlier.
-    std::optional<Cursor> next;  // Nullopt after the last stretch.
+    ServiceTime oldest;  // No other row of this stretch was last used or written earlier.
   };
-  // Examines a short stretch of rows, and returns those that have not been used after `cutoff`.
-  virtual absl::StatusOr<Unused> FindUnused(Cursor cursor, Instant cutoff,
-                                            const Allocator& allocator) const = 0;
+  // Returns the rows that have not been used after `cutoff` or, with Expiry::kWrite, written.
+  virtual absl::StatusOr<Expired> FindExpired(std::optional<Cursor>& cursor, ServiceTime cutoff,
+                                              const Allocator& allocator) const = 0;
+  // Returns the usage of the rows that have been used at `since` or later.
+  virtual absl::StatusOr<TableUsage> ReadUsage(std::optional<Cursor>& cursor, ServiceTime since,
+                                               const Allocator& allocator) const = 0;
+  // Gives the rows these ages, counted back from the clock's present time, and these ranks above
+  // the present floor. Absent keys are skipped.
+  virtual void SetUsage(const TableUsage& usage) = 0;
 
   // Inserts or overwrites rows, which counts as a use. If a key comes twice, its last row wins.
   virtual void Upsert(const TableRows& rows, const Hints& hints) = 0;

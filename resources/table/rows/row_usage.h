@@ -5,13 +5,13 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/timer.h"
 #include "resources/table/rows/column.h"
+#include "resources/table/rows/service_clock.h"
 
 namespace tensoryard {
 
-// When and how often each row has been used. None of this is written to disk. Readers update it
-// concurrently under the table's shared lock, which can lose a count.
+// When and how often each row has been used. Readers update it concurrently under the table's
+// shared lock, which can lose a count.
 //
 // A row's *rank* is its number of uses on top of the *floor*, which rises to the rank of each
 // evicted row. So rows that were popular long ago give way in the end (LFU with dynamic ageing).
@@ -19,14 +19,17 @@ class RowUsage {
  public:
   Column& column() { return column_; }
 
-  void Start(RowNumber row) { Rank(row).store(0, kRelaxed); }
-  void Touch(RowNumber row, Instant now) {
-    Time(row).store(now.time_since_epoch().count(), kRelaxed);
-    Rank(row).store(std::max(Rank(row).load(kRelaxed), floor_.load(kRelaxed)) + 1, kRelaxed);
+  void Set(RowNumber row, ServiceTime used_at, int64_t rank) {
+    Time(row).store(used_at.count(), kRelaxed);
+    Rank(row).store(rank, kRelaxed);
   }
-  void RaiseFloor(int64_t rank) { floor_.store(std::max(rank, floor_.load(kRelaxed)), kRelaxed); }
+  void Touch(RowNumber row, ServiceTime now, int64_t uses = 1) {
+    Set(row, now, std::max(RankOf(row), floor()) + uses);
+  }
+  int64_t floor() const { return floor_.load(kRelaxed); }
+  void RaiseFloor(int64_t rank) { floor_.store(std::max(rank, floor()), kRelaxed); }
 
-  Instant UsedAt(RowNumber row) { return Instant(Instant::duration(Time(row).load(kRelaxed))); }
+  ServiceTime UsedAt(RowNumber row) { return ServiceTime(Time(row).load(kRelaxed)); }
   int64_t RankOf(RowNumber row) { return Rank(row).load(kRelaxed); }
 
  private:

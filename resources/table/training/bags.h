@@ -18,6 +18,7 @@ struct Pooling {
   std::optional<Tensor> offsets;
   std::optional<Tensor> weights;  // float32, one for each key.
   bool is_mean = false;           // Divides by the sum of the weights.
+  bool keeps_float32 = false;     // The sums of 16-bit rows are not rounded to the rows' dtype.
   // With `offsets`: the shape of the bags in the result. The default is the shape of `offsets`.
   std::optional<Shape> bag_shape;
 };
@@ -29,6 +30,7 @@ class Bags {
   static absl::StatusOr<Bags> Of(Dims batch, const std::optional<Pooling>& pooling);
 
   bool is_pooled() const { return is_pooled_; }
+  bool keeps_float32() const { return pooling_.keeps_float32; }
   const Shape& shape() const { return shape_; }
 
   // Calls `visit(bag, key, factor)` for each key in order. A bag's row is the sum of its keys' rows

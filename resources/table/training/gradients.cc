@@ -89,12 +89,24 @@ absl::StatusOr<Sums> SumGradients(const Table& table, const Tensor& keys, const 
   return sums;
 }
 
+// Counts a step of a 16-bit row in `steps`, and rounds its new values by its key and that count.
+void RoundStep(const Table& table, const std::byte* key, float old_steps, float& steps,
+               float* row) {
+  constexpr uint32_t kPeriod = 1 << 24;  // A float32 counts no further.
+  const uint32_t step =
+      old_steps >= 0 && old_steps < kPeriod ? static_cast<uint32_t>(old_steps) : 0;
+  steps = static_cast<float>((step + 1) % kPeriod);
+  const auto seed = static_cast<uint32_t>(table.key_format().Hash(key, /*seed=*/1));
+  BestRowKernels().round_stochastically(table.spec().value_dtype, seed, step,
+                                        table.spec().value_width(), row);
+}
+
 // Computes the new values and optimizer slots into `stepped`. Its keys must already be set, one for
 // each row of `fetched` that is not absent.
 absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums& sums, float rate,
                           const Allocator& allocator, TableRows& stepped) {
   const TableSpec& spec = table.spec();
-  const OptimizerSlotLayout layout = OptimizerSlotsFor(spec.settings, spec.value_width());
+  const OptimizerSlotLayout layout = spec.optimizer_slot_layout();
   const RowKernels& kernels = BestRowKernels();
   const DType dtype = spec.value_dtype;
   const int64_t count = table.key_format().Count(stepped.keys);
@@ -104,6 +116,7 @@ absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums
   TY_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(DType::kFloat32, shape, allocator));
   TY_ASSIGN_OR_RETURN(Tensor slots,
                       Tensor::Allocate(DType::kFloat32, {count, layout.width}, allocator));
+  InitialRows initial_rows(table);
   float* new_row = values.mutable_values<float>().data();
   float* new_slots = slots.mutable_values<float>().data();
   for (size_t i = 0; i < fetched.rows.size(); ++i) {
@@ -115,12 +128,19 @@ absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums
     if (row.values == nullptr) continue;
     if (dtype != DType::kFloat32) kernels.widen(dtype, row.values, width, new_row);
     if (row.optimizer_slots == nullptr) layout.Start(new_slots);
+    const std::byte* key = table.key_format().At(sums.keys, i);
+    const float* old_slots =
+        row.optimizer_slots != nullptr ? Floats(row.optimizer_slots) : new_slots;
     kernels.step(spec.settings, rate, width,
                  {.gradient = sums.rows[i],
                   .row = dtype == DType::kFloat32 ? Floats(row.values) : new_row,
-                  .slots = row.optimizer_slots != nullptr ? Floats(row.optimizer_slots) : new_slots,
+                  .slots = old_slots,
                   .new_row = new_row,
-                  .new_slots = new_slots});
+                  .new_slots = new_slots,
+                  .is_initial = spec.settings.optimizer == RowOptimizer::kFtrl &&
+                                initial_rows.Has(key, row.values)});
+    if (spec.counts_steps())
+      RoundStep(table, key, old_slots[layout.width - 1], new_slots[layout.width - 1], new_row);
     new_row += width;
     new_slots += layout.width;
   }
@@ -138,7 +158,7 @@ absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums
   return absl::OkStatus();
 }
 
-absl::Status PlanSteps(Table& table, const Sums& sums, float rate, WritePlan& plan) {
+absl::Status PlanSteps(Table& table, const Sums& sums, StepRate step_rate, WritePlan& plan) {
   Sightings* const sightings = table.sightings();
   const TableSpec& spec = table.spec();
   // Return before FetchLatest indexes the pending effects: an empty step has no cost, so it can
@@ -146,6 +166,8 @@ absl::Status PlanSteps(Table& table, const Sums& sums, float rate, WritePlan& pl
   if (sums.keys.size() == 0) return absl::OkStatus();
   const Allocator temporaries = plan.allocator().ForTemporaries();
   const ReaderLock lock(table.mutex());
+  const auto rate = static_cast<float>(step_rate.rate.value_or(table.settings().learning_rate) *
+                                       step_rate.factor);
   TY_ASSIGN_OR_RETURN(Fetched fetched, table.FetchLatest(sums.keys, plan));
   TableRows stepped = {sums.keys};
   Tensor new_rows;
@@ -186,15 +208,18 @@ absl::Status PlanSteps(Table& table, const Sums& sums, float rate, WritePlan& pl
 }  // namespace
 
 absl::StatusOr<Write> TrainRows(Table& table, const Tensor& keys, const Tensor& gradients,
-                                const std::optional<Pooling>& pooling,
-                                std::optional<double> learning_rate, const Allocator& allocator) {
+                                const std::optional<Pooling>& pooling, StepRate rate,
+                                const Allocator& allocator) {
   const TableSpec& spec = table.spec();
   if (spec.settings.optimizer == RowOptimizer::kNone) {
     return table.Fail(absl::StatusCode::kFailedPrecondition,
                       "it takes no gradients, since it was created without an optimizer");
   }
-  const double rate = learning_rate.value_or(spec.settings.learning_rate);
-  TY_RETURN_IF_ERROR(table.Named(spec.settings.CheckLearningRate(rate)));
+  for (const auto& [name, number] :
+       {std::pair("learning_rate", rate.rate.value_or(0)), std::pair("rate_factor", rate.factor)}) {
+    if (!(number >= 0 && number <= 1e30))
+      return table.Reject("%s must be from 0 to 1e+30, got %g", name, number);
+  }
   TY_ASSIGN_OR_RETURN(const Bags bags, BagsOf(table, keys, pooling));
   TY_ASSIGN_OR_RETURN(Sums sums, table.Named(SumGradients(table, keys, gradients, bags,
                                                           allocator.ForTemporaries())));

@@ -30,7 +30,8 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
       PrefetchRow(fetched.rows[key + kRowsAhead].values, row_bytes);
     return fetched.rows[key].values;
   };
-  TY_ASSIGN_OR_RETURN(Tensor values, table.Named(Tensor::Allocate(dtype, shape, allocator)));
+  const DType result_dtype = bags.keeps_float32() ? DType::kFloat32 : dtype;
+  TY_ASSIGN_OR_RETURN(Tensor values, table.Named(Tensor::Allocate(result_dtype, shape, allocator)));
   if (!bags.is_pooled()) {
     for (size_t key = 0; key < fetched.rows.size(); ++key) {
       std::byte* to = values.mutable_data() + key * row_bytes;
@@ -44,9 +45,11 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
   const bool is_narrow = dtype != DType::kFloat32;
   Tensor sums = values;
   Tensor wide_row;
-  if (is_narrow) {
-    const Allocator scratch = allocator.ForTemporaries();
+  const Allocator scratch = allocator.ForTemporaries();
+  if (result_dtype != DType::kFloat32) {
     TY_ASSIGN_OR_RETURN(sums, table.Named(Tensor::Allocate(DType::kFloat32, shape, scratch)));
+  }
+  if (is_narrow) {
     TY_ASSIGN_OR_RETURN(wide_row, table.Named(Tensor::Allocate(DType::kFloat32, {width}, scratch)));
   }
   float* const totals = sums.mutable_values<float>().data();
@@ -59,7 +62,8 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
     kernels.add_scaled(is_narrow ? wide : Floats(row), factor, width, totals + bag * width);
   };
   TY_RETURN_IF_ERROR(bags.ForEachKey(add));
-  if (is_narrow) kernels.narrow(dtype, totals, sums.size(), values.mutable_data());
+  if (result_dtype != DType::kFloat32)
+    kernels.narrow(dtype, totals, sums.size(), values.mutable_data());
   return values;
 }
 
@@ -68,16 +72,19 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   Sightings* const sightings = table.sightings();
   const TableSpec& spec = table.spec();
   // A write that has counted sightings must not be planned a second time.
-  const bool may_postpone = spec.settings.is_capped() || sightings != nullptr;
+  const ReaderLock lock(table.mutex());
+  const bool may_postpone = table.settings().is_capped() || sightings != nullptr;
   if (may_postpone && !plan.pending(table).empty() && !plan.is_transaction())
     return plan.Postpone();
   const Allocator temporaries = plan.allocator().ForTemporaries();
-  const ReaderLock lock(table.mutex());
+  // Outside a transaction, LookUpRows has counted the read already.
+  if (plan.is_transaction())
+    TY_RETURN_IF_ERROR(table.FetchToRead(keys, /*counts_as_use=*/true, temporaries).status());
   TY_ASSIGN_OR_RETURN(Fetched fetched, table.FetchLatest(keys, plan));
   TY_ASSIGN_OR_RETURN(const DistinctKeys distinct,
                       table.Named(DistinctKeys::Of(table.key_format(), keys, temporaries)));
   TY_ASSIGN_OR_RETURN(const Reservation memory,
-                      table.Named(temporaries.Reserve(distinct.keys.size() * 16)));
+                      table.Named(temporaries.Reserve(distinct.keys.size() * 20)));
 
   std::vector<uint32_t> misses(distinct.keys.size());
   for (size_t i = 0; i < fetched.rows.size(); ++i) {
@@ -87,6 +94,7 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   std::optional<CurrentWork> uncancellable;
   if (sightings && stores) uncancellable.emplace(nullptr);
   std::vector<const std::byte*> admitted;
+  RowStore::Hints hints;
   // Each distinct key's position in `admitted`.
   std::vector<uint32_t> places(distinct.keys.size(), kNotAdmitted);
   const auto hash = [&](const std::byte* key) {
@@ -99,10 +107,11 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
       const uint64_t key = hash(distinct.keys[i]);
       const int64_t count = sightings->Add(key, misses[i]);
       if (plan.is_transaction()) counts_before.emplace_back(key, count - misses[i]);
-      if (count < spec.settings.admit_after) continue;
+      if (count < table.settings().admit_after) continue;
     }
     places[i] = admitted.size();
     admitted.push_back(distinct.keys[i]);
+    hints.uses.push_back(misses[i]);
   }
   if (!counts_before.empty()) {
     plan.IfDiscarded([sightings, counts = std::move(counts_before)] {
@@ -124,7 +133,7 @@ absl::Status PlanLookup(Table& table, const Tensor& keys, const Bags& bags, bool
   }
   TY_ASSIGN_OR_RETURN(values, Combine(table, fetched, bags, for_reply));
   if (!stores) return absl::OkStatus();
-  TY_RETURN_IF_ERROR(table.PlanStore(std::move(created), &keys, plan));
+  TY_RETURN_IF_ERROR(table.PlanStore(std::move(created), &keys, plan, std::move(hints)));
   if (sightings) {
     for (const std::byte* key : admitted) sightings->Forget(hash(key));
   }
@@ -168,13 +177,31 @@ absl::StatusOr<Tensor> NewRows(const Table& table, absl::Span<const std::byte* c
   return FromFloat32(rows, spec.value_dtype, allocator);
 }
 
+bool InitialRows::Has(const std::byte* key, const std::byte* row) {
+  if (table_.spec().settings.initializer == Initializer::kNone) return false;
+  const uint64_t hash = table_.key_format().Hash(key, 0);
+  // A trained row nearly always differs in its first element already.
+  return StartsAsInitial(hash, row, 1) && StartsAsInitial(hash, row, table_.spec().value_width());
+}
+
+bool InitialRows::StartsAsInitial(uint64_t key_hash, const std::byte* row, int64_t count) {
+  const TableSpec& spec = table_.spec();
+  wide_.resize(count);
+  InitializeRow(spec.settings, key_hash, absl::MakeSpan(wide_));
+  if (spec.value_dtype == DType::kFloat32)
+    return std::equal(wide_.begin(), wide_.end(), Floats(row));
+  narrow_.resize(count * ElementSize(spec.value_dtype));
+  BestRowKernels().narrow(spec.value_dtype, wide_.data(), count, narrow_.data());
+  return std::equal(narrow_.begin(), narrow_.end(), row);
+}
+
 absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
-                                      const Pooling& pooling, const Allocator& allocator) {
+                                      const Pooling& pooling, bool counts_as_use,
+                                      const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(const Bags bags, BagsOf(table, keys, pooling));
   const ReaderLock lock(table.mutex());
   TY_RETURN_IF_ERROR(table.CheckFilled(absl::StatusCode::kFailedPrecondition));
-  auto found = table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries());
-  TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(std::move(found)));
+  TY_ASSIGN_OR_RETURN(const Fetched fetched, table.FetchToRead(keys, counts_as_use, allocator));
   return Combine(table, fetched, bags, allocator);
 }
 
@@ -191,8 +218,8 @@ absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys
   TY_ASSIGN_OR_RETURN(Bags bags, BagsOf(table, keys, pooling));
   if (!always_plans) {
     const ReaderLock lock(table.mutex());
-    auto found = table.store().Fetch(keys, /*counts_as_use=*/true, allocator.ForTemporaries());
-    TY_ASSIGN_OR_RETURN(const Fetched fetched, table.Named(std::move(found)));
+    TY_ASSIGN_OR_RETURN(const Fetched fetched,
+                        table.FetchToRead(keys, /*counts_as_use=*/true, allocator));
     if (fetched.absent_count == 0) {
       TY_ASSIGN_OR_RETURN(values, Combine(table, fetched, bags, allocator));
       return std::nullopt;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "resources/table/table.h"
 #include "resources/table/training/bags.h"
@@ -10,7 +11,8 @@ namespace tensoryard {
 
 // One row for each bag. An absent key counts as zeros.
 absl::StatusOr<Tensor> FindPooledRows(const Table& table, const Tensor& keys,
-                                      const Pooling& pooling, const Allocator& allocator);
+                                      const Pooling& pooling, bool counts_as_use,
+                                      const Allocator& allocator);
 
 // Sets `values` to the keys' rows, or with `pooling` to one row for each bag. If every key has a
 // row, that happens at once and no Write is returned. Otherwise the returned Write creates the
@@ -24,6 +26,22 @@ absl::StatusOr<std::optional<Write>> LookUpRows(Table& table, const Tensor& keys
                                                 const std::optional<Pooling>& pooling, bool stores,
                                                 const Allocator& allocator, Tensor& values,
                                                 bool always_plans = false);
+
+// Recognizes the rows that are still as the table's initializer made them. Not thread-safe.
+class InitialRows {
+ public:
+  explicit InitialRows(const Table& table) : table_(table) {}
+
+  bool Has(const std::byte* key, const std::byte* row);
+
+ private:
+  // Whether the first `count` elements of `row` are the initializer's.
+  bool StartsAsInitial(uint64_t key_hash, const std::byte* row, int64_t count);
+
+  const Table& table_;
+  std::vector<float> wide_;
+  std::vector<std::byte> narrow_;
+};
 
 // The rest is shared with gradients.cc.
 

@@ -105,6 +105,40 @@ struct Kernels {
     });
   }
 
+  // Each position has its own random number, which every step advances by the golden ratio. That
+  // spreads a position's numbers more evenly than fresh ones, so its errors cancel sooner.
+  template <typename D>
+  static HWY_INLINE auto RandomBits(D du, uint32_t seed, uint32_t step, int64_t position) {
+    constexpr uint32_t kGoldenRatio = 0x9E3779B9;
+    auto bits = hn::Mul(hn::Iota(du, static_cast<uint32_t>(position)), hn::Set(du, kGoldenRatio));
+    bits = hn::Add(bits, hn::Set(du, seed));
+    bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(du, 0x85EBCA6B));
+    bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<13>(bits)), hn::Set(du, 0xC2B2AE35));
+    return hn::Add(hn::Xor(bits, hn::ShiftRight<16>(bits)), hn::Set(du, step * kGoldenRatio));
+  }
+
+  static void RoundStochastically(DType dtype, uint32_t seed, uint32_t step, int64_t count,
+                                  float* values) {
+    const bool is_half = dtype == DType::kFloat16;
+    const int lost_bits = is_half ? 13 : 16;
+    const float largest = is_half ? 65504.0F : 0x1.FEp127F;
+    ForLanes(count, [=](auto d, int64_t i) HWY_ATTR {
+      const hn::RebindToUnsigned<decltype(d)> du;
+      const auto value = hn::LoadU(d, values + i);
+      const auto magnitude = hn::Abs(value);
+      // Subnormal float16 are as far apart as those just above 2^-14, so they are rounded there.
+      const auto smallest_normal = hn::Set(d, is_half ? 0x1p-14F : 0);
+      const auto lift = hn::IfThenElseZero(hn::Lt(magnitude, smallest_normal), smallest_normal);
+      const auto noise = hn::ShiftRightSame(RandomBits(du, seed, step, i), 32 - lost_bits);
+      const auto noisy = hn::Add(hn::BitCast(du, hn::Add(magnitude, lift)), noise);
+      const auto cut = hn::BitCast(d, hn::And(noisy, hn::Set(du, ~0U << lost_bits)));
+      const auto rounded = hn::CopySignToAbs(hn::Sub(cut, lift), value);
+      // A value that is too large stays, for the caller to refuse or to round to the largest.
+      hn::StoreU(hn::IfThenElse(hn::Le(magnitude, hn::Set(d, largest)), rounded, value), d,
+                 values + i);
+    });
+  }
+
   static bool AllBelow(const float* values, int64_t count, float bound) {
     bool all = true;
     ForLanes(count, [=, &all](auto d, int64_t i) HWY_ATTR {
@@ -194,23 +228,44 @@ struct Kernels {
     });
   }
 
+  // FTRL computes the row from `z`, the sum of squares and the rate. If they do not give the
+  // present row, as after an insert or a change of the rate, `z` is first set so that they do.
   static void Ftrl(const TableSettings& settings, float rate, int64_t width, RowStep step) {
+    constexpr float kLeastRate = 1e-20;  // The formula divides by the rate.
+    const bool moves = rate >= kLeastRate;
     const float l1 = settings.l1;
-    const float per_rate = 1 / rate;
-    const float damping = settings.beta / rate + 2 * settings.l2;
+    const float per_rate = moves ? 1 / rate : 0;
+    const float damping = moves ? settings.beta / rate + 2 * settings.l2 : 0;
     ForLanes(width, [=](auto d, int64_t i) HWY_ATTR {
-      const auto g = hn::LoadU(d, step.gradient + i);
+      const auto limit = hn::Set(d, l1);
+      const auto divisor_of = [=](auto root) HWY_ATTR {
+        return hn::Add(hn::Mul(root, hn::Set(d, per_rate)), hn::Set(d, damping));
+      };
+      const auto row_of = [=](auto z, auto divisor) HWY_ATTR {
+        const auto row = hn::Div(hn::Sub(hn::CopySignToAbs(limit, z), z), divisor);
+        return hn::IfThenZeroElse(hn::Le(hn::Abs(z), limit), row);
+      };
+      const auto old_row = hn::LoadU(d, step.row + i);
       const auto old_sum = hn::LoadU(d, step.slots + i);
+      const auto old_root = hn::Sqrt(old_sum);
+      auto z = hn::LoadU(d, step.slots + width + i);
+      if (moves && !step.is_initial) {
+        const auto divisor = divisor_of(old_root);
+        const auto fitted = hn::IfThenElse(
+            hn::Eq(old_row, hn::Zero(d)), hn::CopySignToAbs(limit, z),
+            hn::Neg(hn::Add(hn::Mul(old_row, divisor), hn::CopySignToAbs(limit, old_row))));
+        z = hn::IfThenElse(hn::Eq(row_of(z, divisor), old_row), z, fitted);
+      }
+      const auto g = hn::LoadU(d, step.gradient + i);
       const auto sum = hn::Add(old_sum, hn::Mul(g, g));
       const auto root = hn::Sqrt(sum);
-      const auto sigma = hn::Mul(hn::Sub(root, hn::Sqrt(old_sum)), hn::Set(d, per_rate));
-      const auto z = hn::Add(hn::LoadU(d, step.slots + width + i),
-                             hn::Sub(g, hn::Mul(sigma, hn::LoadU(d, step.row + i))));
-      const auto row = hn::Div(hn::Sub(hn::CopySignToAbs(hn::Set(d, l1), z), z),
-                               hn::Add(hn::Mul(root, hn::Set(d, per_rate)), hn::Set(d, damping)));
+      const auto sigma = hn::Mul(hn::Sub(root, old_root), hn::Set(d, per_rate));
+      if (moves) z = hn::Add(z, hn::Sub(g, hn::Mul(sigma, old_row)));
+      const auto divisor = divisor_of(root);
       hn::StoreU(sum, d, step.new_slots + i);
       hn::StoreU(z, d, step.new_slots + width + i);
-      hn::StoreU(hn::IfThenZeroElse(hn::Le(hn::Abs(z), hn::Set(d, l1)), row), d, step.new_row + i);
+      hn::StoreU(hn::IfThenElse(hn::Eq(divisor, hn::Zero(d)), old_row, row_of(z, divisor)), d,
+                 step.new_row + i);
     });
   }
 
@@ -231,7 +286,9 @@ struct Kernels {
     }
   }
 
-  static RowKernels All() { return {Widen, Narrow, AllBelow, AddScaled, Step}; }
+  static RowKernels All() {
+    return {Widen, Narrow, RoundStochastically, AllBelow, AddScaled, Step};
+  }
 };
 
 RowKernels VectorKernels() { return Kernels<true>::All(); }

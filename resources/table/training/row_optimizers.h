@@ -34,6 +34,9 @@ struct RowStep {
   const float* slots;
   float* new_row;
   float* new_slots;
+  // Whether `row` is as the initializer made it. FTRL then starts from its optimizer slots alone,
+  // as TensorFlow's does. It otherwise carries on from `row`.
+  bool is_initial = false;
 };
 
 // The row functions, compiled for one instruction set. All instruction sets give bit-identical
@@ -42,6 +45,10 @@ struct RowKernels {
   void (*widen)(DType dtype, const std::byte* from, int64_t count, float* to);
   // Rounds to the nearest value, ties to even.
   void (*narrow)(DType dtype, const float* from, int64_t count, std::byte* to);
+  // Replaces each value by one of its two neighbours that `dtype` can hold, so that on average it
+  // does not change. The choice depends only on `seed`, `step` and the value's position.
+  void (*round_stochastically)(DType dtype, uint32_t seed, uint32_t step, int64_t count,
+                               float* values);
   // Whether every magnitude is less than `bound`. False if there is a NaN.
   bool (*all_below)(const float* values, int64_t count, float bound);
   void (*add_scaled)(const float* values, float scale, int64_t count, float* sums);

@@ -52,6 +52,7 @@ void Admission::Adopt(const View& view) {
     if (hold.stage() == state::Hold::OPEN || !hold.shards().contains(shard)) continue;
     closed.push_back(
         {hold.container(), hold.has_table() ? std::optional(hold.table()) : std::nullopt});
+    if (hold.has_new_table()) closed.push_back({hold.container(), hold.new_table()});
   }
   const HashSlotSet owned = view.HashSlotsOf(shard);
 

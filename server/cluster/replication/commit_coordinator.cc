@@ -161,7 +161,8 @@ absl::Status CommitCoordinator::RunTask(
 }
 
 absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Request& request,
-                                                  const std::function<Outputs(int64_t)>& outputs) {
+                                                  const std::function<Outputs(int64_t)>& outputs,
+                                                  const std::function<absl::Status()>& fill) {
   TY_ASSIGN_OR_RETURN(const ViewPtr closing, UpdateWhenFree([&](State& state) {
                         state::Hold* own = state.FindHold(hold.id());
                         if (own == nullptr) return Dropped();
@@ -176,14 +177,18 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
   std::optional<state::Hold::Receipt> earlier;
   int64_t replaced = 0;
   Votes votes;
-  const absl::Status prepared = RunTask(
-      "Prepare", AllHashSlots(), task, [&](const std::string& shard, const peer::TaskReply& reply) {
-        replaced += reply.resource_count();
-        for (const auto& [table, incarnation] : reply.incarnations()) ++votes[table][incarnation];
-        if (reply.has_drafts()) with_drafts.insert(shard);
-        if (reply.has_earlier() && (!earlier || earlier->outputs().empty()))
-          earlier = reply.earlier();
-      });
+  bool all_can_alter = true;
+  absl::Status prepared =
+      fill != nullptr ? RunTask("Prepare", AllHashSlots(), task) : absl::OkStatus();
+  if (fill != nullptr && prepared.ok()) prepared = fill();
+  const auto take = [&](const std::string& shard, const peer::TaskReply& reply) {
+    all_can_alter &= reply.can_alter();
+    replaced += reply.resource_count();
+    for (const auto& [table, incarnation] : reply.incarnations()) ++votes[table][incarnation];
+    if (reply.has_drafts()) with_drafts.insert(shard);
+    if (reply.has_earlier() && (!earlier || earlier->outputs().empty())) earlier = reply.earlier();
+  };
+  if (prepared.ok()) prepared = RunTask("Prepare", AllHashSlots(), task, take);
   if (earlier) {
     TY_ASSIGN_OR_RETURN(const Receipt receipt, ReceiptFromProto(*earlier));
     return receipt.results.empty() ? Outputs() : receipt.results.front().outputs;
@@ -191,6 +196,9 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
   if (context_.directory.view()->FindHold(hold.id()) == nullptr || absl::IsCancelled(prepared))
     return Dropped();
   TY_RETURN_IF_ERROR(prepared);
+  if (const state::Hold* own = closing->FindHold(hold.id());
+      own != nullptr && AltersTable(*own) && !all_can_alter)
+    return absl::FailedPreconditionError("a shard's primary is too old to alter or rename a table");
 
   const Outputs given = outputs(replaced);
   const auto decide = [&](State& state) {

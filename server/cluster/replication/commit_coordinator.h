@@ -65,9 +65,10 @@ class CommitCoordinator {
       const std::function<void(const std::string& shard, peer::TaskReply&)>& take = nullptr);
   // Commits the swap of `hold`. `outputs` is given the number of resources that a container's swap
   // replaces, and returns the request's answer. A retry of a committed request gets the first
-  // answer.
+  // answer. `fill`, if given, makes the drafts once no op can change what they replace.
   absl::StatusOr<Outputs> Commit(const Hold& hold, const Request& request,
-                                 const std::function<Outputs(int64_t replaced)>& outputs);
+                                 const std::function<Outputs(int64_t replaced)>& outputs,
+                                 const std::function<absl::Status()>& fill = nullptr);
 
   // Erases from `state` this daemon's uncommitted holds whose Hold objects are gone. Returns
   // whether there were any.
@@ -82,6 +83,11 @@ class CommitCoordinator {
   Mutex mu_;
   std::set<uint64_t> held_ ABSL_GUARDED_BY(mu_);
 };
+
+// Whether the hold is a swap that alters or renames a table.
+inline bool AltersTable(const state::Hold& hold) {
+  return !hold.alterations().empty() || hold.has_new_table();
+}
 
 // Convert the outcome of a swap's request from and to the form that its hold stores.
 absl::StatusOr<Receipt> ReceiptFromProto(const state::Hold::Receipt& proto);

@@ -34,6 +34,57 @@ absl::Status CheckTable(const Context& context, const AdmittedTask& admitted, bo
                "%s was %s meanwhile", name.ToString(), existing == nullptr ? "deleted" : "created");
 }
 
+absl::StatusOr<Attrs> AlterationsOf(const state::Hold& hold) {
+  Attrs changes;
+  for (const auto& [name, value] : hold.alterations()) {
+    TY_ASSIGN_OR_RETURN(changes[name], FromProto(value));
+  }
+  return changes;
+}
+
+// Fails if the swap of a table would take a name that is in use, cannot alter the table, or would
+// undo an alteration.
+absl::Status CheckOutcome(const Context& context, const state::Hold& hold) {
+  const Catalog& catalog = context.manager.catalog();
+  Handle name = {hold.container(), hold.table(), std::string(Table::kKind)};
+  const EntryPtr existing = catalog.Find(name);
+  if (hold.has_new_table()) {
+    const std::string old_name = name.ToString();
+    name.name = hold.new_table();
+    if (catalog.Find(name) == nullptr) return absl::OkStatus();
+    return Error(absl::StatusCode::kAlreadyExists, "%s: it cannot be renamed, since %s exists",
+                 old_name, name.ToString());
+  }
+  if (existing == nullptr) return absl::OkStatus();
+  const auto& table = static_cast<const Table&>(*existing->resource);
+  for (const EntryPtr& draft : catalog.EntriesOf(hold.id()))
+    TY_RETURN_IF_ERROR(table.CheckImport(*draft->resource));
+  TY_ASSIGN_OR_RETURN(const Attrs changes, AlterationsOf(hold));
+  return changes.empty() ? absl::OkStatus() : table.CheckAlter(changes);
+}
+
+// Does this shard's part of a committed swap, unless an earlier primary has.
+absl::Status ApplySwap(const Context& context, const state::Hold& hold) {
+  TY_ASSIGN_OR_RETURN(Receipt receipt, ReceiptFromProto(hold.receipt()));
+  const Swap swap = {hold.id(),
+                     hold.container(),
+                     hold.has_table() ? std::optional(hold.table()) : std::nullopt,
+                     hold.new_incarnation(),
+                     std::move(receipt),
+                     {hold.incarnations().begin(), hold.incarnations().end()}};
+  if (hold.only_adds() && AltersTable(hold)) {
+    TY_ASSIGN_OR_RETURN(const Attrs changes, AlterationsOf(hold));
+    return AlterPiece(context.manager, swap, changes,
+                      hold.has_new_table() ? std::optional(hold.new_table()) : std::nullopt);
+  }
+  // The only sign of an earlier swap is that the drafts are gone. A swap without drafts is safe to
+  // repeat, since nothing else has touched these names.
+  const bool is_due = std::ranges::count(hold.with_drafts(), context.shard()) > 0
+                          ? !context.manager.catalog().EntriesOf(hold.id()).empty()
+                          : !hold.only_adds();
+  return is_due ? SwapIn(context.manager, swap) : absl::OkStatus();
+}
+
 // Sets `reply.earlier` if the ledger shows that the task's request has already committed.
 absl::Status FindEarlier(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
   TY_ASSIGN_OR_RETURN(Receipt asked, ReceiptFromProto(task.request()));
@@ -117,14 +168,21 @@ absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::Tas
   return admitted.End(context.manager.AddDraft(piece, task.hold(), name).status());
 }
 
+absl::Status FillDraft(const Context& context, const peer::Task& task, peer::TaskReply&) {
+  TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
+  return admitted.End(AddPage(context.manager, task.hold(), task.page()));
+}
+
 absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply) {
   TY_ASSIGN_OR_RETURN(const AdmittedTask admitted, AdmittedTask::Begin(context, task));
   context.admission.Drain();
+  reply.set_can_alter(true);
   TY_RETURN_IF_ERROR(FindEarlier(context, task, reply));
   if (reply.has_earlier()) return admitted.End(absl::OkStatus());
   reply.set_has_drafts(!context.manager.catalog().EntriesOf(task.hold()).empty());
   if (admitted.hold.has_table()) {
     TY_RETURN_IF_ERROR(CheckTable(context, admitted, reply.has_drafts()));
+    TY_RETURN_IF_ERROR(CheckOutcome(context, admitted.hold));
   } else {
     reply.set_resource_count(
         DescribeIn(context.manager, admitted.hold.container(), admitted.hash_slots).resource_count);
@@ -180,21 +238,7 @@ absl::Status SwapCommitted(const Context& context) {
   for (const state::Hold& hold : view->generation.holds()) {
     if (hold.stage() != state::Hold::COMMITTED || !hold.shards().contains(context.shard()))
       continue;
-    const auto swap = [&](const Cancellation&) -> absl::Status {
-      // An earlier primary may have swapped already, and the only sign is that the drafts are gone.
-      // A swap without drafts is safe to repeat, since nothing else has touched these names.
-      const bool is_due = std::ranges::count(hold.with_drafts(), context.shard()) > 0
-                              ? !context.manager.catalog().EntriesOf(hold.id()).empty()
-                              : !hold.only_adds();
-      if (!is_due) return absl::OkStatus();
-      TY_ASSIGN_OR_RETURN(Receipt receipt, ReceiptFromProto(hold.receipt()));
-      return SwapIn(context.manager, {hold.id(),
-                                      hold.container(),
-                                      hold.has_table() ? std::optional(hold.table()) : std::nullopt,
-                                      hold.new_incarnation(),
-                                      std::move(receipt),
-                                      {hold.incarnations().begin(), hold.incarnations().end()}});
-    };
+    const auto swap = [&](const Cancellation&) { return ApplySwap(context, hold); };
     TY_RETURN_IF_ERROR(DoAndNote(context, *view, swap, [&](State& state) {
       if (state::Hold* own = state.FindHold(hold.id()))
         own->mutable_shards()->erase(context.shard());

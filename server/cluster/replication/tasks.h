@@ -29,6 +29,8 @@ Handle DraftOf(uint64_t hold, const Handle& table);
 
 // Creates this shard's empty draft from the task's table definition.
 absl::Status MakeDraft(const Context& context, const peer::Task& task, peer::TaskReply& reply);
+// Adds the task's page to this shard's draft.
+absl::Status FillDraft(const Context& context, const peer::Task& task, peer::TaskReply& reply);
 // The first phase of a swap: waits for running ops, checks that the swap can go ahead, and makes
 // the drafts durable. If the request has already committed, reports that outcome instead.
 absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskReply& reply);

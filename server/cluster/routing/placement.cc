@@ -128,13 +128,24 @@ Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {
 
   const std::optional<Kind> kind = KindOnShardedTable(*call.def);
   const bool asks_for_shards = IsSet(call, "sharded");
-  const EntryPtr piece = kind || asks_for_shards ? FindPiece(manager, subject) : nullptr;
-  if (piece != nullptr) placement.row_shape = SpecOf(*piece).value_shape;
+  const bool may_be_renamed = subject.incarnation != 0 && subject.kind == Table::kKind;
+  const EntryPtr piece =
+      kind || asks_for_shards || may_be_renamed ? FindPiece(manager, subject) : nullptr;
+  if (piece != nullptr) subject.name = piece->handle.name;
+  if (!kind && !asks_for_shards) return placement;
+  if (piece != nullptr) {
+    placement.row_shape = SpecOf(*piece).value_shape;
+    placement.row_dtype = SpecOf(*piece).value_dtype;
+  }
   if (kind && piece != nullptr) {
     PlaceOnPiece(call, *kind, SpecOf(*piece), placement);
   } else if (asks_for_shards) {
     const Handle table = {subject.container, subject.name, std::string(Table::kKind)};
     if (piece != nullptr || manager.catalog().Find(table) == nullptr) placement.kind = Kind::kSwap;
+  } else if (call.def->on_shards == OnShards::kRename && subject.scope == 0 &&
+             HashSlotOfName({subject.container, call.attr<std::string>("new_name")}) !=
+                 HashSlotOfName(subject)) {
+    placement.kind = Kind::kSwap;
   }
   return placement;
 }

@@ -20,7 +20,8 @@ struct Placement {
     kKeys,      // It is split by its keys.
     kEveryRow,  // It runs on every shard, as counting the rows does.
     kPage,      // It reads one page, on the shard where its cursor points.
-    // It creates, replaces or deletes the table. The shard of the table's name coordinates that.
+    // It creates, changes or deletes the table, or renames any table into another hash slot. The
+    // shard of the table's name coordinates that.
     kSwap,
   };
 
@@ -37,7 +38,8 @@ struct Placement {
   // The shape of the sharded table's rows, if this daemon has a piece of it. The piece itself is
   // not kept, since an op that waits would then keep a replaced table in memory.
   std::optional<Shape> row_shape;
-  std::optional<KeySplit> keys;  // For kKeys, unless the kernel is sure to refuse them.
+  DType row_dtype = DType::kFloat32;  // Set with `row_shape`.
+  std::optional<KeySplit> keys;       // For kKeys, unless the kernel is sure to refuse them.
 };
 
 // The FAILED_PRECONDITION error for an op whose resources are not all on one shard.
@@ -47,8 +49,9 @@ absl::Status SpansShardsError(const OpCall& call);
 bool IsPooled(const OpCall& call);
 
 // `piece` must be a shard's piece of a sharded table.
-inline const TableSpec& SpecOf(const Entry& piece) {
-  return static_cast<const Table&>(*piece.resource).spec();
+inline const Table& TableOf(const Entry& piece) {
+  return static_cast<const Table&>(*piece.resource);
 }
+inline const TableSpec& SpecOf(const Entry& piece) { return TableOf(piece).spec(); }
 
 }  // namespace tensoryard::cluster

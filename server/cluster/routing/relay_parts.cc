@@ -34,7 +34,10 @@ absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_
     return Tensor::Scalar(size);
   }
   if (!gathered.placement.keys) return Tensor::Concatenate(tensors, allocator);
-  if (IsPooled(call)) return SumParts(tensors, allocator);
+  if (IsPooled(call))
+    return SumParts(
+        tensors, call.attr<bool>("keeps_float32") ? DType::kFloat32 : gathered.placement.row_dtype,
+        allocator);
   std::vector<KeySplit::Part> parts;
   for (size_t i = 0; i < tensors.size(); ++i)
     parts.push_back({gathered.placement.keys->PlacesIn(gathered.parts[i].first), tensors[i]});
@@ -55,6 +58,13 @@ void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Don
     fan_out.shape = [gathered, allocator](const ShardCaller::Part& part, OpCall& call) {
       return KeepKeys(gathered->placement, gathered->placement.keys->PlacesIn(part.hash_slots),
                       allocator, call);
+    };
+  }
+  if (IsPooled(*forwarded.call) && gathered->placement.row_dtype != DType::kFloat32 &&
+      !forwarded.call->def->outputs.empty()) {
+    // Only the whole sum is rounded to 16 bits. A part could overflow where the sum does not.
+    fan_out.shape = [](const ShardCaller::Part&, OpCall& call) {
+      return call.SetAttr("keeps_float32", true);
     };
   }
   Send(forwarded, std::move(fan_out),

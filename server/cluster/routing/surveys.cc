@@ -37,7 +37,7 @@ void AddPiece(const ResourceInfo& piece, ResourceInfo& table) {
   shards.insert(shards.begin() + place, shard);
   sizes.insert(sizes.begin() + place, piece.size);
   table.bytes += piece.bytes;
-  for (const char* counter : {"evicted", "expired"}) {
+  for (const char* counter : {"hits", "misses", "evicted", "expired", "capped_bytes"}) {
     if (table.state.contains(counter) && piece.state.contains(counter))
       std::get<int64_t>(table.state.at(counter)) += std::get<int64_t>(piece.state.at(counter));
   }

@@ -9,7 +9,18 @@
 namespace tensoryard::cluster {
 namespace {
 
-state::Hold SwapOf(const Handle& table, uint64_t old_incarnation, uint64_t new_incarnation) {
+// Turns the errors of a lost race into UNAVAILABLE, so that the op is retried.
+template <typename T>
+absl::StatusOr<T> OrTryAgain(absl::StatusOr<T> result) {
+  const bool has_lost = absl::IsAborted(result.status()) || absl::IsNotFound(result.status());
+  if (has_lost) return absl::UnavailableError(result.status().message());
+  return result;
+}
+
+}  // namespace
+
+state::Hold TableSwaps::SwapOf(const Handle& table, uint64_t old_incarnation,
+                               uint64_t new_incarnation) {
   state::Hold hold;
   hold.set_purpose(state::Hold::SWAP);
   hold.set_container(table.container);
@@ -19,21 +30,11 @@ state::Hold SwapOf(const Handle& table, uint64_t old_incarnation, uint64_t new_i
   return hold;
 }
 
-// Turns the errors of a lost race into UNAVAILABLE, so that the op is retried.
-template <typename T>
-absl::StatusOr<T> OrTryAgain(absl::StatusOr<T> result) {
-  const bool has_lost = absl::IsAborted(result.status()) || absl::IsNotFound(result.status());
-  if (has_lost) return absl::UnavailableError(result.status().message());
-  return result;
-}
-
-CommitCoordinator::Request RequestOf(const Router::ForwardedOp& forwarded) {
+CommitCoordinator::Request TableSwaps::RequestOf(const Router::ForwardedOp& forwarded) {
   return {forwarded.id, forwarded.number, [cancellation = forwarded.cancellation] {
             return tensoryard::CheckWanted(cancellation.get());
           }};
 }
-
-}  // namespace
 
 absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
   const OnShards role = forwarded.call->def->on_shards;
@@ -50,7 +51,7 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
                                                   .epoch = epoch}));
     found = context_.manager.FindEntry(name, role == OnShards::kDelete ? "" : Table::kKind);
     if (placement.kind != Placement::Kind::kSwap ||
-        (found.ok() && (*found)->resource->sharded() == nullptr)) {
+        (found.ok() && (*found)->resource->sharded() == nullptr && role != OnShards::kRename)) {
       return absl::UnavailableError("the table has just changed");
     }
     TY_RETURN_IF_ERROR(permit->Check(absl::OkStatus()));
@@ -65,6 +66,8 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
     return Outputs();
   TY_RETURN_IF_ERROR(found.status());
   if (role == OnShards::kStartDraft) return StartDraft(forwarded, name, *found);
+  if (role == OnShards::kAlter) return Alter(forwarded, **found);
+  if (role == OnShards::kRename) return Rename(forwarded, **found);
   return OrTryAgain(role == OnShards::kDelete ? Delete(forwarded, **found)
                                               : ImportAtOnce(forwarded, *found));
 }
@@ -88,7 +91,8 @@ absl::StatusOr<Outputs> TableSwaps::Open(const Router::ForwardedOp& forwarded, c
     table = pieces.infos.front().handle;
     TY_ASSIGN_OR_RETURN(const auto existing,
                         FromDefinition(pieces.definition, context_.manager.budget()));
-    TY_RETURN_IF_ERROR(existing->Named(existing->spec().CheckSameLayout(wanted)));
+    TY_RETURN_IF_ERROR(existing->Named(
+        existing->CurrentSpec().CheckSameLayout(wanted, GivenSettings(*forwarded.call))));
   }
   if (pieces.lacking.none()) return Outputs{table};
   TY_RETURN_IF_ERROR(Annotate(forwarded.access->Check(Right::kWrite, name.container),
@@ -128,8 +132,10 @@ absl::StatusOr<Outputs> TableSwaps::StartDraft(const Router::ForwardedOp& forwar
   TY_ASSIGN_OR_RETURN(TableSpec spec,
                       TableSpecOf(*forwarded.call, name, context_.max_message_bytes));
   if (existing != nullptr) {
-    TY_RETURN_IF_ERROR(existing->resource->Named(SpecOf(*existing).CheckSameLayout(spec)));
-    spec = SpecOf(*existing);
+    TableSpec current = TableOf(*existing).CurrentSpec();
+    TY_RETURN_IF_ERROR(
+        existing->resource->Named(current.CheckSameLayout(spec, GivenSettings(*forwarded.call))));
+    spec = std::move(current);
   }
   TY_ASSIGN_OR_RETURN(Import import, OrTryAgain(Begin(name, existing, spec)));
   import.scope = forwarded.scope;
@@ -153,6 +159,7 @@ absl::StatusOr<Outputs> TableSwaps::EndDraft(const Router::ForwardedOp& forwarde
   if (!import) return absl::UnavailableError("its draft is being committed or dropped");
   if (role == OnShards::kDelete) return Outputs();
   if (import->existed && forwarded.call->attr<bool>("keep_existing")) return Outputs{import->table};
+  TY_RETURN_IF_ERROR(CheckFitsCap(draft));
   return coordinator_.Commit(*import->hold, RequestOf(forwarded),
                              [&](int64_t) { return Outputs{import->table}; });
 }
@@ -163,8 +170,8 @@ absl::StatusOr<Outputs> TableSwaps::ImportAtOnce(const Router::ForwardedOp& forw
   const Tensor& values = *forwarded.call->FindTensor("values");
   TY_RETURN_IF_ERROR(
       existing->resource->Named(SpecOf(*existing).BatchShape(keys, values).status()));
-  TY_ASSIGN_OR_RETURN(const Import import,
-                      Begin(existing->resource->handle(), existing, SpecOf(*existing)));
+  TY_ASSIGN_OR_RETURN(const Import import, Begin(existing->resource->handle(), existing,
+                                                 TableOf(*existing).CurrentSpec()));
   TY_ASSIGN_OR_RETURN(const OpDef* def, FindOp("TableDraftAppend"));
   OpCall append(*def, def->name);
   append.inputs = {DraftOf(import.hold->id(), import.table), keys, values, std::monostate()};
@@ -174,7 +181,23 @@ absl::StatusOr<Outputs> TableSwaps::ImportAtOnce(const Router::ForwardedOp& forw
     relay_.Split({.call = &append, .access = forwarded.access}, std::move(placement), done);
   };
   TY_RETURN_IF_ERROR(Await<absl::StatusOr<Outputs>>(split).status());
+  TY_RETURN_IF_ERROR(CheckFitsCap(DraftOf(import.hold->id(), import.table)));
   return coordinator_.Commit(*import.hold, RequestOf(forwarded), [](int64_t) { return Outputs(); });
+}
+
+absl::Status TableSwaps::CheckFitsCap(const Handle& draft) {
+  const EntryPtr own = FindPiece(context_.manager, draft);
+  if (own == nullptr) return absl::OkStatus();  // Its hold has been dropped, so the commit fails.
+  const TableSettings settings = TableOf(*own).CurrentSpec().settings;
+  if (!settings.is_capped() || settings.cap_scope == CapScope::kShard) return absl::OkStatus();
+  TY_ASSIGN_OR_RETURN(const Surveys::Pieces pieces, surveys_.FindPieces(draft));
+  RowStore::Load load;
+  for (const ResourceInfo& piece : pieces.infos) {
+    load.rows += piece.size;
+    if (piece.state.contains("capped_bytes"))
+      load.bytes += std::get<int64_t>(piece.state.at("capped_bytes"));
+  }
+  return own->resource->Named(Table::CheckImportFits(settings, load));
 }
 
 absl::StatusOr<Outputs> TableSwaps::Delete(const Router::ForwardedOp& forwarded,

@@ -9,9 +9,9 @@
 
 namespace tensoryard::cluster {
 
-// Runs the ops that create, replace or delete a sharded table. Each is a swap, which the
-// CommitCoordinator commits on all shards or none. They run on the primary that owns the hash slot
-// of the table's name. Thread-safe.
+// Runs the ops that create, change or delete a sharded table, and the renames that take another
+// table to a new hash slot. Each is a swap, which the CommitCoordinator commits on all shards or
+// none. They run on the primary that owns the hash slot of the table's name. Thread-safe.
 class TableSwaps {
  public:
   TableSwaps(const Context& context, CommitCoordinator& coordinator, Surveys& surveys, Relay& relay)
@@ -40,6 +40,18 @@ class TableSwaps {
   absl::StatusOr<Outputs> ImportAtOnce(const Router::ForwardedOp& forwarded,
                                        const EntryPtr& existing);
   absl::StatusOr<Outputs> Delete(const Router::ForwardedOp& forwarded, const Entry& existing);
+  // Fails if the draft's rows on all shards together exceed the table's cap.
+  absl::Status CheckFitsCap(const Handle& draft);
+
+  // These are in table_alterations.cc.
+  absl::StatusOr<Outputs> Alter(const Router::ForwardedOp& forwarded, const Entry& existing);
+  absl::StatusOr<Outputs> Rename(const Router::ForwardedOp& forwarded, const Entry& existing);
+  // Copies the table `from`, which is not sharded, into a draft on the shard of the name `to`.
+  absl::Status Copy(const CommitCoordinator::Hold& hold, const Handle& from, const Handle& to);
+
+  static state::Hold SwapOf(const Handle& table, uint64_t old_incarnation,
+                            uint64_t new_incarnation);
+  static CommitCoordinator::Request RequestOf(const Router::ForwardedOp& forwarded);
   absl::StatusOr<std::string> DefinitionOf(const Handle& name, const TableSpec& spec) const;
 
   const Context context_;

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
-import secrets
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from tensoryard._base import _errors
+from tensoryard._base import _files
 from tensoryard._base._errors import Overdue
 from tensoryard._base._infos import BackupInfo
 from tensoryard._protocol._request_ids import IdSequence
@@ -22,34 +19,6 @@ from tensoryard._transport._grpcio import GrpcioChannel
 from tensoryard.v1 import backups_pb2
 
 _PART_BYTES = 512 << 10  # Fits the smallest message limit.
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yields a temporary file beside `path`, and renames it to `path` if the block succeeds.
-
-    The file keeps the mode of the one that it replaces, and otherwise gets mode 0600.
-    """
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise _errors.InvalidArgumentError(f"{path}: it exists, and is not a regular file")
-    partial = target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # Not every system can sync a folder.
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 def _info(proto: backups_pb2.BackupInfo) -> BackupInfo:
@@ -62,7 +31,7 @@ def backup(
     request = backups_pb2.BackupRequest(container=container).SerializeToString()
 
     def attempt(channel: GrpcioChannel, ids: IdSequence, seconds: float) -> BackupInfo:
-        with _replacing(Path(path)) as file:
+        with _files.replacing(Path(path)) as file:
             call = channel.stream("Backup", iter([request]))
             try:
                 while (message := call.receive(seconds)) is not None:

@@ -89,8 +89,11 @@ class Batch:
         combiner: str | None = None,
         offsets: Any = None,
         weights: Any = None,
+        counts_as_use: bool = True,
     ) -> Pending[Array]:
-        return self._add(table._find(keys, default, combiner, offsets, weights), table)
+        return self._add(
+            table._find(keys, default, combiner, offsets, weights, counts_as_use), table
+        )
 
     def lookup(
         self,
@@ -110,11 +113,14 @@ class Batch:
         gradients: Any,
         *,
         learning_rate: float | None = None,
+        rate_factor: float = 1.0,
         combiner: str | None = None,
         offsets: Any = None,
         weights: Any = None,
     ) -> Pending[None]:
-        call = table._apply_gradients(keys, gradients, learning_rate, combiner, offsets, weights)
+        call = table._apply_gradients(
+            keys, gradients, learning_rate, rate_factor, combiner, offsets, weights
+        )
         return self._add(call, table)
 
     def contains(self, table: Table, keys: Any) -> Pending[Array]:

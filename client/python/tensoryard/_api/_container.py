@@ -63,6 +63,7 @@ class Container:
         max_bytes: int | None = None,
         eviction: str | None = None,
         time_to_live: float | None = None,
+        expiry: str | None = None,
         admit_after: int | None = None,
         sharded: bool | None = None,
         timeout: float | None = None,
@@ -78,9 +79,10 @@ class Container:
             max_bytes: Like `max_rows`, for the memory of keys, rows and optimizer slots.
             eviction: "lru", the default, or "lfu".
             time_to_live: Seconds without use until a row is removed. 0, the default, is never.
+            expiry: "use", the default, or "write", to count `time_to_live` from the last write.
             admit_after: A key gets its row when `lookup` has seen it this often. 1 by default.
-            sharded: Whether a cluster spreads the rows over all its shards. `max_rows` and
-                `max_bytes` then apply to each shard. Outside a cluster, the daemon holds all rows.
+            sharded: Whether a cluster spreads the rows over all its shards. Outside a cluster, the
+                daemon holds all rows.
 
         Raises:
             NotFoundError: There is no such table, and a dtype was left out.
@@ -89,11 +91,14 @@ class Container:
         settings = {
             **_training.to_attrs(Initializer, initializer),
             **_training.to_attrs(Optimizer, optimizer),
-            "max_rows": ("int", max_rows),
-            "max_bytes": ("int", max_bytes),
-            "eviction": ("string", eviction.lower() if isinstance(eviction, str) else eviction),
-            "time_to_live": ("float", time_to_live),
-            "admit_after": ("int", admit_after),
+            **_training.table_attrs(
+                max_rows=max_rows,
+                max_bytes=max_bytes,
+                eviction=eviction,
+                time_to_live=time_to_live,
+                expiry=expiry,
+                admit_after=admit_after,
+            ),
             "sharded": ("bool", sharded),
         }
         opener = self._opener(name, "table", timeout)

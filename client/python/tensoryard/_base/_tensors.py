@@ -61,9 +61,39 @@ def is_plain(value: Any) -> bool:
 
 def as_array(value: Any, what: str, dtype: DType | None = None) -> Array:
     try:
-        return np.asarray(value, dtype)
-    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        try:
+            array = np.asarray(value, dtype)
+        except (TypeError, RuntimeError):
+            array = np.asarray(_on_host(value), dtype)
+        # Arrow's and pandas' columns of lists come as arrays of arrays.
+        if array.dtype == STRING and array.ndim == 1 and _are_alike_arrays(array):
+            return np.array(array.tolist(), dtype)
+        return array
+    except (TypeError, ValueError, OverflowError, RuntimeError, BufferError) as error:
         raise InvalidArgumentError(f"{what} cannot be made into an array: {error}") from None
+
+
+def _are_alike_arrays(items: Array) -> bool:
+    return len(items) > 0 and all(
+        isinstance(item, np.ndarray) and item.shape == items[0].shape for item in items
+    )
+
+
+def _on_host(value: Any) -> Any:
+    """Converts the tensors in `value` that NumPy's array protocol refuses."""
+    if isinstance(value, (list, tuple)):
+        return [_on_host(item) for item in value]
+    if not hasattr(value, "__dlpack__") or isinstance(value, np.ndarray):
+        return value
+    if not hasattr(value, "detach"):
+        return np.from_dlpack(value, device="cpu")
+    # DLPack does not help with PyTorch: it refuses a tensor that has a gradient, and NumPy's side
+    # knows neither bfloat16 nor the 8-bit floats. float32 holds all of those exactly.
+    name = str(value.dtype).removeprefix("torch.")
+    if not hasattr(ml_dtypes, name):
+        return value.numpy(force=True)
+    wide = value.detach().float().numpy(force=True)
+    return wide.astype(_BFLOAT16) if name == _BFLOAT16.name else wide
 
 
 def _strings(value: Any, what: str) -> Array:
@@ -129,6 +159,19 @@ def convert(value: Any, dtype: DType, what: str) -> Array:
     raise InvalidArgumentError(f"{what} must be {dtype.name}, got {given}{hint}")
 
 
+def as_keys(value: Any, dtype: DType, what: str) -> Array:
+    """Like `convert`, but unsigned 64-bit hashes become the int64 keys that have their bits."""
+    try:
+        return convert(value, dtype, what)
+    except InvalidArgumentError as refusal:
+        if dtype != np.int64:
+            raise
+        try:
+            return convert(value, np.dtype(np.uint64), what).view(np.int64)
+        except InvalidArgumentError:
+            raise refusal from None
+
+
 def infer(value: Any, what: str) -> Array:
     """Converts `value` to an array. Python numbers become int32 or float32, as in TensorFlow.
 
@@ -148,7 +191,7 @@ def infer(value: Any, what: str) -> Array:
 def _holds_arrays(value: Any) -> bool:
     while isinstance(value, (list, tuple)) and value:
         value = value[0]
-    return isinstance(value, (np.ndarray, np.generic))
+    return hasattr(value, "__array__")
 
 
 def pack(array: Array) -> bytes | memoryview:

@@ -99,10 +99,10 @@ class KeyedOp(NamedTuple):
         """Combines `parts`, the outputs of `shards`, into the output of the unsplit op."""
         first = parts[0]
         if self.is_pooled:
-            total = first.astype(np.float32)
+            total = first.copy()  # Table asks for the parts in float32.
             for part in parts[1:]:
-                total += part.astype(np.float32, copy=False)
-            return total.astype(first.dtype, copy=False)
+                total += part
+            return total
         whole = _buffers.empty((math.prod(self.batch), *first.shape[1:]), first.dtype)
         for shard, part in zip(shards, parts, strict=True):
             whole[self.places[shard]] = part

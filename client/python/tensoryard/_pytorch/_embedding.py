@@ -1,12 +1,10 @@
-"""PyTorch modules whose rows live in tables. tensoryard.torch exports them."""
+"""Embedding and EmbeddingBag, whose rows live in a table. tensoryard.torch exports them."""
 
 from __future__ import annotations
 
-import concurrent.futures
-import dataclasses
+import contextvars
 import math
-import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,164 +12,96 @@ import torch
 
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array
-from tensoryard._pytorch._embedding_request import Request, read_all, run_all, to_numpy, to_torch
+from tensoryard._pytorch import _backward, _ddp, _lookups, _steps
+from tensoryard._pytorch._anchor import Anchor, Options
+from tensoryard._pytorch._lookups import Lookup
+from tensoryard._pytorch._request import read_all, to_torch
 from tensoryard._resources._table import Table
 
+# The entry of a `state_dict` that says which rows its dense weights go with.
+_DIGEST = "rows_digest"
 
-class _Rows(torch.autograd.Function):  # type: ignore[misc]
-    """Gives rows to autograd, and their gradients to the module that read them."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, anchor: torch.Tensor, module: _Module, requests: list[Request], rows: list[Any]
-    ) -> tuple[torch.Tensor, ...]:
-        ctx.module, ctx.requests = module, requests
-        ctx.set_materialize_grads(False)
-        tensors = tuple(module._place(*pair) for pair in zip(requests, rows, strict=True))
-        frozen = (t for t, r in zip(tensors, requests, strict=True) if r.table.optimizer is None)
-        ctx.mark_non_differentiable(*frozen)
-        return tensors
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[Any, ...]:
-        ctx.module._collect(ctx.requests, gradients)
-        return torch.zeros_like(ctx.module._anchor), None, None, None
+# Set while `save` or `load` deals with the rows, so that `state_dict` need not.
+rows_are_handled = contextvars.ContextVar("rows_are_handled", default=False)
 
 
-_Gradients = list[tuple[Request, Array]]
+class _Option:
+    """An attribute of a module that is kept in its Options."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: TableModule | None, owner: type) -> Any:
+        return self if module is None else getattr(module._options, self._name)
+
+    def __set__(self, module: TableModule, value: Any) -> None:
+        setattr(module._options, self._name, value)
 
 
-class _BackwardPass:
-    """Gathers the gradients of one `backward` call, and hands them to `finish` at its end.
+class TableModule(torch.nn.Module):  # type: ignore[misc]
+    """The base of Embedding, EmbeddingBag and EmbeddingCollection.
 
-    Only autograd holds a strong reference, so a `backward` that fails drops its gradients.
-    """
-
-    def __init__(self, finish: Callable[[_Gradients], None]) -> None:
-        self.gradients: _Gradients = []
-        self._finish = finish
-        self._await_end()
-
-    def _await_end(self) -> None:
-        torch.autograd.Variable._execution_engine.queue_callback(self._end)
-
-    def _end(self) -> None:
-        # Reentrant checkpointing runs a nested `backward` inside a node of the outer one. In that
-        # case, wait for the outer one to end.
-        outer = torch._C._current_autograd_node()
-        if outer is None:
-            return self._finish(self.gradients)
-
-        def rejoin(*_: Any) -> None:
-            hook.remove()
-            self._await_end()
-
-        hook = outer.register_hook(rejoin)
-
-
-class _Module(torch.nn.Module):  # type: ignore[misc]
-    """The base of Embedding, EmbeddingBag and EmbeddingCollection: collects and sends gradients.
+    A member of a collection takes each of these attributes that is None from the collection.
 
     Attributes:
-        learning_rate: The learning rate of later steps. None uses each table's own.
-        auto_step: Whether `backward` ends with a step. If not, gradients accumulate until `step`.
+        learning_rate: Stands in for the table's learning rate. A schedule multiplies either.
+        auto_step: When the rows step. By default, they do when a torch optimizer that has the
+            module's parameters steps, or at the end of `backward` if none has them. With True they
+            always step in `backward`, and with False only in `step`.
+        live_rows: Whether `load_state_dict` may pair the dense weights with whatever rows the table
+            has, as a server or an asynchronous trainer wants.
     """
 
-    def __init__(self, tables: list[Table], learning_rate: float | None, auto_step: bool) -> None:
-        super().__init__()
-        self.learning_rate = learning_rate
-        self.auto_step = auto_step
-        # `_anchor` is a dummy parameter that stands in for the rows, so that `to`, `requires_grad_`
-        # and `zero_grad` affect them.
-        dtypes = {getattr(torch, table.value_dtype.name, torch.int8) for table in tables}
-        floats = [dtype for dtype in dtypes if dtype.is_floating_point]
-        self._anchor = torch.nn.Parameter(
-            torch.zeros(1, dtype=floats[0] if len(floats) == 1 else torch.float32),
-            requires_grad=any(table.optimizer is not None for table in tables),
-        )
-        self._gradients: _Gradients = []
-        self._pass: weakref.ref[_BackwardPass] | None = None
+    learning_rate = _Option()
+    auto_step = _Option()
+    live_rows = _Option()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_gradients": [], "_pass": None}
+    def __init__(self, options: Options) -> None:
+        super().__init__()
+        self._options = options
 
     def step(self) -> None:
-        """Sends the accumulated gradients in one request, as one optimizer step on each table."""
-        gathered, self._gradients = self._gathered(), []
-        self._send(gathered)
-
-    def _gathered(self) -> _Gradients:
-        if self._anchor.grad is None:  # `zero_grad` has been called.
-            self._gradients = []
-        return self._gradients
-
-    def _send(self, gathered: _Gradients) -> None:
-        self._pass = None
-        by_table: dict[Any, _Gradients] = {}
-        for request, gradients in gathered:
-            by_table.setdefault(request.table.handle, []).append((request, gradients))
-        calls = []
-        for parts in by_table.values():
-            first, gradients = parts[0]
-            keys, pooling = first.keys, (first.combiner, first.offsets, first.weights)
-            if len(parts) > 1:
-                keys, gradients = map(
-                    np.concatenate, zip(*(r.unpool(g) for r, g in parts), strict=True)
-                )
-                pooling = None, None, None
-            calls.append(
-                first.table._apply_gradients(keys, gradients, self.learning_rate, *pooling)
-            )
-        if calls:
-            run_all(gathered[0][0].table, calls)
-
-    def _collect(self, requests: list[Request], gradients: Iterable[torch.Tensor | None]) -> None:
-        current = None if self._pass is None else self._pass()
-        if current is None:
-            current = _BackwardPass(self._send if self.auto_step else self._keep)
-            self._pass, self._gradients = weakref.ref(current), self._gathered()
-        for request, gradient in zip(requests, gradients, strict=True):
-            if gradient is not None and request.table.optimizer is not None:
-                current.gradients.append((request, to_numpy(gradient)))
-
-    def _keep(self, gathered: _Gradients) -> None:
-        self._pass = None
-        self._gradients += [(request, gradients.copy()) for request, gradients in gathered]
-
-    def _place(self, request: Request, rows: Array) -> torch.Tensor:
-        """Converts rows to a tensor on the module's device, or the ids' if the module is on CPU."""
-        tensor, anchor = to_torch(rows), self._anchor
-        follows_keys = anchor.device.type == "cpu" and request.device is not None
-        return tensor.to(
-            request.device if follows_keys else anchor.device,
-            anchor.dtype if tensor.is_floating_point() else tensor.dtype,
-        )
-
-    def _attach(self, requests: list[Request], rows: list[Array]) -> Sequence[torch.Tensor]:
-        if not self.training or not self._anchor.requires_grad or not torch.is_grad_enabled():
-            return [self._place(*pair) for pair in zip(requests, rows, strict=True)]
-        tensors: Sequence[torch.Tensor] = _Rows.apply(self._anchor, self, requests, rows)
-        return tensors
+        """Takes one step on each table with the accumulated gradients, and discards them."""
+        anchors = [each for each in self.parameters() if isinstance(each, Anchor)]
+        parts = [
+            (each, _steps.part_of(each, each.options.get("learning_rate"))) for each in anchors
+        ]
+        for anchor in anchors:
+            anchor.grad = None
+        _steps.send_held((anchor, part) for anchor, part in parts if part)
 
 
-class Embedding(_Module):
+class Embedding(TableModule):
     """Like `torch.nn.Embedding`, for any ids. The table's own optimizer trains it.
 
-    In training mode it creates missing rows, and `backward` updates them. In eval mode it only
-    reads, and an absent id gives zeros. A table without an optimizer is frozen.
+    In training mode it creates missing rows. In eval mode an absent id gives zeros, and a read does
+    not delay a row's eviction or expiry. The id `padding_idx` gives its row if the table has one
+    and otherwise zeros, and is never created or trained. TableModule has the other arguments.
     """
 
     def __init__(
-        self, table: Table, *, learning_rate: float | None = None, auto_step: bool = True
+        self,
+        table: Table,
+        *,
+        padding_idx: Any = None,
+        learning_rate: float | None = None,
+        auto_step: bool | None = None,
+        live_rows: bool | None = None,
     ) -> None:
         if not isinstance(table, Table):
             raise _errors.InvalidArgumentError(
                 f"expected a table from Container.table, got {type(table).__name__}"
             )
-        super().__init__([table], learning_rate, auto_step)
+        super().__init__(Options(learning_rate, auto_step, live_rows))
         self.table = table
         self.embedding_dim = math.prod(table.value_shape)
+        self.padding_idx = padding_idx
+        self._padding()
+        dtype = getattr(torch, table.value_dtype.name, torch.int8)
+        self._anchor = Anchor(
+            torch.zeros(1, dtype=dtype if dtype.is_floating_point else torch.float32),
+            dtype.is_floating_point,
+        )
 
     def extra_repr(self) -> str:
         return repr(self.table)
@@ -182,27 +112,114 @@ class Embedding(_Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, *arguments: Any) -> torch.Tensor:
-        requests = [self._request(*arguments)]
-        (rows,) = self._attach(requests, read_all(requests, self.training))
-        return self._finish(rows, *arguments)
+        lookup = self._lookup(*arguments)
+        return self._result(lookup, read_all(lookup.requests))
 
     def _arguments(self, feature: Any) -> tuple[Any, ...]:
         """Returns `forward`'s arguments, given this module's entry in a collection's features."""
         return (feature,)
 
-    def _request(self, input: Any, *rest: Any) -> Request:
-        device = input.device if isinstance(input, torch.Tensor) else None
-        return Request(self.table, self.table._keys(to_numpy(input)).copy(), device)
+    def _lookup(self, input: Any, *rest: Any) -> Lookup:
+        return _lookups.of_rows(self.table, input, self._padding(), self.training)
 
-    def _finish(self, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
-        return rows
+    def _padding(self) -> Array | None:
+        if self.padding_idx is None:
+            return None
+        key = self.table._keys(self.padding_idx)
+        if key.shape != self.table.key_shape:
+            raise self.table._invalid(f"padding_idx must be one key, got {self.padding_idx!r}")
+        return key
+
+    def _result(self, lookup: Lookup, arrays: Sequence[Array]) -> torch.Tensor:
+        """The rows go to the module's device or, while that is the CPU, to that of the ids."""
+        source = self._anchor
+        follows_ids = source.device.type == "cpu" and lookup.device is not None
+        rows = [
+            each.to(
+                lookup.device if follows_ids else source.device,
+                source.dtype if each.is_floating_point() else each.dtype,
+            )
+            for each in map(to_torch, arrays)
+        ]
+        if source.requires_grad and torch.is_grad_enabled() and rows[0].is_floating_point():
+            anchor = self._trained_anchor()
+            # Outside training mode, only an optimizer's step may change the rows.
+            if self.training or (anchor.optimizers and self._options.get("auto_step") is None):
+                rows[0] = _backward.attach(rows[0], lookup.requests[0], anchor, source)
+        return lookup.finish(*rows)
+
+    def _trained_anchor(self) -> Anchor:
+        (anchor,) = self._own_anchor
+        if self._anchor is not anchor and not getattr(self, "_is_replica", False):
+            raise _errors.FailedPreconditionError(
+                f"{self.table.handle}: its rows cannot train, since a wrapper such as FSDP has "
+                "replaced the module's parameter; have the wrapper ignore this module"
+            )
+        anchor.table = self.table
+        if isinstance(anchor.replicas, _ddp.Replicas):
+            anchor.replicas.note_lookup()
+        return anchor
+
+    # PyTorch replaces a module's parameters in these three methods.
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._link_anchor()
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        super()._apply(*args, **kwargs)
+        self._link_anchor()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._link_anchor()
+
+    def _link_anchor(self) -> None:
+        anchor = self._parameters.get("_anchor")
+        if type(anchor) is torch.nn.Parameter:
+            Anchor.adopt(anchor)
+        if isinstance(anchor, Anchor):
+            anchor.table, anchor.options = self.table, self._options
+            self._own_anchor = (anchor,)  # In a tuple, or it would be registered a second time.
+
+    def _rows_digest(self) -> torch.Tensor:
+        return torch.from_numpy(np.array([self.table._digest()], np.uint64).view(np.int64))
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not self._options.get("live_rows") and not rows_are_handled.get():
+            destination[prefix + _DIGEST] = self._rows_digest()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        saved = state_dict.pop(prefix + _DIGEST, None)
+        is_checked = not self._options.get("live_rows") and not rows_are_handled.get()
+        is_in_state = saved is not None or prefix + "_anchor" in state_dict
+        if (
+            is_checked
+            and is_in_state
+            and (saved is None or saved.item() != self._rows_digest().item())
+        ):
+            problem = (
+                "does not say which rows it goes with"
+                if saved is None
+                else "was saved with other rows"
+            )
+            error_messages = rest[-1]
+            error_messages.append(
+                f"{self.table.handle}: the state {problem}. Use tensoryard.torch.save and load, "
+                "which keep the rows too, or set live_rows=True on the module to use the table as it is"
+            )
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class EmbeddingBag(Embedding):
     """Like `torch.nn.EmbeddingBag`, with a `mode` of "sum" or "mean". The daemon pools the rows.
 
-    A weighted mean divides by the sum of the weights. If the weights require a gradient, the rows
-    are pooled in this process instead.
+    The bags may also come as a jagged tensor or a ragged list. A weighted mean divides by the sum
+    of the weights. If the weights require a gradient, the rows are pooled in this process instead.
     """
 
     def __init__(
@@ -210,13 +227,23 @@ class EmbeddingBag(Embedding):
         table: Table,
         mode: str = "mean",
         *,
+        include_last_offset: bool = False,
+        padding_idx: Any = None,
         learning_rate: float | None = None,
-        auto_step: bool = True,
+        auto_step: bool | None = None,
+        live_rows: bool | None = None,
     ) -> None:
-        super().__init__(table, learning_rate=learning_rate, auto_step=auto_step)
+        super().__init__(
+            table,
+            padding_idx=padding_idx,
+            learning_rate=learning_rate,
+            auto_step=auto_step,
+            live_rows=live_rows,
+        )
         if mode not in ("sum", "mean"):
             raise table._invalid(f'mode must be "sum" or "mean", got {mode!r}')
         self.mode = mode
+        self.include_last_offset = include_last_offset
 
     def forward(
         self, input: Any, offsets: Any = None, per_sample_weights: Any = None
@@ -231,118 +258,18 @@ class EmbeddingBag(Embedding):
             return (feature,)
         if len(feature) > 3:
             raise self.table._invalid(
-                f"a bag takes ids, offsets and weights, got {len(feature)} items"
+                f"a bag takes ids, offsets and weights, got {len(feature)} items; if they are "
+                "the bags, pass them as a tuple of one list"
             )
         return tuple(feature)
 
-    def _request(self, input: Any, *rest: Any) -> Request:
+    def _lookup(self, input: Any, *rest: Any) -> Lookup:
         offsets, weights = (*rest, None, None)[:2]
-        if _is_learned(weights):
-            return super()._request(input)
-        return self._pooled(input, offsets, weights)
-
-    def _pooled(self, input: Any, offsets: Any, weights: Any) -> Request:
-        request = super()._request(input)
-        if offsets is None and request.keys.ndim - len(self.table.key_shape) < 2:
-            raise self.table._invalid("a bag needs offsets, or ids with two axes, got only one")
-        inputs = self.table._bag_inputs(to_numpy(offsets), to_numpy(weights))
-        copies = {name: array.copy() for name, array in inputs.items()}
-        return dataclasses.replace(request, combiner=self.mode, **copies)  # type: ignore[arg-type]
-
-    def _finish(self, rows: torch.Tensor, *arguments: Any) -> torch.Tensor:
-        input, offsets, weights = (*arguments, None, None)[:3]
-        if weights is None or not _is_learned(weights):
-            return rows
-        request, shape = self._pooled(input, offsets, weights), self.table.value_shape
-        if weights.shape + shape != rows.shape:
-            raise self.table._invalid(
-                f"there must be a weight for each id, got {list(weights.shape)}"
-            )
-        bags, factors = request.bags(weights)
-        outer = weights.shape[:-1] if offsets is None else (len(offsets),)
-        scaled = rows.reshape(len(bags), math.prod(shape)) * factors[:, None]
-        sums = scaled.new_zeros(math.prod(outer), math.prod(shape)).index_add(0, bags, scaled)
-        return sums.reshape((*outer, *shape)).to(rows.dtype)
-
-
-def _is_learned(weights: Any) -> bool:
-    return isinstance(weights, torch.Tensor) and weights.requires_grad and torch.is_grad_enabled()
-
-
-class EmbeddingCollection(_Module):
-    """Several embeddings on one daemon, with one lookup request and one update request per step.
-
-    Args:
-        embeddings: A table, an Embedding or an EmbeddingBag for each feature name. Features may
-            share a table, which then takes one step with the sum of their gradients. The
-            collection's `learning_rate`, `auto_step` and training mode override its members'.
-    """
-
-    def __init__(
-        self,
-        embeddings: Mapping[str, Table | Embedding],
-        *,
-        learning_rate: float | None = None,
-        auto_step: bool = True,
-    ) -> None:
-        members = {
-            name: each if isinstance(each, Embedding) else Embedding(each)
-            for name, each in embeddings.items()
-        }
-        addresses = {each.table._connection.address for each in members.values()}
-        if len(addresses) != 1:
-            raise _errors.InvalidArgumentError(
-                f"a collection takes tables of one daemon, got tables of {sorted(addresses)}"
-            )
-        super().__init__([each.table for each in members.values()], learning_rate, auto_step)
-        self.embeddings = members
-        self._prefetched: tuple[list[Request], bool, concurrent.futures.Future[Any]] | None = None
-
-    def extra_repr(self) -> str:
-        return "\n".join(f"({name}): {each!r}" for name, each in self.embeddings.items())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_prefetched": None}
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def forward(self, features: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        """Returns rows by feature name. A feature is ids, or a tuple of a bag's arguments."""
-        requests = self._requests(features)
-        prefetched, self._prefetched = self._prefetched, None
-        if (
-            prefetched is not None
-            and (len(prefetched[0]), prefetched[1]) == (len(requests), self.training)
-            and all(map(Request.asks_the_same, requests, prefetched[0]))
-        ):
-            rows = prefetched[2].result()
-        else:
-            rows = read_all(requests, self.training)
-        tensors = self._attach(requests, rows)
-        return {
-            name: self.embeddings[name]._finish(
-                tensor, *self.embeddings[name]._arguments(features[name])
-            )
-            for name, tensor in zip(features, tensors, strict=True)
-        }
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def prefetch(self, features: Mapping[str, Any]) -> None:
-        """Starts the lookup for the next `forward`, which uses it if it gets the same features.
-
-        Call it before `backward` to overlap the two. The rows may then be one step stale.
-        """
-        requests = self._requests(features)
-        # Use a new thread for each prefetch. A lasting thread would be lost in a fork, and could
-        # outlive the module.
-        pool = concurrent.futures.ThreadPoolExecutor(1)
-        self._prefetched = requests, self.training, pool.submit(read_all, requests, self.training)
-        pool.shutdown(wait=False)
-
-    def _requests(self, features: Mapping[str, Any]) -> list[Request]:
-        if not isinstance(features, Mapping) or not features or features.keys() - self.embeddings:
-            given = list(features) if isinstance(features, Mapping) else type(features).__name__
-            raise _errors.InvalidArgumentError(
-                f"expected a dict with some of the features {list(self.embeddings)}, got {given}"
-            )
-        pairs = ((self.embeddings[name], feature) for name, feature in features.items())
-        return [each._request(*each._arguments(feature)) for each, feature in pairs]
+        return _lookups.of_bags(
+            self.table,
+            (input, offsets, weights),
+            self.mode,
+            self._padding(),
+            self.include_last_offset,
+            self.training,
+        )

@@ -33,6 +33,7 @@ _UNSET_TABLE_SETTINGS = {
     "max_bytes": 0,
     "eviction": "lru",
     "time_to_live": 0,
+    "expiry": "use",
     "admit_after": 1,
     "sharded": False,
 }
@@ -70,7 +71,10 @@ class Opener:
         # Skip settings that the spec lacks. They belong to another kind of initializer or
         # optimizer, and that mismatch is reported by itself.
         spec = _UNSET_TABLE_SETTINGS | info.spec
-        wanted |= {attr: value for attr, value in settings.items() if attr in spec}
+        for attr, value in settings.items():
+            # The line that created a table still opens it after `alter`.
+            if attr in spec and info.state.get(f"original_{attr}") != value:
+                wanted[attr] = value
         _check_spec(dataclasses.replace(info, spec=spec), wanted)
         return Table(self._connection, info)
 

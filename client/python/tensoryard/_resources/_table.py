@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tensoryard._base import _tensors
+from tensoryard._base import _errors, _ragged, _tensors
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
+from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources import _training
@@ -19,6 +20,8 @@ from tensoryard._transport._connection import Connection
 
 _FLOAT32 = np.dtype(np.float32)
 _COMBINERS = {name: _framing.attrs(combiner=("string", name)) for name in ("sum", "mean")}
+_KEEPS_FLOAT32 = _framing.attrs(keeps_float32=("bool", True))
+_NO_USE = _framing.attrs(counts_as_use=("bool", False))
 
 
 class Table(Resource):
@@ -26,18 +29,19 @@ class Table(Resource):
 
     Keys come in an array of any shape K, and their rows have shape `K + value_shape`. Lists and
     numbers are converted; an array of another dtype is converted only if that loses nothing.
-    Strings may be `str` (stored as UTF-8) or `bytes`, and come back as `bytes`.
+    Strings may be `str` (stored as UTF-8) or `bytes`, and come back as `bytes`. An int64 table
+    takes a uint64 hash as the key that has its bits.
 
     Each call is atomic and must fit the daemon's message limit, except that the `export` and
     `replace` methods transfer any amount in pages.
 
     With a `combiner`, "sum" or "mean", a call pools the rows of each bag (group) of keys into one
-    row. Bags start at `offsets` in a flat list of keys, or else lie along the last axis of K.
-    `weights` has a factor for each key, and a mean divides by the sum of the bag's weights.
+    row. Bags start at `offsets` in a flat list of keys, or else lie along the last axis of K, or
+    are the lists of a ragged list. `weights` has a factor for each key, and a mean divides by the sum of the bag's weights.
 
     Attributes:
         initializer: The Initializer that the table was created with, or None.
-        optimizer: The Optimizer that the table was created with, or None.
+        optimizer: The table's Optimizer, or None, as of this object's opening or last `alter`.
         sharded: Whether a cluster spreads its rows over the shards. A call is then atomic on each
             shard, but may fail on some shards and be applied on others.
     """
@@ -65,6 +69,7 @@ class Table(Resource):
         combiner: str | None = None,
         offsets: Any = None,
         weights: Any = None,
+        counts_as_use: bool = True,
         timeout: float | None = None,
     ) -> Array:
         """Returns the keys' rows, and creates none.
@@ -72,15 +77,20 @@ class Table(Resource):
         An absent key gets `default`: a scalar, one row, or a row for each key. Without a default it
         gets zeros or empty strings; use `contains` to tell which keys are absent. With a
         `combiner`, an absent key counts as zeros.
+
+        Args:
+            counts_as_use: If False, the read does not delay a row's eviction or expiry.
         """
-        if default is combiner is offsets is weights is timeout is None:
+        if default is combiner is offsets is weights is timeout is None and counts_as_use:
             keys = self._keys(keys)
             # Lookups in a sharded table are not merged, or a shard that is down would delay the
             # keys of other shards.
             if keys.size == 1 and not self.key_shape and not self.sharded:
                 return self._connection.coalescer(self.handle).find(keys, self._find_plainly)
             return self._find_plainly(keys)
-        return self._run(self._find(keys, default, combiner, offsets, weights), timeout)
+        return self._run(
+            self._find(keys, default, combiner, offsets, weights, counts_as_use), timeout
+        )
 
     def lookup(
         self,
@@ -103,6 +113,7 @@ class Table(Resource):
         gradients: Any,
         *,
         learning_rate: float | None = None,
+        rate_factor: float = 1.0,
         combiner: str | None = None,
         offsets: Any = None,
         weights: Any = None,
@@ -113,11 +124,14 @@ class Table(Resource):
         Args:
             gradients: The gradient of `lookup`'s result for these arguments. Rounded to float32.
             learning_rate: Overrides the optimizer's learning rate for this call.
+            rate_factor: Multiplies the learning rate for this call, as a schedule does.
 
         Raises:
             InvalidArgumentError: A gradient or a result is not finite. No row has changed.
         """
-        call = self._apply_gradients(keys, gradients, learning_rate, combiner, offsets, weights)
+        call = self._apply_gradients(
+            keys, gradients, learning_rate, rate_factor, combiner, offsets, weights
+        )
         self._run(call, timeout)
 
     def contains(self, keys: Any, *, timeout: float | None = None) -> Array:
@@ -131,6 +145,51 @@ class Table(Resource):
     def remove(self, keys: Any, *, timeout: float | None = None) -> None:
         """Removes the keys. An absent key is no error."""
         self._run(self._remove(keys), timeout)
+
+    def alter(
+        self,
+        *,
+        learning_rate: float | None = None,
+        max_rows: int | None = None,
+        max_bytes: int | None = None,
+        eviction: str | None = None,
+        time_to_live: float | None = None,
+        expiry: str | None = None,
+        admit_after: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Changes the settings that are given, durably, while the table is in use.
+
+        They are those of `Container.table`, and the optimizer's learning rate. 0 removes a cap or
+        a time to live. A lower cap evicts rows.
+        """
+        given = _training.table_attrs(
+            learning_rate=learning_rate,
+            max_rows=max_rows,
+            max_bytes=max_bytes,
+            eviction=eviction,
+            time_to_live=time_to_live,
+            expiry=expiry,
+            admit_after=admit_after,
+        )
+        attrs = _framing.attrs(
+            **{name: typed for name, typed in given.items() if typed[1] is not None}
+        )
+        self._run(command(Op("TableAlter", {"table_handle": self.handle}, attrs)), timeout)
+        self.optimizer = _training.from_spec(
+            _training.Optimizer, self.describe(timeout=timeout).spec
+        )
+
+    def rename(self, name: str, *, timeout: float | None = None) -> None:
+        """Gives the table another name in its container. Objects that have it open follow it.
+
+        Raises:
+            AlreadyExistsError: Another table has that name.
+        """
+        op = Op(
+            "TableRename", {"table_handle": self.handle}, _framing.attrs(new_name=("string", name))
+        )
+        (self.handle,) = self._connection.run(op, timeout=timeout)
 
     def size(self, *, timeout: float | None = None) -> int:
         op = Op("LookupTableSizeV2", {"table_handle": self.handle})
@@ -153,7 +212,7 @@ class Table(Resource):
     def export_with_slots(self, *, timeout: float | None = None) -> tuple[Array, Array, Array]:
         """Like `export`, plus the rows' optimizer slots as a float32 matrix, for `replace`."""
         keys, values, slots = self._export("TableScanWithSlots", timeout)
-        return keys, values, slots
+        return keys, values, _training.Slots.of(slots, _training.slot_kind(self.optimizer))
 
     def export_pages(self, *, timeout: float | None = None) -> Iterator[tuple[Array, Array]]:
         """Yields keys and rows half a megabyte at a time. `timeout` is for each page.
@@ -180,9 +239,17 @@ class Table(Resource):
         """Replaces all rows with the contents of `pages`: `(keys, values)` pairs of any size.
 
         A page may have optimizer slots as a third item. Without them the optimizer starts afresh.
+        Slots that `export_with_slots` gave for another kind of optimizer are refused.
         Readers see the old rows until the end, and then the new ones. If anything fails, including
         iterating over `pages`, the table is unchanged. `timeout` applies to each message.
         """
+        with self._connection.new_scope(timeout) as scope:
+            draft = self._fill_draft(scope, pages, timeout)
+            self._connection.run(Op("CommitDraft", {"draft": draft}), timeout=timeout)
+
+    def _fill_draft(
+        self, scope: int, pages: Iterable[tuple[Any, ...]], timeout: float | None
+    ) -> Handle:
         layout = _framing.attrs(
             key_dtype=("dtype", self.key_dtype),
             key_shape=("shape", self.key_shape),
@@ -190,17 +257,29 @@ class Table(Resource):
             value_shape=("shape", self.value_shape),
         )
         run = self._connection.run
-        with self._connection.new_scope(timeout) as scope:
-            start = Op("TableDraft", {"table_handle": self.handle}, layout)
-            (draft,) = run(start, timeout=timeout, scope=scope)
-            for page in pages:
-                columns = self._columns(*page)
-                for begin, end in _tensors.page_bounds(
-                    self._connection.page_bytes, *columns.values()
-                ):
-                    rows = {name: column[begin:end] for name, column in columns.items()}
-                    run(self._keyed("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
-            run(Op("CommitDraft", {"draft": draft}), timeout=timeout)
+        start = Op("TableDraft", {"table_handle": self.handle}, layout)
+        draft: Handle = run(start, timeout=timeout, scope=scope)[0]
+        for page in pages:
+            columns = self._columns(*page)
+            for begin, end in _tensors.page_bounds(self._connection.page_bytes, *columns.values()):
+                rows = {name: column[begin:end] for name, column in columns.items()}
+                run(self._keyed("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
+        return draft
+
+    def _digest(self) -> int:
+        """Returns a 64-bit hash of the rows, but for those that are as the initializer makes them."""
+
+        def add_pages() -> int:
+            inputs: dict[str, Any] = {"table_handle": self.handle}
+            total, done = 0, False
+            while not done:
+                digest, inputs["cursor"], done = self._connection.run(
+                    Op("TableDigest", inputs), timeout=None
+                )
+                total += int(digest)
+            return total % 2**64
+
+        return self._connection.start_over_after_outage(add_pages, None)
 
     def _scan(self, op: str, timeout: float | None) -> Iterator[list[Array]]:
         inputs: dict[str, Any] = {"table_handle": self.handle}
@@ -238,6 +317,11 @@ class Table(Resource):
             "values": values.reshape(count, *self.value_shape),
         }
         if slots is not None:
+            own = _training.slot_kind(self.optimizer)
+            if isinstance(slots, _training.Slots) and slots.size and slots.kind not in (own, None):
+                raise self._invalid(
+                    f"it has {own}, but the slots are those of {slots.kind}; leave them out"
+                )
             slots = self._convert(slots, _FLOAT32, "slots")
             if slots.shape[:-1] != batch or slots.ndim == 0:
                 raise self._invalid(
@@ -247,11 +331,14 @@ class Table(Resource):
                 columns["slots"] = slots.reshape(count, -1)
         return columns
 
-    def _keyed(self, name: str, inputs: dict[str, Any]) -> Op:
-        return Op(name, inputs, sharding=self._sharding)
+    def _keyed(self, name: str, inputs: dict[str, Any], attrs: _framing.Attrs = ()) -> Op:
+        return Op(name, inputs, attrs, sharding=self._sharding)
 
     def _keys(self, keys: Any) -> Array:
-        return self._convert(keys, self.key_dtype, "keys")
+        try:
+            return _tensors.as_keys(keys, self.key_dtype, "keys")
+        except _errors.InvalidArgumentError as error:
+            raise self._invalid(str(error)) from None
 
     def _floats(self, value: Any, what: str) -> Array:
         if type(value) is np.ndarray and value.dtype == _FLOAT32:
@@ -271,25 +358,52 @@ class Table(Resource):
             inputs["weights"] = self._floats(weights, "weights")
         return inputs
 
+    def _unragged(self, keys: Any, weights: Any) -> tuple[Any, Array | None, Any]:
+        """Returns keys, offsets and weights. The offsets are None unless the keys are ragged."""
+        ragged = _ragged.flatten(keys, f"{self.handle}: keys")
+        if ragged is None:
+            return keys, None, weights
+        keys, lengths = ragged
+        if weights is not None and (flat := _ragged.flatten(weights, f"{self.handle}: weights")):
+            weights, weight_counts = flat
+            if not np.array_equal(weight_counts, lengths):
+                raise self._invalid("each list of weights must be as long as its list of keys")
+        return (
+            self._keys(keys).reshape(int(lengths.sum()), *self.key_shape),
+            _ragged.offsets_of(lengths),
+            weights,
+        )
+
     def _pooled_op(
         self, name: str, keys: Any, combiner: str | None, offsets: Any, weights: Any, **more: Array
     ) -> Op:
+        if combiner is not None and offsets is None:
+            keys, offsets, weights = self._unragged(keys, weights)
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys), **more}
         if combiner is None and offsets is None and weights is None:
             return self._keyed(name, inputs)
         if combiner not in ("sum", "mean"):
             raise self._invalid(f'pooling needs a combiner of "sum" or "mean", got {combiner!r}')
-        inputs |= self._bag_inputs(offsets, weights)
-        return Op(name, inputs, _COMBINERS[combiner], sharding=self._sharding)
+        return self._keyed(name, inputs | self._bag_inputs(offsets, weights), _COMBINERS[combiner])
+
+    def _read(self, op: Op) -> Call[Array]:
+        """Returns the call for a lookup or a find, which may pool."""
+        is_pooled = any(name == "combiner" for name, _ in op.attrs)
+        if not self.sharded or not is_pooled or self.value_dtype == _FLOAT32:
+            return query(op)
+        # Only the whole sum is rounded to 16 bits. A shard's part could overflow where it does not.
+        op = op._replace(attrs=op.attrs + _KEEPS_FLOAT32)
+        return Call(op, lambda outputs: outputs[0].astype(self.value_dtype))
 
     def _lookup(self, keys: Any, combiner: str | None, offsets: Any, weights: Any) -> Call[Array]:
-        return query(self._pooled_op("TableLookup", keys, combiner, offsets, weights))
+        return self._read(self._pooled_op("TableLookup", keys, combiner, offsets, weights))
 
     def _apply_gradients(
         self,
         keys: Any,
         gradients: Any,
         learning_rate: float | None,
+        rate_factor: float,
         combiner: str | None,
         offsets: Any,
         weights: Any,
@@ -301,21 +415,31 @@ class Table(Resource):
             more["gradients"] = more["gradients"].reshape(0, *self.value_shape)
         if learning_rate is not None:
             more["learning_rate"] = self._floats(learning_rate, "learning_rate")
+        if rate_factor != 1:
+            more["rate_factor"] = self._convert(rate_factor, np.dtype(np.float64), "rate_factor")
         return command(
             self._pooled_op("TableApplyGradients", keys, combiner, offsets, weights, **more)
         )
 
     def _find(
-        self, keys: Any, default: Any, combiner: str | None, offsets: Any, weights: Any
+        self,
+        keys: Any,
+        default: Any,
+        combiner: str | None,
+        offsets: Any,
+        weights: Any,
+        counts_as_use: bool = True,
     ) -> Call[Array]:
+        use = () if counts_as_use else _NO_USE
         if combiner is not None or offsets is not None or weights is not None:
             if default is not None:
                 raise self._invalid("a pooled find takes no default; absent keys count as zeros")
-            return query(self._pooled_op("TableFindPooled", keys, combiner, offsets, weights))
+            op = self._pooled_op("TableFindPooled", keys, combiner, offsets, weights)
+            return self._read(op._replace(attrs=op.attrs + use))
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys)}
         if default is not None:
             inputs["default_value"] = self._convert(default, self.value_dtype, "default")
-        return query(self._keyed("LookupTableFindV2", inputs))
+        return query(self._keyed("LookupTableFindV2", inputs, use))
 
     def _find_plainly(self, keys: Array, start: float | None = None) -> Array:
         """Finds keys with no options. If `start` is given, the client's timeout began then."""

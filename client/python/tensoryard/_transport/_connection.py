@@ -16,7 +16,7 @@ from tensoryard._base._errors import Overdue
 from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
 from tensoryard._protocol._caller import WAIT_GRACE, Caller, ResponseT, request_fields
-from tensoryard._protocol._cluster_caller import open_caller
+from tensoryard._protocol._cluster_caller import ClusterCaller, open_caller
 from tensoryard._protocol._request_ids import IdSequence
 from tensoryard._protocol._retries import Outage
 from tensoryard._protocol._transport import CallError, Transport
@@ -58,6 +58,7 @@ class Connection:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller  # Its transports must be BlockingTransports.
         self.address = caller.address
+        self.is_cluster = isinstance(caller, ClusterCaller)
         self.seconds_left = caller.seconds_left
         self.close = caller.close
 

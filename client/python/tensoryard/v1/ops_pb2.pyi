@@ -37,14 +37,16 @@ class ArgDef(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., kind: _Optional[str] = ..., optional: bool = ..., dtype_group: _Optional[str] = ..., dtype: _Optional[_Union[_values_pb2.DataType, str]] = ..., split: _Optional[_Union[ArgDef.Split, str]] = ...) -> None: ...
 
 class AttrDef(_message.Message):
-    __slots__ = ["default_value", "name", "type"]
+    __slots__ = ["default_value", "name", "optional", "type"]
     DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     default_value: _values_pb2.AttrValue
     name: str
+    optional: bool
     type: str
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., default_value: _Optional[_Union[_values_pb2.AttrValue, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., default_value: _Optional[_Union[_values_pb2.AttrValue, _Mapping]] = ..., optional: bool = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
     __slots__ = ["attachments", "cancel", "direct", "id", "ops", "reply_encoding", "scope", "slots", "tag", "timeout_micros", "transaction", "waited_micros"]

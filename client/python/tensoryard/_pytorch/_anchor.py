@@ -1,0 +1,116 @@
+"""The parameter that stands for a module's rows, and holds their gradients."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch._guards import TracingContext
+
+from tensoryard._base._tensors import Array
+from tensoryard._resources._table import Table
+
+# Keys, and a flat float32 gradient on the CPU for each.
+Gradients = tuple[Array, torch.Tensor]
+
+
+def sum_by_key(parts: Sequence[Gradients]) -> Gradients:
+    """Returns the distinct keys of `parts`, and the sum of each one's gradients."""
+    keys = np.concatenate([keys for keys, _ in parts])
+    gradients = torch.cat([gradients for _, gradients in parts]) if len(parts) > 1 else parts[0][1]
+    if keys.ndim == 1 and keys.dtype.kind == "i":
+        distinct, places = np.unique(keys, return_inverse=True)
+    else:
+        seen: dict[Any, int] = {}
+        items = keys.tolist() if keys.ndim == 1 else map(tuple, keys.tolist())
+        places = np.array([seen.setdefault(item, len(seen)) for item in items], np.int64)
+        distinct = np.empty((len(seen), *keys.shape[1:]), keys.dtype)
+        distinct[places] = keys
+    sums = gradients.new_zeros(len(distinct), gradients.shape[1])
+    return distinct, sums.index_add_(0, torch.from_numpy(places), gradients)
+
+
+@dataclasses.dataclass
+class Options:
+    """A module's options. One that is None is taken from the module's collection."""
+
+    learning_rate: float | None = None
+    auto_step: bool | None = None
+    live_rows: bool | None = None
+    collection: Options | None = None
+
+    def get(self, name: str) -> Any:
+        value = getattr(self, name)
+        return self.collection.get(name) if value is None and self.collection else value
+
+
+class Anchor(torch.nn.Parameter):  # type: ignore[misc]
+    """A parameter of one element, whose `grad` holds the gradients of a module's rows.
+
+    `grad` is a flat float32 tensor, with the summed gradient of each of `keys`. So whatever scales,
+    clips, checks or zeroes a model's gradients does that to the rows' too. The parameter itself
+    never changes, and its shape stays as optimizers, DDP and `state_dict` first saw it.
+
+    Attributes:
+        optimizers: The torch optimizers that have been given the parameter.
+        replicas: The Replicas of the DDP module that it is in, or None.
+        is_averaged: Whether every rank of that module holds the same gradients.
+    """
+
+    table: Table
+    options: Options
+    keys: Array | None = None
+    optimizers: weakref.WeakSet[Any]
+    replicas: Any = None
+    is_averaged = False
+    is_watched = False  # Whether a hook tells the backward pass that it has reached `grad`.
+
+    def __init__(self, *arguments: Any) -> None:
+        self.optimizers = weakref.WeakSet()
+
+    @staticmethod
+    def adopt(parameter: torch.nn.Parameter) -> None:
+        """Turns a plain parameter into an Anchor."""
+        parameter.__class__ = Anchor
+        Anchor.__init__(parameter)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Anchor, (self.data, self.requires_grad)
+
+    @property
+    def grad(self) -> torch.Tensor | None:
+        grad = torch.Tensor.grad.__get__(self)
+        # torch.compile cannot model such a gradient. This error makes it run the code eagerly.
+        if grad is not None and self.keys is not None and TracingContext.try_get() is not None:
+            raise torch._dynamo.exc.Unsupported("the gradients of a table's rows")
+        return grad
+
+    @grad.setter
+    def grad(self, value: torch.Tensor | None) -> None:
+        if value is None or (value.shape, value.dtype) == (self.shape, self.dtype):
+            torch.Tensor.grad.__set__(self, value)
+            return
+        # PyTorch checks a gradient's shape and dtype only when it is assigned.
+        holder = torch.zeros_like(self)
+        torch.Tensor.grad.__set__(self, holder)
+        holder.data = value.detach()
+
+    def held(self) -> Gradients | None:
+        """Returns the gradients in `grad`. None if there are none, or `zero_grad` has run."""
+        grad = self.grad
+        if grad is None or self.keys is None or not (grad[0] or grad.any()):
+            return None
+        width = math.prod(self.table.value_shape)
+        return self.keys, grad.detach().to("cpu", torch.float32).view(len(self.keys), width)
+
+    def hold(self, gradients: Gradients | None) -> None:
+        """Puts gradients, whose keys must be distinct, in `grad`. None leaves a single zero."""
+        if gradients is None or len(gradients[0]) == 0:
+            self.keys, self.grad = None, torch.zeros(1, dtype=torch.float32, device=self.device)
+        else:
+            self.keys, self.grad = gradients[0], gradients[1].reshape(-1).to(self.device)
