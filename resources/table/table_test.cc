@@ -269,6 +269,35 @@ TEST_F(TableTest, TrainersLoseNoStepAndKeepWithinTheCap) {
   }
 }
 
+TEST_F(TableTest, AShardedTableOfFormat1KeepsItsCapForEachShard) {
+  Encoded spec = Make({.settings = {.max_rows = 10}, .edition = 1})->EncodeSpec();
+  const auto scope = [&] {
+    const auto table = Table::Decode({"c", "t", "table"}, spec, allocator_).value();
+    return static_cast<const Table&>(*table).CurrentSpec().settings.cap_scope;
+  };
+  EXPECT_EQ(scope(), CapScope::kTable);
+  spec.tensors.resize(3);
+  spec.tensors.insert(spec.tensors.end(), {Strings({"max_rows"}), Tensor::Scalar<int64_t>(10)});
+  EXPECT_EQ(scope(), CapScope::kShard);
+}
+
+TEST_F(TableTest, ReadersAndWritersGoOnWhileItIsAltered) {
+  const auto table = Make({.value_dtype = DType::kInt64});
+  const Tensor keys = Ints(Count(0, 100));
+  ASSERT_OK(Commit(table->Insert(keys, keys)));
+  const std::jthread user([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      EXPECT_OK(Commit(table->Insert(keys, keys)));
+      EXPECT_EQ(*table->Find(keys, Tensor::Scalar<int64_t>(-1), allocator_), keys);
+    }
+  });
+  for (int64_t round = 0; round < 100; ++round) {
+    EXPECT_OK(
+        Commit(table->Alter({{"max_rows", round % 3 * 100}, {"time_to_live", round % 2 * 60.0}})));
+    table->SetName(std::to_string(round));
+  }
+}
+
 TEST(SightingsTest, RemembersRecentKeysInTheMemoryThatThereIs) {
   MemoryBudget budget(100'000);
   Sightings sightings(budget);

@@ -426,7 +426,7 @@ def test_without_etcd_there_is_no_cluster(single, daemon):
     table = single.table("t", **ROWS)
     table.insert([1], [[1, 2, 3, 4]])
     assert table.sharded
-    assert table.describe().state == {}
+    assert table.describe().state == {"hits": 0, "misses": 0}
     with pytest.raises(tensoryard.FailedPreconditionError, match="without --etcd"):
         tensoryard.connect(daemon.address).cluster_info()
     with Daemon() as other, pytest.raises(tensoryard.FailedPreconditionError, match="is in none"):

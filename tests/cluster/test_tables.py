@@ -89,7 +89,12 @@ def test_the_pooled_parts_of_half_precision_rows_do_not_overflow(yard, box):
 def test_usage_settings_and_names_survive_a_failover_and_a_move():
     with Cluster("aab", *QUICK) as cluster, tensoryard.connect(cluster.address) as yard:
         box = yard.container("box")
-        tables = [counting_table(box, name, sharded=True, max_rows=9) for name in "ab"]
+        # The shards' clocks drift apart by seconds in a failover, so only counts tell the rows apart
+        # once they share a shard.
+        tables = [
+            counting_table(box, name, sharded=True, max_rows=9, eviction=policy)
+            for name, policy in (("a", "lru"), ("b", "lfu"))
+        ]
         for table in tables:
             table.alter(max_rows=4000)
             table.rename(table.handle.name * 2)

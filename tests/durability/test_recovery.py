@@ -193,6 +193,7 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
         for writes in zip(*sample_state.FIXTURES[fixture.name], strict=True):
             for write in writes:
                 write(yard, fresh)
+        sample_state.set_rows_as_released(fresh)
         yard.container("restored").restore(fixture / "sample.backup")
         stored = everything(fresh)
         for name, expected in (("sample", stored), ("restored", as_restored(stored))):

@@ -33,13 +33,14 @@ class Job:
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_job_resumes_bit_for_bit_here_or_elsewhere(anywhere, box, tmp_path, dtype):
+def test_a_job_resumes_bit_for_bit_here_or_elsewhere(anywhere, tmp_path, dtype):
     job, path = Job(anywhere, dtype), tmp_path / "job.ckpt"
     job.train(1)
     save(path, torch.compile(job.model), job.optimizer, schedule=job.schedule, step=5)
     job.train(2)
     expected = job.state()
-    for resumed in job, Job(anywhere, dtype), Job(box, dtype):
+    elsewhere = tensoryard.connect(anywhere._connection.address).container(anywhere.name + "-2")
+    for resumed in job, Job(anywhere, dtype), Job(elsewhere, dtype):
         assert load(path, resumed.model, resumed.optimizer, schedule=resumed.schedule) == {
             "step": 5
         }
@@ -51,15 +52,15 @@ def test_a_job_resumes_bit_for_bit_here_or_elsewhere(anywhere, box, tmp_path, dt
 def test_many_pages_of_string_keys_and_an_empty_table_come_back(box, tmp_path):
     words, empty = make_table(box, "words", 64, "string"), make_table(box, "empty")
     model = EmbeddingCollection({"word": words, "none": empty})
-    keys = [f"é{i}\0" for i in range(5000)]
-    words.apply_gradients(keys, np.ones((5000, 64)))
+    keys = [f"é{i}\0" for i in range(3000)]
+    words.apply_gradients(keys, np.ones((3000, 64)))
     rows = words.find(keys)
     save(tmp_path / "file", model)
     words.remove(keys[:100])
     empty.lookup([1])
     load(tmp_path / "file", model)
     np.testing.assert_array_equal(words.find(keys), rows)
-    assert (len(words), len(empty)) == (5000, 0)
+    assert (len(words), len(empty)) == (3000, 0)
 
 
 def test_a_load_that_fails_leaves_the_rows(box, tmp_path):

@@ -86,7 +86,7 @@ def test_lossless_dtypes_are_converted(table):
         ([1], [[1e300, 0]], "too large"),
         ([1.5], [[1, 2]], "keys must be int64, got float64"),
         (["a"], [[1, 2]], "keys must be int64, got strings"),
-        ([2**63], [[1, 2]], "keys must fit int64"),
+        ([2**64], [[1, 2]], "keys must fit int64"),
         ([-1, 2**63], [[1, 2]] * 2, "keys must fit int64"),
         ([1, 2], [[1, 2], [3]], "cannot be made into an array"),
         (

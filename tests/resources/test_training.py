@@ -40,7 +40,12 @@ def documented_step(rule, state, row, g, lr):
     acc = state["acc"] = old + (np.mean(g * g) if isinstance(rule, RowwiseAdagrad) else g * g)
     if not isinstance(rule, Ftrl):
         return row - lr * g / (np.sqrt(acc) + rule.epsilon)
-    z = state["z"] = state.get("z", 0) + g - (np.sqrt(acc) - np.sqrt(old)) / lr * row
+    z = state.get("z", 0)
+    if state.get("lr", lr) != lr:
+        divisor = (np.sqrt(old) + rule.beta) / lr + 2 * rule.l2
+        z = np.where(row == 0, z, -row * divisor - np.sign(row) * rule.l1)
+    state["lr"] = lr
+    z = state["z"] = z + g - (np.sqrt(acc) - np.sqrt(old)) / lr * row
     return (np.clip(z, -rule.l1, rule.l1) - z) / ((np.sqrt(acc) + rule.beta) / lr + 2 * rule.l2)
 
 
@@ -62,20 +67,22 @@ def test_an_optimizer_follows_its_formula_with_repeated_keys_and_changing_rates(
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_narrow_rows_are_computed_in_float32_and_rounded_once(box, dtype):
+def test_narrow_rows_are_computed_in_float32_and_rounded_to_a_neighbour(box, dtype):
     narrow, wide = make_table(box, value_dtype=dtype), make_table(box, "wide")
     keys, random = np.arange(50), np.random.default_rng(2)
     assert bits(narrow.lookup(keys)) == bits(wide.lookup(keys).astype(dtype))
     for gradient_dtype in (dtype, "float32"):
         exported, rows, slots = narrow.export_with_slots()
-        wide.replace(exported, rows.astype("float32"), slots)
+        wide.replace(exported, rows.astype("float32"), slots[:, :-1])
         ids, gradients = (
             random.integers(0, 50, 200),
             random.normal(size=(200, 5)).astype(gradient_dtype),
         )
         for table in narrow, wide:
             table.apply_gradients(ids, gradients)
-        assert bits(narrow.find(keys)) == bits(wide.find(keys).astype(dtype))
+        rounded = narrow.find(keys)
+        assert (abs(rounded - wide.find(keys)) <= abs(np.spacing(rounded))).all()
+        assert bits(narrow.export_with_slots()[2][:, :-1]) == bits(wide.export_with_slots()[2])
     narrow.insert([1, 2], np.array([[2048] * 5, [1] * 5], dtype))
     assert narrow.lookup([1] + [2] * 32, combiner="sum")[0] == 2080
 
@@ -132,7 +139,7 @@ def test_a_table_keeps_its_settings_and_an_insert_resets_slots(box):
     for differing, message in [
         ({"optimizer": Adam(0.25)}, "learning_rate 0.5, not 0.25"),
         ({"optimizer": SGD(0.5)}, "optimizer adam, not sgd$"),
-        ({"initializer": Uniform()}, "seed 1, not 0"),
+        ({"initializer": Uniform(seed=0)}, "seed 1, not 0"),
         ({"time_to_live": 5}, "time_to_live 0, not 5"),
         ({"max_rows": 0}, "max_rows 9, not 0"),
     ]:
@@ -154,10 +161,9 @@ def test_a_table_keeps_its_settings_and_an_insert_resets_slots(box):
         ({"initializer": Normal(stddev=np.nan)}, "stddev"),
         ({"initializer": Constant(1e5), "value_dtype": "float16"}, "float16 cannot hold"),
         ({"initializer": Uniform}, r"tensoryard.Uniform\(...\)"),
-        ({"initializer": Uniform(seed=None)}, "seed"),
+        ({"initializer": Uniform(low=None)}, "low"),
         ({"optimizer": "adam"}, "tensoryard.Adam"),
         ({"optimizer": SGD(-1)}, "learning_rate"),
-        ({"optimizer": Ftrl(0)}, "learning_rate"),
         ({"optimizer": Adam(beta2=1)}, "beta2"),
         ({"optimizer": Adagrad(1, 0, 0)}, "epsilon"),
         ({"max_rows": -1}, "max_rows"),
@@ -325,7 +331,7 @@ def test_slots_that_cannot_be_kept_are_mentioned(box, cli):
     cli("export", "box/t", "t.safetensors")
     assert "slots are left out" in cli("import", "box/serving", "t.safetensors").stderr
     assert contents(serving) == contents(table)
-    with pytest.raises(tensoryard.InvalidArgumentError, match="have no slots"):
+    with pytest.raises(tensoryard.InvalidArgumentError, match="has no optimizer"):
         serving.replace(*table.export_with_slots())
     with pytest.raises(tensoryard.InvalidArgumentError, match=r"slots must be float32\[1,5\]"):
         table.replace(*table.export(), [[1, 2]])

@@ -2,26 +2,25 @@
 
 import signal
 import time
-import urllib.request
 
 import pytest
 
 import tensoryard
+from tests.support.daemons import fetch
 from tests.support.polling import wait_until
 from tests.support.trainable_tables import counting_table, fill_cold_and_hot, hot_rows_lost
 from tools.daemon import Daemon
 
 
-def metric(daemon, name):
-    with urllib.request.urlopen(daemon.page_url + "/metrics") as reply:
-        lines = reply.read().decode().splitlines()
+def metric(page, name):
+    lines = fetch(page + "/metrics")[1].splitlines()
     return next(float(line.split()[-1]) for line in lines if line.startswith(f"tensoryard_{name} "))
 
 
 @pytest.mark.parametrize("eviction", ["lru", "lfu"])
 @pytest.mark.parametrize("way", ["stop", "checkpoint", "kill", "backup"])
 def test_hot_rows_stay_hot(tmp_path, way, eviction):
-    with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
+    with Daemon("--http=127.0.0.1:0") as daemon, tensoryard.connect(daemon.address) as yard:
         box = yard.container("box")
         table = counting_table(box, max_rows=4000, eviction=eviction)
         fill_cold_and_hot(table)
@@ -32,20 +31,19 @@ def test_hot_rows_stay_hot(tmp_path, way, eviction):
             if way == "checkpoint":
                 yard.checkpoint()
             if way == "kill":
-                time.sleep(1.5)
-                wait_until_quiet(daemon)
+                wait_until_quiet(daemon.announced("status page"))
             daemon.stop(signal.SIGTERM if way == "stop" else signal.SIGKILL)
             daemon.start()
         assert hot_rows_lost(table) == 0
 
 
-def wait_until_quiet(daemon):
+def wait_until_quiet(page):
     """Also shows that an idle table without a time to live writes nothing."""
 
     def is_quiet():
-        before = metric(daemon, "journal_written_bytes_total")
+        before = metric(page, "journal_written_bytes_total")
         time.sleep(1.2)
-        return metric(daemon, "journal_written_bytes_total") == before
+        return metric(page, "journal_written_bytes_total") == before
 
     wait_until(is_quiet)
 
@@ -103,8 +101,8 @@ def test_a_read_can_count_as_no_use(box):
 
 
 def test_hits_misses_and_evictions_are_counted():
-    with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
-        box = yard.container("box")
+    with Daemon("--http=127.0.0.1:0") as daemon, tensoryard.connect(daemon.address) as yard:
+        box, page = yard.container("box"), daemon.announced("status page")
         table = counting_table(box, max_rows=2)
         table.lookup([1, 2, 2])
         table.lookup([2, 3])
@@ -114,6 +112,6 @@ def test_hits_misses_and_evictions_are_counted():
             t.find(table, [3, 9])
         assert table.describe().state == {"hits": 3, "misses": 6, "evicted": 1}
         table.delete()
-        assert metric(daemon, 'table_keys_read_total{result="hit"}') == 3
-        assert metric(daemon, 'table_keys_read_total{result="miss"}') == 6
-        assert metric(daemon, 'table_rows_dropped_total{cause="evicted"}') == 1
+        assert metric(page, 'table_keys_read_total{result="hit"}') == 3
+        assert metric(page, 'table_keys_read_total{result="miss"}') == 6
+        assert metric(page, 'table_rows_dropped_total{cause="evicted"}') == 1

@@ -8,6 +8,7 @@ writes the fixture that the folder is named after.
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,8 @@ import tensoryard
 from tests.support.arrays import DTYPES
 from tests.support.credentials import token_of, write_tokens
 from tests.support.polling import wait_until
-from tools.daemon import Daemon
+from tests.support.trainable_tables import make_table
+from tools.daemon import ROOT, Daemon
 
 
 def counting(dtype, shape, start=0):
@@ -128,9 +130,9 @@ def create_training_tables(yard, box):
         ("plain sgd", tensoryard.Constant(2), tensoryard.SGD(0.5)),
         ("sgd", tensoryard.Uniform(-1, 2, 3), tensoryard.SGD(0.5, 0.9)),
         ("adagrad", tensoryard.Normal(1, 2, -3), tensoryard.Adagrad(0.5, 0.2, 1e-3)),
-        ("row-wise", tensoryard.Uniform(), tensoryard.RowwiseAdagrad()),
-        ("adam", tensoryard.Normal(), tensoryard.Adam(0.5, 0.8, 0.9, 1e-3)),
-        ("ftrl", tensoryard.Uniform(), tensoryard.Ftrl(0.5, 0.2, 0.1, 0.3, 0.4)),
+        ("row-wise", tensoryard.Uniform(seed=0), tensoryard.RowwiseAdagrad()),
+        ("adam", tensoryard.Normal(seed=0), tensoryard.Adam(0.5, 0.8, 0.9, 1e-3)),
+        ("ftrl", tensoryard.Uniform(seed=0), tensoryard.Ftrl(0.5, 0.2, 0.1, 0.3, 0.4)),
     ]:
         table = box.table(name, initializer=initializer, optimizer=optimizer, **layout)
         table.apply_gradients(["a", "b", "a"], counting("float32", (3, 19)))
@@ -156,7 +158,10 @@ def change_training_tables(yard, box):
 
 
 def create_sharded_tables(yard, box):
-    adam = {"initializer": tensoryard.Normal(seed=1), "optimizer": tensoryard.Adam(0.5)}
+    adam = {
+        "initializer": tensoryard.Normal(seed=1),
+        "optimizer": tensoryard.Adam(0.5, epsilon=1e-7),
+    }
     box.table("sharded", key_dtype="string", value_dtype="int32", sharded=True).replace(
         [f"word {i}" for i in range(50)], np.arange(50, dtype=np.int32)
     )
@@ -190,6 +195,25 @@ def change_failures_and_snapshots(yard, box):
     stream.flush(2)
 
 
+def create_altered_tables(yard, box):
+    bounds = {"max_rows": 50, "eviction": "lfu", "time_to_live": 1e9, "expiry": "write"}
+    for name in "ab":
+        table = make_table(box, name, value_dtype="bfloat16", sharded=name == "a", **bounds)
+        table.apply_gradients([1, 2, 3], counting("float32", (3, 5)))
+        table.find([1, 1])
+    box.table("a").alter(learning_rate=0.5)
+
+
+def change_altered_tables(yard, box):
+    for name in "ab":
+        table = box.table(name)
+        table.alter(max_rows=2)
+        table.apply_gradients([1], counting("float32", (1, 5)))
+        table.rename(name * 2)
+        table.find([1])
+    time.sleep(1.5)  # Until those uses are in the journal.
+
+
 # By the name of their folder in tests/fixtures.
 SAMPLES = {
     "format-1": (create, change),
@@ -202,7 +226,23 @@ SAMPLES = {
 FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {
     "format-2": [steps for name, steps in SAMPLES.items() if name.startswith("format-1")],
     "format-2-snapshots": [(create_failures_and_snapshots, change_failures_and_snapshots)],
+    "format-2-altered": [(create_altered_tables, change_altered_tables)],
 }
+
+
+def set_rows_as_released(box):
+    """Gives the tables of `create_training_tables` the rows that they have in the fixtures.
+
+    Those were rounded to the nearest float16, which no step does any more. rows.npz is what an
+    earlier daemon exported from the fixture, so its slots have no count of steps.
+    """
+    with np.load(ROOT / "tests/fixtures/format-1-training/rows.npz") as exported:
+        for name in {info.handle.name for info in box.resources()} & {
+            each.split(".")[0] for each in exported
+        }:
+            box.table(name).replace(
+                *(exported[f"{name}.{part}"] for part in ("keys", "rows", "slots"))
+            )
 
 
 def create_all(yard, box):

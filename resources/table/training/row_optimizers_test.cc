@@ -61,6 +61,35 @@ TEST(RowKernelsTest, ConvertAsEigenDoes) {
   }
 }
 
+TEST(RowKernelsTest, RoundStochasticallyToANeighbourWithoutBiasOnEveryInstructionSet) {
+  const auto all = AllRowKernels();
+  constexpr uint32_t kSteps = 2000;
+  const std::vector<float> values = {0,     1,      -1.0001, 0.3,   1e-6, -3e-8, 6.2e-5,
+                                     777.7, -65000, 2.7,     5e-5,  1e-3, 9.99,  123.4,
+                                     -0.6,  4097,   33.3,    0.011, 1.5};
+  for (const DType dtype : {DType::kFloat16, DType::kBfloat16}) {
+    std::vector<double> sums(values.size());
+    for (uint32_t step = 0; step < kSteps; ++step) {
+      const auto round = [&](const RowKernels& kernels) {
+        std::vector<float> rounded = values;
+        kernels.round_stochastically(dtype, 7, step, std::ssize(rounded), rounded.data());
+        return rounded;
+      };
+      const std::vector<float> rounded = round(all.front().second);
+      for (const auto& [name, kernels] : all)
+        ASSERT_EQ(Bits(round(kernels)), Bits(rounded)) << name;
+      for (size_t i = 0; i < values.size(); ++i) {
+        ASSERT_EQ(rounded[i], dtype == DType::kFloat16 ? float{Float16(rounded[i])}
+                                                       : float{Bfloat16(rounded[i])});
+        ASSERT_NEAR(rounded[i], values[i], std::abs(values[i]) / 128 + 6e-8);
+        sums[i] += rounded[i];
+      }
+    }
+    for (size_t i = 0; i < values.size(); ++i)
+      EXPECT_NEAR(sums[i] / kSteps, values[i], std::abs(values[i]) * 2e-5 + 2e-10);
+  }
+}
+
 TEST(RowKernelsTest, FindABadNumberInAnyPlace) {
   for (const auto& [name, kernels] : AllRowKernels()) {
     for (const float bad : {NAN, -INFINITY, 2.F}) {
