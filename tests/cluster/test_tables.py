@@ -89,8 +89,8 @@ def test_the_pooled_parts_of_half_precision_rows_do_not_overflow(yard, box):
 def test_usage_settings_and_names_survive_a_failover_and_a_move():
     with Cluster("aab", *QUICK) as cluster, tensoryard.connect(cluster.address) as yard:
         box = yard.container("box")
-        # The shards' clocks drift apart by seconds in a failover, so only counts tell the rows apart
-        # once they share a shard.
+        # The shards' clocks drift apart by seconds in a failover, so only counts tell the rows
+        # apart once they share a shard.
         tables = [
             counting_table(box, name, sharded=True, max_rows=9, eviction=policy)
             for name, policy in (("a", "lru"), ("b", "lfu"))

@@ -1,4 +1,4 @@
-"""Ragged inputs: lists of lists of different lengths, as Python, NumPy, pandas or Arrow hold them."""
+"""Ragged inputs: lists of different lengths, as Python, NumPy, pandas or Arrow hold them."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch._guards import TracingContext
 
+from tensoryard._base import _ragged
 from tensoryard._base._tensors import Array
 from tensoryard._resources._table import Table
 
@@ -23,6 +24,8 @@ def sum_by_key(parts: Sequence[Gradients]) -> Gradients:
     """Returns the distinct keys of `parts`, and the sum of each one's gradients."""
     keys = np.concatenate([keys for keys, _ in parts])
     gradients = torch.cat([gradients for _, gradients in parts]) if len(parts) > 1 else parts[0][1]
+    if len(keys) == 0:
+        return keys, gradients
     if keys.ndim == 1 and keys.dtype.kind == "i":
         distinct, places = np.unique(keys, return_inverse=True)
     else:
@@ -31,8 +34,12 @@ def sum_by_key(parts: Sequence[Gradients]) -> Gradients:
         places = np.array([seen.setdefault(item, len(seen)) for item in items], np.int64)
         distinct = np.empty((len(seen), *keys.shape[1:]), keys.dtype)
         distinct[places] = keys
-    sums = gradients.new_zeros(len(distinct), gradients.shape[1])
-    return distinct, sums.index_add_(0, torch.from_numpy(places), gradients)
+    # Pooling each key's gradients as a bag is several times as fast as `index_add_`. NumPy sorts
+    # small integers by radix.
+    order = np.argsort(places.astype(np.min_scalar_type(len(distinct))), kind="stable")
+    starts = _ragged.offsets_of(np.bincount(places))
+    bags = torch.from_numpy(order), gradients.contiguous(), torch.from_numpy(starts)
+    return distinct, torch.nn.functional.embedding_bag(*bags, mode="sum")
 
 
 @dataclasses.dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import weakref
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 
@@ -38,7 +38,9 @@ class BackwardPass:
             gradients too, but reaches none.
     """
 
-    _running: weakref.WeakValueDictionary[int, BackwardPass] = weakref.WeakValueDictionary()
+    _running: ClassVar[weakref.WeakValueDictionary[int, BackwardPass]] = (
+        weakref.WeakValueDictionary()
+    )
 
     def __init__(self) -> None:
         self.gradients: dict[Anchor, list[tuple[Request, torch.Tensor]]] = collections.defaultdict(

@@ -14,7 +14,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -33,7 +33,7 @@ from tensoryard._resources._table import Table
 _FORMAT = 1
 _MANIFEST, _STATE = "manifest.json", "state.pt"
 
-Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None
+Optimizers: TypeAlias = torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None
 
 
 def save(
@@ -146,7 +146,7 @@ def load(
 
 
 def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
-    """Returns the model inside DDP and `torch.compile`, so that a file loads with or without them."""
+    """Returns the model inside DDP and `torch.compile`, so that a file loads without them too."""
     if isinstance(model, (DataParallel, DistributedDataParallel)):
         return _unwrapped(model.module)
     return _unwrapped(model._orig_mod) if "_orig_mod" in model._modules else model
@@ -189,7 +189,7 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
 
 
 def _check_loadable(extras: dict[str, Any]) -> None:
-    """`load` runs no code from a file. Better to learn now what it would refuse than on resuming."""
+    """`load` runs no code from a file. This finds now what it would refuse on resuming."""
     for name, value in extras.items():
         buffer = io.BytesIO()
         torch.save(value, buffer)
@@ -197,7 +197,8 @@ def _check_loadable(extras: dict[str, Any]) -> None:
             torch.load(io.BytesIO(buffer.getvalue()), "cpu", weights_only=True)
         except pickle.UnpicklingError:
             raise _errors.InvalidArgumentError(
-                f"{name} must hold only tensors and Python's own numbers, strings, lists and dicts, got {value!r:.100}"
+                f"{name} must hold only tensors and Python's own numbers, strings, lists and "
+                f"dicts, got {value!r:.100}"
             ) from None
 
 
@@ -236,11 +237,8 @@ def _read_pages(
     for number, count, slot_width in saved["pages"]:
         keys = read(f"{number}.keys", table.key_dtype, count, *table.key_shape)
         values = read(f"{number}.values", table.value_dtype, count, *table.value_shape)
-        yield (
-            keys,
-            values,
-            table.optimizer and read(f"{number}.slots", np.float32, count, slot_width),
-        )
+        slots = read(f"{number}.slots", np.float32, count, slot_width)
+        yield keys, values, None if table.optimizer is None else slots
 
 
 def _match_tables(

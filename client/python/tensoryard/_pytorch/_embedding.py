@@ -210,7 +210,8 @@ class Embedding(TableModule):
             error_messages = rest[-1]
             error_messages.append(
                 f"{self.table.handle}: the state {problem}. Use tensoryard.torch.save and load, "
-                "which keep the rows too, or set live_rows=True on the module to use the table as it is"
+                "which keep the rows too, or set live_rows=True on the module to use the table "
+                "as it is"
             )
         super()._load_from_state_dict(state_dict, prefix, *rest)
 

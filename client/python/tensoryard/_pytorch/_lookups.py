@@ -135,7 +135,8 @@ def of_bags(
     )
     if request.weights is not None and request.weights.shape != request.batch:
         raise table._invalid(
-            f"there must be a weight for each id of {list(request.batch)}, got {list(request.weights.shape)}"
+            f"there must be a weight for each id of {list(request.batch)}, "
+            f"got {list(request.weights.shape)}"
         )
     bag_shape = request.batch[:-1] if request.offsets is None else request.offsets.shape
     shape = bag_shape + table.value_shape

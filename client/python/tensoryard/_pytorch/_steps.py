@@ -92,8 +92,9 @@ def _call_for(parts: Sequence[Part]) -> Call[None]:
         keys = np.concatenate([keys for keys, _ in flat])
         gradients = torch.cat([each for _, each in flat]).view(-1, *request.table.value_shape)
         pooling = None, None, None
-    rate = first.learning_rate, first.rate_factor
-    return request.table._apply_gradients(keys, gradients.numpy(), *rate, *pooling)
+    return request.table._apply_gradients(
+        keys, gradients.numpy(), first.learning_rate, first.rate_factor, *pooling
+    )
 
 
 def _check_finite(steps: Iterable[tuple[Any, Call[None]]]) -> None:

@@ -37,7 +37,8 @@ class Table(Resource):
 
     With a `combiner`, "sum" or "mean", a call pools the rows of each bag (group) of keys into one
     row. Bags start at `offsets` in a flat list of keys, or else lie along the last axis of K, or
-    are the lists of a ragged list. `weights` has a factor for each key, and a mean divides by the sum of the bag's weights.
+    are the lists of a ragged list. `weights` has a factor for each key, and a mean divides by the
+    sum of the bag's weights.
 
     Attributes:
         initializer: The Initializer that the table was created with, or None.
@@ -267,7 +268,7 @@ class Table(Resource):
         return draft
 
     def _digest(self) -> int:
-        """Returns a 64-bit hash of the rows, but for those that are as the initializer makes them."""
+        """Returns a 64-bit hash of the rows, but for those that the initializer would make."""
 
         def add_pages() -> int:
             inputs: dict[str, Any] = {"table_handle": self.handle}
