@@ -89,6 +89,24 @@ EntryPtr Catalog::Follow(const Handle& handle) const {
              : named;
 }
 
+std::vector<uint64_t> Catalog::InheritedIncarnations(const std::vector<EntryPtr>& drafts) const {
+  std::vector<uint64_t> inherited(drafts.size());
+  std::set<uint64_t> taken;
+  for (const bool by_name : {false, true}) {
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      const Resource& draft = *drafts[i]->resource;
+      Handle wanted = draft.handle();
+      wanted.incarnation = by_name ? 0 : draft.backed_up_incarnation();
+      const EntryPtr old = inherited[i] == 0 ? Follow(wanted) : nullptr;
+      if (old == nullptr || (!by_name && old->handle.incarnation != wanted.incarnation)) continue;
+      if (old->resource->CheckReplacement(draft).ok() &&
+          taken.insert(old->handle.incarnation).second)
+        inherited[i] = old->handle.incarnation;
+    }
+  }
+  return inherited;
+}
+
 void Catalog::Visit(const Handle& start, const std::function<bool(const EntryPtr&)>& visit) const {
   const ReaderLock lock(mu_);
   auto entry = entries_.lower_bound(start);

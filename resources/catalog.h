@@ -72,8 +72,7 @@ class Catalog final : public EffectTarget {
     bool carries_receipts = false;
     // If set, the update is a step of a restore, and applies even to a closed container.
     bool is_restoring = false;
-    // If set, the update gives a resource that is not sharded a name in another hash slot.
-    bool changes_hash_slot = false;
+    bool is_rename = false;
   };
 
   explicit Catalog(Durability default_durability) : default_durability_(default_durability) {}
@@ -98,6 +97,11 @@ class Catalog final : public EffectTarget {
   EntryPtr Find(const Handle& handle) const;
   // Like Find, but if `handle` is pinned to a resource that has been renamed, gives that resource.
   EntryPtr Follow(const Handle& handle) const;
+
+  // For each of `drafts`, the incarnation that it is to take over so that pinned handles follow it,
+  // or 0. That is the one that it was backed up from, whatever its name is by now, or else the one
+  // that has the draft's name. The draft must pass CheckReplacement.
+  std::vector<uint64_t> InheritedIncarnations(const std::vector<EntryPtr>& drafts) const;
 
   // Visits entries ordered by scope, container, name and kind, from `start` until `visit` returns
   // false. `visit` runs under the read lock.

@@ -48,9 +48,8 @@ void ChangeFeed::Record(const Change& change) {
     // An update of several names, such as a restore, must reach a copy whole, as a transaction
     // must.
     const auto is_named = [](const EntryPtr& entry) { return entry->handle.scope == 0; };
-    const bool is_rename = update->added.size() == 1 && update->removed.size() == 1 &&
-                           is_named(update->removed.front());
-    const bool is_several = is_rename || std::ranges::count_if(update->added, is_named) > 1 ||
+    const bool is_several = update->is_rename ||
+                            std::ranges::count_if(update->added, is_named) > 1 ||
                             std::ranges::count_if(update->removed, is_named) > 1;
     absl::flat_hash_set<std::pair<absl::string_view, absl::string_view>> bound;
     for (const EntryPtr& entry : update->added) {

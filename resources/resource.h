@@ -74,6 +74,9 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   bool is_shared() const { return first_handle_.scope == 0; }
   // Only for the catalog, and for code that replays its records. See ResourceManager::Rename.
   void SetName(const std::string& name);
+  // For a draft of a restore: the incarnation that the backup has for it. Otherwise 0.
+  uint64_t backed_up_incarnation() const { return backed_up_incarnation_; }
+  void set_backed_up_incarnation(uint64_t incarnation) { backed_up_incarnation_ = incarnation; }
   absl::Status WithName(const absl::Status& status) const final { return Named(status); }
   absl::string_view container() const final { return container_name(); }
 
@@ -173,6 +176,7 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   mutable Mutex name_mu_;
   std::optional<std::string> later_name_ ABSL_GUARDED_BY(name_mu_);
   uint64_t generation_ = NewId();
+  std::atomic<uint64_t> backed_up_incarnation_ = 0;
   std::atomic<bool> is_published_ = false;
 };
 

@@ -228,8 +228,7 @@ absl::StatusOr<EntryPtr> ResourceManager::PlanRename(const Handle& handle, const
     return entry->resource->Fail(absl::StatusCode::kAlreadyExists,
                                  "it cannot be renamed, since %s exists", renamed.ToString());
   }
-  update.changes_hash_slot = entry->resource->sharded() == nullptr &&
-                             HashSlotOfName(renamed) != HashSlotOfName(entry->handle);
+  update.is_rename = true;
   update.removed.push_back(entry);
   // The new entry takes the place of the old one, so it needs no further room.
   TY_ASSIGN_OR_RETURN(

@@ -14,16 +14,18 @@ constexpr int64_t kSwapCostBytes = kMaxInlineBytes + 1;
 
 absl::Status ResourceManager::PlanPublishing(const std::vector<Handle>& drafts,
                                              Catalog::Update& update) {
+  std::vector<EntryPtr> entries;
   for (const Handle& handle : drafts) {
-    TY_ASSIGN_OR_RETURN(const EntryPtr draft, FindEntry(handle));
-    const EntryPtr existing = catalog_->Find(draft->resource->handle());
-    const bool follows =
-        existing != nullptr && existing->resource->CheckReplacement(*draft->resource).ok();
-    update.removed.push_back(draft);
-    TY_ASSIGN_OR_RETURN(
-        update.added.emplace_back(),
-        MakeEntry(follows ? existing->handle : draft->resource->handle(), draft->resource,
-                  std::nullopt, {.budget = &budget_, .overdraw = true}));
+    TY_ASSIGN_OR_RETURN(entries.emplace_back(), FindEntry(handle));
+  }
+  const std::vector<uint64_t> incarnations = catalog_->InheritedIncarnations(entries);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    Handle handle = entries[i]->resource->handle();
+    handle.incarnation = incarnations[i];
+    update.removed.push_back(entries[i]);
+    TY_ASSIGN_OR_RETURN(update.added.emplace_back(),
+                        MakeEntry(handle, entries[i]->resource, std::nullopt,
+                                  {.budget = &budget_, .overdraw = true}));
   }
   return absl::OkStatus();
 }

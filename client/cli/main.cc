@@ -227,7 +227,7 @@ class CommandLine {
             [this](const Context& context) { return Alter(context, name_, settings_); });
     alter.add_option("REF", name_)->required();
     auto& settings = *alter.add_option_group("Settings")->require_option();
-    const auto add = [&]<typename T>(T, const std::string& name, const std::string& help) {
+    const auto add = [&]<typename T>(const T&, const std::string& name, const std::string& help) {
       const auto set = [this, name](const T& value) { settings_[name] = value; };
       settings.add_option_function<T>("--" + absl::StrReplaceAll(name, {{"_", "-"}}), set, help);
     };

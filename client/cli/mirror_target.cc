@@ -67,7 +67,7 @@ void MirrorTarget::StageDeletion(const MirroredName& name) {
   staged_[name] = {HandleOf(name)};
 }
 
-absl::Status MirrorTarget::StageTable(const std::string& name, const TableLayout& layout) {
+absl::Status MirrorTarget::StageTable(const std::string& name, const client::TableLayout& layout) {
   Forget({name, "table"});
   const absl::StatusOr<client::Table> existing = container_.OpenTable(name);
   TY_RETURN_IF_ERROR(UnlessMissing(existing.status()));

@@ -29,7 +29,7 @@ class MirrorTarget {
   ~MirrorTarget();
 
   // Each of the three replaces what was staged or pending for the name. A table starts empty.
-  absl::Status StageTable(const std::string& name, const TableLayout& layout);
+  absl::Status StageTable(const std::string& name, const client::TableLayout& layout);
   absl::Status StageVariable(const std::string& name, const Tensor& value);
   void StageDeletion(const MirroredName& name);
   void Forget(const MirroredName& name);

@@ -48,6 +48,24 @@ TY_REGISTER_OP(OpDef("TableContains")
                    .Doc("One bool for each key: whether the table has it."),
                Contains);
 
+absl::Status UsageOfRows(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
+    return OneOutput(table->UsageOf(ctx.input("keys"), ctx.allocator()));
+  });
+}
+TY_REGISTER_OP(
+    OpDef("TableUsage")
+        .RunsAlone()
+        .Reads("table_handle", Table::kKind)
+        .Input("keys")
+        .SplitAs(Split::kKeys)
+        .Output("usage")
+        .Doc("Three int64 for each key: the nanoseconds since its row was last used, those "
+             "since it was written, and its rank for LFU. They are 0 for an absent key, and "
+             "in a table that has neither a cap nor a time to live."),
+    UsageOfRows);
+
 absl::Status Insert(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table));
@@ -187,22 +205,24 @@ absl::Status DraftAppend(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr draft,
                       ctx.manager().FindEntry(ctx.handle("draft"), Table::kKind));
   if (!draft->destination) return Invalid("expected a draft, got %s", draft->handle.ToString());
-  return ctx.Commit(
-      static_cast<Table&>(*draft->resource)
-          .ImportPage(ctx.input("keys"), ctx.input("values"), ctx.optional_input("slots")));
+  return ctx.Commit(static_cast<Table&>(*draft->resource)
+                        .ImportPage(ctx.input("keys"), ctx.input("values"),
+                                    ctx.optional_input("slots"), ctx.optional_input("usage")));
 }
-TY_REGISTER_OP(
-    OpDef("TableDraftAppend")
-        .Writes("draft", Table::kKind)
-        .Input("keys")
-        .SplitAs(Split::kKeys)
-        .Input("values")
-        .SplitAs(Split::kRows)
-        .OptionalInput("slots", DType::kFloat32)
-        .SplitAs(Split::kEntries)
-        .Doc("Adds one page of rows to a draft from TableDraft. Without `slots`, as "
-             "TableScanWithSlots gives them, the optimizer starts afresh on these rows."),
-    DraftAppend);
+TY_REGISTER_OP(OpDef("TableDraftAppend")
+                   .Writes("draft", Table::kKind)
+                   .Input("keys")
+                   .SplitAs(Split::kKeys)
+                   .Input("values")
+                   .SplitAs(Split::kRows)
+                   .OptionalInput("slots", DType::kFloat32)
+                   .SplitAs(Split::kEntries)
+                   .OptionalInput("usage", DType::kInt64)
+                   .SplitAs(Split::kEntries)
+                   .Doc("Adds one page of rows to a draft from TableDraft. Without `slots`, as "
+                        "TableScanWithSlots gives them, the optimizer starts afresh on these rows. "
+                        "Without `usage`, as TableUsage gives it, they count as just used."),
+               DraftAppend);
 
 }  // namespace
 }  // namespace tensoryard

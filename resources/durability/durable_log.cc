@@ -82,8 +82,8 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
   // Read the spool before the durability, because a raise sets the durability before it ends its
   // spool.
   const Spool spool = SpoolOf(container);
-  // A cluster restores each resource on the shard of the name under which a backup first has it.
-  if (spool.id != 0 && summary.update != nullptr && summary.update->changes_hash_slot) {
+  // A restore gives each resource the name, and so the shard, under which a backup first has it.
+  if (spool.id != 0 && summary.update != nullptr && summary.update->is_rename) {
     return Refusal(
         std::move(done),
         absl::UnavailableError(

@@ -54,7 +54,9 @@ class Restore final : public Rebuilder {
     parts_[part_].swap(generations_);
     for (const auto& part : parts_) {
       for (const auto& [id, generation] : part) {
-        if (generation.incarnation != 0) named_.insert(generation.resource.get());
+        if (generation.incarnation == 0) continue;
+        named_.insert(generation.resource.get());
+        generation.resource->set_backed_up_incarnation(generation.incarnation);
       }
     }
 

@@ -37,14 +37,17 @@ absl::Status RemoveEntries(ResourceManager& manager, std::vector<EntryPtr> entri
   return manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, planner);
 }
 
-// The incarnation for a restored draft. For a sharded table it is derived from the edition, so that
-// every shard picks the same one.
-uint64_t RestoredIncarnation(const Catalog& catalog, const Entry& draft) {
-  const EntryPtr existing = catalog.Find(draft.resource->handle());
-  if (existing != nullptr && existing->resource->CheckReplacement(*draft.resource).ok())
-    return existing->handle.incarnation;
-  const ShardedResource* piece = draft.resource->sharded();
-  return piece != nullptr ? MixBits(~piece->edition()) >> 2 | 1 : NewId();
+// The incarnation for each restored draft. A new one for a sharded table is derived from the
+// edition, so that every shard picks the same.
+std::vector<uint64_t> RestoredIncarnations(const Catalog& catalog,
+                                           const std::vector<EntryPtr>& drafts) {
+  std::vector<uint64_t> incarnations = catalog.InheritedIncarnations(drafts);
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    const ShardedResource* piece = drafts[i]->resource->sharded();
+    if (incarnations[i] == 0)
+      incarnations[i] = piece != nullptr ? MixBits(~piece->edition()) >> 2 | 1 : NewId();
+  }
+  return incarnations;
 }
 
 }  // namespace
@@ -144,12 +147,21 @@ absl::Status RemoveAllBut(ResourceManager& manager, const HashSlotSet& kept,
   return absl::OkStatus();
 }
 
-std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manager,
+std::vector<PlannedIncarnation> PlannedIncarnations(const ResourceManager& manager,
                                                     uint64_t commit) {
-  std::map<std::string, uint64_t> planned;
-  for (const EntryPtr& draft : manager.catalog().EntriesOf(commit)) {
-    if (draft->resource->sharded() != nullptr)
-      planned[draft->resource->handle().name] = RestoredIncarnation(manager.catalog(), *draft);
+  const std::vector<EntryPtr> drafts = manager.catalog().EntriesOf(commit);
+  const std::vector<uint64_t> incarnations = RestoredIncarnations(manager.catalog(), drafts);
+  std::vector<PlannedIncarnation> planned;
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    Handle table = drafts[i]->resource->handle();
+    if (table.kind != Table::kKind) continue;
+    const EntryPtr named = manager.catalog().Find(table);
+    table.incarnation = incarnations[i];
+    const bool differs_from_name =
+        manager.catalog().Follow(table) != named ||
+        (named != nullptr && named->handle.incarnation != table.incarnation);
+    if (differs_from_name || drafts[i]->resource->sharded() != nullptr)
+      planned.push_back({table.name, table.incarnation, differs_from_name});
   }
   return planned;
 }
@@ -163,9 +175,14 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
           (!swap.table || (name.name == swap.table && name.kind == Table::kKind)))
         update.removed.push_back(entry);
     }
-    for (const EntryPtr& draft : catalog.EntriesOf(swap.commit)) {
+    const std::vector<EntryPtr> drafts = catalog.EntriesOf(swap.commit);
+    const std::vector<uint64_t> incarnations = swap.table
+                                                   ? std::vector(drafts.size(), swap.incarnation)
+                                                   : RestoredIncarnations(catalog, drafts);
+    for (size_t i = 0; i < drafts.size(); ++i) {
+      const EntryPtr& draft = drafts[i];
       Handle handle = draft->resource->handle();
-      handle.incarnation = swap.table ? swap.incarnation : RestoredIncarnation(catalog, *draft);
+      handle.incarnation = incarnations[i];
       if (handle.kind == Table::kKind && swap.incarnations.contains(handle.name))
         handle.incarnation = swap.incarnations.at(handle.name);
       update.removed.push_back(draft);

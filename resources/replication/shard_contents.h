@@ -53,9 +53,16 @@ struct Swap {
   Receipt receipt;
   std::map<std::string, uint64_t> incarnations;  // Overrides for the result of PlannedIncarnations.
 };
-// The incarnation that this shard would give each sharded table in a restore, by name. It differs
+// The incarnation that this shard would give a table in a restore. For a sharded table, it differs
 // from the other shards' if this shard has lost its piece.
-std::map<std::string, uint64_t> PlannedIncarnations(const ResourceManager& manager,
+struct PlannedIncarnation {
+  std::string table;
+  uint64_t incarnation = 0;
+  // It does not follow from the table's name, so a standby that takes over could not work it out.
+  bool must_be_stored = false;
+};
+// Covers the sharded tables, and those whose incarnations must be stored.
+std::vector<PlannedIncarnation> PlannedIncarnations(const ResourceManager& manager,
                                                     uint64_t commit);
 absl::Status SwapIn(ResourceManager& manager, const Swap& swap);
 // This shard's side of a commit that alters a sharded table or, with `new_name`, renames it. Safe

@@ -190,7 +190,14 @@ absl::Status Table::CheckImport(const Resource& draft) const {
 void Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   effect->hints = std::move(hints);
+  if (settings_.tracks_use()) PlanTick(plan);
   plan.Add(shared_from_this(), std::move(effect));
+}
+
+void Table::PlanReplace(const Rows& rows, std::unique_ptr<RowStore> store, WritePlan& plan) {
+  if (CurrentSpec().settings.tracks_use()) PlanTick(plan);
+  plan.Add(shared_from_this(),
+           std::make_unique<TableEffect>(TableEffect::kReplace, rows, std::move(store)));
 }
 
 void Table::PlanErase(Tensor keys, Counter counter, WritePlan& plan) {
@@ -227,6 +234,7 @@ absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan, RowSt
   TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
   effect->hints = std::move(hints);
   if (evicted.size() > 0) PlanErase(std::move(evicted), &Counters::evicted, plan);
+  if (settings_.tracks_use()) PlanTick(plan);
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }
@@ -242,17 +250,20 @@ absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
 }
 
 absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values,
-                                        const std::optional<Tensor>& optimizer_slots) {
+                                        const std::optional<Tensor>& optimizer_slots,
+                                        const std::optional<Tensor>& usage) {
   TY_ASSIGN_OR_RETURN(const Rows rows,
                       CheckRows({keys, values, optimizer_slots}, {.budget = &budget_}));
-  return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows](WritePlan& plan) {
+  return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows, usage](WritePlan& plan) {
     if (is_static()) {
       if (!plan.pending(*this).empty()) return plan.Postpone();
       TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
     }
     const ReaderLock lock(mu_);
     if (is_static()) TY_RETURN_IF_ERROR(CheckNoConflict(*store_, rows).status());
-    return PlanStore(rows, nullptr, plan);
+    TY_RETURN_IF_ERROR(PlanStore(rows, nullptr, plan));
+    if (!usage || !settings_.tracks_use()) return absl::OkStatus();
+    return PlanStoredUsage(TableEffect::Encode(TableUsage{rows.keys, *usage}), plan);
   });
 }
 
@@ -290,8 +301,7 @@ absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
       TY_RETURN_IF_ERROR(CheckRefill(*store));
       if (is_static() && filled_) return absl::OkStatus();
     }
-    plan.Add(shared_from_this(),
-             std::make_unique<TableEffect>(TableEffect::kReplace, rows, std::move(store)));
+    PlanReplace(rows, std::move(store), plan);
     return absl::OkStatus();
   });
 }
@@ -336,6 +346,7 @@ void Table::Apply(Effect& applied) {
       Adopt(*effect.settings);
       break;
     case TableEffect::kUsage:
+      journaled_time_ = std::max(journaled_time_, effect.usage->time);
       if (effect.is_own_usage) break;
       clock_.CatchUp(effect.usage->time);
       store_->SetUsage(*effect.usage);

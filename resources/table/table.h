@@ -68,6 +68,9 @@ class Table final : public Resource {
                               const Allocator& allocator, bool counts_as_use = true) const;
   absl::StatusOr<Tensor> Contains(const Tensor& keys, const Allocator& allocator) const;
 
+  // For each key, its row of TableUsage::rows. That is no use of it.
+  absl::StatusOr<Tensor> UsageOf(const Tensor& keys, const Allocator& allocator) const;
+
   // Reads the rows of a prefix of `keys`, up to about `max_bytes`. Returns the rows that exist and
   // the length of the prefix. `keys` is shaped [n] + key_shape. Does not count as a use for
   // eviction or expiry.
@@ -90,9 +93,10 @@ class Table final : public Resource {
   absl::StatusOr<Write> Import(const Tensor& keys, const Tensor& values);
   // Fails if an import of this load would exceed the cap of `settings`.
   static absl::Status CheckImportFits(const TableSettings& settings, RowStore::Load load);
-  // Adds one page of an import to a draft.
+  // Adds one page of an import to a draft. `usage` is as UsageOf gives it.
   absl::StatusOr<Write> ImportPage(const Tensor& keys, const Tensor& values,
-                                   const std::optional<Tensor>& optimizer_slots = std::nullopt);
+                                   const std::optional<Tensor>& optimizer_slots = std::nullopt,
+                                   const std::optional<Tensor>& usage = std::nullopt);
 
   // Changes alterable settings. If that lowers a cap, the write evicts the first rows, and upkeep
   // evicts the rest. With `overdraws`, it is not refused for lack of memory.
@@ -151,7 +155,8 @@ class Table final : public Resource {
   absl::Status PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan,
                          RowStore::Hints hints = {}) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Plans new values for numeric rows that FetchLatest has found, which takes no further memory.
-  void PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan);
+  void PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan)
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Turns a reader of the current store into one of effects, which takes the lock for each
   // page. With `replaces`, its first page replaces all rows instead.
   PageReader EncodePages(RowStore::PageReader read, bool replaces) const
@@ -184,6 +189,9 @@ class Table final : public Resource {
   absl::StatusOr<TableSettings> AlteredSettings(const Attrs& changes) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status PlanStoredUsage(const Encoded& effect, WritePlan& plan);
+  // Replay dates a write by the last time in the journal. So every write that dates rows calls this
+  // first, which plans an effect with the present time unless the journal has nearly that.
+  void PlanTick(WritePlan& plan);
   // A read calls NoteUse before it uses rows, and CountRead after.
   void NoteUse() const ABSL_SHARED_LOCKS_REQUIRED(mu_);
   void CountRead(const Tensor& keys, int64_t misses, bool counts_as_use) const;
@@ -195,6 +203,8 @@ class Table final : public Resource {
   // `rows`. Does not check the cap.
   absl::Status PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan, RowStore::Hints hints = {})
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Plans the replacement of all rows by `rows`, from which BuildStore has made `store`.
+  void PlanReplace(const Rows& rows, std::unique_ptr<RowStore> store, WritePlan& plan);
   // Plans the removal of `keys`, whose number is added to `counter` unless that is null.
   void PlanErase(Tensor keys, Counter counter, WritePlan& plan);
 
@@ -243,6 +253,7 @@ class Table final : public Resource {
   mutable Counters counters_;
   const Table* previewed_ = nullptr;  // In a preview, the table whose reads it serves.
   mutable UsageSaver usage_saver_;
+  ServiceTime journaled_time_{0};  // Apply sets it, and planners read it.
   // Only Apply replaces these three, and only planners change what they hold.
   std::optional<ExpirySweep> sweep_;  // Exists with a time_to_live.
   std::unique_ptr<Sightings> sightings_;

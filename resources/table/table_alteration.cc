@@ -45,6 +45,7 @@ absl::Status Table::PlanSettings(const TableSettings& settings, const Allocator&
   if (effect->repeated_bytes > 0) {
     TY_ASSIGN_OR_RETURN(effect->room, Named(allocator.Reserve(effect->repeated_bytes)));
   }
+  PlanTick(plan);
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }

@@ -132,11 +132,15 @@ absl::Status Table::PlanStoredUsage(const Encoded& effect, WritePlan& plan) {
   TY_ASSIGN_OR_RETURN(const Dims numbers, Named(effect.Numbers(2)));
   const Tensor& rows = effect.tensors[1];
   if (rows.dtype() != DType::kInt64 || rows.shape() != Concat(batch, {TableUsage::kColumns}) ||
-      numbers.size() != 2 || numbers[0] < 0 || numbers[0] > kLatestTime)
-    return Reject("a record of its rows' usage is malformed");
+      numbers.size() != 2)
+    return Reject("usage must be %s for keys %s, got %s",
+                  SpecString(DType::kInt64, Concat(batch, {TableUsage::kColumns})),
+                  effect.tensors[0].spec(), rows.spec());
   auto usage = std::make_unique<TableEffect>(TableEffect::kUsage, Rows());
   usage->usage = std::make_unique<TableUsage>(
-      TableUsage{effect.tensors[0], rows, ServiceTime(numbers[0]), numbers[1]});
+      TableUsage{effect.tensors[0], rows,
+                 ServiceTime(std::clamp<int64_t>(numbers[0], 0, kLatestTime)), numbers[1]});
+  PlanTick(plan);  // The ages of rows from another piece count back from this one's time.
   plan.Add(shared_from_this(), std::move(usage));
   return absl::OkStatus();
 }
@@ -169,8 +173,7 @@ absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
     return PlanUpsert(rows, /*evicted=*/{}, plan);
   }
   TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
-  plan.Add(shared_from_this(),
-           std::make_unique<TableEffect>(TableEffect::kReplace, rows, std::move(store)));
+  PlanReplace(rows, std::move(store), plan);
   return absl::OkStatus();
 }
 

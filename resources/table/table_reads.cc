@@ -73,6 +73,13 @@ absl::StatusOr<Tensor> Table::Contains(const Tensor& keys, const Allocator& allo
   return found;
 }
 
+absl::StatusOr<Tensor> Table::UsageOf(const Tensor& keys, const Allocator& allocator) const {
+  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(keys));
+  const ReaderLock lock(mu_);
+  TY_ASSIGN_OR_RETURN(const Tensor usage, Named(store_->UsageOf(keys, allocator)));
+  return Named(usage.Reshape(Concat(batch, {TableUsage::kColumns})));
+}
+
 absl::StatusOr<std::pair<Table::Rows, int64_t>> Table::Peek(const Tensor& keys, int64_t max_bytes,
                                                             const Allocator& allocator) const {
   constexpr int64_t kBytesPerKey = 2 * sizeof(std::byte*);  // For the two vectors below.

@@ -36,8 +36,8 @@ Tensor As(DType dtype, const std::vector<int64_t>& numbers) {
 
 class TableTest : public ResourceTest {
  protected:
-  std::shared_ptr<Table> Make(TableSpec spec, bool is_draft = false) {
-    return Table::Create({"c", "t", "table"}, std::move(spec), budget_, is_draft).value();
+  std::shared_ptr<Table> Make(const TableSpec& spec, bool is_draft = false) {
+    return Table::Create({"c", "t", "table"}, spec, budget_, is_draft).value();
   }
 };
 

@@ -25,6 +25,20 @@ void Table::StartFlush() {
   RequestUpkeep(shared_from_this(), Now());
 }
 
+void Table::PlanTick(WritePlan& plan) {
+  constexpr ServiceTime kPrecision = std::chrono::milliseconds(10);
+  const ServiceTime now = clock_.now();
+  if (now - journaled_time_ < kPrecision) return;
+  auto tick = std::make_unique<TableEffect>(TableEffect::kUsage, Rows());
+  tick->usage = std::make_unique<TableUsage>(
+      TableUsage{.keys = *Tensor::Allocate(spec_.key_dtype, Concat({0}, spec_.key_shape)),
+                 .rows = *Tensor::Allocate(DType::kInt64, {0, TableUsage::kColumns}),
+                 .time = now});
+  tick->is_own_usage = true;
+  tick->only_removes = true;  // On a full disk, the write that follows decides.
+  plan.Add(shared_from_this(), std::move(tick));
+}
+
 Instant Table::UpkeepDue() const {
   return is_trimming_ ? Instant() : std::min(usage_saver_.due(), sweep_ ? sweep_->due() : kNever);
 }

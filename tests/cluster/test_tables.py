@@ -1,6 +1,7 @@
 """A table's settings, name, cap and usage hold for the whole of it, through failovers and moves."""
 
 import concurrent.futures
+import itertools
 import threading
 import time
 
@@ -63,6 +64,62 @@ def test_a_name_that_is_taken_is_refused(box, sharded):
     table.insert([1], [1])
 
 
+@pytest.mark.parametrize("sharded", [False, True])
+def test_open_objects_keep_their_own_tables_through_a_rollback_of_renames(box, sharded):
+    live = counting_table(box, "t/live", sharded=sharded)
+    live.insert([1], [5])
+    box.snapshot("before")
+    new = counting_table(box, "t/new", sharded=sharded)
+    live.rename("t/old")
+    new.rename("t/live")
+    box.rollback("before")
+    box.delete_snapshot("before")
+    assert (live.find(1), live.describe().handle.name) == (5, "t/live")
+    with pytest.raises(tensoryard.NotFoundError):
+        new.find(1)
+
+
+def test_an_object_that_has_followed_a_rename_can_do_everything(box):
+    table, stale = counting_table(box, sharded=True), box.table("t")
+    for number, name in enumerate("abcd"):
+        table.rename(name)
+        stale.replace([1], [number], timeout=20)
+        stale.alter(learning_rate=number)
+        assert (table.find(1), stale.describe().handle) == (number, table.handle)
+    stale.delete()
+    assert box.resources() == []
+
+
+@pytest.mark.parametrize("way", ["an earlier name", "a transaction"])
+def test_no_write_is_lost_while_a_table_is_copied_to_its_new_name(box, way):
+    table, stale = counting_table(box, "t/z"), box.table("t/z")
+    first, staged = counting_table(box, "t/a"), box.staging_map("t/m", ["int8"])
+    table.replace(np.arange(300_000), np.zeros(300_000, np.float32))
+    if way == "an earlier name":
+        table.rename("t/y")
+
+    def step(number):
+        if way == "an earlier name":
+            return stale.apply_gradients([0], [-1])
+        with box.transaction() as t:
+            t.apply_gradients(first, [0], [-1])
+            t.apply_gradients(stale, [0], [-1])
+            t.put(staged, number, [1])
+
+    def train():
+        for number in itertools.count():
+            try:
+                step(number)
+            except tensoryard.NotFoundError:
+                return number
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        steps = pool.submit(train)
+        wait_until(lambda: table.find(0) > 0)
+        table.rename("other")
+    assert table.find(0) == steps.result()
+
+
 def test_a_cap_holds_for_the_whole_table(box):
     table = counting_table(box, max_rows=1000, sharded=True)
     for first in range(0, 3000, 100):
@@ -84,6 +141,42 @@ def test_the_pooled_parts_of_half_precision_rows_do_not_overflow(yard, box):
     raw = yard.raw_ops.TableFindPooled(table_handle=table, keys=[keys], combiner="sum")
     for pooled in raw, table.find([keys], combiner="sum"):
         assert (pooled.dtype, pooled.tolist()) == (np.float16, [1])
+
+
+def test_a_rename_that_meets_a_failover_loses_nothing():
+    with Cluster("aabb", *QUICK) as cluster, tensoryard.connect(cluster.address) as yard:
+        box, done = yard.container("box"), threading.Event()
+        sharded, whole = counting_table(box, sharded=True), counting_table(box, "whole")
+        whole.insert(range(1000), np.arange(1000, dtype=np.float32))
+
+        def keep_renaming():
+            for number in itertools.count(1):
+                sharded.rename(f"sharded {number}")
+                sharded.alter(max_rows=1000 + number)
+                whole.rename(f"whole {number}")
+                if done.is_set():
+                    return number
+
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            steps, renames = (
+                pool.submit(train_until, box.table("t"), done),
+                pool.submit(keep_renaming),
+            )
+            try:
+                for shard in "ab":
+                    time.sleep(0.5)
+                    cluster.primary(shard).restart()
+                    cluster.wait_until_whole()
+            finally:
+                done.set()
+        number = renames.result()
+        assert [info.handle.name for info in box.resources()] == [
+            f"sharded {number}",
+            f"whole {number}",
+        ]
+        assert sharded.describe().spec["max_rows"] == 1000 + number
+        assert sharded.find(range(50)).tolist() == [steps.result()] * 50
+        assert whole.find(range(1000)).tolist() == [*range(1000)]
 
 
 def test_usage_settings_and_names_survive_a_failover_and_a_move():

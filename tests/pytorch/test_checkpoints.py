@@ -9,7 +9,12 @@ import torch
 import tensoryard
 from tensoryard.torch import Embedding, EmbeddingCollection, load, save
 from tests.pytorch.twins import Shared, assert_trained_alike, batches, open_tables
-from tests.support.trainable_tables import make_table
+from tests.support.trainable_tables import (
+    counting_table,
+    fill_cold_and_hot,
+    hot_rows_lost,
+    make_table,
+)
 
 
 class Job:
@@ -103,21 +108,32 @@ def test_a_state_dict_loads_only_onto_its_own_rows(anywhere):
     job = Job(anywhere)
     job.train(1)
     state = copy.deepcopy(job.model.state_dict())
+    best = copy.deepcopy(job.model)
     anywhere.snapshot("then")
     job.model.tables["users"].lookup([1000])  # A row that has not been trained changes nothing.
     twin = Job(anywhere).model
     twin.load_state_dict(state, assign=True)
     assert_trained_alike(job.model, twin, 0)
     job.train(2)
-    for strict in True, False:
+    for earlier, strict in (state, True), (state, False), (best.state_dict(), True):
         with pytest.raises(RuntimeError, match=r"saved with other rows.*live_rows"):
-            job.model.load_state_dict(state, strict)
+            job.model.load_state_dict(earlier, strict)
     server = Job(anywhere, live_rows=True).model
     server.load_state_dict(state)
     with pytest.raises(RuntimeError, match="does not say which rows"):
         job.model.load_state_dict(server.state_dict())
     anywhere.rollback("then")
-    job.model.load_state_dict(state)
+    for earlier in state, best.state_dict():
+        job.model.load_state_dict(earlier)
+
+
+@pytest.mark.parametrize("eviction", ["lru", "lfu"])
+def test_hot_rows_stay_hot_through_a_checkpoint(anywhere, tmp_path, eviction):
+    table = counting_table(anywhere, max_rows=4200, eviction=eviction, sharded=True)
+    fill_cold_and_hot(table)
+    save(tmp_path / "file", Embedding(table))
+    load(tmp_path / "file", Embedding(table))
+    assert hot_rows_lost(table) == 0
 
 
 @pytest.mark.parametrize("way", ["rollback", "load"])

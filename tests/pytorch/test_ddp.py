@@ -1,6 +1,7 @@
 """Under DistributedDataParallel, rows take one step, by the mean over the ranks."""
 
 import contextlib
+import gc
 import os
 
 import pytest
@@ -36,7 +37,7 @@ def train(model, make, data, parts, **options):
             clip_grad_norm_(wrapped.parameters(), 0.5)
             scaler.step(optimizer)
             scaler.update()
-            optimizer.zero_grad(set_to_none=index % 3 == 0)
+            optimizer.zero_grad(set_to_none=index % 3 == 1)
             schedule.step()
     assert scaler.get_scale() == 2**15
 
@@ -45,6 +46,7 @@ def match_the_local_model(yard, container):
     ways = [
         (1, {}),
         (4, {"gradient_as_bucket_view": True}),
+        (1, {"gradient_as_bucket_view": True}),
         (1, {"static_graph": True}),
         (2, {"find_unused_parameters": True}),
     ]
@@ -96,6 +98,8 @@ def run_rank(rank, address, container, rendezvous):
     with tensoryard.connect(address) as yard:
         match_the_local_model(yard, container)
         train_what_only_one_rank_uses(yard, container)
+    gc.collect()  # DDP's modules must go before their process group does.
+    distributed.barrier()
     distributed.destroy_process_group()
 
 

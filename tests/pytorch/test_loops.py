@@ -124,6 +124,34 @@ def partly_frozen(model, make, data):
         optimizer.step()
 
 
+def with_a_subclass(model, make, data):
+    base = make(model.parameters())
+
+    class Clipping(type(base)):
+        def step(self, closure=None):
+            clip_grad_norm_(model.parameters(), 0.3)
+            self.param_groups[0]["lr"] *= 0.9
+            return super().step(closure)
+
+    plain(model, lambda parameters: Clipping([{"params": parameters, **base.defaults}]), data)
+
+
+def with_hooks_and_a_penalty(model, make, data):
+    optimizer, vectors = (
+        make(model.parameters()),
+        [each for each in model.parameters() if each.ndim == 1],
+    )
+    for parameter in model.parameters():
+        parameter.register_hook(lambda gradient: gradient.clamp(-0.02, 0.02))
+    for vector in vectors:
+        torch.nn.init.constant_(vector, 0.5)
+    for step, batch in enumerate(data):
+        (model(batch) + sum(each.square().sum().sqrt() for each in vectors)).backward()
+        if step % 2:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
 def compiled(model, make, data):
     torch.compiler.reset()
     optimizer = make(model.parameters())
@@ -150,6 +178,8 @@ LOOPS = [
     with_skips_and_probes,
     with_closure,
     partly_frozen,
+    with_a_subclass,
+    with_hooks_and_a_penalty,
 ]
 
 
@@ -243,6 +273,37 @@ def test_what_cannot_train_says_so(box):
         torch.optim.LBFGS(module.parameters()).step(lambda: module(ONE).sum().backward())
     with pytest.raises(tensoryard.FailedPreconditionError, match="replaced the module's parameter"):
         torch.func.functional_call(module, {"_anchor": torch.zeros(1, requires_grad=True)}, ONE)
+
+
+def test_gradients_that_would_train_wrongly_are_refused(box):
+    module = Embedding(ones(box))
+    with pytest.raises(tensoryard.FailedPreconditionError, match="in no optimizer"):
+        torch.amp.GradScaler("cpu").scale(module(ONE).sum()).backward()
+    (parameter,) = module.parameters()
+    optimizer = torch.optim.SGD([parameter], 1)
+    with pytest.raises(tensoryard.FailedPreconditionError, match="use backward"):
+        (parameter.grad,) = torch.autograd.grad(module(ONE).sum(), parameter)
+    module(ONE).sum().backward()
+    kept = parameter.grad.clone()
+    optimizer.zero_grad()
+    module(ONE + 1).sum().backward()
+    with pytest.raises(RuntimeError, match="size"):
+        parameter.grad += kept
+    parameter.register_post_accumulate_grad_hook(lambda _: optimizer.step())
+    with pytest.raises(tensoryard.FailedPreconditionError, match="auto_step=True"):
+        module(ONE).sum().backward()
+    assert (module.table.export()[1] == 1).all()
+
+
+def test_a_new_id_takes_no_step_by_the_zeros_that_eval_mode_read(box):
+    module, rows = Embedding(ones(box)).eval(), []
+    optimizer = torch.optim.SGD(module.parameters(), 1)
+    for _ in range(2):
+        optimizer.zero_grad()
+        (module(ONE) - 3).square().mean().backward()
+        optimizer.step()
+        rows.append(module.table.find(1)[0])
+    assert rows == [1, 3]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda both: pickle.loads(pickle.dumps(both))])

@@ -161,6 +161,20 @@ def test_a_rollback_takes_an_alteration_back_under_open_objects(box):
     assert table.find(1) == 1
 
 
+def test_open_objects_keep_their_own_tables_through_a_rollback_of_renames(box):
+    live = counting_table(box, "t/live")
+    live.insert([1], [5])
+    box.snapshot("before")
+    new = counting_table(box, "t/new")
+    live.rename("t/old")
+    new.rename("t/live")
+    box.rollback("before")
+    box.delete_snapshot("before")
+    assert (live.find(1), live.describe().handle.name) == (5, "t/live")
+    with pytest.raises(tensoryard.NotFoundError):
+        new.find(1)
+
+
 def test_new_tables_have_pytorchs_defaults_and_a_seed_from_their_name(yard, box):
     for name, optimizer in ("sgd", SGD()), ("adagrad", Adagrad()), ("adam", Adam()):
         assert make_table(box, name, optimizer=optimizer).optimizer == optimizer

@@ -66,6 +66,23 @@ def test_time_to_live_counts_on_through_kills_but_not_while_the_daemon_is_down()
         assert table.contains([1, 2]).tolist() == [False, True]
 
 
+def test_rows_are_not_older_after_a_restart_than_before():
+    with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
+        box = yard.container("box")
+        altered, capped = counting_table(box, "altered"), counting_table(box, "capped", max_rows=9)
+        empty = counting_table(box, "empty", time_to_live=5)
+        altered.insert([1], [1])
+        time.sleep(5.5)
+        for table in capped, empty:
+            table.insert([1], [1])
+        for table in altered, capped:
+            table.alter(time_to_live=5)
+        time.sleep(0.7)
+        daemon.restart()
+        time.sleep(0.3)
+        assert [len(table) for table in (altered, capped, empty)] == [1, 1, 1]
+
+
 def test_expiry_by_the_last_write_ignores_reads(box):
     table = counting_table(box, time_to_live=2, expiry="write")
     table.lookup([1, 2])

@@ -7,6 +7,7 @@ A block that needs downloads is skipped here, so the other blocks must not depen
 tests/interop runs each page that has such a block from start to end.
 """
 
+import contextlib
 import doctest
 import os
 import re
@@ -69,7 +70,8 @@ def run_console(text, folder, environment):
 def run_page(page, folder, *, skip_downloads=False):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "out").symlink_to(ROOT / "out")
-    with Cluster("aabb") if page.name.startswith("cluster") else Daemon() as daemon:
+    is_cluster = page.name.startswith("cluster")
+    with Cluster("aabb") if is_cluster else Daemon() as daemon, contextlib.chdir(folder):
         tools = [BIN, ROOT / "out/tools", Path(sys.executable).parent, os.environ["PATH"]]
         environment = clean_environment() | {
             "PATH": os.pathsep.join(map(str, tools)),

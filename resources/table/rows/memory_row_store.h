@@ -71,6 +71,7 @@ class MemoryRowStore final : public RowStore {
                                       const Allocator& allocator) const override;
   absl::StatusOr<TableUsage> ReadUsage(std::optional<Cursor>& cursor, ServiceTime since,
                                        const Allocator& allocator) const override;
+  absl::StatusOr<Tensor> UsageOf(const Tensor& keys, const Allocator& allocator) const override;
   void SetUsage(const TableUsage& usage) override;
 
  private:

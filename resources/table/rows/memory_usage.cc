@@ -177,6 +177,10 @@ absl::StatusOr<TableUsage> MemoryRowStore::CopyUsage(absl::Span<const RowNumber>
       Tensor::Allocate(DType::kInt64, {std::ssize(rows), TableUsage::kColumns}, allocator));
   int64_t* next = usage.rows.mutable_values<int64_t>().data();
   for (const RowNumber row : rows) {
+    if (row == kNoRow) {
+      next = std::fill_n(next, TableUsage::kColumns, 0);
+      continue;
+    }
     const ServiceTime used_at = usage_->UsedAt(row);
     *next++ = (usage.time - used_at).count();
     *next++ = (usage.time - (write_times_ ? WrittenAt(row) : used_at)).count();
@@ -192,6 +196,16 @@ absl::StatusOr<TableUsage> MemoryRowStore::ReadUsage(std::optional<Cursor>& curs
       ListStretch(cursor, [&](RowNumber row) { return usage_->UsedAt(row) >= since; });
   TY_ASSIGN_OR_RETURN(Tensor keys, CopyKeys(rows, allocator));
   return CopyUsage(rows, std::move(keys), allocator);
+}
+
+absl::StatusOr<Tensor> MemoryRowStore::UsageOf(const Tensor& keys,
+                                               const Allocator& allocator) const {
+  const int64_t count = key_format_.Count(keys);
+  if (!usage_) return Tensor::Zeros(DType::kInt64, {count, TableUsage::kColumns}, allocator);
+  TY_ASSIGN_OR_RETURN(const Reservation memory,
+                      allocator.ForTemporaries().Reserve(count * sizeof(RowNumber)));
+  TY_ASSIGN_OR_RETURN(TableUsage usage, CopyUsage(Locate(keys), keys, allocator));
+  return std::move(usage.rows);
 }
 
 void MemoryRowStore::SetUsage(const TableUsage& usage) {

@@ -171,6 +171,8 @@ class RowStore {
   // Returns the usage of the rows that have been used at `since` or later.
   virtual absl::StatusOr<TableUsage> ReadUsage(std::optional<Cursor>& cursor, ServiceTime since,
                                                const Allocator& allocator) const = 0;
+  // The TableUsage::rows of `keys`. They are zeros for an absent key, or if use is not tracked.
+  virtual absl::StatusOr<Tensor> UsageOf(const Tensor& keys, const Allocator& allocator) const = 0;
   // Gives the rows these ages, counted back from the clock's present time, and these ranks above
   // the present floor. Absent keys are skipped.
   virtual void SetUsage(const TableUsage& usage) = 0;

@@ -52,7 +52,12 @@ void Admission::Adopt(const View& view) {
     if (hold.stage() == state::Hold::OPEN || !hold.shards().contains(shard)) continue;
     closed.push_back(
         {hold.container(), hold.has_table() ? std::optional(hold.table()) : std::nullopt});
-    if (hold.has_new_table()) closed.push_back({hold.container(), hold.new_table()});
+    if (!hold.has_new_table()) continue;
+    // Nothing may write to a table while it is copied. A claim does not name the table if it is for
+    // a draft, a transaction or a handle with an earlier name, but it does have the hash slot.
+    if (!hold.only_adds())
+      closed.back().hash_slots = OneHashSlot(HashSlotOfName({hold.container(), hold.table()}));
+    closed.push_back({hold.container(), hold.new_table()});
   }
   const HashSlotSet owned = view.HashSlotsOf(shard);
 
@@ -107,7 +112,8 @@ absl::Status Admission::Check(const Claim& claim) const {
   }
   const auto concerns = [&](const Closed& closed) {
     return closed.container == claim.container &&
-           (!closed.table || !claim.name || *closed.table == *claim.name);
+           (!closed.table || !claim.name || *closed.table == *claim.name ||
+            (closed.hash_slots & claim.hash_slots).any());
   };
   if (claim.epoch.value_or(epoch_) != epoch_ || std::ranges::any_of(closed_, concerns))
     return refuse("is committing a change together with the other shards");
@@ -135,6 +141,15 @@ void Admission::Freeze(const state::Move& move) {
   const MutexLock lock(mu_);
   if (move_ != move.id()) return;
   frozen_ = hash_slots;
+  RecallAndAwait(hash_slots);
+}
+
+void Admission::Clear(const HashSlotSet& hash_slots) {
+  const MutexLock lock(mu_);
+  RecallAndAwait(hash_slots);
+}
+
+void Admission::RecallAndAwait(const HashSlotSet& hash_slots) {
   const auto has_any = [&, last = permits_issued_](const Permit& permit) {
     return permit.serial <= last && (permit.claimed & hash_slots).any();
   };

@@ -66,6 +66,9 @@ class Admission {
 
   // Blocks until the permits that exist now are gone, except those with a Claim::wait.
   void Drain();
+  // Cancels long work on `hash_slots`, and blocks until no permit issued before the call covers
+  // any.
+  void Clear(const HashSlotSet& hash_slots);
   // Refuses the hash slots of `move` until a view shows that the move has ended, or Thaw. Cancels
   // long work on them, and blocks until no permit covers any. Does nothing if the move has already
   // ended.
@@ -81,9 +84,11 @@ class Admission {
   struct Closed {
     std::string container;
     std::optional<std::string> table;
+    HashSlotSet hash_slots = {};  // In these, all of the container is closed, and not only `table`.
     bool operator==(const Closed&) const = default;
   };
 
+  void RecallAndAwait(const HashSlotSet& hash_slots) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Check(const Claim& claim) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool is_leading() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_) {
     return open_term_ != 0 && open_term_ == own_term_;

@@ -21,6 +21,17 @@ absl::Status CheckNoSwap(const State& state, const std::string& container, uint6
   return absl::OkStatus();
 }
 
+// Fails if the hold is a rename, and a backup or a snapshot of its container is being taken.
+absl::Status CheckMayRename(const State& state, const state::Hold& own) {
+  for (const state::Hold& hold : state.generation.holds()) {
+    if (own.has_new_table() && hold.purpose() == state::Hold::BACKUP &&
+        hold.container() == own.container())
+      return absl::UnavailableError(
+          "the table cannot be renamed during a backup or a snapshot of its container");
+  }
+  return absl::OkStatus();
+}
+
 // Fails if the hold's container is being restored in place, unless the hold is a step of that.
 absl::Status CheckNotClosed(const State& state, const state::Hold& hold) {
   const storage::SnapshotList& snapshots = state.generation.snapshots();
@@ -36,10 +47,11 @@ absl::Status CheckNotClosed(const State& state, const state::Hold& hold) {
 // For each table, how many shards would give it which incarnation.
 using Votes = std::map<std::string, std::map<uint64_t, int>>;
 
-void SettleIncarnations(const Votes& votes, state::Hold& hold) {
+void SettleIncarnations(const Votes& votes, const std::set<std::string>& to_store,
+                        state::Hold& hold) {
   const auto count = [](const auto& vote) { return vote.second; };
   for (const auto& [table, cast] : votes) {
-    if (cast.size() > 1)
+    if (cast.size() > 1 || to_store.contains(table))
       (*hold.mutable_incarnations())[table] = std::ranges::max_element(cast, {}, count)->first;
   }
 }
@@ -166,6 +178,7 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
   TY_ASSIGN_OR_RETURN(const ViewPtr closing, UpdateWhenFree([&](State& state) {
                         state::Hold* own = state.FindHold(hold.id());
                         if (own == nullptr) return Dropped();
+                        TY_RETURN_IF_ERROR(CheckMayRename(state, *own));
                         own->set_stage(state::Hold::CLOSING);
                         return CheckNoSwap(state, own->container(), own->id());
                       }));
@@ -177,6 +190,7 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
   std::optional<state::Hold::Receipt> earlier;
   int64_t replaced = 0;
   Votes votes;
+  std::set<std::string> to_store;
   bool all_can_alter = true;
   absl::Status prepared =
       fill != nullptr ? RunTask("Prepare", AllHashSlots(), task) : absl::OkStatus();
@@ -185,6 +199,7 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
     all_can_alter &= reply.can_alter();
     replaced += reply.resource_count();
     for (const auto& [table, incarnation] : reply.incarnations()) ++votes[table][incarnation];
+    to_store.insert(reply.tables_to_store().begin(), reply.tables_to_store().end());
     if (reply.has_drafts()) with_drafts.insert(shard);
     if (reply.has_earlier() && (!earlier || earlier->outputs().empty())) earlier = reply.earlier();
   };
@@ -211,9 +226,10 @@ absl::StatusOr<Outputs> CommitCoordinator::Commit(const Hold& hold, const Reques
     if (own->undo() != 0) EraseSnapshot(*state.generation.mutable_snapshots(), own->undo());
     own->set_stage(state::Hold::COMMITTED);
     own->mutable_with_drafts()->Assign(with_drafts.begin(), with_drafts.end());
-    SettleIncarnations(votes, *own);
+    SettleIncarnations(votes, to_store, *own);
     TY_RETURN_IF_ERROR(ReceiptToProto(request, given, *own->mutable_receipt()));
     state.generation.set_number(state.generation.number() + 1);
+    if (!own->alterations().empty()) return absl::OkStatus();  // No row is replaced.
     // Drop the container's running backups, which would mix parts from before and after the swap.
     state.EraseHolds([container = own->container()](const state::Hold& each) {
       return each.purpose() == state::Hold::BACKUP && each.container() == container;

@@ -186,8 +186,10 @@ absl::Status Prepare(const Context& context, const peer::Task& task, peer::TaskR
   } else {
     reply.set_resource_count(
         DescribeIn(context.manager, admitted.hold.container(), admitted.hash_slots).resource_count);
-    const auto planned = PlannedIncarnations(context.manager, task.hold());
-    reply.mutable_incarnations()->insert(planned.begin(), planned.end());
+    for (const PlannedIncarnation& planned : PlannedIncarnations(context.manager, task.hold())) {
+      (*reply.mutable_incarnations())[planned.table] = planned.incarnation;
+      if (planned.must_be_stored) reply.add_tables_to_store(planned.table);
+    }
   }
   return admitted.End(MakeDurable(context.store).status());
 }

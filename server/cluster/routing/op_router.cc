@@ -87,7 +87,11 @@ void OpRouter::Dispatch(ForwardedOp forwarded, Callback<absl::StatusOr<Outputs>>
     return relay_.Forward(forwarded, placement, std::move(done));
   }
   if (placement.kind == Kind::kFeed) return relay_.ReadFeed(forwarded, std::move(done));
-  if (placement.kind == Kind::kSwap && forwarded.is_direct)
+  // The sender has chosen this shard by the table's old name, and may know no other.
+  const bool is_misdirected =
+      placement.is_renamed &&
+      !Includes(context_.directory.view()->HashSlotsOf(context_.shard()), placement.hash_slots);
+  if (placement.kind == Kind::kSwap && forwarded.is_direct && !is_misdirected)
     return workers_.Run<absl::StatusOr<Outputs>>(
         [this, forwarded] { return swaps_.Run(forwarded); }, std::move(done));
   if (placement.row_shape && (!knows_tables || placement.hash_slots.none())) {

@@ -56,6 +56,8 @@ std::optional<KeySplit> SplitKeys(const OpCall& call, const TableSpec& spec) {
 
 void PlaceOnPiece(const OpCall& call, Kind kind, const TableSpec& spec, Placement& placement) {
   placement.kind = kind;
+  if (kind == Kind::kSwap && placement.is_renamed)
+    placement.hash_slots = OneHashSlot(HashSlotOfName(placement.subject));
   if (kind == Kind::kEveryRow) placement.hash_slots = AllHashSlots();
   if (kind == Kind::kKeys) {
     placement.keys = SplitKeys(call, spec);
@@ -131,7 +133,8 @@ Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {
   const bool may_be_renamed = subject.incarnation != 0 && subject.kind == Table::kKind;
   const EntryPtr piece =
       kind || asks_for_shards || may_be_renamed ? FindPiece(manager, subject) : nullptr;
-  if (piece != nullptr) subject.name = piece->handle.name;
+  placement.is_renamed = piece != nullptr && subject.name != piece->handle.name;
+  if (placement.is_renamed) subject.name = piece->handle.name;
   if (!kind && !asks_for_shards) return placement;
   if (piece != nullptr) {
     placement.row_shape = SpecOf(*piece).value_shape;

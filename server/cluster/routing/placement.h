@@ -35,6 +35,8 @@ struct Placement {
   HashSlotSet hash_slots;
   // The op names a resource that is private to this daemon, and so can run nowhere else.
   bool is_bound_here = false;
+  bool is_renamed =
+      false;  // `subject` has the present name of a table that the op knows by another.
   // The shape of the sharded table's rows, if this daemon has a piece of it. The piece itself is
   // not kept, since an op that waits would then keep a replaced table in memory.
   std::optional<Shape> row_shape;

@@ -44,6 +44,7 @@ absl::Status TableSwaps::Copy(const CommitCoordinator::Hold& hold, const Handle&
                               const Handle& to) {
   MemoryBudget& budget = context_.manager.budget();
   const HashSlotSet owner = OneHashSlot(HashSlotOfName(to));
+  context_.admission.Clear(OneHashSlot(HashSlotOfName(from)));  // Of transactions that can wait.
   // Find the table again, since an import may have replaced it until it was closed.
   TY_ASSIGN_OR_RETURN(const EntryPtr table, context_.manager.FindEntry(from));
   peer::Task task = hold.task();

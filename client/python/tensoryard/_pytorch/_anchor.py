@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 import weakref
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch._guards import TracingContext
+from torch.utils.hooks import RemovableHandle
 
-from tensoryard._base import _ragged
+from tensoryard._base import _errors, _ragged, _tensors
 from tensoryard._base._tensors import Array
 from tensoryard._resources._table import Table
 
 # Keys, and a flat float32 gradient on the CPU for each.
 Gradients = tuple[Array, torch.Tensor]
+
+_MOST_SPARE_ZEROS = 251
 
 
 def sum_by_key(parts: Sequence[Gradients]) -> Gradients:
@@ -61,12 +66,13 @@ class Anchor(torch.nn.Parameter):  # type: ignore[misc]
 
     `grad` is a flat float32 tensor, with the summed gradient of each of `keys`. So whatever scales,
     clips, checks or zeroes a model's gradients does that to the rows' too. The parameter itself
-    never changes, and its shape stays as optimizers, DDP and `state_dict` first saw it.
+    is always 0, and its shape stays as optimizers, DDP and `state_dict` first saw it.
 
     Attributes:
         optimizers: The torch optimizers that have been given the parameter.
         replicas: The Replicas of the DDP module that it is in, or None.
         is_averaged: Whether every rank of that module holds the same gradients.
+        was_bypassed: Whether the last gradients were computed by `autograd.grad`, and so dropped.
     """
 
     table: Table
@@ -75,10 +81,12 @@ class Anchor(torch.nn.Parameter):  # type: ignore[misc]
     optimizers: weakref.WeakSet[Any]
     replicas: Any = None
     is_averaged = False
+    was_bypassed = False
     is_watched = False  # Whether a hook tells the backward pass that it has reached `grad`.
 
     def __init__(self, *arguments: Any) -> None:
         self.optimizers = weakref.WeakSet()
+        self.gradient_hooks: dict[int, Callable[[torch.Tensor], Any]] = collections.OrderedDict()
 
     @staticmethod
     def adopt(parameter: torch.nn.Parameter) -> None:
@@ -99,6 +107,17 @@ class Anchor(torch.nn.Parameter):  # type: ignore[misc]
 
     @grad.setter
     def grad(self, value: torch.Tensor | None) -> None:
+        if value is None:
+            self.keys = None
+        elif self.was_bypassed and value.shape == self.shape and value is not self.grad:
+            raise _errors.FailedPreconditionError(
+                f"{self.table.handle}: autograd.grad does not return the rows' gradients, so "
+                "assigning its result cannot train them; use backward"
+            )
+        self.set_grad(value)
+
+    def set_grad(self, value: torch.Tensor | None) -> None:
+        """Sets `grad` to a tensor of any shape, and leaves `keys` as they are."""
         if value is None or (value.shape, value.dtype) == (self.shape, self.dtype):
             torch.Tensor.grad.__set__(self, value)
             return
@@ -107,17 +126,38 @@ class Anchor(torch.nn.Parameter):  # type: ignore[misc]
         torch.Tensor.grad.__set__(self, holder)
         holder.data = value.detach()
 
+    def register_hook(self, hook: Callable[[torch.Tensor], Any]) -> RemovableHandle:
+        """The hook gets the rows' gradients of each `backward`, and may return others."""
+        handle = RemovableHandle(self.gradient_hooks)
+        self.gradient_hooks[handle.id] = hook
+        return handle
+
+    def after_hooks(self, parts: list[Gradients]) -> list[Gradients]:
+        """Returns the gradients of one `backward` as the hooks of `register_hook` leave them."""
+        if not self.gradient_hooks:
+            return parts
+        keys, sums = sum_by_key(parts)
+        for hook in list(self.gradient_hooks.values()):
+            changed = hook(sums)
+            sums = sums if changed is None else changed
+        return [(keys, sums)]
+
     def held(self) -> Gradients | None:
         """Returns the gradients in `grad`. None if there are none, or `zero_grad` has run."""
         grad = self.grad
         if grad is None or self.keys is None or not (grad[0] or grad.any()):
             return None
-        width = math.prod(self.table.value_shape)
-        return self.keys, grad.detach().to("cpu", torch.float32).view(len(self.keys), width)
+        count, width = len(self.keys), math.prod(self.table.value_shape)
+        return self.keys, grad.detach()[: count * width].to("cpu", torch.float32).view(count, width)
 
     def hold(self, gradients: Gradients | None) -> None:
         """Puts gradients, whose keys must be distinct, in `grad`. None leaves a single zero."""
         if gradients is None or len(gradients[0]) == 0:
-            self.keys, self.grad = None, torch.zeros(1, dtype=torch.float32, device=self.device)
-        else:
-            self.keys, self.grad = gradients[0], gradients[1].reshape(-1).to(self.device)
+            self.keys = None
+            self.set_grad(torch.zeros(1, dtype=torch.float32, device=self.device))
+            return
+        self.keys, rows = gradients
+        # A number of zeros that depends on the keys follows. A program that adds up the `grad` of
+        # two batches or ranks then nearly always gets a shape error, and not a sum over other ids.
+        spare = rows.new_zeros(zlib.crc32(_tensors.pack(self.keys)) % _MOST_SPARE_ZEROS)
+        self.set_grad(torch.cat([rows.reshape(-1), spare]).to(self.device))

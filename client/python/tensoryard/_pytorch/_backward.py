@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import weakref
 from collections.abc import Iterable
 from typing import Any, ClassVar, Protocol
@@ -36,6 +37,7 @@ class BackwardPass:
         gradients: What has come back for each anchor's requests.
         reached: The anchors into whose `grad` autograd has accumulated. `autograd.grad` computes
             gradients too, but reaches none.
+        is_scaled: Whether the loss has gone through a GradScaler.
     """
 
     _running: ClassVar[weakref.WeakValueDictionary[int, BackwardPass]] = (
@@ -48,6 +50,7 @@ class BackwardPass:
         )
         self.reached: set[Anchor] = set()
         self.reducers: set[Reducer] = set()
+        self.is_scaled = False
 
     @classmethod
     def current(cls) -> BackwardPass:
@@ -59,6 +62,7 @@ class BackwardPass:
             queue(lambda: queue(found._end))
         return found
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _end(self) -> None:
         # Reentrant checkpointing runs a nested `backward` inside a node of the outer one. In that
         # case, hand everything on to the outer one.
@@ -83,6 +87,8 @@ class BackwardPass:
         arrived = {
             anchor: each for anchor, each in self.gradients.items() if anchor in self.reached
         }
+        for anchor in self.gradients:
+            anchor.was_bypassed = anchor not in arrived
         for anchor in arrived:
             if anchor.table.optimizer is None:
                 raise _errors.FailedPreconditionError(
@@ -93,22 +99,38 @@ class BackwardPass:
         to_send: list[_steps.Part] = []
         to_hold: dict[Anchor, list[Gradients]] = {anchor: [] for anchor in arrived}
         for anchor, gradients in arrived.items():
-            if (holder := holders.get(anchor)) is None:
+            if (holder := holders.get(anchor)) is not None:
+                to_hold.setdefault(holder, []).extend(_by_key(*each) for each in gradients)
+            elif self.is_scaled and anchor.options.get("auto_step") is None:
+                raise _errors.FailedPreconditionError(
+                    f"{anchor.table.handle}: its module is in no optimizer, so the GradScaler "
+                    "cannot unscale its gradients; give the optimizer the module's parameters, or "
+                    "freeze it with requires_grad_(False)"
+                )
+            else:
                 rate = anchor.options.get("learning_rate")
                 to_send += [_steps.Part(request, each, rate) for request, each in gradients]
-            else:
-                to_hold.setdefault(holder, []).extend(
-                    request.unpool(each) for request, each in gradients
-                )
         for anchor, parts in to_hold.items():
             held = anchor.held()
             if parts:
                 anchor.is_averaged = False
-                held = sum_by_key([held, *parts] if held else parts)
+                held = sum_by_key([*([held] if held else []), *anchor.after_hooks(parts)])
             anchor.hold(held)
         for reducer in reducers:
             reducer.average()
         _steps.send(to_send)
+
+
+def _by_key(request: Request, gradients: torch.Tensor) -> Gradients:
+    keys, gradients = request.unpool(gradients)
+    if request.creates or request.table.initializer is None:
+        return keys, gradients
+    # In eval mode, an absent id has read as zeros. That gradient would be wrong for the row that
+    # the initializer makes, so the id only gets that row, to train from the next step on.
+    is_present = request.table.contains(keys)
+    if not is_present.all():
+        request.table.lookup(keys[~is_present])
+    return keys[is_present], gradients[torch.from_numpy(is_present)]
 
 
 def _holders_of(anchors: Iterable[Anchor]) -> dict[Anchor, Anchor]:
@@ -120,7 +142,7 @@ def _holders_of(anchors: Iterable[Anchor]) -> dict[Anchor, Anchor]:
     anchors = list(anchors)
     ways: dict[Anchor, list[Any]] = collections.defaultdict(list)
     for optimizer in {each for anchor in anchors for each in anchor.optimizers}:
-        _optimizers.run_hook_last(optimizer)
+        _optimizers.expect_step(optimizer)
         for anchor, group in _optimizers.anchors_of(optimizer):
             if anchor.requires_grad and anchor.options.get("auto_step") is None:
                 ways[anchor].append(
@@ -166,9 +188,36 @@ def attach(
     if not anchor.is_watched:
         anchor.is_watched = True
         anchor.register_post_accumulate_grad_hook(_note_reached)
+        # A penalty on all parameters gives the anchor a gradient, which would add to every row's.
+        torch.Tensor.register_hook(anchor, torch.zeros_like)
+    anchor.data.zero_()  # So would weight decay, if a loop over all parameters had initialized it.
     attached: torch.Tensor = _Rows.apply(source, anchor, request, [rows])
     return attached
 
 
 def _note_reached(anchor: Anchor) -> None:
     BackwardPass.current().reached.add(anchor)
+
+
+def _note_scaled(gradient: torch.Tensor) -> None:
+    BackwardPass.current().is_scaled = True
+
+
+def _marking_losses(scale: Any) -> Any:
+    """Wraps GradScaler.scale, so that rows never step by gradients that are still scaled."""
+
+    @functools.wraps(scale)
+    def wrapper(scaler: torch.amp.GradScaler, outputs: Any) -> Any:
+        scaled = scale(scaler, outputs)
+        if (
+            not torch.compiler.is_compiling()
+            and scaled is not outputs
+            and getattr(scaled, "requires_grad", False)
+        ):
+            scaled.register_hook(_note_scaled)
+        return scaled
+
+    return wrapper
+
+
+torch.amp.GradScaler.scale = _marking_losses(torch.amp.GradScaler.scale)

@@ -212,11 +212,16 @@ def _write_table(
 ) -> dict[str, Any]:
     """Writes the table's rows, and returns its entry for the manifest."""
 
+    is_bounded = bool(table.describe().spec.keys() & {"max_rows", "max_bytes", "time_to_live"})
+
     def write_pages() -> list[list[int]]:
         pages = []
         for keys, values, slots in table._scan("TableScanWithSlots", None):
             pages.append([number := next(page_numbers), *slots.shape])
-            for name, array in ("keys", keys), ("values", values), ("slots", slots):
+            columns = {"keys": keys, "values": values, "slots": slots}
+            if is_bounded:
+                columns["usage"] = table._usage(keys)
+            for name, array in columns.items():
                 archive.writestr(f"{number}.{name}", _tensors.pack(array))
         return pages
 
@@ -224,6 +229,7 @@ def _write_table(
         "modules": [],
         "layout": _layout_of(table),
         "optimizer": _training.slot_kind(table.optimizer),
+        "has_usage": is_bounded,
         "pages": table._connection.start_over_after_outage(write_pages, None),
     }
 
@@ -238,7 +244,8 @@ def _read_pages(
         keys = read(f"{number}.keys", table.key_dtype, count, *table.key_shape)
         values = read(f"{number}.values", table.value_dtype, count, *table.value_shape)
         slots = read(f"{number}.slots", np.float32, count, slot_width)
-        yield keys, values, None if table.optimizer is None else slots
+        usage = read(f"{number}.usage", np.int64, count, 3) if saved["has_usage"] else None
+        yield keys, values, None if table.optimizer is None else slots, usage
 
 
 def _match_tables(

@@ -1,12 +1,13 @@
 """Averages rows' gradients over the ranks of DistributedDataParallel (DDP).
 
 Each rank has other keys, so DDP cannot reduce these gradients. It sees a zero in their place, and
-when it is done, the ranks exchange them. Importing this module registers a hook that notices when
-DDP wraps a model with anchors.
+when it is done, the ranks exchange them. Importing this module wraps DDP's constructor, to notice
+a model with anchors.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterable
@@ -69,18 +70,24 @@ class Replicas:
             )
         return ddp
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _join_pass(self, parameter: torch.nn.Parameter) -> None:
         if not self._is_due:
             return
         self._is_due = False
         BackwardPass.current().reducers.add(self)
+        self.set_aside()
+
+    def set_aside(self) -> None:
+        """Gives the anchors gradients of their own shape, which DDP needs, until `put_back`."""
         self._set_aside = [anchor.held() for anchor in self._anchors]
         for anchor in self._anchors:
             if anchor.grad is not None:
-                anchor.keys, anchor.grad = None, torch.zeros_like(anchor)
+                anchor.keys = None
+                anchor.set_grad(torch.zeros_like(anchor))
 
     def put_back(self) -> None:
-        for anchor, held in zip(self._anchors, self._set_aside, strict=True):
+        for anchor, held in zip(self._anchors, self._set_aside, strict=False):
             if anchor.grad is not None:
                 anchor.hold(held)
         self._set_aside = []
@@ -111,19 +118,33 @@ _replicas: weakref.WeakKeyDictionary[Any, Replicas] = weakref.WeakKeyDictionary(
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
+def _before_forward(ddp: DistributedDataParallel, *arguments: Any) -> None:
+    # An early forward pass builds DDP's buckets anew, and may copy the gradients into them.
+    if ddp.gradient_as_bucket_view and not ddp._has_rebuilt_buckets:
+        _replicas[ddp].set_aside()
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _after_forward(ddp: DistributedDataParallel, *arguments: Any) -> None:
-    if ddp in _replicas:
-        _replicas[ddp].note_forward()
+    _replicas[ddp].put_back()
+    _replicas[ddp].note_forward()
 
 
-def _notice_ddp(parent: torch.nn.Module, name: str, module: torch.nn.Module | None) -> None:
-    if not isinstance(parent, DistributedDataParallel) or name != "module" or module is None:
-        return
-    ignored = parent.parameters_to_ignore
-    parameters = [each for path, each in module.named_parameters() if path not in ignored]
-    if any(isinstance(each, Anchor) for each in parameters):
-        _replicas[parent] = Replicas(parent, parameters)
-        parent.register_forward_hook(_after_forward)
+def _noticing_anchors(method: Any) -> Any:
+    @functools.wraps(method)
+    def wrapper(ddp: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
+        method(ddp, *args, **kwargs)
+        named = ddp.module.named_parameters()
+        parameters = [each for path, each in named if path not in ddp.parameters_to_ignore]
+        if not any(isinstance(each, Anchor) for each in parameters):
+            return
+        _replicas[ddp] = Replicas(ddp, parameters)
+        if _after_forward not in ddp._forward_hooks.values():  # A copy has the original's.
+            ddp.register_forward_pre_hook(_before_forward)
+            ddp.register_forward_hook(_after_forward, always_call=True)
+
+    return wrapper
 
 
-torch.nn.modules.module.register_module_module_registration_hook(_notice_ddp)
+DistributedDataParallel.__init__ = _noticing_anchors(DistributedDataParallel.__init__)
+DistributedDataParallel.__setstate__ = _noticing_anchors(DistributedDataParallel.__setstate__)

@@ -60,6 +60,7 @@ class TableModule(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self._options = options
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self) -> None:
         """Takes one step on each table with the accumulated gradients, and discards them."""
         anchors = [each for each in self.parameters() if isinstance(each, Anchor)]
@@ -97,6 +98,8 @@ class Embedding(TableModule):
         self.embedding_dim = math.prod(table.value_shape)
         self.padding_idx = padding_idx
         self._padding()
+        # In a copy that has not been trained itself: the rows that its dense weights go with.
+        self._digest_when_copied: int | None = None
         dtype = getattr(torch, table.value_dtype.name, torch.int8)
         self._anchor = Anchor(
             torch.zeros(1, dtype=dtype if dtype.is_floating_point else torch.float32),
@@ -145,6 +148,8 @@ class Embedding(TableModule):
             anchor = self._trained_anchor()
             # Outside training mode, only an optimizer's step may change the rows.
             if self.training or (anchor.optimizers and self._options.get("auto_step") is None):
+                if self.training:
+                    self._digest_when_copied = None
                 rows[0] = _backward.attach(rows[0], lookup.requests[0], anchor, source)
         return lookup.finish(*rows)
 
@@ -183,25 +188,29 @@ class Embedding(TableModule):
             anchor.table, anchor.options = self.table, self._options
             self._own_anchor = (anchor,)  # In a tuple, or it would be registered a second time.
 
-    def _rows_digest(self) -> torch.Tensor:
-        return torch.from_numpy(np.array([self.table._digest()], np.uint64).view(np.int64))
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_digest_when_copied": self._digest_to_save()}
+
+    def _rows_digest(self) -> int:
+        return self.table._digest() - 2**63  # Signed, for an int64 tensor.
+
+    def _digest_to_save(self) -> int | None:
+        if self._options.get("live_rows") or rows_are_handled.get():
+            return None
+        return self._rows_digest() if self._digest_when_copied is None else self._digest_when_copied
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if not self._options.get("live_rows") and not rows_are_handled.get():
-            destination[prefix + _DIGEST] = self._rows_digest()
+        if (digest := self._digest_to_save()) is not None:
+            destination[prefix + _DIGEST] = torch.tensor([digest], device="cpu")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         saved = state_dict.pop(prefix + _DIGEST, None)
         is_checked = not self._options.get("live_rows") and not rows_are_handled.get()
         is_in_state = saved is not None or prefix + "_anchor" in state_dict
-        if (
-            is_checked
-            and is_in_state
-            and (saved is None or saved.item() != self._rows_digest().item())
-        ):
+        if is_checked and is_in_state and (saved is None or saved.item() != self._rows_digest()):
             problem = (
                 "does not say which rows it goes with"
                 if saved is None
@@ -213,6 +222,7 @@ class Embedding(TableModule):
                 "which keep the rows too, or set live_rows=True on the module to use the table "
                 "as it is"
             )
+        self._digest_when_copied = None
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 

@@ -7,6 +7,7 @@ two methods by which an optimizer gets parameters. Only an optimizer with an Anc
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -40,16 +41,38 @@ def rate_of(anchor: Anchor, group: Group) -> tuple[float | None, float]:
     return anchor.options.get("learning_rate"), float(rate) / first
 
 
+def _nested_steps(optimizer: Optimizer) -> int:
+    """Returns how many `step` methods call each other, and has PyTorch run the hooks for each.
+
+    A subclass may clip gradients or set the rate before it calls its base class's `step`.
+    """
+    classes: list[Any] = [
+        each for each in type(optimizer).__mro__ if "step" in vars(each) and each is not Optimizer
+    ]
+    for count, each in enumerate(classes, 1):
+        if not getattr(each.step, "hooked", False):
+            each.step = Optimizer.profile_hook_step(each.step)
+            each.step.hooked = True
+        if "step" not in inspect.unwrap(each.step).__code__.co_names:
+            return count
+    return len(classes)
+
+
 class _Hooks:
     """One optimizer's hooks. They hide the anchors' gradients from the optimizer's own step."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self._hidden: list[tuple[Anchor, torch.Tensor]] = []
+        self._nested_steps = _nested_steps(optimizer)
+        self.steps_entered = 0
         self.before_id: int = optimizer.register_step_pre_hook(self._before).id
         optimizer.register_step_post_hook(self._after)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.steps_entered += 1
+        if self.steps_entered < self._nested_steps:
+            return None
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if not callable(closure):
             self._step_rows(optimizer)
@@ -67,12 +90,13 @@ class _Hooks:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _after(self, *arguments: Any) -> None:
+        self.steps_entered = max(self.steps_entered - 1, 0)
         self._show()
 
     def _show(self) -> None:
         for anchor, grad in self._hidden:
             if anchor.grad is None:
-                anchor.grad = grad
+                anchor.set_grad(grad)
         self._hidden.clear()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -86,6 +110,11 @@ class _Hooks:
                 anchor.grad /= scale.to(anchor.device)
             if overflows or anchor.options.get("auto_step") is not None:
                 continue
+            if torch._C._current_graph_task_id() != -1:
+                raise _errors.FailedPreconditionError(
+                    f"{anchor.table.handle}: its rows cannot follow an optimizer that steps inside "
+                    "backward; create the module with auto_step=True"
+                )
             if isinstance(optimizer, torch.optim.LBFGS) and anchor.keys is not None:
                 raise _errors.FailedPreconditionError(
                     f"{anchor.table.handle}: LBFGS tries steps and takes them back, which rows "
@@ -99,15 +128,18 @@ class _Hooks:
         if anchors:  # Anything still hidden is from a step that has failed.
             self._hidden = [(anchor, anchor.grad) for anchor, _ in anchors]
         for anchor, _ in anchors:
-            anchor.grad = None
+            anchor.set_grad(None)
 
 
 _hooks: weakref.WeakKeyDictionary[Optimizer, _Hooks] = weakref.WeakKeyDictionary()
 
 
-def run_hook_last(optimizer: Optimizer) -> None:
-    """Lets the program's own hooks, which may clip gradients, run before the rows step."""
-    optimizer._optimizer_step_pre_hooks.move_to_end(_hooks[optimizer].before_id)
+def expect_step(optimizer: Optimizer) -> None:
+    """Called at the end of each `backward` that concerns the optimizer."""
+    hooks = _hooks[optimizer]
+    hooks.steps_entered = 0  # A step that has raised an error has not counted down.
+    # The program's own hooks, which may clip gradients, must run before the rows step.
+    optimizer._optimizer_step_pre_hooks.move_to_end(hooks.before_id)
 
 
 def _noticing_anchors(method: Callable[[Optimizer, Any], None]) -> Callable[[Optimizer, Any], None]:

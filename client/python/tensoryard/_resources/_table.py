@@ -267,6 +267,15 @@ class Table(Resource):
                 run(self._keyed("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
         return draft
 
+    def _usage(self, keys: Array) -> Array:
+        """Returns how the keys' rows have been used, for a page of `_fill_draft`."""
+        # Each key's answer can be several times its size, so a page of a scan takes several calls.
+        pages = np.array_split(keys, len(keys) * 32 // self._connection.page_bytes + 1)
+        ops = (
+            self._keyed("TableUsage", {"table_handle": self.handle, "keys": page}) for page in pages
+        )
+        return np.concatenate([self._run(query(op), None) for op in ops])
+
     def _digest(self) -> int:
         """Returns a 64-bit hash of the rows, but for those that the initializer would make."""
 
@@ -304,7 +313,9 @@ class Table(Resource):
             return key_array, value_array.reshape(0, *self.value_shape)
         return key_array, value_array
 
-    def _columns(self, keys: Any, values: Any, slots: Any = None) -> dict[str, Array]:
+    def _columns(
+        self, keys: Any, values: Any, slots: Any = None, usage: Array | None = None
+    ) -> dict[str, Array]:
         keys, values = self._rows(keys, values)
         batch = keys.shape[: keys.ndim - len(self.key_shape)]
         if keys.shape != batch + self.key_shape or values.shape != batch + self.value_shape:
@@ -317,6 +328,8 @@ class Table(Resource):
             "keys": keys.reshape(count, *self.key_shape),
             "values": values.reshape(count, *self.value_shape),
         }
+        if usage is not None:
+            columns["usage"] = usage
         if slots is not None:
             own = _training.slot_kind(self.optimizer)
             if isinstance(slots, _training.Slots) and slots.size and slots.kind not in (own, None):
