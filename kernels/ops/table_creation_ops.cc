@@ -213,6 +213,12 @@ absl::Status TableRename(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Handle table, Canonical(ctx.handle("table_handle"), Table::kKind));
   const auto& name = ctx.attr<std::string>("new_name");
   TY_RETURN_IF_ERROR(CheckTableName({table.container, name}));
+  if (ctx.is_in_cluster() && table.scope == 0 &&
+      HashSlotOfName({table.container, name}) != HashSlotOfName(table)) {
+    // A cluster runs such a rename here only if it has found no table.
+    TY_RETURN_IF_ERROR(ctx.manager().FindEntry(table).status());
+    return absl::UnavailableError("the table has just changed");
+  }
   ctx.manager().Rename(table, name, ctx.origin(), ctx.ReturnOpened());
   return absl::OkStatus();
 }

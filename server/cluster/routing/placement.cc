@@ -148,7 +148,8 @@ Placement Placement::Of(const OpCall& call, const ResourceManager& manager) {
   } else if (call.def->on_shards == OnShards::kRename && subject.scope == 0 &&
              HashSlotOfName({subject.container, call.attr<std::string>("new_name")}) !=
                  HashSlotOfName(subject)) {
-    placement.kind = Kind::kSwap;
+    // Without the table, the op stays whole, so that a retry is answered from the ledger.
+    if (manager.FindEntry(subject, Table::kKind).ok()) placement.kind = Kind::kSwap;
   }
   return placement;
 }

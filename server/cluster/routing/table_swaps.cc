@@ -66,8 +66,8 @@ absl::StatusOr<Outputs> TableSwaps::Run(const Router::ForwardedOp& forwarded) {
     return Outputs();
   TY_RETURN_IF_ERROR(found.status());
   if (role == OnShards::kStartDraft) return StartDraft(forwarded, name, *found);
-  if (role == OnShards::kAlter) return Alter(forwarded, **found);
-  if (role == OnShards::kRename) return Rename(forwarded, **found);
+  if (role == OnShards::kAlter) return OrTryAgain(Alter(forwarded, **found));
+  if (role == OnShards::kRename) return OrTryAgain(Rename(forwarded, **found));
   return OrTryAgain(role == OnShards::kDelete ? Delete(forwarded, **found)
                                               : ImportAtOnce(forwarded, *found));
 }
