@@ -53,8 +53,8 @@ class QuantileStream : public Resource {
   absl::StatusOr<std::vector<FeatureQuantiles>> Quantiles(absl::Span<const double> probabilities,
                                                           const CallOptions& options = {}) const;
 
-  // Sets the boundaries to those of `num_buckets` buckets of equal weight, or of fewer if values
-  // repeat, and empties the stream.
+  // Sets the boundaries to those of `num_buckets` buckets, as docs/quantiles.md describes, and
+  // empties the stream.
   absl::StatusOr<Boundaries> Flush(int64_t num_buckets, const CallOptions& options = {}) const;
   // Like Flush, and frees the ids of the parts for a new round.
   absl::StatusOr<Boundaries> FlushAndForgetParts(int64_t num_buckets,

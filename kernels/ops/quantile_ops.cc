@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/quantile_kernel.h"
 #include "resources/names.h"
+#include "resources/quantiles/buckets.h"
 #include "tensor/arithmetic.h"
 
 namespace tensoryard {
@@ -214,7 +215,7 @@ absl::Status Flush(OpContext& ctx) {
                             const Allocator& allocator) -> absl::StatusOr<Tensor> {
     TY_ASSIGN_OR_RETURN(const Tensor summary, feature.WideSummary(allocator));
     if (summary.size() == 0) return feature.boundaries;  // Keep the last flush's boundaries.
-    return sketch::Boundaries(summary, count, allocator);
+    return BucketBoundaries(summary, count, allocator);
   };
   auto outputs = std::make_shared<Outputs>();
   auto keep = [&ctx, outputs](auto, const TensorList& found, WritePlan& plan) {
@@ -230,8 +231,9 @@ TY_REGISTER_OP(
         .Input("num_buckets", DType::kInt64)
         .AttrOr("forget_parts", false)
         .ListOutput("boundaries")
-        .Doc("Sets each feature's boundaries to the upper ends of `num_buckets` buckets of equal "
-             "weight, without repeats. Then it empties the stream. Its parts stay counted, unless "
+        .Doc("Sets each feature's boundaries to the upper ends of `num_buckets` buckets. A "
+             "value that would fill a bucket gets one to itself, and the others hold equal "
+             "weights. Then it empties the stream. Its parts stay counted, unless "
              "`forget_parts` frees their ids for a new round."),
     Flush);
 

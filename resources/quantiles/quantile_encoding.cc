@@ -11,7 +11,7 @@ namespace {
 constexpr uint32_t kSpecType = 1;
 constexpr uint32_t kFormat1EffectType = 1;
 constexpr uint32_t kEffectType = 2;
-constexpr int64_t kMaxLevels = 64;
+constexpr int64_t kMaxLevels = QuantileStream::kMaxUnmergedParts + 64;
 
 [[maybe_unused]] const bool kRegistered =
     Resource::RegisterKind(QuantileStream::kKind, QuantileStream::Decode);
@@ -119,6 +119,7 @@ Resource::PageReader QuantileStream::ReadPages() const {
     std::vector<Feature> features;
     std::vector<std::pair<std::string, uint64_t>> parts;
     uint64_t fingerprint;
+    size_t next_level = 0;  // Of the last feature, counted through both of its stacks.
   };
   auto rest = std::make_shared<Rest>(Rest{features_, {parts_.begin(), parts_.end()}, fingerprint_});
   return [this, rest](int64_t max_bytes,
@@ -129,12 +130,15 @@ Resource::PageReader QuantileStream::ReadPages() const {
     for (; !rest->features.empty() && max_bytes > 0; rest->features.pop_back()) {
       const Feature& feature = rest->features.back();
       const int64_t index = std::ssize(rest->features) - 1;
-      for (const Levels* levels : {&feature.summaries, &feature.sketch}) {
-        for (size_t keep = 0; keep < levels->size(); ++keep) {
-          page.restacks.push_back({index, {keep, (*levels)[keep]}});
-          max_bytes -= (*levels)[keep].summary.data_bytes();
-        }
+      const size_t narrow = feature.summaries.size();
+      for (size_t& next = rest->next_level; next < narrow + feature.sketch.size(); ++next) {
+        if (max_bytes <= 0) return EncodeEffect(page);
+        const size_t keep = next < narrow ? next : next - narrow;
+        const Level& level = (next < narrow ? feature.summaries : feature.sketch)[keep];
+        page.restacks.push_back({index, {keep, level}});
+        max_bytes -= level.summary.data_bytes();
       }
+      rest->next_level = 0;
       page.nan_counts.emplace_back(index, feature.nan_count);
       page.boundaries.emplace_back(index, feature.boundaries);
       max_bytes -= feature.boundaries.data_bytes() + 256;

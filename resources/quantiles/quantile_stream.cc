@@ -93,7 +93,8 @@ absl::StatusOr<Tensor> QuantileStream::Feature::WideSummary(const Allocator& all
     TY_ASSIGN_OR_RETURN(all.emplace_back().summary,
                         Cast(level.summary, DType::kFloat64, allocator));
   }
-  all.insert(all.end(), sketch.begin(), sketch.end());
+  TY_ASSIGN_OR_RETURN(const Levels settled, sketch::Settle(sketch, epsilon, allocator));
+  all.insert(all.end(), settled.begin(), settled.end());
   return MergeAll<double>(all, allocator);
 }
 
@@ -115,7 +116,7 @@ absl::StatusOr<std::shared_ptr<QuantileStream>> QuantileStream::Create(const Han
 QuantileStream::QuantileStream(const Handle& handle, QuantileSpec spec, Reservation memory)
     : Resource(handle),
       spec_(std::move(spec)),
-      features_(spec_.features),
+      features_(spec_.features, Feature{.epsilon = spec_.epsilon}),
       overhead_(std::move(memory)) {}
 
 std::vector<QuantileStream::Feature> QuantileStream::features() const {
@@ -189,6 +190,25 @@ absl::StatusOr<Write> QuantileStream::AddSummaries(TensorList summaries) {
   });
 }
 
+absl::StatusOr<std::vector<Restack>> QuantileStream::PlanRestacks(
+    const Levels& sketch, const Level& level, bool is_part, const Allocator& allocator) const {
+  TY_ASSIGN_OR_RETURN(Restack restack,
+                      sketch::Push(is_part ? Levels() : sketch, level, spec_.epsilon, allocator));
+  if (!is_part) return std::vector{restack};
+  int64_t bytes = kLevelBytes + restack.level.summary.data_bytes();
+  for (const Level& held : sketch) bytes += kLevelBytes + held.summary.data_bytes();
+  restack.keep = sketch.size();
+  if (sketch.size() < kMaxUnmergedParts && bytes <= kMaxUnmergedBytes / spec_.features)
+    return std::vector{restack};
+
+  Levels all = sketch;
+  restack.ApplyTo(all);
+  TY_ASSIGN_OR_RETURN(all, sketch::Settle(std::move(all), spec_.epsilon, allocator));
+  std::vector<Restack> restacks;
+  for (Level& settled : all) restacks.push_back({restacks.size(), std::move(settled)});
+  return restacks;
+}
+
 absl::StatusOr<Write> QuantileStream::Add(Rows rows, std::optional<std::string> part,
                                           std::function<void(bool, WritePlan&)> on_planned) {
   TY_RETURN_IF_ERROR(CheckFeatureCount("values", rows.batches.size()));
@@ -224,10 +244,12 @@ absl::StatusOr<Write> QuantileStream::Add(Rows rows, std::optional<std::string> 
       if (level.summary.size() == 0) continue;
       TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       TY_RETURN_IF_ERROR(CheckWeightFits<double>(feature.sketch, level.summary));
-      TY_ASSIGN_OR_RETURN(Restack restack,
-                          sketch::Push(feature.sketch, level, spec_.epsilon, plan.allocator()));
-      TY_RETURN_IF_ERROR(CheckSummary<double>(restack.level.summary));
-      effect.restacks.emplace_back(i, std::move(restack));
+      TY_ASSIGN_OR_RETURN(std::vector<Restack> restacks,
+                          PlanRestacks(feature.sketch, level, part.has_value(), plan.allocator()));
+      for (Restack& restack : restacks) {
+        TY_RETURN_IF_ERROR(CheckSummary<double>(restack.level.summary));
+        effect.restacks.emplace_back(i, std::move(restack));
+      }
     }
     return absl::OkStatus();
   });

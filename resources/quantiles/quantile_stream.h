@@ -38,7 +38,8 @@ absl::Status CheckEpsilon(double epsilon);
 //
 // Each feature has two stacks of summaries: one for TensorFlow's float32 summaries, which keeps
 // TensorFlow's rounding (boosted_trees.h), and a float64 one for raw values (sketch.h). Reads merge
-// both stacks.
+// both stacks. A named part lies on its stack unmerged, and a read merges the levels in an order of
+// its own, so the order in which parts came does not show in the result.
 //
 // Thread-safe, and no write waits for data. A method that returns a Write changes nothing until the
 // caller commits the Write, and a failed commit changes no feature.
@@ -46,6 +47,9 @@ class QuantileStream final : public Resource {
  public:
   static constexpr absl::string_view kKind = "quantile_stream";
   static constexpr size_t kMaxPartBytes = 1024;
+  // The most parts that are kept unmerged, and the most bytes that they take in all features.
+  static constexpr size_t kMaxUnmergedParts = 1024;
+  static constexpr int64_t kMaxUnmergedBytes = int64_t{1} << 30;
 
   struct Feature {
     // Merges both stacks into one summary: float32 if the feature has only TensorFlow's summaries,
@@ -55,6 +59,7 @@ class QuantileStream final : public Resource {
     // The number of raw values, not counting NaNs and values of weight 0.
     int64_t count() const;
 
+    double epsilon = 0;
     Levels summaries;
     Levels sketch;
     int64_t nan_count = 0;
@@ -128,6 +133,9 @@ class QuantileStream final : public Resource {
   // itself, since the write is postponed while an effect is pending, or in a transaction a preview.
   Write MakeChange(int64_t cost_bytes, Fill fill);
   absl::Status PlanChange(const Fill& fill, WritePlan& plan);
+  // The changes to `sketch` that add `level`.
+  absl::StatusOr<std::vector<Restack>> PlanRestacks(const Levels& sketch, const Level& level,
+                                                    bool is_part, const Allocator& allocator) const;
   absl::Status DecodeEffect(const Encoded& encoded, StreamEffect& effect) const;
   absl::Status CheckFeatureCount(absl::string_view what, size_t count) const;
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "resources/quantiles/boosted_trees.h"
+#include "resources/quantiles/buckets.h"
 #include "resources/testing.h"
 
 namespace tensoryard {
@@ -55,7 +56,9 @@ TEST_P(SketchTest, RanksAreWithinTheBoundThatItReportsAndThatIsWithinEpsilon) {
                                                                                               4));
       all.emplace_back(value, weights.back());
     }
-    ASSERT_OK(Add(*stream, values, weights));
+    const auto part =
+        seed % 7 > std::ssize(all) % 5 ? std::optional(std::to_string(all.size())) : std::nullopt;
+    ASSERT_OK(Add(*stream, values, weights, part));
   }
 
   std::ranges::sort(all);
@@ -94,6 +97,22 @@ TEST_F(QuantileTest, TheSketchGrowsPolylogarithmicallyInBatchesOfAnySize) {
   }
 }
 
+TEST_F(QuantileTest, PartsPastTheLimitAreMergedAndKeepTheErrorBound) {
+  const auto stream = Make(0.1);
+  constexpr int kParts = QuantileStream::kMaxUnmergedParts + 1;
+  for (int part = 0; part < kParts; ++part) {
+    if (part == kParts - 1) {
+      ASSERT_EQ(stream->features().at(0).sketch.size(), kParts - 1);
+      ASSERT_EQ(Summary(*Rebuild(*stream, Pages(*stream, 999)).value()), Summary(*stream));
+    }
+    ASSERT_OK(Add(*stream, {part * 1.0}, {1.0}, std::to_string(part)));
+  }
+  EXPECT_LT(stream->features().at(0).sketch.size(), 12);
+  const Tensor summary = Summary(*stream);
+  EXPECT_EQ(TotalWeight(RowsOf<double>(summary)), kParts);
+  EXPECT_NEAR(sketch::Quantile(RowsOf<double>(summary), 0.3), 0.3 * kParts, 0.1 * kParts);
+}
+
 TEST_F(QuantileTest, WeightsThatWouldOverflowAreRefusedAndChangeNothing) {
   const auto stream = Make(0.1);
   const Tensor heavy = Shaped<float>({1, 4}, {1, 3e37, 0, 3e37});
@@ -121,7 +140,7 @@ TEST_F(QuantileTest, SummariesThatContradictThemselvesCannotBreakAFlush) {
     EXPECT_LE(boosted_trees::Boundaries(summary, 5, allocator_)->size(), 5);
     EXPECT_EQ(boosted_trees::EvenQuantiles(summary, 5, allocator_)->size(),
               summary.size() > 0 ? 5 : 0);
-    EXPECT_LE(sketch::Boundaries(Summary(*stream), 5, allocator_)->size(), 5);
+    EXPECT_LE(BucketBoundaries(Summary(*stream), 5, allocator_)->size(), 5);
   }
   EXPECT_GT(accepted, 100);
 }

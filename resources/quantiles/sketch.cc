@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -27,17 +28,23 @@ double Allowance(int64_t count, double epsilon) {
 }
 
 // Takes rows in order. Keeps the first, the last, and as few others as it can without opening a gap
-// wider than a limit.
+// wider than a limit. It also keeps the row before a heavy one, where the heavy value's bucket
+// starts.
 class Thinner {
  public:
-  Thinner(double allowance, double total_weight)
-      : limit_(allowance > 0 ? allowance * total_weight : -1) {}
+  // `widest` is the widest gap allowed, or 0 to keep every row. A row that weighs more is heavy.
+  // Gaps are made narrower by `light_share`, the share of the weight that is not in heavy rows. A
+  // feature that is mostly zeros so keeps as many of its other values as if it had no zeros.
+  Thinner(double widest, double light_share)
+      : widest_(widest), limit_(widest > 0 ? widest * std::max(light_share, 0.0) : -1) {}
 
-  // The widest gap allowed. Negative if every row is kept.
+  // The widest gap that is opened. Negative if every row is kept.
   double limit() const { return limit_; }
+  bool IsHeavy(const Row& row) const { return row.weight > widest_; }
 
   void Add(const Row& row) {
-    if (has_candidate_ && Gap(kept_.back(), row) > limit_) kept_.push_back(candidate_);
+    if (has_candidate_ && (Gap(kept_.back(), row) > limit_ || IsHeavy(row)))
+      kept_.push_back(candidate_);
     has_candidate_ = !kept_.empty();
     candidate_ = row;
     if (!has_candidate_) kept_.push_back(row);
@@ -53,6 +60,7 @@ class Thinner {
   static int64_t Bytes(double max_rows) { return static_cast<int64_t>(max_rows) * 2 * sizeof(Row); }
 
  private:
+  const double widest_;
   const double limit_;
   std::vector<Row> kept_;
   Row candidate_ = {};
@@ -91,7 +99,7 @@ absl::StatusOr<std::vector<Batch>> SummarizeAs(const Tensor& matrix,
   constexpr bool kIsWeighted = std::is_same_v<Item, hwy::uint128_t>;
   const int64_t height = matrix.shape()[0];
   const int64_t width = matrix.shape()[1];
-  const double max_rows = std::min(static_cast<double>(height), 6 / epsilon);
+  const double max_rows = std::min(static_cast<double>(height), 12 / epsilon);
   TY_ASSIGN_OR_RETURN(const Reservation scratch,
                       allocator.Reserve(height * int64_t{sizeof(Item)} + Thinner::Bytes(max_rows)));
   const auto items = std::make_unique_for_overwrite<Item[]>(height);
@@ -119,24 +127,30 @@ absl::StatusOr<std::vector<Batch>> SummarizeAs(const Tensor& matrix,
     if (!kIsWeighted) total = static_cast<double>(count) * weights[0];
     sorter(items.get(), count, hwy::SortAscending());
 
-    Thinner thinner(Allowance(count, epsilon), total);
+    const Item* next = items.get();
     double passed = 0;
-    for (const Item* next = items.get(); next != end;) {
-      // Of the runs of equal values that start within reach, only the last becomes a row.
-      const double reach =
-          next == items.get() || thinner.limit() < 0 ? -1 : passed + thinner.limit();
-      const Item* run = nullptr;
-      double below = 0;
+    const auto take_equal_values = [&]() -> Row {
+      const uint64_t key = KeyOf(*next);
       double weight = 0;
-      do {
-        run = next;
-        below = passed;
-        for (weight = 0; next != end && KeyOf(*next) == KeyOf(*run); ++next) {
-          weight += WeightOf(*next, weights[0]);
-        }
-        passed += weight;
-      } while (next != end && passed <= reach);
-      thinner.Add({SortKey<T>::Back(KeyOf(*run)), weight, below, passed});
+      for (; next != end && KeyOf(*next) == key; ++next) weight += WeightOf(*next, weights[0]);
+      const double below = std::exchange(passed, passed + weight);
+      return {SortKey<T>::Back(key), weight, below, passed};
+    };
+    const double widest = Allowance(count, epsilon) * total;
+    double light = 0;
+    while (next != end) {
+      if (const double weight = take_equal_values().weight; weight <= widest) light += weight;
+    }
+    Thinner thinner(widest, light / total);
+    for (next = items.get(), passed = 0; next != end;) {
+      // Of the rows that start within reach, the thinner needs to see only the last two.
+      const double reach = next == items.get() ? -1 : passed + thinner.limit();
+      Row row = take_equal_values();
+      while (next != end && passed <= reach) {
+        const Row before = std::exchange(row, take_equal_values());
+        if (thinner.IsHeavy(row)) thinner.Add(before);
+      }
+      thinner.Add(row);
     }
     TY_ASSIGN_OR_RETURN(batch.level.summary, std::move(thinner).Finish(allocator));
   }
@@ -163,6 +177,24 @@ bool ShouldMerge(const Level& older, const Level& newer, double epsilon) {
          static_cast<double>(older_rows + newer_rows) * epsilon <= 16;
 }
 
+absl::StatusOr<Tensor> Thin(const Level& level, double epsilon, const Allocator& allocator) {
+  const SummaryRows<double> rows = RowsOf<double>(level.summary);
+  TY_ASSIGN_OR_RETURN(const Reservation scratch, allocator.Reserve(Thinner::Bytes(rows.size())));
+  const double total = TotalWeight(rows);
+  const double widest = Allowance(level.tag, epsilon) * total;
+  const auto thin = [&](double light_share) {
+    Thinner thinner(widest, light_share);
+    for (const Row& row : rows) thinner.Add(row);
+    return std::move(thinner).Finish(allocator);
+  };
+  double light = total;
+  for (const Row& row : rows) light -= row.weight > widest ? row.weight : 0;
+  TY_ASSIGN_OR_RETURN(Tensor thinned, thin(total > 0 ? light / total : 1));
+  // Only the full allowance bounds the size, as values may be heavy here that were light before.
+  return light == total || static_cast<double>(thinned.shape()[0]) * epsilon <= 16 ? thinned
+                                                                                   : thin(1);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Batch>> Summarize(const Tensor& values, absl::Span<const double> weights,
@@ -180,49 +212,43 @@ absl::StatusOr<Restack> Push(const Levels& levels, Level level, double epsilon,
                         Merge<double>(level.summary, levels[keep - 1].summary, allocator));
     level.tag += levels[keep - 1].tag;
   }
-  const SummaryRows<double> rows = RowsOf<double>(level.summary);
-  TY_ASSIGN_OR_RETURN(const Reservation scratch, allocator.Reserve(Thinner::Bytes(rows.size())));
-  Thinner thinner(Allowance(level.tag, epsilon), TotalWeight(rows));
-  for (const Row& row : rows) thinner.Add(row);
-  TY_ASSIGN_OR_RETURN(level.summary, std::move(thinner).Finish(allocator));
+  TY_ASSIGN_OR_RETURN(level.summary, Thin(level, epsilon, allocator));
   return Restack{keep, std::move(level)};
+}
+
+absl::StatusOr<Levels> Settle(Levels levels, double epsilon, const Allocator& allocator) {
+  const auto key = [](const Level& level) {
+    const auto* bytes = reinterpret_cast<const char*>(level.summary.data());
+    return std::pair(-level.tag, std::string_view(bytes, level.summary.data_bytes()));
+  };
+  std::ranges::sort(levels, {}, key);
+  Levels settled;
+  for (Level& level : levels) {
+    TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+    TY_ASSIGN_OR_RETURN(const Restack restack, Push(settled, std::move(level), epsilon, allocator));
+    restack.ApplyTo(settled);
+  }
+  return settled;
+}
+
+size_t RowAtRank(SummaryRows<double> rows, double rank) {
+  // Each row answers for the ranks up to the middle of the gap above it.
+  return std::partition_point(
+             rows.begin(), rows.end() - 1,
+             [&](const Row& row) { return row.after() + Gap(row, (&row)[1]) / 2 < rank; }) -
+         rows.begin();
 }
 
 double Quantile(SummaryRows<double> rows, double probability) {
   if (rows.empty()) return std::numeric_limits<double>::quiet_NaN();
   if (probability == 1) return rows.back().value;
-  const double rank = probability * TotalWeight(rows);
-  // Each row answers for the ranks up to the middle of the gap above it.
-  return std::partition_point(
-             rows.begin(), rows.end() - 1,
-             [&](const Row& row) { return row.after() + Gap(row, (&row)[1]) / 2 < rank; })
-      ->value;
+  return rows[RowAtRank(rows, probability * TotalWeight(rows))].value;
 }
 
 double ErrorBound(SummaryRows<double> rows) {
   double widest = 0;
   for (size_t i = 1; i < rows.size(); ++i) widest = std::max(widest, Gap(rows[i - 1], rows[i]));
   return widest == 0 ? 0 : std::min(1.0, widest / 2 / TotalWeight(rows));
-}
-
-absl::StatusOr<Tensor> Boundaries(const Tensor& summary, int64_t count,
-                                  const Allocator& allocator) {
-  const SummaryRows<double> rows = RowsOf<double>(summary);
-  std::vector<double> ends;
-  for (int64_t bucket = 1; bucket <= count && !rows.empty(); ++bucket) {
-    const double end = Quantile(rows, static_cast<double>(bucket) / static_cast<double>(count));
-    if (ends.empty() || end > ends.back()) {
-      ends.push_back(end);
-      continue;
-    }
-    // A value that fills a bucket gets a bucket to itself. Otherwise a rare value just below would
-    // share the heavy value's bucket.
-    const auto* heavy = std::ranges::lower_bound(rows, end, {}, &Row::value);
-    if (heavy != rows.begin() && (ends.size() == 1 || heavy[-1].value > ends.end()[-2])) {
-      ends.insert(ends.end() - 1, heavy[-1].value);
-    }
-  }
-  return Tensor::Vector<double>(ends).Clone(allocator);
 }
 
 }  // namespace tensoryard::sketch

@@ -32,15 +32,18 @@ absl::StatusOr<std::vector<Batch>> Summarize(const Tensor& values, absl::Span<co
 absl::StatusOr<Restack> Push(const Levels& levels, Level level, double epsilon,
                              const Allocator& allocator);
 
+// Pushes `levels` onto an empty stack, in an order that depends only on their contents.
+absl::StatusOr<Levels> Settle(Levels levels, double epsilon, const Allocator& allocator);
+
+// The index of the row that best stands for the value with the weight `rank` at or below it. `rows`
+// may not be empty.
+size_t RowAtRank(SummaryRows<double> rows, double rank);
+
 // Estimates the lowest value that has the share `probability` of the weight at or below it. Exact
 // if the summary is exact, and NaN if the summary is empty.
 double Quantile(SummaryRows<double> rows, double probability);
 
 // The most by which the rank of any Quantile is off, as a share of the weight.
 double ErrorBound(SummaryRows<double> rows);
-
-// The upper ends of `count` buckets of equal weight, without repeats, as a float64 vector. A value
-// so heavy that it would end two buckets gets a bucket to itself.
-absl::StatusOr<Tensor> Boundaries(const Tensor& summary, int64_t count, const Allocator& allocator);
 
 }  // namespace tensoryard::sketch

@@ -240,3 +240,62 @@ def test_a_part_stays_counted_after_a_flush_and_other_rows_are_refused(box):
             stream.add(**other, part=3)
     assert stream.flush(4, forget_parts=True)[0].tolist() == boundaries.tolist()
     assert stream.add([1.0], part=3)
+
+
+@pytest.mark.parametrize(
+    ("values", "asked", "sizes"),
+    [
+        ([0] * 900 + list(range(1, 101)), 10, [900] + [12] + [11] * 8),
+        ([1] * 3 + [2] * 4 + [3] * 8 + [4] * 30 + [5] * 55, 5, [3, 4, 8, 30, 55]),
+        ([0] * 16 + [3, 3, 7, 7], 3, [16, 2, 2]),
+        ([*range(-20, 0), *[0] * 500, *range(1, 41)], 7, [10, 10, 500, 10, 10, 10, 10]),
+        ([1] * 5 + [2] * 90 + [3] * 5, 2, [95, 5]),
+    ],
+)
+def test_a_heavy_value_gets_one_bucket_and_the_rest_share_the_others(stream, values, asked, sizes):
+    stream.add(values)
+    stream.flush(asked)
+    assert np.bincount(stream.bucketize(values)).tolist() == sizes
+
+
+@pytest.mark.parametrize("pieces", [1, 40])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_feature_of_mostly_zeros_gets_all_its_buckets(stream, pieces, named):
+    random = np.random.default_rng(1)
+    values = np.where(random.random(400_000) < 0.95, 0, random.normal(size=400_000))
+    for number, piece in enumerate(np.array_split(values, pieces)):
+        stream.add(piece, part=number if named else None)
+    assert len(stream.flush(256)[0]) == 256
+    buckets = stream.bucketize(values)
+    (zeros,) = set(buckets[values == 0].tolist())
+    others = np.bincount(buckets[values != 0], minlength=256)
+    assert others[zeros] == 0
+    assert np.delete(others, zeros) == pytest.approx((values != 0).sum() / 255, rel=0.5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_flush_gives_as_many_buckets_as_there_are_values_to_fill(stream, seed):
+    random = np.random.default_rng(seed)
+    values, asked = random.zipf(1.2 + seed / 10, 900) * random.choice([-1, 1], 900), 1 + 3 * seed
+    stream.add(values)
+    (ends,) = stream.flush(asked)
+    assert len(ends) == min(asked, len(set(values)))
+    assert np.bincount(stream.bucketize(values)).all()
+
+
+def test_named_parts_give_the_same_bytes_in_any_order_and_after_a_restart():
+    random = np.random.default_rng(1)
+    parts = [random.lognormal(size=(rows, 2)) for rows in [2000] * 9 + [1, 70, 9000, 200_000]]
+    weights = [random.random(len(part)) for part in parts]
+    results = set()
+    with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
+        stream = yard.container().quantile_stream("q", 2)
+        for attempt in range(4):
+            for place, number in enumerate(random.permutation(len(parts))):
+                stream.add(parts[number], weights[number], part=number)
+                if place == attempt == 3:
+                    yard.checkpoint()
+                    daemon.restart()
+            seen = [stream.quantiles([0.1, 0.5]), stream.stats().weight]
+            results.add(tuple(a.tobytes() for a in seen + stream.flush(256, forget_parts=True)))
+    assert len(results) == 1

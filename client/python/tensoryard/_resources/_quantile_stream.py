@@ -134,8 +134,9 @@ class QuantileStream(Resource):
     ) -> list[Array]:
         """Computes, stores and returns the bucket boundaries, and empties the stream.
 
-        A feature's boundaries are the upper ends of `num_buckets` buckets of equal weight, or of
-        fewer if values repeat. A feature with no weight keeps its previous boundaries.
+        A feature's boundaries are the upper ends of `num_buckets` buckets, or of fewer if it has
+        fewer values. A value that would fill a bucket gets one to itself, and the other buckets
+        hold equal weights. A feature with no weight keeps its previous boundaries.
 
         Args:
             forget_parts: Free the ids of the parts, so that a new round can use them. By default
