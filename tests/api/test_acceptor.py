@@ -194,11 +194,13 @@ def test_requests_that_swell_when_parsed_do_not_add_up():
     with Daemon("--memory-limit=256MiB") as daemon, ThreadPoolExecutor(30) as pool:
         swelling = request({}) * 500_000
 
-        def is_refused(_):
-            with open_stream(daemon) as stream:
+        def is_refused():
+            # While its buffers are full the daemon drops such a stream, and clients try again.
+            with contextlib.suppress(ConnectionError), open_stream(daemon) as stream:
                 return "at most 4096 ops" in ask(stream, swelling).failure.message
+            return False
 
-        assert all(pool.map(is_refused, range(30)))
+        list(pool.map(wait_until, [is_refused] * 30))
         assert daemon.peak_resident_bytes() < 512 << 20
 
 

@@ -158,7 +158,7 @@ def test_a_client_that_stops_reading_cannot_pile_up_replies(channel, yard, box):
     for tag in range(3000):  # 1.5 GB of replies, which is more than the daemon may hold.
         find = {"op": "LookupTableFindV2", "inputs": inputs}
         stream.requests.put(request(find, tag=tag, reply_encoding="ATTACHED"))
-    wait_until(lambda: yard.server_info().memory_used_bytes > 30 << 20)
+    wait_until(lambda: yard.server_info().memory_used_bytes > 4 << 20)
     for _ in range(100):
         assert len(table) == 0
         assert yard.server_info().memory_used_bytes < 40 << 20

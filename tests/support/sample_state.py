@@ -200,7 +200,7 @@ def create_altered_tables(yard, box):
     for name in "ab":
         table = make_table(box, name, value_dtype="bfloat16", sharded=name == "a", **bounds)
         table.apply_gradients([1, 2, 3], counting("float32", (3, 5)))
-        table.find([1, 1])
+        table.find([1, 1, 2])  # No two rows tie, so each run evicts the same one.
     box.table("a").alter(learning_rate=0.5)
 
 
