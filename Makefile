@@ -5,7 +5,7 @@ PYTHON ?= /usr/bin/python3
 PREFIX ?= /usr/local
 VENV := .venv/bin
 BUILT := out/bazel-bin
-SOURCE_FOLDERS := base benchmarks client examples kernels resources server storage tensor tests wire
+SOURCE_FOLDERS := base benchmarks client examples files kernels resources server storage tensor tests wire
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.cc' -o -name '*.h')
 PYTEST := $(VENV)/pytest -q
 # Most tests wait rather than compute, so there are two workers for each core.
@@ -14,7 +14,7 @@ TEST_WORKERS ?= $(shell echo $$((2 * $$(nproc))))
 LOOPBACK_ONLY := unshare --map-root-user --net $(VENV)/python -m tools.loopback_only
 # The flags for a configuration that Clang builds. It must be told where its precompiled headers are,
 # and every file must have their level of optimization.
-WITH_CLANG = --config=$(1) '--per_file_copt=(^|/bin/)(base|client|kernels|resources|server|storage|tensor|wire)/@$(2),-include-pch,'"$$( \
+WITH_CLANG = --config=$(1) '--per_file_copt=(^|/bin/)(base|client|files|kernels|resources|server|storage|tensor|wire)/@$(2),-include-pch,'"$$( \
 	$(BAZEL) info --config=$(1) bazel-bin | grep -o 'bazel-out/.*')"/bazel/precompiled.h.pch
 
 # Without cached bytecode, each import of TensorFlow takes over twice as long.
@@ -37,7 +37,8 @@ cluster: build ## Run etcd and four daemons, from 127.0.0.1:7470 on; flags go in
 
 build: ## Leave optimized binaries in out/bin
 	tools/install-packages build
-	$(BAZEL) build //:binaries
+	$(BAZEL) build //:binaries //:arrow
+	mkdir -p out/lib/tensoryard && tar --extract --no-same-owner --file=$(BUILT)/arrow.tar --directory=out/lib/tensoryard
 	install -D -t out/bin $(BUILT)/server/tensoryard-server $(BUILT)/client/cli/tensoryard
 
 install: build ## Install the programs and the C++ client under PREFIX

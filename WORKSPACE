@@ -1,5 +1,6 @@
 workspace(name = "tensoryard")
 
+load("//bazel:arrow.bzl", "arrow_wheel")
 load("//bazel:system_libraries.bzl", "system_libraries")
 
 # Bazel 4 would download these three. The stand-ins keep the build offline.
@@ -15,12 +16,14 @@ load("//bazel:system_libraries.bzl", "system_libraries")
     ]
 ]
 
+arrow_wheel(
+    name = "arrow",
+    version = "27.0.0",
+)
+
 # Each entry becomes @system//:NAME. tools/packages/ lists the Debian packages.
 system_libraries(
     name = "system",
-    linked = {
-        "csv": ["-lcsv"],
-    },
     pkg_config = {
         "abseil": [
             "absl_btree",
@@ -53,6 +56,7 @@ system_libraries(
         "rocksdb": ["rocksdb"],
         "spdlog": ["spdlog"],
         "xxhash": ["libxxhash"],
+        "zip": ["libzip"],
         "zlib": ["zlib"],
     },
 )

@@ -16,10 +16,7 @@ def _pkg_config(ctx, flag, modules):
     return [word for word in result.stdout.strip().split(" ") if word]
 
 def _impl(ctx):
-    targets = [
-        _TARGET.format(name = repr(name), defines = [], linkopts = flags)
-        for name, flags in ctx.attr.linked.items()
-    ]
+    targets = []
     for name, modules in ctx.attr.pkg_config.items():
         # Headers are included by their path under the compiler's own include folders.
         defines = [flag[2:] for flag in _pkg_config(ctx, "--cflags", modules) if flag.startswith("-D")]
@@ -30,7 +27,6 @@ def _impl(ctx):
 system_libraries = repository_rule(
     implementation = _impl,
     attrs = {
-        "linked": attr.string_list_dict(doc = "Target name to linker flags."),
         "pkg_config": attr.string_list_dict(doc = "Target name to pkg-config modules."),
     },
     local = True,

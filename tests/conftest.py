@@ -50,7 +50,7 @@ def cli(yard, tmp_path):
             env=clean_environment(),
             **options,
         )
-        assert result.returncode == code, result.stderr
+        assert code in (result.returncode, None), result.stderr
         return result
 
     return run

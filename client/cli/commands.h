@@ -84,8 +84,9 @@ absl::Status Alter(const Context& context, const std::string& ref, const Attrs& 
 // `new_name` is a name in the same container, with or without that container before it.
 absl::Status Rename(const Context& context, const std::string& ref, std::string new_name);
 
-absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
-                    ReadOptions options, bool sharded);
+// With `upserts`, the rows are added to the table instead of replacing its own.
+absl::Status Import(const Context& context, const std::string& ref, const StringList& patterns,
+                    ReadOptions options, bool sharded, bool upserts);
 // An empty `format` is taken from the file's extension.
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);
@@ -114,7 +115,7 @@ absl::Status KeepMirror(const Context& context, const MirrorOptions& options);
 absl::Status PrintDigest(const Context& context, const std::string& name);
 
 struct PipelineOptions {
-  std::string format;  // "tfrecord", "lines" or "csv".
+  std::string format;  // As `register --format` takes it.
   std::string compression;
   StringList columns;
   bool has_header = false;

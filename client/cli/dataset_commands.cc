@@ -8,10 +8,15 @@
 namespace tensoryard::cli {
 namespace {
 
-absl::StatusOr<client::Pipeline> SourceOf(const StringList& paths, const PipelineOptions& options) {
+absl::StatusOr<client::Pipeline> SourceOf(const client::Container& container,
+                                          const std::string& name, const StringList& paths,
+                                          const PipelineOptions& options) {
   using client::Pipeline;
   if (options.format == "tfrecord") return Pipeline::FromTfRecords(paths, options.compression);
   if (options.format == "lines") return Pipeline::FromTextLines(paths, options.compression);
+  if (options.format != "csv")
+    return container.ColumnSource(name, options.format == "jsonl" ? "json_lines" : options.format,
+                                  paths, options.columns);
   if (options.columns.empty())
     return Invalid("--format csv needs --columns, such as int64,float32,string");
   DTypeList columns;
@@ -26,13 +31,13 @@ absl::StatusOr<client::Pipeline> SourceOf(const StringList& paths, const Pipelin
 
 absl::Status Register(const Context& context, const std::string& ref, const StringList& paths,
                       const PipelineOptions& options) {
-  TY_ASSIGN_OR_RETURN(client::Pipeline pipeline, SourceOf(paths, options));
+  const Handle name = context.Resolve(ref);
+  const client::Container container = context.client.container(name.container);
+  TY_ASSIGN_OR_RETURN(client::Pipeline pipeline, SourceOf(container, name.name, paths, options));
   if (options.shuffle) pipeline = pipeline.Shuffle(*options.shuffle, options.seed);
   if (options.batch) pipeline = pipeline.Batch(*options.batch);
-  const Handle name = context.Resolve(ref);
-  TY_ASSIGN_OR_RETURN(
-      const client::Dataset dataset,
-      context.client.container(name.container).RegisterDataset(name.name, pipeline));
+  TY_ASSIGN_OR_RETURN(const client::Dataset dataset,
+                      container.RegisterDataset(name.name, pipeline));
   TY_ASSIGN_OR_RETURN(const ResourceInfo info, dataset.Describe());
   Print(context, ToJson(info),
         {{absl::StrCat("registered ", info.handle.ToString(), ": ",

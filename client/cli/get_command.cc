@@ -3,10 +3,10 @@
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/formats/number_text.h"
 #include "client/cli/json.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
+#include "files/number_text.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {

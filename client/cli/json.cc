@@ -6,7 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "base/text.h"
-#include "client/cli/formats/number_text.h"
+#include "files/number_text.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {

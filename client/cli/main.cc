@@ -289,10 +289,13 @@ class CommandLine {
     add.add_option("FILE", words_, "Under the daemon's --dataset-root")->required();
     add.add_option("--format", pipeline_.format)
         ->required()
-        ->transform(CLI::IsMember({"tfrecord", "lines", "csv"}, CLI::ignore_case));
-    add.add_option("--compression", pipeline_.compression, "gzip or zlib");
+        ->transform(CLI::IsMember({"tfrecord", "lines", "csv", "parquet", "arrow", "jsonl"},
+                                  CLI::ignore_case));
+    add.add_option("--compression", pipeline_.compression,
+                   "gzip, zlib or zstd; found by itself for text");
     add.add_option("--columns", pipeline_.columns,
-                   "csv: each column's dtype, such as int64,float32,string")
+                   "csv: each column's dtype, such as int64,float32,string; parquet, arrow and "
+                   "jsonl: the columns' names")
         ->delimiter(',')
         ->allow_extra_args(false);
     add.add_flag("--header", pipeline_.has_header, "csv: the first row is a header");
@@ -319,14 +322,31 @@ class CommandLine {
   }
 
   void AddImport() {
-    CLI::App& command = Add(
-        "import", "Create a table from a file, or replace its rows",
-        [this](const Context& context) { return Import(context, name_, path_, read_, sharded_); });
+    CLI::App& command = Add("import", "Create a table from files, or replace or add to its rows",
+                            [this](const Context& context) {
+                              return Import(context, name_, words_, read_, sharded_, upserts_);
+                            });
     command.add_option("REF", name_)->required();
     command
-        .add_option("FILE", path_,
-                    "safetensors, or text with a key and numbers on each line; - is stdin")
+        .add_option("FILE", words_,
+                    "Parquet, Arrow, JSON Lines, NumPy, safetensors, word2vec or text such as CSV; "
+                    "a folder or a glob; - is stdin")
         ->required();
+    command.add_flag("--upsert", upserts_, "Add to the table's rows instead of replacing them");
+    auto* key_column =
+        command.add_option("--key-column", read_.key_column, "By name, or by place from 1");
+    command
+        .add_option("--value-columns", read_.value_columns,
+                    "Names or places, such as x,y or 2-65 or 'emb_*'")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    auto* keys = command
+                     .add_option("--keys", read_.keys_path,
+                                 "A file with one key on each line, or an .npy vector")
+                     ->excludes(key_column);
+    command.add_flag("--row-numbers", read_.row_numbers, "Key the rows by their numbers, from 0")
+        ->excludes(key_column)
+        ->excludes(keys);
     const auto add = [&](const std::string& flag, auto& target, const auto& parse,
                          const std::string& help) {
       const auto set = [flag, &target, parse](const std::string& text) {
@@ -351,8 +371,8 @@ class CommandLine {
     command.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
         ->check(CLI::Range(0, INT32_MAX).description(""));
     command.add_flag("--sharded", sharded_, "Have a cluster spread a new table over its shards");
-    command.add_option("--tensor", read_.tensor, "safetensors: the tensor that holds the rows");
-    command.add_option("--keys", read_.keys_path, "safetensors: a file with one key on each line");
+    command.add_option("--tensor", read_.tensor,
+                       "safetensors and .npz: the tensor that holds the rows");
   }
 
   void AddExport() {
@@ -362,7 +382,7 @@ class CommandLine {
     command.add_option("REF", name_)->required();
     command.add_option("FILE", path_)->required();
     command.add_option("--format", format_, "By default, the file's extension")
-        ->check(CLI::IsMember({"safetensors", "csv", "tsv", "vec"}));
+        ->check(CLI::IsMember({"safetensors", "parquet", "csv", "tsv", "vec"}));
   }
 
   void AddDurabilityCommands() {
@@ -496,6 +516,7 @@ class CommandLine {
   bool no_wait_ = false;
   std::string accept_loss_;
   ReadOptions read_;
+  bool upserts_ = false;
 };
 
 }  // namespace

@@ -1,11 +1,12 @@
 // The commands import and export.
-#include <filesystem>
+#include <future>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/formats/file_formats.h"
+#include "client/cli/formats/imported_rows.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
@@ -31,42 +32,106 @@ void ReportTransfer(const Context& context, absl::string_view verb, const client
                SpecString(layout.value_dtype, layout.value_shape));
 }
 
+// Passes the pages to `consume`, and returns the number of rows. `first` has been read already. The
+// next page is read while the daemon takes one.
+absl::StatusOr<int64_t> ForEachPage(ImportedRows& rows, std::optional<Rows> first,
+                                    Progress& progress,
+                                    const std::function<absl::Status(const Rows&)>& consume) {
+  int64_t count = 0;
+  for (std::optional<Rows> page = std::move(first); page;) {
+    count += page->keys.shape()[0];
+    progress.Update(rows.bytes_read(), absl::StrCat(count, " rows"));
+    std::future<absl::Status> consumed = std::async(std::launch::async, consume, *std::move(page));
+    absl::StatusOr<std::optional<Rows>> next = rows.NextPage();
+    TY_RETURN_IF_ERROR(consumed.get());
+    TY_ASSIGN_OR_RETURN(page, std::move(next));
+  }
+  return count;
+}
+
+// Inserts the rows of `files`, which have been read once already, so that a bad file changes
+// nothing.
+absl::StatusOr<int64_t> Upsert(const client::Client& client, const client::Table& table,
+                               const ImportFiles& files, ReadOptions options, int64_t bytes) {
+  options.note = [](const std::string&) {};
+  TY_ASSIGN_OR_RETURN(const auto rows,
+                      ImportedRows::Open(files, options, /*may_number_rows=*/false));
+  TY_ASSIGN_OR_RETURN(std::optional<Rows> first, rows->NextPage());
+  TY_ASSIGN_OR_RETURN(const auto server, client.GetServerInfo());
+  const int64_t room = std::min(kPageBytes, server.max_message_bytes / 4);
+  Progress progress("adding", bytes);
+  const auto insert = [&](const Rows& page) {
+    for (int64_t begin = 0, end = 0, count = page.keys.shape()[0]; begin < count; begin = end) {
+      end = begin + page.values.Rows(begin, count).RowsWithin(room);
+      end = begin + page.keys.Rows(begin, end).RowsWithin(room);
+      TY_RETURN_IF_ERROR(table.Insert(page.keys.Rows(begin, end), page.values.Rows(begin, end)));
+    }
+    return absl::OkStatus();
+  };
+  return Annotate(ForEachPage(*rows, std::move(first), progress, insert),
+                  "some rows may have been added; running it again is safe");
+}
+
+absl::StatusOr<int64_t> WriteRows(const client::Table& table, int64_t size, const std::string& path,
+                                  const WriteOptions& options) {
+  const std::string file = Printable(path);
+  TY_ASSIGN_OR_RETURN(const auto writer,
+                      Annotate(CreateWriter(path, table.layout(), options), file));
+  Progress progress("exporting", size);
+  int64_t rows = 0;
+  const auto write = [&](const client::Rows& page, const std::optional<Tensor>& slots = {}) {
+    rows += page.keys.shape()[0];
+    progress.Update(rows, absl::StrCat(rows, " rows"));
+    return Annotate(writer->Write({page, slots}), file);
+  };
+  TY_RETURN_IF_ERROR(options.slot_width > 0 ? table.ExportPagesWithSlots(write)
+                                            : table.ExportPages(write));
+  TY_RETURN_IF_ERROR(Annotate(writer->Finish(), file));
+  return rows;
+}
+
 }  // namespace
 
-absl::Status Import(const Context& context, const std::string& ref, const std::string& path,
-                    ReadOptions options, bool sharded) {
+absl::Status Import(const Context& context, const std::string& ref, const StringList& patterns,
+                    ReadOptions options, bool sharded, bool upserts) {
   TY_ASSIGN_OR_RETURN(const Handle handle, AsTable(context.Resolve(ref)));
   const client::Container container = context.client.container(handle.container);
-  if (const auto existing = container.OpenTable(handle.name); existing.ok()) {
-    options.existing = existing->layout();
-  } else if (!absl::IsNotFound(existing.status())) {
-    return existing.status();
-  }
-  const std::string file = Printable(path);
-  options.note = [&](const std::string& note) { PrintNotice(file + ": " + note); };
-  TY_ASSIGN_OR_RETURN(const auto reader, Annotate(OpenReader(path, options), file));
+  const absl::StatusOr<client::Table> existing = container.OpenTable(handle.name);
+  if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
+  if (existing.ok()) options.existing = existing->layout();
+  options.note = PrintNotice;
+  TY_ASSIGN_OR_RETURN(const ImportFiles files,
+                      ImportFiles::Find(patterns, /*is_read_twice=*/upserts));
+  int64_t bytes = 0;
+  for (size_t i = 0; i < files.size(); ++i) bytes += files.bytes(i);
+  TY_ASSIGN_OR_RETURN(const auto rows,
+                      ImportedRows::Open(files, options, /*may_number_rows=*/!upserts));
   // Read the first page before creating the table, so that a bad line is reported instead of an
   // error about the layout that was guessed from it.
-  TY_ASSIGN_OR_RETURN(std::optional<Rows> page, Annotate(reader->NextPage(), file));
-  TableLayout layout = reader->layout();
+  TY_ASSIGN_OR_RETURN(std::optional<Rows> first, rows->NextPage());
+  TableLayout layout = rows->layout();
   if (sharded) layout.settings["sharded"] = true;
+  // This fails if the table has another layout.
   TY_ASSIGN_OR_RETURN(auto import, container.ImportTable(handle.name, layout));
-  int64_t rows = 0;
+  const bool adds = upserts && existing.ok();
+  int64_t count = 0;
   {
-    std::error_code unknown;
-    Progress progress("importing", static_cast<int64_t>(std::filesystem::file_size(path, unknown)));
-    while (page) {
-      TY_RETURN_IF_ERROR(import.Append(*page, page->slots));
-      rows += page->keys.shape()[0];
-      progress.Update(reader->bytes_read(), absl::StrCat(rows, " rows"));
-      TY_ASSIGN_OR_RETURN(page, Annotate(reader->NextPage(), file));
-    }
+    Progress progress(adds ? "checking" : "importing", bytes);
+    const auto append = [&](const Rows& page) {
+      return adds ? absl::OkStatus() : import.Append(page, page.slots);
+    };
+    TY_ASSIGN_OR_RETURN(count, ForEachPage(*rows, std::move(first), progress, append));
+  }
+  if (adds) {
+    TY_ASSIGN_OR_RETURN(count, Upsert(context.client, *existing, files, options, bytes));
+    ReportTransfer(context, "upserted into", *existing, count);
+    return absl::OkStatus();
   }
   TY_ASSIGN_OR_RETURN(const int64_t size, import.Size());
   TY_ASSIGN_OR_RETURN(const client::Table table, import.Commit());
-  if (size < rows) {
-    options.note(
-        absl::StrCat(rows - size, " of its ", rows, " rows repeat a key; the last one won"));
+  if (size < count) {
+    PrintNotice(
+        absl::StrCat(count - size, " of the ", count, " rows repeat a key; the last one won"));
   }
   ReportTransfer(context, "imported", table, size);
   return absl::OkStatus();
@@ -84,25 +149,21 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
   const std::string file = Printable(path);
   const bool keeps_all = format == "safetensors";
   const auto slots = info.state.find("optimizer_slot_width");
-  const int64_t slot_width =
-      keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0;
-  TY_ASSIGN_OR_RETURN(const auto writer,
-                      Annotate(CreateWriter(path, format, table.layout(), slot_width), file));
+  WriteOptions options = {
+      format, keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0};
   if (!keeps_all && table.layout().settings.size() > table.layout().settings.count("sharded")) {
-    PrintNotice(file + ": text holds only keys and rows; safetensors keep settings and slots too");
+    PrintNotice(file + ": it holds only keys and rows; safetensors keep settings and slots too");
   }
-  int64_t rows = 0;
-  {
-    Progress progress("exporting", info.size);
-    const auto write = [&](const client::Rows& page, const std::optional<Tensor>& slots = {}) {
-      rows += page.keys.shape()[0];
-      progress.Update(rows, absl::StrCat(rows, " rows"));
-      return Annotate(writer->Write({page, slots}), file);
-    };
-    TY_RETURN_IF_ERROR(slot_width > 0 ? table.ExportPagesWithSlots(write)
-                                      : table.ExportPages(write));
-    TY_RETURN_IF_ERROR(Annotate(writer->Finish(), file));
+  if (format == "parquet" && table.layout().value_dtype == DType::kBfloat16)
+    PrintNotice(
+        file +
+        ": Parquet lacks bfloat16, so it holds float32; import it with --value-dtype bfloat16");
+  absl::StatusOr<int64_t> written = WriteRows(table, info.size, path, options);
+  if (absl::EndsWith(written.status().message(), NotUtf8().message())) {
+    options.has_binary_strings = true;
+    written = WriteRows(table, info.size, path, options);
   }
+  TY_ASSIGN_OR_RETURN(const int64_t rows, std::move(written));
   ReportTransfer(context, "exported", table, rows);
   return absl::OkStatus();
 }

@@ -74,6 +74,12 @@ class Container {
   // With an empty `name` the daemon generates one, and the dataset expires after long disuse.
   absl::StatusOr<Dataset> RegisterDataset(const std::string& name, const Pipeline& pipeline,
                                           const CallOptions& options = {}) const;
+  // Asks the daemon for the `columns` of its files, or all of them, and returns a source of their
+  // rows for the dataset `name`. `format` is parquet, arrow or json_lines, and `patterns` are
+  // files, folders or globs. An element's components are in the order of the columns' names.
+  absl::StatusOr<Pipeline> ColumnSource(const std::string& name, const std::string& format,
+                                        const StringList& patterns, const StringList& columns = {},
+                                        const CallOptions& options = {}) const;
   // Like RegisterDataset, from a serialized Graph and Structure of tensoryard/v1/graph.proto, which
   // are TensorFlow's formats.
   absl::StatusOr<Dataset> RegisterGraph(const std::string& name, absl::string_view graph,

@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/random/random.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/text.h"
 #include "client/cpp/client.h"
@@ -113,6 +114,39 @@ absl::StatusOr<Dataset> Container::RegisterDataset(const std::string& name,
                                                    const Pipeline& pipeline,
                                                    const CallOptions& options) const {
   return RegisterGraph(name, pipeline.SerializeGraph(), pipeline.SerializeElementSpec(), options);
+}
+
+absl::StatusOr<Pipeline> Container::ColumnSource(const std::string& name, const std::string& format,
+                                                 const StringList& patterns,
+                                                 const StringList& columns,
+                                                 const CallOptions& options) const {
+  const auto texts = [](const StringList& list) {
+    return Tensor::Vector<absl::string_view>(
+        std::vector<absl::string_view>(list.begin(), list.end()));
+  };
+  const Op find = {"DatasetFindColumns",
+                   {{"patterns", texts(patterns)}, {"columns", texts(columns)}},
+                   {{"format", format}, {"container", name_}, {"requested_dataset_id", name}}};
+  TY_ASSIGN_OR_RETURN(const Outputs found, connection_->Run(find, options));
+  std::map<std::string, size_t> places;
+  for (const Tensor& path : std::get<TensorList>(found.at(1)))
+    places.emplace(absl::StrJoin(path.values<absl::string_view>(), "."), places.size());
+  Pipeline source({"ColumnFileDataset",
+                   {std::get<Tensor>(found.at(0)), Tensor::Scalar<absl::string_view>(format)}});
+  Pipeline::Stage& stage = source.stages_.front();
+  std::vector<int64_t> ranks;
+  for (const auto& [column, place] : places) {
+    const auto number = static_cast<int>(std::get<Tensor>(found.at(2)).values<int64_t>()[place]);
+    TY_ASSIGN_OR_RETURN(stage.dtypes.emplace_back(), DTypeFromNumber(number));
+    stage.shapes.push_back({ToShape(std::get<TensorList>(found.at(3))[place].values<int64_t>())});
+    ranks.push_back(std::ssize(stage.shapes.back().dims));
+    source.names_.push_back(column);
+  }
+  stage.arguments.insert(stage.arguments.end(),
+                         {texts(source.names_), Tensor::Vector<int64_t>(ranks)});
+  for (const DType dtype : stage.dtypes)
+    stage.arguments.push_back(Tensor::Zeros(dtype, {0}).value());
+  return source;
 }
 
 absl::StatusOr<Dataset> Container::RegisterGraph(const std::string& name, absl::string_view graph,

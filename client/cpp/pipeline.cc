@@ -118,7 +118,9 @@ std::string Pipeline::SerializeElementSpec() const {
   const Stage& last = stages_.back();
   graph::Structure structure;
   for (size_t i = 0; i < last.dtypes.size(); ++i) {
-    auto& spec = *(last.dtypes.size() == 1 ? &structure : structure.mutable_tuple()->add_items())
+    auto& spec = *(!names_.empty() ? &(*structure.mutable_dict()->mutable_items())[names_[i]]
+                   : last.dtypes.size() == 1 ? &structure
+                                             : structure.mutable_tuple()->add_items())
                       ->mutable_tensor();
     spec.set_dtype(static_cast<int>(last.dtypes[i]));
     ToProto(last.shapes[i], *spec.mutable_shape());

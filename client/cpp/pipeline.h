@@ -21,7 +21,8 @@ class Pipeline {
   static Pipeline Range(int64_t start, int64_t stop, int64_t step = 1);
   // The rows of equally long tensors, which must fit one message together.
   static Pipeline FromTensorSlices(const TensorList& components);
-  // Paths are relative to the daemon's --dataset-root. `compression` is "GZIP", "ZLIB" or "".
+  // Paths are relative to the daemon's --dataset-root. `compression` is "GZIP", "ZLIB", "ZSTD" or
+  // "".
   static Pipeline FromTfRecords(const StringList& paths, const std::string& compression = "");
   static Pipeline FromTextLines(const StringList& paths, const std::string& compression = "");
   // Every column is required.
@@ -38,11 +39,13 @@ class Pipeline {
   Pipeline Shard(int64_t num_shards, int64_t index) const;
 
   // Serialize the pipeline as a tensoryard.v1.graph.Graph, and the type of its elements as a
-  // Structure, which is a single tensor or a tuple of tensors.
+  // Structure, which is a single tensor, or a tuple or dict of tensors.
   std::string SerializeGraph() const;
   std::string SerializeElementSpec() const;
 
  private:
+  friend class Container;
+
   struct Stage {
     std::string op;
     TensorList arguments;  // The op's inputs, other than the previous stage.
@@ -54,6 +57,7 @@ class Pipeline {
   Pipeline Then(const std::string& op, TensorList arguments) const;
 
   std::vector<Stage> stages_;
+  StringList names_;  // Of the components, if the elements are dicts.
 };
 
 }  // namespace tensoryard::client

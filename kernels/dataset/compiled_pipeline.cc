@@ -87,8 +87,9 @@ absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler& co
     stage->depth = 1;
     for (const GraphValue& input : inputs) {
       const auto* inner = std::get_if<std::shared_ptr<Opaque>>(&input);
-      if (inner != nullptr)
-        stage->depth = std::max(stage->depth, static_cast<const Stage&>(**inner).depth + 1);
+      if (inner == nullptr) continue;
+      stage->inputs.push_back(std::static_pointer_cast<Stage>(*inner));
+      stage->depth = std::max(stage->depth, stage->inputs.back()->depth + 1);
     }
     if (stage->depth > Stage::kMaxDepth) {
       return Error(absl::StatusCode::kResourceExhausted, "a pipeline may chain at most %d stages",

@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "files/paths.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -43,16 +44,10 @@ absl::Status DatasetRoot::CheckIsSet() const {
       "files:FOLDER");
 }
 
-absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) const {
+absl::StatusOr<fs::path> DatasetRoot::Resolve(const std::string& path) const {
   TY_RETURN_IF_ERROR(CheckIsSet());
   if (path.size() > PATH_MAX || absl::StrContains(path, '\0') || absl::StrContains(path, "://")) {
     return Invalid("%s is no path of a local file", Quote(path));
-  }
-  // Pipelines may use half of the descriptors. The rest are for the journal and the connections.
-  File file = {.share = *shares_};
-  if (const int64_t limit = sysconf(_SC_OPEN_MAX) / 2; shares_->use_count() > limit) {
-    return Error(absl::StatusCode::kResourceExhausted,
-                 "pipelines have %d files open, which is half of the daemon's `ulimit -n`", limit);
   }
   std::error_code error;
   const fs::path relative = fs::weakly_canonical(folder_ / path, error).lexically_relative(folder_);
@@ -65,6 +60,24 @@ absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) con
                  "the file %s is outside the folders that were granted to whoever registered this "
                  "dataset (files:%s); with the right, delete it and register it again",
                  Quote(path), Printable(absl::StrJoin(granted_.paths(), " files:")));
+  }
+  return relative;
+}
+
+absl::StatusOr<std::vector<std::string>> DatasetRoot::Find(
+    const std::string& pattern, absl::Span<const std::string> extensions) const {
+  TY_RETURN_IF_ERROR(Resolve(pattern).status());
+  TY_RETURN_IF_ERROR(Resolve(FixedPartOf(pattern)).status());
+  return FindFiles(folder_, pattern, extensions);
+}
+
+absl::StatusOr<std::shared_ptr<InputFile>> DatasetRoot::Open(const std::string& path) const {
+  TY_ASSIGN_OR_RETURN(const fs::path relative, Resolve(path));
+  // Pipelines may use half of the descriptors. The rest are for the journal and the connections.
+  std::shared_ptr<void> share = *shares_;
+  if (const int64_t limit = sysconf(_SC_OPEN_MAX) / 2; shares_->use_count() > limit) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 "pipelines have %d files open, which is half of the daemon's `ulimit -n`", limit);
   }
   // Open one component at a time without following links, so that a link created since the check
   // above cannot lead out of the root. O_NONBLOCK keeps a named pipe from blocking.
@@ -83,14 +96,13 @@ absl::StatusOr<DatasetRoot::File> DatasetRoot::Open(const std::string& path) con
                                                           : absl::StatusCode::kPermissionDenied;
     return Error(code, "cannot open the file %s: %s", Quote(path), std::strerror(cause));
   }
-  file.path = relative;
-  file.stream.reset(fdopen(descriptor, "rb"));
+  InputFile::Stream stream(fdopen(descriptor, "rb"), std::fclose);
   struct stat facts = {};
-  if (file.stream == nullptr) close(descriptor);
-  if (file.stream == nullptr || fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+  if (stream == nullptr) close(descriptor);
+  if (stream == nullptr || fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
     return Invalid("%s is not a regular file", Quote(path));
   }
-  return file;
+  return std::make_shared<InputFile>(std::move(stream), relative, std::move(share));
 }
 
 }  // namespace tensoryard

@@ -1,12 +1,13 @@
 // Confines the files that pipelines read to the daemon's --dataset-root.
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "files/input_file.h"
 #include "resources/access/folders.h"
 
 namespace tensoryard {
@@ -14,12 +15,6 @@ namespace tensoryard {
 // The one folder under which pipelines may read. Thread-safe.
 class DatasetRoot {
  public:
-  struct File {
-    std::unique_ptr<FILE, int (*)(FILE*)> stream{nullptr, std::fclose};
-    std::string path;             // Relative to the root, with symbolic links resolved.
-    std::shared_ptr<void> share;  // Counts this file toward the limit on pipelines' open files.
-  };
-
   // With an empty `folder`, every file is refused.
   static absl::StatusOr<DatasetRoot> Create(const std::string& folder);
 
@@ -30,9 +25,16 @@ class DatasetRoot {
   absl::Status CheckIsSet() const;
   // Opens a regular file. A relative `path` starts at the root. Fails if the path leads outside the
   // root or the granted folders, or if pipelines already hold half of the daemon's descriptors.
-  absl::StatusOr<File> Open(const std::string& path) const;
+  // The file's path() is relative to the root, with symbolic links resolved.
+  absl::StatusOr<std::shared_ptr<InputFile>> Open(const std::string& path) const;
+  // FindFiles, for a pattern that starts in a folder that Open allows.
+  absl::StatusOr<std::vector<std::string>> Find(const std::string& pattern,
+                                                absl::Span<const std::string> extensions) const;
 
  private:
+  // Returns `path` relative to the root, with symbolic links resolved, if it may be read.
+  absl::StatusOr<std::filesystem::path> Resolve(const std::string& path) const;
+
   std::filesystem::path folder_;
   Folders granted_ = Folders::All();
   // All copies of the root share the outer pointer. Each open file holds a copy of the inner one,

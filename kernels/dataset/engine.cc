@@ -150,7 +150,7 @@ std::string DatasetEngine::GenerateName(const std::string& container) {
 
 absl::StatusOr<std::pair<PipelinePtr, int64_t>> DatasetEngine::Examine(
     absl::string_view graph, const TensorList& constants, const Allocator& allocator,
-    const Cancellation* cancellation) const {
+    const Cancellation* cancellation, const DatasetRoot* files) const {
   constexpr std::chrono::seconds kLongest(30);
   const auto check_wanted = [=, end = Now() + kLongest] {
     if (Now() > end)
@@ -161,6 +161,12 @@ absl::StatusOr<std::pair<PipelinePtr, int64_t>> DatasetEngine::Examine(
   TY_ASSIGN_OR_RETURN(const PipelinePtr pipeline,
                       CompiledPipeline::Compile(graph, constants, host.allocator));
   TY_ASSIGN_OR_RETURN(const StagePtr last, pipeline->Build(host));
+  if (files != nullptr && !pipeline->file_op.empty()) {
+    const CurrentWork::Check check = [=] { return CheckWanted(cancellation); };
+    const CurrentWork work(&check);
+    TY_RETURN_IF_ERROR(Annotate(files->CheckIsSet(), pipeline->file_op));
+    TY_RETURN_IF_ERROR(CheckFiles(*last, *files));
+  }
   return std::pair(pipeline, last->cardinality);
 }
 
@@ -181,12 +187,10 @@ absl::Status DatasetEngine::Publish(Registration& registration,
     TY_ASSIGN_OR_RETURN(draft, manager_.Find<Dataset>(*registration.draft));
   }
   const TensorList constants = draft != nullptr ? draft->constants() : TensorList();
+  const DatasetRoot files = root_.ConfinedTo(registration.folders);
   TY_ASSIGN_OR_RETURN(const auto examined, Examine(Text(registration.graph), constants, allocator,
-                                                   registration.cancellation.get()));
+                                                   registration.cancellation.get(), &files));
   const PipelinePtr pipeline = examined.first;
-  if (!pipeline->file_op.empty())
-    TY_RETURN_IF_ERROR(
-        Annotate(root_.ConfinedTo(registration.folders).CheckIsSet(), pipeline->file_op));
 
   graph::Metadata& metadata = registration.metadata;
   if (!registration.knows_cardinality || metadata.cardinality() < Stage::kUnknown)

@@ -79,6 +79,7 @@ class DatasetEngine {
   static std::string GenerateName(const std::string& container);
 
   ResourceManager& manager() const { return manager_; }
+  const DatasetRoot& root() const { return root_; }
   RemoteRegistrar& registrar() const { return registrar_; }
   // Threads for slow work, such as compiling a graph or calling a map's function.
   ThreadPool& helpers() { return helpers_; }
@@ -87,11 +88,13 @@ class DatasetEngine {
   // unless both have the same content.
   void Register(Registration registration, Callback<absl::StatusOr<Handle>> done);
   // Compiles a graph and checks its stages' arguments. Returns the pipeline and its cardinality.
+  // With `files`, it also checks that the files that the stages name can be read from there.
   // Blocks; building the stages fails after 30 seconds.
   absl::StatusOr<std::pair<PipelinePtr, int64_t>> Examine(absl::string_view graph,
                                                           const TensorList& constants,
                                                           const Allocator& allocator,
-                                                          const Cancellation* cancellation) const;
+                                                          const Cancellation* cancellation,
+                                                          const DatasetRoot* files = nullptr) const;
 
   // Frees about `bytes` of `budget` by calling Run::GiveWay on the runs within it, longest idle
   // first. Skips runs used after `idle_before`; a run that a reader waits for is taken only if

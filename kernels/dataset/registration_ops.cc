@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "kernels/dataset/engine.h"
+#include "kernels/dataset/requested_name.h"
 #include "kernels/op_context.h"
 #include "wire/message_weight.h"
 
@@ -19,13 +20,6 @@ absl::StatusOr<absl::string_view> TextInput(const OpContext& ctx, absl::string_v
   if (tensor.dtype() == DType::kString && tensor.rank() == 0)
     return tensor.values<absl::string_view>()[0];
   return Invalid("%s must be a string scalar, got %s", name, tensor.spec());
-}
-
-Handle RequestedName(const OpCall& call) {
-  const auto& container = call.attr<std::string>("container");
-  const auto& id = call.attr<std::string>("requested_dataset_id");
-  return container.empty() ? DatasetEngine::NameOf(id)
-                           : Handle{container, id, std::string(Dataset::kKind)};
 }
 
 // Whether the result of `op` depends on state outside the graph, such as a variable or randomness.
@@ -118,7 +112,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
   TY_ASSIGN_OR_RETURN(const Reservation room, ParseWeighed("dataset", bytes, allocator, graph));
   TY_RETURN_IF_ERROR(ApplyStatePolicy(graph, policy));
 
-  const Handle name = RequestedName(ctx.call());
+  const Handle name = RequestedDatasetName(ctx.call());
   std::string id = ctx.attr<std::string>("requested_dataset_id");
   if (!id.empty() && !ctx.attr<std::string>("container").empty()) id = DatasetEngine::IdOf(name);
   if (!is_here)
@@ -138,7 +132,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
 
 absl::Status StartRegistering(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(DatasetEngine* const engine, ctx.datasets());
-  engine->helpers().ScheduleLong(RequestedName(ctx.call()).container, [&ctx, engine] {
+  engine->helpers().ScheduleLong(RequestedDatasetName(ctx.call()).container, [&ctx, engine] {
     if (const absl::Status status = Register(ctx, *engine); !status.ok()) ctx.Finish(status);
   });
   return absl::OkStatus();
@@ -158,7 +152,7 @@ TY_REGISTER_OP(
         .Output("dataset_id")
         .RunsAlone()
         .MayWrite()
-        .NameFromAttrs(RequestedName)
+        .NameFromAttrs(RequestedDatasetName)
         .Doc("Registers `dataset`, a serialized graph, at `address`, which is this daemon if it is "
              "empty or its own. `requested_dataset_id` is a name in `container` or, without that, "
              "`CONTAINER/NAME`. If it is empty, one is generated and the dataset expires. An id "
@@ -168,7 +162,7 @@ TY_REGISTER_OP(
     StartRegistering);
 
 absl::Status Draft(OpContext& ctx) {
-  Handle name = RequestedName(ctx.call());
+  Handle name = RequestedDatasetName(ctx.call());
   if (name.name.empty()) name.name = DatasetEngine::GenerateName(name.container);
   TY_ASSIGN_OR_RETURN(const uint64_t scope, ctx.RequireScope());
   const auto create = [](const Handle& handle, WritePlan& plan) {
@@ -183,7 +177,7 @@ TY_REGISTER_OP(
         .AttrOr("container", std::string())
         .PinnedOutput("draft", Dataset::kKind)
         .MayWrite()
-        .NameFromAttrs(RequestedName)
+        .NameFromAttrs(RequestedDatasetName)
         .UsesScope()
         .Doc("For a pipeline whose arrays do not fit one message: a hidden dataset to fill with "
              "DatasetDraftAppend, and to pass to RegisterDatasetV2 with the same attributes."),

@@ -35,7 +35,14 @@ absl::Status Run::Produce(ResourceManager& manager, ThreadPool& helpers) {
       host, [this] { return PauseIfUnused(); }, helpers, options_.container, options_.root,
       options_.pass, std::bind_front(&Run::CheckFile, this));
   TY_ASSIGN_OR_RETURN(const StagePtr last, pipeline->Build(host));
-  Iterator elements = last->start(context);
+  const CurrentWork work(&host.check_wanted);
+  int64_t skip = 0;
+  if (last->resume != nullptr) {
+    // The last unwanted element is produced again, which shows that the pass is that long.
+    const MutexLock lock(mu_);
+    produced_ = skip = std::max<int64_t>(0, options_.unwanted.NextAbsent(0) - 1);
+  }
+  Iterator elements = last->StartAfter(context, skip);
   for (Element element; elements.Next(element);) {
     TY_RETURN_IF_ERROR(pipeline->Check(element));
     TY_RETURN_IF_ERROR(Keep(std::exchange(element, {}), host.allocator));

@@ -15,8 +15,8 @@ namespace tensoryard {
 // Readers copy them with Get, which never waits for the pipeline, and free them with Drop.
 // Thread-safe.
 //
-// A pass always gives the same elements, so a run can be stopped at any time: a new one recomputes
-// the pass and skips to where the readers are.
+// A pass always gives the same elements, so a run can be stopped at any time: a new one goes to
+// where the readers are, by Stage::resume or else by recomputing the pass up to there.
 class Run {
  public:
   // The run works ahead of its readers until it has kAheadElements elements, or kAheadBytes in at

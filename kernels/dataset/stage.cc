@@ -1,5 +1,10 @@
 #include "kernels/dataset/stage.h"
 
+#include <set>
+
+#include "base/cancellation.h"
+#include "base/text.h"
+
 namespace tensoryard {
 
 bool RunContext::MayGoOn() {
@@ -7,17 +12,52 @@ bool RunContext::MayGoOn() {
   return status_.ok();
 }
 
-absl::StatusOr<std::unique_ptr<FileReader>> RunContext::OpenFile(absl::string_view path,
-                                                                 Compression compression) {
+absl::StatusOr<std::shared_ptr<InputFile>> RunContext::OpenFile(
+    absl::string_view path, absl::StatusOr<uint64_t> (InputFile::*fingerprint)()) {
   if (!MayGoOn()) return status_;
-  TY_ASSIGN_OR_RETURN(DatasetRoot::File file, root_.Open(std::string(path)));
-  TY_ASSIGN_OR_RETURN(auto reader, FileReader::Create(std::move(file), compression, allocator()));
-  if (std::string& checked = checked_versions_[reader->path()]; checked != reader->Version()) {
-    TY_ASSIGN_OR_RETURN(const uint64_t fingerprint, reader->Fingerprint());
-    TY_RETURN_IF_ERROR(check_file_(reader->path(), fingerprint));
-    checked = reader->Version();
+  TY_ASSIGN_OR_RETURN(std::shared_ptr<InputFile> file, root_.Open(std::string(path)));
+  if (std::string& checked = checked_versions_[file->path()]; checked != file->Version()) {
+    TY_ASSIGN_OR_RETURN(const uint64_t hash,
+                        Annotate(std::invoke(fingerprint, *file), "file " + Quote(path)));
+    TY_RETURN_IF_ERROR(check_file_(file->path(), hash));
+    checked = file->Version();
   }
+  return file;
+}
+
+absl::StatusOr<std::unique_ptr<FileReader>> RunContext::OpenText(absl::string_view path,
+                                                                 Compression compression) {
+  TY_ASSIGN_OR_RETURN(std::shared_ptr<InputFile> file, OpenFile(path));
+  const auto told = compression != Compression::kNone ? std::optional(compression) : std::nullopt;
+  TY_ASSIGN_OR_RETURN(auto reader, FileReader::Create(std::move(file), told, allocator()));
+  TY_RETURN_IF_ERROR(reader->StartText());
   return reader;
+}
+
+StagePtr ReadingFiles(StagePtr stage, const Tensor& paths,
+                      std::function<absl::Status(const InputFile&)> check) {
+  stage->check_files = [paths, check = std::move(check)](const DatasetRoot& root) -> absl::Status {
+    for (const absl::string_view path : paths.values<absl::string_view>()) {
+      TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+      TY_ASSIGN_OR_RETURN(const auto file, root.Open(std::string(path)));
+      if (check != nullptr) TY_RETURN_IF_ERROR(check(*file));
+    }
+    return absl::OkStatus();
+  };
+  return stage;
+}
+
+absl::Status CheckFiles(const Stage& last, const DatasetRoot& root) {
+  std::set<const Stage*> seen = {&last};
+  for (std::vector<const Stage*> waiting = {&last}; !waiting.empty();) {
+    const Stage& stage = *waiting.back();
+    waiting.pop_back();
+    if (stage.check_files != nullptr) TY_RETURN_IF_ERROR(stage.check_files(root));
+    for (const auto& input : stage.inputs) {
+      if (seen.insert(input.get()).second) waiting.push_back(input.get());
+    }
+  }
+  return absl::OkStatus();
 }
 
 void Iterator::promise_type::Open() {

@@ -8,8 +8,10 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include "kernels/dataset/file_reader.h"
+#include "files/file_reader.h"
+#include "kernels/dataset/dataset_root.h"
 #include "kernels/graph/frame.h"
 #include "resources/dataset/job.h"
 
@@ -73,7 +75,13 @@ class RunContext {
   // Counts from 1, to tell apart the shuffles that take their seed from the pass.
   uint64_t NextSerial() { return ++serials_; }
 
-  absl::StatusOr<std::unique_ptr<FileReader>> OpenFile(absl::string_view path,
+  const DatasetRoot& root() const { return root_; }
+  // Opens a file, and checks by its fingerprint that the epoch has seen no other version of it.
+  absl::StatusOr<std::shared_ptr<InputFile>> OpenFile(
+      absl::string_view path,
+      absl::StatusOr<uint64_t> (InputFile::*fingerprint)() = &InputFile::Fingerprint);
+  // Opens a text file. If `compression` is kNone, the file's first bytes decide.
+  absl::StatusOr<std::unique_ptr<FileReader>> OpenText(absl::string_view path,
                                                        Compression compression);
 
  private:
@@ -153,6 +161,21 @@ struct Stage final : Opaque {
   int depth = 0;  // The length of the longest chain that ends here; 0 while being built.
   Reservation memory;
   std::function<Iterator(RunContext&)> start;
+
+  // The next three are null unless the stage can do what they say.
+  // Like `start`, but leaves out the first `skip` elements, with little or no work for them.
+  std::function<Iterator(RunContext&, int64_t skip)> resume;
+  // Returns a stage that gives this one's elements in batches, quicker than stacking them would.
+  std::function<std::shared_ptr<Stage>(int64_t size, bool drops_remainder)> in_batches;
+  // Fails if a file that the stage names cannot be read. It runs when a dataset is registered.
+  std::function<absl::Status(const DatasetRoot&)> check_files;
+
+  std::vector<std::shared_ptr<const Stage>> inputs;
+
+  // Starts the stage after `skip` elements, which must be 0 unless it has `resume`.
+  Iterator StartAfter(RunContext& run, int64_t skip) const {
+    return skip > 0 ? resume(run, skip) : start(run);
+  }
 };
 using StagePtr = std::shared_ptr<Stage>;
 
@@ -165,6 +188,25 @@ StagePtr MakeStage(int64_t cardinality, Coroutine coroutine, const Arguments&...
   stage->start = [=](RunContext& run) { return coroutine(run, arguments...); };
   return stage;
 }
+
+// Like MakeStage, for a coroutine whose last parameter is the number of elements to leave out.
+template <typename Coroutine, typename... Arguments>
+StagePtr MakeResumableStage(bool can_resume, int64_t cardinality, Coroutine coroutine,
+                            const Arguments&... arguments) {
+  StagePtr stage = MakeStage(cardinality, coroutine, arguments..., int64_t{0});
+  if (can_resume)
+    stage->resume = [=](RunContext& run, int64_t skip) {
+      return coroutine(run, arguments..., skip);
+    };
+  return stage;
+}
+
+// Gives `stage` a `check_files` that opens each of the `paths`, and calls `check` on it if that is
+// set.
+StagePtr ReadingFiles(StagePtr stage, const Tensor& paths,
+                      std::function<absl::Status(const InputFile&)> check = nullptr);
+// Runs `check_files` of `last` and of all the stages before it.
+absl::Status CheckFiles(const Stage& last, const DatasetRoot& root);
 
 absl::StatusOr<Tensor> TextScalar(absl::string_view text, const Allocator& allocator);
 

@@ -110,6 +110,15 @@ bool StageArguments::FlagAttr(const std::string& name, bool otherwise) const {
   return found != node_.attrs().end() ? found->second.bool_value() : otherwise;
 }
 
+StringList StageArguments::TextsAttr(const std::string& name) {
+  const auto found = node_.attrs().find(name);
+  if (found == node_.attrs().end()) return {};
+  const auto& texts = found->second.list().strings();
+  for (const std::string& text : texts)
+    copied_bytes_ += 4 * (int64_t{sizeof(text)} + std::ssize(text));
+  return {texts.begin(), texts.end()};
+}
+
 DTypeList StageArguments::OutputTypes() {
   const auto found = node_.attrs().find("output_types");
   if (found == node_.attrs().end()) return {};

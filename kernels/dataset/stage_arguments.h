@@ -32,6 +32,7 @@ class StageArguments {
   size_t remaining() const { return rest_.size(); }
 
   bool FlagAttr(const std::string& name, bool otherwise) const;
+  StringList TextsAttr(const std::string& name);
   DTypeList OutputTypes();
   const FunctionPtr& function() const { return function_; }
 

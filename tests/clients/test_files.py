@@ -8,24 +8,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from tests.clients.importing import rows
 from tests.support.arrays import DTYPES, random_array, strings
 from tests.support.resource_contents import contents
 
 PETS = {b"cat": [0.5, -1.25], b"dog": [2, 0.125]}
-
-
-@pytest.fixture
-def load(cli, tmp_path):
-    def run(text, *flags, name="rows.txt", code=0):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return cli("import", "box/t", name, *flags, code=code)
-
-    return run
-
-
-def rows(box):
-    keys, values = box.table("t").export()
-    return dict(zip(keys.tolist(), values.tolist(), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +29,7 @@ def rows(box):
         "word x y\ncat 0,5 -1,25\ndog 2 0,125\n",
         '"word","x","y"\n"cat","0,5","-1,25"\n"dog","2","0,125"\n',
         '"x" "y"\n"cat" 0.5 -1.25\n"dog" 2 0.125\n',
-        "cat, +.5, -125E-2\n dog , 2. , 0.125\n",
+        "cat, +.5, -125E-2\ndog, 2. , 0.125\n",
         "Pets of 2024,,\nExported,2024\n\nword,x,y\ncat,0.5,-1.25\ndog,2,0.125\n",
         "sep=;\ncat;0.5;-1.25\ndog;2;0.125\n",
         ",0,1\ncat,0.5,-1.25\ndog,2,0.125\n",
@@ -81,8 +68,8 @@ def test_keys_are_kept_as_written(load, box, text, keys):
         ("a,1,2\nb,1,oops\n", 'line 2: column 3 must be a number that fits float32, got "oops"'),
         ("a,1,oops\nb,1,2\n", "line 1: column 3"),
         ("k,x,y\na,x,y\nb,1,2\n", "line 2: column 2"),
-        ("a,1,2\n\nb,1\nc,1,2\n", "line 3: expected a key and 2 numbers"),
-        ("a 1\nb 1 2\nc 1 2\n", "line 1: expected a key and 2 numbers"),
+        ("a,1,2\n\nb,1\nc,1,2\n", "line 3: expected 3 columns"),
+        ("a 1\nb 1 2\nc 1 2\n", "line 1: expected 3 columns"),
         ("a, 1, 2\nb, x, 2\n", "line 2: column 2"),
         ("a,1,2\nb,,2\n", "line 2: column 2"),
         ("a,1,2\n,1,2\n", "line 2: the key is missing"),
@@ -102,7 +89,11 @@ def test_keys_are_kept_as_written(load, box, text, keys):
         ("a,NA,NA\nb,1,2\n", "line 1: column 2"),
         ("a,0.5x,y\nb,1,2\n", "line 1: column 2"),
         ("item,0,1\na,.1,.2\n", "line 1 could be a row or a header"),
-        ("a\t0.1,0.2,0.3\nb\t0.3,0.4,0.5\n", "mixed two separators"),
+        ("a 0.1,0.2,0.3\nb 0.3,0.4,0.5\n", "mixed two separators"),
+        ("a,0.5 0.25\nb,0.5\nc,1.5 2.5\n", "line 2: column 2 must have 2 numbers"),
+        ('a,"[0.5 ... 1.5]"\n', "the vector was shortened"),
+        ('a,"1,234.5"\nb,"2,345.5"\nc,1\n', "line 1: column 2"),
+        ("word,x,y\na,1,2\nword,y,x\nb,2,1\n", "line 3: the header comes again"),
         ("w,x,y\na,1,\nb,2,\n", "line 2: the header above it has 3 columns"),
     ],
     ids=lambda value: repr(value[:20]),
@@ -122,7 +113,11 @@ def test_flags_and_the_existing_table_set_the_layout(load, cli, box):
     assert rows(box) == {-8: [[3], [4]]}
     assert "fits uint8" in load("1,256,0\n", code=1).stderr
     assert "the key must be int32" in load("cat,1,2\n", code=1).stderr
-    assert "value_shape [2,1], not [3]" in load("1,1,2,3\n", code=1).stderr
+    assert "value_shape [2,1], not [3]" in load("1,1,2,3\n", "--key-column=1", code=1).stderr
+
+
+def test_a_count_line_with_the_wrong_width_is_refused(load):
+    assert "announces 2 numbers" in load("1 2\na 0.5 0.5 0.5\n", name="f.vec", code=1).stderr
 
 
 def test_rows_of_one_number_are_told_from_headers(load, box):
@@ -147,7 +142,7 @@ AWKWARD_KEYS = [
 ]
 
 
-@pytest.mark.parametrize("extension", ["safetensors", "csv", "tsv"])
+@pytest.mark.parametrize("extension", ["safetensors", "parquet", "csv", "tsv"])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_import_reads_back_exactly_what_export_wrote(cli, box, dtype, extension):
     random = np.random.default_rng(1)
@@ -159,21 +154,27 @@ def test_import_reads_back_exactly_what_export_wrote(cli, box, dtype, extension)
         ]
     ):
         table = box.table(f"t{number}", key_dtype=keys.dtype, value_dtype=dtype, value_shape=shape)
-        table.insert(keys, random_array(random, dtype, (len(keys), *shape)))
-        if extension != "safetensors" and dtype in ("string", "complex64", "complex128"):
+        values = random_array(random, dtype, (len(keys), *shape))
+        is_widened = (extension, dtype) == ("parquet", "bfloat16")  # A NaN then loses its bits.
+        if is_widened:
+            values[values.view(np.uint16) & 0x7F80 == 0x7F80] = 0
+        table.insert(keys, values)
+        lacks = {"safetensors": (), "parquet": "complex"}.get(extension, ("string", "complex"))
+        if dtype.startswith(lacks):
             assert (
                 "use .safetensors"
                 in cli("export", f"box/t{number}", f"f.{extension}", code=1).stderr
             )
             continue
         cli("export", f"box/t{number}", f"f.{extension}")
-        assert cli("import", f"box/copy{number}", f"f.{extension}").stderr == ""
+        flags = ["--value-dtype=bfloat16"] if is_widened else []
+        assert cli("import", f"box/copy{number}", f"f.{extension}", *flags).stderr == ""
         copy = box.table(f"copy{number}")
         assert copy.describe().spec == table.describe().spec
         assert contents(copy) == contents(table)
 
 
-@pytest.mark.parametrize("extension", ["safetensors", "csv", "vec"])
+@pytest.mark.parametrize("extension", ["safetensors", "parquet", "csv", "vec"])
 def test_a_table_of_many_pages_goes_through_a_file(cli, box, extension):
     table = box.table("t", key_dtype="string", value_dtype="float32", value_shape=[40])
     keys = ['"', *(f'"{i}"' for i in range(20_000))]
@@ -257,3 +258,21 @@ def stored(header):
 def test_damaged_safetensors_are_refused(load, yard, data, message):
     assert message in load(data, name="f.safetensors", code=1).stderr
     assert yard.resources() == []
+
+
+@pytest.mark.parametrize("key_dtype", ["int64", "int32", "string"])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "string"])
+def test_each_exported_tensor_starts_at_a_multiple_of_its_element_size(
+    cli, box, tmp_path, key_dtype, dtype
+):
+    table = box.table("t", key_dtype=key_dtype, value_dtype=dtype, value_shape=[3])
+    table.insert(
+        ["a"] if key_dtype == "string" else [1],
+        random_array(np.random.default_rng(1), dtype, (1, 3)),
+    )
+    cli("export", "box/t", "f.safetensors")
+    data = (tmp_path / "f.safetensors").read_bytes()
+    (length,) = struct.unpack_from("<Q", data)
+    header = json.loads(data[8 : 8 + length])
+    for name, array in safetensors.numpy.load(data).items():
+        assert (8 + length + header[name]["data_offsets"][0]) % array.itemsize == 0

@@ -1,6 +1,7 @@
 """Pipelines that read files."""
 
 import gzip
+import io
 import os
 import zlib
 
@@ -9,6 +10,7 @@ import pytest
 
 import tensoryard
 from tensoryard import data
+from tests.support.compression import compressed
 from tests.support.tfrecords import tfrecords
 from tools.daemon import Daemon
 
@@ -61,12 +63,108 @@ def test_lines_and_fixed_length_records(read):
         b"aa",
         b"bb",
     ]
-    with pytest.raises(tensoryard.DataLossError, match="offset 2: 1 bytes are left"):
+    with pytest.raises(tensoryard.DataLossError, match="RegisterDatasetV2: .* 3 bytes do not make"):
         read(data.from_fixed_length_records, "aab", 2)
+    with pytest.raises(tensoryard.DataLossError, match="3 bytes do not make"):
+        read(
+            lambda path: data.from_fixed_length_records(path, 2, compression="GZIP").take(1),
+            gzip.compress(b"aab"),
+        )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"one\rtwo\r",
+        b"one\r\ntwo",
+        b"one\r\r\ntwo\r\r\n",
+        b"\xef\xbb\xbfone\ntwo\n",
+        b"o\rne\ntwo\n",
+    ],
+)
+@pytest.mark.parametrize("codec", [None, "gzip", "zstd", "bz2", "lz4"])
+def test_lines_as_they_are_really_saved(read, content, codec):
+    assert read(data.from_text_lines, compressed(content, codec)) == [b"one", b"two"]
+
+
+def test_a_binary_file_is_not_read_as_lines(read):
+    array = io.BytesIO()
+    np.save(array, np.arange(3))
+    for content, name in (
+        (array.getvalue(), "a NumPy file"),
+        (tfrecords(b"first", b"second"), "a binary file"),
+        (np.random.default_rng(1).bytes(100_000), "a binary file"),
+        (np.random.default_rng(1).random(1000, np.float32).tobytes(), "a binary file"),
+        ("one\n".encode("utf-16"), "UTF-16"),
+    ):
+        with pytest.raises(tensoryard.InvalidArgumentError, match=f"is not text: it is {name}"):
+            read(data.from_text_lines, content)
+
+
+def test_a_missing_file_fails_the_registration(box, root):
+    (root / "there").write_text("")
+    for pipeline in (
+        data.from_text_lines(["there", "absent"]).batch(2),
+        data.zip(data.range(3), data.from_tfrecords("absent")),
+        data.from_csv("absent", ["int64"]),
+        data.from_parquet("absent"),
+        data.from_json_lines("absent/*.jsonl"),
+    ):
+        with pytest.raises(tensoryard.NotFoundError, match="absent"):
+            box.dataset("d", pipeline)
+    assert box.resources() == []
+
+
+def test_csv_columns_are_matched_to_each_files_header(box, root):
+    parts = {
+        "a": "price,qty\n9.5,2\nprice,qty\n",
+        "b": "qty,price\n3,7.25\n",
+        "wide": " Qty ,note,price,\n4,x,1.5,\n",
+        "other": "qty,cost\n3,7.25\n",
+        "shifted": "price,qty\n1,000.5,2\n",
+    }
+    for name, text in parts.items():
+        (root / name).write_text(text)
+
+    def rows(paths, columns):
+        return list(box.dataset("", data.from_csv(paths, columns, header=True)))
+
+    named = {"qty": "int64", "price": "float32"}
+    assert rows(["a", "b", "wide"], named) == [
+        {"price": p, "qty": q} for p, q in ((9.5, 2), (7.25, 3), (1.5, 4))
+    ]
+    assert rows(["a", "b"], ["float32"] * 2) == [(9.5, 2), (7.25, 3)]
+    assert rows(["a", "b"], {"x": "float32", "y": "int32"}) == [
+        {"x": 9.5, "y": 2},
+        {"x": 7.25, "y": 3},
+    ]
+    for columns in (named, ["float32"] * 2):
+        with pytest.raises(
+            tensoryard.InvalidArgumentError, match=r'"other", line 1: .* no column "price"'
+        ):
+            rows(["a", "other"], columns)
+    with pytest.raises(tensoryard.InvalidArgumentError, match="expected 2 fields"):
+        rows("shifted", named)
+
+
+def test_csv_as_pandas_and_spark_write_it(read):
+    assert read(
+        data.from_csv, "n,x\n1.0,0.5\n,0.25\n", [("int64", -1), "float32"], header=True
+    ) == [(1, 0.5), (-1, 0.25)]
+    with pytest.raises(tensoryard.InvalidArgumentError, match="read the column as float64"):
+        read(data.from_csv, "n\n1.5\n", ["int64"], header=True)
+    spark = '"12\\" pizza",1\n"13\\"",2\n"a\\",b",3\n"c:\\",4\n"d",5\n'
+    assert [row[0] for row in read(data.from_csv, spark, ["string", "int32"])] == [
+        b'12" pizza',
+        b'13"',
+        b'a",b',
+        b"c:\\",
+        b"d",
+    ]
 
 
 def test_a_file_that_inflates_without_measure_is_refused(read):
-    zeros = gzip.compress(bytes(1 << 24))
+    zeros = gzip.compress(b"0" * (1 << 24))
     with pytest.raises(tensoryard.ResourceExhaustedError, match="a record may have at most 256"):
         read(data.from_text_lines, zeros * 20, compression="GZIP")
     with pytest.raises(tensoryard.ResourceExhaustedError, match=r"decompress to at most 1\.0 GiB"):
@@ -101,7 +199,6 @@ def test_a_csv_file_as_it_is_really_saved_reads_like_a_clean_one(read, text):
         ("Report\n" + CLEAN, "title"),
         ("Report,,\n" + CLEAN, "title"),
         (CLEAN.encode("utf-16"), "UTF-16"),
-        (gzip.compress(CLEAN.encode(), mtime=0), "GZIP"),  # The bytes are part of the test's id.
         (CLEAN + ",,\n", "line 4: field 1 is required, but the whole row is empty"),
         (CLEAN + '3,a,"0,5"\n', "decimal point"),
         (CLEAN + '3,"a', "line 4 is cut short"),

@@ -35,6 +35,7 @@ def doors(request, tmp_path_factory):
     for name in FILES:
         (folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "root" / name).write_text(name)
+    (folder / "root/ads/deep/rows.jsonl").write_text('{"x": 1}')
     (folder / "root/ads/link").symlink_to("../search/a")
     (folder / "token").write_text(token_of("root"))
     flags = write_tokens(folder / "tokens", **RIGHTS), f"--dataset-root={folder}/root"
@@ -78,6 +79,24 @@ def test_a_token_reads_its_own_folders_and_no_other(doors):
     assert lines(connect("root"), "ads", "search/a") == [b"search/a"]
 
 
+def test_a_glob_finds_files_only_in_the_granted_folders(doors):
+    connect, _ = doors
+    ads = connect("ads").container("ads")
+    for pattern in (
+        "*/a",
+        "search/*",
+        "search/absent*",
+        "ads/../s*/a",
+        "ads/*/../../search/*",
+        "ads/l*",
+        "/*",
+        "",
+    ):
+        with pytest.raises(Denied):
+            ads.dataset("", data.from_json_lines(pattern))
+    assert list(ads.dataset("", data.from_json_lines("ads/**/*.jsonl"))) == [{"x": 1}]
+
+
 def test_a_restore_gives_a_dataset_no_folder_that_the_restorer_lacks(doors, tmp_path):
     connect, _ = doors
     ads, search = connect("ads").container("ads"), connect("search")
@@ -97,7 +116,9 @@ def test_a_restore_gives_a_dataset_no_folder_that_the_restorer_lacks(doors, tmp_
 
 def test_the_folders_of_a_dataset_are_stored_with_it(doors):
     connect, restart = doors
-    dataset = connect("ads").container("ads").dataset("foreign", data.from_text_lines("search/a"))
+    # A path that a function computes is checked only when it is read.
+    lines = data.from_tensors("search/a").flat_map(data.from_text_lines)
+    dataset = connect("ads").container("ads").dataset("foreign", lines)
     restart()
     with pytest.raises(Denied, match="outside the folders"):
         list(dataset)

@@ -1,17 +1,39 @@
 // An input is a byte that picks a reader, and then a file. tests/fuzz/seeds.py has the order too.
 #include <fstream>
 
-#include "client/cli/formats/file_formats.h"
+#include "client/cli/formats/imported_rows.h"
 #include "client/cpp/pipeline.h"
+#include "files/columns.h"
 #include "tests/fuzz/yard.h"
 #include "wire/graph_conversion.h"
 
 namespace tensoryard::fuzz {
 namespace {
 
-void Drain(const absl::StatusOr<std::unique_ptr<cli::RowReader>>& reader) {
-  for (int page = 0; reader.ok() && page < 10; ++page) {
-    if (!(*reader)->NextPage().value_or(std::nullopt)) return;
+void Import(const std::string& path, const cli::ReadOptions& options) {
+  const cli::ImportFiles files = cli::ImportFiles::Find({path}, false).value();
+  const auto rows = cli::ImportedRows::Open(files, options, true);
+  for (int page = 0; rows.ok() && page < 10; ++page) {
+    if (!(*rows)->NextPage().value_or(std::nullopt)) return;
+  }
+}
+
+// Reads all the columns that the file has, as the daemon does: within a budget.
+void ReadColumns(const std::string& path, FileKind kind) {
+  MemoryBudget budget(256 << 20);
+  const auto file = ColumnFile::Open(InputFile::Open(path).value(), kind, {.budget = &budget});
+  if (!file.ok()) return;
+  std::vector<ColumnRequest> requests;
+  for (const FileColumn& column : (*file)->Describe(1 << 20).value_or(std::vector<FileColumn>())) {
+    const DType dtype = column.dtype.value_or(DType::kString);
+    requests.push_back(
+        {column.name(), dtype, column.shape.size(), Tensor::Zeros(dtype, {}).value()});
+  }
+  if (requests.empty() || !(*file)->Start(requests, 1).ok()) return;
+  for (int count = 0; count < 10; ++count) {
+    const ColumnBatch batch = (*file)->Next().value_or(ColumnBatch());
+    if (batch.rows == 0) return;
+    for (const ColumnPage& page : batch.pages) page.Cells(0, batch.rows).IgnoreError();
   }
 }
 
@@ -55,21 +77,24 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   const std::string path = ScratchFolder() + "/file";
   std::ofstream(path) << AsText(data + 1, size - 1);
-  switch (const size_t reader = data[0] % (graphs.size() + 4)) {
+  switch (const size_t reader = data[0] % (graphs.size() + 6)) {
     case 0:
-      Drain(cli::OpenText(path, {}));
+      Import(path, {});
       break;
     case 1:
-      Drain(cli::OpenText(path, {.key_dtype = DType::kInt64, .value_dtype = DType::kInt8}));
+      Import(path, {.key_dtype = DType::kInt64, .value_dtype = DType::kInt8});
       break;
     case 2:
-      Drain(cli::OpenText(path, {.value_dtype = DType::kString, .separator = ','}));
+      Import(path, {.key_column = "2", .value_columns = {"1"}});
       break;
     case 3:
-      Drain(cli::OpenSafetensors(path, {}));
+    case 4:
+    case 5:
+      ReadColumns(path, std::array{FileKind::kParquet, FileKind::kArrow, FileKind::kJsonLines}.at(
+                            reader - 3));
       break;
     default:
-      Yard(ScratchFolder()).ReadDataset(graphs[reader - 4]);
+      Yard(ScratchFolder()).ReadDataset(graphs[reader - 6]);
   }
   return 0;
 }

@@ -180,7 +180,7 @@ def test_named_features_are_binned_into_equal_weights(box):
     columns = {"flag": np.arange(100) >= 90, "unused": [], "age": np.arange(100)}
     with pytest.raises(tensoryard.FailedPreconditionError, match="no boundaries"):
         stream.bucketize(columns)
-    with pytest.raises(tensoryard.InvalidArgumentError, match=r"lacks the features \['flag'\]"):
+    with pytest.raises(tensoryard.InvalidArgumentError, match=r"lacks \['flag'\]"):
         stream.add({"age": [1]})
     stream.add(columns)
     assert [ends.tolist() for ends in stream.flush(4)] == [[24, 49, 74, 99], [0, 1]]

@@ -1,31 +1,50 @@
 // The file formats of `import` and `export`, which docs/files.md describes. A format is a RowReader
-// and a RowWriter, declared here and chosen in OpenReader and CreateWriter.
+// or a RowWriter, declared here and chosen in OpenReader and CreateWriter.
 #pragma once
 
+#include <memory>
+
 #include "client/cli/formats/row_file.h"
+#include "client/cli/formats/stored_arrays.h"
+#include "files/file_reader.h"
 
 namespace tensoryard::cli {
 
-absl::StatusOr<std::unique_ptr<RowReader>> OpenReader(const std::string& path,
-                                                      const ReadOptions& options);
-// `format` is a file extension without its dot. `slot_width` is the number of float32 optimizer
-// values in each row. Unless it is 0, all rows that are written must come with those values.
-absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
-                                                        const std::string& format,
-                                                        const TableLayout& layout,
-                                                        int64_t slot_width);
+// The reader is null for a file that has no rows, and does not say what they would be.
+using ReaderOrError = absl::StatusOr<std::unique_ptr<RowReader>>;
 
-// Decides by the file's extension or its first bytes.
-bool IsSafetensors(const std::string& path);
-absl::StatusOr<std::unique_ptr<RowReader>> OpenSafetensors(const std::string& path,
-                                                           const ReadOptions& options);
+// The file's first bytes decide the format.
+ReaderOrError OpenReader(std::shared_ptr<InputFile> file, const ReadOptions& options);
+
+ReaderOrError OpenText(std::unique_ptr<FileReader> file, const ReadOptions& options);
+ReaderOrError OpenWord2Vec(std::unique_ptr<FileReader> file, const ReadOptions& options);
+ReaderOrError OpenColumns(std::shared_ptr<InputFile> file, FileKind kind,
+                          const ReadOptions& options);
+ReaderOrError OpenArrays(const StoredArrays& stored, const ReadOptions& options);
+
+// Ends the message about an integer that the float `dtype` would round.
+std::string RoundingAdvice(DType dtype);
+
+struct WriteOptions {
+  std::string format;  // A file extension without its dot.
+  // The number of float32 optimizer values in each row. Unless it is 0, all rows that are written
+  // must come with those values.
+  int64_t slot_width = 0;
+  // Parquet marks strings as text unless this is set, and Write then returns NotUtf8() for others.
+  bool has_binary_strings = false;
+};
+
+absl::StatusOr<std::unique_ptr<RowWriter>> CreateWriter(const std::string& path,
+                                                        const TableLayout& layout,
+                                                        const WriteOptions& options);
+
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateSafetensors(const std::string& path,
                                                              const TableLayout& layout,
                                                              int64_t slot_width);
-
-// Reads text with a key and then numbers on each line. Errors name the line, but not the file.
-absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::string& path,
-                                                    const ReadOptions& options);
+absl::StatusOr<std::unique_ptr<RowWriter>> CreateParquet(const std::string& path,
+                                                         const TableLayout& layout,
+                                                         bool has_binary_strings);
+absl::Status NotUtf8();
 // Writes CSV or TSV with a typed header or, if `separator` is ' ', word2vec's format. Fails for a
 // table that would not read back exactly.
 absl::StatusOr<std::unique_ptr<RowWriter>> CreateText(const std::string& path, char separator,

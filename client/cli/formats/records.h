@@ -1,4 +1,4 @@
-// Splits lines of text into a key and its values.
+// Splits text into records of cells, and tells what a cell holds.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/formats/line_reader.h"
+#include "files/csv_splitter.h"
+#include "files/file_reader.h"
+#include "tensor/value.h"
 
 namespace tensoryard::cli {
+
+inline constexpr size_t kMaxLineBytes = 64 << 20;
 
 struct Syntax {
   // ' ' stands for any run of spaces and tabs, as in GloVe and word2vec files.
@@ -16,37 +20,63 @@ struct Syntax {
   // Whether every key is in quotes. Used only with the separator ' ', where a quote is otherwise an
   // ordinary character.
   bool quoted_keys = false;
-  // If false, a line with an unclosed quote is read literally when that gives a valid row.
+  // If false, a line with an unclosed quote is read literally when that gives a row of numbers.
   // Vocabularies have `"` as a word, and their writers rarely quote it.
   bool strict_quotes = false;
+  // If not 0, word2vec's first line has given this count of numbers, and all before them is the
+  // key.
+  int64_t announced_width = 0;
 };
 
 struct Record {
-  // Whether the record has at least one value, and all its values look like numbers.
-  bool IsRow() const;
-
   int64_t line = 0;
-  std::optional<absl::string_view> key;  // Unset if the field is empty and unquoted.
-  std::vector<absl::string_view> values;
+  std::vector<CsvField> cells;  // Without the empty ones at the end.
 };
 
-class RecordReader {
+// Skips blank lines. A record is valid until the next call, and while its text is.
+class RecordSplitter {
  public:
-  RecordReader(LineReader& lines, Syntax syntax) : lines_(lines), syntax_(syntax) {}
+  // `lines` have been read already.
+  RecordSplitter(Syntax syntax, int64_t lines)
+      : syntax_(syntax), csv_(syntax.separator), plain_(syntax.separator, false), lines_(lines) {}
 
-  // Reads the next record, or returns false at the end of the file. Skips blank rows, and drops
-  // empty fields at the end of a row. `record` is valid until the next call.
-  absl::StatusOr<bool> Next(Record& record);
+  // Removes the first record from `text`. False if it has no whole one. `is_whole` says that no
+  // more text follows.
+  absl::StatusOr<bool> Split(absl::string_view& text, bool is_whole, Record& record);
+  // Consumes the next record of `file`. False at its end.
+  absl::StatusOr<bool> Read(FileReader& file, Record& record);
+  // Removes the first line from `text`, and returns it without its end.
+  std::optional<absl::string_view> TakeLine(absl::string_view& text, bool is_whole);
+
+  int64_t lines() const { return lines_; }
 
  private:
   void SplitAtBlanks(absl::string_view line, Record& record);
-  void SplitPlain(absl::string_view line, Record& record) const;
-  absl::Status SplitQuoted(LineReader::Line line, Record& record);
 
-  LineReader& lines_;
   const Syntax syntax_;
-  // Owns the unquoted fields that a Record points to.
-  std::vector<std::optional<std::string>> unquoted_;
+  CsvSplitter csv_;
+  CsvSplitter plain_;
+  int64_t lines_;
+  std::string unquoted_key_;
 };
+
+enum class CellKind {
+  kInteger,
+  kWholeFloat,
+  kReal,
+  kBrackets,  // A vector such as "[1, 2]".
+  kJoined,    // A vector such as "1 2" or "1|2".
+  kDamaged,   // Empty, a marker such as "n/a" or "nan", or something that starts like a number.
+  kText,
+};
+
+// Sets `whole` for kInteger and kWholeFloat.
+CellKind KindOfCell(absl::string_view cell, int64_t& whole);
+// Sets `numbers` to the parts of a cell that holds a vector.
+void SplitVector(absl::string_view cell, std::vector<absl::string_view>& numbers);
+
+absl::string_view CellAsName(absl::string_view cell);
+// The names that `header` gives to `width` columns. R leaves out the name of the first.
+StringList NamesOf(const Record& header, size_t width);
 
 }  // namespace tensoryard::cli

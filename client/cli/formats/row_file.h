@@ -1,11 +1,12 @@
 // The interfaces that each file format implements to import and export a table's rows.
-// transfer_commands.cc chooses the format.
+// file_formats.cc chooses the format.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/table.h"
@@ -20,6 +21,14 @@ struct Rows : client::Rows {
 
 // The approximate size of the pages that a RowReader returns.
 inline constexpr int64_t kPageBytes = 2 << 20;
+
+// Which columns of a file make the key and the row.
+struct ColumnChoice {
+  StringList names;  // Of all the file's columns, or empty if it has no header.
+  size_t width = 0;  // The number of the file's columns.
+  std::optional<size_t> key;
+  std::vector<size_t> values;
+};
 
 struct ReadOptions {
   // The user's flags. They override what a text file's header says.
@@ -36,23 +45,42 @@ struct ReadOptions {
   std::optional<bool> header;
   int64_t skip_lines = 0;
 
-  // For safetensors.
-  std::string tensor;
+  // At most one of these three says where the keys are.
+  std::optional<std::string> key_column;
   std::string keys_path;
+  bool row_numbers = false;
+  StringList value_columns;
+  std::string tensor;  // For a file of named arrays.
+  // For each file after the first: what was chosen in the first.
+  std::optional<ColumnChoice> first_choice;
+
+  bool has_keys_elsewhere() const { return row_numbers || !keys_path.empty(); }
 
   // Called with a message for the user when the reader skips or assumes something.
   std::function<void(const std::string&)> note = [](const std::string&) {};
 };
 
+// Reads one file. Errors name the line or the row, but not the file.
 class RowReader {
  public:
   virtual ~RowReader() = default;
 
-  virtual const TableLayout& layout() const = 0;
+  // The table that the file makes. Pages may have other dtypes and shapes, which convert to it.
+  const TableLayout& layout() const { return layout_; }
+  // Without a key column, the keys of the pages and of the layout mean nothing.
+  const ColumnChoice& choice() const { return choice_; }
+
   // Returns nullopt at the end. That last call also checks the file as a whole, and so can fail.
   virtual absl::StatusOr<std::optional<Rows>> NextPage() = 0;
   // How much of the file has been read, for a progress bar.
   virtual int64_t bytes_read() const = 0;
+
+ protected:
+  // Sets the layout from the flags, or else the existing table, or else what the file `suggests`.
+  absl::Status ChooseLayout(TableLayout suggests, const ReadOptions& options);
+
+  TableLayout layout_;
+  ColumnChoice choice_;
 };
 
 // Writes rows to a file, which appears under its name only when Finish succeeds.

@@ -1,7 +1,5 @@
 #include "client/cli/formats/safetensors_header.h"
 
-#include <sys/stat.h>
-
 #include <vector>
 
 #include "base/text.h"
@@ -29,11 +27,11 @@ constexpr std::pair<DType, absl::string_view> kDTypeNames[] = {
     {DType::kFloat16, "F16"},   {DType::kFloat32, "F32"},  {DType::kFloat64, "F64"},
     {DType::kBfloat16, "BF16"}, {DType::kComplex64, "C64"}};
 
-absl::StatusOr<StoredTensor> ParseEntry(const json& entry, int64_t data_start, int64_t file_size) {
+absl::StatusOr<StoredArray> ParseEntry(const json& entry, int64_t data_start, int64_t file_size) {
   const auto dtype_name = entry.at("dtype").get<std::string>();
   const auto [begin, end] = entry.at("data_offsets").get<std::pair<int64_t, int64_t>>();
-  StoredTensor tensor = {Invalid("its dtype %s is not supported", Quote(dtype_name)),
-                         ToShape(entry.at("shape").get<std::vector<int64_t>>())};
+  StoredArray tensor = {Invalid("its dtype %s is not supported", Quote(dtype_name)),
+                        ToShape(entry.at("shape").get<std::vector<int64_t>>())};
   for (const auto& [dtype, name] : kDTypeNames) {
     if (name == dtype_name) tensor.dtype = dtype;
   }
@@ -75,25 +73,26 @@ std::string EncodeSettings(const Attrs& settings) {
 
 }  // namespace
 
-absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file, Attrs& settings) {
-  struct stat info = {};
+absl::StatusOr<StoredArrays> ReadSafetensorsHeader(const std::shared_ptr<InputFile>& file) {
   uint64_t length = 0;
-  if (fstat(fileno(file), &info) != 0 || std::fread(&length, kLengthBytes, 1, file) != 1 ||
-      length > kMaxHeaderBytes || static_cast<int64_t>(length) > info.st_size - kLengthBytes) {
+  if (!file->ReadAllAt(0, kLengthBytes, &length).ok() || length > kMaxHeaderBytes ||
+      static_cast<int64_t>(length) > file->size() - kLengthBytes) {
     return Invalid("it is not a safetensors file, or is cut short: its header does not fit");
   }
   std::string text(length, '\0');
-  text.resize(std::fread(text.data(), 1, length, file));
+  TY_RETURN_IF_ERROR(file->ReadAllAt(kLengthBytes, std::ssize(text), text.data()));
   try {
     // A valid header nests no deeper than a tensor's shape, so discard anything deeper.
     const auto shallow = [](int depth, json::parse_event_t, json&) { return depth <= 3; };
     const json root = json::parse(text, shallow);
-    SafetensorsHeader header;
+    StoredArrays stored;
+    auto& header = stored.arrays;
     for (const auto& [name, entry] : root.get_ref<const json::object_t&>()) {
       if (name == kMetadata) continue;
       TY_ASSIGN_OR_RETURN(header[name],
-                          Annotate(ParseEntry(entry, kLengthBytes + length, info.st_size),
+                          Annotate(ParseEntry(entry, kLengthBytes + length, file->size()),
                                    "tensor " + Quote(name)));
+      header[name].open = [file] { return file; };
     }
     if (root.contains(kMetadata) && root[kMetadata].contains(kComplexMark)) {
       const auto pairs = header.find(root[kMetadata][kComplexMark].get<std::string>());
@@ -104,18 +103,18 @@ absl::StatusOr<SafetensorsHeader> ReadHeader(FILE* file, Attrs& settings) {
       }
     }
     if (root.contains(kMetadata) && root[kMetadata].contains(kSettings)) {
-      settings = ParseSettings(root[kMetadata][kSettings].get<std::string>());
+      stored.settings = ParseSettings(root[kMetadata][kSettings].get<std::string>());
     }
-    return header;
+    return stored;
   } catch (const json::exception& error) {
     return Invalid("its safetensors header is malformed: %s", Quote(error.what()));
   }
 }
 
-std::string EncodeHeader(const SafetensorsHeader& header, const Attrs& settings) {
+std::string EncodeHeader(const StoredArrays& header) {
   json root = json::object();
-  if (!settings.empty()) root[kMetadata][kSettings] = EncodeSettings(settings);
-  for (const auto& [name, tensor] : header) {
+  if (!header.settings.empty()) root[kMetadata][kSettings] = EncodeSettings(header.settings);
+  for (const auto& [name, tensor] : header.arrays) {
     DType stored = *tensor.dtype;
     std::vector<int64_t> shape(tensor.shape.begin(), tensor.shape.end());
     if (stored == DType::kComplex128) {

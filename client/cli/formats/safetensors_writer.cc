@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -17,7 +18,12 @@ class SafetensorsWriter final : public RowWriter {
     TY_RETURN_IF_ERROR(AddSections(path, "keys", layout.key_dtype, layout.key_shape));
     if (slot_width > 0)
       TY_RETURN_IF_ERROR(AddSections(path, "slots", DType::kFloat32, {slot_width}));
-    return sections_.front().file->Append(std::string(kEncodedHeaderBytes, ' '));
+    // Readers map the file, so each tensor must start at a multiple of its element's size. That
+    // holds if the wider elements come first.
+    for (Section& section : sections_) file_order_.push_back(&section);
+    std::ranges::stable_sort(file_order_, std::greater(),
+                             [](const Section* section) { return ElementSize(section->dtype); });
+    return file_order_.front()->file->Append(std::string(kEncodedHeaderBytes, ' '));
   }
 
   absl::Status Write(const Rows& page) override {
@@ -36,15 +42,15 @@ class SafetensorsWriter final : public RowWriter {
   }
 
   absl::Status Finish() override {
-    client::OutputFile& file = *sections_.front().file;
-    SafetensorsHeader header;
+    client::OutputFile& file = *file_order_.front()->file;
+    StoredArrays header = {.settings = settings_};
     int64_t offset = kEncodedHeaderBytes;
-    for (const Section& section : sections_) {
-      header[section.name] = {section.dtype, section.shape, offset};
-      offset += NumElements(section.shape) * ElementSize(section.dtype);
-      if (section.file.get() != &file) TY_RETURN_IF_ERROR(file.Append(*section.file));
+    for (const Section* section : file_order_) {
+      header.arrays[section->name] = {section->dtype, section->shape, offset};
+      offset += NumElements(section->shape) * ElementSize(section->dtype);
+      if (section->file.get() != &file) TY_RETURN_IF_ERROR(file.Append(*section->file));
     }
-    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header, settings_)));
+    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header)));
     return file.Commit();
   }
 
@@ -75,6 +81,7 @@ class SafetensorsWriter final : public RowWriter {
   }
 
   std::vector<Section> sections_;
+  std::vector<Section*> file_order_;
   Attrs settings_;
 };
 

@@ -1,285 +1,243 @@
 #include "client/cli/formats/text_dialect.h"
 
 #include <algorithm>
-#include <map>
-#include <vector>
+#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "base/text.h"
-#include "client/cli/formats/number_text.h"
+#include "client/cli/formats/text_sample.h"
 #include "client/cli/formats/typed_header.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
 namespace {
 
-constexpr size_t kSampleRecords = 64;
-constexpr int64_t kSampleBytes = 16 << 20;
+constexpr std::pair<char, const char*> kSeparators[] = {
+    {'\t', "tab"}, {';', "semicolon"}, {',', "comma"}, {'|', "pipe"}, {' ', "space"}};
 
-// The facts about one sampled record that detection needs.
-struct Sampled {
-  int64_t first_line = 0;
-  int64_t last_line = 0;
-  std::string key;
-  int64_t fields = 0;  // Not counting the key.
-  bool is_row = false;
-  // Some value looks like a number, a damaged number, or a marker such as "n/a".
-  bool has_data = false;
-  bool has_fraction = false;
-  std::optional<int64_t> counts_from;  // 0 or 1, if the values are 0, 1, 2... or 1, 2, 3...
-  std::optional<std::pair<int64_t, int64_t>> two_counts;
-  std::optional<TableLayout> layout;
-};
-
-// The first records of the file, split with one candidate separator.
-struct Reading {
-  char separator;
-  std::vector<Sampled> records;
-  int64_t width = 0;  // The most common number of values in a row.
-  int64_t votes = 0;  // How many rows have that width.
-};
-
-bool LooksLikeData(absl::string_view field) {
-  for (const char* missing : {"na", "n/a", "#n/a", "null", "none", "-", "?"}) {
-    if (absl::EqualsIgnoreCase(field, missing)) return true;
+// Whether the record's numbers go 0, 1, 2..., as in the header that pandas writes for a matrix.
+bool IsNumbered(const SampledRecord& record) {
+  std::vector<int64_t> numbers;
+  for (const SampledCell& cell : record.cells) {
+    if (cell.kind == CellKind::kInteger) numbers.push_back(cell.whole);
+    if (cell.kind != CellKind::kInteger && cell.is_data()) return false;
   }
-  const size_t point = field.find('.');
-  return LooksLikeNumber(field) ||
-         (point != field.npos && LooksLikeNumber(field.substr(0, point + 2)));
+  ColumnFacts facts;
+  facts.Observe(numbers);
+  return facts.counts_rows && (numbers.size() > 1 || numbers[0] == 0);
 }
 
-Sampled Summarize(const Record& record, int64_t last_line, char separator) {
-  Sampled sampled{.first_line = record.line,
-                  .last_line = last_line,
-                  .key = std::string(record.key.value_or("")),
-                  .fields = static_cast<int64_t>(record.values.size()),
-                  .is_row = record.IsRow(),
-                  .layout = ParseTypedHeader(record)};
-  for (const int64_t base : {0, 1}) {
-    int64_t matched = 0;
-    while (matched < sampled.fields && record.values[matched] == absl::StrCat(base + matched))
-      ++matched;
-    if (sampled.is_row && matched == sampled.fields) sampled.counts_from = base;
-  }
-  for (const absl::string_view value : record.values) {
-    sampled.has_data |= LooksLikeData(value);
-    sampled.has_fraction |= value.find_first_of(".,") != value.npos;
-  }
-  std::pair<int64_t, int64_t> counts;
-  if (separator == ' ' && sampled.fields == 1 && absl::SimpleAtoi(sampled.key, &counts.first) &&
-      absl::SimpleAtoi(record.values[0], &counts.second) && counts.first >= 0 &&
-      counts.second > 0) {
-    sampled.two_counts = counts;
-  }
-  return sampled;
+bool IsHeader(const SampledRecord& record, size_t width) {
+  const auto is_label = [](const std::string& name) {
+    return name.empty() || name == "label" || IsKeyName(name) ||
+           absl::StartsWith(name, "Unnamed: ");
+  };
+  const auto is_number = [](const std::string& name) {
+    return !name.empty() && std::ranges::all_of(name, absl::ascii_isdigit);
+  };
+  const StringList names = record.Names(width);
+  if (names.size() != width) return false;
+  if (!record.has_data()) return true;
+  return IsNumbered(record) && record.cells.size() == width &&
+         std::ranges::any_of(names, is_label) &&
+         std::ranges::all_of(
+             names, [&](const std::string& name) { return is_label(name) || is_number(name); });
 }
 
-absl::StatusOr<Reading> Sample(LineReader& lines, char separator, int64_t skip_lines) {
-  TY_RETURN_IF_ERROR(Restart(lines, skip_lines, /*keep=*/true));
-  const int64_t start = lines.bytes_read();
-  Reading reading{separator};
-  RecordReader reader(lines, {.separator = separator});
-  std::map<int64_t, int64_t> rows_of_width;
-  Record record;
-  // An error ends the sample. If this separator is the right one, reading the rows reports it.
-  while (reading.records.size() < kSampleRecords && lines.bytes_read() - start < kSampleBytes &&
-         reader.Next(record).value_or(false)) {
-    const Sampled& sampled =
-        reading.records.emplace_back(Summarize(record, lines.line_number(), separator));
-    if (sampled.is_row && ++rows_of_width[sampled.fields] > reading.votes) {
-      reading.width = sampled.fields;
-      reading.votes = rows_of_width[sampled.fields];
+// The index of the header, which only titles may precede.
+std::optional<size_t> FindHeader(const TextSample& sample) {
+  for (size_t i = 0; i < sample.records.size(); ++i) {
+    const SampledRecord& record = sample.records[i];
+    // A line that is one short is a header only if a row follows, since a title can be too.
+    const bool is_short = record.cells.size() < sample.width;
+    const bool is_above_row = i + 1 < sample.records.size() && sample.records[i + 1].has_data() &&
+                              !IsHeader(sample.records[i + 1], sample.width);
+    if (IsHeader(record, sample.width) && (!is_short || (is_above_row && record.cells.size() > 1)))
+      return i;
+    if (record.has_data() && record.cells.size() == sample.width) break;
+  }
+  return std::nullopt;
+}
+
+// Picks the separator that leaves the fewest oddities, and the earliest of equals.
+absl::StatusOr<const TextSample*> ChooseSeparator(const std::vector<TextSample>& samples) {
+  const auto votes = [](const TextSample& sample) { return sample.width > 1 ? sample.votes : 0; };
+  const TextSample& leader = *std::ranges::max_element(samples, {}, votes);
+  if (votes(leader) == 0)
+    return &*std::ranges::max_element(
+        samples, {}, [](const TextSample& s) { return std::pair(s.votes, s.width); });
+  std::vector<const TextSample*> rivals;
+  for (const TextSample& sample : samples) {
+    if (2 * votes(sample) >= votes(leader)) rivals.push_back(&sample);
+  }
+  const auto rank = [](const TextSample* sample) {
+    return std::pair(sample->oddity, sample->separator != '\t' && !FindHeader(*sample));
+  };
+  std::ranges::stable_sort(rivals, {}, rank);
+  const TextSample& best = *rivals[0];
+  if (rivals.size() == 1 || !rank(&best).second) return &best;
+  // A comma may be a decimal mark, and the first integer of a joined vector may be the end of the
+  // key.
+  const TextSample& next = *rivals[1];
+  const bool is_tied =
+      next.oddity == best.oddity && (best.separator == ',' || next.separator == ',');
+  if (!is_tied && best.oddity == TextSample::kNone && !best.joins_integer_first) return &best;
+  std::string readings;
+  for (const auto& [separator, name] : kSeparators) {
+    for (const TextSample* rival : {&best, &next}) {
+      if (rival->separator != separator) continue;
+      absl::StrAppend(&readings, "\n  if a row starts with the field ",
+                      Quote(rival->records.back().cells[0].text), ", pass --separator ", name);
     }
   }
-  return reading;
+  return Invalid("it can be split in two ways, as if it mixed two separators:%s", readings);
 }
 
-// Picks the separator. Blanks split nearly any line, and commas also split decimal commas, so a
-// separator early in `readings` wins unless it yields far fewer valid rows.
-const Reading& Choose(const std::vector<Reading>& readings) {
-  const auto has_layout = [](const Sampled& record) { return record.layout.has_value(); };
-  int64_t most_votes = 0;
-  for (const Reading& reading : readings) {
-    if (std::ranges::any_of(reading.records, has_layout)) return reading;
-    most_votes = std::max(most_votes, reading.votes);
+// Takes word2vec's first line, "COUNT WIDTH", if the blank-separated `sample` has one.
+absl::StatusOr<bool> FindCountLine(const TextSample& sample, bool is_vec, TextDialect& dialect) {
+  const auto& records = sample.records;
+  if (sample.separator != ' ' || records.empty() || records[0].cells.size() != 2) return false;
+  const auto& [count, width] = std::tie(records[0].cells[0], records[0].cells[1]);
+  if (count.kind != CellKind::kInteger || width.kind != CellKind::kInteger || count.whole < 0 ||
+      width.whole < 1 || width.whole >= int64_t{CsvSplitter::kMaxFields}) {
+    return false;
   }
-  if (most_votes > 0) {
-    const Reading& blanks = readings.back();
-    return *std::ranges::find_if(readings, [&](const Reading& reading) {
-      const bool is_decimal_mark =
-          reading.separator == ',' && blanks.votes >= reading.votes && blanks.width > reading.width;
-      return 2 * reading.votes >= most_votes && !is_decimal_mark;
-    });
-  }
-  const auto last_fields = [](const Reading& reading) {
-    return reading.records.empty() ? -1 : reading.records.back().fields;
-  };
-  return *std::max_element(readings.begin(), readings.end(), [&](const auto& a, const auto& b) {
-    return last_fields(a) < last_fields(b);
-  });
-}
-
-// Whether the record is the header that pandas writes for a matrix: `word,0,1,2` or `,0,1,2`.
-bool IsNumberedHeader(const Sampled& record) {
-  const std::string label = absl::AsciiStrToLower(record.key);
-  static constexpr absl::string_view kLabels[] = {"",     "id",   "index", "key",  "label",
-                                                  "name", "term", "token", "word", "unnamed: 0"};
-  return record.counts_from && (record.fields > 1 || record.counts_from == 0) &&
-         (absl::EndsWith(label, "_id") ||
-          std::count(std::begin(kLabels), std::end(kLabels), label));
-}
-
-// How many of the sampled records are titles or the header.
-size_t CountLeadingRecords(const Reading& reading, int64_t width) {
-  const std::vector<Sampled>& records = reading.records;
-  // With blanks as the separator, a header's words all end up in its key, so count them there.
-  const auto columns = [&](const Sampled& record) -> int64_t {
-    if (reading.separator != ' ') return record.fields;
-    const std::vector<absl::string_view> words =
-        absl::StrSplit(record.key, absl::ByAnyChar(" \t"), absl::SkipEmpty());
-    return static_cast<int64_t>(words.size()) - 1 + record.fields;
-  };
-  for (size_t i = 0; i < records.size(); ++i) {
-    const Sampled& record = records[i];
-    if (columns(record) == width && (!record.has_data || IsNumberedHeader(record))) return i + 1;
-    if (record.has_data && record.fields == width) break;
-  }
-  // There is no header. Skip only lines without numbers: a line with numbers may be a damaged row.
-  size_t titles = 0;
-  while (titles < records.size() && !records[titles].has_data) ++titles;
-  return titles;
-}
-
-bool HasCountLine(const Reading& reading, bool is_vec) {
-  const std::vector<Sampled>& records = reading.records;
-  if (records.empty() || !records[0].two_counts) return false;
-  const int64_t width = records[0].two_counts->second;
-  if (is_vec) return true;
-  if (records.size() < 2 || records[1].fields != width) return false;
+  const auto rows = absl::MakeConstSpan(records).subspan(1);
+  const bool has_width = std::ranges::any_of(
+      rows, [&](const SampledRecord& row) { return std::ssize(row.cells) == width.whole + 1; });
   // With one number per row, the line could itself be a row, so its row count must match too.
-  const auto rows = static_cast<size_t>(records[0].two_counts->first);
-  return width > 1 || std::min(rows + 1, kSampleRecords) == records.size();
-}
-
-// Fails if the file could be read in two ways that would both succeed, and asks for a flag.
-absl::Status CheckUnambiguous(const Reading& reading, size_t leading, const ReadOptions& options) {
-  const absl::Span<const Sampled> rows = absl::MakeSpan(reading.records).subspan(leading);
-  if (rows.empty()) return absl::OkStatus();
-  const Sampled& first = rows.front();
-  const auto key_ends_in_number = [](const Sampled& row) {
-    const size_t blank = row.key.find_last_of(" \t");
-    return blank != std::string::npos && LooksLikeNumber(row.key.substr(blank + 1)) &&
-           (row.key[blank] == '\t' || row.key.find('.', blank) != std::string::npos);
-  };
-  if (!options.separator && std::ranges::all_of(rows, key_ends_in_number)) {
+  const bool has_count = std::min<size_t>(count.whole, kSampleRecords - 1) == rows.size();
+  if (!is_vec && (!has_width || (width.whole == 1 && !has_count))) return false;
+  if (!has_width && !rows.empty() && std::ranges::all_of(rows, [](const SampledRecord& row) {
+        return row.cells.size() > 1 && row.cells[1].kind == CellKind::kReal;
+      })) {
     return Invalid(
-        "line %d: the key %s ends in a number, as if the file mixed two separators; use one, or "
-        "confirm it with --separator",
-        first.first_line, Quote(first.key));
+        "line %d announces %d numbers in a row, but line %d has %d; if that is intended, pass "
+        "--skip-lines %d",
+        records[0].line, width.whole, rows[0].line, rows[0].cells.size() - 1, records[0].line);
   }
-  if (leading > 0) {
-    const Sampled& above = reading.records[leading - 1];
-    if (above.fields > reading.width && reading.width > 0 && !options.header) {
-      return Invalid(
-          "line %d: the header above it has %d columns, but this has %d; if that is no header, "
-          "pass --skip-lines %d",
-          first.first_line, above.fields + 1, first.fields + 1, above.last_line);
-    }
-    return absl::OkStatus();
-  }
-  const bool stands_out = rows.size() > 1 && first.is_row && !first.has_fraction &&
-                          !options.header &&
-                          std::all_of(rows.begin() + 1, rows.end(),
-                                      [](const Sampled& row) { return row.has_fraction; });
-  if (stands_out && first.counts_from == 0 && first.fields > 1) {
-    return Invalid(
-        "line %d could be a row or a header that numbers the columns; pass --header or --no-header",
-        first.first_line);
-  }
-  if (stands_out && rows.size() > 2) {
-    options.note(absl::StrCat(
-        "took line ", first.first_line,
-        " for a row, though only it has no fractions; if it is a header, pass --header"));
-  }
-  return absl::OkStatus();
-}
-
-// Whether every sampled row of a blank-separated file has its key in quotes.
-absl::StatusOr<bool> AllKeysQuoted(LineReader& lines, int64_t leading_lines) {
-  TY_RETURN_IF_ERROR(Restart(lines, leading_lines, /*keep=*/true));
-  LineReader::Line line;
-  for (size_t i = 0; i < kSampleRecords && lines.Next(line).value_or(false); ++i) {
-    const absl::string_view text = absl::StripLeadingAsciiWhitespace(line.text);
-    if (!text.empty() && (text[0] != '"' || text.rfind('"') == 0)) return false;
-  }
+  dialect.syntax = {.separator = ' ', .announced_width = width.whole};
+  dialect.columns.resize(width.whole + 1);
+  dialect.announced_rows = count.whole;
+  dialect.leading_lines = records[0].last_line;
   return true;
+}
+
+bool FindTypedHeader(const TextSample& sample, TextDialect& dialect) {
+  for (const SampledRecord& record : sample.records) {
+    if (record.has_data()) break;
+    dialect.layout = ParseTypedHeader(record.Names(record.cells.size()));
+    if (!dialect.layout) continue;
+    dialect.syntax = {.separator = sample.separator, .strict_quotes = true};
+    dialect.names = record.Names(record.cells.size());
+    dialect.columns.resize(record.cells.size());
+    dialect.leading_lines = record.last_line;
+    return true;
+  }
+  return false;
+}
+
+// Sets the names, and returns the number of records before the rows.
+absl::StatusOr<size_t> FindLeadingRecords(const TextSample& sample, const ReadOptions& options,
+                                          TextDialect& dialect) {
+  const auto& records = sample.records;
+  if (options.header == false || records.empty()) return 0;
+  if (const std::optional<size_t> header = FindHeader(sample); header || options.header == true) {
+    dialect.names = records[header.value_or(0)].Names(sample.width);
+    if (dialect.names.size() != sample.width) dialect.names.clear();
+    return header.value_or(0) + 1;
+  }
+  // Skip only lines without numbers: a line with numbers may be a damaged row.
+  const auto first = std::ranges::find_if(records, &SampledRecord::has_data);
+  if (first == records.end())
+    return Invalid("line %d has no numbers, and nor do the lines after it", records[0].line);
+  if (first != records.begin() && sample.separator != ' ' &&
+      first[-1].cells.size() > sample.width) {
+    return Invalid(
+        "line %d: the header above it has %d columns, but this has %d; if that is no header, pass "
+        "--skip-lines %d",
+        first->line, first[-1].cells.size(), sample.width, first[-1].last_line);
+  }
+  const auto has_fraction = [](const SampledRecord& row) {
+    return std::ranges::any_of(row.cells, [](const SampledCell& cell) {
+      return cell.kind == CellKind::kReal || cell.kind == CellKind::kWholeFloat;
+    });
+  };
+  if (first + 1 != records.end() && !has_fraction(*first) &&
+      std::all_of(first + 1, records.end(), has_fraction)) {
+    // A row of two or three numbers may well start 1, 2.
+    const bool has_zero = std::ranges::count(first->Names(sample.width), "0") > 0;
+    if (IsNumbered(*first) && sample.width > (has_zero ? 2 : 4))
+      return Invalid(
+          "line %d could be a row or a header that numbers the columns; pass --header or "
+          "--no-header",
+          first->line);
+    if (records.end() - first > 2)
+      options.note(absl::StrCat(
+          "took line ", first->line,
+          " for a row, though only it has no fractions; if it is a header, pass --header"));
+  }
+  return first - records.begin();
+}
+
+absl::StatusOr<TextDialect> Detect(absl::string_view text, bool is_whole, bool is_vec,
+                                   const ReadOptions& options) {
+  std::vector<TextSample> samples;
+  for (const auto& [separator, name] : kSeparators) {
+    if (options.separator.value_or(separator) == separator)
+      samples.emplace_back(text, is_whole, separator, options.skip_lines);
+  }
+  TextDialect dialect = {.leading_lines = options.skip_lines};
+  TY_ASSIGN_OR_RETURN(
+      const bool has_count_line,
+      options.header == false ? false : FindCountLine(samples.back(), is_vec, dialect));
+  if (has_count_line || std::ranges::any_of(samples, [&](const TextSample& sample) {
+        return FindTypedHeader(sample, dialect);
+      })) {
+    dialect.columns[0].kind = ColumnFacts::kText;
+    return dialect;
+  }
+  TY_ASSIGN_OR_RETURN(const TextSample* sample, ChooseSeparator(samples));
+  TY_ASSIGN_OR_RETURN(const size_t leading, FindLeadingRecords(*sample, options, dialect));
+  for (size_t i = 0; i < leading; ++i) {
+    const SampledRecord& record = sample->records[i];
+    dialect.leading_lines = record.last_line;
+    if (options.first_choice && i + 1 == leading && !dialect.names.empty()) continue;
+    options.note(absl::StrCat("skipped line ", record.line, ", which starts ",
+                              Quote(Truncate(record.cells[0].text, 40)), ", as a title or header"));
+  }
+  dialect.syntax = {.separator = sample->separator, .quoted_keys = sample->has_quoted_keys};
+  dialect.has_blank_after_separator = sample->HasBlankAfterSeparator(leading);
+  if (leading == sample->records.size()) TY_RETURN_IF_ERROR(sample->error);
+  if (leading < sample->records.size() || !is_whole)
+    dialect.columns = sample->Columns(leading, dialect.names);
+  return dialect;
 }
 
 }  // namespace
 
-absl::Status Restart(LineReader& lines, int64_t count, bool keep) {
-  lines.Rewind(keep);
-  LineReader::Line line;
-  for (bool more = true; more && lines.line_number() < count;) {
-    TY_ASSIGN_OR_RETURN(more, lines.Next(line));
+absl::StatusOr<TextDialect> DetectDialect(FileReader& file, const ReadOptions& options) {
+  TY_RETURN_IF_ERROR(file.StartText());
+  for (int64_t i = 0; i < options.skip_lines; ++i) {
+    TY_ASSIGN_OR_RETURN(const auto line, file.NextLine());
+    if (!line) break;
   }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<TextDialect> DetectDialect(LineReader& lines, bool is_vec,
-                                          const ReadOptions& options) {
-  TY_RETURN_IF_ERROR(Restart(lines, 1, /*keep=*/true));  // Fails for a file that is not text.
-  std::vector<Reading> readings;
-  for (const char separator : {'\t', ';', ',', '|', ' '}) {
-    if (options.separator.value_or(separator) != separator) continue;
-    TY_ASSIGN_OR_RETURN(readings.emplace_back(), Sample(lines, separator, options.skip_lines));
+  // The sample is the first megabytes, or a few lines if those are longer.
+  TY_ASSIGN_OR_RETURN(bool has_more, file.ExtendTo(4 << 20));
+  const auto is_line_end = [](char c) { return c == '\n' || c == '\r'; };
+  while (has_more && file.window().size() < 2 * kMaxLineBytes &&
+         std::ranges::count_if(file.window(), is_line_end) < 8) {
+    TY_ASSIGN_OR_RETURN(has_more, file.Widen());
   }
-  if (options.header != false && HasCountLine(readings.back(), is_vec)) {
-    const Sampled& counts = readings.back().records[0];
-    return TextDialect{.syntax = {.separator = ' '},
-                       .width = counts.two_counts->second,
-                       .leading_lines = counts.last_line,
-                       .announced_rows = counts.two_counts->first};
-  }
-
-  const Reading& reading = Choose(readings);
-  const std::vector<Sampled>& records = reading.records;
-  TextDialect dialect{.syntax = {.separator = reading.separator},
-                      .width = reading.width,
-                      .leading_lines = options.skip_lines};
-  for (size_t i = 0; i < records.size() && !records[i].is_row; ++i) {
-    if (!records[i].layout) continue;
-    dialect.syntax.strict_quotes = true;
-    dialect.width = records[i].fields;
-    dialect.leading_lines = records[i].last_line;
-    dialect.layout = records[i].layout;
-    return dialect;
-  }
-  // The sample has no valid row. Guess a width, so that reading reports the first line that is not
-  // a header.
-  if (dialect.width == 0)
-    dialect.width = records.empty() ? 1 : std::max<int64_t>(1, records.back().fields);
-
-  size_t leading = options.header == false ? 0 : CountLeadingRecords(reading, dialect.width);
-  if (options.header == true) leading = std::max<size_t>(leading, 1);
-  leading =
-      std::min(leading, reading.votes == 0 ? std::min<size_t>(1, records.size()) : records.size());
-  TY_RETURN_IF_ERROR(CheckUnambiguous(reading, leading, options));
-  for (size_t i = 0; i < leading; ++i) {
-    const bool is_short =
-        i + 1 == leading && records[i].fields > 0 && records[i].fields < reading.width;
-    options.note(absl::StrCat("skipped line ", records[i].first_line, ", which starts ",
-                              Quote(Truncate(records[i].key, 40)), ", as a title or header",
-                              is_short ? ", though it has fewer columns than the rows" : ""));
-    dialect.leading_lines = records[i].last_line;
-  }
-  if (reading.separator == ' ') {
-    TY_ASSIGN_OR_RETURN(dialect.syntax.quoted_keys, AllKeysQuoted(lines, dialect.leading_lines));
-  }
+  const bool is_vec = absl::StrContains(absl::AsciiStrToLower(file.path()) + ".", ".vec.");
+  TY_ASSIGN_OR_RETURN(const TextDialect dialect, Detect(file.window(), !has_more, is_vec, options));
+  absl::string_view rest = file.window();
+  for (RecordSplitter leading({}, options.skip_lines);
+       leading.lines() < dialect.leading_lines && leading.TakeLine(rest, true);)
+    continue;
+  file.Consume(file.window().size() - rest.size());
   return dialect;
 }
 

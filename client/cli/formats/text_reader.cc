@@ -1,14 +1,17 @@
+// Reads rows from CSV, TSV and blank-separated text.
 #include <algorithm>
 #include <deque>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "client/cli/formats/file_formats.h"
-#include "client/cli/formats/number_text.h"
 #include "client/cli/formats/text_dialect.h"
 #include "client/cli/formats/typed_header.h"
+#include "files/number_text.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
@@ -48,9 +51,9 @@ class DecimalMark {
   absl::Status Finish() const {
     if (unusual_ == 0 || doubt_.empty()) return absl::OkStatus();
     return Invalid(
-        "%s could have a decimal mark or a thousands separator; pass --decimal %c if it is the "
+        "%s could have a decimal mark or a thousands separator; pass --decimal %s if it is the "
         "first, and remove it if it is the second",
-        doubt_, mark_);
+        doubt_, mark_ == ',' ? "comma" : "point");
   }
 
  private:
@@ -67,57 +70,64 @@ class DecimalMark {
   std::string scratch_;
 };
 
-absl::StatusOr<TableLayout> ChooseLayout(const TextDialect& dialect, const ReadOptions& options) {
-  TableLayout layout = {DType::kString, DType::kFloat32, {dialect.width}};
-  if (const auto& known = dialect.layout ? dialect.layout : options.existing) {
-    layout.key_dtype = known->key_dtype;
-    layout.value_dtype = known->value_dtype;
-    if (NumElements(known->value_shape) == dialect.width) layout.value_shape = known->value_shape;
-  }
-  layout.key_dtype = options.key_dtype.value_or(layout.key_dtype);
-  layout.value_dtype = options.value_dtype.value_or(layout.value_dtype);
-  layout.value_shape = options.value_shape.value_or(layout.value_shape);
-  TY_RETURN_IF_ERROR(CheckShape(layout.value_shape));
-  if (NumElements(layout.value_shape) != dialect.width) {
-    return Invalid("its rows have %d numbers, which do not make shape %s", dialect.width,
-                   ShapeString(layout.value_shape));
-  }
-  if (layout.value_dtype == DType::kString || IsComplex(layout.value_dtype)) {
-    return Invalid("text holds real numbers, not %s; use safetensors",
-                   DTypeName(layout.value_dtype));
-  }
-  return layout;
-}
-
 class TextReader final : public RowReader {
  public:
-  TextReader(std::unique_ptr<LineReader> lines, const TextDialect& dialect, TableLayout layout,
-             const ReadOptions& options)
-      : lines_(std::move(lines)),
-        dialect_(dialect),
-        layout_(std::move(layout)),
+  TextReader(std::unique_ptr<FileReader> file, TextDialect dialect, const ReadOptions& options)
+      : file_(std::move(file)),
+        dialect_(std::move(dialect)),
         note_(options.note),
-        records_(*lines_, dialect.syntax),
-        decimal_(options.decimal, dialect.syntax.separator) {}
+        checks_rounding_(!options.value_dtype && !dialect_.layout),
+        records_(dialect_.syntax, dialect_.leading_lines),
+        decimal_(options.decimal, dialect_.syntax.separator) {}
 
-  const TableLayout& layout() const override { return layout_; }
-  int64_t bytes_read() const override { return lines_->bytes_read(); }
+  absl::Status Open(ReadOptions options) {
+    TY_ASSIGN_OR_RETURN(choice_, ChooseColumns(dialect_.columns, dialect_.names, options));
+    for (const size_t column : choice_.values) numbers_in_row_ += dialect_.columns[column].length;
+    TableLayout suggests = {DType::kString, DType::kFloat32, {numbers_in_row_}};
+    if (dialect_.layout) {
+      options.existing.reset();
+      if (choice_.key == 0) suggests.key_dtype = dialect_.layout->key_dtype;
+      suggests.value_dtype = dialect_.layout->value_dtype;
+      if (NumElements(dialect_.layout->value_shape) == numbers_in_row_)
+        suggests.value_shape = dialect_.layout->value_shape;
+    }
+    TY_RETURN_IF_ERROR(ChooseLayout(suggests, options));
+    if (layout_.value_dtype != DType::kString && !IsComplex(layout_.value_dtype))
+      return absl::OkStatus();
+    return Invalid("text holds real numbers, not %s; use safetensors",
+                   DTypeName(layout_.value_dtype));
+  }
+
+  int64_t bytes_read() const override { return file_->bytes_read(); }
 
   absl::StatusOr<std::optional<Rows>> NextPage() override {
-    const int64_t row_bytes = dialect_.width * ElementSize(layout_.value_dtype);
+    const int64_t row_bytes = numbers_in_row_ * ElementSize(layout_.value_dtype);
     const int64_t capacity = std::max<int64_t>(1, kPageBytes / (row_bytes + 16));
-    TY_ASSIGN_OR_RETURN(Tensor keys, Tensor::Allocate(layout_.key_dtype, {capacity}));
-    TY_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(layout_.value_dtype,
-                                                        Concat({capacity}, layout_.value_shape)));
+    TY_ASSIGN_OR_RETURN(Tensor keys, Tensor::Zeros(layout_.key_dtype, {capacity}));
+    TY_ASSIGN_OR_RETURN(Tensor values,
+                        Tensor::Allocate(layout_.value_dtype, {capacity, numbers_in_row_}));
     key_texts_.clear();
-    const int64_t start = bytes_read();
+    key_bytes_ = 0;
     int64_t count = 0;
-    for (; count < capacity && bytes_read() - start < 8 * kPageBytes; ++count, ++row_count_) {
-      TY_ASSIGN_OR_RETURN(const bool more, records_.Next(record_));
+    for (; count < capacity && key_bytes_ < kPageBytes; ++count, ++row_count_) {
+      TY_ASSIGN_OR_RETURN(const bool more, NextRecord());
       if (!more) break;
-      absl::Status status = ParseValues(values.mutable_data() + count * row_bytes);
-      if (status.ok()) status = ParseKey(keys, count);
-      if (!status.ok()) return BadLine(status);
+      const auto parse = [&] {
+        TY_RETURN_IF_ERROR(ParseValues(values.mutable_data() + count * row_bytes));
+        return choice_.key ? ParseKey(keys, count) : absl::OkStatus();
+      };
+      const absl::Status status = parse();
+      if (status.ok()) continue;
+      const int64_t line = record_.line;
+      const int64_t last_line = records_.lines();
+      const bool may_be_title = row_count_ == 0 && dialect_.names.empty() &&
+                                !dialect_.announced_rows &&
+                                !absl::StrContains(status.message(), "--") &&
+                                NextRecord().value_or(false) && parse().ok();
+      return Invalid("line %d: %s%s", line, status.message(),
+                     may_be_title
+                         ? absl::StrCat(" (if it is no row, pass --skip-lines ", last_line, ")")
+                         : "");
     }
     if (count == 0) {
       TY_RETURN_IF_ERROR(CheckWholeFile());
@@ -128,49 +138,100 @@ class TextReader final : public RowReader {
   }
 
  private:
-  absl::Status BadLine(const absl::Status& status) const {
-    const std::string hint = row_count_ > 0 ? ""
-                                            : absl::StrCat(" (if it is no row, pass --skip-lines ",
-                                                           lines_->line_number(), ")");
-    return Invalid("line %d: %s%s", record_.line, status.message(), hint);
+  // Skips the header where it comes again, as it does in parts that were joined or appended.
+  absl::StatusOr<bool> NextRecord() {
+    while (true) {
+      TY_ASSIGN_OR_RETURN(const bool more, records_.Read(*file_, record_));
+      const auto& names = dialect_.names;
+      const bool may_be_header =
+          more && !names.empty() && record_.cells.size() + 1 >= names.size() &&
+          std::ranges::count(names, CellAsName(record_.cells.back().text)) > 0;
+      if (!may_be_header) return more;
+      const StringList again = NamesOf(record_, names.size());
+      if (!std::ranges::is_permutation(again, names)) return true;
+      if (again != names) {
+        return Invalid(
+            "line %d: the header comes again, with its columns in another order; import the parts "
+            "as separate files",
+            record_.line);
+      }
+    }
   }
 
-  absl::Status ParseValues(std::byte* row) {
-    const int64_t element_size = ElementSize(layout_.value_dtype);
-    const auto count = static_cast<int64_t>(record_.values.size());
-    if (count != dialect_.width) {
-      return Invalid("expected a key and %d number%s, got the key %s and %d", dialect_.width,
-                     dialect_.width == 1 ? "" : "s", Quote(record_.key.value_or("")), count);
+  absl::Status ParseValues(std::byte* element) {
+    if (record_.cells.size() != choice_.width) {
+      return Invalid("expected %d columns, got %d, which start with %s", choice_.width,
+                     record_.cells.size(), Quote(record_.cells[0].text));
     }
-    for (int64_t i = 0; i < count; ++i) {
-      TY_ASSIGN_OR_RETURN(const absl::string_view number,
-                          decimal_.Normalize(record_.values[i], record_.line));
-      if (!ParseElement(number, layout_.value_dtype, row + i * element_size)) {
-        return Invalid("column %d must be a number that fits %s, got %s", i + 2,
-                       DTypeName(layout_.value_dtype), Quote(record_.values[i]));
+    const DType dtype = layout_.value_dtype;
+    const int64_t element_size = ElementSize(dtype);
+    for (const size_t column : choice_.values) {
+      const ColumnFacts& facts = dialect_.columns[column];
+      tokens_ = {absl::StripAsciiWhitespace(record_.cells[column].text)};
+      if (facts.kind == ColumnFacts::kVector) SplitVector(tokens_[0], tokens_);
+      if (std::ssize(tokens_) != facts.length)
+        return Invalid("column %d must have %d numbers, got %d", column + 1, facts.length,
+                       tokens_.size());
+      for (const absl::string_view token : tokens_) {
+        TY_ASSIGN_OR_RETURN(const absl::string_view number,
+                            decimal_.Normalize(token, record_.line));
+        if (!ParseElement(number, dtype, element)) {
+          return Invalid("column %d must be a number that fits %s, got %s%s", column + 1,
+                         DTypeName(dtype), Quote(token),
+                         token == "..."
+                             ? ": the vector was shortened when it was printed; save it as Parquet"
+                             : "");
+        }
+        const auto is_fraction = [](char c) { return c == '.' || c == 'e' || c == 'E'; };
+        if (checks_rounding_ && (facts.is_whole() || std::ranges::none_of(number, is_fraction)) &&
+            IsRoundedInteger(number, dtype, element)) {
+          return Invalid("column %d: %s cannot hold %s%s", column + 1, DTypeName(dtype), number,
+                         RoundingAdvice(dtype));
+        }
+        element += element_size;
       }
     }
     return absl::OkStatus();
   }
 
   absl::Status ParseKey(Tensor& keys, int64_t index) {
-    if (!record_.key) return Invalid("the key is missing; write \"\" for an empty one");
-    absl::string_view key = *record_.key;
+    const size_t column = choice_.key.value_or(0);
+    auto [key, is_quoted] = record_.cells[column];
+    if (key.empty() && !is_quoted)
+      return Invalid("the key is missing; write \"\" for an empty one");
     if (keys.dtype() != DType::kString) {
       std::byte* element = keys.mutable_data() + index * ElementSize(keys.dtype());
-      if (ParseElement(key, keys.dtype(), element)) return absl::OkStatus();
+      if (ParseElement(absl::StripAsciiWhitespace(key), keys.dtype(), element))
+        return absl::OkStatus();
       return Invalid("the key must be %s, got %s", DTypeName(keys.dtype()), Quote(key));
     }
+    const ColumnFacts& facts = dialect_.columns[column];
+    if (column > 0 && !is_quoted && dialect_.has_blank_after_separator)
+      absl::ConsumePrefix(&key, " ");
     if (dialect_.layout && key.size() > 1 && key[0] == '\'' &&
-        absl::StrContains(kEscapedKeyStarts, key[1])) {
+        absl::StrContains(kEscapedKeyStarts, key[1]))
       key.remove_prefix(1);
+    std::string& text = key_texts_.emplace_back(key);
+    // An id that was written as 1.01e+02 or as 101.0 is the key "101".
+    if (int64_t id = 0; facts.kind == ColumnFacts::kWholeFloat) {
+      if (!ParseElement(absl::StripAsciiWhitespace(key), DType::kInt64,
+                        reinterpret_cast<std::byte*>(&id)))
+        return Invalid("the keys above are whole numbers below 2^53, but this one is %s",
+                       Quote(key));
+      text = absl::StrCat(id);
     }
-    if (!dialect_.layout && !IsUtf8(key) && !std::exchange(noted_encoding_, true)) {
-      note_(absl::StrCat("line ", record_.line, ": the key ", Quote(key),
-                         " is not UTF-8; keys are stored as the bytes in the file"));
-    }
-    keys.mutable_values<absl::string_view>()[index] = key_texts_.emplace_back(key);
+    if (!dialect_.layout && !IsUtf8(text)) NoteKeyOnce(noted_encoding_, text, "is not UTF-8");
+    if (!is_quoted && text != absl::StripAsciiWhitespace(text))
+      NoteKeyOnce(noted_blanks_, text, "starts or ends with a blank");
+    keys.mutable_values<absl::string_view>()[index] = text;
+    key_bytes_ += std::ssize(text);
     return absl::OkStatus();
+  }
+
+  void NoteKeyOnce(bool& noted, absl::string_view key, absl::string_view what) const {
+    if (std::exchange(noted, true)) return;
+    note_(absl::StrCat("line ", record_.line, ": the key ", Quote(key), " ", what,
+                       "; keys are stored as the bytes in the file"));
   }
 
   absl::Status CheckWholeFile() const {
@@ -179,35 +240,33 @@ class TextReader final : public RowReader {
           "line %d announces %d rows, but %d follow; if that is intended, pass --skip-lines %d",
           dialect_.leading_lines, *dialect_.announced_rows, row_count_, dialect_.leading_lines);
     }
-    if (row_count_ == 0 && !dialect_.layout && !dialect_.announced_rows) {
-      return Invalid("it has no rows");
-    }
     return decimal_.Finish();
   }
 
-  const std::unique_ptr<LineReader> lines_;
+  const std::unique_ptr<FileReader> file_;
   const TextDialect dialect_;
-  const TableLayout layout_;
   const std::function<void(const std::string&)> note_;
-  RecordReader records_;
+  const bool checks_rounding_;
+  RecordSplitter records_;
   Record record_;
+  std::vector<absl::string_view> tokens_;
   DecimalMark decimal_;
+  int64_t numbers_in_row_ = 0;
   std::deque<std::string> key_texts_;  // Owns the string keys of the page being read.
+  int64_t key_bytes_ = 0;
   int64_t row_count_ = 0;
   bool noted_encoding_ = false;
+  bool noted_blanks_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowReader>> OpenText(const std::string& path,
-                                                    const ReadOptions& options) {
-  TY_ASSIGN_OR_RETURN(File file, OpenForReading(path));
-  auto lines = std::make_unique<LineReader>(std::move(file));
-  const bool is_vec = absl::EndsWithIgnoreCase(path, ".vec");
-  TY_ASSIGN_OR_RETURN(const TextDialect dialect, DetectDialect(*lines, is_vec, options));
-  TY_ASSIGN_OR_RETURN(TableLayout layout, ChooseLayout(dialect, options));
-  TY_RETURN_IF_ERROR(Restart(*lines, dialect.leading_lines, /*keep=*/false));
-  return std::make_unique<TextReader>(std::move(lines), dialect, std::move(layout), options);
+ReaderOrError OpenText(std::unique_ptr<FileReader> file, const ReadOptions& options) {
+  TY_ASSIGN_OR_RETURN(TextDialect dialect, DetectDialect(*file, options));
+  if (dialect.columns.empty()) return nullptr;
+  auto reader = std::make_unique<TextReader>(std::move(file), std::move(dialect), options);
+  TY_RETURN_IF_ERROR(reader->Open(options));
+  return reader;
 }
 
 }  // namespace tensoryard::cli

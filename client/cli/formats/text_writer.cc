@@ -6,9 +6,10 @@
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "client/cli/formats/file_formats.h"
-#include "client/cli/formats/number_text.h"
+#include "client/cli/formats/records.h"
 #include "client/cli/formats/typed_header.h"
 #include "client/cpp/internal/files.h"
+#include "files/number_text.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
@@ -80,7 +81,7 @@ absl::StatusOr<std::unique_ptr<RowWriter>> CreateText(const std::string& path, c
                                                       const TableLayout& layout) {
   const int64_t width = NumElements(layout.value_shape);
   // A number and its header cell each take under 64 bytes.
-  const auto max_width = static_cast<int64_t>(LineReader::kMaxLineBytes / 64);
+  const auto max_width = static_cast<int64_t>(kMaxLineBytes / 64);
   if (!layout.key_shape.empty() || layout.value_dtype == DType::kString ||
       IsComplex(layout.value_dtype) || width == 0 || width > max_width) {
     return Invalid(

@@ -22,10 +22,10 @@ std::string TypedHeader(const TableLayout& layout, char separator) {
   return header;
 }
 
-std::optional<TableLayout> ParseTypedHeader(const Record& record) {
-  if (!record.key || record.values.empty()) return std::nullopt;
-  const std::string first = absl::AsciiStrToLower(*record.key);
-  const std::string last = absl::AsciiStrToLower(record.values.back());
+std::optional<TableLayout> ParseTypedHeader(const StringList& names) {
+  if (names.size() < 2) return std::nullopt;
+  const std::string first = absl::AsciiStrToLower(names.front());
+  const std::string last = absl::AsciiStrToLower(names.back());
   absl::string_view key_dtype = first;
   std::pair<absl::string_view, absl::string_view> cell = absl::StrSplit(last, ':');
   if (!absl::ConsumePrefix(&key_dtype, "key:") || !absl::ConsumePrefix(&cell.first, "value")) {
@@ -41,7 +41,7 @@ std::optional<TableLayout> ParseTypedHeader(const Record& record) {
     if (!absl::SimpleAtoi(index, &highest)) return std::nullopt;
     layout.value_shape.push_back(int64_t{highest} + 1);
   }
-  const auto columns = static_cast<int64_t>(record.values.size());
+  const auto columns = std::ssize(names) - 1;
   if (!CheckShape(layout.value_shape).ok() || NumElements(layout.value_shape) != columns) {
     layout.value_shape = {columns};  // Columns were removed or added after the export.
   }

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 
-#include "client/cli/formats/records.h"
 #include "client/cli/formats/row_file.h"
 
 namespace tensoryard::cli {
@@ -17,6 +16,6 @@ inline constexpr absl::string_view kEscapedKeyStarts = "=+-@\t\r'";
 // The layout must have scalar keys and at least one value.
 std::string TypedHeader(const TableLayout& layout, char separator);
 
-std::optional<TableLayout> ParseTypedHeader(const Record& record);
+std::optional<TableLayout> ParseTypedHeader(const StringList& names);
 
 }  // namespace tensoryard::cli

@@ -1,7 +1,7 @@
 """Builds pipelines for `Container.dataset`, without TensorFlow. See docs/datasets.md.
 
 File paths are on the daemon's machine, under its `--dataset-root`. A `compression` is "GZIP",
-"ZLIB" or None.
+"ZLIB", "ZSTD" or None. With None, compressed text is recognized by itself.
 """
 
 from __future__ import annotations
@@ -16,9 +16,11 @@ import numpy as np
 from tensoryard._base import _errors, _structure, _tensors
 from tensoryard._base._structure import TensorSpec
 from tensoryard._base._tensors import Array
+from tensoryard._datasets._columns import Columns, column_source
 from tensoryard._datasets._functions import Feature, decode_raw, one_hot, parse_example, take
-from tensoryard._datasets._graph import Node, Output
-from tensoryard._datasets._pipeline import Pipeline, scalar, stage
+from tensoryard._datasets._graph import Node, Output, Texts
+from tensoryard._datasets._pipeline import Pipeline, deferrable, scalar, stage
+from tensoryard._datasets._random import random_integers, random_normal, random_uniform
 from tensoryard._datasets._symbol import INT64, Symbol, integers
 
 __all__ = [
@@ -27,14 +29,20 @@ __all__ = [
     "Symbol",
     "TensorSpec",
     "decode_raw",
+    "from_arrow",
     "from_csv",
     "from_fixed_length_records",
+    "from_json_lines",
+    "from_parquet",
     "from_tensor_slices",
     "from_tensors",
     "from_text_lines",
     "from_tfrecords",
     "one_hot",
     "parse_example",
+    "random_integers",
+    "random_normal",
+    "random_uniform",
     "range",
     "take",
     "zip",
@@ -103,6 +111,7 @@ def from_tensor_slices(arrays: Any) -> Pipeline:
     return pieces[0]
 
 
+@deferrable
 def zip(*pipelines: Any) -> Pipeline:
     """Combines one element from each pipeline, until the shortest pipeline ends.
 
@@ -143,7 +152,10 @@ def from_tfrecords(paths: Any, *, compression: str | None = None) -> Pipeline:
 
 
 def from_text_lines(paths: Any, *, compression: str | None = None) -> Pipeline:
-    """A pipeline of the lines in one or more files, without newlines or any carriage returns."""
+    """A pipeline of the lines in one or more files, without newlines or any carriage returns.
+
+    Lines end at LF, and also at CR in a file where most do. A byte-order mark is left out.
+    """
     return _records(
         "TextLineDataset", _paths(paths), _text(compression, "compression"), _BUFFER_BYTES
     )
@@ -184,10 +196,10 @@ def from_csv(
     """A pipeline of the rows in one or more CSV files, each a tuple or a dict of scalars.
 
     Args:
-        columns: The columns, in the file's order. Each is a dtype (int32, int64, float32, float64
-            or string) for a required column, or `(dtype, default)`. A dict's keys name the
-            components, and are not looked up in the file.
-        header: Whether to skip each file's first row.
+        columns: Each is a dtype (int32, int64, float32, float64 or string) for a required column,
+            or `(dtype, default)`. A dict's keys are looked up in each file's header. A list, or a
+            dict none of whose keys is in the header, is in the file's order.
+        header: Whether each file's first row names the columns.
         na_value: A field with this text counts as empty.
         select: The indices of `columns` in the file, ascending from 0, if the file has others too.
     """
@@ -200,7 +212,40 @@ def from_csv(
         *(_text(separator, "separator"), np.array(bool(quotes)), _text(na_value, "na_value")),
         *(integers(*select), *defaults, integers()),
     ]
-    rows = stage("CSVDatasetV2", tuple(TensorSpec(array.dtype, ()) for array in defaults), inputs)
+    names: dict[str, Any] = (
+        {"_column_names": Texts(list(map(str, columns)))} if isinstance(columns, Mapping) else {}
+    )
+    rows = stage(
+        "CSVDatasetV2", tuple(TensorSpec(array.dtype, ()) for array in defaults), inputs, **names
+    )
     if isinstance(columns, Mapping):
         return rows.map(lambda *fields: dict(builtins.zip(columns, fields, strict=True)))
     return rows
+
+
+def from_parquet(paths: Any, columns: Columns = None) -> Pipeline:
+    """A pipeline of the rows in Parquet files, each a dict by column name.
+
+    A list is an array, and a struct is a dict. A null is NaN, b"" or an empty list, so integers and
+    bools that have nulls read as float64. The files are found, and the functions of later stages
+    are traced, when the pipeline is registered.
+
+    Args:
+        paths: A file, a folder or a glob, or a list of those.
+        columns: The names of the columns to read; all by default. A dict also gives each None, a
+            dtype to convert to, or `(dtype, default)` with the value for its nulls.
+    """
+    return column_source("parquet", _paths(paths), columns)
+
+
+def from_arrow(paths: Any, columns: Columns = None) -> Pipeline:
+    """Like `from_parquet`, for Arrow IPC files and streams, such as Feather's."""
+    return column_source("arrow", _paths(paths), columns)
+
+
+def from_json_lines(paths: Any, columns: Columns = None) -> Pipeline:
+    """Like `from_parquet`, for files with a JSON object on each line, which may be compressed.
+
+    The first 32 MiB decide the columns' dtypes. A field that is left out is null.
+    """
+    return column_source("json_lines", _paths(paths), columns)

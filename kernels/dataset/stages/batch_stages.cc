@@ -43,8 +43,8 @@ absl::StatusOr<Tensor> Pad(const TensorList& parts, const Padding& padding,
 
 // Stacks each `size` elements into one. Without `paddings`, their shapes must agree.
 Iterator Batch(RunContext& run, StagePtr input, int64_t size, bool drops_remainder,
-               std::vector<Padding> paddings) {
-  Iterator source = input->start(run);
+               std::vector<Padding> paddings, int64_t skip) {
+  Iterator source = input->StartAfter(run, SaturatingProduct(skip, size));
   std::vector<TensorList> columns(paddings.size());
   for (Element element;;) {
     std::vector<Reservation> memory;
@@ -72,9 +72,12 @@ Iterator Batch(RunContext& run, StagePtr input, int64_t size, bool drops_remaind
 
 StagePtr MakeBatch(const StagePtr& input, int64_t size, bool drops_remainder,
                    const std::vector<Padding>& paddings = {}) {
+  if (input->in_batches != nullptr && paddings.empty())
+    return input->in_batches(size, drops_remainder);
   const int64_t all = input->cardinality;
   const int64_t count = all < 0 ? all : drops_remainder ? all / size : RangeLength(0, all, size);
-  return MakeStage(count, Batch, input, size, drops_remainder, paddings);
+  return MakeResumableStage(input->resume != nullptr, count, Batch, input, size, drops_remainder,
+                            paddings);
 }
 
 template <bool kIsParallel>

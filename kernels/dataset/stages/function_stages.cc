@@ -52,7 +52,7 @@ std::future<Frame::Result> StartOnHelper(Frame& frame, GraphValues arguments,
 // Map always reads `window` inputs ahead, whatever the timing, because the order of reads decides
 // the seeds of shuffles. Calls run on the pass's own thread until they prove slow enough to be
 // worth handing to helper threads.
-Iterator Map(RunContext& run, StagePtr input, Closure closure, int64_t window) {
+Iterator Map(RunContext& run, StagePtr input, Closure closure, int64_t window, int64_t skip) {
   constexpr std::chrono::microseconds kWorthHandingOver(100);
   constexpr int kSlowCallsInARow = 4;
   struct Call {
@@ -66,7 +66,7 @@ Iterator Map(RunContext& run, StagePtr input, Closure closure, int64_t window) {
       if (call.result.valid()) call.result.wait();
     }
   };
-  Iterator source = input->start(run);
+  Iterator source = input->StartAfter(run, skip);
   std::optional<absl::Status> source_end;
   std::unique_ptr<Frame> spare;
   int slow_calls = 0;
@@ -104,8 +104,8 @@ StagePtr BuildMap(StageArguments& args) {
   const StagePtr input = args.Input();
   const Closure closure = {args.function(), args.AllBut(kIsParallel ? 1 : 0)};
   const int64_t asked = kIsParallel ? args.Integer("num_parallel_calls", kAutotune) : 1;
-  return MakeStage(input->cardinality, Map, input, closure,
-                   asked == kAutotune ? kAutotuned : std::clamp<int64_t>(asked, 1, 256));
+  return MakeResumableStage(input->resume != nullptr, input->cardinality, Map, input, closure,
+                            asked == kAutotune ? kAutotuned : std::clamp<int64_t>(asked, 1, 256));
 }
 TY_REGISTER_STAGE({"MapDataset"}, {BuildMap<false>, "f"});
 TY_REGISTER_STAGE({"ParallelMapDatasetV2"}, {BuildMap<true>, "f"});

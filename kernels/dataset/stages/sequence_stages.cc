@@ -55,7 +55,11 @@ TY_REGISTER_STAGE({"TensorSliceDataset"}, {[](StageArguments& args) {
                     const Element whole = args.TensorsBut("a component", 0);
                     const absl::StatusOr<int64_t> length = SharedLength(whole);
                     args.Refuse(length.status());
-                    return MakeStage(length.value_or(0), Slices, whole);
+                    const StagePtr stage = MakeStage(length.value_or(0), Slices, whole);
+                    // TensorFlow slices a reader's list of files, and opens each in a function.
+                    const bool has_files =
+                        args.FlagAttr("is_files", false) && whole[0].dtype() == DType::kString;
+                    return has_files ? ReadingFiles(stage, whole[0]) : stage;
                   }});
 
 Iterator Unbatch(RunContext& run, StagePtr input) {
@@ -89,30 +93,38 @@ TY_REGISTER_STAGE({"RepeatDataset"}, {BuildRepeat});
 
 // Yields every `step`th element from index `first` on, up to `count` of them unless that is
 // negative.
-Iterator Pick(RunContext& run, StagePtr input, int64_t first, int64_t step, int64_t count) {
-  Iterator source = input->start(run);
+Iterator Pick(RunContext& run, StagePtr input, int64_t first, int64_t step, int64_t count,
+              int64_t given) {
+  const int64_t passed =
+      given == 0 ? 0 : first + std::min(SaturatingProduct(given, step), INT64_MAX - first);
+  Iterator source = input->StartAfter(run, passed);
   Element element;
-  for (int64_t given = 0, skip = first; given != count && source.Next(element);) {
+  for (int64_t skip = given == 0 ? first : 0;
+       (count < 0 || given < count) && source.Next(element);) {
     if (skip-- > 0) continue;
     co_yield element;
     ++given;
     skip = step - 1;
   }
 }
+StagePtr MakePick(int64_t cardinality, const StagePtr& input, int64_t first, int64_t step,
+                  int64_t count) {
+  return MakeResumableStage(input->resume != nullptr, cardinality, Pick, input, first, step, count);
+}
 StagePtr BuildTake(StageArguments& args) {
   const StagePtr input = args.Input();
   const int64_t count = args.Integer("count");
   const int64_t all = input->cardinality;
   if (count < 0) return input;
-  return MakeStage(all == kInfinite ? count : std::min(all, count), Pick, input, 0, 1, count);
+  return MakePick(all == kInfinite ? count : std::min(all, count), input, 0, 1, count);
 }
 TY_REGISTER_STAGE({"TakeDataset"}, {BuildTake});
 StagePtr BuildSkip(StageArguments& args) {
   const StagePtr input = args.Input();
   const int64_t count = args.Integer("count");
   const int64_t all = input->cardinality;
-  if (count < 0) return MakeStage(0, Pick, input, 0, 1, 0);
-  return MakeStage(all < 0 ? all : std::max<int64_t>(0, all - count), Pick, input, count, 1, -1);
+  if (count < 0) return MakePick(0, input, 0, 1, 0);
+  return MakePick(all < 0 ? all : std::max<int64_t>(0, all - count), input, count, 1, -1);
 }
 TY_REGISTER_STAGE({"SkipDataset"}, {BuildSkip});
 StagePtr BuildShard(StageArguments& args) {
@@ -120,14 +132,14 @@ StagePtr BuildShard(StageArguments& args) {
   const int64_t count = args.Integer("num_shards", 1);
   const int64_t index = args.Integer("index", 0, count - 1);
   const int64_t all = input->cardinality;
-  return MakeStage(all < 0 ? all : RangeLength(index, all, count), Pick, input, index, count, -1);
+  return MakePick(all < 0 ? all : RangeLength(index, all, count), input, index, count, -1);
 }
 TY_REGISTER_STAGE({"ShardDataset"}, {BuildShard});
 
-Iterator Zip(RunContext& run, std::vector<StagePtr> inputs) {
+Iterator Zip(RunContext& run, std::vector<StagePtr> inputs, int64_t skip) {
   constexpr size_t kMaxComponents = 1 << 16;
   std::vector<Iterator> sources;
-  for (const StagePtr& input : inputs) sources.push_back(input->start(run));
+  for (const StagePtr& input : inputs) sources.push_back(input->StartAfter(run, skip));
   for (Element part, element;;) {
     for (Iterator& source : sources) {
       if (!source.Next(part)) co_return;
@@ -145,7 +157,9 @@ StagePtr BuildZip(StageArguments& args) {
     const int64_t length = inputs.emplace_back(args.Input())->cardinality;
     if (length != kInfinite) shortest = shortest == kInfinite ? length : std::min(shortest, length);
   } while (args.remaining() > 0);
-  return MakeStage(shortest, Zip, inputs);
+  const bool can_resume =
+      std::ranges::all_of(inputs, [](const StagePtr& input) { return input->resume != nullptr; });
+  return MakeResumableStage(can_resume, shortest, Zip, inputs);
 }
 TY_REGISTER_STAGE({"ZipDataset"}, {BuildZip});
 

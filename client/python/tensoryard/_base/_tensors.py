@@ -60,6 +60,9 @@ def is_plain(value: Any) -> bool:
 
 
 def as_array(value: Any, what: str, dtype: DType | None = None) -> Array:
+    if hasattr(getattr(value, "type", None), "index_type"):
+        # NumPy would get an arbitrary entry of Arrow's dictionary in place of each null.
+        value = value.cast(value.type.value_type)
     try:
         try:
             array = np.asarray(value, dtype)

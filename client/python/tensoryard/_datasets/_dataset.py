@@ -45,12 +45,23 @@ def register(
             f"expected a pipeline from tensoryard.data, got {type(pipeline).__name__}; "
             "TensorFlow's go through tf.data.experimental.service.register_dataset"
         )
+    names = _framing.attrs(container=("string", container), requested_dataset_id=("string", name))
+
+    def find_columns(
+        file_format: str, patterns: _tensors.Array, columns: _tensors.Array
+    ) -> list[Any]:
+        attrs = names + _framing.attrs(format=("string", file_format))
+        return connection.run(
+            Op("DatasetFindColumns", {"patterns": patterns, "columns": columns}, attrs),
+            timeout=timeout,
+        )
+
+    pipeline = pipeline._resolve(find_columns)
     writer = _graph.GraphWriter(inline_bytes=64 << 10)
     texts = {"dataset": writer.write(pipeline._source), "address": "", "protocol": "grpc"}
     inputs: dict[str, Any] = {
         key: _tensors.convert(text, _tensors.STRING, key) for key, text in texts.items()
     }
-    names = _framing.attrs(container=("string", container), requested_dataset_id=("string", name))
     spec = _framing.attrs(
         element_spec=("bytes", _structure.to_proto(pipeline.element_spec).SerializeToString())
     )

@@ -49,6 +49,13 @@ class Shapes:
     items: Sequence[_structure.PartialShape]
 
 
+@dataclasses.dataclass(frozen=True)
+class Texts:
+    """The value of an attribute that lists strings."""
+
+    items: Sequence[str]
+
+
 def tensor_proto(array: Array) -> graph_pb2.Tensor:
     proto = graph_pb2.Tensor(
         dtype=_tensors.NUMBER_OF_DTYPE[array.dtype], shape=_structure.shape_to_proto(array.shape)
@@ -85,6 +92,13 @@ class GraphWriter:
         attrs = {"T": graph_pb2.Attr(dtype=VARIANT), "index": graph_pb2.Attr(int_value=0)}
         self.graph.nodes.add(name="dataset", op="_Retval", inputs=[source], attrs=attrs)
         return self.graph.SerializeToString()
+
+    @classmethod
+    def serialize(cls, function: Function) -> bytes:
+        """Returns equal bytes for functions that do the same."""
+        writer = cls(inline_bytes=None)
+        writer._function(function)
+        return writer.graph.SerializeToString(deterministic=True)
 
     def _refer(
         self, source: Output | Array, nodes: Any, names: dict[Node, str], is_function: bool
@@ -134,6 +148,8 @@ class GraphWriter:
             attr.tensor.CopyFrom(tensor_proto(value))
         elif isinstance(value, Function):
             attr.function.name = self._function(value)
+        elif isinstance(value, Texts):
+            attr.list.strings.extend(text.encode() for text in value.items)
         elif isinstance(value, Shapes):
             attr.list.SetInParent()
             attr.list.shapes.extend(map(_structure.shape_to_proto, value.items))

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tensoryard._base import _errors, _structure, _tensors
 from tensoryard._base._structure import PartialShape, TensorSpec
 from tensoryard._base._tensors import Array
-from tensoryard._datasets._graph import VARIANT, Function, Node, Output, Shapes
+from tensoryard._datasets import _tracing
+from tensoryard._datasets._graph import VARIANT, Node, Output, Shapes
 from tensoryard._datasets._symbol import BOOL, INT64, Symbol, as_symbol, integers
 
 _EAGER_GRAPH_SEED = 87654321  # TensorFlow's graph-level seed when no global seed is set.
 _AUTOTUNE = -1
+
+# Runs the op DatasetFindColumns, given a format, patterns and the names of columns.
+FindColumns = Callable[[str, Array, Array], list[Any]]
+_Builder = TypeVar("_Builder", bound=Callable[..., "Pipeline"])
 
 
 def scalar(value: Any, what: str) -> Output | Array:
@@ -37,6 +44,43 @@ def stage(
         raise _errors.InvalidArgumentError("an element needs at least one component")
     attrs |= {types: [s.dtype for s in specs], "output_shapes": Shapes([s.shape for s in specs])}
     return Pipeline(Node(op, inputs, attrs).output("handle"), spec)
+
+
+def deferrable(build: _Builder) -> _Builder:
+    """Makes `build` wait for the registration if one of its arguments is a DeferredPipeline."""
+
+    @functools.wraps(build)
+    def now_or_later(*arguments: Any, **options: Any) -> Pipeline:
+        given = [*arguments, *options.values()]
+        if not any(map(_has_deferred, given)):
+            return build(*arguments, **options)
+        inspect.signature(build).bind(*arguments, **options)
+        kept = [_tracing.frozen(value) for value in given]
+
+        def later(find: FindColumns) -> Pipeline:
+            ready = [_resolved(value, find) for value in kept]
+            return build(
+                *ready[: len(arguments)], **dict(zip(options, ready[len(arguments) :], strict=True))
+            )
+
+        return DeferredPipeline(later)
+
+    return cast(_Builder, now_or_later)
+
+
+def _has_deferred(value: Any) -> bool:
+    if isinstance(value, (tuple, Mapping)):
+        return any(map(_has_deferred, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, DeferredPipeline)
+
+
+def _resolved(value: Any, find: FindColumns) -> Any:
+    if not _has_deferred(value):
+        return value
+    leaves = _structure.flatten(value)
+    return _structure.nest(
+        value, (leaf._resolve(find) if isinstance(leaf, Pipeline) else leaf for leaf in leaves)
+    )
 
 
 def _common(first: PartialShape, second: PartialShape) -> PartialShape:
@@ -78,12 +122,14 @@ class Pipeline:
             "a pipeline runs in the daemon; loop over `container.dataset(name, pipeline)`"
         )
 
+    @deferrable
     def batch(self, batch_size: int, *, drop_remainder: bool = False) -> Pipeline:
         """Stacks elements of one shape along a new first axis."""
         spec = self._batched(batch_size, drop_remainder, [s.shape for s in self._specs()])
         inputs = [self._source, scalar(batch_size, "batch_size"), np.array(bool(drop_remainder))]
         return stage("BatchDatasetV2", spec, inputs)
 
+    @deferrable
     def padded_batch(
         self,
         batch_size: int,
@@ -127,6 +173,7 @@ class Pipeline:
         spec = self._batched(batch_size, drop_remainder, known)
         return stage("PaddedBatchDatasetV2", spec, inputs, "Toutput_types", N=len(specs))
 
+    @deferrable
     def unbatch(self) -> Pipeline:
         """Splits each element along its first axis."""
         if any(s.shape == () for s in self._specs()):
@@ -136,6 +183,7 @@ class Pipeline:
         rows = [s._replace(shape=s.shape and s.shape[1:]) for s in self._specs()]
         return stage("UnbatchDataset", _structure.nest(self.element_spec, rows), [self._source])
 
+    @deferrable
     def shuffle(
         self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
     ) -> Pipeline:
@@ -146,28 +194,35 @@ class Pipeline:
             "ShuffleDataset", *inputs, reshuffle_each_iteration=bool(reshuffle_each_iteration)
         )
 
+    @deferrable
     def repeat(self, count: int | None = None) -> Pipeline:
         """Repeats the elements `count` times, or forever if `count` is None."""
         return self._same("RepeatDataset", scalar(-1 if count is None else count, "count"))
 
+    @deferrable
     def take(self, count: int) -> Pipeline:
         return self._same("TakeDataset", scalar(count, "count"))
 
+    @deferrable
     def skip(self, count: int) -> Pipeline:
         return self._same("SkipDataset", scalar(count, "count"))
 
+    @deferrable
     def shard(self, num_shards: int, index: int) -> Pipeline:
         """Every `num_shards`th element, from `index` on."""
         return self._same("ShardDataset", scalar(num_shards, "num_shards"), scalar(index, "index"))
 
+    @deferrable
     def prefetch(self, buffer_size: int = _AUTOTUNE) -> Pipeline:
         """Changes nothing in the daemon, which prepares every pipeline ahead."""
         return self._same("PrefetchDataset", scalar(buffer_size, "buffer_size"))
 
+    @deferrable
     def cache(self) -> Pipeline:
         """Keeps the elements in the daemon's memory, for a `repeat` further on."""
         return self._same("CacheDataset", np.array(b"", object))
 
+    @deferrable
     def concatenate(self, other: Pipeline) -> Pipeline:
         """Appends the elements of `other`, which must have the same nesting and dtypes."""
         mine, theirs = (
@@ -184,13 +239,14 @@ class Pipeline:
         spec = _structure.nest(self.element_spec, specs)
         return stage("ConcatenateDataset", spec, [self._source, other._source])
 
+    @deferrable
     def map(
         self, function: Callable[..., Any], *, num_parallel_calls: int | None = None
     ) -> Pipeline:
         """Applies `function` to each element. A tuple is unpacked into its arguments.
 
-        `function` is traced: it is called once, now, on `Symbol`s, and the daemon runs the ops that
-        it recorded.
+        `function` is traced: it is called on `Symbol`s, and the daemon runs the ops that it recorded.
+        For random numbers it must use `data.random_uniform` and its kin.
 
         Args:
             num_parallel_calls: How many of the daemon's cores may run the function at once; -1
@@ -198,39 +254,35 @@ class Pipeline:
 
         Raises:
             UnimplementedError: `function` uses something that the daemon cannot run, which the
-                message names.
+                message names, or it records other ops or numbers when it is called again.
         """
-        arguments, result = self._trace(function)
-        result = _tuples_for_lists(result)
-        symbols = [as_symbol(leaf) for leaf in _structure.flatten(result)]
-        spec = _structure.nest(result, (TensorSpec(s.dtype, s.shape) for s in symbols))
-        traced = Function(
-            arguments, [(s._source, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols]
-        )
-        attrs: dict[str, Any] = {"f": traced, "Targuments": (), "preserve_cardinality": True}
+        traced = _tracing.trace(function, self.element_spec, _tensor_results)
+        source, spec = self._with_seeds(traced)._source, traced.spec
+        attrs: dict[str, Any] = {
+            "f": traced.function,
+            "Targuments": (),
+            "preserve_cardinality": True,
+        }
         if num_parallel_calls is None:
-            return stage("MapDataset", spec, [self._source], **attrs)
+            return stage("MapDataset", spec, [source], **attrs)
         calls = scalar(num_parallel_calls, "num_parallel_calls")
-        return stage("ParallelMapDatasetV2", spec, [self._source, calls], **attrs)
+        return stage("ParallelMapDatasetV2", spec, [source, calls], **attrs)
 
+    @deferrable
     def filter(self, predicate: Callable[..., Any]) -> Pipeline:
         """Keeps the elements for which `predicate`, which is traced as in `map`, gives true."""
-        arguments, verdict = self._trace(predicate)
-        if (
-            not isinstance(verdict, Symbol)
-            or verdict.dtype != BOOL
-            or verdict.shape not in ((), None)
-        ):
-            raise _errors.InvalidArgumentError(
-                f"filter's function must give one symbolic bool, got {verdict!r}"
-            )
-        traced = Function(arguments, [(verdict._source, _tensors.NUMBER_OF_DTYPE[BOOL])])
-        return self._same("FilterDataset", predicate=traced, Targuments=())
+        traced = _tracing.trace(predicate, self.element_spec, _verdict_result)
+        kept = self._with_seeds(traced)._same(
+            "FilterDataset", predicate=traced.function, Targuments=()
+        )
+        return kept.map(lambda element, *seeds: element) if traced.seeds else kept
 
+    @deferrable
     def flat_map(self, function: Callable[..., Pipeline]) -> Pipeline:
         """The elements of the pipeline that `function` builds from each element, in turn."""
         return self._nested("FlatMapDataset", function)
 
+    @deferrable
     def interleave(
         self, function: Callable[..., Pipeline], cycle_length: int, block_length: int = 1
     ) -> Pipeline:
@@ -267,18 +319,73 @@ class Pipeline:
         )
         return _structure.nest(self.element_spec, specs)
 
-    def _trace(self, function: Callable[..., Any]) -> tuple[list[tuple[Node, int]], Any]:
-        """Calls `function` on symbols. Returns its argument nodes with dtypes, and its result."""
-        symbols = [Symbol(Node("_Arg").output(), *spec) for spec in self._specs()]
-        element = _structure.nest(self.element_spec, symbols)
-        result = function(*element) if type(element) is tuple else function(element)
-        return [(s._source.node, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols], result
+    def _resolve(self, find: FindColumns) -> Pipeline:
+        """Returns this pipeline, built on what `find` says about its files."""
+        return self
+
+    def _with_seeds(self, traced: _tracing.Trace) -> Pipeline:
+        """Adds to each element the arguments that seed the random ops of `traced`."""
+        seeds = [
+            stage(
+                "RandomSeedsDataset",
+                _tracing.SEED_SPEC,
+                [scalar(n, "seed") for n in ((0, 0) if seed is None else (seed % 2**63, place))],
+            )
+            for place, seed in enumerate(traced.seeds, 1)
+        ]
+        parts = [self, *seeds]
+        spec = tuple(part.element_spec for part in parts)
+        return (
+            stage("ZipDataset", spec, [part._source for part in parts], N=len(parts))
+            if seeds
+            else self
+        )
 
     def _nested(
         self, op: str, function: Callable[..., Pipeline], *inputs: Output | Array
     ) -> Pipeline:
-        arguments, inner = self._trace(function)
-        if not isinstance(inner, Pipeline):
-            raise _errors.InvalidArgumentError(f"the function must give a pipeline, got {inner!r}")
-        traced = Function(arguments, [(inner._source, VARIANT)])
-        return stage(op, inner.element_spec, [self._source, *inputs], f=traced, Targuments=())
+        traced = _tracing.trace(function, self.element_spec, _pipeline_result)
+        source = self._with_seeds(traced)._source
+        return stage(op, traced.spec, [source, *inputs], f=traced.function, Targuments=())
+
+
+class DeferredPipeline(Pipeline):
+    """A pipeline on files whose columns only the daemon knows. It is built when it is registered."""
+
+    def __init__(self, build: Callable[[FindColumns], Pipeline]) -> None:
+        self._build = build
+
+    def __repr__(self) -> str:
+        return "<pipeline whose columns the daemon will find>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("element_spec", "_source"):
+            raise AttributeError(name)
+        raise _errors.FailedPreconditionError(
+            "the files' columns are known only once `container.dataset` has registered the pipeline, so ask the dataset; "
+            "inside a function, read a path that is part of the element"
+        )
+
+    def _resolve(self, find: FindColumns) -> Pipeline:
+        return self._build(find)
+
+
+def _tensor_results(result: Any) -> tuple[_tracing.Results, Any]:
+    result = _tuples_for_lists(result)
+    symbols = [as_symbol(leaf) for leaf in _structure.flatten(result)]
+    spec = _structure.nest(result, (TensorSpec(s.dtype, s.shape) for s in symbols))
+    return [(s._source, _tensors.NUMBER_OF_DTYPE[s.dtype]) for s in symbols], spec
+
+
+def _verdict_result(verdict: Any) -> tuple[_tracing.Results, Any]:
+    if not isinstance(verdict, Symbol) or verdict.dtype != BOOL or verdict.shape not in ((), None):
+        raise _errors.InvalidArgumentError(
+            f"filter's function must give one symbolic bool, got {verdict!r}"
+        )
+    return _tensor_results(verdict)
+
+
+def _pipeline_result(inner: Any) -> tuple[_tracing.Results, Any]:
+    if not isinstance(inner, Pipeline):
+        raise _errors.InvalidArgumentError(f"the function must give a pipeline, got {inner!r}")
+    return [(inner._source, VARIANT)], inner.element_spec

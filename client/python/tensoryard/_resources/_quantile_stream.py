@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import numbers
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from tensoryard._base import _errors, _tensors, _values
+from tensoryard._base import _errors, _frames, _tensors, _values
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
 from tensoryard._protocol import _framing
@@ -35,8 +34,8 @@ class QuantileStream(Resource):
     """Quantiles and bucket boundaries of data that arrives in parts.
 
     `Container.quantile_stream` opens one. Values are a matrix with a column for each feature, or a
-    vector if there is only one feature. If the features have names, values may also be a dict or a
-    data frame, which is read by name.
+    vector if there is only one feature. They may also be a data frame or an Arrow table, whose
+    nulls count as NaN. If the features have names, those are looked up in it, or in a dict.
 
     Attributes:
         features: The number of features.
@@ -49,6 +48,7 @@ class QuantileStream(Resource):
         self.features: int = info.spec["features"]
         self.names: tuple[str, ...] = info.spec["names"]
         self.epsilon: float = info.spec["epsilon"]
+        self._order = _frames.ColumnOrder()
 
     def __repr__(self) -> str:
         return f"<{self.handle}: {self.features} features, epsilon {self.epsilon:g}>"
@@ -189,11 +189,7 @@ class QuantileStream(Resource):
         """Converts `value` to float32 or float64. None and masked entries become NaN."""
         if np.ma.isMaskedArray(value):
             value = np.where(np.ma.getmaskarray(value), np.nan, self._numbers(value.data, what))
-        array = _tensors.as_array(value, f"{self.handle}: {what}")
-        if array.dtype == object and all(
-            v is None or isinstance(v, numbers.Real) for v in array.flat
-        ):
-            return array.astype(_FLOAT64)
+        array = _frames.with_nan_for_nulls(_tensors.as_array(value, f"{self.handle}: {what}"))
         if array.dtype.kind in "OMm" or array.dtype.names:
             raise self._invalid(
                 f"{what} must be numbers, got a {type(value).__name__} of {array.dtype}"
@@ -207,14 +203,23 @@ class QuantileStream(Resource):
     def _by_name(self, given: Any, what: str) -> list[Any]:
         if not self.names:
             raise self._invalid(f"its features have no names, so {what} cannot be a dict")
-        present = set(given.keys() if isinstance(given, Mapping) else given.columns)
-        if missing := [name for name in self.names if name not in present]:
-            raise self._invalid(f"{what} lacks the features {missing}")
-        return [given[name] for name in self.names]
+        return list(_frames.columns_of(given, self.names, f"{self.handle}: {what}").values())
+
+    def _unnamed_columns(self, frame: Any) -> list[Any]:
+        what = f"{self.handle}: values"
+        columns = self._order.arrange(_frames.columns_of(frame, None, what), what)
+        if len(columns) != self.features:
+            raise self._invalid(
+                f"it has {self.features} features, got the columns {list(columns)[:20]}"
+            )
+        self._order.keep(columns)
+        return list(columns.values())
 
     def _values(self, values: Any) -> Array:
-        if isinstance(values, Mapping) or (self.names and hasattr(values, "columns")):
-            columns = list(map(self._numbers, self._by_name(values, "values"), self.names))
+        if isinstance(values, Mapping) or _frames.is_frame(values):
+            is_by_name = self.names or isinstance(values, Mapping)
+            given = self._by_name(values, "values") if is_by_name else self._unnamed_columns(values)
+            columns = list(map(self._numbers, given, self.names or ["values"] * len(given)))
             if len(shapes := {column.shape for column in columns}) > 1:
                 raise self._invalid(f"the features must be equally long, got {sorted(shapes)}")
             values = np.stack(columns, axis=-1)

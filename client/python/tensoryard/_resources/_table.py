@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensoryard._base import _errors, _ragged, _tensors
+from tensoryard._base import _errors, _frames, _ragged, _tensors
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
 from tensoryard._base._values import Handle
@@ -31,6 +31,10 @@ class Table(Resource):
     numbers are converted; an array of another dtype is converted only if that loses nothing.
     Strings may be `str` (stored as UTF-8) or `bytes`, and come back as `bytes`. An int64 table
     takes a uint64 hash as the key that has its bits.
+
+    Keys and values may also be columns, data frames or Arrow tables. A frame's columns lie side by
+    side in a row, in the order of the first frame that this object got. A null becomes NaN in float
+    values, and is an error elsewhere.
 
     Each call is atomic and must fit the daemon's message limit, except that the `export` and
     `replace` methods transfer any amount in pages.
@@ -57,6 +61,7 @@ class Table(Resource):
         self.optimizer = _training.from_spec(_training.Optimizer, info.spec)
         self.sharded = "sharded" in info.spec
         self._sharding = (self.key_shape, self.value_shape) if self.sharded else None
+        self._order = _frames.ColumnOrder()
 
     def __repr__(self) -> str:
         keys, values = map(_tensors.dtype_name, (self.key_dtype, self.value_dtype))
@@ -139,9 +144,23 @@ class Table(Resource):
         """Returns a bool for each key: whether the table has it."""
         return self._run(self._contains(keys), timeout)
 
-    def insert(self, keys: Any, values: Any, *, timeout: float | None = None) -> None:
-        """Stores one row for each key. If a key is repeated, its last row wins."""
-        self._run(self._insert(keys, values), timeout)
+    def insert(
+        self,
+        keys: Any,
+        values: Any = None,
+        *,
+        key_column: str | None = None,
+        value_columns: Sequence[str] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Stores one row for each key. If a key is repeated, its last row wins.
+
+        Args:
+            keys: The keys or, without `values`, a data frame or Arrow table with keys and values.
+            key_column: That frame's column of keys, if it is not named "key".
+            value_columns: The columns that make a row, in order. By default, all the others.
+        """
+        self._run(self._insert(*self._split(keys, values, key_column, value_columns)), timeout)
 
     def remove(self, keys: Any, *, timeout: float | None = None) -> None:
         """Removes the keys. An absent key is no error."""
@@ -227,9 +246,20 @@ class Table(Resource):
         return ((keys, values) for keys, values in self._scan("TableScan", timeout))
 
     def replace(
-        self, keys: Any, values: Any, slots: Any = None, *, timeout: float | None = None
+        self,
+        keys: Any,
+        values: Any = None,
+        slots: Any = None,
+        *,
+        key_column: str | None = None,
+        value_columns: Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> None:
-        """Replaces all rows, at any size. `slots` are optimizer slots. See `replace_pages`."""
+        """Replaces all rows, at any size. It takes rows as `insert` does.
+
+        `slots` are optimizer slots. See `replace_pages`.
+        """
+        keys, values = self._split(keys, values, key_column, value_columns)
         self._connection.start_over_after_outage(
             lambda: self.replace_pages([(keys, values, slots)], timeout=timeout), timeout
         )
@@ -306,8 +336,53 @@ class Table(Resource):
         )
         return [np.concatenate(column) for column in zip(*pages, strict=True)]
 
+    def _split(
+        self, keys: Any, values: Any, key_column: str | None, value_columns: Sequence[str] | None
+    ) -> tuple[Any, Any]:
+        """Returns the keys and the values that `insert` and `replace` were given."""
+        if values is not None and key_column is value_columns is None:
+            return keys, values
+        if values is not None or not _frames.is_frame(keys):
+            raise self._invalid("pass keys and values, or one data frame or Arrow table")
+        what = f"{self.handle}: the frame"
+        key_name = "key" if key_column is None else key_column
+        key = _frames.columns_of(keys, [key_name], f"{what} needs a key_column: it")[key_name]
+        names = [value_columns] if isinstance(value_columns, str) else value_columns
+        columns = _frames.columns_of(keys, names, what)
+        if names is None:
+            del columns[key_name]
+        return key, self._side_by_side(columns, is_ordered=names is not None)
+
+    def _side_by_side(self, columns: dict[Any, Any], *, is_ordered: bool = False) -> Array:
+        """Returns the rows that a frame's `columns` make."""
+        if not is_ordered:
+            columns = self._order.arrange(columns, f"{self.handle}: values")
+        arrays = [
+            _frames.convert_column(column, self.value_dtype, f"{self.handle}: column {name!r}")
+            for name, column in columns.items()
+        ]
+        widths = [math.prod(array.shape[1:]) for array in arrays]
+        if arrays and not len(arrays[0]):
+            return np.empty((0, *self.value_shape), self.value_dtype)
+        is_reshaped = (
+            len(arrays) == 1 and arrays[0].ndim > 2 and arrays[0].shape[1:] != self.value_shape
+        )
+        if not arrays or sum(widths) != math.prod(self.value_shape) or is_reshaped:
+            raise self._invalid(
+                f"the columns {list(columns)[:20]} do not make rows of shape {list(self.value_shape)}"
+            )
+        self._order.keep(columns)
+        rows = np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
+        return rows.reshape(len(rows), *self.value_shape)
+
     def _rows(self, keys: Any, values: Any) -> tuple[Array, Array]:
         key_array = self._keys(keys)
+        if _frames.is_frame(values):
+            values = self._side_by_side(_frames.columns_of(values, None, f"{self.handle}: values"))
+            if key_array.shape[1:] == (1,) and _frames.is_frame(keys) and not self.key_shape:
+                key_array = key_array[:, 0]
+        elif _frames.is_column(values):
+            values = _frames.convert_column(values, self.value_dtype, f"{self.handle}: values")
         value_array = self._convert(values, self.value_dtype, "values")
         if key_array.shape == value_array.shape == (0,):  # Two empty lists.
             return key_array, value_array.reshape(0, *self.value_shape)
@@ -352,7 +427,12 @@ class Table(Resource):
         try:
             return _tensors.as_keys(keys, self.key_dtype, "keys")
         except _errors.InvalidArgumentError as error:
-            raise self._invalid(str(error)) from None
+            nulls = (
+                _frames.count_nulls(keys)
+                if _frames.is_column(keys) and not _frames.is_frame(keys)
+                else 0
+            )
+            raise self._invalid(f"keys has {nulls} nulls" if nulls else str(error)) from None
 
     def _floats(self, value: Any, what: str) -> Array:
         if type(value) is np.ndarray and value.dtype == _FLOAT32:

@@ -1,4 +1,4 @@
-#include "client/cli/formats/number_text.h"
+#include "files/number_text.h"
 
 #include <algorithm>
 #include <charconv>
@@ -13,7 +13,7 @@
 #include "absl/strings/strip.h"
 #include "tensor/dispatch.h"
 
-namespace tensoryard::cli {
+namespace tensoryard {
 namespace {
 
 template <typename T>
@@ -108,6 +108,18 @@ bool ParseElement(absl::string_view text, DType dtype, std::byte* element) {
   });
 }
 
+bool IsRoundedInteger(absl::string_view text, DType dtype, const std::byte* element) {
+  return Dispatch(dtype, [&]<typename T>() {
+    if constexpr (FloatElement<T>) {
+      const auto stored =
+          static_cast<double>(static_cast<Wide<T>>(*reinterpret_cast<const T*>(element)));
+      if (int64_t exact = 0; Parse(text, exact)) return static_cast<__int128>(stored) != exact;
+      if (uint64_t exact = 0; Parse(text, exact)) return static_cast<__int128>(stored) != exact;
+    }
+    return false;
+  });
+}
+
 void AppendElement(const Tensor& tensor, int64_t index, std::string& out) {
   Dispatch(tensor.dtype(), [&]<typename T>() {
     const T value = tensor.values<T>()[index];
@@ -121,4 +133,4 @@ void AppendElement(const Tensor& tensor, int64_t index, std::string& out) {
   });
 }
 
-}  // namespace tensoryard::cli
+}  // namespace tensoryard

@@ -1,0 +1,29 @@
+// Finds the files that a folder or a glob stands for.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+namespace tensoryard {
+
+inline constexpr size_t kMaxFoundFiles = 100'000;
+
+// The folder that FindFiles searches for `pattern`: the part before the first name with a wildcard.
+std::filesystem::path FixedPartOf(const std::string& pattern);
+
+// Returns the files that `pattern` names, which if it is relative starts at `base`. It is a file, a
+// folder, or a glob with *, ?, [...] and **. A folder stands for all the files below it, except
+// those with a name that starts with "." or "_" on their way. If some of those have one of the
+// `extensions`, it stands only for those with the first such.
+//
+// The paths start as `pattern` does, and are sorted with part-2 before part-10. NOT_FOUND if a
+// folder or a glob has no file.
+absl::StatusOr<std::vector<std::string>> FindFiles(const std::filesystem::path& base,
+                                                   const std::string& pattern,
+                                                   absl::Span<const std::string> extensions);
+
+}  // namespace tensoryard
