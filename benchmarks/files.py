@@ -6,6 +6,7 @@ import contextlib
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,6 +24,15 @@ from tools.daemon import BIN, Daemon
 WIDTH = 64
 BATCH = 1024
 LAYOUTS = ("A list column", "64 columns")
+# The small file loads pyarrow's modules and starts its threads, which is not timed.
+FIRST_READ = """
+import sys, time, pyarrow as pa, pyarrow.parquet as pq
+pq.write_table(pa.table({"x": [1]}), sys.argv[1] + ".small")
+pq.read_table(sys.argv[1] + ".small")
+start = time.perf_counter()
+table = pq.read_table(sys.argv[1])
+print(time.perf_counter() - start)
+"""
 
 
 def write_file(path: Path, layout: str, rows: int, copies: int) -> None:
@@ -64,7 +74,7 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def race(path: Path, rows: int, rounds: int) -> list[float]:
-    """The median seconds of each contestant, in the order of the table's columns."""
+    """The median seconds of each contestant, in the order of `take_turn`."""
     turns = []
     for _ in range(rounds):
         with contextlib.ExitStack() as stack:
@@ -80,7 +90,8 @@ def race(path: Path, rows: int, rounds: int) -> list[float]:
 def take_turn(
     path: Path, rows: int, plain: Daemon, journaled: Daemon, box: tensoryard.Container
 ) -> list[float]:
-    return [
+    first_read = float(subprocess.check_output([sys.executable, "-c", FIRST_READ, path]))
+    return [first_read] + [
         seconds_of(work)
         for work in (
             lambda: pq.read_table(path),
@@ -110,7 +121,7 @@ def run(report: Report, rows: int, rounds: int) -> None:
         add = report.table(
             "Parquet",
             "Layout",
-            "`read_table`",
+            "`read_table`", "The same, called again",
             "`import`",
             "`import` with a journal",
             "`iter_batches`",
@@ -118,16 +129,17 @@ def run(report: Report, rows: int, rounds: int) -> None:
         )
         for layout in LAYOUTS:
             write_file(path, layout, rows, 1)
-            whole, imported, batches, dataset, journaled = race(path, rows, min(rounds, 5))
+            whole, again, imported, batches, dataset, journaled = race(path, rows, min(rounds, 5))
             add(
                 layout,
-                *(f"{seconds:.2f}" for seconds in (whole, imported, journaled, batches, dataset)),
+                *(f"{seconds:.2f}" for seconds in (whole, again, imported, journaled, batches, dataset)),
             )
             report.at_most(
                 2,
                 f"Parquet import of {layout.lower()}, times `read_table`'s time",
                 imported / whole,
             )
+            report.at_most(2, "The same, times a repeated `read_table`'s", imported / again)
             report.at_least(
                 0.5,
                 f"Parquet dataset of {layout.lower()}, times `iter_batches`' rate",

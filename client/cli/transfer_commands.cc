@@ -1,12 +1,12 @@
 // The commands import and export.
-#include <future>
+#include <malloc.h>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/formats/imported_rows.h"
+#include "client/cli/formats/read_ahead.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
 #include "tensor/status.h"
@@ -32,20 +32,16 @@ void ReportTransfer(const Context& context, absl::string_view verb, const client
                SpecString(layout.value_dtype, layout.value_shape));
 }
 
-// Passes the pages to `consume`, and returns the number of rows. `first` has been read already. The
-// next page is read while the daemon takes one.
+// Like ReadAhead, with a progress bar. Returns the number of rows.
 absl::StatusOr<int64_t> ForEachPage(ImportedRows& rows, std::optional<Rows> first,
                                     Progress& progress,
                                     const std::function<absl::Status(const Rows&)>& consume) {
   int64_t count = 0;
-  for (std::optional<Rows> page = std::move(first); page;) {
-    count += page->keys.shape()[0];
-    progress.Update(rows.bytes_read(), absl::StrCat(count, " rows"));
-    std::future<absl::Status> consumed = std::async(std::launch::async, consume, *std::move(page));
-    absl::StatusOr<std::optional<Rows>> next = rows.NextPage();
-    TY_RETURN_IF_ERROR(consumed.get());
-    TY_ASSIGN_OR_RETURN(page, std::move(next));
-  }
+  TY_RETURN_IF_ERROR(ReadAhead(rows, std::move(first), [&](const Rows& page, int64_t bytes_read) {
+    count += page.keys.shape()[0];
+    progress.Update(bytes_read, absl::StrCat(count, " rows"));
+    return consume(page);
+  }));
   return count;
 }
 
@@ -94,6 +90,9 @@ absl::StatusOr<int64_t> WriteRows(const client::Table& table, int64_t size, cons
 
 absl::Status Import(const Context& context, const std::string& ref, const StringList& patterns,
                     ReadOptions options, bool sharded, bool upserts) {
+  // Otherwise each page's memory goes back to the kernel, which has to clear it for the next.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
   TY_ASSIGN_OR_RETURN(const Handle handle, AsTable(context.Resolve(ref)));
   const client::Container container = context.client.container(handle.container);
   const absl::StatusOr<client::Table> existing = container.OpenTable(handle.name);
