@@ -121,7 +121,8 @@ def run(report: Report, rows: int, rounds: int) -> None:
         add = report.table(
             "Parquet",
             "Layout",
-            "`read_table`", "The same, called again",
+            "`read_table`",
+            "The same, called again",
             "`import`",
             "`import` with a journal",
             "`iter_batches`",
@@ -132,7 +133,10 @@ def run(report: Report, rows: int, rounds: int) -> None:
             whole, again, imported, batches, dataset, journaled = race(path, rows, min(rounds, 5))
             add(
                 layout,
-                *(f"{seconds:.2f}" for seconds in (whole, again, imported, journaled, batches, dataset)),
+                *(
+                    f"{seconds:.2f}"
+                    for seconds in (whole, again, imported, journaled, batches, dataset)
+                ),
             )
             report.at_most(
                 2,

@@ -48,9 +48,9 @@ class ExactTypes final : public arrow::json::PromotionGraph {
   const PromotionGraph& usual_ = *arrow::json::GetPromotionGraph();
 };
 
-// Appends `line` to `block`, with null for each NaN, which Python writes although JSON has none. Returns
-// whether the line's brackets close, within kMaxNesting. Arrow recurses into what it has parsed, so
-// deep nesting must be refused first.
+// Appends `line` to `block`, with null for each NaN, which Python writes although JSON has none.
+// Returns whether the line's brackets close, within kMaxNesting. Arrow recurses into what it has
+// parsed, so deep nesting must be refused first.
 bool AppendLine(absl::string_view line, std::string& block) {
   int depth = 0;
   bool in_string = false;

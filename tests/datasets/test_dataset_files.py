@@ -63,7 +63,9 @@ def test_lines_and_fixed_length_records(read):
         b"aa",
         b"bb",
     ]
-    with pytest.raises(tensoryard.DataLossError, match="RegisterDatasetV2: .* 3 bytes do not make"):
+    with pytest.raises(
+        tensoryard.DataLossError, match=r"RegisterDatasetV2: .* 3 bytes do not make"
+    ):
         read(data.from_fixed_length_records, "aab", 2)
     with pytest.raises(tensoryard.DataLossError, match="3 bytes do not make"):
         read(

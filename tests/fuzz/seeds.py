@@ -4,12 +4,14 @@ import collections
 import gzip
 import hashlib
 import itertools
+import json
 import re
 import struct
 import subprocess
 import zlib
 from unittest import mock
 
+import pyarrow as pa
 import pytest
 from google.protobuf import wrappers_pb2
 
@@ -17,8 +19,10 @@ import tensoryard
 from tensoryard._protocol import _framing
 from tensoryard._transport._socket_stream import _frame, opening
 from tensoryard.v1 import ops_pb2
+from tests.clients.test_import_formats import FILES
 from tests.conformance import replay
 from tests.conformance.cases import CASE_FILES
+from tests.datasets.test_dataset_columns import FORMATS, RECORDS
 from tests.support import sample_state, tensorflow_wire
 from tests.support.tfrecords import tfrecords
 from tools.daemon import BIN, ROOT, Daemon
@@ -167,16 +171,22 @@ def write_files(corpus, yard, scratch):
         yard.container().table(
             dtype, key_dtype="string", value_dtype=dtype, optimizer=optimizer
         ).insert(["a", "b"], [value] * 2)
-        formats = (3, "rows.safetensors"), (0, "rows.csv")
+        formats = (0, "rows.safetensors"), (0, "rows.csv")
         for reader, name in formats[: 1 if dtype == "string" else 2]:
             subprocess.run(
                 [BIN / "tensoryard", "--address", yard.address, "export", dtype, scratch / name],
                 check=True,
             )
             files.append((reader, (scratch / name).read_bytes()))
-    for group, compress in enumerate((bytes, gzip.compress, zlib.compress), 1):
+    files += [(0, content) for content, _ in FILES.values()]
+    table = pa.Table.from_pylist(RECORDS)
+    for name, reader in (("parquet", 3), ("feather", 4), ("stream", 4), ("json", 5)):
+        FORMATS[name][1](table, scratch / name, 2)
+        files += [(each, (scratch / name).read_bytes()) for each in (0, reader)]
+    files.append((5, "\n".join(map(json.dumps, RECORDS)).encode()))
+    for group, compress in enumerate((bytes, gzip.compress, zlib.compress)):
         contents = texts[0], texts[1], tfrecords(b"first", b""), b"hh111222f"
-        files += [(4 * group + i, compress(content)) for i, content in enumerate(contents)]
+        files += [(6 + 4 * group + i, compress(content)) for i, content in enumerate(contents)]
     for reader, content in files:
         save(corpus / "files", bytes([reader]) + content)
 

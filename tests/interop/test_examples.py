@@ -60,6 +60,7 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("transactions", "| `sync` |"),
         ("quantiles", "| tensoryard, weighted |"),
         ("datasets", "| 256 KiB batches |"),
+        ("files", "| 64 columns |"),
         ("tensorflow", "| Eager | 1,024 |"),
         ("training", "| Row-wise Adagrad |"),
         ("cluster", "| A new standby |"),

@@ -71,7 +71,10 @@ def run_page(page, folder, *, skip_downloads=False):
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "out").symlink_to(ROOT / "out")
     is_cluster = page.name.startswith("cluster")
-    with Cluster("aabb") if is_cluster else Daemon() as daemon, contextlib.chdir(folder):
+    with (
+        Cluster("aabb") if is_cluster else Daemon(f"--dataset-root={folder}") as daemon,
+        contextlib.chdir(folder),
+    ):
         tools = [BIN, ROOT / "out/tools", Path(sys.executable).parent, os.environ["PATH"]]
         environment = clean_environment() | {
             "PATH": os.pathsep.join(map(str, tools)),

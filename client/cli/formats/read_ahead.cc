@@ -10,8 +10,9 @@
 
 namespace tensoryard::cli {
 
-absl::Status ReadAhead(ImportedRows& rows, std::optional<Rows> first,
-                       const std::function<absl::Status(const Rows&, int64_t bytes_read)>& consume) {
+absl::Status ReadAhead(
+    ImportedRows& rows, std::optional<Rows> first,
+    const std::function<absl::Status(const Rows&, int64_t bytes_read)>& consume) {
   constexpr size_t kPagesAhead = 4;
   struct Read {
     absl::StatusOr<std::optional<Rows>> page;

@@ -38,7 +38,7 @@ def columns_of(frame: Any, names: Sequence[Any] | None, what: str) -> dict[Any, 
 
 
 class ColumnOrder:
-    """For a resource whose columns have no names: keeps the order of the first frame that it gets."""
+    """For a resource whose columns have no names: keeps the order of its first frame."""
 
     def __init__(self) -> None:
         self._names: list[Any] = []
@@ -71,7 +71,7 @@ def with_nan_for_nulls(array: Array) -> Array:
 
 
 def convert_column(column: Any, dtype: DType, what: str) -> Array:
-    """Like `_tensors.convert`. A null becomes NaN if `dtype` has that, and is an error otherwise."""
+    """Like `_tensors.convert`. A null becomes NaN among floats, and is an error elsewhere."""
     array = _tensors.as_array(column, what)
     if not (nulls := count_nulls(column)):
         return _tensors.convert(array.tolist() if array.dtype == object else array, dtype, what)

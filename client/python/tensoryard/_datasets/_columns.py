@@ -76,7 +76,8 @@ def column_source(file_format: str, paths: Output | Array, columns: Columns) -> 
     if not isinstance(paths, np.ndarray):
         if not wanted or any(column.dtype is None for column in wanted.values()):
             raise _errors.InvalidArgumentError(
-                "where a function computes the path, columns must be a dict that gives each a dtype, or for lists a TensorSpec"
+                "where a function computes the path, columns must be a dict that gives each "
+                "a dtype, or for lists a TensorSpec"
             )
         return _source(file_format, paths, {(name,): column for name, column in wanted.items()})
 

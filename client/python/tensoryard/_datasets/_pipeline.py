@@ -350,7 +350,7 @@ class Pipeline:
 
 
 class DeferredPipeline(Pipeline):
-    """A pipeline on files whose columns only the daemon knows. It is built when it is registered."""
+    """A pipeline on files whose columns only the daemon knows. It is built at registration."""
 
     def __init__(self, build: Callable[[FindColumns], Pipeline]) -> None:
         self._build = build
@@ -362,8 +362,8 @@ class DeferredPipeline(Pipeline):
         if name not in ("element_spec", "_source"):
             raise AttributeError(name)
         raise _errors.FailedPreconditionError(
-            "the files' columns are known only once `container.dataset` has registered the pipeline, so ask the dataset; "
-            "inside a function, read a path that is part of the element"
+            "the files' columns are known only once `container.dataset` has registered the "
+            "pipeline, so ask the dataset; in a function, read a path from the element"
         )
 
     def _resolve(self, find: FindColumns) -> Pipeline:

@@ -1,4 +1,4 @@
-"""Traces a pipeline's function into a graph, and refuses one that does not trace alike each time."""
+"""Traces a pipeline's function into a graph, and refuses one whose traces differ."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def new_seed(seed: int | None) -> Symbol:
 def trace(
     function: Callable[..., Any], spec: Any, finish: Callable[[Any], tuple[Results, Any]]
 ) -> Trace:
-    """Calls `function` on symbols of `spec`. `finish` gives the outputs and the spec of its result."""
+    """Calls `function` on symbols of `spec`. `finish` turns its result into outputs and a spec."""
     generators = list(_generators(function))
     before = _states(generators)
     first = _trace_once(function, spec, finish)

@@ -369,7 +369,7 @@ class Table(Resource):
         )
         if not arrays or sum(widths) != math.prod(self.value_shape) or is_reshaped:
             raise self._invalid(
-                f"the columns {list(columns)[:20]} do not make rows of shape {list(self.value_shape)}"
+                f"the columns {list(columns)[:20]} make no rows of shape {list(self.value_shape)}"
             )
         self._order.keep(columns)
         rows = np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
