@@ -80,7 +80,7 @@ class ArrowColumnFile : public ColumnFile {
   std::shared_ptr<arrow::Schema> schema_;
 };
 
-absl::StatusOr<std::unique_ptr<ColumnFile>> OpenParquet(std::shared_ptr<InputFile> file,
+absl::StatusOr<std::unique_ptr<ColumnFile>> OpenParquet(const std::shared_ptr<InputFile>& file,
                                                         const Allocator& allocator);
 // Without a footer, the file is an IPC stream.
 absl::StatusOr<std::unique_ptr<ColumnFile>> OpenIpc(std::shared_ptr<InputFile> file,

@@ -89,7 +89,7 @@ absl::StatusOr<std::unique_ptr<ColumnFile>> ColumnFile::Open(std::shared_ptr<Inp
         : compression.empty() ? found.description
                               : absl::StrCat("compressed with ", compression, "; unpack it first"));
   }
-  return kind == FileKind::kParquet ? OpenParquet(std::move(file), allocator)
+  return kind == FileKind::kParquet ? OpenParquet(file, allocator)
                                     : OpenIpc(std::move(file), start[0] == 'A', allocator);
 }
 

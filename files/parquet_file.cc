@@ -156,7 +156,7 @@ class ParquetFile final : public ArrowColumnFile {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ColumnFile>> OpenParquet(std::shared_ptr<InputFile> file,
+absl::StatusOr<std::unique_ptr<ColumnFile>> OpenParquet(const std::shared_ptr<InputFile>& file,
                                                         const Allocator& allocator) {
   auto opened = std::make_unique<ParquetFile>(file, allocator);
   TY_RETURN_IF_ERROR(opened->ReadFooter(*file));

@@ -115,7 +115,7 @@ StringList StageArguments::TextsAttr(const std::string& name) {
   if (found == node_.attrs().end()) return {};
   const auto& texts = found->second.list().strings();
   for (const std::string& text : texts)
-    copied_bytes_ += 4 * (int64_t{sizeof(text)} + std::ssize(text));
+    copied_bytes_ += 4 * (int64_t{sizeof(std::string)} + std::ssize(text));
   return {texts.begin(), texts.end()};
 }
 

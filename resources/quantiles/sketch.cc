@@ -142,7 +142,9 @@ absl::StatusOr<std::vector<Batch>> SummarizeAs(const Tensor& matrix,
       if (const double weight = take_equal_values().weight; weight <= widest) light += weight;
     }
     Thinner thinner(widest, light / total);
-    for (next = items.get(), passed = 0; next != end;) {
+    next = items.get();
+    passed = 0;
+    while (next != end) {
       // Of the rows that start within reach, the thinner needs to see only the last two.
       const double reach = next == items.get() ? -1 : passed + thinner.limit();
       Row row = take_equal_values();

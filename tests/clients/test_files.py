@@ -127,6 +127,7 @@ def test_rows_of_one_number_are_told_from_headers(load, box):
 
 
 def test_flags_overrule_what_would_be_assumed(load, box):
+    assert "spreadsheet's sum" in load("a,5,6\nTotal,5,6\n").stderr
     assert "skipped line 1" in load("id,0,1\na,5,6\n").stderr
     load("id,0,1\n", "--no-header")
     assert rows(box) == {b"id": [0, 1]}

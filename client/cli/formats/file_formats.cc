@@ -19,7 +19,7 @@ bool IsJsonArray(absl::string_view start) {
 
 }  // namespace
 
-absl::Status RowReader::ChooseLayout(TableLayout suggests, const ReadOptions& options) {
+absl::Status RowReader::ChooseLayout(const TableLayout& suggests, const ReadOptions& options) {
   layout_ = suggests;
   if (layout_.key_dtype != DType::kString && layout_.key_dtype != DType::kInt32)
     layout_.key_dtype = DType::kInt64;

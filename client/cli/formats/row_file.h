@@ -77,7 +77,7 @@ class RowReader {
 
  protected:
   // Sets the layout from the flags, or else the existing table, or else what the file `suggests`.
-  absl::Status ChooseLayout(TableLayout suggests, const ReadOptions& options);
+  absl::Status ChooseLayout(const TableLayout& suggests, const ReadOptions& options);
 
   TableLayout layout_;
   ColumnChoice choice_;

@@ -130,6 +130,8 @@ class TextReader final : public RowReader {
                          : "");
     }
     if (count == 0) {
+      if (ends_in_total_ && !dialect_.layout && !dialect_.announced_rows)
+        note_("took its last line for a row, though its key suggests a spreadsheet's sum");
       TY_RETURN_IF_ERROR(CheckWholeFile());
       return std::nullopt;
     }
@@ -225,6 +227,8 @@ class TextReader final : public RowReader {
       NoteKeyOnce(noted_blanks_, text, "starts or ends with a blank");
     keys.mutable_values<absl::string_view>()[index] = text;
     key_bytes_ += std::ssize(text);
+    ends_in_total_ =
+        absl::EqualsIgnoreCase(text, "total") || absl::EqualsIgnoreCase(text, "grand total");
     return absl::OkStatus();
   }
 
@@ -257,6 +261,7 @@ class TextReader final : public RowReader {
   int64_t row_count_ = 0;
   bool noted_encoding_ = false;
   bool noted_blanks_ = false;
+  bool ends_in_total_ = false;
 };
 
 }  // namespace

@@ -245,8 +245,8 @@ class Pipeline:
     ) -> Pipeline:
         """Applies `function` to each element. A tuple is unpacked into its arguments.
 
-        `function` is traced: it is called on `Symbol`s, and the daemon runs the ops that it recorded.
-        For random numbers it must use `data.random_uniform` and its kin.
+        `function` is traced: it is called on `Symbol`s, and the daemon runs the ops that it
+        recorded. For random numbers it must use `data.random_uniform` and its kin.
 
         Args:
             num_parallel_calls: How many of the daemon's cores may run the function at once; -1
