@@ -5,19 +5,17 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "arrow/array.h"
-#include "arrow/array/builder_primitive.h"
 #include "arrow/compute/cast.h"
 #include "arrow/compute/exec.h"
 #include "arrow/extension_type.h"
 #include "arrow/type.h"
 #include "arrow/util/byte_size.h"
-#include "arrow/util/key_value_metadata.h"
 #include "base/cancellation.h"
 #include "base/text.h"
 #include "files/conversion.h"
-#include "nlohmann/json.hpp"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -58,25 +56,32 @@ std::optional<DType> ScalarDType(const arrow::DataType& type) {
   return std::nullopt;
 }
 
-absl::Status AddLeaves(const TypePtr& given, Leaf leaf, std::vector<Leaf>& leaves) {
+// `name_bytes` counts the names of all the leaves, each of which repeats those of its structs.
+absl::Status AddLeaves(const TypePtr& given, Leaf leaf, std::vector<Leaf>& leaves,
+                       size_t& name_bytes) {
+  constexpr size_t kMaxNameBytes = 4 << 20;
   FileColumn& column = leaf.column;
-  if (leaves.size() == kMaxColumns || column.path.size() + column.shape.size() > kMaxNesting) {
+  for (const std::string& name : column.path) name_bytes += name.size();
+  if (leaves.size() == kMaxColumns || column.path.size() + column.shape.size() > kMaxNesting ||
+      name_bytes > kMaxNameBytes) {
     return Error(absl::StatusCode::kResourceExhausted,
-                 "a file may have at most %d columns, nested %d deep", kMaxColumns, kMaxNesting);
+                 "a file may have at most %d columns, nested %d deep, with %s of names",
+                 kMaxColumns, kMaxNesting, FormatBytes(kMaxNameBytes));
   }
   const TypePtr type = PlainType(given);
   if (IsList(*type)) {
-    const bool is_fixed = type->id() == arrow::Type::FIXED_SIZE_LIST;
+    // Within a list that may be empty, no size is certain.
+    const bool is_fixed = type->id() == arrow::Type::FIXED_SIZE_LIST &&
+                          (column.shape.empty() || column.shape.back() > 0);
     column.shape.push_back(
         is_fixed ? static_cast<const arrow::FixedSizeListType&>(*type).list_size() : -1);
-    return AddLeaves(type->field(0)->type(), std::move(leaf), leaves);
+    return AddLeaves(type->field(0)->type(), std::move(leaf), leaves, name_bytes);
   }
   if (type->id() == arrow::Type::STRUCT) {
-    for (int i = 0; i < type->num_fields(); ++i) {
+    for (const auto& field : type->fields()) {
       Leaf inner = leaf;
-      inner.column.path.push_back(type->field(i)->name());
-      inner.route.push_back(i);
-      TY_RETURN_IF_ERROR(AddLeaves(type->field(i)->type(), std::move(inner), leaves));
+      inner.column.path.push_back(field->name());
+      TY_RETURN_IF_ERROR(AddLeaves(field->type(), std::move(inner), leaves, name_bytes));
     }
     return absl::OkStatus();
   }
@@ -97,6 +102,13 @@ arrow::Result<ArrayPtr> MakePlain(ArrayPtr array, arrow::MemoryPool* pool) {
     array = static_cast<const arrow::ExtensionArray&>(*array).storage();
   const TypePtr type = PlainType(array->type());
   if (type == array->type()) return array;
+  if (array->type_id() ==
+      arrow::Type::DICTIONARY) {  // Arrow cannot look entries up in a string view.
+    const auto& coded = static_cast<const arrow::DictionaryArray&>(*array);
+    ARROW_ASSIGN_OR_RAISE(const ArrayPtr entries, MakePlain(coded.dictionary(), pool));
+    array = std::make_shared<arrow::DictionaryArray>(
+        arrow::dictionary(coded.indices()->type(), entries->type()), coded.indices(), entries);
+  }
   arrow::compute::ExecContext context(pool);
   return arrow::compute::Cast(*array, type, arrow::compute::CastOptions::Safe(), &context);
 }
@@ -127,18 +139,44 @@ absl::Status FlattenLists(ArrowIo& io, Flattened& flat) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Flattened> Flatten(ArrowIo& io, ArrayPtr top, const std::vector<int>& route) {
-  Flattened flat = {std::move(top)};
-  for (auto next = route.begin() + 1;;) {
-    TY_ASSIGN_OR_RETURN(flat.scalars, io.Call([&] { return MakePlain(flat.scalars, io.pool()); }));
+// Returns the index of the field with which the dotted `name` starts, or -1, and removes that from
+// `name`. `name` is unset once all of it is used.
+int TakeField(const auto& fields, std::optional<std::string>& name) {
+  const std::string whole = name.value_or("");
+  for (size_t end = whole.size(); end != whole.npos;
+       end = end == 0 ? whole.npos : whole.rfind('.', end - 1)) {
+    const int index = fields.GetFieldIndex(whole.substr(0, end));
+    if (index < 0) continue;
+    name = end < whole.size() ? std::optional(whole.substr(end + 1)) : std::nullopt;
+    return index;
+  }
+  return -1;
+}
+
+// The column `whole_name` of `rows` rows of `batch`. A field that is absent is null.
+absl::StatusOr<Flattened> Flatten(ArrowIo& io, const arrow::RecordBatch& batch, int64_t first,
+                                  int64_t rows, const std::string& whole_name) {
+  std::optional<std::string> name = whole_name;
+  const int top = TakeField(*batch.schema(), name);
+  if (top < 0) return Flattened{std::make_shared<arrow::NullArray>(rows)};
+  for (Flattened flat = {batch.column(top)->Slice(first, rows)};;) {
+    TY_ASSIGN_OR_RETURN(flat.scalars,
+                        Annotate(io.Call([&] { return MakePlain(flat.scalars, io.pool()); }),
+                                 "column " + Quote(whole_name)));
     const arrow::Type::type id = flat.scalars->type_id();
-    if (id == arrow::Type::STRUCT) {
+    if (id == arrow::Type::STRUCT && name) {
       const auto& fields = static_cast<const arrow::StructArray&>(*flat.scalars);
-      TY_ASSIGN_OR_RETURN(flat.scalars,
-                          io.Call([&] { return fields.GetFlattenedField(*next++, io.pool()); }));
+      const int index = TakeField(*fields.struct_type(), name);
+      TY_ASSIGN_OR_RETURN(flat.scalars, io.Call([&]() -> arrow::Result<ArrayPtr> {
+        if (index < 0) return std::make_shared<arrow::NullArray>(fields.length());
+        return fields.GetFlattenedField(index, io.pool());
+      }));
       continue;
     }
-    if (!IsList(*flat.scalars->type())) return flat;
+    if (!IsList(*flat.scalars->type())) {
+      if (name) flat.scalars = std::make_shared<arrow::NullArray>(flat.scalars->length());
+      return flat;
+    }
     TY_RETURN_IF_ERROR(
         id == arrow::Type::FIXED_SIZE_LIST   ? FlattenLists<arrow::FixedSizeListArray>(io, flat)
         : id == arrow::Type::LARGE_LIST      ? FlattenLists<arrow::LargeListArray>(io, flat)
@@ -252,15 +290,28 @@ TypePtr ArrowTypeOf(DType dtype) {
 
 absl::StatusOr<std::vector<Leaf>> LeavesOf(const arrow::Schema& schema) {
   std::vector<Leaf> leaves;
+  size_t name_bytes = 0;
   for (int i = 0; i < schema.num_fields(); ++i)
-    TY_RETURN_IF_ERROR(
-        AddLeaves(schema.field(i)->type(), {{.path = {schema.field(i)->name()}}, {i}}, leaves));
+    TY_RETURN_IF_ERROR(AddLeaves(schema.field(i)->type(), {{.path = {schema.field(i)->name()}}, i},
+                                 leaves, name_bytes));
   absl::flat_hash_map<std::string, int> counts;
   for (const Leaf& leaf : leaves) {
     if (++counts[leaf.column.name()] > 1)
       return Invalid("it has two columns named %s", Quote(leaf.column.name()));
   }
   return leaves;
+}
+
+StringList WantedNames(const std::vector<Leaf>& leaves, const StringList& wanted) {
+  const absl::flat_hash_set<absl::string_view> given(wanted.begin(), wanted.end());
+  StringList names;
+  for (const Leaf& leaf : leaves) {
+    if (given.empty() || std::ranges::any_of(leaf.column.names(), [&](const std::string& name) {
+          return given.contains(name);
+        }))
+      names.push_back(leaf.column.name());
+  }
+  return names;
 }
 
 absl::StatusOr<std::vector<int>> ArrowColumnFile::FindLeaves(const std::vector<Leaf>& leaves,
@@ -281,17 +332,23 @@ absl::StatusOr<std::vector<FileColumn>> ArrowColumnFile::Sample(const StringList
   std::vector<FileColumn> columns;
   absl::flat_hash_map<std::string, int64_t> rows_of_column;
   int64_t rows = 0;
+  int64_t counted = bytes_read();
   while (bytes > 0) {
     TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
     TY_ASSIGN_OR_RETURN(const RecordBatchPtr batch, NextRecordBatch());
     if (batch == nullptr) break;
-    bytes -= 1024 + arrow::util::TotalBufferSize(*batch);
+    // Both count: a file may be compressed, and a batch may leave most of the file out.
+    bytes -= 1024 + std::max(arrow::util::TotalBufferSize(*batch),
+                             bytes_read() - std::exchange(counted, bytes_read()));
     rows += batch->num_rows();
     TY_ASSIGN_OR_RETURN(std::vector<Leaf> leaves, LeavesOf(*batch->schema()));
     std::vector<FileColumn> seen;
+    const StringList chosen = WantedNames(leaves, names);
+    auto next = chosen.begin();
     for (Leaf& leaf : leaves) {
+      if (next == chosen.end() || *next != leaf.column.name()) continue;
       TY_ASSIGN_OR_RETURN(const Flattened flat,
-                          Flatten(io_, batch->column(leaf.route[0]), leaf.route));
+                          Flatten(io_, *batch, 0, batch->num_rows(), *next++));
       leaf.column.has_nulls = flat.scalars->null_count() > 0;
       if (flat.has_null_lists) std::ranges::fill(leaf.column.shape, -1);
       rows_of_column[leaf.column.name()] += batch->num_rows();
@@ -304,52 +361,19 @@ absl::StatusOr<std::vector<FileColumn>> ArrowColumnFile::Sample(const StringList
   return columns;
 }
 
-void ArrowColumnFile::FindRangeIndex(const arrow::Schema& schema,
-                                     const std::function<int64_t()>& rows) {
-  if (schema.metadata() == nullptr) return;
-  const std::string text = schema.metadata()->Get("pandas").ValueOr("");
-  try {
-    const auto is_needed = [](int depth, nlohmann::json::parse_event_t event,
-                              const nlohmann::json& key) {
-      return depth <= 3 &&
-             (depth != 1 || event != nlohmann::json::parse_event_t::key || key == "index_columns");
-    };
-    const nlohmann::json index =
-        nlohmann::json::parse(text.size() < 16 << 20 ? text : "", is_needed)
-            .at("index_columns")
-            .at(0);
-    const RangeIndex range = {index.at("name"), index.at("start"), index.at("step")};
-    // The metadata outlives a filter or a concatenation of the table, and is then wrong.
-    if (range.step != 0 && schema.GetAllFieldIndices(range.name).empty() &&
-        RangeLength(range.start, index.at("stop"), range.step) == rows())
-      range_index_ = range;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it has no such index.
-  }
-}
-
-absl::StatusOr<ArrayPtr> ArrowColumnFile::NextIndices(int64_t rows) {
-  const RangeIndex range = range_index_.value_or(RangeIndex());
-  return io_.Call([&]() -> arrow::Result<ArrayPtr> {
-    arrow::Int64Builder indices(io_.pool());
-    for (uint64_t row = next_row_; indices.length() < rows; ++row)
-      ARROW_RETURN_NOT_OK(indices.Append(static_cast<int64_t>(range.start + row * range.step)));
-    return indices.Finish();
-  });
-}
-
-absl::StatusOr<std::vector<FileColumn>> ArrowColumnFile::Describe(int64_t sample_bytes) {
-  TY_ASSIGN_OR_RETURN(std::vector<FileColumn> columns, DescribeStored(sample_bytes));
-  if (range_index_) columns.push_back({{range_index_->name}, DType::kInt64});
+absl::StatusOr<std::vector<FileColumn>> ArrowColumnFile::Describe(int64_t sample_bytes,
+                                                                  const StringList& wanted) {
+  TY_ASSIGN_OR_RETURN(std::vector<FileColumn> columns, DescribeStored(sample_bytes, wanted));
+  implied_.AppendTo(columns);
   return columns;
 }
 
 absl::StatusOr<int64_t> ArrowColumnFile::Start(std::vector<ColumnRequest> requests, int64_t skip) {
   requests_ = std::move(requests);
   batch_ = nullptr;
-  schema_ = nullptr;
   StringList names;
   for (const ColumnRequest& request : requests_) names.push_back(request.name);
-  if (range_index_) std::erase(names, range_index_->name);
+  std::erase_if(names, [&](const std::string& name) { return implied_.Has(name); });
   TY_ASSIGN_OR_RETURN(next_row_, Rewind(names, skip));
   while (next_row_ < skip) {
     TY_ASSIGN_OR_RETURN(const bool has_rows, Refill());
@@ -369,13 +393,6 @@ absl::StatusOr<bool> ArrowColumnFile::Refill() {
     TY_ASSIGN_OR_RETURN(batch_, NextRecordBatch());
     if (batch_ == nullptr) return false;
   }
-  if (schema_ == batch_->schema()) return true;
-  schema_ = batch_->schema();
-  TY_ASSIGN_OR_RETURN(std::vector<Leaf> leaves, LeavesOf(*schema_));
-  absl::flat_hash_map<std::string, std::optional<Leaf>> by_name;
-  for (Leaf& leaf : leaves) by_name[leaf.column.name()] = leaf;
-  leaves_.clear();
-  for (const ColumnRequest& request : requests_) leaves_.push_back(by_name[request.name]);
   return true;
 }
 
@@ -385,18 +402,16 @@ absl::StatusOr<ColumnBatch> ArrowColumnFile::Next() {
   const int64_t row_bytes = 1 + arrow::util::TotalBufferSize(*batch_) / batch_->num_rows();
   const int64_t most_rows = std::clamp<int64_t>(4 * kBatchBytes / row_bytes, 1, kBatchRows);
   ColumnBatch batch = {std::min(batch_->num_rows() - used_rows_, most_rows)};
-  for (size_t i = 0; i < requests_.size(); ++i) {
-    const std::optional<Leaf>& leaf = leaves_[i];
-    TY_ASSIGN_OR_RETURN(
-        Flattened flat,
-        leaf ? Flatten(io_, batch_->column(leaf->route[0])->Slice(used_rows_, batch.rows),
-                       leaf->route)
-             : Flattened{std::make_shared<arrow::NullArray>(batch.rows)});
-    if (range_index_ && requests_[i].name == range_index_->name) {
-      TY_ASSIGN_OR_RETURN(flat.scalars, NextIndices(batch.rows));
+  for (const ColumnRequest& request : requests_) {
+    TY_ASSIGN_OR_RETURN(Flattened flat,
+                        Flatten(io_, *batch_, used_rows_, batch.rows, request.name));
+    if (implied_.Has(request.name)) {
+      TY_ASSIGN_OR_RETURN(flat.scalars, io_.Call([&] {
+        return implied_.Read(request.name, next_row_, batch.rows, io_.pool());
+      }));
     }
     TY_ASSIGN_OR_RETURN(batch.pages.emplace_back(),
-                        ToPage(std::move(flat), requests_[i], next_row_, io_.allocator()));
+                        ToPage(std::move(flat), request, next_row_, io_.allocator()));
   }
   used_rows_ += batch.rows;
   next_row_ += batch.rows;

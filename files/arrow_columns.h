@@ -1,30 +1,34 @@
 // The part of a ColumnFile that all its formats share: from Arrow's record batches to tensors.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
 #include "arrow/record_batch.h"
 #include "files/arrow_io.h"
 #include "files/columns.h"
+#include "files/implied_columns.h"
 
 namespace tensoryard {
 
 using RecordBatchPtr = std::shared_ptr<arrow::RecordBatch>;
 
-// A column, and where it is in a schema.
+// A column, and the index of the schema's field that holds it.
 struct Leaf {
   FileColumn column;
-  std::vector<int> route;  // The index of its top field, and then of each struct's field.
+  int field = 0;
 };
 
 // The columns of `schema`, depth first, which is Parquet's order.
 absl::StatusOr<std::vector<Leaf>> LeavesOf(const arrow::Schema& schema);
+// The names of the `leaves` that are `wanted` themselves or by a struct around them, or all if none
+// is given.
+StringList WantedNames(const std::vector<Leaf>& leaves, const StringList& wanted);
 
 class ArrowColumnFile : public ColumnFile {
  public:
-  absl::StatusOr<std::vector<FileColumn>> Describe(int64_t sample_bytes) final;
+  absl::StatusOr<std::vector<FileColumn>> Describe(int64_t sample_bytes,
+                                                   const StringList& wanted) final;
   absl::StatusOr<int64_t> Start(std::vector<ColumnRequest> requests, int64_t skip) final;
   absl::StatusOr<ColumnBatch> Next() final;
   int64_t bytes_read() const override { return io_.bytes_read(); }
@@ -50,34 +54,21 @@ class ArrowColumnFile : public ColumnFile {
   static absl::StatusOr<std::vector<int>> FindLeaves(const std::vector<Leaf>& leaves,
                                                      const StringList& names);
 
-  // pandas keeps an index of evenly spaced integers only in the schema's metadata. If that has such
-  // an index with a name, for the file's `rows`, it becomes a column.
-  void FindRangeIndex(const arrow::Schema& schema, const std::function<int64_t()>& rows);
   // The columns that the file stores.
-  virtual absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes) = 0;
+  virtual absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes,
+                                                                 const StringList& wanted) = 0;
 
   ArrowIo io_;
+  ImpliedColumns implied_;
 
  private:
-  struct RangeIndex {
-    std::string name;
-    int64_t start;
-    int64_t step;
-  };
-
-  // The range index of the next `rows` rows.
-  absl::StatusOr<std::shared_ptr<arrow::Array>> NextIndices(int64_t rows);
   // Makes `batch_` one with unread rows. False at the end.
   absl::StatusOr<bool> Refill();
 
   std::vector<ColumnRequest> requests_;
-  std::optional<RangeIndex> range_index_;
   RecordBatchPtr batch_;
   int64_t used_rows_ = 0;  // Of `batch_`.
   int64_t next_row_ = 0;   // Of the file.
-  // For each request, its leaf in the schema of `batch_`, if it has one.
-  std::vector<std::optional<Leaf>> leaves_;
-  std::shared_ptr<arrow::Schema> schema_;
 };
 
 absl::StatusOr<std::unique_ptr<ColumnFile>> OpenParquet(const std::shared_ptr<InputFile>& file,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
@@ -13,6 +14,13 @@
 namespace tensoryard {
 
 std::string FileColumn::name() const { return absl::StrJoin(path, "."); }
+
+StringList FileColumn::names() const {
+  StringList all;
+  for (const std::string& part : path)
+    all.push_back(all.empty() ? part : absl::StrCat(all.back(), ".", part));
+  return all;
+}
 
 absl::Status FileColumn::Merge(const FileColumn& other) {
   // Nulls alone show neither the dtype nor how deep the lists go.
@@ -33,6 +41,9 @@ absl::Status FileColumn::Merge(const FileColumn& other) {
     return Invalid("it has both %s and %s", unit.empty() ? "numbers" : unit,
                    other.unit.empty() ? "numbers" : other.unit);
   unit = other.unit;
+  // A folder's name may be a number in some partitions only.
+  if (origin == Origin::kPartition && dtype && dtype != other.dtype) dtype = DType::kString;
+  if (origin == Origin::kPartition && dtype == DType::kString) return absl::OkStatus();
   TY_ASSIGN_OR_RETURN(dtype, CommonDType(dtype.value_or(*other.dtype), *other.dtype));
   return absl::OkStatus();
 }
@@ -46,6 +57,15 @@ absl::Status MergeColumns(const std::vector<FileColumn>& more, std::vector<FileC
     TY_RETURN_IF_ERROR(
         Annotate(columns[place->second].Merge(column), "column " + Quote(column.name())));
   }
+  // A struct that is null in some rows must not also count as a scalar.
+  absl::flat_hash_set<StringList> structs;
+  for (const FileColumn& column : columns) {
+    for (auto end = column.path.begin() + 1; end < column.path.end(); ++end)
+      structs.emplace(column.path.begin(), end);
+  }
+  std::erase_if(columns, [&](const FileColumn& column) {
+    return !column.dtype && structs.contains(column.path);
+  });
   if (columns.size() <= kMaxColumns) return absl::OkStatus();
   return Error(absl::StatusCode::kResourceExhausted, "a file may have at most %d columns",
                kMaxColumns);

@@ -22,8 +22,19 @@ inline constexpr int kMaxNesting = 32;
 struct FileColumn {
   // The path joined by dots, such as "answers.text".
   std::string name() const;
+  // The names that select it: those of the structs around it, and its own.
+  StringList names() const;
   // Widens this column so that it describes `other`'s cells too.
   absl::Status Merge(const FileColumn& other);
+
+  // Where a column comes from that the file does not store.
+  enum class Origin {
+    kStored,
+    kNamedIndex,    // pandas' metadata, which has the index if that is evenly spaced.
+    kUnnamedIndex,  // Likewise.
+    kRowNumbers,    // Likewise, for an unnamed index of 0, 1, 2...
+    kPartition,     // A folder named NAME=VALUE on the file's path.
+  };
 
   StringList path;
   std::optional<DType> dtype;  // Unset if the column has only nulls, or an unreadable type.
@@ -32,6 +43,7 @@ struct FileColumn {
   bool has_nulls = false;  // Among its scalars. A null list reads as an empty one.
   // For dates and times, which read as integers: Arrow's name for their type and unit.
   std::string unit;
+  Origin origin = Origin::kStored;
 };
 
 // Merges `more` into `columns`, by name.
@@ -65,6 +77,9 @@ struct ColumnBatch {
   std::vector<ColumnPage> pages;  // One for each request.
 };
 
+// Ends the message about JSON that is one object, and not one on each line.
+extern const char kWholeJsonAdvice[];
+
 // The kind of file for "parquet", "arrow" or "json_lines".
 absl::StatusOr<FileKind> ColumnFormatFromName(absl::string_view name);
 
@@ -80,8 +95,10 @@ class ColumnFile {
   virtual ~ColumnFile() = default;
 
   // Returns the columns. What the format does not record comes from about `sample_bytes` of the
-  // first rows. Call Start afterwards.
-  virtual absl::StatusOr<std::vector<FileColumn>> Describe(int64_t sample_bytes) = 0;
+  // first rows. If `wanted` has names, of columns or of structs, other columns may be left out or
+  // inexact. Call Start afterwards.
+  virtual absl::StatusOr<std::vector<FileColumn>> Describe(int64_t sample_bytes,
+                                                           const StringList& wanted = {}) = 0;
 
   // Chooses the columns, and goes to the row after the first `skip`. Returns how many rows it
   // passed, which is fewer only if the file has no more.

@@ -13,9 +13,12 @@
 namespace tensoryard {
 
 const char kTorchDescription[] =
-    "a pickle from torch.save; convert it in Python with: x = torch.load(FILE, \"cpu\"); "
-    "safetensors.torch.save_file({k: v.clone().contiguous() for k, v in (x if isinstance(x, dict) "
-    "else {\"values\": x}).items() if torch.is_tensor(v)}, \"rows.safetensors\")";
+    "a pickle from torch.save; save its tensors as safetensors, or convert it in Python with: "
+    "flat = lambda k, v: [p for n in v for p in flat(f\"{k}{n}.\", v[n])] if isinstance(v, dict) "
+    "else "
+    "[(k[:-1] or \"values\", v if not torch.is_tensor(v) else v.detach().float() if v.dtype == "
+    "torch.bfloat16 else v.detach())]; "
+    "numpy.savez(\"rows.npz\", **dict(flat(\"\", torch.load(FILE, \"cpu\"))))";
 
 namespace {
 
@@ -28,8 +31,9 @@ struct Magic {
 };
 
 constexpr char kPickle[] =
-    "a Python pickle; convert it in Python with: "
-    "pandas.DataFrame(pandas.read_pickle(FILE)).to_parquet(\"rows.parquet\")";
+    "a Python pickle; convert it in Python with: x = pandas.read_pickle(FILE); "
+    "pandas.DataFrame({\"key\": list(x), \"value\": list(x.values())} if isinstance(x, dict) else "
+    "x).to_parquet(\"rows.parquet\")";
 
 constexpr Magic kMagics[] = {
     {"PAR1\x15", FileKind::kParquet, "a Parquet file"},

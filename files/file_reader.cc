@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -25,6 +26,19 @@ arrow::Compression::type CodecOf(Compression compression) {
   return arrow::Compression::GZIP;  // It reads ZLIB too.
 }
 
+// The memory that a decompressor takes outside our pool. For zstd it is the window that the first
+// frame declares (RFC 8878, 3.1.1.1), up to the most that the library accepts.
+int64_t DecompressorBytes(Compression compression, const std::array<uint8_t, 16>& start) {
+  if (compression == Compression::kBzip2 || compression == Compression::kLz4) return 8 << 20;
+  if (compression != Compression::kZstd) return 64 << 10;
+  uint32_t content_bytes = 1 << 17;
+  if (start[4] >> 6 >= 2) std::memcpy(&content_bytes, &start[5], sizeof(content_bytes));
+  const bool is_one_segment = (start[4] & 0x20) != 0;
+  const int64_t window =
+      is_one_segment ? content_bytes : (int64_t{128} << (start[5] >> 3)) * (8 + (start[5] & 7));
+  return std::min<int64_t>(window, 128 << 20) + (512 << 10);
+}
+
 }  // namespace
 
 struct FileReader::Source {
@@ -32,6 +46,7 @@ struct FileReader::Source {
       : io(file, allocator), stream(io.file()) {}
 
   ArrowIo io;
+  Reservation memory;
   std::unique_ptr<arrow::util::Codec> codec;
   std::shared_ptr<arrow::io::InputStream> stream;
 };
@@ -57,16 +72,18 @@ FileReader::~FileReader() = default;
 absl::StatusOr<std::unique_ptr<FileReader>> FileReader::Create(
     std::shared_ptr<InputFile> file, std::optional<Compression> compression,
     const Allocator& allocator) {
+  std::array<uint8_t, 16> start = {};
+  TY_ASSIGN_OR_RETURN(const size_t count, file->ReadAt(0, start.size(), start.data()));
   if (!compression) {
-    char start[16];
-    TY_ASSIGN_OR_RETURN(const size_t count, file->ReadAt(0, sizeof(start), start));
+    const absl::string_view text(reinterpret_cast<const char*>(start.data()), count);
     // A safetensors file starts with a length, which may be any two bytes.
-    const bool is_plain = tensoryard::Identify({start, count}).kind == FileKind::kSafetensors;
-    compression = is_plain ? Compression::kNone : CompressionOf({start, count});
+    compression = tensoryard::Identify(text).kind == FileKind::kSafetensors ? Compression::kNone
+                                                                            : CompressionOf(text);
   }
   std::unique_ptr<FileReader> reader(new FileReader(std::move(file), *compression, allocator));
   if (compression == Compression::kNone) return reader;
   Source& source = *reader->source_;
+  TY_ASSIGN_OR_RETURN(source.memory, allocator.Reserve(DecompressorBytes(*compression, start)));
   TY_ASSIGN_OR_RETURN(source.codec, source.io.Call([&] {
     return arrow::util::Codec::Create(CodecOf(*compression));
   }));

@@ -18,14 +18,18 @@ class IpcFile final : public ArrowColumnFile {
     TY_RETURN_IF_ERROR(io_.Call([&] { return Reopen({}); }));
     full_schema_ = has_footer_ ? file_->schema() : stream_->schema();
     TY_ASSIGN_OR_RETURN(all_leaves_, LeavesOf(*full_schema_));
-    if (has_footer_) FindRangeIndex(*full_schema_, [&] { return file_->CountRows().ValueOr(-1); });
+    if (has_footer_)
+      implied_.FindIndex(*full_schema_, [&] { return file_->CountRows().ValueOr(-1); });
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes) override {
+  absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes,
+                                                         const StringList& wanted) override {
     std::vector<FileColumn> columns;
     for (const Leaf& leaf : all_leaves_) columns.push_back(leaf.column);
-    TY_ASSIGN_OR_RETURN(const std::vector<FileColumn> sampled, Sample({}, sample_bytes));
+    const StringList names = WantedNames(all_leaves_, wanted);
+    if (names.empty()) return columns;
+    TY_ASSIGN_OR_RETURN(const std::vector<FileColumn> sampled, Sample(names, sample_bytes));
     TY_RETURN_IF_ERROR(MergeColumns(sampled, columns));
     return columns;
   }
@@ -63,7 +67,7 @@ class IpcFile final : public ArrowColumnFile {
 
   absl::StatusOr<int64_t> Rewind(const StringList& names, int64_t skip) override {
     TY_ASSIGN_OR_RETURN(std::vector<int> fields, FindLeaves(all_leaves_, names));
-    for (int& index : fields) index = all_leaves_[index].route[0];
+    for (int& index : fields) index = all_leaves_[index].field;
     std::ranges::sort(fields);
     fields.erase(std::ranges::unique(fields).begin(), fields.end());
     next_batch_ = 0;

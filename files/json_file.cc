@@ -2,8 +2,6 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "arrow/array.h"
 #include "arrow/buffer.h"
 #include "arrow/chunked_array.h"
@@ -16,6 +14,7 @@
 #include "base/cancellation.h"
 #include "files/arrow_columns.h"
 #include "files/file_reader.h"
+#include "files/json_block.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -48,35 +47,14 @@ class ExactTypes final : public arrow::json::PromotionGraph {
   const PromotionGraph& usual_ = *arrow::json::GetPromotionGraph();
 };
 
-// Appends `line` to `block`, with null for each NaN, which Python writes although JSON has none.
-// Returns whether the line's brackets close, within kMaxNesting. Arrow recurses into what it has
-// parsed, so deep nesting must be refused first.
-bool AppendLine(absl::string_view line, std::string& block) {
-  int depth = 0;
-  bool in_string = false;
-  size_t copied = 0;
-  for (size_t i = 0; i < line.size() && depth >= 0 && depth <= kMaxNesting; ++i) {
-    const char c = line[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (in_string) continue;
-    depth += (c == '[' || c == '{' ? 1 : 0) - (c == ']' || c == '}' ? 1 : 0);
-    if (c == 'N' && line.substr(i, 3) == "NaN") {
-      absl::StrAppend(&block, line.substr(copied, i - copied), "null");
-      copied = i + 3;
-    }
-  }
-  absl::StrAppend(&block, line.substr(copied), "\n");
-  return depth == 0 && !in_string;
-}
-
 class JsonLinesFile final : public ArrowColumnFile {
  public:
   JsonLinesFile(std::shared_ptr<InputFile> file, const Allocator& allocator)
       : ArrowColumnFile(nullptr, allocator), file_(std::move(file)) {}
 
-  absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes) override {
-    return Sample({}, sample_bytes);
+  absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes,
+                                                         const StringList& wanted) override {
+    return Sample(wanted, sample_bytes);
   }
   int64_t bytes_read() const override { return lines_ != nullptr ? lines_->bytes_read() : 0; }
 
@@ -88,7 +66,15 @@ class JsonLinesFile final : public ArrowColumnFile {
     size_t end;  // In the block.
   };
 
-  absl::StatusOr<int64_t> Rewind(const StringList&, int64_t skip) override {
+  absl::StatusOr<int64_t> Rewind(const StringList& names, int64_t skip) override {
+    kept_.clear();
+    for (const std::string& name : names) {
+      kept_.insert(name);
+      size_t dot = 0;
+      for (int depth = 0; depth < kMaxNesting && (dot = name.find('.', dot + 1)) != name.npos;
+           ++depth)
+        kept_.insert(name.substr(0, dot));
+    }
     TY_ASSIGN_OR_RETURN(lines_, FileReader::Create(file_, {}, io_.allocator()));
     TY_RETURN_IF_ERROR(lines_->StartText());
     line_number_ = 0;
@@ -111,10 +97,11 @@ class JsonLinesFile final : public ArrowColumnFile {
   }
 
   absl::StatusOr<RecordBatchPtr> NextRecordBatch() override {
-    std::string block;
+    JsonBlock block(kept_);
     std::vector<Line> lines;
     std::vector<Reservation> memory;
-    while (block.size() < kBlockBytes && std::ssize(lines) < kBatchRows) {
+    for (size_t bytes = 0;
+         bytes < kBlockBytes && std::ssize(lines) < kBatchRows && !block.is_full();) {
       TY_ASSIGN_OR_RETURN(const absl::string_view line, NextFullLine());
       if (line.empty()) break;
       // For the block, and for the parser's index of it.
@@ -122,18 +109,19 @@ class JsonLinesFile final : public ArrowColumnFile {
         TY_ASSIGN_OR_RETURN(memory.emplace_back(),
                             io_.allocator().Reserve(8 * (kBlockBytes + line.size())));
       }
-      if (line.front() != '{' || line.back() != '}' || !AppendLine(line, block)) {
-        return Invalid("line %d: expected one whole JSON object, nested at most %d deep%s",
-                       line_number_, kMaxNesting,
-                       line_number_ > 1 ? ""
-                                        : "; convert other JSON in Python with: "
-                                          "pandas.read_json(FILE).to_parquet(\"rows.parquet\")");
-      }
-      lines.push_back({line_number_, block.size()});
+      if (const absl::Status status = block.Append(line); !status.ok())
+        return Invalid("line %d: %s%s", line_number_, status.message(),
+                       line_number_ == 1 ? kWholeJsonAdvice : "");
+      lines.push_back({line_number_, block.text().size()});
+      bytes += line.size();
     }
     if (lines.empty()) return nullptr;
+    // Arrow's builder for each field lives outside our pool.
+    TY_ASSIGN_OR_RETURN(memory.emplace_back(), io_.allocator().Reserve(block.fields() * 2048));
     const auto parse_through = [&](const Line& last) {
-      return io_.Call([&] { return Parse({block.data(), last.end}, &last - lines.data() + 1); });
+      return io_.Call([&] {
+        return Parse({block.text().data(), last.end}, &last - lines.data() + 1);
+      });
     };
     absl::StatusOr<RecordBatchPtr> batch = parse_through(lines.back());
     if (!absl::IsDataLoss(batch.status())) return batch;
@@ -170,6 +158,7 @@ class JsonLinesFile final : public ArrowColumnFile {
 
   const std::shared_ptr<InputFile> file_;
   std::unique_ptr<FileReader> lines_;
+  absl::flat_hash_set<std::string> kept_;  // The top-level fields that may hold a wanted column.
   int64_t line_number_ = 0;
 };
 

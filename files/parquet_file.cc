@@ -1,6 +1,7 @@
 // Reads Parquet, one row group at a time, and each of those page by page.
 #include <algorithm>
 
+#include "arrow/util/byte_size.h"
 #include "files/arrow_columns.h"
 #include "parquet/arrow/reader.h"
 #include "parquet/file_reader.h"
@@ -47,14 +48,16 @@ class ParquetFile final : public ArrowColumnFile {
       return reader_->GetSchema(&schema);
     }));
     TY_ASSIGN_OR_RETURN(all_leaves_, LeavesOf(*schema));
-    FindRangeIndex(*schema, [&] { return metadata_->num_rows(); });
+    implied_.FindIndex(*schema, [&] { return metadata_->num_rows(); });
+    implied_.FindPartitions(*schema, file.path());
     if (std::ssize(all_leaves_) == metadata_->num_columns()) return absl::OkStatus();
     return absl::DataLossError("its schema and its columns disagree");
   }
 
-  absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes) override {
+  absl::StatusOr<std::vector<FileColumn>> DescribeStored(int64_t sample_bytes,
+                                                         const StringList& wanted) override {
     std::vector<FileColumn> columns;
-    StringList unsure;
+    std::vector<Leaf> unsure;
     for (const Leaf& leaf : all_leaves_) {
       const int index = static_cast<int>(columns.size());
       FileColumn& column = columns.emplace_back(leaf.column);
@@ -64,10 +67,11 @@ class ParquetFile final : public ArrowColumnFile {
       if (nulls > 0 && column.shape.empty()) column.has_nulls = true;
       if (nulls != 0 && !column.has_nulls && column.dtype && column.dtype != DType::kString &&
           !IsFloating(*column.dtype))
-        unsure.push_back(column.name());
+        unsure.push_back(leaf);
     }
-    if (unsure.empty()) return columns;
-    TY_ASSIGN_OR_RETURN(const std::vector<FileColumn> sampled, Sample(unsure, sample_bytes));
+    const StringList names = WantedNames(unsure, wanted);
+    if (names.empty()) return columns;
+    TY_ASSIGN_OR_RETURN(const std::vector<FileColumn> sampled, Sample(names, sample_bytes));
     TY_RETURN_IF_ERROR(MergeColumns(sampled, columns));
     return columns;
   }
@@ -116,6 +120,10 @@ class ParquetFile final : public ArrowColumnFile {
           if (batch != nullptr) {
             rows_left_ -= batch->num_rows();
             ARROW_RETURN_NOT_OK(batch->Validate());
+            const int64_t row_bytes =
+                1 + arrow::util::TotalBufferSize(*batch) / std::max<int64_t>(1, batch->num_rows());
+            reader_->set_batch_size(
+                std::clamp<int64_t>(2 * kBatchBytes / row_bytes, 1, most_rows_));
             return batch;
           }
           batches_ = nullptr;
@@ -139,7 +147,14 @@ class ParquetFile final : public ArrowColumnFile {
     rows_left_ = group->num_rows();
     const double rows =
         std::clamp<double>(kBatchBytes * static_cast<double>(rows_left_) / bytes, 1, kBatchRows);
-    reader_->set_batch_size(static_cast<int64_t>(rows));
+    most_rows_ = static_cast<int64_t>(rows);
+    // A dictionary's strings are far larger than their indices, so start small, and then go by the
+    // last batch.
+    const auto is_text = [&](int column) {
+      return metadata_->schema()->Column(column)->physical_type() == parquet::Type::BYTE_ARRAY;
+    };
+    reader_->set_batch_size(
+        std::ranges::any_of(selected_, is_text) ? std::min<int64_t>(64, most_rows_) : most_rows_);
     return reader_->GetRecordBatchReader({index}, selected_).Value(&batches_);
   }
 
@@ -150,6 +165,7 @@ class ParquetFile final : public ArrowColumnFile {
   std::vector<Leaf> all_leaves_;
   std::vector<int> selected_;
   int next_group_ = 0;
+  int64_t most_rows_ = 1;  // In a batch of the row group that is being read.
   int64_t rows_left_ = 0;  // In the row group that is being read.
   std::unique_ptr<arrow::RecordBatchReader> batches_;
 };

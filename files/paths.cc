@@ -6,8 +6,7 @@
 #include <cstring>
 #include <set>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
+#include "absl/strings/ascii.h"
 #include "base/cancellation.h"
 #include "base/text.h"
 #include "tensor/status.h"
@@ -85,7 +84,8 @@ fs::path FixedPartOf(const std::string& pattern) {
 }
 
 absl::StatusOr<std::vector<std::string>> FindFiles(const fs::path& base, const std::string& pattern,
-                                                   absl::Span<const std::string> extensions) {
+                                                   const ExtensionGroups& extensions,
+                                                   std::vector<std::string>* left_out) {
   std::error_code missing;
   const fs::path folder =
       fs::exists(base / pattern, missing) ? fs::path(pattern) : FixedPartOf(pattern);
@@ -96,16 +96,16 @@ absl::StatusOr<std::vector<std::string>> FindFiles(const fs::path& base, const s
   }
   Search search(base, std::move(names));
   TY_RETURN_IF_ERROR(search.Enter(folder, {0}));
-  for (const std::string& extension : extensions) {
-    const auto lacks_it = [&](const std::string& path) {
-      const std::string name = absl::StrCat(fs::path(path).filename().string(), ".");
-      return !absl::StrContains(name, absl::StrCat(".", extension, "."));
-    };
-    // A model's index is named model.safetensors.index.json.
-    const auto is_other = [&](const std::string& path) {
-      return lacks_it(path) || absl::EndsWith(path, ".index.json");
+  for (const std::vector<std::string>& group : extensions) {
+    const auto is_other = [&](fs::path path) {
+      if (std::ranges::count(std::array{".gz", ".zst", ".zstd", ".bz2", ".lz4"}, path.extension()) >
+          0)
+        path.replace_extension();
+      return std::ranges::count(group, absl::AsciiStrToLower(path.extension().string())) == 0;
     };
     if (std::ranges::all_of(search.in_folders, is_other)) continue;
+    if (left_out != nullptr)
+      std::ranges::copy_if(search.in_folders, std::back_inserter(*left_out), is_other);
     std::erase_if(search.in_folders, is_other);
     break;
   }

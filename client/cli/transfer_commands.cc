@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/read_ahead.h"
@@ -101,6 +102,9 @@ absl::Status Import(const Context& context, const std::string& ref, const String
   options.note = PrintNotice;
   TY_ASSIGN_OR_RETURN(const ImportFiles files,
                       ImportFiles::Find(patterns, /*is_read_twice=*/upserts));
+  if (const StringList& others = files.left_out(); !others.empty())
+    PrintNotice(absl::StrCat("left out ", others.size(), " of the folder's files, such as ",
+                             Quote(others[0])));
   int64_t bytes = 0;
   for (size_t i = 0; i < files.size(); ++i) bytes += files.bytes(i);
   TY_ASSIGN_OR_RETURN(const auto rows,
@@ -113,6 +117,12 @@ absl::Status Import(const Context& context, const std::string& ref, const String
   // This fails if the table has another layout.
   TY_ASSIGN_OR_RETURN(auto import, container.ImportTable(handle.name, layout));
   const bool adds = upserts && existing.ok();
+  if (const StringList names = rows->value_names(); adds && names.size() > 1) {
+    PrintNotice(
+        absl::StrCat("a table keeps no names of columns, so these make a row in this order: ",
+                     Printable(absl::StrJoin(absl::MakeConstSpan(names).subspan(0, 8), ", ")),
+                     names.size() > 8 ? ", ..." : ""));
+  }
   int64_t count = 0;
   {
     Progress progress(adds ? "checking" : "importing", bytes);

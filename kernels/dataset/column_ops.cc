@@ -1,6 +1,7 @@
 // Tells a client which columns the daemon's files have, so that it can build a pipeline on them.
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -16,10 +17,10 @@ namespace {
 
 constexpr int64_t kSampleBytes = 32 << 20;
 
-StringList ExtensionsOf(FileKind kind) {
-  if (kind == FileKind::kParquet) return {"parquet", "pq"};
-  if (kind == FileKind::kArrow) return {"arrow", "feather", "ipc", "arrows"};
-  return {"jsonl", "ndjson", "json"};
+ExtensionGroups ExtensionsOf(FileKind kind) {
+  if (kind == FileKind::kParquet) return {{".parquet", ".pq", ".parq"}};
+  if (kind == FileKind::kArrow) return {{".arrow", ".feather", ".ipc", ".arrows"}};
+  return {{".jsonl", ".ndjson", ".json"}};
 }
 
 Tensor TextVector(const StringList& texts) {
@@ -37,35 +38,26 @@ class ColumnSurvey {
     if (kind_ != FileKind::kJsonLines) TY_RETURN_IF_ERROR(CheckHasWanted(found));
     if (listed_.empty()) listed_ = Listed(found);
     std::erase_if(found, [&](const FileColumn& column) {
-      return !wanted_.empty() && NamesFor(column).empty();
+      using enum FileColumn::Origin;
+      if (wanted_.empty()) return column.origin == kUnnamedIndex || column.origin == kRowNumbers;
+      return NamesFor(column).empty();
     });
+    if (!found.empty() || !wanted_.empty()) ++files_;
     if (found.empty()) return absl::OkStatus();
     const size_t before = columns_.size();
+    for (const FileColumn& column : found) ++files_with_[column.name()];
     TY_RETURN_IF_ERROR(MergeColumns(found, columns_));
-    if (before == 0 || (found.size() == before && before == columns_.size()))
+    if (kind_ == FileKind::kJsonLines || before == 0 ||
+        (found.size() == before && before == columns_.size()))
       return absl::OkStatus();
-    if (kind_ != FileKind::kJsonLines)
-      return Invalid("its columns are %s, but the first file's are %s; name those that you need",
-                     Listed(found), listed_);
-    // In JSON, a field that is left out is null.
-    absl::flat_hash_set<std::string> present;
-    for (const FileColumn& column : found) present.insert(column.name());
-    for (size_t i = 0; i < columns_.size(); ++i)
-      columns_[i].has_nulls |=
-          columns_[i].shape.empty() && (i >= before || !present.contains(columns_[i].name()));
-    return absl::OkStatus();
+    return Invalid("its columns are %s, but the first file's are %s; name those that you need",
+                   Listed(found), listed_);
   }
 
   absl::StatusOr<std::vector<FileColumn>> Finish() && {
-    // A struct that is null in some rows must not also count as a scalar.
-    absl::flat_hash_set<StringList> structs;
-    for (const FileColumn& column : columns_) {
-      for (auto end = column.path.begin() + 1; end < column.path.end(); ++end)
-        structs.emplace(column.path.begin(), end);
-    }
-    std::erase_if(columns_, [&](const FileColumn& column) {
-      return !column.dtype && structs.contains(column.path);
-    });
+    // In JSON, a field that is left out is null.
+    for (FileColumn& column : columns_)
+      column.has_nulls |= column.shape.empty() && files_with_[column.name()] < files_;
     TY_RETURN_IF_ERROR(CheckHasWanted(columns_));
     if (columns_.empty()) return Invalid("the files have no columns");
     return std::move(columns_);
@@ -81,11 +73,8 @@ class ColumnSurvey {
 
   // The wanted names that stand for `column`: its own, and those of the structs around it.
   StringList NamesFor(const FileColumn& column) const {
-    StringList names;
-    for (auto end = column.path.begin(); end != column.path.end();) {
-      if (std::string name = absl::StrJoin(column.path.begin(), ++end, "."); wanted_.contains(name))
-        names.push_back(name);
-    }
+    StringList names = column.names();
+    std::erase_if(names, [&](const std::string& name) { return !wanted_.contains(name); });
     return names;
   }
 
@@ -97,14 +86,15 @@ class ColumnSurvey {
     if (missing.empty()) return absl::OkStatus();
     return Invalid("there is no column %s among %s",
                    Quote(*std::min_element(missing.begin(), missing.end())),
-                   kind_ == FileKind::kJsonLines ? "those of the first rows, which are " + listed_
-                                                 : Listed(columns));
+                   kind_ == FileKind::kJsonLines ? "those of the first rows" : Listed(columns));
   }
 
   const FileKind kind_;
   const absl::flat_hash_set<absl::string_view> wanted_;
   std::vector<FileColumn> columns_;
-  std::string listed_;  // The names in the first file.
+  int64_t files_ = 0;
+  absl::flat_hash_map<std::string, int64_t> files_with_;  // By the column's name.
+  std::string listed_;                                    // The names in the first file.
 };
 
 absl::StatusOr<Outputs> FindColumns(const OpContext& ctx, const DatasetRoot& root) {
@@ -123,15 +113,19 @@ absl::StatusOr<Outputs> FindColumns(const OpContext& ctx, const DatasetRoot& roo
       return Error(absl::StatusCode::kResourceExhausted, "a source may have %d files",
                    kMaxFoundFiles);
   }
-  ColumnSurvey survey(kind, ctx.input("columns").values<absl::string_view>());
+  const auto wanted = ctx.input("columns").values<absl::string_view>();
+  ColumnSurvey survey(kind, wanted);
   for (const std::string& path : paths) {
     TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
     const std::string place = "file " + Quote(path);
     TY_ASSIGN_OR_RETURN(auto input, root.Open(path));
+    const bool is_empty = input->size() == 0;
     TY_ASSIGN_OR_RETURN(const auto file,
                         Annotate(ColumnFile::Open(std::move(input), kind, ctx.scratch()), place));
-    TY_ASSIGN_OR_RETURN(auto found,
-                        Annotate(file->Describe(kSampleBytes / std::ssize(paths)), place));
+    TY_ASSIGN_OR_RETURN(auto found, Annotate(file->Describe(kSampleBytes / std::ssize(paths),
+                                                            {wanted.begin(), wanted.end()}),
+                                             place));
+    if (kind == FileKind::kJsonLines && is_empty) continue;
     TY_RETURN_IF_ERROR(Annotate(survey.Add(std::move(found)), place));
   }
   TY_ASSIGN_OR_RETURN(const std::vector<FileColumn> columns, std::move(survey).Finish());
@@ -140,7 +134,7 @@ absl::StatusOr<Outputs> FindColumns(const OpContext& ctx, const DatasetRoot& roo
   TensorList shapes;
   std::vector<int64_t> dtypes;
   for (const FileColumn& column : columns) {
-    DType dtype = column.dtype.value_or(DType::kString);
+    DType dtype = column.dtype.value_or(DType::kFloat64);
     // As in pandas, integers with gaps become floats, whose NaN can stand for a gap.
     if (column.has_nulls && dtype != DType::kString && !IsFloating(dtype)) dtype = DType::kFloat64;
     names.push_back(TextVector(column.path));

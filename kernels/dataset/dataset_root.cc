@@ -10,7 +10,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
-#include "files/paths.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -65,10 +64,13 @@ absl::StatusOr<fs::path> DatasetRoot::Resolve(const std::string& path) const {
 }
 
 absl::StatusOr<std::vector<std::string>> DatasetRoot::Find(
-    const std::string& pattern, absl::Span<const std::string> extensions) const {
+    const std::string& pattern, const ExtensionGroups& extensions) const {
+  // A way out of the root and back in would tell which folders exist outside.
+  const std::string normal = fs::path(pattern).lexically_normal();
   TY_RETURN_IF_ERROR(Resolve(pattern).status());
-  TY_RETURN_IF_ERROR(Resolve(FixedPartOf(pattern)).status());
-  return FindFiles(folder_, pattern, extensions);
+  TY_RETURN_IF_ERROR(Resolve(normal).status());
+  TY_RETURN_IF_ERROR(Resolve(FixedPartOf(normal)).status());
+  return FindFiles(folder_, normal, extensions);
 }
 
 absl::StatusOr<std::shared_ptr<InputFile>> DatasetRoot::Open(const std::string& path) const {

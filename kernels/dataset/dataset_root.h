@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "files/input_file.h"
+#include "files/paths.h"
 #include "resources/access/folders.h"
 
 namespace tensoryard {
@@ -29,7 +30,7 @@ class DatasetRoot {
   absl::StatusOr<std::shared_ptr<InputFile>> Open(const std::string& path) const;
   // FindFiles, for a pattern that starts in a folder that Open allows.
   absl::StatusOr<std::vector<std::string>> Find(const std::string& pattern,
-                                                absl::Span<const std::string> extensions) const;
+                                                const ExtensionGroups& extensions) const;
 
  private:
   // Returns `path` relative to the root, with symbolic links resolved, if it may be read.

@@ -72,7 +72,7 @@ class RunContext {
     helpers_.ScheduleLong(container_, std::move(task));
   }
   const Pass& pass() const { return pass_; }
-  // Counts from 1, to tell apart the shuffles that take their seed from the pass.
+  // Counts from 1, to tell apart the shuffles and random ops of a pass.
   uint64_t NextSerial() { return ++serials_; }
 
   const DatasetRoot& root() const { return root_; }

@@ -35,6 +35,7 @@ NUMBERED = dict(enumerate(WORDS.values()))
         ('word,embedding\ncat,"[0.5, 0.25]"\ndog,"[1.5, 2.5]"\n', WORDS),
         ('word,e\ncat,"[0.5\n 0.25]"\ndog,[1.5 2.5]\n', WORDS),
         ('word,e\ncat,"[np.float32(0.5), np.float32(0.25)]"\ndog,"tensor([1.5, 2.5])"\n', WORDS),
+        ('id,e\n101,"[0.5\n 0.25]"\n205,"[1.5\n 2.5]"\n', IDS),
         ("word,0,1\ncat,0.5,0.25\n\ufeffword,0,1\ndog,1.5,2.5\n", WORDS),
         (",0,1\ncat,0.5,0.25\n cat,1.5,2.5\n", {b"cat": [0.5, 0.25], b" cat": [1.5, 2.5]}),
         ('"12\\" pizza",0.25,2.0\n', {b'12" pizza': [0.25, 2]}),
@@ -129,3 +130,15 @@ def test_however_pandas_saves_a_frame_it_is_read_right_or_refused(load, box, see
             assert ", pass --" in result.stderr or "pass --header" in result.stderr
         box.reset()
     assert read_unasked >= 32
+
+
+def test_parts_spell_their_keys_alike(cli, box, tmp_path):
+    for name, text in {
+        "a": "101,9.5",
+        "b": "101.0,0.5\n205.0,1.5",
+        "c": "101.0,0.5\n1.5,0.5",
+    }.items():
+        (tmp_path / name).write_text("id,x\n" + text)
+    cli("import", "box/t", "a", "b")
+    assert rows(box) == {b"101": [0.5], b"205": [1.5]}
+    assert "whole numbers" in cli("import", "box/t", "b", "c", code=1).stderr

@@ -74,6 +74,11 @@ FILES = {
         {101: IDS[101], -1: IDS[205]},
     ),
     "feather": (saved(lambda f: pyarrow.feather.write_feather(LISTS, f)), WORDS),
+    "parquet range index": (
+        saved(pd.DataFrame(MATRIX, range(101, 206, 104), ["a", "b"]).to_parquet),
+        IDS,
+    ),
+    "parquet row numbers": (saved(pd.DataFrame(MATRIX, columns=["a", "b"]).to_parquet), NUMBERED),
     "feather index": (
         saved(lambda f: pyarrow.feather.write_feather(WIDE.set_index("item_id"), f)),
         IDS,
@@ -156,8 +161,9 @@ def test_keys_may_come_from_a_file_for_every_format(load, box, tmp_path, name):
         parquet(user_id=[1, 2], item_id=[101, 205], e=list(MATRIX)),
         parquet(id=[101, 205], title=["a", "b"], e=list(MATRIX)),
         parquet(id=[101, 205], e=list(MATRIX), other=[[1], [2]]),
+        parquet(id=[101, 205], v=[{"indices": None, "values": row} for row in MATRIX.tolist()]),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_with_several_readings_is_refused_and_each_hint_works(load, box, content):
     readings = []
@@ -166,6 +172,33 @@ def test_a_file_with_several_readings_is_refused_and_each_hint_works(load, box, 
         readings.append(rows(box))
         box.reset()
     assert IDS in readings
+
+
+def test_keys_as_savetxt_and_pandas_write_them(load, box, tmp_path):
+    np.savetxt(tmp_path / "keys", [101, 205])
+    load(FILES["npy"][0], "--keys=keys")
+    assert set(rows(box)) == {b"101", b"205"}
+    pd.Series(["cat", "dog"]).to_csv(tmp_path / "keys", header=False)
+    assert "several columns" in load(FILES["npy"][0], "--keys=keys", code=1).stderr
+
+
+def test_a_category_is_not_taken_for_the_key(load):
+    frame = pd.DataFrame({"x": np.arange(20) / 3, "genre": list("ab") * 10}, np.arange(20) ** 2)
+    for content in (saved(frame.to_parquet), frame.to_csv()):
+        assert len(hints(load(content, code=1))) == 3
+
+
+def test_slices_of_a_frame_keep_their_index_and_a_folder_keeps_all_its_parts(cli, box, tmp_path):
+    frame = pd.DataFrame({"x": np.arange(9) + 0.5}, range(1, 10))
+    frame[:4].to_parquet(tmp_path / "a.parquet")
+    frame.loc[[5, 6, 9]].to_parquet(tmp_path / "b.parquet")
+    frame.loc[7:8].to_parquet(tmp_path / "c.pq")
+    (frame * 2).to_parquet(tmp_path / "c.pq.bak")
+    assert (
+        'left out 1 of the folder\'s files, such as "./c.pq.bak"'
+        in cli("import", "box/t", ".").stderr
+    )
+    assert rows(box) == frame["x"].to_dict()
 
 
 def test_a_matrix_may_hold_its_ids(load, box):
@@ -203,18 +236,21 @@ def test_a_torch_archive_is_named(load):
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("rows/data.pkl", b"")
 
-    assert "safetensors.torch.save_file" in load(saved(write), code=1).stderr
+    assert "torch.load(" in load(saved(write), code=1).stderr
 
 
 @pytest.mark.parametrize(
     "content",
     [
         pickle.dumps(WIDE),
+        pickle.dumps(IDS),
+        WIDE.to_json().encode(),
+        saved(lambda f: np.save(f, np.array(IDS))),
         WIDE.to_json(orient="records").encode(),
         WIDE.to_json(orient="records", indent=2).encode(),
         saved(lambda f: np.save(f, WIDE.to_records(index=False))),
     ],
-    ids=["pickle", "json", "indented json", "records"],
+    ids=["pickle", "pickled dict", "one object", "dict in npy", "json", "indented json", "records"],
 )
 def test_the_line_that_converts_a_format_works(load, cli, box, tmp_path, content):
     line = load(content, code=1).stderr.partition("in Python with: ")[2]
@@ -222,7 +258,9 @@ def test_the_line_that_converts_a_format_works(load, cli, box, tmp_path, content
         [sys.executable, "-c", f"import numpy, pandas; {line}"], cwd=tmp_path, check=True
     )
     (converted,) = (path.name for path in tmp_path.glob("rows.*") if path.suffix != ".txt")
-    cli("import", "box/t", converted)
+    result = cli("import", "box/t", converted, code=None)
+    if result.returncode != 0:  # The object's own keys could be the rows' keys too.
+        cli("import", "box/t", converted, *hints(result)[-1])
     assert rows(box) == IDS
 
 

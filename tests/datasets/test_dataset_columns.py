@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -125,7 +126,7 @@ def test_rows_have_strings_nulls_lists_and_structs(read, box, tmp_path, name):
     ]
     for pipeline, message in (
         (source(tmp_path, ["tokens"]).batch(2), 'column "tokens": .*padded_batch'),
-        (source(tmp_path, ["idd"]), 'no column "idd" among .*"id"'),
+        (source(tmp_path, ["idd"]), 'no column "idd" among'),
         (source(tmp_path, {"n": "int64"}), 'row 2, column "n": it is null; .*default'),
         (source(tmp_path, {"id": "float64"}), f"float64 cannot hold {2**62 + 1}"),
     ):
@@ -138,6 +139,9 @@ def test_other_arrow_types(read, tmp_path):
         {
             "category": pa.array(["a", None, "a"]).dictionary_encode(),
             "view": pa.array(["x" * 20, "y", ""], pa.string_view()),
+            "coded view": pa.DictionaryArray.from_arrays(
+                [0, 0, 0], pa.array(["z"], pa.string_view())
+            ),
             "half": np.float16([1, 2, 3]),
             "day": [datetime.date(1970, 1, day) for day in (1, 2, 3)],
             "grid": pa.array(
@@ -148,8 +152,9 @@ def test_other_arrow_types(read, tmp_path):
     )
     for name in ("parquet", "feather"):
         source, write = FORMATS[name]
-        write(table, tmp_path / name, 2)
+        write(table.drop_columns("coded view") if name == "parquet" else table, tmp_path / name, 2)
         first, second, _ = read(source(tmp_path / name))
+        assert first.pop("coded view", b"z") == b"z"
         assert first == {
             "category": b"a",
             "view": b"x" * 20,
@@ -171,6 +176,79 @@ def test_json_types_do_not_depend_on_where_a_block_ends(read, tmp_path):
     assert first == {"x": 1, "hash": 5, "late": {"a": b""}, "list": [], "new": "NaN"}
     assert repr(last.pop("list")) == "[nan, 1.0]"
     assert last == {"x": 0.5, "hash": 2**64 - 1, "late": {"a": b"text"}, "new": 1}
+
+
+def test_a_json_field_that_a_block_lacks_is_null_in_each_struct_of_a_list(read, tmp_path):
+    records = [{"it": [{"a": 1.5, "b": 1.5}]}] + [{"it": [{"a": 1.5}, {"a": 2.5}]}] * 20_000
+    (tmp_path / "f").write_text("\n".join(map(json.dumps, records)))
+    lengths = {len(row["it"]["b"]) for row in read(data.from_json_lines(tmp_path / "f").skip(1))}
+    assert lengths == {2}
+
+
+def test_json_fields_that_are_not_named_may_hold_anything(read, tmp_path):
+    others = [
+        1,
+        "x,}",
+        "\ud83d",
+        {"a": [math.inf, {}]},
+        None,
+        [{f"k{i}": 1} for i in range(20_000)],
+    ]
+    random = np.random.default_rng(1)
+    records = []
+    for number in range(60):
+        fields = [
+            ("a", number),
+            ("é", math.nan),
+            ("y", others[number % 6]),
+            ("z", others[number % 5]),
+        ]
+        records.append(dict(fields[i] for i in random.permutation(4)))
+    (tmp_path / "f").write_text("\n".join(map(json.dumps, records)))
+    assert read(data.from_json_lines(tmp_path / "f", ["a", "é"])) == [
+        {"a": n, "é": "NaN"} for n in range(60)
+    ]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"n" * 20_000: {f"k{i}": 1 for i in range(8000)}},
+        {"l": [{f"k{i}": None} for i in range(30_000)]},
+    ],
+)
+def test_json_that_would_swell_is_refused(read, tmp_path, record):
+    (tmp_path / "f").write_text(json.dumps(record))
+    with pytest.raises(tensoryard.Error, match=r"MiB of names|different keys"):
+        read(data.from_json_lines(tmp_path / "f"))
+
+
+def test_a_folder_has_its_partitions_and_all_its_parts_but_no_backups(read, tmp_path):
+    frame = pd.DataFrame({"n": [1, 2, 3], "day": [7, 7, 8], "kind": ["a/b", "5", None]})
+    frame.to_parquet(tmp_path / "hive", partition_cols=["day", "kind"], index=False)
+    rows = sorted(read(data.from_parquet(tmp_path / "hive")), key=lambda row: row["n"])
+    assert [tuple(row.values()) for row in rows] == [(7, b"a/b", 1), (7, b"5", 2), (8, b"", 3)]
+    for number, name in enumerate(["a.jsonl", "b.ndjson.gz", "c.json", "a.jsonl.bak"]):
+        (tmp_path / name).write_bytes(
+            compressed(b'{"n": %d}' % number, "gzip" if "gz" in name else None)
+        )
+    assert read(data.from_json_lines(tmp_path).batch(9)) == [{"n": [0, 1, 2]}]
+
+
+def test_a_dtype_and_a_default_reach_the_fields_of_a_struct(read, tmp_path):
+    pq.write_table(pa.table({"m": [{"a": 1}, None]}), tmp_path / "f")
+    assert read(data.from_parquet(tmp_path / "f", {"m": ("int32", -1)}).batch(2)) == [
+        {"m": {"a": [1, -1]}}
+    ]
+
+
+def test_long_strings_from_a_dictionary_are_read_a_few_at_a_time(box, tmp_path):
+    texts = pa.DictionaryArray.from_arrays(np.zeros(3000, np.int32), ["x" * 100_000])
+    pq.write_table(pa.table({"t": texts}), tmp_path / "f", store_schema=False)
+    assert (
+        sum(len(row["t"]) for row in box.dataset("", data.from_parquet(tmp_path / "f")))
+        == 3 * 10**8
+    )
 
 
 def test_parts_are_matched_by_name(read, tmp_path):

@@ -123,6 +123,7 @@ def test_csv_columns_are_matched_to_each_files_header(box, root):
         "b": "qty,price\n3,7.25\n",
         "wide": " Qty ,note,price,\n4,x,1.5,\n",
         "other": "qty,cost\n3,7.25\n",
+        "headless": "1.5,2\n2.5,3\n",
         "shifted": "price,qty\n1,000.5,2\n",
     }
     for name, text in parts.items():
@@ -136,15 +137,15 @@ def test_csv_columns_are_matched_to_each_files_header(box, root):
         {"price": p, "qty": q} for p, q in ((9.5, 2), (7.25, 3), (1.5, 4))
     ]
     assert rows(["a", "b"], ["float32"] * 2) == [(9.5, 2), (7.25, 3)]
-    assert rows(["a", "b"], {"x": "float32", "y": "int32"}) == [
-        {"x": 9.5, "y": 2},
-        {"x": 7.25, "y": 3},
-    ]
+    with pytest.raises(tensoryard.InvalidArgumentError, match='no column "x"'):
+        rows("a", {"x": "float32", "y": "int32"})
     for columns in (named, ["float32"] * 2):
         with pytest.raises(
             tensoryard.InvalidArgumentError, match=r'"other", line 1: .* no column "price"'
         ):
             rows(["a", "other"], columns)
+        with pytest.raises(tensoryard.InvalidArgumentError, match=r'"headless", line 1'):
+            rows(["a", "headless"], columns)
     with pytest.raises(tensoryard.InvalidArgumentError, match="expected 2 fields"):
         rows("shifted", named)
 
@@ -196,7 +197,7 @@ def test_a_csv_file_as_it_is_really_saved_reads_like_a_clean_one(read, text):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("id;name;score\n1;a;0,5\n", 'line 2: .*the separator may be ";"'),
+        ("id;name;score\n1;a;0,5\n", 'line 1: .*the separator may be ";"'),
         ('id\tname\tscore\n1\t"a"\t1\n', r'the separator may be "\\t"'),
         ("Report\n" + CLEAN, "title"),
         ("Report,,\n" + CLEAN, "title"),
@@ -270,3 +271,16 @@ def test_the_command_line_registers_files(cli, box, root):
     )
     ((x, y),) = box.dataset("d")
     assert (x.tolist(), y.dtype) == ([1, 3], np.float32)
+
+
+def test_the_window_of_a_zstd_file_counts_against_the_memory_limit(tmp_path):
+    frame = bytes.fromhex("28b52ffd0088") + (1 | 2 << 3).to_bytes(3, "little") + b"a\n"  # 128 MiB.
+    (tmp_path / "f").write_bytes(frame)
+    with (
+        Daemon(f"--dataset-root={tmp_path}", "--memory-limit=256MiB") as daemon,
+        tensoryard.connect(daemon.address) as yard,
+    ):
+        assert list(yard.container().dataset("", data.from_text_lines("f"))) == [b"a"]
+        four = data.range(4).interleave(lambda _: data.from_text_lines("f"), 4)
+        with pytest.raises(tensoryard.ResourceExhaustedError):
+            list(yard.container().dataset("", four))

@@ -66,3 +66,10 @@ def test_random_ops_work_in_filters_and_on_shapes_that_vary(box):
     assert not np.array_equal(first[0], second[0])
     with pytest.raises(tensoryard.InvalidArgumentError, match="only in a pipeline's function"):
         data.random_normal()
+
+
+def test_a_seeded_op_repeats_no_number_in_inner_pipelines_or_later_epochs(box):
+    inner = data.range(2).map(lambda _: data.random_uniform(dtype="float64", seed=1))
+    for pipeline in (data.range(3).flat_map(lambda _: inner), inner.repeat(3)):
+        dataset = box.dataset("", pipeline)
+        assert len({number for epoch in range(3) for number in dataset.read(epoch=epoch)}) == 18

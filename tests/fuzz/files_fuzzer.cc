@@ -10,7 +10,9 @@
 namespace tensoryard::fuzz {
 namespace {
 
-void Import(const std::string& path, const cli::ReadOptions& options) {
+void Import(const std::string& path, cli::ReadOptions options) {
+  MemoryBudget budget(256 << 20);
+  options.allocator.budget = &budget;
   const cli::ImportFiles files = cli::ImportFiles::Find({path}, false).value();
   const auto rows = cli::ImportedRows::Open(files, options, true);
   for (int page = 0; rows.ok() && page < 10; ++page) {

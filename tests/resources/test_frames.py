@@ -82,3 +82,15 @@ def test_lists_are_rows_and_a_null_integer_is_refused(box):
         with pytest.raises(tensoryard.InvalidArgumentError):
             table.insert([1, 2], pa.table(columns))
     assert len(table) == 1
+
+
+def test_a_frame_as_pandas_makes_it_fills_a_float32_table(box):
+    table = box.table("t", key_dtype="int64", value_dtype="float32", value_shape=[2])
+    frame = pd.DataFrame({"a": [0.1, 0.2, 0.3], "id": [5, 6, 7], "b": [1, 2, 3]}, [9, 2, 4])
+    table.insert(pa.Table.from_pandas(frame), key_column="id")
+    table.insert(frame.assign(id=[1, 2, 3]).set_index("id"), key_column="id")
+    table.insert(8, pd.Series({"b": 3.0, "a": 0.3}))
+    assert table.find([7, 3, 8]).tolist() == [pytest.approx([0.3, 3])] * 3
+    for bad in ({"a": 1e300}, {"b": 2**24 + 1}):
+        with pytest.raises(tensoryard.InvalidArgumentError):
+            table.insert(frame.assign(**bad), key_column="id")

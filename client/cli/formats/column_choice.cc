@@ -51,6 +51,8 @@ class Chooser {
       TY_ASSIGN_OR_RETURN(choice.key, FindKey({choice.values.begin(), choice.values.end()}));
       if (choice.key > 0) options_.note("took the keys from " + Label(*choice.key));
     }
+    choice.has_whole_keys = choice.key && columns_[*choice.key].is_whole();
+    choice.has_float_keys = choice.key && Is(*choice.key, ColumnFacts::kWholeFloat);
     if (choice.values.empty()) {
       TY_ASSIGN_OR_RETURN(choice.values, FindValues(choice.key));
     }
@@ -59,6 +61,9 @@ class Chooser {
 
  private:
   bool Is(size_t place, ColumnFacts::Kind kind) const { return columns_[place].kind == kind; }
+  bool IsNumeric(size_t place) const {
+    return !Is(place, ColumnFacts::kText) && !Is(place, ColumnFacts::kUnusable);
+  }
   bool IsId(size_t place) const {
     return columns_[place].is_whole() && !names_.empty() && IsKeyName(names_[place]);
   }
@@ -80,11 +85,12 @@ class Chooser {
     const Places ids = Where(named, [&](size_t i) { return IsId(i); });
     const bool is_index_dull = std::ranges::all_of(
         integers, [&](size_t i) { return !IsIndex(i) || columns_[i].counts_rows; });
-    const Places others =
-        Where(all_, [&](size_t i) { return !Is(i, ColumnFacts::kText) && !IsIndex(i); });
+    const Places others = Where(all_, [&](size_t i) { return IsNumeric(i) && !IsIndex(i); });
 
     if (texts.empty() && integers.empty()) return std::nullopt;
-    if (texts.size() == 1 &&
+    const bool has_word = std::ranges::any_of(
+        texts, [&](size_t i) { return !columns_[i].is_category || (i == 0 && integers.empty()); });
+    if (texts.size() == 1 && has_word &&
         (others.size() == 1 || (ids.empty() && (named.empty() || named[0] > texts[0]))))
       return texts[0];
     if (texts.empty() && ids.size() == 1 && is_index_dull &&
@@ -108,7 +114,7 @@ class Chooser {
     }
     const Places numbers = LikelyValues(std::nullopt);
     if (numbers.empty()) return Invalid("it has no column of numbers");
-    if (texts.empty())
+    if (!has_word)
       absl::StrAppend(&readings, "\n  if it has no keys, pass --row-numbers", ValuesFlag(numbers));
     return Invalid("it is not clear which column is the key:%s", readings);
   }
@@ -139,7 +145,7 @@ class Chooser {
 
   absl::StatusOr<Places> FindValues(std::optional<size_t> key) const {
     const Places rest = Where(all_, [&](size_t i) { return i != key && !IsIndex(i); });
-    const Places numbers = Where(rest, [&](size_t i) { return !Is(i, ColumnFacts::kText); });
+    const Places numbers = Where(rest, [&](size_t i) { return IsNumeric(i); });
     const Places vectors = Where(rest, [&](size_t i) { return Is(i, ColumnFacts::kVector); });
     if (numbers.empty())
       return Invalid("it has no column of numbers%s", key ? " beside the key" : "");
@@ -162,8 +168,7 @@ class Chooser {
 
   // The columns that a hint offers as the row.
   Places LikelyValues(std::optional<size_t> key) const {
-    const Places numbers =
-        Where(all_, [&](size_t i) { return i != key && !Is(i, ColumnFacts::kText); });
+    const Places numbers = Where(all_, [&](size_t i) { return i != key && IsNumeric(i); });
     const Places vectors = Where(numbers, [&](size_t i) { return Is(i, ColumnFacts::kVector); });
     if (!vectors.empty()) return {vectors[0]};
     const Places likely = Where(numbers, [&](size_t i) {
@@ -233,7 +238,14 @@ class Chooser {
     choice.names = names_;
     choice.width = all_.size();
     const bool is_by_name = !names_.empty() && !first.names.empty() && names_ != first.names;
-    if (first.width != choice.width && (!is_by_name || options_.value_columns.empty()))
+    // pandas stores its index in some parts only.
+    const auto is_index = [](const std::string& name) {
+      return absl::StartsWith(name, "__index_level_");
+    };
+    const size_t more_indices =
+        std::ranges::count_if(names_, is_index) - std::ranges::count_if(first.names, is_index);
+    if (first.width + (is_by_name ? more_indices : 0) != choice.width &&
+        (!is_by_name || options_.value_columns.empty()))
       return Invalid("it has %d columns, but the first file has %d", choice.width, first.width);
     if (!is_by_name) return choice;
     absl::flat_hash_map<std::string, Places> places;
@@ -265,6 +277,12 @@ void ColumnFacts::Observe(std::vector<int64_t> numbers) {
     counts_rows = numbers[i] == numbers[i - 1] + 1;
   std::ranges::sort(numbers);
   is_distinct = std::ranges::adjacent_find(numbers) == numbers.end();
+}
+
+void ColumnFacts::Observe(std::vector<absl::string_view> texts) {
+  std::ranges::sort(texts);
+  const int64_t different = std::ranges::unique(texts).begin() - texts.begin();
+  is_category = texts.size() >= 8 && 2 * different <= std::ssize(texts);
 }
 
 absl::StatusOr<ColumnChoice> ChooseColumns(const std::vector<ColumnFacts>& columns,

@@ -10,13 +10,15 @@ namespace tensoryard::cli {
 
 // What a file's first rows show about one column.
 struct ColumnFacts {
-  enum Kind { kReal, kInteger, kWholeFloat, kText, kVector };
+  enum Kind { kReal, kInteger, kWholeFloat, kText, kVector, kUnusable };
 
   bool is_whole() const { return kind == kInteger || kind == kWholeFloat; }
-  // Sets the next two members from the column's numbers, which are whole.
+  // These set the members below from the column's whole numbers, or its texts.
   void Observe(std::vector<int64_t> numbers);
+  void Observe(std::vector<absl::string_view> texts);
 
   Kind kind = kReal;
+  bool is_category = false;  // It is text with few different values.
   bool is_distinct = false;
   bool counts_rows = false;  // It goes 0, 1, 2... or 1, 2, 3...
   int64_t length = 1;        // The count of numbers in a cell.

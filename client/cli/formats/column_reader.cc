@@ -49,12 +49,28 @@ class ColumnReader final : public RowReader {
   // False if the file has no rows, and does not say what they would be.
   absl::StatusOr<bool> Open(bool is_text, ReadOptions options) {
     TY_ASSIGN_OR_RETURN(columns_, file_->Describe(is_text ? 16 << 20 : 1));
+    std::erase_if(columns_, [&](const FileColumn& column) {
+      const auto& first = options.first_choice;
+      if (first ? std::ranges::count(first->names, column.name()) > 0
+                : options.key_column == column.name())
+        return false;
+      using enum FileColumn::Origin;
+      return column.origin == kPartition || column.origin == kRowNumbers ||
+             (first && column.origin == kUnnamedIndex);
+    });
     StringList names;
     for (const FileColumn& column : columns_) names.push_back(column.name());
     TY_ASSIGN_OR_RETURN(const std::vector<ColumnFacts> facts, SampleColumns());
     const bool is_exported = names == StringList{"key", "value"};
     if (first_rows_.rows == 0 && !(is_exported && std::ranges::count(columns_[1].shape, -1) == 0))
       return false;
+    const auto is_collection = [](const FileColumn& column) {
+      return column.path.size() > 1 || !column.shape.empty();
+    };
+    if (is_text && first_rows_.rows == 1 && !options.first_choice && !options.key_column &&
+        columns_.size() > 1 && std::ranges::all_of(columns_, is_collection))
+      return Invalid("it has a single object, whose fields are all lists or objects%s",
+                     kWholeJsonAdvice);
     if (is_exported && !options.key_column && options.value_columns.empty()) {
       options.value_columns = {"value"};
       if (!options.has_keys_elsewhere()) options.key_column = "key";
@@ -141,12 +157,18 @@ class ColumnReader final : public RowReader {
       requests.back().rounds_integers = true;
       TY_ASSIGN_OR_RETURN(requests.back().fill, Tensor::Zeros(DTypeOf(i), {}));
     }
-    std::vector<ColumnFacts> facts(columns_.size(), {.kind = ColumnFacts::kText});
+    std::vector<ColumnFacts> facts(columns_.size(), {.kind = ColumnFacts::kUnusable});
     if (requests.empty()) return facts;
     TY_RETURN_IF_ERROR(file_->Start(std::move(requests), 0).status());
     TY_ASSIGN_OR_RETURN(first_rows_, file_->Next());
     for (size_t i = 0; i < columns_.size() && first_rows_.rows > 0; ++i) {
-      if (DTypeOf(i) == DType::kString) continue;
+      if (!CellShape(i).ok()) continue;
+      if (DTypeOf(i) == DType::kString) {
+        const auto texts = first_rows_.pages[sample_places_[i]].scalars.values<absl::string_view>();
+        facts[i].kind = ColumnFacts::kText;
+        facts[i].Observe(std::vector(texts.begin(), texts.end()));
+        continue;
+      }
       facts[i].kind = columns_[i].shape.empty() ? ColumnFacts::kReal : ColumnFacts::kVector;
       if (!columns_[i].shape.empty() || DTypeOf(i) == DType::kBool) continue;
       const Tensor& cells = first_rows_.pages[sample_places_[i]].scalars;
@@ -156,7 +178,8 @@ class ColumnReader final : public RowReader {
                    : Cast(cells, DType::kInt64, {});
       if (!whole.ok()) continue;
       facts[i].kind = is_float ? ColumnFacts::kWholeFloat : ColumnFacts::kInteger;
-      facts[i].Observe({whole->values<int64_t>().begin(), whole->values<int64_t>().end()});
+      facts[i].Observe(
+          std::vector(whole->values<int64_t>().begin(), whole->values<int64_t>().end()));
     }
     return facts;
   }
@@ -207,7 +230,8 @@ class ColumnReader final : public RowReader {
 
 ReaderOrError OpenColumns(std::shared_ptr<InputFile> file, FileKind kind,
                           const ReadOptions& options) {
-  TY_ASSIGN_OR_RETURN(std::unique_ptr<ColumnFile> columns, ColumnFile::Open(std::move(file), kind));
+  TY_ASSIGN_OR_RETURN(std::unique_ptr<ColumnFile> columns,
+                      ColumnFile::Open(std::move(file), kind, options.allocator));
   auto reader = std::make_unique<ColumnReader>(std::move(columns), options);
   TY_ASSIGN_OR_RETURN(const bool has_rows, reader->Open(kind == FileKind::kJsonLines, options));
   if (!has_rows) return nullptr;

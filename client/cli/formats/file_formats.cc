@@ -59,7 +59,8 @@ ReaderOrError OpenReader(std::shared_ptr<InputFile> file, const ReadOptions& opt
   if (kind == kText && IsJsonArray(reader->window()))
     return Invalid(
         "it is a JSON array; convert it in Python with: "
-        "pandas.read_json(FILE).to_parquet(\"rows.parquet\")");
+        "pandas.read_json(FILE, dtype=False, convert_dates=False, "
+        "precise_float=True).to_parquet(\"rows.parquet\")");
   const bool has_arrays = kind == kSafetensors || kind == kNpy || kind == kZip;
   if (!has_arrays && !options.tensor.empty())
     return Invalid("--tensor is for safetensors and .npz files, and this is %s",

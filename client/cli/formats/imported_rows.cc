@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
+#include "client/cli/formats/records.h"
 #include "client/cli/formats/safetensors_header.h"
 #include "files/conversion.h"
 #include "files/paths.h"
@@ -44,12 +45,14 @@ absl::StatusOr<ImportFiles> ImportFiles::Find(const StringList& patterns, bool i
   ImportFiles files;
   for (const std::string& pattern : patterns) {
     // Beside its parts, a folder may have a README, a checksum or a model's settings.
+    const ExtensionGroups extensions = {{".safetensors"},
+                                        {".parquet", ".pq", ".arrow", ".feather", ".jsonl",
+                                         ".ndjson", ".npz", ".npy", ".csv", ".tsv", ".vec"},
+                                        {".json"}};
     TY_ASSIGN_OR_RETURN(const StringList found,
                         absl::EndsWith(pattern, ".index.json")
                             ? ShardsOfIndex(pattern)
-                            : FindFiles(".", pattern,
-                                        {"safetensors", "parquet", "arrow", "feather", "jsonl",
-                                         "npz", "npy", "csv", "tsv", "vec", "json"}));
+                            : FindFiles(".", pattern, extensions, &files.left_out_));
     files.paths_.insert(files.paths_.end(), found.begin(), found.end());
   }
   for (const std::string& path : files.paths_) {
@@ -116,6 +119,15 @@ absl::StatusOr<std::unique_ptr<ImportedRows>> ImportedRows::Open(const ImportFil
   rows->options_.first_choice = rows->reader_->choice();
   rows->options_.existing = rows->layout_;
   return rows;
+}
+
+StringList ImportedRows::value_names() const {
+  const ColumnChoice choice = options_.first_choice.value_or(ColumnChoice());
+  StringList names;
+  for (const size_t place : choice.values) {
+    if (!choice.names.empty()) names.push_back(choice.names[place]);
+  }
+  return names;
 }
 
 absl::Status ImportedRows::InFile(const absl::Status& status) const {
@@ -238,12 +250,23 @@ absl::StatusOr<Tensor> ImportedRows::NextKeys(int64_t count) {
     if (!line) return too_few(rows_ + std::ssize(texts));
     key = texts.emplace_back(*line);
   }
-  if (rows_ == 0 && std::ranges::all_of(texts, [](const std::string& text) {
-        return absl::StrContains(text, '\t');
-      }))
-    return Invalid("each line of %s has a tab, as if it had several columns; cut out the keys",
+  const auto has_columns = [](const std::string& text) {
+    const size_t digits = text.find_first_not_of("0123456789");
+    return absl::StrContains(text, '\t') ||
+           (digits > 0 && digits != text.npos && text[digits] == ',');
+  };
+  const auto is_whole_float = [](const std::string& text) {
+    int64_t whole = 0;
+    return KindOfCell(text, whole) == CellKind::kWholeFloat;
+  };
+  if (rows_ == 0 && std::ranges::all_of(texts, has_columns))
+    return Invalid("each line of %s has several columns; cut out the keys",
                    Printable(options_.keys_path));
-  return std::move(keys).OwnText();
+  // np.savetxt writes the id 101 as 1.01e+02.
+  if (rows_ == 0) has_float_key_lines_ = std::ranges::all_of(texts, is_whole_float);
+  if (!has_float_key_lines_) return std::move(keys).OwnText();
+  return ConvertExactly(keys, DType::kInt64, false,
+                        [&](int64_t i) { return absl::StrCat("the key of row ", rows_ + i + 1); });
 }
 
 absl::Status ImportedRows::CheckNoKeysLeft() {

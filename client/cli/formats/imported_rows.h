@@ -20,6 +20,8 @@ class ImportFiles {
 
   size_t size() const { return shards_ ? 1 : paths_.size(); }
   const std::string& path(size_t index) const { return paths_[index]; }
+  // The files of a folder that are not read, since they have no known format.
+  const StringList& left_out() const { return left_out_; }
   int64_t bytes(size_t index) const;
   ReaderOrError Open(size_t index, const ReadOptions& options) const;
 
@@ -28,6 +30,7 @@ class ImportFiles {
   absl::Status JoinShards();
 
   StringList paths_;
+  StringList left_out_;
   std::map<std::string, std::shared_ptr<InputFile>> copies_;  // By path.
   std::optional<StoredArrays> shards_;
 };
@@ -42,6 +45,8 @@ class ImportedRows {
                                                             bool may_number_rows);
 
   const TableLayout& layout() const { return layout_; }
+  // The names of the columns that make a row, if the first file has names.
+  StringList value_names() const;
   // Returns nullopt at the end.
   absl::StatusOr<std::optional<Rows>> NextPage();
   int64_t bytes_read() const {
@@ -71,6 +76,7 @@ class ImportedRows {
   // The file that --keys names is one of these.
   std::unique_ptr<FileReader> key_lines_;
   std::optional<ArrayCursor> key_array_;
+  bool has_float_key_lines_ = false;
 };
 
 }  // namespace tensoryard::cli

@@ -28,7 +28,7 @@ absl::string_view HeaderEntry(absl::string_view header, absl::string_view name) 
 }
 
 // `descr` starts with a type such as '<f4'.
-absl::StatusOr<DType> ParseDescr(absl::string_view descr, StoredArray& array) {
+absl::StatusOr<DType> ParseDescr(absl::string_view descr, bool is_in_archive, StoredArray& array) {
   if (!absl::ConsumePrefix(&descr, "'")) {
     return Invalid(
         "it is a structured array; convert it in Python with: "
@@ -37,8 +37,13 @@ absl::StatusOr<DType> ParseDescr(absl::string_view descr, StoredArray& array) {
   descr = descr.substr(0, descr.find('\''));
   if (descr == "|O") {
     return Invalid(
-        "it holds pickled objects; convert it in Python with: "
-        "numpy.save(\"rows.npy\", numpy.array(numpy.load(FILE, allow_pickle=True).tolist()))");
+        "it holds pickled objects; convert it in Python with: x = numpy.load(FILE, "
+        "allow_pickle=True); %s",
+        is_in_archive
+            ? "numpy.savez(\"rows.npz\", **{k: x[k].tolist() if x[k].dtype == object else x[k] for "
+              "k in x})"
+            : "x = x.tolist(); numpy.savez(\"rows.npz\", **({\"keys\": list(x), \"values\": "
+              "list(x.values())} if isinstance(x, dict) else {\"values\": x}))");
   }
   uint32_t size = 0;
   if (descr.size() > 2 && absl::SimpleAtoi(descr.substr(2), &size)) {
@@ -58,7 +63,7 @@ absl::StatusOr<DType> ParseDescr(absl::string_view descr, StoredArray& array) {
 }
 
 // `start` is the start of an .npy file of `size` bytes.
-absl::StatusOr<StoredArray> ParseNpy(absl::string_view start, int64_t size) {
+absl::StatusOr<StoredArray> ParseNpy(absl::string_view start, int64_t size, bool is_in_archive) {
   const absl::Status malformed = Invalid("its NumPy header is malformed or cut short");
   if (start.size() < 12 || !absl::StartsWith(start, "\x93NUMPY")) return malformed;
   const size_t length_bytes = start[6] == 1 ? 2 : 4;
@@ -67,7 +72,7 @@ absl::StatusOr<StoredArray> ParseNpy(absl::string_view start, int64_t size) {
   const absl::string_view header = start.substr(8 + length_bytes, length);
   StoredArray array;
   array.offset = static_cast<int64_t>(8 + length_bytes + length);
-  array.dtype = ParseDescr(HeaderEntry(header, "descr"), array);
+  array.dtype = ParseDescr(HeaderEntry(header, "descr"), is_in_archive, array);
   array.is_column_major = absl::StartsWith(HeaderEntry(header, "fortran_order"), "True");
   absl::string_view sizes = HeaderEntry(header, "shape");
   if (header.size() != length || !absl::ConsumePrefix(&sizes, "(")) return malformed;
@@ -115,7 +120,7 @@ class ZipMember {
 absl::StatusOr<StoredArrays> ReadNpyHeader(const std::shared_ptr<InputFile>& file) {
   std::string start(std::min(kMaxNpyHeaderBytes, file->size()), 0);
   TY_RETURN_IF_ERROR(file->ReadAllAt(0, std::ssize(start), start.data()));
-  TY_ASSIGN_OR_RETURN(StoredArray array, ParseNpy(start, file->size()));
+  TY_ASSIGN_OR_RETURN(StoredArray array, ParseNpy(start, file->size(), false));
   array.open = [file] { return file; };
   return StoredArrays{{{"values", std::move(array)}}};
 }
@@ -142,7 +147,7 @@ absl::StatusOr<StoredArrays> ReadNpzHeaders(const std::shared_ptr<InputFile>& fi
     StoredArray& array = stored.arrays[std::string(name)];
     TY_ASSIGN_OR_RETURN(
         array,
-        Annotate(ParseNpy(start, static_cast<int64_t>(facts.size & INT64_MAX)), Quote(name)));
+        Annotate(ParseNpy(start, static_cast<int64_t>(facts.size & INT64_MAX), true), Quote(name)));
     array.open = [zip, i, file] {
       ZipMember whole(zip, i);
       return CopyToTemporaryFile(file->path(), [&] { return whole.Read(1 << 20); });

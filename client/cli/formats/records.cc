@@ -27,6 +27,7 @@ void SetCells(const std::vector<CsvField>& cells, Record& record) {
          (!record.cells.back().is_quoted || record.cells.front().text.empty())) {
     record.cells.pop_back();
   }
+  record.has_empty_tail = record.cells.size() < cells.size();
 }
 
 // Whether `cell` is one number with its thousands set apart, such as "1,234.5" or "1 234 567".
@@ -77,7 +78,7 @@ absl::StatusOr<bool> RecordSplitter::Split(absl::string_view& text, bool is_whol
       };
       if (std::ranges::none_of(record.cells, opens_quote) ||
           (record.cells.size() > 1 &&
-           std::ranges::count_if(record.cells, IsNumberCell) + 1 == std::ssize(record.cells))) {
+           std::all_of(record.cells.begin() + 1, record.cells.end(), IsNumberCell))) {
         return true;
       }
     }

@@ -31,6 +31,7 @@ struct Syntax {
 struct Record {
   int64_t line = 0;
   std::vector<CsvField> cells;  // Without the empty ones at the end.
+  bool has_empty_tail = false;
 };
 
 // Skips blank lines. A record is valid until the next call, and while its text is.

@@ -28,6 +28,9 @@ struct ColumnChoice {
   size_t width = 0;  // The number of the file's columns.
   std::optional<size_t> key;
   std::vector<size_t> values;
+  // Whether the first file's keys are whole numbers, and whether it writes them as floats.
+  bool has_whole_keys = false;
+  bool has_float_keys = false;
 };
 
 struct ReadOptions {
@@ -53,6 +56,8 @@ struct ReadOptions {
   std::string tensor;  // For a file of named arrays.
   // For each file after the first: what was chosen in the first.
   std::optional<ColumnChoice> first_choice;
+
+  Allocator allocator;  // For Arrow, whose files can claim any size.
 
   bool has_keys_elsewhere() const { return row_numbers || !keys_path.empty(); }
 

@@ -17,6 +17,8 @@
 namespace tensoryard::cli {
 namespace {
 
+constexpr char kEmptyAdvice[] = "; write a missing number as nan, as to_csv(na_rep=\"nan\") does";
+
 // Requires one decimal mark throughout a file, and detects when that mark might really be a
 // thousands separator, as in "1,234".
 class DecimalMark {
@@ -122,7 +124,7 @@ class TextReader final : public RowReader {
       const int64_t last_line = records_.lines();
       const bool may_be_title = row_count_ == 0 && dialect_.names.empty() &&
                                 !dialect_.announced_rows &&
-                                !absl::StrContains(status.message(), "--") &&
+                                !absl::StrContains(status.message(), "; ") &&
                                 NextRecord().value_or(false) && parse().ok();
       return Invalid("line %d: %s%s", line, status.message(),
                      may_be_title
@@ -162,8 +164,10 @@ class TextReader final : public RowReader {
 
   absl::Status ParseValues(std::byte* element) {
     if (record_.cells.size() != choice_.width) {
-      return Invalid("expected %d columns, got %d, which start with %s", choice_.width,
-                     record_.cells.size(), Quote(record_.cells[0].text));
+      return Invalid(
+          "expected %d columns, got %d, which start with %s%s", choice_.width, record_.cells.size(),
+          Quote(record_.cells[0].text),
+          record_.has_empty_tail && record_.cells.size() < choice_.width ? kEmptyAdvice : "");
     }
     const DType dtype = layout_.value_dtype;
     const int64_t element_size = ElementSize(dtype);
@@ -180,7 +184,8 @@ class TextReader final : public RowReader {
         if (!ParseElement(number, dtype, element)) {
           return Invalid("column %d must be a number that fits %s, got %s%s", column + 1,
                          DTypeName(dtype), Quote(token),
-                         token == "..."
+                         token.empty() ? kEmptyAdvice
+                         : token == "..."
                              ? ": the vector was shortened when it was printed; save it as Parquet"
                              : "");
         }
@@ -205,6 +210,9 @@ class TextReader final : public RowReader {
       std::byte* element = keys.mutable_data() + index * ElementSize(keys.dtype());
       if (ParseElement(absl::StripAsciiWhitespace(key), keys.dtype(), element))
         return absl::OkStatus();
+      // As in the clients, an unsigned hash is the int64 key that has its bits.
+      if (keys.dtype() == DType::kInt64 && ParseElement(key, DType::kUint64, element))
+        return absl::OkStatus();
       return Invalid("the key must be %s, got %s", DTypeName(keys.dtype()), Quote(key));
     }
     const ColumnFacts& facts = dialect_.columns[column];
@@ -215,7 +223,8 @@ class TextReader final : public RowReader {
       key.remove_prefix(1);
     std::string& text = key_texts_.emplace_back(key);
     // An id that was written as 1.01e+02 or as 101.0 is the key "101".
-    if (int64_t id = 0; facts.kind == ColumnFacts::kWholeFloat) {
+    if (int64_t id = 0; choice_.has_float_keys ||
+                        (choice_.has_whole_keys && facts.kind == ColumnFacts::kWholeFloat)) {
       if (!ParseElement(absl::StripAsciiWhitespace(key), DType::kInt64,
                         reinterpret_cast<std::byte*>(&id)))
         return Invalid("the keys above are whole numbers below 2^53, but this one is %s",

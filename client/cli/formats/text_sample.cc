@@ -134,6 +134,9 @@ std::vector<ColumnFacts> TextSample::Columns(size_t first_row, const StringList&
     } else if (is_text) {
       column.kind = ColumnFacts::kText;
       has_text = true;
+      std::vector<absl::string_view> cells;
+      for (const SampledRecord* row : rows) cells.emplace_back(row->cells[i].text);
+      column.Observe(std::move(cells));
     } else if (!wholes.empty() && count[CellKind::kReal] == 0) {
       column.kind =
           count[CellKind::kWholeFloat] > 0 ? ColumnFacts::kWholeFloat : ColumnFacts::kInteger;

@@ -197,8 +197,8 @@ def from_csv(
 
     Args:
         columns: Each is a dtype (int32, int64, float32, float64 or string) for a required column,
-            or `(dtype, default)`. A dict's keys are looked up in each file's header. A list, or a
-            dict none of whose keys is in the header, is in the file's order.
+            or `(dtype, default)`. A dict's keys are looked up in each file's header. A list, or
+            a dict without a header or with `select`, is in the file's order.
         header: Whether each file's first row names the columns.
         na_value: A field with this text counts as empty.
         select: The indices of `columns` in the file, ascending from 0, if the file has others too.

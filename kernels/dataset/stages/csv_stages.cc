@@ -92,10 +92,9 @@ class CsvFile {
     return absl::OkStatus();
   }
 
-  // Sets `places_` to where the header has `names`, and returns whether it has them all. A name
-  // that is not spelled so may differ in case. If only some are there, going by place is an error
-  // where it would mix them up or, for names that the user `is_asked` for, unless the places are
-  // given too.
+  // Sets `places_` to where the header has `names`, and returns whether to go by those. A name that
+  // is not spelled so may differ in case. `is_asked` says that they are the user's names, and not
+  // the first file's. Only with `select` may the header lack those.
   absl::StatusOr<bool> FindByName(const StringList& names, bool is_asked) {
     constexpr size_t kTwice = SIZE_MAX;
     absl::flat_hash_map<std::string, size_t> exact;
@@ -111,6 +110,10 @@ class CsvFile {
     for (size_t i = 0; i < names.size(); ++i) {
       const std::string name(absl::StripAsciiWhitespace(names[i]));
       const std::string lower = absl::AsciiStrToLower(name);
+      if (!lowered.contains(lower) && name.empty()) {  // A trailing separator may be missing.
+        found.push_back(places_[i]);
+        continue;
+      }
       if (!lowered.contains(lower)) {
         missing = missing != nullptr ? missing : &names[i];
         continue;
@@ -122,17 +125,19 @@ class CsvFile {
       has_moved |= place != places_[i];
       found.push_back(place);
     }
-    if (found.empty()) return false;
+    if (names.empty()) return false;
     if (missing == nullptr) {
       // Where nothing has moved, the rows' width is checked as for columns by place.
       if (!is_asked && !has_moved) return false;
       places_ = std::move(found);
       return true;
     }
-    if (!has_moved && (!is_asked || !format_.selected.empty())) return false;
-    return Reject("the header has no column %s%s; it is %s", Quote(*missing),
+    if (is_asked && !has_moved && !format_.selected.empty()) return false;
+    std::string hint = found.empty() ? SeparatorHint() : "";
+    if (found.empty() && hint.empty()) hint = "; if that is a title, remove it";
+    return Reject("the header has no column %s%s; it is %s%s", Quote(*missing),
                   is_asked ? "" : ", as the first file's has",
-                  Quote(absl::StripAsciiWhitespace(splitter_.row())));
+                  Quote(absl::StripAsciiWhitespace(splitter_.row())), hint);
   }
 
   // Parts that were joined or appended have a header each.

@@ -113,20 +113,22 @@ StagePtr BuildShuffle(StageArguments& args) {
 TY_REGISTER_STAGE({"ShuffleDataset", "ShuffleDatasetV3"}, {BuildShuffle});
 
 // Yields an int64[2] for each element without end, which seeds one of the stateless random ops.
-// Like a shuffle's order, they differ with each epoch and each repeat.
-Iterator RandomSeeds(RunContext& run, std::shared_ptr<Shuffler> shuffler, int64_t index) {
-  const Seeds seeds = shuffler->NextSeeds(run);
+// They differ with each epoch, and each time that such a stage starts, as in a repeat or a
+// flat_map.
+Iterator RandomSeeds(RunContext& run, std::optional<uint64_t> seed, int64_t index) {
+  const Philox::Words words = Philox{seed.value_or(run.pass().seed),
+                                     static_cast<uint64_t>(run.pass().epoch), run.NextSerial()}
+                                  .Block();
   for (Element element;; ++index) {
-    element = {
-        Tensor::Vector<int64_t>({static_cast<int64_t>(seeds.first << 32 | seeds.second), index})};
+    element = {Tensor::Vector<int64_t>(
+        {static_cast<int64_t>(uint64_t{words[0]} << 32 | words[1]), index})};
     co_yield element;
   }
 }
 StagePtr BuildRandomSeeds(StageArguments& args) {
-  const Seeds seeds = {static_cast<uint64_t>(args.Integer("seed")),
-                       static_cast<uint64_t>(args.Integer("seed2"))};
+  const std::vector<int64_t> seed = args.Integers("seed", 1);
   return MakeResumableStage(true, Stage::kInfinite, RandomSeeds,
-                            std::make_shared<Shuffler>(Shuffler{seeds}));
+                            seed.empty() ? std::nullopt : std::optional<uint64_t>(seed[0]));
 }
 TY_REGISTER_STAGE({"RandomSeedsDataset"}, {BuildRandomSeeds});
 

@@ -71,21 +71,27 @@ def with_nan_for_nulls(array: Array) -> Array:
 
 
 def convert_column(column: Any, dtype: DType, what: str) -> Array:
-    """Like `_tensors.convert`. A null becomes NaN among floats, and is an error elsewhere."""
+    """Like `_tensors.convert`, but floats are rounded, as a frame's are float64 by default.
+
+    A null becomes NaN among floats, and is an error elsewhere.
+    """
     array = _tensors.as_array(column, what)
-    if not (nulls := count_nulls(column)):
-        return _tensors.convert(array.tolist() if array.dtype == object else array, dtype, what)
-    array = with_nan_for_nulls(array)
-    if dtype.kind not in "fV" or array.dtype.kind != "f":
-        raise InvalidArgumentError(f"{what} has {nulls} nulls; fill or drop them")
-    # The column's own dtype may have been widened to hold NaN.
-    with np.errstate(over="ignore"):
-        narrow = array.astype(dtype)
-    return (
-        narrow
-        if np.array_equal(narrow.astype(array.dtype), array, equal_nan=True)
-        else _tensors.convert(array, dtype, what)
-    )
+    is_float = dtype.kind in "fV"
+    if nulls := count_nulls(column):
+        array = with_nan_for_nulls(array)
+        if not is_float or array.dtype.kind != "f":
+            raise InvalidArgumentError(f"{what} has {nulls} nulls; fill or drop them")
+    if is_float and array.dtype.kind in "iuf":
+        with np.errstate(over="ignore", invalid="ignore"):
+            rounded = array.astype(dtype)
+            is_kept = (
+                np.isinf(rounded) == np.isinf(array)
+                if array.dtype.kind == "f"
+                else rounded.astype(array.dtype) == array
+            )
+        if is_kept.all():
+            return rounded
+    return _tensors.convert(array.tolist() if array.dtype == object else array, dtype, what)
 
 
 def is_column(value: Any) -> bool:

@@ -87,7 +87,8 @@ def column_source(file_format: str, paths: Output | Array, columns: Columns) -> 
         for parts, number, sizes in zip(column_paths, dtypes.tolist(), shapes, strict=True):
             path = tuple(part.decode(errors="replace") for part in parts)
             name = ".".join(path)
-            dtype, shape, default = wanted.get(name, _Wanted())
+            selectors = (".".join(path[:end]) for end in range(len(path), 0, -1))
+            dtype, shape, default = next((wanted[s] for s in selectors if s in wanted), _Wanted())
             found[(name,) if name in wanted else path] = _Wanted(
                 _tensors.DTYPE_OF_NUMBER[number] if dtype is None else dtype,
                 tuple(None if size < 0 else size for size in sizes.tolist())

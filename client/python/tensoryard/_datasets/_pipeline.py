@@ -325,14 +325,8 @@ class Pipeline:
 
     def _with_seeds(self, traced: _tracing.Trace) -> Pipeline:
         """Adds to each element the arguments that seed the random ops of `traced`."""
-        seeds = [
-            stage(
-                "RandomSeedsDataset",
-                _tracing.SEED_SPEC,
-                [scalar(n, "seed") for n in ((0, 0) if seed is None else (seed % 2**63, place))],
-            )
-            for place, seed in enumerate(traced.seeds, 1)
-        ]
+        given = [integers() if seed is None else integers(seed % 2**63) for seed in traced.seeds]
+        seeds = [stage("RandomSeedsDataset", _tracing.SEED_SPEC, [seed]) for seed in given]
         parts = [self, *seeds]
         spec = tuple(part.element_spec for part in parts)
         return (

@@ -346,11 +346,14 @@ class Table(Resource):
             raise self._invalid("pass keys and values, or one data frame or Arrow table")
         what = f"{self.handle}: the frame"
         key_name = "key" if key_column is None else key_column
+        if key_name in getattr(getattr(keys, "index", None), "names", ()) and key_name not in keys:
+            keys = keys.reset_index(key_name)
         key = _frames.columns_of(keys, [key_name], f"{what} needs a key_column: it")[key_name]
         names = [value_columns] if isinstance(value_columns, str) else value_columns
         columns = _frames.columns_of(keys, names, what)
         if names is None:
             del columns[key_name]
+            columns.pop("__index_level_0__", None)  # Where Arrow keeps pandas' unnamed index.
         return key, self._side_by_side(columns, is_ordered=names is not None)
 
     def _side_by_side(self, columns: dict[Any, Any], *, is_ordered: bool = False) -> Array:
@@ -382,6 +385,9 @@ class Table(Resource):
             if key_array.shape[1:] == (1,) and _frames.is_frame(keys) and not self.key_shape:
                 key_array = key_array[:, 0]
         elif _frames.is_column(values):
+            if key_array.shape == self.key_shape and hasattr(values, "loc"):  # A row of a frame.
+                labeled = self._order.arrange(dict(values.items()), f"{self.handle}: values")
+                values = values.loc[list(labeled)]
             values = _frames.convert_column(values, self.value_dtype, f"{self.handle}: values")
         value_array = self._convert(values, self.value_dtype, "values")
         if key_array.shape == value_array.shape == (0,):  # Two empty lists.
