@@ -282,8 +282,12 @@ TEST_F(ExecutorTest, EveryOpAnswersRandomArgumentsWithoutAnInternalError) {
           [&](const auto& done) { manager_->ResetContainer("c", {}, done); }));
     }
   }
-  // Otherwise the arguments would test nothing but the first check of each op.
-  EXPECT_GT(successes.size(), AllOps().size() * 3 / 4);
+  // Otherwise the arguments would test nothing but the first check of each op. Most dataset ops
+  // cannot succeed here, as there is no dataset engine.
+  const auto can_succeed = [](const OpDef* def) {
+    return def->name.find("Dataset") == def->name.npos;
+  };
+  EXPECT_GT(std::ssize(successes), std::ranges::count_if(AllOps(), can_succeed) * 3 / 4);
 }
 
 }  // namespace
