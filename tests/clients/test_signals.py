@@ -33,7 +33,8 @@ def connected(way):
 def is_in_finalizer(frame):
     """Python drops what is raised there. A socket's finalizer calls its `__repr__`."""
     return any(
-        each.f_code.co_name in ("__del__", "__repr__") or "weakref" in each.f_code.co_filename
+        each.f_code.co_name in ("__del__", "__repr__", "_warn_unawaited_coroutine")
+        or "weakref" in each.f_code.co_filename
         for each, _ in traceback.walk_stack(frame)
     )
 

@@ -196,6 +196,8 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
         sample_state.set_rows_as_released(fresh)
         yard.container("restored").restore(fixture / "sample.backup")
         stored = everything(fresh)
+        if fixture.name in ("format-1-maps-and-streams", "format-2"):
+            stored = sample_state.with_stream_as_released(stored)
         for name, expected in (("sample", stored), ("restored", as_restored(stored))):
             assert everything(yard.container(name)) == expected
             assert yard.container(name).info().durability == "sync"

@@ -78,6 +78,9 @@ def main(release, folder):
     # `state` has gained two entries, which this page's example would print.
     training = release / "docs/training.md"
     training.write_text(training.read_text().replace("{'evicted': 1}", "{'evicted': 1, ...}"))
+    # A feature of a few common values is now summarized without error.
+    quantiles = release / "docs/quantiles.md"
+    quantiles.write_text(quantiles.read_text().replace("0.00045", "0      "))
     for page in PAGES:
         (folder / page).mkdir()
         run_page(release / f"docs/{page}.md", folder / page)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import tensoryard
-from tests.support.arrays import DTYPES
+from tests.support.arrays import DTYPES, bits
 from tests.support.credentials import token_of, write_tokens
 from tests.support.polling import wait_until
 from tests.support.trainable_tables import make_table
@@ -243,6 +243,19 @@ def set_rows_as_released(box):
             box.table(name).replace(
                 *(exported[f"{name}.{part}"] for part in ("keys", "rows", "slots"))
             )
+
+
+def with_stream_as_released(found):
+    """Changes the result of `everything` to have the stream that the fixtures have.
+
+    Its parts were merged on arrival, which they no longer are. stream.npz is what an earlier daemon
+    read from the fixture.
+    """
+    key = "stream", "quantile_stream"
+    with np.load(ROOT / "tests/fixtures/format-1-maps-and-streams/stream.npz") as read:
+        spec, state, (_, _, *rest) = found[key]
+        state = state | {"summary_rows": int(read["summary_rows"])}
+        return found | {key: (spec, state, [bits(read["quantiles"]), bits(read["error"]), *rest])}
 
 
 def create_all(yard, box):
