@@ -138,7 +138,13 @@ absl::Status Variable::PlanPatch(std::unique_ptr<VariableEffect> effect, WritePl
   const absl::Span<const Effect* const> pending = plan.pending(*this);
   if (plan.is_transaction() && !pending.empty() && pending.back() != assigned) copy_bytes = 0;
   TY_RETURN_IF_ERROR(plan.Spend(copy_bytes));
-  TY_ASSIGN_OR_RETURN(effect->room, Named(plan.allocator().Reserve(copy_bytes)));
+  absl::StatusOr<Reservation> room = plan.allocator().Reserve(copy_bytes);
+  if (!room.ok() && assigned == nullptr) {
+    // A read that copies a part, such as a checkpoint's, shares the value only under the lock.
+    const WriterLock lock(mu_);
+    if (!value_.IsShared()) room = Reservation();
+  }
+  TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
 }

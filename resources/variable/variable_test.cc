@@ -35,6 +35,15 @@ TEST_F(VariableTest, AWriteCopiesOnlyWhileAReaderHoldsTheValue) {
   EXPECT_EQ(*variable->Read(allocator_), Ints({1, 7, 8}));
 }
 
+TEST_F(VariableTest, APatchNeedsNoRoomForACopyWhilePagesAreRead) {
+  const auto variable = Make("v", Tensor::Zeros(DType::kInt64, {1 << 16}).value());
+  const Reservation ballast = budget_.Reserve(kMemoryLimit - budget_.used() - (64 << 10)).value();
+  const std::jthread reader([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) EXPECT_OK(variable->ReadRange(0, 256 << 10, {}));
+  });
+  for (int64_t i = 0; i < 2000; ++i) ASSERT_OK(Commit(variable->AssignRange(i, Ints({i}))));
+}
+
 TEST_F(VariableTest, AReadNeverSeesHalfAWriteAndNoAdditionIsLost) {
   constexpr int64_t kSize = 2000;
   const auto variable = Make("v", Tensor::Zeros(DType::kInt64, {1, kSize}).value());
