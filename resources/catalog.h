@@ -70,8 +70,6 @@ class Catalog final : public EffectTarget {
     std::optional<SettingsChange> settings;
     // If set, the update is logged even though it changes nothing, to store its receipts.
     bool carries_receipts = false;
-    // If set, the update is a step of a restore, and applies even to a closed container.
-    bool is_restoring = false;
     bool is_rename = false;
   };
 

@@ -35,7 +35,7 @@ void ResourceManager::ReplaceContainer(const std::string& container, std::vector
                                        Callback<absl::Status> done) {
   auto planner = [this, container, is_in_place, drafts = std::move(drafts),
                   result = std::move(result)](Catalog::Update& update, WritePlan& plan) {
-    update.is_restoring = is_in_place;
+    update.applies_when_closed = is_in_place;
     update.removed = catalog_->NamedIn(container);
     plan.SetResult(result);
     return PlanPublishing(drafts, update);
@@ -71,7 +71,7 @@ absl::Status ResourceManager::EmptyContainer(const std::string& container, uint6
   return UpdateCatalogAndWait(kSwapCostBytes, [&](Catalog::Update& update, WritePlan&) {
     if (catalog_->CheckOpen(container).ok())
       return absl::AbortedError("the restore in place has ended");
-    update.is_restoring = true;
+    update.applies_when_closed = true;
     update.removed = catalog_->NamedIn(container);
     // The empty resources go with the swap, and must not take room from the drafts until then.
     static auto* const uncounted = new MemoryBudget(INT64_MAX);

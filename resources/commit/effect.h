@@ -42,6 +42,9 @@ struct Effect {
   int64_t repeated_bytes = 0;
   // Whether the effect only removes data. Such an effect is accepted even when the disk is full.
   bool only_removes = false;
+  // Whether the effect applies even to a container that a restore in place has closed. That holds
+  // for the steps of the restore, and for removing what a shard no longer owns.
+  bool applies_when_closed = false;
   // The effect's sequence number in the EffectStream, which sets it. 0 outside a cluster.
   uint64_t sequence = 0;
 };

@@ -14,14 +14,17 @@ namespace {
 constexpr std::chrono::seconds kStallLimit(60);
 
 // Fails if the group would change the shared state of a closed container.
-absl::Status CheckOpen(const GroupSummary& summary, const Catalog& catalog) {
+absl::Status CheckOpen(absl::Span<const Change> changes, const GroupSummary& summary,
+                       const Catalog& catalog) {
   if (!catalog.has_closed() || !summary.is_visible) return absl::OkStatus();
   if (const Catalog::Update* update = summary.update) {
     const auto is_named = [](const EntryPtr& entry) { return entry->handle.scope == 0; };
     const bool changes_names = std::ranges::any_of(update->added, is_named) ||
                                std::ranges::any_of(update->removed, is_named);
-    if (update->is_restoring || !changes_names) return absl::OkStatus();
+    if (update->applies_when_closed || !changes_names) return absl::OkStatus();
   }
+  const auto applies = [](const Change& change) { return change.effect->applies_when_closed; };
+  if (std::ranges::all_of(changes, applies)) return absl::OkStatus();
   return catalog.CheckOpen(*summary.container);
 }
 
@@ -76,7 +79,7 @@ storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
   const GroupSummary summary = Summarize(changes, *catalog_);
   if (summary.drops) ++drop_count_;
   if (summary.container == nullptr) return {.done = std::move(done)};
-  if (absl::Status closed = CheckOpen(summary, *catalog_); !closed.ok())
+  if (absl::Status closed = CheckOpen(changes, summary, *catalog_); !closed.ok())
     return Refusal(std::move(done), std::move(closed));
   const std::string& container = *summary.container;
   // Read the spool before the durability, because a raise sets the durability before it ends its

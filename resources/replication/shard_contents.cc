@@ -25,6 +25,14 @@ absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
                         next_page(kPageBytes, {.budget = &manager.budget(), .overdraw = true}));
     if (!page) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(Write removal, piece.RemoveRowsOf(*page));
+    // A restore in place waits for this removal, and may have closed the container already.
+    removal.plan = [erase = std::move(removal.plan)](WritePlan& plan) {
+      const size_t earlier = plan.changes().size();
+      TY_RETURN_IF_ERROR(erase(plan));
+      for (const Change& change : plan.changes().subspan(earlier))
+        change.effect->applies_when_closed = true;
+      return absl::OkStatus();
+    };
     TY_RETURN_IF_ERROR(CommitAndWait(manager, std::move(removal), {.share_of_spare = 1}));
   }
 }
@@ -32,6 +40,7 @@ absl::Status RemoveRows(ResourceManager& manager, ShardedResource& piece,
 absl::Status RemoveEntries(ResourceManager& manager, std::vector<EntryPtr> entries) {
   const auto planner = [&](Catalog::Update& update, WritePlan&) {
     update.removed = std::move(entries);
+    update.applies_when_closed = true;
     return absl::OkStatus();
   };
   return manager.UpdateCatalogAndWait(kMaxInlineBytes + 1, planner);
@@ -190,7 +199,7 @@ absl::Status SwapIn(ResourceManager& manager, const Swap& swap) {
                           MakeEntry(handle, draft->resource, std::nullopt,
                                     {.budget = &manager.budget(), .overdraw = true}));
     }
-    update.is_restoring = true;
+    update.applies_when_closed = true;
     update.carries_receipts = update.removed.empty();
     if (!swap.receipt.id.client.empty()) plan.AddReceipt(swap.receipt);
     return absl::OkStatus();

@@ -82,6 +82,22 @@ def test_a_snapshot_outlives_the_daemons_that_took_it():
         wait_until(lambda: not any(map(holds_files, [added, cluster.primary("a")])))
 
 
+def test_rollbacks_in_place_and_moves_do_not_wait_for_each_other():
+    with Cluster("ab", *QUICK, "--etcd-lease=30", "--quota=box=12MiB") as cluster:
+        box = tensoryard.connect(cluster.address).container("box")
+        table = box.table("t", **ROWS)
+        fill(table, 12, 1)
+        box.snapshot("s")
+        cluster.add("c")
+        cluster.wait_until_whole()
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            rebalance = pool.submit(cluster.run, "cluster", "rebalance")
+            while not concurrent.futures.wait([rebalance], timeout=0.4).done:
+                box.rollback("s", timeout=30)
+            rebalance.result()
+        assert (len(table), set(table.export()[1].ravel())) == (12 << 11, {1})
+
+
 @pytest.mark.parametrize("kills_coordinator", [False, True])
 def test_a_container_that_fills_the_memory_goes_back_or_stays(kills_coordinator):
     with Cluster("aab", *QUICK, "--memory-limit=64MiB") as cluster:

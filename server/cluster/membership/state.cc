@@ -187,8 +187,13 @@ state::Move NextMove(const State& state, const std::string& shard, int most) {
   const auto is_free = [&](const std::string& name) {
     return state.PrimaryOf(name) != nullptr && !state.shards.at(name).has_leftovers();
   };
+  // A restore in place takes several holds in turn, and its container takes no rows in between.
+  const auto is_restoring = [](const storage::Snapshot& snapshot) {
+    return snapshot.is_undo() && !snapshot.is_lost();
+  };
   state::Move move;
-  if (state.hash_slots.has_move() || !state.generation.holds().empty() || !is_free(shard))
+  if (state.hash_slots.has_move() || !state.generation.holds().empty() || !is_free(shard) ||
+      std::ranges::any_of(state.generation.snapshots().snapshots(), is_restoring))
     return move;
   for (const std::string& from : state.hash_slots.shards()) {
     HashSlotSet hash_slots = state.PlannedFor(shard) & state.HashSlotsOf(from);
