@@ -207,3 +207,26 @@ def test_a_daemon_that_is_told_to_stop_while_it_takes_over_stops(tmp_path):
         wait_until(lambda: cluster.with_role("a", "primary") == [standby])
         standby.process.terminate()
         assert standby.process.wait(20) == 0
+
+
+def test_an_import_that_waits_through_a_hand_over_goes_on_at_the_new_primary(disks):
+    cluster, by_daemon = disks
+    other = cluster.add("b")
+    cluster.wait_until_whole()
+    box = tensoryard.connect(cluster.address, timeout=30).container("box")
+    name = next(
+        name for name in "abcdefgh" if box.variable(name, 0).describe().state["shard"] == "a"
+    )
+    table = box.table(name, **ROWS, sharded=True)
+    first = cluster.primary("a")
+    other.stop(signal.SIGTERM)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        replacing = pool.submit(table.replace, np.arange(100), np.ones((100, 128), np.int64))
+        time.sleep(0.5)  # The import now waits for shard b.
+        break_disk(by_daemon[first], "full")
+        box.variable(name).assign(1)
+        assert cluster.primary("a") is not first
+        by_daemon[first].heal()
+        other.start()
+        replacing.result()
+    assert len(table) == 100

@@ -138,6 +138,14 @@ absl::StatusOr<Outputs> TableSwaps::StartDraft(const Router::ForwardedOp& forwar
     spec = std::move(current);
   }
   TY_ASSIGN_OR_RETURN(Import import, OrTryAgain(Begin(name, existing, spec)));
+  // The op that ends the import goes to the primary of the table's name, which must know of it.
+  // That may have become another daemon while Begin waited for its hold.
+  const auto is_ours = [&](const View::Owner& owner) {
+    return owner.hash_slots[HashSlotOfName(name)] &&
+           owner.primary->session() == context_.directory.session();
+  };
+  if (std::ranges::none_of(import.hold->view().owners, is_ours))
+    return absl::UnavailableError("this daemon no longer serves the table's name");
   import.scope = forwarded.scope;
   const MutexLock lock(mu_);
   return Outputs{DraftOf(imports_.emplace(import.hold->id(), import).first->first, name)};
