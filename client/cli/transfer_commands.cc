@@ -4,7 +4,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/read_ahead.h"
@@ -44,6 +43,29 @@ absl::StatusOr<int64_t> ForEachPage(ImportedRows& rows, std::optional<Rows> firs
     return consume(page);
   }));
   return count;
+}
+
+// Fails unless rows of the columns `names` may be added to `table`. A table without names of
+// columns takes these. `is_ordered` says that the user has chosen their order.
+absl::Status MatchColumns(const client::Table& table, const StringList& names, bool is_ordered) {
+  const StringList stored = ColumnNamesOf(table.layout());
+  if (names.empty() || names == stored) return absl::OkStatus();
+  if (stored.empty()) {
+    const absl::Status named = table.Alter({{"columns", names}});
+    if (!absl::IsFailedPrecondition(named)) return named;  // TensorFlow's tables keep no names.
+  }
+  if (is_ordered && !std::ranges::is_permutation(names, stored)) return absl::OkStatus();
+  return Invalid(
+      "%s: its rows have the columns %s, got %s; list the columns in the table's order with "
+      "--value-columns",
+      table.handle().ToString(), Truncate(AttrString(stored), 200),
+      Truncate(AttrString(names), 200));
+}
+
+absl::Status RenameColumns(const client::Table& table, const StringList& names) {
+  const absl::Status forgotten = table.Alter({{"columns", StringList()}});
+  if (absl::IsFailedPrecondition(forgotten)) return absl::OkStatus();  // It keeps no names.
+  return forgotten.ok() ? table.Alter({{"columns", names}}) : forgotten;
 }
 
 // Inserts the rows of `files`, which have been read once already, so that a bad file changes
@@ -114,15 +136,11 @@ absl::Status Import(const Context& context, const std::string& ref, const String
   TY_ASSIGN_OR_RETURN(std::optional<Rows> first, rows->NextPage());
   TableLayout layout = rows->layout();
   if (sharded) layout.settings["sharded"] = true;
+  const StringList names = rows->value_names();
+  if (!existing.ok() && !names.empty()) layout.settings["columns"] = names;
   // This fails if the table has another layout.
   TY_ASSIGN_OR_RETURN(auto import, container.ImportTable(handle.name, layout));
   const bool adds = upserts && existing.ok();
-  if (const StringList names = rows->value_names(); adds && names.size() > 1) {
-    PrintNotice(
-        absl::StrCat("a table keeps no names of columns, so these make a row in this order: ",
-                     Printable(absl::StrJoin(absl::MakeConstSpan(names).subspan(0, 8), ", ")),
-                     names.size() > 8 ? ", ..." : ""));
-  }
   int64_t count = 0;
   {
     Progress progress(adds ? "checking" : "importing", bytes);
@@ -132,12 +150,15 @@ absl::Status Import(const Context& context, const std::string& ref, const String
     TY_ASSIGN_OR_RETURN(count, ForEachPage(*rows, std::move(first), progress, append));
   }
   if (adds) {
+    TY_RETURN_IF_ERROR(MatchColumns(*existing, names, !options.value_columns.empty()));
     TY_ASSIGN_OR_RETURN(count, Upsert(context.client, *existing, files, options, bytes));
     ReportTransfer(context, "upserted into", *existing, count);
     return absl::OkStatus();
   }
   TY_ASSIGN_OR_RETURN(const int64_t size, import.Size());
   TY_ASSIGN_OR_RETURN(const client::Table table, import.Commit());
+  if (existing.ok() && !names.empty() && names != ColumnNamesOf(existing->layout()))
+    TY_RETURN_IF_ERROR(RenameColumns(table, names));
   if (size < count) {
     PrintNotice(
         absl::StrCat(count - size, " of the ", count, " rows repeat a key; the last one won"));
@@ -160,7 +181,8 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
   const auto slots = info.state.find("optimizer_slot_width");
   WriteOptions options = {
       format, keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0};
-  if (!keeps_all && table.layout().settings.size() > table.layout().settings.count("sharded")) {
+  const Attrs& settings = table.layout().settings;
+  if (!keeps_all && settings.size() > settings.count("sharded") + settings.count("columns")) {
     PrintNotice(file + ": it holds only keys and rows; safetensors keep settings and slots too");
   }
   if (format == "parquet" && table.layout().value_dtype == DType::kBfloat16)

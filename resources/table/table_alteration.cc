@@ -27,7 +27,14 @@ absl::StatusOr<TableSettings> Table::AlteredSettings(const Attrs& changes) const
     return Fail(absl::StatusCode::kFailedPrecondition,
                 "TensorFlow's static and dense tables have no settings to alter");
   }
-  return Named(settings_.Altered(changes));
+  TY_ASSIGN_OR_RETURN(TableSettings altered, Named(settings_.Altered(changes)));
+  // Two clients may name the columns at once, and the second must learn that it has lost.
+  if (!settings_.columns.empty() && !altered.columns.empty() &&
+      altered.columns != settings_.columns) {
+    return Fail(absl::StatusCode::kAlreadyExists,
+                "its columns have other names; to rename them, first set an empty list");
+  }
+  return altered;
 }
 
 absl::Status Table::CheckAlter(const Attrs& changes) const {

@@ -9,7 +9,7 @@ namespace {
 // A spec's stored type is its position here plus 1, or one of the two constants below.
 constexpr std::array kTypes = {TableSpec::Type::kMutable, TableSpec::Type::kDense,
                                TableSpec::Type::kStatic};
-// A mutable table with settings. The layout is followed by their names and a scalar for each.
+// A mutable table with settings. The layout is followed by their names and a tensor for each.
 constexpr uint32_t kWithSettings = 4;
 // A sharded table: stored like kWithSettings, with the edition as the first tensor's fourth number.
 constexpr uint32_t kSharded = 5;
@@ -18,7 +18,7 @@ constexpr size_t kLayoutTensors = 3;
 // Marks the name of a setting in TableSettings::original.
 constexpr absl::string_view kOriginal = "original_";
 
-// Appends the names of the settings, and a scalar for each.
+// Appends the names of the settings, and a tensor for each.
 void EncodeSettings(const TableSettings& settings, bool is_sharded, std::vector<Tensor>& tensors) {
   Attrs attrs = settings.ToAttrs();
   if (is_sharded && settings.is_capped()) attrs.emplace("cap_scope", std::string("table"));
@@ -29,7 +29,9 @@ void EncodeSettings(const TableSettings& settings, bool is_sharded, std::vector<
   for (const auto& [name, value] : attrs) {
     const auto* text = std::get_if<std::string>(&value);
     const auto* integer = std::get_if<int64_t>(&value);
+    const auto* texts = std::get_if<StringList>(&value);
     tensors.push_back(text != nullptr      ? Tensor::Scalar<absl::string_view>(*text)
+                      : texts != nullptr   ? EncodeTexts(*texts)
                       : integer != nullptr ? Tensor::Scalar(*integer)
                                            : Tensor::Scalar(std::get<double>(value)));
   }
@@ -54,7 +56,7 @@ absl::StatusOr<TableSettings> DecodeSettings(const Encoded& encoded, size_t firs
     } else if (is(DType::kFloat64)) {
       attrs[std::string(name)] = value.values<double>()[0];
     } else {
-      return Invalid("a setting must be a string, int64 or float64 scalar, got %s", value.spec());
+      TY_ASSIGN_OR_RETURN(attrs[std::string(name)], encoded.Texts(first + 1 + i, 1 << 20));
     }
   }
   TY_ASSIGN_OR_RETURN(TableSettings settings, TableSettings::FromAttrs(current));

@@ -81,7 +81,7 @@ struct Field {
   absl::string_view name;
   std::variant<double Settings::*, int64_t Settings::*, Initializer Settings::*,
                RowOptimizer Settings::*, Eviction Settings::*, CapScope Settings::*,
-               Expiry Settings::*>
+               Expiry Settings::*, StringList Settings::*>
       member;
   Condition condition;
   double lowest = -1e30;
@@ -89,6 +89,7 @@ struct Field {
 };
 
 constexpr double kHighestDecay = 0.999999;
+constexpr size_t kMaxColumnNameBytes = 512 << 10;  // In a cluster, they pass through etcd.
 
 constexpr Field kFields[] = {
     {"initializer", &Settings::initializer, kIfSet<&Settings::initializer>},
@@ -115,11 +116,12 @@ constexpr Field kFields[] = {
     {"cap_scope", &Settings::cap_scope, kWithCapPerShard},
     {"time_to_live", &Settings::time_to_live, kIfSet<&Settings::time_to_live>, 0, 1e9},
     {"expiry", &Settings::expiry, kWithExpiryByWrite},
+    {"columns", &Settings::columns, kIfSet<&Settings::columns>},
 };
 
 constexpr absl::string_view kAlterable[] = {"admit_after",  "learning_rate", "max_rows",
                                             "max_bytes",    "eviction",      "cap_scope",
-                                            "time_to_live", "expiry"};
+                                            "time_to_live", "expiry",        "columns"};
 
 bool IsAlterable(const Field& field) {
   return std::ranges::find(kAlterable, field.name) != std::end(kAlterable);
@@ -154,6 +156,13 @@ absl::Status Set(Settings& settings, const Field& field, AttrValue value) {
                        AttrString(value));
       }
       settings.*member = static_cast<T>(found - names.begin());
+    } else if constexpr (std::is_same_v<T, StringList>) {
+      settings.*member = std::get<StringList>(std::move(value));
+      if (const size_t bytes = absl::StrJoin(settings.*member, ",").size();
+          bytes > kMaxColumnNameBytes) {
+        return Invalid("the names of %s may take at most %s, got %s", field.name,
+                       FormatBytes(kMaxColumnNameBytes), FormatBytes(bytes));
+      }
     } else {
       const T number = std::get<T>(value);
       if (!(number >= field.lowest && number <= field.highest)) {
@@ -255,7 +264,7 @@ absl::StatusOr<TableSettings> TableSettings::Altered(const Attrs& changes) const
     // Removing a cap, for example, takes its `eviction` with it.
     if (!changes.contains(name) && !field.condition.holds(altered)) Reset(altered, field);
     const AttrValue first = original.contains(name) ? original.at(name) : Get(*this, field);
-    if (Get(altered, field) != first) altered.original[name] = first;
+    if (name != "columns" && Get(altered, field) != first) altered.original[name] = first;
   }
   TY_RETURN_IF_ERROR(CheckTogether(altered));
   return altered;

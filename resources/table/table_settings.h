@@ -77,7 +77,11 @@ struct TableSettings {
   double time_to_live = 0;  // Seconds.
   Expiry expiry = Expiry::kUse;
 
-  // The value at the table's creation of each setting that has been altered since.
+  // The names of the columns that lie side by side in a row, by which clients order a data frame or
+  // a file. Empty until one with several columns has been stored.
+  StringList columns = {};
+
+  // The value at the table's creation of each setting, but `columns`, that has been altered since.
   Attrs original = {};
 };
 

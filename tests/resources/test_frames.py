@@ -17,15 +17,49 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("features", [["a", "b"], 2])
-def test_a_stream_counts_nulls_and_finds_columns_by_name(box, form, features):
-    stream = box.quantile_stream("q", features)
+def test_a_stream_counts_nulls_and_finds_columns_by_name(box, form):
+    stream = box.quantile_stream("q", ["a", "b"])
     stream.add(FORMS[form](FRAME))
     stream.add(FORMS[form](FRAME[["b", "a"]]))
     assert stream.stats().nan_count.tolist() == [2, 2]
     assert stream.quantiles([0, 1]).tolist() == [[1, 1.5], [3, 2]]
     with pytest.raises(tensoryard.InvalidArgumentError, match="'b'"):
         stream.add(FORMS[form](FRAME.rename(columns={"b": "c"})))
+
+
+def test_a_stream_without_names_takes_no_named_columns(box):
+    stream = box.quantile_stream("q", 2)
+    with pytest.raises(tensoryard.InvalidArgumentError, match="no names to match"):
+        stream.add(FRAME)
+    stream.add(pd.DataFrame(FRAME.to_numpy()))
+    assert stream.stats().count.tolist() == [2, 2]
+
+
+def test_every_client_and_file_gets_the_order_of_the_first_frame(yard, cli, tmp_path):
+    def opened(name="t"):
+        box = yard.container("box")
+        return box.table(name, key_dtype="string", value_dtype="float32", value_shape=[2])
+
+    opened().insert(pd.DataFrame({"key": ["p"], "y": [1.5], "x": [2.5]}))
+    opened().insert(pd.DataFrame({"key": ["q"], "x": [2.5], "y": [1.5]}))
+    (tmp_path / "same.csv").write_text("word,x,y\nr,2.5,1.5\n")
+    (tmp_path / "other.csv").write_text("word,u,v\ns,1.5,2.5\n")
+    cli("import", "--upsert", "box/t", "same.csv")
+    assert "--value-columns" in cli("import", "--upsert", "box/t", "other.csv", code=1).stderr
+    cli("import", "--upsert", "box/t", "other.csv", "--value-columns", "u,v")
+    assert opened().find(list("pqrs")).tolist() == [[1.5, 2.5]] * 4
+    with pytest.raises(tensoryard.InvalidArgumentError, match="its rows have the columns"):
+        opened().insert(pd.DataFrame({"key": ["q"], "x": [0], "y": [0]}), value_columns=["x", "y"])
+
+    cli("export", "box/t", "t.safetensors")
+    cli("import", "box/copy", "t.safetensors")
+    yard.container("box").backup(tmp_path / "backup")
+    yard.container("box").restore(tmp_path / "backup")
+    for name in ("t", "copy"):
+        cli("import", f"box/{name}", "same.csv")
+        assert opened(name).find("r").tolist() == [1.5, 2.5]
+    cli("import", "box/t", "other.csv")
+    assert list(opened().describe().spec["columns"]) == ["u", "v"]
 
 
 def test_a_stream_takes_nullable_bools_and_categories(box):
@@ -58,7 +92,7 @@ def test_a_table_takes_a_frame_and_finds_its_columns_by_name(box, form):
         (lambda: table.insert(make(frame)), "needs a key_column"),
         (
             lambda: table.insert(make(frame.rename(columns={"a": "c"})), key_column="word"),
-            "an earlier frame",
+            "its rows have the columns",
         ),
         (
             lambda: table.insert(make(frame.assign(word=["x", None, "z"])), key_column="word"),

@@ -1,6 +1,7 @@
 #include "client/cli/formats/column_choice.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <set>
 
@@ -56,10 +57,28 @@ class Chooser {
     if (choice.values.empty()) {
       TY_ASSIGN_OR_RETURN(choice.values, FindValues(choice.key));
     }
+    NameValues(choice);
     return choice;
   }
 
  private:
+  // Sets `value_names`. Unless the user has given an order, the values take that of the table's.
+  void NameValues(ColumnChoice& choice) const {
+    if (names_.empty() || choice.values.size() < 2) return;
+    std::map<std::string, size_t> places;
+    for (const size_t i : choice.values) {
+      if (!IsUtf8(names_[i]) || !places.emplace(names_[i], i).second) return;
+    }
+    const StringList stored = options_.existing ? ColumnNamesOf(*options_.existing) : StringList();
+    const auto is_here = [&](const std::string& name) { return places.contains(name); };
+    if (options_.value_columns.empty() &&
+        std::set(stored.begin(), stored.end()).size() == places.size() &&
+        stored.size() == places.size() && std::ranges::all_of(stored, is_here)) {
+      for (size_t i = 0; i < stored.size(); ++i) choice.values[i] = places[stored[i]];
+    }
+    for (const size_t i : choice.values) choice.value_names.push_back(names_[i]);
+  }
+
   bool Is(size_t place, ColumnFacts::Kind kind) const { return columns_[place].kind == kind; }
   bool IsNumeric(size_t place) const {
     return !Is(place, ColumnFacts::kText) && !Is(place, ColumnFacts::kUnusable);

@@ -121,15 +121,6 @@ absl::StatusOr<std::unique_ptr<ImportedRows>> ImportedRows::Open(const ImportFil
   return rows;
 }
 
-StringList ImportedRows::value_names() const {
-  const ColumnChoice choice = options_.first_choice.value_or(ColumnChoice());
-  StringList names;
-  for (const size_t place : choice.values) {
-    if (!choice.names.empty()) names.push_back(choice.names[place]);
-  }
-  return names;
-}
-
 absl::Status ImportedRows::InFile(const absl::Status& status) const {
   const std::string& path = files_.path(next_file_ - 1);
   // A line of Python that converts the file can then be pasted as it is.

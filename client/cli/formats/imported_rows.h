@@ -45,8 +45,10 @@ class ImportedRows {
                                                             bool may_number_rows);
 
   const TableLayout& layout() const { return layout_; }
-  // The names of the columns that make a row, if the first file has names.
-  StringList value_names() const;
+  // As in ColumnChoice.
+  StringList value_names() const {
+    return options_.first_choice.value_or(ColumnChoice()).value_names;
+  }
   // Returns nullopt at the end.
   absl::StatusOr<std::optional<Rows>> NextPage();
   int64_t bytes_read() const {

@@ -28,10 +28,18 @@ struct ColumnChoice {
   size_t width = 0;  // The number of the file's columns.
   std::optional<size_t> key;
   std::vector<size_t> values;
+  // The names of `values`, if those are several and the file has a name for each that it alone has.
+  StringList value_names;
   // Whether the first file's keys are whole numbers, and whether it writes them as floats.
   bool has_whole_keys = false;
   bool has_float_keys = false;
 };
+
+// The names that a table keeps for the columns of its rows. Empty if it has none.
+inline StringList ColumnNamesOf(const TableLayout& layout) {
+  const auto found = layout.settings.find("columns");
+  return found != layout.settings.end() ? std::get<StringList>(found->second) : StringList();
+}
 
 struct ReadOptions {
   // The user's flags. They override what a text file's header says.

@@ -49,10 +49,11 @@ absl::StatusOr<StoredArray> ParseEntry(const json& entry, int64_t data_start, in
 
 Attrs ParseSettings(const std::string& text) {
   const json object =
-      json::parse(text, [](int depth, json::parse_event_t, json&) { return depth <= 1; });
+      json::parse(text, [](int depth, json::parse_event_t, json&) { return depth <= 2; });
   Attrs settings;
   for (const auto& [name, value] : object.get_ref<const json::object_t&>()) {
     settings[name] = value.is_string()           ? AttrValue(value.get<std::string>())
+                     : value.is_array()          ? AttrValue(value.get<StringList>())
                      : value.is_boolean()        ? AttrValue(value.get<bool>())
                      : value.is_number_integer() ? AttrValue(value.get<int64_t>())
                                                  : AttrValue(value.get<double>());
@@ -64,6 +65,7 @@ std::string EncodeSettings(const Attrs& settings) {
   json object = json::object();
   for (const auto& [name, value] : settings) {
     if (const auto* text = std::get_if<std::string>(&value)) object[name] = *text;
+    if (const auto* texts = std::get_if<StringList>(&value)) object[name] = *texts;
     if (const auto* flag = std::get_if<bool>(&value)) object[name] = *flag;
     if (const auto* integer = std::get_if<int64_t>(&value)) object[name] = *integer;
     if (const auto* number = std::get_if<double>(&value)) object[name] = *number;
@@ -111,7 +113,13 @@ absl::StatusOr<StoredArrays> ReadSafetensorsHeader(const std::shared_ptr<InputFi
   }
 }
 
+int64_t EncodedHeaderBytes(const Attrs& settings) {
+  constexpr int64_t kPageBytes = 4096;
+  return (std::ssize(json(EncodeSettings(settings)).dump()) / kPageBytes + 2) * kPageBytes;
+}
+
 std::string EncodeHeader(const StoredArrays& header) {
+  const int64_t header_bytes = EncodedHeaderBytes(header.settings);
   json root = json::object();
   if (!header.settings.empty()) root[kMetadata][kSettings] = EncodeSettings(header.settings);
   for (const auto& [name, tensor] : header.arrays) {
@@ -122,17 +130,17 @@ std::string EncodeHeader(const StoredArrays& header) {
       shape.push_back(2);
       root[kMetadata][kComplexMark] = name;
     }
-    const int64_t begin = tensor.offset - kEncodedHeaderBytes;
+    const int64_t begin = tensor.offset - header_bytes;
     root[name] = {{"shape", shape},
                   {"data_offsets", {begin, begin + NumElements(shape) * ElementSize(stored)}}};
     for (const auto& [dtype, dtype_name] : kDTypeNames) {
       if (dtype == stored) root[name]["dtype"] = std::string(dtype_name);
     }
   }
-  constexpr uint64_t kLength = kEncodedHeaderBytes - kLengthBytes;
+  const uint64_t length = header_bytes - kLengthBytes;
   std::string bytes =
-      std::string(reinterpret_cast<const char*>(&kLength), kLengthBytes) + root.dump();
-  bytes.resize(kEncodedHeaderBytes, ' ');
+      std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + root.dump();
+  bytes.resize(header_bytes, ' ');
   return bytes;
 }
 

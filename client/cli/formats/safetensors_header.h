@@ -16,8 +16,9 @@ inline constexpr char kBytesSuffix[] = ".bytes";
 // Reads the header, and checks that every tensor lies within the file.
 absl::StatusOr<StoredArrays> ReadSafetensorsHeader(const std::shared_ptr<InputFile>& file);
 
-// EncodeHeader always pads to this size, so that a writer can leave room and fill it in last.
-inline constexpr int64_t kEncodedHeaderBytes = 8192;
+// The size to which EncodeHeader pads a header with these settings, so that a writer can leave room
+// and fill it in last.
+int64_t EncodedHeaderBytes(const Attrs& settings);
 std::string EncodeHeader(const StoredArrays& header);
 
 }  // namespace tensoryard::cli

@@ -23,7 +23,7 @@ class SafetensorsWriter final : public RowWriter {
     for (Section& section : sections_) file_order_.push_back(&section);
     std::ranges::stable_sort(file_order_, std::greater(),
                              [](const Section* section) { return ElementSize(section->dtype); });
-    return file_order_.front()->file->Append(std::string(kEncodedHeaderBytes, ' '));
+    return file_order_.front()->file->Append(std::string(EncodedHeaderBytes(settings_), ' '));
   }
 
   absl::Status Write(const Rows& page) override {
@@ -44,7 +44,7 @@ class SafetensorsWriter final : public RowWriter {
   absl::Status Finish() override {
     client::OutputFile& file = *file_order_.front()->file;
     StoredArrays header = {.settings = settings_};
-    int64_t offset = kEncodedHeaderBytes;
+    int64_t offset = EncodedHeaderBytes(settings_);
     for (const Section* section : file_order_) {
       header.arrays[section->name] = {section->dtype, section->shape, offset};
       offset += NumElements(section->shape) * ElementSize(section->dtype);

@@ -88,6 +88,7 @@ class TextReader final : public RowReader {
     TableLayout suggests = {DType::kString, DType::kFloat32, {numbers_in_row_}};
     if (dialect_.layout) {
       options.existing.reset();
+      choice_.value_names.clear();  // They only number the elements.
       if (choice_.key == 0) suggests.key_dtype = dialect_.layout->key_dtype;
       suggests.value_dtype = dialect_.layout->value_dtype;
       if (NumElements(dialect_.layout->value_shape) == numbers_in_row_)
@@ -118,6 +119,10 @@ class TextReader final : public RowReader {
         TY_RETURN_IF_ERROR(ParseValues(values.mutable_data() + count * row_bytes));
         return choice_.key ? ParseKey(keys, count) : absl::OkStatus();
       };
+      if (row_count_ == 0 && record_.has_empty_tail && dialect_.names.empty()) {
+        note_(absl::StrCat("left out the empty field at the end of line ", record_.line,
+                           ", as of the lines after it", kEmptyAdvice));
+      }
       const absl::Status status = parse();
       if (status.ok()) continue;
       const int64_t line = record_.line;

@@ -37,27 +37,25 @@ def columns_of(frame: Any, names: Sequence[Any] | None, what: str) -> dict[Any, 
     return {name: frame[name] for name in wanted}
 
 
-class ColumnOrder:
-    """For a resource whose columns have no names: keeps the order of its first frame."""
+def has_names(labels: Sequence[Any]) -> bool:
+    """Whether several columns have labels other than the 0, 1, 2... that pandas gives a matrix."""
+    return len(labels) > 1 and list(labels) != list(range(len(labels)))
 
-    def __init__(self) -> None:
-        self._names: list[Any] = []
 
-    def arrange(self, columns: dict[Any, Any], what: str) -> dict[Any, Any]:
-        """Puts `columns` into the first frame's order. Fails if they have other names."""
-        if len(columns) < 2 or not self._names:
-            return columns
-        if set(columns) != set(self._names):
-            raise InvalidArgumentError(
-                f"{what} has the columns {list(columns)[:20]}, but an earlier frame had "
-                f"{self._names[:20]}; rename them, or pass an array to go by place"
-            )
-        return {name: columns[name] for name in self._names}
-
-    def keep(self, columns: dict[Any, Any]) -> None:
-        """Call it once `columns` have proved valid."""
-        if len(columns) > 1:
-            self._names = list(columns)
+def split_off_keys(
+    frame: Any, key_column: str | None, value_columns: Sequence[str] | None, what: str
+) -> tuple[Any, dict[Any, Any]]:
+    """Returns a frame's column of keys, and the columns that make a row."""
+    key_name = "key" if key_column is None else key_column
+    if key_name in getattr(getattr(frame, "index", None), "names", ()) and key_name not in frame:
+        frame = frame.reset_index(key_name)
+    keys = columns_of(frame, [key_name], f"{what} needs a key_column: it")[key_name]
+    names = [value_columns] if isinstance(value_columns, str) else value_columns
+    columns = columns_of(frame, names, what)
+    if names is None:
+        del columns[key_name]
+        columns.pop("__index_level_0__", None)  # Where Arrow keeps pandas' unnamed index.
+    return keys, columns
 
 
 def with_nan_for_nulls(array: Array) -> Array:

@@ -35,7 +35,7 @@ class QuantileStream(Resource):
 
     `Container.quantile_stream` opens one. Values are a matrix with a column for each feature, or a
     vector if there is only one feature. They may also be a data frame or an Arrow table, whose
-    nulls count as NaN. If the features have names, those are looked up in it, or in a dict.
+    nulls count as NaN. The features' names are looked up in it, or in a dict.
 
     Attributes:
         features: The number of features.
@@ -48,7 +48,6 @@ class QuantileStream(Resource):
         self.features: int = info.spec["features"]
         self.names: tuple[str, ...] = info.spec["names"]
         self.epsilon: float = info.spec["epsilon"]
-        self._order = _frames.ColumnOrder()
 
     def __repr__(self) -> str:
         return f"<{self.handle}: {self.features} features, epsilon {self.epsilon:g}>"
@@ -206,13 +205,12 @@ class QuantileStream(Resource):
         return list(_frames.columns_of(given, self.names, f"{self.handle}: {what}").values())
 
     def _unnamed_columns(self, frame: Any) -> list[Any]:
-        what = f"{self.handle}: values"
-        columns = self._order.arrange(_frames.columns_of(frame, None, what), what)
-        if len(columns) != self.features:
+        columns = _frames.columns_of(frame, None, f"{self.handle}: values")
+        if _frames.has_names(list(columns)):
             raise self._invalid(
-                f"it has {self.features} features, got the columns {list(columns)[:20]}"
+                f"its features have no names to match the columns {list(columns)[:20]} to; create "
+                "it with those names, or pass an array to go by place"
             )
-        self._order.keep(columns)
         return list(columns.values())
 
     def _values(self, values: Any) -> Array:

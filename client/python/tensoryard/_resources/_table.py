@@ -33,8 +33,8 @@ class Table(Resource):
     takes a uint64 hash as the key that has its bits.
 
     Keys and values may also be columns, data frames or Arrow tables. A frame's columns lie side by
-    side in a row, in the order of the first frame that this object got. A null becomes NaN in float
-    values, and is an error elsewhere.
+    side in a row. The table keeps their names and order from the first frame or file, and matches
+    later ones by name. A null becomes NaN in float values, and is an error elsewhere.
 
     Each call is atomic and must fit the daemon's message limit, except that the `export` and
     `replace` methods transfer any amount in pages.
@@ -61,7 +61,6 @@ class Table(Resource):
         self.optimizer = _training.from_spec(_training.Optimizer, info.spec)
         self.sharded = "sharded" in info.spec
         self._sharding = (self.key_shape, self.value_shape) if self.sharded else None
-        self._order = _frames.ColumnOrder()
 
     def __repr__(self) -> str:
         keys, values = map(_tensors.dtype_name, (self.key_dtype, self.value_dtype))
@@ -176,12 +175,14 @@ class Table(Resource):
         time_to_live: float | None = None,
         expiry: str | None = None,
         admit_after: int | None = None,
+        columns: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> None:
         """Changes the settings that are given, durably, while the table is in use.
 
         They are those of `Container.table`, and the optimizer's learning rate. 0 removes a cap or
-        a time to live. A lower cap evicts rows.
+        a time to live. A lower cap evicts rows. `columns` names the columns of a table that has no
+        such names, and an empty list forgets them.
         """
         given = _training.table_attrs(
             learning_rate=learning_rate,
@@ -191,6 +192,7 @@ class Table(Resource):
             time_to_live=time_to_live,
             expiry=expiry,
             admit_after=admit_after,
+            columns=columns,
         )
         attrs = _framing.attrs(
             **{name: typed for name, typed in given.items() if typed[1] is not None}
@@ -345,25 +347,43 @@ class Table(Resource):
         if values is not None or not _frames.is_frame(keys):
             raise self._invalid("pass keys and values, or one data frame or Arrow table")
         what = f"{self.handle}: the frame"
-        key_name = "key" if key_column is None else key_column
-        if key_name in getattr(getattr(keys, "index", None), "names", ()) and key_name not in keys:
-            keys = keys.reset_index(key_name)
-        key = _frames.columns_of(keys, [key_name], f"{what} needs a key_column: it")[key_name]
-        names = [value_columns] if isinstance(value_columns, str) else value_columns
-        columns = _frames.columns_of(keys, names, what)
-        if names is None:
-            del columns[key_name]
-            columns.pop("__index_level_0__", None)  # Where Arrow keeps pandas' unnamed index.
-        return key, self._side_by_side(columns, is_ordered=names is not None)
+        keys, columns = _frames.split_off_keys(keys, key_column, value_columns, what)
+        return keys, self._side_by_side(columns, is_ordered=value_columns is not None)
+
+    def _in_row_order(self, labels: list[Any], is_ordered: bool) -> list[Any]:
+        """Returns a frame's column labels in the table's order, which the first frame sets.
+
+        `is_ordered` says that the caller has chosen this order, and not just the frame.
+        """
+        names = tuple(map(str, labels))
+        spec = self.describe().spec
+        if "columns" not in spec and spec["type"] == "mutable":
+            try:
+                self.alter(columns=names)
+                return labels
+            except _errors.AlreadyExistsError:  # Another client has just named them.
+                spec = self.describe().spec
+        stored = tuple(spec.get("columns", ()))
+        is_same_set = sorted(stored) == sorted(names)
+        if stored == names or (not is_same_set and (is_ordered or not _frames.has_names(labels))):
+            return labels
+        if is_same_set and not is_ordered:
+            by_name = dict(zip(names, labels, strict=True))
+            return [by_name[name] for name in stored]
+        raise self._invalid(
+            f"its rows have the columns {list(stored)[:20]}, got {list(names)[:20]}; pass those, "
+            "or an array to go by place, or forget their names with alter(columns=[])"
+        )
 
     def _side_by_side(self, columns: dict[Any, Any], *, is_ordered: bool = False) -> Array:
         """Returns the rows that a frame's `columns` make."""
-        if not is_ordered:
-            columns = self._order.arrange(columns, f"{self.handle}: values")
-        arrays = [
-            _frames.convert_column(column, self.value_dtype, f"{self.handle}: column {name!r}")
+        converted = {
+            name: _frames.convert_column(
+                column, self.value_dtype, f"{self.handle}: column {name!r}"
+            )
             for name, column in columns.items()
-        ]
+        }
+        arrays = list(converted.values())
         widths = [math.prod(array.shape[1:]) for array in arrays]
         if arrays and not len(arrays[0]):
             return np.empty((0, *self.value_shape), self.value_dtype)
@@ -374,7 +394,8 @@ class Table(Resource):
             raise self._invalid(
                 f"the columns {list(columns)[:20]} make no rows of shape {list(self.value_shape)}"
             )
-        self._order.keep(columns)
+        if len(arrays) > 1:
+            arrays = [converted[name] for name in self._in_row_order(list(columns), is_ordered)]
         rows = np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
         return rows.reshape(len(rows), *self.value_shape)
 
@@ -386,8 +407,9 @@ class Table(Resource):
                 key_array = key_array[:, 0]
         elif _frames.is_column(values):
             if key_array.shape == self.key_shape and hasattr(values, "loc"):  # A row of a frame.
-                labeled = self._order.arrange(dict(values.items()), f"{self.handle}: values")
-                values = values.loc[list(labeled)]
+                labels = list(values.index)
+                if _frames.has_names(labels) and len(labels) == math.prod(self.value_shape):
+                    values = values.loc[self._in_row_order(labels, is_ordered=False)]
             values = _frames.convert_column(values, self.value_dtype, f"{self.handle}: values")
         value_array = self._convert(values, self.value_dtype, "values")
         if key_array.shape == value_array.shape == (0,):  # Two empty lists.

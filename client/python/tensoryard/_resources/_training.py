@@ -133,6 +133,7 @@ def table_attrs(**settings: Any) -> dict[str, tuple[str, Any]]:
         "time_to_live": "float",
         "eviction": "string",
         "expiry": "string",
+        "columns": "string_list",
     }
     return {
         name: (types.get(name, "int"), value.lower() if isinstance(value, str) else value)
