@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve cluster build install package test check-all check-includes crash-test cluster-test interop-test deploy-test image-test \
+.PHONY: help serve cluster build install package test check-all check-includes tcp-test crash-test cluster-test interop-test deploy-test image-test \
 	language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
@@ -53,7 +53,11 @@ test: build .venv/test.stamp out/tools/linearizable ## Run the unit tests and th
 	$(BAZEL) test //...
 	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal
 
-check-all: lint test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
+check-all: lint test tcp-test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
+
+tcp-test: build .venv/test.stamp ## Run the clients' tests again, without shared memory
+	$(BAZEL) test //tests:cpp_client_test --test_env=TENSORYARD_SHARED_MEMORY=off
+	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal --tcp $(addprefix tests/,clients conformance datasets limits resources transactions)
 
 check-includes: ## Compile each file alone, so that none leans on a neighbour's includes
 	tools/install-packages build

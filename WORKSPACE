@@ -51,6 +51,7 @@ system_libraries(
         "json": ["nlohmann_json"],
         "microhttpd": ["libmicrohttpd"],
         "nghttp2": ["libnghttp2"],
+        "openssl": ["openssl"],
         "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],
         "rocksdb": ["rocksdb"],

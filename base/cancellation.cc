@@ -13,6 +13,8 @@ CurrentWork::CurrentWork(const Check* check) : outer_(std::exchange(current_chec
 
 CurrentWork::~CurrentWork() { current_check = outer_; }
 
+const CurrentWork::Check* CurrentWork::check() { return current_check; }
+
 absl::Status CurrentWork::CheckWanted() {
   return current_check != nullptr ? (*current_check)() : absl::OkStatus();
 }

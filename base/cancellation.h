@@ -72,6 +72,8 @@ class CurrentWork {
   // Runs this thread's innermost check, or returns OK if there is none. Call it every few
   // milliseconds during long work, but only while that work has changed nothing.
   static absl::Status CheckWanted();
+  // This thread's innermost check, or null, for a thread that helps with the work.
+  static const Check* check();
 
  private:
   const Check* const outer_;

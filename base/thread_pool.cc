@@ -1,10 +1,38 @@
 #include "base/thread_pool.h"
 
 #include <algorithm>
+#include <atomic>
+#include <memory>
 #include <system_error>
 #include <utility>
 
+#include "base/cancellation.h"
+
 namespace tensoryard {
+namespace {
+
+// The pool and the owner of the long task that this thread is running, if any.
+thread_local ThreadPool* current_pool = nullptr;
+thread_local absl::string_view current_owner;
+
+// One call of ForEach. A helper may start after the call has returned, and then finds nothing left.
+struct SharedLoop {
+  void Run() {
+    for (size_t i = next++; i < count; i = next++) {
+      const CurrentWork current(check);
+      work(i);
+      if (++finished == count) finished.notify_one();
+    }
+  }
+
+  const size_t count;
+  const absl::FunctionRef<void(size_t)> work;
+  const CurrentWork::Check* const check;
+  std::atomic<size_t> next = 0;
+  std::atomic<size_t> finished = 0;
+};
+
+}  // namespace
 
 int MachineThreadCount() {
   return std::max(2, static_cast<int>(std::thread::hardware_concurrency()));
@@ -45,6 +73,41 @@ void ThreadPool::ScheduleLong(absl::string_view owner, std::function<void()> tas
   owners_[std::string(owner)].tasks.push_back(std::move(task));
   ++unfinished_;
   WakeLongThread();
+}
+
+bool ThreadPool::IsInLongTask() { return current_pool != nullptr; }
+
+int ThreadPool::idle_core_count() {
+  const MutexLock lock(mu_);
+  int idle = thread_count_ - running_long_;
+  for (const auto& [name, owner] : owners_) idle -= static_cast<int>(owner.tasks.size());
+  return std::max(idle, 0);
+}
+
+void ThreadPool::ForEach(size_t count, absl::FunctionRef<void(size_t)> work) {
+  const size_t helpers = count > 1 && IsInLongTask()
+                             ? std::min<size_t>(current_pool->idle_core_count(), count - 1)
+                             : 0;
+  if (helpers == 0) {
+    for (size_t i = 0; i < count; ++i) work(i);
+    return;
+  }
+  const std::shared_ptr<SharedLoop> loop(new SharedLoop{count, work, CurrentWork::check()});
+  for (size_t i = 0; i < helpers; ++i)
+    current_pool->ScheduleLong(current_owner, [loop] { loop->Run(); });
+  loop->Run();
+  for (size_t finished = 0; (finished = loop->finished) < count;) loop->finished.wait(finished);
+}
+
+void ThreadPool::ForEachBlock(int64_t count, int64_t item_bytes,
+                              absl::FunctionRef<void(int64_t, int64_t)> work) {
+  const int64_t most = std::max<int64_t>(kMaxInlineBytes / std::max<int64_t>(item_bytes, 1), 4);
+  if (count <= most) return work(0, count);
+  const int64_t block = most / 4;
+  ForEach((count + block - 1) / block, [&](size_t i) {
+    const int64_t begin = static_cast<int64_t>(i) * block;
+    work(begin, std::min(begin + block, count));
+  });
 }
 
 size_t ThreadPool::short_task_count() {
@@ -103,6 +166,7 @@ void ThreadPool::WakeLongThread() {
 }
 
 void ThreadPool::RunLongTasks() {
+  current_pool = this;
   const MutexLock lock(mu_);
   while (!stopping_ || unfinished_ > 0) {
     const auto entry = NextOwner();
@@ -114,6 +178,7 @@ void ThreadPool::RunLongTasks() {
     std::function<void()> task = std::move(owner.tasks.front());
     owner.tasks.pop_front();
     owner.last_turn = ++turns_;
+    current_owner = entry->first;
     ++owner.running;
     ++running_long_;
     WakeLongThread();  // One wake-up may stand for several new tasks, so pass it on.

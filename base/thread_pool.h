@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 #include "base/mutex.h"
 
@@ -46,6 +47,18 @@ class ThreadPool {
   void Schedule(int64_t cost_bytes, absl::string_view owner, std::function<void()> task) {
     cost_bytes > kMaxInlineBytes ? ScheduleLong(owner, std::move(task)) : Schedule(std::move(task));
   }
+
+  // Whether the calling thread is running a long task of any pool.
+  static bool IsInLongTask();
+  // Calls `work` with each number below `count`, in any order, and returns when all calls have. In
+  // a long task, cores that no other long task uses take a share, under the caller's CurrentWork.
+  static void ForEach(size_t count, absl::FunctionRef<void(size_t)> work);
+  // Like ForEach, for blocks of the range from 0 to `count`, each of whose items touches
+  // `item_bytes`. A range of up to kMaxInlineBytes is one block.
+  static void ForEachBlock(int64_t count, int64_t item_bytes,
+                           absl::FunctionRef<void(int64_t begin, int64_t end)> work);
+  // The cores that no long task is using or waiting for.
+  int idle_core_count();
 
   // The numbers of tasks that are queued and have not started.
   size_t short_task_count();

@@ -48,5 +48,20 @@ TEST(ThreadPoolTest, ItsEndWaitsForTasksThatTasksAdd) {
   EXPECT_EQ(left, 0);
 }
 
+TEST(ThreadPoolTest, IdleCoresShareALongTasksLoopAndEachItemIsVisitedOnce) {
+  std::vector<int> visits(100'000);
+  std::latch both_cores(2);
+  {
+    ThreadPool pool(2);
+    pool.ScheduleLong("owner", [&] {
+      ThreadPool::ForEach(2, [&](size_t) { both_cores.arrive_and_wait(); });
+      ThreadPool::ForEachBlock(std::ssize(visits), 999, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) ++visits[i];
+      });
+    });
+  }
+  EXPECT_EQ(visits, std::vector(visits.size(), 1));
+}
+
 }  // namespace
 }  // namespace tensoryard

@@ -6,10 +6,58 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/input_memory.h"
+#include "kernels/op_access.h"
 #include "kernels/running_op.h"
+#include "kernels/transaction.h"
 
 namespace tensoryard {
 namespace {
+
+// The context of the transaction that a wave of writes runs as. It owns itself until that has
+// ended.
+class WaveOfWrites final : public OpContext {
+ public:
+  // `last` is the index of the wave's last op in `request`.
+  static void Start(RunningRequest& request, OpCall transaction, size_t last,
+                    Callback<absl::Status> done) {
+    auto* const context = new WaveOfWrites(request, std::move(transaction), last, std::move(done));
+    if (absl::Status status = context->call_.def->kernel(*context); !status.ok())
+      context->Finish(std::move(status));
+  }
+
+  const OpCall& call() const override { return call_; }
+  ResourceManager& manager() const override { return request_.manager; }
+  Origin origin() const override {
+    return {.receipt = request_.retry.ReceiptFor(last_),
+            .cancellation = request_.list.cancellation};
+  }
+  Allocator allocator() const override {
+    return {.budget = &manager().budget().For(SubjectOf(call_).value().container)};
+  }
+  int64_t max_message_bytes() const override { return request_.list.max_message_bytes; }
+  ReplyRoom reply_room() const override { return {}; }
+  const Outputs* earlier_result() const override { return nullptr; }
+  void MustDeliver() override {}
+  void Finish(absl::StatusOr<Outputs> result) override {
+    const Callback<absl::Status> done = std::move(done_);
+    delete this;
+    done(result.status());
+  }
+
+ private:
+  WaveOfWrites(RunningRequest& request, OpCall call, size_t last, Callback<absl::Status> done)
+      : request_(request), call_(std::move(call)), last_(last), done_(std::move(done)) {}
+
+  uint64_t scope() const override { return 0; }
+  void AddCost(int64_t /*bytes*/) override {}
+  absl::Status RunLong(std::function<absl::Status()> work) override { return work(); }
+
+  RunningRequest& request_;
+  const OpCall call_;
+  const size_t last_;
+  Callback<absl::Status> done_;
+};
 
 // Runs a request's ops one after another, and passes each op's outputs to the ops that take them.
 // It owns itself from Start until the last op has ended.
@@ -82,7 +130,7 @@ class Execution final : public RunningRequest {
         ReleaseIfUnneeded(index() - 1, index() - 1);
       }
       if (!result_.status.ok() || index() == list.calls.size()) return End();
-      if (WaitsForLongWrite()) return;
+      if (WaitsForLongWrite() || StartsWave()) return;
       ResolveInputs();
       parties_ = 2;
       op_.emplace(*this, index()).Start();
@@ -106,6 +154,68 @@ class Execution final : public RunningRequest {
     result.reply_room = reply.TakeRoomForCopies();
     delete this;  // The inputs' memory is free by the time the client hears back.
     done(std::move(result));
+  }
+
+  // If a wave that is worth sharing starts at the next op, starts it and returns true. The request
+  // goes on when the wave has run.
+  bool StartsWave() {
+    // In a cluster, each op needs a permit of its own before it touches anything.
+    if (index() + 1 == list.calls.size() || list.router != nullptr ||
+        (wave && index() < wave->end()) || retry.IsDone(index()))
+      return false;
+    const bool reads = call().def->runs_as_read();
+    const std::string container = SubjectOf(call()).value_or(Handle()).container;
+    wave.emplace(manager, list.calls, index(), [&](const OpCall& each, Resource& resource) {
+      return each.def->runs_as_read() == reads && (reads || resource.container() == container) &&
+             Authorize(*list.access, each).ok();
+    });
+    if (!wave->is_worth_sharing() || manager.pool().idle_core_count() < 2) return false;
+    if (!reads) return CommitWave(*wave);
+    manager.pool().ScheduleLong(container, [this, &ahead = *wave] {
+      const CurrentWork::Check check = [this] { return CheckWanted(list.cancellation.get()); };
+      {
+        const CurrentWork work(&check);
+        ahead.Run(
+            [this](const OpCall& each) {
+              return AllocatorFor(each, manager.budget().For(SubjectOf(each).value().container));
+            },
+            /*plan=*/nullptr);
+      }
+      Run(/*has_own_thread=*/true);
+    });
+    return true;
+  }
+
+  // Tries a wave of writes as one transaction, which plans them on all cores, and whose receipt is
+  // that of the last. If it fails, it has changed nothing, and the ops run one by one.
+  bool CommitWave(const Wave& writes) {
+    const auto ops = absl::MakeSpan(list.calls).subspan(index(), writes.size());
+    if (!manager.budget().quotas().empty()) {
+      MemoryBudget& budget = manager.budget().For(SubjectOf(call()).value().container);
+      for (OpCall& op : ops)
+        ChargeInputs({&op, 1}, {.budget = &budget}, /*has_quotas=*/true).IgnoreError();
+    }
+    absl::StatusOr<OpCall> whole = MakeTransaction({ops.begin(), ops.end()});
+    if (!whole.ok()) return false;
+    WaveOfWrites::Start(
+        *this, *std::move(whole), writes.end() - 1,
+        [this, ops, started = Now()](const absl::Status& status) {
+          if (status.ok()) {
+            for (OpCall& op : ops) {
+              if (list.observer != nullptr)
+                list.observer->OnOp(op, status, (Now() - started) / ops.size());
+              reply.Add(op, {}, /*must_deliver=*/true).IgnoreError();
+              op.inputs.clear();
+              result_.outputs.emplace_back();
+            }
+            retry.NoteLogged();
+          } else if (absl::IsUnknown(status)) {  // The disk has failed, and may have its record.
+            result_.status = BlameOp(status, call().def->name, index(), list.calls.size());
+            result_.failed_op = index();
+          }
+          Run();
+        });
+    return true;
   }
 
   // Replaces the next op's references to earlier outputs by their values.

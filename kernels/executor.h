@@ -2,8 +2,9 @@
 //
 // A door (a front end, such as the native API or TensorFlow's services) parses a request into an
 // OpList and calls Execute. For each op, the executor checks the caller's rights, charges the
-// inputs to a memory budget, and runs the kernel or, in a cluster, forwards the op. One op runs at
-// a time, and may take the outputs of earlier ones. If an op fails, the writes before it stay;
+// inputs to a memory budget, and runs the kernel or, in a cluster, forwards the op. The ops take
+// effect one at a time, and may take the outputs of earlier ones; ahead.h has how large ops on
+// different resources share the cores all the same. If an op fails, the writes before it stay;
 // transaction.h makes one op of several that must apply together. Any thread may call Execute, and
 // the ops may continue on other threads.
 #pragma once
@@ -49,7 +50,9 @@ struct OpList {
   // The outputs stay in the daemon, so they need not fit a message, and outlast the request.
   bool keeps_outputs = false;
   std::function<void()> on_wait;  // May be null. Called whenever an op parks; must be quick.
-  Router* router = nullptr;       // Null outside a cluster.
+  // May be null. Only for a request whose outputs go nowhere but into the reply.
+  ReplyMemory* reply_memory = nullptr;
+  Router* router = nullptr;  // Null outside a cluster.
   Routing routing;
   // For an op relayed by another daemon: the room left in the client's reply, which then takes the
   // place of `max_message_bytes` as the reply's limit.

@@ -15,6 +15,7 @@
 namespace tensoryard {
 
 class OpContext;
+class Resource;
 struct OpCall;
 
 // Runs one op. A kernel either returns an error, or returns OK and makes sure that
@@ -135,6 +136,10 @@ struct OpDef {
   OpDef& RunsAlone() { return Set(runs_alone, true); }
   // In a transaction the op reads through OpContext::transaction, and so needs no preview.
   OpDef& ReadsPlan() { return Set(reads_plan, true); }
+  // The op can run before its turn, beside other ops (see ahead.h). Its first input must be the
+  // only resource that it uses. `cost` returns roughly the bytes that it will touch.
+  using Cost = int64_t (*)(const OpCall&, const Resource&);
+  OpDef& RunsAhead(Cost cost) { return Set(cost_ahead, cost); }
   // Sets a check for attributes with which the op can never run, so that a graph is refused before
   // it starts.
   OpDef& CheckAttrs(absl::Status (*check)(const OpCall&)) { return Set(check_attrs, check); }
@@ -161,6 +166,7 @@ struct OpDef {
   bool is_stateless = false;
   bool runs_alone = false;
   bool reads_plan = false;
+  Cost cost_ahead = nullptr;
   absl::Status (*check_attrs)(const OpCall&) = nullptr;
   Kernel kernel = nullptr;
 

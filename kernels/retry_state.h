@@ -43,6 +43,8 @@ class RetryState {
   Receipt ReceiptFor(uint32_t number) const { return {id_, number + 1, unlogged_results_}; }
   // Saves the outputs of an op that has ended, to go into the receipt of the request's next write.
   void KeepResult(const OpDef& def, uint32_t number, const Outputs& outputs);
+  // Notes that a receipt from ReceiptFor has carried the saved outputs to the journal.
+  void NoteLogged() { unlogged_results_.clear(); }
 
  private:
   RequestLedger& ledger_;

@@ -40,7 +40,12 @@ absl::Status RunningOp::RunKernel() {
                  "it has run, but its reply was lost, and the daemon had no room to keep that "
                  "for a retry");
   }
-  if (!is_repeated()) return def().kernel(*this);
+  if (!is_repeated()) {
+    std::optional<Wave::Work> work = request_.wave ? request_.wave->Take(index_) : std::nullopt;
+    if (!work) return def().kernel(*this);
+    Outputs outputs = std::exchange(work, {}).value().outputs.value();
+    return Return(std::move(outputs));
+  }
   if (def().outputs.empty()) return Return({});
   // The kernel rebuilds the outputs that were not kept whole.
   if (kept == nullptr || kept->size() != def().outputs.size()) return def().kernel(*this);
@@ -126,12 +131,13 @@ Origin RunningOp::origin() const {
   return origin;
 }
 
-Allocator RunningOp::allocator() const {
-  const bool is_sent = !call().discard_outputs && !list_.keeps_outputs;
-  const double share_of_spare = list_.keeps_outputs ? 0.5 : 1;
-  return {.budget = budget_,
-          .max_reply_bytes = is_sent ? request_.reply.limit() : INT64_MAX,
-          .share_of_spare = MayUseSpare(def()) ? share_of_spare : 0};
+Allocator RunningRequest::AllocatorFor(const OpCall& call, MemoryBudget& budget) const {
+  const bool is_sent = !call.discard_outputs && !list.keeps_outputs;
+  const double share_of_spare = list.keeps_outputs ? 0.5 : 1;
+  return {.budget = &budget,
+          .max_reply_bytes = is_sent ? reply.limit() : INT64_MAX,
+          .share_of_spare = MayUseSpare(*call.def) ? share_of_spare : 0,
+          .reply_memory = is_sent ? list.reply_memory : nullptr};
 }
 
 }  // namespace tensoryard

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "kernels/ahead.h"
 #include "kernels/executor.h"
 #include "kernels/reply_account.h"
 #include "kernels/retry_state.h"
@@ -14,6 +15,9 @@ namespace tensoryard {
 struct RunningRequest {
   RunningRequest(ResourceManager& manager, OpList list) : manager(manager), list(std::move(list)) {}
   virtual ~RunningRequest() = default;
+
+  // The allocator for the outputs of `call`.
+  Allocator AllocatorFor(const OpCall& call, MemoryBudget& budget) const;
 
   // Takes the outcome of the op that is running, and may destroy that op and this request.
   virtual void OnOpEnd(absl::StatusOr<Outputs> outputs) = 0;
@@ -27,8 +31,9 @@ struct RunningRequest {
   // The first op that has read a resource in this attempt, instead of returning kept outputs.
   std::optional<size_t> first_fresh_read;
   bool is_at_repeated_write =
-      false;               // Whether an earlier attempt had applied the last op, a write.
-  int64_t cost_bytes = 0;  // The work done since the request last yielded its thread.
+      false;                 // Whether an earlier attempt had applied the last op, a write.
+  std::optional<Wave> wave;  // The last that has been formed.
+  int64_t cost_bytes = 0;    // The work done since the request last yielded its thread.
 };
 
 // One op of a request, from its start to its outcome, and the context that its kernel sees.
@@ -58,7 +63,7 @@ class RunningOp final : public OpContext {
   bool is_repeated() const override { return request_.retry.IsDone(number()) || is_part_done_; }
   const Outputs* earlier_result() const override;
   Origin origin() const override;
-  Allocator allocator() const override;
+  Allocator allocator() const override { return request_.AllocatorFor(call(), *budget_); }
   void MustDeliver() override { must_deliver_ = true; }
   void Finish(absl::StatusOr<Outputs> outputs) override;
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "kernels/ahead.h"
 #include "kernels/executor.h"
 #include "kernels/input_memory.h"
 
@@ -55,6 +56,10 @@ class TransactionRun final : public std::enable_shared_from_this<TransactionRun>
   };
 
   absl::Status Attempt(WritePlan& plan);
+  Allocator AllocatorFor(const OpCall& call) const;
+  // Returns the outputs of op `index` if a wave has planned it, and moves its effects into `plan`.
+  // Starts the next `wave` when that is due.
+  std::optional<Outputs> TakeFromWave(size_t index, std::optional<Wave>& wave, WritePlan& plan);
   // Ends the wait of the blocked op, if there is one, and returns that op's error for `cause`.
   absl::Status GiveUp(WritePlan& plan, absl::StatusCode cause);
   absl::Status CheckIsTarget(const EffectTarget& target);
@@ -104,12 +109,7 @@ class TransactionRun::Step final : public OpContext {
     return {.may_create = absl::NotFoundError("a transaction cannot create it")};
   }
 
-  Allocator allocator() const override {
-    Allocator allocator = outer_.allocator();
-    if (call_.discard_outputs) allocator.max_reply_bytes = INT64_MAX;
-    if (MayUseSpare(*call_.def)) allocator.share_of_spare = 1;
-    return allocator;
-  }
+  Allocator allocator() const override { return run_.AllocatorFor(call_); }
 
   bool is_in_cluster() const override { return run_.ctx_.is_in_cluster(); }
 
@@ -222,6 +222,7 @@ absl::Status TransactionRun::Attempt(WritePlan& plan) {
   ReplyRoom room = ctx_.reply_room();
   const int64_t whole_room = room.bytes;
   std::vector<Outputs> results;
+  std::optional<Wave> wave;
   const auto run = [&](OpCall& given) -> absl::Status {
     TY_RETURN_IF_ERROR(Spend(kOpCostBytes));
     TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
@@ -235,7 +236,10 @@ absl::Status TransactionRun::Attempt(WritePlan& plan) {
     OpCall& call = resolved ? *resolved : given;
     // The op may store its inputs as they are, so they must fit what this op may use.
     TY_RETURN_IF_ERROR(ChargeInputs({&call, 1}, ctx_.scratch(), /*has_quotas=*/false));
-    TY_ASSIGN_OR_RETURN(Outputs outputs, Step(*this, results.size(), call, room, plan).Run());
+    std::optional<Outputs> planned = TakeFromWave(results.size(), wave, plan);
+    TY_ASSIGN_OR_RETURN(Outputs outputs, planned
+                                             ? absl::StatusOr<Outputs>(*std::move(planned))
+                                             : Step(*this, results.size(), call, room, plan).Run());
     room.bytes -= kOpReplyBytes;
     for (const Value& value : outputs)
       room.bytes -= given.discard_outputs ? 0 : room.bytes_of(value);
@@ -256,6 +260,31 @@ absl::Status TransactionRun::Attempt(WritePlan& plan) {
   if (!plan.changes().empty()) ctx_.MustDeliver();
   plan.SetResult(outputs_);
   return absl::OkStatus();
+}
+
+Allocator TransactionRun::AllocatorFor(const OpCall& call) const {
+  Allocator allocator = ctx_.allocator();
+  if (call.discard_outputs) allocator.max_reply_bytes = INT64_MAX;
+  if (MayUseSpare(*call.def)) allocator.share_of_spare = 1;
+  return allocator;
+}
+
+std::optional<Outputs> TransactionRun::TakeFromWave(size_t index, std::optional<Wave>& wave,
+                                                    WritePlan& plan) {
+  if (cost_bytes_ <= kMaxInlineBytes) return std::nullopt;
+  if (!wave || index >= wave->end()) {
+    const auto is_untouched = [&](const OpCall&, Resource& resource) {
+      return std::ranges::binary_search(targets_, &resource) && plan.pending(resource).empty() &&
+             !(ctx_.is_in_cluster() && resource.sharded() != nullptr);
+    };
+    wave.emplace(ctx_.manager(), transaction_.calls, index, is_untouched);
+    if (wave->is_worth_sharing())
+      wave->Run([this](const OpCall& call) { return AllocatorFor(call); }, &plan);
+  }
+  std::optional<Wave::Work> work = wave->Take(index);
+  if (!work || !work->plan) return std::nullopt;
+  plan.Adopt(*std::move(work->plan));
+  return std::move(work->outputs);
 }
 
 absl::Status TransactionRun::GiveUp(WritePlan& plan, absl::StatusCode cause) {

@@ -111,6 +111,10 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   virtual void StartFlush() {}
   virtual bool is_flushing() const { return false; }
 
+  // Whether an op may read the resource, or plan a write to it, before its turn. The op's work may
+  // be thrown away, so it must leave no trace, as noting the use of rows would.
+  virtual bool MayRunAhead() const { return false; }
+
   // Null unless the resource is one shard's piece of a sharded one.
   virtual ShardedResource* sharded() { return nullptr; }
 

@@ -82,8 +82,8 @@ class DaemonImpl final : public Daemon {
     snapshots_.emplace(*store_, admin().snapshot_backend(), options_.max_snapshots);
     TY_RETURN_IF_ERROR(StartGrpc());
     const std::vector<const WatchedFiles*> secrets(secrets_.begin(), secrets_.end());
-    monitored_.emplace(
-        Monitored{*store_, *datasets_, *gate_, activity_, calls_, secrets, admin(), is_ready_});
+    monitored_.emplace(Monitored{*store_, *datasets_, *gate_, activity_, calls_, areas_, secrets,
+                                 admin(), is_ready_});
     if (absl::Status status = StartHttp(options_.http); !status.ok()) {
       if (!options_.may_do_without_http) return status;
       LogWarning("there is no status page, and there are no metrics: %s", status.message());
@@ -194,8 +194,9 @@ class DaemonImpl final : public Daemon {
         store_->manager(), activity_, router(),
         tf_ps::Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
     Listener::Params main = {
-        options_.listen, "--listen", tls_ ? MakeTlsCredentials(*tls_) : nullptr,
-        MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)), BackendBehind(*gate_)};
+        options_.listen,         "--listen",
+        tls_ ? &*tls_ : nullptr, MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)),
+        BackendBehind(*gate_),   options_.shares_memory ? &areas_ : nullptr};
     Keep(MakeNativeService(*store_, admin(), *snapshots_, BackendBehind(*gate_)), main.services);
     main.services.push_back(&health_->for_grpc());
     if (cluster_ != nullptr) {
@@ -267,6 +268,7 @@ class DaemonImpl final : public Daemon {
   std::atomic<Phase> phase_ = Phase::kRecovering;
   std::atomic<bool> is_ready_ = false;
   MemoryBudget budget_;
+  AreaBudget areas_{budget_};
   Activity activity_;
   OpenCalls calls_;
 

@@ -18,6 +18,7 @@
 #include "resources/names.h"
 #include "server/machine.h"
 #include "server/net/address.h"
+#include "wire/unix_socket.h"
 
 namespace tensoryard {
 namespace {
@@ -136,9 +137,18 @@ class Flags {
 
   void AddServing() {
     group_ = "Serving";
-    Add("listen", options_.listen, "HOST:PORT", "Where to serve gRPC; port 0 picks a free one")
-        ->check(CheckAddress)
+    Add("listen", options_.listen, "HOST:PORT|unix:PATH",
+        "Where to serve gRPC; port 0 picks a free one")
+        ->check([](const std::string& text) -> std::string {
+          const std::optional<std::string> path = UnixPathOf(text);
+          if (!path) return CheckAddress(text);
+          return SocketAddress::OfPath(*path)
+                     ? ""
+                     : "expected a path of 1 to 107 bytes, got " + Quote(*path);
+        })
         ->capture_default_str();
+    AddChoice("shared-memory", shared_memory_, {"on", "off"},
+              "Whether clients on this host may send requests through shared memory");
     Add("http", options_.http, "HOST:PORT|off",
         "Where to serve the status page, metrics and health checks")
         ->check([](const std::string& text) {
@@ -285,6 +295,8 @@ class Flags {
     cluster::Settings& cluster = options_.cluster;
     if (app_.count("--replication") > 0 && !cluster.is_on())
       throw CLI::RequiresError("--replication", "--etcd");
+    if (cluster.is_on() && UnixPathOf(options_.listen))
+      throw CLI::ValidationError("--listen", "a daemon in a cluster needs HOST:PORT");
     cluster.waits_for_standbys = replication_ == "sync";
     if (cluster.buffer_bytes == 0) cluster.buffer_bytes = options_.memory_limit / 8;
     for (std::string& endpoint : cluster.etcd) {
@@ -339,6 +351,7 @@ class Flags {
         throw CLI::ValidationError(name, CheckPath(path));
     }
     options_.durability = DurabilityFromName(durability_).value();
+    options_.shares_memory = shared_memory_ == "on";
     options_.may_do_without_http = app_.count("--http") == 0;
     if (absl::EqualsIgnoreCase(options_.http, "off")) options_.http.clear();
     std::ranges::copy_if(tls_, std::back_inserter(options_.tls_files),
@@ -377,6 +390,7 @@ class Flags {
   // Raw flag values, which Complete converts into options_.
   std::string durability_{DurabilityName(options_.durability)};
   std::string replication_ = "sync";
+  std::string shared_memory_ = "on";
   std::array<std::string, 3> tls_;
   StringList tensorflow_rights_;
   StringList quotas_;

@@ -17,6 +17,7 @@ namespace tensoryard {
 // The parsed flags. The help text in options.cc describes each.
 struct Options {
   std::string listen = "127.0.0.1:7470";
+  bool shares_memory = true;
   std::string data_dir = "./tensoryard-data";
   Durability durability = Durability::kJournal;
   // Replaying this much adds a fraction of a second to a start.

@@ -30,16 +30,6 @@ bool Exists(const std::string& path) {
   return fs::symlink_status(path, error).type() != fs::file_type::not_found;
 }
 
-absl::Status CreateDurably(const fs::path& folder) {
-  if (Exists(folder)) return absl::OkStatus();
-  TY_RETURN_IF_ERROR(CreateDurably(folder.parent_path()));
-  if (std::error_code error; !fs::create_directory(folder, error) && error) {
-    return absl::ErrnoToStatus(error.value(), "cannot create " + Printable(folder.string()));
-  }
-  TY_ASSIGN_OR_RETURN(const File parent, File::Open(folder.parent_path(), O_RDONLY));
-  return parent.Sync();
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<DataFolder>> DataFolder::Open(const std::string& given,
@@ -48,13 +38,14 @@ absl::StatusOr<std::unique_ptr<DataFolder>> DataFolder::Open(const std::string& 
   fs::path path = fs::weakly_canonical(fs::absolute(given, error), error);
   if (!path.has_filename()) path = path.parent_path();  // It ends in a slash.
   if (error) return absl::ErrnoToStatus(error.value(), "cannot find " + Printable(given));
-  if (create) TY_RETURN_IF_ERROR(CreateDurably(path));
+  if (create) TY_RETURN_IF_ERROR(CreateFolderDurably(path));
   TY_ASSIGN_OR_RETURN(File file, File::Open(path, O_RDONLY | O_DIRECTORY));
   std::unique_ptr<DataFolder> folder(new DataFolder(path, std::move(file)));
   TY_RETURN_IF_ERROR(folder->Lock());
 
   const bool has_format = Exists(folder->format_path());
-  if (has_format || Exists(folder->database_path()) || Exists(folder->mark_path())) {
+  if (has_format || Exists(folder->database_path()) || Exists(folder->mark_path()) ||
+      Exists(folder->journal_path())) {
     TY_RETURN_IF_ERROR(folder->ReadFormat().status());
   }
   if (Exists(folder->database_path())) return folder;
@@ -131,12 +122,14 @@ absl::StatusOr<DataFolder::Space> DataFolder::space() const {
 
 int64_t DataFolder::UsedBytes() const {
   int64_t total = 0;
-  std::error_code error;
-  for (fs::directory_iterator file(database_path(), error); !error && file != end(file);
-       file.increment(error)) {
-    std::error_code vanished;
-    const auto bytes = static_cast<int64_t>(file->file_size(vanished));
-    if (!vanished) total += bytes;
+  for (const std::string& part : {database_path(), journal_path()}) {
+    std::error_code error;
+    for (fs::directory_iterator file(part, error); !error && file != end(file);
+         file.increment(error)) {
+      std::error_code vanished;
+      const auto bytes = static_cast<int64_t>(file->file_size(vanished));
+      if (!vanished) total += bytes;
+    }
   }
   return total;
 }

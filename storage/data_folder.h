@@ -14,7 +14,7 @@ namespace tensoryard::storage {
 // destroyed. Thread-safe. docs/formats.md describes its files.
 class DataFolder {
  public:
-  static constexpr int kFormatVersion = 2;
+  static constexpr int kFormatVersion = 3;
 
   struct Space {
     int64_t capacity = 0;  // The size of the file system, in bytes.
@@ -29,6 +29,7 @@ class DataFolder {
   // The folder's absolute path.
   const std::string& path() const { return path_; }
   std::string database_path() const { return path_ + "/rocksdb"; }
+  std::string journal_path() const { return path_ + "/journal"; }
   std::string mark_path() const { return path_ + "/MARK"; }
 
   // Sets the folder's FORMAT file to kFormatVersion. No other file changes, because the current

@@ -29,9 +29,6 @@ constexpr char kUnpublished[] = ".partial";
 constexpr char kLastChunk = 0;
 constexpr char kMoreChunks = 1;
 
-// Bounds the copy that is made of a record.
-constexpr size_t kMaxRecordChunkBytes = 1 << 20;
-
 // A string's number, then a chunk's. Big-endian, so that keys sort as their numbers do.
 class Key {
  public:
@@ -131,9 +128,8 @@ struct Instance {
 }  // namespace
 
 struct Database::State {
-  State(std::string path, int64_t buffer_bytes)
-      : path(std::move(path)),
-        options(MakeOptions(buffer_bytes, kBufferCount, [this](const absl::Status& error) {
+  explicit State(std::string path)
+      : path(std::move(path)), options(MakeOptions([this](const absl::Status& error) {
           const MutexLock lock(error_mu);
           background_error.Update(error);
         })) {}
@@ -168,23 +164,19 @@ struct Database::State {
   mutable Mutex error_mu;
   absl::Status background_error ABSL_GUARDED_BY(error_mu);
   rocksdb::Options options;
-  rocksdb::WriteBatch batch;  // Used only by Append, and kept to reuse its buffer.
   mutable SharedMutex mu;
   std::unique_ptr<Instance> instance ABSL_GUARDED_BY(mu);
 };
 
 absl::Status Database::Create(const std::string& path) {
-  State state(path, 1 << 20);
+  State state(path);
   state.options.create_if_missing = state.options.create_missing_column_families = true;
   return state.Open(/*writable=*/true);
 }
 
-Database::Database(std::string path, int64_t buffer_bytes)
-    : state_(std::make_unique<State>(std::move(path), buffer_bytes)) {}
+Database::Database(std::string path) : state_(std::make_unique<State>(std::move(path))) {}
 
 Database::~Database() = default;
-
-int64_t Database::buffer_bytes() const { return state_->options.write_buffer_size; }
 
 absl::Status Database::OpenToRead() { return state_->Open(/*writable=*/false); }
 
@@ -239,95 +231,19 @@ std::string Database::FileOf(Set set, uint64_t number) const {
   return Printable(absl::StrJoin(paths, " or "));
 }
 
-absl::Status Database::Append(absl::Span<const Record> records) {
-  return state_->With([&, &batch = state_->batch](const Instance& open) {
-    batch.Clear();
-    std::vector<rocksdb::Slice> parts;
-    for (const Record& record : records) {
-      uint32_t chunks = 0;
-      size_t room = kMaxRecordChunkBytes;
-      parts.resize(1);
-      const auto put_chunk = [&](char flag) {
-        parts.front() = {&flag, 1};
-        const Key key(record.position, chunks++);
-        const rocksdb::Slice key_part = key.slice();
-        rocksdb::Status status =
-            batch.Put({&key_part, 1}, {parts.data(), static_cast<int>(parts.size())});
-        parts.resize(1);
-        room = kMaxRecordChunkBytes;
-        const bool ends_all = flag == kLastChunk && &record == &records.back();
-        if (!status.ok() || (!ends_all && batch.GetDataSize() < kMaxRecordChunkBytes))
-          return status;
-        status = open.db->Write({}, &batch);
-        batch.Clear();
-        return status;
-      };
-      for (absl::string_view piece : record.pieces) {
-        while (!piece.empty()) {
-          if (room == 0) {
-            if (rocksdb::Status status = put_chunk(kMoreChunks); !status.ok()) return status;
-          }
-          const size_t taken = std::min(room, piece.size());
-          parts.emplace_back(piece.data(), taken);
-          piece.remove_prefix(taken);
-          room -= taken;
-        }
-      }
-      if (rocksdb::Status status = put_chunk(kLastChunk); !status.ok()) return status;
-    }
-    return rocksdb::Status::OK();
-  });
-}
-
-absl::Status Database::Sync() {
-  return state_->With([](const Instance& open) { return open.db->SyncWAL(); });
-}
-
-absl::Status Database::Erase(uint64_t first, uint64_t last) {
+absl::Status Database::DropJournal() {
   return state_->With([&](const Instance& open) {
-    rocksdb::WriteBatch batch;
-    const std::unique_ptr<rocksdb::Iterator> keys(open.db->NewIterator({}, open.journal()));
-    for (keys->Seek(Key(first, 0).slice());
-         keys->Valid() && Key::NumberOf(keys->key().ToString()) <= last; keys->Next()) {
-      if (rocksdb::Status status = batch.Delete(keys->key()); !status.ok()) return status;
-    }
-    return !keys->status().ok() || batch.Count() == 0 ? keys->status() : open.db->Write({}, &batch);
-  });
-}
-
-absl::Status Database::Trim(uint64_t position) {
-  return state_->With([&](const Instance& open) {
-    const Key last = Key::Last(position);
-    const rocksdb::Slice end = last.slice();
-    // Only files of the last level can be deleted. This flushes, and waits for them to move there.
-    rocksdb::CompactRangeOptions options;
-    options.exclusive_manual_compaction = false;
-    options.allow_write_stall = true;  // Otherwise it waits for a lull that may never come.
-    const rocksdb::Status status = open.db->CompactRange(options, open.journal(), nullptr, &end);
-    return status.ok() ? rocksdb::DeleteFilesInRange(open.db, open.journal(), nullptr, &end)
+    if (open.Files(Set::kJournal).empty()) return rocksdb::Status::OK();
+    // Only files of the last level can be deleted, so move them there first.
+    const rocksdb::Status status = open.db->CompactRange({}, open.journal(), nullptr, nullptr);
+    return status.ok() ? rocksdb::DeleteFilesInRange(open.db, open.journal(), nullptr, nullptr)
                        : status;
-  });
-}
-
-absl::Status Database::Flush(bool wait) {
-  return state_->With([=](const Instance& open) {
-    rocksdb::FlushOptions options;
-    options.wait = wait;
-    options.allow_write_stall = true;
-    return open.db->Flush(options, open.journal());
   });
 }
 
 absl::Status Database::BackgroundError() const {
   const MutexLock lock(state_->error_mu);
   return state_->background_error;
-}
-
-absl::StatusOr<Database::Log> Database::CurrentLog() const {
-  std::unique_ptr<rocksdb::LogFile> file;
-  TY_RETURN_IF_ERROR(
-      state_->With([&](const Instance& open) { return open.db->GetCurrentWalFile(&file); }));
-  return Log{file->LogNumber(), static_cast<int64_t>(file->SizeFileBytes())};
 }
 
 std::string Database::LogPath(uint64_t number) const {

@@ -1,4 +1,4 @@
-// The RocksDB database that stores the journal's records and the checkpoints' dumps.
+// The RocksDB database that stores the checkpoints' dumps.
 #pragma once
 
 #include <cstdint>
@@ -16,38 +16,22 @@ namespace tensoryard::storage {
 // Destroying an unpublished dump removes its file.
 class DumpFile : public ByteSink {};
 
-// Stores two sets of numbered byte strings of any size in RocksDB: the journal's records, numbered
-// by position, and the checkpoints' dumps, numbered by id. A *log* here is one of RocksDB's
-// write-ahead log files, which holds new records until they are flushed to a table file.
+// Stores two sets of numbered byte strings of any size in RocksDB: the checkpoints' dumps, numbered
+// by id, and the journal's records of formats 1 and 2, numbered by position, which it only reads.
 //
 // Numbers only rise, so no two files overlap and RocksDB never rewrites one. Space is reclaimed by
 // deleting whole files.
 //
-// Thread-safe, except for Append. Calls block on the disk. A full disk is RESOURCE_EXHAUSTED, and
-// damage is DATA_LOSS.
+// Thread-safe. Calls block on the disk. A full disk is RESOURCE_EXHAUSTED, and damage is DATA_LOSS.
 class Database {
  public:
   enum class Set { kJournal, kDumps };
 
-  struct Record {
-    uint64_t position = 0;
-    absl::Span<const absl::string_view> pieces;
-  };
-
-  // Identifies a log file, and gives its size.
-  struct Log {
-    uint64_t number = 0;
-    int64_t bytes = 0;
-  };
-
   static absl::Status Create(const std::string& path);
 
-  // The database starts out closed. RocksDB holds up to kBufferCount write buffers of
-  // `buffer_bytes` in memory.
-  Database(std::string path, int64_t buffer_bytes);
+  // The database starts out closed.
+  explicit Database(std::string path);
   ~Database();
-  static constexpr int kBufferCount = 8;  // Two are in use; the rest ride out a busy disk.
-  int64_t buffer_bytes() const;
 
   // Both close the database first if it is open. Both stop replaying the logs at the first
   // unreadable record, without an error, so the caller must check whether records are missing (see
@@ -64,21 +48,13 @@ class Database {
   // files.
   std::string FileOf(Set set, uint64_t number) const;
 
-  // Writes the records to the kernel without syncing. Readers see them at once. Call from one
-  // thread at a time.
-  absl::Status Append(absl::Span<const Record> records);
-  absl::Status Sync();
-  // Removes the records from `first` through `last`.
-  absl::Status Erase(uint64_t first, uint64_t last);
-  // Frees the files that hold only records up to `position`.
-  absl::Status Trim(uint64_t position);
-  // Moves the records in the logs into table files, which cannot have a torn tail.
-  absl::Status Flush(bool wait = true);
+  // Frees the files of the journal's records.
+  absl::Status DropJournal();
   // The first error from RocksDB's background threads, or OK. After an error, RocksDB refuses
   // writes until the database is opened again.
   absl::Status BackgroundError() const;
 
-  absl::StatusOr<Log> CurrentLog() const;
+  // The path of one of RocksDB's write-ahead logs.
   std::string LogPath(uint64_t number) const;
 
   // The size of each dump, by id.

@@ -1,21 +1,24 @@
 // Decides whether the disk has room for a write.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
 #include "absl/status/status.h"
 #include "storage/data_folder.h"
-#include "storage/database.h"
 
 namespace tensoryard::storage {
 
-// Keeps a reserve of free disk space by refusing writes early. RocksDB then never meets a full
+// Keeps a reserve of free disk space by refusing writes early. No write then meets a full
 // disk, and there is still room to record deletions and reclaim their space. Thread-safe.
 class DiskRoom {
  public:
-  DiskRoom(const DataFolder& folder, const Database& database)
-      : folder_(folder), reserve_((Database::kBufferCount + 1) * database.buffer_bytes()) {}
+  // `capacity` is the size of the folder's file system.
+  DiskRoom(const DataFolder& folder, int64_t capacity)
+      : folder_(folder), reserve_(std::clamp<int64_t>(capacity / 14, 1 << 20, 144 << 20)) {}
+
+  int64_t reserve() const { return reserve_; }
 
   // The free bytes beyond the reserve. Negative if part of the reserve is used.
   absl::StatusOr<int64_t> Spare() const;

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <filesystem>
 
@@ -38,6 +40,22 @@ absl::Status File::Write(absl::string_view bytes, int64_t offset) const {
   return Cannot("write", path_, written < 0 ? errno : ENOSPC);
 }
 
+absl::Status File::Write(absl::Span<iovec> parts, int64_t offset) const {
+  while (!parts.empty()) {
+    const int count = static_cast<int>(std::min<size_t>(parts.size(), IOV_MAX));
+    const ssize_t written = pwritev(descriptor_, parts.data(), count, offset);
+    if (written <= 0) return Cannot("write", path_, written < 0 ? errno : ENOSPC);
+    offset += written;
+    auto left = static_cast<size_t>(written);
+    for (; !parts.empty() && parts.front().iov_len <= left; parts.remove_prefix(1))
+      left -= parts.front().iov_len;
+    if (left == 0) continue;
+    parts.front() = {static_cast<char*>(parts.front().iov_base) + left,
+                     parts.front().iov_len - left};
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<absl::string_view> File::Read(std::string& buffer, int64_t offset) const {
   const ssize_t count = pread(descriptor_, buffer.data(), buffer.size(), offset);
   if (count < 0) return Cannot("read", path_);
@@ -46,6 +64,21 @@ absl::StatusOr<absl::string_view> File::Read(std::string& buffer, int64_t offset
 
 absl::Status File::Sync() const {
   return fsync(descriptor_) == 0 ? absl::OkStatus() : Cannot("sync", path_);
+}
+
+absl::Status File::SyncData() const {
+  return fdatasync(descriptor_) == 0 ? absl::OkStatus() : Cannot("sync", path_);
+}
+
+absl::Status CreateFolderDurably(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (fs::symlink_status(path, error).type() != fs::file_type::not_found) return absl::OkStatus();
+  const std::string parent_path = fs::path(path).parent_path();
+  TY_RETURN_IF_ERROR(CreateFolderDurably(parent_path));
+  if (!fs::create_directory(path, error) && error) return Cannot("create", path, error.value());
+  TY_ASSIGN_OR_RETURN(const File parent, File::Open(parent_path, O_RDONLY));
+  return parent.Sync();
 }
 
 absl::Status RenameDurably(const std::string& from, const std::string& to) {

@@ -1,12 +1,15 @@
 // File descriptors, and crash-safe renaming and replacing of files.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <cstdint>
 #include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 
 namespace tensoryard::storage {
 
@@ -28,14 +31,21 @@ class File {
   int descriptor() const { return descriptor_; }
 
   absl::Status Write(absl::string_view bytes, int64_t offset = 0) const;
+  // Writes all of `parts` back to back, and may change them meanwhile.
+  absl::Status Write(absl::Span<iovec> parts, int64_t offset) const;
   // Fills `buffer` from `offset` on, and returns the part of it that the file had bytes for.
   absl::StatusOr<absl::string_view> Read(std::string& buffer, int64_t offset) const;
   absl::Status Sync() const;
+  // Like Sync, without the times of the file.
+  absl::Status SyncData() const;
 
  private:
   int descriptor_ = -1;
   std::string path_;
 };
+
+// Creates a folder and its missing parents, and syncs their names.
+absl::Status CreateFolderDurably(const std::string& path);
 
 // Renames a file within one folder, and syncs the folder.
 absl::Status RenameDurably(const std::string& from, const std::string& to);

@@ -34,18 +34,20 @@ int64_t BytesOf(const Journal::Entry& entry) {
 
 }  // namespace
 
-Journal::Journal(const DataFolder& folder, Database& database, const DiskRoom& room, uint64_t last,
-                 uint64_t synced)
+Journal::Journal(const DataFolder& folder, Database& database, JournalFiles& files,
+                 const DiskRoom& room, uint64_t last, uint64_t synced)
     : folder_(folder),
       database_(database),
+      files_(files),
       room_(room),
       state_{.last = last},
       mark_{.written = last, .synced = synced} {}
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Start(const DataFolder& folder,
-                                                        Database& database, const DiskRoom& room,
-                                                        uint64_t last, uint64_t synced) {
-  std::unique_ptr<Journal> journal(new Journal(folder, database, room, last, synced));
+                                                        Database& database, JournalFiles& files,
+                                                        const DiskRoom& room, uint64_t last,
+                                                        uint64_t synced) {
+  std::unique_ptr<Journal> journal(new Journal(folder, database, files, room, last, synced));
   {
     const MutexLock lock(journal->mu_);
     if (const absl::Status status = journal->Repair(); !status.ok()) {
@@ -66,9 +68,7 @@ Journal::~Journal() {
   }
   changed_.notify_all();
   for (std::thread& thread : threads_) thread.join();
-  if (!synced.ok()) return;
-  mark_file_.Sync().IgnoreError();
-  if (room_.Check(0, /*frees_space=*/false).ok()) database_.Flush().IgnoreError();
+  if (synced.ok()) mark_file_.Sync().IgnoreError();
 }
 
 void Journal::Append(Entry entry) {
@@ -78,6 +78,19 @@ void Journal::Append(Entry entry) {
     if (writing_) return;
   }
   changed_.notify_one();
+}
+
+void Journal::AppendOnThisThread(Entry entry) {
+  const MutexLock lock(mu_);
+  queue_.push_back(std::move(entry));
+  if (writing_) return;
+  if (queue_.size() > 1) return changed_.notify_one();
+  Deliver(WriteQueue());
+}
+
+absl::Status Journal::EndSegment() {
+  const auto append = [this](const auto& done) { Append({.ends_segment = true, .done = done}); };
+  return Await<absl::StatusOr<uint64_t>>(append).status();
 }
 
 absl::Status Journal::Sync() {
@@ -140,13 +153,17 @@ void Journal::Work() {
       changed_.wait_for(mu_, kTick);
       if (error_.ok()) Fail(database_.BackgroundError());
     }
-    if (finished.empty()) continue;
-    if (CanWrite() || CanSync()) changed_.notify_one();
-    mu_.unlock();
-    for (Outcome& outcome : finished) outcome.entry.done(std::move(outcome.position));
-    finished.clear();
-    mu_.lock();
+    if (!finished.empty()) Deliver(std::move(finished));
   }
+}
+
+void Journal::Deliver(std::vector<Outcome> finished) {
+  const bool has_work = CanWrite() || CanSync();
+  mu_.unlock();
+  if (has_work) changed_.notify_one();
+  for (Outcome& outcome : finished) outcome.entry.done(std::move(outcome.position));
+  finished.clear();
+  mu_.lock();
 }
 
 std::vector<Journal::Outcome> Journal::WriteQueue() {
@@ -160,22 +177,22 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
   writing_ = true;
   mu_.unlock();
 
-  // Room is checked for twice the size, because a record is on the disk twice for a while: in
-  // RocksDB's log, and in the table file that replaces the log.
   int64_t bytes = 0;
   for (const Outcome& outcome : outcomes) bytes += BytesOf(outcome.entry);
-  const bool all_fit = bytes == 0 || room_.Check(2 * bytes, /*frees_space=*/false).ok();
+  const bool all_fit = bytes == 0 || room_.Check(bytes, /*frees_space=*/false).ok();
   bytes = 0;
-  std::vector<Database::Record> records;
+  std::vector<JournalFiles::Record> records;
+  bool ends_segment = false;
   std::optional<absl::Status> problem;
   int64_t refused_bytes = 0;
   for (auto& [entry, position] : outcomes) {
     absl::Status status = entry.pieces.empty() ? sync_refusal : refusal;
     if (status.ok() && !all_fit && !entry.pieces.empty()) {
-      status = room_.Check(2 * (bytes + BytesOf(entry)), entry.frees_space);
-      if (!status.ok()) refused_bytes = 2 * BytesOf(entry);
+      status = room_.Check(bytes + BytesOf(entry), entry.frees_space);
+      if (!status.ok()) refused_bytes = BytesOf(entry);
     }
     if (!entry.pieces.empty() && (!status.ok() || !entry.frees_space)) problem = status;
+    ends_segment |= status.ok() && entry.ends_segment;
     if (!status.ok()) {
       position = std::move(status);
     } else if (!entry.pieces.empty()) {
@@ -184,11 +201,9 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
       bytes += BytesOf(entry);
     }
   }
-  absl::StatusOr<Database::Log> log = Database::Log{};
-  if (!records.empty()) {
-    const absl::Status status = database_.Append(records);
-    log = status.ok() ? database_.CurrentLog() : status;
-  }
+  absl::Status written = records.empty() ? absl::OkStatus() : files_.Append(records);
+  const JournalFiles::End end = records.empty() ? JournalFiles::End() : files_.end();
+  if (written.ok() && ends_segment) written = files_.StartSegment(last + 1);
 
   mu_.lock();
   if (problem) NoteProblem(*problem);
@@ -198,11 +213,11 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
   }
   state_.last = last;
   state_.bytes += bytes;
-  Fail(log.status());
+  Fail(written);
   const bool is_written = error_.ok();  // A sync may have failed meanwhile, too.
   if (is_written && !records.empty()) {
     mark_.written = last;
-    mark_.log = *log;
+    mark_.end = end;
     sync_due_ = std::min(sync_due_, Now() + kSyncDelay);
     StoreMark();
   }
@@ -223,7 +238,7 @@ std::vector<Journal::Outcome> Journal::SyncWritten() {
   syncing_ = true;
   if (error_.ok() && written > mark_.synced) {
     mu_.unlock();
-    const absl::Status status = database_.Sync();
+    const absl::Status status = files_.Sync();
     mu_.lock();
     ++state_.syncs;
     Fail(status);
@@ -275,7 +290,7 @@ void Journal::FailWritten(Outcome& outcome) {
 
 absl::Status Journal::Refusal() const {
   if (error_.ok() && !state_.needs_checkpoint) return absl::OkStatus();
-  // RocksDB passes on only the text of this error.
+  // Only the text of this error is passed on.
   if (absl::StrContains(error_.message(), std::strerror(EMFILE))) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "the daemon has run out of file descriptors (%s); raise its `ulimit -n`. Writes "
@@ -307,7 +322,8 @@ absl::Status Journal::Repair() {
     TY_RETURN_IF_ERROR(folder_.Upgrade());  // Before any record in the current format.
     TY_RETURN_IF_ERROR(ReplaceFile(folder_.mark_path(), lowered.Encode()));
     TY_ASSIGN_OR_RETURN(mark_file_, File::Open(folder_.mark_path(), O_WRONLY));
-    return Reopen(failed, lowered.synced + 1, last);
+    TY_RETURN_IF_ERROR(database_.OpenToWrite());
+    return files_.Restart(lowered.synced + 1, last, failed);
   }();
   mu_.lock();
   repairing_ = false;
@@ -320,21 +336,6 @@ absl::Status Journal::Repair() {
   NoteProblem(Refusal());
   StoreMark();
   return absl::OkStatus();
-}
-
-absl::StatusOr<bool> Journal::Reopen(absl::Span<const uint64_t> failed, uint64_t first,
-                                     uint64_t last) {
-  TY_RETURN_IF_ERROR(database_.OpenToWrite());  // This syncs what it finds in the logs.
-  TY_RETURN_IF_ERROR(database_.Erase(last + 1, UINT64_MAX));
-  // Later records may have been acknowledged, so a failed one leaves an empty record and no gap.
-  for (const uint64_t position : failed) TY_RETURN_IF_ERROR(database_.Append({{position, {}}}));
-  TY_RETURN_IF_ERROR(database_.Sync());
-  for (uint64_t position = first; position <= last; ++position) {
-    const absl::Status status = database_.Read(Database::Set::kJournal, position)->Skip();
-    if (absl::IsNotFound(status)) return false;
-    TY_RETURN_IF_ERROR(status);
-  }
-  return true;
 }
 
 }  // namespace tensoryard::storage

@@ -13,11 +13,12 @@
 #include "storage/data_folder.h"
 #include "storage/database.h"
 #include "storage/disk_room.h"
+#include "storage/journal_files.h"
 #include "storage/journal_mark.h"
 
 namespace tensoryard::storage {
 
-// Appends records to the Database. A record is an opaque byte string, and its *position* is its
+// Appends records to the JournalFiles. A record is an opaque byte string, and its *position* is its
 // number in one sequence without gaps. A record is *written* once the kernel has it, and *synced*
 // once the disk has it. The JournalMark file notes how far both have got.
 //
@@ -25,8 +26,8 @@ namespace tensoryard::storage {
 // Records that are queued together share a write and a sync, and a sync never delays a write.
 //
 // A record that the disk has no room for is refused. After an I/O error, the journal refuses all
-// records and keeps trying to *repair* itself: it reopens the database, and replaces each record
-// that was reported as failed with an empty one.
+// records and keeps trying to *repair* itself: it rewrites what was not synced, and replaces each
+// record that was reported as failed with an empty one.
 class Journal {
  public:
   struct Entry {
@@ -36,6 +37,8 @@ class Journal {
     bool sync = false;
     // Whether the record may use the disk's reserve (see DiskRoom), as a deletion may.
     bool frees_space = false;
+    // For an entry without pieces: whether later records go into a new segment.
+    bool ends_segment = false;
     // Receives the record's position, or an error. After UNKNOWN the record may reappear following
     // a crash. After any other error it was not stored.
     std::function<void(absl::StatusOr<uint64_t>)> done;
@@ -55,15 +58,22 @@ class Journal {
   };
 
   // Starts a journal that continues after position `last`, and erases any record beyond `last`. On
-  // a full disk it starts out refusing records. `folder`, `database` and `room` must outlive it.
+  // a full disk it starts out refusing records. The references must outlive it.
   static absl::StatusOr<std::unique_ptr<Journal>> Start(const DataFolder& folder,
-                                                        Database& database, const DiskRoom& room,
-                                                        uint64_t last, uint64_t synced);
+                                                        Database& database, JournalFiles& files,
+                                                        const DiskRoom& room, uint64_t last,
+                                                        uint64_t synced);
   // Blocks until the queued entries are written and synced, or have failed.
   ~Journal();
 
   // Calls `entry.done` once, on one of the journal's threads.
   void Append(Entry entry);
+  // Like Append, but if no other thread is writing, the caller's does, and may then run
+  // `entry.done` too. That saves waking a thread. The caller must hold no lock.
+  void AppendOnThisThread(Entry entry);
+  // Waits until all that was appended before is in segments that take no more records, so that a
+  // checkpoint that begins afterwards lets them be deleted.
+  absl::Status EndSegment();
 
   // Waits until all that was appended before is synced.
   absl::Status Sync();
@@ -82,10 +92,12 @@ class Journal {
     absl::StatusOr<uint64_t> position;
   };
 
-  Journal(const DataFolder& folder, Database& database, const DiskRoom& room, uint64_t last,
-          uint64_t synced);
+  Journal(const DataFolder& folder, Database& database, JournalFiles& files, const DiskRoom& room,
+          uint64_t last, uint64_t synced);
 
   void Work();
+  // Releases mu_ while it runs the callbacks.
+  void Deliver(std::vector<Outcome> finished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool CanWrite() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool CanSync() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   bool CanRepair() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -96,9 +108,6 @@ class Journal {
   absl::Status Repair() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void StoreMark() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // Reopens the database, erases the records after `last`, and empties those at the `failed`
-  // positions. Returns whether the records from `first` through `last` are all present.
-  absl::StatusOr<bool> Reopen(absl::Span<const uint64_t> failed, uint64_t first, uint64_t last);
   absl::Status Refusal() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Fail(const absl::Status& error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void FailWritten(Outcome& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
@@ -106,6 +115,7 @@ class Journal {
 
   const DataFolder& folder_;
   Database& database_;
+  JournalFiles& files_;
   const DiskRoom& room_;
   File mark_file_;  // Used only by the thread that set storing_mark_ or repairing_.
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "storage/data_folder.h"
-#include "storage/database.h"
+#include "storage/journal_files.h"
 
 namespace tensoryard::storage {
 
@@ -17,15 +17,15 @@ struct JournalMark {
   // One line of a fixed length within one sector, so that it can be overwritten in place.
   std::string Encode() const;
 
-  uint64_t written = 0;  // The last record that reached the kernel.
-  uint64_t synced = 0;   // The last record that reached the disk.
-  Database::Log log;     // RocksDB's log file and its size just after record `written`.
+  uint64_t written = 0;   // The last record that reached the kernel.
+  uint64_t synced = 0;    // The last record that reached the disk.
+  JournalFiles::End end;  // Just after record `written`.
 };
 
 // Compares the mark with a journal that can be read through position `last` and no further. If the
 // journal is whole or has only a torn tail, returns the last position known to be synced. Otherwise
 // DATA_LOSS. Returns 0 for a folder that has no mark.
 absl::StatusOr<uint64_t> CheckJournalEnd(const DataFolder& folder, const Database& database,
-                                         uint64_t last);
+                                         const JournalFiles& files, uint64_t last);
 
 }  // namespace tensoryard::storage

@@ -9,13 +9,11 @@
 namespace tensoryard::storage {
 namespace {
 
-constexpr auto kJournal = Database::Set::kJournal;
-
 class JournalTest : public testing::Test {
  protected:
   void Start(uint64_t last) {
     journal_.reset();
-    journal_ = Journal::Start(*folder_, database_, room_, last, 0).value();
+    journal_ = Journal::Start(*folder_, database_, files_, room_, last, 0).value();
   }
 
   uint64_t Append(const std::string& record, bool sync = false) {
@@ -28,7 +26,8 @@ class JournalTest : public testing::Test {
   }
 
   absl::StatusOr<std::string> Read(uint64_t position, size_t size) {
-    const auto source = database_.Read(kJournal, position);
+    JournalFiles::Reader reader(files_, position);
+    const auto source = reader.Next();
     std::string record(size, '\0');
     TY_RETURN_IF_ERROR(source->Read(record.data(), size));
     EXPECT_TRUE(source->AtEnd().value());
@@ -40,8 +39,9 @@ class JournalTest : public testing::Test {
           testing::TempDir() + "/" + testing::UnitTest::GetInstance()->current_test_info()->name(),
           /*create=*/true)
           .value();
-  Database database_{folder_->database_path(), 1 << 20};
-  DiskRoom room_{*folder_, database_};
+  Database database_{folder_->database_path()};
+  JournalFiles files_{*folder_, database_};
+  DiskRoom room_{*folder_, /*capacity=*/0};
   std::unique_ptr<Journal> journal_;
 };
 
@@ -50,7 +50,7 @@ TEST_F(JournalTest, RecordsOfAnySizeFromManyThreadsComeBackAfterARestart) {
   const auto write = [&](int seed) {
     std::mt19937 random(seed);
     std::map<uint64_t, std::string> written;
-    for (const size_t size : {1, 100, (1 << 20) - 1, 1 << 20, (1 << 20) + 1, 3 << 20, 5000}) {
+    for (const size_t size : {1, 100, (1 << 18) - 1, 1 << 18, (1 << 18) + 1, 3 << 20, 5000}) {
       std::string record(size, static_cast<char>(random()));
       for (size_t at = 0; at < size; at += 997) record[at] = static_cast<char>(random());
       written[Append(record, /*sync=*/random() % 2 == 0)] = record;
@@ -77,12 +77,24 @@ TEST_F(JournalTest, StartingEarlierDropsTheRecordsBeyond) {
   EXPECT_FAILS(Read(3, 1), kNotFound, "missing");
 }
 
+TEST_F(JournalTest, ARestartEmptiesFailedRecordsAndKeepsThoseAfterThem) {
+  Start(0);
+  for (const char* record : {"one", "two", "six"}) {
+    Append(record);
+    ASSERT_OK(journal_->EndSegment());
+  }
+  journal_.reset();
+  EXPECT_TRUE(files_.Restart(2, 3, {2}).value());
+  EXPECT_EQ(*Read(1, 3) + *Read(2, 0) + *Read(3, 3), "onesix");
+  EXPECT_FALSE(files_.Restart(2, 4, {}).value());
+}
+
 TEST_F(JournalTest, TrimmingFreesTheFilesAndKeepsLaterRecords) {
   Start(0);
   for (int i = 0; i < 40; ++i) Append(std::string(500'000, 'x'));
-  ASSERT_OK(database_.Flush());
+  ASSERT_OK(journal_->EndSegment());
   Append("kept");
-  ASSERT_OK(database_.Trim(40));
+  ASSERT_OK(files_.Trim(40));
   EXPECT_LT(folder_->UsedBytes(), 1'500'000);
   EXPECT_EQ(*Read(41, 4), "kept");
 }

@@ -45,7 +45,7 @@ class ErrorListener final : public rocksdb::EventListener {
     on_error_(FromRocksDb(*error));
   }
 
-  // Resuming in place can leave a failed write's record behind, so the journal reopens instead.
+  // Resuming in place can leave a failed change behind, so the database is reopened instead.
   void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason, rocksdb::Status,
                             bool* auto_recovery) override {
     *auto_recovery = false;
@@ -57,8 +57,7 @@ class ErrorListener final : public rocksdb::EventListener {
 
 }  // namespace
 
-rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
-                             std::function<void(absl::Status)> on_error) {
+rocksdb::Options MakeOptions(std::function<void(absl::Status)> on_error) {
   rocksdb::Options options;
   static rocksdb::Env* const env =
       rocksdb::NewCompositeEnv(std::make_shared<FileSystemWithoutLinks>()).release();
@@ -72,11 +71,6 @@ rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
   // journal's mark tells a torn tail from damage instead.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
 
-  options.write_buffer_size = buffer_bytes;
-  options.max_write_buffer_number = buffer_count;
-  // RocksDB stops writes when it runs out of buffers, so it need not throttle them before that.
-  options.delayed_write_rate = 1 << 30;
-  options.allow_concurrent_memtable_write = false;
   options.allow_fallocate = false;
   options.max_manifest_file_size = 1 << 20;
   options.max_open_files = 128;

@@ -11,8 +11,7 @@ namespace tensoryard::storage {
 
 // Returns the options for both column families. `on_error` is called with each failure in RocksDB's
 // background threads.
-rocksdb::Options MakeOptions(int64_t buffer_bytes, int buffer_count,
-                             std::function<void(absl::Status)> on_error);
+rocksdb::Options MakeOptions(std::function<void(absl::Status)> on_error);
 
 absl::Status FromRocksDb(const rocksdb::Status& status);
 

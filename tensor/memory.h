@@ -152,6 +152,14 @@ class MemoryBudget {
   std::atomic<int64_t> excused_ = 0;
 };
 
+// Memory from which a client reads a reply, and which that client can also write. Thread-safe.
+class ReplyMemory {
+ public:
+  virtual ~ReplyMemory() = default;
+  // Returns `bytes` that are counted already, and last until the reply has been sent, or null.
+  virtual std::byte* TryAllocate(int64_t bytes) = 0;
+};
+
 // Says which budget an allocation is charged to, and which limits apply. The default counts and
 // refuses nothing, which suits clients.
 struct Allocator {
@@ -163,6 +171,7 @@ struct Allocator {
   // The fraction of the budget's spare room that may be used. At most 0.5 for memory that outlives
   // its request.
   double share_of_spare = 0;
+  ReplyMemory* reply_memory = nullptr;  // Only Tensor::AllocateOutput uses it.
 
   // Returns a copy of this allocator that charges the budget of `container`.
   Allocator For(absl::string_view container) const;

@@ -49,6 +49,16 @@ absl::StatusOr<Tensor> Tensor::Allocate(DType dtype, Dims shape, const Allocator
   return Create(dtype, shape, /*zeroed=*/dtype == DType::kString, allocator);
 }
 
+absl::StatusOr<Tensor> Tensor::AllocateOutput(DType dtype, Dims shape, const Allocator& allocator) {
+  if (allocator.reply_memory != nullptr && dtype != DType::kString && CheckShape(shape).ok()) {
+    Tensor tensor = Tensor().View(dtype, shape);
+    if (tensor.data_bytes() <= allocator.max_reply_bytes)
+      tensor.data_ = allocator.reply_memory->TryAllocate(tensor.data_bytes());
+    if (tensor.data_ != nullptr) return tensor;
+  }
+  return Allocate(dtype, shape, allocator);
+}
+
 absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Dims shape, const Allocator& allocator) {
   return Create(dtype, shape, /*zeroed=*/true, allocator);
 }

@@ -33,6 +33,10 @@ class Tensor {
   static absl::StatusOr<Tensor> Allocate(DType dtype, Dims shape, const Allocator& allocator = {});
   static absl::StatusOr<Tensor> Zeros(DType dtype, Dims shape, const Allocator& allocator = {});
 
+  // Like Allocate, for an op's output. Numbers may lie in the allocator's `reply_memory`, where the
+  // client can change them, so nothing may depend on what is read back from the result.
+  static absl::StatusOr<Tensor> AllocateOutput(DType dtype, Dims shape, const Allocator& allocator);
+
   // Copies of C++ values. For strings, T is absl::string_view.
   template <typename T>
   static Tensor Vector(absl::Span<const T> values) {
@@ -129,7 +133,7 @@ class Tensor {
   Shape shape_ = {0};
   int64_t size_ = 0;
   std::byte* data_ = nullptr;
-  std::shared_ptr<Buffer> buffer_;  // Holds data_.
+  std::shared_ptr<Buffer> buffer_;  // Holds data_, unless that is in a ReplyMemory.
   std::shared_ptr<Buffer> text_;    // Holds what string elements point to.
 };
 

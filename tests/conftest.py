@@ -15,6 +15,15 @@ pytest.register_assert_rewrite(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--tcp", action="store_true", help="start daemons without shared memory")
+
+
+def pytest_configure(config):
+    if config.getoption("--tcp"):
+        Daemon.common_variables["TENSORYARD_SHARED_MEMORY"] = "off"
+
+
 @pytest.fixture(scope="session")
 def daemon():
     """Its small message limit makes modest data take many pages."""

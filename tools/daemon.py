@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, ClassVar
 
 from tools.ports import free_port
 
@@ -31,8 +31,10 @@ class Daemon:
     """A context manager. Unless told not to `wait`, the daemon serves once this is constructed.
 
     Without a `data_dir` it gets a temporary one, which lasts through restarts. A `launcher` must
-    replace itself with the daemon, as nsenter does.
+    replace itself with the daemon, as nsenter does. With `path`, it listens on that Unix socket.
     """
+
+    common_variables: ClassVar[dict[str, str]] = {}  # For every daemon that this process starts.
 
     def __init__(
         self,
@@ -44,6 +46,7 @@ class Daemon:
         programs: Path = BIN,
         host: str = "127.0.0.1",
         port: int = 0,
+        path: Path | None = None,
         launcher: Sequence[str] = (),
     ) -> None:
         self._command = [*launcher, str(programs / "tensoryard-server")]
@@ -51,8 +54,8 @@ class Daemon:
         self.data_dir = Path(self._scratch.name if self._scratch else str(data_dir))
         self._flags = ["--log-level=warning", "--http=off", f"--data-dir={self.data_dir}", *flags]
         self._stderr = stderr
-        self._variables = clean_environment() | dict(variables or {})
-        self.address = f"{host}:{port or free_port()}"
+        self._variables = clean_environment() | self.common_variables | dict(variables or {})
+        self.address = f"unix:{path}" if path else f"{host}:{port or free_port()}"
         self.start(wait=wait)
 
     def start(self, *flags: str, wait: bool = True) -> None:

@@ -1,5 +1,6 @@
 #include "wire/framing.h"
 
+#include "absl/container/flat_hash_map.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
@@ -52,11 +53,21 @@ std::string NumbersOnly(const std::string& bytes) {
   return numbers;
 }
 
+// Adds room for an attachment, and returns it. Returns null if there is no memory for this one or
+// an earlier one.
+std::byte* AddAttachment(int64_t bytes, const Allocator& allocator,
+                         absl::StatusOr<Attachments>& attachments) {
+  if (!attachments.ok()) return nullptr;
+  absl::StatusOr<Tensor> room = Tensor::Allocate(DType::kUint8, {bytes}, allocator);
+  if (room.ok()) return attachments->emplace_back(*std::move(room)).mutable_data();
+  attachments = room.status();
+  return nullptr;
+}
+
 // Sorts the top-level fields into `attachments` and the `rest`. Returns false if the message is
-// malformed or has too many fields. If `whole` is not null, it is the tensor that `input` reads,
-// and large attachments become views of it.
-bool SplitAttachments(CodedInputStream& input, const Tensor* whole, const Allocator& allocator,
-                      Weight& weight, absl::StatusOr<Attachments>& attachments, std::string& rest) {
+// malformed or has too many fields.
+bool SplitAttachments(CodedInputStream& input, const Allocator& allocator, Weight& weight,
+                      absl::StatusOr<Attachments>& attachments, std::string& rest) {
   google::protobuf::io::StringOutputStream rest_stream(&rest);
   CodedOutputStream rest_output(&rest_stream);
   while (const uint32_t tag = input.ReadTag()) {
@@ -69,30 +80,102 @@ bool SplitAttachments(CodedInputStream& input, const Tensor* whole, const Alloca
         length > input.BytesUntilLimit()) {
       return false;
     }
-    const int start = input.CurrentPosition();
-    if (attachments.ok() && whole != nullptr && length >= kMinSharedBytes &&
-        start % kAlignment == 0) {
-      attachments->push_back(whole->Rows(start, start + length));
-    } else if (attachments.ok()) {
-      absl::StatusOr<Tensor> bytes = Tensor::Allocate(DType::kUint8, {length}, allocator);
-      if (bytes.ok()) {
-        if (!input.ReadRaw(bytes->mutable_data(), length)) return false;
-        attachments->push_back(*std::move(bytes));
-        continue;
-      }
-      attachments = bytes.status();
-    }
-    input.Skip(length);
+    std::byte* room = AddAttachment(length, allocator, attachments);
+    if (!(room != nullptr ? input.ReadRaw(room, length) : input.Skip(length))) return false;
   }
   return input.ConsumedEntireMessage();
 }
 
-absl::Status Decode(CodedInputStream& input, const Tensor* whole, const Allocator& allocator,
-                    google::protobuf::Message& message, absl::StatusOr<Attachments>& attachments) {
-  attachments = Attachments();
-  Weight weight;
-  std::string rest;
-  bool valid = SplitAttachments(input, whole, allocator, weight, attachments, rest);
+// Reads the top-level fields of a message in one piece. Unlike protobuf's readers, it loads each
+// byte that it acts on once, so it stays within the message even if that is being changed.
+class FieldScanner {
+ public:
+  struct Field {
+    uint64_t tag = 0;
+    absl::string_view whole;
+    absl::string_view contents;  // Without the tag, and without a length.
+  };
+
+  explicit FieldScanner(absl::Span<const uint8_t> bytes)
+      : next_(reinterpret_cast<const char*>(bytes.data())), end_(next_ + bytes.size()) {}
+
+  // Returns nullopt at the end, or at a malformed field.
+  std::optional<Field> Next() {
+    const char* const start = next_;
+    uint64_t tag = 0;
+    uint64_t bytes = 0;
+    if (!ReadVarint(tag) || !ReadLength(tag, bytes) || bytes > static_cast<size_t>(end_ - next_)) {
+      next_ = start;
+      return std::nullopt;
+    }
+    next_ += bytes;
+    return Field{tag, absl::string_view(start, next_ - start), {next_ - bytes, bytes}};
+  }
+  bool is_at_end() const { return next_ == end_; }
+
+ private:
+  bool ReadVarint(uint64_t& number) {
+    for (int shift = 0; shift < 64 && next_ < end_; shift += 7) {
+      const uint64_t byte = static_cast<uint8_t>(*static_cast<const volatile char*>(next_++));
+      number |= (byte & 0x7f) << shift;
+      if (byte < 0x80) return true;
+    }
+    return false;
+  }
+
+  // Sets `bytes` to how much of the field is left to read.
+  bool ReadLength(uint64_t tag, uint64_t& bytes) {
+    uint64_t ignored = 0;
+    switch (WireFormatLite::GetTagWireType(tag)) {
+      case WireFormatLite::WIRETYPE_VARINT:
+        return ReadVarint(ignored);
+      case WireFormatLite::WIRETYPE_LENGTH_DELIMITED:
+        return ReadVarint(bytes);
+      case WireFormatLite::WIRETYPE_FIXED64:
+        bytes = 8;
+        return true;
+      case WireFormatLite::WIRETYPE_FIXED32:
+        bytes = 4;
+        return true;
+      default:
+        return false;
+    }
+  }
+
+  const char* next_;
+  const char* const end_;
+};
+
+void CopyAttachment(absl::string_view bytes, const Allocator& allocator,
+                    absl::StatusOr<Attachments>& attachments) {
+  if (std::byte* room = AddAttachment(std::ssize(bytes), allocator, attachments))
+    bytes.copy(reinterpret_cast<char*>(room), bytes.size());
+}
+
+// Returns the parsed form of `ops`, which are fields of a request, from the calling thread's cache.
+// Returns null if they are malformed, or too long to keep.
+std::shared_ptr<const v1::ExecuteRequest> KnownOps(const std::string& ops) {
+  constexpr size_t kLongestBytes = 8 << 10;
+  constexpr size_t kMostBytes = 64 << 10;
+  thread_local absl::flat_hash_map<std::string, std::shared_ptr<const v1::ExecuteRequest>> known;
+  thread_local size_t known_bytes = 0;
+  if (ops.size() > kLongestBytes) return nullptr;
+  if (const auto found = known.find(ops); found != known.end()) return found->second;
+  const auto parsed = std::make_shared<v1::ExecuteRequest>();
+  if (!parsed->ParseFromString(ops)) return nullptr;
+  known_bytes += ops.size();
+  if (known_bytes > kMostBytes) {
+    known.clear();
+    known_bytes = ops.size();
+  }
+  return known[ops] = parsed;
+}
+
+// Parses `rest`, the fields other than attachments. `valid` is whether splitting them off went
+// well.
+absl::Status ParseRest(bool valid, std::string rest, Weight weight, const Allocator& allocator,
+                       google::protobuf::Message& message,
+                       absl::StatusOr<Attachments>& attachments) {
   absl::StatusOr<Reservation> room = Reservation();
   // Weigh only a large message. A small one cannot have too many fields or take much memory.
   if (valid && static_cast<int64_t>(rest.size()) > kMaxMessageFields - weight.fields) {
@@ -194,20 +277,54 @@ absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
   grpc::ProtoBufferReader reader(&buffer);
   CodedInputStream input(&reader);
   input.PushLimit(static_cast<int>(buffer.Length()));
-  return Decode(input, nullptr, allocator, message, attachments);
+  attachments = Attachments();
+  Weight weight;
+  std::string rest;
+  const bool valid = SplitAttachments(input, allocator, weight, attachments, rest);
+  return ParseRest(valid, std::move(rest), weight, allocator, message, attachments);
 }
 
-absl::Status DecodeFrame(const Tensor& bytes, const Allocator& allocator,
-                         google::protobuf::Message& message,
-                         absl::StatusOr<Attachments>& attachments) {
-  CodedInputStream input(bytes.values<uint8_t>().data(), static_cast<int>(bytes.size()));
-  return Decode(input, nullptr, allocator, message, attachments);
+absl::Status DecodeRequest(absl::Span<const uint8_t> bytes, const Allocator& allocator,
+                           v1::ExecuteRequest& request,
+                           std::shared_ptr<const v1::ExecuteRequest>& known_ops,
+                           absl::StatusOr<Attachments>& attachments) {
+  attachments = Attachments();
+  Weight weight;
+  std::string ops;
+  std::string rest;
+  FieldScanner fields(bytes);
+  while (const std::optional<FieldScanner::Field> field = fields.Next()) {
+    if (field->tag == kAttachmentTag) {
+      if (++weight.fields > kMaxMessageFields) break;
+      CopyAttachment(field->contents, allocator, attachments);
+      continue;
+    }
+    const int number = WireFormatLite::GetTagFieldNumber(field->tag);
+    const bool is_op = number == v1::ExecuteRequest::kOpsFieldNumber ||
+                       number == v1::ExecuteRequest::kTransactionFieldNumber;
+    (is_op ? ops : rest).append(field->whole.data(), field->whole.size());
+  }
+  known_ops = KnownOps(ops);
+  if (known_ops == nullptr) rest = std::move(ops.append(rest));
+  return ParseRest(fields.is_at_end(), std::move(rest), weight, allocator, request, attachments);
 }
 
 absl::StatusOr<Attachments> DecodeReply(const Tensor& bytes, v1::ExecuteResponse& reply) {
-  CodedInputStream input(bytes.values<uint8_t>().data(), static_cast<int>(bytes.size()));
-  absl::StatusOr<Attachments> attachments;
-  TY_RETURN_IF_ERROR(Decode(input, &bytes, {}, reply, attachments));
+  absl::StatusOr<Attachments> attachments = Attachments();
+  std::string rest;
+  FieldScanner fields(bytes.values<uint8_t>());
+  while (const std::optional<FieldScanner::Field> field = fields.Next()) {
+    const int64_t start = field->contents.data() - reinterpret_cast<const char*>(bytes.data());
+    const int64_t length = std::ssize(field->contents);
+    if (field->tag != kAttachmentTag) {
+      rest.append(field->whole.data(), field->whole.size());
+    } else if (attachments.ok() && length >= kMinSharedBytes && start % kAlignment == 0) {
+      attachments->push_back(bytes.Rows(start, start + length));
+    } else {
+      CopyAttachment(field->contents, {}, attachments);
+    }
+  }
+  TY_RETURN_IF_ERROR(ParseRest(fields.is_at_end(), std::move(rest), {}, {}, reply, attachments));
   return attachments;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -72,9 +73,17 @@ void EncodeFrame(const google::protobuf::Message& message, const Attachments& at
 absl::Status DecodeFrame(grpc::ByteBuffer& buffer, const Allocator& allocator,
                          google::protobuf::Message& message,
                          absl::StatusOr<Attachments>& attachments);
-absl::Status DecodeFrame(const Tensor& bytes, const Allocator& allocator,
-                         google::protobuf::Message& message,
-                         absl::StatusOr<Attachments>& attachments);
+
+// Like DecodeFrame, for a request in one piece. Another process may be changing `bytes`: all that
+// is returned is a copy, and is checked only once it has been copied.
+//
+// A client's requests tend to differ only in their attachments and their id. So each thread keeps
+// the short lists of ops that it has parsed. If `known_ops` is set on return, it has the fields
+// `ops` and `transaction`, in place of `request`.
+absl::Status DecodeRequest(absl::Span<const uint8_t> bytes, const Allocator& allocator,
+                           v1::ExecuteRequest& request,
+                           std::shared_ptr<const v1::ExecuteRequest>& known_ops,
+                           absl::StatusOr<Attachments>& attachments);
 
 // Like DecodeFrame, for a reply in one contiguous tensor. Large, aligned attachments share the
 // memory of `bytes` instead of being copied.

@@ -66,6 +66,8 @@ absl::StatusOr<std::unique_ptr<GrpcChannel>> GrpcChannel::Open(const std::string
           address, uses_tls ? grpc::SslCredentials(files) : grpc::InsecureChannelCredentials(),
           arguments),
       .uses_tls = uses_tls,
+      .pem = {files.pem_cert_chain, files.pem_private_key, files.pem_root_certs},
+      .server_name = given.server_name,
       .authorization = token.empty() ? "" : absl::StrCat("Bearer ", token)});
 }
 

@@ -11,6 +11,7 @@
 #include "base/cancellation.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "wire/tls_session.h"
 
 namespace tensoryard {
 
@@ -49,6 +50,9 @@ struct GrpcChannel {
   std::shared_ptr<grpc::Channel> channel;
   grpc::GenericStub stub{channel};
   bool uses_tls = false;
+  // What a SocketCall needs in order to use TLS as this channel does.
+  TlsContext::Pem pem;
+  std::string server_name;    // Empty for the address's host.
   std::string authorization;  // Empty for none.
   // If set, AwaitWhileAlive calls this after each second of waiting, and gives up if it returns
   // false.

@@ -65,8 +65,8 @@ bool SocketCall::IsOpening(int socket) {
          (first.setting[0] << 8 | first.setting[1]) == kTakesTurns;
 }
 
-SocketCall::SocketCall(int socket, RoomMaker make_room)
-    : socket_(socket), make_room_(std::move(make_room)) {}
+SocketCall::SocketCall(int socket, RoomMaker make_room, std::unique_ptr<TlsSession> tls)
+    : socket_(socket), make_room_(std::move(make_room)), tls_(std::move(tls)) {}
 
 SocketCall::~SocketCall() {
   nghttp2_session_del(session_);
@@ -75,7 +75,14 @@ SocketCall::~SocketCall() {
 
 // The settings and headers are only queued here. They are sent with the first request.
 absl::Status SocketCall::StartAsClient(const std::string& authority, const Headers& headers) {
-  TY_RETURN_IF_ERROR(Check(nghttp2_session_client_new(&session_, Callbacks(), this)));
+  static const nghttp2_option* const kOptions = [] {
+    nghttp2_option* options = nullptr;
+    if (nghttp2_option_new(&options) != 0) throw std::bad_alloc();
+    nghttp2_option_set_builtin_recv_extension_type(options, NGHTTP2_ALTSVC);
+    return options;
+  }();
+  TY_RETURN_IF_ERROR(Check(nghttp2_session_client_new2(&session_, Callbacks(), this, kOptions)));
+  if (tls_ != nullptr) TY_RETURN_IF_ERROR(Read());  // Begins the handshake.
   SubmitSettings();
   std::vector all = {Header(":method", "POST"),
                      Header(":scheme", "http"),
@@ -109,11 +116,16 @@ void SocketCall::SubmitSettings() {
 
 // Do not read while output is blocked, or the answers to pings would pile up.
 pollfd SocketCall::awaited() const {
-  return {.fd = socket_, .events = static_cast<short>(unsent_.empty() ? POLLIN : POLLOUT)};
+  return {.fd = socket_, .events = static_cast<short>(is_blocked() ? POLLOUT : POLLIN)};
+}
+
+bool SocketCall::is_blocked() const {
+  if (tls_ == nullptr) return !unsent_.empty();
+  return tls_->is_blocked() || (tls_->is_established() && !unsent_.empty());
 }
 
 absl::Status SocketCall::Advance() {
-  if (unsent_.empty()) TY_RETURN_IF_ERROR(Read());
+  if (!is_blocked()) TY_RETURN_IF_ERROR(Read());
   return Write();
 }
 
@@ -158,6 +170,17 @@ absl::Status SocketCall::Ping() {
   return Write();
 }
 
+void SocketCall::Offer(absl::string_view text) {
+  nghttp2_submit_altsvc(session_, 0, kCall, nullptr, 0,
+                        reinterpret_cast<const uint8_t*>(text.data()), text.size());
+}
+
+absl::Status SocketCall::Ring() {
+  if (is_blocked()) return absl::OkStatus();  // The bytes that wait will wake it.
+  TY_RETURN_IF_ERROR(Check(nghttp2_submit_ping(session_, NGHTTP2_FLAG_ACK, nullptr)));
+  return Write();
+}
+
 absl::Status SocketCall::CheckOpen() const {
   const bool is_open = !has_ended_ && nghttp2_session_want_read(session_) != 0;
   return is_open ? absl::OkStatus() : Lost("the call has been ended");
@@ -198,6 +221,10 @@ const nghttp2_session_callbacks* SocketCall::Callbacks() {
         });
     nghttp2_session_callbacks_set_on_frame_recv_callback(
         all, [](nghttp2_session*, const nghttp2_frame* frame, void* self) {
+          if (frame->hd.type == NGHTTP2_ALTSVC) {
+            const auto& offer = *static_cast<const nghttp2_ext_altsvc*>(frame->ext.payload);
+            Self(self).offer_.assign(offer.field_value, offer.field_value + offer.field_value_len);
+          }
           const bool is_of_call = frame->hd.stream_id != 0;
           Self(self).has_ended_ |= is_of_call && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
           return 0;
@@ -247,19 +274,36 @@ absl::Status SocketCall::TakeData(absl::Span<const uint8_t> data) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<size_t> SocketCall::ReceiveSome(absl::Span<uint8_t> room) {
+  if (tls_ != nullptr) return tls_->Receive(room);
+  const ssize_t got = recv(socket_, room.data(), room.size(), 0);
+  if (got < 0 && errno != EAGAIN) return Lost(std::generic_category().message(errno));
+  if (got == 0) return Lost("the connection has been closed");
+  return std::max<ssize_t>(got, 0);
+}
+
+absl::StatusOr<size_t> SocketCall::SendSome(absl::Span<iovec> parts) {
+  if (tls_ != nullptr) return tls_->Send(parts);
+  if (parts.empty()) return 0;
+  const msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  const ssize_t sent = sendmsg(socket_, &message, MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN) return Lost(std::generic_category().message(errno));
+  return std::max<ssize_t>(sent, 0);
+}
+
 // A message that fits buffer_ takes one system call. The rest of a larger message is received
 // straight into its tensor.
 absl::Status SocketCall::Read() {
-  for (int reads = 0; reads < kReadsAtOnce; ++reads) {
+  for (int reads = 1;; ++reads) {
     const absl::Span<uint8_t> room =
         unfilled_.size() > buffer_.size() ? unfilled_ : absl::MakeSpan(buffer_);
-    const ssize_t got = recv(socket_, room.data(), room.size(), 0);
-    if (got < 0 && errno == EAGAIN) break;
-    if (got < 0) return Lost(std::generic_category().message(errno));
-    if (got == 0) return Lost("the connection has been closed");
+    TY_ASSIGN_OR_RETURN(const size_t got, ReceiveSome(room));
+    if (got == 0) break;
     const ssize_t parsed = nghttp2_session_mem_recv(session_, room.data(), got);
     if (parsed < 0) return refusal_.ok() ? Lost("what has come is not gRPC") : refusal_;
-    if (got < std::ssize(room) || unfilled_.empty()) break;
+    // No event would announce bytes that TLS has read ahead.
+    if (got == room.size() && tls_ != nullptr && tls_->has_received_more()) continue;
+    if (got < room.size() || unfilled_.empty() || reads >= kReadsAtOnce) break;
   }
   return absl::OkStatus();
 }
@@ -277,11 +321,8 @@ absl::Status SocketCall::Write() {
     parts.push_back({const_cast<uint8_t*>(slice.begin()), slice.size()});
     bytes += slice.size();
   }
-  if (parts.empty()) return absl::OkStatus();
-  const msghdr message = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
-  ssize_t sent = sendmsg(socket_, &message, MSG_NOSIGNAL);
-  if (sent < 0 && errno != EAGAIN) return Lost(std::generic_category().message(errno));
-  while (sent > 0) sent -= std::ssize(TakeFront(unsent_, sent));
+  TY_ASSIGN_OR_RETURN(size_t sent, SendSome(absl::MakeSpan(parts)));
+  while (sent > 0) sent -= TakeFront(unsent_, sent).size();
   return absl::OkStatus();
 }
 

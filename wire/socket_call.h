@@ -1,4 +1,4 @@
-// Either end of a streaming gRPC call that has a plain TCP connection to itself, and on which
+// Either end of a streaming gRPC call that has a connection to itself, and on which
 // requests and replies take turns. gRPC's library reads a message in pieces that must be copied
 // together, and passes it between threads. This speaks the same protocol through nghttp2, on its
 // caller's thread, and receives straight into a tensor. The C++ client and the daemon both use it.
@@ -15,6 +15,7 @@
 
 #include "grpcpp/support/byte_buffer.h"
 #include "tensor/tensor.h"
+#include "wire/tls_session.h"
 
 namespace tensoryard {
 
@@ -38,8 +39,9 @@ class SocketCall {
   // so the bytes stay unread.
   static bool IsOpening(int socket);
 
-  // Takes ownership of `socket`, which must be non-blocking.
-  SocketCall(int socket, RoomMaker make_room);
+  // Takes ownership of `socket`, which must be non-blocking. `tls`, if not null, is for that
+  // socket.
+  SocketCall(int socket, RoomMaker make_room, std::unique_ptr<TlsSession> tls = nullptr);
   SocketCall(const SocketCall&) = delete;
   SocketCall& operator=(const SocketCall&) = delete;
   ~SocketCall();
@@ -55,7 +57,7 @@ class SocketCall {
 
   // Starts to send `message`, after which it is the other end's turn.
   absl::Status Send(const grpc::ByteBuffer& message);
-  bool is_sending() const { return unframed_bytes_ > 0 || !unsent_.empty(); }
+  bool is_sending() const { return unframed_bytes_ > 0 || !unsent_.empty() || is_blocked(); }
   // The number of outgoing bytes that have not been written to the socket yet.
   size_t unsent_bytes() const;
   // Frees the unsent bytes. The call is of no further use afterwards.
@@ -63,6 +65,19 @@ class SocketCall {
   // Returns the next message, or nullopt until all of it has arrived.
   std::optional<Tensor> Take();
   absl::Status Ping();
+
+  // The rest of this block is for a call with an area (see shared_memory/area.h).
+  //
+  // Sends `text` with the next reply, in an ALTSVC frame, which other clients ignore.
+  void Offer(absl::string_view text);
+  // Returns what the server has offered, once, and otherwise an empty string.
+  std::string TakeOffer() { return std::exchange(offer_, ""); }
+  // Wakes the other end with a frame that needs no answer.
+  absl::Status Ring();
+  // These keep the turns while messages go through the area. ExpectMessage does what Send does for
+  // the turns. ExpectNone returns false if a message has begun to arrive, or none was expected.
+  void ExpectMessage() { prefix_bytes_ = 0; }
+  bool ExpectNone() { return std::exchange(prefix_bytes_, prefix_.size()) == 0; }
 
   absl::Status CheckOpen() const;
   // The request's headers. On the server, they are complete before `make_room` is first called.
@@ -78,13 +93,20 @@ class SocketCall {
   void SubmitSettings();
   void FrameData(const uint8_t* header, size_t length);
   absl::Status TakeData(absl::Span<const uint8_t> data);
+  // Whether output waits for room in the socket.
+  bool is_blocked() const;
+  // Like TlsSession's Receive and Send, with or without TLS.
+  absl::StatusOr<size_t> ReceiveSome(absl::Span<uint8_t> room);
+  absl::StatusOr<size_t> SendSome(absl::Span<iovec> parts);
   absl::Status Read();
   absl::Status Write();
 
   const int socket_;
   const RoomMaker make_room_;
+  const std::unique_ptr<TlsSession> tls_;  // May be null.
   nghttp2_session* session_ = nullptr;
   Headers headers_;
+  std::string offer_;
   bool owes_headers_ = false;
   bool has_ended_ = false;
   absl::Status refusal_;

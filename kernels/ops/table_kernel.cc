@@ -49,6 +49,12 @@ absl::StatusOr<TableSpec> TableSpecOf(const OpCall& call, const Handle& handle,
   return spec;
 }
 
+int64_t CostOfKeys(const OpCall& call, const Resource& table) {
+  const Tensor* offsets = call.FindTensor("offsets");
+  const auto cost = std::bind_front(&Table::Cost, &static_cast<const Table&>(table));
+  return std::max(cost(*call.FindTensor("keys")), offsets != nullptr ? cost(*offsets) : 0);
+}
+
 const ShardPart* PartOf(const OpContext& ctx, const Table& table) {
   return table.spec().is_sharded() ? ctx.part() : nullptr;
 }

@@ -47,4 +47,7 @@ class LocalKeys {
   Allocator allocator_;
 };
 
+// For OpDef::RunsAhead: the cost of an op that touches the rows of its input `keys`.
+int64_t CostOfKeys(const OpCall& call, const Resource& table);
+
 }  // namespace tensoryard

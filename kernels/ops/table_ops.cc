@@ -28,6 +28,7 @@ TY_REGISTER_OP(
         .OptionalInput("default_value")
         .SplitAs(Split::kRowsOrOne)
         .AttrOr("counts_as_use", true)
+        .RunsAhead(CostOfKeys)
         .Output("values")
         .Doc("One row for each key. An absent key gets `default_value`: a scalar, one "
              "row, or a row for each key. Without it, zeros or empty strings. "
@@ -74,6 +75,7 @@ absl::Status Insert(OpContext& ctx) {
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
                    .CopiesInputs()
+                   .RunsAhead(CostOfKeys)
                    .Writes("table_handle", Table::kKind)
                    .Input("keys")
                    .SplitAs(Split::kKeys)

@@ -15,7 +15,8 @@ OpDef WithPooling(OpDef def) {
   return def.OptionalInput("offsets", DType::kInt64)
       .OptionalInput("weights", DType::kFloat32)
       .AttrOr("combiner", "")
-      .PooledBy("combiner");
+      .PooledBy("combiner")
+      .RunsAhead(CostOfKeys);
 }
 
 // Returns nullopt if the op does not pool, so that each key has its own row.

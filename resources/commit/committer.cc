@@ -36,6 +36,23 @@ struct Committer::Group {
   size_t epoch = 0;
 };
 
+Committer::QueueLock::QueueLock(Committer& committer, EffectTarget& target) {
+  if (!target.is_joined_) lock_ = std::unique_lock(target.queue_mu_);
+  if (!target.is_joined_) return;
+  lock_ = {};
+  lock_ = std::unique_lock(committer.joined_mu_);
+}
+
+void Committer::Join(const Write& write) {
+  if (write.targets.size() < 2) return;
+  const MutexLock joined(joined_mu_);
+  for (const auto& target : write.targets) {
+    if (target->is_joined_) continue;
+    const MutexLock own(target->queue_mu_);
+    target->is_joined_ = true;
+  }
+}
+
 void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
   auto queued = std::make_shared<QueuedWrite>(
       QueuedWrite{std::move(write), std::move(origin), std::move(done)});
@@ -43,8 +60,9 @@ void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) 
   if (queued->write.give_up != nullptr) {
     queued->ticket = {Now() - queued->origin.waited, ++tickets_issued_};
   }
+  Join(queued->write);
   {
-    const MutexLock lock(mu_);
+    const QueueLock lock(*this, *queued->write.targets.front());
     for (const auto& target : queued->write.targets) target->writers_.push_back(queued);
     if (!TryStart(*queued)) return;
   }
@@ -79,16 +97,14 @@ void Committer::RunGroup(QueuedPtr head) {
   }
   for (const Change& change : group->plan.changes_)
     group->cost_bytes += change.effect->repeated_bytes;
-  {
-    const MutexLock lock(mu_);
-    group->epoch = epoch_;
-    ++in_flight_.at(epoch_);
-  }
+  group->epoch = EnterEpoch();
   const bool is_long_task = group->members.front()->write.cost_bytes > kMaxInlineBytes;
   if (log_ == nullptr || group->plan.changes_.empty()) return ApplyGroup(group, 0, is_long_task);
   log_->Append(group->plan.changes_, group->plan.receipts_,
                [this, group](const absl::StatusOr<uint64_t>& position) {
                  if (!position.ok()) return Finish(*group, position);
+                 if (ThreadPool::IsInLongTask())
+                   return ApplyGroup(group, *position, /*is_long_task=*/true);
                  // Apply only small groups on the log's thread, which has other groups to answer.
                  if (group->cost_bytes <= kMaxInlineBytes || *position == 0)
                    return ApplyGroup(group, *position, /*is_long_task=*/false);
@@ -98,18 +114,27 @@ void Committer::RunGroup(QueuedPtr head) {
                });
 }
 
+size_t Committer::EnterEpoch() {
+  while (true) {
+    const size_t epoch = epoch_;
+    ++in_flight_.at(epoch);
+    if (epoch == epoch_) return epoch;
+    --in_flight_.at(
+        epoch);  // Drain has switched it meanwhile, and the next Drain would miss the group.
+  }
+}
+
 void Committer::Drain() {
   const MutexLock one_at_a_time(drain_mu_);
-  const MutexLock lock(mu_);
-  const size_t epoch = std::exchange(epoch_, 1 - epoch_);
-  while (in_flight_.at(epoch) > 0) drained_.wait(mu_);
+  const size_t epoch = epoch_.fetch_xor(1);
+  while (in_flight_.at(epoch) > 0) std::this_thread::sleep_for(std::chrono::microseconds(50));
 }
 
 Committer::QueuedPtr Committer::NextMember(const Group& group) {
   const auto& targets = group.members.front()->write.targets;
   if (targets.size() > 1 || group.members.size() >= kMaxGroupWrites) return nullptr;
   if (group.members.front()->goes_alone) return nullptr;
-  const MutexLock lock(mu_);
+  const QueueLock lock(*this, *targets.front());
   const auto& writers = targets.front()->writers_;
   if (writers.size() == group.members.size()) return nullptr;
   const auto& next = *std::next(writers.begin(), group.members.size());
@@ -184,11 +209,18 @@ void Committer::Replay(WritePlan& plan, uint64_t position) ABSL_NO_THREAD_SAFETY
 
 void Committer::Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
                       const Observer& observer) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  for (const Change& change : changes) {
-    if (observer != nullptr) observer(change);
-    change.target->Apply(*change.effect);
-    change.target->version_.sequence = change.effect->sequence;
+  const auto apply = [&](size_t i) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    changes[i].target->Apply(*changes[i].effect);
+    changes[i].target->version_.sequence = changes[i].effect->sequence;
+  };
+  // A transaction's changes, if each has a resource to itself, can be applied in any order.
+  const bool is_parallel =
+      changes.size() == targets.size() && !changes.empty() && changes.front().is_in_transaction;
+  for (size_t i = 0; i < changes.size(); ++i) {
+    if (observer != nullptr) observer(changes[i]);
+    if (!is_parallel) apply(i);
   }
+  if (is_parallel) ThreadPool::ForEach(changes.size(), apply);
   for (EffectTarget* target : targets) {
     ++target->version_.count;
     target->version_.position = std::max(target->version_.position, position);
@@ -197,13 +229,13 @@ void Committer::Apply(std::vector<Change>& changes, const Targets& targets, uint
 }
 
 bool Committer::ParkIfBusy(EffectTarget& target, std::function<void()> resume) {
-  const MutexLock lock(mu_);
+  const QueueLock lock(*this, target);
   if (target.in_long_apply_) target.parked_readers_.push_back(std::move(resume));
   return target.in_long_apply_;
 }
 
 void Committer::MarkLongApply(const Group& group, bool under_way) {
-  const MutexLock lock(mu_);
+  const QueueLock lock(*this, *group.members.front()->write.targets.front());
   long_applies_ += under_way ? 1 : -1;
   for (const auto& target : group.members.front()->write.targets) {
     target->in_long_apply_ = under_way;
@@ -248,8 +280,7 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
                       group.members.size() > 1 && std::ranges::any_of(group.members, can_wait);
   absl::InlinedVector<QueuedPtr, 1> heads;
   {
-    const MutexLock lock(mu_);
-    if (--in_flight_.at(group.epoch) == 0 && group.epoch != epoch_) drained_.notify_one();
+    const QueueLock lock(*this, *group.members.front()->write.targets.front());
     for (const auto& target : group.members.front()->write.targets) {
       if (position.ok()) {
         ArmUpkeep(target, target->UpkeepDue());
@@ -269,6 +300,7 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
       if (!writers.empty() && TryStart(*writers.front())) heads.push_back(writers.front());
     }
   }
+  --in_flight_.at(group.epoch);
   for (const auto& head : heads) ScheduleGroup(head);
   for (const auto& member : group.members) {
     member->write = {};  // Free the write's memory before the caller is answered.

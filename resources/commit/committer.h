@@ -3,9 +3,9 @@
 
 #include <array>
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <set>
 
 #include "base/mutex.h"
@@ -86,9 +86,24 @@ class Committer {
   using QueuedPtr = std::shared_ptr<QueuedWrite>;
   using Targets = absl::InlinedVector<EffectTarget*, 4>;
 
+  // Holds the lock that guards the queue of `target`, and so those of all the targets that it
+  // shares a write with. TryStart, Wake, TakeParked, Unpark, UnparkAll and ArmUpkeep require it.
+  class QueueLock {
+   public:
+    QueueLock(Committer& committer, EffectTarget& target);
+
+   private:
+    std::unique_lock<Mutex> lock_;
+  };
+
+  // Makes the targets of a write that has several share one lock.
+  void Join(const Write& write);
+  // Counts a group as on its way to the log, and returns its epoch.
+  size_t EnterEpoch();
+
   // If `queued` heads the queues of all its targets, marks its group as started and returns true.
   // The caller must then run or schedule that group.
-  bool TryStart(const QueuedWrite& queued) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  bool TryStart(const QueuedWrite& queued);
   // `targets` are the targets of `changes`. The caller has locked them, and Apply unlocks them.
   static void Apply(std::vector<Change>& changes, const Targets& targets, uint64_t position,
                     const Observer& observer);
@@ -120,15 +135,14 @@ class Committer {
   void WakeNext(EffectTarget& target, WritePlan& plan);
   // Moves a parked write directly behind the started groups of all its targets. The caller's group
   // must be one of those. Returns false if the write is not parked at `target`.
-  bool Wake(EffectTarget& target, Ticket ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  bool Wake(EffectTarget& target, Ticket ticket);
   // Null if there is no such parked write.
-  QueuedPtr TakeParked(EffectTarget& target, Ticket ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  QueuedPtr TakeParked(EffectTarget& target, Ticket ticket);
   // Unpark and UnparkAll move parked writes to the back of their targets' queues.
-  void Unpark(EffectTarget& target, const Ticket& ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void UnparkAll(EffectTarget& target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Unpark(EffectTarget& target, const Ticket& ticket);
+  void UnparkAll(EffectTarget& target);
   // Brings the next upkeep forward to `due`, if that is earlier.
-  void ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant due)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant due);
 
   MemoryBudget& budget_;
   ThreadPool& pool_;
@@ -138,22 +152,22 @@ class Committer {
   Observer observer_;
   OwnedHashSlots owned_hash_slots_;
   const EffectTarget::UpkeepRequest request_upkeep_ = [this](const auto& target, Instant due) {
-    const MutexLock lock(mu_);
+    const QueueLock lock(*this, *target);
     ArmUpkeep(target, due);
   };
-  // Guards every target's queue. One lock lets a write join several queues at one instant, which
-  // keeps their orders consistent and so rules out deadlock.
-  Mutex mu_;
+  // Guards the queues of all joined targets. One lock lets a write enter several queues at one
+  // instant, which keeps their orders consistent and so rules out deadlock.
+  Mutex joined_mu_;
+  Mutex waiters_mu_;
   size_t max_waiters_ = SIZE_MAX;
-  std::set<Ticket> waiters_ ABSL_GUARDED_BY(mu_);  // The writes parked at any target.
-  std::atomic<size_t> changes_awaited_ = 0;        // How many of those any change is to wake.
+  std::set<Ticket> waiters_ ABSL_GUARDED_BY(waiters_mu_);  // The writes parked at any target.
+  std::atomic<size_t> changes_awaited_ = 0;  // How many of those any change is to wake.
   std::atomic<int64_t> unanswered_ = 0;
   // Counts the groups between log and apply, by epoch. Drain switches `epoch_` and waits for the
   // old epoch's count to reach 0, so newer groups cannot delay it.
-  std::array<int64_t, 2> in_flight_ ABSL_GUARDED_BY(mu_) = {};
-  size_t epoch_ ABSL_GUARDED_BY(mu_) = 0;
+  std::array<std::atomic<int>, 2> in_flight_ = {};
+  std::atomic<size_t> epoch_ = 0;
   Mutex drain_mu_;
-  std::condition_variable_any drained_;
   std::atomic<int> long_applies_ = 0;
   std::atomic<uint64_t> tickets_issued_ = 0;
 };

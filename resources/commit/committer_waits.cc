@@ -11,7 +11,7 @@
 namespace tensoryard {
 
 Committer::Backlog Committer::backlog() {
-  const MutexLock lock(mu_);
+  const MutexLock lock(waiters_mu_);
   return {std::max<int64_t>(unanswered_ - std::ssize(waiters_), 0), std::ssize(waiters_),
           waiters_.empty() ? kNever : waiters_.begin()->since};
 }
@@ -20,7 +20,7 @@ absl::Status Committer::CheckMayPark(const Allocator& allocator) {
   // A parked write keeps its memory for long, so leave half of the spare room for reads.
   TY_RETURN_IF_ERROR(
       Annotate(allocator.budget->CheckHolds(0, /*share_of_spare=*/0.5), "it has no room to wait"));
-  const MutexLock lock(mu_);
+  const MutexLock lock(waiters_mu_);
   if (waiters_.size() < max_waiters_) return absl::OkStatus();
   return Error(absl::StatusCode::kResourceExhausted,
                "it would have to wait, but %d ops are waiting, which is the daemon's --max-waiters",
@@ -34,13 +34,15 @@ void Committer::Park(QueuedWrite& queued, const std::shared_ptr<EffectTarget>& t
   parked->goes_alone = false;
   auto interrupt = [this, weak = std::weak_ptr(target), ticket = parked->ticket] {
     const std::shared_ptr<EffectTarget> target = weak.lock();
-    const MutexLock lock(mu_);
-    if (target != nullptr) Unpark(*target, ticket);
+    if (target == nullptr) return;
+    const QueueLock lock(*this, *target);
+    Unpark(*target, ticket);
   };
   {
-    const MutexLock lock(mu_);
+    const QueueLock lock(*this, *target);
     target->parked_.emplace(parked->ticket, parked);
     if (awaits_change) changes_awaited_ += target->awaiting_change_.insert(parked->ticket).second;
+    const MutexLock waiting(waiters_mu_);
     waiters_.insert(parked->ticket);
   }
   // No other thread can plan the parked write yet, because this group heads the target's queue.
@@ -65,12 +67,12 @@ absl::Status Committer::Resume(QueuedWrite& queued, WritePlan& plan) {
 
 void Committer::WakeNext(EffectTarget& target, WritePlan& plan) {
   while (const std::optional<Ticket> ticket = target.NextToWake(plan)) {
-    const MutexLock lock(mu_);
+    const QueueLock lock(*this, target);
     // A write that was interrupted is already back in the queue.
     if (Wake(target, *ticket)) break;
   }
   if (changes_awaited_.load(std::memory_order_relaxed) == 0 || plan.pending(target).empty()) return;
-  const MutexLock lock(mu_);
+  const QueueLock lock(*this, target);
   // Each goes to the front, so waking the latest first leaves them in the order of their tickets.
   while (!target.awaiting_change_.empty()) Wake(target, *target.awaiting_change_.rbegin());
 }
@@ -79,6 +81,7 @@ Committer::QueuedPtr Committer::TakeParked(EffectTarget& target, Ticket ticket) 
   auto parked = target.parked_.extract(ticket);
   if (parked.empty()) return nullptr;
   changes_awaited_ -= target.awaiting_change_.erase(ticket);
+  const MutexLock waiting(waiters_mu_);
   waiters_.erase(ticket);
   return std::move(parked.mapped());
 }
@@ -106,7 +109,7 @@ void Committer::UnparkAll(EffectTarget& target) {
 
 void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
   if (!target->NeedsUpkeep()) return;
-  const MutexLock lock(mu_);
+  const QueueLock lock(*this, *target);
   if (target->upkeep_ || target->is_retired()) return;
   target->request_upkeep_ = &request_upkeep_;
   target->upkeep_.emplace();
@@ -115,7 +118,7 @@ void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
 
 void Committer::StopUpkeep(const std::shared_ptr<EffectTarget>& target) {
   {
-    const MutexLock lock(mu_);
+    const QueueLock lock(*this, *target);
     const auto alarm = std::exchange(target->upkeep_, std::nullopt);
     if (!alarm) return;
     timer_.Cancel(*alarm);
@@ -131,7 +134,7 @@ void Committer::StopUpkeep(const std::shared_ptr<EffectTarget>& target) {
 }
 
 void Committer::Retire(EffectTarget& target) {
-  const MutexLock lock(mu_);
+  const QueueLock lock(*this, target);
   target.is_retired_ = true;
   if (const auto alarm = std::exchange(target.upkeep_, std::nullopt)) timer_.Cancel(*alarm);
   UnparkAll(target);
@@ -146,7 +149,7 @@ void Committer::ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant d
     auto plan = [this, &target = *target](WritePlan& plan) {
       if (!plan.changes().empty()) return plan.Postpone();
       {
-        const MutexLock lock(mu_);
+        const QueueLock lock(*this, target);
         if (!target.upkeep_) return absl::OkStatus();
         target.upkeep_.emplace();  // The end of this group sets the next alarm.
       }

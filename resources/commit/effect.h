@@ -138,8 +138,12 @@ class EffectTarget {
   TargetVersion version_ ABSL_GUARDED_BY(mu_);
   std::atomic<const UpkeepRequest*> request_upkeep_ = nullptr;  // Null until upkeep first starts.
 
-  // The members from here on are guarded by the Committer's lock. `is_retired_` may be read without
-  // it.
+  // A target has a lock of its own for its queue until it is *joined*, which is when a write first
+  // names it together with another target. From then on it uses the Committer's `joined_mu_`.
+  Mutex queue_mu_;
+  std::atomic<bool> is_joined_ = false;  // Set under both locks.
+
+  // The members from here on are guarded by that lock. `is_retired_` may be read without it.
   std::list<std::shared_ptr<QueuedWrite>> writers_;
   size_t started_ = 0;  // How many of the first writers belong to a group that has started.
   std::map<Ticket, std::shared_ptr<QueuedWrite>> parked_;
@@ -200,6 +204,13 @@ class WritePlan {
   absl::Span<const Change> changes() const { return changes_; }
 
   void Add(std::shared_ptr<EffectTarget> target, std::unique_ptr<Effect> effect);
+
+  // Returns an empty plan like this one, for a planner that runs on another thread meanwhile. Adopt
+  // then moves its effects here. Only for a planner that does nothing but add effects.
+  WritePlan Fork() const { return WritePlan(allocator_, owned_); }
+  void Adopt(WritePlan&& fork) {
+    for (Change& change : fork.changes_) Add(std::move(change.target), std::move(change.effect));
+  }
 
   // Sets the op's outputs. They are logged in the receipt, so that a retry gets them too.
   void SetResult(Outputs outputs) { result_ = std::move(outputs); }

@@ -64,8 +64,9 @@ absl::StatusOr<int64_t> ContainerDump::WriteJournal(storage::ByteSink& sink) {
   if (context_.journal.state().failures != failures_)
     return absl::AbortedError("the daemon's disk failed during the backup");
   TY_RETURN_IF_ERROR(WriteTo(sink, [this](storage::ByteSink& watched) {
+    storage::JournalFiles::Reader reader(context_.journal_files, tail_.start() + 1);
     for (uint64_t position = tail_.start() + 1; position <= end_; ++position) {
-      const absl::Status copied = CopyRecord(position, watched);
+      const absl::Status copied = CopyRecord(position, *reader.Next(), watched);
       TY_RETURN_IF_ERROR(KeepAlive());  // First: an abort would explain a missing record.
       TY_RETURN_IF_ERROR(copied);
     }
@@ -80,11 +81,11 @@ absl::StatusOr<int64_t> ContainerDump::WriteAll(storage::ByteSink& sink) {
   return WriteJournal(sink);
 }
 
-absl::Status ContainerDump::CopyRecord(uint64_t position, storage::ByteSink& sink) {
-  const auto source = context_.database.Read(storage::Database::Set::kJournal, position);
+absl::Status ContainerDump::CopyRecord(uint64_t position, storage::ByteSource& source,
+                                       storage::ByteSink& sink) {
   // Not charged to the budget: the reservation for a hostile header would starve requests while a
   // large receipt is read.
-  TY_ASSIGN_OR_RETURN(Record record, Record::ReadHeader(*source, {}));
+  TY_ASSIGN_OR_RETURN(Record record, Record::ReadHeader(source, {}));
   storage::Record& header = record.header;
   if (header.container() != container_ || header.has_settings()) return absl::OkStatus();
   for (const uint64_t generation : header.dropped()) named_.erase(generation);
@@ -95,7 +96,7 @@ absl::Status ContainerDump::CopyRecord(uint64_t position, storage::ByteSink& sin
   header.clear_container();
   header.clear_spool();
   header.clear_receipts();
-  return record.Forward(*source, sink);
+  return record.Forward(source, sink);
 }
 
 absl::Status WriteBackupStart(const ContainerInfo& container, MemoryBudget& budget,

@@ -38,7 +38,7 @@ class ContainerDump {
   // Runs `write` with a sink that keeps the dump alive, and passes its bytes on to `sink`.
   absl::Status WriteTo(storage::ByteSink& sink,
                        absl::FunctionRef<absl::Status(storage::ByteSink&)> write);
-  absl::Status CopyRecord(uint64_t position, storage::ByteSink& sink);
+  absl::Status CopyRecord(uint64_t position, storage::ByteSource& source, storage::ByteSink& sink);
 
   const StoreContext context_;
   const std::string container_;

@@ -135,10 +135,11 @@ absl::Status Checkpointer::TakeNow() {
 }
 
 absl::Status Checkpointer::Take() {
-  const auto& [manager, log, database, journal, room] = context_;
+  const auto& [manager, log, database, journal_files, journal, room] = context_;
   const Instant start_time = Now();
   const std::map<std::string, uint64_t> raising = log.Raising();
   const int64_t drop_count = log.drop_count();
+  journal.EndSegment().IgnoreError();  // The journal's state has any error.
   std::unique_lock between_records(log.replay_mutex());
   const storage::Journal::State began = journal.state();
   const int64_t journal_bytes = JournalBytes(began);
@@ -157,14 +158,12 @@ absl::Status Checkpointer::Take() {
     written += bytes;
     unwritten = std::max<int64_t>(unwritten - bytes, 0);
     TY_RETURN_IF_ERROR(
-        context_.room.Check(unwritten + context_.database.buffer_bytes(), /*frees_space=*/true));
+        context_.room.Check(unwritten + context_.room.reserve() / 8, /*frees_space=*/true));
     context_.room.Claim(unwritten);
     return absl::OkStatus();
   };
   TY_RETURN_IF_ERROR(on_page(0));
   LogDebug("checkpoint started");
-  // Start a new journal file here, so that the files before this point can be deleted.
-  TY_RETURN_IF_ERROR(database.Flush(/*wait=*/false));
 
   // The root has the highest id, which is how recovery finds it.
   StoredCheckpoint next = {.position = began.last, .root = next_id_ + resources.size()};
@@ -267,7 +266,7 @@ absl::Status Checkpointer::Reclaim() {
     if (!needed.contains(id)) needless.push_back(id);
   }
   TY_RETURN_IF_ERROR(context_.database.DeleteDumps(needless));
-  TY_RETURN_IF_ERROR(context_.database.Trim(limit));
+  TY_RETURN_IF_ERROR(context_.journal_files.Trim(limit));
   trimmed_ = limit;
   return absl::OkStatus();
 }

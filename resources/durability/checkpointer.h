@@ -20,6 +20,7 @@ struct StoreContext {
   ResourceManager& manager;
   DurableLog& log;
   storage::Database& database;
+  storage::JournalFiles& journal_files;
   storage::Journal& journal;
   storage::DiskRoom& room;
 };

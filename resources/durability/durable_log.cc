@@ -38,6 +38,7 @@ storage::Journal::Entry Refusal(Callback<absl::StatusOr<uint64_t>> done, absl::S
 DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
     : log_(log), container_(std::move(container)), purpose_(purpose), spool_(NewId()) {
   const MutexLock lock(log_.mu_);
+  ++log_.tail_count_;
   start_ = log_.journal_.load()->state().last;
   renewed_ = Now();
   log_.tails_.push_back(this);
@@ -46,6 +47,7 @@ DurableLog::Tail::Tail(DurableLog& log, std::string container, Purpose purpose)
 DurableLog::Tail::~Tail() {
   const MutexLock lock(log_.mu_);
   log_.tails_.remove(this);
+  --log_.tail_count_;
 }
 
 absl::Status DurableLog::Tail::Renew() {
@@ -69,7 +71,7 @@ void DurableLog::Append(absl::Span<const Change> changes, absl::Span<const Recei
   storage::Journal* journal = journal_;
   if (journal == nullptr) return done(0);
   storage::Journal::Entry entry = Prepare(changes, receipts, std::move(done));
-  entry.pieces.empty() ? entry.done(0) : journal->Append(std::move(entry));
+  entry.pieces.empty() ? entry.done(0) : journal->AppendOnThisThread(std::move(entry));
 }
 
 storage::Journal::Entry DurableLog::Prepare(absl::Span<const Change> changes,
@@ -144,6 +146,7 @@ absl::StatusOr<uint64_t> DurableLog::AppendSent(absl::Span<const Sent> records,
 }
 
 DurableLog::Spool DurableLog::SpoolOf(const std::string& container) const {
+  if (tail_count_ == 0) return {};
   const MutexLock lock(mu_);
   Spool spool;
   for (const Tail* tail : tails_) {

@@ -27,7 +27,8 @@ class Record;
 // recovery skips unless a later settings record *promotes* it. *Raising* a container, which changes
 // its durability from `memory` to a stored level, uses a spool and a checkpoint in this way.
 //
-// Thread-safe. Append answers through its callback, and AppendSent blocks.
+// Thread-safe. Append answers through its callback, and may write on the caller's thread.
+// AppendSent blocks.
 class DurableLog final : public EffectLog {
  public:
   // Follows one container's journal records for as long as the Tail exists. Meanwhile the container
@@ -124,6 +125,7 @@ class DurableLog final : public EffectLog {
   std::atomic<storage::Journal*> journal_ = nullptr;
   std::atomic<int64_t> drop_count_ = 0;
   std::atomic<int64_t> repeated_bytes_ = 0;
+  std::atomic<int> tail_count_ = 0;  // So that a write needs mu_ only while there is a Tail.
   Mutex replay_mu_;
   mutable Mutex mu_;
   std::list<Tail*> tails_ ABSL_GUARDED_BY(mu_);

@@ -18,11 +18,12 @@ using Set = storage::Database::Set;
 
 class Recovery final : public Rebuilder {
  public:
-  Recovery(const storage::DataFolder& folder, storage::Database& database, ResourceManager& manager,
-           bool keeps_commits)
+  Recovery(const storage::DataFolder& folder, storage::Database& database,
+           const storage::JournalFiles& journal, ResourceManager& manager, bool keeps_commits)
       : Rebuilder({.budget = &manager.budget(), .overdraw = true}),
         folder_(folder),
         database_(database),
+        journal_(journal),
         manager_(manager),
         keeps_commits_(keeps_commits),
         total_bytes_(folder.UsedBytes()) {}
@@ -41,7 +42,8 @@ class Recovery final : public Rebuilder {
       TY_RETURN_IF_ERROR(LoadDump(result_.checkpoint.root));
     }
     TY_RETURN_IF_ERROR(ReplayJournal());
-    TY_ASSIGN_OR_RETURN(result_.synced, CheckJournalEnd(folder_, database_, result_.last));
+    TY_ASSIGN_OR_RETURN(result_.synced,
+                        CheckJournalEnd(folder_, database_, journal_, result_.last));
     if (result_.last < checkpoint_end_) {
       return WithPlace(absl::DataLossError("the checkpoint needs it, but it is missing"),
                        Set::kJournal, result_.last + 1);
@@ -55,8 +57,9 @@ class Recovery final : public Rebuilder {
   absl::Status WithPlace(const absl::Status& status, Set set, uint64_t number) const {
     // Lack of memory, or a record that needs a newer daemon, does not mean that a file is damaged.
     if (status.ok() || absl::IsResourceExhausted(status)) return status;
-    const std::string place = absl::StrCat(set == Set::kJournal ? "journal record " : "dump ",
-                                           number, " in ", database_.FileOf(set, number));
+    const std::string place = absl::StrCat(
+        set == Set::kJournal ? "journal record " : "dump ", number, " in ",
+        set == Set::kJournal ? journal_.FileOf(number) : database_.FileOf(set, number));
     if (absl::IsFailedPrecondition(status)) return Annotate(status, place);
     return folder_.Damaged(absl::StrCat(place, ": ", status.message()));
   }
@@ -108,8 +111,8 @@ class Recovery final : public Rebuilder {
 
   // The records at one position of the journal: none for a write that failed, and several only in
   // a cluster. NOT_FOUND unless all are there.
-  absl::StatusOr<std::vector<Record>> ReadEntry(uint64_t position) {
-    const auto source = database_.Read(Set::kJournal, position);
+  absl::StatusOr<std::vector<Record>> ReadEntry(storage::JournalFiles::Reader& reader) {
+    const auto source = reader.Next();
     for (std::vector<Record> records;;) {
       TY_ASSIGN_OR_RETURN(const bool at_end, source->AtEnd());
       if (at_end) return records;
@@ -118,9 +121,9 @@ class Recovery final : public Rebuilder {
   }
 
   absl::Status ReplayJournal() {
-    for (;; ++result_.last) {
+    for (storage::JournalFiles::Reader reader(journal_, result_.last + 1);; ++result_.last) {
       const uint64_t position = result_.last + 1;
-      absl::StatusOr<std::vector<Record>> records = ReadEntry(position);
+      absl::StatusOr<std::vector<Record>> records = ReadEntry(reader);
       if (absl::IsNotFound(records.status())) return absl::OkStatus();
       TY_RETURN_IF_ERROR(WithPlace(records.status(), Set::kJournal, position));
       if (!records->empty()) NoteStreamPosition(records->back().header);
@@ -223,6 +226,7 @@ class Recovery final : public Rebuilder {
 
   const storage::DataFolder& folder_;
   storage::Database& database_;
+  const storage::JournalFiles& journal_;
   ResourceManager& manager_;
   const bool keeps_commits_;
   const int64_t total_bytes_;
@@ -239,8 +243,9 @@ class Recovery final : public Rebuilder {
 }  // namespace
 
 absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
-                                  ResourceManager& manager, bool keeps_commits) {
-  return Recovery(folder, database, manager, keeps_commits).Run();
+                                  const storage::JournalFiles& journal, ResourceManager& manager,
+                                  bool keeps_commits) {
+  return Recovery(folder, database, journal, manager, keeps_commits).Run();
 }
 
 }  // namespace tensoryard

@@ -8,7 +8,7 @@
 #include "resources/durability/stream_position.h"
 #include "resources/resource_manager.h"
 #include "storage/data_folder.h"
-#include "storage/database.h"
+#include "storage/journal_files.h"
 
 namespace tensoryard {
 
@@ -40,6 +40,7 @@ struct Recovered {
 // error that names the file. Drafts are dropped, except that `keeps_commits` keeps those in commit
 // scopes.
 absl::StatusOr<Recovered> Recover(const storage::DataFolder& folder, storage::Database& database,
-                                  ResourceManager& manager, bool keeps_commits = false);
+                                  const storage::JournalFiles& journal, ResourceManager& manager,
+                                  bool keeps_commits = false);
 
 }  // namespace tensoryard

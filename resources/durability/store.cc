@@ -19,11 +19,6 @@ namespace {
 
 constexpr size_t kMaxConfiguredContainers = 100'000;
 
-// Larger buffers save little, and the disk's reserve and the daemon's memory grow with them.
-int64_t BufferBytes(int64_t memory_limit, int64_t disk_capacity) {
-  return std::clamp<int64_t>(std::min(memory_limit / 64, disk_capacity / 128), 128 << 10, 16 << 20);
-}
-
 }  // namespace
 
 struct Store::Impl {
@@ -31,8 +26,8 @@ struct Store::Impl {
        int64_t disk_capacity)
       : checkpoint_threshold(std::min(options.checkpoint_threshold, disk_capacity / 8)),
         folder(std::move(opened)),
-        database(folder->database_path(), BufferBytes(budget.limit(), disk_capacity)),
-        room(*folder, database),
+        database(folder->database_path()),
+        room(*folder, disk_capacity),
         log(budget),
         stream(options.stream_bytes > 0
                    ? std::make_unique<EffectStream>(budget, log, options.stream_bytes)
@@ -42,7 +37,7 @@ struct Store::Impl {
     manager.SetUpkeep(stream == nullptr);
   }
 
-  StoreContext running() { return {manager, log, database, *journal, room}; }
+  StoreContext running() { return {manager, log, database, journal_files, *journal, room}; }
 
   // With `only_if_empty`, returns false and changes nothing if the container has any resource.
   absl::StatusOr<bool> ChangeSettings(const Catalog::SettingsChange& change, bool only_if_empty) {
@@ -59,6 +54,7 @@ struct Store::Impl {
   const int64_t checkpoint_threshold;
   const std::unique_ptr<storage::DataFolder> folder;
   storage::Database database;
+  storage::JournalFiles journal_files{*folder, database};
   storage::DiskRoom room;
   const storage::SnapshotFiles snapshot_files{*folder, room};
   DurableLog log;
@@ -80,14 +76,16 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Options& options, Memor
 
 absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
   TY_ASSIGN_OR_RETURN(const auto folder, storage::DataFolder::Open(data_dir, /*create=*/false));
-  storage::Database database(folder->database_path(), BufferBytes(INT64_MAX, INT64_MAX));
+  storage::Database database(folder->database_path());
+  const storage::JournalFiles journal_files(*folder, database);
   MemoryBudget budget(INT64_MAX);
   ResourceManager manager(budget, 1, nullptr, Durability::kJournal);
-  TY_ASSIGN_OR_RETURN(const Recovered recovered, tensoryard::Recover(*folder, database, manager));
+  TY_ASSIGN_OR_RETURN(const Recovered recovered,
+                      tensoryard::Recover(*folder, database, journal_files, manager));
   if (const absl::Status status = database.VerifyChecksums(); !status.ok()) {
     return folder->Damaged(status.message());
   }
-  const storage::DiskRoom room(*folder, database);
+  const storage::DiskRoom room(*folder, /*capacity=*/0);
   TY_RETURN_IF_ERROR(storage::SnapshotFiles(*folder, room).Verify());
   return recovered.resource_count;
 }
@@ -103,17 +101,19 @@ absl::Status Store::Recover() {
   Impl& impl = *impl_;
   const auto start = std::chrono::steady_clock::now();
   impl.manager.timer().SetPaused(true);  // No upkeep until its writes can be logged.
-  TY_ASSIGN_OR_RETURN(Recovered recovered,
-                      tensoryard::Recover(*impl.folder, impl.database, impl.manager,
-                                          /*keeps_commits=*/impl.stream != nullptr));
+  TY_ASSIGN_OR_RETURN(
+      Recovered recovered,
+      tensoryard::Recover(*impl.folder, impl.database, impl.journal_files, impl.manager,
+                          /*keeps_commits=*/impl.stream != nullptr));
   // A daemon that stopped at its limit must start again, and may come back a little larger.
   if (const MemoryBudget& budget = impl.manager.budget(); budget.IsFarOverdrawn()) {
     return Error(absl::StatusCode::kResourceExhausted,
                  "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
                  Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));
   }
-  TY_ASSIGN_OR_RETURN(impl.journal, storage::Journal::Start(*impl.folder, impl.database, impl.room,
-                                                            recovered.last, recovered.synced));
+  TY_ASSIGN_OR_RETURN(impl.journal,
+                      storage::Journal::Start(*impl.folder, impl.database, impl.journal_files,
+                                              impl.room, recovered.last, recovered.synced));
   impl.snapshot_files.RemoveUnfinished();
   impl.log.Start(impl.manager.catalog(), *impl.journal);
   if (impl.stream != nullptr) impl.stream->Start(impl.manager.catalog(), recovered.stream);

@@ -68,9 +68,13 @@ int64_t Table::size() const {
 }
 
 int64_t Table::Cost(const Tensor& keys) const {
-  constexpr int64_t kProbeBytes = 128;  // Two cache lines.
   return std::max(keys.HeldBytes(),
-                  SaturatingProduct(keys.size(), spec_.row_bytes() + kProbeBytes));
+                  SaturatingProduct(keys.size(), spec_.row_bytes() + RowStore::kProbeBytes));
+}
+
+bool Table::MayRunAhead() const {
+  const ReaderLock lock(mu_);
+  return !settings_.tracks_use() && sightings_ == nullptr;
 }
 
 ResourceInfo Table::Describe() const {

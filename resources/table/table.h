@@ -110,6 +110,7 @@ class Table final : public Resource {
   void StartFlush() override;
   bool is_flushing() const override { return usage_saver_.is_flushing(); }
 
+  bool MayRunAhead() const override;
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
   absl::Status CheckImport(const Resource& draft) const override;

@@ -49,7 +49,8 @@ absl::StatusOr<Tensor> Table::Find(const Tensor& keys, const Tensor& default_val
                   SpecString(spec_.value_dtype, spec_.value_shape),
                   SpecString(spec_.value_dtype, shape), default_value.spec());
   }
-  TY_ASSIGN_OR_RETURN(Tensor values, Named(Tensor::Allocate(spec_.value_dtype, shape, allocator)));
+  TY_ASSIGN_OR_RETURN(Tensor values,
+                      Named(Tensor::AllocateOutput(spec_.value_dtype, shape, allocator)));
   Tensor defaults = default_value;
   if (!one_row && !each_key && NumElements(batch) > 0) {
     TY_ASSIGN_OR_RETURN(defaults, Named(Broadcast(default_value, spec_.value_shape, allocator)));

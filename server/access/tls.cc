@@ -94,6 +94,7 @@ absl::StatusOr<TlsFiles> TlsFiles::Parse(const std::vector<std::string>& content
       gnutls_certificate_set_x509_trust_mem(trial, &client_ca, GNUTLS_X509_FMT_PEM) <= 0) {
     return Invalid("--tls-client-ca holds no certificate in PEM");
   }
+  files.context = TlsContext::ForServer({files.certificate, files.key, files.client_ca});
   return files;
 }
 

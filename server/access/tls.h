@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/access/watched_files.h"
+#include "wire/tls_session.h"
 
 namespace grpc {
 class ServerCredentials;
@@ -21,7 +22,8 @@ struct TlsFiles {
 
   std::string certificate;
   std::string key;
-  std::string client_ca;  // If empty, clients need no certificate.
+  std::string client_ca;                      // If empty, clients need no certificate.
+  std::shared_ptr<const TlsContext> context;  // For SocketCalls. May be null.
 };
 
 // Returns credentials that give each new connection the current version of `files`. Both `files`

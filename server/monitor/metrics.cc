@@ -81,6 +81,9 @@ void AddMemory(const Monitored& daemon, const Access& access, Families& all) {
   const MemoryBudget& budget = daemon.store.manager().budget();
   all.Of("memory_used_bytes", "The memory that counts toward --memory-limit.").Add(budget.used());
   all.Of("memory_limit_bytes", "The value of --memory-limit.").Add(budget.limit());
+  all.Of("shared_memory_bytes",
+         "The part of that memory which is shared with clients on this host.")
+      .Add(daemon.areas.used());
   const std::vector<const MemoryBudget*> quotas = daemon.QuotasFor(access);
   all.Of("quota_used_bytes", "The memory that counts toward each --quota.");
   for (const MemoryBudget* quota : quotas) all.Add(quota->used(), {{"quota", quota->pattern()}});

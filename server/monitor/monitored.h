@@ -7,6 +7,7 @@
 #include "server/access/gate.h"
 #include "server/native/resource_admin.h"
 #include "server/rpc/open_calls.h"
+#include "wire/shared_memory/daemon_area.h"
 
 namespace tensoryard {
 
@@ -17,6 +18,7 @@ struct Monitored {
   const Gate& gate;
   const Activity& activity;
   const OpenCalls& calls;
+  const AreaBudget& areas;
   std::vector<const WatchedFiles*> secrets;
   ResourceAdmin& admin;
   // In a cluster, false until the daemon has caught up with its shard.

@@ -25,6 +25,19 @@ absl::Status CheckTextCanComeBack(const OpCall& call, int64_t max_message_bytes)
   return MessageTooLarge("reply that reads these strings back", bytes + kMargin, max_message_bytes);
 }
 
+// Whether the outputs of `list` go nowhere but into its reply: not to a later op, a receipt or the
+// merging of several shards' results.
+bool OnlyFillsReply(const OpList& list) {
+  const auto is_output = [](const OpCall::Input& input) {
+    return std::holds_alternative<OutputRef>(input);
+  };
+  return (list.router == nullptr || list.routing.is_direct) &&
+         std::ranges::all_of(list.calls, [&](const OpCall& call) {
+           return call.def->runs_as_read() && call.transaction == nullptr &&
+                  std::ranges::none_of(call.inputs, is_output);
+         });
+}
+
 absl::Status AddResult(const Outputs& outputs, v1::TensorEncoding encoding,
                        const Allocator& allocator, v1::ExecuteResponse& response,
                        Attachments& attachments) {
@@ -82,8 +95,8 @@ absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
   return status;
 }
 
-absl::Status ExecuteRequest::Parse(const Tensor& bytes) {
-  absl::Status status = DecodeFrame(bytes, allocator(), proto_, attachments_);
+absl::Status ExecuteRequest::Parse(absl::Span<const uint8_t> bytes) {
+  absl::Status status = DecodeRequest(bytes, allocator(), proto_, known_ops_, attachments_);
   if (!status.ok()) backend_.activity.OnBadRequest();
   return status;
 }
@@ -128,6 +141,8 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
   refusal.status = Bind(list, refusal.failed_op);
   attachments_ = Attachments();
   if (adjust != nullptr) adjust(list);
+  if (reply_memory_ != nullptr && encoding == v1::ATTACHED && OnlyFillsReply(list))
+    list.reply_memory = reply_memory_;
   std::vector<size_t> output_counts;
   if (refusal.status.ok() && is_transaction())
     output_counts = OutputCounts(*list.calls.front().transaction);
@@ -149,7 +164,7 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
 
 absl::Status ExecuteRequest::Bind(OpList& list, std::optional<size_t>& failed_op) {
   TY_RETURN_IF_ERROR(Annotate(attachments_.status(), "receiving the request"));
-  if (is_transaction() && (!proto_.ops().empty() || !proto_.slots().empty()))
+  if (is_transaction() && (!with_ops().ops().empty() || !proto_.slots().empty()))
     return Invalid("a request with a transaction must have neither ops nor slots");
   const size_t count = ops().size();
   if (count > kMaxOpsPerRequest) {

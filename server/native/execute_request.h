@@ -42,8 +42,11 @@ class ExecuteRequest {
   // Parses and clears `bytes`. After a failure the request's tag is unknown, so the caller must
   // fail the whole call instead of replying.
   absl::Status Parse(grpc::ByteBuffer& bytes);
-  // Parses a uint8 tensor. Copies what it needs, so `bytes` may be freed afterwards.
-  absl::Status Parse(const Tensor& bytes);
+  // Parses a copy of `bytes`, which may change meanwhile and may be freed afterwards.
+  absl::Status Parse(absl::Span<const uint8_t> bytes);
+  // Lets a request that only reads make its outputs in `memory`, which must last until the reply is
+  // sent.
+  void OfferReplyMemory(ReplyMemory& memory) { reply_memory_ = &memory; }
 
   uint64_t tag() const { return proto_.tag(); }
   bool is_cancel() const { return proto_.cancel(); }
@@ -67,8 +70,9 @@ class ExecuteRequest {
            const std::function<void(OpList&)>& adjust = nullptr);
 
  private:
-  bool is_transaction() const { return !proto_.transaction().empty(); }
-  const auto& ops() const { return is_transaction() ? proto_.transaction() : proto_.ops(); }
+  const v1::ExecuteRequest& with_ops() const { return known_ops_ ? *known_ops_ : proto_; }
+  bool is_transaction() const { return !with_ops().transaction().empty(); }
+  const auto& ops() const { return is_transaction() ? with_ops().transaction() : with_ops().ops(); }
   bool HasOpThat(bool (*trait)(const OpDef&)) const;
   Allocator allocator() const { return ForRequests(backend_.manager.budget()); }
   absl::Status Bind(OpList& list, std::optional<size_t>& failed_op);
@@ -80,6 +84,8 @@ class ExecuteRequest {
   const AccessPtr access_;
   InlineArena arena_;
   v1::ExecuteRequest& proto_ = arena_.Make<v1::ExecuteRequest>();
+  std::shared_ptr<const v1::ExecuteRequest> known_ops_;  // See DecodeRequest.
+  ReplyMemory* reply_memory_ = nullptr;
   absl::StatusOr<Attachments> attachments_;
   absl::flat_hash_set<uint32_t> used_attachments_;
 };

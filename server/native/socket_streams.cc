@@ -14,9 +14,9 @@ constexpr int64_t kBytesOfAConnection = 64 << 10;
 }  // namespace
 
 SocketStreams::SocketStreams(const Backend& backend, int64_t buffer_bytes,
-                             std::chrono::milliseconds patience)
+                             std::chrono::milliseconds patience, const AreaDoor* areas)
     : buffers_(buffer_bytes),
-      params_{backend, buffers_, patience, epoll_create1(EPOLL_CLOEXEC)},
+      params_{backend, buffers_, patience, epoll_create1(EPOLL_CLOEXEC), areas},
       closing_(eventfd(0, EFD_CLOEXEC)) {
   epoll_event event = {.events = EPOLLIN, .data = {.fd = closing_}};
   // Without epoll, start no threads. Adopt then leaves every connection to gRPC.
@@ -37,15 +37,23 @@ SocketStreams::~SocketStreams() {
   close(params_.epoll);
 }
 
-bool SocketStreams::Adopt(int socket) {
-  if (threads_.empty() || !SocketCall::IsOpening(socket)) return false;
+bool SocketStreams::Adopt(int socket, const TlsContext* tls) {
+  const bool wants_area = tls == nullptr && params_.areas != nullptr && AreaDoor::IsGreeted(socket);
+  const bool is_call =
+      tls != nullptr ? TlsSession::IsOpening(socket) : SocketCall::IsOpening(socket);
+  if (threads_.empty() || !(wants_area || is_call)) return false;
   const std::lock_guard lock(mu_);
+  if (std::ssize(calls_) >= buffers_.limit() / kBytesOfAConnection) return false;
+  std::unique_ptr<DaemonArea> area = wants_area ? params_.areas->Answer(socket) : nullptr;
   epoll_event event = {.events = EPOLLIN | EPOLLONESHOT, .data = {.fd = socket}};
-  if (std::ssize(calls_) >= buffers_.limit() / kBytesOfAConnection ||
-      epoll_ctl(params_.epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
-    return false;
+  if (wants_area && area == nullptr) {
+    close(socket);
+    return true;
   }
-  calls_[socket] = std::make_shared<SocketExecute>(params_, socket);
+  if (epoll_ctl(params_.epoll, EPOLL_CTL_ADD, socket, &event) != 0) return false;
+  calls_[socket] = std::make_shared<SocketExecute>(
+      params_, socket, tls != nullptr ? std::make_unique<TlsSession>(*tls, socket) : nullptr,
+      std::move(area));
   return true;
 }
 

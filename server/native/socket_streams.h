@@ -21,14 +21,15 @@ class SocketStreams {
  public:
   // Requests that are still arriving may use `buffer_bytes` in all. The number of connections is
   // limited to one for each 64 KiB of `buffer_bytes`. A client that is silent and answers no ping
-  // is dropped after `patience`.
-  SocketStreams(const Backend& backend, int64_t buffer_bytes, std::chrono::milliseconds patience);
+  // is dropped after `patience`. `areas` may be null, and must otherwise outlive this object.
+  SocketStreams(const Backend& backend, int64_t buffer_bytes, std::chrono::milliseconds patience,
+                const AreaDoor* areas);
   // Cancels the calls, and waits for ops that are running.
   ~SocketStreams();
 
   // Takes ownership of `socket` and returns true if its first bytes announce such a call and the
-  // connection limit allows it.
-  bool Adopt(int socket);
+  // connection limit allows it. With `tls`, only a call in TLS will do.
+  bool Adopt(int socket, const TlsContext* tls);
   // Pings silent clients, and drops dead ones. Call several times a second.
   void Sweep();
   // Blocks until all connections have ended, or until `deadline`.

@@ -4,13 +4,16 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <climits>
 #include <set>
 
 #include "base/log.h"
+#include "base/timer.h"
 #include "server/net/address.h"
+#include "wire/unix_socket.h"
 
 namespace tensoryard {
 
@@ -26,11 +29,54 @@ bool HasDescriptorForConnection(int any_open) {
   return lowest_free < limit - std::min<int64_t>(limit / 4, 256);
 }
 
+// Whether `path` is a socket on which nobody listens, as a daemon that was killed leaves it.
+bool IsLeftOver(const std::string& path, const SocketAddress& address) {
+  struct stat file = {};
+  if (lstat(path.c_str(), &file) != 0 || !S_ISSOCK(file.st_mode)) return false;
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  const bool is_refused = connect(probe, address.get(), address.size) != 0 && errno == ECONNREFUSED;
+  close(probe);
+  return is_refused;
+}
+
+// Holds connections until their first bytes arrive, or for a second. For TCP, the kernel does that.
+class SilentConnections {
+ public:
+  ~SilentConnections() {
+    for (const Held& each : held_) close(each.socket);
+  }
+
+  void Add(int socket) { held_.push_back({socket, Now() + std::chrono::seconds(1)}); }
+
+  // Blocks until one of `listening` has a connection, or a held one is due. Passes those to `take`.
+  void Poll(const std::vector<int>& listening, const std::function<void(int)>& take) {
+    std::vector<pollfd> watched;
+    watched.reserve(held_.size() + listening.size());
+    for (const Held& each : held_) watched.push_back({.fd = each.socket, .events = POLLIN});
+    for (const int each : listening) watched.push_back({.fd = each, .events = POLLIN});
+    poll(watched.data(), watched.size(), held_.empty() ? -1 : 100);
+    const std::vector<Held> all = std::exchange(held_, {});
+    for (size_t i = 0; i < all.size(); ++i)
+      watched[i].revents != 0 || Now() > all[i].until ? take(all[i].socket)
+                                                      : held_.push_back(all[i]);
+  }
+
+ private:
+  struct Held {
+    int socket;
+    Instant until;
+  };
+
+  std::vector<Held> held_;
+};
+
 }  // namespace
 
 std::unique_ptr<Acceptor> Acceptor::Bind(const std::string& address,
                                          std::chrono::milliseconds patience) {
   std::unique_ptr<Acceptor> acceptor(new Acceptor);
+  if (const std::optional<std::string> path = UnixPathOf(address))
+    return acceptor->AddUnixSocket(*path) ? std::move(acceptor) : nullptr;
   const bool is_wildcard = IsWildcard(address);
   std::vector<sockaddr_storage> places = Resolve(address);
   if (is_wildcard) {  // Either wildcard means IPv4 and IPv6. Try a dual-stack socket first.
@@ -53,7 +99,26 @@ Acceptor::~Acceptor() {
   thread_.request_stop();
   for (const int each : sockets_) shutdown(each, SHUT_RDWR);  // Wakes the thread from poll.
   thread_ = {};
+  if (!file_.empty()) unlink(file_.c_str());
   for (const int each : sockets_) close(each);
+}
+
+bool Acceptor::AddUnixSocket(const std::string& path) {
+  const std::optional<SocketAddress> address = SocketAddress::OfPath(path);
+  if (!address) return false;
+  const bool is_file = path[0] != '\0';
+  if (is_file && IsLeftOver(path, *address)) unlink(path.c_str());
+  const int opened = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (bind(opened, address->get(), address->size) != 0 || listen(opened, INT_MAX) != 0) {
+    close(opened);
+    return false;
+  }
+  sockets_.push_back(opened);
+  if (!is_file) return true;
+  file_ = path;
+  // As at a loopback port, any user may connect. The folder's permissions can keep some out.
+  chmod(path.c_str(), 0666);
+  return true;
 }
 
 void Acceptor::Start(std::function<void(int)> take) {
@@ -93,11 +158,9 @@ int Acceptor::Listen(sockaddr_storage address, std::chrono::milliseconds patienc
 }
 
 void Acceptor::Accept(const std::stop_token& stop, const std::function<void(int)>& take) const {
-  std::vector<pollfd> watched;
-  watched.reserve(sockets_.size());
-  for (const int each : sockets_) watched.push_back({.fd = each, .events = POLLIN});
+  SilentConnections silent;
   for (std::chrono::steady_clock::time_point next_warning; !stop.stop_requested();) {
-    poll(watched.data(), watched.size(), -1);
+    silent.Poll(sockets_, take);
     if (!HasDescriptorForConnection(sockets_.front())) {
       if (const auto now = std::chrono::steady_clock::now(); now >= next_warning) {
         LogWarning(
@@ -111,7 +174,7 @@ void Acceptor::Accept(const std::stop_token& stop, const std::function<void(int)
     for (const int each : sockets_) {
       const int accepted = accept4(each, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
       if (accepted >= 0) {
-        take(accepted);
+        IsUnixSocket(accepted) ? silent.Add(accepted) : take(accepted);
       } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
         std::this_thread::sleep_for(std::chrono::milliseconds(50));  // The connection stays queued.
       }

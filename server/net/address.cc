@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,8 +16,19 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "tensor/status.h"
+#include "wire/unix_socket.h"
 
 namespace tensoryard {
+namespace {
+
+sockaddr_storage OwnAddressOf(int socket) {
+  sockaddr_storage address = {};
+  socklen_t size = sizeof(address);
+  getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
+  return address;
+}
+
+}  // namespace
 
 std::string HostOf(const std::string& address) { return address.substr(0, address.rfind(':')); }
 
@@ -66,11 +78,25 @@ std::string PeerOf(int socket) {
   sockaddr_storage address = {};
   socklen_t size = sizeof(address);
   if (getpeername(socket, reinterpret_cast<sockaddr*>(&address), &size) != 0) return "";
+  if (address.ss_family == AF_UNIX) {
+    const sockaddr_storage own = OwnAddressOf(socket);
+    return reinterpret_cast<const sockaddr_un&>(own).sun_path[0] != '\0' ? kUnixPeer : "";
+  }
   const std::string numeric = NumericHost(address);
   absl::string_view host = numeric;
   if (absl::ConsumePrefix(&host, "[::ffff:")) host.remove_suffix(1);
   // The port is at the same place in both families.
   return absl::StrCat(host, ":", ntohs(reinterpret_cast<const sockaddr_in&>(address).sin_port));
+}
+
+bool IsUnixSocket(int socket) { return OwnAddressOf(socket).ss_family == AF_UNIX; }
+
+bool IsPeerOnThisHost(int socket) {
+  sockaddr_storage peer = {};
+  socklen_t size = sizeof(peer);
+  if (getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;
+  return peer.ss_family == AF_UNIX || NumericHost(peer) == NumericHost(OwnAddressOf(socket)) ||
+         IsLoopback(PeerOf(socket));
 }
 
 void ShutDownBlockedConnections(const std::set<std::string>& peers) {
@@ -87,6 +113,7 @@ void ShutDownBlockedConnections(const std::set<std::string>& peers) {
 }
 
 bool IsLoopback(const std::string& address) {
+  if (UnixPathOf(address)) return true;
   const std::vector<sockaddr_storage> all = Resolve(address);
   return !all.empty() && std::ranges::all_of(all, [](const sockaddr_storage& each) {
     if (each.ss_family == AF_INET6) {
@@ -98,6 +125,12 @@ bool IsLoopback(const std::string& address) {
 }
 
 absl::Status CannotListen(const std::string& address, const std::string& flag) {
+  if (UnixPathOf(address)) {
+    return Error(absl::StatusCode::kUnavailable,
+                 "cannot listen on %s: the path is in use, or its folder is missing or read-only; "
+                 "choose another with %s",
+                 address, flag);
+  }
   return Error(absl::StatusCode::kUnavailable,
                "cannot listen on %s: the port is already in use, or the address is not this "
                "machine's; choose another with %s",

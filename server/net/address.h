@@ -1,4 +1,5 @@
-// Parses, resolves and classifies addresses of the form HOST:PORT, and finds connections by them.
+// Parses, resolves and classifies addresses of the form HOST:PORT or unix:PATH, and finds
+// connections by them.
 #pragma once
 
 #include <sys/socket.h>
@@ -28,14 +29,20 @@ std::vector<sockaddr_storage> Resolve(const std::string& address);
 std::string NumericHost(const sockaddr_storage& address);
 
 // Returns the HOST:PORT at the other end of `socket`, with an IPv4 host written as one even on an
-// IPv6 socket. Empty if `socket` is not a connected socket.
+// IPv6 socket. It is kUnixPeer for a connection that was accepted at a path, and empty for anything
+// else.
 std::string PeerOf(int socket);
+inline constexpr char kUnixPeer[] = "unix:";
+
+bool IsUnixSocket(int socket);
+// Whether the connection comes from this host, as far as its addresses show.
+bool IsPeerOnThisHost(int socket);
 
 // Shuts down each of this process's connections to `peers` that has no room for another write. The
 // connection's owner sees an error, and closes it as usual.
 void ShutDownBlockedConnections(const std::set<std::string>& peers);
 
-// Whether the host resolves to loopback addresses only. May block on DNS.
+// Whether `address` is a Unix socket's, or resolves to loopback addresses only. May block on DNS.
 bool IsLoopback(const std::string& address);
 
 // Returns the error for failing to bind `address`, which came from the flag named `flag`.

@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
                                                           const grpc::ResourceQuota& quota) {
   std::unique_ptr<Listener> listener(new Listener);
   listener->credentials_ =
-      params.credentials != nullptr ? params.credentials : grpc::InsecureServerCredentials();
+      params.tls != nullptr ? MakeTlsCredentials(*params.tls) : grpc::InsecureServerCredentials();
   const std::chrono::milliseconds timeout = std::chrono::seconds(options.client_timeout_seconds);
   listener->acceptor_ = Acceptor::Bind(params.address, timeout / 2);
   if (listener->acceptor_ == nullptr) return CannotListen(params.address, params.flag);
@@ -55,18 +55,33 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(const Options& options
   for (grpc::Service* service : params.services) builder.RegisterService(service);
   listener->server_ = builder.BuildAndStart();
   if (listener->server_ == nullptr) return absl::InternalError("gRPC's server does not start");
-  if (params.native && params.credentials == nullptr) {
-    listener->socket_streams_ =
-        std::make_unique<SocketStreams>(*params.native, options.grpc_bytes() / 2, timeout);
+  if (params.areas != nullptr && params.tls == nullptr) listener->OpenAreaDoor(*params.areas);
+  if (params.native) {
+    listener->socket_streams_ = std::make_unique<SocketStreams>(
+        *params.native, options.grpc_bytes() / 2, timeout, listener->area_door_.get());
   }
-  listener->acceptor_->Start([to_grpc, streams = listener->socket_streams_.get()](int socket) {
-    if (streams != nullptr && streams->Adopt(socket)) return;
-    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
-    connection.fd = socket;
-    to_grpc->HandleNewConnection(&connection);
-  });
-  listener->address_ = WithPort(params.address, listener->acceptor_->port());
+  listener->acceptor_->Start(
+      [to_grpc, streams = listener->socket_streams_.get(), tls = params.tls](int socket) {
+        const std::shared_ptr<const TlsContext> context =
+            tls != nullptr ? tls->current()->context : nullptr;
+        const bool may_adopt = streams != nullptr && (tls == nullptr || context != nullptr);
+        if (may_adopt && streams->Adopt(socket, context.get())) return;
+        grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+        connection.fd = socket;
+        to_grpc->HandleNewConnection(&connection);
+      });
+  const int port = listener->acceptor_->port();
+  listener->address_ = port != 0 ? WithPort(params.address, port) : params.address;
   return listener;
+}
+
+// An area's file can only pass through a Unix socket. An abstract one can be reached from the same
+// network namespace, like a loopback port, and leaves no file behind.
+void Listener::OpenAreaDoor(AreaBudget& budget) {
+  const int port = acceptor_->port();
+  const std::string name = port != 0 ? "tensoryard-" + AreaDoor::MakeSecret() : "";
+  if (name.empty() || acceptor_->AddUnixSocket('\0' + name))
+    area_door_ = std::make_unique<AreaDoor>(port, name, budget);
 }
 
 void Listener::Sweep() {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/access/tls.h"
 #include "server/native/backend.h"
 #include "server/options.h"
 
@@ -20,6 +21,8 @@ class Service;
 namespace tensoryard {
 
 class Acceptor;
+class AreaBudget;
+class AreaDoor;
 class SocketStreams;
 
 // A gRPC server on one address, with the message, memory and timeout limits of the Options. Its
@@ -29,11 +32,14 @@ class Listener {
  public:
   struct Params {
     std::string address;
-    std::string flag;  // The flag that set `address`, for error messages.
-    std::shared_ptr<grpc::ServerCredentials> credentials;  // Null for no TLS.
-    std::vector<grpc::Service*> services;  // The services must outlive the listener.
-    // If set, SocketStreams serves the native clients' own connections. Ignored with `credentials`.
+    std::string flag;                        // The flag that set `address`, for error messages.
+    const Watched<TlsFiles>* tls = nullptr;  // Null for no TLS. Must outlive the listener.
+    std::vector<grpc::Service*> services;    // The services must outlive the listener.
+    // If set, SocketStreams serves the native clients' own connections.
     std::optional<Backend> native;
+    // If set, native clients on this host are offered shared memory. Ignored with `tls`, since a
+    // client that asks for encryption gets it.
+    AreaBudget* areas = nullptr;
   };
 
   // Returns the memory and thread quota that all of a daemon's gRPC connections share.
@@ -53,8 +59,11 @@ class Listener {
  private:
   Listener();
 
+  void OpenAreaDoor(AreaBudget& budget);
+
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<AreaDoor> area_door_;            // May be null.
   std::unique_ptr<SocketStreams> socket_streams_;  // May be null.
   std::unique_ptr<Acceptor> acceptor_;
   std::string address_;

@@ -24,7 +24,7 @@ using Context = grpc::CallbackServerContext;
 
 std::string PeerAddress(const grpc::ServerContextBase& context) {
   const std::string uri = absl::StrReplaceAll(context.peer(), {{"%5B", "["}, {"%5D", "]"}});
-  return uri.substr(uri.find(':') + 1);
+  return uri.starts_with("unix") ? "unix:" : uri.substr(uri.find(':') + 1);
 }
 
 class Service::Methods final : public grpc::Service,

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tensoryard
+from tensoryard._transport._endpoint import Endpoint
 from tensoryard._transport._socket_stream import SocketStream, _frame, opening
 from tensoryard.v1 import ops_pb2
 from tests.support.credentials import Authority
@@ -39,13 +40,13 @@ def place(daemon):
 
 
 def open_stream(daemon, path=PATH, token=""):
-    stream = SocketStream(*place(daemon), opening(daemon.address, path, token), 20)
+    stream = SocketStream(Endpoint(*place(daemon)), opening(daemon.address, path, token), 20)
     return contextlib.closing(stream)
 
 
 def ask(stream, message):
     stream.send([message])
-    return ops_pb2.ExecuteResponse.FromString(bytes(stream.receive()))
+    return ops_pb2.ExecuteResponse.FromString(bytes(stream.receive(may_spin=False)))
 
 
 def data(message, length=None):
@@ -187,7 +188,7 @@ def test_a_request_that_stalls_is_dropped_though_its_client_answers_pings():
     with Daemon("--client-timeout=2") as daemon, open_stream(daemon) as stream:
         stream._socket.sendall(data(b"", length=1 << 17))
         with pytest.raises(ConnectionError):
-            stream.receive()
+            stream.receive(may_spin=False)
 
 
 def test_requests_that_swell_when_parsed_do_not_add_up():

@@ -9,10 +9,13 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/cpp/client.h"
 #include "tensor/testing.h"
@@ -100,6 +103,35 @@ TEST_F(ClientTest, SingleKeysFromManyThreadsGetWhatTheyWouldAlone) {
       }
     });
   }
+}
+
+// Whether this process has an area of shared memory.
+bool HasArea() {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (absl::StrContains(line, "memfd:tensoryard")) return true;
+  }
+  return false;
+}
+
+TEST(TransportTest, EachGivesTheSameRows) {
+  const std::string path = absl::StrCat("unix:/tmp/tensoryard-test-", getpid());
+  for (const std::string& listen : {std::string("127.0.0.1:0"), path}) {
+    for (const bool shares : {true, false}) {
+      const Daemon daemon(listen, shares ? "--shared-memory=on" : "--shared-memory=off");
+      const Client yard = Client::Connect(daemon.address()).value();
+      const Table table =
+          yard.container("c").OpenOrCreateTable("t", {.value_dtype = DType::kInt64}).value();
+      for (const int64_t count : {0, 1, 300, 5000, 70'000, 2, 2'200'000, 70'000}) {
+        if (count < 100'000) ASSERT_OK(table.Insert(Count(count), Count(count)));
+        const Tensor found = table.Find(Count(count)).value();
+        const int64_t known = std::min<int64_t>(count, 70'000);
+        EXPECT_EQ(found.Rows(0, known), Count(known));
+      }
+      EXPECT_EQ(HasArea(), shares);
+    }
+  }
+  std::filesystem::remove(path.substr(5));
 }
 
 TEST_F(ClientTest, AResultKeepsItsRowsWhileOthersComeAndGo) {

@@ -94,9 +94,9 @@ def test_a_backup_under_writes_is_one_instant(level, tmp_path):
         (lambda data: data[:-900] + b"?" + data[-899:], tensoryard.DataLossError, "altered"),
         (lambda data: b"\x1f\x8b" + data, tensoryard.InvalidArgumentError, "unpack it first"),
         (
-            lambda data: data[:18] + struct.pack("<I", 3) + data[22:],
+            lambda data: data[:18] + struct.pack("<I", 4) + data[22:],
             tensoryard.FailedPreconditionError,
-            "format 3, which is newer than format 2",
+            "format 4, which is newer than format 3",
         ),
     ],
 )

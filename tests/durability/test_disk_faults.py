@@ -121,7 +121,7 @@ def test_records_that_a_failed_sync_lost_are_stored_again(disk, daemon, yard):
     disk.fail("sync", errno.EIO)
     variable.assign_add(1)
     wait_until(lambda: yard.server_info().disk_problem)
-    for log in disk.data.rglob("*.log"):
+    for log in disk.data.rglob("*.journal"):
         os.truncate(log, 0)  # As the kernel forgets the pages that it could not write.
     disk.heal()
     add_when_possible(variable)
@@ -192,7 +192,7 @@ def test_running_out_of_descriptors_is_not_called_a_full_disk(daemon, yard):
     limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
     refusal = ""
-    for _ in range(200):  # Until RocksDB needs a new file, and the journal has tried to reopen.
+    for _ in range(200):  # Until it needs a new segment, and the journal has tried to reopen.
         try:
             variable.assign_add(np.ones(MIB, np.int8), timeout=5)
         except (tensoryard.ResourceExhaustedError, tensoryard.UnknownOutcomeError) as error:

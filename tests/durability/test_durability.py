@@ -125,7 +125,7 @@ def test_zeros_in_place_of_an_unsynced_tail_are_no_damage_after_a_power_cut(tmp_
         yard.checkpoint()
         variable.assign(2)
         daemon.stop()
-        log = max(disk.data.glob("rocksdb/*.log"))
+        log = max(disk.data.glob("journal/*.journal"))
         size = log.stat().st_size
         lost = disk.cut_power()
         with log.open("ab") as file:

@@ -1,6 +1,9 @@
 """Starting on a folder that is old, new, torn or damaged."""
 
+import contextlib
+import itertools
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -13,6 +16,7 @@ import pytest
 import tensoryard
 from tests.support import sample_state
 from tests.support.daemons import run_server
+from tests.support.disk import Disk
 from tests.support.polling import wait_until
 from tests.support.resource_contents import everything
 from tests.support.restored import as_restored
@@ -24,7 +28,7 @@ WRITES = 60
 
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
-    """A folder with dumps, a journal file and a log, from which `counter` counts the writes."""
+    """A folder with dumps and two journal segments, from which `counter` counts the writes."""
     folder = tmp_path_factory.mktemp("killed")
     with Daemon("--durability=sync", data_dir=folder) as daemon:
         yard = tensoryard.connect(daemon.address)
@@ -43,9 +47,8 @@ def folder(killed, tmp_path):
     return shutil.copytree(killed, tmp_path / "data")
 
 
-def only(folder, pattern):
-    (file,) = folder.rglob(pattern)
-    return file
+def last_segment(folder):
+    return max(file for file in folder.rglob("*.journal") if file.stat().st_size)
 
 
 def count_in(folder):
@@ -86,7 +89,7 @@ def test_verify_passes_a_sound_folder_and_changes_nothing(folder, tmp_path):
 
 @pytest.mark.parametrize(("cut", "lost"), [(1, 1), (500, 1), (2000, 3)])
 def test_any_synced_record_that_is_missing_from_the_end_is_damage(folder, cut, lost):
-    log = only(folder, "*.log")
+    log = last_segment(folder)
     os.truncate(log, log.stat().st_size - cut)
     assert_refused(folder, log.name, f"to start without them, remove {folder}/MARK")
     (folder / "MARK").unlink()
@@ -98,7 +101,7 @@ def test_a_log_that_has_lost_much_of_what_was_synced_is_damage(tmp_path):
         variable = tensoryard.connect(daemon.address).container().variable("v", np.zeros(10_000))
         for _ in range(9):
             variable.assign_add(np.ones(10_000))
-    log = max(tmp_path.rglob("*.log"))
+    log = last_segment(tmp_path)
     os.truncate(log, log.stat().st_size // 2 + 1000)
     assert_refused(tmp_path, log.name, f"to start without them, remove {tmp_path}/MARK")
     (tmp_path / "MARK").unlink()
@@ -114,7 +117,7 @@ def test_a_record_that_was_never_synced_is_dropped_as_a_torn_tail():
         daemon.stop()
         # As a kill in the middle of the second write would have left it.
         (daemon.data_dir / "MARK").write_bytes(mark)
-        log = max(daemon.data_dir.rglob("*.log"))
+        log = last_segment(daemon.data_dir)
         os.truncate(log, log.stat().st_size - 3)
         daemon.start()
         assert variable.read() == 1
@@ -138,7 +141,7 @@ def test_the_folder_and_backups_are_private(tmp_path):
 
 @pytest.mark.parametrize("junk", [bytes(5000), np.random.default_rng(1).bytes(100_000)])
 def test_junk_after_the_last_record_is_dropped(folder, junk):
-    with only(folder, "*.log").open("ab") as log:
+    with last_segment(folder).open("ab") as log:
         log.write(junk)
     assert count_in(folder) == WRITES
 
@@ -155,10 +158,10 @@ def test_a_changed_byte_in_any_file_is_named_or_does_no_harm(killed, tmp_path):
             else:
                 assert_refused(folder, file.name.split("-")[0], "tensoryard restore")
                 refusals.add(file.suffix or file.name.split("-")[0])
-    assert refusals == {".sst", ".log", "MANIFEST", "CURRENT", "FORMAT", "MARK"}
+    assert refusals == {".sst", ".journal", "MANIFEST", "CURRENT", "FORMAT", "MARK"}
 
 
-@pytest.mark.parametrize("pattern", ["*.sst", "*.log", "MANIFEST-*", "CURRENT", "FORMAT"])
+@pytest.mark.parametrize("pattern", ["*.sst", "*.journal", "MANIFEST-*", "CURRENT", "FORMAT"])
 @pytest.mark.parametrize("how", ["removed", "emptied"])
 def test_a_lost_file_never_means_an_empty_start(killed, tmp_path, pattern, how):
     files = list(killed.rglob(pattern))
@@ -181,8 +184,8 @@ def test_a_damaged_mark_can_be_removed(folder):
 
 
 def test_a_newer_format_is_refused_by_name(folder):
-    (folder / "FORMAT").write_text("tensoryard data folder, format 3\n")
-    assert_refused(folder, "FORMAT says format 3, which is newer than format 2")
+    (folder / "FORMAT").write_text("tensoryard data folder, format 4\n")
+    assert_refused(folder, "FORMAT says format 4, which is newer than format 3")
 
 
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
@@ -207,7 +210,37 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
             assert everything(yard.container("sample")) == everything(fresh) != stored
         large = yard.container("large").variable("v").read()
         assert np.array_equal(large, sample_state.large_value())
-        assert (tmp_path / "FORMAT").read_text().endswith("format 2\n")
+        assert (tmp_path / "FORMAT").read_text().endswith("format 3\n")
+
+
+def test_an_upgrade_that_loses_power_at_any_point_loses_nothing(tmp_path):
+    """The daemon may do one more sync in each round, until it has upgraded."""
+    fixture, chance = ROOT / "tests/fixtures/format-2-altered/data.tar.xz", random.Random(1)
+    (whole := tmp_path / "whole").mkdir()
+    subprocess.run(["tar", "-xf", fixture, "-C", whole], check=True)
+    with Daemon(data_dir=whole) as daemon, tensoryard.connect(daemon.address) as yard:
+        stored = everything(yard.container("sample"))
+    for calls in itertools.count(1):
+        (tmp_path / str(calls)).mkdir()
+        disk = Disk(tmp_path / str(calls))
+        disk.unpack(fixture)
+        disk.kill_at_sync(calls)
+        with disk.daemon(wait=False) as daemon:
+            has_upgraded = False
+            with contextlib.suppress(RuntimeError, tensoryard.Error):
+                daemon.wait_until_serving()
+                with tensoryard.connect(daemon.address, timeout=0.5, connect_timeout=0.5) as yard:
+                    yard.checkpoint()
+                has_upgraded = True
+            daemon.stop()
+            disk.heal()
+            disk.cut_power(chance)
+            daemon.start()
+            with tensoryard.connect(daemon.address) as yard:
+                assert everything(yard.container("sample")) == stored
+        if has_upgraded:
+            break
+    assert calls > 5
 
 
 @pytest.fixture

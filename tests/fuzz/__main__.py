@@ -12,7 +12,7 @@ from pathlib import Path
 from tests.fuzz import seeds
 from tools.daemon import ROOT
 
-TARGETS = ["execute", "records", "graphs", "files", "tensorflow", "transport"]
+TARGETS = ["execute", "records", "graphs", "files", "tensorflow", "transport", "shared_memory"]
 CORPUS = ROOT / "out/corpus"
 
 

@@ -64,10 +64,11 @@ void RecoverFrom(const std::vector<Record>& records) {
   {
     Yard yard;
     const auto folder = storage::DataFolder::Open(path, /*create=*/true).value();
-    storage::Database database(folder->database_path(), 128 << 10);
-    const storage::DiskRoom room(*folder, database);
-    Recover(*folder, database, yard.manager()).value();
-    const auto journal = storage::Journal::Start(*folder, database, room, 0, 0).value();
+    storage::Database database(folder->database_path());
+    storage::JournalFiles files(*folder, database);
+    const storage::DiskRoom room(*folder, /*capacity=*/0);
+    Recover(*folder, database, files, yard.manager()).value();
+    const auto journal = storage::Journal::Start(*folder, database, files, room, 0, 0).value();
     for (const Record& record : records) {
       const std::string bytes = Serialize(record);
       Await<absl::StatusOr<uint64_t>>([&](const auto& done) {

@@ -199,6 +199,14 @@ def write_connections(corpus):
         save(corpus / "transport", bytes([piece]) + start + message * 2)
 
 
+def write_areas(corpus):
+    """The scripts of requests, alone and after a write to a field of the header or to the data."""
+    for number, script in enumerate(sorted((corpus / "execute").iterdir())[:300]):
+        place = (0, 1, 32, 48, 51, 52, 1024, 1030)[number // 2 % 8]
+        scribble = struct.pack("<BII", 2 << 3 | 1, 1 + number, place) * (number % 2)
+        save(corpus / "shared_memory", scribble + script.read_bytes())
+
+
 def write(corpus, scratch):
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         write_files(corpus, yard, scratch)
@@ -206,3 +214,4 @@ def write(corpus, scratch):
         write_requests_and_graphs(corpus, daemon)
     write_tensorflow_calls(corpus)
     write_connections(corpus)
+    write_areas(corpus)

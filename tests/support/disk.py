@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 from tools.daemon import ROOT, Daemon
@@ -33,6 +34,16 @@ class Disk:
         """Makes every "write", "sync" or "link" fail with that errno."""
         self._set("fault", f"{call} {error}")
 
+    def kill_at_sync(self, number):
+        """Ends the daemon in place of that sync, counted from 1."""
+        self._set("last", str(number))
+
+    def unpack(self, archive):
+        """Gives the disk a data folder, all of which is synced."""
+        self.data.mkdir()
+        subprocess.run(["tar", "-xf", archive, "-C", self.data], check=True)
+        self._boot()
+
     def slow_down(self, seconds):
         """Makes every sync take that long."""
         self._set("delay", str(round(seconds * 1e6)))
@@ -41,7 +52,7 @@ class Disk:
         self._set("free", str(size))
 
     def heal(self):
-        for name in ("fault", "delay", "free"):
+        for name in ("fault", "delay", "free", "last"):
             (self._state / name).unlink(missing_ok=True)
 
     def cut_power(self, random=None):
@@ -98,7 +109,7 @@ class Disk:
         self._boots += 1
         self._set("boot_id", str(self._boots))
         lines = []
-        for folder in (self.data, self.data / "rocksdb", self.data / "snapshots"):
+        for folder in (self.data / name for name in ("", "journal", "rocksdb", "snapshots")):
             files = {file: file.stat() for file in self._files(folder)}
             for file, status in files.items():
                 lines.append(f"file {status.st_ino} {status.st_size}")

@@ -9,6 +9,7 @@
 //   fault    may hold "write ERRNO", "sync ERRNO" or "link ERRNO", to fail those calls in the data
 //            folder
 //   delay    may hold the microseconds that each sync in the data folder takes
+//   last     may hold the number of the sync in the data folder at which the daemon exits
 //   free     may hold the free bytes to report
 //   boot_id  stands in for the kernel's
 #include <dirent.h>
@@ -16,8 +17,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -79,6 +82,8 @@ int Sync(int descriptor, int (*real)(int)) {
   const std::string path = PathOf(descriptor);
   if (unsigned delay = 0; !path.empty() && std::ifstream(State("delay")) >> delay) usleep(delay);
   if (path.empty()) return real(descriptor);
+  static std::atomic<int> syncs = 0;
+  if (int last = 0; std::ifstream(State("last")) >> last && ++syncs >= last) _exit(1);
   if (Fails("sync", descriptor)) return -1;
   if (access(State("synced").c_str(), F_OK) != 0) return real(descriptor);
   static std::mutex listings_in_order;
@@ -115,6 +120,15 @@ ssize_t write(int descriptor, const void* bytes, size_t count) {
 ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
   static const auto real = REAL(pwrite);
   return Fails("write", descriptor) ? -1 : real(descriptor, bytes, count, offset);
+}
+
+ssize_t pwritev(int descriptor, const iovec* parts, int count, off_t offset) {
+  static const auto real = REAL(pwritev);
+  if (!Fails("write", descriptor)) return real(descriptor, parts, count, offset);
+  const int error = errno;
+  real(descriptor, parts, count / 2, offset);  // A failed write can leave a part behind.
+  errno = error;
+  return -1;
 }
 
 int link(const char* from, const char* to) noexcept {

@@ -215,6 +215,17 @@ def change_altered_tables(yard, box):
 
 
 # By the name of their folder in tests/fixtures.
+def create_named_columns(yard, box):
+    table = box.table("named", key_dtype="int64", value_dtype="float32", value_shape=[2])
+    table.alter(columns=["price", "size"])
+    table.insert([1], [[2, 3]])
+
+
+def change_named_columns(yard, box):
+    table = box.table("named-later", key_dtype="int64", value_dtype="float32", value_shape=[1])
+    table.alter(columns=["age"])
+
+
 SAMPLES = {
     "format-1": (create, change),
     "format-1-maps-and-streams": (create_maps_and_streams, change_maps_and_streams),
@@ -227,6 +238,11 @@ FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {
     "format-2": [steps for name, steps in SAMPLES.items() if name.startswith("format-1")],
     "format-2-snapshots": [(create_failures_and_snapshots, change_failures_and_snapshots)],
     "format-2-altered": [(create_altered_tables, change_altered_tables)],
+    "format-3": [
+        SAMPLES["format-1"],
+        (create_altered_tables, change_altered_tables),
+        (create_named_columns, change_named_columns),
+    ],
 }
 
 

@@ -1,4 +1,4 @@
-// A Stream on a TCP connection of its own, which bypasses gRPC's library (see wire/socket_call.h).
+// A Stream on a connection of its own, which bypasses gRPC's library (see wire/socket_call.h).
 #pragma once
 
 #include <atomic>
@@ -7,14 +7,17 @@
 
 #include "client/cpp/internal/stream.h"
 #include "wire/grpc_channel.h"
+#include "wire/unix_socket.h"
 
 namespace tensoryard::client {
 
 // The address at which gRPC reached a daemon, shared by the socket streams that connect to it.
 struct Endpoint {
-  std::string host;  // Both host and port are numeric.
-  std::string port;
+  SocketAddress address;
+  int port = 0;  // 0 for a Unix socket.
   std::string authority;
+  std::shared_ptr<const TlsContext> tls;  // Null without TLS.
+  std::string server_name;
   // Whether any stream to this endpoint has had a reply, and whether any has failed.
   std::atomic<bool> has_answered = false;
   std::atomic<bool> has_failed = false;

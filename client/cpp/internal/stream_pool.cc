@@ -1,8 +1,12 @@
 #include "client/cpp/internal/stream_pool.h"
 
+#include <netdb.h>
+
 #include <cstdlib>
+#include <cstring>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
@@ -47,19 +51,26 @@ class GrpcStream final : public Stream {
   GrpcCall call_;
 };
 
-// Null if gRPC's `peer` for `address` may be a proxy, or is not on TCP.
-std::shared_ptr<Endpoint> EndpointOf(absl::string_view peer, const std::string& address) {
-  if (!absl::ConsumePrefix(&peer, "ipv4:") && !absl::ConsumePrefix(&peer, "ipv6:")) return nullptr;
+// Returns the host of HOST:PORT, without the brackets of an IPv6 address.
+std::string BareHostOf(const std::string& address) {
+  return absl::StrReplaceAll(address.substr(0, address.rfind(':')), {{"[", ""}, {"]", ""}});
+}
+
+// Sets the address and port of `endpoint` from gRPC's `peer` for `address`. Returns false if that
+// may be a proxy, or is not on TCP.
+bool SetTcpAddress(absl::string_view peer, const std::string& address, Endpoint& endpoint) {
+  if (!absl::ConsumePrefix(&peer, "ipv4:") && !absl::ConsumePrefix(&peer, "ipv6:")) return false;
   const std::string place = absl::StrReplaceAll(peer, {{"%5B", "["}, {"%5D", "]"}, {"%25", "%"}});
   for (const char* proxy : {"grpc_proxy", "https_proxy", "http_proxy"}) {
-    if (std::getenv(proxy) != nullptr && place != address) return nullptr;
+    if (std::getenv(proxy) != nullptr && place != address) return false;
   }
-  const size_t colon = place.rfind(':');
-  auto endpoint = std::make_shared<Endpoint>();
-  endpoint->host = absl::StrReplaceAll(place.substr(0, colon), {{"[", ""}, {"]", ""}});
-  endpoint->port = place.substr(colon + 1);
-  endpoint->authority = address;
-  return endpoint;
+  const std::string port = place.substr(place.rfind(':') + 1);
+  const addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(BareHostOf(place).c_str(), port.c_str(), &hints, &found) != 0) return false;
+  std::memcpy(&endpoint.address.storage, found->ai_addr, endpoint.address.size = found->ai_addrlen);
+  freeaddrinfo(found);
+  return absl::SimpleAtoi(port, &endpoint.port);
 }
 
 }  // namespace
@@ -67,13 +78,33 @@ std::shared_ptr<Endpoint> EndpointOf(absl::string_view peer, const std::string& 
 void StreamPool::AllowSockets() {
   const bool has_scheme = !address_.starts_with('[') && std::ranges::count(address_, ':') != 1;
   const std::lock_guard lock(mu_);
-  if (!channel_.uses_tls && !has_scheme && !absl::StrContains(address_, '/'))
+  if (UnixPathOf(address_) || (!has_scheme && !absl::StrContains(address_, '/')))
     sockets_from_ = absl::InfinitePast();
+}
+
+std::shared_ptr<Endpoint> StreamPool::EndpointOf(const std::string& peer) {
+  auto endpoint = std::make_shared<Endpoint>();
+  const std::optional<std::string> path = UnixPathOf(address_);
+  endpoint->authority = path ? "localhost" : address_;
+  if (path) {
+    endpoint->address = SocketAddress::OfPath(*path).value_or(SocketAddress());
+  } else if (!SetTcpAddress(peer, address_, *endpoint)) {
+    return nullptr;
+  }
+  if (!channel_.uses_tls) return endpoint;
+  if (tls_ == nullptr) tls_ = TlsContext::ForClient(channel_.pem);
+  endpoint->tls = tls_;
+  endpoint->server_name =
+      channel_.server_name.empty() ? BareHostOf(endpoint->authority) : channel_.server_name;
+  return tls_ != nullptr && !endpoint->server_name.empty() ? endpoint : nullptr;
 }
 
 std::unique_ptr<Stream> StreamPool::Borrow(bool needs_grpc, absl::Time deadline) {
   if (!needs_grpc) {
-    if (auto idle = TakeIdle(idle_sockets_)) return idle;
+    if (auto idle = TakeIdle(idle_sockets_)) {
+      std::unique_ptr<Stream> faster = idle->TakeUpOffer(deadline);
+      return faster != nullptr ? std::move(faster) : std::move(idle);
+    }
     if (auto opened = OpenSocket(deadline)) return opened;
   }
   if (auto idle = TakeIdle(idle_calls_)) return idle;
@@ -87,7 +118,7 @@ void StreamPool::Return(std::unique_ptr<Stream> stream) {
   ForgetDoubtfulEndpoint(now);
   last_answer_ = now;
   if (call != nullptr && endpoint_ == nullptr && now >= sockets_from_) {
-    endpoint_ = EndpointOf(call->peer(), address_);
+    endpoint_ = EndpointOf(call->peer());
     if (endpoint_ == nullptr) sockets_from_ = absl::InfiniteFuture();
   }
   std::vector<Idle>& idle = call != nullptr ? idle_calls_ : idle_sockets_;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstring>
 
+#include "base/thread_pool.h"
 #include "resources/resource.h"
 #include "tensor/status.h"
 
@@ -92,27 +94,28 @@ RowNumber MemoryRowStore::Locate(const std::byte* key, KeyHash hash) const {
 // A key's bucket in the index, and then its row, are prefetched while earlier keys are visited. So
 // the cache misses of all three steps overlap.
 template <bool kPrefetchValues, typename Visitor>
-void MemoryRowStore::ForEachKey(const Tensor& keys, Visitor visit) const {
+void MemoryRowStore::ForEachKey(const Tensor& keys, Visitor visit, int64_t begin,
+                                int64_t end) const {
   struct UnderWay {
     KeyHash hash;
     RowNumber likely_row;
   };
   std::array<UnderWay, std::bit_ceil<size_t>(2 * kLead + 1)> ring;
-  const int64_t count = key_format_.Count(keys);
+  const int64_t count = std::min(key_format_.Count(keys), end);
   const int64_t key_bytes = keys_.row_bytes();
   const auto at = [&](int64_t i) -> UnderWay& {
     return ring[static_cast<size_t>(i) % ring.size()];
   };
-  for (int64_t i = -2 * kLead; i < count; ++i) {
+  for (int64_t i = begin - 2 * kLead; i < count; ++i) {
     if (const int64_t far = i + 2 * kLead; far < count)
       index_.Prefetch(at(far).hash = Hash(keys.data() + far * key_bytes));
-    if (const int64_t near = i + kLead; near >= 0 && near < count) {
+    if (const int64_t near = i + kLead; near >= begin && near < count) {
       const RowNumber row = index_.Find(at(near).hash, [](RowNumber) { return true; });
       at(near).likely_row = row;
       if (row != kNoRow) Prefetch(keys_.At(row));
       if (row != kNoRow && kPrefetchValues) values_.Prefetch(row);
     }
-    if (i < 0) continue;
+    if (i < begin) continue;
     const std::byte* key = keys.data() + i * key_bytes;
     const auto [hash, row] = at(i);
     visit(i, key, row == kNoRow || key_format_.Equal(keys_.At(row), key) ? row : Locate(key, hash));
@@ -126,14 +129,23 @@ absl::StatusOr<int64_t> MemoryRowStore::Find(const Tensor& keys, const std::byte
   std::byte* out = values.mutable_data();
   RowUsage* const usage = counts_as_use ? usage_.get() : nullptr;
   const ServiceTime now = usage != nullptr ? clock_->now() : ServiceTime();
-  int64_t absent_count = 0;
-  ForEachKey<true>(keys, [&](int64_t i, const std::byte*, RowNumber row) {
-    absent_count += row == kNoRow;
-    if (usage != nullptr && row != kNoRow) usage->Touch(row, now);
-    const std::byte* source = row != kNoRow ? values_.At(row) : defaults + i * default_stride;
-    std::memcpy(out + i * row_bytes, source, row_bytes);
-  });
-  return absent_count;
+  std::atomic<int64_t> absent_count = 0;
+  const auto find = [&](int64_t begin, int64_t end) {
+    int64_t absent = 0;
+    const auto copy = [&](int64_t i, const std::byte*, RowNumber row) {
+      absent += row == kNoRow;
+      if (usage != nullptr && row != kNoRow) usage->Touch(row, now);
+      const std::byte* source = row != kNoRow ? values_.At(row) : defaults + i * default_stride;
+      std::memcpy(out + i * row_bytes, source, row_bytes);
+    };
+    ForEachKey<true>(keys, copy, begin, end);
+    absent_count += absent;
+  };
+  // Two threads that touch one row at once could count its two uses as one.
+  usage != nullptr
+      ? find(0, INT64_MAX)
+      : ThreadPool::ForEachBlock(key_format_.Count(keys), kProbeBytes + row_bytes, find);
+  return absent_count.load();
 }
 
 absl::Status MemoryRowStore::Contains(const Tensor& keys, Tensor& found) const {
@@ -145,7 +157,10 @@ absl::Status MemoryRowStore::Contains(const Tensor& keys, Tensor& found) const {
 
 std::vector<RowNumber> MemoryRowStore::Locate(const Tensor& keys) const {
   std::vector<RowNumber> rows(key_format_.Count(keys));
-  ForEachKey<false>(keys, [&](int64_t i, const std::byte*, RowNumber row) { rows[i] = row; });
+  const auto note = [&](int64_t i, const std::byte*, RowNumber row) { rows[i] = row; };
+  ThreadPool::ForEachBlock(std::ssize(rows), kProbeBytes, [&](int64_t begin, int64_t end) {
+    ForEachKey<false>(keys, note, begin, end);
+  });
   return rows;
 }
 

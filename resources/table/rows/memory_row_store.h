@@ -118,7 +118,8 @@ class MemoryRowStore final : public RowStore {
   // Calls `visit(i, key, row)` for each key in order. `row`, or kNoRow, may have been found before
   // the visits to the last few keys, so a visitor that erases must check that it is live.
   template <bool kPrefetchValues, typename Visitor>
-  void ForEachKey(const Tensor& keys, Visitor visit) const;
+  void ForEachKey(const Tensor& keys, Visitor visit, int64_t begin = 0,
+                  int64_t end = INT64_MAX) const;
 
   // Lists the live rows from the row number `position` on that fill a page, and advances `position`
   // past them.

@@ -43,6 +43,7 @@ struct TableUsage {
 // without being refused, so callers reserve GrowthBound or Growth before an Upsert.
 class RowStore {
  public:
+  static constexpr int64_t kProbeBytes = 128;  // What finding a key touches: two cache lines.
   static constexpr int64_t kMaxRows = 4'000'000'000;
 
   // The size that counts toward a table's cap. `bytes` covers keys, values, optimizer slots, usage

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/thread_pool.h"
 #include "resources/table/rows/column.h"
 #include "resources/table/training/lookup.h"
 #include "resources/table/training/row_optimizers.h"
@@ -116,33 +117,41 @@ absl::Status ComputeSteps(const Table& table, const Fetched& fetched, const Sums
   TY_ASSIGN_OR_RETURN(Tensor values, Tensor::Allocate(DType::kFloat32, shape, allocator));
   TY_ASSIGN_OR_RETURN(Tensor slots,
                       Tensor::Allocate(DType::kFloat32, {count, layout.width}, allocator));
-  InitialRows initial_rows(table);
-  float* new_row = values.mutable_values<float>().data();
-  float* new_slots = slots.mutable_values<float>().data();
-  for (size_t i = 0; i < fetched.rows.size(); ++i) {
-    if (i + kRowsAhead < fetched.rows.size()) {
-      PrefetchRow(fetched.rows[i + kRowsAhead].values, row_bytes);
-      PrefetchRow(fetched.rows[i + kRowsAhead].optimizer_slots, layout.width * sizeof(float));
+  const auto step_rows = [&](int64_t begin, int64_t end) {
+    InitialRows initial_rows(table);
+    float* new_row = values.mutable_values<float>().data() + begin * width;
+    float* new_slots = slots.mutable_values<float>().data() + begin * layout.width;
+    for (int64_t i = begin; i < end; ++i) {
+      if (i + int64_t{kRowsAhead} < end) {
+        PrefetchRow(fetched.rows[i + kRowsAhead].values, row_bytes);
+        PrefetchRow(fetched.rows[i + kRowsAhead].optimizer_slots, layout.width * sizeof(float));
+      }
+      const Fetched::Row& row = fetched.rows[i];
+      if (row.values == nullptr) continue;
+      if (dtype != DType::kFloat32) kernels.widen(dtype, row.values, width, new_row);
+      if (row.optimizer_slots == nullptr) layout.Start(new_slots);
+      const std::byte* key = table.key_format().At(sums.keys, i);
+      const float* old_slots =
+          row.optimizer_slots != nullptr ? Floats(row.optimizer_slots) : new_slots;
+      kernels.step(spec.settings, rate, width,
+                   {.gradient = sums.rows[i],
+                    .row = dtype == DType::kFloat32 ? Floats(row.values) : new_row,
+                    .slots = old_slots,
+                    .new_row = new_row,
+                    .new_slots = new_slots,
+                    .is_initial = spec.settings.optimizer == RowOptimizer::kFtrl &&
+                                  initial_rows.Has(key, row.values)});
+      if (spec.counts_steps())
+        RoundStep(table, key, old_slots[layout.width - 1], new_slots[layout.width - 1], new_row);
+      new_row += width;
+      new_slots += layout.width;
     }
-    const Fetched::Row& row = fetched.rows[i];
-    if (row.values == nullptr) continue;
-    if (dtype != DType::kFloat32) kernels.widen(dtype, row.values, width, new_row);
-    if (row.optimizer_slots == nullptr) layout.Start(new_slots);
-    const std::byte* key = table.key_format().At(sums.keys, i);
-    const float* old_slots =
-        row.optimizer_slots != nullptr ? Floats(row.optimizer_slots) : new_slots;
-    kernels.step(spec.settings, rate, width,
-                 {.gradient = sums.rows[i],
-                  .row = dtype == DType::kFloat32 ? Floats(row.values) : new_row,
-                  .slots = old_slots,
-                  .new_row = new_row,
-                  .new_slots = new_slots,
-                  .is_initial = spec.settings.optimizer == RowOptimizer::kFtrl &&
-                                initial_rows.Has(key, row.values)});
-    if (spec.counts_steps())
-      RoundStep(table, key, old_slots[layout.width - 1], new_slots[layout.width - 1], new_row);
-    new_row += width;
-    new_slots += layout.width;
+  };
+  // If rows are left out, a block would not know where its results start.
+  if (count == std::ssize(fetched.rows)) {
+    ThreadPool::ForEachBlock(count, row_bytes + spec.optimizer_slot_bytes(), step_rows);
+  } else {
+    step_rows(0, std::ssize(fetched.rows));
   }
   for (const auto& [tensor, type] :
        {std::pair(&values, dtype), std::pair(&slots, DType::kFloat32)}) {

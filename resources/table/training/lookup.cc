@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "resources/table/rows/column.h"
 #include "resources/table/training/initializer.h"
 #include "resources/table/training/row_optimizers.h"
@@ -31,13 +32,16 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
     return fetched.rows[key].values;
   };
   const DType result_dtype = bags.keeps_float32() ? DType::kFloat32 : dtype;
-  TY_ASSIGN_OR_RETURN(Tensor values, table.Named(Tensor::Allocate(result_dtype, shape, allocator)));
+  TY_ASSIGN_OR_RETURN(Tensor values,
+                      table.Named(Tensor::AllocateOutput(result_dtype, shape, allocator)));
   if (!bags.is_pooled()) {
-    for (size_t key = 0; key < fetched.rows.size(); ++key) {
-      std::byte* to = values.mutable_data() + key * row_bytes;
-      const std::byte* row = row_of(key);
-      row != nullptr ? std::memcpy(to, row, row_bytes) : std::memset(to, 0, row_bytes);
-    }
+    ThreadPool::ForEachBlock(std::ssize(fetched.rows), row_bytes, [&](int64_t begin, int64_t end) {
+      for (int64_t key = begin; key < end; ++key) {
+        std::byte* to = values.mutable_data() + key * row_bytes;
+        const std::byte* row = row_of(key);
+        row != nullptr ? std::memcpy(to, row, row_bytes) : std::memset(to, 0, row_bytes);
+      }
+    });
     return values;
   }
   const RowKernels& kernels = BestRowKernels();

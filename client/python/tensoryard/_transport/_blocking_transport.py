@@ -5,18 +5,17 @@ from __future__ import annotations
 import collections
 import functools
 import os
-import re
 import socket
 import time
-import urllib.request
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from tensoryard._base._shared import Replaceable
 from tensoryard._protocol._transport import Buffers, Transport
-from tensoryard._transport import _socket_stream
+from tensoryard._transport import _socket_stream, _tls_socket
 from tensoryard._transport._coalescer import Coalescer
 from tensoryard._transport._credentials import Credentials
+from tensoryard._transport._endpoint import Endpoint
 from tensoryard._transport._grpcio import SERVICE, GrpcioChannel, StreamingCall
 from tensoryard._transport._streams import Loan, StreamPool
 
@@ -38,18 +37,20 @@ def _socket_opener(
 ) -> Callable[[float], _socket_stream.SocketStream] | None:
     """Returns a function that opens a SocketStream to `address`, given a connect timeout.
 
-    Returns None if only grpcio can connect: with TLS, a proxy, an address that is not HOST:PORT, or
-    a platform without `sendmsg`.
+    Returns None if only grpcio can connect, as through a proxy or on a platform without `sendmsg`.
     """
-    found = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", address, re.ASCII)
-    if not found or found[2] == "unix" or credentials.tls or not hasattr(socket.socket, "sendmsg"):
+    endpoint = Endpoint.of(address)
+    if endpoint is None or not hasattr(socket.socket, "sendmsg"):
         return None
-    host = found[1] or found[2]
-    has_proxy = any(os.environ.get(f"{scheme}_proxy") for scheme in ("grpc", "https", "http"))
-    if has_proxy and not urllib.request.proxy_bypass(host):
-        return None
-    opening = _socket_stream.opening(address, SERVICE + "ExecuteStream", credentials.token)
-    return functools.partial(_socket_stream.SocketStream, host, int(found[3]), opening)
+    authority, host = (address, endpoint.host) if endpoint.port else ("localhost", "localhost")
+    encrypt = None
+    if credentials.tls:
+        if (context := _tls_socket.context_for(credentials)) is None:
+            return None
+        name = credentials.server_name or host
+        encrypt = functools.partial(_tls_socket.TlsSocket, context=context, server_name=name)
+    opening = _socket_stream.opening(authority, SERVICE + "ExecuteStream", credentials.token)
+    return functools.partial(_socket_stream.SocketStream, endpoint, opening, encrypt=encrypt)
 
 
 class BlockingTransport(Transport):

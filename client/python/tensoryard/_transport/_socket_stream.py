@@ -1,9 +1,11 @@
-"""SocketStream: one streaming gRPC call on its own TCP connection, without grpcio.
+"""SocketStream: one streaming gRPC call on its own connection, without grpcio.
 
 grpcio passes each message through three threads and copies it up to three times, which takes longer
 than the daemon's own work. This module speaks just enough HTTP/2 (RFC 9113) to send arrays without
 copying them, and to receive into the array that the caller gets. It decodes no headers, so it
-cannot tell why a call has ended. The client uses grpcio for that, and for TLS and proxies.
+cannot tell why a call has ended. The client uses grpcio for that, and for proxies.
+
+On the daemon's host, a stream gives way to one with a SharedArea, through which most messages go.
 """
 
 from __future__ import annotations
@@ -11,19 +13,22 @@ from __future__ import annotations
 import collections
 import contextlib
 import errno
-import functools
+import math
 import os
 import socket
 import struct
 import time
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
-from tensoryard._base import _buffers, _errors, _threads
+from tensoryard._base import _buffers
 from tensoryard._protocol._transport import Buffers
+from tensoryard._transport import _shared_area
+from tensoryard._transport._endpoint import Endpoint
+from tensoryard._transport._tls_socket import TlsSocket
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
+_ALTSVC = 10  # The frame in which the daemon offers shared memory.
 _ACK = _END_STREAM = 1
 _END_HEADERS, _PADDED = 4, 8
 _INITIAL_WINDOW_SIZE, _MAX_FRAME_SIZE = 4, 5
@@ -50,12 +55,12 @@ _SOCKET_ERRORS = {
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETRESET, errno.ENETUNREACH),
 }
 
-_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_streams: weakref.WeakSet[SocketStream] = weakref.WeakSet()
 
 
 def _leave_to_parent() -> None:
-    """Closes the sockets in a forked child, or the daemon would not notice the parent's death."""
-    for each in list(_sockets):
+    """Closes the streams in a forked child, or the daemon would not notice the parent's death."""
+    for each in list(_streams):
         each.close()
 
 
@@ -70,41 +75,11 @@ def is_socket_error(error: BaseException) -> bool:
     )
 
 
-def _resolve(host: str, port: int) -> Sequence[tuple[Any, ...]]:
-    try:
-        return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (socket.gaierror, UnicodeError):
-        return []
-
-
-def _connect(host: str, port: int, seconds: float) -> socket.socket:
-    """As `socket.create_connection`, but `seconds` covers the name's look-up and all addresses."""
-    deadline = time.monotonic() + seconds
-    try:
-        resolve = functools.partial(_resolve, host, port)
-        is_number = ":" in host or host.replace(".", "").isdigit()
-        places = resolve() if is_number else _threads.Job(resolve).result(seconds)
-    except _errors.Overdue:
-        places = []
-    number: int | None = errno.EHOSTUNREACH
-    for family, kind, protocol, _, place in places:
-        with contextlib.ExitStack() as unless_connected:
-            try:
-                opened = unless_connected.enter_context(socket.socket(family, kind, protocol))
-            except OSError as error:
-                if (number := error.errno) is None:
-                    raise
-                continue
-            opened.settimeout(max(deadline - time.monotonic(), 1e-3))
-            if not (number := opened.connect_ex(place)):
-                unless_connected.pop_all()
-                return opened
-    failure = ConnectionRefusedError if number == errno.ECONNREFUSED else ConnectionError
-    raise failure(f"cannot connect to {host}")
-
-
 def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     return _FRAME_HEADER.pack(len(payload) << 8 | kind, flags, stream) + payload
+
+
+_RING = _frame(_PING, _ACK, 0, bytes(8))  # Wakes the daemon, and needs no answer.
 
 
 def _literal(text: str) -> bytes:
@@ -139,20 +114,39 @@ class SocketStream:
     failure is an OSError, after which the stream must be closed.
     """
 
-    def __init__(self, host: str, port: int, opening: bytes, connect_timeout: float) -> None:
-        self._socket = _connect(host, port, connect_timeout)
-        _sockets.add(self._socket)
-        self._socket.settimeout(None)
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        opening: bytes,
+        connect_timeout: float,
+        encrypt: Callable[[socket.socket], TlsSocket] | None = None,
+        secrets: tuple[bytes, bytes] | None = None,
+    ) -> None:
+        """`secrets` are the ticket and the proof of an offer of shared memory."""
+        self._endpoint, self._opening = endpoint, opening
+        self._area: _shared_area.SharedArea | None = None
+        self._is_in_area = False  # Whether the request in flight went through the area.
+        self.offer = b""  # Set once the daemon has offered shared memory.
+        self._socket = endpoint.connect(connect_timeout)
+        _streams.add(self)
+        started = time.monotonic()
+        try:
+            self._wire = encrypt(self._socket) if encrypt else self._socket
+            if secrets:
+                self._area = _shared_area.ask_for_area(self._socket, *secrets)
+            self._socket.settimeout(None)
+            self._send_all(opening)
+        except BaseException as error:
+            # The program's signal handler may raise a TimeoutError too.
+            patience = self._socket.gettimeout()
+            self.close()
+            if isinstance(error, TimeoutError) and time.monotonic() - started >= (
+                patience or math.inf
+            ):
+                raise ConnectionError("the daemon does not answer") from None
+            raise
         # gevent's sockets only seem to block, and wait in spite of MSG_DONTWAIT.
         self._is_cooperative = not os.get_blocking(self._socket.fileno())
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # TCP keepalives detect a daemon whose machine has vanished.
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        patience = {"KEEPIDLE": 60, "KEEPINTVL": 10, "KEEPCNT": 6, "USER_TIMEOUT": 120_000}
-        for name, value in patience.items():
-            if option := getattr(socket, f"TCP_{name}", None):
-                self._socket.setsockopt(socket.IPPROTO_TCP, option, value)
-        self._send_all(opening)
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._start = self._end = 0  # The range of unread bytes in `_buffer`.
         self._data_left = 0  # Unread payload bytes of the current DATA frame.
@@ -164,8 +158,30 @@ class SocketStream:
         self.has_replied = False
         self.is_ending = False  # If true, send no more requests. A pending reply may still come.
 
+    def take_up_offer(self, seconds: float) -> SocketStream:
+        """Gives way to a stream with shared memory, and returns that. On failure, returns self."""
+        words, self.offer = self.offer.split(b" "), b""
+        # A client that has dialed another port is behind a proxy, which it must not bypass.
+        if len(words) != 4 or words[0] != b"%d" % self._endpoint.port:
+            return self
+        _, name, ticket, proof = words
+        place = Endpoint("\0" + os.fsdecode(name), 0) if self._endpoint.port else self._endpoint
+        try:
+            shared = SocketStream(place, self._opening, seconds, secrets=(ticket, proof))
+        except OSError as error:
+            if error.errno is None and not is_socket_error(error):
+                raise
+            return self
+        self.close()
+        return shared
+
     def send(self, parts: Buffers) -> None:
         length = sum(map(len, parts))
+        if (area := self._area) and (needs_ring := area.post(parts, length)) is not None:
+            self._is_in_area = True
+            if needs_ring:
+                self._send_all(_RING)
+            return
         size = length + _MESSAGE_HEADER.size
         if size <= self._room() and len(parts) < _MOST_PARTS:
             self._write([_BOTH_HEADERS.pack(size << 8 | _DATA, 0, _CALL, 0, length), *parts], size)
@@ -184,8 +200,17 @@ class SocketStream:
                 size += len(taken[-1])
             self._write([_FRAME_HEADER.pack(size << 8 | _DATA, 0, _CALL), *taken], size)
 
-    def receive(self) -> memoryview:
+    def receive(self, may_spin: bool) -> memoryview:
         """Returns the next reply, in a writable buffer that is aligned like a NumPy array."""
+        if self._is_in_area and (area := self._area):
+            self._is_in_area = False
+            if area.spin_for_reply(may_spin):
+                return area.take_reply()
+            while not self._data_left:
+                self._read_frame()
+                if area.has_reply():
+                    return area.take_reply()
+            area.end_call()
         self._read_data(self._message_header)
         is_compressed, length = _MESSAGE_HEADER.unpack(self._message_header)
         if is_compressed:
@@ -223,18 +248,19 @@ class SocketStream:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        self._area = None
         self._socket.close()
 
     def _room(self) -> int:
         return min(self._connection_window, self._call_window, self._frame_bytes)
 
     def _send_all(self, data: bytes) -> None:
-        self._socket.sendall(data, _NO_SIGPIPE)
+        self._wire.sendall(data, _NO_SIGPIPE)
 
     def _write(self, frame: Buffers, payload_bytes: int) -> None:
         self._connection_window -= payload_bytes
         self._call_window -= payload_bytes
-        sent = self._socket.sendmsg(frame, (), _NO_SIGPIPE)
+        sent = self._wire.sendmsg(frame, (), _NO_SIGPIPE)
         if sent < _FRAME_HEADER.size + payload_bytes:  # Cut short by a signal, or under gevent.
             self._send_all(b"".join(frame)[sent:])
 
@@ -247,7 +273,7 @@ class SocketStream:
                 count = min(count, self._end - self._start)
                 target[:count] = self._buffer[self._start : self._start + count]
                 self._start += count
-            elif not (count := self._socket.recv_into(target, count)):
+            elif not (count := self._wire.recv_into(target, count)):
                 raise ConnectionError("the daemon has closed the connection")
             self._data_left -= count
             target = target[count:]
@@ -258,7 +284,7 @@ class SocketStream:
             self._buffer[:held] = self._buffer[self._start : self._end]
         self._start, self._end = 0, held
         while self._end < count:  # A frame larger than the buffer also ends in the error below.
-            if not (got := self._socket.recv_into(self._buffer[self._end :], 0, flags)):
+            if not (got := self._wire.recv_into(self._buffer[self._end :], 0, flags)):
                 raise ConnectionError("the daemon has closed the connection")
             self._end += got
 
@@ -303,6 +329,8 @@ class SocketStream:
                 elif setting == _MAX_FRAME_SIZE:
                     self._frame_bytes = min(value, _LARGEST_FRAME)
             self._send_all(_frame(_SETTINGS, _ACK, 0))
+        elif kind == _ALTSVC and _shared_area.IS_SUPPORTED and self._wire is self._socket:
+            self.offer = payload[2:]
         elif kind == _GOAWAY:
             self.is_ending = True
         elif kind in (_DATA, _RST_STREAM) or (kind == _HEADERS and flags & _END_STREAM):

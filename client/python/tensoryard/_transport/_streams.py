@@ -36,7 +36,7 @@ class _GrpcioStream:
     def send(self, parts: Buffers) -> None:
         self._requests.put(b"".join(parts))
 
-    def receive(self) -> memoryview:
+    def receive(self, may_spin: bool) -> memoryview:
         if (reply := self._call.receive()) is None:
             raise CallError(grpc.StatusCode.UNAVAILABLE, "it has hung up")
         return memoryview(reply)
@@ -109,7 +109,8 @@ class StreamPool:
         loan = self._borrow(timeout, is_retry)
         try:
             loan.stream.send(request)
-            reply = loan.stream.receive()
+            # A thread that spins holds the interpreter's lock, which other callers would need.
+            reply = loan.stream.receive(len(self._loans) == 1)
         except BaseException as error:
             self._abandon(loan, error)
             raise
@@ -132,7 +133,7 @@ class StreamPool:
             loan.deadline = time.monotonic() + timeout
             if loan.deadline < self._next_check:
                 self._wake.put(None)
-            reply = loan.stream.receive()
+            reply = loan.stream.receive(len(self._loans) == 1)
         except BaseException as error:
             self._abandon(loan, error)
             raise
@@ -162,6 +163,8 @@ class StreamPool:
         stream: Stream | None = None
         if now >= self._sockets_from and not is_retry:
             stream = self._take_idle(self._idle_sockets, now) or self._connect(timeout)
+            if type(stream) is SocketStream and stream.offer:
+                stream = stream.take_up_offer(min(max(timeout / 4, 1e-3), _CONNECT_TIMEOUT))
         stream = stream or self._take_idle(self._idle_calls, now) or _GrpcioStream(self._channel)
         loan = Loan(stream, now + timeout)
         self._loans[loan] = True
