@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from benchmarks import servers, stores
@@ -15,11 +15,14 @@ from benchmarks.workload import Case, Layout
 from tools.daemon import Daemon
 
 OURS, TENSORFLOW, FLOOR = "tensoryard", "TensorFlow", "Bare socket"
+# The routes to a server: shared memory or a Unix socket where it has one, or TCP in any case.
+SAME_HOST, TCP = ROUTES = "Same host", "TCP"
 _KEYS_A_COMMAND = WHOLE, 1024, 256, 64, 16
 
 
 class _Entry(NamedTuple):
     client: str
+    route: str
     name: str
     contestant: Contestant
     io_threads: int = 1
@@ -38,27 +41,44 @@ class Outcome(NamedTuple):
     lead: float  # Of tensoryard over that peer: in medians, or with many clients in calls a second.
 
 
-class Arena:
-    """The servers last as long as `stack`."""
+def daemon_for(route: str, *flags: str) -> Daemon:
+    shares = "off" if route == TCP else "on"
+    return Daemon("--durability=memory", f"--shared-memory={shares}", *flags)
 
-    def __init__(self, stack: contextlib.ExitStack, layout: Layout) -> None:
+
+class Arena:
+    """The servers last as long as `stack`. They can be reached by the given `routes`."""
+
+    def __init__(
+        self, stack: contextlib.ExitStack, layout: Layout, routes: Sequence[str] = (SAME_HOST,)
+    ) -> None:
         self.layout = layout
         self._stack = stack
         self._entries: list[_Entry] = []
-        self.daemon = stack.enter_context(Daemon("--durability=memory"))
-        self._add_daemon()
+        self._routes = routes
+        self._shared: dict[tuple[str, str], Contestant] = {}  # By client and route.
+        self.daemons = [self._add_daemon(route) for route in routes]
         for name, program in servers.redis_programs().items():
             for threads in (1, max(2, min(os.cpu_count() or 1, 8))):
                 self._add_redis(name, program, threads)
         self._add_tensorflow()
         bare = stack.enter_context(servers.bare_server(layout))
-        self._add("C++", FLOOR, Contestant(self._filled("bare", bare.address).time, bare.pid))
-        self._add_python(FLOOR, lambda: stores.BareStore(bare.port, layout), bare.pid)
+        floor = Contestant(self._filled("bare", bare.address).time, bare.pid)
+        for route in routes:
+            self._add("C++", route, FLOOR, floor)
+            self._add_python(route, FLOOR, lambda: stores.BareStore(bare.port, layout), bare.pid)
         self.names = list(dict.fromkeys(entry.name for entry in self._entries))
 
-    def race(self, client: str, case: Case, rounds: int, shares_client: bool = False) -> Outcome:
+    def race(
+        self,
+        client: str,
+        case: Case,
+        rounds: int,
+        route: str = SAME_HOST,
+        shares_client: bool = False,
+    ) -> Outcome:
         """With `shares_client`, the threads use one tensoryard client between them."""
-        entries = [each for each in self._entries if each.client == client]
+        entries = [each for each in self._entries if (each.client, each.route) == (client, route)]
         chosen = {
             name: self._choose(setups, case) if rounds > 1 else setups[0]
             for name in self.names
@@ -66,7 +86,7 @@ class Arena:
         }
         contestants = {name: entry.contestant for name, entry in chosen.items()}
         if shares_client:
-            contestants[OURS] = self._shared[client]
+            contestants[OURS] = self._shared[client, route]
         results = race(contestants, case, self.layout.rows, rounds)
         costs = {name: _cost(result, case) for name, result in results.items()}
         peer = min(costs.keys() - {OURS, FLOOR}, key=costs.__getitem__)
@@ -82,47 +102,53 @@ class Arena:
             setups = setups[:kept]
         return setups[0]
 
-    def _add(self, client: str, name: str, contestant: Contestant, *setup: int) -> None:
-        self._entries.append(_Entry(client, name, contestant, *setup))
+    def _add(self, client: str, route: str, name: str, contestant: Contestant, *setup: int) -> None:
+        self._entries.append(_Entry(client, route, name, contestant, *setup))
 
     def _add_python(
-        self, name: str, connect: Callable[[], stores.Store], pid: int, *setup: int
+        self, route: str, name: str, connect: Callable[[], stores.Store], pid: int, *setup: int
     ) -> None:
         stores.check_overwrites(connect(), self.layout)
-        self._add("Python", name, Contestant(PythonDriver(connect, self.layout).time, pid), *setup)
+        self._add(
+            "Python", route, name, Contestant(PythonDriver(connect, self.layout).time, pid), *setup
+        )
 
     def _filled(self, store: str, address: str) -> CppDriver:
         driver = self._stack.enter_context(CppDriver(store, address, self.layout))
         driver.fill()
         return driver
 
-    def _add_daemon(self) -> None:
-        address, pid = self.daemon.address, self.daemon.process.pid
+    def _add_daemon(self, route: str) -> Daemon:
+        daemon = self._stack.enter_context(daemon_for(route))
+        address, pid = daemon.address, daemon.process.pid
         connect = functools.partial(stores.open_table, address, self.layout)
-        self._add("C++", OURS, Contestant(self._filled("tensoryard", address).time, pid))
-        self._add_python(OURS, connect, pid)
+        self._add("C++", route, OURS, Contestant(self._filled("tensoryard", address).time, pid))
+        self._add_python(route, OURS, connect, pid)
         shared = self._stack.enter_context(CppDriver("shared", address, self.layout))
-        self._shared = {
-            "C++": Contestant(shared.time, pid),
-            "Python": Contestant(PythonDriver(functools.cache(connect), self.layout).time, pid),
-        }
+        self._shared["C++", route] = Contestant(shared.time, pid)
+        threads = PythonDriver(functools.cache(connect), self.layout)
+        self._shared["Python", route] = Contestant(threads.time, pid)
+        return daemon
 
     def _add_redis(self, name: str, program: str, threads: int) -> None:
         flags = "--io-threads", str(threads), "--io-threads-do-reads", "yes"
         server = self._stack.enter_context(servers.redis_server(*flags, program=program))
-        driver = self._filled("redis", server.address)
-        for keys in _KEYS_A_COMMAND:
-            timer = functools.partial(driver.time, keys_a_command=keys)
-            self._add("C++", name, Contestant(timer, server.pid), threads, keys)
-            connect = functools.partial(stores.RedisStore, server.port, self.layout, keys)
-            self._add_python(name, connect, server.pid, threads, keys)
+        for route in self._routes:
+            address = server.address if route == TCP else server.unix_address
+            driver = self._filled("redis", address)
+            for keys in _KEYS_A_COMMAND:
+                timer = functools.partial(driver.time, keys_a_command=keys)
+                self._add("C++", route, name, Contestant(timer, server.pid), threads, keys)
+                connect = functools.partial(stores.RedisStore, address, self.layout, keys)
+                self._add_python(route, name, connect, server.pid, threads, keys)
 
     def _add_tensorflow(self) -> None:
         server = self._stack.enter_context(servers.tensorflow_server())
         store = stores.TensorFlowStore(server.port, self.layout)
         self._stack.callback(store.close)
         stores.fill(store, self.layout)
-        self._add_python(TENSORFLOW, lambda: store, server.pid)
+        for route in self._routes:
+            self._add_python(route, TENSORFLOW, lambda: store, server.pid)
 
 
 def _cost(result: Result, case: Case) -> float:

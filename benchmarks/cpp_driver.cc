@@ -34,6 +34,11 @@ struct Job {
 
 int PortOf(const std::string& address) { return std::stoi(address.substr(address.rfind(':') + 1)); }
 
+redisContext* ConnectToRedis(const std::string& address) {
+  return address.starts_with("unix:") ? redisConnectUnix(&address[address.find(':') + 1])
+                                      : redisConnect("127.0.0.1", PortOf(address));
+}
+
 class Store {
  public:
   virtual ~Store() = default;
@@ -65,8 +70,8 @@ class TensoryardStore final : public Store {
 // A value is a row's bytes. A batch is a pipeline of commands, each sent as soon as it is ready.
 class RedisStore final : public Store {
  public:
-  RedisStore(int port, const Layout& layout, const Job& job)
-      : layout_(layout), job_(job), context_(redisConnect("127.0.0.1", port), redisFree) {
+  RedisStore(const std::string& address, const Layout& layout, const Job& job)
+      : layout_(layout), job_(job), context_(ConnectToRedis(address), redisFree) {
     Require(context_ != nullptr && context_->err == 0, "cannot connect to Redis");
   }
 
@@ -192,7 +197,7 @@ void Serve(const std::string& kind, const std::string& address, const Layout& la
   Job job;
   std::vector<std::shared_ptr<Store>> stores;
   const auto connect = [&]() -> std::shared_ptr<Store> {
-    if (kind == "redis") return std::make_shared<RedisStore>(PortOf(address), layout, job);
+    if (kind == "redis") return std::make_shared<RedisStore>(address, layout, job);
     if (kind == "bare") return std::make_shared<BareStore>(PortOf(address), layout);
     if (kind == "shared" && !stores.empty()) return stores.front();
     return std::make_shared<TensoryardStore>(address, layout);

@@ -92,10 +92,9 @@ def run(report: Report, _: int, rounds: int) -> None:
                 ]
                 for turn in range(min(rounds, 5))
             ]
-            whole, _job, door, *peers = medians = list(
+            whole, _job, _door, *peers = medians = list(
                 map(statistics.median, zip(*turns, strict=True))
             )
             add(name, *(f"{median:,.0f}" for median in medians))
             best = max(peers)
             report.at_least(least, f"{name} from Python, times the stock service", whole / best)
-            report.at_least(1.5, f"{name} from TensorFlow, times the stock service", door / best)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from benchmarks.servers import PROGRAMS
-from benchmarks.stores import Store
+from benchmarks.stores import Store, open_table
 from benchmarks.workload import Ids, Layout
 
 WHOLE = 1 << 30  # As the keys a command: one command for a batch.
@@ -33,10 +34,12 @@ Timer = Callable[[str, Ids], Turn]
 class CppDriver:
     """A context manager around benchmarks/cpp_driver.cc, which lists the kinds of `store`."""
 
+    _PROGRAM: tuple[object, ...] = (PROGRAMS / "cpp_driver",)
+
     def __init__(
         self, store: str, address: str, layout: Layout, launcher: Sequence[str] = ()
     ) -> None:
-        arguments = PROGRAMS / "cpp_driver", store, address, layout.width, int(layout.has_strings)
+        arguments = *self._PROGRAM, store, address, layout.width, int(layout.has_strings)
         self._layout = layout
         self._process = subprocess.Popen(
             [*launcher, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -68,6 +71,12 @@ class CppDriver:
 
     def __exit__(self, *exception: object) -> None:
         self._process.communicate()
+
+
+class PythonProcess(CppDriver):
+    """A PythonDriver for tensoryard in a process of its own, which takes the same jobs."""
+
+    _PROGRAM = sys.executable, "-m", "benchmarks.drivers"
 
 
 class PythonDriver:
@@ -104,3 +113,18 @@ class PythonDriver:
             if op == "find" and not np.array_equal(found, expected):
                 raise RuntimeError(f"{store} gave wrong rows")
         return seconds
+
+
+def serve_jobs(address: str, layout: Layout) -> None:
+    driver = PythonDriver(lambda: open_table(address, layout), layout)
+    for line in sys.stdin.buffer:
+        op, *numbers = line.decode().split()
+        clients, calls, batch, _ = map(int, numbers)
+        ids = np.frombuffer(sys.stdin.buffer.read(8 * clients * calls * batch), np.int64)
+        turn = driver.time(op, ids.reshape(clients, calls, batch))
+        sys.stdout.buffer.write(np.append(turn.calls, turn.total).tobytes())
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    serve_jobs(sys.argv[2], Layout(0, int(sys.argv[3]), sys.argv[4] == "1"))

@@ -17,6 +17,7 @@ import tensoryard
 from benchmarks import servers
 from benchmarks.drivers import CppDriver, Micros
 from benchmarks.report import Report
+from benchmarks.turns import Contestant, race
 from benchmarks.workload import Case, Layout
 from tools.daemon import Daemon
 
@@ -47,7 +48,7 @@ def race_inserts(
         tensoryard.connect(daemon.address) as yard,
         servers.redis_server("--appendonly", "yes", "--appendfsync", PEERS[level]) as server,
         CppDriver("tensoryard", daemon.address, Layout(rows)) as ours,
-        CppDriver("redis", server.address, Layout(rows)) as peer,
+        CppDriver("redis", server.unix_address, Layout(rows)) as peer,
     ):
         times: dict[CppDriver, list[Micros]] = {ours: [], peer: []}
         for driver in times:
@@ -75,7 +76,7 @@ def race_inserts(
     report.at_least(least, f"{name}, sustained through checkpoints", sustained)
 
 
-def race_crowd(report: Report, rows: int) -> None:
+def race_crowd(report: Report, rows: int, rounds: int) -> None:
     columns = "Writers", "Writes a second", "Writes a sync", "Redis, `always`: writes a second"
     add = report.table("Shared syncs", *columns)
     with (
@@ -83,14 +84,18 @@ def race_crowd(report: Report, rows: int) -> None:
         tensoryard.connect(daemon.address) as yard,
         servers.redis_server("--appendonly", "yes", "--appendfsync", "always") as server,
         CppDriver("tensoryard", daemon.address, Layout(rows)) as ours,
-        CppDriver("redis", server.address, Layout(rows)) as peer,
+        CppDriver("redis", server.unix_address, Layout(rows)) as peer,
     ):
         for writers in (1, CROWD):
             syncs, case = yard.server_info().sync_count, Case("insert", 1, writers)
-            times = [time_calls(each, case, rows, min(rows // 100, 2000)) for each in (ours, peer)]
-            shared = times[0].size / (yard.server_info().sync_count - syncs)
-            rates = [f"{1e6 * writers / each.mean():,.0f}" for each in times]
-            add(writers, rates[0], f"{shared:.1f}", rates[1])
+            contestants = {each: Contestant(each.time) for each in (ours, peer)}
+            calls, turns = min(rows // 100, 300), 3 * rounds
+            results = race(contestants, case, rows, turns, calls)
+            rate, peer_rate = (result.calls_a_second for result in results.values())
+            shared = writers * calls * turns / (yard.server_info().sync_count - syncs)
+            add(writers, f"{rate:,.0f}", f"{shared:.1f}", f"{peer_rate:,.0f}")
+            name = f"Single rows from {writers} at `sync`, times Redis with `always`"
+            report.at_least(0.9, name, rate / peer_rate)
     report.at_least(2, f"Writes a sync among {CROWD} writers", shared)
 
 
@@ -162,7 +167,7 @@ def run_large_table(report: Report, rows: int, rounds: int) -> None:
                     driver.fill()
             client.save()
 
-        def race(*flags: str) -> tuple[float, float]:
+        def race_starts(*flags: str) -> tuple[float, float]:
             os.sync()
             turns = [
                 (time_recovery(daemon, rows), time_redis_load(folder, rows, *flags))
@@ -171,9 +176,9 @@ def run_large_table(report: Report, rows: int, rounds: int) -> None:
             ours, peer = np.median(turns, axis=0)
             return ours, peer
 
-        from_logs = race(*log)
+        from_logs = race_starts(*log)
         watch_checkpoints(report, daemon, rows, rounds)
-        from_checkpoints = race(*dump)
+        from_checkpoints = race_starts(*dump)
     add = report.table("Recovery", "From", "tensoryard", "Redis")
     add("The journal, or the append-only file", *(f"{s:.1f}" for s in from_logs))
     add("A checkpoint, or an RDB file", *(f"{s:.1f}" for s in from_checkpoints))
@@ -188,5 +193,5 @@ def run(report: Report, rows: int, rounds: int) -> None:
     )
     for level in PEERS:
         race_inserts(report, add, level, rows, rounds)
-    race_crowd(report, rows)
+    race_crowd(report, rows, rounds)
     run_large_table(report, 5 * rows, rounds)

@@ -21,18 +21,22 @@ from benchmarks import (
     growth,
     interference,
     parameter_server,
+    pytorch,
     quantiles,
     servers,
     staging,
     tables,
     training,
     transactions,
+    transports,
 )
+from benchmarks.arena import ROUTES
 from benchmarks.report import Report
 from tools.daemon import ROOT
 
 ROWS, ROUNDS = 1_000_000, 10
 OTHER_PARTS: dict[str, Callable[[Report, int, int], None]] = {
+    "transports": transports.run,
     "growth": growth.run,
     "interference": interference.run,
     "durability": durability.run,
@@ -43,6 +47,7 @@ OTHER_PARTS: dict[str, Callable[[Report, int, int], None]] = {
     "files": files.run,
     "tensorflow": parameter_server.run,
     "training": training.run,
+    "pytorch": pytorch.run,
     "cluster": cluster.run,
 }
 PARTS = ["tables", *OTHER_PARTS]
@@ -65,10 +70,11 @@ def describe_machine(report: Report) -> None:
 
 
 def write_headline(report: Report, outcomes: tables.Outcomes) -> None:
-    add = report.table("Headline", "Lead over the best peer", *chart.CASES)
-    for client in tables.CLIENTS:
-        each = [outcomes[client, case] for case in chart.CASES.values()]
-        add(f"From {client}", *(f"{outcome.lead:.1f}x {outcome.best_peer}" for outcome in each))
+    ways = [(route, client) for route in ROUTES for client in tables.CLIENTS]
+    add = report.table("Headline", "Lead over the best peer", *(", ".join(way) for way in ways))
+    for name, case in chart.CASES.items():
+        each = [outcomes[route, client, case] for route, client in ways]
+        add(name, *(f"{outcome.lead:.1f}x {outcome.best_peer}" for outcome in each))
 
 
 def main() -> int:

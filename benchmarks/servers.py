@@ -20,6 +20,7 @@ from tools.daemon import ROOT
 from tools.ports import free_port
 
 PROGRAMS = ROOT / "out/bazel-bin/benchmarks"
+_REDIS_SOCKET = "redis.sock"
 
 
 class Server(NamedTuple):
@@ -29,6 +30,11 @@ class Server(NamedTuple):
     @property
     def address(self) -> str:
         return f"127.0.0.1:{self.port}"
+
+    @property
+    def unix_address(self) -> str:
+        """Of a Redis server."""
+        return f"unix:/proc/{self.pid}/cwd/{_REDIS_SOCKET}"
 
 
 def redis_programs() -> dict[str, str]:
@@ -66,8 +72,8 @@ def redis_server(
 ) -> AbstractContextManager[Server]:
     """Without persistence, unless `flags` ask for it."""
     port = free_port()
-    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", "", *flags]
-    return listening(command, port, folder)
+    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    return listening([*command, "--unixsocket", _REDIS_SOCKET, *flags], port, folder)
 
 
 def bare_server(layout: Layout) -> AbstractContextManager[Server]:

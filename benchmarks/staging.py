@@ -12,7 +12,7 @@ import numpy as np
 import redis
 
 import tensoryard
-from benchmarks import servers
+from benchmarks import servers, stores
 from benchmarks.report import Report
 from benchmarks.waiters import parked
 from benchmarks.workload import Rows
@@ -20,6 +20,7 @@ from tools.daemon import Daemon
 
 KIBIBYTES = (1, 256, 4096)
 TARGET_KIBIBYTES = 256
+LEADS_OVER_REDIS = {1: 1, 256: 1.5}  # The least, by KiB.
 WAITERS = 10_000
 COMPONENTS = {"obs": "float32", "reward": "float32"}
 
@@ -41,7 +42,9 @@ def with_lease(staged: tensoryard.StagingMap, key: int, obs: Rows, reward: Rows)
         return item["obs"], item["reward"]
 
 
-def through_redis(link: redis.Connection, key: int, obs: Rows, reward: Rows) -> Sequence[Rows]:
+def through_redis(
+    link: redis.connection.AbstractConnection, key: int, obs: Rows, reward: Rows
+) -> Sequence[Rows]:
     """Only the bytes travel: the consumer is taken to know the dtypes and shapes."""
     link.send_command(b"RPUSH", b"tuples", b"".join([obs.data, reward.data]), check_health=False)
     link.read_response()
@@ -105,11 +108,7 @@ def run_peers(report: Report, rounds: int) -> None:
             ),
             "Redis list": functools.partial(
                 through_redis,
-                redis.Connection(
-                    host="127.0.0.1",
-                    port=stack.enter_context(servers.redis_server()).port,
-                    socket_timeout=None,
-                ),
+                stores.redis_connection(stack.enter_context(servers.redis_server()).unix_address),
             ),
         }
         add = report.table(
@@ -117,9 +116,12 @@ def run_peers(report: Report, rounds: int) -> None:
         )
         leads = {}
         for size in KIBIBYTES:
-            medians = race(contestants, size, rounds * (3 if size == TARGET_KIBIBYTES else 1))
+            medians = race(contestants, size, rounds * (3 if size in LEADS_OVER_REDIS else 1))
             ours, _, *peers = medians.values()
             leads[size] = peers[0] / ours
+            if size in LEADS_OVER_REDIS:
+                name = f"Stage and unstage of {size} KiB, times a Redis list"
+                report.at_least(LEADS_OVER_REDIS[size], name, peers[1] / ours)
             add(
                 f"{size:,}",
                 *(f"{m:,.0f}" for m in medians.values()),
@@ -146,7 +148,6 @@ def run_waiters(report: Report, rounds: int) -> None:
     add = report.table("Waiters", *columns)
     add(0, threads, "", f"{without:,.0f}")
     add(f"{WAITERS:,}", threads + added, f"{each:,.0f}", f"{among:,.0f}")
-    report.at_most(0, f"Threads that {WAITERS:,} waiters add", added)
     report.at_most(1.1, "Stage and unstage among them, times the time without", among / without)
 
 

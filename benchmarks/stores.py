@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import struct
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,8 +20,10 @@ class Store(Protocol):
     def insert(self, keys: Keys, rows: Rows, /) -> None: ...
 
 
-def open_table(address: str, layout: Layout, sharded: bool = False) -> tensoryard.Table:
-    bench = tensoryard.connect(address).container("bench")
+def open_table(
+    address: str, layout: Layout, sharded: bool = False, ca_cert: Path | None = None
+) -> tensoryard.Table:
+    bench = tensoryard.connect(address, ca_cert=ca_cert).container("bench")
     return bench.table(
         "rows",
         key_dtype="string" if layout.has_strings else "int64",
@@ -30,13 +33,21 @@ def open_table(address: str, layout: Layout, sharded: bool = False) -> tensoryar
     )
 
 
+def redis_connection(address: str) -> redis.connection.AbstractConnection:
+    """To HOST:PORT or unix:PATH."""
+    host, _, place = address.partition(":")
+    if host == "unix":
+        return redis.UnixDomainSocketConnection(place, socket_timeout=None)
+    return redis.Connection(host=host, port=int(place), socket_timeout=None)
+
+
 class RedisStore:
     """As in cpp_driver.cc. It keeps one connection, which spares redis-py's pool and retries."""
 
-    def __init__(self, port: int, layout: Layout, keys_a_command: int) -> None:
+    def __init__(self, address: str, layout: Layout, keys_a_command: int) -> None:
         if not redis.utils.HIREDIS_AVAILABLE:
             raise RuntimeError("redis-py is without hiredis, which would flatter tensoryard")
-        self._connection = redis.Connection(host="127.0.0.1", port=port, socket_timeout=None)
+        self._connection = redis_connection(address)
         self._layout = layout
         self._keys_a_command = keys_a_command
 

@@ -31,22 +31,27 @@ class Trainer(Protocol):
     def update(self, ids: Sequence[Keys], gradients: Sequence[Rows]) -> None: ...
 
 
+def open_tables(yard: tensoryard.Client, rows: int) -> list[tensoryard.Table]:
+    tables = [
+        yard.container("bench").table(
+            f"table {i}",
+            key_dtype="int64",
+            value_dtype="float32",
+            value_shape=[WIDTH],
+            initializer=tensoryard.Constant(START),
+            optimizer=ADAGRAD,
+        )
+        for i in range(TABLES)
+    ]
+    for table in tables:
+        table.lookup(np.arange(rows))
+    return tables
+
+
 class YardTrainer:
     def __init__(self, address: str, rows: int) -> None:
         self._yard = tensoryard.connect(address)
-        self._tables = [
-            self._yard.container("bench").table(
-                f"table {i}",
-                key_dtype="int64",
-                value_dtype="float32",
-                value_shape=[WIDTH],
-                initializer=tensoryard.Constant(START),
-                optimizer=ADAGRAD,
-            )
-            for i in range(TABLES)
-        ]
-        for table in self._tables:
-            table.lookup(np.arange(rows))
+        self._tables = open_tables(self._yard, rows)
 
     def look_up(self, ids: Sequence[Keys]) -> Sequence[Rows]:
         with self._yard.batch() as batch:
@@ -62,8 +67,8 @@ class YardTrainer:
 class RedisTrainer:
     """A value is a row and then its accumulator, so that a step is one read and one write."""
 
-    def __init__(self, port: int, rows: int) -> None:
-        self._redis = redis.Redis("127.0.0.1", port)
+    def __init__(self, address: str, rows: int) -> None:
+        self._redis = redis.Redis(unix_socket_path=address.removeprefix("unix:"))
         fresh = np.tile(
             np.repeat(np.array([START, ADAGRAD.initial_accumulator], np.float32), WIDTH), (rows, 1)
         )
@@ -185,7 +190,7 @@ def run(report: Report, total_rows: int, rounds: int) -> None:
         trainers: dict[str, Trainer] = {
             "tensoryard, `memory`": YardTrainer(memory, rows),
             "tensoryard, `journal`": YardTrainer(journal, rows),
-            "Redis": RedisTrainer(stack.enter_context(servers.redis_server()).port, rows),
+            "Redis": RedisTrainer(stack.enter_context(servers.redis_server()).unix_address, rows),
             "TensorFlow": tensorflow,
         }
         medians = race(trainers, rows, rounds)

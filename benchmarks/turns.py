@@ -38,10 +38,12 @@ def _processor_nanos(pid: int) -> int:
 
 
 def race(
-    contestants: Mapping[Name, Contestant], case: Case, rows: int, rounds: int
+    contestants: Mapping[Name, Contestant], case: Case, rows: int, rounds: int, calls: int = 0
 ) -> dict[Name, Result]:
-    calls = max(4, min(200, 65536 // case.batch, rows // 5000))  # Fewer in a trial on few rows.
-    calls = calls if case.clients == 1 else max(calls // 4, 1)
+    """Each client makes `calls` in a turn, or by default a number that suits the case."""
+    if not calls:
+        calls = max(4, min(200, 65536 // case.batch, rows // 5000))  # Fewer on few rows.
+        calls = calls if case.clients == 1 else max(calls // 4, 1)
     turns: dict[Name, list[Turn]] = {name: [] for name in contestants}
     nanos = dict.fromkeys(contestants, 0)
     for _ in range(rounds):

@@ -40,6 +40,7 @@ class Case(NamedTuple):
     batch: int
     clients: int = 1
     is_zipf: bool = False
+    is_journaled: bool = False  # Tells results apart. The race sets tensoryard's durability.
 
     def draw(self, random: np.random.Generator, rows: int, calls: int) -> Ids:
         """Ids by client, call and key. By Zipf's law, the n-th comes in proportion to 1 / n."""

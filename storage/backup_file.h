@@ -10,7 +10,7 @@
 
 namespace tensoryard::storage {
 
-inline constexpr uint32_t kBackupFormatVersion = 2;
+inline constexpr uint32_t kBackupFormatVersion = 3;
 
 // Wraps the bytes written to it in the checksummed frames of a backup file. Close ends the file.
 class BackupWriter final : public ByteSink {

@@ -13,7 +13,7 @@ namespace tensoryard {
 namespace {
 
 // A reservation is tried several times, because other threads may take the memory freed for it.
-constexpr int kMostAttempts = 8;
+constexpr int kMostAttempts = 32;
 
 }  // namespace
 

@@ -156,19 +156,22 @@ void CopyAttachment(absl::string_view bytes, const Allocator& allocator,
 // Returns null if they are malformed, or too long to keep.
 std::shared_ptr<const v1::ExecuteRequest> KnownOps(const std::string& ops) {
   constexpr size_t kLongestBytes = 8 << 10;
-  constexpr size_t kMostBytes = 64 << 10;
-  thread_local absl::flat_hash_map<std::string, std::shared_ptr<const v1::ExecuteRequest>> known;
-  thread_local size_t known_bytes = 0;
+  constexpr size_t kMostCacheBytes = 512 << 10;
+  // All in one arena, so that the entries do not pin pages all over the heap.
+  struct Cache {
+    google::protobuf::Arena arena;
+    absl::flat_hash_map<absl::string_view, const v1::ExecuteRequest*> requests;
+  };
+  thread_local std::shared_ptr<Cache> cache = std::make_shared<Cache>();
   if (ops.size() > kLongestBytes) return nullptr;
-  if (const auto found = known.find(ops); found != known.end()) return found->second;
-  const auto parsed = std::make_shared<v1::ExecuteRequest>();
+  if (const auto found = cache->requests.find(ops); found != cache->requests.end())
+    return {cache, found->second};
+  if (cache->arena.SpaceAllocated() > kMostCacheBytes) cache = std::make_shared<Cache>();
+  auto* const parsed = google::protobuf::Arena::CreateMessage<v1::ExecuteRequest>(&cache->arena);
   if (!parsed->ParseFromString(ops)) return nullptr;
-  known_bytes += ops.size();
-  if (known_bytes > kMostBytes) {
-    known.clear();
-    known_bytes = ops.size();
-  }
-  return known[ops] = parsed;
+  char* const key = google::protobuf::Arena::CreateArray<char>(&cache->arena, ops.size());
+  cache->requests[absl::string_view(key, ops.copy(key, ops.size()))] = parsed;
+  return {cache, parsed};
 }
 
 // Parses `rest`, the fields other than attachments. `valid` is whether splitting them off went

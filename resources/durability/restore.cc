@@ -17,10 +17,11 @@ constexpr double kSpareWhileRestoring = 0.75;
 constexpr double kSpareWhileUndoing = 1 << 20;
 
 // The share of the spare room that may stay in use after a restore: a quarter, or 1/32 of the
-// memory limit if that is less.
+// memory limit if that is less. What accounts hold is no stored data, and comes on top.
 double SpareOnceRestored(const MemoryBudget& budget) {
-  return std::min(0.25, static_cast<double>(budget.limit()) / 32 /
-                            static_cast<double>(std::max<int64_t>(budget.spare(), 1)));
+  const int64_t bytes = std::min(budget.spare() / 4, budget.limit() / 32) +
+                        std::min(budget.account_bytes(), budget.spare() / 2);
+  return static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(budget.spare(), 1));
 }
 
 // Fills drafts from a backup's records. The drafts are written through the Committer, so they are

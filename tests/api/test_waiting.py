@@ -15,6 +15,7 @@ import tensoryard
 from benchmarks.waiters import parked
 from tensoryard._protocol import _caller
 from tensoryard.v1 import ops_pb2
+from tests.support.daemons import IDLE_AREA_BYTES
 from tests.support.polling import wait_until
 from tests.support.raw_grpc import SERVICE, Code, execute, request
 from tools.daemon import Daemon
@@ -243,7 +244,7 @@ def test_consumers_can_empty_a_map_that_has_filled_the_daemons_memory():
                 pass
         staged.close()
         assert sum(1 for _ in staged) == count > 25
-        assert yard.server_info().memory_used_bytes < 10_000
+        wait_until(lambda: yard.server_info().memory_used_bytes < 10_000 + IDLE_AREA_BYTES)
 
 
 def test_a_waiting_put_yields_to_another_for_its_key(staged, park):

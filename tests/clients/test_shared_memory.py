@@ -23,7 +23,7 @@ from tensoryard._transport import _shared_area
 from tensoryard._transport._endpoint import Endpoint
 from tensoryard._transport._socket_stream import _RING, SocketStream, opening
 from tests.support.credentials import token_of, write_tokens
-from tests.support.daemons import fetch, freeze, run_server
+from tests.support.daemons import IDLE_AREA_BYTES, fetch, freeze, run_server
 from tests.support.polling import wait_until
 from tests.support.raw_grpc import SERVICE
 from tests.support.relay import Relay
@@ -146,7 +146,7 @@ def test_the_memory_counts_shrinks_when_idle_and_goes_with_its_client(daemon, ya
     table = filled_table(yard)
     for name in ("shared_memory_bytes", "memory_used_bytes"):
         wait_until(lambda name=name: table.find(np.arange(20_000)).nbytes < metric(daemon, name))
-    wait_until(lambda: metric(daemon, "shared_memory_bytes") == 16 << 10)
+    wait_until(lambda: metric(daemon, "shared_memory_bytes") == IDLE_AREA_BYTES)
     assert np.array_equal(table.find(np.arange(4096)), expected(np.arange(4096)))
     yard.close()
     wait_until(lambda: (area_count(daemon), metric(daemon, "shared_memory_bytes")) == (0, 0))

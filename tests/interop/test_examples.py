@@ -53,6 +53,7 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
     ("part", "row"),
     [
         ("tables", "| Python | Look up, width 512 |"),
+        ("transports", "| Python | 1,024 |"),
         ("growth", "| 200,000 |"),
         ("interference", "| All three |"),
         ("durability", "| `sync` over Redis"),
@@ -63,6 +64,7 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("files", "| 64 columns |"),
         ("tensorflow", "| Eager | 1,024 |"),
         ("training", "| Row-wise Adagrad |"),
+        ("pytorch", "| tensoryard, `journal` |"),
         ("cluster", "| A new standby |"),
     ],
 )

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tensoryard
-from tests.support.daemons import MESSAGE_LIMIT
+from tests.support.daemons import IDLE_AREA_BYTES, MESSAGE_LIMIT
+from tests.support.polling import wait_until
 from tools.daemon import Daemon
 
 INT64S = {"key_dtype": "int64", "value_dtype": "int64"}
@@ -97,7 +98,8 @@ def test_at_the_memory_limit_a_write_fails_whole_and_deleting_makes_room():
         assert len(table) in range(25_000, 32_000, 1000)
         assert table.find([0]).all()
         table.delete()
-        assert yard.server_info().memory_used_bytes < 1000  # The receipt of one request.
+        # The receipt of one request.
+        wait_until(lambda: yard.server_info().memory_used_bytes < 1000 + IDLE_AREA_BYTES)
 
 
 def test_whatever_string_can_be_stored_can_be_read_back(box):

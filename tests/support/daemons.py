@@ -9,6 +9,7 @@ import urllib.request
 from tools.daemon import BIN, clean_environment
 
 MESSAGE_LIMIT = 1 << 20  # Of the daemon that the `daemon` fixture shares between tests.
+IDLE_AREA_BYTES = 16 << 10  # The shared memory that an idle connection keeps.
 
 
 def run_server(*flags, **variables):

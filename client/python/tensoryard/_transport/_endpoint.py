@@ -15,6 +15,13 @@ from typing import Any, NamedTuple
 
 from tensoryard._base import _errors, _threads
 
+# The errnos with which the system refuses a descriptor or memory. Any other OSError there comes
+# from the program's own signal handler, and must reach the program.
+REFUSALS = {
+    *(errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EACCES, errno.EPERM),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM),
+}
+
 
 class Endpoint(NamedTuple):
     """A TCP host and port or, with port 0, the path of a Unix socket."""
@@ -48,7 +55,7 @@ class Endpoint(NamedTuple):
                 try:
                     opened = unless_connected.enter_context(socket.socket(family, kind, protocol))
                 except OSError as error:
-                    if (number := error.errno) is None:
+                    if (number := error.errno) not in REFUSALS:
                         raise
                     continue
                 opened.settimeout(max(deadline - time.monotonic(), 1e-3))

@@ -16,6 +16,7 @@ import time
 
 from tensoryard._base import _buffers
 from tensoryard._protocol._transport import Buffers
+from tensoryard._transport._endpoint import REFUSALS
 
 # Python cannot order its loads and stores, so it relies on the order that this processor keeps.
 IS_SUPPORTED = sys.platform == "linux" and platform.machine() == "x86_64"
@@ -40,6 +41,10 @@ def ask_for_area(opened: socket.socket, ticket: bytes, proof: bytes) -> SharedAr
         if not files or answer != proof:
             raise ConnectionError("the daemon has given no shared memory")
         return SharedArea(mmap.mmap(files[0], 0))
+    except OSError as error:
+        if error.errno in REFUSALS:
+            raise ConnectionError("the shared memory cannot be mapped") from None
+        raise
     finally:
         for each in files:
             os.close(each)

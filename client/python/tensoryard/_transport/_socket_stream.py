@@ -169,7 +169,7 @@ class SocketStream:
         try:
             shared = SocketStream(place, self._opening, seconds, secrets=(ticket, proof))
         except OSError as error:
-            if error.errno is None and not is_socket_error(error):
+            if not is_socket_error(error):
                 raise
             return self
         self.close()

@@ -36,7 +36,7 @@ def context_for(credentials: Credentials) -> ssl.SSLContext | None:
             with open(os.memfd_create("key"), "wb", buffering=0) as file:
                 file.write(credentials.client_cert + b"\n" + credentials.client_key)
                 context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
-    except OSError:
+    except (ssl.SSLError, FileNotFoundError, PermissionError):
         return None
     return context
 
