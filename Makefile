@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve cluster build install package test check-all check-includes tcp-test crash-test cluster-test interop-test deploy-test image-test \
+.PHONY: help serve cluster build install package test slow-test check-all check-includes tcp-test crash-test cluster-test interop-test deploy-test image-test \
 	language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
@@ -51,9 +51,13 @@ package: build ## Leave a Debian package in out/
 
 test: build .venv/test.stamp out/tools/linearizable ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
-	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal
+	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal -m "not slow"
 
-check-all: lint test tcp-test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
+slow-test: build .venv/test.stamp out/tools/linearizable ## Run the whole-daemon tests that take about ten seconds or more
+	$(BAZEL) build //tests:all
+	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal -m slow
+
+check-all: lint test slow-test tcp-test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
 
 tcp-test: build .venv/test.stamp ## Run the clients' tests again, without shared memory
 	$(BAZEL) test //tests:cpp_client_test --test_env=TENSORYARD_SHARED_MEMORY=off

@@ -191,6 +191,7 @@ def test_a_request_that_stalls_is_dropped_though_its_client_answers_pings():
             stream.receive(may_spin=False)
 
 
+@pytest.mark.slow
 def test_requests_that_swell_when_parsed_do_not_add_up():
     with Daemon("--memory-limit=256MiB") as daemon, ThreadPoolExecutor(30) as pool:
         swelling = request({}) * 500_000

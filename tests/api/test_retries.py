@@ -129,6 +129,7 @@ def test_a_call_waits_for_a_restart_until_its_timeout(daemon, box):
     assert variable.read() == 2
 
 
+@pytest.mark.slow
 def test_paged_transfers_start_over_after_kills(daemon, yard, box, tmp_path):
     numbers = np.arange(500_000)
     table, variable = (

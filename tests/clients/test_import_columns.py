@@ -107,6 +107,7 @@ def test_rows_without_keys_do_not_replace_a_table_of_words_unasked(load, box, tm
     assert rows(box) == WORDS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_however_pandas_saves_a_frame_it_is_read_right_or_refused(load, box, seed):
     random = np.random.default_rng(seed)

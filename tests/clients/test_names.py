@@ -98,6 +98,7 @@ def test_clients_find_a_daemon_at_its_new_address(tmp_path):
     wait_across(tmp_path, outage)
 
 
+@pytest.mark.slow
 @isolated
 def test_clients_keep_looking_up_a_name_that_does_not_resolve(tmp_path):
     def outage(point):

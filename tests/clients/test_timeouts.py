@@ -94,6 +94,7 @@ def test_a_call_does_not_wait_out_the_timeout_of_another_that_opens_the_scope():
             assert yard.raw_ops.LookupTableSizeV2(table_handle=patient.result()) == 0
 
 
+@pytest.mark.slow
 def test_asking_for_a_clusters_map_counts_toward_the_timeout():
     with (
         Cluster("ab", "--etcd-lease=30") as cluster,

@@ -2,11 +2,14 @@
 
 import subprocess
 
+import pytest
+
 from tests.cluster.workload import check_history
 from tools import loopback_only
 from tools.daemon import ROOT
 
 
+@pytest.mark.slow
 def test_a_cluster_comes_through_kills_pauses_partitions_and_mistakes():
     faults = "kill a primary", "pause a primary", "cut a primary from etcd", "kill one of etcd"
     faults += "cut a standby from all", "kill a whole shard", "fill a primary's disk"

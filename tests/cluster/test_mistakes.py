@@ -179,6 +179,7 @@ def test_a_daemon_that_returns_with_more_keeps_it_until_an_operator_chooses(pair
     assert len(table) == (1001 if kept == "the returning copy" else 12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("daemons_were", ["paused", "down"])
 def test_an_older_etcd_is_refused_whatever_its_revision_and_whoever_joins(daemons_were, tmp_path):
     with Cluster("a", *QUICK) as cluster:
@@ -220,6 +221,7 @@ def test_an_older_etcd_is_refused_whatever_its_revision_and_whoever_joins(daemon
         assert table.describe().state["shards"] == ("a", "b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", ["the later state's", "the outdated state's"])
 def test_writes_that_were_taken_under_an_outdated_etcd_need_a_choice(pair, tmp_path, kept):
     table, etcd = fill(pair, 10), pair.etcd

@@ -39,6 +39,7 @@ def slot_counts(yard):
     return [shard.slot_count for shard in yard.cluster_info().shards]
 
 
+@pytest.mark.slow
 def test_a_third_shard_takes_a_third_of_the_rows_under_load():
     with Cluster("aabb", *STEADY) as cluster, concurrent.futures.ThreadPoolExecutor() as pool:
         yard = tensoryard.connect(cluster.address)

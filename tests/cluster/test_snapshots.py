@@ -98,6 +98,7 @@ def test_rollbacks_in_place_and_moves_do_not_wait_for_each_other():
         assert (len(table), set(table.export()[1].ravel())) == (12 << 11, {1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kills_coordinator", [False, True])
 def test_a_container_that_fills_the_memory_goes_back_or_stays(kills_coordinator):
     with Cluster("aab", *QUICK, "--memory-limit=64MiB") as cluster:

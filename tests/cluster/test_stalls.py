@@ -42,6 +42,7 @@ def break_disk(disk, fault):
     disk.leave_free(MIB) if fault == "full" else disk.fail(fault, errno.EIO)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["full", "write", "sync"])
 def test_a_primary_whose_disk_refuses_writes_hands_over_and_no_call_fails(disks, fault):
     cluster, by_daemon = disks
@@ -153,6 +154,7 @@ def test_a_standby_with_a_slow_disk_gets_in_sync_although_writes_never_pause(tmp
         writer.result()
 
 
+@pytest.mark.slow
 def test_daemons_join_and_fail_over_through_etcds_proxy(tmp_path):
     etcd, address = Etcd(tmp_path), f"127.0.0.1:{free_port()}"
     command = ["etcd", "grpc-proxy", "start", f"--endpoints={etcd.address}"]

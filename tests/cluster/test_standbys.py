@@ -247,6 +247,7 @@ def test_while_etcd_is_away_calls_wait_and_nothing_is_lost(pair):
     assert pair.primary("a") is primary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["everything", "since a snapshot"])
 def test_an_etcd_that_has_lost_keys_is_refused_until_it_gets_them_back(loss, tmp_path):
     with Cluster("aab", *QUICK) as cluster:
@@ -315,6 +316,7 @@ def test_a_daemon_is_ready_once_it_has_caught_up_and_tells_of_its_cluster(pair):
     assert primary.address in fetch(url + "/page/status.json")[1]
 
 
+@pytest.mark.slow
 def test_a_standby_that_was_still_copying_cannot_be_promoted(pair):
     variable = box_of(pair).variable("v", 7)
     table = box_of(pair).table("t", key_dtype="int64", value_dtype="int64", value_shape=64)
@@ -336,6 +338,7 @@ def test_a_standby_that_was_still_copying_cannot_be_promoted(pair):
     assert sorted(path.name for path in standby.data_dir.glob("P*")) == []
 
 
+@pytest.mark.slow
 def test_rows_do_not_expire_while_nobody_can_use_them(tmp_path):
     etcd = Etcd(tmp_path)
     # The daemon tries each endpoint in turn, so a call to a frozen etcd outlasts the rows.

@@ -179,6 +179,7 @@ def test_a_rename_that_meets_a_failover_loses_nothing():
         assert whole.find(range(1000)).tolist() == [*range(1000)]
 
 
+@pytest.mark.slow
 def test_usage_settings_and_names_survive_a_failover_and_a_move():
     with Cluster("aab", *QUICK) as cluster, tensoryard.connect(cluster.address) as yard:
         box = yard.container("box")

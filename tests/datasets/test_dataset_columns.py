@@ -335,6 +335,7 @@ def test_a_resumed_job_does_not_read_the_row_groups_that_it_has_finished(tmp_pat
         assert bytes_read() - before < (tmp_path / "f").stat().st_size / 10
 
 
+@pytest.mark.slow
 def test_a_file_may_be_larger_than_memory_but_a_cell_may_not(box, tmp_path):
     zeros = pa.FixedSizeListArray.from_arrays(np.zeros(50_000_000, np.float32), 1000)
     pq.write_table(pa.table({"x": zeros}), tmp_path / "long")

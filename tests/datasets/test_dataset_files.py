@@ -166,6 +166,7 @@ def test_csv_as_pandas_and_spark_write_it(read):
     ]
 
 
+@pytest.mark.slow
 def test_a_file_that_inflates_without_measure_is_refused(read):
     zeros = gzip.compress(b"0" * (1 << 24))
     with pytest.raises(tensoryard.ResourceExhaustedError, match="a record may have at most 256"):

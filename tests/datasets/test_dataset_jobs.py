@@ -121,6 +121,7 @@ def train(dataset, path):
         os.write(log, f"done {index} {value}\n".encode())
 
 
+@pytest.mark.slow
 def test_three_trainers_acknowledge_each_element_once_while_they_and_the_daemon_are_killed(
     daemon, box, tmp_path
 ):

@@ -146,6 +146,7 @@ def test_junk_after_the_last_record_is_dropped(folder, junk):
     assert count_in(folder) == WRITES
 
 
+@pytest.mark.slow
 def test_a_changed_byte_in_any_file_is_named_or_does_no_harm(killed, tmp_path):
     refusals = set()
     for file in sorted(files_in(killed)):
@@ -213,6 +214,7 @@ def test_what_earlier_releases_stored_opens_whole(fixture, tmp_path):
         assert (tmp_path / "FORMAT").read_text().endswith("format 3\n")
 
 
+@pytest.mark.slow
 def test_an_upgrade_that_loses_power_at_any_point_loses_nothing(tmp_path):
     """The daemon may do one more sync in each round, until it has upgraded."""
     fixture, chance = ROOT / "tests/fixtures/format-2-altered/data.tar.xz", random.Random(1)

@@ -233,6 +233,7 @@ def test_a_restore_in_place_that_fails_changes_nothing(daemon, box, tmp_path):
     assert (values_in(table), len(staged), files_of(daemon)) == ((40 << 10, {1}), 0, ["INDEX"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cuts_power", [False, True])
 def test_a_crash_during_a_rollback_in_place_leaves_the_old_state_or_the_new(tmp_path, cuts_power):
     disk, log, outcomes = Disk(tmp_path), tmp_path / "log", set()

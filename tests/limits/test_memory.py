@@ -103,6 +103,7 @@ def test_a_value_that_moves_between_containers_is_charged_where_it_lands():
             batch.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("durability", ["memory", "journal"])
 def test_under_256_mib_the_process_stays_below_512(durability):
     with Daemon("--memory-limit=256MiB", f"--durability={durability}") as daemon:

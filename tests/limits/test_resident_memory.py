@@ -121,6 +121,7 @@ MIXES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mix", MIXES)
 def test_resident_memory_stays_within_the_bound_as_resources_grow_and_shrink(mix):
     with Daemon(f"--memory-limit={LIMIT}", "--durability=memory") as daemon:
@@ -179,6 +180,7 @@ def test_rows_do_not_move_under_an_export(box):
     assert (table.find(keys[90_000:])[:, 7] == keys[90_000:]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--memory-limit=48MiB", "--quota=box=48MiB"])
 @pytest.mark.parametrize("kind", ["table", "table_of_text", "map", "stream", "variable"])
 def test_the_backup_of_a_full_daemon_restores_into_it(kind, flag, tmp_path):

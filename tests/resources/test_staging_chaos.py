@@ -10,6 +10,7 @@ import threading
 import time
 
 import numpy as np
+import pytest
 
 import tensoryard
 from tools.daemon import Daemon
@@ -67,6 +68,7 @@ def was_acknowledged(yard, staged, lease):
     return True
 
 
+@pytest.mark.slow
 def test_every_tuple_is_acknowledged_exactly_once(tmp_path):
     chance, enough = random.Random(1), threading.Event()
     with (

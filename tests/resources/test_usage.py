@@ -48,6 +48,7 @@ def wait_until_quiet(page):
     wait_until(is_quiet)
 
 
+@pytest.mark.slow
 def test_time_to_live_counts_on_through_kills_but_not_while_the_daemon_is_down():
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         table = counting_table(yard.container("box"), time_to_live=4)

@@ -272,6 +272,7 @@ def test_a_retry_gets_the_first_answer_and_changes_nothing(between):
         assert (variable.read() == 1).all()
 
 
+@pytest.mark.slow
 def test_the_pipeline_example_counts_each_prompt_once_through_kills_of_the_daemon():
     with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
         box = yard.container("pipeline")

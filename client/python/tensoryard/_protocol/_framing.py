@@ -11,6 +11,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensoryard._base import _errors, _tensors, _values
 from tensoryard._base._tensors import Array
 from tensoryard._base._values import Handle
@@ -18,12 +20,16 @@ from tensoryard._protocol._transport import Buffers
 from tensoryard.v1 import ops_pb2, values_pb2
 
 _ATTACHMENT_TAG = ops_pb2.ExecuteRequest.ATTACHMENTS_FIELD_NUMBER << 3 | 2
+_RESULT_TAG = ops_pb2.ExecuteResponse.RESULTS_FIELD_NUMBER << 3 | 2
 _PADDING_TAG = ops_pb2.ExecuteResponse.PADDING_FIELD_NUMBER << 3 | 2
 _ASK_FOR_ATTACHMENTS = ops_pb2.ExecuteRequest(reply_encoding=ops_pb2.ATTACHED).SerializeToString()
 
 # Larger ops and reply heads bypass the caches, which would otherwise use too much memory.
 _MAX_CACHED_TENSORS = 64
 _MAX_CACHED_BYTES = 4096
+_MAX_CACHED_LAYOUTS = 4096
+# Up to this size, copying an array is quicker than making a view of its bytes.
+_SMALL_BYTES = 2048
 # A result is copied if, as a view, it would keep alive a reply more than this many times its size.
 _MOST_KEPT_ALIVE = 32
 
@@ -59,12 +65,9 @@ class Reply(NamedTuple):
     error: _errors.Error | None
 
 
-class _Attached(NamedTuple):
-    """Describes a tensor whose data is in the attachment with the given index."""
-
-    dtype: _tensors.DType
-    shape: tuple[int, ...]
-    attachment: int
+# A tensor's dtype, its shape, and the index of the attachment with its data. It is a plain tuple,
+# which is several times as quick to make as a named one.
+_Attached = tuple[_tensors.DType, tuple[int, ...], int]
 
 
 class _AttachedList(NamedTuple):
@@ -72,6 +75,28 @@ class _AttachedList(NamedTuple):
 
 
 _Source = _Attached | _AttachedList | Handle | OutputRef
+
+
+class _Placed(NamedTuple):
+    """A tensor of a reply, and the range of the reply that has its data."""
+
+    dtype: _tensors.DType
+    shape: tuple[int, ...]
+    start: int
+    end: int
+    may_be_view: bool
+    is_small: bool  # Whether it is a few numbers, which are simply copied.
+
+
+class _Layout(NamedTuple):
+    """All of a reply but its tensors' data."""
+
+    outputs: list[list[_Placed | list[_Placed] | Handle]]
+    failure: tuple[int, str, int | None] | None
+    is_fixed: bool  # Whether any reply with this head and size has its tensors in these places.
+
+
+_layouts: dict[tuple[bytes, int], _Layout] = {}  # The fixed ones, by their head and size.
 
 
 def attrs(**typed_values: tuple[str, Any]) -> Attrs:
@@ -83,9 +108,9 @@ def attrs(**typed_values: tuple[str, Any]) -> Attrs:
 
 
 def _set_tensor(proto: values_pb2.Tensor, tensor: _Attached) -> None:
-    proto.dtype = _tensors.NUMBER_OF_DTYPE[tensor.dtype]  # type: ignore[assignment]
-    proto.shape.extend(tensor.shape)
-    proto.attachment = tensor.attachment
+    dtype, shape, proto.attachment = tensor
+    proto.dtype = _tensors.NUMBER_OF_DTYPE[dtype]  # type: ignore[assignment]
+    proto.shape.extend(shape)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -148,15 +173,20 @@ def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare
 
     def attach(value: Array, op: Op) -> _Attached:
         nonlocal size, attachments
-        # Check before packing, which would materialize a broadcast view.
-        if size + value.nbytes > max_bytes and value.dtype != _tensors.STRING:
-            _check_size(size + value.nbytes, max_bytes, op)
-        packed = _tensors.pack(value)
-        prefix = _attachment_prefix(len(packed))
+        dtype, length = value.dtype, value.nbytes
+        if dtype.hasobject:
+            length = len(packed := _tensors.pack(value))
+        elif length <= _SMALL_BYTES:
+            packed = value.tobytes()
+        else:
+            # Check before packing, which would materialize a broadcast view.
+            _check_size(size + length, max_bytes, op)
+            packed = _tensors.pack(value)
+        prefix = _attachment_prefix(length)
         parts.extend((prefix, packed))
-        size += len(prefix) + len(packed)
+        size += len(prefix) + length
         attachments += 1
-        return _Attached(value.dtype, value.shape, attachments - 1)
+        return dtype, value.shape, attachments - 1
 
     for op in ops:
         first = attachments
@@ -174,7 +204,8 @@ def encode_request(ops: Sequence[Op], other_fields: bytes, max_bytes: int, spare
         )
         parts.append(field)
         size += len(field)
-        _check_size(size, max_bytes, op)
+        if size > max_bytes:
+            _check_size(size, max_bytes, op)
     return parts
 
 
@@ -195,64 +226,74 @@ def _skip_field(data: memoryview, at: int) -> int:
     return at + number if tag & 7 == 2 else at
 
 
-def _layout(value: values_pb2.Value) -> _Attached | list[_Attached] | Handle:
-    def attached(tensor: values_pb2.Tensor) -> _Attached:
-        dtype = _tensors.DTYPE_OF_NUMBER[tensor.dtype]
-        return _Attached(dtype, tuple(tensor.shape), tensor.attachment)
+def _parse_layout(data: memoryview, head_end: int) -> _Layout:
+    ranges, at, size = [], head_end, len(data)
+    while at < size:
+        end = _skip_field(data, at)
+        if data[at] == _ATTACHMENT_TAG:
+            ranges.append((_read_varint(data, at + 1)[1], end))
+        at = end
+    has_strings = False
 
-    if value.HasField("resource"):
-        return _values.handle_from_proto(value.resource)
-    if value.HasField("tensor_list"):
-        return [attached(tensor) for tensor in value.tensor_list.tensors]
-    return attached(value.tensor)
+    def place(tensor: values_pb2.Tensor) -> _Placed:
+        nonlocal has_strings
+        dtype, shape = _tensors.DTYPE_OF_NUMBER[tensor.dtype], tuple(tensor.shape)
+        start, end = ranges[tensor.attachment]
+        has_strings |= dtype.hasobject
+        may_be_view = start % 16 == 0 and _MOST_KEPT_ALIVE * (end - start) >= size
+        is_small = end - start < _SMALL_BYTES and not dtype.hasobject and len(shape) < 32
+        return _Placed(dtype, shape, start, end, may_be_view, is_small)
 
+    def lay_out(value: values_pb2.Value) -> _Placed | list[_Placed] | Handle:
+        if value.HasField("resource"):
+            return _values.handle_from_proto(value.resource)
+        if value.HasField("tensor_list"):
+            return [place(tensor) for tensor in value.tensor_list.tensors]
+        return place(value.tensor)
 
-@functools.lru_cache(maxsize=4096)
-def _parse_reply(head: bytes) -> tuple[list[list[Any]], tuple[int, str, int | None] | None]:
-    response = ops_pb2.ExecuteResponse.FromString(head)
-    outputs = [[_layout(value) for value in result.outputs] for result in response.results]
+    response = ops_pb2.ExecuteResponse.FromString(bytes(data[:head_end]))
+    outputs = [[lay_out(value) for value in result.outputs] for result in response.results]
+    is_fixed = not has_strings
     if not response.HasField("failure"):
-        return outputs, None
+        return _Layout(outputs, None, is_fixed)
     failure = response.failure
     op_index = failure.op_index if failure.HasField("op_index") else None
-    return outputs, (failure.code, failure.message, op_index)
+    return _Layout(outputs, (failure.code, failure.message, op_index), is_fixed)
 
 
-def _read(value: Any, attachments: list[tuple[memoryview, bool]]) -> Any:
-    if type(value) is _Attached:
-        return _tensors.unpack(value.dtype, value.shape, *attachments[value.attachment])
-    return [_read(item, attachments) for item in value] if type(value) is list else value
+def _read(values: Sequence[Any], data: memoryview, copy: bool) -> list[Any]:
+    results: list[Any] = []
+    for value in values:
+        if type(value) is not _Placed:
+            results.append(_read(value, data, copy) if type(value) is list else value)
+            continue
+        dtype, shape, start, end, may_be_view, is_small = value
+        if is_small:
+            results.append(np.ndarray(shape, dtype, data, start).copy())
+        elif may_be_view and not data.readonly:
+            results.append(_tensors.unpack(dtype, shape, data[start:end], False))
+        else:
+            results.append(_tensors.unpack(dtype, shape, data[start:end].toreadonly(), copy))
+    return results
 
 
 def decode_reply(data: memoryview, copy: bool = True) -> Reply:
     """Decodes an ExecuteResponse, in which the daemon puts the attachments last.
 
-    A numeric array is a writable view of `data` if it is aligned, `data` is writable, and the array
-    is not a tiny part of `data`. Any other is copied or, if `copy` is false, returned as a
-    read-only view.
+    A large numeric array is a writable view of `data` if it is aligned, `data` is writable, and the
+    array is not a tiny part of `data`. Any other is copied or, if `copy` is false, may be returned
+    as a read-only view.
     """
-    attachments = []
-    at = head_end = 0
-    size = len(data)
-    while at < size:
-        tag = data[at]
-        if tag > 0x7F or tag & 7 not in (0, 2):  # A field of a later release.
-            at = _skip_field(data, at)
-            continue
-        number, at = data[at + 1], at + 2
-        if number > 0x7F:
-            number, at = _read_varint(data, at - 1)
-        if tag == _ATTACHMENT_TAG:
-            view = data[at : at + number]
-            if at % 16 or _MOST_KEPT_ALIVE * number < size or view.readonly:
-                attachments.append((view.toreadonly(), copy))
-            else:
-                attachments.append((view, False))
-        if tag & 7:
-            at += number
-        if tag != _ATTACHMENT_TAG and tag != _PADDING_TAG:
-            head_end = at
-    parse = _parse_reply if head_end <= _MAX_CACHED_BYTES else _parse_reply.__wrapped__
-    layouts, failure = parse(bytes(data[:head_end]))
-    outputs = [[_read(value, attachments) for value in layout] for layout in layouts]
-    return Reply(outputs, failure and _errors.from_status(*failure))
+    at, size = 0, len(data)
+    while at < size and (tag := data[at]) != _ATTACHMENT_TAG and tag != _PADDING_TAG:
+        is_short = tag == _RESULT_TAG and data[at + 1] < 0x80
+        at = at + 2 + data[at + 1] if is_short else _skip_field(data, at)
+    key = (bytes(data[:at]), size) if at <= _MAX_CACHED_BYTES else None
+    if key is None or (layout := _layouts.get(key)) is None:
+        layout = _parse_layout(data, at)
+        if len(_layouts) >= _MAX_CACHED_LAYOUTS:
+            _layouts.clear()
+        if key is not None and layout.is_fixed:
+            _layouts[key] = layout
+    outputs = [_read(values, data, copy) for values in layout.outputs]
+    return Reply(outputs, layout.failure and _errors.from_status(*layout.failure))

@@ -16,9 +16,10 @@ from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources import _training
 from tensoryard._resources._resource import Call, Resource, command, query
+from tensoryard._transport._coalescer import may_coalesce
 from tensoryard._transport._connection import Connection
 
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
 _COMBINERS = {name: _framing.attrs(combiner=("string", name)) for name in ("sum", "mean")}
 _KEEPS_FLOAT32 = _framing.attrs(keeps_float32=("bool", True))
 _NO_USE = _framing.attrs(counts_as_use=("bool", False))
@@ -90,7 +91,7 @@ class Table(Resource):
             keys = self._keys(keys)
             # Lookups in a sharded table are not merged, or a shard that is down would delay the
             # keys of other shards.
-            if keys.size == 1 and not self.key_shape and not self.sharded:
+            if keys.size == 1 and may_coalesce() and not self.key_shape and not self.sharded:
                 return self._connection.coalescer(self.handle).find(keys, self._find_plainly)
             return self._find_plainly(keys)
         return self._run(
@@ -452,6 +453,8 @@ class Table(Resource):
         return Op(name, inputs, attrs, sharding=self._sharding)
 
     def _keys(self, keys: Any) -> Array:
+        if type(keys) is np.ndarray and keys.dtype is _INT64 is self.key_dtype:
+            return keys
         try:
             return _tensors.as_keys(keys, self.key_dtype, "keys")
         except _errors.InvalidArgumentError as error:

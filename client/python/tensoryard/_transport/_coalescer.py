@@ -20,6 +20,15 @@ _PATIENCE = 0.005  # The most seconds that a group waits for an earlier request 
 Finder = Callable[[Array, float | None], Array]
 
 
+def may_coalesce() -> bool:
+    """Whether the calling thread may use a Coalescer.
+
+    The main thread may not: an exception from a signal handler, such as KeyboardInterrupt, could
+    strand the other callers.
+    """
+    return threading.get_ident() != threading.main_thread().ident
+
+
 class _Group:
     """The keys that go in one request. The first caller, the leader, sends it for all.
 
@@ -50,10 +59,6 @@ class Coalescer:
 
     def find(self, key: Array, find: Finder) -> Array:
         """Returns the result of `find(key, None)`. All callers must have the same timeout."""
-        # The main thread never joins a group or takes the lock: an exception from a signal handler,
-        # such as KeyboardInterrupt, could strand the other callers.
-        if threading.get_ident() == threading.main_thread().ident:
-            return find(key, None)
         with self._lock:
             group = self._next
             if group is None and self._in_flight < _MAX_IN_FLIGHT:
