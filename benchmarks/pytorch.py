@@ -24,7 +24,7 @@ SECONDS_A_ROUND = 6  # Of the long run, which takes a minute by default.
 Features = Mapping[str, torch.Tensor]
 
 
-class LocalEmbeddings(torch.nn.ModuleDict):
+class LocalEmbeddings(torch.nn.ModuleDict):  # type: ignore[misc]
     def __init__(self, rows: int) -> None:
         super().__init__()
         for table in range(TABLES):

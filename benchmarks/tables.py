@@ -18,7 +18,10 @@ CROWD = 32
 
 JOURNALED = Case("insert", BATCH, is_journaled=True)
 # The least leads of a lookup on the same host, by client and keys a call.
-LEADS = {"C++": {BATCH: 15, 64: 5, 1: 2}, "Python": {BATCH: 10, 64: 2.5, 1: 1}}
+LEADS: dict[str, dict[int, float]] = {
+    "C++": {BATCH: 15, 64: 5, 1: 2},
+    "Python": {BATCH: 10, 64: 2.5, 1: 1},
+}
 
 Outcomes = dict[tuple[str, str, Case], Outcome]  # By route, client and case.
 

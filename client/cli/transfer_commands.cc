@@ -182,7 +182,7 @@ absl::Status Export(const Context& context, const std::string& ref, const std::s
   WriteOptions options = {
       format, keeps_all && slots != info.state.end() ? std::get<int64_t>(slots->second) : 0};
   const Attrs& settings = table.layout().settings;
-  if (!keeps_all && settings.size() > settings.count("sharded") + settings.count("columns")) {
+  if (!keeps_all && settings.size() > settings.count("sharded")) {
     PrintNotice(file + ": it holds only keys and rows; safetensors keep settings and slots too");
   }
   if (format == "parquet" && table.layout().value_dtype == DType::kBfloat16)

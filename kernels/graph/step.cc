@@ -1,10 +1,10 @@
 #include "kernels/graph/step.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/tensorflow_hash.h"
 
 namespace tensoryard {
 namespace {
@@ -37,26 +37,11 @@ absl::StatusOr<size_t> Select(Selector selector, absl::Span<const GraphValue> va
   return std::min<size_t>(static_cast<uint32_t>(tensor->values<int32_t>()[0]), count - 1);
 }
 
-// MurmurHash64A (Appleby, 2008), with TensorFlow's seed.
-uint64_t HashOfName(absl::string_view name) {
-  constexpr uint64_t kFactor = 0xC6A4A7935BD1E995;
-  const auto fold = [](uint64_t word) { return word ^ word >> 47; };
-  uint64_t hash = 0xDECAFCAFFE ^ name.size() * kFactor;
-  for (size_t start = 0; start < name.size(); start += 8) {
-    const size_t length = std::min<size_t>(8, name.size() - start);
-    uint64_t word = 0;
-    std::memcpy(&word, name.data() + start, length);
-    hash = (hash ^ (length == 8 ? fold(word * kFactor) * kFactor : word)) * kFactor;
-  }
-  return fold(fold(hash) * kFactor);
-}
-
 // Computes a loop's id as TensorFlow does, because other tasks put it into their rendezvous keys.
 uint64_t LoopNumber(const Iteration& outer, absl::string_view name) {
-  const auto mix = [](uint64_t a, uint64_t b) {
-    return a ^ (b + 0x9E3779B97F4A7800 + (a << 10) + (a >> 4));
-  };
-  return mix(outer.loop, mix(outer.number, HashOfName(name)));
+  const uint64_t own =
+      CombineTensorFlowHashes(outer.number, TensorFlowHash({name.data(), name.size()}));
+  return CombineTensorFlowHashes(outer.loop, own);
 }
 
 }  // namespace

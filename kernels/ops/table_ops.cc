@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "kernels/op_context.h"
+#include "kernels/ops/dense_buckets.h"
 #include "kernels/ops/table_kernel.h"
 
 namespace tensoryard {
@@ -134,6 +135,11 @@ absl::Status Export(OpContext& ctx) {
                         : table->Scan({}, INT64_MAX, ctx.allocator()));
     const auto& [keys, values, no_slots] = page.rows;
     if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
+    if (ctx.attr<bool>("as_buckets")) {
+      TY_ASSIGN_OR_RETURN(const Table::Rows buckets,
+                          table->Named(ToBuckets(spec, page.rows, ctx.allocator())));
+      return Outputs{buckets.keys, buckets.values};
+    }
     const int64_t count = keys.shape().front();
     return Outputs{*keys.Reshape({count, spec.key_width()}),
                    *values.Reshape({count, spec.value_width()})};
@@ -144,45 +150,21 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableExport")
                    .Reads("table_handle", Table::kKind)
                    .Attr("Tkeys", AttrType::kDType)
                    .Attr("Tvalues", AttrType::kDType)
+                   .AttrOr("as_buckets", false)
                    .Output("keys")
                    .Output("values")
                    .Doc("Every row at one instant, in no set order, if they fit one reply; "
-                        "TableScan has no such limit. A dense table gives two matrices."),
+                        "TableScan has no such limit. A dense table gives two matrices. With "
+                        "`as_buckets`, which TensorFlow's clients always get, they are the buckets "
+                        "of TensorFlow's own table, and the free ones have `empty_key`."),
                Export);
-
-// A dense table's import is two matrices, in which rows under a reserved key are padding.
-absl::StatusOr<Table::Rows> WithoutPadding(const TableSpec& spec, Table::Rows rows,
-                                           const Allocator& allocator) {
-  const int64_t count = rows.keys.size() / spec.key_width();
-  if (rows.keys.shape() == Shape{count, spec.key_width()} &&
-      rows.values.shape() == Shape{count, spec.value_width()}) {
-    TY_ASSIGN_OR_RETURN(rows.keys, rows.keys.Reshape(Concat({count}, spec.key_shape)));
-    TY_ASSIGN_OR_RETURN(rows.values, rows.values.Reshape(Concat({count}, spec.value_shape)));
-  }
-  TY_RETURN_IF_ERROR(spec.BatchShape(rows.keys, rows.values).status());
-  TY_ASSIGN_OR_RETURN(Tensor keys, rows.keys.Reshape(Concat({count}, spec.key_shape)));
-  TY_ASSIGN_OR_RETURN(Tensor values, rows.values.Reshape(Concat({count}, spec.value_shape)));
-  TY_ASSIGN_OR_RETURN(keys, keys.Clone(allocator));
-  TY_ASSIGN_OR_RETURN(values, values.Clone(allocator));
-  int64_t kept = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (spec.IsReserved(keys, i)) continue;
-    for (Tensor* column : {&keys, &values}) {
-      const int64_t row_bytes = column->data_bytes() / count;
-      std::copy_n(column->data() + i * row_bytes, row_bytes,
-                  column->mutable_data() + kept * row_bytes);
-    }
-    ++kept;
-  }
-  return Table::Rows{keys.Rows(0, kept), values.Rows(0, kept)};
-}
 
 absl::Status Import(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   Table::Rows rows = {ctx.input("keys"), ctx.input("values")};
   if (table->spec().type == TableSpec::Type::kDense) {
-    TY_ASSIGN_OR_RETURN(
-        rows, table->Named(WithoutPadding(table->spec(), std::move(rows), ctx.scratch())));
+    TY_ASSIGN_OR_RETURN(rows,
+                        table->Named(FromBuckets(table->spec(), std::move(rows), ctx.scratch())));
   }
   return ctx.Commit(table->Import(rows.keys, rows.values));
 }

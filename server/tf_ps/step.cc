@@ -83,6 +83,8 @@ void Step::EndWait(const Wait& wait) {
 
 void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
   params_.workspace->Prepare(call, function_name_);
+  // TensorFlow saves a dense table's export, and loads it as its own table's buckets.
+  if (call.def->name == "LookupTableExportV2") call.SetAttr("as_buckets", true).IgnoreError();
   OpList list = {.access = params_.caller.access,
                  .scope = params_.workspace->scope(),
                  .observer = &host_.observer,

@@ -347,3 +347,32 @@ def test_a_file_in_the_way_of_a_unix_socket_is_kept(tmp_path_factory):
     assert path.read_text() == "mine"
     for flags in (["--listen=unix:"], ["--listen=unix:" + "x" * 108]):
         assert "1 to 107 bytes" in run_server(*flags).stderr
+
+
+def test_interrupts_leak_no_area(yard):
+    script = f"""
+import gc, os, random, signal, tensoryard
+class Interrupt(BaseException): pass
+def interrupt(*_):
+    global is_armed
+    is_armed = False
+    raise Interrupt
+def area_files():
+    with os.scandir("/proc/self/fd") as entries:
+        return sum("memfd:tensoryard" in os.path.realpath(each) for each in entries)
+signal.signal(signal.SIGALRM, interrupt)
+table = tensoryard.connect({yard.address!r}).container("box").table("t")
+for _ in range(600):
+    try:
+        is_armed = True
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 1e-3))
+        while is_armed:
+            table.find(1)
+    except Interrupt:
+        pass
+gc.collect()
+print(area_files())
+"""
+    filled_table(yard, rows=10)
+    # Python cannot guard the instant between entering a `finally` and closing the file.
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 15

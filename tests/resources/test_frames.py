@@ -1,5 +1,6 @@
 """Tables and quantile streams given Arrow tables and data frames."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -128,3 +129,21 @@ def test_a_frame_as_pandas_makes_it_fills_a_float32_table(box):
     for bad in ({"a": 1e300}, {"b": 2**24 + 1}):
         with pytest.raises(tensoryard.InvalidArgumentError):
             table.insert(frame.assign(**bad), key_column="id")
+
+
+def test_whatever_takes_rows_takes_them_by_name(box):
+    rows = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": [2]}
+    table = box.table("t", **rows, optimizer=tensoryard.SGD(1))
+    frame = pd.DataFrame(np.float32([[1, 2]]), columns=["a", "b"])
+    swapped = frame[["b", "a"]]
+    with pytest.raises(tensoryard.InvalidArgumentError, match="has 1 rows"):
+        table.insert([1, 2, 3], swapped)
+    assert table.find([9], default=swapped).tolist() == [[2, 1]]
+    assert "columns" not in table.describe().spec
+
+    table.replace_pages(iter([([1], frame), ([2], swapped)]))
+    table.insert([3, 4], [swapped.iloc[0], frame.iloc[0]])
+    for default in (swapped.iloc[0], swapped.loc[[0] * 5]):
+        assert table.find([1, 2, 3, 4, 9], default=default).tolist() == [[1, 2]] * 5
+    table.apply_gradients([1], swapped)
+    assert table.find(1).tolist() == [0, 0]

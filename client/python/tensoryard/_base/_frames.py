@@ -42,6 +42,12 @@ def has_names(labels: Sequence[Any]) -> bool:
     return len(labels) > 1 and list(labels) != list(range(len(labels)))
 
 
+def is_named_row(value: Any, width: int) -> bool:
+    """Whether `value` is a row of a pandas frame with `width` named columns."""
+    is_series = hasattr(value, "iloc") and value.shape == (width,)
+    return is_series and has_names(value.index) and np.ndim(value.iloc[0]) == 0
+
+
 def split_off_keys(
     frame: Any, key_column: str | None, value_columns: Sequence[str] | None, what: str
 ) -> tuple[Any, dict[Any, Any]]:

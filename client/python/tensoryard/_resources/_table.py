@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 
 from tensoryard._base import _errors, _frames, _ragged, _tensors
 from tensoryard._base._infos import ResourceInfo
-from tensoryard._base._tensors import Array
+from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
@@ -275,7 +277,7 @@ class Table(Resource):
         A page may have optimizer slots as a third item. Without them the optimizer starts afresh.
         Slots that `export_with_slots` gave for another kind of optimizer are refused.
         Readers see the old rows until the end, and then the new ones. If anything fails, including
-        iterating over `pages`, the table is unchanged. `timeout` applies to each message.
+        iterating over `pages`, the rows are unchanged. `timeout` applies to each message.
         """
         with self._connection.new_scope(timeout) as scope:
             draft = self._fill_draft(scope, pages, timeout)
@@ -291,10 +293,12 @@ class Table(Resource):
             value_shape=("shape", self.value_shape),
         )
         run = self._connection.run
+        converted = itertools.starmap(self._columns, pages)
+        # The first page may name the table's columns, which would abort an open draft.
+        first = list(itertools.islice(converted, 1))
         start = Op("TableDraft", {"table_handle": self.handle}, layout)
         draft: Handle = run(start, timeout=timeout, scope=scope)[0]
-        for page in pages:
-            columns = self._columns(*page)
+        for columns in itertools.chain(first, converted):
             for begin, end in _tensors.page_bounds(self._connection.page_bytes, *columns.values()):
                 rows = {name: column[begin:end] for name, column in columns.items()}
                 run(self._keyed("TableDraftAppend", {"draft": draft, **rows}), timeout=timeout)
@@ -349,15 +353,19 @@ class Table(Resource):
             raise self._invalid("pass keys and values, or one data frame or Arrow table")
         what = f"{self.handle}: the frame"
         keys, columns = _frames.split_off_keys(keys, key_column, value_columns, what)
-        return keys, self._side_by_side(columns, is_ordered=value_columns is not None)
+        return keys, self._side_by_side(
+            columns, self.value_dtype, is_ordered=value_columns is not None
+        )
 
-    def _in_row_order(self, labels: list[Any], is_ordered: bool) -> list[Any]:
+    def _in_row_order(self, labels: list[Any], is_ordered: bool, may_name: bool) -> list[Any]:
         """Returns a frame's column labels in the table's order, which the first frame sets.
 
         `is_ordered` says that the caller has chosen this order, and not just the frame.
         """
         names = tuple(map(str, labels))
         spec = self.describe().spec
+        if "columns" not in spec and not may_name:
+            return labels
         if "columns" not in spec and spec["type"] == "mutable":
             try:
                 self.alter(columns=names)
@@ -371,23 +379,28 @@ class Table(Resource):
         if is_same_set and not is_ordered:
             by_name = dict(zip(names, labels, strict=True))
             return [by_name[name] for name in stored]
+        if not stored:
+            raise self._invalid(
+                f"a {spec['type']} table keeps no names of columns; give their order with "
+                "value_columns, or pass an array"
+            )
         raise self._invalid(
             f"its rows have the columns {list(stored)[:20]}, got {list(names)[:20]}; pass those, "
             "or an array to go by place, or forget their names with alter(columns=[])"
         )
 
-    def _side_by_side(self, columns: dict[Any, Any], *, is_ordered: bool = False) -> Array:
+    def _side_by_side(
+        self, columns: dict[Any, Any], dtype: DType, is_ordered: bool = False, may_name: bool = True
+    ) -> Array:
         """Returns the rows that a frame's `columns` make."""
         converted = {
-            name: _frames.convert_column(
-                column, self.value_dtype, f"{self.handle}: column {name!r}"
-            )
+            name: _frames.convert_column(column, dtype, f"{self.handle}: column {name!r}")
             for name, column in columns.items()
         }
         arrays = list(converted.values())
         widths = [math.prod(array.shape[1:]) for array in arrays]
         if arrays and not len(arrays[0]):
-            return np.empty((0, *self.value_shape), self.value_dtype)
+            return np.empty((0, *self.value_shape), dtype)
         is_reshaped = (
             len(arrays) == 1 and arrays[0].ndim > 2 and arrays[0].shape[1:] != self.value_shape
         )
@@ -396,22 +409,43 @@ class Table(Resource):
                 f"the columns {list(columns)[:20]} make no rows of shape {list(self.value_shape)}"
             )
         if len(arrays) > 1:
-            arrays = [converted[name] for name in self._in_row_order(list(columns), is_ordered)]
+            arrays = [
+                converted[name] for name in self._in_row_order(list(columns), is_ordered, may_name)
+            ]
         rows = np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
         return rows.reshape(len(rows), *self.value_shape)
+
+    def _by_name(self, rows: Any, dtype: DType, may_name: bool = True) -> Any:
+        """Puts a frame, one of its rows or a list of those into the table's order of columns."""
+        if _frames.is_frame(rows):
+            columns = _frames.columns_of(rows, None, f"{self.handle}: the frame")
+            return self._side_by_side(columns, dtype, may_name=may_name)
+        width = math.prod(self.value_shape)
+        is_list = isinstance(rows, (list, tuple)) and len(rows) > 0
+        if not _frames.is_named_row(rows[0] if is_list else rows, width):
+            return rows
+        order = functools.cache(lambda labels: self._in_row_order(list(labels), False, may_name))
+        ordered = [
+            row.loc[order(tuple(row.index))] if _frames.is_named_row(row, width) else row
+            for row in (rows if is_list else [rows])
+        ]
+        return ordered if is_list else ordered[0]
 
     def _rows(self, keys: Any, values: Any) -> tuple[Array, Array]:
         key_array = self._keys(keys)
         if _frames.is_frame(values):
-            values = self._side_by_side(_frames.columns_of(values, None, f"{self.handle}: values"))
             if key_array.shape[1:] == (1,) and _frames.is_frame(keys) and not self.key_shape:
                 key_array = key_array[:, 0]
-        elif _frames.is_column(values):
-            if key_array.shape == self.key_shape and hasattr(values, "loc"):  # A row of a frame.
-                labels = list(values.index)
-                if _frames.has_names(labels) and len(labels) == math.prod(self.value_shape):
-                    values = values.loc[self._in_row_order(labels, is_ordered=False)]
-            values = _frames.convert_column(values, self.value_dtype, f"{self.handle}: values")
+            # Checked here, so that a frame which cannot be stored names no columns.
+            if key_array.size != len(values) * math.prod(self.key_shape):
+                raise self._invalid(
+                    f"the frame has {len(values)} rows, but the keys have shape "
+                    f"{list(key_array.shape)}"
+                )
+        if type(values) is not np.ndarray:
+            values = self._by_name(values, self.value_dtype)
+            if _frames.is_column(values):
+                values = _frames.convert_column(values, self.value_dtype, f"{self.handle}: values")
         value_array = self._convert(values, self.value_dtype, "values")
         if key_array.shape == value_array.shape == (0,):  # Two empty lists.
             return key_array, value_array.reshape(0, *self.value_shape)
@@ -534,7 +568,7 @@ class Table(Resource):
         weights: Any,
     ) -> Call[None]:
         if not isinstance(gradients, np.ndarray) or gradients.dtype != self.value_dtype:
-            gradients = self._floats(gradients, "gradients")
+            gradients = self._floats(self._by_name(gradients, _FLOAT32), "gradients")
         more = {"gradients": gradients}
         if more["gradients"].shape == (0,):  # An empty list.
             more["gradients"] = more["gradients"].reshape(0, *self.value_shape)
@@ -563,6 +597,7 @@ class Table(Resource):
             return self._read(op._replace(attrs=op.attrs + use))
         inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys)}
         if default is not None:
+            default = self._by_name(default, self.value_dtype, may_name=False)
             inputs["default_value"] = self._convert(default, self.value_dtype, "default")
         return query(self._keyed("LookupTableFindV2", inputs, use))
 

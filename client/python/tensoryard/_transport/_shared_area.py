@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+from typing import Any
 
 from tensoryard._base import _buffers
 from tensoryard._protocol._transport import Buffers
@@ -36,18 +37,22 @@ _MOST_SKIPPED = 1024
 def ask_for_area(opened: socket.socket, ticket: bytes, proof: bytes) -> SharedArea:
     """Takes up an offer on a new Unix socket. ConnectionError unless its maker answers."""
     opened.sendall(_GREETING + ticket, socket.MSG_NOSIGNAL)
-    answer, files, _, _ = socket.recv_fds(opened, len(proof), 1)
+    received: list[Any] = []
     try:
+        # Called through `map`, so that no signal handler can raise before the file is noted.
+        sizes = [len(proof)], [socket.CMSG_LEN(4)]
+        received.extend(map(opened.recvmsg, *sizes, [socket.MSG_CMSG_CLOEXEC]))
+        answer, files, _, _ = received[0]
         if not files or answer != proof:
             raise ConnectionError("the daemon has given no shared memory")
-        return SharedArea(mmap.mmap(files[0], 0))
+        return SharedArea(mmap.mmap(int.from_bytes(files[0][2], sys.byteorder), 0))
     except OSError as error:
         if error.errno in REFUSALS:
             raise ConnectionError("the shared memory cannot be mapped") from None
         raise
     finally:
-        for each in files:
-            os.close(each)
+        if received and received[0][1]:
+            os.close(int.from_bytes(received[0][1][0][2], sys.byteorder))
 
 
 class SharedArea:

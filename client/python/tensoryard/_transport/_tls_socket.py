@@ -82,7 +82,7 @@ class TlsSocket:
         count, filled = count or len(target), 0
         while filled < count and (not filled or self._received.pending):
             try:
-                got: int = self._tls.read(count - filled, target[filled:])  # type: ignore[arg-type,assignment]
+                got: int = self._tls.read(count - filled, target[filled:])  # type: ignore[assignment]
             except ssl.SSLWantReadError:
                 if not filled:
                     self._receive(flags)
