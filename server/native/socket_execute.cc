@@ -102,6 +102,7 @@ void SocketExecute::Serve() {
   mu_.lock();
   while (true) {
     std::optional<Arrival> arrival = TakeArrival();
+    const bool has_run = arrival.has_value();
     if (arrival) {
       // Said before the reply is posted, so that a quick client does not ring for nothing.
       if (!arrival->owner && !is_watched_ && HasCoreToSpare() && spinner_.IsDue())
@@ -118,7 +119,7 @@ void SocketExecute::Serve() {
     }
     Arm();
     if (!is_watching) break;
-    if (arrival && !running_ && !is_replying_ && !has_ended_ && HasCoreToSpare()) {
+    if (has_run && !running_ && !is_replying_ && !has_ended_ && HasCoreToSpare()) {
       mu_.unlock();
       const bool has_come = spinner_.Await([this] { return area_->has_request(); });
       mu_.lock();
