@@ -24,6 +24,7 @@ arrow_wheel(
 # Each entry becomes @system//:NAME. tools/packages/ lists the Debian packages.
 system_libraries(
     name = "system",
+    plain = ["farmhash"],
     pkg_config = {
         "abseil": [
             "absl_btree",

@@ -22,12 +22,15 @@ def _impl(ctx):
         defines = [flag[2:] for flag in _pkg_config(ctx, "--cflags", modules) if flag.startswith("-D")]
         linkopts = _pkg_config(ctx, "--libs", modules)
         targets.append(_TARGET.format(name = repr(name), defines = defines, linkopts = linkopts))
+    for name in ctx.attr.plain:
+        targets.append(_TARGET.format(name = repr(name), defines = [], linkopts = ["-l" + name]))
     ctx.file("BUILD.bazel", "".join(targets))
 
 system_libraries = repository_rule(
     implementation = _impl,
     attrs = {
         "pkg_config": attr.string_list_dict(doc = "Target name to pkg-config modules."),
+        "plain": attr.string_list(doc = "Libraries that have no pkg-config module."),
     },
     local = True,
 )

@@ -70,6 +70,10 @@ absl::StatusOr<DType> DTypeFromNumber(int number) {
   for (const DType dtype : AllDTypes()) {
     if (static_cast<int>(dtype) == number) return dtype;
   }
+  // TensorFlow's numbers for what is no array of elements.
+  if (number == 20) return Invalid("a tensor cannot hold resources, such as variables or tables");
+  if (number == 21)
+    return Invalid("a tensor cannot hold variants, such as datasets, lists or ragged tensors");
   return Invalid("dtype must be set to a known DataType, got %d", number);
 }
 

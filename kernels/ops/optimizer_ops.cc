@@ -100,19 +100,27 @@ TY_REGISTER_OP(FtrlOp("ResourceSparseApplyFtrl", {"grad", "indices", "lr", "l1",
                    .Doc("One step of FTRL for each index in order; repeats are not summed."),
                ApplyFtrl);
 
+template <typename Options>
 absl::Status ApplyMomentum(OpContext& ctx) {
-  return Apply(ctx, Momentum{.use_nesterov = ctx.attr<bool>("use_nesterov")},
-               {{"lr", &Momentum::lr}, {"momentum", &Momentum::momentum}}, "grad");
+  return Apply(ctx, Options{.use_nesterov = ctx.attr<bool>("use_nesterov")},
+               {{"lr", &Options::lr}, {"momentum", &Options::momentum}}, "grad");
 }
 OpDef MomentumOp(std::string name, Names tensors) {
   return OptimizerOp(std::move(name), {"var", "accum"}, tensors).AttrOr("use_nesterov", false);
 }
 TY_REGISTER_OP(MomentumOp("ResourceApplyMomentum", {"lr", "grad", "momentum"})
                    .Doc("One step with momentum on `var` and its slot `accum`."),
-               ApplyMomentum);
+               ApplyMomentum<Momentum>);
 TY_REGISTER_OP(MomentumOp("ResourceSparseApplyMomentum", {"lr", "grad", "indices", "momentum"})
                    .Doc("One step with momentum for each index in order; repeats are not summed."),
-               ApplyMomentum);
+               ApplyMomentum<Momentum>);
+TY_REGISTER_OP(MomentumOp("ResourceApplyKerasMomentum", {"lr", "grad", "momentum"})
+                   .Doc("Like ResourceApplyMomentum, but `accum` includes the learning rate."),
+               ApplyMomentum<KerasMomentum>);
+TY_REGISTER_OP(
+    MomentumOp("ResourceSparseApplyKerasMomentum", {"lr", "grad", "indices", "momentum"})
+        .Doc("Like ResourceSparseApplyMomentum, but `accum` includes the learning rate."),
+    ApplyMomentum<KerasMomentum>);
 
 absl::Status ApplyRmsProp(OpContext& ctx) {
   return Apply(ctx, RmsProp{},

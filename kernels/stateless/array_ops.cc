@@ -1,5 +1,7 @@
 // Ops that shape, slice and join tensors.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 
 #include "kernels/ops/slice_arguments.h"
@@ -249,34 +251,43 @@ absl::StatusOr<Tensor> Gather(const OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const Tensor indices, WideIntegers(ctx, "indices"));
   TY_ASSIGN_OR_RETURN(int64_t axis, ctx.IntegerInput("axis"));
   TY_ASSIGN_OR_RETURN(axis, Axis(axis, shape.size()));
+  const int64_t given = ctx.attr<int64_t>("batch_dims");
+  const int64_t batch_dims = given < 0 ? given + indices.rank() : given;
+  const Dims index_shape = indices.shape();
+  if (batch_dims < 0 || batch_dims > axis || batch_dims > std::ssize(index_shape) ||
+      shape.first(batch_dims) != index_shape.first(batch_dims)) {
+    return Invalid("%s and indices %s do not share batch_dims=%d axes before axis %d",
+                   params.spec(), indices.spec(), given, axis);
+  }
   for (const int64_t index : indices.values<int64_t>()) {
     if (index < 0 || index >= shape[axis])
       return Invalid("index %d is not in axis %d of %s", index, axis, params.spec());
   }
-  const Shape picked = Concat(Concat(shape.first(axis), indices.shape()), shape.subspan(axis + 1));
+  const Shape picked =
+      Concat(Concat(shape.first(axis), index_shape.subspan(batch_dims)), shape.subspan(axis + 1));
   TY_ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(params.dtype(), picked, ctx.allocator()));
   const int64_t width = NumElements(shape.subspan(axis + 1)) * ElementSize(params.dtype());
-  const std::byte* block = params.data();
-  for (std::byte* out = result.mutable_data(); out != result.data() + result.data_bytes();
-       block += shape[axis] * width) {
-    for (const int64_t index : indices.values<int64_t>())
-      out = std::copy_n(block + index * width, width, out);
+  // A block is all of `axis`, at one place in the axes before it.
+  const int64_t blocks_a_batch = NumElements(shape.subspan(batch_dims, axis - batch_dims));
+  const int64_t indices_a_batch = NumElements(index_shape.subspan(batch_dims));
+  std::byte* out = result.mutable_data();
+  for (int64_t block = 0; out != result.data() + result.data_bytes(); ++block) {
+    const int64_t first = block / blocks_a_batch * indices_a_batch;
+    for (const int64_t index : indices.values<int64_t>().subspan(first, indices_a_batch))
+      out = std::copy_n(params.data() + (block * shape[axis] + index) * width, width, out);
   }
   return std::move(result).OwnText(ctx.allocator());
 }
-TY_REGISTER_OP(StatelessOp("GatherV2")
-                   .Input("params")
-                   .Input("indices")
-                   .Input("axis")
-                   .AttrOr("batch_dims", int64_t{0})
-                   .Output("output")
-                   .CheckAttrs([](const OpCall& call) {
-                     const bool is_plain = call.attrs.front() == AttrValue(int64_t{0});
-                     return is_plain ? absl::OkStatus()
-                                     : absl::UnimplementedError("batch_dims must be 0");
-                   })
-                   .Doc("The entries `indices` of an axis. `batch_dims` must be 0."),
-               Pure<Gather, true>);
+TY_REGISTER_OP(
+    StatelessOp("GatherV2")
+        .Input("params")
+        .Input("indices")
+        .Input("axis")
+        .AttrOr("batch_dims", int64_t{0})
+        .Output("output")
+        .Doc("The entries `indices` of an axis. The first `batch_dims` axes are those of "
+             "both `params` and `indices`, and each place in them has its own indices."),
+    Pure<Gather, true>);
 
 absl::StatusOr<Tensor> OneHot(const OpContext& ctx) {
   const Tensor& on = ctx.input("on_value");
@@ -371,7 +382,34 @@ TY_REGISTER_OP(StatelessOp("ShardedFilename")
                    .Doc("The name of a part of a TensorFlow checkpoint. It touches no file."),
                Pure<ShardedFilename>);
 
+template <typename Real>
+absl::StatusOr<Tensor> RangeOfFloats(const OpContext& ctx) {
+  std::array<Real, 3> given = {};
+  Real* next = given.data();
+  for (const char* name : {"start", "limit", "delta"}) {
+    const Tensor& input = ctx.input(name);
+    if (input.dtype() != DTypeOf<Real>::kValue || input.rank() != 0 ||
+        !std::isfinite(*next++ = input.values<Real>()[0])) {
+      return Invalid("%s must be a finite %s scalar, got %s", name,
+                     DTypeName(DTypeOf<Real>::kValue), input.spec());
+    }
+  }
+  const auto [start, limit, delta] = given;
+  if (delta == 0) return Invalid("delta must not be 0");
+  // A longer range is refused for its size, and this one fits an integer.
+  constexpr Real kLongest = 1e18;
+  const auto length =
+      static_cast<int64_t>(std::clamp<Real>(std::ceil((limit - start) / delta), 0, kLongest));
+  TY_ASSIGN_OR_RETURN(Tensor range,
+                      Tensor::Allocate(DTypeOf<Real>::kValue, {length}, ctx.allocator()));
+  const absl::Span<Real> values = range.mutable_values<Real>();
+  for (int64_t i = 0; i < length; ++i) values[i] = start + static_cast<Real>(i) * delta;
+  return range;
+}
+
 absl::StatusOr<Tensor> Range(const OpContext& ctx) {
+  if (ctx.input("start").dtype() == DType::kFloat32) return RangeOfFloats<float>(ctx);
+  if (ctx.input("start").dtype() == DType::kFloat64) return RangeOfFloats<double>(ctx);
   TY_ASSIGN_OR_RETURN(const int64_t start, ctx.IntegerInput("start"));
   TY_ASSIGN_OR_RETURN(const int64_t limit, ctx.IntegerInput("limit"));
   TY_ASSIGN_OR_RETURN(const int64_t delta, ctx.IntegerInput("delta"));
@@ -383,14 +421,15 @@ absl::StatusOr<Tensor> Range(const OpContext& ctx) {
     value = static_cast<int64_t>(std::exchange(next, next + delta));
   return Cast(wide, ctx.input("start").dtype(), ctx.allocator());
 }
-TY_REGISTER_OP(StatelessOp("Range")
-                   .Input("start", "T")
-                   .Input("limit", "T")
-                   .Input("delta", "T")
-                   .Output("output")
-                   .Doc("The int32 or int64 numbers from `start`, in steps of `delta`, that come "
-                        "before `limit`."),
-               Pure<Range, true>);
+TY_REGISTER_OP(
+    StatelessOp("Range")
+        .Input("start", "T")
+        .Input("limit", "T")
+        .Input("delta", "T")
+        .Output("output")
+        .Doc("The numbers from `start`, in steps of `delta`, that come before `limit`. They "
+             "are int32, int64, float32 or float64."),
+    Pure<Range, true>);
 
 }  // namespace
 }  // namespace tensoryard

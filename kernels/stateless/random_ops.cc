@@ -1,11 +1,13 @@
 // Ops that give random tensors, with the same values as TensorFlow's for the same seeds.
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/stateless/philox.h"
 #include "kernels/stateless/stateless.h"
+#include "resources/variable/variable.h"
 #include "tensor/dispatch.h"
 
 namespace tensoryard {
@@ -114,12 +116,17 @@ absl::StatusOr<Philox> FromSeeds(const OpContext& ctx) {
   return generator.After(kReserve * ctx.attr<int64_t>("drawn"));
 }
 
-absl::StatusOr<Philox> FromKeyAndCounter(const OpContext& ctx) {
+absl::Status CheckIsPhilox(const OpContext& ctx) {
   constexpr int64_t kPhilox = 1;
   constexpr int64_t kAnyAlgorithm = 3;
   TY_ASSIGN_OR_RETURN(const int64_t algorithm, ctx.IntegerInput("alg"));
   if (algorithm != kPhilox && algorithm != kAnyAlgorithm)
     return Invalid("alg must be 1 (Philox) or 3 (any), got %d", algorithm);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Philox> FromKeyAndCounter(const OpContext& ctx) {
+  TY_RETURN_IF_ERROR(CheckIsPhilox(ctx));
   const Tensor& key = ctx.input("key");
   const Tensor& counter = ctx.input("counter");
   if (key.spec() != "uint64[1]" || counter.spec() != "uint64[2]") {
@@ -172,6 +179,67 @@ bool RegisterRandomOps(const std::string& seeded_name, const std::string& statel
         "TruncatedNormal", "StatelessTruncatedNormalV2", "Standard normal floats within (-2, 2)") &&
     RegisterRandomOps<Distribution::kIntegers>("RandomUniformInt", "StatelessRandomUniformIntV2",
                                                "Integers that are uniform in [`minval`, `maxval`)");
+
+absl::StatusOr<Tensor> FullIntegers(const OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const Philox generator, FromKeyAndCounter(ctx));
+  TY_ASSIGN_OR_RETURN(const Shape shape, ShapeInput(ctx, "shape"));
+  const DType dtype = ctx.attr<DType>("dtype");
+  if (dtype != DType::kInt32 && dtype != DType::kInt64 && dtype != DType::kUint32 &&
+      dtype != DType::kUint64) {
+    return Invalid("dtype must be an integer of 32 or 64 bits, got %s", DTypeName(dtype));
+  }
+  TY_ASSIGN_OR_RETURN(Tensor result, Tensor::Allocate(dtype, shape, ctx.allocator()));
+  Words words(generator);
+  for (int64_t at = 0; at < result.data_bytes(); at += sizeof(uint32_t)) {
+    const uint32_t word = words.Next();
+    std::memcpy(result.mutable_data() + at, &word, sizeof(word));
+  }
+  return result;
+}
+TY_REGISTER_OP(StatelessOp("StatelessRandomUniformFullIntV2")
+                   .Input("shape")
+                   .Input("key", DType::kUint64)
+                   .Input("counter", DType::kUint64)
+                   .Input("alg")
+                   .AttrOr("dtype", DType::kUint64)
+                   .Output("output")
+                   .Doc("Integers of 32 or 64 random bits, from what StatelessRandomGetKeyCounter "
+                        "gives. `alg` is 1 or 3."),
+               Pure<FullIntegers, true>);
+
+// A generator's state is the low and the high half of Philox's counter, and its key.
+absl::Status ReadAndSkip(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto variable, ctx.resource<Variable>("resource"));
+  TY_RETURN_IF_ERROR(CheckIsPhilox(ctx));
+  const Tensor& delta = ctx.input("delta");
+  if (delta.spec() != "uint64[]") return Invalid("delta must be uint64[], got %s", delta.spec());
+  auto outputs = std::make_shared<Outputs>();
+  Write write = {.targets = {variable}};
+  write.plan = [variable, outputs, count = delta.values<uint64_t>()[0]](WritePlan& plan) {
+    TY_ASSIGN_OR_RETURN(const Tensor before, variable->Latest(plan));
+    if (before.spec() != "int64[3]")
+      return variable->Reject("a generator's state must be int64[3], got %s", before.spec());
+    TY_ASSIGN_OR_RETURN(Tensor after, variable->Named(before.Clone(plan.allocator())));
+    const absl::Span<int64_t> state = after.mutable_values<int64_t>();
+    const Philox skipped =
+        Philox{0, static_cast<uint64_t>(state[0]), static_cast<uint64_t>(state[1])}.After(kReserve *
+                                                                                          count);
+    state[0] = static_cast<int64_t>(skipped.counter_low);
+    state[1] = static_cast<int64_t>(skipped.counter_high);
+    plan.SetResult(*outputs = {Tensor::Vector<int64_t>(before.values<int64_t>())});
+    variable->PlanAssign(std::move(after), plan);
+    return absl::OkStatus();
+  };
+  return ctx.Commit(std::move(write), outputs);
+}
+TY_REGISTER_OP(OpDef("RngReadAndSkip")
+                   .Writes("resource", Variable::kKind)
+                   .Input("alg")
+                   .Input("delta", DType::kUint64)
+                   .Output("value")
+                   .Doc("The state of a `tf.random.Generator`, which then moves past `delta` "
+                        "elements. `alg` is 1 or 3."),
+               ReadAndSkip);
 
 absl::StatusOr<Outputs> KeyAndCounter(const OpContext& ctx) {
   constexpr uint64_t kScramblingKey = 0x02461E293EC8F720;

@@ -31,6 +31,16 @@ auto Rule(const Momentum& o) {
 }
 
 template <typename Real>
+auto Rule(const KerasMomentum& o) {
+  return [lr = Real(o.lr), momentum = Real(o.momentum), nesterov = o.use_nesterov](
+             std::array<Real, 2>& x, Real g) {
+    auto& [var, accum] = x;
+    accum = accum * momentum - lr * g;
+    var += nesterov ? accum * momentum - lr * g : accum;
+  };
+}
+
+template <typename Real>
 auto Rule(const RmsProp& o) {
   return [lr = Real(o.lr), rho = Real(o.rho), momentum = Real(o.momentum),
           epsilon = Real(o.epsilon)](std::array<Real, 3>& x, Real g) {
@@ -82,9 +92,11 @@ auto Rule(const Ftrl& o) {
 
 template <typename Options>
 constexpr size_t kStateSize =
-    std::is_same_v<Options, GradientDescent>                                ? 1
-    : std::is_same_v<Options, Adagrad> || std::is_same_v<Options, Momentum> ? 2
-                                                                            : 3;
+    std::is_same_v<Options, GradientDescent> ? 1
+    : std::is_same_v<Options, Adagrad> || std::is_same_v<Options, Momentum> ||
+            std::is_same_v<Options, KerasMomentum>
+        ? 2
+        : 3;
 
 // Steps row places[i] of each tensor in `state` by row i of `gradient`.
 template <typename T, typename Options>

@@ -24,6 +24,12 @@ struct Momentum {
   bool use_nesterov;
 };
 
+// Optimizer slot: accum, which unlike Momentum's includes the learning rate.
+struct KerasMomentum {
+  double lr, momentum;
+  bool use_nesterov;
+};
+
 // Optimizer slots: ms, mom.
 struct RmsProp {
   double lr, rho, momentum, epsilon;
@@ -47,7 +53,8 @@ struct Ftrl {
   bool multiply_linear_by_lr;
 };
 
-using Optimizer = std::variant<GradientDescent, Momentum, RmsProp, Adam, Adagrad, Ftrl>;
+using Optimizer =
+    std::variant<GradientDescent, Momentum, KerasMomentum, RmsProp, Adam, Adagrad, Ftrl>;
 
 // The value of the hyperparameter `name`, which must be a scalar of `variable`'s floating dtype.
 absl::StatusOr<double> Hyperparameter(const Variable& variable, absl::string_view name,

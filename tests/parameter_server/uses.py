@@ -268,6 +268,45 @@ def keras_model(tf, scope):
 
 
 @use
+def hashes_gathers_and_ranges(tf, scope):
+    params, chance = np.arange(120).reshape(2, 3, 4, 5), np.random.default_rng(1)
+    with scope():
+        texts = tf.constant([chance.bytes(length) for length in range(0, 300, 3)])
+        yield tf.strings.to_hash_bucket_fast(texts, 1_000_003)
+        for batch_dims, axis in ((1, 1), (1, 2), (2, 2), (2, -1), (-2, 3)):
+            indices = chance.integers(0, 3, (2, 3, 6))
+            yield tf.raw_ops.GatherV2(
+                params=params, indices=indices, axis=axis, batch_dims=batch_dims
+            )
+        for dtype in (tf.float32, tf.float64):
+            for ends in ((0, 1, 0.1), (5, -3, -0.37), (2, 2, 1), (0, 700, 0.007)):
+                yield tf.range(*(tf.constant(each, dtype) for each in ends))
+
+
+@use
+def random_bits_and_generators(tf, scope):
+    with scope():
+        for dtype in (tf.int32, tf.int64, tf.uint32, tf.uint64):
+            yield tf.random.stateless_uniform([3, 3], [1, 2], None, None, dtype, alg="philox")
+        # Its counter is about to carry into the high half.
+        generator = tf.random.Generator.from_state([-1000, 5, 7], "philox")
+    for shape in ([3], [2, 5], [1]):
+        yield generator.normal(shape), generator.make_seeds(2), generator.state
+
+
+@use
+def keras_momentum(tf, scope):
+    for use_nesterov in (False, True):
+        with scope():
+            var, accum = (tf.Variable(np.float32([[1, 2], [3, 4]]) * scale) for scale in (1, 0.1))
+        same = {"var": var.handle, "accum": accum.handle, "lr": 0.3, "momentum": 0.9}
+        same |= {"grad": np.float32([[5, -1], [2, 7]]), "use_nesterov": use_nesterov}
+        tf.raw_ops.ResourceApplyKerasMomentum(**same)
+        tf.raw_ops.ResourceSparseApplyKerasMomentum(**same, indices=[1, 1])
+        yield var, accum
+
+
+@use
 def checkpoints(tf, scope):
     with scope():
         table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.string, "")
