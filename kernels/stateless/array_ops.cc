@@ -389,10 +389,11 @@ absl::StatusOr<Tensor> RangeOfFloats(const OpContext& ctx) {
   for (const char* name : {"start", "limit", "delta"}) {
     const Tensor& input = ctx.input(name);
     if (input.dtype() != DTypeOf<Real>::kValue || input.rank() != 0 ||
-        !std::isfinite(*next++ = input.values<Real>()[0])) {
+        !std::isfinite(input.values<Real>()[0])) {
       return Invalid("%s must be a finite %s scalar, got %s", name,
                      DTypeName(DTypeOf<Real>::kValue), input.spec());
     }
+    *next++ = input.values<Real>()[0];
   }
   const auto [start, limit, delta] = given;
   if (delta == 0) return Invalid("delta must not be 0");

@@ -287,7 +287,7 @@ def hashes_gathers_and_ranges(tf, scope):
 def random_bits_and_generators(tf, scope):
     with scope():
         for dtype in (tf.int32, tf.int64, tf.uint32, tf.uint64):
-            yield tf.random.stateless_uniform([3, 3], [1, 2], None, None, dtype, alg="philox")
+            yield tf.random.stateless_uniform([3, 3], [1, 2], None, None, dtype)
         # Its counter is about to carry into the high half.
         generator = tf.random.Generator.from_state([-1000, 5, 7], "philox")
     for shape in ([3], [2, 5], [1]):

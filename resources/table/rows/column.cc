@@ -89,8 +89,12 @@ Column::~Column() {
 int64_t Column::slack_bytes() const {
   if (slab_count_ == 0) return 0;
   const size_t slab_bytes = SlabBytes(slab_count_ - 1);
-  if (slab_bytes < kPagedSlabBytes) return texts_.gap_bytes() + slab_bytes - LastSlabUsedBytes();
-  return texts_.gap_bytes() + (slab_bytes < kEagerSlabBytes ? 2 * kPageBytes : 2 * kHugePageBytes);
+  // Once a column has shrunk, its first slabs lie among freed memory, and keep the rest of their
+  // pages resident.
+  const int64_t gaps = texts_.gap_bytes() +
+                       std::min<int64_t>((most_rows_ - row_count_) * row_bytes_, 3 * kPageBytes);
+  if (slab_bytes < kPagedSlabBytes) return gaps + slab_bytes - LastSlabUsedBytes();
+  return gaps + (slab_bytes < kEagerSlabBytes ? 2 * kPageBytes : 2 * kHugePageBytes);
 }
 
 void Column::Grow() {
@@ -103,7 +107,7 @@ void Column::Grow() {
     std::uninitialized_value_construct_n(reinterpret_cast<absl::string_view*>(Address(row_count_)),
                                          width_);
   }
-  ++row_count_;
+  most_rows_ = std::max(most_rows_, ++row_count_);
   if (SlabBytes(slab_count_ - 1) >= kHugePageBytes) AdvanceHugePages();
 }
 

@@ -105,6 +105,7 @@ class Column {
   // Resetting this cancels the madvise calls that are still queued on the background thread.
   std::shared_ptr<char> wants_pages_;
   int64_t row_count_ = 0;
+  int64_t most_rows_ = 0;  // The peak of row_count_.
   int64_t text_bytes_ = 0;
   SmallHeap texts_;
   int64_t rows_to_pack_ = 0;  // Packing goes from the last row to the first.
