@@ -80,8 +80,9 @@ interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlo
 	$(PYTEST) tests/interop
 	$(PYTEST) tests/pytorch
 	$(LOOPBACK_ONLY) pytest -q tests/parameter_server
+	$(LOOPBACK_ONLY) pytest -q --numprocesses=$(TEST_WORKERS) --dist=worksteal --timeout-method=thread tests/tf_workers
 
-deploy-test: package .venv/test.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart
+deploy-test: package .venv/interop.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart
 	tools/install-packages deploy
 	$(PYTEST) tests/deploy/test_install.py tests/deploy/test_compose.py tests/deploy/test_chart.py
 
@@ -143,9 +144,10 @@ clean: ## Remove what was built; the disk cache in ~/.cache/tensoryard stays
 	$(VENV)/pip install --quiet --editable . --requirement tools/packages/requirements-test.txt
 	touch $@
 
-.venv/interop.stamp: .venv/test.stamp tools/packages/requirements-interop.txt tools/packages/interop.txt
+.venv/interop.stamp: .venv/test.stamp $(wildcard tools/packages/*interop*.txt)
 	tools/install-packages interop
 	$(VENV)/pip install --quiet --no-compile --requirement tools/packages/requirements-interop.txt
+	$(VENV)/pip install --quiet --no-compile --no-deps --requirement tools/packages/requirements-interop-alone.txt
 	touch $@
 
 out/tools/linearizable: $(wildcard tests/cluster/checker/*) | .venv/test.stamp

@@ -24,7 +24,10 @@ arrow_wheel(
 # Each entry becomes @system//:NAME. tools/packages/ lists the Debian packages.
 system_libraries(
     name = "system",
-    plain = ["farmhash"],
+    plain = [
+        "farmhash",
+        "leveldb",
+    ],
     pkg_config = {
         "abseil": [
             "absl_btree",
@@ -55,6 +58,7 @@ system_libraries(
         "openssl": ["openssl"],
         "prometheus": ["prometheus-cpp-core"],
         "protobuf": ["protobuf"],
+        "re2": ["re2"],
         "rocksdb": ["rocksdb"],
         "spdlog": ["spdlog"],
         "xxhash": ["libxxhash"],

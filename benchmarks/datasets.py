@@ -29,6 +29,27 @@ worker = service.WorkerServer(service.WorkerConfig(dispatcher.target.split("://"
 print(dispatcher.target, flush=True)
 dispatcher.join()
 """
+STOCK_DISPATCHER = """
+import tensorflow as tf
+dispatcher = tf.data.experimental.service.DispatchServer()
+print(dispatcher.target, flush=True)
+dispatcher.join()
+"""
+STOCK_WORKER = """
+import sys, tensorflow as tf
+service = tf.data.experimental.service
+worker = service.WorkerServer(service.WorkerConfig(sys.argv[1].split("://")[1]))
+print(flush=True)
+worker.join()
+"""
+
+
+def start(stack: contextlib.ExitStack, script: str, *arguments: str) -> str:
+    """Runs `script` until `stack` closes, and gives the first line that it prints."""
+    command = [sys.executable, "-c", script, *arguments]
+    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+    stack.callback(process.kill)
+    return next(iter(process.stdout or ())).strip()
 
 
 def rate(elements: Iterable[Any], step: int, period: int) -> float:
@@ -45,19 +66,47 @@ def rate(elements: Iterable[Any], step: int, period: int) -> float:
 
 
 def run(report: Report, _: int, rounds: int) -> None:
+    compare_services(report, rounds)
+    compare_dispatchers(report, rounds)
+
+
+def compare_dispatchers(report: Report, rounds: int) -> None:
+    import tensorflow as tf
+
+    service = tf.data.experimental.service
+    # The daemon cannot run these ops, so both dispatchers have their worker compress.
+    scalars = tf.data.Dataset.range(2**62).map(
+        lambda x: tf.strings.to_number(tf.strings.as_string(x), tf.int64)
+    )
+    batches = scalars.map(lambda x: tf.fill([BATCH * ROWS.shape[1] // 2], x))
+    with contextlib.ExitStack() as stack:
+        daemon = stack.enter_context(Daemon())
+        addresses = [f"grpc://{daemon.address}", start(stack, STOCK_DISPATCHER)]
+        for address in addresses:
+            start(stack, STOCK_WORKER, address)
+        add = report.table(
+            "Workers", "Elements", "Sharding", "Under tensoryard", "Under TensorFlow's dispatcher"
+        )
+        for (name, dataset), policy in itertools.product(
+            (("Scalars", scalars), ("256 KiB batches", batches)),
+            (service.ShardingPolicy.OFF, service.ShardingPolicy.DYNAMIC),
+        ):
+            remotes = [dataset.apply(service.distribute(policy, each)) for each in addresses]
+            turns = [[rate(each, 1, 2**62) for each in remotes] for _ in range(min(rounds, 9))]
+            ours, theirs = map(statistics.median, zip(*turns, strict=True))
+            add(name, f"`{policy.name}`", f"{ours:,.0f}", f"{theirs:,.0f}")
+            measure = f"{name} through a worker with `{policy.name}`, times the stock dispatcher"
+            report.at_least(0.95, measure, ours / theirs)
+
+
+def compare_services(report: Report, rounds: int) -> None:
     import tensorflow as tf
 
     service = tf.data.experimental.service
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(Daemon())
         box = stack.enter_context(tensoryard.connect(daemon.address)).container("bench")
-        stock = stack.enter_context(
-            subprocess.Popen(
-                [sys.executable, "-c", STOCK_SERVICE], stdout=subprocess.PIPE, text=True
-            )
-        )
-        stack.callback(stock.kill)
-        addresses = [f"grpc://{daemon.address}", next(iter(stock.stdout or ())).strip()]
+        addresses = [f"grpc://{daemon.address}", start(stack, STOCK_SERVICE)]
         add = report.table(
             "Datasets",
             *("Elements", "Python client", "In a named job", "TensorFlow from tensoryard"),

@@ -40,6 +40,7 @@ struct OpList {
   std::chrono::microseconds waited{0};
   uint64_t scope = 0;  // Owns the request's private resources; 0 if there is none.
   DatasetEngine* datasets = nullptr;
+  const FileRoot* checkpoint_root = nullptr;
   OpObserver* observer = nullptr;
   // An op fails if its outputs would make the reply larger than this.
   int64_t max_message_bytes = INT64_MAX;

@@ -12,6 +12,7 @@
 namespace tensoryard {
 
 class DatasetEngine;
+class FileRoot;
 
 // Returns the shape attribute `name`. Fails if its rank or any of its sizes is unknown.
 absl::StatusOr<Shape> KnownShapeOf(const OpCall& call, absl::string_view name);
@@ -91,6 +92,8 @@ class OpContext {
   virtual absl::StatusOr<DatasetEngine*> datasets() const {
     return absl::UnimplementedError("datasets cannot be used here");
   }
+  // The daemon's --checkpoint-root. Null unless the op comes from a TensorFlow program.
+  virtual const FileRoot* checkpoint_root() const { return nullptr; }
   // The cancellation, receipt and memory allowance with which the op's write is submitted.
   virtual Origin origin() const = 0;
   // The caller's access rights.

@@ -55,6 +55,7 @@ class RunningOp final : public OpContext {
   absl::StatusOr<DatasetEngine*> datasets() const override {
     return list_.datasets != nullptr ? list_.datasets : OpContext::datasets();
   }
+  const FileRoot* checkpoint_root() const override { return list_.checkpoint_root; }
   int64_t max_message_bytes() const override { return list_.max_message_bytes; }
   const Access& access() const override { return *list_.access; }
   const ShardPart* part() const override { return part_ ? &*part_ : nullptr; }

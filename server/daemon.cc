@@ -98,6 +98,7 @@ class DaemonImpl final : public Daemon {
     TY_RETURN_IF_ERROR(store_->Recover());
     budget_.ExcuseOverdrawnQuotas();
     datasets_->StartExpiry();
+    tf_data_->StartSweeping();
     if (cluster_ != nullptr) TY_RETURN_IF_ERROR(cluster_->Start(PeerAddress()));
     TY_RETURN_IF_ERROR(snapshots_->Start());
     phase_ = Phase::kServing;
@@ -137,14 +138,14 @@ class DaemonImpl final : public Daemon {
     TY_ASSIGN_OR_RETURN(store_, Store::Open(store_options, budget_));
     store_->manager().LimitResources(options_.max_resources);
     store_->manager().committer().LimitWaiters(options_.max_waiters);
-    TY_ASSIGN_OR_RETURN(DatasetRoot root, DatasetRoot::Create(options_.dataset_root));
+    TY_ASSIGN_OR_RETURN(FileRoot root, FileRoot::Create(options_.dataset_root));
     datasets_ = std::make_unique<DatasetEngine>(
         store_->manager(), std::move(root), std::chrono::seconds(options_.dataset_expiry_seconds),
         registrar_);
     reclaimer_ = std::make_unique<MemoryReclaimer>(store_->manager(), calls_, *datasets_);
     budget_.OnShortage(std::bind_front(&MemoryReclaimer::Relieve, reclaimer_.get()));
-    tf_data_.emplace(*datasets_, advertised_, options_.max_message_bytes,
-                     TensorFlowAccess(options_)->folders());
+    TY_ASSIGN_OR_RETURN(checkpoint_root_,
+                        FileRoot::Create(options_.checkpoint_root, FileRoot::Use::kCheckpoints));
     own_admin_ = ResourceAdmin::Of(*store_);
     if (!options_.cluster.is_on()) return absl::OkStatus();
     TY_ASSIGN_OR_RETURN(cluster_, Cluster::Create(options_.cluster, *store_, *datasets_,
@@ -190,9 +191,16 @@ class DaemonImpl final : public Daemon {
     const std::shared_ptr<grpc::ResourceQuota> quota = Listener::MakeQuota(options_);
     const bool is_local = IsLoopback(options_.listen) && (options_.tensorflow_listen.empty() ||
                                                           IsLoopback(options_.tensorflow_listen));
-    parameter_server_.emplace(
-        store_->manager(), activity_, router(),
-        tf_ps::Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
+    dialer_.emplace(
+        Dialer::Options{options_.allow_dial, is_local, options_.max_message_bytes, quota});
+    parameter_server_.emplace(tf_ps::Door::Params{store_->manager(), activity_, *dialer_,
+                                                  options_.max_message_bytes, router(), *datasets_,
+                                                  checkpoint_root_});
+    tf_data_.emplace(
+        tf_data::Host{*datasets_, *dialer_, cluster_.get(),
+                      TensorFlowAtMainAddress(options_).value_or(TensorFlowAccess(options_)),
+                      advertised_, options_.max_message_bytes, options_.worker_count,
+                      std::chrono::seconds(options_.worker_timeout_seconds)});
     Listener::Params main = {
         options_.listen,         "--listen",
         tls_ ? &*tls_ : nullptr, MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)),
@@ -252,6 +260,7 @@ class DaemonImpl final : public Daemon {
       calls_.DropStalled(std::chrono::seconds(options_.client_timeout_seconds));
       listener_->Sweep();
       parameter_server_->Sweep();
+      dialer_->HangUpIdle();
       if (phase_ != Phase::kServing) continue;
       if (reclaimer_->HasCompacted()) returner.NoteCompaction();
       returner.Poll(budget_.used());
@@ -288,7 +297,9 @@ class DaemonImpl final : public Daemon {
   std::unique_ptr<ResourceAdmin> own_admin_;
   std::unique_ptr<Cluster> cluster_;  // Null without --etcd.
   std::optional<Snapshots> snapshots_;
-  std::optional<TfDataDoor> tf_data_;
+  FileRoot checkpoint_root_;
+  std::optional<Dialer> dialer_;
+  std::optional<tf_data::Door> tf_data_;
   std::optional<tf_ps::Door> parameter_server_;
   std::optional<Monitored> monitored_;
   // Only the housekeeper thread touches this once it has started.

@@ -220,18 +220,29 @@ class Flags {
   }
 
   void AddDatasets() {
-    group_ = "Datasets";
+    group_ = "Datasets and TensorFlow";
     Add("dataset-root", options_.dataset_root, "DIR",
-        "The folder under which pipelines may read files; without it they read none")
+        "The folder under which pipelines and vocabularies may be read from files; without it, "
+        "none")
         ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
     AddCount("dataset-expiry", options_.dataset_expiry_seconds, "SECONDS",
              "How long a dataset with a generated name stays unused before it goes");
+    Add("checkpoint-root", options_.checkpoint_root, "DIR",
+        "The folder under which TensorFlow's programs may have the daemon save and restore their "
+        "checkpoints")
+        ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
+    Add("worker-count", options_.worker_count, "COUNT",
+        "The tf.data workers that static sharding waits for; by default it takes those attached")
+        ->check(CLI::Range(1, 4096).description(""));
+    AddCount("worker-timeout", options_.worker_timeout_seconds, "SECONDS",
+             "How long a tf.data worker may be silent before an epoch that needs it fails");
     Add("advertise", options_.advertise, "HOST:PORT",
         "The address at which TensorFlow's clients reach the daemon; by default where it listens")
         ->check(CheckAddress);
-    AddList("allow-dial", options_.allow_dial, "HOST:PORT",
-            "Servers at which clients may have the daemon register datasets, and TensorFlow tasks "
-            "on other hosts than the caller's that it may take tensors from; PORT may be *")
+    AddList(
+        "allow-dial", options_.allow_dial, "HOST:PORT",
+        "Servers at which clients may have the daemon register datasets, and TensorFlow's tasks "
+        "and workers on other hosts than the caller's; PORT may be *")
         ->check([](const std::string& address) {
           return CheckAddress(absl::StrReplaceAll(address, {{":*", ":0"}}));
         });

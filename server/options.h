@@ -48,7 +48,11 @@ struct Options {
   std::string dataset_root;
   // Outlasts a night's pause of a training run.
   int64_t dataset_expiry_seconds = 24 * 3600;
+  std::string checkpoint_root;
   std::string advertise;
+  int64_t worker_count = 0;  // 0 means as many as are attached.
+  // Outlasts the restart of a worker's pod.
+  int64_t worker_timeout_seconds = 300;
   std::vector<std::string> allow_dial;
   cluster::Settings cluster;
 

@@ -233,6 +233,12 @@ bool Tensor::operator==(const Tensor& other) const {
          ElementsEqual(dtype_, data_, other.data_, size_);
 }
 
+absl::StatusOr<Tensor> TextScalar(absl::string_view text, const Allocator& allocator) {
+  TY_ASSIGN_OR_RETURN(Tensor scalar, Tensor::Allocate(DType::kString, {}, allocator));
+  scalar.mutable_values<absl::string_view>()[0] = text;
+  return std::move(scalar).OwnText(allocator);
+}
+
 bool ElementsEqual(DType dtype, const std::byte* a, const std::byte* b, int64_t count) {
   if (count == 0) return true;
   if (dtype != DType::kString) return std::memcmp(a, b, count * ElementSize(dtype)) == 0;

@@ -137,6 +137,9 @@ class Tensor {
   std::shared_ptr<Buffer> text_;    // Holds what string elements point to.
 };
 
+// A string scalar that holds a copy of `text`.
+absl::StatusOr<Tensor> TextScalar(absl::string_view text, const Allocator& allocator);
+
 // Whether `count` elements of `dtype` at `a` and `b` have the same bits, or the same text.
 bool ElementsEqual(DType dtype, const std::byte* a, const std::byte* b, int64_t count);
 

@@ -97,7 +97,7 @@ class ColumnSurvey {
   std::string listed_;                                    // The names in the first file.
 };
 
-absl::StatusOr<Outputs> FindColumns(const OpContext& ctx, const DatasetRoot& root) {
+absl::StatusOr<Outputs> FindColumns(const OpContext& ctx, const FileRoot& root) {
   TY_ASSIGN_OR_RETURN(const FileKind kind, ColumnFormatFromName(ctx.attr<std::string>("format")));
   for (const char* input : {"patterns", "columns"}) {
     const Tensor& given = ctx.input(input);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/await.h"
 #include "google/protobuf/util/message_differencer.h"
+#include "kernels/dataset/graph_survey.h"
 #include "resources/names.h"
 #include "wire/message_weight.h"
 
@@ -86,15 +87,36 @@ absl::StatusOr<bool> HaveOneStructure(const graph::Metadata& first, const graph:
   return google::protobuf::util::MessageDifferencer::Equals(structures[0], structures[1]);
 }
 
-absl::Status CheckSameContent(Dataset& existing, const CompiledPipeline& pipeline,
+absl::StatusOr<uint64_t> RoughFingerprintOf(const Tensor& bytes, const Allocator& allocator) {
+  graph::Graph graph;
+  TY_ASSIGN_OR_RETURN(const Reservation room,
+                      ParseWeighed("a graph", Text(bytes), allocator, graph));
+  return RoughFingerprint(graph);
+}
+
+// `pipeline` is the compiled `graph`, or null if only workers can run that.
+absl::StatusOr<bool> HasSamePipeline(Dataset& existing, const Tensor& graph,
+                                     const PipelinePtr& pipeline, const Allocator& allocator) {
+  TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, existing.definition());
+  if (pipeline != nullptr && definition.runner != Dataset::Runner::kWorkers) {
+    TY_ASSIGN_OR_RETURN(const PipelinePtr kept,
+                        existing.Named(PlaybackOf(existing).pipeline->Get(allocator)));
+    return kept->fingerprint == pipeline->fingerprint;
+  }
+  TY_ASSIGN_OR_RETURN(const uint64_t kept, RoughFingerprintOf(definition.graph, allocator));
+  TY_ASSIGN_OR_RETURN(const uint64_t given, RoughFingerprintOf(graph, allocator));
+  return kept == given;
+}
+
+absl::Status CheckSameContent(Dataset& existing, const Tensor& graph, const PipelinePtr& pipeline,
                               const graph::Metadata& metadata, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, existing.definition());
-  TY_ASSIGN_OR_RETURN(const PipelinePtr kept,
-                      existing.Named(PlaybackOf(existing).pipeline->Get(allocator)));
+  TY_ASSIGN_OR_RETURN(const bool has_pipeline,
+                      HasSamePipeline(existing, graph, pipeline, allocator));
   graph::Metadata kept_metadata;
   kept_metadata.ParseFromString(std::string(Text(definition.metadata)));
   TY_ASSIGN_OR_RETURN(const bool is_same, HaveOneStructure(kept_metadata, metadata, allocator));
-  if (is_same && kept->fingerprint == pipeline.fingerprint) return absl::OkStatus();
+  if (is_same && has_pipeline) return absl::OkStatus();
   return existing.Reject(
       "it exists with %s; delete it first, or choose another name",
       is_same ? "another pipeline or other data" : "another structure of elements");
@@ -102,8 +124,8 @@ absl::Status CheckSameContent(Dataset& existing, const CompiledPipeline& pipelin
 
 }  // namespace
 
-DatasetEngine::DatasetEngine(ResourceManager& manager, DatasetRoot root,
-                             std::chrono::seconds expiry, RemoteRegistrar& registrar)
+DatasetEngine::DatasetEngine(ResourceManager& manager, FileRoot root, std::chrono::seconds expiry,
+                             RemoteRegistrar& registrar)
     : manager_(manager),
       root_(std::move(root)),
       expiry_(expiry),
@@ -150,7 +172,7 @@ std::string DatasetEngine::GenerateName(const std::string& container) {
 
 absl::StatusOr<std::pair<PipelinePtr, int64_t>> DatasetEngine::Examine(
     absl::string_view graph, const TensorList& constants, const Allocator& allocator,
-    const Cancellation* cancellation, const DatasetRoot* files) const {
+    const Cancellation* cancellation, const FileRoot* files) const {
   constexpr std::chrono::seconds kLongest(30);
   const auto check_wanted = [=, end = Now() + kLongest] {
     if (Now() > end)
@@ -187,23 +209,27 @@ absl::Status DatasetEngine::Publish(Registration& registration,
     TY_ASSIGN_OR_RETURN(draft, manager_.Find<Dataset>(*registration.draft));
   }
   const TensorList constants = draft != nullptr ? draft->constants() : TensorList();
-  const DatasetRoot files = root_.ConfinedTo(registration.folders);
-  TY_ASSIGN_OR_RETURN(const auto examined, Examine(Text(registration.graph), constants, allocator,
-                                                   registration.cancellation.get(), &files));
-  const PipelinePtr pipeline = examined.first;
+  const FileRoot files = root_.ConfinedTo(registration.folders);
+  const auto examined = Examine(Text(registration.graph), constants, allocator,
+                                registration.cancellation.get(), &files);
+  if (!registration.has_workers || absl::IsCancelled(examined.status()))
+    TY_RETURN_IF_ERROR(examined.status());
+  const PipelinePtr pipeline = examined.ok() ? examined->first : nullptr;
 
   graph::Metadata& metadata = registration.metadata;
   if (!registration.knows_cardinality || metadata.cardinality() < Stage::kUnknown)
-    metadata.set_cardinality(examined.second);
+    metadata.set_cardinality(examined.ok() ? examined->second : Stage::kUnknown);
   if (metadata.compression() == 0) metadata.set_compression(1);  // TensorFlow's readers fail on 0.
-  Dataset::Definition definition = {.graph = registration.graph,
-                                    .expires = registration.name.name.empty(),
-                                    .cardinality = metadata.cardinality(),
-                                    .element = pipeline->ElementSpec(),
-                                    .folders = registration.folders};
+  Dataset::Definition definition = {
+      .graph = registration.graph,
+      .expires = registration.name.name.empty(),
+      .cardinality = metadata.cardinality(),
+      .element = pipeline ? pipeline->ElementSpec() : "only for TensorFlow's workers",
+      .folders = registration.folders,
+      .runner = pipeline ? registration.runner : Dataset::Runner::kWorkers};
   TY_ASSIGN_OR_RETURN(definition.metadata, TextScalar(metadata.SerializeAsString(), allocator));
 
-  auto finish = [this, pipeline, metadata, allocator,
+  auto finish = [this, graph = registration.graph, pipeline, metadata, allocator,
                  done](const absl::StatusOr<ResourceManager::Opened>& opened) {
     if (!opened.ok()) return done(opened.status());
     auto& dataset = static_cast<Dataset&>(*opened->entry->resource);
@@ -212,9 +238,9 @@ absl::Status DatasetEngine::Publish(Registration& registration,
       PlaybackOf(dataset, pipeline);
       return done(opened->entry->handle);
     }
-    helpers_.ScheduleLong(dataset.container(), [pipeline, metadata, allocator, done, &dataset,
-                                                entry = opened->entry] {
-      const absl::Status same = CheckSameContent(dataset, *pipeline, metadata, allocator);
+    helpers_.ScheduleLong(dataset.container(), [graph, pipeline, metadata, allocator, done,
+                                                &dataset, entry = opened->entry] {
+      const absl::Status same = CheckSameContent(dataset, graph, pipeline, metadata, allocator);
       done(same.ok() ? absl::StatusOr<Handle>(entry->handle) : same);
     });
   };

@@ -57,11 +57,14 @@ class DatasetEngine {
     std::optional<Handle> draft;
     std::shared_ptr<const Cancellation> cancellation;
     Folders folders = Folders::All();  // The folders that the caller may read.
+    Dataset::Runner runner = Dataset::Runner::kDaemon;
+    // Whether a pipeline that the daemon cannot run is accepted, for TensorFlow's workers.
+    bool has_workers = false;
   };
 
   // A dataset with a generated name is deleted once it has been unused for `expiry`. `manager` and
   // `registrar` must outlive the engine.
-  DatasetEngine(ResourceManager& manager, DatasetRoot root, std::chrono::seconds expiry,
+  DatasetEngine(ResourceManager& manager, FileRoot root, std::chrono::seconds expiry,
                 RemoteRegistrar& registrar);
   // Stops every run. No call may be under way.
   ~DatasetEngine();
@@ -79,7 +82,7 @@ class DatasetEngine {
   static std::string GenerateName(const std::string& container);
 
   ResourceManager& manager() const { return manager_; }
-  const DatasetRoot& root() const { return root_; }
+  const FileRoot& root() const { return root_; }
   RemoteRegistrar& registrar() const { return registrar_; }
   // Threads for slow work, such as compiling a graph or calling a map's function.
   ThreadPool& helpers() { return helpers_; }
@@ -94,7 +97,7 @@ class DatasetEngine {
                                                           const TensorList& constants,
                                                           const Allocator& allocator,
                                                           const Cancellation* cancellation,
-                                                          const DatasetRoot* files = nullptr) const;
+                                                          const FileRoot* files = nullptr) const;
 
   // Frees about `bytes` of `budget` by calling Run::GiveWay on the runs within it, longest idle
   // first. Skips runs used after `idle_before`; a run that a reader waits for is taken only if
@@ -131,7 +134,7 @@ class DatasetEngine {
   bool MakeRoomForRun() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   ResourceManager& manager_;
-  const DatasetRoot root_;
+  const FileRoot root_;
   const std::chrono::seconds expiry_;
   RemoteRegistrar& registrar_;
 

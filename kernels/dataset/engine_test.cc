@@ -99,7 +99,7 @@ class EngineTest : public ResourceTest {
   graph::Graph graph_;
   NoRegistrar registrar_;
   std::unique_ptr<DatasetEngine> engine_ =
-      std::make_unique<DatasetEngine>(*manager_, DatasetRoot(), std::chrono::hours(1), registrar_);
+      std::make_unique<DatasetEngine>(*manager_, FileRoot(), std::chrono::hours(1), registrar_);
 };
 
 TEST_F(EngineTest, OpsThatFinishLaterKeepTheOrderAndFailInTheirTurn) {

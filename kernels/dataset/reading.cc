@@ -276,6 +276,36 @@ Write ReleaseInJob(Dataset& dataset, JobReader who, IndexSet blamed) {
       });
 }
 
+Write ConsumeInJob(DatasetEngine& engine, Dataset& dataset, const std::string& name,
+                   std::shared_ptr<Page> page, std::function<absl::Status(WritePlan&)> on_end) {
+  auto attempt = [&engine, &dataset, name, page = std::move(page),
+                  on_end = std::move(on_end)](WritePlan& plan) -> absl::StatusOr<bool> {
+    page->elements.clear();
+    if (const Job* job = dataset.FindJob(name)) {
+      const auto complete = [&](Run::Options& options) {
+        options.unwanted = job->acknowledged;
+        options.files = job->files;
+      };
+      const auto after = [](int64_t index) { return index + 1; };
+      TY_ASSIGN_OR_RETURN(const auto filled,
+                          FillFromRun(engine, dataset, name, {job->pass}, complete,
+                                      job->NextFree(0, {}), after, *page));
+      const auto& [run, found] = filled;
+      if (!page->indices.empty()) {
+        const IndexSet taken(page->indices.front(), page->indices.back() + 1);
+        run->Drop(taken);
+        TY_RETURN_IF_ERROR(dataset.ChangeJob(
+            {.job = name, .files = run->FilesBeyond(job->files), .acknowledged = taken}, plan));
+        return true;
+      }
+      if (found != Found::kEnd) return false;
+    }
+    TY_RETURN_IF_ERROR(on_end(plan));
+    return true;
+  };
+  return dataset.Await(name, std::move(attempt), [] { return "an element to be prepared"; });
+}
+
 Write RequeueInJob(Dataset& dataset, std::string job) {
   return dataset.MakeJobWrite([&dataset, job = std::move(job)](WritePlan& plan) {
     return dataset.ChangeJob({.job = job, .requeues = true}, plan);

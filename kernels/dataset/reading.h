@@ -85,6 +85,11 @@ Write AcknowledgeInJob(DatasetEngine& engine, Dataset& dataset, JobReader who,
 Write RenewInJob(Dataset& dataset, JobReader who, bool must_hold);
 // Frees all elements that the reader holds, and counts an attempt at those in `blamed`.
 Write ReleaseInJob(Dataset& dataset, JobReader who, IndexSet blamed);
+// For a reader that cannot acknowledge: fills `page`, and acknowledges its elements at once. The
+// page is empty if the job has no more elements, or does not exist. `on_end` then runs in the
+// planner.
+Write ConsumeInJob(DatasetEngine& engine, Dataset& dataset, const std::string& job,
+                   std::shared_ptr<Page> page, std::function<absl::Status(WritePlan&)> on_end);
 Write RequeueInJob(Dataset& dataset, std::string job);
 Write DeleteJob(DatasetEngine& engine, Dataset& dataset, std::string job);
 

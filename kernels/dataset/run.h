@@ -37,7 +37,7 @@ class Run {
     Fingerprints files;  // Files read earlier in the epoch, which must be unchanged.
     std::shared_ptr<MemoryBudget> account;  // The budget for all memory that the run holds.
     std::string container;
-    DatasetRoot root;
+    FileRoot root;
     std::function<absl::StatusOr<PipelinePtr>()> pipeline;
     std::function<void()> wake;  // Wakes parked readers. Called with no lock held.
   };

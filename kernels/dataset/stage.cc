@@ -36,7 +36,7 @@ absl::StatusOr<std::unique_ptr<FileReader>> RunContext::OpenText(absl::string_vi
 
 StagePtr ReadingFiles(StagePtr stage, const Tensor& paths,
                       std::function<absl::Status(const InputFile&)> check) {
-  stage->check_files = [paths, check = std::move(check)](const DatasetRoot& root) -> absl::Status {
+  stage->check_files = [paths, check = std::move(check)](const FileRoot& root) -> absl::Status {
     for (const absl::string_view path : paths.values<absl::string_view>()) {
       TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
       TY_ASSIGN_OR_RETURN(const auto file, root.Open(std::string(path)));
@@ -47,7 +47,7 @@ StagePtr ReadingFiles(StagePtr stage, const Tensor& paths,
   return stage;
 }
 
-absl::Status CheckFiles(const Stage& last, const DatasetRoot& root) {
+absl::Status CheckFiles(const Stage& last, const FileRoot& root) {
   std::set<const Stage*> seen = {&last};
   for (std::vector<const Stage*> waiting = {&last}; !waiting.empty();) {
     const Stage& stage = *waiting.back();
@@ -87,12 +87,6 @@ bool Iterator::Next(Element& element) {
   element = std::move(*promise.yielded);
   promise.yielded->clear();
   return true;
-}
-
-absl::StatusOr<Tensor> TextScalar(absl::string_view text, const Allocator& allocator) {
-  TY_ASSIGN_OR_RETURN(Tensor scalar, Tensor::Allocate(DType::kString, {}, allocator));
-  scalar.mutable_values<absl::string_view>()[0] = text;
-  return std::move(scalar).OwnText(allocator);
 }
 
 absl::StatusOr<StagePtr> OnlyStage(const Frame::Result& results) {

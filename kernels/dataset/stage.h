@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "files/file_reader.h"
-#include "kernels/dataset/dataset_root.h"
+#include "kernels/file_root.h"
 #include "kernels/graph/frame.h"
 #include "resources/dataset/job.h"
 
@@ -47,7 +47,7 @@ class RunContext {
 
   // `check_wanted` is called before each element of each stage, and may block to pause the pass.
   RunContext(const GraphHost& host, std::function<absl::Status()> check_wanted, ThreadPool& helpers,
-             std::string container, const DatasetRoot& root, Pass pass, FileCheck check_file)
+             std::string container, const FileRoot& root, Pass pass, FileCheck check_file)
       : host_(host),
         check_wanted_(std::move(check_wanted)),
         helpers_(helpers),
@@ -75,7 +75,7 @@ class RunContext {
   // Counts from 1, to tell apart the shuffles and random ops of a pass.
   uint64_t NextSerial() { return ++serials_; }
 
-  const DatasetRoot& root() const { return root_; }
+  const FileRoot& root() const { return root_; }
   // Opens a file, and checks by its fingerprint that the epoch has seen no other version of it.
   absl::StatusOr<std::shared_ptr<InputFile>> OpenFile(
       absl::string_view path,
@@ -91,7 +91,7 @@ class RunContext {
   const std::function<absl::Status()> check_wanted_;
   ThreadPool& helpers_;
   const std::string container_;
-  const DatasetRoot& root_;
+  const FileRoot& root_;
   const Pass pass_;
   const FileCheck check_file_;
   absl::Status status_;
@@ -168,7 +168,7 @@ struct Stage final : Opaque {
   // Returns a stage that gives this one's elements in batches, quicker than stacking them would.
   std::function<std::shared_ptr<Stage>(int64_t size, bool drops_remainder)> in_batches;
   // Fails if a file that the stage names cannot be read. It runs when a dataset is registered.
-  std::function<absl::Status(const DatasetRoot&)> check_files;
+  std::function<absl::Status(const FileRoot&)> check_files;
 
   std::vector<std::shared_ptr<const Stage>> inputs;
 
@@ -206,9 +206,7 @@ StagePtr MakeResumableStage(bool can_resume, int64_t cardinality, Coroutine coro
 StagePtr ReadingFiles(StagePtr stage, const Tensor& paths,
                       std::function<absl::Status(const InputFile&)> check = nullptr);
 // Runs `check_files` of `last` and of all the stages before it.
-absl::Status CheckFiles(const Stage& last, const DatasetRoot& root);
-
-absl::StatusOr<Tensor> TextScalar(absl::string_view text, const Allocator& allocator);
+absl::Status CheckFiles(const Stage& last, const FileRoot& root);
 
 // Returns the stage that a function gave. Fails unless `results` is exactly one dataset.
 absl::StatusOr<StagePtr> OnlyStage(const Frame::Result& results);

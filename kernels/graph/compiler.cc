@@ -61,6 +61,11 @@ const graph::Attr& AttrOf(const graph::Node& node, const std::string& name) {
   return found != node.attrs().end() ? found->second : graph::Attr::default_instance();
 }
 
+bool Compiler::IsBuiltIn(absl::string_view op) {
+  return IsOneOf(op, {"Identity", "IdentityN", "NoOp", "Const", "PartitionedCall",
+                      "StatefulPartitionedCall", "If", "StatelessIf"});
+}
+
 void Compiler::Mix(uint64_t& hash, absl::string_view bytes) {
   hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
 }
@@ -185,10 +190,11 @@ absl::StatusOr<const Compiler::Compiled*> Compiler::Compile(const std::string& n
 
 absl::StatusOr<Action> Compiler::CompileAction(const graph::Node& node, uint64_t& fingerprint) {
   Mix(fingerprint, node.op());
+  if (!options_.is_program && !IsBuiltIn(node.op())) return options_.compile_op(node, *this);
   if (IsOneOf(node.op(), {"Identity", "IdentityN", "NoOp"})) return Function::Identity();
   if (node.op() == "Const") return CompileConstant(node, fingerprint);
   TY_ASSIGN_OR_RETURN(std::optional<Action> action, CompileCall(node));
-  if (!action && options_.is_program) {
+  if (!action) {
     TY_ASSIGN_OR_RETURN(action, CompileFlow(node));
   }
   if (action) return *std::move(action);
@@ -233,7 +239,6 @@ absl::StatusOr<std::optional<Action>> Compiler::CompileCall(const graph::Node& n
     TY_ASSIGN_OR_RETURN(const FunctionPtr if_false, FunctionOf(node, "else_branch"));
     return Function::Call{Selector::kBool, {if_false, if_true}};
   }
-  if (!options_.is_program) return std::nullopt;
   if (IsOneOf(op, {"While", "StatelessWhile"})) {
     TY_ASSIGN_OR_RETURN(const FunctionPtr condition, FunctionOf(node, "cond"));
     TY_ASSIGN_OR_RETURN(const FunctionPtr body, FunctionOf(node, "body"));

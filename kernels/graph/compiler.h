@@ -49,6 +49,9 @@ class Compiler {
   // Returns a function that takes the node's inputs and gives all of its outputs.
   absl::StatusOr<FunctionPtr> CompileNode(const graph::Node& node, int input_count);
 
+  // Whether the compiler itself handles `op` in a pipeline.
+  static bool IsBuiltIn(absl::string_view op);
+
   // Helpers for `compile_op`. FunctionOf compiles the function that the attribute `attr` names.
   // Bind returns an OpCall with the node's name and attributes, and no inputs.
   absl::StatusOr<FunctionPtr> FunctionOf(const graph::Node& node, const std::string& attr);

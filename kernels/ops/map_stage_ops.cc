@@ -1,4 +1,6 @@
-// TensorFlow's OrderedMap* and Map* ops. They have no handle: each names its map, and creates it.
+// The ops of TensorFlow's MapStagingArea and StagingArea. They have no handle: each names its map,
+// and creates it.
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -47,20 +49,23 @@ absl::Status WithMap(OpContext& ctx, const SpecCheck& check, MapUse use) {
   return absl::OkStatus();
 }
 
+OpDef NamingMap(OpDef def) {
+  return def.Attr("dtypes", AttrType::kDTypeList)
+      .AttrOr("capacity", int64_t{0})
+      .AttrOr("memory_limit", int64_t{0})
+      .NameAttrs()
+      .NamedAfterNode()
+      .MayWrite();
+}
+
 // Registers OrderedMap<verb> and Map<verb>.
 bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kernel,
                    const std::function<void(OpDef&)>& declare) {
   for (const bool is_ordered : {true, false}) {
     OpDef def(absl::StrCat(is_ordered ? "OrderedMap" : "Map", verb));
     declare(def);
-    def.Attr("dtypes", AttrType::kDTypeList)
-        .AttrOr("capacity", int64_t{0})
-        .AttrOr("memory_limit", int64_t{0})
-        .NameAttrs()
-        .NamedAfterNode()
-        .MayWrite()
-        .Doc(is_ordered ? doc : absl::StrCat("Like OrderedMap", verb, ", on an unordered map."));
-    RegisterOp(std::move(def), kernel);
+    def.Doc(is_ordered ? doc : absl::StrCat("Like OrderedMap", verb, ", on an unordered map."));
+    RegisterOp(NamingMap(std::move(def)), kernel);
   }
   return true;
 }
@@ -68,15 +73,23 @@ bool RegisterMapOp(const std::string& verb, const std::string& doc, Kernel kerne
 OpDef& WithKey(OpDef& def) { return def.Input("key", DType::kInt64); }
 OpDef& WithIndices(OpDef& def) { return def.Input("indices", DType::kInt32); }
 
+// The input `indices` or, for an op without it, all components.
 absl::StatusOr<std::vector<int64_t>> ComponentIndices(const OpContext& ctx) {
-  return ctx.IntegersInput("indices", StagingSpec::kMaxComponents);
+  if (ctx.call().FindTensor("indices") != nullptr)
+    return ctx.IntegersInput("indices", StagingSpec::kMaxComponents);
+  std::vector<int64_t> all(ctx.attr<DTypeList>("dtypes").size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
 }
 
-absl::Status Stage(OpContext& ctx) {
-  StagingMap::PutRequest request = {.values = ctx.list_input("values"),
+absl::Status PutTuple(OpContext& ctx) {
+  StagingMap::PutRequest request = {.picks_key = ctx.call().FindTensor("key") == nullptr,
+                                    .values = ctx.list_input("values"),
                                     .on_repeat = StagingMap::OnRepeat::kAsTensorFlow,
                                     .max_reply_bytes = ctx.max_message_bytes()};
-  TY_ASSIGN_OR_RETURN(request.key, KeyInput(ctx));
+  if (!request.picks_key) {
+    TY_ASSIGN_OR_RETURN(request.key, KeyInput(ctx));
+  }
   TY_ASSIGN_OR_RETURN(request.indices, ComponentIndices(ctx));
   const auto check = [&](const StagingSpec& spec) {
     TY_ASSIGN_OR_RETURN(const Tuple tuple,
@@ -96,12 +109,15 @@ absl::Status Fetch(OpContext& ctx, StagingMap::TakeRequest request) {
   const auto check = [&ctx, indices = request.indices](const StagingSpec& spec) {
     return spec.CheckSelection(indices, ctx.attr<DTypeList>("dtypes"));
   };
-  auto make = [check, request](StagingMap& map, Outputs& outputs) -> absl::StatusOr<Write> {
+  const bool gives_key = ctx.call().def->outputs.front().name == "key";
+  auto make = [check, request, gives_key](StagingMap& map,
+                                          Outputs& outputs) -> absl::StatusOr<Write> {
     TY_RETURN_IF_ERROR(map.Named(check(map.spec())));
     StagingMap::TakeRequest take = request;
-    take.on_grant = [&outputs, indices = request.indices, gives_key = !request.key](
+    take.takes_fewer_if_closed = false;
+    take.on_grant = [&outputs, indices = request.indices, gives_key](
                         absl::Span<const TuplePtr> tuples, WritePlan& plan) {
-      const Tuple& tuple = *tuples.front();
+      const Tuple& tuple = *tuples.back();
       TensorList values;
       for (const int64_t index : indices) values.push_back(tuple.Find(index)->value);
       outputs.clear();
@@ -119,6 +135,13 @@ template <bool kOnlyPeek>
 absl::Status FetchKey(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const int64_t key, KeyInput(ctx));
   return Fetch(ctx, {.key = key, .only_peek = kOnlyPeek});
+}
+
+absl::Status PeekAtPlace(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const int64_t index, ctx.IntegerInput("index"));
+  if (index < 0 || index >= StagingMap::kMaxTensors)
+    return Invalid("index must be from 0 to %d, got %d", StagingMap::kMaxTensors - 1, index);
+  return Fetch(ctx, {.at_least = index + 1, .at_most = index + 1, .only_peek = true});
 }
 
 template <TupleState kState>
@@ -140,7 +163,7 @@ absl::Status Clear(OpContext& ctx) {
         "Puts the components `indices` of the tuple under `key`, and waits for room to do so. If "
         "the key has a complete tuple, that stays and the new one is dropped. The first of these "
         "ops on a name creates the map, and fixes its `dtypes`, `capacity` and `memory_limit`.",
-        Stage, [](OpDef& def) { WithIndices(WithKey(def)).ListInput("values").Waits(); }) &&
+        PutTuple, [](OpDef& def) { WithIndices(WithKey(def)).ListInput("values").Waits(); }) &&
     RegisterMapOp("Peek",
                   "Waits for a complete tuple under `key`, and gives its components `indices`, "
                   "whose `dtypes` must be given.",
@@ -166,6 +189,25 @@ absl::Status Clear(OpContext& ctx) {
                   Count<TupleState::kIncomplete>, [](OpDef& def) { def.Output("size").Opens(); }) &&
     RegisterMapOp("Clear", "Drops every tuple. Consumers go on waiting.", Clear,
                   [](OpDef& def) { def.Frees(); });
+
+TY_REGISTER_OP(NamingMap(OpDef("Stage").ListInput("values").Waits())
+                   .Doc("Like MapStage, for a whole tuple under a key that the map picks. So the "
+                        "unordered map is a queue."),
+               PutTuple);
+TY_REGISTER_OP(NamingMap(OpDef("Unstage").ListOutput("values").Waits().Frees())
+                   .Doc("Waits for the oldest tuple of an unordered map, and takes it for good."),
+               [](OpContext& ctx) { return Fetch(ctx, {}); });
+TY_REGISTER_OP(
+    NamingMap(OpDef("StagePeek").Input("index", DType::kInt32).ListOutput("values").Waits())
+        .Opens()
+        .Frees()
+        .Doc(
+            "Waits until an unordered map has more than `index` tuples, and gives the one that has "
+            "`index` older ones."),
+    PeekAtPlace);
+TY_REGISTER_OP(NamingMap(OpDef("StageSize").Output("size").Opens()).Doc("The same as MapSize."),
+               Count<TupleState::kReady>);
+TY_REGISTER_OP(NamingMap(OpDef("StageClear").Frees()).Doc("The same as MapClear."), Clear);
 
 }  // namespace
 }  // namespace tensoryard

@@ -364,24 +364,6 @@ TY_REGISTER_OP(StatelessOp("BroadcastTo")
                    .Doc("`input`, repeated to fill `shape`."),
                Pure<BroadcastTo, true>);
 
-absl::StatusOr<Tensor> ShardedFilename(const OpContext& ctx) {
-  const Tensor& basename = ctx.input("basename");
-  if (basename.spec() != "string[]")
-    return Invalid("basename must be a string scalar, got %s", basename.spec());
-  TY_ASSIGN_OR_RETURN(const int64_t shard, ctx.IntegerInput("shard"));
-  TY_ASSIGN_OR_RETURN(const int64_t count, ctx.IntegerInput("num_shards"));
-  const std::string name =
-      absl::StrFormat("%s-%05d-of-%05d", basename.values<absl::string_view>()[0], shard, count);
-  return Tensor::Scalar<absl::string_view>(name).Clone(ctx.allocator());
-}
-TY_REGISTER_OP(StatelessOp("ShardedFilename")
-                   .Input("basename")
-                   .Input("shard")
-                   .Input("num_shards")
-                   .Output("filename")
-                   .Doc("The name of a part of a TensorFlow checkpoint. It touches no file."),
-               Pure<ShardedFilename>);
-
 template <typename Real>
 absl::StatusOr<Tensor> RangeOfFloats(const OpContext& ctx) {
   std::array<Real, 3> given = {};

@@ -163,6 +163,10 @@ constexpr auto kPow = []<RealElement T>(T x, T y) -> T {
     return static_cast<T>(result);
   }
 };
+constexpr auto kBitwiseOr = []<IntegerElement T>(T x, T y) -> T { return x | y; };
+constexpr auto kLeftShift = []<IntegerElement T>(T x, T y) -> T {
+  return static_cast<T>(static_cast<uint64_t>(+x) << std::clamp<T>(y, 0, 8 * sizeof(T) - 1));
+};
 // Minimum and Maximum give NaN if either side is NaN.
 constexpr auto kMinimum = []<RealElement T>(T x, T y) -> T { return y < x || y != y ? y : x; };
 constexpr auto kMaximum = []<RealElement T>(T x, T y) -> T { return x < y || y != y ? y : x; };
@@ -231,6 +235,9 @@ TY_REGISTER_OP(BinaryOpDef("Less", "`x < y`"), Broadcasting<Binary<kLess>>);
 TY_REGISTER_OP(BinaryOpDef("LessEqual", "`x <= y`"), Broadcasting<Binary<kLessEqual>>);
 TY_REGISTER_OP(BinaryOpDef("Greater", "`x > y`"), Broadcasting<Binary<kGreater>>);
 TY_REGISTER_OP(BinaryOpDef("GreaterEqual", "`x >= y`"), Broadcasting<Binary<kGreaterEqual>>);
+TY_REGISTER_OP(BinaryOpDef("BitwiseOr", "`x | y` for integers"), Broadcasting<Binary<kBitwiseOr>>);
+TY_REGISTER_OP(BinaryOpDef("LeftShift", "`x << y` for integers, by 0 to one less than their width"),
+               Broadcasting<Binary<kLeftShift>>);
 TY_REGISTER_OP(BinaryOpDef("LogicalAnd", "`x & y` for bools"), Broadcasting<Binary<kAnd>>);
 TY_REGISTER_OP(BinaryOpDef("LogicalOr", "`x` or `y` for bools"), Broadcasting<Binary<kOr>>);
 

@@ -19,6 +19,12 @@ struct PendingJobs {
   size_t effect_count = 0;
 };
 
+bool IsHidden(const std::string& job) { return job.starts_with(Dataset::kDispatchPrefix); }
+
+int64_t MemoryOf(const dispatch::Record& record) {
+  return 512 + 4 * static_cast<int64_t>(record.ByteSizeLong());
+}
+
 }  // namespace
 
 std::shared_ptr<Dataset> Dataset::Create(const Handle& handle, const Allocator& allocator) {
@@ -70,6 +76,18 @@ absl::Status Dataset::ChangeJob(JobChange change, WritePlan& plan) {
   return absl::OkStatus();
 }
 
+absl::Status Dataset::ChangeDispatch(dispatch::Change change, WritePlan& plan) {
+  if (change.records().empty()) return absl::OkStatus();
+  TY_RETURN_IF_ERROR(AddEvent(std::move(change), plan));
+  plan.IfKept([this] { WakeAll(kDispatchPrefix); });
+  return absl::OkStatus();
+}
+
+void Dataset::ReadDispatch(const std::function<void(const DispatchRecords&)>& read) const {
+  const ReaderLock lock(mu_);
+  read(dispatch_records_);
+}
+
 absl::Status Dataset::AddEvent(Event::What what, WritePlan& plan) {
   auto event = std::make_unique<Event>(std::move(what));
   int64_t growth = 0;
@@ -78,13 +96,18 @@ absl::Status Dataset::AddEvent(Event::What what, WritePlan& plan) {
     if (is_new && (!change->starts || !definition_))
       return Fail(absl::StatusCode::kNotFound, "it has no job %s", Quote(change->job));
     // Any pending effect may start a job too.
-    if (is_new && jobs_.size() + plan.pending(*this).size() >= kMaxJobs) {
+    if (is_new && !IsHidden(change->job) &&
+        visible_job_count_ + plan.pending(*this).size() >= kMaxJobs) {
       return Fail(absl::StatusCode::kResourceExhausted,
                   "it has %d jobs, which is the limit; delete some", kMaxJobs);
     }
     growth = is_new ? Job().bytes() + std::ssize(change->job) : 0;
     // Allowed on a full disk: a job's records are small, and its trainers should keep going.
-    event->only_removes = !is_new;
+    event->only_removes = !is_new || IsHidden(change->job);
+  } else if (const auto* records = std::get_if<dispatch::Change>(&event->what)) {
+    for (const dispatch::Record& record : records->records())
+      growth += dispatch_records_.contains(record.id()) ? 0 : MemoryOf(record);
+    event->only_removes = true;
   } else if (definition_) {
     return Fail(absl::StatusCode::kFailedPrecondition,
                 "it has its pipeline, and cannot be changed");
@@ -105,15 +128,27 @@ void Dataset::Apply(Effect& effect) {
   } else if (auto* definition = std::get_if<Definition>(&what)) {
     tensor_bytes_ += definition->graph.HeldBytes() + definition->metadata.HeldBytes();
     definition_ = std::move(*definition);
+  } else if (auto* change = std::get_if<dispatch::Change>(&what)) {
+    ApplyToDispatch(*change);
   } else {
     ApplyToJob(std::get<JobChange>(what));
   }
   memory_.Resize(overhead_);
 }
 
+void Dataset::ApplyToDispatch(dispatch::Change& change) {
+  for (dispatch::Record& record : *change.mutable_records()) {
+    const int64_t id = record.id();
+    if (const auto old = dispatch_records_.extract(id)) overhead_ -= MemoryOf(old.mapped());
+    if (record.kind_case() != dispatch::Record::KIND_NOT_SET)
+      overhead_ += MemoryOf(dispatch_records_[id] = std::move(record));
+  }
+}
+
 void Dataset::ApplyToJob(const JobChange& change) {
   const auto [place, is_new] = jobs_.try_emplace(change.job);
   Job& job = place->second;
+  if (!IsHidden(change.job)) visible_job_count_ += (is_new ? 1 : 0) - (change.deletes ? 1 : 0);
   if (!is_new) overhead_ -= job.bytes() + std::ssize(change.job);
   if (change.deletes || change.starts) {
     for (const auto& [reader, reader_leases] : job.readers) lease_ends_.Erase({change.job, reader});
@@ -161,8 +196,12 @@ std::optional<Write> Dataset::VoidLeases() {
         TY_RETURN_IF_ERROR(
             ChangeJob({.job = name, .reader = reader, .reader_leases = ReaderLeases()}, plan));
       }
+      if (IsHidden(name)) TY_RETURN_IF_ERROR(ChangeJob({.job = name, .deletes = true}, plan));
     }
-    return absl::OkStatus();
+    // TensorFlow's iterators cannot go back, so they must end rather than get elements again.
+    dispatch::Change removals;
+    for (const auto& [id, record] : dispatch_records_) removals.add_records()->set_id(id);
+    return ChangeDispatch(std::move(removals), plan);
   });
 }
 
@@ -231,7 +270,9 @@ std::optional<Ticket> Dataset::NextToWake(WritePlan&) {
 
 void Dataset::VisitJobs(const std::function<void(const std::string&, const Job&)>& visit) const {
   const ReaderLock lock(mu_);
-  for (const auto& [name, job] : jobs_) visit(name, job);
+  for (const auto& [name, job] : jobs_) {
+    if (!IsHidden(name)) visit(name, job);
+  }
 }
 
 bool Dataset::HasExpired(Instant unused_since) const {
@@ -257,7 +298,7 @@ ResourceInfo Dataset::Describe() const {
                      {"expires", shown.expires}},
             .size = std::max<int64_t>(0, shown.cardinality),
             .bytes = tensor_bytes_ + overhead_,
-            .state = {{"jobs", std::ssize(jobs_)}, {"failed", failed}}};
+            .state = {{"jobs", static_cast<int64_t>(visible_job_count_)}, {"failed", failed}}};
   }
   const MutexLock lock(attachment_mu_);
   if (attachment_ != nullptr) attachment_->Describe(info);

@@ -14,8 +14,12 @@
 #include "resources/commit/deadlines.h"
 #include "resources/dataset/job.h"
 #include "resources/resource.h"
+#include "storage/dispatch.pb.h"
 
 namespace tensoryard {
+
+// What the tf.data service's dispatcher stores with a dataset, by id. See server/tf_data/.
+using DispatchRecords = std::map<int64_t, dispatch::Record>;
 
 // A serialized pipeline, which this class never parses, and the progress of the jobs that read it
 // (see job.h). docs/datasets.md has the rules.
@@ -24,13 +28,23 @@ namespace tensoryard {
 // its definition. From then on only its jobs change. A reader waits for elements as a parked write,
 // which holds no thread, under a *topic*: any string that whoever ends the wait passes to Wake.
 //
-// Thread-safe, except that FindJob, ChangeJob and Renew are only for planners, the functions of
-// Writes that list their effects (see commit/effect.h). A method that returns a Write changes
-// nothing until the caller commits the Write.
+// Thread-safe, except that FindJob, ChangeJob, Renew, dispatch_records and ChangeDispatch are only
+// for planners, the functions of Writes that list their effects (see commit/effect.h). A method
+// that returns a Write changes nothing until the caller commits the Write.
 class Dataset final : public Resource {
  public:
   static constexpr absl::string_view kKind = "dataset";
   static constexpr size_t kMaxJobs = 4096;
+  // The jobs whose names start with this are the dispatcher's, and are hidden from users. It is
+  // also the topic that ChangeDispatch wakes. A user's job cannot start with a newline.
+  static constexpr char kDispatchPrefix[] = "\ntf.data ";
+
+  // Who can run the pipeline for TensorFlow's clients. These numbers are stored.
+  enum class Runner {
+    kDaemon = 0,   // Workers run it only for jobs that the daemon cannot serve.
+    kEither = 1,   // TensorFlow has registered it. Workers run it if any are attached.
+    kWorkers = 2,  // The daemon cannot run it.
+  };
 
   struct Definition {
     Tensor graph;  // `graph` and `metadata` are serialized protos, as string scalars.
@@ -41,6 +55,7 @@ class Dataset final : public Resource {
     int64_t cardinality = 0;
     std::string element;
     Folders folders = Folders::All();  // The folders whose files the pipeline may read.
+    Runner runner = Runner::kDaemon;
   };
 
   // One try at an operation that may have to wait. Runs in a planner, and returns false to wait.
@@ -75,6 +90,11 @@ class Dataset final : public Resource {
   // Extends the reader's hold on the elements that it has not acknowledged.
   void Renew(const std::string& job, int64_t reader);
 
+  const DispatchRecords& dispatch_records() const { return dispatch_records_; }
+  absl::Status ChangeDispatch(dispatch::Change change, WritePlan& plan);
+  void ReadDispatch(const std::function<void(const DispatchRecords&)>& read) const;
+
+  // Leaves out the hidden jobs.
   void VisitJobs(const std::function<void(const std::string&, const Job&)>& visit) const;
 
   void NoteUse() { last_use_ = Now(); }
@@ -106,7 +126,7 @@ class Dataset final : public Resource {
 
  private:
   struct Event final : Effect {
-    using What = std::variant<TensorList, Definition, JobChange>;
+    using What = std::variant<TensorList, Definition, JobChange, dispatch::Change>;
 
     explicit Event(What what) : what(std::move(what)) {}
 
@@ -118,6 +138,7 @@ class Dataset final : public Resource {
 
   void Apply(Effect& effect) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void ApplyToJob(const JobChange& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void ApplyToDispatch(dispatch::Change& change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   PageReader ReadPages() const override ABSL_SHARED_LOCKS_REQUIRED(mu_);
   std::optional<Ticket> NextToWake(WritePlan& plan) override;
   bool NeedsUpkeep() const override { return true; }
@@ -128,11 +149,13 @@ class Dataset final : public Resource {
   absl::Status AddEvent(Event::What what, WritePlan& plan);
   void WakeAll(const std::string& topic);
 
-  // These three are written under mu_. Planners read them without the lock, as no effect is applied
+  // These five are written under mu_. Planners read them without the lock, as no effect is applied
   // while they run.
   std::optional<Definition> definition_;
   TensorList constants_;
   std::map<std::string, Job> jobs_;
+  size_t visible_job_count_ = 0;
+  DispatchRecords dispatch_records_;
   int64_t tensor_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   int64_t overhead_ ABSL_GUARDED_BY(mu_) = 0;
   Reservation memory_ ABSL_GUARDED_BY(mu_);

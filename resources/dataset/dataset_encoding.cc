@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "resources/dataset/dataset.h"
+#include "wire/message_weight.h"
 
 namespace tensoryard {
 namespace {
@@ -12,6 +13,7 @@ constexpr uint32_t kDefinitionType = 2;
 constexpr uint32_t kJobType = 3;
 constexpr uint32_t kConfinedDefinitionType = 4;
 constexpr uint32_t kJobWithAttemptsType = 5;
+constexpr uint32_t kDispatchType = 6;
 
 [[maybe_unused]] const bool kRegistered = Resource::RegisterKind(Dataset::kKind, Dataset::Decode);
 
@@ -33,12 +35,30 @@ Encoded Encode(const TensorList& constants) { return {kConstantsType, constants}
 
 Encoded Encode(const Dataset::Definition& definition) {
   Encoded encoded = {kDefinitionType,
-                     {Tensor::Vector<int64_t>({definition.expires ? 1 : 0, definition.cardinality}),
+                     {Tensor::Vector<int64_t>({definition.expires ? 1 : 0, definition.cardinality,
+                                               static_cast<int64_t>(definition.runner)}),
                       EncodeTexts({definition.element}), definition.graph, definition.metadata}};
   if (definition.folders.is_all()) return encoded;
   encoded.type = kConfinedDefinitionType;
   encoded.tensors.push_back(EncodeTexts(definition.folders.paths()));
   return encoded;
+}
+
+Encoded Encode(const dispatch::Change& change) {
+  return {kDispatchType, {Tensor::Scalar<absl::string_view>(change.SerializeAsString())}};
+}
+
+absl::StatusOr<dispatch::Change> DecodeDispatch(const Encoded& encoded,
+                                                const Allocator& allocator) {
+  TY_RETURN_IF_ERROR(encoded.CheckCount(1));
+  if (encoded.tensors[0].spec() != "string[]")
+    return Invalid("a record of TensorFlow's is no text");
+  dispatch::Change change;
+  TY_RETURN_IF_ERROR(ParseWeighed("a record of TensorFlow's",
+                                  encoded.tensors[0].values<absl::string_view>()[0], allocator,
+                                  change)
+                         .status());
+  return change;
 }
 
 bool IsDefinition(const Encoded& encoded) {
@@ -82,6 +102,7 @@ absl::StatusOr<Dataset::Definition> DecodeDefinition(const Encoded& encoded) {
   NumberReader reader(numbers);
   Dataset::Definition definition = {encoded.tensors[2], encoded.tensors[3], reader.Next(0, 1) == 1,
                                     reader.Next(-2, INT64_MAX)};
+  if (reader.HasMore()) definition.runner = static_cast<Dataset::Runner>(reader.Next(0, 2));
   TY_RETURN_IF_ERROR(reader.status());
   if (texts.empty() || definition.graph.spec() != "string[]" ||
       definition.metadata.spec() != "string[]") {
@@ -157,6 +178,8 @@ absl::Status Dataset::PlanEncoded(const Encoded& encoded, WritePlan& plan) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeDefinition(encoded)));
   } else if (encoded.type == kJobType || encoded.type == kJobWithAttemptsType) {
     TY_ASSIGN_OR_RETURN(what, Named(DecodeJobChange(encoded)));
+  } else if (encoded.type == kDispatchType) {
+    TY_ASSIGN_OR_RETURN(what, Named(DecodeDispatch(encoded, plan.allocator())));
   } else if (encoded.type != kConstantsType) {
     return Named(encoded.UnknownType());
   }
@@ -186,6 +209,8 @@ Resource::PageReader Dataset::ReadPages() const {
       pages->emplace_back(JobChange{.job = name, .reader = reader, .reader_leases = reader_leases});
     }
   }
+  for (const auto& [id, record] : dispatch_records_)
+    *std::get<dispatch::Change>(pages->emplace_back(dispatch::Change())).add_records() = record;
   return [pages, next = size_t{0}](
              int64_t, const Allocator&) mutable -> absl::StatusOr<std::optional<Encoded>> {
     if (next == pages->size()) return std::nullopt;

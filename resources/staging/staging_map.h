@@ -46,6 +46,7 @@ class StagingMap final : public Resource {
 
   struct PutRequest {
     int64_t key = 0;
+    bool picks_key = false;  // Whether to ignore `key`, and use one that is free.
     std::vector<int64_t> indices;
     TensorList values;
     OnRepeat on_repeat = OnRepeat::kFail;
@@ -61,6 +62,8 @@ class StagingMap final : public Resource {
     int64_t at_most = 1;
     // After waiting this long, the take succeeds with whatever is ready, even no tuples.
     std::optional<Micros> within;
+    // Whether a closed map gives its last tuples even if they are fewer than `at_least`.
+    bool takes_fewer_if_closed = true;
     Micros lease{0};  // How long to lease the tuples for. 0 removes them for good.
     bool only_peek = false;
     // Whether a tuple that is on the last of several attempts is given alone, so that only its own

@@ -23,7 +23,8 @@ absl::StatusOr<Write> StagingMap::Put(PutRequest request) {
 
 absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Component>& given,
                                  const TupleView& view, WritePlan& plan) {
-  const int64_t key = request.key;
+  int64_t key = request.picks_key ? view.totals().last_order + 1 : request.key;
+  while (request.picks_key && (view.Find({key, true}) || view.Find({key, false}))) ++key;
   if (view.totals().closed) {
     return Fail(absl::StatusCode::kFailedPrecondition, "it is closed, so key %d was not put", key);
   }

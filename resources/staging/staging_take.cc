@@ -96,8 +96,11 @@ absl::Status StagingMap::PlanTake(const TakeRequest& request, const TupleView& v
     return Fail(absl::StatusCode::kOutOfRange, "it is closed, and has no tuple for key %d",
                 *request.key);
   }
+  const bool takes_rest = totals.closed && request.takes_fewer_if_closed;
+  if (totals.closed && !takes_rest && ready < request.at_least)
+    return Fail(absl::StatusCode::kOutOfRange, "it is closed, and has only %d tuples", ready);
   const Instant until = request.within ? plan.ticket().since + *request.within : kNever;
-  const bool will_do = ready >= request.at_least || (totals.closed && ready > 0);
+  const bool will_do = ready >= request.at_least || (takes_rest && ready > 0);
   if (!will_do && (until == kNever || Now() < until)) {
     return Wait(request.key ? Need{Need::Type::kKey, *request.key}
                             : Need{Need::Type::kTuples, 0, request.at_least},
@@ -116,7 +119,7 @@ absl::Status StagingMap::PlanTake(const TakeRequest& request, const TupleView& v
   } else if (ready > 0) {
     answer.Add(keyed);
   }
-  const int64_t least = request.within || totals.closed || is_cut_short ? 1 : request.at_least;
+  const int64_t least = request.within || takes_rest || is_cut_short ? 1 : request.at_least;
   if (const int64_t wanted = std::min(ready, least); std::ssize(answer.tuples) < wanted) {
     return Named(answer.TooLarge(wanted));
   }

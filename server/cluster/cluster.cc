@@ -190,21 +190,42 @@ class ClusterImpl final : public Cluster {
   void Forward(int hash_slot, const std::string& method, const google::protobuf::Message& request,
                std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
                Callback<absl::Status> done) override {
-    const auto write = [&request](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
-      if (part.is_given_up) return absl::CancelledError("the client has gone");
-      EncodeFrame(request, {}, bytes);
-      return absl::OkStatus();
-    };
     const auto read = [&reply](const ShardCaller::Part&, grpc::ByteBuffer& bytes) {
       reply.Swap(&bytes);
       return absl::OkStatus();
     };
-    const ShardCaller::Question question = {.path = std::string("/") + kPackage + "." + method,
-                                            .hash_slots = OneHashSlot(hash_slot),
-                                            .write = write,
-                                            .read = read,
-                                            .cancellation = std::move(cancellation),
-                                            .waits = true};
+    Ask({.hash_slots = OneHashSlot(hash_slot),
+         .read = read,
+         .cancellation = std::move(cancellation)},
+        method, request, std::move(done));
+  }
+
+  void Broadcast(const std::string& method, const google::protobuf::Message& request,
+                 std::shared_ptr<const Cancellation> cancellation, google::protobuf::Message& reply,
+                 Callback<absl::Status> done) override {
+    const auto read = [&reply](const ShardCaller::Part&, grpc::ByteBuffer& bytes) {
+      const std::unique_ptr<google::protobuf::Message> part(reply.New());
+      TY_RETURN_IF_ERROR(ParseWeighed(bytes, {}, *part).status());
+      reply.MergeFrom(*part);
+      return absl::OkStatus();
+    };
+    Ask({.hash_slots = AllHashSlots(), .read = read, .cancellation = std::move(cancellation)},
+        method, request, std::move(done));
+  }
+
+  uint64_t epoch() const override { return admission_.epoch(); }
+
+ private:
+  // Completes `question` as a forwarded call, and asks it.
+  void Ask(ShardCaller::Question question, const std::string& method,
+           const google::protobuf::Message& request, Callback<absl::Status> done) {
+    question.path = std::string("/") + kPackage + "." + method;
+    question.waits = true;
+    question.write = [&request](const ShardCaller::Part& part, grpc::ByteBuffer& bytes) {
+      if (part.is_given_up) return absl::CancelledError("the client has gone");
+      EncodeFrame(request, {}, bytes);
+      return absl::OkStatus();
+    };
     if (directory_.view()->is_assigned()) return shards_.Ask(question, std::move(done));
     workers_.Run<absl::Status>([this] { return coordinator_.AssignHashSlots(); },
                                [=, this, done = std::move(done)](const absl::Status& status) {
@@ -212,7 +233,6 @@ class ClusterImpl final : public Cluster {
                                });
   }
 
- private:
   const Settings settings_;
   Directory directory_{
       settings_, [this](const View& view) {

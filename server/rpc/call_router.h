@@ -34,6 +34,13 @@ class CallRouter {
                        const google::protobuf::Message& request,
                        std::shared_ptr<const Cancellation> cancellation, grpc::ByteBuffer& reply,
                        Callback<absl::Status> done) = 0;
+  // Like Forward, to every shard. Merges the answers into `reply`, even if a shard fails.
+  virtual void Broadcast(const std::string& method, const google::protobuf::Message& request,
+                         std::shared_ptr<const Cancellation> cancellation,
+                         google::protobuf::Message& reply, Callback<absl::Status> done) = 0;
+
+  // Changes whenever this daemon starts to serve other hash slots.
+  virtual uint64_t epoch() const = 0;
 };
 
 }  // namespace tensoryard

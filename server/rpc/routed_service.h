@@ -48,6 +48,8 @@ class RoutedService : public Service {
              });
   }
 
+  const Options& routing() const { return routing_; }
+
  private:
   absl::Status Route(UnaryCall& call, const char* method, int hash_slot, const Message& request,
                      absl::FunctionRef<absl::Status(UnaryCall&)> handle);

@@ -12,10 +12,20 @@
 
 namespace tensoryard::tf_ps {
 
-struct Door::State {
-  State(ResourceManager& manager, OpObserver& observer, Router* router,
-        const Dialer::Options& options)
-      : dialer(options), host{manager, observer, dialer, options.max_message_bytes, router} {}
+struct Door::State final : Puller {
+  explicit State(const Params& params)
+      : dialer(params.dialer), host{params.manager,           params.observer, *this,
+                                    params.max_message_bytes, params.router,   &params.datasets,
+                                    &params.checkpoint_root} {}
+
+  void Pull(const Route& route, int64_t step_id, const std::string& key,
+            std::shared_ptr<const Cancellation> cancellation, Done done) override {
+    auto request = std::make_shared<tensorflow::TransferRequest>();
+    request->set_step_id(step_id);
+    request->set_key(key);
+    dialer.Call(route, "/tensorflow.WorkerService/RecvTensor", std::move(request), kNever,
+                std::move(cancellation), std::move(done));
+  }
 
   void Describe(absl::string_view name, tensorflow::Device& device) const {
     device.set_name(std::string(name));
@@ -25,7 +35,7 @@ struct Door::State {
   }
 
   const uint64_t incarnation = NewId();
-  Dialer dialer;
+  Dialer& dialer;
   const Host host;
   Contexts contexts{host};
   Sessions sessions{host};
@@ -235,9 +245,7 @@ class MasterService final : public Service {
 
 }  // namespace
 
-Door::Door(ResourceManager& manager, OpObserver& observer, Router* router,
-           const Dialer::Options& options)
-    : state_(std::make_unique<State>(manager, observer, router, options)) {}
+Door::Door(const Params& params) : state_(std::make_unique<State>(params)) {}
 
 Door::~Door() = default;
 
@@ -252,7 +260,6 @@ std::vector<std::unique_ptr<Service>> Door::MakeServices(const Service::Params& 
 void Door::Sweep() {
   state_->contexts.CloseExpired();
   state_->sessions.CloseExpired();
-  state_->dialer.HangUpIdle();
 }
 
 }  // namespace tensoryard::tf_ps

@@ -4,8 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "kernels/executor.h"
+#include "server/rpc/dialer.h"
 #include "server/rpc/service.h"
-#include "server/tf_ps/dialer.h"
 
 namespace tensoryard::tf_ps {
 
@@ -14,15 +15,24 @@ namespace tensoryard::tf_ps {
 // Thread-safe.
 class Door {
  public:
-  // `manager` and `observer` must outlive the door. `router` is null outside a cluster of daemons.
-  Door(ResourceManager& manager, OpObserver& observer, Router* router,
-       const Dialer::Options& options);
+  // The objects must outlive the door.
+  struct Params {
+    ResourceManager& manager;
+    OpObserver& observer;
+    Dialer& dialer;
+    int64_t max_message_bytes;
+    Router* router;  // Null outside a cluster of daemons.
+    DatasetEngine& datasets;
+    const FileRoot& checkpoint_root;
+  };
+
+  explicit Door(const Params& params);
   ~Door();
 
   // Returns the services for one listener, which must be destroyed before the door.
   std::vector<std::unique_ptr<Service>> MakeServices(const Service::Params& params);
 
-  // Closes expired contexts and sessions, and idle connections. Call at least about once a second.
+  // Closes expired contexts and sessions. Call at least about once a second.
   void Sweep();
 
   struct State;

@@ -8,11 +8,8 @@
 
 #include "kernels/executor.h"
 #include "kernels/graph/frame.h"
+#include "server/rpc/dialer.h"
 #include "server/tf_ps/rendezvous.h"
-
-namespace grpc {
-class ByteBuffer;
-}
 
 namespace tensoryard::tf_ps {
 
@@ -25,14 +22,7 @@ struct Caller {
 // Fetches values that other TensorFlow tasks have sent to this one. Thread-safe.
 class Puller {
  public:
-  // A task's address, and the client hosts by which the Dialer decides whether to dial it.
-  struct Route {
-    std::string address;  // As written in the program's cluster definition.
-    std::string creator;  // The host that sent the cluster definition.
-    std::string caller;   // The host whose call needs the value.
-
-    auto operator<=>(const Route&) const = default;  // NOLINT(modernize-use-nullptr)
-  };
+  using Route = Dialer::Route;
   // Receives a serialized Transfer, which is valid until the callback returns.
   using Done = Callback<absl::StatusOr<grpc::ByteBuffer*>>;
 
@@ -59,6 +49,8 @@ struct Host {
   Puller& puller;
   const int64_t max_message_bytes;
   Router* const router = nullptr;  // Null outside a cluster of daemons.
+  DatasetEngine* const datasets = nullptr;
+  const FileRoot* const checkpoint_root = nullptr;
   const std::shared_ptr<Rendezvous> rendezvous = std::make_shared<Rendezvous>(manager);
 };
 

@@ -17,11 +17,6 @@ namespace {
 constexpr int64_t kEntryBytes = 256;
 
 absl::string_view HintFor(absl::string_view op) {
-  if (op == "SaveV2" || op == "RestoreV2" || op == "MergeV2Checkpoints") {
-    return "it keeps no files for clients, so set experimental_io_device in the CheckpointOptions, "
-           "SaveOptions or LoadOptions to "
-           "this program's task, such as \"/job:localhost\" or \"/job:chief/replica:0/task:0\"";
-  }
   if (op == "VariableV2" || op == "Variable") return "use a resource variable (VarHandleOp)";
   return "move it out of the device scope, or out of the session's graph. If it is outside "
          "already, TensorFlow has placed it beside a variable, and it needs another form";
@@ -48,23 +43,12 @@ absl::StatusOr<Function::Action> CompileOp(const graph::Node& node, Compiler&) {
 
 bool HasNoOutputs(absl::string_view op) {
   if (const auto def = FindOp(op); def.ok()) return (*def)->outputs.empty();
-  static constexpr std::array kStarts = {"Assert",
-                                         "Assign",
-                                         "Delete",
-                                         "Initialize",
-                                         "MakeIterator",
-                                         "MergeV2Checkpoints",
-                                         "NoOp",
-                                         "PrintV2",
-                                         "QueueClose",
-                                         "QueueEnqueue",
-                                         "ResourceApply",
-                                         "ResourceScatter",
-                                         "ResourceSparseApply",
-                                         "Save",
-                                         "Write"};
-  return op == "Stage" || op == "StageClear" ||
-         std::ranges::any_of(kStarts, [&](auto start) { return absl::StartsWith(op, start); });
+  static constexpr std::array kStarts = {
+      "Assert",       "Assign",        "Delete",          "Initialize",
+      "MakeIterator", "NoOp",          "PrintV2",         "QueueClose",
+      "QueueEnqueue", "ResourceApply", "ResourceScatter", "ResourceSparseApply",
+      "Save",         "Write"};
+  return std::ranges::any_of(kStarts, [&](auto start) { return absl::StartsWith(op, start); });
 }
 
 absl::Status Library::Define(const std::string& function) {

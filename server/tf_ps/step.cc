@@ -87,6 +87,8 @@ void Step::RunOp(OpCall call, Callback<absl::StatusOr<Outputs>> done) {
   if (call.def->name == "LookupTableExportV2") call.SetAttr("as_buckets", true).IgnoreError();
   OpList list = {.access = params_.caller.access,
                  .scope = params_.workspace->scope(),
+                 .datasets = host_.datasets,
+                 .checkpoint_root = host_.checkpoint_root,
                  .observer = &host_.observer,
                  .max_message_bytes = host_.max_message_bytes,
                  .keeps_outputs = true,

@@ -20,6 +20,14 @@ bool IsCounter(absl::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
 
+// Whether `name` ends as that of a table from a text file does: in a field's number and two dtypes.
+bool EndsInColumns(absl::string_view name) {
+  const std::vector<absl::string_view> parts =
+      absl::StrSplit(name.substr(name.size() - std::min<size_t>(name.size(), 64)), '_');
+  return parts.size() > 3 && IsCounter(parts.end()[-3]) && DTypeFromName(parts.end()[-2]).ok() &&
+         DTypeFromName(parts.back()).ok();
+}
+
 // Whether TensorFlow generated `name` for this op. Unrelated programs can generate equal names, so
 // such a resource must not be shared.
 bool IsGenerated(absl::string_view name, absl::string_view op) {
@@ -36,11 +44,14 @@ bool IsGenerated(absl::string_view name, absl::string_view op) {
     // line's number.
     if (absl::ConsumePrefix(&name, "hash_table_")) {
       return (name.size() == kUuidLength && std::ranges::count(name, '-') == 4) ||
-             absl::StrContains(name, "_-1") || absl::StrContains(name, "_-2");
+             absl::StrContains(name, "_-1") || absl::StrContains(name, "_-2") ||
+             EndsInColumns(name);
     }
     return IsCounter(absl::StripPrefix(name, "table_"));
   }
-  return absl::StrContains(op, "Map") && absl::ConsumePrefix(&name, "MapStagingArea") &&
+  const bool is_map = absl::StrContains(op, "Map");
+  return (is_map || absl::StartsWith(op, "Stage") || op == "Unstage") &&
+         absl::ConsumePrefix(&name, is_map ? "MapStagingArea" : "StagingArea") &&
          (name.empty() || (absl::ConsumePrefix(&name, "_") && IsCounter(name)));
 }
 

@@ -2,6 +2,7 @@ import re
 import subprocess
 
 from tests.support.doc_examples import DOCUMENTED_ADDRESS, blocks, run_console
+from tools import loopback_only
 from tools.daemon import ROOT, clean_environment
 
 CONDA = ROOT / "out/conda/bin"
@@ -30,3 +31,8 @@ def run_readme(address, python, cli, folder):
         else:
             environment = clean_environment() | {"TENSORYARD_ADDRESS": address}
             run_console(text.replace("out/bin/tensoryard", cli), folder, environment)
+
+
+def check_starts_a_worker(command):
+    """`command` is a worker's, with 127.0.0.1:7472 as the daemon's address."""
+    run(*loopback_only.command("tests.deploy.worker", *command[1:]), cwd=ROOT)

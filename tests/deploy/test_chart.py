@@ -9,7 +9,7 @@ import time
 import pytest
 
 import tensoryard
-from tests.deploy.commands import CONDA, run
+from tests.deploy.commands import CONDA, check_starts_a_worker, run
 from tests.support.credentials import Authority
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon, clean_environment
@@ -22,7 +22,7 @@ EVERYTHING = {
     "quotas": {"ads*": "100MiB", "search": 1 << 30},
     "tokens": {"rights": {"ads": ["write:ads*", "read:public"]}},
     "tls": {"secret": "certificate", "mutual": True},
-    "tensorflow": {"rights": ["write:default", "read:public"]},
+    "tensorflow": {"rights": ["write:default", "read:public"], "checkpointClaim": "models"},
     "datasetClaim": "files",
     "storage": {"className": "fast"},
     "extraArgs": ["--slow-op-threshold=0.5"],
@@ -192,6 +192,17 @@ def test_the_daemon_runs_with_the_charts_arguments_and_tokens(cluster, tmp_path)
             yard.container("ads").variable("v", dtype="int8", shape=[200 << 20])
 
 
+def test_workers_attach_with_the_charts_command(cluster):
+    tensorflow = {"rights": ["write:default"], "workers": {"count": 2, "image": "tensorflow"}}
+    values = {"tensorflow": tensorflow, "datasetClaim": "files"}
+    container, _ = install(cluster, "fed", values, "-workers")
+    assert container["args"] == [
+        "fed-tensoryard.default.svc:7472",
+        "$(POD_NAME).fed-tensoryard-workers.default.svc:7473",
+    ]
+    check_starts_a_worker([*container["command"], "127.0.0.1:7472", "127.0.0.1:7473"])
+
+
 def test_shards_and_replicas_form_a_cluster_with_the_charts_arguments(cluster, tmp_path):
     secrets = tmp_path / "secrets"
     (secrets / "tokens").mkdir(parents=True)
@@ -239,6 +250,7 @@ def test_shards_and_replicas_form_a_cluster_with_the_charts_arguments(cluster, t
         "etcd.endpoints=etcd:2379",
         "etcd.tls.mutual=true",
         "tls.mutual=true",
+        "tensorflow.workers.count=2",
         "resources.limits.memory=lots",
         "tokens.rights.a=read:x",
         "tokens.rights.a={wirte:x}",

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import urllib.parse
 
-from tests.deploy.commands import CONDA, run
+from tests.deploy.commands import CONDA, check_starts_a_worker, run
 from tests.support.daemons import fetch
 from tests.support.polling import succeeds, wait_until
 from tools.daemon import ROOT, Daemon
@@ -64,3 +64,18 @@ def test_prometheus_scrapes_the_daemon_with_its_token(tmp_path):
                 )
             finally:
                 prometheus.terminate()
+
+
+def test_workers_attach_with_the_compose_files_command():
+    files = "--file=compose.yaml", "--file=compose.workers.yaml"
+    config = run(
+        *(CONDA / "docker-compose", *files, "config", "--format=json"),
+        cwd=ROOT / "deploy/compose",
+        env={"TENSORFLOW_VERSION": "2"},
+    )
+    services = json.loads(config)["services"]
+    *command, address = services["worker"]["command"]
+    assert address == services["tensoryard"]["environment"]["TENSORYARD_ADVERTISE"]
+    # The test's network has only loopback.
+    command[-1] = command[-1].replace("socket.gethostname()", "'localhost'")
+    check_starts_a_worker([*command, "127.0.0.1:7472"])

@@ -21,7 +21,7 @@ Yard::Yard(const std::string& dataset_root) : registrar_(std::make_unique<NoRegi
   google::protobuf::SetLogHandler(nullptr);
   budget_.AddQuota("b*", 16 << 20);
   manager_ = std::make_unique<ResourceManager>(budget_, 1);
-  datasets_ = std::make_unique<DatasetEngine>(*manager_, DatasetRoot::Create(dataset_root).value(),
+  datasets_ = std::make_unique<DatasetEngine>(*manager_, FileRoot::Create(dataset_root).value(),
                                               std::chrono::hours(1), *registrar_);
 }
 

@@ -1,6 +1,5 @@
 """Registers a Python pipeline at TensorFlow's dispatcher through the daemon, and reads both."""
 
-import subprocess
 import sys
 
 import numpy as np
@@ -37,10 +36,3 @@ with Daemon(f"--dataset-root={root}", f"--allow-dial={address}") as daemon:
         "parallel_epochs", dispatcher.target, dataset_id.item().decode()
     )
     assert flat(remote.as_numpy_iterator()) == flat(yard.container().dataset("d", pipeline))
-
-    attach = "import tensorflow as tf; s = tf.data.experimental.service; "
-    attach += f"s.WorkerServer(s.WorkerConfig('{daemon.address}'))"
-    refused = subprocess.run(
-        [sys.executable, "-c", attach], capture_output=True, text=True, timeout=100
-    )
-    assert "takes no workers" in refused.stderr, refused.stderr

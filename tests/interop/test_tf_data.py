@@ -221,7 +221,7 @@ def test_either_door_reads_what_the_other_registered(yard, box):
     )
 
 
-def test_a_python_pipeline_runs_on_the_stock_service_and_its_workers_cannot_attach_here(root):
+def test_a_python_pipeline_runs_on_the_stock_service(root):
     subprocess.run(
         loopback_only.command("tests.interop.stock_dispatcher", str(root)), cwd=ROOT, check=True
     )

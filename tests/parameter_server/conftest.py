@@ -1,5 +1,7 @@
 """TensorFlow in this process is the client of the session's daemon."""
 
+import tempfile
+
 import pytest
 
 from tools import loopback_only
@@ -11,7 +13,8 @@ if not loopback_only.is_inside():
 
 @pytest.fixture(scope="session")
 def daemon():
-    with Daemon("--max-message-size=32MiB", "--memory-limit=1GiB") as running:
+    roots = [f"--{use}-root={tempfile.gettempdir()}" for use in ("dataset", "checkpoint")]
+    with Daemon("--max-message-size=32MiB", "--memory-limit=1GiB", *roots) as running:
         yield running
         assert running.process.poll() is None, "the daemon died during the tests"
 

@@ -58,12 +58,6 @@ def test_an_op_that_is_not_hosted_is_named_with_a_hint(tf):
     assert tf.matmul(v, v).numpy() == 4
 
 
-def test_a_checkpoint_on_the_daemon_says_what_to_pass(tf, tmp_path):
-    checkpoint = tf.train.Checkpoint(v=remote_variable(tf, 1.0))
-    with pytest.raises(tf.errors.UnimplementedError, match="experimental_io_device"):
-        checkpoint.save(tmp_path / "model")
-
-
 def test_a_tensor_over_the_message_limit_is_refused_aloud(tf):
     with tf.device(PS):
         v = tf.Variable(tf.zeros([9 << 20]))

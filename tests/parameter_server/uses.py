@@ -287,7 +287,7 @@ def hashes_gathers_and_ranges(tf, scope):
 def random_bits_and_generators(tf, scope):
     with scope():
         for dtype in (tf.int32, tf.int64, tf.uint32, tf.uint64):
-            yield tf.random.stateless_uniform([3, 3], [1, 2], None, None, dtype)
+            yield tf.random.stateless_uniform([3, 3], [1, 2], None, None, dtype, alg="philox")
         # Its counter is about to carry into the high half.
         generator = tf.random.Generator.from_state([-1000, 5, 7], "philox")
     for shape in ([3], [2, 5], [1]):
@@ -323,6 +323,68 @@ def checkpoints(tf, scope):
         dense.erase(np.array([4]))
         checkpoint.restore(path, options).assert_consumed()
         yield v, sorted_rows(tf, table), dense.lookup(np.array([4, 5, 6]))
+
+
+@use
+def default_checkpoints(tf, scope):
+    with scope():
+        table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+        v = tf.Variable([1.0, 2.0])
+    checkpoint = tf.train.Checkpoint(table=table, v=v, step=tf.Variable(0))
+    with tempfile.TemporaryDirectory() as folder:
+        manager = tf.train.CheckpointManager(checkpoint, folder, max_to_keep=2)
+        for step in range(3):
+            table.insert([f"key {step}"], np.array([step]))
+            v.assign_add([1, 1])
+            manager.save()
+        yield [len(manager.checkpoints), len(tf.io.gfile.glob(f"{folder}/*.index"))]
+        yield [name.endswith("_temp") for name in tf.io.gfile.listdir(folder)].count(True)
+        checkpoint.restore(manager.checkpoints[0]).assert_consumed()
+        yield v, table.lookup(tf.constant(["key 1", "key 2"]))
+
+
+@use
+def vocabulary_files(tf, scope):
+    with tempfile.TemporaryDirectory() as folder:
+        tf.io.write_file(f"{folder}/words", "the\r\n cat\nnaïve\nlast")
+        tf.io.write_file(f"{folder}/fields", "7,0.5,x\n-3,1e3,\n")
+        for name, keys, default, *arguments in (
+            ("words", [" cat", "cat", "naïve", "last"], -1, tf.string, -2, tf.int64, -1),
+            ("words", ["the", "naïve"], -1, tf.string, -2, tf.int64, -1, 2, "\t", None, 5),
+            ("words", [0, 3, 4], "?", tf.int64, -1, tf.string, -2),
+            ("fields", [-3, 7, 0], 0.0, tf.int32, 0, tf.float32, 1, None, ","),
+            ("fields", [-3, 7, 0], "?", tf.int64, 0, tf.string, 2, None, ","),
+        ):
+            with scope():
+                file = tf.lookup.TextFileInitializer(f"{folder}/{name}", *arguments)
+                table = tf.lookup.StaticHashTable(file, default)
+                yield table.size(), table.lookup(tf.constant(keys, arguments[0]))
+
+
+@use
+def names_of_files(tf, scope):
+    with scope():
+        yield tf.strings.join([["a", ""], "-", ["b", "c"]], "/"), tf.strings.join(["x", "y"])
+        yield tf.strings.regex_full_match(["s3://b", "/s3://b"], "^s3://.*")
+
+
+@use
+def staging_queues(tf, scope):
+    from tensorflow.python.ops.data_flow_ops import StagingArea
+
+    @tf.function
+    def run():
+        with scope():
+            area = StagingArea([tf.int32, tf.string], capacity=4)
+            for number in (5, 3, 9):
+                area.put([tf.constant(number), tf.constant(str(number))])
+            results = [area.size(), area.peek(1), area.get(), area.get()]
+            area.put([tf.constant(1), tf.constant("1")])
+            results += [area.peek(0), area.peek(1)]
+            area.clear()
+            return results, area.size()
+
+    yield run()
 
 
 @use

@@ -55,8 +55,16 @@ tls:
 tensorflow:
   # With any, such as ["write:default"], port 7472 serves TensorFlow's clients without a token.
   rights: []
+  # A claim that is mounted at /checkpoints as --checkpoint-root. Trainers mount it there too.
+  checkpointClaim: ""
+  # TensorFlow's tf.data workers. They need tensorflow.rights.
+  workers:
+    count: 0
+    # An image with the trainers' version of TensorFlow.
+    image: ""
+    resources: {}
 
-# A claim that is mounted, read-only, as --dataset-root.
+# A claim that the daemon and the workers mount, read-only, at /datasets. It is --dataset-root.
 datasetClaim: ""
 extraArgs: []
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "base/text.h"
-#include "isa-l/crc.h"
+#include "files/crc32c.h"
 #include "kernels/dataset/stage_arguments.h"
 
 namespace tensoryard {
@@ -57,9 +57,7 @@ T Load(const char* bytes) {
 
 // Whether the four bytes after `data` are its masked CRC-32C.
 bool IsIntact(absl::string_view data) {
-  auto* const bytes = reinterpret_cast<unsigned char*>(const_cast<char*>(data.data()));
-  const uint32_t checksum = ~crc32_iscsi(bytes, static_cast<int>(data.size()), ~0U);
-  return std::rotr(checksum, 15) + 0xA282EAD8 == Load<uint32_t>(data.data() + data.size());
+  return Crc32c().Add(data).Masked() == Load<uint32_t>(data.data() + data.size());
 }
 
 Record NextTfRecord(FileReader& file) {

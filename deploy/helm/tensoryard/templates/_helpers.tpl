@@ -51,6 +51,9 @@ tensoryard/shard: {{ quote . }}
 {{- if and .Values.etcd.tls.mutual (not .Values.etcd.tls.secret) }}
 {{- fail "etcd.tls.mutual needs etcd.tls.secret" }}
 {{- end }}
+{{- if and .Values.tensorflow.workers.count (not (and .Values.tensorflow.workers.image .Values.tensorflow.rights)) }}
+{{- fail "tensorflow.workers.count needs tensorflow.workers.image and tensorflow.rights" }}
+{{- end }}
 {{- if not (kindIs "slice" .Values.etcd.endpoints) }}
 {{- fail "etcd.endpoints must be a list, such as {etcd-0:2379,etcd-1:2379}" }}
 {{- end }}

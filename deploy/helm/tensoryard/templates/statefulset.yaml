@@ -114,6 +114,9 @@ spec:
             {{- if .Values.datasetClaim }}
             - --dataset-root=/datasets
             {{- end }}
+            {{- if .Values.tensorflow.checkpointClaim }}
+            - --checkpoint-root=/checkpoints
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -150,6 +153,9 @@ spec:
             {{- if .Values.datasetClaim }}
             - {name: datasets, mountPath: /datasets, readOnly: true}
             {{- end }}
+            {{- if .Values.tensorflow.checkpointClaim }}
+            - {name: checkpoints, mountPath: /checkpoints}
+            {{- end }}
       volumes:
         - name: tokens
           secret:
@@ -174,6 +180,10 @@ spec:
         {{- with .Values.datasetClaim }}
         - name: datasets
           persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}
+        {{- end }}
+        {{- with .Values.tensorflow.checkpointClaim }}
+        - name: checkpoints
+          persistentVolumeClaim: {claimName: {{ quote . }}}
         {{- end }}
   volumeClaimTemplates:
     - metadata:

@@ -1,12 +1,12 @@
-#include "server/tf_ps/dialer.h"
+#include "server/rpc/dialer.h"
 
 #include <utility>
 
 #include "base/text.h"
 #include "server/net/address.h"
-#include "tensorflow/tasks.pb.h"
+#include "tensor/status.h"
 
-namespace tensoryard::tf_ps {
+namespace tensoryard {
 namespace {
 
 constexpr size_t kMaxConnections = 4096;
@@ -16,7 +16,8 @@ constexpr std::chrono::minutes kMaxIdle(5);
 
 absl::StatusOr<std::string> Dialer::Choose(const Route& route) const {
   if (!HasPort(route.address))
-    return Invalid("a task's address must be HOST:PORT, got %s", Quote(route.address));
+    return Invalid("a task's or a worker's address must be HOST:PORT, got %s",
+                   Quote(route.address));
   const std::string host = HostOf(route.address);
   const std::string port = route.address.substr(host.size());
   // A client that its cluster does not list calls itself localhost, so dial the host it called
@@ -32,12 +33,12 @@ absl::StatusOr<std::string> Dialer::Choose(const Route& route) const {
     if (options_.allows_loopback) return ip + port;
   }
   return Error(absl::StatusCode::kPermissionDenied,
-               "tensoryard needs a tensor from the task at %s, but dials only the host that calls "
-               "it (%s) and what its --allow-dial lists",
+               "tensoryard has to reach the task or worker at %s, but dials only the host that "
+               "calls it (%s) and what its --allow-dial lists",
                Quote(route.address), route.caller);
 }
 
-absl::StatusOr<std::shared_ptr<const RemoteServer>> Dialer::Connect(const Route& route) {
+Dialer::Peer Dialer::Connect(const Route& route) {
   TY_ASSIGN_OR_RETURN(const std::string address, Choose(route));
   const MutexLock lock(mu_);
   if (connections_.size() >= kMaxConnections) connections_.erase(connections_.begin());
@@ -50,27 +51,7 @@ absl::StatusOr<std::shared_ptr<const RemoteServer>> Dialer::Connect(const Route&
   return connection.peer;
 }
 
-void Dialer::Pull(const Route& route, int64_t step_id, const std::string& key,
-                  std::shared_ptr<const Cancellation> cancellation, Done done) {
-  tensorflow::TransferRequest request;
-  request.set_step_id(step_id);
-  request.set_key(key);
-  Done answered = [this, route, done = std::move(done)](absl::StatusOr<grpc::ByteBuffer*> bytes) {
-    // The task was unreachable. Forget the connection, since the task may restart at once and at
-    // another IP address.
-    if (absl::IsFailedPrecondition(bytes.status())) {
-      const MutexLock lock(mu_);
-      connections_.erase(route);
-    }
-    done(std::move(bytes));
-  };
-  auto call = [request = std::move(request), cancellation = std::move(cancellation),
-               answered = std::move(answered)](
-                  const absl::StatusOr<std::shared_ptr<const RemoteServer>>& peer) {
-    if (!peer.ok()) return answered(peer.status());
-    (*peer)->Call("/tensorflow.WorkerService/RecvTensor", request, kNever, cancellation.get(),
-                  answered);
-  };
+void Dialer::FindOrConnect(const Route& route, Callback<Peer> done) {
   std::shared_ptr<const RemoteServer> known;
   {
     const MutexLock lock(mu_);
@@ -79,8 +60,33 @@ void Dialer::Pull(const Route& route, int64_t step_id, const std::string& key,
       found->second.last_use = Now();
     }
   }
-  if (known != nullptr) return call(known);
-  resolver_.Schedule([this, route, call = std::move(call)] { call(Connect(route)); });
+  if (known != nullptr) return done(known);
+  resolver_.Schedule([this, route, done = std::move(done)] { done(Connect(route)); });
+}
+
+void Dialer::Check(const Route& route, Callback<absl::Status> done) {
+  FindOrConnect(route, [done = std::move(done)](const Peer& peer) { done(peer.status()); });
+}
+
+void Dialer::Call(const Route& route, const std::string& path,
+                  std::shared_ptr<const google::protobuf::Message> request, Instant deadline,
+                  std::shared_ptr<const Cancellation> cancellation,
+                  Callback<absl::StatusOr<grpc::ByteBuffer*>> done) {
+  auto answered = [this, route, done = std::move(done)](absl::StatusOr<grpc::ByteBuffer*> bytes) {
+    // The server was unreachable. Forget the connection, since it may restart at once and at
+    // another IP address.
+    if (absl::IsFailedPrecondition(bytes.status()) || absl::IsDeadlineExceeded(bytes.status())) {
+      const MutexLock lock(mu_);
+      connections_.erase(route);
+    }
+    done(std::move(bytes));
+  };
+  FindOrConnect(
+      route, [path, request = std::move(request), deadline, cancellation = std::move(cancellation),
+              answered = std::move(answered)](const Peer& peer) {
+        if (!peer.ok()) return answered(peer.status());
+        (*peer)->Call(path, *request, deadline, cancellation.get(), answered);
+      });
 }
 
 void Dialer::HangUpIdle() {
@@ -89,4 +95,4 @@ void Dialer::HangUpIdle() {
   std::erase_if(connections_, [&](const auto& entry) { return entry.second.last_use < too_early; });
 }
 
-}  // namespace tensoryard::tf_ps
+}  // namespace tensoryard
