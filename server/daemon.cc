@@ -200,7 +200,7 @@ class DaemonImpl final : public Daemon {
         tf_data::Host{*datasets_, *dialer_, cluster_.get(),
                       TensorFlowAtMainAddress(options_).value_or(TensorFlowAccess(options_)),
                       advertised_, options_.max_message_bytes, options_.worker_count,
-                      std::chrono::seconds(options_.worker_timeout_seconds)});
+                      std::chrono::seconds(options_.worker_timeout_seconds), store_->path()});
     Listener::Params main = {
         options_.listen,         "--listen",
         tls_ ? &*tls_ : nullptr, MakeTensorFlowDoor(TensorFlowAtMainAddress(options_)),

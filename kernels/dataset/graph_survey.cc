@@ -21,9 +21,10 @@ std::set<std::string> MissingOps(const graph::Graph& graph) {
   VisitNodes(graph, [&](const graph::Node& node) {
     const std::string& op = node.op();
     if (op == "_Retval" || op == "CompressElement" || Compiler::IsBuiltIn(op)) return;
-    if (const auto def = FindOp(op);
-        FindStage(op) == nullptr && !(def.ok() && (*def)->is_stateless))
-      missing.insert(op);
+    const absl::StatusOr<const OpDef*> def = FindOp(op);
+    const bool computes =
+        def.ok() && (*def)->is_stateless && AttrOf(node, "T").dtype() != kVariantDType;
+    if (!computes && FindStage(op) == nullptr) missing.insert(op);
   });
   return missing;
 }

@@ -83,10 +83,10 @@ absl::StatusOr<std::vector<int64_t>> ComponentIndices(const OpContext& ctx) {
 }
 
 absl::Status PutTuple(OpContext& ctx) {
-  StagingMap::PutRequest request = {.picks_key = ctx.call().FindTensor("key") == nullptr,
-                                    .values = ctx.list_input("values"),
+  StagingMap::PutRequest request = {.values = ctx.list_input("values"),
                                     .on_repeat = StagingMap::OnRepeat::kAsTensorFlow,
-                                    .max_reply_bytes = ctx.max_message_bytes()};
+                                    .max_reply_bytes = ctx.max_message_bytes(),
+                                    .picks_key = ctx.call().FindTensor("key") == nullptr};
   if (!request.picks_key) {
     TY_ASSIGN_OR_RETURN(request.key, KeyInput(ctx));
   }

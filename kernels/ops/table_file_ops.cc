@@ -3,8 +3,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/text.h"
-#include "files/file_reader.h"
 #include "kernels/dataset/engine.h"
 #include "kernels/ops/table_kernel.h"
 
@@ -14,23 +14,6 @@ namespace {
 // The values of `key_index` and `value_index` that name no field.
 constexpr int64_t kLineNumber = -1;
 constexpr int64_t kWholeLine = -2;
-
-// Calls `visit` with each of the file's first `most` lines, and returns their number.
-absl::StatusOr<int64_t> VisitLines(
-    const std::shared_ptr<InputFile>& file, int64_t most, const Allocator& allocator,
-    const std::function<absl::Status(int64_t, absl::string_view)>& visit) {
-  TY_ASSIGN_OR_RETURN(const auto reader, FileReader::Create(file, std::nullopt, allocator));
-  TY_RETURN_IF_ERROR(reader->StartText());
-  int64_t count = 0;
-  for (; count < most; ++count) {
-    TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
-    TY_ASSIGN_OR_RETURN(const auto line, reader->NextLine());
-    if (!line) break;
-    if (const absl::Status status = visit(count, *line); !status.ok())
-      return Annotate(status, absl::StrFormat("file %s, line %d", Quote(file->path()), count + 1));
-  }
-  return count;
-}
 
 absl::Status CheckColumn(absl::string_view attr, int64_t index, DType dtype) {
   using enum DType;
@@ -78,41 +61,39 @@ absl::Status ParseLineInto(Tensor& column, int64_t row, absl::string_view line, 
   return Invalid("%s is not a valid %s", Quote(field), DTypeName(column.dtype()));
 }
 
+// Lines are exactly TensorFlow's, even with a byte-order mark or a CR inside. Any repair would give
+// a token another id here than in a saved model that plain TensorFlow serves.
 absl::StatusOr<Table::Rows> ReadTextRows(const OpContext& ctx, const TableSpec& spec,
-                                         const std::shared_ptr<InputFile>& file) {
+                                         InputFile& file) {
   const Allocator allocator = ctx.scratch();
+  TY_ASSIGN_OR_RETURN(Tensor bytes, Tensor::Allocate(DType::kUint8, {file.size()}, allocator));
+  TY_RETURN_IF_ERROR(file.ReadAllAt(0, bytes.size(), bytes.mutable_data()));
+  const absl::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  const int64_t lines =
+      std::ranges::count(text, '\n') + (text.empty() || text.back() == '\n' ? 0 : 1);
   const int64_t wanted = ctx.attr<int64_t>("vocab_size");
-  int64_t bytes = 0;
-  const auto measure = [&](int64_t, absl::string_view line) {
-    bytes += std::ssize(line);
-    return line.empty() ? Invalid("Invalid content: the line is empty") : absl::OkStatus();
-  };
-  TY_ASSIGN_OR_RETURN(const int64_t count,
-                      VisitLines(file, wanted < 0 ? INT64_MAX : wanted, allocator, measure));
-  if (count < wanted) {
-    return Invalid("Invalid vocab_size: it is %d, but the file %s has %d lines", wanted,
-                   Quote(file->path()), count);
-  }
-  if (count == 0) return Invalid("there is no line to read in the file %s", Quote(file->path()));
+  if (lines < wanted)
+    return Invalid("Invalid vocab_size: it is %d, but there are %d lines", wanted, lines);
+  const int64_t count = wanted < 0 ? lines : wanted;
+  if (count == 0) return Invalid("there is no line to read");
 
-  TY_ASSIGN_OR_RETURN(Tensor text, Tensor::Allocate(DType::kUint8, {bytes}, allocator));
   TY_ASSIGN_OR_RETURN(Tensor keys, Tensor::Zeros(spec.key_dtype, {count}, allocator));
   TY_ASSIGN_OR_RETURN(Tensor values, Tensor::Zeros(spec.value_dtype, {count}, allocator));
-  char* end = reinterpret_cast<char*>(text.mutable_data());
-  const absl::Status changed =
-      absl::FailedPreconditionError("the file has changed while it was being read");
   const auto parse =
       [&, delimiter = ctx.attr<std::string>("delimiter").front(),
        offset = ctx.attr<int64_t>("offset"), key_index = ctx.attr<int64_t>("key_index"),
        value_index = ctx.attr<int64_t>("value_index")](int64_t row, absl::string_view line) {
-        if ((bytes -= std::ssize(line)) < 0) return absl::Status(changed);
-        const absl::string_view kept(end, line.size());
-        end = std::ranges::copy(line, end).out;
-        TY_RETURN_IF_ERROR(ParseLineInto(keys, row, kept, key_index, delimiter, offset));
-        return ParseLineInto(values, row, kept, value_index, delimiter, offset);
+        if (line.empty()) return Invalid("Invalid content: the line is empty");
+        TY_RETURN_IF_ERROR(ParseLineInto(keys, row, line, key_index, delimiter, offset));
+        return ParseLineInto(values, row, line, value_index, delimiter, offset);
       };
-  TY_ASSIGN_OR_RETURN(const int64_t parsed, VisitLines(file, count, allocator, parse));
-  if (parsed != count) return changed;
+  int64_t row = 0;
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    TY_RETURN_IF_ERROR(CurrentWork::CheckWanted());
+    if (const absl::Status status = parse(row, absl::StripSuffix(line, "\r")); !status.ok())
+      return Annotate(status, absl::StrFormat("line %d", row + 1));
+    if (++row == count) break;
+  }
   TY_ASSIGN_OR_RETURN(keys, std::move(keys).OwnText(allocator));
   TY_ASSIGN_OR_RETURN(values, std::move(values).OwnText(allocator));
   return Table::Rows{keys, values};
@@ -142,12 +123,15 @@ absl::Status FillFromTextFile(OpContext& ctx) {
     const std::string path(ctx.input("filename").values<absl::string_view>()[0]);
     TY_ASSIGN_OR_RETURN(const auto file,
                         table->Named(engine->root().ConfinedTo(ctx.access().folders()).Open(path)));
-    TY_ASSIGN_OR_RETURN(const auto rows, table->Named(ReadTextRows(ctx, table->spec(), file)));
+    TY_ASSIGN_OR_RETURN(
+        const auto rows,
+        table->Named(Annotate(ReadTextRows(ctx, table->spec(), *file), "file " + Quote(path))));
     return ctx.Commit(table->Import(rows.keys, rows.values));
   });
 }
 TY_REGISTER_OP(
     OpDef("InitializeTableFromTextFileV2")
+        .Alias("InitializeTableFromTextFile")
         .Writes("table_handle", Table::kKind)
         .Input("filename")
         .Attr("key_index", AttrType::kInt)

@@ -364,6 +364,28 @@ TY_REGISTER_OP(StatelessOp("BroadcastTo")
                    .Doc("`input`, repeated to fill `shape`."),
                Pure<BroadcastTo, true>);
 
+absl::StatusOr<Tensor> CutBox(const OpContext& ctx) {
+  const Tensor& input = ctx.input("input");
+  TY_ASSIGN_OR_RETURN(const Shape begin, ShapeInput(ctx, "begin"));
+  StridedView view = WholeView(input.shape());
+  TY_ASSIGN_OR_RETURN(view.shape, ShapeInput(ctx, "size"));
+  if (begin.size() != input.rank() || view.shape.size() != input.rank())
+    return Invalid("begin and size need an entry for each axis of %s", input.spec());
+  for (size_t axis = 0; axis < input.rank(); ++axis) {
+    const int64_t length = input.shape()[axis];
+    const bool starts_inside = begin[axis] >= 0 && begin[axis] <= length;
+    if (starts_inside && view.shape[axis] == -1) view.shape[axis] = length - begin[axis];
+    if (!starts_inside || view.shape[axis] < 0 || view.shape[axis] > length - begin[axis])
+      return Invalid("the slice reaches outside axis %d of %s", axis, input.spec());
+    view.offset += begin[axis] * view.strides[axis];
+  }
+  return Extract(input, view, ctx.allocator());
+}
+TY_REGISTER_OP(
+    StatelessOp("Slice").Input("input").Input("begin").Input("size").Output("output").Doc(
+        "The part of the shape `size` from `begin` on. A size of -1 is the rest."),
+    Pure<CutBox>);
+
 template <typename Real>
 absl::StatusOr<Tensor> RangeOfFloats(const OpContext& ctx) {
   std::array<Real, 3> given = {};

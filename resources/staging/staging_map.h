@@ -46,12 +46,12 @@ class StagingMap final : public Resource {
 
   struct PutRequest {
     int64_t key = 0;
-    bool picks_key = false;  // Whether to ignore `key`, and use one that is free.
     std::vector<int64_t> indices;
     TensorList values;
     OnRepeat on_repeat = OnRepeat::kFail;
     // The put fails if the tuple could not fit a reply of this size, and so could never be taken.
     int64_t max_reply_bytes = INT64_MAX;
+    bool picks_key = false;  // Whether to ignore `key`, and use one that is free.
   };
 
   struct TakeRequest {

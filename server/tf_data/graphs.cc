@@ -79,6 +79,8 @@ class SourceFinder {
     if (op == "TensorDataset") return AddSource(1);
     if (absl::StartsWith(op, "RandomDataset")) return AddSource(INT64_MAX);
     if (op == "TensorSliceDataset") {
+      // A list of datasets is no constant.
+      if (Input(node, 0).op() == "Pack") return AddSource(Input(node, 0).inputs_size());
       const graph::Shape& shape = Constant(node, 0).shape();
       if (shape.axes().empty()) return Invalid("TensorSliceDataset must slice constant tensors");
       return AddSource(shape.axes(0).size());

@@ -22,6 +22,7 @@ struct Host {
   int64_t max_message_bytes;
   int64_t worker_count;  // --worker-count, or 0.
   std::chrono::seconds worker_timeout;
+  std::string data_dir;
 };
 
 }  // namespace tensoryard::tf_data

@@ -2,8 +2,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/log.h"
+#include "base/small_file.h"
 #include "base/text.h"
 #include "server/tf_data/after_all.h"
+#include "storage/file.h"
 
 namespace tensoryard::tf_data {
 namespace {
@@ -16,18 +18,39 @@ Dialer::Route RouteTo(const dispatch::Worker& worker) {
 
 }  // namespace
 
+Workers::Workers(const Host& host) : host_(host) {
+  dispatch::Roster roster;
+  if (!roster.ParseFromString(ReadSmallFile(path_).value_or(""))) return;
+  for (const dispatch::Worker& worker : roster.workers()) Remember(worker);
+}
+
+void Workers::Save() {
+  const MutexLock lock(file_mu_);
+  dispatch::Roster roster;
+  for (dispatch::Worker& worker : Attached()) *roster.add_workers() = std::move(worker);
+  if (const absl::Status status = storage::ReplaceFile(path_, roster.SerializeAsString());
+      !status.ok())
+    LogWarning("cannot store the list of tf.data workers: %s", status.message());
+}
+
 void Workers::Attach(const dispatch::Worker& worker, Callback<absl::Status> done) {
-  host_.dialer.Check(RouteTo(worker),
-                     [this, worker, done = std::move(done)](const absl::Status& allowed) {
-                       done(allowed.ok() ? Note(worker, /*is_heartbeat=*/true) : allowed);
-                     });
+  auto note = [this, worker, done = std::move(done)](const absl::Status& allowed) {
+    if (!allowed.ok()) return done(allowed);
+    const absl::StatusOr<bool> has_joined = Note(worker, /*is_heartbeat=*/true);
+    if (has_joined.value_or(false)) {
+      LogInfo("the tf.data worker %s has attached", Quote(worker.address()));
+      Save();
+    }
+    done(has_joined.status());
+  };
+  host_.dialer.Check(RouteTo(worker), std::move(note));
 }
 
 void Workers::Remember(const dispatch::Worker& worker) {
   Note(worker, /*is_heartbeat=*/false).IgnoreError();
 }
 
-absl::Status Workers::Note(const dispatch::Worker& worker, bool is_heartbeat) {
+absl::StatusOr<bool> Workers::Note(const dispatch::Worker& worker, bool is_heartbeat) {
   const MutexLock lock(mu_);
   const bool is_new = !known_.contains(worker.address());
   if (is_new && known_.size() >= kMaxCount) {
@@ -37,10 +60,10 @@ absl::Status Workers::Note(const dispatch::Worker& worker, bool is_heartbeat) {
                    "the daemon has %d workers, which is the limit", kMaxCount);
     }
   }
-  if (is_new && is_heartbeat)
-    LogInfo("the tf.data worker %s has attached", Quote(worker.address()));
-  if (is_new || is_heartbeat) known_[worker.address()] = {worker, Now()};
-  return absl::OkStatus();
+  Known& known = known_[worker.address()];
+  const bool has_joined = is_new || known.has_failed || IsSilent(known);
+  known = {is_new || is_heartbeat ? worker : known.worker, Now()};
+  return has_joined;
 }
 
 void Workers::Call(const dispatch::Worker& worker, const char* method,

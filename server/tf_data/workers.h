@@ -11,16 +11,18 @@
 namespace tensoryard::tf_data {
 
 // Knows workers by their addresses. A worker is *attached* from each of its heartbeats until a call
-// to it fails, and is *lost* once it has been silent for --worker-timeout. Thread-safe.
+// to it fails, and is *lost* once it has been silent for --worker-timeout. A file in the data
+// folder lists the workers, since after a restart they may take half a minute to call. Thread-safe.
 class Workers {
  public:
   static constexpr size_t kMaxCount = 4096;
 
-  explicit Workers(const Host& host) : host_(host) {}
+  explicit Workers(const Host& host);
 
   // Notes a heartbeat, unless the daemon may not dial the worker.
   void Attach(const dispatch::Worker& worker, Callback<absl::Status> done);
-  // Counts a worker from before a restart or a failover as attached, unless it is known already.
+  // Counts a stored worker as attached, after a restart, a failover or a move. Its heartbeats have
+  // gone elsewhere until now, so its silence means nothing.
   void Remember(const dispatch::Worker& worker);
 
   // Calls every attached worker, so that those that have died no longer count. Takes at most a few
@@ -45,11 +47,15 @@ class Workers {
   };
 
   bool IsSilent(const Known& known) const { return Now() - known.heard > host_.worker_timeout; }
-  absl::Status Note(const dispatch::Worker& worker, bool is_heartbeat);
+  // Returns whether the worker was not attached before.
+  absl::StatusOr<bool> Note(const dispatch::Worker& worker, bool is_heartbeat);
+  void Save();
   void Call(const dispatch::Worker& worker, const char* method,
             std::shared_ptr<const google::protobuf::Message> request, Callback<absl::Status> done);
 
   const Host& host_;
+  const std::string path_ = host_.data_dir + "/WORKERS";
+  Mutex file_mu_;
   mutable Mutex mu_;
   std::map<std::string, Known> known_ ABSL_GUARDED_BY(mu_);
 };

@@ -163,10 +163,12 @@ def test_a_wait_in_several_requests_keeps_its_place(staged, park, monkeypatch):
     monkeypatch.setattr(_caller, "_WAIT_SLICE", 0.4)
     with pytest.raises(tensoryard.DeadlineExceededError, match=r"after waiting [1-9]"):
         staged.pop(timeout=1.1)
+    monkeypatch.setattr(_caller, "_WAIT_SLICE", 1.5)
     first = park(staged.pop)
     monkeypatch.setattr(_caller, "_WAIT_SLICE", 60)
+    time.sleep(0.7)  # A place is exact only to within a request's time on the way.
     second = park(staged.pop)
-    time.sleep(0.6)
+    time.sleep(1)
     wait_until(lambda: staged.stats().waiting == 2)
     staged.put(1, [0])
     staged.put(2, [0])

@@ -233,6 +233,7 @@ def test_a_python_pipeline_runs_on_the_stock_service(root):
         (lambda: D.range(3).map(tf.strings.as_string), {}, "AsString"),
         (lambda: D.range(3).map(lambda x: tf.random.uniform([])), {}, "RandomUniform"),
         (lambda: D.range(3).window(2).flat_map(lambda w: w), {}, "WindowDataset"),
+        (lambda: D.from_tensor_slices([D.range(3)]).flat_map(lambda d: d), {}, "WorkerServer"),
         (lambda: D.range(3).cache("file"), {}, "only in memory"),
         (lambda: D.range(3), {"mode": service.ShardingPolicy.DATA}, "OFF and DYNAMIC"),
         (

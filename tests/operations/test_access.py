@@ -218,6 +218,7 @@ def test_every_op_checks_each_container_that_it_names(daemon, yard):
     assert only_compute == {
         *("BoostedTreesBucketize", "BoostedTreesMakeQuantileSummaries"),
         *("RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal"),
+        *("SaveV2", "RestoreV2", "MergeV2Checkpoints"),  # Only TensorFlow's programs can run these.
     }
     assert yard.resources() == []
 

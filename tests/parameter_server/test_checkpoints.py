@@ -186,7 +186,8 @@ def test_a_sessions_saver_works(daemon, tmp_path):
         saved, path = session.run(whole), saver.save(session, "{tmp_path}/model")
         session.run([part.assign(tf.zeros([3, 2])) for part in v])
         saver.restore(session, path)
-        print((session.run(whole) == saved).all(), (tf.train.load_variable(path, "v") == saved).all())
+        for value in (session.run(whole), tf.train.load_variable(path, "v")):
+            print((value == saved).all())
     v1.Session.reset("grpc://" + sys.argv[1], ["saver"])
     """
     assert run_program(script, daemon.address).split() == ["True", "True"]
@@ -196,7 +197,7 @@ def test_a_sessions_saver_works(daemon, tmp_path):
     ("text", "options", "message"),
     [
         ("a\n\nb\n", {}, "line 2: Invalid content"),
-        ("a\n", {"vocab_size": 2}, "it is 2, but .* has 1 lines"),
+        ("a\n", {"vocab_size": 2}, "it is 2, but there are 1 lines"),
         ("a\t1\nb\n", {"value_index": 1}, "line 2: Invalid number of columns"),
         ("a\t1.5\n", {"value_index": 1}, "is not a valid int64"),
         ("a\nb\na\n", {}, "one value for each key"),

@@ -341,6 +341,15 @@ def default_checkpoints(tf, scope):
         yield [name.endswith("_temp") for name in tf.io.gfile.listdir(folder)].count(True)
         checkpoint.restore(manager.checkpoints[0]).assert_consumed()
         yield v, table.lookup(tf.constant(["key 1", "key 2"]))
+        with scope():
+            wide = tf.Variable(np.arange(600.0).reshape(6, 100))
+            yield tf.slice(wide, [1, 98], [2, -1]), tf.slice(wide, [6, 0], [0, 3])
+        policy = tf.train.experimental.MaxShardSizePolicy(500)
+        options = tf.train.CheckpointOptions(experimental_sharding_callback=policy)
+        path = tf.train.Checkpoint(wide=wide).write(f"{folder}/wide", options)
+        wide.assign(np.zeros((6, 100)))
+        tf.train.Checkpoint(wide=wide).read(path).assert_consumed()
+        yield wide
 
 
 @use
@@ -348,7 +357,9 @@ def vocabulary_files(tf, scope):
     with tempfile.TemporaryDirectory() as folder:
         tf.io.write_file(f"{folder}/words", "the\r\n cat\nnaïve\nlast")
         tf.io.write_file(f"{folder}/fields", "7,0.5,x\n-3,1e3,\n")
+        tf.io.write_file(f"{folder}/odd", "\ufeffa\na\rb\nab\n\r\r\nz\r")
         for name, keys, default, *arguments in (
+            ("odd", [0, 1, 2, 3, 4, 5], "?", tf.int64, -1, tf.string, -2),
             ("words", [" cat", "cat", "naïve", "last"], -1, tf.string, -2, tf.int64, -1),
             ("words", ["the", "naïve"], -1, tf.string, -2, tf.int64, -1, 2, "\t", None, 5),
             ("words", [0, 3, 4], "?", tf.int64, -1, tf.string, -2),

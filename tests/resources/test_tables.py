@@ -169,7 +169,7 @@ def test_static_and_dense_tables_keep_their_rules_through_pages(yard, box):
 
 def test_every_table_op_has_its_name_without_v2(yard):
     ops = [op for op in yard.ops() if "Table" in op.name and op.name.endswith("V2")]
-    assert len(ops) == 11
+    assert len(ops) == 12
     assert all(list(op.aliases) == [op.name.removesuffix("V2")] for op in ops)
 
 

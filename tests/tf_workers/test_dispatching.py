@@ -78,7 +78,7 @@ def test_consumers_share_a_job_epoch_after_epoch(both):
         iterators = [iter(consumer) for consumer in consumers]
         seen = [take(iterator, 5) for iterator in iterators] + list(map(numbers, iterators))
         assert sorted(itertools.chain(*seen)) == [*range(60)]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="processing.mode"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"processing.mode"):
         iter(served(both.address, texts(60), job_name="j"))
 
 

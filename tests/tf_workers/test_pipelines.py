@@ -78,6 +78,7 @@ CASES = {
         .repeat(2)
         .map(lambda a, b: (tf.strings.as_string(a), b))
     ),
+    "nested": lambda _: D.from_tensor_slices([D.range(3), D.range(9, 12)]).flat_map(lambda d: d),
     "runnable": lambda _: D.range(7).map(lambda x: x * x).batch(2),
 }
 

@@ -56,9 +56,12 @@ def test_the_daemons_own_pass_goes_on_in_its_order():
 def test_workers_are_known_after_a_restart_before_they_call():
     with Daemon() as daemon, Workers(daemon.address) as workers:
         workers.add(heartbeat_interval_ms=600_000), workers.add(heartbeat_interval_ms=600_000)
-        for _ in range(2):
-            assert sorted(numbers(served(daemon.address, D.range(2)))) == [0, 0, 1, 1]
-            daemon.restart()
+        daemon.restart()
+        assert sorted(numbers(served(daemon.address, D.range(2)))) == [0, 0, 1, 1]
+        # A standby that takes over knows them only from the datasets.
+        (daemon.data_dir / "WORKERS").unlink()
+        daemon.restart()
+        assert sorted(numbers(served(daemon.address, D.range(2)))) == [0, 0, 1, 1]
 
 
 def test_a_rollback_ends_an_iterator_rather_than_repeat_elements():
