@@ -14,6 +14,7 @@ import redis
 import tensoryard
 from benchmarks import servers, stores
 from benchmarks.report import Report
+from benchmarks.session_calls import callable_of
 from benchmarks.waiters import parked
 from benchmarks.workload import Rows
 from tools.daemon import Daemon
@@ -63,7 +64,7 @@ def tensorflow_hand_over(port: int, stack: contextlib.ExitStack) -> HandOver:
         unstage_op = tf.raw_ops.OrderedMapUnstageNoKey(**same).values
         session = tf.compat.v1.Session(f"grpc://127.0.0.1:{port}")
     stack.callback(session.close)
-    stage, unstage = session.make_callable(stage_op, fed), session.make_callable(unstage_op)
+    stage, unstage = callable_of(session, stage_op, fed), callable_of(session, unstage_op)
 
     def hand_over(key: int, obs: Rows, reward: Rows) -> Sequence[Rows]:
         stage(key, obs, reward)

@@ -11,6 +11,7 @@ import numpy as np
 import redis
 
 import tensoryard
+from benchmarks.session_calls import callable_of
 from benchmarks.workload import Keys, Layout, Rows
 
 
@@ -118,8 +119,8 @@ class TensorFlowStore:
             )
             insert = tf.raw_ops.LookupTableInsertV2(table_handle=table, keys=keys, values=rows)
             self._session = tf.compat.v1.Session(f"grpc://127.0.0.1:{port}")
-        self._find = self._session.make_callable(find, [keys])
-        self._insert = self._session.make_callable(insert, [keys, rows])
+        self._find = callable_of(self._session, find, [keys])
+        self._insert = callable_of(self._session, insert, [keys, rows])
 
     def find(self, keys: Keys) -> Rows:
         rows: Rows = self._find(keys)

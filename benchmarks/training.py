@@ -15,6 +15,7 @@ import redis
 import tensoryard
 from benchmarks import servers
 from benchmarks.report import Report
+from benchmarks.session_calls import callable_of
 from benchmarks.workload import WIDTH, Keys, Rows
 from tools.daemon import Daemon
 
@@ -141,8 +142,8 @@ class TensorFlowTrainer:
                 )
             self.session = tf.compat.v1.Session(f"grpc://127.0.0.1:{port}")
             self.session.run(tf.compat.v1.global_variables_initializer())
-            self._update = self.session.make_callable(tf.group(updates), ids + gradients)
-        self._look_up = self.session.make_callable(found, ids)
+            self._update = callable_of(self.session, tf.group(updates), ids + gradients)
+        self._look_up = callable_of(self.session, found, ids)
 
     def look_up(self, ids: Sequence[Keys]) -> Sequence[Rows]:
         rows: Sequence[Rows] = self._look_up(*ids)
