@@ -79,24 +79,34 @@ def compare_dispatchers(report: Report, rounds: int) -> None:
         lambda x: tf.strings.to_number(tf.strings.as_string(x), tf.int64)
     )
     batches = scalars.map(lambda x: tf.fill([BATCH * ROWS.shape[1] // 2], x))
-    with contextlib.ExitStack() as stack:
-        daemon = stack.enter_context(Daemon())
-        addresses = [f"grpc://{daemon.address}", start(stack, STOCK_DISPATCHER)]
-        for address in addresses:
-            start(stack, STOCK_WORKER, address)
-        add = report.table(
-            "Workers", "Elements", "Sharding", "Under tensoryard", "Under TensorFlow's dispatcher"
-        )
-        for (name, dataset), policy in itertools.product(
-            (("Scalars", scalars), ("256 KiB batches", batches)),
-            (service.ShardingPolicy.OFF, service.ShardingPolicy.DYNAMIC),
-        ):
-            remotes = [dataset.apply(service.distribute(policy, each)) for each in addresses]
-            turns = [[rate(each, 1, 2**62) for each in remotes] for _ in range(min(rounds, 9))]
-            ours, theirs = map(statistics.median, zip(*turns, strict=True))
-            add(name, f"`{policy.name}`", f"{ours:,.0f}", f"{theirs:,.0f}")
-            measure = f"{name} through a worker with `{policy.name}`, times the stock dispatcher"
-            report.at_least(0.95, measure, ours / theirs)
+    datasets = {"Scalars": scalars, "256 KiB batches": batches}
+    cases = list(itertools.product(datasets, ("OFF", "DYNAMIC")))
+    medians: dict[tuple[str, str], tuple[list[float], ...]] = {case: ([], []) for case in cases}
+    # Two equal workers can differ by a tenth for as long as they run. So each dispatcher gets
+    # several workers in turn, and its worker starts first as often as second.
+    for order in ((0, 1), (1, 0), (1, 0), (0, 1))[:rounds]:
+        with contextlib.ExitStack() as stack:
+            daemon = stack.enter_context(Daemon())
+            addresses = [f"grpc://{daemon.address}", start(stack, STOCK_DISPATCHER)]
+            for side in order:
+                start(stack, STOCK_WORKER, addresses[side])
+            for name, policy in cases:
+                mode = service.ShardingPolicy[policy]
+                remotes = [
+                    datasets[name].apply(service.distribute(mode, addresses[side]))
+                    for side in order
+                ]
+                turns = [[rate(each, 1, 2**62) for each in remotes] for _ in range(min(rounds, 3))]
+                for side, rates in zip(order, zip(*turns, strict=True), strict=True):
+                    medians[name, policy][side].append(statistics.median(rates))
+    add = report.table(
+        "Workers", "Elements", "Sharding", "Under tensoryard", "Under TensorFlow's dispatcher"
+    )
+    for (name, policy), sides in medians.items():
+        ours, theirs = map(statistics.mean, sides)
+        add(name, f"`{policy}`", f"{ours:,.0f}", f"{theirs:,.0f}")
+        measure = f"{name} through a worker with `{policy}`, times the stock dispatcher"
+        report.at_least(0.95, measure, ours / theirs)
 
 
 def compare_services(report: Report, rounds: int) -> None:
