@@ -114,7 +114,6 @@ absl::Status Fetch(OpContext& ctx, StagingMap::TakeRequest request) {
                                           Outputs& outputs) -> absl::StatusOr<Write> {
     TY_RETURN_IF_ERROR(map.Named(check(map.spec())));
     StagingMap::TakeRequest take = request;
-    take.takes_fewer_if_closed = false;
     take.on_grant = [&outputs, indices = request.indices, gives_key](
                         absl::Span<const TuplePtr> tuples, WritePlan& plan) {
       const Tuple& tuple = *tuples.back();
@@ -141,7 +140,10 @@ absl::Status PeekAtPlace(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const int64_t index, ctx.IntegerInput("index"));
   if (index < 0 || index >= StagingMap::kMaxTensors)
     return Invalid("index must be from 0 to %d, got %d", StagingMap::kMaxTensors - 1, index);
-  return Fetch(ctx, {.at_least = index + 1, .at_most = index + 1, .only_peek = true});
+  return Fetch(ctx, {.at_least = index + 1,
+                     .at_most = index + 1,
+                     .takes_fewer_if_closed = index == 0,
+                     .only_peek = true});
 }
 
 template <TupleState kState>

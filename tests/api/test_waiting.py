@@ -329,3 +329,13 @@ def test_many_waiters_for_one_tuple_cannot_overdraw_the_memory_limit(dtype):
         assert daemon.resident_bytes() < 300 << 20
         unread.cancel()
         requests.put(None)
+
+
+def test_tensorflows_unstage_waits_at_a_closed_map_for_a_leased_tuple(yard, staged, park):
+    staged.put(1, [5])
+    leased = staged.take()
+    staged.close()
+    name = {"container": "box", "shared_name": "m", "dtypes": ["int64"]}
+    waiter = park(lambda: yard.raw_ops.OrderedMapUnstageNoKey(indices=[0], **name))
+    leased.release()
+    assert waiter.result()[0] == 1
