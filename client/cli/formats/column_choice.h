@@ -21,6 +21,7 @@ struct ColumnFacts {
   bool is_category = false;  // It is text with few different values.
   bool is_distinct = false;
   bool counts_rows = false;  // It goes 0, 1, 2... or 1, 2, 3...
+  bool is_padded = false;    // The file is text that has a blank after every separator.
   int64_t length = 1;        // The count of numbers in a cell.
 };
 

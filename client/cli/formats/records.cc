@@ -14,6 +14,7 @@ namespace tensoryard::cli {
 namespace {
 
 bool IsBlank(char c) { return c == ' ' || c == '\t'; }
+bool IsLineEnd(char c) { return c == '\n' || c == '\r'; }
 bool IsNumberCell(const CsvField& cell) {
   return LooksLikeNumber(absl::StripAsciiWhitespace(cell.text));
 }
@@ -48,8 +49,7 @@ bool HasThousands(absl::string_view cell) {
 }  // namespace
 
 std::optional<absl::string_view> RecordSplitter::TakeLine(absl::string_view& text, bool is_whole) {
-  const size_t length =
-      std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }) - text.begin();
+  const size_t length = std::ranges::find_if(text, IsLineEnd) - text.begin();
   // The byte after the line's end must be there too, to tell CR from CRLF.
   if (is_whole ? text.empty() : length + 1 >= text.size()) return std::nullopt;
   const absl::string_view line = text.substr(0, length);
@@ -150,6 +150,20 @@ void RecordSplitter::SplitAtBlanks(absl::string_view line, Record& record) {
   cells[0] = {key, is_quoted};
 }
 
+absl::StatusOr<bool> LoadFirstLines(FileReader& file, int64_t skipped) {
+  TY_RETURN_IF_ERROR(file.StartText());
+  for (int64_t i = 0; i < skipped; ++i) {
+    TY_ASSIGN_OR_RETURN(const auto line, file.NextLine());
+    if (!line) break;
+  }
+  TY_ASSIGN_OR_RETURN(bool has_more, file.ExtendTo(4 << 20));
+  while (has_more && file.window().size() < 2 * kMaxLineBytes &&
+         std::ranges::count_if(file.window(), IsLineEnd) < 8) {
+    TY_ASSIGN_OR_RETURN(has_more, file.Widen());
+  }
+  return has_more;
+}
+
 CellKind KindOfCell(absl::string_view cell, int64_t& whole) {
   cell = absl::StripAsciiWhitespace(cell);
   const bool has_digit = std::ranges::any_of(cell, absl::ascii_isdigit);
@@ -206,9 +220,9 @@ absl::string_view CellAsName(absl::string_view cell) {
   return IsInQuotes(cell) ? cell.substr(1, cell.size() - 2) : cell;
 }
 
-StringList NamesOf(const Record& header, size_t width) {
-  StringList names(header.cells.size() + 1 == width ? 1 : 0);
-  for (const CsvField& cell : header.cells) names.emplace_back(CellAsName(cell.text));
+StringList NamesOf(const StringList& header, size_t width) {
+  StringList names(header.size() + 1 == width ? 1 : 0);
+  for (const std::string& cell : header) names.emplace_back(CellAsName(cell));
   if (names.size() == width + 1 && names[0] == "#") names.erase(names.begin());
   return names;
 }

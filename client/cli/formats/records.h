@@ -61,6 +61,10 @@ class RecordSplitter {
   std::string unquoted_key_;
 };
 
+// Passes over `skipped` lines, and loads the next megabytes into the file's window, or a few lines
+// if those are longer. Returns whether more follows.
+absl::StatusOr<bool> LoadFirstLines(FileReader& file, int64_t skipped);
+
 enum class CellKind {
   kInteger,
   kWholeFloat,
@@ -78,6 +82,6 @@ void SplitVector(absl::string_view cell, std::vector<absl::string_view>& numbers
 
 absl::string_view CellAsName(absl::string_view cell);
 // The names that `header` gives to `width` columns. R leaves out the name of the first.
-StringList NamesOf(const Record& header, size_t width);
+StringList NamesOf(const StringList& header, size_t width);
 
 }  // namespace tensoryard::cli

@@ -1,243 +1,283 @@
 #include "client/cli/formats/text_dialect.h"
 
 #include <algorithm>
-#include <tuple>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
+#include "absl/strings/numbers.h"
 #include "base/text.h"
-#include "client/cli/formats/text_sample.h"
+#include "client/cli/formats/text_columns.h"
 #include "client/cli/formats/typed_header.h"
-#include "tensor/status.h"
+#include "files/number_text.h"
 
 namespace tensoryard::cli {
 namespace {
 
-constexpr std::pair<char, const char*> kSeparators[] = {
-    {'\t', "tab"}, {';', "semicolon"}, {',', "comma"}, {'|', "pipe"}, {' ', "space"}};
+constexpr size_t kSampleLines = 64;
+constexpr char kSeparators[] = "\t;,| ";
+constexpr const char* kNames[] = {"tab", "semicolon", "comma", "pipe", "space"};
 
-// Whether the record's numbers go 0, 1, 2..., as in the header that pandas writes for a matrix.
-bool IsNumbered(const SampledRecord& record) {
+// One of the file's first records.
+struct Line {
+  int64_t number = 0;
+  int64_t last_number = 0;  // A quoted cell can span lines.
+  size_t end = 0;           // The offset of the next line.
+  StringList cells;
+  bool has_number = false;
+  bool has_data = false;  // It has a number, a vector, or a marker such as "n/a".
+  bool has_fraction = false;
+  bool has_quoted_key = false;
+  bool is_misread = false;           // See ShowsOtherSeparator.
+  bool joins_integer_first = false;  // It ends like "1 0.5 0.25", whose 1 may be part of the key.
+};
+
+// The file's first records, split with one separator that it might have.
+struct Sample {
+  absl::string_view name;
+  Syntax syntax;
+  std::vector<Line> lines;
+  absl::Status error;      // What ended the sample early.
+  size_t width = 0;        // The most common number of cells in a line with numbers.
+  std::vector<Line> rows;  // The lines with numbers that have this width.
+};
+
+// Whether an unquoted cell looks as if the file had another separator: it is text that ends in a
+// separator and a number, or it has joined numbers where no vector is expected.
+bool ShowsOtherSeparator(absl::string_view cell, CellKind kind, bool is_key, bool may_be_vector) {
+  const size_t at = cell.find_last_of(kSeparators);
+  if (kind == CellKind::kJoined) return !may_be_vector;
+  if (kind < CellKind::kDamaged || at == cell.npos) return false;
+  const absl::string_view tail = cell.substr(at + 1);
+  // A key may be "route 66", or a comma by itself.
+  if (tail.empty()) return !is_key || at > 0;
+  return LooksLikeNumber(tail) && (cell[at] != ' ' || absl::StrContains(tail, '.'));
+}
+
+Line Examine(const Record& record, char separator) {
+  Line line = {.number = record.line, .has_quoted_key = record.cells[0].is_quoted};
+  for (const CsvField& field : record.cells) {
+    const bool is_key = line.cells.empty();
+    const absl::string_view cell = absl::StripAsciiWhitespace(line.cells.emplace_back(field.text));
+    int64_t whole = 0;
+    const CellKind kind = KindOfCell(cell, whole);
+    line.has_number |= kind < CellKind::kDamaged || LooksLikeNumber(cell);
+    // A key may look like a marker, as the word "none" does.
+    line.has_data |= is_key ? kind < CellKind::kDamaged : kind != CellKind::kText && !cell.empty();
+    line.has_fraction |= kind == CellKind::kReal || kind == CellKind::kWholeFloat;
+    const bool may_be_vector = separator != ' ' && &field == &record.cells.back();
+    line.is_misread |= !field.is_quoted && ShowsOtherSeparator(cell, kind, is_key, may_be_vector);
+    line.joins_integer_first = kind == CellKind::kJoined && !field.is_quoted &&
+                               cell.find_first_of(kSeparators) < cell.find('.');
+  }
+  return line;
+}
+
+Sample Split(absl::string_view text, bool is_whole, int64_t skipped, Sample sample) {
+  RecordSplitter splitter(sample.syntax, skipped);
+  std::map<size_t, std::vector<Line>> by_width;
+  absl::string_view rest = text;
+  for (Record record; sample.lines.size() < kSampleLines;) {
+    const absl::StatusOr<bool> found = splitter.Split(rest, is_whole, record);
+    sample.error = found.status();
+    if (!found.value_or(false)) break;
+    Line& line = sample.lines.emplace_back(Examine(record, sample.syntax.separator));
+    line.last_number = splitter.lines();
+    line.end = text.size() - rest.size();
+    sample.width = line.cells.size();
+    if (line.has_number) by_width[sample.width].push_back(line);
+  }
+  for (auto& [width, rows] : by_width) {
+    if (rows.size() < sample.rows.size()) continue;
+    sample.width = width;
+    sample.rows = std::move(rows);
+  }
+  // Among blanks, a quote is part of a word unless every key is quoted.
+  const auto is_bare = [](const Line& line) { return line.has_data && !line.has_quoted_key; };
+  if (sample.syntax.quoted_keys && std::ranges::any_of(sample.lines, is_bare))
+    return Split(text, is_whole, skipped, {sample.name, {' '}});
+  return sample;
+}
+
+// Whether `names` number the columns, as pandas does for a matrix: 0, 1, 2... or 1, 2, 3...
+bool IsNumbered(const StringList& names) {
   std::vector<int64_t> numbers;
-  for (const SampledCell& cell : record.cells) {
-    if (cell.kind == CellKind::kInteger) numbers.push_back(cell.whole);
-    if (cell.kind != CellKind::kInteger && cell.is_data()) return false;
+  for (const std::string& name : names) {
+    if (int64_t number = 0; absl::SimpleAtoi(name, &number)) numbers.push_back(number);
   }
   ColumnFacts facts;
   facts.Observe(numbers);
   return facts.counts_rows && (numbers.size() > 1 || numbers[0] == 0);
 }
 
-bool IsHeader(const SampledRecord& record, size_t width) {
-  const auto is_label = [](const std::string& name) {
-    return name.empty() || name == "label" || IsKeyName(name) ||
-           absl::StartsWith(name, "Unnamed: ");
-  };
-  const auto is_number = [](const std::string& name) {
+// A header names every column, with words or with numbers beside a label such as "id".
+bool IsHeader(const Line& line, size_t width) {
+  const StringList names = NamesOf(line.cells, width);
+  const size_t labels = std::ranges::count_if(names, [](const std::string& name) {
+    return name.empty() || name == "label" || IsKeyName(name) || name.starts_with("Unnamed: ");
+  });
+  const size_t numbers = std::ranges::count_if(names, [](const std::string& name) {
     return !name.empty() && std::ranges::all_of(name, absl::ascii_isdigit);
-  };
-  const StringList names = record.Names(width);
-  if (names.size() != width) return false;
-  if (!record.has_data()) return true;
-  return IsNumbered(record) && record.cells.size() == width &&
-         std::ranges::any_of(names, is_label) &&
-         std::ranges::all_of(
-             names, [&](const std::string& name) { return is_label(name) || is_number(name); });
+  });
+  if (!line.has_data) return names.size() == width;
+  return line.cells.size() == width && labels > 0 && labels + numbers == width && IsNumbered(names);
 }
 
-// The index of the header, which only titles may precede.
-std::optional<size_t> FindHeader(const TextSample& sample) {
-  for (size_t i = 0; i < sample.records.size(); ++i) {
-    const SampledRecord& record = sample.records[i];
+// Returns the header, which only titles may precede, or null.
+const Line* FindHeader(const Sample& sample) {
+  for (const Line& line : sample.lines) {
     // A line that is one short is a header only if a row follows, since a title can be too.
-    const bool is_short = record.cells.size() < sample.width;
-    const bool is_above_row = i + 1 < sample.records.size() && sample.records[i + 1].has_data() &&
-                              !IsHeader(sample.records[i + 1], sample.width);
-    if (IsHeader(record, sample.width) && (!is_short || (is_above_row && record.cells.size() > 1)))
-      return i;
-    if (record.has_data() && record.cells.size() == sample.width) break;
+    const Line* next = &line != &sample.lines.back() ? &line + 1 : nullptr;
+    const bool is_above_row = next != nullptr && next->has_data && !IsHeader(*next, sample.width);
+    const bool is_full = line.cells.size() >= sample.width;
+    if (IsHeader(line, sample.width) && (is_full || (is_above_row && line.cells.size() > 1)))
+      return &line;
+    if (line.has_data && line.cells.size() == sample.width) break;
   }
-  return std::nullopt;
+  return nullptr;
 }
 
-// Picks the separator that leaves the fewest oddities, and the earliest of equals.
-absl::StatusOr<const TextSample*> ChooseSeparator(const std::vector<TextSample>& samples) {
-  const auto votes = [](const TextSample& sample) { return sample.width > 1 ? sample.votes : 0; };
-  const TextSample& leader = *std::ranges::max_element(samples, {}, votes);
-  if (votes(leader) == 0)
-    return &*std::ranges::max_element(
-        samples, {}, [](const TextSample& s) { return std::pair(s.votes, s.width); });
-  std::vector<const TextSample*> rivals;
-  for (const TextSample& sample : samples) {
-    if (2 * votes(sample) >= votes(leader)) rivals.push_back(&sample);
-  }
-  const auto rank = [](const TextSample* sample) {
-    return std::pair(sample->oddity, sample->separator != '\t' && !FindHeader(*sample));
+// Of the separators that give many rows, one that misreads none wins, then a tab or one that gives
+// a header, and then the earliest.
+absl::StatusOr<Sample> ChooseSeparator(std::vector<Sample> samples) {
+  const auto votes = [](const Sample& each) { return each.width > 1 ? each.rows.size() : 0; };
+  const size_t most = votes(*std::ranges::max_element(samples, {}, votes));
+  const auto size = [](const Sample& each) { return std::pair(each.rows.size(), each.width); };
+  if (most == 0) return *std::ranges::max_element(samples, {}, size);
+  std::erase_if(samples, [&](const Sample& each) { return 2 * votes(each) < most; });
+  const auto misreads = [](const Sample& each) {
+    return 2 * std::ranges::count_if(each.rows, &Line::is_misread) > std::ssize(each.rows);
   };
-  std::ranges::stable_sort(rivals, {}, rank);
-  const TextSample& best = *rivals[0];
-  if (rivals.size() == 1 || !rank(&best).second) return &best;
-  // A comma may be a decimal mark, and the first integer of a joined vector may be the end of the
-  // key.
-  const TextSample& next = *rivals[1];
-  const bool is_tied =
-      next.oddity == best.oddity && (best.separator == ',' || next.separator == ',');
-  if (!is_tied && best.oddity == TextSample::kNone && !best.joins_integer_first) return &best;
-  std::string readings;
-  for (const auto& [separator, name] : kSeparators) {
-    for (const TextSample* rival : {&best, &next}) {
-      if (rival->separator != separator) continue;
-      absl::StrAppend(&readings, "\n  if a row starts with the field ",
-                      Quote(rival->records.back().cells[0].text), ", pass --separator ", name);
-    }
-  }
-  return Invalid("it can be split in two ways, as if it mixed two separators:%s", readings);
+  const auto is_sure = [](auto& each) { return each.name == "tab" || FindHeader(each) != nullptr; };
+  std::ranges::stable_sort(
+      samples, {}, [&](const Sample& each) { return std::pair(misreads(each), !is_sure(each)); });
+  const Sample& best = samples[0];
+  if (samples.size() == 1 || is_sure(best)) return best;
+  // A comma may be a decimal mark.
+  const Sample& next = samples[1];
+  const bool is_tied = !misreads(next) && (best.name == "comma" || next.name == "comma");
+  if (!is_tied && !misreads(best) && !std::ranges::all_of(best.rows, &Line::joins_integer_first))
+    return best;
+  const auto hint = [](const Sample& each) {
+    return absl::StrCat("\n  if a row starts with the field ", Quote(each.lines.back().cells[0]),
+                        ", pass --separator ", each.name);
+  };
+  return Invalid("it can be split in two ways, as if it mixed two separators:%s%s", hint(best),
+                 hint(next));
 }
 
-// Takes word2vec's first line, "COUNT WIDTH", if the blank-separated `sample` has one.
-absl::StatusOr<bool> FindCountLine(const TextSample& sample, bool is_vec, TextDialect& dialect) {
-  const auto& records = sample.records;
-  if (sample.separator != ' ' || records.empty() || records[0].cells.size() != 2) return false;
-  const auto& [count, width] = std::tie(records[0].cells[0], records[0].cells[1]);
-  if (count.kind != CellKind::kInteger || width.kind != CellKind::kInteger || count.whole < 0 ||
-      width.whole < 1 || width.whole >= int64_t{CsvSplitter::kMaxFields}) {
-    return false;
-  }
-  const auto rows = absl::MakeConstSpan(records).subspan(1);
-  const bool has_width = std::ranges::any_of(
-      rows, [&](const SampledRecord& row) { return std::ssize(row.cells) == width.whole + 1; });
+// Fills `dialect` if the first line is word2vec's "COUNT WIDTH".
+absl::Status FindCountLine(const Sample& sample, bool is_vec, TextDialect& dialect) {
+  const std::vector<Line>& lines = sample.lines;
+  int64_t count = 0;
+  size_t width = 0;
+  if (sample.syntax.separator != ' ' || lines.empty() || lines[0].cells.size() != 2 ||
+      !absl::SimpleAtoi(lines[0].cells[0], &count) ||
+      !absl::SimpleAtoi(lines[0].cells[1], &width) || count < 0 || width < 1 ||
+      width >= CsvSplitter::kMaxFields)
+    return absl::OkStatus();
+  const auto rows = absl::MakeConstSpan(lines).subspan(1);
+  const bool fits =
+      std::ranges::any_of(rows, [&](auto& row) { return row.cells.size() == width + 1; });
   // With one number per row, the line could itself be a row, so its row count must match too.
-  const bool has_count = std::min<size_t>(count.whole, kSampleRecords - 1) == rows.size();
-  if (!is_vec && (!has_width || (width.whole == 1 && !has_count))) return false;
-  if (!has_width && !rows.empty() && std::ranges::all_of(rows, [](const SampledRecord& row) {
-        return row.cells.size() > 1 && row.cells[1].kind == CellKind::kReal;
-      })) {
+  const bool has_count = std::min<size_t>(count, kSampleLines - 1) == rows.size();
+  if (!is_vec && (!fits || (width == 1 && !has_count))) return absl::OkStatus();
+  if (!fits && !rows.empty() && std::ranges::all_of(rows, &Line::has_fraction)) {
     return Invalid(
         "line %d announces %d numbers in a row, but line %d has %d; if that is intended, pass "
         "--skip-lines %d",
-        records[0].line, width.whole, rows[0].line, rows[0].cells.size() - 1, records[0].line);
+        lines[0].number, width, rows[0].number, rows[0].cells.size() - 1, lines[0].number);
   }
-  dialect.syntax = {.separator = ' ', .announced_width = width.whole};
-  dialect.columns.resize(width.whole + 1);
-  dialect.announced_rows = count.whole;
-  dialect.leading_lines = records[0].last_line;
-  return true;
+  dialect.syntax = {.separator = ' ', .announced_width = static_cast<int64_t>(width)};
+  dialect.columns = KeyAndNumbers(width);
+  dialect.announced_rows = count;
+  return absl::OkStatus();
 }
 
-bool FindTypedHeader(const TextSample& sample, TextDialect& dialect) {
-  for (const SampledRecord& record : sample.records) {
-    if (record.has_data()) break;
-    dialect.layout = ParseTypedHeader(record.Names(record.cells.size()));
-    if (!dialect.layout) continue;
-    dialect.syntax = {.separator = sample.separator, .strict_quotes = true};
-    dialect.names = record.Names(record.cells.size());
-    dialect.columns.resize(record.cells.size());
-    dialect.leading_lines = record.last_line;
-    return true;
-  }
-  return false;
-}
-
-// Sets the names, and returns the number of records before the rows.
-absl::StatusOr<size_t> FindLeadingRecords(const TextSample& sample, const ReadOptions& options,
-                                          TextDialect& dialect) {
-  const auto& records = sample.records;
-  if (options.header == false || records.empty()) return 0;
-  if (const std::optional<size_t> header = FindHeader(sample); header || options.header == true) {
-    dialect.names = records[header.value_or(0)].Names(sample.width);
-    if (dialect.names.size() != sample.width) dialect.names.clear();
-    return header.value_or(0) + 1;
-  }
-  // Skip only lines without numbers: a line with numbers may be a damaged row.
-  const auto first = std::ranges::find_if(records, &SampledRecord::has_data);
-  if (first == records.end())
-    return Invalid("line %d has no numbers, and nor do the lines after it", records[0].line);
-  if (first != records.begin() && sample.separator != ' ' &&
-      first[-1].cells.size() > sample.width) {
+// Returns the number of titles in a file without a header. A line with data may be a damaged row,
+// and so is no title.
+absl::StatusOr<size_t> CountTitles(const Sample& sample, const ReadOptions& options) {
+  const std::vector<Line>& lines = sample.lines;
+  const auto first = std::ranges::find_if(lines, &Line::has_data);
+  if (first == lines.end())
+    return Invalid("line %d has no numbers, and nor do the lines after it", lines[0].number);
+  if (first != lines.begin() && sample.name != "space" && first[-1].cells.size() > sample.width) {
     return Invalid(
         "line %d: the header above it has %d columns, but this has %d; if that is no header, pass "
         "--skip-lines %d",
-        first->line, first[-1].cells.size(), sample.width, first[-1].last_line);
+        first->number, first[-1].cells.size(), sample.width, first[-1].last_number);
   }
-  const auto has_fraction = [](const SampledRecord& row) {
-    return std::ranges::any_of(row.cells, [](const SampledCell& cell) {
-      return cell.kind == CellKind::kReal || cell.kind == CellKind::kWholeFloat;
-    });
-  };
-  if (first + 1 != records.end() && !has_fraction(*first) &&
-      std::all_of(first + 1, records.end(), has_fraction)) {
+  if (first + 1 != lines.end() && !first->has_fraction &&
+      std::ranges::all_of(first + 1, lines.end(), &Line::has_fraction)) {
     // A row of two or three numbers may well start 1, 2.
-    const bool has_zero = std::ranges::count(first->Names(sample.width), "0") > 0;
-    if (IsNumbered(*first) && sample.width > (has_zero ? 2 : 4))
+    const bool has_zero = std::ranges::count(first->cells, "0") > 0;
+    const std::string line = absl::StrCat("line ", first->number);
+    if (IsNumbered(first->cells) && sample.width > (has_zero ? 2 : 4))
       return Invalid(
-          "line %d could be a row or a header that numbers the columns; pass --header or "
+          "%s could be a row or a header that numbers the columns; pass --header or "
           "--no-header",
-          first->line);
-    if (records.end() - first > 2)
-      options.note(absl::StrCat(
-          "took line ", first->line,
-          " for a row, though only it has no fractions; if it is a header, pass --header"));
+          line);
+    if (lines.end() - first > 2)
+      options.note("took " + line +
+                   " for a row, though only it has no fractions; if it is a header, pass --header");
   }
-  return first - records.begin();
+  return first - lines.begin();
 }
 
-absl::StatusOr<TextDialect> Detect(absl::string_view text, bool is_whole, bool is_vec,
-                                   const ReadOptions& options) {
-  std::vector<TextSample> samples;
-  for (const auto& [separator, name] : kSeparators) {
-    if (options.separator.value_or(separator) == separator)
-      samples.emplace_back(text, is_whole, separator, options.skip_lines);
+// Fills `dialect`, and returns the last line before the rows.
+absl::StatusOr<Line> Detect(std::vector<Sample> samples, bool is_vec, const ReadOptions& options,
+                            TextDialect& dialect) {
+  if (options.header != false) TY_RETURN_IF_ERROR(FindCountLine(samples.back(), is_vec, dialect));
+  if (dialect.announced_rows) return samples.back().lines[0];
+  for (const Sample& sample : samples) {
+    for (const Line& line : sample.lines) {
+      if (line.has_data) break;
+      dialect.names = NamesOf(line.cells, line.cells.size());
+      dialect.layout = ParseTypedHeader(dialect.names);
+      dialect.syntax = {.separator = sample.syntax.separator, .strict_quotes = true};
+      if (dialect.layout) return line;
+    }
   }
-  TextDialect dialect = {.leading_lines = options.skip_lines};
-  TY_ASSIGN_OR_RETURN(
-      const bool has_count_line,
-      options.header == false ? false : FindCountLine(samples.back(), is_vec, dialect));
-  if (has_count_line || std::ranges::any_of(samples, [&](const TextSample& sample) {
-        return FindTypedHeader(sample, dialect);
-      })) {
-    dialect.columns[0].kind = ColumnFacts::kText;
-    return dialect;
+  TY_ASSIGN_OR_RETURN(const Sample sample, ChooseSeparator(std::move(samples)));
+  const auto lines = absl::MakeConstSpan(sample.lines);
+  dialect = {.syntax = sample.syntax};
+  size_t leading = 0;
+  const Line* header = FindHeader(sample);
+  if (options.header.value_or(header != nullptr) && !lines.empty()) {
+    leading = header != nullptr ? header - lines.data() + 1 : 1;
+    dialect.names = NamesOf(lines[leading - 1].cells, sample.width);
+    if (dialect.names.size() != sample.width) dialect.names.clear();
+  } else if (!options.header && !lines.empty()) {
+    TY_ASSIGN_OR_RETURN(leading, CountTitles(sample, options));
   }
-  TY_ASSIGN_OR_RETURN(const TextSample* sample, ChooseSeparator(samples));
-  TY_ASSIGN_OR_RETURN(const size_t leading, FindLeadingRecords(*sample, options, dialect));
-  for (size_t i = 0; i < leading; ++i) {
-    const SampledRecord& record = sample->records[i];
-    dialect.leading_lines = record.last_line;
-    if (options.first_choice && i + 1 == leading && !dialect.names.empty()) continue;
-    options.note(absl::StrCat("skipped line ", record.line, ", which starts ",
-                              Quote(Truncate(record.cells[0].text, 40)), ", as a title or header"));
-  }
-  dialect.syntax = {.separator = sample->separator, .quoted_keys = sample->has_quoted_keys};
-  dialect.has_blank_after_separator = sample->HasBlankAfterSeparator(leading);
-  if (leading == sample->records.size()) TY_RETURN_IF_ERROR(sample->error);
-  if (leading < sample->records.size() || !is_whole)
-    dialect.columns = sample->Columns(leading, dialect.names);
-  return dialect;
+  const bool is_header_expected = options.first_choice && !dialect.names.empty();
+  for (const Line& line : lines.first(is_header_expected ? leading - 1 : leading))
+    options.note(absl::StrFormat("skipped line %d, which starts %s, as a title or header",
+                                 line.number, Quote(Truncate(line.cells[0], 40))));
+  if (leading == lines.size()) TY_RETURN_IF_ERROR(sample.error);
+  std::vector<StringList> rows;
+  for (const Line& line : lines.subspan(leading)) rows.push_back(line.cells);
+  if (!rows.empty() || leading == kSampleLines)
+    dialect.columns = SurveyColumns(std::move(rows), dialect.names, sample.width);
+  return leading > 0 ? lines[leading - 1] : Line{.last_number = options.skip_lines};
 }
 
 }  // namespace
 
 absl::StatusOr<TextDialect> DetectDialect(FileReader& file, const ReadOptions& options) {
-  TY_RETURN_IF_ERROR(file.StartText());
-  for (int64_t i = 0; i < options.skip_lines; ++i) {
-    TY_ASSIGN_OR_RETURN(const auto line, file.NextLine());
-    if (!line) break;
-  }
-  // The sample is the first megabytes, or a few lines if those are longer.
-  TY_ASSIGN_OR_RETURN(bool has_more, file.ExtendTo(4 << 20));
-  const auto is_line_end = [](char c) { return c == '\n' || c == '\r'; };
-  while (has_more && file.window().size() < 2 * kMaxLineBytes &&
-         std::ranges::count_if(file.window(), is_line_end) < 8) {
-    TY_ASSIGN_OR_RETURN(has_more, file.Widen());
+  TY_ASSIGN_OR_RETURN(const bool has_more, LoadFirstLines(file, options.skip_lines));
+  std::vector<Sample> samples;
+  for (size_t i = 0; i < std::size(kNames); ++i) {
+    const Syntax syntax = {kSeparators[i], /*quoted_keys=*/kSeparators[i] == ' '};
+    if (options.separator.value_or(syntax.separator) != syntax.separator) continue;
+    samples.push_back(Split(file.window(), !has_more, options.skip_lines, {kNames[i], syntax}));
   }
   const bool is_vec = absl::StrContains(absl::AsciiStrToLower(file.path()) + ".", ".vec.");
-  TY_ASSIGN_OR_RETURN(const TextDialect dialect, Detect(file.window(), !has_more, is_vec, options));
-  absl::string_view rest = file.window();
-  for (RecordSplitter leading({}, options.skip_lines);
-       leading.lines() < dialect.leading_lines && leading.TakeLine(rest, true);)
-    continue;
-  file.Consume(file.window().size() - rest.size());
+  TextDialect dialect;
+  TY_ASSIGN_OR_RETURN(const Line last, Detect(std::move(samples), is_vec, options, dialect));
+  if (dialect.layout) dialect.columns = KeyAndNumbers(dialect.names.size() - 1);
+  dialect.leading_lines = last.last_number;
+  file.Consume(last.end);
   return dialect;
 }
 

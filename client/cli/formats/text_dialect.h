@@ -12,11 +12,10 @@ namespace tensoryard::cli {
 
 struct TextDialect {
   Syntax syntax;
-  std::vector<ColumnFacts>
-      columns;                // Empty if the file has no rows, and does not say what they are.
-  StringList names;           // Empty without a header.
-  int64_t leading_lines = 0;  // The title and header lines before the rows.
-  bool has_blank_after_separator = false;
+  // Empty if the file has no rows, and does not say what they are.
+  std::vector<ColumnFacts> columns;
+  StringList names;                       // Empty without a header.
+  int64_t leading_lines = 0;              // The title and header lines before the rows.
   std::optional<int64_t> announced_rows;  // The row count in word2vec's first line.
   std::optional<TableLayout> layout;      // From a typed header.
 };

@@ -156,7 +156,9 @@ class TextReader final : public RowReader {
           more && !names.empty() && record_.cells.size() + 1 >= names.size() &&
           std::ranges::count(names, CellAsName(record_.cells.back().text)) > 0;
       if (!may_be_header) return more;
-      const StringList again = NamesOf(record_, names.size());
+      StringList cells;
+      for (const CsvField& cell : record_.cells) cells.emplace_back(cell.text);
+      const StringList again = NamesOf(cells, names.size());
       if (!std::ranges::is_permutation(again, names)) return true;
       if (again != names) {
         return Invalid(
@@ -221,8 +223,7 @@ class TextReader final : public RowReader {
       return Invalid("the key must be %s, got %s", DTypeName(keys.dtype()), Quote(key));
     }
     const ColumnFacts& facts = dialect_.columns[column];
-    if (column > 0 && !is_quoted && dialect_.has_blank_after_separator)
-      absl::ConsumePrefix(&key, " ");
+    if (facts.is_padded && !is_quoted) absl::ConsumePrefix(&key, " ");
     if (dialect_.layout && key.size() > 1 && key[0] == '\'' &&
         absl::StrContains(kEscapedKeyStarts, key[1]))
       key.remove_prefix(1);
