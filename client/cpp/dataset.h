@@ -33,7 +33,7 @@ struct JobInfo {
   int64_t epoch = 0;
   int64_t acknowledged = 0;
   int64_t leased = 0;
-  std::optional<int64_t> length;     // The epoch's length, once its end has been reached.
+  std::optional<int64_t> length;     // The epoch's length, if it is known yet.
   std::vector<int64_t> failed = {};  // The indices of the elements that are set aside.
 };
 

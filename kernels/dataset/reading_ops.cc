@@ -277,10 +277,12 @@ TY_REGISTER_OP(OpDef("DatasetJobDelete")
 absl::Status ListJobs(OpContext& ctx, DatasetEngine&, Dataset& dataset) {
   std::vector<std::string> names;
   std::array<std::vector<int64_t>, 4> columns;
+  const absl::StatusOr<Dataset::Definition> definition = dataset.definition();
+  const int64_t known = definition.ok() ? std::max<int64_t>(definition->cardinality, -1) : -1;
   dataset.VisitJobs([&](const std::string& name, const Job& job) {
     names.push_back(name);
     const std::array row = {job.pass.epoch, job.acknowledged.count(), job.leased.count(),
-                            job.length.value_or(-1)};
+                            job.length.value_or(known)};
     for (size_t i = 0; i < row.size(); ++i) columns.at(i).push_back(row.at(i));
   });
   Outputs outputs = {EncodeTexts(names)};
@@ -294,7 +296,8 @@ TY_REGISTER_OP(OpDef("DatasetJobs")
                    .Output("acknowledged")
                    .Output("leased")
                    .Output("length")
-                   .Doc("Each job's progress. `length` is -1 until the epoch's end has been seen."),
+                   .Doc("Each job's progress. Where the pipeline does not tell its length, as "
+                        "with a filter, `length` is -1 until the epoch's end has been seen."),
                OnDataset<ListJobs>);
 
 }  // namespace

@@ -176,3 +176,11 @@ def test_a_thread_does_not_wait_for_its_own_iterator(box):
         seen.extend(dataset.read("job"))
     del peeking
     assert seen + list(dataset.read("job")) == [*range(1, 20), 0]
+
+
+def test_a_job_shows_a_known_length_before_any_reader_has_seen_the_end(box):
+    known = box.dataset("known", data.range(10**9))
+    unknown = box.dataset("unknown", data.range(10**9).filter(lambda x: x > 5))
+    for dataset in known, unknown:
+        dataset.take("job").ack()
+    assert (known.jobs()["job"].length, unknown.jobs()["job"].length) == (10**9, None)

@@ -32,7 +32,7 @@ class JobInfo:
     epoch: int
     acknowledged: int
     leased: int
-    length: int | None  # None until the epoch's end has been seen.
+    length: int | None  # None until the end has been seen, if the pipeline does not tell it.
     failed: tuple[int, ...] = ()  # The indices of the elements that are set aside.
 
 
