@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import signal
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from benchmarks import servers, stores
-from benchmarks.drivers import WHOLE, CppDriver, PythonDriver
+from benchmarks.drivers import WHOLE, CppDriver, PythonDriver, Timer
 from benchmarks.turns import Contestant, Result, race
 from benchmarks.workload import Case, Layout
 from tools.daemon import Daemon
@@ -106,12 +107,13 @@ class Arena:
         self._entries.append(_Entry(client, route, name, contestant, *setup))
 
     def _add_python(
-        self, route: str, name: str, connect: Callable[[], stores.Store], pid: int, *setup: int
+        self, route: str, name: str, connect: Callable[[], stores.Store], pid: int
     ) -> None:
+        self._add("Python", route, name, Contestant(self._python_timer(connect), pid))
+
+    def _python_timer(self, connect: Callable[[], stores.Store]) -> Timer:
         stores.check_overwrites(connect(), self.layout)
-        self._add(
-            "Python", route, name, Contestant(PythonDriver(connect, self.layout).time, pid), *setup
-        )
+        return PythonDriver(connect, self.layout).time
 
     def _filled(self, store: str, address: str) -> CppDriver:
         driver = self._stack.enter_context(CppDriver(store, address, self.layout))
@@ -137,10 +139,16 @@ class Arena:
             address = server.address if route == TCP else server.unix_address
             driver = self._filled("redis", address)
             for keys in _KEYS_A_COMMAND:
-                timer = functools.partial(driver.time, keys_a_command=keys)
-                self._add("C++", route, name, Contestant(timer, server.pid), threads, keys)
                 connect = functools.partial(stores.RedisStore, address, self.layout, keys)
-                self._add_python(route, name, connect, server.pid, threads, keys)
+                timers: dict[str, Timer] = {
+                    "C++": functools.partial(driver.time, keys_a_command=keys),
+                    "Python": self._python_timer(connect),
+                }
+                for client, timer in timers.items():
+                    contestant = Contestant(timer, server.pid, is_paused=threads > 1)
+                    self._add(client, route, name, contestant, threads, keys)
+        if threads > 1:
+            os.kill(server.pid, signal.SIGSTOP)
 
     def _add_tensorflow(self) -> None:
         server = self._stack.enter_context(servers.tensorflow_server())

@@ -21,14 +21,6 @@ from tools.daemon import Daemon
 TURN_SECONDS = 1.0
 ROWS = np.arange(4096 * 1024, dtype=np.float32).reshape(4096, 1024)
 BATCH = 64  # 256 KiB.
-STOCK_SERVICE = """
-import tensorflow as tf
-service = tf.data.experimental.service
-dispatcher = service.DispatchServer()
-worker = service.WorkerServer(service.WorkerConfig(dispatcher.target.split("://")[1]))
-print(dispatcher.target, flush=True)
-dispatcher.join()
-"""
 STOCK_DISPATCHER = """
 import tensorflow as tf
 dispatcher = tf.data.experimental.service.DispatchServer()
@@ -116,7 +108,8 @@ def compare_services(report: Report, rounds: int) -> None:
     with contextlib.ExitStack() as stack:
         daemon = stack.enter_context(Daemon())
         box = stack.enter_context(tensoryard.connect(daemon.address)).container("bench")
-        addresses = [f"grpc://{daemon.address}", start(stack, STOCK_SERVICE)]
+        addresses = [f"grpc://{daemon.address}", start(stack, STOCK_DISPATCHER)]
+        start(stack, STOCK_WORKER, addresses[1])
         add = report.table(
             "Datasets",
             *("Elements", "Python client", "In a named job", "TensorFlow from tensoryard"),

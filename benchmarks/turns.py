@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import signal
 import statistics
 import time
 from collections.abc import Mapping
@@ -21,6 +23,9 @@ Name = TypeVar("Name")
 class Contestant(NamedTuple):
     time: Timer
     server_pid: int = 0  # For the processor time; 0 is this process.
+    # Whether the server is kept stopped outside its turns. A server's I/O threads can poll for
+    # seconds after its last call, and would take a core from the next contestant.
+    is_paused: bool = False
 
 
 class Result(NamedTuple):
@@ -47,12 +52,16 @@ def race(
     turns: dict[Name, list[Turn]] = {name: [] for name in contestants}
     nanos = dict.fromkeys(contestants, 0)
     for _ in range(rounds):
-        for name, (timer, pid) in contestants.items():
+        for name, (timer, pid, is_paused) in contestants.items():
+            if is_paused:
+                os.kill(pid, signal.SIGCONT)
             timer(case.op, case.draw(_random, rows, _WARM_UP_CALLS))
             ids = case.draw(_random, rows, calls)
             nanos[name] -= _processor_nanos(pid)
             turns[name].append(timer(case.op, ids))
             nanos[name] += _processor_nanos(pid)
+            if is_paused:
+                os.kill(pid, signal.SIGSTOP)
 
     def summarize(name: Name) -> Result:
         median, p99 = np.percentile([turn.calls for turn in turns[name]], [50, 99])

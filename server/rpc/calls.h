@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -49,6 +50,11 @@ class UnaryCall {
  protected:
   ~UnaryCall() = default;
 };
+
+// A callback that ends `call` with its status.
+inline std::function<void(absl::Status)> Ending(UnaryCall& call) {
+  return std::bind_front(&UnaryCall::End, &call);
+}
 
 // A call whose handler has a thread of its own and may block. If a write or a timed read takes
 // longer than --client-timeout, the call is cancelled.

@@ -27,10 +27,6 @@ absl::StatusOr<int> RouteById(const Access&, const Request& request) {
   return HashSlotOfId((request.*kId)());
 }
 
-inline Callback<absl::Status> Ending(UnaryCall& call) {
-  return std::bind_front(&UnaryCall::End, &call);
-}
-
 class Dispatcher final : public RoutedService {
  public:
   Dispatcher(const Params& params, const Options& routing, Shared& shared);

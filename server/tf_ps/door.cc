@@ -47,8 +47,6 @@ using tensorflow::Nothing;
 
 Caller CallerOf(const UnaryCall& call) { return {call.access(), call.peer_host()}; }
 
-Callback<absl::Status> Ending(UnaryCall& call) { return std::bind_front(&UnaryCall::End, &call); }
-
 absl::StatusOr<std::shared_ptr<Cancellation>> OpenWait(UnaryCall& call) {
   const auto cancellation = std::make_shared<Cancellation>();
   TY_RETURN_IF_ERROR(call.Open(cancellation, /*waits=*/true));
