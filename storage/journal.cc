@@ -15,6 +15,8 @@
 namespace tensoryard::storage {
 namespace {
 
+// Synced writes up to this size are worth padding the journal for.
+constexpr int64_t kSmallWriteBytes = 8 << 10;
 using std::chrono::milliseconds;
 
 // One thread can write while another syncs and a third runs callbacks. Any thread does any job, so
@@ -202,6 +204,10 @@ std::vector<Journal::Outcome> Journal::WriteQueue() {
     }
   }
   absl::Status written = records.empty() ? absl::OkStatus() : files_.Append(records);
+  const auto awaits_sync = [](const Outcome& outcome) { return outcome.entry.sync; };
+  if (written.ok() && bytes > 0 && bytes <= kSmallWriteBytes && all_fit &&
+      std::ranges::any_of(outcomes, awaits_sync))
+    files_.Pad();
   const JournalFiles::End end = records.empty() ? JournalFiles::End() : files_.end();
   if (written.ok() && ends_segment) written = files_.StartSegment(last + 1);
 

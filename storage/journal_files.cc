@@ -23,6 +23,7 @@ constexpr char kSegmentExtension[] = ".journal";
 constexpr int64_t kSegmentBytes = 64 << 20;
 // A chunk is still in the processor's cache when the kernel copies it, after its checksum.
 constexpr size_t kMaxChunkBytes = 256 << 10;
+constexpr int64_t kPaddingBytes = 64 << 10;
 
 // Precedes each chunk of a record.
 struct ChunkHeader {
@@ -116,6 +117,13 @@ absl::StatusOr<JournalFiles::Reader::Chunk> JournalFiles::Reader::ReadChunkOf(ui
 }
 
 absl::StatusOr<JournalFiles::Reader::Chunk> JournalFiles::Reader::ReadChunk() {
+  // The buffer may have padding where a record has been written since.
+  if (const absl::StatusOr<Chunk> chunk = ParseChunk(); chunk.ok()) return chunk;
+  buffered_ = {};
+  return ParseChunk();
+}
+
+absl::StatusOr<JournalFiles::Reader::Chunk> JournalFiles::Reader::ParseChunk() {
   ChunkHeader header;
   TY_ASSIGN_OR_RETURN(absl::string_view bytes, Peek(sizeof(header)));
   std::memcpy(&header, bytes.data(), sizeof(header));
@@ -222,6 +230,14 @@ absl::Status JournalFiles::Append(absl::Span<const Record> records) {
   for (const Record& record : records)
     TY_RETURN_IF_ERROR(writer.Add(record.position, record.pieces, /*ends=*/true));
   return writer.Flush();
+}
+
+void JournalFiles::Pad() {
+  static constexpr char kZeros[kPaddingBytes] = {};
+  if (current_->bytes < current_->padded_bytes) return;
+  current_->padded_bytes = current_->bytes + kPaddingBytes;
+  // If the disk fails, the next record or sync finds out.
+  current_->file.Write({kZeros, kPaddingBytes}, current_->bytes).IgnoreError();
 }
 
 absl::Status JournalFiles::StartSegment(uint64_t position) {

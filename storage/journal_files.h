@@ -18,7 +18,7 @@
 
 namespace tensoryard::storage {
 
-// Stores the journal's records in append-only files, called *segments*. A record goes from the
+// Stores the journal's records one after another in files called *segments*. A record goes from the
 // caller's memory to the kernel in one copy, and is never written again.
 //
 // A segment is named after the position of its first record. It holds the records from there up to
@@ -27,7 +27,7 @@ namespace tensoryard::storage {
 // and 2 kept them. docs/formats.md describes the bytes.
 //
 // Thread-safe, except that only one thread at a time may call the methods that write: Append,
-// StartSegment, Restart and end. Calls block on the disk.
+// Pad, StartSegment, Restart and end. Calls block on the disk.
 class JournalFiles {
  public:
   struct Record {
@@ -61,6 +61,7 @@ class JournalFiles {
     // Returns the next chunk of the record at `position`, passing over earlier records.
     absl::StatusOr<Chunk> ReadChunkOf(uint64_t position, uint64_t segment);
     absl::StatusOr<Chunk> ReadChunk();
+    absl::StatusOr<Chunk> ParseChunk();
     // Returns the next `count` bytes of the segment, without consuming them.
     absl::StatusOr<absl::string_view> Peek(size_t count);
 
@@ -83,6 +84,9 @@ class JournalFiles {
 
   // Writes the records to the kernel without syncing. Readers see them at once.
   absl::Status Append(absl::Span<const Record> records);
+  // Writes zeros ahead of the records, unless enough are there. A sync of small records that
+  // overwrite them need not store the file's size, which saves one of its two writes to the disk.
+  void Pad();
   // Makes the record at `position`, which must be the next, the first of a segment.
   absl::Status StartSegment(uint64_t position);
   End end() const { return {current_->first, current_->bytes}; }
@@ -100,6 +104,7 @@ class JournalFiles {
     uint64_t first = 0;
     File file;
     int64_t bytes = 0;
+    int64_t padded_bytes = 0;  // Where the zeros of the last Pad end.
   };
   class Writer;
 

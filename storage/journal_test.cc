@@ -1,5 +1,6 @@
 #include "storage/journal.h"
 
+#include <filesystem>
 #include <future>
 #include <random>
 
@@ -66,6 +67,17 @@ TEST_F(JournalTest, RecordsOfAnySizeFromManyThreadsComeBackAfterARestart) {
   ASSERT_EQ(all.rbegin()->first, 28);
   Start(28);
   for (const auto& [position, record] : all) EXPECT_TRUE(*Read(position, record.size()) == record);
+}
+
+TEST_F(JournalTest, AReaderGetsRecordsThatHaveReplacedThePaddingSinceItsLastRead) {
+  Start(0);
+  JournalFiles::Reader reader(files_, 1);
+  for (int i = 0; i < 100; ++i) {
+    const std::string record(1000, static_cast<char>('a' + i % 26));
+    Append(record, /*sync=*/true);
+    EXPECT_EQ(reader.Next()->ReadSome().value(), record);
+  }
+  EXPECT_GT(std::filesystem::file_size(files_.PathOf(1)), files_.end().bytes);
 }
 
 TEST_F(JournalTest, StartingEarlierDropsTheRecordsBeyond) {

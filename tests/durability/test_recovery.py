@@ -51,6 +51,11 @@ def last_segment(folder):
     return max(file for file in folder.rglob("*.journal") if file.stat().st_size)
 
 
+def cut_records(log, count):
+    """Cuts off a segment's padding, and at least `count` bytes of its records."""
+    os.truncate(log, len(log.read_bytes().rstrip(b"\0")) - count)
+
+
 def count_in(folder):
     with Daemon(data_dir=folder) as daemon, tensoryard.connect(daemon.address) as yard:
         assert yard.container().variable("large").read().all()
@@ -90,7 +95,7 @@ def test_verify_passes_a_sound_folder_and_changes_nothing(folder, tmp_path):
 @pytest.mark.parametrize(("cut", "lost"), [(1, 1), (500, 1), (2000, 3)])
 def test_any_synced_record_that_is_missing_from_the_end_is_damage(folder, cut, lost):
     log = last_segment(folder)
-    os.truncate(log, log.stat().st_size - cut)
+    cut_records(log, cut)
     assert_refused(folder, log.name, f"to start without them, remove {folder}/MARK")
     (folder / "MARK").unlink()
     assert count_in(folder) == count_in(folder) == WRITES - lost
@@ -118,7 +123,7 @@ def test_a_record_that_was_never_synced_is_dropped_as_a_torn_tail():
         # As a kill in the middle of the second write would have left it.
         (daemon.data_dir / "MARK").write_bytes(mark)
         log = last_segment(daemon.data_dir)
-        os.truncate(log, log.stat().st_size - 3)
+        cut_records(log, 3)
         daemon.start()
         assert variable.read() == 1
 

@@ -20,12 +20,14 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -77,6 +79,24 @@ std::string Listing(const std::string& folder) {
   return line;
 }
 
+// Records overwrite the zeros that pad a journal segment, so its size does not tell how much of it
+// a sync covers. `ends` has where each inode's last pwritev ended; the padding comes by pwrite.
+std::mutex ends_mutex;
+auto& ends = *new std::map<ino_t, off_t>;
+
+void NoteEnd(int descriptor, off_t end) {
+  struct stat status = {};
+  fstat(descriptor, &status);
+  const std::lock_guard lock(ends_mutex);
+  ends[status.st_ino] = end;
+}
+
+off_t SizeWithoutPadding(const std::string& path, const struct stat& status) {
+  const std::lock_guard lock(ends_mutex);
+  const auto end = path.ends_with(".journal") ? ends.find(status.st_ino) : ends.end();
+  return end != ends.end() ? std::min(end->second, status.st_size) : status.st_size;
+}
+
 // Only what was there before the call counts as synced, and only once the call has returned.
 int Sync(int descriptor, int (*real)(int)) {
   const std::string path = PathOf(descriptor);
@@ -89,7 +109,8 @@ int Sync(int descriptor, int (*real)(int)) {
   static std::mutex listings_in_order;
   std::unique_lock lock(listings_in_order, std::defer_lock);
   const struct stat status = Keep(descriptor);
-  std::string line = "file " + std::to_string(status.st_ino) + " " + std::to_string(status.st_size);
+  std::string line = "file " + std::to_string(status.st_ino) + " " +
+                     std::to_string(SizeWithoutPadding(path, status));
   if (S_ISDIR(status.st_mode)) {
     lock.lock();
     line = Listing(path);
@@ -124,7 +145,11 @@ ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
 
 ssize_t pwritev(int descriptor, const iovec* parts, int count, off_t offset) {
   static const auto real = REAL(pwritev);
-  if (!Fails("write", descriptor)) return real(descriptor, parts, count, offset);
+  if (!Fails("write", descriptor)) {
+    const ssize_t written = real(descriptor, parts, count, offset);
+    if (written > 0) NoteEnd(descriptor, offset + written);
+    return written;
+  }
   const int error = errno;
   real(descriptor, parts, count / 2, offset);  // A failed write can leave a part behind.
   errno = error;
