@@ -79,7 +79,7 @@ absl::Status JobStore::All(std::vector<DatasetPtr>& datasets) {
       {}, [](const Listed&) { return true; }, datasets);
 }
 
-absl::StatusOr<std::pair<DatasetPtr, dispatch::Record>> JobStore::Find(int64_t id) {
+absl::StatusOr<DatasetPtr> JobStore::FindDataset(int64_t id, dispatch::Record* record) {
   const bool has_tag = id >= kTaskIdCount;
   const int64_t tag = has_tag ? id % kTagCount : 0;
   const auto belongs = [&](const Listed& listed) {
@@ -88,13 +88,21 @@ absl::StatusOr<std::pair<DatasetPtr, dispatch::Record>> JobStore::Find(int64_t i
   std::vector<DatasetPtr> datasets;
   TY_RETURN_IF_ERROR(Collect({HashSlotOfId(id), tag, ""}, belongs, datasets));
   for (const DatasetPtr& dataset : datasets) {
-    std::optional<dispatch::Record> record;
+    bool has_it = false;
     dataset->ReadDispatch([&](const DispatchRecords& records) {
-      if (const auto found = records.find(id); found != records.end()) record = found->second;
+      const auto found = records.find(id);
+      has_it = found != records.end();
+      if (has_it && record != nullptr) *record = found->second;
     });
-    if (record) return std::pair(dataset, *std::move(record));
+    if (has_it) return dataset;
   }
   return Forgotten();
+}
+
+absl::StatusOr<std::pair<DatasetPtr, dispatch::Record>> JobStore::Find(int64_t id) {
+  dispatch::Record record;
+  TY_ASSIGN_OR_RETURN(DatasetPtr dataset, FindDataset(id, &record));
+  return std::pair(std::move(dataset), std::move(record));
 }
 
 absl::Status JobStore::Plan(Dataset& dataset, const Edit& edit, WritePlan& plan) {

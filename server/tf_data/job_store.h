@@ -39,6 +39,8 @@ class JobStore {
   void Add(const Dataset& dataset);
   // The dataset that has the record `id`, and a copy of the record.
   absl::StatusOr<std::pair<DatasetPtr, dispatch::Record>> Find(int64_t id);
+  // Like Find, but copies the record only if `record` is given.
+  absl::StatusOr<DatasetPtr> FindDataset(int64_t id, dispatch::Record* record = nullptr);
   // Adds the listed datasets to `datasets`. Fails if one of them cannot be used now.
   absl::Status All(std::vector<DatasetPtr>& datasets);
 

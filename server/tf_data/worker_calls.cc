@@ -161,14 +161,14 @@ absl::Status Dispatcher::WorkerUpdate(UnaryCall& call, const tf::Progress& reque
 
 absl::Status Dispatcher::GetSplit(UnaryCall& call, const tf::SplitRequest& request,
                                   tf::SplitReply& reply) {
-  TY_ASSIGN_OR_RETURN(const auto found, jobs_.Find(request.iteration_id()));
+  TY_ASSIGN_OR_RETURN(const DatasetPtr dataset, jobs_.FindDataset(request.iteration_id()));
   const auto take = [&request, &reply](JobBook& book) {
     TY_ASSIGN_OR_RETURN(const std::optional<int64_t> split, book.TakeSplit(request));
     reply.Clear();
     split ? ToProto(Tensor::Scalar(*split), *reply.mutable_split()) : reply.set_is_end(true);
     return absl::OkStatus();
   };
-  jobs_.Submit(found.first, take, Ending(call));
+  jobs_.Submit(dataset, take, Ending(call));
   return call.Later();
 }
 
