@@ -13,7 +13,7 @@ from benchmarks.report import Report
 from benchmarks.turns import Contestant, race
 from benchmarks.workload import Case, Layout
 from tensoryard._protocol._caller import Caller
-from tensoryard._transport._blocking_transport import BlockingTransport, run_blocking
+from tensoryard._transport._blocking_transport import BlockingTransport
 from tensoryard._transport._connection import Connection
 from tensoryard._transport._credentials import Credentials
 from tools.cluster import Cluster
@@ -36,7 +36,7 @@ def forwarded_by(daemon: Daemon) -> tensoryard.Table:
     """As a client that knows nothing of shards sees it."""
     open_transport = functools.partial(BlockingTransport, Credentials.load(*[None] * 6))
     caller = Caller(daemon.address, open_transport, None)
-    run_blocking(caller.handshake(10))
+    caller.handshake(10)
     return tensoryard.Client(Connection(caller)).container("bench").table("rows")
 
 

@@ -5,7 +5,9 @@
 #include <set>
 #include <thread>
 
+#include "resources/model/model.h"
 #include "resources/quantiles/quantile_stream.h"
+#include "resources/replay/replay_buffer.h"
 #include "resources/staging/staging_map.h"
 #include "resources/table/table.h"
 #include "resources/testing.h"
@@ -21,6 +23,10 @@ absl::StatusOr<std::shared_ptr<Resource>> Make(const Handle& handle, WritePlan& 
   if (handle.kind == Table::kKind) return Table::Create(handle, {}, *plan.allocator().budget);
   if (handle.kind == QuantileStream::kKind)
     return QuantileStream::Create(handle, {0.1, 1}, plan.allocator());
+  if (handle.kind == Model::kKind) return Model::Create(handle, /*keep=*/1, plan.allocator());
+  if (handle.kind == ReplayBuffer::kKind)
+    return ReplayBuffer::Create(handle, {.dtypes = {DType::kInt64}, .capacity = 1},
+                                plan.allocator());
   return StagingMap::Create(handle, {{DType::kInt64}}, plan.allocator());
 }
 
@@ -33,6 +39,10 @@ absl::StatusOr<Write> Touch(Resource& resource) {
   if (auto* stream = dynamic_cast<QuantileStream*>(&resource)) {
     return stream->Add({.batches = {{.nan_count = 1}}}, "part", [](bool, WritePlan&) {});
   }
+  if (auto* model = dynamic_cast<Model*>(&resource))
+    return model->Publish(ModelLayout::Of(EncodeTexts({}), {}), 0, {}, [](const auto&, auto&) {});
+  if (auto* buffer = dynamic_cast<ReplayBuffer*>(&resource))
+    return buffer->Add({Ints({1})}, std::nullopt, [](int64_t, WritePlan&) {});
   return static_cast<Variable&>(resource).Update(BinaryOp::kAdd, Ints({1}));
 }
 
@@ -150,7 +160,7 @@ TEST_P(ManagerTest, DeletingDuringOpsIsSafe) {
 
 INSTANTIATE_TEST_SUITE_P(Kinds, ManagerTest,
                          testing::Values("table", "variable", "ordered_map", "unordered_map",
-                                         "quantile_stream"));
+                                         "quantile_stream", "model", "replay_buffer"));
 
 }  // namespace
 }  // namespace tensoryard

@@ -91,6 +91,14 @@ absl::Status Import(const Context& context, const std::string& ref, const String
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);
 
+// Whether `ref` is a model: by --kind, or else because only a model has that name.
+bool NamesModel(const Context& context, const std::string& ref);
+// Publishes the tensors of safetensors files as the model's next version.
+absl::Status ImportModel(const Context& context, const std::string& ref,
+                         const StringList& patterns);
+absl::Status ExportModel(const Context& context, const std::string& ref, const std::string& path,
+                         const std::string& format, std::optional<int64_t> version);
+
 // The name of the variable in which a mirror records its source's address, container and change
 // feed position.
 inline constexpr char kMirrorRecord[] = "_mirror";
@@ -124,6 +132,8 @@ struct PipelineOptions {
   std::optional<int32_t> seed;
   std::optional<int64_t> batch;
 };
+absl::Status CopyDataset(const Context& context, const std::string& original_ref,
+                         const std::string& ref);
 absl::Status Register(const Context& context, const std::string& ref, const StringList& paths,
                       const PipelineOptions& options);
 // Prints each element as a line of JSON. A negative `limit` means no limit.

@@ -27,6 +27,16 @@ absl::StatusOr<client::Pipeline> SourceOf(const client::Container& container,
                            options.compression);
 }
 
+absl::Status ReportRegistered(const Context& context,
+                              const absl::StatusOr<client::Dataset>& dataset) {
+  TY_RETURN_IF_ERROR(dataset.status());
+  TY_ASSIGN_OR_RETURN(const ResourceInfo info, dataset->Describe());
+  Print(context, ToJson(info),
+        {{absl::StrCat("registered ", info.handle.ToString(), ": ",
+                       std::get<std::string>(info.spec.at("element")))}});
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Register(const Context& context, const std::string& ref, const StringList& paths,
@@ -36,13 +46,17 @@ absl::Status Register(const Context& context, const std::string& ref, const Stri
   TY_ASSIGN_OR_RETURN(client::Pipeline pipeline, SourceOf(container, name.name, paths, options));
   if (options.shuffle) pipeline = pipeline.Shuffle(*options.shuffle, options.seed);
   if (options.batch) pipeline = pipeline.Batch(*options.batch);
-  TY_ASSIGN_OR_RETURN(const client::Dataset dataset,
-                      container.RegisterDataset(name.name, pipeline));
-  TY_ASSIGN_OR_RETURN(const ResourceInfo info, dataset.Describe());
-  Print(context, ToJson(info),
-        {{absl::StrCat("registered ", info.handle.ToString(), ": ",
-                       std::get<std::string>(info.spec.at("element")))}});
-  return absl::OkStatus();
+  return ReportRegistered(context, container.RegisterDataset(name.name, pipeline));
+}
+
+absl::Status CopyDataset(const Context& context, const std::string& original_ref,
+                         const std::string& ref) {
+  const Handle from = context.Resolve(original_ref);
+  const Handle to = context.Resolve(ref);
+  TY_ASSIGN_OR_RETURN(const client::Dataset original,
+                      context.client.container(from.container).OpenDataset(from.name));
+  return ReportRegistered(context,
+                          context.client.container(to.container).CopyDataset(to.name, original));
 }
 
 absl::Status Read(const Context& context, const std::string& ref, client::ReadOptions options,

@@ -132,6 +132,12 @@ class CommandLine {
            (name == "rm" && words_.empty());
   }
 
+  bool HasOptions(const std::string& command) {
+    return std::ranges::any_of(app_.get_subcommand(command)->get_options(), [](CLI::Option* each) {
+      return each->nonpositional() && each->count() > 0;
+    });
+  }
+
   absl::Status Run() {
     client::ClientOptions options = {.timeout = absl::Seconds(timeout_seconds_),
                                      .credentials = credentials_};
@@ -309,6 +315,12 @@ class CommandLine {
     add.add_option("--seed", pipeline_.seed, "For the shuffle")->needs(shuffle);
     add.add_option("--batch", pipeline_.batch, "Then make batches of this many");
 
+    CLI::App& copy =
+        Add("copy-dataset", "Register a dataset with another's elements and jobs of its own",
+            [this](const Context& context) { return CopyDataset(context, path_, name_); });
+    copy.add_option("ORIGINAL", path_, "A REF that you may read")->required();
+    copy.add_option("REF", name_)->required();
+
     CLI::App& read =
         Add("read", "Print a dataset's elements, each as a line of JSON",
             [this](const Context& context) { return Read(context, name_, reading_, limit_); });
@@ -322,10 +334,15 @@ class CommandLine {
   }
 
   void AddImport() {
-    CLI::App& command = Add("import", "Create a table from files, or replace or add to its rows",
-                            [this](const Context& context) {
-                              return Import(context, name_, words_, read_, sharded_, upserts_);
-                            });
+    CLI::App& command = Add(
+        "import", "Fill a table from files, or publish a version of a model",
+        [this](const Context& context) {
+          if (NamesModel(context, name_)) {
+            if (!HasOptions("import")) return ImportModel(context, name_, words_);
+            return Invalid("a model takes all tensors as they are, and none of import's options");
+          }
+          return Import(context, name_, words_, read_, sharded_, upserts_);
+        });
     command.add_option("REF", name_)->required();
     command
         .add_option("FILE", words_,
@@ -377,12 +394,17 @@ class CommandLine {
 
   void AddExport() {
     CLI::App& command =
-        Add("export", "Write a table to a file that import reads back exactly",
-            [this](const Context& context) { return Export(context, name_, path_, format_); });
+        Add("export", "Write a table or a model to a file that import reads back exactly",
+            [this](const Context& context) {
+              return model_version_ || NamesModel(context, name_)
+                         ? ExportModel(context, name_, path_, format_, model_version_)
+                         : Export(context, name_, path_, format_);
+            });
     command.add_option("REF", name_)->required();
     command.add_option("FILE", path_)->required();
     command.add_option("--format", format_, "By default, the file's extension")
         ->check(CLI::IsMember({"safetensors", "parquet", "csv", "tsv", "vec"}));
+    command.add_option("--model-version", model_version_, "By default, a model's latest");
   }
 
   void AddDurabilityCommands() {
@@ -505,6 +527,7 @@ class CommandLine {
   std::string name_;
   std::string path_;
   std::string format_;
+  std::optional<int64_t> model_version_;
   std::string level_;
   std::vector<std::string> words_;
   bool containers_ = false;

@@ -21,6 +21,7 @@ std::string Ref(const Handle& handle) {
 std::string ShortSpec(const Attrs& spec) {
   if (spec.contains("element")) return Printable(std::get<std::string>(spec.at("element")));
   if (spec.contains("dtypes")) return AttrString(spec.at("dtypes"));
+  if (spec.contains("keep")) return absl::StrCat("last ", AttrString(spec.at("keep")), " versions");
   if (spec.contains("features")) {
     return absl::StrCat(AttrString(spec.at("features")), " x epsilon ",
                         AttrString(spec.at("epsilon")));

@@ -16,7 +16,7 @@ namespace {
 
 absl::StatusOr<Handle> AsTable(const Handle& handle) {
   if (handle.kind.empty() || handle.kind == "table") return handle;
-  return Invalid("only tables are imported and exported, got %s", handle.ToString());
+  return Invalid("only tables and models are imported and exported, got %s", handle.ToString());
 }
 
 void ReportTransfer(const Context& context, absl::string_view verb, const client::Table& table,

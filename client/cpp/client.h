@@ -11,10 +11,12 @@
 #include "absl/types/span.h"
 #include "client/cpp/changes.h"
 #include "client/cpp/dataset.h"
+#include "client/cpp/model.h"
 #include "client/cpp/op.h"
 #include "client/cpp/options.h"
 #include "client/cpp/pipeline.h"
 #include "client/cpp/quantile_stream.h"
+#include "client/cpp/replay_buffer.h"
 #include "client/cpp/staging_map.h"
 #include "client/cpp/table.h"
 #include "client/cpp/variable.h"
@@ -53,6 +55,9 @@ class Container {
                                             const CallOptions& options = {}) const;
   absl::StatusOr<QuantileStream> OpenQuantileStream(const std::string& name,
                                                     const CallOptions& options = {}) const;
+  absl::StatusOr<Model> OpenModel(const std::string& name, const CallOptions& options = {}) const;
+  absl::StatusOr<ReplayBuffer> OpenReplayBuffer(const std::string& name,
+                                                const CallOptions& options = {}) const;
   absl::StatusOr<Dataset> OpenDataset(const std::string& name,
                                       const CallOptions& options = {}) const;
 
@@ -69,11 +74,21 @@ class Container {
   absl::StatusOr<QuantileStream> OpenOrCreateQuantileStream(const std::string& name,
                                                             const QuantileLayout& layout,
                                                             const CallOptions& options = {}) const;
+  // A `keep` of 0 is 3 for a new model, and whatever an existing one has.
+  absl::StatusOr<Model> OpenOrCreateModel(const std::string& name, int64_t keep = 0,
+                                          const CallOptions& options = {}) const;
+  absl::StatusOr<ReplayBuffer> OpenOrCreateReplayBuffer(const std::string& name,
+                                                        const ReplayLayout& layout,
+                                                        const CallOptions& options = {}) const;
 
   // Registers a dataset. If `name` is taken, opens that dataset, but fails if its pipeline differs.
   // With an empty `name` the daemon generates one, and the dataset expires after long disuse.
   absl::StatusOr<Dataset> RegisterDataset(const std::string& name, const Pipeline& pipeline,
                                           const CallOptions& options = {}) const;
+  // Registers a dataset with the elements of `original`, which need only be readable, and with jobs
+  // of its own.
+  absl::StatusOr<Dataset> CopyDataset(const std::string& name, const Dataset& original,
+                                      const CallOptions& options = {}) const;
   // Asks the daemon for the `columns` of its files, or all of them, and returns a source of their
   // rows for the dataset `name`. `format` is parquet, arrow or json_lines, and `patterns` are
   // files, folders or globs. An element's components are in the order of the columns' names.

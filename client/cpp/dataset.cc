@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/random/random.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/text.h"
@@ -27,7 +26,6 @@ constexpr absl::Duration kPageTime = absl::Milliseconds(50);
 constexpr absl::Duration kLongestPageTime = absl::Milliseconds(250);
 constexpr CallOptions kFarewell = {absl::Seconds(2)};
 
-Tensor RandomId() { return Tensor::Scalar(absl::Uniform<int64_t>(absl::BitGen(), 1, INT64_MAX)); }
 const Tensor& IndicesOf(const Outputs& page) { return std::get<Tensor>(page.at(0)); }
 bool IsLast(const Outputs& page) { return std::get<Tensor>(page.at(3)).values<bool>()[0]; }
 
@@ -71,6 +69,12 @@ Op ForPage(Op take, int64_t size, const Tensor& ticket, const Tensor& previous,
                      {"max_attempts", options.max_attempts},
                      {"allow_failed", options.allow_failed}});
   return take;
+}
+
+// The name of a dataset that was registered as `name`, and has got `id`.
+std::string RegisteredName(const std::string& name, const Tensor& id) {
+  const absl::string_view text = id.values<absl::string_view>()[0];
+  return name.empty() ? std::string(text.substr(text.rfind('/') + 1)) : name;
 }
 
 }  // namespace
@@ -159,8 +163,45 @@ absl::StatusOr<Dataset> Container::RegisterGraph(const std::string& name, absl::
                   {"requested_dataset_id", name},
                   {"element_spec", Bytes{element_spec}}}};
   TY_ASSIGN_OR_RETURN(const Tensor id, connection_->RunFor<Tensor>(op, options));
-  const absl::string_view text = id.values<absl::string_view>()[0];
-  return OpenDataset(name.empty() ? std::string(text.substr(text.rfind('/') + 1)) : name, options);
+  return OpenDataset(RegisteredName(name, id), options);
+}
+
+absl::StatusOr<Dataset> Container::CopyDataset(const std::string& name, const Dataset& original,
+                                               const CallOptions& options) const {
+  const auto fetch = [&](int64_t constant) {
+    return original.connection_->Run(
+        {"DatasetDefinition", {{"dataset", original.handle()}}, {{"constant", constant}}}, options);
+  };
+  TY_ASSIGN_OR_RETURN(const Outputs graph, fetch(-1));
+  TY_ASSIGN_OR_RETURN(const Tensor metadata,
+                      original.connection_->RunFor<Tensor>(
+                          {"DatasetMetadata", {{"dataset", original.handle()}}}, options));
+  const Attrs names = {{"container", name_}, {"requested_dataset_id", name}};
+  const Tensor none = Tensor::Scalar<absl::string_view>("");
+  const auto send = [&]() -> absl::StatusOr<Tensor> {
+    Op op = {"RegisterDatasetV2",
+             {{"dataset", std::get<Tensor>(graph.at(0))}, {"address", none}, {"protocol", none}},
+             names};
+    op.attrs["metadata"] = Bytes{std::string(metadata.values<absl::string_view>()[0])};
+    if (original.connection_ == connection_)
+      op.attrs["copy_of"] = original.handle().container + "/" + original.handle().name;
+    const int64_t count = std::get<Tensor>(graph.at(1)).values<int64_t>()[0];
+    if (count == 0) return connection_->RunFor<Tensor>(op, options);
+    TY_ASSIGN_OR_RETURN(const auto scope, connection_->OpenScope(options));
+    TY_ASSIGN_OR_RETURN(const Handle draft, connection_->RunFor<Handle>({"DatasetDraft", {}, names},
+                                                                        options, scope->id()));
+    for (int64_t number = 0; number < count; ++number) {
+      TY_ASSIGN_OR_RETURN(const Outputs constant, fetch(number));
+      const Op append = {
+          "DatasetDraftAppend",
+          {{"draft", draft}, {"constants", TensorList{std::get<Tensor>(constant.at(0))}}}};
+      TY_RETURN_IF_ERROR(connection_->Run(append, options).status());
+    }
+    op.inputs.emplace_back("draft", draft);
+    return connection_->RunFor<Tensor>(op, options);
+  };
+  TY_ASSIGN_OR_RETURN(const Tensor id, connection_->StartOverAfterOutage(send));
+  return OpenDataset(RegisteredName(name, id), options);
 }
 
 absl::Status Dataset::ReadWhole(const Work& work, const ReadOptions& options) const {

@@ -1,7 +1,9 @@
-// The base class of the client's tables, variables, staging maps, quantile streams and datasets.
+// The base class of the client's tables, variables and other resources.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -10,6 +12,9 @@
 namespace tensoryard::client {
 
 class Connection;
+
+// Tensors by name.
+using Components = std::map<std::string, Tensor, std::less<>>;
 
 // A resource on the daemon. Cheap to copy, and thread-safe.
 //

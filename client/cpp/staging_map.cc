@@ -53,7 +53,8 @@ absl::StatusOr<StagingMap> Container::OpenOrCreateStagingMap(const std::string& 
                     {"capacity", layout.capacity},
                     {"memory_limit", layout.memory_limit},
                     {"max_attempts", layout.max_attempts},
-                    {"expire_after", absl::ToDoubleSeconds(layout.expire_after)}}};
+                    {"expire_after", absl::ToDoubleSeconds(layout.expire_after)},
+                    {"group_size", layout.group_size}}};
   TY_ASSIGN_OR_RETURN(const Handle handle, connection_->RunFor<Handle>(open, options));
   TY_ASSIGN_OR_RETURN(const ResourceInfo info, connection_->Describe(handle, options));
   return StagingMap(connection_, info);
@@ -67,7 +68,8 @@ StagingMap::StagingMap(std::shared_ptr<Connection> connection, const ResourceInf
               .capacity = NumberIn(info.spec, "capacity"),
               .memory_limit = NumberIn(info.spec, "memory_limit"),
               .max_attempts = NumberIn(info.spec, "max_attempts"),
-              .expire_after = absl::Seconds(std::get<double>(info.spec.at("expire_after")))} {}
+              .expire_after = absl::Seconds(std::get<double>(info.spec.at("expire_after"))),
+              .group_size = NumberIn(info.spec, "group_size")} {}
 
 Op StagingMap::MapOp(const std::string& verb, std::optional<int64_t> key) const {
   Op op = {"StagingMap" + verb, {{"map", handle()}}};
@@ -88,9 +90,28 @@ Op StagingMap::PutOp(int64_t key, const Components& components, bool exist_ok) c
   return op;
 }
 
+Op StagingMap::PutOp(int64_t key, const Components& components, const PutOptions& options) const {
+  Op op = PutOp(key, components, options.exist_ok);
+  if (options.group) op.inputs.emplace_back("group", Tensor::Scalar(*options.group));
+  if (options.version) op.inputs.emplace_back("version", Tensor::Scalar(*options.version));
+  return op;
+}
+
+Op StagingMap::FillOp(const StagedTuple& leased, const Components& components) const {
+  Op op = PutOp(leased.key, components);
+  // No lease has the id -1, so a tuple that was taken without one is refused.
+  op.inputs.emplace_back("lease", Tensor::Scalar(leased.lease_id != 0 ? leased.lease_id : -1));
+  return op;
+}
+
+absl::Status StagingMap::Fill(const StagedTuple& leased, const Components& components,
+                              const CallOptions& options) const {
+  return connection_->RunWaiting(FillOp(leased, components), options).status();
+}
+
 absl::Status StagingMap::Put(int64_t key, const Components& components,
                              const PutOptions& options) const {
-  return connection_->RunWaiting(PutOp(key, components, options.exist_ok), options.call).status();
+  return connection_->RunWaiting(PutOp(key, components, options), options.call).status();
 }
 
 std::vector<StagedTuple> StagingMap::ToTuples(const Outputs& outputs) const {
@@ -109,6 +130,14 @@ std::vector<StagedTuple> StagingMap::ToTuples(const Outputs& outputs) const {
       if (present.at(cell++)) tuple.components.emplace(name, values.at(used++));
     }
   }
+  for (size_t row = 0; used < values.size() && row < tuples.size(); ++row) {
+    const auto tag = [row](const Tensor& column) {
+      const int64_t number = column.values<int64_t>().at(row);
+      return number != INT64_MIN ? std::optional(number) : std::nullopt;
+    };
+    tuples[row].group = tag(values[used]);
+    tuples[row].version = tag(values.at(used + 1));
+  }
   return tuples;
 }
 
@@ -119,6 +148,8 @@ absl::StatusOr<std::vector<StagedTuple>> StagingMap::Fetch(Op take,
                    absl::FormatDuration(*options.lease));
   }
   if (options.lease) take.attrs["lease"] = absl::ToDoubleSeconds(*options.lease);
+  if (!options.having.empty()) take.attrs["having"] = options.having;
+  if (!options.lacking.empty()) take.attrs["lacking"] = options.lacking;
   TY_ASSIGN_OR_RETURN(const Outputs outputs, connection_->RunWaiting(take, options.call));
   return ToTuples(outputs);
 }
@@ -131,13 +162,30 @@ absl::StatusOr<StagedTuple> StagingMap::TakeKey(int64_t key, const TakeOptions& 
   return Only(Fetch(MapOp("Take", key), options));
 }
 
-absl::StatusOr<std::vector<StagedTuple>> StagingMap::TakeBatch(const BatchSize& size,
-                                                               const TakeOptions& options) const {
+Op StagingMap::BatchOp(const BatchSize& size) const {
   Op take = MapOp("Take");
   take.attrs = {{"at_most", size.at_most}, {"at_least", size.at_least.value_or(size.at_most)}};
   if (size.within)
     take.attrs["within"] = absl::ToDoubleSeconds(std::max(*size.within, absl::ZeroDuration()));
+  return take;
+}
+
+absl::StatusOr<std::vector<StagedTuple>> StagingMap::TakeBatch(const BatchSize& size,
+                                                               const TakeOptions& options) const {
+  return Fetch(BatchOp(size), options);
+}
+
+absl::StatusOr<std::vector<StagedTuple>> StagingMap::TakeGroups(const BatchSize& size,
+                                                                const TakeOptions& options) const {
+  Op take = BatchOp(size);
+  take.attrs["groups"] = true;
   return Fetch(std::move(take), options);
+}
+
+absl::Status StagingMap::SetMinVersion(int64_t version, const CallOptions& options) const {
+  Op op = MapOp("SetMinVersion");
+  op.inputs.emplace_back("version", Tensor::Scalar(version));
+  return connection_->Run(op, options).status();
 }
 
 absl::StatusOr<StagedTuple> StagingMap::Peek(std::optional<int64_t> key,
@@ -235,15 +283,18 @@ absl::Status StagingMap::Close(const CallOptions& options) const {
 absl::StatusOr<StagingStats> StagingMap::Stats(const CallOptions& options) const {
   TY_ASSIGN_OR_RETURN(const ResourceInfo info, Describe(options));
   const Attrs& state = info.state;
-  return StagingStats{.ready = NumberIn(state, "ready"),
-                      .leased = NumberIn(state, "leased"),
-                      .incomplete = NumberIn(state, "incomplete"),
-                      .failed = NumberIn(state, "failed"),
-                      .expired = NumberIn(state, "expired"),
-                      .waiting = NumberIn(state, "waiting"),
-                      .tuple_bytes = NumberIn(state, "tuple_bytes"),
-                      .failed_bytes = NumberIn(state, "failed_bytes"),
-                      .closed = std::get<bool>(state.at("closed"))};
+  return StagingStats{
+      .ready = NumberIn(state, "ready"),
+      .leased = NumberIn(state, "leased"),
+      .incomplete = NumberIn(state, "incomplete"),
+      .failed = NumberIn(state, "failed"),
+      .expired = NumberIn(state, "expired"),
+      .waiting = NumberIn(state, "waiting"),
+      .tuple_bytes = NumberIn(state, "tuple_bytes"),
+      .failed_bytes = NumberIn(state, "failed_bytes"),
+      .closed = std::get<bool>(state.at("closed")),
+      .stale = state.contains("stale") ? NumberIn(state, "stale") : 0,
+      .in_short_groups = layout_.group_size != 0 ? NumberIn(state, "in_short_groups") : 0};
 }
 
 }  // namespace tensoryard::client

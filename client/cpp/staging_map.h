@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,15 +23,16 @@ struct StagingLayout {
   int64_t max_attempts = 5;  // After this many lost leases a tuple is set aside as failed.
   // How long an incomplete tuple is kept before it is dropped.
   absl::Duration expire_after = absl::ZeroDuration();
+  int64_t group_size = 0;  // Unless it is 0, tuples are taken in whole groups of this many.
 };
-
-using Components = std::map<std::string, Tensor, std::less<>>;
 
 struct StagedTuple {
   int64_t key = 0;
   Components components;
   int64_t attempts = 0;  // How often it has been leased, this time included.
   int64_t lease_id = 0;  // 0 if the tuple is not leased.
+  std::optional<int64_t> group = {};
+  std::optional<int64_t> version = {};
 };
 
 struct PutOptions {
@@ -40,6 +40,8 @@ struct PutOptions {
   // ALREADY_EXISTS.
   bool exist_ok = false;
   CallOptions call = {};
+  std::optional<int64_t> group = {};    // A map with a `group_size` needs it in a key's first put.
+  std::optional<int64_t> version = {};  // See SetMinVersion.
 };
 
 struct TakeOptions {
@@ -48,6 +50,9 @@ struct TakeOptions {
   std::optional<absl::Duration> lease = absl::Seconds(30);
   CallOptions call = {};
   bool allow_failed = false;  // For Consume: whether it may end with OK while tuples have failed.
+  // With `lacking`, it leases incomplete tuples with and without these components, for Fill.
+  StringList having = {};
+  StringList lacking = {};
 };
 
 struct BatchSize {
@@ -67,6 +72,8 @@ struct StagingStats {
   int64_t tuple_bytes = 0;  // What counts toward `memory_limit`.
   int64_t failed_bytes = 0;
   bool closed = false;
+  int64_t stale = 0;            // The tuples that have ever been dropped for their version.
+  int64_t in_short_groups = 0;  // The ready tuples that wait for the rest of their group.
 };
 
 // Hands tuples of tensors from producers to consumers. Container::OpenStagingMap gives one.
@@ -86,6 +93,13 @@ class StagingMap : public Resource {
   absl::Status Put(int64_t key, const Components& components, const PutOptions& options = {}) const;
   // Returns Put as an op, for Client::Execute.
   Op PutOp(int64_t key, const Components& components, bool exist_ok = false) const;
+  Op PutOp(int64_t key, const Components& components, const PutOptions& options) const;
+
+  // Adds components to a tuple that was taken with `lacking`, and acknowledges its lease. ABORTED,
+  // with nothing added, if the lease has been lost.
+  absl::Status Fill(const StagedTuple& leased, const Components& components,
+                    const CallOptions& options = {}) const;
+  Op FillOp(const StagedTuple& leased, const Components& components) const;
 
   // These wait for the next ready tuple, or for the tuple under `key`. OUT_OF_RANGE once the map is
   // closed and no such tuple is ready or can return from a lease.
@@ -95,6 +109,11 @@ class StagingMap : public Resource {
   // RESOURCE_EXHAUSTED, unless `within` is set or the map is closed.
   absl::StatusOr<std::vector<StagedTuple>> TakeBatch(const BatchSize& size,
                                                      const TakeOptions& options = {}) const;
+  // Like TakeBatch, for whole groups, which `size` counts. Each group's tuples are side by side.
+  absl::StatusOr<std::vector<StagedTuple>> TakeGroups(const BatchSize& size,
+                                                      const TakeOptions& options = {}) const;
+  // From now on, drops each ready tuple whose version is older, or each whole group that has one.
+  absl::Status SetMinVersion(int64_t version, const CallOptions& options = {}) const;
   // Waits for a tuple and returns a copy, leaving it ready. Without a key, it returns the tuple
   // that Take would.
   absl::StatusOr<StagedTuple> Peek(std::optional<int64_t> key,
@@ -140,6 +159,7 @@ class StagingMap : public Resource {
   StagingMap(std::shared_ptr<Connection> connection, const ResourceInfo& info);
 
   Op MapOp(const std::string& verb, std::optional<int64_t> key = {}) const;
+  Op BatchOp(const BatchSize& size) const;
   Op ListOp(const std::string& verb, const std::string& input, absl::Span<const int64_t> ids) const;
   absl::StatusOr<std::vector<StagedTuple>> Fetch(Op take, const TakeOptions& options) const;
   absl::Status CheckNoneFailed() const;

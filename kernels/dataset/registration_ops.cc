@@ -87,6 +87,26 @@ absl::Status RegisterElsewhere(OpContext& ctx, DatasetEngine& engine,
   return absl::OkStatus();
 }
 
+// The folders that a new dataset may read: the caller's or, for an exact copy of the dataset
+// `copy_of`, that dataset's. Whoever may read a dataset gets its elements anyway.
+absl::StatusOr<Folders> FoldersOf(const OpContext& ctx) {
+  const auto& id = ctx.attr<std::string>("copy_of");
+  // In a cluster the original may be on another shard, and success must not depend on that.
+  if (id.empty() || ctx.is_in_cluster()) return ctx.access().folders();
+  const Handle name = DatasetEngine::NameOf(id);
+  TY_RETURN_IF_ERROR(ctx.access().Check(Right::kRead, name.container));
+  TY_ASSIGN_OR_RETURN(const DatasetPtr original, ctx.manager().Find<Dataset>(name));
+  TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, original->definition());
+  TensorList constants;
+  if (ctx.optional_handle("draft") != nullptr) {
+    TY_ASSIGN_OR_RETURN(const DatasetPtr draft, ctx.resource<Dataset>("draft"));
+    constants = draft->constants();
+  }
+  if (definition.graph == ctx.input("dataset") && original->constants() == constants)
+    return definition.folders;
+  return original->Reject("its graph or its constants differ from those of its copy");
+}
+
 absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
   const Allocator allocator = ctx.scratch();
   TY_ASSIGN_OR_RETURN(const absl::string_view bytes, TextInput(ctx, "dataset"));
@@ -121,7 +141,7 @@ absl::Status Register(OpContext& ctx, DatasetEngine& engine) {
   DatasetEngine::Registration registration = {name, ctx.input("dataset"), metadata};
   if (const Handle* draft = ctx.optional_handle("draft")) registration.draft = *draft;
   registration.cancellation = ctx.origin().cancellation;
-  registration.folders = ctx.access().folders();
+  TY_ASSIGN_OR_RETURN(registration.folders, FoldersOf(ctx));
   engine.Register(std::move(registration), [&ctx, id, name](const absl::StatusOr<Handle>& handle) {
     if (!handle.ok()) return ctx.Finish(handle.status());
     ctx.Finish(
@@ -149,6 +169,7 @@ TY_REGISTER_OP(
         .AttrOr("requested_dataset_id", std::string())
         .AttrOr("metadata", Bytes())
         .AttrOr("container", std::string())
+        .AttrOr("copy_of", std::string())
         .Output("dataset_id")
         .RunsAlone()
         .MayWrite()
@@ -158,7 +179,9 @@ TY_REGISTER_OP(
              "`CONTAINER/NAME`. If it is empty, one is generated and the dataset expires. An id "
              "that has other content is INVALID_ARGUMENT. `element_spec` counts only without "
              "`metadata`, whose cardinality is replaced. For a function that depends on outside "
-             "state, `external_state_policy` is 0 to log a warning, 1 to ignore it, or 2 to fail."),
+             "state, `external_state_policy` is 0 to log a warning, 1 to ignore it, or 2 to fail. "
+             "Outside a cluster, an exact copy of the dataset with the id `copy_of` may read the "
+             "same files."),
     StartRegistering);
 
 absl::Status Draft(OpContext& ctx) {
@@ -206,6 +229,25 @@ TY_REGISTER_OP(
         .Output("metadata")
         .Doc("A serialized `tensoryard.v1.graph.Metadata`, with its structure and cardinality."),
     Metadata);
+
+absl::Status ReadDefinition(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const DatasetPtr dataset, ctx.resource<Dataset>("dataset"));
+  TY_ASSIGN_OR_RETURN(const Dataset::Definition definition, dataset->definition());
+  const TensorList constants = dataset->constants();
+  const int64_t number = ctx.attr<int64_t>("constant");
+  if (number < -1 || number >= std::ssize(constants))
+    return dataset->Reject("it has %d constants, and none numbered %d", constants.size(), number);
+  return ctx.Return(
+      {number < 0 ? definition.graph : constants[number], Tensor::Scalar(std::ssize(constants))});
+}
+TY_REGISTER_OP(OpDef("DatasetDefinition")
+                   .Reads("dataset", Dataset::kKind)
+                   .AttrOr("constant", int64_t{-1})
+                   .Output("value")
+                   .Output("constant_count")
+                   .Doc("For registering a copy: the dataset's serialized graph or, unless that is "
+                        "-1, the tensor numbered `constant`."),
+               ReadDefinition);
 
 }  // namespace
 }  // namespace tensoryard

@@ -97,8 +97,8 @@ absl::Status PutTuple(OpContext& ctx) {
     return CheckTupleFits(spec, tuple, request.max_reply_bytes);
   };
   return WithMap(ctx, check, [&ctx, request](const Entry& entry) {
-    return CommitOrWait(ctx, entry,
-                        [request](StagingMap& map, Outputs&) { return map.Put(request); });
+    return CommitOrWait<StagingMap>(
+        ctx, entry, [request](StagingMap& map, Outputs&) { return map.Put(request); });
   });
 }
 
@@ -126,8 +126,9 @@ absl::Status Fetch(OpContext& ctx, StagingMap::TakeRequest request) {
     };
     return map.Take(std::move(take));
   };
-  return WithMap(ctx, check,
-                 [&ctx, make](const Entry& entry) { return CommitOrWait(ctx, entry, make); });
+  return WithMap(ctx, check, [&ctx, make](const Entry& entry) {
+    return CommitOrWait<StagingMap>(ctx, entry, make);
+  });
 }
 
 template <bool kOnlyPeek>

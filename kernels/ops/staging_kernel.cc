@@ -4,25 +4,6 @@
 
 namespace tensoryard {
 
-absl::Status CommitOrWait(OpContext& ctx, const Entry& entry, MapWrite make, Instant since) {
-  auto outputs = std::make_shared<Outputs>();
-  TY_ASSIGN_OR_RETURN(Write write, make(MapOf(entry), *outputs));
-  Origin origin = ctx.origin();
-  origin.waited += std::chrono::floor<Micros>(Now() - since);
-  auto finish = [&ctx, outputs, since, make = std::move(make), handle = entry.handle,
-                 map = entry.resource](absl::Status status) {
-    if (status.ok()) return ctx.Finish(std::move(*outputs));
-    if (absl::IsNotFound(status) && map->is_retired()) {
-      const absl::StatusOr<EntryPtr> heir = ctx.manager().FindEntry(handle);
-      if (absl::IsUnavailable(heir.status())) status = heir.status();
-      if (heir.ok()) status = CommitOrWait(ctx, **heir, make, since);
-    }
-    if (!status.ok()) ctx.Finish(status);
-  };
-  ctx.Submit(std::move(write), std::move(origin), std::move(finish));
-  return absl::OkStatus();
-}
-
 absl::StatusOr<EntryPtr> FindMap(const ResourceManager& manager, const Handle& handle) {
   if (handle.kind == StagingMap::kUnorderedKind) return manager.FindEntry(handle);
   absl::StatusOr<EntryPtr> ordered = manager.FindEntry(handle, StagingMap::kOrderedKind);

@@ -41,6 +41,8 @@ Outputs TupleOutputs(absl::Span<const TuplePtr> tuples, int64_t width) {
       present.mutable_values<bool>()[row * width + component.index] = true;
     }
   }
+  if (std::ranges::any_of(tuples, &Tuple::has_tags))
+    values.insert(values.end(), {column(&Tuple::group), column(&Tuple::version)});
   return {column(&Tuple::key), std::move(values), std::move(present), column(&Tuple::attempts),
           column(&Tuple::lease)};
 }
@@ -56,7 +58,8 @@ absl::Status OpenStagingMap(OpContext& ctx) {
                       .names = ctx.attr<StringList>("names"),
                       .capacity = ctx.attr<int64_t>("capacity"),
                       .memory_limit = ctx.attr<int64_t>("memory_limit"),
-                      .max_attempts = ctx.attr<int64_t>("max_attempts")};
+                      .max_attempts = ctx.attr<int64_t>("max_attempts"),
+                      .group_size = ctx.attr<int64_t>("group_size")};
   const auto expire_after = DurationFromSeconds("expire_after", ctx.attr<double>("expire_after"));
   TY_ASSIGN_OR_RETURN(spec.expire_after, Annotate(expire_after, handle.ToString()));
   TY_RETURN_IF_ERROR(Annotate(spec.Complete(), handle.ToString()));
@@ -86,12 +89,14 @@ TY_REGISTER_OP(OpDef("OpenStagingMap")
                    .AttrOr("memory_limit", int64_t{0})
                    .AttrOr("max_attempts", StagingSpec::kDefaultMaxAttempts)
                    .AttrOr("expire_after", 0.0)
+                   .AttrOr("group_size", int64_t{0})
                    .PinnedOutput("map", "")
                    .Opens()
                    .Doc("Creates a staging map, or opens the one of that name if all attributes "
                         "match. Components without `names` are called 0, 1 and so on. A tuple "
                         "fails after `max_attempts` lost leases, and an incomplete one is dropped "
-                        "after `expire_after` seconds. For each limit, 0 is none."),
+                        "after `expire_after` seconds. For each limit, 0 is none. With a "
+                        "`group_size`, tuples are taken in whole groups."),
                OpenStagingMap);
 
 // Puts `values` in the order of the spec, and gives their indices.
@@ -116,30 +121,50 @@ absl::StatusOr<std::vector<int64_t>> SortByName(const StagingSpec& spec, const S
                  spec.ComponentNames(all));
 }
 
+// The input `name`, which is a group or a version, or kNoTag if it is left out.
+absl::StatusOr<int64_t> TagInput(const OpContext& ctx, absl::string_view name) {
+  if (!ctx.optional_input(name)) return kNoTag;
+  TY_ASSIGN_OR_RETURN(const int64_t tag, ctx.IntegerInput(name));
+  if (tag == kNoTag) return Invalid("%s must be above the smallest int64", name);
+  return tag;
+}
+
 absl::Status Put(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
-  return CommitOrWait(ctx, *entry, [&ctx](StagingMap& map, Outputs&) -> absl::StatusOr<Write> {
-    using OnRepeat = StagingMap::OnRepeat;
-    StagingMap::PutRequest request = {
-        .values = ctx.list_input("values"),
-        .on_repeat = ctx.attr<bool>("exist_ok") ? OnRepeat::kKeepOld : OnRepeat::kFail,
-        .max_reply_bytes = ctx.max_message_bytes()};
-    TY_ASSIGN_OR_RETURN(request.key, map.Named(KeyInput(ctx)));
-    const auto& names = ctx.attr<StringList>("names");
-    TY_ASSIGN_OR_RETURN(request.indices, map.Named(SortByName(map.spec(), names, request.values)));
-    return map.Put(std::move(request));
-  });
+  return CommitOrWait<StagingMap>(
+      ctx, *entry, [&ctx](StagingMap& map, Outputs&) -> absl::StatusOr<Write> {
+        using OnRepeat = StagingMap::OnRepeat;
+        StagingMap::PutRequest request = {
+            .values = ctx.list_input("values"),
+            .on_repeat = ctx.attr<bool>("exist_ok") ? OnRepeat::kKeepOld : OnRepeat::kFail,
+            .max_reply_bytes = ctx.max_message_bytes()};
+        TY_ASSIGN_OR_RETURN(request.key, map.Named(KeyInput(ctx)));
+        TY_ASSIGN_OR_RETURN(request.group, map.Named(TagInput(ctx, "group")));
+        TY_ASSIGN_OR_RETURN(request.version, map.Named(TagInput(ctx, "version")));
+        if (ctx.optional_input("lease")) {
+          TY_ASSIGN_OR_RETURN(request.lease, map.Named(ctx.IntegerInput("lease")));
+        }
+        const auto& names = ctx.attr<StringList>("names");
+        TY_ASSIGN_OR_RETURN(request.indices,
+                            map.Named(SortByName(map.spec(), names, request.values)));
+        return map.Put(std::move(request));
+      });
 }
 TY_REGISTER_OP(
     MapOp("Put")
         .Input("key", DType::kInt64)
         .ListInput("values")
+        .OptionalInput("group", DType::kInt64)
+        .OptionalInput("version", DType::kInt64)
+        .OptionalInput("lease", DType::kInt64)
         .AttrOr("names", StringList())
         .AttrOr("exist_ok", false)
         .Waits()
         .Doc("Puts the components `names`, or else all, of the tuple under `key`, and waits for "
              "room to do so. One that the key has already is ALREADY_EXISTS or, with `exist_ok`, "
-             "stays as it is. FAILED_PRECONDITION if the map is closed."),
+             "stays as it is. FAILED_PRECONDITION if the map is closed, unless the tuple is leased "
+             "to be filled. With that `lease`, the put also acknowledges it, and is ABORTED if it "
+             "has been lost. A tuple keeps its first `group` and its oldest `version`."),
     Put);
 
 absl::Status Answer(OpContext& ctx, const Entry& entry, StagingMap::TakeRequest request) {
@@ -148,7 +173,7 @@ absl::Status Answer(OpContext& ctx, const Entry& entry, StagingMap::TakeRequest 
   }
   request.reply_room = ctx.reply_room();
   if (!request.only_peek && request.lease == Micros(0)) ctx.MustDeliver();
-  return CommitOrWait(
+  return CommitOrWait<StagingMap>(
       ctx, entry, [request = std::move(request)](StagingMap& map, Outputs& outputs) {
         StagingMap::TakeRequest take = request;
         take.on_grant = [&outputs, width = map.spec().width(), is_leased = take.lease != Micros(0)](
@@ -170,6 +195,23 @@ std::vector<TuplePtr> LeasedEarlier(const OpContext& ctx, const StagingMap& map)
   return map.Leased(leases->values<int64_t>());
 }
 
+// The attributes `having` and `lacking`, or null if both are empty.
+absl::StatusOr<std::shared_ptr<const Pattern>> PatternOf(const OpContext& ctx,
+                                                         const StagingSpec& spec) {
+  if (ctx.attr<StringList>("having").empty() && ctx.attr<StringList>("lacking").empty())
+    return nullptr;
+  auto pattern = std::make_shared<Pattern>();
+  for (const auto& [attr, set] :
+       {std::pair("having", &pattern->having), {"lacking", &pattern->lacking}}) {
+    const auto& names = ctx.attr<StringList>(attr);
+    if (names.empty()) continue;
+    TensorList unused(names.size());
+    TY_ASSIGN_OR_RETURN(const std::vector<int64_t> indices, SortByName(spec, names, unused));
+    for (const int64_t index : indices) set->set(index);
+  }
+  return pattern;
+}
+
 absl::Status Take(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
   const StagingMap& map = MapOf(*entry);
@@ -178,7 +220,9 @@ absl::Status Take(OpContext& ctx) {
   }
   StagingMap::TakeRequest request = {.at_least = ctx.attr<int64_t>("at_least"),
                                      .at_most = ctx.attr<int64_t>("at_most"),
-                                     .isolates = ctx.attr<bool>("isolates")};
+                                     .isolates = ctx.attr<bool>("isolates"),
+                                     .takes_groups = ctx.attr<bool>("groups")};
+  TY_ASSIGN_OR_RETURN(request.to_fill, map.Named(PatternOf(ctx, map.spec())));
   TY_ASSIGN_OR_RETURN(request.lease,
                       map.Named(DurationFromSeconds("lease", ctx.attr<double>("lease"))));
   if (const double within = ctx.attr<double>("within"); within != -1) {
@@ -193,13 +237,20 @@ TY_REGISTER_OP(
         .AttrOr("within", -1.0)
         .AttrOr("lease", 0.0)
         .AttrOr("isolates", false)
+        .AttrOr("groups", false)
+        .AttrOr("having", StringList())
+        .AttrOr("lacking", StringList())
         .Waits()
         .Doc("Waits for the tuple under `key`, or for `at_least` of any, and takes up to "
              "`at_most`. After `within` seconds, unless that is -1, it takes what is ready, even "
              "nothing. With a `lease` in seconds the tuples come back unless acknowledged by then. "
              "With `isolates`, a tuple on the last of several attempts comes alone. "
              "`values` has their components, tuple by tuple, and the bool matrix `present` says "
-             "which those are. OUT_OF_RANGE once the map is closed and drained."),
+             "which those are. If any tuple has a group or a version, `values` ends with a vector "
+             "of each, in which the smallest int64 stands for none. With `groups`, it takes and "
+             "counts whole groups. With `having` and `lacking`, it leases incomplete tuples with "
+             "and without those components, to be filled. OUT_OF_RANGE once the map is closed and "
+             "drained."),
     Take);
 
 absl::Status Peek(OpContext& ctx) {
@@ -249,7 +300,8 @@ absl::Status ForEach(OpContext& ctx) {
 TY_REGISTER_OP(MapOp("Ack")
                    .Frees()
                    .Input("leases", DType::kInt64)
-                   .Doc("Removes leased tuples for good. Acknowledging twice is harmless. If a "
+                   .Doc("Removes leased tuples for good, or ends the lease of an incomplete one. "
+                        "Acknowledging twice is harmless. If a "
                         "lease has been lost, it is ABORTED and none is acknowledged. In a "
                         "transaction, a second acknowledgement is ABORTED too."),
                ForEach<&StagingMap::Acknowledge>);
@@ -283,7 +335,8 @@ TY_REGISTER_OP(
 absl::Status Requeue(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
   TY_ASSIGN_OR_RETURN(const int64_t key, entry->resource->Named(KeyInput(ctx)));
-  return CommitOrWait(ctx, *entry, [key](StagingMap& map, Outputs&) { return map.Requeue(key); });
+  return CommitOrWait<StagingMap>(ctx, *entry,
+                                  [key](StagingMap& map, Outputs&) { return map.Requeue(key); });
 }
 TY_REGISTER_OP(MapOp("Requeue")
                    .Frees()
@@ -292,6 +345,19 @@ TY_REGISTER_OP(MapOp("Requeue")
                    .Doc("Makes the failed tuple under `key` ready, with no attempts, and waits for "
                         "room to do so. It works on a closed map too."),
                Requeue);
+
+absl::Status SetMinVersion(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const EntryPtr entry, MapInput(ctx));
+  TY_ASSIGN_OR_RETURN(const int64_t version, entry->resource->Named(TagInput(ctx, "version")));
+  return ctx.Commit(MapOf(*entry).SetMinVersion(version));
+}
+TY_REGISTER_OP(
+    MapOp("SetMinVersion")
+        .Frees()
+        .Input("version", DType::kInt64)
+        .Doc("From now on, drops and counts each ready tuple whose version is below `version`. In "
+             "a map with a `group_size`, it drops each whole group that has such a tuple."),
+    SetMinVersion);
 
 template <Write (StagingMap::*kMethod)()>
 absl::Status ForAll(OpContext& ctx) {

@@ -31,6 +31,11 @@ absl::StatusOr<std::vector<TuplePtr>> StagingMap::Held(const std::vector<int64_t
   for (const int64_t lease : leases) {
     TuplePtr tuple = view.FindLease(lease);
     if (!plan.is_transaction() && tuple != store_.FindLease(lease)) return plan.Postpone();
+    // A transaction may complete the tuple that it has leased to fill, and then acknowledge it.
+    const TuplePtr stored = tuple == nullptr ? store_.FindLease(lease) : nullptr;
+    if (stored != nullptr && stored->state == TupleState::kIncomplete &&
+        now < lease_ends_.Of(lease))
+      continue;
     if (tuple != nullptr && (!strict || now < lease_ends_.Of(lease))) {
       tuples.push_back(std::move(tuple));
     } else if (strict && (tuple != nullptr || !store_.WasAcknowledged(lease))) {
@@ -53,8 +58,17 @@ Write StagingMap::Acknowledge(std::vector<int64_t> leases) {
       cost, [this, leases = std::move(leases)](const TupleView& view, WritePlan& plan) {
         TY_ASSIGN_OR_RETURN(const auto tuples, Held(leases, /*strict=*/true, view, plan));
         auto effect = std::make_unique<StagingEffect>();
-        for (const TuplePtr& tuple : tuples) effect->edits.push_back({tuple});
-        return Add(std::move(effect), plan);
+        for (const TuplePtr& tuple : tuples) {
+          if (tuple->state == TupleState::kLeased) {
+            effect->edits.push_back({tuple});
+            continue;
+          }
+          // It is a failed attempt if the tuple has gained nothing, but a transaction may yet fill
+          // it.
+          effect->type = StagingEffect::Type::kFills;
+          effect->edits.push_back(GiveBack(tuple, view, /*counts_attempt=*/!plan.is_transaction()));
+        }
+        return AddEndOfLeases(std::move(effect), plan);
       });
 }
 
@@ -79,27 +93,34 @@ Write StagingMap::Release(std::vector<int64_t> leases, bool counts_attempt) {
                                                                               WritePlan& plan) {
     TY_ASSIGN_OR_RETURN(const auto tuples, Held(leases, /*strict=*/false, view, plan));
     auto effect = std::make_unique<StagingEffect>();
-    for (const TuplePtr& tuple : tuples) effect->edits.push_back(GiveBack(tuple, counts_attempt));
+    for (const TuplePtr& tuple : tuples)
+      effect->edits.push_back(GiveBack(tuple, view, counts_attempt));
     return AddEndOfLeases(std::move(effect), plan);
   });
 }
 
 std::optional<Write> StagingMap::VoidLeases() {
   const int64_t cost = totals().count(TupleState::kLeased) * kEditCostBytes;
-  return MakePlanned(cost, [this](const TupleView&, WritePlan& plan) {
+  return MakePlanned(cost, [this](const TupleView& view, WritePlan& plan) {
     if (!plan.pending(*this).empty()) return plan.Postpone();
     auto effect = std::make_unique<StagingEffect>();
-    for (const auto& [key, leased] : store_.with_state(TupleState::kLeased))
-      effect->edits.push_back(GiveBack(leased, /*counts_attempt=*/false));
+    for (const auto& [lease, leased] : store_.by_lease())
+      effect->edits.push_back(GiveBack(leased, view, /*counts_attempt=*/false));
     return Add(std::move(effect), plan);
   });
 }
 
-Edit StagingMap::GiveBack(const TuplePtr& leased, bool counts_attempt) const {
+Edit StagingMap::GiveBack(const TuplePtr& leased, const TupleView& view,
+                          bool counts_attempt) const {
   auto tuple = std::make_shared<Tuple>(*leased);
   if (!counts_attempt) tuple->attempts = std::max<int64_t>(tuple->attempts - 1, 0);
   const bool is_spent = spec_.max_attempts != 0 && tuple->attempts >= spec_.max_attempts;
-  tuple->state = is_spent ? TupleState::kFailed : TupleState::kReady;
+  if (leased->state == TupleState::kLeased) {
+    tuple->state = is_spent ? TupleState::kFailed : TupleState::kReady;
+  } else if (is_spent && view.Find({leased->key, /*is_complete=*/true}) == nullptr) {
+    tuple->state = TupleState::kFailed;
+    tuple->failed_incomplete = true;
+  }
   tuple->lease = 0;
   tuple->lease_duration = {};
   return {leased, std::move(tuple)};
@@ -126,8 +147,9 @@ void StagingMap::Time(const Edit& edit, Instant now) {
     return tuple != nullptr && tuple->state == state;
   };
   const auto& [before, after] = edit;
-  if (is(before, TupleState::kLeased)) lease_ends_.Erase(before->lease);
-  if (is(after, TupleState::kLeased)) lease_ends_.Set(after->lease, now + after->lease_duration);
+  if (before != nullptr && before->lease != 0) lease_ends_.Erase(before->lease);
+  if (after != nullptr && after->lease != 0)
+    lease_ends_.Set(after->lease, now + after->lease_duration);
   if (spec_.expire_after == Micros(0)) return;
   const bool was_incomplete = is(before, TupleState::kIncomplete);
   const bool is_incomplete = is(after, TupleState::kIncomplete);
@@ -149,20 +171,21 @@ absl::Status StagingMap::PlanUpkeep(WritePlan& plan) {
       for (const auto& [key, tuple] : store_.with_state(state)) Time({.after = tuple}, now);
     }
   }
+  const TupleView view(*this, store_, plan);
   auto effect = std::make_unique<StagingEffect>(StagingEffect::Type::kExpiry);
   for (const int64_t lease : lease_ends_.Due(now, kMaxExpiries)) {
-    effect->edits.push_back(GiveBack(store_.FindLease(lease)));
+    effect->edits.push_back(GiveBack(store_.FindLease(lease), view));
   }
-  const StagingTotals& totals = store_.totals();
-  const bool consumers_can_make_room =
-      totals.count(TupleState::kReady) + totals.count(TupleState::kLeased) > 0;
+  const bool consumers_can_make_room = store_.totals().placed() > 0;
   for (const int64_t key : expiries_.Due(now, kMaxExpiries)) {
-    // Do not expire a tuple whose next component is only waiting for consumers to make room.
-    if (waiters_.HasProducerFor(key) && consumers_can_make_room) {
+    const TuplePtr tuple = store_.Find({key, /*is_complete=*/false});
+    // Do not expire a tuple that a worker is filling, or whose next component is only waiting for
+    // consumers to make room.
+    if (tuple->lease != 0 || (waiters_.HasProducerFor(key) && consumers_can_make_room)) {
       expiries_.Set(key,
                     now + std::max<Micros>(spec_.expire_after, std::chrono::milliseconds(100)));
     } else {
-      effect->edits.push_back({store_.Find({key, /*is_complete=*/false})});
+      effect->edits.push_back({tuple});
     }
   }
   return AddEndOfLeases(std::move(effect), plan);

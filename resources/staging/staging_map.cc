@@ -61,9 +61,8 @@ std::optional<Ticket> StagingMap::NextToWake(WritePlan& plan) {
   return waiters_.size() == 0 ? std::nullopt : waiters_.Next(TupleView(*this, store_, plan));
 }
 
-absl::Status StagingMap::Add(EffectPtr effect, WritePlan& plan) {
-  using Type = StagingEffect::Type;
-  if (effect->type <= Type::kExpiry && effect->edits.empty()) return absl::OkStatus();
+absl::Status StagingMap::AddAsItIs(EffectPtr effect, WritePlan& plan) {
+  if (StagingEffect::HasEdits(effect->type) && effect->edits.empty()) return absl::OkStatus();
   int64_t growth = 0;
   for (const auto& [before, after] : effect->edits) {
     growth +=
@@ -132,6 +131,9 @@ ResourceInfo StagingMap::Describe() const {
        {TupleState::kIncomplete, TupleState::kReady, TupleState::kLeased, TupleState::kFailed}) {
     info.state.emplace(TupleStateName(state), now.count(state));
   }
+  if (spec_.group_size != 0) info.state["in_short_groups"] = now.in_short_groups;
+  if (now.min_version != kNoTag)
+    info.state.insert({{"min_version", now.min_version}, {"stale", now.stale}});
   return info;
 }
 

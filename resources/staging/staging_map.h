@@ -22,6 +22,10 @@ namespace tensoryard {
 // tuple is ready again, or *failed* once it has been leased `max_attempts` times. A key has at most
 // one incomplete tuple and one complete tuple.
 //
+// An incomplete tuple can be leased too, to a worker that *fills* in components. A tuple may carry
+// two *tags*, a group and a version. A map with a `group_size` gives out whole groups, and one with
+// a minimum version drops the tuples, or the whole groups, that are *stale*.
+//
 // Thread-safe. A method that returns a Write changes nothing until the caller commits the Write. A
 // put that lacks room, or a take that lacks tuples, *parks*: it waits without holding a thread. If
 // its deadline passes, it is cancelled or the map is deleted, a parked write changes nothing, and
@@ -52,6 +56,11 @@ class StagingMap final : public Resource {
     // The put fails if the tuple could not fit a reply of this size, and so could never be taken.
     int64_t max_reply_bytes = INT64_MAX;
     bool picks_key = false;  // Whether to ignore `key`, and use one that is free.
+    int64_t group = kNoTag;
+    int64_t version = kNoTag;  // A tuple keeps the oldest version that it is given.
+    // Unless it is 0, the put fills the tuple that is held under this lease, and acknowledges it.
+    // ABORTED if the lease has been lost.
+    int64_t lease = 0;
   };
 
   struct TakeRequest {
@@ -69,6 +78,10 @@ class StagingMap final : public Resource {
     // Whether a tuple that is on the last of several attempts is given alone, so that only its own
     // failure can set it aside. The take may then get fewer than `at_least`.
     bool isolates = false;
+    // Whether the take is of whole groups, which `at_least` and `at_most` then count.
+    bool takes_groups = false;
+    // If set, the take leases incomplete tuples that match, in place of ready ones.
+    std::shared_ptr<const Pattern> to_fill = nullptr;
     ReplyRoom reply_room;
     // Receives the tuples that the take gets. Runs in the planner, so before the write has
     // committed.
@@ -92,14 +105,15 @@ class StagingMap final : public Resource {
   // The tuples that are still held under these leases. Does not renew the leases.
   std::vector<TuplePtr> Leased(absl::Span<const int64_t> leases) const;
 
-  // Waits for room. FAILED_PRECONDITION once the map is closed.
+  // Waits for room. FAILED_PRECONDITION once the map is closed, except for a leased tuple.
   absl::StatusOr<Write> Put(PutRequest request);
   // Waits for tuples. OUT_OF_RANGE once the map is closed and none can come.
   absl::StatusOr<Write> Take(TakeRequest request);
 
-  // Acknowledge removes the leased tuples, and Renew restarts the leases' time. Each is all or
-  // nothing, and ABORTED if a lease has been lost. Each ignores a lease that was already
-  // acknowledged, except in a transaction, whose other ops must not apply a second time.
+  // Acknowledge removes the leased tuples, except incomplete ones, and Renew restarts the leases'
+  // time. Each is all or nothing, and ABORTED if a lease has been lost. Each ignores a lease that
+  // was already acknowledged, except in a transaction, whose other ops must not apply a second
+  // time.
   Write Acknowledge(std::vector<int64_t> leases);
   Write Renew(std::vector<int64_t> leases);
   // Ends the leases as if they had run out. Ignores any that are not held.
@@ -109,6 +123,8 @@ class StagingMap final : public Resource {
   Write Requeue(int64_t key);
   // Drops the failed and the incomplete tuples under these keys, where there are any.
   Write Discard(std::vector<int64_t> keys);
+  // Drops the stale tuples, and from now on each that becomes ready.
+  Write SetMinVersion(int64_t version);
   Write Clear();
   Write Close();
 
@@ -147,10 +163,15 @@ class StagingMap final : public Resource {
                     std::function<std::string(const TupleView&)> awaited);
   absl::Status Wait(const Need& need, WritePlan& plan, Instant until = kNever);
   // Reserves the memory that `effect` needs and adds it to the plan, unless it changes nothing.
+  absl::Status AddAsItIs(EffectPtr effect, WritePlan& plan);
+  // Like AddAsItIs, and then drops the tuples that the effect has made ready, if they are stale.
   absl::Status Add(EffectPtr effect, WritePlan& plan);
+  // Drops those of the `ready` tuples that are stale, or whose whole group has a stale member.
+  absl::Status DropStale(const std::vector<TuplePtr>& ready, WritePlan& plan);
 
   absl::Status PlanPut(const PutRequest& request, const std::vector<Component>& given,
                        const TupleView& view, WritePlan& plan);
+  absl::Status Tag(const PutRequest& request, Tuple& tuple) const;
   // What a put of `bytes` under `key` must wait for, or nullopt if there is room now.
   std::optional<Need> RoomNeeded(int64_t key, int64_t bytes, bool completes,
                                  const StagingTotals& totals) const;
@@ -159,6 +180,7 @@ class StagingMap final : public Resource {
                                const TupleView& view) const;
   std::string AwaitedRoom(int64_t key, int64_t bytes, const StagingTotals& totals) const;
 
+  absl::Status CheckTake(const TakeRequest& request) const;
   absl::Status PlanTake(const TakeRequest& request, const TupleView& view, WritePlan& plan);
   absl::Status Grant(const TakeRequest& request, std::vector<TuplePtr> tuples,
                      const TupleView& view, WritePlan& plan);
@@ -169,9 +191,9 @@ class StagingMap final : public Resource {
   // effect changes one of the tuples.
   absl::StatusOr<std::vector<TuplePtr>> Held(const std::vector<int64_t>& leases, bool strict,
                                              const TupleView& view, WritePlan& plan) const;
-  // The edit that ends a lease: the tuple becomes ready, or failed if it has no attempts left.
+  // The edit that ends a lease: the tuple goes back, or becomes failed if it has no attempts left.
   // Without `counts_attempt`, the lease is taken back out of its attempts.
-  Edit GiveBack(const TuplePtr& leased, bool counts_attempt = true) const;
+  Edit GiveBack(const TuplePtr& leased, const TupleView& view, bool counts_attempt = true) const;
   // Adds an effect that ends leases, and logs the tuples that it sets aside.
   absl::Status AddEndOfLeases(EffectPtr effect, WritePlan& plan);
   // Starts and stops the lease and expiry deadlines that `edit` affects.
@@ -182,7 +204,7 @@ class StagingMap final : public Resource {
   const StagingSpec spec_;
   const Reservation spec_memory_;
   // Written under mu_. Planners read it without the lock, as no effect is applied while they run.
-  TupleStore store_;
+  TupleStore store_{spec_.group_size};
   Reservation overhead_ ABSL_GUARDED_BY(mu_);
 
   // Only planners and Apply use the members below, and they run one at a time. None is written to

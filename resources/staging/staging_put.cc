@@ -25,7 +25,19 @@ absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Co
                                  const TupleView& view, WritePlan& plan) {
   int64_t key = request.picks_key ? view.totals().last_order + 1 : request.key;
   while (request.picks_key && (view.Find({key, true}) || view.Find({key, false}))) ++key;
-  if (view.totals().closed) {
+  if (request.lease != 0) {
+    TY_ASSIGN_OR_RETURN(const auto held, Held({request.lease}, /*strict=*/true, view, plan));
+    if (held.empty())
+      return Fail(absl::StatusCode::kAborted, "lease %d has been acknowledged already",
+                  request.lease);
+    if (held.front()->tuple_key() != TupleKey{key, /*is_complete=*/false})
+      return Reject("lease %d is not that of an incomplete tuple under key %d", request.lease, key);
+  }
+  const bool stands_alone =
+      request.on_repeat == OnRepeat::kAsTensorFlow && std::ssize(given) == spec_.width();
+  const TuplePtr before = stands_alone ? nullptr : view.Find({key, /*is_complete=*/false});
+  const bool is_leased = before != nullptr && before->lease != 0;
+  if (view.totals().closed && !is_leased) {
     return Fail(absl::StatusCode::kFailedPrecondition, "it is closed, so key %d was not put", key);
   }
   const TuplePtr complete = view.Find({key, /*is_complete=*/true});
@@ -34,9 +46,6 @@ absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Co
     return Fail(absl::StatusCode::kAlreadyExists, "key %d has a tuple already, which is %s", key,
                 TupleStateName(complete->state));
   }
-  const bool stands_alone =
-      request.on_repeat == OnRepeat::kAsTensorFlow && std::ssize(given) == spec_.width();
-  const TuplePtr before = stands_alone ? nullptr : view.Find({key, /*is_complete=*/false});
 
   auto tuple = std::make_shared<Tuple>(before != nullptr ? *before : Tuple{.key = key});
   const size_t old_count = tuple->components.size();
@@ -52,30 +61,50 @@ absl::Status StagingMap::PlanPut(const PutRequest& request, const std::vector<Co
                   spec_.ComponentNames({component.index}));
     }
   }
-  if (tuple->components.size() == old_count) return absl::OkStatus();
+  if (tuple->components.size() == old_count && request.lease == 0) return absl::OkStatus();
+  TY_RETURN_IF_ERROR(Tag(request, *tuple));
   std::inplace_merge(tuple->components.begin(), tuple->components.begin() + old_count,
                      tuple->components.end(),
                      [](const Component& a, const Component& b) { return a.index < b.index; });
 
   TY_RETURN_IF_ERROR(Named(CheckTupleFits(spec_, *tuple, request.max_reply_bytes)));
   const bool completes = std::ssize(tuple->components) == spec_.width();
+  // Incomplete tuples may have filled the memory_limit, and only filling them can free any of it.
+  if (is_leased) bytes = 0;
   if (auto need = RoomNeeded(key, bytes, completes, view.totals())) {
     if (plan.is_transaction()) TY_RETURN_IF_ERROR(CheckCanEverFit(key, bytes, completes, view));
     need->minds_repeats = request.on_repeat != OnRepeat::kAsTensorFlow;
     return Wait(*need, plan);
   }
 
-  auto effect = std::make_unique<StagingEffect>();
+  auto effect = std::make_unique<StagingEffect>(is_leased ? StagingEffect::Type::kFills
+                                                          : StagingEffect::Type::kEdits);
   if (completes && complete != nullptr) {
     if (before != nullptr) effect->edits.push_back({before});
     return Add(std::move(effect), plan);
   }
-  if (completes) {
-    tuple->state = TupleState::kReady;
-    if (kind() == kUnorderedKind) tuple->order = view.totals().last_order + 1;
+  if (completes) tuple->state = TupleState::kReady;
+  if (kind() == kUnorderedKind && (completes || before == nullptr))
+    tuple->order = view.totals().last_order + 1;
+  tuple->attempts = 0;
+  if (completes || request.lease != 0) {
+    tuple->lease = 0;
+    tuple->lease_duration = {};
   }
   effect->edits.push_back({before, std::move(tuple)});
   return Add(std::move(effect), plan);
+}
+
+absl::Status StagingMap::Tag(const PutRequest& request, Tuple& tuple) const {
+  if (tuple.group == kNoTag) tuple.group = request.group;
+  if (request.group != kNoTag && request.group != tuple.group)
+    return Reject("key %d is in group %d, not %d", tuple.key, tuple.group, request.group);
+  if (spec_.group_size != 0 && tuple.group == kNoTag)
+    return Reject("its tuples come in groups of %d, so the first put of key %d needs a group",
+                  spec_.group_size, tuple.key);
+  if (tuple.version == kNoTag || (request.version != kNoTag && request.version < tuple.version))
+    tuple.version = request.version;
+  return absl::OkStatus();
 }
 
 Write StagingMap::Requeue(int64_t key) {
@@ -84,13 +113,17 @@ Write StagingMap::Requeue(int64_t key) {
     if (failed == nullptr || failed->state != TupleState::kFailed) {
       return Fail(absl::StatusCode::kNotFound, "key %d has no failed tuple", key);
     }
-    if (const auto need = RoomNeeded(key, failed->bytes(), /*completes=*/true, view.totals())) {
+    const bool completes = !failed->failed_incomplete;
+    if (!completes && view.Find({key, /*is_complete=*/false}) != nullptr)
+      return Fail(absl::StatusCode::kAlreadyExists, "key %d has another incomplete tuple", key);
+    if (const auto need = RoomNeeded(key, failed->bytes(), completes, view.totals())) {
       if (plan.is_transaction())
-        TY_RETURN_IF_ERROR(CheckCanEverFit(key, failed->bytes(), /*completes=*/true, view));
+        TY_RETURN_IF_ERROR(CheckCanEverFit(key, failed->bytes(), completes, view));
       return Wait(*need, plan);
     }
     auto ready = std::make_shared<Tuple>(*failed);
-    ready->state = TupleState::kReady;
+    ready->state = completes ? TupleState::kReady : TupleState::kIncomplete;
+    ready->failed_incomplete = false;
     ready->attempts = 0;
     auto effect = std::make_unique<StagingEffect>();
     effect->edits.push_back({failed, std::move(ready)});
@@ -105,9 +138,8 @@ Write StagingMap::Requeue(int64_t key) {
 std::optional<Need> StagingMap::RoomNeeded(int64_t key, int64_t bytes, bool completes,
                                            const StagingTotals& totals) const {
   if (spec_.memory_limit == 0) bytes = 0;
-  const int64_t held = totals.count(TupleState::kReady) + totals.count(TupleState::kLeased);
-  const bool lacks_place = completes && spec_.capacity != 0 && held >= spec_.capacity;
-  const bool lacks_bytes = spec_.memory_limit != 0 && bytes > spec_.memory_limit - totals.bytes;
+  const bool lacks_place = completes && spec_.capacity != 0 && totals.placed() >= spec_.capacity;
+  const bool lacks_bytes = bytes > 0 && bytes > spec_.memory_limit - totals.bytes;
   if (!lacks_place && !lacks_bytes) return std::nullopt;
   return Need{completes ? Need::Type::kPlace : Need::Type::kBytes, key, bytes};
 }

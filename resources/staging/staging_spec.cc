@@ -21,6 +21,11 @@ absl::Status StagingSpec::Complete() {
                                     {"max_attempts", max_attempts}}) {
     if (value < 0) return Invalid("%s must be 0, for no limit, or more; got %d", name, value);
   }
+  if (group_size < 0 ||
+      group_size > (capacity != 0 ? std::min(capacity, kMaxGroupSize) : kMaxGroupSize)) {
+    return Invalid("group_size must be from 0 to %d, and within the capacity; got %d",
+                   kMaxGroupSize, group_size);
+  }
   TY_RETURN_IF_ERROR(DurationFromSeconds("expire_after", Seconds(expire_after).count()).status());
   if (names.empty()) {
     for (int64_t i = 0; i < width(); ++i) names.push_back(absl::StrCat(i));
@@ -34,7 +39,8 @@ Attrs StagingSpec::ToAttrs() const {
           {"capacity", capacity},
           {"memory_limit", memory_limit},
           {"max_attempts", max_attempts},
-          {"expire_after", Seconds(expire_after).count()}};
+          {"expire_after", Seconds(expire_after).count()},
+          {"group_size", group_size}};
 }
 
 absl::Status StagingSpec::CheckSelection(absl::Span<const int64_t> indices,

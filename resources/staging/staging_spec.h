@@ -12,6 +12,7 @@ namespace tensoryard {
 // What a staging map is created with.
 struct StagingSpec {
   static constexpr int64_t kMaxComponents = 1024;
+  static constexpr int64_t kMaxGroupSize = 1 << 16;
   // High enough that a worker's death or two fails no tuple, and low enough to end a crash loop.
   static constexpr int64_t kDefaultMaxAttempts = 5;
 
@@ -34,6 +35,7 @@ struct StagingSpec {
   int64_t memory_limit = 0;  // The most bytes in all tuples together, except failed ones.
   int64_t max_attempts = kDefaultMaxAttempts;
   Micros expire_after{0};  // How long a tuple may stay incomplete after its first put.
+  int64_t group_size = 0;  // Unless it is 0, tuples are taken in groups of this many.
 };
 
 }  // namespace tensoryard

@@ -46,6 +46,12 @@ std::vector<int64_t> Tuple::Missing(int64_t width) const {
   return missing;
 }
 
+ComponentSet Tuple::present() const {
+  ComponentSet set;
+  for (const Component& component : components) set.set(component.index);
+  return set;
+}
+
 int64_t Tuple::bytes() const {
   int64_t total = 0;
   for (const Component& component : components) total += component.bytes;
@@ -85,6 +91,7 @@ void StagingTotals::Apply(const StagingEffect& effect) {
   using Type = StagingEffect::Type;
   if (effect.type == Type::kClose) closed = true;
   if (effect.type == Type::kCounters) static_cast<StagingCounters&>(*this) = effect.counters;
+  if (effect.type == Type::kRollouts) static_cast<RolloutCounters&>(*this) = effect.rollouts;
   if (effect.type == Type::kClear) {
     counts = {};
     bytes = failed_bytes = overhead = 0;
@@ -93,9 +100,11 @@ void StagingTotals::Apply(const StagingEffect& effect) {
     if (before != nullptr) Count(*before, -1);
     if (after == nullptr) {
       expired += effect.type == Type::kExpiry ? 1 : 0;
+      stale += effect.type == Type::kStale ? 1 : 0;
       continue;
     }
     Count(*after, 1);
+    if (after->state == TupleState::kIncomplete && after->lease != 0) fillable |= ~after->present();
     last_order = std::max(last_order, after->order);
     next_lease = std::max(next_lease, after->lease + 1);
   }

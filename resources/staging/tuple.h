@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -18,6 +19,28 @@ enum class TupleState { kIncomplete = 1, kReady = 2, kLeased = 3, kFailed = 4 };
 // "incomplete", "ready", "leased" or "failed".
 absl::string_view TupleStateName(TupleState state);
 absl::StatusOr<TupleState> TupleStateFromName(absl::string_view name);
+
+// Stands for the group or the version of a tuple that has none.
+inline constexpr int64_t kNoTag = INT64_MIN;
+
+// A set of components, by their indices.
+using ComponentSet = std::bitset<StagingSpec::kMaxComponents>;
+
+// The incomplete tuples that a worker can fill.
+struct Pattern {
+  bool Matches(const ComponentSet& present) const {
+    return (having & ~present).none() && (lacking & present).none();
+  }
+
+  bool operator==(const Pattern&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H state, const Pattern& pattern) {
+    return H::combine(std::move(state), pattern.having, pattern.lacking);
+  }
+
+  ComponentSet having;
+  ComponentSet lacking;
+};
 
 struct Component {
   Component(int64_t index, Tensor value);
@@ -44,17 +67,24 @@ struct Tuple {
   // Null if component `index` has not been put yet, or has been taken on its own.
   const Component* Find(int64_t index) const;
   std::vector<int64_t> Missing(int64_t width) const;
+  ComponentSet present() const;
+  bool has_tags() const { return group != kNoTag || version != kNoTag; }
   int64_t bytes() const;
   // Roughly the memory that the map spends on this tuple beyond its tensors' elements.
   int64_t overhead() const { return 320 + 224 * std::ssize(components); }
 
   int64_t key = 0;
   TupleState state = TupleState::kIncomplete;
-  int64_t order = 0;     // 0 in an ordered map. Otherwise it counts completions, from 1.
-  int64_t attempts = 0;  // How often it has been leased.
-  int64_t lease = 0;  // The lease's id. It and `lease_duration`, its duration, are 0 unless leased.
+  // 0 in an ordered map. Otherwise it counts, from 1, the times that a tuple began or completed.
+  int64_t order = 0;
+  int64_t attempts = 0;  // How often it has been leased since it last gained a component.
+  // The lease's id and its duration, or 0. A tuple that is leased to be filled stays kIncomplete.
+  int64_t lease = 0;
   Micros lease_duration{0};
   std::vector<Component> components;  // By index, and never empty.
+  int64_t group = kNoTag;
+  int64_t version = kNoTag;
+  bool failed_incomplete = false;  // Whether it is kFailed, and was kIncomplete before.
 };
 using TuplePtr = std::shared_ptr<const Tuple>;
 
@@ -76,7 +106,7 @@ struct Edit {
 // The leases that ended in anything but an acknowledgement: half-open ranges of ids, in order.
 using LeaseRanges = std::vector<std::pair<int64_t, int64_t>>;
 
-// All that a map remembers besides its tuples.
+// What every map remembers besides its tuples.
 struct StagingCounters {
   int64_t last_order = 0;
   int64_t next_lease = 1;
@@ -84,17 +114,42 @@ struct StagingCounters {
   bool closed = false;
 };
 
+// What a map remembers only once it has had a minimum version, or tuples leased to be filled.
+struct RolloutCounters {
+  bool operator==(const RolloutCounters&) const = default;
+
+  int64_t min_version = kNoTag;
+  int64_t stale = 0;      // The tuples that were dropped for their version, or for their group's.
+  ComponentSet fillable;  // The components that were missing from tuples leased to be filled.
+};
+
 struct StagingEffect final : Effect {
   // These numbers are written to disk, so they must not change.
-  enum class Type : uint32_t { kEdits = 1, kExpiry = 2, kClear = 3, kClose = 4, kCounters = 5 };
+  enum class Type : uint32_t {
+    kEdits = 1,
+    kExpiry = 2,
+    kClear = 3,
+    kClose = 4,
+    kCounters = 5,
+    kFills = 6,
+    kStale = 7,
+    kRollouts = 8
+  };
 
   explicit StagingEffect(Type type = Type::kEdits) : type(type) {}
 
+  static bool HasEdits(Type type) {
+    return type == Type::kEdits || type == Type::kExpiry || type == Type::kFills ||
+           type == Type::kStale;
+  }
+
   Type type;
   // No two edits touch the same TupleKey. In kExpiry, each edit that removes a tuple counts toward
-  // StagingCounters::expired.
+  // StagingCounters::expired, and in kStale toward RolloutCounters::stale. Only in kFills does the
+  // lease of an incomplete tuple end as acknowledged.
   std::vector<Edit> edits;
-  // These two are for kCounters, the last effect of a dump.
+  RolloutCounters rollouts;  // For kRollouts.
+  // These two are for kCounters, which follows the tuples in a dump.
   StagingCounters counters;
   LeaseRanges revoked;
   // For kClear: Apply moves the old tuples here, so that they are freed outside the map's lock.
@@ -102,8 +157,13 @@ struct StagingEffect final : Effect {
 };
 
 // A map's counters, and the number and size of its tuples.
-struct StagingTotals : StagingCounters {
+struct StagingTotals : StagingCounters, RolloutCounters {
   int64_t count(TupleState state) const { return counts[static_cast<size_t>(state)]; }
+  // The ready tuples, without those whose group is not whole yet.
+  int64_t takeable() const { return count(TupleState::kReady) - in_short_groups; }
+  // The tuples that count toward the capacity.
+  int64_t placed() const { return takeable() + count(TupleState::kLeased); }
+  // Leaves `in_short_groups` to the caller.
   void Apply(const StagingEffect& effect);
   // Adds the tuple to the totals or, with a `sign` of -1, takes it out.
   void Count(const Tuple& tuple, int64_t sign);
@@ -111,6 +171,7 @@ struct StagingTotals : StagingCounters {
   std::array<int64_t, 5> counts = {};
   int64_t bytes = 0;  // Of all tuples except failed ones.
   int64_t failed_bytes = 0;
+  int64_t in_short_groups = 0;
   int64_t overhead = 0;
 };
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/container/btree_map.h"
-#include "resources/staging/tuple.h"
+#include "resources/staging/rollout_index.h"
 
 namespace tensoryard {
 
@@ -15,18 +15,21 @@ namespace tensoryard {
 class TupleStore {
  public:
   using ByKey = absl::btree_map<int64_t, TuplePtr>;
-  using Queue = absl::btree_map<std::pair<int64_t, int64_t>, TuplePtr>;
 
   // Beyond this many ranges of revoked leases, the two oldest are joined. So a very old lease can
   // count as revoked although it was acknowledged.
   static constexpr size_t kMaxRevokedRanges = 1 << 14;
+
+  explicit TupleStore(int64_t group_size) : indexes_{.rollouts = RolloutIndex(group_size)} {}
 
   const StagingTotals& totals() const { return totals_; }
   const ByKey& with_state(TupleState state) const {
     return indexes_.by_state[static_cast<size_t>(state)];
   }
   // The ready tuples, by Tuple::place.
-  const Queue& queue() const { return indexes_.queue; }
+  const TupleQueue& queue() const { return indexes_.queue; }
+  const ByKey& by_lease() const { return indexes_.by_lease; }
+  const RolloutIndex& rollouts() const { return indexes_.rollouts; }
 
   // Find and FindLease return null if there is no such tuple.
   TuplePtr Find(TupleKey tuple_key) const;
@@ -43,8 +46,9 @@ class TupleStore {
  private:
   struct Indexes {
     std::array<ByKey, 5> by_state;
-    Queue queue;
+    TupleQueue queue;
     ByKey by_lease;
+    RolloutIndex rollouts;
   };
 
   void Erase(const Tuple& tuple);

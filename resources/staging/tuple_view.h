@@ -24,8 +24,30 @@ class TupleView {
   // Visits the ready tuples in order of Tuple::place, until `visit` returns false.
   void VisitReady(const std::function<bool(const TuplePtr&)>& visit) const;
 
+  // The ready tuples of `group`, in that order too.
+  std::vector<TuplePtr> MembersOf(int64_t group) const;
+  // The tuples of the first `count` whole groups, group by group.
+  std::vector<TuplePtr> WholeGroups(int64_t count) const;
+  std::vector<TuplePtr> ReadyWithVersionBelow(int64_t version) const;
+
+  // The incomplete tuples that match `pattern` and have no lease: their number, and the first few.
+  int64_t CountFree(const Pattern& pattern) const;
+  std::vector<TuplePtr> FirstFree(const Pattern& pattern, int64_t count) const;
+  // For a closed map: whether workers may yet make an incomplete tuple have the components `having`
+  // while it lacks those in `lacking`.
+  bool MayBeFilled(const Pattern& pattern) const;
+  // For a closed map: whether a tuple may yet become ready, under `key` if that is given.
+  bool MayBecomeReady(std::optional<int64_t> key) const;
+
  private:
   struct Overlay;
+
+  // The store's index, which is empty after a pending clear.
+  const RolloutIndex& stored() const;
+  bool IsChanged(const Tuple& stored) const;
+  // Appends up to `count` tuples of `stored` that no pending effect has changed.
+  void AppendUnchanged(const TupleQueue& stored, int64_t count,
+                       std::vector<TuplePtr>& tuples) const;
 
   const TupleStore& store_;
   Overlay* overlay_ = nullptr;  // Owned by the plan. Null while nothing is pending.

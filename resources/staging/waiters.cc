@@ -4,7 +4,6 @@ namespace tensoryard {
 namespace {
 
 constexpr Ticket kFirstTicket = {Instant::min()};
-constexpr Ticket kLastTicket = {kNever};
 
 bool IsProducer(const Need& need) {
   return need.type == Need::Type::kBytes || need.type == Need::Type::kPlace;
@@ -15,17 +14,6 @@ void KeepEarlier(std::optional<Ticket>& best, const std::optional<Ticket>& other
 }
 
 }  // namespace
-
-std::optional<Ticket> Waiters::Queue::First(int64_t available) const {
-  if (by_arrival.empty()) return std::nullopt;
-  if (by_arrival.begin()->second <= available) return by_arrival.begin()->first;
-  std::optional<Ticket> first;
-  for (auto next = by_amount.begin(); next != by_amount.end() && next->first <= available;
-       next = by_amount.upper_bound({next->first, kLastTicket})) {
-    KeepEarlier(first, next->second);
-  }
-  return first;
-}
 
 bool Waiters::HasProducerFor(int64_t key) const {
   const auto first = producers_.lower_bound({key, kFirstTicket});
@@ -39,9 +27,8 @@ void Waiters::Add(const Ticket& ticket, const Need& need) {
     readers_.emplace(need.key, ticket);
     return;
   }
-  Queue& queue = queues_.at(static_cast<size_t>(need.type));
-  queue.by_arrival.emplace(ticket, need.amount);
-  queue.by_amount.emplace(need.amount, ticket);
+  if (need.type == Need::Type::kToFill) return fillers_[*need.pattern].Add(ticket, need.amount);
+  queues_.at(static_cast<size_t>(need.type)).Add(ticket, need.amount);
   if (IsProducer(need)) producers_.emplace(need.key, ticket);
   if (IsProducer(need) && need.minds_repeats) minding_repeats_.emplace(need.key, ticket);
 }
@@ -57,9 +44,13 @@ void Waiters::Remove(const Ticket& ticket) {
     if (was_candidate) Nominate(need.key);
     return;
   }
-  Queue& queue = queues_.at(static_cast<size_t>(need.type));
-  queue.by_arrival.erase(ticket);
-  queue.by_amount.erase({need.amount, ticket});
+  if (need.type == Need::Type::kToFill) {
+    const auto queue = fillers_.find(*need.pattern);
+    queue->second.Remove(ticket);
+    if (queue->second.size() == 0) fillers_.erase(queue);
+    return;
+  }
+  queues_.at(static_cast<size_t>(need.type)).Remove(ticket);
   producers_.erase({need.key, ticket});
   minding_repeats_.erase({need.key, ticket});
 }
@@ -73,7 +64,7 @@ void Waiters::Notice(const StagingEffect& effect) {
   if (needs_.empty()) return;
   if (effect.type == StagingEffect::Type::kClose || effect.type == StagingEffect::Type::kClear) {
     for (const auto& [ticket, need] : needs_) {
-      if (need.type != Need::Type::kTuples) candidates_.insert(ticket);
+      if (need.type == Need::Type::kKey || IsProducer(need)) candidates_.insert(ticket);
     }
   }
   for (const auto& [before, after] : effect.edits) {
@@ -98,8 +89,8 @@ std::optional<Ticket> Waiters::FirstCandidate(const TupleView& view) {
     const Need& need = needs_.at(*candidates_.begin());
     if (IsProducer(need)) return *candidates_.begin();
     const TuplePtr tuple = view.Find({need.key, /*is_complete=*/true});
-    const auto is = [&](TupleState state) { return tuple != nullptr && tuple->state == state; };
-    if (is(TupleState::kReady) || (view.totals().closed && !is(TupleState::kLeased))) {
+    const bool is_ready = tuple != nullptr && tuple->state == TupleState::kReady;
+    if (is_ready || (view.totals().closed && !view.MayBecomeReady(need.key))) {
       return *candidates_.begin();
     }
   }
@@ -108,11 +99,10 @@ std::optional<Ticket> Waiters::FirstCandidate(const TupleView& view) {
 
 std::optional<Ticket> Waiters::Next(const TupleView& view) {
   const StagingTotals& totals = view.totals();
-  const int64_t ready = totals.count(TupleState::kReady);
-  const int64_t leased = totals.count(TupleState::kLeased);
-  const bool any_batch_will_do = totals.closed && (ready > 0 || leased == 0);
+  const int64_t ready = totals.takeable();
+  const bool any_batch_will_do = totals.closed && (ready > 0 || !view.MayBecomeReady(std::nullopt));
   const int64_t free_bytes =
-      spec_.memory_limit == 0 ? INT64_MAX : spec_.memory_limit - totals.bytes;
+      spec_.memory_limit == 0 ? INT64_MAX : std::max<int64_t>(spec_.memory_limit - totals.bytes, 0);
   const auto first = [&](Need::Type type, int64_t available) {
     return queues_.at(static_cast<size_t>(type)).First(available);
   };
@@ -120,8 +110,13 @@ std::optional<Ticket> Waiters::Next(const TupleView& view) {
   std::optional<Ticket> next = FirstCandidate(view);
   KeepEarlier(next, first(Need::Type::kTuples, any_batch_will_do ? INT64_MAX : ready));
   KeepEarlier(next, first(Need::Type::kBytes, free_bytes));
-  if (spec_.capacity == 0 || ready + leased < spec_.capacity) {
+  if (spec_.capacity == 0 || totals.placed() < spec_.capacity) {
     KeepEarlier(next, first(Need::Type::kPlace, free_bytes));
+  }
+  for (const auto& [pattern, queue] : fillers_) {
+    const int64_t count = view.CountFree(pattern);
+    const bool any_will_do = totals.closed && (count > 0 || !view.MayBeFilled(pattern));
+    KeepEarlier(next, queue.First(any_will_do ? INT64_MAX : count));
   }
   if (next) Remove(*next);
   return next;

@@ -9,6 +9,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
+#include "resources/commit/wait_queue.h"
 #include "resources/staging/tuple_view.h"
 
 namespace tensoryard {
@@ -16,10 +17,11 @@ namespace tensoryard {
 // What a parked write of a staging map waits for.
 struct Need {
   enum class Type {
-    kTuples,  // `amount` ready tuples.
+    kTuples,  // `amount` ready tuples, which are in whole groups if the map has groups.
     kBytes,   // Room for `amount` bytes, to put under `key`.
     kPlace,   // Room for `amount` bytes under `key`, and for one more complete tuple.
     kKey,     // A ready tuple under `key`.
+    kToFill,  // `amount` incomplete tuples that match `pattern`.
   };
 
   Type type = Type::kKey;
@@ -28,6 +30,7 @@ struct Need {
   // For a producer: whether another put under `key` can end the wait, by turning this put into a
   // repeat that fails or has less to add.
   bool minds_repeats = true;
+  std::shared_ptr<const Pattern> pattern = nullptr;
 };
 
 // A map's parked writes, indexed so that a change costs time only for the writes that it concerns.
@@ -53,22 +56,14 @@ class Waiters {
   using Tickets = absl::btree_set<Ticket>;
   using Numbered = absl::btree_set<std::pair<int64_t, Ticket>>;
 
-  // The waiters that need some amount of one thing: tuples or bytes.
-  struct Queue {
-    // The earliest waiter that needs no more than `available`.
-    std::optional<Ticket> First(int64_t available) const;
-
-    absl::btree_map<Ticket, int64_t> by_arrival;
-    Numbered by_amount;
-  };
-
   // Makes the first reader of `key` a candidate.
   void Nominate(int64_t key);
   std::optional<Ticket> FirstCandidate(const TupleView& view);
 
   const StagingSpec& spec_;
   absl::btree_map<Ticket, Need> needs_;
-  std::array<Queue, 3> queues_;  // By Need::Type.
+  std::array<WaitQueue, 3> queues_;  // By Need::Type.
+  absl::flat_hash_map<Pattern, WaitQueue> fillers_;
   // Pairs of key and ticket. `minding_repeats_` has the producers with Need::minds_repeats.
   Numbered readers_;
   Numbered producers_;

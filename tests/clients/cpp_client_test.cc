@@ -105,6 +105,49 @@ TEST_F(ClientTest, SingleKeysFromManyThreadsGetWhatTheyWouldAlone) {
   }
 }
 
+TEST_F(ClientTest, AModelOfManyPagesIsPublishedInATransactionAndFollowedThroughARollback) {
+  const Model model = ads_.OpenOrCreateModel("m").value();
+  EXPECT_FAILS(model.Latest(), kNotFound, "no version");
+  const Components tensors = {{"a", Count(200'001)}, {"b", Ints({})}, {"c", Floats({1, 2})}};
+  ASSERT_OK(ads_.Transact({model.Upload(tensors).value()}));
+  ASSERT_OK(ads_.Snapshot("one"));
+  EXPECT_EQ(*model.Publish({{"a", Ints({2})}}), 2);
+  const Weights second = model.Wait({}).value();
+  EXPECT_FAILS(model.Wait(second, {absl::Milliseconds(100)}), kDeadlineExceeded, "");
+  EXPECT_EQ(model.Get(1)->tensors, tensors);
+  ASSERT_OK(ads_.Rollback("one"));
+  EXPECT_EQ(model.Wait(second)->tensors, tensors);
+}
+
+TEST_F(ClientTest, AReplayBufferGivesItemsByPriority) {
+  const ReplayBuffer buffer =
+      ads_.OpenOrCreateReplayBuffer("r", {.dtypes = {DType::kInt64}, .names = {"x"}, .capacity = 2})
+          .value();
+  EXPECT_EQ(*buffer.Add({{"x", Ints({5, 6, 7})}}), 0);
+  EXPECT_FAILS(buffer.Add({{"y", Ints({5})}}), kInvalidArgument, "exactly the components");
+  ASSERT_OK(buffer.UpdatePriorities({0, 2}, {9, 0}));
+  const ReplayBatch batch = buffer.Sample(2).value();
+  EXPECT_EQ(batch.components.at("x"), Ints({6, 6}));
+  EXPECT_THAT(batch.keys, testing::ElementsAre(1, 1));
+  EXPECT_THAT(batch.probabilities, testing::ElementsAre(1, 1));
+}
+
+TEST_F(ClientTest, RolloutsAreFilledAndTakenInFreshGroups) {
+  const StagingMap map =
+      ads_.OpenOrCreateStagingMap("s", {.dtypes = {DType::kInt64, DType::kInt64}, .group_size = 2})
+          .value();
+  ASSERT_OK(map.SetMinVersion(1));
+  for (int64_t key = 0; key < 4; ++key) {
+    ASSERT_OK(map.Put(key, {{"0", Ints({key})}}, {.group = key / 2, .version = key}));
+    ASSERT_OK(map.Fill(map.Take({.lacking = {"1"}}).value(), {{"1", Ints({key})}}));
+  }
+  const std::vector<StagedTuple> group = map.TakeGroups({1}).value();
+  ASSERT_EQ(group.size(), 2);
+  EXPECT_EQ(group[1].group, 1);
+  EXPECT_EQ(group[1].version, 3);
+  EXPECT_EQ(map.Stats()->stale, 2);
+}
+
 // Whether this process has an area of shared memory.
 bool HasArea() {
   std::ifstream maps("/proc/self/maps");

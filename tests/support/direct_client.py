@@ -4,7 +4,7 @@ import functools
 
 import tensoryard
 from tensoryard._protocol._caller import Caller
-from tensoryard._transport._blocking_transport import BlockingTransport, run_blocking
+from tensoryard._transport._blocking_transport import BlockingTransport
 from tensoryard._transport._connection import Connection
 from tensoryard._transport._credentials import Credentials
 
@@ -15,5 +15,5 @@ def connect_to_one(address, timeout=PATIENCE, token=None):
     """A client that knows nothing of clusters, so that its daemon forwards all."""
     credentials = Credentials.load(token, *[None] * 5)
     caller = Caller(address, functools.partial(BlockingTransport, credentials), timeout)
-    run_blocking(caller.handshake(10))
+    caller.handshake(10)
     return tensoryard.Client(Connection(caller))

@@ -32,7 +32,7 @@ def blocks(page):
 
 def needs_downloads(block):
     """Whether the text of a block runs grpcurl, or an example that needs more packages."""
-    return bool(re.search(r"^\$ (grpcurl|python examples/(?!pipeline))", block, re.M))
+    return bool(re.search(r"^\$ (grpcurl|python examples/(?!async_rl))", block, re.M))
 
 
 def pages_with_blocks(*, downloads):

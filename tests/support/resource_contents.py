@@ -22,10 +22,26 @@ def with_slots(table):
 def tuples(staged):
     """A map's tuples by state and key, bit for bit."""
     return {
-        (state, item.key): (item.attempts, {name: bits(array) for name, array in item.items()})
+        ("filling" if state == "incomplete" and item.lease_id else state, item.key): (
+            item.attempts,
+            ({name: bits(array) for name, array in item.items()}, item.group, item.version),
+        )
         for state in ("incomplete", "ready", "leased", "failed")
         for item in staged.scan(state)
     }
+
+
+def versions(model, state):
+    """A model's kept versions by number, bit for bit."""
+    latest, count = state["version"], model.describe().size
+    kept = map(model.get, range(latest - count + 1, latest + 1))
+    return {int(each.version): [(name, bits(each[name])) for name in each] for each in kept}
+
+
+def items(buffer):
+    """A replay buffer's priorities and items, oldest first. Keys are left out: a restore moves them."""
+    pages = [[priorities, *values.values()] for _, priorities, values in buffer.scan()]
+    return [bits(np.concatenate(column)) for column in zip(*pages, strict=True)]
 
 
 def distribution(stream):
@@ -53,6 +69,10 @@ def everything(container):
                 dataset.jobs(),
                 list(map(repr, dataset)),
             )
+        elif kind == "model":
+            found[name, kind] = info.spec, state, versions(container.model(name), state)
+        elif kind == "replay_buffer":
+            found[name, kind] = info.spec, state, items(container.replay_buffer(name))
         elif kind == "quantile_stream":
             found[name, kind] = info.spec, state, distribution(container.quantile_stream(name))
         else:

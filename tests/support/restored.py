@@ -15,8 +15,11 @@ def as_restored(found):
             spec, state, held = parts
             state = state | {"ready": state["ready"] + state["leased"], "leased": 0}
             held = dict(held)
-            for _, key in [place for place in held if place[0] == "leased"]:
-                attempts, components = held.pop(("leased", key))
-                held["ready", key] = attempts - 1, components
+            ends = {"leased": "ready", "filling": "incomplete"}
+            for leased, key in [place for place in held if place[0] in ends]:
+                attempts, components = held.pop((leased, key))
+                held[ends[leased], key] = attempts - 1, components
             restored[name, kind] = spec, state, held
+        elif kind == "model":
+            restored[name, kind] = parts[0], parts[1] | {"uploads": 0}, parts[2]
     return restored

@@ -214,7 +214,6 @@ def change_altered_tables(yard, box):
     time.sleep(1.5)  # Until those uses are in the journal.
 
 
-# By the name of their folder in tests/fixtures.
 def create_named_columns(yard, box):
     table = box.table("named", key_dtype="int64", value_dtype="float32", value_shape=[2])
     table.alter(columns=["price", "size"])
@@ -226,12 +225,54 @@ def change_named_columns(yard, box):
     table.alter(columns=["age"])
 
 
+def create_rl(yard, box):
+    policy = box.model("policy", keep=2)
+    for start in range(3):
+        policy.publish(
+            {dtype: counting(dtype, (2, 3), start) for dtype in DTYPES if dtype != "string"}
+        )
+    yard.raw_ops.ModelUpload(model=policy, upload=7, start=0, values=[np.int32([1])])
+    box.model("unpublished")
+    settings = {"capacity": 40, "priority_exponent": 0.5, "min_size": 2, "samples_per_insert": 8}
+    replay = box.replay_buffer("replay", {"obs": "float32", "note": "string"}, **settings)
+    replay.add({"obs": counting("float32", (50, 2)), "note": counting("string", (50,))}, range(50))
+    replay.sample(3)
+    box.replay_buffer("empty replay", {"x": "int8"}, capacity=1)
+    components = {"tokens": "int64", "reward": "float32"}
+    rollouts = box.staging_map("rollouts", components, group_size=2, max_attempts=1)
+    for key in range(8):
+        rollouts.put(key, {"tokens": [key]}, group=key // 2, version=key)
+    for _ in range(4):
+        rollouts.take(lacking=["reward"]).fill({"reward": 1})
+    rollouts.set_min_version(1)
+    rollouts.take(lacking=["reward"], lease=86400)
+
+
+def change_rl(yard, box):
+    policy, replay, rollouts = (
+        box.model("policy"),
+        box.replay_buffer("replay"),
+        box.staging_map("rollouts"),
+    )
+    policy.publish({"large": np.ones(700_000, np.int8), "none": np.zeros((0, 2)), "step": 4})
+    yard.raw_ops.ModelUpload(model=policy, upload=8, start=0, values=[np.int32([2])])
+    yard.raw_ops.ModelDropUpload(model=policy, upload=8)
+    keys = replay.add({"obs": counting("float32", (5, 2)), "note": counting("string", (5,))})
+    replay.update_priorities(keys[:2], [0, 0.25])
+    replay.sample(4)
+    rollouts.put(20, {"tokens": [20]}, group=10)
+    rollouts.take_batch(1, lacking=["reward"])[0].release()
+    rollouts.set_min_version(3)
+
+
+# By the name of their folder in tests/fixtures.
 SAMPLES = {
     "format-1": (create, change),
     "format-1-maps-and-streams": (create_maps_and_streams, change_maps_and_streams),
     "format-1-datasets": (create_datasets, change_datasets),
     "format-1-training": (create_training_tables, change_training_tables),
     "format-1-sharded": (create_sharded_tables, change_sharded_tables),
+    "format-3-rl": (create_rl, change_rl),
 }
 # The samples that each folder of tests/fixtures holds.
 FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {

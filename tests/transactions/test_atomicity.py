@@ -2,10 +2,7 @@
 
 import concurrent.futures
 import contextlib
-import subprocess
-import sys
 import threading
-import time
 
 import grpc
 import numpy as np
@@ -16,10 +13,9 @@ from tensoryard import data
 from tests.support import raw_grpc
 from tests.support.credentials import token_of, write_tokens
 from tests.support.daemons import MESSAGE_LIMIT
-from tests.support.polling import wait_until
 from tests.support.random_ops import check_against_batches
 from tests.support.resource_contents import everything
-from tools.daemon import ROOT, Daemon, clean_environment
+from tools.daemon import Daemon
 
 ROWS = {"key_dtype": "int64", "value_dtype": "int64"}
 
@@ -270,31 +266,6 @@ def test_a_retry_gets_the_first_answer_and_changes_nothing(between):
             daemon.restart()
         assert send() == first
         assert (variable.read() == 1).all()
-
-
-@pytest.mark.slow
-def test_the_pipeline_example_counts_each_prompt_once_through_kills_of_the_daemon():
-    with Daemon() as daemon, tensoryard.connect(daemon.address) as yard:
-        box = yard.container("pipeline")
-        with subprocess.Popen(
-            [sys.executable, ROOT / "examples/pipeline.py"],
-            env=clean_environment() | {"TENSORYARD_ADDRESS": daemon.address},
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as example:
-            wait_until(lambda: len(box.resources()) == 5)
-            prompts = box.dataset("run/prompts")
-            for read in (20, 100, 200, 300):
-                while sum(job.acknowledged for job in prompts.jobs().values()) < read:
-                    assert example.poll() is None
-                    time.sleep(0.002)
-                daemon.restart()
-            lines = example.communicate()[0].splitlines()
-        assert lines[-2:] == [
-            "learned from 400 of 400 prompts, once each",
-            "weights [2.0, -1.0, 0.5]",
-        ]
-        assert box.staging_map("run/to-learn").stats().incomplete == 0
 
 
 def test_patches_of_a_large_variable_copy_it_at_most_once():

@@ -20,6 +20,7 @@ class ImportFiles {
 
   size_t size() const { return shards_ ? 1 : paths_.size(); }
   const std::string& path(size_t index) const { return paths_[index]; }
+  const StringList& paths() const { return paths_; }
   // The files of a folder that are not read, since they have no known format.
   const StringList& left_out() const { return left_out_; }
   int64_t bytes(size_t index) const;

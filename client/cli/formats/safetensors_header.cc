@@ -118,8 +118,14 @@ int64_t EncodedHeaderBytes(const Attrs& settings) {
   return (std::ssize(json(EncodeSettings(settings)).dump()) / kPageBytes + 2) * kPageBytes;
 }
 
-std::string EncodeHeader(const StoredArrays& header) {
-  const int64_t header_bytes = EncodedHeaderBytes(header.settings);
+int64_t EncodedHeaderBytes(const StoredArrays& header) {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : header.arrays)
+    bytes += std::ssize(json(name).dump()) + 96 + 20 * std::ssize(tensor.shape);
+  return EncodedHeaderBytes(header.settings) + bytes / 64 * 64;
+}
+
+std::string EncodeHeader(const StoredArrays& header, int64_t header_bytes) {
   json root = json::object();
   if (!header.settings.empty()) root[kMetadata][kSettings] = EncodeSettings(header.settings);
   for (const auto& [name, tensor] : header.arrays) {

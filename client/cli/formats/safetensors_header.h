@@ -16,9 +16,11 @@ inline constexpr char kBytesSuffix[] = ".bytes";
 // Reads the header, and checks that every tensor lies within the file.
 absl::StatusOr<StoredArrays> ReadSafetensorsHeader(const std::shared_ptr<InputFile>& file);
 
-// The size to which EncodeHeader pads a header with these settings, so that a writer can leave room
-// and fill it in last.
+// A size to which EncodeHeader can pad the header of a table with these settings, so that a writer
+// can leave room and fill it in last.
 int64_t EncodedHeaderBytes(const Attrs& settings);
-std::string EncodeHeader(const StoredArrays& header);
+// Like that, with room for any number of tensors.
+int64_t EncodedHeaderBytes(const StoredArrays& header);
+std::string EncodeHeader(const StoredArrays& header, int64_t header_bytes);
 
 }  // namespace tensoryard::cli

@@ -50,7 +50,7 @@ class SafetensorsWriter final : public RowWriter {
       offset += NumElements(section->shape) * ElementSize(section->dtype);
       if (section->file.get() != &file) TY_RETURN_IF_ERROR(file.Append(*section->file));
     }
-    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header)));
+    TY_RETURN_IF_ERROR(file.OverwriteStart(EncodeHeader(header, EncodedHeaderBytes(settings_))));
     return file.Commit();
   }
 

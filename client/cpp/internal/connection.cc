@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/text.h"
@@ -361,6 +362,8 @@ absl::Status Connection::Delete(const Handle& handle, const CallOptions& options
   v1::DeleteResourceResponse response;
   return Unary("DeleteResource", request, response, options, request.mutable_id());
 }
+
+Tensor RandomId() { return Tensor::Scalar(absl::Uniform<int64_t>(absl::BitGen(), 1, INT64_MAX)); }
 
 absl::StatusOr<Outputs> Connection::Run(const Op& op, const CallOptions& options, uint64_t scope) {
   std::vector<Outputs> outputs;

@@ -22,6 +22,9 @@ class RequestId;
 
 namespace tensoryard::client {
 
+// A positive int64 scalar, by which the daemon tells a reader or an upload from the others.
+Tensor RandomId();
+
 // An open call that owns the private resources that requests create under its id. Destroying the
 // Scope ends the call, and the daemon frees those resources.
 class Scope {

@@ -1,6 +1,6 @@
 """The Python client of tensoryard. Start with `connect`."""
 
-from tensoryard import data
+from tensoryard import aio, data
 from tensoryard._api._batch import Batch, Pending
 from tensoryard._api._client import Client, connect
 from tensoryard._api._container import Container
@@ -38,7 +38,9 @@ from tensoryard._base._values import Handle
 from tensoryard._datasets._dataset import Dataset, JobInfo
 from tensoryard._datasets._element import LeasedElement
 from tensoryard._resources._changes import Change, ChangeFeed
+from tensoryard._resources._model import Model
 from tensoryard._resources._quantile_stream import QuantileStats, QuantileStream
+from tensoryard._resources._replay_buffer import ReplayBatch, ReplayBuffer
 from tensoryard._resources._resource import Resource
 from tensoryard._resources._staged import StagedBatch, StagedTuple
 from tensoryard._resources._staging_map import StagingMap, StagingStats
@@ -56,6 +58,7 @@ from tensoryard._resources._training import (
     Uniform,
 )
 from tensoryard._resources._variable import Variable
+from tensoryard._resources._weights import Weights
 
 __all__ = [
     "SGD",
@@ -85,6 +88,7 @@ __all__ = [
     "InvalidArgumentError",
     "JobInfo",
     "LeasedElement",
+    "Model",
     "Normal",
     "NotFoundError",
     "Optimizer",
@@ -94,6 +98,8 @@ __all__ = [
     "QuantileStats",
     "QuantileStream",
     "RawOps",
+    "ReplayBatch",
+    "ReplayBuffer",
     "Resource",
     "ResourceExhaustedError",
     "ResourceInfo",
@@ -113,6 +119,8 @@ __all__ = [
     "UnimplementedError",
     "UnknownOutcomeError",
     "Variable",
+    "Weights",
+    "aio",
     "connect",
     "data",
 ]

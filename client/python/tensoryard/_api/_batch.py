@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -12,6 +12,8 @@ from tensoryard._api import _raw_ops
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array
 from tensoryard._protocol._framing import Op, OutputRef, Reply
+from tensoryard._resources._model import Model, Publication
+from tensoryard._resources._replay_buffer import ReplayBatch, ReplayBuffer
 from tensoryard._resources._resource import Call, Resource
 from tensoryard._resources._staging_map import StagingMap
 from tensoryard._resources._table import Table
@@ -61,8 +63,8 @@ class Batch:
     when they were added. They run in order, up to the first that fails. The ops before a failure
     stay applied; use `Container.transaction` for ops that must apply together.
 
-    The methods mirror those of Table, Variable and StagingMap, but never split a transfer into
-    pages. If an op can wait, as `put` can, the batch has no deadline unless it was given a timeout.
+    The methods mirror those of the resources, but only `publish` splits a transfer into pages. If
+    an op can wait, as `put` can, the batch has no deadline unless it was given a timeout.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Batch:
         self._connection = connection
         self._timeout = timeout
         self._ops: list[Op] = []
+        self._publications: list[Publication] = []
         self._needs_scope = False
         self._reply: Reply | None = None
         self._catalog = catalog
@@ -148,19 +151,53 @@ class Batch:
         return self._add(variable._scatter_add(indices, updates), variable)
 
     def put(
-        self, staging_map: StagingMap, key: int, values: Any, *, exist_ok: bool = False
+        self,
+        staging_map: StagingMap,
+        key: int,
+        values: Any,
+        *,
+        exist_ok: bool = False,
+        group: int | None = None,
+        version: int | None = None,
     ) -> Pending[None]:
-        return self._add(staging_map._put(key, values, exist_ok), staging_map)
+        return self._add(
+            staging_map._put(key, values, exist_ok, group=group, version=version), staging_map
+        )
+
+    def set_min_version(self, staging_map: StagingMap, version: int) -> Pending[None]:
+        return self._add(staging_map._set_min_version(version), staging_map)
+
+    def publish(self, model: Model, tensors: Any) -> Pending[int]:
+        publication = Publication(model, tensors, copies=True)
+        pending = self._add(publication.call, model)
+        self._publications.append(publication)
+        return pending
+
+    def add(
+        self, buffer: ReplayBuffer, values: Mapping[str, Any], priorities: Any = None
+    ) -> Pending[Array]:
+        return self._add(buffer._add(values, priorities), buffer)
+
+    def sample(self, buffer: ReplayBuffer, count: int) -> Pending[ReplayBatch]:
+        return self._add(buffer._sample(count), buffer)
+
+    def update_priorities(self, buffer: ReplayBuffer, keys: Any, priorities: Any) -> Pending[None]:
+        return self._add(buffer._update_priorities(keys, priorities), buffer)
 
     def run(self) -> None:
         """Sends the ops. If one fails, raises its error, whose `op_index` says which."""
         self._check_not_run()
         try:
+            for publication in self._publications:
+                publication.upload(self._timeout)
             self._reply = self._send()
         except _errors.Error as error:
             self._reply = Reply([], error)
         self._ops.clear()
+        publications, self._publications = self._publications, []
         if self._reply.error is not None:
+            for publication in publications:
+                publication.abandon(self._reply.error)
             raise self._reply.error
 
     def __enter__(self: BatchT) -> BatchT:

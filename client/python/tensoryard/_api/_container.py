@@ -17,8 +17,10 @@ from tensoryard._datasets._dataset import Dataset
 from tensoryard._datasets._pipeline import Pipeline
 from tensoryard._resources import _resource, _training
 from tensoryard._resources._changes import ChangeFeed
+from tensoryard._resources._model import Model
 from tensoryard._resources._opening import Given, Opener
 from tensoryard._resources._quantile_stream import QuantileStream
+from tensoryard._resources._replay_buffer import ReplayBuffer
 from tensoryard._resources._staging_map import StagingMap
 from tensoryard._resources._table import Table
 from tensoryard._resources._training import Initializer, Optimizer
@@ -135,6 +137,7 @@ class Container:
         memory_limit: int | None = None,
         max_attempts: int | None = None,
         expire_after: float | None = None,
+        group_size: int | None = None,
         timeout: float | None = None,
     ) -> StagingMap:
         """Opens a staging map. If it does not exist and `components` is given, creates it.
@@ -147,6 +150,7 @@ class Container:
             memory_limit: The most bytes in tuples, except failed ones. 0, the default, is no limit.
             max_attempts: After this many lost leases a tuple is set aside. 5 by default, 0 never.
             expire_after: Seconds until an incomplete tuple is dropped. 0, the default, is never.
+            group_size: Tuples are taken in whole groups of this many. 0, the default, is singly.
 
         Raises:
             NotFoundError: There is no such map, and `components` was left out.
@@ -157,8 +161,58 @@ class Container:
             "memory_limit": ("int", memory_limit),
             "max_attempts": ("int", max_attempts),
             "expire_after": ("float", expire_after),
+            "group_size": ("int", group_size),
         }
         return self._opener(name, "", timeout).staging_map(components, ordered, given)
+
+    def model(self, name: str, *, keep: int | None = None, timeout: float | None = None) -> Model:
+        """Opens a model, creating it if necessary.
+
+        Args:
+            keep: How many versions it keeps. 3 by default.
+
+        Raises:
+            InvalidArgumentError: The model exists with another `keep`.
+        """
+        return self._opener(name, "model", timeout).model(keep)
+
+    def replay_buffer(
+        self,
+        name: str,
+        components: Mapping[str, Any] | None = None,
+        *,
+        capacity: int | None = None,
+        priority_exponent: float | None = None,
+        min_size: int | None = None,
+        samples_per_insert: float | None = None,
+        rate_slack: int | None = None,
+        timeout: float | None = None,
+    ) -> ReplayBuffer:
+        """Opens a replay buffer. If it does not exist, `components` and `capacity` create it.
+
+        Args:
+            components: A dict from name to dtype.
+            capacity: Beyond this many items, the oldest make way.
+            priority_exponent: An item is sampled in proportion to its priority raised to this. 1 by
+                default, and 0 is uniform.
+            min_size: Sampling waits for this many items. 1 by default.
+            samples_per_insert: Each added item allows this many samples, and adding waits while
+                samplers lag. With 0, the default, neither waits for the other.
+            rate_slack: How many samples the samplers may lag, beyond those of the first `min_size`
+                items. 1,024 by default.
+
+        Raises:
+            NotFoundError: There is no such buffer, and too little was given to create it.
+            InvalidArgumentError: The buffer exists, but differs from a setting that was given.
+        """
+        given: Given = {
+            "capacity": ("int", capacity),
+            "priority_exponent": ("float", priority_exponent),
+            "min_size": ("int", min_size),
+            "samples_per_insert": ("float", samples_per_insert),
+            "rate_slack": ("int", rate_slack),
+        }
+        return self._opener(name, "replay_buffer", timeout).replay_buffer(components, given)
 
     def quantile_stream(
         self,
@@ -181,13 +235,15 @@ class Container:
         return self._opener(name, "quantile_stream", timeout).quantile_stream(features, epsilon)
 
     def dataset(
-        self, name: str, pipeline: Pipeline | None = None, *, timeout: float | None = None
+        self, name: str, pipeline: Pipeline | Dataset | None = None, *, timeout: float | None = None
     ) -> Dataset:
         """Opens a dataset. If it does not exist and `pipeline` is given, registers the pipeline.
 
         Args:
             name: May be "" if `pipeline` is given. The dataset then gets a generated name, and
                 expires after a long time without use.
+            pipeline: May also be a dataset that you may read, in any container. This one then gives
+                the same elements, and has jobs of its own.
 
         Raises:
             NotFoundError: There is no such dataset, and `pipeline` was left out.
@@ -195,7 +251,11 @@ class Container:
             UnimplementedError: The daemon cannot run one of the pipeline's ops.
         """
         if pipeline is not None:
-            dataset_id = _dataset.register(self._connection, pipeline, self.name, name, timeout)
+            dataset_id = (
+                pipeline._copy_to(self._connection, self.name, name, timeout)
+                if isinstance(pipeline, Dataset)
+                else _dataset.register(self._connection, pipeline, self.name, name, timeout)
+            )
             name = name or dataset_id.rpartition("/")[2]
         info = _resource.describe(self._connection, self._handle(name, "dataset"), timeout)
         return Dataset(self._connection, info.handle, timeout)

@@ -12,6 +12,7 @@ from tensoryard._base._values import Handle
 from tensoryard._protocol._framing import Reply
 from tensoryard._resources._leased import Leased
 from tensoryard._resources._resource import Call, Resource, command
+from tensoryard._resources._staged import StagedTuple
 from tensoryard._resources._variable import Variable
 from tensoryard._transport._connection import Connection
 
@@ -27,7 +28,7 @@ def _copied(value: Any) -> Any:
 class Transaction(Batch):
     """Ops that apply together or not at all. `Container.transaction` returns one.
 
-    It has the methods of a Batch, and three more. The ops are sent when the `with` block ends, and
+    It has the methods of a Batch, and four more. The ops are sent when the `with` block ends, and
     none is sent if the block raises. Their arrays are copied when they are added. Each op sees the
     earlier ones' writes, and no other call sees only some of them. If an op has to wait, as `put`
     may, nothing applies until all can.
@@ -59,6 +60,13 @@ class Transaction(Batch):
     def release(self, leased: Leased | Sequence[Leased]) -> None:
         """Gives a leased tuple, batch of tuples or element back."""
         self._settle("Release", leased)
+
+    def fill(self, leased: StagedTuple, values: Any, *, version: int | None = None) -> None:
+        """Like `StagedTuple.fill`. The transaction raises AbortedError if the lease is lost."""
+        self._check_connection(leased._connection, leased)
+        self._add(leased._fill(values, version))
+        self._settlements[id(leased)] = leased, "Fill"
+        leased._transaction = "unsent"
 
     def expect(self, variable: Variable, value: Any) -> None:
         """Makes the transaction raise AbortedError unless the variable holds exactly `value`."""

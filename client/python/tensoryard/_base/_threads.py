@@ -23,6 +23,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from tensoryard._base import _bridge
 from tensoryard._base._errors import Overdue
 
 # The most seconds that a caller waits for a call or a channel to be closed. That usually takes
@@ -49,8 +50,10 @@ class Mailbox(Generic[T]):
     """A queue that any thread can put into, and that one thread takes from.
 
     It replaces `queue.SimpleQueue`, whose `get` can block forever if a signal handler runs past the
-    timeout.
+    timeout. Under asyncio, `take` suspends its task in place of the thread.
     """
+
+    _task_bell: _bridge.Bell | None = None
 
     def __init__(self) -> None:
         self._items: collections.deque[T] = collections.deque()
@@ -59,6 +62,8 @@ class Mailbox(Generic[T]):
 
     def put(self, item: T) -> None:
         self._items.append(item)
+        if (bell := self._task_bell) is not None:
+            bell.ring_from_any_thread()
         if self._bell.locked():
             with contextlib.suppress(RuntimeError):  # Another thread has just released it.
                 self._bell.release()
@@ -69,8 +74,19 @@ class Mailbox(Generic[T]):
         while not self._items:
             if (left := deadline - time.monotonic()) <= 0:
                 raise Overdue
-            self._bell.acquire(timeout=left if left < threading.TIMEOUT_MAX else -1)
+            if _bridge.is_active():
+                self._suspend(left if left < math.inf else None)
+            else:
+                self._bell.acquire(timeout=left if left < threading.TIMEOUT_MAX else -1)
         return self._items.popleft()
+
+    def _suspend(self, seconds: float | None) -> None:
+        self._task_bell = bell = _bridge.Bell()
+        try:
+            if not self._items:
+                bell.wait(seconds)
+        finally:
+            self._task_bell = None
 
     def wait(self, seconds: float) -> bool:
         """Waits up to `seconds` for an item, then discards all items. False if none came."""

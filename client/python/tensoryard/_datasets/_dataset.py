@@ -45,7 +45,7 @@ def register(
             f"expected a pipeline from tensoryard.data, got {type(pipeline).__name__}; "
             "TensorFlow's go through tf.data.experimental.service.register_dataset"
         )
-    names = _framing.attrs(container=("string", container), requested_dataset_id=("string", name))
+    names = _name_attrs(container, name)
 
     def find_columns(
         file_format: str, patterns: _tensors.Array, columns: _tensors.Array
@@ -58,23 +58,53 @@ def register(
 
     pipeline = pipeline._resolve(find_columns)
     writer = _graph.GraphWriter(inline_bytes=64 << 10)
-    texts = {"dataset": writer.write(pipeline._source), "address": "", "protocol": "grpc"}
+    graph = writer.write(pipeline._source)
+    spec = _structure.to_proto(pipeline.element_spec).SerializeToString()
+    attrs = _framing.attrs(element_spec=("bytes", spec))
+    return _send(
+        connection,
+        graph,
+        len(writer.constants),
+        writer.constants.__getitem__,
+        names,
+        attrs,
+        timeout,
+    )
+
+
+def _name_attrs(container: str, name: str) -> _framing.Attrs:
+    return _framing.attrs(container=("string", container), requested_dataset_id=("string", name))
+
+
+def _send(
+    connection: Connection,
+    graph: bytes,
+    constant_count: int,
+    constant: Callable[[int], _tensors.Array],
+    names: _framing.Attrs,
+    attrs: _framing.Attrs,
+    timeout: float | None,
+) -> str:
+    """Registers a graph, whose large arrays `constant` gives by their numbers. Returns the id."""
+    texts = {"dataset": graph, "address": "", "protocol": "grpc"}
     inputs: dict[str, Any] = {
         key: _tensors.convert(text, _tensors.STRING, key) for key, text in texts.items()
     }
-    spec = _framing.attrs(
-        element_spec=("bytes", _structure.to_proto(pipeline.element_spec).SerializeToString())
-    )
 
     def send() -> str:
         run = functools.partial(connection.run, timeout=timeout)
         with contextlib.ExitStack() as stack:
-            if writer.constants:
+            if constant_count:
                 scope = stack.enter_context(connection.new_scope(timeout))
                 (inputs["draft"],) = run(Op("DatasetDraft", {}, names), scope=scope)
-            for constant in writer.constants:
-                run(Op("DatasetDraftAppend", {"draft": inputs["draft"], "constants": [constant]}))
-            (dataset_id,) = run(Op("RegisterDatasetV2", inputs, names + spec))
+            for number in range(constant_count):
+                run(
+                    Op(
+                        "DatasetDraftAppend",
+                        {"draft": inputs["draft"], "constants": [constant(number)]},
+                    )
+                )
+            (dataset_id,) = run(Op("RegisterDatasetV2", inputs, names + attrs))
         return str(dataset_id.item().decode())
 
     return connection.start_over_after_outage(send, timeout)
@@ -235,6 +265,33 @@ class Dataset(Resource):
         op = Op("DatasetJobDelete", {"dataset": self.handle}, _framing.attrs(job=("string", job)))
         self._run(command(op), timeout)
         self._reached.pop(job, None)
+
+    def _copy_to(
+        self, connection: Connection, container: str, name: str, timeout: float | None
+    ) -> str:
+        def fetch(constant: int) -> list[Any]:
+            op = Op(
+                "DatasetDefinition",
+                {"dataset": self.handle},
+                _framing.attrs(constant=("int", constant)),
+            )
+            return self._connection.run(op, timeout=timeout)
+
+        graph, count = fetch(-1)
+        original = self.id if connection.address == self._connection.address else ""
+        attrs = _framing.attrs(
+            element_spec=("bytes", self._structure), copy_of=("string", original)
+        )
+        names = _name_attrs(container, name)
+        return _send(
+            connection,
+            graph.item(),
+            int(count),
+            lambda number: fetch(number)[0],
+            names,
+            attrs,
+            timeout,
+        )
 
     def _builder(self) -> Callable[[Sequence[Any]], Any]:
         spec = self.element_spec

@@ -29,6 +29,7 @@ class LeasedElement(Leased):
         """`reader` must hold this element and no other."""
         self._reader = reader
         self._connection = reader._connection
+        self._resource = reader._inputs["dataset"]
         self._lease_seconds = reader._lease
         self._taken_at = time.monotonic()
         self._is_acknowledged = False

@@ -109,6 +109,15 @@ def _take_attrs(lease: float, max_elements: int, waits: bool) -> _framing.Attrs:
     )
 
 
+def _release_all(take: Op, _: list[Any]) -> Op:
+    inputs = {name: take.inputs[name] for name in ("dataset", "reader")}
+    return Op("DatasetJobRelease", inputs, tuple(a for a in take.attrs if a[0] in ("job", "epoch")))
+
+
+_RECALL = _framing.Recall(
+    _framing.attrs(max_elements=("int", 0), wait_for_others=("bool", False)), _release_all
+)
+
 # The readers whose loop body is running now, each with its `_place()`.
 _lent: dict[JobReader, tuple[Any, ...]] = {}
 
@@ -180,7 +189,7 @@ class JobReader:
     def take_one(self) -> tuple[int, Row] | None:
         """Leases one element, and returns it with its index. None if the epoch is over."""
         # Name a previous page, though there was none, since the caller may have had other readers.
-        take = self._take(1, True, random_id(), random_id())
+        take = self._take(1, True, random_id(), random_id())._replace(recall=_RECALL)
         while True:
             indices, counts, values, is_last = self._connection.run(take, timeout=self._timeout)
             self._note_progress(is_last)

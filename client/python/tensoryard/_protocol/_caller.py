@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
+from asyncio import CancelledError
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -15,7 +17,7 @@ from tensoryard._base._errors import Overdue
 from tensoryard._protocol import _framing
 from tensoryard._protocol._request_ids import IdSequence
 from tensoryard._protocol._retries import LONGEST_TIMEOUT, Outage, Retrier
-from tensoryard._protocol._transport import Buffers, Transport
+from tensoryard._protocol._transport import Buffers, CallError, Transport
 from tensoryard.v1 import ops_pb2
 
 _RETRY_FIELD_BYTES = 32  # The most that a retry adds to a request.
@@ -25,6 +27,7 @@ _WAIT_SLICE = 240.0
 # Seconds that the reply may arrive after a wait's deadline. Hanging up at the deadline could lose a
 # tuple that the daemon has already sent.
 WAIT_GRACE = 2.0
+_RECALL_SECONDS = 5.0  # The most by which a silent daemon delays a cancellation.
 
 ResponseT = TypeVar("ResponseT", bound=Message)
 
@@ -43,7 +46,7 @@ class Caller(Retrier):
     other clients (`Op.waits`). A `scope` owns the private resources that the ops create.
     """
 
-    async def call(
+    def call(
         self,
         request: Message,
         response: type[ResponseT],
@@ -58,17 +61,17 @@ class Caller(Retrier):
         is_endless = is_long and timeout is None
         method = request.DESCRIPTOR.name.removesuffix("Request")
 
-        async def attempt(transport: Transport, ids: IdSequence, seconds: float) -> ResponseT:
+        def attempt(transport: Transport, ids: IdSequence, seconds: float) -> ResponseT:
             if hasattr(request, "id"):
                 request.id.CopyFrom(ids.id)
-            reply = await transport.ask(
+            reply = transport.ask(
                 method, request.SerializeToString(), LONGEST_TIMEOUT if is_endless else seconds
-            )
+            )()
             return response.FromString(reply)
 
-        return await self.retry(attempt, self.seconds(timeout), renew=is_endless)
+        return self.retry(attempt, self.seconds(timeout), renew=is_endless)
 
-    async def execute(
+    def execute(
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
     ) -> _framing.Reply:
         """Runs `ops` in order, up to the first that fails, and returns its error in the reply.
@@ -78,18 +81,18 @@ class Caller(Retrier):
         """
         for op in ops:
             if op.waits:
-                return await self._wait(
+                return self._wait(
                     ops, math.inf if timeout is None else self.seconds(timeout), scope
                 )
 
-        async def attempt(transport: Transport, ids: IdSequence, seconds: float) -> _framing.Reply:
-            return await self._exchange(
+        def attempt(transport: Transport, ids: IdSequence, seconds: float) -> _framing.Reply:
+            return self._exchange(
                 transport, ops, ids, request_fields(scope, seconds, 0), seconds, scope
             )
 
-        return await self.retry(attempt, self.seconds(timeout))
+        return self.retry(attempt, self.seconds(timeout))
 
-    async def _exchange(
+    def _exchange(
         self,
         transport: Transport,
         ops: Sequence[_framing.Op],
@@ -100,7 +103,7 @@ class Caller(Retrier):
     ) -> _framing.Reply:
         """Sends the ops once. `fields` already encodes `scope`, which is passed for routing."""
         request = self._encode(ops, ids, fields)
-        reply = _framing.decode_reply(await transport.exchange(request, seconds, ids.is_retry))
+        reply = _framing.decode_reply(transport.exchange(request, seconds, ids.is_retry))
         if isinstance(reply.error, _errors.UnavailableError):
             raise Outage(str(reply.error))
         return reply
@@ -110,7 +113,7 @@ class Caller(Retrier):
         fields += ids.execute_field()
         return _framing.encode_request(ops, fields, self.max_message_bytes, spare)
 
-    async def _wait(self, ops: Sequence[_framing.Op], seconds: float, scope: int) -> _framing.Reply:
+    def _wait(self, ops: Sequence[_framing.Op], seconds: float, scope: int) -> _framing.Reply:
         """Runs ops of which some may wait, in requests of at most `_WAIT_SLICE` seconds each.
 
         The daemon enforces the timeout, so that its error can say what the op was waiting for. Each
@@ -132,9 +135,7 @@ class Caller(Retrier):
             length = min(seconds, LONGEST_TIMEOUT if is_whole else _WAIT_SLICE)
             is_last = is_whole or length == seconds
             try:
-                reply = await self._wait_slice(
-                    ops[len(done) :], scope, length, now - since, deadline
-                )
+                reply = self._wait_slice(ops[len(done) :], scope, length, now - since, deadline)
             except _errors.Error as error:
                 return _framing.Reply(done, error)  # Earlier ops may have taken tuples.
             if reply.error is not None and reply.error.op_index is not None:
@@ -147,23 +148,41 @@ class Caller(Retrier):
             if any(op.waits for op in ops[len(done) - len(reply.outputs) : len(done)]):
                 since = now
 
-    async def _wait_slice(
+    def _wait_slice(
         self, ops: Sequence[_framing.Op], scope: int, length: float, waited: float, deadline: float
     ) -> _framing.Reply:
         """Sends one request that waits up to `length` seconds, after `waited` in earlier ones."""
         start = time.monotonic()
 
-        async def attempt(transport: Transport, ids: IdSequence, _: float) -> _framing.Reply:
+        def attempt(transport: Transport, ids: IdSequence, _: float) -> _framing.Reply:
             if (spent := time.monotonic() - start) < 0.01 and not ids.is_retry:
                 spent = 0  # Keeps the arguments of `request_fields` cacheable.
             fields = request_fields(scope, length - spent, waited + spent)
             try:
-                return await self._exchange(
+                return self._exchange(
                     transport, ops, ids, fields, max(length - spent, 0) + WAIT_GRACE, scope
                 )
             except Overdue:
                 if time.monotonic() < deadline:
                     raise Outage("it has stopped answering") from None
                 raise self._timed_out(length + waited) from None
+            except CancelledError:
+                self._recall(transport, ops, ids)
+                raise
 
-        return await self.retry(attempt, self._timeout, renew=True, deadline=deadline)
+        return self.retry(attempt, self._timeout, renew=True, deadline=deadline)
+
+    def _recall(self, transport: Transport, ops: Sequence[_framing.Op], ids: IdSequence) -> None:
+        """Gives back what a cancelled take was granted while its reply was on the way.
+
+        A retry of the request learns that. If the daemon cannot be reached, the leases run out.
+        """
+        if (recall := ops[-1].recall) is None:
+            return
+        retry = ops[-1]._replace(attrs=ops[-1].attrs + recall.attrs)
+        ids.mark_retry()
+        with contextlib.suppress(_errors.Error, CallError, Outage, Overdue):
+            fields = request_fields(0, _RECALL_SECONDS, 0)
+            reply = self._exchange(transport, [*ops[:-1], retry], ids, fields, _RECALL_SECONDS, 0)
+            if reply.error is None and (undo := recall.undo(retry, reply.outputs[-1])):
+                self.execute([undo], _RECALL_SECONDS)

@@ -26,7 +26,7 @@ _RULES_PAUSE = 5.0  # Seconds between attempts to fetch the rules.
 _VIEW_LAG = 0.25  # Seconds by which a daemon's cluster map may lag behind etcd's.
 
 
-async def open_caller(
+def open_caller(
     address: str,
     open_transport: OpenTransport,
     map_type: type[ClusterMap],
@@ -46,7 +46,7 @@ async def open_caller(
         )
     start = time.monotonic()
     new_caller = functools.partial(Caller, open_transport=open_transport, timeout=timeout)
-    first = await _first_to_answer(addresses, new_caller, connect_timeout)
+    first = _first_to_answer(addresses, new_caller, connect_timeout)
     if not first.cluster and len(addresses) == 1:
         return first
     first.close()
@@ -59,18 +59,18 @@ async def open_caller(
         address, open_transport, timeout, first.max_message_bytes, map_type, addresses
     )
     deadline = start + caller.seconds(connect_timeout)
-    await caller.cluster_map().refresh(max(deadline - time.monotonic(), 1e-3))
-    await caller.fetch_split_rules(deadline - time.monotonic())
+    caller.cluster_map().refresh(max(deadline - time.monotonic(), 1e-3))
+    caller.fetch_split_rules(deadline - time.monotonic())
     return caller
 
 
-async def _first_to_answer(
+def _first_to_answer(
     addresses: list[str], new_caller: Callable[[str], Caller], connect_timeout: float
 ) -> Caller:
     """Tries the addresses in turn, doubling the time allowed each round, until one answers."""
     caller = new_caller(addresses[0])
     if len(addresses) == 1:
-        await caller.handshake(connect_timeout)
+        caller.handshake(connect_timeout)
         return caller
     deadline = time.monotonic() + caller.seconds(connect_timeout)
     patience = 0.1
@@ -78,7 +78,7 @@ async def _first_to_answer(
         for address in addresses:
             caller = new_caller(address)
             try:
-                await caller.handshake(min(patience, max(deadline - time.monotonic(), 1e-3)))
+                caller.handshake(min(patience, max(deadline - time.monotonic(), 1e-3)))
                 return caller
             except _errors.UnavailableError as error:
                 if time.monotonic() >= deadline:
@@ -147,12 +147,12 @@ class ClusterCaller(Caller):
     def transport(self) -> Transport:
         return self.cluster_map().home
 
-    async def _await_daemon(self, deadline: float, cause: str) -> float:
+    def _await_daemon(self, deadline: float, cause: str) -> None:
         while (left := deadline - time.monotonic()) > 0:
-            if not (problem := await self.cluster_map().refresh(left)):
-                return max(deadline - time.monotonic(), 1e-3)
+            if not (problem := self.cluster_map().refresh(left)):
+                return
             cause = problem
-            await self.transport().sleep(max(min(deadline - time.monotonic(), 0.1), 0))
+            self.transport().sleep(max(min(deadline - time.monotonic(), 0.1), 0))
         raise _errors.UnavailableError(f"the cluster at {self.address} is not serving: {cause}")
 
     def _timed_out(self, seconds: float) -> _errors.Error:
@@ -166,29 +166,29 @@ class ClusterCaller(Caller):
     def _outage_count(self) -> object:
         return self._outages, self.cluster_map().changes
 
-    async def _look_for_outages(self, seconds: float) -> None:
+    def _look_for_outages(self, seconds: float) -> None:
         """Refreshes the map: a failover or move ends scopes and cursors even if no call failed."""
         lag = min(_VIEW_LAG, seconds / 2)
-        await self.transport().sleep(lag)
-        await self.cluster_map().refresh(seconds - lag)
+        self.transport().sleep(lag)
+        self.cluster_map().refresh(seconds - lag)
 
-    async def _prepare(self, seconds: float) -> bool:
+    def _prepare(self, seconds: float) -> bool:
         if self._split_rules is not None or time.monotonic() < self._next_rules_attempt:
-            return await self.cluster_map().refresh_if_due(seconds)
+            return self.cluster_map().refresh_if_due(seconds)
         deadline = time.monotonic() + seconds
-        await self.cluster_map().refresh_if_due(seconds)
-        await self.fetch_split_rules(deadline - time.monotonic())
+        self.cluster_map().refresh_if_due(seconds)
+        self.fetch_split_rules(deadline - time.monotonic())
         return True
 
-    async def fetch_split_rules(self, seconds: float) -> None:
+    def fetch_split_rules(self, seconds: float) -> None:
         """Asks the home daemon how ops are split. Until it has answered, it splits them itself."""
         self._next_rules_attempt = time.monotonic() + _RULES_PAUSE
         patience = min(max(seconds, 1e-3) / 2, _RULES_TIMEOUT)
         with contextlib.suppress(CallError):
-            reply = await self.transport().ask("ListOps", b"", patience)
+            reply = self.transport().ask("ListOps", b"", patience)()
             self._split_rules = _split.rules_of(ops_pb2.ListOpsResponse.FromString(reply))
 
-    async def _exchange(
+    def _exchange(
         self,
         transport: Transport,
         ops: Sequence[Op],
@@ -207,18 +207,18 @@ class ClusterCaller(Caller):
         if routes.shard_of_hash_slot is None:
             cluster_map.refresh_soon()
         elif is_new_map and not scope and ops:
-            reply = await self._try_direct(cluster_map, routes, ops, ids, fields, seconds)
+            reply = self._try_direct(cluster_map, routes, ops, ids, fields, seconds)
         if reply is None:
             try:
-                reply = await super()._exchange(transport, ops, ids, fields, seconds, scope)
+                reply = super()._exchange(transport, ops, ids, fields, seconds, scope)
             except Outage:
-                await self.transport().sleep(0.01)
+                self.transport().sleep(0.01)
                 raise
         if isinstance(reply.error, _errors.UnavailableError):
             raise Outage(str(reply.error))
         return reply
 
-    async def _try_direct(
+    def _try_direct(
         self,
         cluster_map: ClusterMap,
         routes: Routes,
@@ -255,7 +255,7 @@ class ClusterCaller(Caller):
         if len(transports) < len(shards) or not shards:
             return None
         if not keyed:
-            (data,) = await self._send_to_all(
+            (data,) = self._send_to_all(
                 cluster_map, transports, [self._encode(ops, ids, fields + _DIRECT)], ids, seconds
             )
             return _framing.decode_reply(data)
@@ -274,14 +274,14 @@ class ClusterCaller(Caller):
             self._encode(ops, ids, fields)
         replies = [
             _framing.decode_reply(data, copy=False)
-            for data in await self._send_to_all(cluster_map, transports, requests, ids, seconds)
+            for data in self._send_to_all(cluster_map, transports, requests, ids, seconds)
         ]
         for reply in replies:
             if isinstance(reply.error, _errors.UnavailableError):
                 return reply
         return _split.join_replies(keyed, shards, replies)
 
-    async def _send_to_all(
+    def _send_to_all(
         self,
         cluster_map: ClusterMap,
         transports: list[Transport],
@@ -297,10 +297,10 @@ class ClusterCaller(Caller):
             for transport, request in zip(transports, requests, strict=True):
                 transport.calls[key] = time.monotonic()
                 left = deadline - time.monotonic()
-                in_flight.append(await transport.send(request, left, ids.is_retry))
+                in_flight.append(transport.send(request, left, ids.is_retry))
             for transport, sent in zip(transports, in_flight, strict=True):
                 waited_for += 1
-                replies.append(await transport.receive(sent, deadline - time.monotonic()))
+                replies.append(transport.receive(sent, deadline - time.monotonic()))
             return replies
         except CallError as error:
             if not is_outage(error):

@@ -7,7 +7,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +51,7 @@ def _primary(shard: cluster_pb2.ShardInfo) -> str | None:
     return shard.daemons[0].address if leads and shard.slot_count else None
 
 
-def _ask(transport: Transport, seconds: float) -> Awaitable[bytes]:
+def _ask(transport: Transport, seconds: float) -> Callable[[], bytes]:
     """Starts DescribeCluster."""
     return transport.ask("DescribeCluster", b"", seconds)
 
@@ -97,10 +97,10 @@ class ClusterMap(abc.ABC):
         """Asks for a refresh, without waiting for it."""
 
     @abc.abstractmethod
-    async def refresh(self, seconds: float) -> str:
+    def refresh(self, seconds: float) -> str:
         """Fetches the map, waiting up to `seconds`. Returns "", or the reason for failing."""
 
-    async def refresh_if_due(self, seconds: float) -> bool:
+    def refresh_if_due(self, seconds: float) -> bool:
         """Refreshes an old map before a call with a timeout of `seconds`. True if it tried.
 
         A call with a short timeout skips this. The caller waits for the refresh, since it may fork
@@ -109,7 +109,7 @@ class ClusterMap(abc.ABC):
         if (now := time.monotonic()) <= self._due or seconds <= 2 * SIGN_OF_LIFE:
             return False
         self._due = now + _MAP_LIFE
-        await self.refresh(SIGN_OF_LIFE)
+        self.refresh(SIGN_OF_LIFE)
         return True
 
     def describe_problem(self) -> str:
@@ -130,16 +130,16 @@ class ClusterMap(abc.ABC):
     def _transports(self) -> list[Transport]:
         return [self.home, *self._primaries.values()]
 
-    async def _fetch(self, asked: float, seconds: float) -> str:
+    def _fetch(self, asked: float, seconds: float) -> str:
         """Refreshes, unless a refresh that began after `asked` has succeeded."""
         try:
-            self._problem = "" if self._refreshed > asked else await self._refresh(asked + seconds)
+            self._problem = "" if self._refreshed > asked else self._refresh(asked + seconds)
             return self._problem
         finally:
             if self.closed:  # A concurrent `close` may have missed the new transports.
                 self.close()
 
-    async def _refresh(self, deadline: float) -> str:
+    def _refresh(self, deadline: float) -> str:
         began, cause = time.monotonic(), SILENCE
         others = [address for address in self.addresses if address != self.home.address]
         # Ask the home daemon first, or last if its transport has failed.
@@ -151,7 +151,7 @@ class ClusterMap(abc.ABC):
             is_home = address == self.home.address and not self.home.closed
             transport = self.home if is_home else self._open_transport(address, False)
             try:
-                info = _info(await _ask(transport, min(left, SIGN_OF_LIFE if is_home else STALL)))
+                info = _info(_ask(transport, min(left, SIGN_OF_LIFE if is_home else STALL))())
                 cause = info.problem and f"the daemon at {address} has no lease: {info.problem}"
             except CallError as error:
                 if error.code == grpc.StatusCode.UNAUTHENTICATED:
@@ -163,7 +163,7 @@ class ClusterMap(abc.ABC):
                 if not is_home:
                     self.home.close()
                     self.home = transport
-                await self._adopt(info)
+                self._adopt(info)
                 self._refreshed, self._due = began, began + _MAP_LIFE
                 return ""
             if not is_home:
@@ -171,7 +171,7 @@ class ClusterMap(abc.ABC):
                 self.addresses.append(self.addresses.pop(self.addresses.index(address)))
         return cause
 
-    async def _adopt(self, info: cluster_pb2.ClusterInfo) -> None:
+    def _adopt(self, info: cluster_pb2.ClusterInfo) -> None:
         """Takes `info` as the map unless it is older, and updates the transports and `routes`."""
         if info.revision >= self._info.revision:
             self.changes += self._info.slot_shards != info.slot_shards or [
@@ -188,7 +188,7 @@ class ClusterMap(abc.ABC):
             if address not in wanted:
                 transport.close()
         self._primaries = {at: each for at, each in self._primaries.items() if not each.closed}
-        await self._connect([at for at in wanted if at is not None and at not in self._primaries])
+        self._connect([at for at in wanted if at is not None and at not in self._primaries])
         shard_of_hash_slot = np.array(info.slot_shards, np.uint16)
         self.routes = Routes(
             info.revision,
@@ -197,7 +197,7 @@ class ClusterMap(abc.ABC):
             tuple(_hash_slots_field(shard_of_hash_slot == shard) for shard in range(len(wanted))),
         )
 
-    async def _connect(self, addresses: list[str]) -> None:
+    def _connect(self, addresses: list[str]) -> None:
         """Opens transports to the primaries at `addresses`, backing off from any that fail."""
         now = time.monotonic()
         due = [each for each in addresses if self._shunned.get(each, (now, 0))[0] <= now]
@@ -207,9 +207,7 @@ class ClusterMap(abc.ABC):
             with contextlib.suppress(CallError):
                 # Check who answered: on this process's network, the address may lead to another
                 # daemon.
-                if (
-                    info := _info(await answer)
-                ).address == address and info.name == self._info.name:
+                if (info := _info(answer())).address == address and info.name == self._info.name:
                     self._primaries = {**self._primaries, address: transport}
                     self._shunned.pop(address, None)
                     continue
@@ -218,7 +216,7 @@ class ClusterMap(abc.ABC):
             pause = min(max(2 * last, _SHORTEST_SHUN), _LONGEST_SHUN)
             self._shunned[address] = time.monotonic() + pause, pause
 
-    async def _check_stalled(self) -> bool:
+    def _check_stalled(self) -> bool:
         """Probes the daemons that have stalled calls, and closes the transports of silent ones.
 
         Returns False if any probed daemon is silent or has lost its lease.
@@ -233,7 +231,7 @@ class ClusterMap(abc.ABC):
         are_well = True
         for transport, answer in [(each, _ask(each, SIGN_OF_LIFE)) for each in stalled]:
             try:
-                are_well &= not _info(await answer).problem
+                are_well &= not _info(answer()).problem
             except CallError:
                 transport.close()
                 are_well = False

@@ -8,7 +8,7 @@ and parsing are cached.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,13 @@ class OutputRef(NamedTuple):
     output: int
 
 
+class Recall(NamedTuple):
+    """How to give back what a take may have been granted, after its caller has been cancelled."""
+
+    attrs: Attrs  # Added to the take's own, they make it a retry that does not wait.
+    undo: Callable[[Op, list[Any]], Op | None]  # Gets that retry and its outputs.
+
+
 class Op(NamedTuple):
     """One op to run, with its inputs by name."""
 
@@ -56,6 +63,7 @@ class Op(NamedTuple):
     # For an op on the keys of a sharded table: the shapes of a key and of a row.
     sharding: tuple[tuple[int, ...], tuple[int, ...]] | None = None
     is_in_transaction: bool = False  # The same for all the ops of a request.
+    recall: Recall | None = None  # Only for the last op of a request.
 
 
 class Reply(NamedTuple):

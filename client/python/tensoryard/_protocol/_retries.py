@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensoryard._base import _errors
@@ -78,11 +79,11 @@ class Retrier:
         transport: Transport = self._opened.get()
         return transport
 
-    async def handshake(self, timeout: float) -> None:
+    def handshake(self, timeout: float) -> None:
         """Waits for the daemon to answer, and learns its message limit. Closes if that fails."""
         deadline = time.monotonic() + self.seconds(timeout)
         try:
-            await self._await_answer(deadline)
+            self._await_answer(deadline)
         except CallError as error:
             how = ", and without TLS"
             if self.transport().uses_tls:
@@ -98,9 +99,7 @@ class Retrier:
     def close(self) -> None:
         self._opened.close()
 
-    async def start_over_after_outage(
-        self, work: Callable[[], Awaitable[T]], timeout: float | None
-    ) -> T:
+    def start_over_after_outage(self, work: Callable[[], T], timeout: float | None) -> T:
         """Runs `work`, a paged transfer, and restarts it if an outage cost it its scope or cursor.
 
         That loss shows as NotFoundError, FailedPreconditionError or AbortedError. These errors are
@@ -109,9 +108,9 @@ class Retrier:
         while True:
             before = self._outage_count()
             try:
-                return await work()
+                return work()
             except (_errors.NotFoundError, _errors.FailedPreconditionError, _errors.AbortedError):
-                await self._look_for_outages(self.seconds(timeout))
+                self._look_for_outages(self.seconds(timeout))
                 if self._outage_count() == before:
                     raise
 
@@ -119,16 +118,16 @@ class Retrier:
         """Returns a value that changes with each outage. Only compare it for equality."""
         return self._outages, self.transport().count_lost_connections()
 
-    async def _look_for_outages(self, seconds: float) -> None:
+    def _look_for_outages(self, seconds: float) -> None:
         """A hook that brings `_outage_count` up to date. Only a cluster needs it."""
 
-    async def _prepare(self, seconds: float) -> bool:
+    def _prepare(self, seconds: float) -> bool:
         """A hook that runs before a call with a timeout of `seconds`. True if it took time."""
         return False
 
-    async def retry(
+    def retry(
         self,
-        attempt: Callable[[Transport, IdSequence, float], Awaitable[T]],
+        attempt: Callable[[Transport, IdSequence, float], T],
         seconds: float,
         renew: bool = False,
         deadline: float = math.inf,
@@ -139,7 +138,7 @@ class Retrier:
         each outage. No wait for the daemon goes past `deadline`.
         """
         start, left = time.monotonic(), seconds
-        if await self._prepare(min(seconds, deadline - start)):
+        if self._prepare(min(seconds, deadline - start)):
             left -= time.monotonic() - start
         transport = self.transport()
         idle_ids = transport.idle_ids
@@ -152,7 +151,7 @@ class Retrier:
             while True:
                 try:
                     transport.calls[ids] = start
-                    return await attempt(transport, ids, left)
+                    return attempt(transport, ids, left)
                 except Overdue:
                     raise self._timed_out(seconds) from None
                 except Outage as error:
@@ -166,36 +165,38 @@ class Retrier:
                 finally:
                     transport.calls.pop(ids, None)
                 self._outages += 1
-                give_up = (time.monotonic() if renew else start) + seconds
-                left = await self._await_daemon(min(give_up, deadline), cause)
+                give_up = min((time.monotonic() if renew else start) + seconds, deadline)
+                probe = functools.partial(self._await_daemon, give_up, cause)
+                transport.await_return(probe, give_up)
+                left = max(give_up - time.monotonic(), 1e-3)
                 ids.mark_retry()
                 transport = self.transport()
         finally:
             idle_ids.append(ids)
 
-    async def _await_daemon(self, deadline: float, cause: str) -> float:
-        """Waits until the daemon serves again, and returns the seconds left until `deadline`.
+    def _await_daemon(self, deadline: float, cause: str) -> None:
+        """Waits until the daemon serves again. Raises UnavailableError at `deadline`.
 
         Probing with GetServerInfo avoids resending a large request in vain. It also keeps the age
         in a retry's request id accurate, as the request never queues for a connection.
         """
         while (left := deadline - time.monotonic()) > 0:
-            await self.transport().sleep(min(left, _FIRST_PAUSE))
+            self.transport().sleep(min(left, _FIRST_PAUSE))
             try:
-                if not (await self._await_answer(deadline)).recovering:
-                    return max(deadline - time.monotonic(), 1e-3)
+                if not (self._await_answer(deadline)).recovering:
+                    return
                 cause = "it is still recovering its data"
             except CallError as error:
                 if error.code == grpc.StatusCode.UNAUTHENTICATED:
                     raise _errors.UnauthenticatedError(error.details) from None
         raise _errors.UnavailableError(f"the daemon at {self.address} cannot be reached: {cause}")
 
-    async def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
+    def _await_answer(self, deadline: float) -> service_pb2.GetServerInfoResponse:
         """Repeats GetServerInfo until it is answered. At `deadline`, raises the last CallError."""
         pause = _FIRST_PAUSE
         while True:
             try:
-                return await self._ask_for_info(deadline, wait_for_ready=False)
+                return self._ask_for_info(deadline, wait_for_ready=False)
             except CallError as error:
                 if not is_outage(error):
                     raise
@@ -204,22 +205,22 @@ class Retrier:
             # daemon is down refuses at once instead.
             try:
                 patience = min(deadline, time.monotonic() + _CONNECT_PATIENCE)
-                return await self._ask_for_info(patience, wait_for_ready=True)
+                return self._ask_for_info(patience, wait_for_ready=True)
             except CallError as error:
                 if error.code == grpc.StatusCode.DEADLINE_EXCEEDED:
                     self.transport().reconnect()
                 elif not is_outage(error):
                     raise
-            await self.transport().sleep(max(min(pause, deadline - time.monotonic()), 0))
+            self.transport().sleep(max(min(pause, deadline - time.monotonic()), 0))
             pause = min(2 * pause, _LONGEST_PAUSE)
             if time.monotonic() >= deadline:
                 raise CallError(*refusal)
 
-    async def _ask_for_info(
+    def _ask_for_info(
         self, deadline: float, wait_for_ready: bool
     ) -> service_pb2.GetServerInfoResponse:
         seconds = max(deadline - time.monotonic(), 1e-3)
-        reply = await self.transport().ask("GetServerInfo", b"", seconds, wait_for_ready)
+        reply = self.transport().ask("GetServerInfo", b"", seconds, wait_for_ready)()
         info = service_pb2.GetServerInfoResponse.FromString(reply)
         self.max_message_bytes, self.cluster = info.max_message_bytes, info.cluster
         return info

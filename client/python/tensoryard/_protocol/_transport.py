@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensoryard._base._grpc import grpc
@@ -28,8 +28,8 @@ class StreamLost(CallError):
 class Transport(abc.ABC):
     """One process's connections to one address. It sends bytes, and retries nothing.
 
-    A method may block its thread or suspend its coroutine, as its kind of client needs. A failed
-    call raises CallError. `send`, `receive` and `exchange` raise Overdue after `seconds`.
+    A method may block its thread or, under asyncio, suspend its task. A failed call raises
+    CallError. `send`, `receive` and `exchange` raise Overdue after `seconds`.
 
     Attributes:
         idle_ids: The id sequences that no call is using.
@@ -46,15 +46,15 @@ class Transport(abc.ABC):
     @abc.abstractmethod
     def ask(
         self, method: str, request: bytes, seconds: float, wait_for_ready: bool = False
-    ) -> Awaitable[bytes]:
-        """Starts a unary RPC at once. Its reply must be awaited."""
+    ) -> Callable[[], bytes]:
+        """Starts a unary RPC at once. The result waits for its reply, and must be called."""
 
     @abc.abstractmethod
-    async def send(self, request: Buffers, seconds: float, is_retry: bool) -> Any:
+    def send(self, request: Buffers, seconds: float, is_retry: bool) -> Any:
         """Sends an ExecuteRequest. The result must be passed to `receive` or `cancel`."""
 
     @abc.abstractmethod
-    async def receive(self, sent: Any, seconds: float) -> memoryview:
+    def receive(self, sent: Any, seconds: float) -> memoryview:
         """Returns the ExecuteResponse to a request."""
 
     @abc.abstractmethod
@@ -62,11 +62,15 @@ class Transport(abc.ABC):
         """Gives up on the reply to a request."""
 
     @abc.abstractmethod
-    async def exchange(self, request: Buffers, seconds: float, is_retry: bool) -> memoryview:
+    def exchange(self, request: Buffers, seconds: float, is_retry: bool) -> memoryview:
         """Sends a request, and receives its reply."""
 
     @abc.abstractmethod
-    async def sleep(self, seconds: float) -> None: ...
+    def sleep(self, seconds: float) -> None: ...
+
+    def await_return(self, probe: Callable[[], None], deadline: float) -> None:
+        """Waits until the daemon serves again, as `probe` does, which raises at `deadline`."""
+        probe()
 
     @abc.abstractmethod
     def reconnect(self) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import time
 from collections.abc import Iterator
 
+from tensoryard._base import _bridge
 from tensoryard._base._tensors import Array
 from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
@@ -78,7 +78,7 @@ class ChangeFeed:
             self.position = self._read_up_to
             self._read()
             if self.caught_up and not self._ahead:
-                time.sleep(_POLL_PAUSE)
+                _bridge.sleep(_POLL_PAUSE)
 
     def _read(self) -> None:
         attrs = _framing.attrs(

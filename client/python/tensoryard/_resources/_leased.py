@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeVar
 from tensoryard._base import _errors, _threads
 from tensoryard._base._shared import Replaceable
 from tensoryard._base._threads import Mailbox
+from tensoryard._base._values import Handle
 from tensoryard._protocol._framing import Op
 from tensoryard._transport._connection import Connection
 
@@ -31,6 +32,7 @@ class Leased:
     """
 
     _connection: Connection
+    _resource: Handle
     _lease_seconds: float  # 0 if there is no lease.
     _taken_at: float  # When the lease began or was last known to be held, by `time.monotonic`.
     _entered_by = 0  # The process whose `with` block is running.
@@ -171,18 +173,22 @@ class _Renewer:
         """Starts the renewals that are due, and returns the time of the next."""
         now = time.monotonic()
         entries = list(self._due.copy().values())
+        by_resource: dict[object, list[Leased]] = {}
         for entry in entries:
             due, leased = entry
             if due <= now:
                 entry[0] = now + leased._lease_seconds / RENEWALS_PER_LEASE
-                # On a thread of its own, so that a daemon that is down delays no other's leases.
-                _threads.start("tensoryard-renewal", _renew, leased)
+                by_resource.setdefault((leased._connection, leased._resource), []).append(leased)
+        # Each has a thread of its own, so that a daemon that is down delays no other's leases.
+        for due_ones in by_resource.values():
+            _threads.start("tensoryard-renewal", _renew, due_ones)
         return float(min([now + _IDLE_SECONDS, *(due for due, _ in entries)]))
 
 
-def _renew(leased: Leased) -> None:
-    with contextlib.suppress(_errors.Error):  # The acknowledgement reports a lost lease.
-        leased._send("Renew", leased._open_parts(), leased._lease_seconds)
+def _renew(due: list[Leased]) -> None:
+    for leased in due:
+        with contextlib.suppress(_errors.Error):  # The acknowledgement reports a lost lease.
+            leased._send("Renew", leased._open_parts(), leased._lease_seconds)
 
 
 _renewer: Replaceable[_Renewer] = Replaceable()

@@ -14,7 +14,9 @@ from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources import _resource, _variable
+from tensoryard._resources._model import Model
 from tensoryard._resources._quantile_stream import QuantileStream
+from tensoryard._resources._replay_buffer import ReplayBuffer
 from tensoryard._resources._staging_map import StagingMap
 from tensoryard._resources._table import Table
 from tensoryard._resources._variable import Variable
@@ -112,12 +114,7 @@ class Opener:
         return Variable(self._connection, handle, _tensors.as_dtype(dtype))
 
     def staging_map(self, components: Any, ordered: bool | None, given: Given) -> StagingMap:
-        if isinstance(components, Mapping):
-            given["names"] = ("string_list", list(components))
-            given["dtypes"] = ("dtype_list", list(components.values()))
-        elif components is not None:
-            given["dtypes"] = ("dtype_list", _values.as_list(components, "components"))
-        attrs, wanted = _encode_given(given)
+        attrs, wanted = _encode_given(given | _given_components(components))
         handles = [
             self._handle._replace(kind=kind)
             for kind in _MAP_KINDS[:: -1 if ordered is False else 1]
@@ -159,6 +156,24 @@ class Opener:
         _check_spec(info, wanted)
         return QuantileStream(self._connection, info)
 
+    def model(self, keep: int | None) -> Model:
+        attrs, _ = _encode_given({"keep": ("int", keep)})
+        if keep == 0:  # To the op, that means any number.
+            raise _errors.InvalidArgumentError(f"{self._handle}: keep must be at least 1")
+        op = Op("OpenModel", {}, _name_attrs(self._handle) + attrs)
+        return Model(self._connection, *self._connection.run(op, timeout=self._timeout))
+
+    def replay_buffer(self, components: Any, given: Given) -> ReplayBuffer:
+        attrs, wanted = _encode_given(given | _given_components(components))
+        if components is not None and "capacity" not in wanted and not self._find():
+            raise _errors.NotFoundError(
+                f"{self._handle} does not exist; to create it, give a capacity"
+            )
+        create = None if components is None else "OpenReplayBuffer"
+        info = self._find_or_create(self._find, create, self._handle, attrs)
+        _check_spec(info, wanted)
+        return ReplayBuffer(self._connection, info)
+
     def _find_or_create(
         self,
         find: Callable[[], ResourceInfo | None],
@@ -193,6 +208,19 @@ class Opener:
 def _name_attrs(handle: Handle) -> _framing.Attrs:
     return _framing.attrs(
         container=("string", handle.container), shared_name=("string", handle.name)
+    )
+
+
+def _given_components(components: Any) -> Given:
+    if isinstance(components, Mapping):
+        return {
+            "names": ("string_list", list(components)),
+            "dtypes": ("dtype_list", list(components.values())),
+        }
+    return (
+        {}
+        if components is None
+        else {"dtypes": ("dtype_list", _values.as_list(components, "components"))}
     )
 
 

@@ -1,4 +1,4 @@
-"""Resource, the base class of Table, Variable, StagingMap, QuantileStream and Dataset."""
+"""Resource, the base class of the objects that a Container opens."""
 
 from __future__ import annotations
 

@@ -12,11 +12,21 @@ from tensoryard._base import _errors
 from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
-from tensoryard._protocol._framing import Op
+from tensoryard._protocol._framing import Op, Recall
 from tensoryard._resources._leased import Leased
+from tensoryard._resources._resource import Call
 from tensoryard._transport._connection import Connection
 
 _NO_ATTEMPT = _framing.attrs(count_attempt=("bool", False))
+_NO_TAG = -(2**63)  # Stands for the group or the version of a tuple that has none.
+
+
+def _give_back(take: Op, outputs: list[Any]) -> Op | None:
+    inputs = {"map": take.inputs["map"], "leases": outputs[4]}
+    return Op("StagingMapRelease", inputs, _NO_ATTEMPT) if len(outputs[4]) else None
+
+
+RECALL = Recall(_framing.attrs(within=("float", 0)), _give_back)  # For a take with a lease.
 
 
 class TupleSource(Protocol):
@@ -28,6 +38,7 @@ class TupleSource(Protocol):
     _connection: Connection
 
     def _invalid(self, message: str) -> _errors.Error: ...
+    def _put(self, key: int, values: Any, exist_ok: bool, **numbers: int | None) -> Call[None]: ...
 
 
 class _Staged(Leased):
@@ -36,6 +47,7 @@ class _Staged(Leased):
     def __init__(self, source: TupleSource, lease_seconds: float) -> None:
         self._map = source
         self._connection = source._connection
+        self._resource = source.handle
         self._lease_seconds = lease_seconds
         self._taken_at = time.monotonic()
 
@@ -54,7 +66,12 @@ class StagedTuple(_Staged, Mapping[str, Array]):
         key: The key that the tuple was put under.
         attempts: How many times the tuple has been leased, this time included.
         lease_id: The lease's id, or 0 if it was not taken under one.
+        group: The group that the tuple was put in, or None.
+        version: The oldest version that its components were put with, or None.
     """
+
+    group: int | None = None
+    version: int | None = None
 
     def __init__(
         self, batch: StagedBatch, key: int, components: dict[str, Array], attempts: int, lease: int
@@ -81,12 +98,30 @@ class StagedTuple(_Staged, Mapping[str, Array]):
     def __len__(self) -> int:
         return len(self._components)
 
+    def fill(
+        self, values: Any, *, version: int | None = None, timeout: float | None = None
+    ) -> None:
+        """Adds components to a tuple that was taken with `lacking`, and acknowledges its lease.
+
+        Raises:
+            AbortedError: The lease has been lost, so nothing was added.
+        """
+        self._connection.run(self._fill(values, version).op, timeout=timeout)
+        self._note_settled("Fill")
+
+    def _fill(self, values: Any, version: int | None) -> Call[None]:
+        if not self.lease_id:
+            raise self._map._invalid(
+                f"key {self.key} was taken without a lease, and cannot be filled"
+            )
+        return self._map._put(self.key, values, False, version=version, lease=self.lease_id)
+
     def _parts(self) -> Sequence[StagedTuple]:
         return (self,) if self.lease_id else ()
 
 
 class StagedBatch(_Staged, Sequence[StagedTuple]):
-    """Tuples that were taken together.
+    """Tuples that were taken together. Of whole groups, each group's tuples are side by side.
 
     `ack`, `release` and `renew` skip tuples that have already been acknowledged or released.
 
@@ -103,6 +138,9 @@ class StagedBatch(_Staged, Sequence[StagedTuple]):
         for key, row, attempt, lease in zip(*columns, strict=True):
             arrays = {name: next(rest) for name, has in zip(source.names, row, strict=True) if has}
             self._items.append(StagedTuple(self, key, arrays, attempt, lease))
+        if tags := [column.tolist() for column in rest]:
+            for item, *pair in zip(self._items, *tags, strict=True):
+                item.group, item.version = (None if tag == _NO_TAG else tag for tag in pair)
 
     def __repr__(self) -> str:
         return f"<{len(self)} tuples of {self._map.handle}>"

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import operator
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,13 @@ from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op
 from tensoryard._resources import _consumer
 from tensoryard._resources._resource import Call, Resource, command
-from tensoryard._resources._staged import StagedBatch, StagedTuple
+from tensoryard._resources._staged import RECALL, StagedBatch, StagedTuple
 from tensoryard._transport._connection import Connection
 
 _INT64: _tensors.DType = np.dtype(np.int64)
-_DEFAULT_LEASE = 30.0
+DEFAULT_LEASE = 30.0
 _ISOLATES = _framing.attrs(isolates=("bool", True))
+GROUPS = _framing.attrs(groups=("bool", True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,8 @@ class StagingStats:
     tuple_bytes: int  # The bytes that count toward `memory_limit`.
     failed_bytes: int
     closed: bool
+    stale: int = 0  # The total of tuples dropped for a version below the minimum.
+    in_short_groups: int = 0  # The ready tuples that wait for the rest of their group.
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,6 +59,14 @@ def _take_attrs(at_least: int, at_most: int, within: float | None, lease: float)
     )
 
 
+def to_fill(having: Sequence[str], lacking: Sequence[str]) -> _framing.Attrs:
+    """Returns the attributes that make a take one of incomplete tuples, if any names are given."""
+    if not having and not lacking:
+        return ()
+    having, lacking = ([each] if isinstance(each, str) else each for each in (having, lacking))
+    return _framing.attrs(having=("string_list", having), lacking=("string_list", lacking))
+
+
 class StagingMap(Resource):
     """Hands tuples of arrays from producers to consumers. `Container.staging_map` opens one.
 
@@ -70,12 +81,14 @@ class StagingMap(Resource):
     Attributes:
         names: The components' names. They are "0", "1" and so on if none were given.
         dtypes: The components' dtypes, in the order of `names`.
+        group_size: How many tuples make a group, or 0 if the map gives them out one by one.
     """
 
     def __init__(self, connection: Connection, info: ResourceInfo) -> None:
         super().__init__(connection, info.handle)
         self.names: tuple[str, ...] = info.spec["names"]
         self.dtypes = tuple(map(_tensors.as_dtype, info.spec["dtypes"]))
+        self.group_size: int = info.spec["group_size"]
         self._dtype_of = dict(zip(self.names, self.dtypes, strict=True))
 
     def __repr__(self) -> str:
@@ -83,20 +96,29 @@ class StagingMap(Resource):
         return f"<{self.handle}: {', '.join(typed)}>"
 
     def put(
-        self, key: int, values: Any, *, exist_ok: bool = False, timeout: float | None = None
+        self,
+        key: int,
+        values: Any,
+        *,
+        exist_ok: bool = False,
+        group: int | None = None,
+        version: int | None = None,
+        timeout: float | None = None,
     ) -> None:
         """Puts components under `key`, waiting for room. A tuple is ready once it is complete.
 
         Args:
             values: A dict of some or all components by name, or a tuple or list of all.
             exist_ok: Keep any components that the key already has, and raise no error.
+            group: The tuple's group, which its first put must give if the map has a `group_size`.
+            version: That of the model which made the values. See `set_min_version`.
 
         Raises:
             AlreadyExistsError: The key has one of these components, or a complete tuple.
             FailedPreconditionError: The map is closed.
             ResourceExhaustedError: The tuple alone is over `memory_limit` or the message limit.
         """
-        self._run(self._put(key, values, exist_ok), timeout)
+        self._run(self._put(key, values, exist_ok, group=group, version=version), timeout)
 
     def __iter__(self) -> Iterator[StagedTuple]:
         """See `consume`."""
@@ -111,7 +133,9 @@ class StagingMap(Resource):
     def consume(
         self,
         *,
-        lease: float = _DEFAULT_LEASE,
+        having: Sequence[str] = (),
+        lacking: Sequence[str] = (),
+        lease: float = DEFAULT_LEASE,
         renew: bool = True,
         allow_failed: bool = False,
         timeout: float | None = None,
@@ -127,6 +151,8 @@ class StagingMap(Resource):
         Do the work in the loop's body. Code that reads ahead, such as `list` or a pool's `map`,
         acknowledges tuples before they have been processed; use `take` there.
 
+        With `lacking`, it yields incomplete tuples for the body to `fill`, as `take` does.
+
         Raises:
             FailedPreconditionError: At the end, the map has failed tuples, and `allow_failed` is
                 false.
@@ -134,7 +160,9 @@ class StagingMap(Resource):
 
         def tuples() -> Iterator[StagedTuple]:
             with contextlib.closing(
-                self._loop(1, 1, None, lease, renew, allow_failed, timeout)
+                self._loop(
+                    1, 1, None, to_fill(having, lacking), lease, renew, allow_failed, timeout
+                )
             ) as batches:
                 for batch in batches:
                     yield batch[0]
@@ -147,7 +175,9 @@ class StagingMap(Resource):
         *,
         at_least: int | None = None,
         within: float | None = None,
-        lease: float = _DEFAULT_LEASE,
+        having: Sequence[str] = (),
+        lacking: Sequence[str] = (),
+        lease: float = DEFAULT_LEASE,
         renew: bool = True,
         allow_failed: bool = False,
         timeout: float | None = None,
@@ -157,22 +187,64 @@ class StagingMap(Resource):
         A tuple that is on the last of several attempts comes in a batch of its own, so that no
         other tuple's failure can set it aside. The batch before it may be short.
         """
+        which = to_fill(having, lacking)
         return _consumer.Loop(
-            lambda: self._loop(at_least, at_most, within, lease, renew, allow_failed, timeout)
+            lambda: self._loop(
+                at_least, at_most, within, which, lease, renew, allow_failed, timeout
+            )
+        )
+
+    def consume_groups(
+        self,
+        at_most: int,
+        *,
+        at_least: int | None = None,
+        within: float | None = None,
+        lease: float = DEFAULT_LEASE,
+        renew: bool = True,
+        allow_failed: bool = False,
+        timeout: float | None = None,
+    ) -> Iterable[StagedBatch]:
+        """Like `consume_batches`, for batches of up to `at_most` whole groups.
+
+        Unless `allow_failed`, it also fails at the end if some group has never become whole.
+        """
+        return _consumer.Loop(
+            lambda: self._loop(
+                at_least, at_most, within, GROUPS, lease, renew, allow_failed, timeout
+            )
         )
 
     def take(
-        self, key: int | None = None, *, lease: float = _DEFAULT_LEASE, timeout: float | None = None
+        self,
+        key: int | None = None,
+        *,
+        having: Sequence[str] = (),
+        lacking: Sequence[str] = (),
+        min_version: int | None = None,
+        lease: float = DEFAULT_LEASE,
+        timeout: float | None = None,
     ) -> StagedTuple:
         """Waits for the tuple under `key`, or for any, and leases it for `lease` seconds.
 
         Acknowledge the tuple in that time, or it is ready again. A `with` block renews the lease
         while it runs, and acknowledges at its end.
 
+        Args:
+            having: With `lacking`: the components that the tuple must have.
+            lacking: Lease an incomplete tuple that lacks these components, in order to `fill` it.
+                Acknowledging such a tuple leaves it in the map.
+            min_version: First does `set_min_version`.
+
         Raises:
             OutOfRangeError: The map is closed, and no such tuple is ready or can come back.
         """
-        return self._fetch(self._take(key, 1, 1, None, self._lease(lease)), timeout, lease)[0]
+        return self._fetch(
+            self._take(key, 1, 1, None, self._lease(lease), to_fill(having, lacking)),
+            timeout,
+            lease,
+            min_version,
+        )[0]
 
     def pop(self, key: int | None = None, *, timeout: float | None = None) -> StagedTuple:
         """Like `take` with no lease: the tuple is gone, even if this process then dies."""
@@ -184,7 +256,10 @@ class StagingMap(Resource):
         *,
         at_least: int | None = None,
         within: float | None = None,
-        lease: float | None = _DEFAULT_LEASE,
+        having: Sequence[str] = (),
+        lacking: Sequence[str] = (),
+        min_version: int | None = None,
+        lease: float | None = DEFAULT_LEASE,
         timeout: float | None = None,
     ) -> StagedBatch:
         """Like `take`, for up to `at_most` tuples, and no more than fit one message.
@@ -198,7 +273,30 @@ class StagingMap(Resource):
             ResourceExhaustedError: `at_least` tuples do not fit one message, and `within` is None.
         """
         term = 0 if lease is None else self._lease(lease)
-        return self._fetch(self._take(None, at_least, at_most, within, term), timeout, term)
+        take = self._take(None, at_least, at_most, within, term, to_fill(having, lacking))
+        return self._fetch(take, timeout, term, min_version)
+
+    def take_groups(
+        self,
+        at_most: int,
+        *,
+        at_least: int | None = None,
+        within: float | None = None,
+        min_version: int | None = None,
+        lease: float = DEFAULT_LEASE,
+        timeout: float | None = None,
+    ) -> StagedBatch:
+        """Like `take_batch`, for whole groups, which `at_most` and `at_least` count."""
+        take = self._take(None, at_least, at_most, within, self._lease(lease), GROUPS)
+        return self._fetch(take, timeout, lease, min_version)
+
+    def set_min_version(self, version: int, *, timeout: float | None = None) -> None:
+        """From now on, drops each ready tuple whose version is older, and counts it as `stale`.
+
+        It holds for all consumers. A map with a `group_size` drops each whole group that has such a
+        tuple. A tuple without a version is never stale.
+        """
+        self._run(self._set_min_version(version), timeout)
 
     def peek(self, key: int | None = None, *, timeout: float | None = None) -> StagedTuple:
         """Like `take`, but the tuple stays ready."""
@@ -236,17 +334,17 @@ class StagingMap(Resource):
 
     def stats(self, *, timeout: float | None = None) -> StagingStats:
         state = self.describe(timeout=timeout).state
-        return StagingStats(*(state[field.name] for field in dataclasses.fields(StagingStats)))
+        return StagingStats(*(state.get(each.name, 0) for each in dataclasses.fields(StagingStats)))
 
     def __len__(self) -> int:
         """Returns the number of ready tuples."""
         return self.describe().size
 
-    def _key(self, key: Any) -> Array:
+    def _key(self, key: Any, what: str = "key") -> Array:
         try:
             return np.array(operator.index(key), _INT64)
         except (TypeError, OverflowError):
-            raise self._invalid(f"a key must be an int64, got {key!r}") from None
+            raise self._invalid(f"a {what} must be an int64, got {key!r}") from None
 
     def _keyed(self, key: int | None) -> dict[str, Any]:
         return {"map": self.handle} if key is None else {"map": self.handle, "key": self._key(key)}
@@ -256,7 +354,12 @@ class StagingMap(Resource):
             raise self._invalid(f"lease must be positive seconds, got {lease!r}")
         return lease
 
-    def _put(self, key: int, values: Any, exist_ok: bool) -> Call[None]:
+    def _set_min_version(self, version: int) -> Call[None]:
+        inputs: dict[str, Any] = {"map": self.handle, "version": self._key(version, "version")}
+        return command(Op("StagingMapSetMinVersion", inputs))
+
+    def _put(self, key: int, values: Any, exist_ok: bool, **numbers: int | None) -> Call[None]:
+        """`numbers` are the op's optional inputs."""
         if isinstance(values, Mapping):
             names, values = tuple(values), list(values.values())
         elif isinstance(values, (tuple, list)) and len(values) == len(self.names):
@@ -274,6 +377,9 @@ class StagingMap(Resource):
             for name, value in zip(names, values, strict=True)
         ]
         inputs: dict[str, Any] = {"map": self.handle, "key": self._key(key), "values": arrays}
+        for name, number in numbers.items():
+            if number is not None:
+                inputs[name] = self._key(number, name)
         attrs = _put_attrs(() if names == self.names else names, bool(exist_ok))
         return command(Op("StagingMapPut", inputs, attrs, waits=True))
 
@@ -284,34 +390,62 @@ class StagingMap(Resource):
         at_most: int,
         within: float | None,
         lease: float,
+        which: _framing.Attrs = (),
     ) -> Op:
         if within is not None and not (isinstance(within, (int, float)) and within >= 0):
             raise self._invalid(f"within must be seconds from 0 on, got {within!r}")
         attrs = _take_attrs(at_most if at_least is None else at_least, at_most, within, lease)
-        return Op("StagingMapTake", self._keyed(key), attrs, waits=True)
+        recall = RECALL if lease else None
+        return Op("StagingMapTake", self._keyed(key), attrs + which, waits=True, recall=recall)
 
-    def _fetch(self, op: Op, timeout: float | None, lease: float = 0) -> StagedBatch:
-        return StagedBatch(self, self._connection.run(op, timeout=timeout), lease)
+    def _fetch(
+        self, op: Op, timeout: float | None, lease: float = 0, min_version: int | None = None
+    ) -> StagedBatch:
+        ops = [op] if min_version is None else [self._set_min_version(min_version).op, op]
+        return StagedBatch(self, self._connection.run(*ops, timeout=timeout), lease)
+
+    def _loop_takes(
+        self,
+        at_least: int | None,
+        at_most: int,
+        within: float | None,
+        which: _framing.Attrs,
+        lease: float,
+    ) -> tuple[Op, Op]:
+        """Returns a loop's take, and the one that follows it if that gives nothing."""
+        which += _ISOLATES if at_most > 1 else ()
+        take = self._take(None, at_least, at_most, within, self._lease(lease), which)
+        return take, self._take(None, 1, at_most, None, lease, which)
 
     def _loop(
         self,
         at_least: int | None,
         at_most: int,
         within: float | None,
+        which: _framing.Attrs,
         lease: float,
         renew: bool,
         allow_failed: bool,
         timeout: float | None,
     ) -> Generator[StagedBatch, None, None]:
-        take = self._take(None, at_least, at_most, within, self._lease(lease))
-        take_any = self._take(None, 1, at_most, None, lease)
-        if at_most > 1:
-            take, take_any = (op._replace(attrs=op.attrs + _ISOLATES) for op in (take, take_any))
+        take, take_any = self._loop_takes(at_least, at_most, within, which, lease)
         yield from _consumer.consume(self, take, take_any, lease, renew, timeout)
+        if not allow_failed:
+            self._check_all_done(which)
+
+    def _check_all_done(self, which: _framing.Attrs) -> None:
+        """For a loop at its end: fails if the map has tuples that it could not deliver."""
         # Another client may delete the map as soon as it is drained.
         with contextlib.suppress(_errors.NotFoundError):
-            if not allow_failed and (failed := self.stats().failed):
+            stats = self.stats()
+            if stats.failed:
                 raise _errors.FailedPreconditionError(
-                    f"{self.handle} is drained, but {failed} of its tuples have failed and are not "
-                    "done; requeue or discard them, or pass allow_failed=True"
+                    f"{self.handle} is drained, but {stats.failed} of its tuples have failed and "
+                    "are not done; requeue or discard them, or pass allow_failed=True"
+                )
+            if which == GROUPS and stats.in_short_groups:
+                raise _errors.FailedPreconditionError(
+                    f"{self.handle} is drained, but {stats.in_short_groups} of its tuples are in "
+                    f"groups that never reached {self.group_size}; pass allow_failed=True "
+                    "if that is fine"
                 )

@@ -6,10 +6,9 @@ import collections
 import functools
 import os
 import socket
-import time
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable
 
+from tensoryard._base import _bridge
 from tensoryard._base._shared import Replaceable
 from tensoryard._protocol._transport import Buffers, Transport
 from tensoryard._transport import _socket_stream, _tls_socket
@@ -19,21 +18,9 @@ from tensoryard._transport._endpoint import Endpoint
 from tensoryard._transport._grpcio import SERVICE, GrpcioChannel, StreamingCall
 from tensoryard._transport._streams import Loan, StreamPool
 
-T = TypeVar("T")
-
-
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Runs a coroutine that awaits only BlockingTransports. Those never suspend it."""
-    try:
-        coroutine.send(None)
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    raise AssertionError("a blocking call was suspended")
-
 
 def _socket_opener(
-    address: str, credentials: Credentials
+    address: str, credentials: Credentials, suspends: bool
 ) -> Callable[[float], _socket_stream.SocketStream] | None:
     """Returns a function that opens a SocketStream to `address`, given a connect timeout.
 
@@ -50,7 +37,9 @@ def _socket_opener(
         name = credentials.server_name or host
         encrypt = functools.partial(_tls_socket.TlsSocket, context=context, server_name=name)
     opening = _socket_stream.opening(authority, SERVICE + "ExecuteStream", credentials.token)
-    return functools.partial(_socket_stream.SocketStream, endpoint, opening, encrypt=encrypt)
+    return functools.partial(
+        _socket_stream.SocketStream, endpoint, opening, encrypt=encrypt, suspends=suspends
+    )
 
 
 class BlockingTransport(Transport):
@@ -60,34 +49,39 @@ class BlockingTransport(Transport):
     nothing.
     """
 
+    _pool_type = StreamPool
+    _suspends = False  # Whether its sockets are for asyncio.
+
     def __init__(self, credentials: Credentials, address: str, is_one_daemon: bool) -> None:
         super().__init__(address, credentials.tls)
         self.channel = GrpcioChannel(address, credentials)
-        open_socket = _socket_opener(address, credentials) if is_one_daemon else None
-        self.streams = StreamPool(self.channel, open_socket)
+        open_socket = (
+            _socket_opener(address, credentials, self._suspends) if is_one_daemon else None
+        )
+        self.streams = self._pool_type(self.channel, open_socket)
         self.coalescers = collections.defaultdict[object, Coalescer](Coalescer)  # By table.
         # The id of the scope for unnamed tables, and the OpenScope call that keeps it alive.
         self.scope = Replaceable[tuple[int, StreamingCall]]()
 
     def ask(
         self, method: str, request: bytes, seconds: float, wait_for_ready: bool = False
-    ) -> Awaitable[bytes]:
+    ) -> Callable[[], bytes]:
         return self.channel.ask(method, request, seconds, wait_for_ready)
 
-    async def send(self, request: Buffers, seconds: float, is_retry: bool) -> Loan:
+    def send(self, request: Buffers, seconds: float, is_retry: bool) -> Loan:
         return self.streams.send(request, seconds, is_retry)
 
-    async def receive(self, sent: Loan, seconds: float) -> memoryview:
+    def receive(self, sent: Loan, seconds: float) -> memoryview:
         return self.streams.receive(sent, seconds)
 
     def cancel(self, sent: Loan) -> None:
         self.streams.cancel(sent)
 
-    async def exchange(self, request: Buffers, seconds: float, is_retry: bool) -> memoryview:
+    def exchange(self, request: Buffers, seconds: float, is_retry: bool) -> memoryview:
         return self.streams.exchange(request, seconds, is_retry)
 
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+    def sleep(self, seconds: float) -> None:
+        _bridge.sleep(seconds)
 
     def reconnect(self) -> None:
         self.channel.renew()

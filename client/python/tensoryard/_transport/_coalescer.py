@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensoryard._base import _errors
+from tensoryard._base import _bridge, _errors
 from tensoryard._base._tensors import Array
 
 # With two requests in flight, the daemon works on one while the other's callers wake up.
@@ -24,9 +24,9 @@ def may_coalesce() -> bool:
     """Whether the calling thread may use a Coalescer.
 
     The main thread may not: an exception from a signal handler, such as KeyboardInterrupt, could
-    strand the other callers.
+    strand the other callers. Nor may an event loop, whose tasks would wait for each other's locks.
     """
-    return threading.get_ident() != threading.main_thread().ident
+    return threading.get_ident() != threading.main_thread().ident and not _bridge.is_active()
 
 
 class _Group:

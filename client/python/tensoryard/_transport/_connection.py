@@ -1,4 +1,4 @@
-"""Connection: the blocking client's way to run RPCs and ops, open scopes and read ahead."""
+"""Connection: the client's way to run RPCs and ops, open scopes and read ahead."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 
-from tensoryard._base import _errors
+from tensoryard._base import _bridge, _errors
 from tensoryard._base._errors import Overdue
 from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
@@ -20,7 +20,8 @@ from tensoryard._protocol._cluster_caller import ClusterCaller, open_caller
 from tensoryard._protocol._request_ids import IdSequence
 from tensoryard._protocol._retries import Outage
 from tensoryard._protocol._transport import CallError, Transport
-from tensoryard._transport._blocking_transport import BlockingTransport, run_blocking
+from tensoryard._transport._asyncio_transport import AsyncioTransport
+from tensoryard._transport._blocking_transport import BlockingTransport
 from tensoryard._transport._coalescer import Coalescer
 from tensoryard._transport._credentials import Credentials
 from tensoryard._transport._grpcio import GrpcioChannel, StreamingCall
@@ -39,16 +40,24 @@ StreamAttempt = Callable[[GrpcioChannel, IdSequence, float], T]
 
 
 def open_connection(
-    address: str, credentials: Credentials, timeout: float | None, connect_timeout: float
+    address: str,
+    credentials: Credentials,
+    timeout: float | None,
+    connect_timeout: float,
 ) -> Connection:
-    """Connects to one daemon, or to a cluster through any of the comma-separated addresses."""
-    open_transport = functools.partial(BlockingTransport, credentials)
-    opening = open_caller(address, open_transport, ThreadedClusterMap, timeout, connect_timeout)
-    return Connection(run_blocking(opening))
+    """Connects to one daemon, or to a cluster through any of the comma-separated addresses.
+
+    A connection that is opened under asyncio is made for it.
+    """
+    transport_type = AsyncioTransport if _bridge.is_active() else BlockingTransport
+    open_transport = functools.partial(transport_type, credentials)
+    return Connection(
+        open_caller(address, open_transport, ThreadedClusterMap, timeout, connect_timeout)
+    )
 
 
 class Connection:
-    """Runs a Caller's coroutines on the calling thread. Thread-safe and picklable.
+    """What the resources call the daemon through. Thread-safe and picklable.
 
     Methods block until the reply arrives, and take a `timeout` as Caller's do. A scope is a gRPC
     call that the client keeps open to own private resources; the daemon frees them when the call
@@ -81,18 +90,15 @@ class Connection:
         timeout: float | None,
         is_long: bool = False,
     ) -> ResponseT:
-        return run_blocking(self._caller.call(request, response, timeout, is_long))
+        return self._caller.call(request, response, timeout, is_long)
 
     def execute(
         self, ops: Sequence[_framing.Op], timeout: float | None, scope: int = 0
     ) -> _framing.Reply:
-        return run_blocking(self._caller.execute(ops, timeout, scope))
+        return self._caller.execute(ops, timeout, scope)
 
     def start_over_after_outage(self, work: Callable[[], T], timeout: float | None) -> T:
-        async def run() -> T:
-            return work()
-
-        return run_blocking(self._caller.start_over_after_outage(run, timeout))
+        return self._caller.start_over_after_outage(work, timeout)
 
     def pages(
         self, request: Any, response: type[ResponseT], timeout: float | None
@@ -199,12 +205,12 @@ class Connection:
         """Retries `attempt`, a streaming RPC. With `renew`, each outage restarts the timeout."""
         seconds = self._caller.seconds(timeout)
 
-        async def run(transport: Transport, ids: IdSequence, left: float) -> T:
+        def run(transport: Transport, ids: IdSequence, left: float) -> T:
             return attempt(
                 cast(BlockingTransport, transport).channel, ids, seconds if renew else left
             )
 
-        return run_blocking(self._caller.retry(run, seconds, renew))
+        return self._caller.retry(run, seconds, renew)
 
     def _transport(self) -> BlockingTransport:
         return cast(BlockingTransport, self._caller.transport())

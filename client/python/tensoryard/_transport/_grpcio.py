@@ -12,7 +12,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensoryard._base import _threads
@@ -162,6 +162,43 @@ class StreamingCall:
         self._replies.put(ending)
 
 
+class UnaryCall:
+    """A call with one request and one reply. It takes no thread while it waits."""
+
+    def __init__(self, start: Callable[[], Any]) -> None:
+        replies = self._replies = Mailbox[bytes | CallError]()
+
+        def finish(future: Any) -> None:
+            try:
+                replies.put(bytes(future.result()))
+            except Exception as error:
+                replies.put(_call_error(error))
+
+        try:
+            self._future = start()
+        except ValueError as error:
+            self._future = None
+            replies.put(_call_error(error))
+        else:
+            self._future.add_done_callback(finish)
+
+    def result(self) -> bytes:
+        """Waits for the reply, or raises CallError. An interrupted wait cancels the call."""
+        try:
+            reply = self._replies.take()
+        except BaseException:
+            self.cancel()
+            raise
+        if isinstance(reply, CallError):
+            raise CallError(reply.code, reply.details)
+        return reply
+
+    def cancel(self) -> None:
+        """Makes `result` fail, unless the reply has come. Any thread may call this."""
+        if self._future is not None:
+            self._future.cancel()
+
+
 class GrpcioChannel:
     """One process's grpcio channel to one address. Thread-safe."""
 
@@ -175,8 +212,8 @@ class GrpcioChannel:
 
     def ask(
         self, method: str, request: bytes, seconds: float, wait_for_ready: bool = False
-    ) -> Awaitable[bytes]:
-        """Starts a unary call. Awaiting the result blocks for the reply, or raises CallError."""
+    ) -> Callable[[], bytes]:
+        """Starts a unary call. Calling the result blocks for the reply, or raises CallError."""
         current, deadline = self._current(), time.monotonic() + seconds
 
         def call() -> bytes | CallError:
@@ -191,7 +228,7 @@ class GrpcioChannel:
 
         job = Job(call)
 
-        async def answer() -> bytes:
+        def answer() -> bytes:
             try:
                 reply = job.result(deadline + _SLACK - time.monotonic())
             except Overdue:
@@ -200,7 +237,17 @@ class GrpcioChannel:
                 raise CallError(reply.code, reply.details)
             return reply
 
-        return answer()
+        return answer
+
+    def start(
+        self, method: str, request: bytes, seconds: float | None, wait_for_ready: bool = False
+    ) -> UnaryCall:
+        """Like `ask`, with no thread. Only for asyncio, which handles signals between tasks."""
+        channel = self._current().channel
+        options = {"metadata": self._metadata, "wait_for_ready": wait_for_ready}
+        return UnaryCall(
+            lambda: channel.unary_unary(SERVICE + method).future(request, seconds, **options)
+        )
 
     def stream(self, method: str, requests: Iterator[bytes]) -> StreamingCall:
         """Starts a call that may stream either way. A grpcio thread iterates over `requests`."""

@@ -25,6 +25,7 @@ from tensoryard._base import _buffers
 from tensoryard._protocol._transport import Buffers
 from tensoryard._transport import _shared_area
 from tensoryard._transport._endpoint import Endpoint
+from tensoryard._transport._suspending_socket import SuspendingSocket
 from tensoryard._transport._tls_socket import TlsSocket
 
 _DATA, _HEADERS, _RST_STREAM, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
@@ -119,11 +120,15 @@ class SocketStream:
         endpoint: Endpoint,
         opening: bytes,
         connect_timeout: float,
-        encrypt: Callable[[socket.socket], TlsSocket] | None = None,
+        encrypt: Callable[[socket.socket | SuspendingSocket], TlsSocket] | None = None,
         secrets: tuple[bytes, bytes] | None = None,
+        suspends: bool = False,
     ) -> None:
-        """`secrets` are the ticket and the proof of an offer of shared memory."""
-        self._endpoint, self._opening = endpoint, opening
+        """`secrets` are the ticket and the proof of an offer of shared memory.
+
+        With `suspends`, sending and receiving under asyncio do not block the thread.
+        """
+        self._endpoint, self._opening, self._suspends = endpoint, opening, suspends
         self._area: _shared_area.SharedArea | None = None
         self._is_in_area = False  # Whether the request in flight went through the area.
         self.offer = b""  # Set once the daemon has offered shared memory.
@@ -131,7 +136,8 @@ class SocketStream:
         _streams.add(self)
         started = time.monotonic()
         try:
-            self._wire = encrypt(self._socket) if encrypt else self._socket
+            plain = SuspendingSocket(self._socket) if suspends else self._socket
+            self._wire = encrypt(plain) if encrypt else plain
             if secrets:
                 self._area = _shared_area.ask_for_area(self._socket, *secrets)
             self._socket.settimeout(None)
@@ -167,7 +173,9 @@ class SocketStream:
         _, name, ticket, proof = words
         place = Endpoint("\0" + os.fsdecode(name), 0) if self._endpoint.port else self._endpoint
         try:
-            shared = SocketStream(place, self._opening, seconds, secrets=(ticket, proof))
+            shared = SocketStream(
+                place, self._opening, seconds, None, (ticket, proof), self._suspends
+            )
         except OSError as error:
             if not is_socket_error(error):
                 raise
@@ -329,7 +337,7 @@ class SocketStream:
                 elif setting == _MAX_FRAME_SIZE:
                     self._frame_bytes = min(value, _LARGEST_FRAME)
             self._send_all(_frame(_SETTINGS, _ACK, 0))
-        elif kind == _ALTSVC and _shared_area.IS_SUPPORTED and self._wire is self._socket:
+        elif kind == _ALTSVC and _shared_area.IS_SUPPORTED and type(self._wire) is not TlsSocket:
             self.offer = payload[2:]
         elif kind == _GOAWAY:
             self.is_ending = True

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from tensoryard._base import _threads
 from tensoryard._base._errors import Overdue
@@ -24,8 +25,20 @@ _SOCKET_PAUSE = 5.0  # Seconds for which only grpcio is used after a new socket 
 _WATCH_PERIOD = 0.5  # Seconds. Idle sockets must answer the daemon's pings within a second.
 
 
+class Stream(Protocol):
+    """An ExecuteStream call. SocketStream explains the members."""
+
+    is_ending: bool
+
+    def send(self, parts: Buffers) -> None: ...
+    def receive(self, may_spin: bool) -> memoryview: ...
+    def is_open(self) -> bool: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
+
+
 class _GrpcioStream:
-    """An ExecuteStream call through grpcio, with the interface of a SocketStream."""
+    """A Stream through grpcio."""
 
     is_ending = False
 
@@ -50,9 +63,6 @@ class _GrpcioStream:
     def close(self) -> None:
         self._call.cancel()
         self._requests.put(None)
-
-
-Stream = SocketStream | _GrpcioStream
 
 
 class Loan:
@@ -164,8 +174,8 @@ class StreamPool:
         if now >= self._sockets_from and not is_retry:
             stream = self._take_idle(self._idle_sockets, now) or self._connect(timeout)
             if type(stream) is SocketStream and stream.offer:
-                stream = stream.take_up_offer(min(max(timeout / 4, 1e-3), _CONNECT_TIMEOUT))
-        stream = stream or self._take_idle(self._idle_calls, now) or _GrpcioStream(self._channel)
+                stream = self._take_up_offer(stream, timeout)
+        stream = stream or self._take_idle(self._idle_calls, now) or self._open_call()
         loan = Loan(stream, now + timeout)
         self._loans[loan] = True
         if self.closed:
@@ -173,6 +183,12 @@ class StreamPool:
         elif loan.deadline < self._next_check:
             self._wake.put(None)
         return loan
+
+    def _open_call(self) -> Stream:
+        return _GrpcioStream(self._channel)
+
+    def _take_up_offer(self, stream: SocketStream, timeout: float) -> SocketStream | None:
+        return stream.take_up_offer(min(max(timeout / 4, 1e-3), _CONNECT_TIMEOUT))
 
     def _take_idle(self, idle: dict[Stream, float], now: float) -> Stream | None:
         while idle:

@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from tensoryard._base import _errors, _threads
 from tensoryard._protocol._cluster_map import SIGN_OF_LIFE, SILENCE, STALL, ClusterMap
 from tensoryard._protocol._transport import OpenTransport
-from tensoryard._transport._blocking_transport import run_blocking
 
 _SLACK = 0.05  # Extra seconds after its deadline for a refresh to report why it failed.
 
@@ -28,7 +27,7 @@ class ThreadedClusterMap(ClusterMap):
     def refresh_soon(self) -> None:
         self._wanted.put(None)
 
-    async def refresh(self, seconds: float) -> str:
+    def refresh(self, seconds: float) -> str:
         asked = time.monotonic()
         try:
             return _threads.Job(lambda: self._fetch_in_turn(asked, seconds)).result(
@@ -45,7 +44,7 @@ class ThreadedClusterMap(ClusterMap):
         if not self._lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
             return SILENCE
         try:
-            return run_blocking(self._fetch(asked, seconds))
+            return self._fetch(asked, seconds)
         finally:
             self._lock.release()
 
@@ -55,7 +54,7 @@ class ThreadedClusterMap(ClusterMap):
             if self.pid != os.getpid():
                 return  # Under gevent this is a greenlet, which a forked child inherits.
             with contextlib.suppress(_errors.Error):
-                if not run_blocking(self._check_stalled()) or is_wanted:
+                if not self._check_stalled() or is_wanted:
                     self._fetch_in_turn(time.monotonic(), 2 * SIGN_OF_LIFE)
                     time.sleep(0.05)
         self.close()

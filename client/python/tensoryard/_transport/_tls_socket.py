@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Iterable
 
 from tensoryard._transport._credentials import Credentials
+from tensoryard._transport._suspending_socket import SuspendingSocket
 
 # The daemon knows a SocketStream by the first name, and every server chooses the second.
 _PROTOCOLS = ["tensoryard-turns", "h2"]
@@ -48,7 +49,9 @@ class TlsSocket:
     the socket itself free to be shut down by another thread. A failure of TLS is a ConnectionError.
     """
 
-    def __init__(self, plain: socket.socket, context: ssl.SSLContext, server_name: str) -> None:
+    def __init__(
+        self, plain: socket.socket | SuspendingSocket, context: ssl.SSLContext, server_name: str
+    ) -> None:
         """Makes the handshake, within the socket's timeout for each step."""
         self._plain = plain
         self._received, self._unsent = ssl.MemoryBIO(), ssl.MemoryBIO()

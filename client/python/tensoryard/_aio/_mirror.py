@@ -1,0 +1,96 @@
+"""Makes the asyncio client's classes and methods out of the blocking client's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from tensoryard._base import _bridge
+
+Blocking = TypeVar("Blocking")
+MirrorT = TypeVar("MirrorT", bound="Mirror[Any]")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_END: Any = object()
+
+
+class Mirror(Generic[Blocking]):
+    """Wraps an object of the blocking client, and shows its public attributes."""
+
+    def __init__(self, blocking: Blocking) -> None:
+        self._blocking = blocking
+
+    def __repr__(self) -> str:
+        return repr(self._blocking)
+
+    def __getattr__(self, name: str) -> Any:
+        # The class's own members may block.
+        if name.startswith("_") or name not in vars(self._blocking):
+            raise AttributeError(f"tensoryard.aio.{type(self).__name__} has no attribute {name!r}")
+        return getattr(self._blocking, name)
+
+
+def unwrap(value: Any) -> Any:
+    """Replaces a Mirror, or a list that starts with one, by what it wraps."""
+    if isinstance(value, Mirror):
+        return value._blocking
+    is_list = type(value) in (list, tuple) and value and isinstance(value[0], Mirror)
+    return [unwrap(item) for item in value] if is_list else value
+
+
+def immediate(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
+    """Mirrors a method that sends nothing."""
+
+    @functools.wraps(method)
+    def call(self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        given = {name: unwrap(value) for name, value in keywords.items()}
+        result: T = method(self._blocking, *map(unwrap, arguments), **given)
+        return result
+
+    return call
+
+
+def awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Mirrors a method that blocks, as a coroutine function."""
+
+    @functools.wraps(method)
+    async def call(self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        return await _bridge.run(method, self._blocking, *arguments, **keywords)
+
+    return call
+
+
+def awaited_as(
+    mirror: type[MirrorT], method: Callable[Concatenate[Any, P], Any]
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, MirrorT]]:
+    """Like `awaited`, for a method whose result `mirror` wraps."""
+    unwrapping = immediate(method)
+
+    @functools.wraps(method)
+    async def call(self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs) -> MirrorT:
+        return mirror(await _bridge.run(unwrapping, self, *arguments, **keywords))
+
+    return call
+
+
+def iterated(
+    method: Callable[Concatenate[Any, P], Iterable[T]],
+) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
+    """Mirrors a method that yields, as an asynchronous generator function."""
+
+    @functools.wraps(method)
+    async def call(
+        self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs
+    ) -> AsyncIterator[T]:
+        items = iter(method(self._blocking, *arguments, **keywords))
+        try:
+            while (item := await _bridge.run(next, items, _END)) is not _END:
+                yield item
+        finally:
+            await _bridge.run(getattr(items, "close", tuple))
+
+    return call
