@@ -108,7 +108,7 @@ sanitize: ## Run the unit tests below the doors under ASan with UBSan, and the t
 	$(BAZEL) test $(call WITH_CLANG,tsan,-O0) --symlink_prefix=/ //base/... //resources/... //storage/... \
 		--test_env=TSAN_OPTIONS="suppressions='$(CURDIR)/bazel/tsan.supp'"
 
-bench: build .venv/interop.stamp out/valkey ## Race the peers, and write the figures into the docs; flags go in ARGS
+bench: build .venv/interop.stamp out/valkey out/reverb ## Race the peers, and write the figures into the docs; flags go in ARGS
 	$(BAZEL) build //benchmarks/...
 	$(LOOPBACK_ONLY) benchmarks.run $(ARGS)
 
@@ -165,3 +165,8 @@ out/conda: tools/packages/conda-deploy.txt
 # Debian 12 lacks it. Without micromamba, the benchmarks take one from PATH, or do without.
 out/valkey:
 	if command -v micromamba; then micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge valkey-server; fi
+
+out/reverb: tools/packages/requirements-reverb.txt
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --no-compile --requirement $<
+	touch $@

@@ -37,7 +37,8 @@ Role = Callable[[aio.Container], Coroutine[Any, Any, None]]
 def chances(logits: Array, prompts: Array) -> Array:
     """The policy: for each digit of a prompt, the chance of answering with each digit."""
     odds: Array = np.exp(logits[prompts] - logits.max())
-    return odds / odds.sum(-1, keepdims=True)
+    odds /= odds.sum(-1, keepdims=True)
+    return odds
 
 
 def unless_lease_is_lost() -> contextlib.AbstractContextManager[None]:

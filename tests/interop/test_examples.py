@@ -65,6 +65,7 @@ def test_another_process_gets_the_models_rows_bit_for_bit(yard, cli, loader):
         ("tensorflow", "| Eager | 1,024 |"),
         ("training", "| Row-wise Adagrad |"),
         ("pytorch", "| tensoryard, `journal` |"),
+        ("rl", "| Read into new arrays |"),
         ("cluster", "| A new standby |"),
     ],
 )

@@ -39,7 +39,7 @@ def versions(model, state):
 
 
 def items(buffer):
-    """A replay buffer's priorities and items, oldest first. Keys are left out: a restore moves them."""
+    """A replay buffer's priorities and items, oldest first, without keys: a restore moves those."""
     pages = [[priorities, *values.values()] for _, priorities, values in buffer.scan()]
     return [bits(np.concatenate(column)) for column in zip(*pages, strict=True)]
 

@@ -40,14 +40,13 @@ def unwrap(value: Any) -> Any:
     return [unwrap(item) for item in value] if is_list else value
 
 
-def immediate(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]:
-    """Mirrors a method that sends nothing."""
+def immediate(method: Callable[..., T]) -> Callable[..., T]:
+    """Mirrors a method that sends nothing. It takes mirrors where `method` takes resources."""
 
     @functools.wraps(method)
-    def call(self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs) -> T:
+    def call(self: Mirror[Any], /, *arguments: Any, **keywords: Any) -> T:
         given = {name: unwrap(value) for name, value in keywords.items()}
-        result: T = method(self._blocking, *map(unwrap, arguments), **given)
-        return result
+        return method(self._blocking, *map(unwrap, arguments), **given)
 
     return call
 
