@@ -175,7 +175,7 @@ TEST_F(StagingTest, RacingCancellationsLoseAndRepeatNothing) {
 
 TEST(TupleStoreTest, ALostLeaseIsNeverTakenForAnAcknowledgedOne) {
   constexpr int64_t kLast = 2 * (TupleStore::kMaxRevokedRanges + 100);
-  TupleStore store;
+  TupleStore store(/*group_size=*/0);
   // The odd leases, which it never sees granted, are the lost ones.
   for (int64_t lease = 2; lease <= kLast; lease += 2) {
     const auto tuple = std::make_shared<Tuple>(Tuple{.state = TupleState::kLeased, .lease = lease});

@@ -17,7 +17,8 @@ class Handle(NamedTuple):
     """Names a resource. A handle does not keep the resource alive.
 
     Attributes:
-        kind: "table", "variable", "ordered_map", "unordered_map", "quantile_stream" or "dataset".
+        kind: "table", "variable", "ordered_map", "unordered_map", "model", "replay_buffer",
+            "quantile_stream" or "dataset".
             Empty matches any kind.
         incarnation: If not 0, ties the handle to one resource: once that resource is deleted, the
             handle does not match a new one of the same name.

@@ -98,7 +98,7 @@ class _AsyncioStreamPool(StreamPool):
 
 
 class AsyncioTransport(BlockingTransport):
-    """A BlockingTransport that, under `_bridge.run`, suspends the task wherever that would block."""
+    """A BlockingTransport that, under `_bridge.run`, suspends the task instead of blocking."""
 
     _pool_type = _AsyncioStreamPool
     _suspends = True
