@@ -86,13 +86,14 @@ absl::Status SampleItems(OpContext& ctx) {
       plan.SetResult({outputs.back()});
       return bytes <= room.bytes ? absl::OkStatus() : MessageTooLarge("reply", bytes, room.bytes);
     };
-    return buffer.Sample(
-        {ctx.attr<int64_t>("count"), ctx.earlier_result() != nullptr, ctx.allocator(), deliver});
+    return buffer.Sample({ctx.attr<int64_t>("count"), ctx.attr<bool>("wait"),
+                          ctx.earlier_result() != nullptr, ctx.allocator(), deliver});
   });
 }
 TY_REGISTER_OP(ReplayOp("Sample")
                    .Frees()
                    .Attr("count", AttrType::kInt)
+                   .AttrOr("wait", true)
                    .Output("keys")
                    .Output("probabilities")
                    .ListOutput("values")
@@ -100,7 +101,8 @@ TY_REGISTER_OP(ReplayOp("Sample")
                    .Waits()
                    .Doc("Draws `count` items with replacement, each in proportion to its priority "
                         "raised to the `priority_exponent`, or uniformly if all priorities are 0. "
-                        "`size` is the number of items that it drew from."),
+                        "`size` is the number of items that it drew from. Without `wait`, it is "
+                        "FAILED_PRECONDITION if it would have to wait."),
                SampleItems);
 
 absl::Status UpdateItemPriorities(OpContext& ctx) {

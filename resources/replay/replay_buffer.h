@@ -37,6 +37,7 @@ class ReplayBuffer final : public Resource {
 
   struct SampleRequest {
     int64_t count = 1;
+    bool may_wait = true;
     // Whether an earlier attempt has drawn this sample, which then neither waits nor counts again.
     bool is_repeated = false;
     Allocator allocator;  // For the items.

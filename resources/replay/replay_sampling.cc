@@ -47,6 +47,9 @@ absl::Status ReplayBuffer::PlanSample(const SampleRequest& request, WritePlan& p
   const ReplayCounters& counters = Planned(plan);
   const bool may_draw =
       request.is_repeated ? counters.size() > 0 : SamplesAllowed(counters) >= request.count;
+  if (!may_draw && !request.may_wait)
+    return Fail(absl::StatusCode::kFailedPrecondition, "it allows no sample of %d now",
+                request.count);
   if (!may_draw) return Wait(samplers_, request.count, plan);
   int64_t pending = 0;
   for (const Effect* effect : plan.pending(*this)) pending += 1 + AsReplayEffect(effect).count();

@@ -12,9 +12,11 @@ void RolloutIndex::Insert(const TuplePtr& tuple) {
   if (tuple->version != kNoTag) by_version_.emplace(std::pair(tuple->version, tuple->key), tuple);
   if (group_size_ == 0) return;
   TupleQueue& members = groups_[tuple->group];
-  CountGroup(members, -1);
+  int64_t& bytes = group_bytes_[tuple->group];
+  CountGroup(members, bytes, -1);
   members.emplace(tuple->place(), tuple);
-  CountGroup(members, 1);
+  bytes += tuple->bytes();
+  CountGroup(members, bytes, 1);
 }
 
 void RolloutIndex::Erase(const Tuple& tuple) {
@@ -27,10 +29,19 @@ void RolloutIndex::Erase(const Tuple& tuple) {
   if (tuple.version != kNoTag) by_version_.erase({tuple.version, tuple.key});
   if (group_size_ == 0) return;
   TupleQueue& members = groups_[tuple.group];
-  CountGroup(members, -1);
+  int64_t& bytes = group_bytes_[tuple.group];
+  CountGroup(members, bytes, -1);
   members.erase(tuple.place());
-  CountGroup(members, 1);
-  if (members.empty()) groups_.erase(tuple.group);
+  bytes -= tuple.bytes();
+  CountGroup(members, bytes, 1);
+  if (!members.empty()) return;
+  groups_.erase(tuple.group);
+  group_bytes_.erase(tuple.group);
+}
+
+int64_t RolloutIndex::BytesOf(int64_t group) const {
+  const auto found = group_bytes_.find(group);
+  return found != group_bytes_.end() ? found->second : 0;
 }
 
 const RolloutIndex::Alike& RolloutIndex::WithComponents(const ComponentSet& present) const {
@@ -45,10 +56,11 @@ const TupleQueue& RolloutIndex::MembersOf(int64_t group) const {
   return found != groups_.end() ? found->second : none;
 }
 
-void RolloutIndex::CountGroup(const TupleQueue& members, int64_t sign) {
+void RolloutIndex::CountGroup(const TupleQueue& members, int64_t bytes, int64_t sign) {
   in_short_groups_ += sign * (std::ssize(members) % group_size_);
-  if (std::ssize(members) < group_size_) return;
-  if (sign > 0) {
+  if (std::ssize(members) < group_size_) {
+    short_group_bytes_ += sign * bytes;
+  } else if (sign > 0) {
     whole_.insert(*members.begin());
   } else {
     whole_.erase(members.begin()->first);

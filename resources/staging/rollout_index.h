@@ -39,20 +39,25 @@ class RolloutIndex {
   // The first tuple of each whole group.
   const TupleQueue& whole() const { return whole_; }
   int64_t in_short_groups() const { return in_short_groups_; }
+  // The bytes of a group's ready tuples, and of those of all groups that are not whole.
+  int64_t BytesOf(int64_t group) const;
+  int64_t short_group_bytes() const { return short_group_bytes_; }
 
   // The ready tuples that have a version, by version and key.
   const TupleQueue& by_version() const { return by_version_; }
 
  private:
-  // Adds a group's members to `whole_` and `in_short_groups_` or, with a `sign` of -1, takes them
+  // Adds a group to `whole_` and to the sums over short groups or, with a `sign` of -1, takes it
   // out.
-  void CountGroup(const TupleQueue& members, int64_t sign);
+  void CountGroup(const TupleQueue& members, int64_t bytes, int64_t sign);
 
   int64_t group_size_;
   absl::flat_hash_map<ComponentSet, Alike> incomplete_;
   absl::btree_map<int64_t, TupleQueue> groups_;
   TupleQueue whole_;
+  absl::flat_hash_map<int64_t, int64_t> group_bytes_;
   int64_t in_short_groups_ = 0;
+  int64_t short_group_bytes_ = 0;
   TupleQueue by_version_;
 };
 

@@ -139,7 +139,7 @@ std::optional<Need> StagingMap::RoomNeeded(int64_t key, int64_t bytes, bool comp
                                            const StagingTotals& totals) const {
   if (spec_.memory_limit == 0) bytes = 0;
   const bool lacks_place = completes && spec_.capacity != 0 && totals.placed() >= spec_.capacity;
-  const bool lacks_bytes = bytes > 0 && bytes > spec_.memory_limit - totals.bytes;
+  const bool lacks_bytes = bytes > 0 && bytes > spec_.memory_limit - totals.limited_bytes();
   if (!lacks_place && !lacks_bytes) return std::nullopt;
   return Need{completes ? Need::Type::kPlace : Need::Type::kBytes, key, bytes};
 }
@@ -160,7 +160,7 @@ std::string StagingMap::AwaitedRoom(int64_t key, int64_t bytes, const StagingTot
   if (spec_.capacity != 0) absl::StrAppend(&text, ", and its capacity is ", spec_.capacity);
   if (spec_.memory_limit != 0) {
     absl::StrAppendFormat(&text, "; this needs %d bytes, and %d of its memory_limit of %d are free",
-                          bytes, spec_.memory_limit - totals.bytes, spec_.memory_limit);
+                          bytes, spec_.memory_limit - totals.limited_bytes(), spec_.memory_limit);
   }
   return text;
 }

@@ -104,7 +104,8 @@ void StagingTotals::Apply(const StagingEffect& effect) {
       continue;
     }
     Count(*after, 1);
-    if (after->state == TupleState::kIncomplete && after->lease != 0) fillable |= ~after->present();
+    if (after->state == TupleState::kIncomplete && (after->lease != 0 || after->has_tags()))
+      fillable |= ~after->present();
     last_order = std::max(last_order, after->order);
     next_lease = std::max(next_lease, after->lease + 1);
   }

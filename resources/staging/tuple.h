@@ -119,8 +119,9 @@ struct RolloutCounters {
   bool operator==(const RolloutCounters&) const = default;
 
   int64_t min_version = kNoTag;
-  int64_t stale = 0;      // The tuples that were dropped for their version, or for their group's.
-  ComponentSet fillable;  // The components that were missing from tuples leased to be filled.
+  int64_t stale = 0;  // The tuples that were dropped for their version, or for their group's.
+  // The components that were missing from tuples that had tags or were leased to be filled.
+  ComponentSet fillable;
 };
 
 struct StagingEffect final : Effect {
@@ -163,7 +164,9 @@ struct StagingTotals : StagingCounters, RolloutCounters {
   int64_t takeable() const { return count(TupleState::kReady) - in_short_groups; }
   // The tuples that count toward the capacity.
   int64_t placed() const { return takeable() + count(TupleState::kLeased); }
-  // Leaves `in_short_groups` to the caller.
+  // The bytes that count toward the memory_limit. Short groups could fill it and never be taken.
+  int64_t limited_bytes() const { return bytes - short_group_bytes; }
+  // Leaves the sums over short groups to the caller.
   void Apply(const StagingEffect& effect);
   // Adds the tuple to the totals or, with a `sign` of -1, takes it out.
   void Count(const Tuple& tuple, int64_t sign);
@@ -172,6 +175,7 @@ struct StagingTotals : StagingCounters, RolloutCounters {
   int64_t bytes = 0;  // Of all tuples except failed ones.
   int64_t failed_bytes = 0;
   int64_t in_short_groups = 0;
+  int64_t short_group_bytes = 0;
   int64_t overhead = 0;
 };
 

@@ -60,6 +60,7 @@ void TupleStore::Apply(StagingEffect& effect) {
   }
   totals_.Apply(effect);
   totals_.in_short_groups = rollouts().in_short_groups();
+  totals_.short_group_bytes = rollouts().short_group_bytes();
 }
 
 void TupleStore::Erase(const Tuple& tuple) {

@@ -46,8 +46,11 @@ struct TupleView::Overlay {
     const auto size_in = [&](const RolloutIndex& index) {
       return std::ssize(index.MembersOf(member.group));
     };
-    totals.in_short_groups +=
-        sign * ((size_in(*stored) - size_in(hidden) + size_in(added)) % added.group_size());
+    const int64_t size = size_in(*stored) - size_in(hidden) + size_in(added);
+    totals.in_short_groups += sign * (size % added.group_size());
+    if (size >= added.group_size()) return;
+    totals.short_group_bytes += sign * (stored->BytesOf(member.group) -
+                                        hidden.BytesOf(member.group) + added.BytesOf(member.group));
   }
 
   void Apply(const StagingEffect& effect) {
@@ -57,7 +60,7 @@ struct TupleView::Overlay {
       hides_store = true;
       stored = &nothing;
       hidden = added = RolloutIndex(added.group_size());
-      totals.in_short_groups = 0;
+      totals.in_short_groups = totals.short_group_bytes = 0;
       changed.clear();
       queue.clear();
     }
@@ -117,6 +120,7 @@ StagingTotals TupleView::PendingTotals() const {
     if (tuple != nullptr) totals.Count(*tuple, 1);
   }
   totals.in_short_groups = overlay_->added.in_short_groups();
+  totals.short_group_bytes = overlay_->added.short_group_bytes();
   return totals;
 }
 
@@ -230,8 +234,10 @@ std::vector<TuplePtr> TupleView::FirstFree(const Pattern& pattern, int64_t count
 }
 
 bool TupleView::MayBeFilled(const Pattern& pattern) const {
+  // A worker that fills tuples also waits for other such workers that have not begun yet.
+  const ComponentSet fillable = pattern.lacking.any() ? ~pattern.lacking : totals().fillable;
   const auto may_match = [&](const ComponentSet& present) {
-    return pattern.Matches(present | (totals().fillable & ~pattern.lacking));
+    return pattern.Matches(present | fillable);
   };
   const auto is_stored_match = [&](const auto& entry) {
     const int64_t hidden =

@@ -102,7 +102,8 @@ std::optional<Ticket> Waiters::Next(const TupleView& view) {
   const int64_t ready = totals.takeable();
   const bool any_batch_will_do = totals.closed && (ready > 0 || !view.MayBecomeReady(std::nullopt));
   const int64_t free_bytes =
-      spec_.memory_limit == 0 ? INT64_MAX : std::max<int64_t>(spec_.memory_limit - totals.bytes, 0);
+      spec_.memory_limit == 0 ? INT64_MAX
+                              : std::max<int64_t>(spec_.memory_limit - totals.limited_bytes(), 0);
   const auto first = [&](Need::Type type, int64_t available) {
     return queues_.at(static_cast<size_t>(type)).First(available);
   };

@@ -107,9 +107,9 @@ def test_it_does_not_go_round_a_proxy(monkeypatch):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("grpc_proxy", "http://127.0.0.1:1")
-    assert _socket_opener("127.0.0.1:2", plain) is None
+    assert _socket_opener("127.0.0.1:2", plain, suspends=False) is None
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert _socket_opener("127.0.0.1:2", plain) is not None
+    assert _socket_opener("127.0.0.1:2", plain, suspends=False) is not None
 
 
 @pytest.mark.parametrize("length", [119, 120, 121, 247, 248, 1000])

@@ -222,8 +222,9 @@ def test_removing_rows_makes_room_in_a_full_table(flag):
         table.insert(keys[:1000], rows[:1000] * 2)
 
         table.remove(keys[::2])
-        for start in range(0, len(keys) // 2 - 1000, 1000):
-            table.insert(-1 - keys[start : start + 1000], rows[:1000])
+        # Once compaction has given the holes back, a request needs room beside its new rows.
+        for start in range(0, len(keys) // 2 - 1000, 100):
+            table.insert(-1 - keys[start : start + 100], rows[:100])
         with pytest.raises(Exhausted):
             table.insert(keys[::2][:1900], rows[:1900])
 

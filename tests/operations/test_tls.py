@@ -94,7 +94,7 @@ def test_with_mutual_tls_the_daemon_checks_a_client(ours, theirs):
 def own_stream(daemon, **files):
     """Returns the reply to an empty request, on a connection that grpcio has no part in."""
     given = dict.fromkeys(("ca_cert", "client_cert", "client_key", "server_name")) | files
-    opener = _socket_opener(daemon.address, Credentials.load("", None, **given))
+    opener = _socket_opener(daemon.address, Credentials.load("", None, **given), suspends=False)
     with contextlib.closing(opener(20)) as stream:
         stream.send([request(tag=7)])
         return bytes(stream.receive(may_spin=False))

@@ -46,3 +46,30 @@ def test_a_replay_buffer_takes_tensors_that_have_gradients(box):
         torch.from_numpy(keys), torch.tensor([[0.0], [2.0]], requires_grad=True)
     )
     assert set(replay.sample(20).keys) == {keys[1]}
+
+
+class Shifted(nn.Linear):
+    """Its state dict has only copies: narrowed parameters, and state that is no tensor."""
+
+    def __init__(self):
+        super().__init__(3, 3)
+        self.shift = torch.randn(3).tolist()
+        self.register_state_dict_post_hook(
+            lambda _, state, *rest: state.update({name: state[name].half() for name in state})
+        )
+
+    def get_extra_state(self):
+        return torch.tensor(self.shift)
+
+    def set_extra_state(self, state):
+        self.shift = state.tolist()
+
+
+@pytest.mark.parametrize("is_direct", [True, False])
+def test_a_module_whose_state_dict_has_copies_is_loaded_too(box, is_direct):
+    actor, policy = Shifted(), box.model("policy")
+    state = {name: torch.randn(tensor.shape) for name, tensor in actor.state_dict().items()}
+    policy.publish(state)
+    policy.latest(into=actor) if is_direct else policy.latest().load_into(actor)
+    assert torch.equal(actor.weight, state["weight"])
+    assert actor.shift == state["_extra_state"].tolist()

@@ -360,3 +360,86 @@ def test_one_client_serves_the_loops_of_several_threads(yard):
     for thread in threads:
         thread.join()
     assert sums == [1225] * 3
+
+
+@pytest.mark.parametrize("source", ["map", "dataset"])
+def test_an_item_that_is_always_too_slow_for_its_timeout_is_set_aside(yard, source):
+    async def main(box, _):
+        staged, numbers = (
+            await box.staging_map("s", ["int64"]),
+            await box.dataset("d", data.range(3)),
+        )
+        for key in range(3):
+            await staged.put(key, [key])
+        await staged.close()
+        done = []
+
+        async def work(item):
+            async with item:
+                number = item.key if source == "map" else item.index
+                if number == 0:
+                    asyncio.current_task().cancel()
+                    await asyncio.Event().wait()
+                done.append(number)
+
+        async def loop():
+            async for item in staged if source == "map" else numbers.read("job"):
+                await asyncio.wait([asyncio.create_task(work(item))])
+
+        with pytest.raises(tensoryard.FailedPreconditionError, match="failed"):
+            await loop()
+        assert sorted(done) == [1, 2]
+
+    run(yard.address, main)
+
+
+def test_a_loop_does_not_seem_to_be_done_after_a_step_that_timed_out(yard):
+    async def main(box, _):
+        staged = await box.staging_map("s", ["int64"])
+        tuples, changes = aiter(staged), aiter(await box.changes())
+        for loop in (tuples, changes):
+            with contextlib.suppress(asyncio.TimeoutError):
+                while True:
+                    await asyncio.wait_for(anext(loop), 0.2)
+        await staged.put(1, [1])
+        assert (await anext(tuples)).key == 1
+        with pytest.raises(tensoryard.FailedPreconditionError, match="start the loop again"):
+            await anext(changes)
+
+    run(yard.address, main)
+
+
+def test_a_write_that_is_sent_again_has_the_values_that_it_began_with():
+    async def main(box, _):
+        staged, buffer = await box.staging_map("s", ["int64"]), np.ones(1000, np.int64)
+        daemon.stop()
+        putting = asyncio.create_task(staged.put(1, [buffer]))
+        await asyncio.sleep(0)
+        buffer[:] = 2
+        daemon.start()
+        await putting
+        assert ((await staged.pop())[0] == 1).all()
+
+    with Daemon() as daemon:
+        run(daemon.address, main)
+
+
+def test_cancelled_samples_use_up_none_of_those_that_are_allowed(yard):
+    async def main(box, _):
+        replay = await box.replay_buffer("r", {"x": "int64"}, capacity=99, samples_per_insert=2)
+        await replay.add({"x": np.arange(60)})
+        got, cancelled, chance = 0, 0, random.Random(1)
+        while got < 60:
+            task = asyncio.create_task(replay.sample(2, timeout=20))
+            for _ in range(chance.choice([1, 2, 3, 30])):
+                await asyncio.sleep(chance.choice([0, 0, 1e-3]))
+            task.cancel()
+            await asyncio.wait([task])
+            cancelled += task.cancelled()
+            got += not task.cancelled() and "x" in task.result()
+            assert cancelled < 1000
+        assert cancelled > 0
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(replay.sample(2), 0.1)
+
+    run(yard.address, main)

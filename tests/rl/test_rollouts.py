@@ -262,3 +262,45 @@ def test_the_command_line_copies_a_dataset(yard, box, cli):
     box.dataset("rows", data.from_tensor_slices(np.arange(50_000)).take(2))
     cli("copy-dataset", "box/rows", "mine/rows")
     assert list(yard.container("mine").dataset("rows")) == [0, 1]
+
+
+@pytest.mark.parametrize("tag", ["group", "version"])
+def test_a_map_that_is_closed_before_any_worker_has_begun_is_drained_through_all(box, tag):
+    rollouts = box.staging_map("rollouts", COMPONENTS, group_size=2 if tag == "group" else 0)
+    for key in range(4):
+        rollouts.put(key, {"tokens": key}, **{tag: key // 2})
+    rollouts.close()
+
+    def fill(having, lacking):
+        for rollout in rollouts.consume(having=having, lacking=lacking, timeout=60):
+            rollout.fill({lacking: rollout[having].astype(np.float32) + 1})
+
+    batches = (rollouts.consume_groups if tag == "group" else rollouts.consume_batches)(1)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        learned = pool.submit(lambda: [int(x) for each in batches for x in each.stack("advantage")])
+        later = pool.submit(fill, "reward", "advantage")
+        wait_until(lambda: rollouts.stats().waiting == 2)
+        fill("tokens", "reward")
+        assert (later.result(), sorted(learned.result())) == (None, [2, 3, 4, 5])
+
+
+def test_a_loop_that_leaves_incomplete_tuples_behind_says_so(box):
+    staged = box.staging_map("m", COMPONENTS)
+    staged.put(1, {"tokens": 1})
+    staged.close()
+    with pytest.warns(RuntimeWarning, match="without 1 incomplete"):
+        assert list(staged) == []
+
+
+def test_short_groups_cannot_fill_the_memory_limit(box):
+    rollouts = box.staging_map("rollouts", COMPONENTS, group_size=2, memory_limit=40)
+    with box.transaction(timeout=20) as t:
+        for key in range(5):
+            t.put(rollouts, key, WHOLE, group=key)
+    for key in range(5, 8):
+        rollouts.put(key, WHOLE, group=key, timeout=20)
+    rollouts.put(10, WHOLE, group=0, timeout=20)
+    with pytest.raises(Late, match="8 of its memory_limit of 40 are free"):
+        rollouts.put(11, WHOLE, group=1, timeout=0.1)
+    rollouts.take_groups(1).ack()
+    rollouts.put(11, WHOLE, group=1, timeout=20)

@@ -79,22 +79,31 @@ class LeasedElement(Leased[_element.LeasedElement]):
     """One element of a job. See `tensoryard.LeasedElement`."""
 
 
-async def hand_out(take: Callable[[], Awaitable[LeasedT | None]]) -> AsyncIterator[LeasedT]:
+class LeasedItems(AsyncIterator[LeasedT]):
     """Yields what `take` gives until that is None, and acknowledges none of it.
 
-    A program that expects the blocking client's loop would acknowledge nothing, and so do all its
-    work again. It is warned as soon as it has let go of its first item.
+    It goes on after a step that failed or was cancelled. A program that expects the blocking
+    client's loop would acknowledge nothing, and so do all its work again. It is warned as soon as
+    it has let go of its first item.
     """
-    first: list[Any] = []  # A weak reference to the first item, and the tuples or element in it.
-    is_first = True
-    while (item := await take()) is not None:
-        if is_first:
-            first, is_first = [weakref.ref(item), item._blocking], False
-        elif first and first[0]() is None:
-            _warn_if_forgotten(first.pop())
-            first.clear()
-        yield item
-        del item
+
+    def __init__(self, take: Callable[[], Awaitable[LeasedT | None]]) -> None:
+        self._take = take
+        self._has_begun = False
+        self._first: tuple[weakref.ref[LeasedT], _leased.Leased] | None = None
+
+    async def __anext__(self) -> LeasedT:
+        if (item := await self._take()) is None:
+            raise StopAsyncIteration
+        if not self._has_begun:
+            self._has_begun, self._first = True, (weakref.ref(item), item._blocking)
+        elif self._first is not None and self._first[0]() is None:
+            _warn_if_forgotten(self._first[1])
+            self._first = None
+        return item
+
+    async def aclose(self) -> None:
+        """For `contextlib.aclosing`. The loop holds nothing between its steps."""
 
 
 def _warn_if_forgotten(leased: _leased.Leased) -> None:

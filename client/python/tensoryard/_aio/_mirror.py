@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from tensoryard._base import _bridge
+from tensoryard._base import _bridge, _errors
 
 Blocking = TypeVar("Blocking")
 MirrorT = TypeVar("MirrorT", bound="Mirror[Any]")
@@ -76,20 +76,43 @@ def awaited_as(
     return call
 
 
+class _Steps(AsyncIterator[T]):
+    """An asynchronous generator that, once a step has failed, does not end as if it were done."""
+
+    def __init__(self, generator: AsyncGenerator[T, None]) -> None:
+        self._generator = generator
+        self._is_broken = False
+
+    async def __anext__(self) -> T:
+        if self._is_broken:
+            raise _errors.FailedPreconditionError(
+                "an earlier step of this loop failed or was cancelled; start the loop again"
+            )
+        try:
+            return await anext(self._generator)
+        except BaseException as error:
+            self._is_broken = not isinstance(error, StopAsyncIteration)
+            raise
+
+    async def aclose(self) -> None:
+        await self._generator.aclose()
+
+
 def iterated(
     method: Callable[Concatenate[Any, P], Iterable[T]],
 ) -> Callable[Concatenate[Any, P], AsyncIterator[T]]:
-    """Mirrors a method that yields, as an asynchronous generator function."""
+    """Mirrors a method that yields, as one that returns an asynchronous iterator."""
 
-    @functools.wraps(method)
-    async def call(
-        self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs
-    ) -> AsyncIterator[T]:
-        items = iter(method(self._blocking, *arguments, **keywords))
+    async def generate(make: Callable[[], Iterable[T]]) -> AsyncGenerator[T, None]:
+        items = iter(make())
         try:
             while (item := await _bridge.run(next, items, _END)) is not _END:
                 yield item
         finally:
             await _bridge.run(getattr(items, "close", tuple))
+
+    @functools.wraps(method)
+    def call(self: Mirror[Any], /, *arguments: P.args, **keywords: P.kwargs) -> AsyncIterator[T]:
+        return _Steps(generate(lambda: method(self._blocking, *arguments, **keywords)))
 
     return call

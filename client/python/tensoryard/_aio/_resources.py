@@ -104,7 +104,6 @@ class StagingMap(Resource[_staging_map.StagingMap]):
     take_groups = awaited_as(StagedBatch, _staging_map.StagingMap.take_groups)
     peek = awaited_as(StagedTuple, _staging_map.StagingMap.peek)
     _take_batch = awaited_as(StagedBatch, _staging_map.StagingMap.take_batch)
-    _scan = iterated(_staging_map.StagingMap.scan)
 
     async def pop(self, key: int | None = None, *, timeout: float | None = None) -> StagedTuple:
         """Takes a tuple and acknowledges it, so that a cancellation loses none."""
@@ -135,9 +134,8 @@ class StagingMap(Resource[_staging_map.StagingMap]):
         )
         return await _leased.remove_for_good(batch) if removes else batch
 
-    async def scan(self, state: str, *, timeout: float | None = None) -> AsyncIterator[StagedTuple]:
-        async for item in self._scan(state, timeout=timeout):
-            yield StagedTuple(item)
+    def scan(self, state: str, *, timeout: float | None = None) -> AsyncIterator[StagedTuple]:
+        return iterated(lambda staged: map(StagedTuple, staged.scan(state, timeout=timeout)))(self)
 
     def __aiter__(self) -> AsyncIterator[StagedTuple]:
         return self.consume()
@@ -157,7 +155,7 @@ class StagingMap(Resource[_staging_map.StagingMap]):
             )
             return None if batch is None else batch[0]
 
-        return _leased.hand_out(take)
+        return _leased.LeasedItems(take)
 
     def consume_batches(
         self,
@@ -172,7 +170,7 @@ class StagingMap(Resource[_staging_map.StagingMap]):
         timeout: float | None = None,
     ) -> AsyncIterator[StagedBatch]:
         which = to_fill(having, lacking)
-        return _leased.hand_out(
+        return _leased.LeasedItems(
             lambda: self._next(at_least, at_most, within, which, lease, allow_failed, timeout)
         )
 
@@ -186,7 +184,7 @@ class StagingMap(Resource[_staging_map.StagingMap]):
         allow_failed: bool = False,
         timeout: float | None = None,
     ) -> AsyncIterator[StagedBatch]:
-        return _leased.hand_out(
+        return _leased.LeasedItems(
             lambda: self._next(at_least, at_most, within, GROUPS, lease, allow_failed, timeout)
         )
 
@@ -256,7 +254,7 @@ class Dataset(Resource[_dataset.Dataset]):
             except _errors.OutOfRangeError:
                 return None
 
-        return _leased.hand_out(take)
+        return _leased.LeasedItems(take)
 
 
 class ChangeFeed(Mirror[_changes.ChangeFeed]):

@@ -6,15 +6,13 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from tensoryard._api import _raw_ops
 from tensoryard._base import _errors
 from tensoryard._base._tensors import Array
 from tensoryard._protocol._framing import Op, OutputRef, Reply
 from tensoryard._resources._model import Model, Publication
 from tensoryard._resources._replay_buffer import ReplayBatch, ReplayBuffer
-from tensoryard._resources._resource import Call, Resource
+from tensoryard._resources._resource import Call, Resource, with_own_arrays
 from tensoryard._resources._staging_map import StagingMap
 from tensoryard._resources._table import Table
 from tensoryard._resources._variable import Variable
@@ -23,19 +21,6 @@ from tensoryard.v1 import ops_pb2
 
 T = TypeVar("T")
 BatchT = TypeVar("BatchT", bound="Batch")
-
-
-def _copied(value: Any) -> Any:
-    """Copies the arrays in an op's input, since the caller may reuse them before the op is sent."""
-    if isinstance(value, list):
-        return [_copied(item) for item in value]
-    if not isinstance(value, np.ndarray):
-        return value
-    if 0 not in value.strides:
-        return value.copy()
-    # A broadcast view stays one, so that it takes no memory until its size has been checked.
-    distinct = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
-    return np.broadcast_to(distinct.copy(), value.shape)
 
 
 class Pending(Generic[T]):
@@ -228,8 +213,7 @@ class Batch:
         self._check_not_run()
         if resource is not None:
             self._check_connection(resource._connection, resource.handle)
-        inputs = {name: _copied(value) for name, value in call.op.inputs.items()}
-        self._ops.append(call.op._replace(inputs=inputs))
+        self._ops.append(with_own_arrays(call.op))
         return Pending(self, OutputRef(len(self._ops) - 1, 0), call.read)
 
     def _add_raw(self, definition: ops_pb2.OpDef, name: str, arguments: dict[str, Any]) -> Any:

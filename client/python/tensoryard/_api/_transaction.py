@@ -17,14 +17,6 @@ from tensoryard._resources._variable import Variable
 from tensoryard._transport._connection import Connection
 
 
-def _copied(value: Any) -> Any:
-    """Copies an array or a list of them, which the caller may change before the ops are sent."""
-    if isinstance(value, list):
-        return [_copied(array) for array in value]
-    # A broadcast view is read-only, and a copy of it could be far larger than any message.
-    return value.copy() if value.flags.writeable or 0 not in value.strides else value
-
-
 class Transaction(Batch):
     """Ops that apply together or not at all. `Container.transaction` returns one.
 
@@ -111,14 +103,12 @@ class Transaction(Batch):
             )
 
     def _add(self, call: Call[T], resource: Resource | None = None) -> Pending[T]:
-        inputs = {}
-        for name, value in call.op.inputs.items():
-            inputs[name] = value if isinstance(value, tuple) else _copied(value)
+        for value in call.op.inputs.values():
             if isinstance(value, Handle) and (value.container or "default") != self._container:
                 raise _errors.InvalidArgumentError(
                     f"{value} is not in the transaction's container, {self._container!r}"
                 )
-        call.op = call.op._replace(inputs=inputs, sharding=None, is_in_transaction=True)
+        call.op = call.op._replace(sharding=None, is_in_transaction=True)
         return super()._add(call, resource)
 
     def _send(self) -> Reply:

@@ -39,6 +39,9 @@ class LeasedElement(Leased):
     def __repr__(self) -> str:
         return f"<element {self.index} of {self._reader._inputs['dataset']}>"
 
+    def _place(self) -> int:
+        return self.index
+
     def _parts(self) -> Sequence[LeasedElement]:
         return (self,)
 

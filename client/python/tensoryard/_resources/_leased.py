@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import collections
 import contextlib
 import math
 import os
@@ -20,6 +22,9 @@ LeasedT = TypeVar("LeasedT", bound="Leased")
 
 RENEWALS_PER_LEASE = 3
 _IDLE_SECONDS = 5.0  # The longest that the renewing thread sleeps.
+
+# The resources and places of the last parts whose `with` block was cancelled in this process.
+_cancelled: collections.deque[tuple[Handle, int]] = collections.deque(maxlen=4096)
 
 
 class Leased:
@@ -84,13 +89,25 @@ class Leased:
                 # An enclosing transaction settles its parts when it is sent.
                 self._settle("Ack", None, self._open_parts_with("none"))
             else:
-                # Ctrl-C, an exit and a cancelled task are no Exceptions, and no fault of the work.
-                verb = "Release" if isinstance(error, Exception) else "GiveBack"
+                verb = "Release" if self._is_to_blame_for(error) else "GiveBack"
                 with contextlib.suppress(_errors.Error):  # The lease runs out in any case.
                     self._settle(verb, None, self._open_parts())
         finally:
             if (renewer := _renewer.peek()) is not None:
                 renewer.remove(self)
+
+    def _is_to_blame_for(self, error: BaseException) -> bool:
+        """Whether a block that ended with `error` counts as an attempt. Ctrl-C and an exit do not.
+
+        A task is cancelled once when its program stops, but again and again if its work is too slow
+        for a timeout. Such work would come back for ever unless it counted.
+        """
+        if not isinstance(error, asyncio.CancelledError):
+            return isinstance(error, Exception)
+        places = {(self._resource, part._place()) for part in self._open_parts()}
+        is_again = not places.isdisjoint(_cancelled.copy())
+        _cancelled.extend(places)
+        return is_again
 
     def _parts(self) -> Sequence[Any]:
         """Returns the tuples or the element that each have a lease of their own."""

@@ -103,8 +103,7 @@ class Model(Resource):
             # Other tasks must not see the target half loaded, so it is filled in one step.
             weights = self._read(which, wait, None, timeout)
             with self._naming_errors():
-                weights.load_into(into)
-            return Weights(weights.version, _weights.named_tensors(into))
+                return Weights(weights.version, weights._load_into(into))
         start = time.monotonic()
         while True:
             inputs: dict[str, Any] = {"model": self.handle, "reader": _random_id()}
@@ -150,13 +149,14 @@ class Model(Resource):
 
         try:
             with self._naming_errors():
-                targets = None if into is None else _weights.check_targets(into, specs)
+                targets = None if into is None else _weights.tensors_to_fill(into, specs)
             with contextlib.closing(pieces()) as stream:
                 tensors = _fill(specs, targets, stream)
         except BaseException as error:
             size = sum(dtype.itemsize * int(np.prod(shape)) for dtype, shape in specs.values())
             self._tidy(Op("ModelRead", inputs | {"start": np.array(size)}), error)
             raise
+        _weights.finish_loading(into, tensors)
         self._last_read = version = Version._of(number, stamp)
         return Weights(version, tensors)
 
@@ -181,8 +181,8 @@ def _specs_of(layout: Array) -> Iterator[Spec]:
 
 
 def _fill(
-    specs: Mapping[str, Spec], targets: dict[str, Any] | None, pieces: Iterator[Array]
-) -> dict[str, Any]:
+    specs: Mapping[str, Spec], targets: Mapping[str, Any] | None, pieces: Iterator[Array]
+) -> Mapping[str, Any]:
     """Reads the tensors' bytes from `pieces`, into `targets` or else into new arrays."""
     tensors = targets or {name: np.empty(shape, dtype) for name, (dtype, shape) in specs.items()}
     piece: Array = np.empty(0, np.uint8)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from tensoryard._base import _errors, _tensors
+from tensoryard._base import _bridge, _errors, _tensors
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array
 from tensoryard._protocol import _framing
@@ -19,6 +19,7 @@ from tensoryard._transport._connection import Connection
 
 _INT64: _tensors.DType = np.dtype(np.int64)
 _FLOAT64: _tensors.DType = np.dtype(np.float64)
+_AT_ONCE = _framing.attrs(wait=("bool", False))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,8 +41,14 @@ class ReplayBatch:
     def __getitem__(self, name: str) -> Array:
         return self.components[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.components
+
     def __len__(self) -> int:
         return len(self.keys)
+
+    def items(self) -> ItemsView[str, Array]:
+        return self.components.items()
 
 
 @functools.lru_cache(maxsize=64)
@@ -65,6 +72,8 @@ class ReplayBuffer(Resource):
         super().__init__(connection, info.handle)
         self.names: tuple[str, ...] = info.spec["names"]
         self.dtypes = tuple(map(_tensors.as_dtype, info.spec["dtypes"]))
+        self._is_paced: bool = info.spec["samples_per_insert"] > 0
+        self._unclaimed: dict[int, list[list[Any]]] = {}  # Outputs of samples, by their size.
 
     def __repr__(self) -> str:
         typed = (
@@ -87,7 +96,18 @@ class ReplayBuffer(Resource):
 
     def sample(self, count: int, *, timeout: float | None = None) -> ReplayBatch:
         """Draws `count` items with replacement, each in proportion to priority ** exponent."""
-        return self._run(self._sample(count), timeout)
+        call = self._sample(count)
+        if not self._is_paced or not _bridge.is_active():
+            return self._run(call, timeout)
+        # What a cancelled call drew has counted toward the rate, so the next call gets it.
+        if unclaimed := self._unclaimed.get(count):
+            return call.read(unclaimed.pop())
+
+        def keep(_: Op, outputs: list[Any]) -> None:
+            self._unclaimed.setdefault(count, []).append(outputs)
+
+        call.op = call.op._replace(recall=_framing.Recall(_AT_ONCE, keep))
+        return self._run(call, timeout)
 
     def update_priorities(
         self, keys: Any, priorities: Any, *, timeout: float | None = None

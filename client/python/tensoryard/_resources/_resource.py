@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from tensoryard._base import _errors, _infos, _tensors, _values
+import numpy as np
+
+from tensoryard._base import _bridge, _errors, _infos, _tensors, _values
 from tensoryard._base._infos import ResourceInfo
 from tensoryard._base._tensors import Array, DType
 from tensoryard._base._values import Handle
@@ -34,6 +36,29 @@ def query(op: Op) -> Call[Array]:
 def command(op: Op) -> Call[None]:
     """Returns a Call that has no result."""
     return Call(op, lambda outputs: None)
+
+
+def with_own_arrays(op: Op) -> Op:
+    """Copies the op's arrays, which the caller may reuse before the op is sent, or sent again."""
+    return op._replace(inputs={name: _copied(value) for name, value in op.inputs.items()})
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_copied(item) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    if 0 not in value.strides:
+        return value.copy()
+    # A broadcast view stays one, so that it takes no memory until its size has been checked.
+    distinct = value[tuple(slice(None) if stride else slice(1) for stride in value.strides)]
+    return np.broadcast_to(distinct.copy(), value.shape)
+
+
+def run(connection: Connection, call: Call[T], timeout: float | None) -> T:
+    """Runs a call alone. Under asyncio it copies the arrays, since other tasks run meanwhile."""
+    op = with_own_arrays(call.op) if _bridge.is_active() else call.op
+    return call.read(connection.run(op, timeout=timeout))
 
 
 def describe(connection: Connection, handle: Handle, timeout: float | None) -> ResourceInfo:
@@ -73,7 +98,7 @@ class Resource:
         delete(self._connection, self.handle, False, timeout)
 
     def _run(self, call: Call[T], timeout: float | None) -> T:
-        return call.read(self._connection.run(call.op, timeout=timeout))
+        return run(self._connection, call, timeout)
 
     def _convert(self, value: Any, dtype: DType, what: str) -> Array:
         try:

@@ -14,7 +14,7 @@ from tensoryard._base._values import Handle
 from tensoryard._protocol import _framing
 from tensoryard._protocol._framing import Op, Recall
 from tensoryard._resources._leased import Leased
-from tensoryard._resources._resource import Call
+from tensoryard._resources._resource import Call, run
 from tensoryard._transport._connection import Connection
 
 _NO_ATTEMPT = _framing.attrs(count_attempt=("bool", False))
@@ -106,7 +106,7 @@ class StagedTuple(_Staged, Mapping[str, Array]):
         Raises:
             AbortedError: The lease has been lost, so nothing was added.
         """
-        self._connection.run(self._fill(values, version).op, timeout=timeout)
+        run(self._connection, self._fill(values, version), timeout)
         self._note_settled("Fill")
 
     def _fill(self, values: Any, version: int | None) -> Call[None]:
@@ -115,6 +115,9 @@ class StagedTuple(_Staged, Mapping[str, Array]):
                 f"key {self.key} was taken without a lease, and cannot be filled"
             )
         return self._map._put(self.key, values, False, version=version, lease=self.lease_id)
+
+    def _place(self) -> int:
+        return self.key
 
     def _parts(self) -> Sequence[StagedTuple]:
         return (self,) if self.lease_id else ()

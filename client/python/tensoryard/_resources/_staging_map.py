@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import operator
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -448,4 +449,11 @@ class StagingMap(Resource):
                     f"{self.handle} is drained, but {stats.in_short_groups} of its tuples are in "
                     f"groups that never reached {self.group_size}; pass allow_failed=True "
                     "if that is fine"
+                )
+            if stats.incomplete and "lacking" not in dict(which):
+                warnings.warn(
+                    f"{self.handle} is closed, and the loop has ended without {stats.incomplete} "
+                    "incomplete tuples; if workers are to fill them, put them with a version",
+                    RuntimeWarning,
+                    stacklevel=3,
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -58,10 +59,16 @@ class Weights(Mapping[str, Any]):
         Raises:
             InvalidArgumentError: The names or shapes differ. Nothing was copied.
         """
+        self._load_into(target)
+
+    def _load_into(self, target: Any) -> Mapping[str, Any]:
         arrays = {name: _tensors.as_array(value, name) for name, value in self.items()}
         specs = {name: Spec(array.dtype, array.shape) for name, array in arrays.items()}
-        for name, tensor in check_targets(target, specs).items():
-            copy_into(tensor, arrays[name])
+        tensors = tensors_to_fill(target, specs)
+        for name, array in arrays.items():
+            copy_into(tensors[name], array)
+        finish_loading(target, tensors)
+        return tensors
 
 
 def named_tensors(holder: Any) -> Mapping[str, Any]:
@@ -74,8 +81,8 @@ def named_tensors(holder: Any) -> Mapping[str, Any]:
     return tensors
 
 
-def check_targets(holder: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
-    """Returns the holder's tensors in the order of `specs`, which they must match."""
+def tensors_to_fill(holder: Any, specs: Mapping[str, Spec]) -> Mapping[str, Any]:
+    """Returns the holder's tensors, which must match `specs`. Fill them, then `finish_loading`."""
     tensors = named_tensors(holder)
     problems = [f"it lacks {name!r}" for name in specs if name not in tensors]
     for name, tensor in tensors.items():
@@ -90,7 +97,30 @@ def check_targets(holder: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
         raise _errors.InvalidArgumentError(
             f"the weights do not fit their target: {'; '.join(problems[:3])}{more}"
         )
-    return {name: tensors[name] for name in specs}
+    if not hasattr(holder, "state_dict"):
+        return tensors
+    # A state dict can have copies, even in another dtype, as under FSDP or with a hook.
+    own, state = _storages_of(holder), copy.copy(tensors)
+    assert isinstance(state, dict)
+    for name, (dtype, shape) in specs.items():
+        if isinstance(state[name], np.ndarray):
+            state[name] = np.empty(shape, dtype)
+        elif state[name].untyped_storage().data_ptr() not in own:
+            torch = sys.modules["torch"]
+            state[name] = torch.empty(shape, dtype=getattr(torch, dtype.name))
+    return state
+
+
+def finish_loading(holder: Any, tensors: Mapping[str, Any]) -> None:
+    """Has a module take the tensors that are not its own, and run its hooks."""
+    if hasattr(holder, "state_dict"):
+        holder.load_state_dict(tensors)
+
+
+def _storages_of(holder: Any) -> set[int]:
+    """Returns the addresses of the memory behind a torch module's parameters and buffers."""
+    tensors = [*holder.parameters(), *holder.buffers()] if hasattr(holder, "buffers") else []
+    return {each.untyped_storage().data_ptr() for each in tensors if _is_writable(each)}
 
 
 def _is_writable(tensor: Any) -> bool:
