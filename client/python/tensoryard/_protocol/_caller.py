@@ -185,4 +185,6 @@ class Caller(Retrier):
             fields = request_fields(0, _RECALL_SECONDS, 0)
             reply = self._exchange(transport, [*ops[:-1], retry], ids, fields, _RECALL_SECONDS, 0)
             if reply.error is None and (undo := recall.undo(retry, reply.outputs[-1])):
-                self.execute([undo], _RECALL_SECONDS)
+                # The first attempt may arrive even now. This acknowledges it, so it takes no more.
+                ids.begin(time.monotonic())
+                self._exchange(transport, [undo], ids, fields, _RECALL_SECONDS, 0)
