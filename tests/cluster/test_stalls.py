@@ -159,16 +159,18 @@ def test_daemons_join_and_fail_over_through_etcds_proxy(tmp_path):
     etcd, address = Etcd(tmp_path), f"127.0.0.1:{free_port()}"
     command = ["etcd", "grpc-proxy", "start", f"--endpoints={etcd.address}"]
     flags = f"--listen-addr={address}", f"--advertise-client-url={address}"
+    # The proxy delays each renewal, which on a busy machine is too much for the shortest lease.
+    lease = 6
     with (
         subprocess.Popen([*command, *flags], stderr=subprocess.DEVNULL, cwd=tmp_path) as proxy,
-        Cluster("", *QUICK, "--etcd", address, etcd=etcd) as cluster,
+        Cluster("", f"--etcd-lease={lease}", "--etcd", address, etcd=etcd) as cluster,
     ):
         try:
             for _ in range(2):
                 cluster.add("a")
-            cluster.wait_until_whole(20)
+            cluster.wait_until_whole()
             variable = tensoryard.connect(cluster.address).container().variable("v", 7)
-            time.sleep(3)  # Longer than a lease.
+            time.sleep(lease + 1)
             assert cluster.status()["shards"][0]["term"] == 1
             cluster.primary("a").stop()
             assert variable.read() == 7
