@@ -21,7 +21,7 @@ def test_the_installed_client_passes_with_its_oldest_dependencies(tmp_path):
     oldest = [
         f"{name}=={version}.*" for name, version in re.findall(r'"(\w+)>=([\d.]+)"', declared)
     ]
-    assert len(oldest) == 4
+    assert len(oldest) == 5
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     python = tmp_path / "venv/bin/python"
     subprocess.run(

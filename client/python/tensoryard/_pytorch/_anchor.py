@@ -15,7 +15,7 @@ import torch
 from torch._guards import TracingContext
 from torch.utils.hooks import RemovableHandle
 
-from tensoryard._base import _errors, _ragged, _tensors
+from tensoryard._base import _errors, _tensors
 from tensoryard._base._tensors import Array
 from tensoryard._resources._table import Table
 
@@ -31,20 +31,28 @@ def sum_by_key(parts: Sequence[Gradients]) -> Gradients:
     gradients = torch.cat([gradients for _, gradients in parts]) if len(parts) > 1 else parts[0][1]
     if len(keys) == 0:
         return keys, gradients
-    if keys.ndim == 1 and keys.dtype.kind == "i":
-        distinct, places = np.unique(keys, return_inverse=True)
-    else:
+    codes = keys
+    if keys.ndim != 1 or keys.dtype.kind != "i":
         seen: dict[Any, int] = {}
         items = keys.tolist() if keys.ndim == 1 else map(tuple, keys.tolist())
-        places = np.array([seen.setdefault(item, len(seen)) for item in items], np.int64)
-        distinct = np.empty((len(seen), *keys.shape[1:]), keys.dtype)
-        distinct[places] = keys
-    # Pooling each key's gradients as a bag is several times as fast as `index_add_`. NumPy sorts
-    # small integers by radix.
-    order = np.argsort(places.astype(np.min_scalar_type(len(distinct))), kind="stable")
-    starts = _ragged.offsets_of(np.bincount(places))
-    bags = torch.from_numpy(order), gradients.contiguous(), torch.from_numpy(starts)
-    return distinct, torch.nn.functional.embedding_bag(*bags, mode="sum")
+        codes = np.array([seen.setdefault(item, len(seen)) for item in items], np.int64)
+    order = np.argsort(codes, kind="stable")
+    in_order = codes[order]
+    is_first = np.ones(len(order), bool)
+    np.not_equal(in_order[1:], in_order[:-1], out=is_first[1:])
+    firsts = order[is_first]
+    if len(order) - len(firsts) > len(order) // 16:
+        # Pooling each key's gradients as a bag is several times as fast as `index_add_`.
+        starts = np.flatnonzero(is_first)
+        bags = torch.from_numpy(order), gradients.contiguous(), torch.from_numpy(starts)
+        return keys[firsts], torch.nn.functional.embedding_bag(*bags, mode="sum")
+    # NumPy is as fast when few keys repeat. It also leaves torch's threads asleep, which would
+    # otherwise spin on the cores that the daemon is about to need.
+    rows, repeats = gradients.detach().float().numpy(), np.flatnonzero(~is_first)
+    sums = rows.take(firsts, axis=0)
+    with np.errstate(all="ignore"):  # A GradScaler looks for overflows itself.
+        np.add.at(sums, repeats - np.arange(1, len(repeats) + 1), rows[order[repeats]])
+    return keys[firsts], torch.from_numpy(sums)
 
 
 @dataclasses.dataclass
@@ -159,5 +167,6 @@ class Anchor(torch.nn.Parameter):  # type: ignore[misc]
         self.keys, rows = gradients
         # A number of zeros that depends on the keys follows. A program that adds up the `grad` of
         # two batches or ranks then nearly always gets a shape error, and not a sum over other ids.
-        spare = rows.new_zeros(zlib.crc32(_tensors.pack(self.keys)) % _MOST_SPARE_ZEROS)
-        self.set_grad(torch.cat([rows.reshape(-1), spare]).to(self.device))
+        spare = np.zeros(zlib.crc32(_tensors.pack(self.keys)) % _MOST_SPARE_ZEROS, np.float32)
+        flat = np.concatenate([rows.numpy(force=True).reshape(-1), spare])
+        self.set_grad(torch.from_numpy(flat).to(self.device))
