@@ -167,6 +167,6 @@ out/valkey:
 	if command -v micromamba; then micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge valkey-server; fi
 
 out/reverb: tools/packages/requirements-reverb.txt
-	$(PYTHON) -m venv $@
+	$(PYTHON) -m venv --clear $@
 	$@/bin/pip install --quiet --no-compile --requirement $<
 	touch $@
