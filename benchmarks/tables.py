@@ -63,6 +63,8 @@ def race_journaled(report: Report, arena: Arena, rounds: int) -> Outcomes:
     for route, daemon in zip(ROUTES, arena.daemons, strict=True):
         with tensoryard.connect(daemon.address) as yard:
             yard.container("bench").set_durability("journal")
+        # Not reported: the disk is still taking the whole table, and the journal's pages are new.
+        arena.race(CLIENTS[0], JOURNALED, 2 * rounds, route)
         for client in CLIENTS:
             outcomes[route, client, JOURNALED] = arena.race(client, JOURNALED, 2 * rounds, route)
             add(client, route, *cells(arena, outcomes[route, client, JOURNALED]))

@@ -37,6 +37,7 @@ class Reservation {
   void Resize(int64_t bytes);
 
   const MemoryBudget* budget() const { return budget_; }
+  int64_t bytes() const { return bytes_; }
 
  private:
   friend class MemoryBudget;

@@ -36,23 +36,6 @@ struct Committer::Group {
   size_t epoch = 0;
 };
 
-Committer::QueueLock::QueueLock(Committer& committer, EffectTarget& target) {
-  if (!target.is_joined_) lock_ = std::unique_lock(target.queue_mu_);
-  if (!target.is_joined_) return;
-  lock_ = {};
-  lock_ = std::unique_lock(committer.joined_mu_);
-}
-
-void Committer::Join(const Write& write) {
-  if (write.targets.size() < 2) return;
-  const MutexLock joined(joined_mu_);
-  for (const auto& target : write.targets) {
-    if (target->is_joined_) continue;
-    const MutexLock own(target->queue_mu_);
-    target->is_joined_ = true;
-  }
-}
-
 void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
   auto queued = std::make_shared<QueuedWrite>(
       QueuedWrite{std::move(write), std::move(origin), std::move(done)});
@@ -60,9 +43,10 @@ void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) 
   if (queued->write.give_up != nullptr) {
     queued->ticket = {Now() - queued->origin.waited, ++tickets_issued_};
   }
-  Join(queued->write);
+  for (const auto& target : queued->write.targets)
+    queued->write.targets.front()->queue_mu_.Join(target->queue_mu_);
   {
-    const QueueLock lock(*this, *queued->write.targets.front());
+    const auto lock = queued->write.targets.front()->queue_mu_.Lock();
     for (const auto& target : queued->write.targets) target->writers_.push_back(queued);
     if (!TryStart(*queued)) return;
   }
@@ -134,7 +118,7 @@ Committer::QueuedPtr Committer::NextMember(const Group& group) {
   const auto& targets = group.members.front()->write.targets;
   if (targets.size() > 1 || group.members.size() >= kMaxGroupWrites) return nullptr;
   if (group.members.front()->goes_alone) return nullptr;
-  const QueueLock lock(*this, *targets.front());
+  const auto lock = targets.front()->queue_mu_.Lock();
   const auto& writers = targets.front()->writers_;
   if (writers.size() == group.members.size()) return nullptr;
   const auto& next = *std::next(writers.begin(), group.members.size());
@@ -229,13 +213,13 @@ void Committer::Apply(std::vector<Change>& changes, const Targets& targets, uint
 }
 
 bool Committer::ParkIfBusy(EffectTarget& target, std::function<void()> resume) {
-  const QueueLock lock(*this, target);
+  const auto lock = target.queue_mu_.Lock();
   if (target.in_long_apply_) target.parked_readers_.push_back(std::move(resume));
   return target.in_long_apply_;
 }
 
 void Committer::MarkLongApply(const Group& group, bool under_way) {
-  const QueueLock lock(*this, *group.members.front()->write.targets.front());
+  const auto lock = group.members.front()->write.targets.front()->queue_mu_.Lock();
   long_applies_ += under_way ? 1 : -1;
   for (const auto& target : group.members.front()->write.targets) {
     target->in_long_apply_ = under_way;
@@ -280,7 +264,7 @@ void Committer::Finish(Group& group, const absl::StatusOr<uint64_t>& position) {
                       group.members.size() > 1 && std::ranges::any_of(group.members, can_wait);
   absl::InlinedVector<QueuedPtr, 1> heads;
   {
-    const QueueLock lock(*this, *group.members.front()->write.targets.front());
+    const auto lock = group.members.front()->write.targets.front()->queue_mu_.Lock();
     for (const auto& target : group.members.front()->write.targets) {
       if (position.ok()) {
         ArmUpkeep(target, target->UpkeepDue());

@@ -86,18 +86,8 @@ class Committer {
   using QueuedPtr = std::shared_ptr<QueuedWrite>;
   using Targets = absl::InlinedVector<EffectTarget*, 4>;
 
-  // Holds the lock that guards the queue of `target`, and so those of all the targets that it
-  // shares a write with. TryStart, Wake, TakeParked, Unpark, UnparkAll and ArmUpkeep require it.
-  class QueueLock {
-   public:
-    QueueLock(Committer& committer, EffectTarget& target);
+  // TryStart, Wake, TakeParked, Unpark, UnparkAll and ArmUpkeep require their targets' `queue_mu_`.
 
-   private:
-    std::unique_lock<Mutex> lock_;
-  };
-
-  // Makes the targets of a write that has several share one lock.
-  void Join(const Write& write);
   // Counts a group as on its way to the log, and returns its epoch.
   size_t EnterEpoch();
 
@@ -152,12 +142,9 @@ class Committer {
   Observer observer_;
   OwnedHashSlots owned_hash_slots_;
   const EffectTarget::UpkeepRequest request_upkeep_ = [this](const auto& target, Instant due) {
-    const QueueLock lock(*this, *target);
+    const auto lock = target->queue_mu_.Lock();
     ArmUpkeep(target, due);
   };
-  // Guards the queues of all joined targets. One lock lets a write enter several queues at one
-  // instant, which keeps their orders consistent and so rules out deadlock.
-  Mutex joined_mu_;
   Mutex waiters_mu_;
   size_t max_waiters_ = SIZE_MAX;
   std::set<Ticket> waiters_ ABSL_GUARDED_BY(waiters_mu_);  // The writes parked at any target.

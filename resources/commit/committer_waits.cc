@@ -35,11 +35,11 @@ void Committer::Park(QueuedWrite& queued, const std::shared_ptr<EffectTarget>& t
   auto interrupt = [this, weak = std::weak_ptr(target), ticket = parked->ticket] {
     const std::shared_ptr<EffectTarget> target = weak.lock();
     if (target == nullptr) return;
-    const QueueLock lock(*this, *target);
+    const auto lock = target->queue_mu_.Lock();
     Unpark(*target, ticket);
   };
   {
-    const QueueLock lock(*this, *target);
+    const auto lock = target->queue_mu_.Lock();
     target->parked_.emplace(parked->ticket, parked);
     if (awaits_change) changes_awaited_ += target->awaiting_change_.insert(parked->ticket).second;
     const MutexLock waiting(waiters_mu_);
@@ -67,12 +67,12 @@ absl::Status Committer::Resume(QueuedWrite& queued, WritePlan& plan) {
 
 void Committer::WakeNext(EffectTarget& target, WritePlan& plan) {
   while (const std::optional<Ticket> ticket = target.NextToWake(plan)) {
-    const QueueLock lock(*this, target);
+    const auto lock = target.queue_mu_.Lock();
     // A write that was interrupted is already back in the queue.
     if (Wake(target, *ticket)) break;
   }
   if (changes_awaited_.load(std::memory_order_relaxed) == 0 || plan.pending(target).empty()) return;
-  const QueueLock lock(*this, target);
+  const auto lock = target.queue_mu_.Lock();
   // Each goes to the front, so waking the latest first leaves them in the order of their tickets.
   while (!target.awaiting_change_.empty()) Wake(target, *target.awaiting_change_.rbegin());
 }
@@ -109,7 +109,7 @@ void Committer::UnparkAll(EffectTarget& target) {
 
 void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
   if (!target->NeedsUpkeep()) return;
-  const QueueLock lock(*this, *target);
+  const auto lock = target->queue_mu_.Lock();
   if (target->upkeep_ || target->is_retired()) return;
   target->request_upkeep_ = &request_upkeep_;
   target->upkeep_.emplace();
@@ -118,7 +118,7 @@ void Committer::StartUpkeep(const std::shared_ptr<EffectTarget>& target) {
 
 void Committer::StopUpkeep(const std::shared_ptr<EffectTarget>& target) {
   {
-    const QueueLock lock(*this, *target);
+    const auto lock = target->queue_mu_.Lock();
     const auto alarm = std::exchange(target->upkeep_, std::nullopt);
     if (!alarm) return;
     timer_.Cancel(*alarm);
@@ -134,7 +134,7 @@ void Committer::StopUpkeep(const std::shared_ptr<EffectTarget>& target) {
 }
 
 void Committer::Retire(EffectTarget& target) {
-  const QueueLock lock(*this, target);
+  const auto lock = target.queue_mu_.Lock();
   target.is_retired_ = true;
   if (const auto alarm = std::exchange(target.upkeep_, std::nullopt)) timer_.Cancel(*alarm);
   UnparkAll(target);
@@ -149,7 +149,7 @@ void Committer::ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant d
     auto plan = [this, &target = *target](WritePlan& plan) {
       if (!plan.changes().empty()) return plan.Postpone();
       {
-        const QueueLock lock(*this, target);
+        const auto lock = target.queue_mu_.Lock();
         if (!target.upkeep_) return absl::OkStatus();
         target.upkeep_.emplace();  // The end of this group sets the next alarm.
       }

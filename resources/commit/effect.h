@@ -25,6 +25,7 @@
 #include "base/cancellation.h"
 #include "base/mutex.h"
 #include "base/timer.h"
+#include "resources/commit/queue_mutex.h"
 #include "resources/commit/receipt.h"
 #include "tensor/memory.h"
 #include "wire/hash_slots.h"
@@ -138,12 +139,8 @@ class EffectTarget {
   TargetVersion version_ ABSL_GUARDED_BY(mu_);
   std::atomic<const UpkeepRequest*> request_upkeep_ = nullptr;  // Null until upkeep first starts.
 
-  // A target has a lock of its own for its queue until it is *joined*, which is when a write first
-  // names it together with another target. From then on it uses the Committer's `joined_mu_`.
-  Mutex queue_mu_;
-  std::atomic<bool> is_joined_ = false;  // Set under both locks.
-
-  // The members from here on are guarded by that lock. `is_retired_` may be read without it.
+  // Guards the members from here on. `is_retired_` may be read without it.
+  QueueMutex queue_mu_;
   std::list<std::shared_ptr<QueuedWrite>> writers_;
   size_t started_ = 0;  // How many of the first writers belong to a group that has started.
   std::map<Ticket, std::shared_ptr<QueuedWrite>> parked_;

@@ -1,8 +1,10 @@
 #include "resources/commit/request_ledger.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
+#include "absl/hash/hash.h"
 #include "tensor/status.h"
 
 namespace tensoryard {
@@ -45,39 +47,51 @@ RequestLedger::RequestLedger(MemoryBudget& budget, ThreadPool& pool,
     : max_bytes_(std::min<int64_t>(budget.limit() / 32, 256 << 20)),
       max_bulk_bytes_(std::min<int64_t>(budget.limit() / 16, 512 << 20)),
       pool_(pool),
-      now_(std::move(now)),
-      memory_(&budget) {}
+      now_(std::move(now)) {
+  for (Stripe& stripe : stripes_) {
+    const MutexLock lock(stripe.mu);
+    stripe.memory = Reservation(&budget);
+  }
+}
+
+RequestLedger::Stripe& RequestLedger::StripeOf(absl::string_view client) {
+  return stripes_.at(absl::HashOf(client) % stripes_.size());
+}
 
 void RequestLedger::Begin(const RequestId& id, std::function<void(absl::StatusOr<Receipt>)> start) {
   if (id.client.empty()) return start(Receipt{});
   absl::StatusOr<Receipt> earlier;
   {
-    const MutexLock lock(mu_);
-    if (const auto found = running_.find({id.client, id.sequence}); found != running_.end()) {
+    Stripe& stripe = StripeOf(id.client);
+    const MutexLock lock(stripe.mu);
+    if (const auto found = stripe.running.find({id.client, id.sequence});
+        found != stripe.running.end()) {
       return found->second.push_back([this, id, start = std::move(start), parked = now_()] {
         RequestId aged = id;
         aged.retry_age += std::chrono::ceil<std::chrono::microseconds>(now_() - parked);
         Begin(aged, start);
       });
     }
-    earlier = Look(id);
-    if (earlier.ok()) running_.try_emplace({id.client, id.sequence});
+    earlier = Look(stripe, id);
+    if (earlier.ok()) stripe.running.try_emplace({id.client, id.sequence});
   }
   start(std::move(earlier));
 }
 
 void RequestLedger::End(const RequestId& id) {
   if (id.client.empty()) return;
-  const MutexLock lock(mu_);
-  auto ended = running_.extract({id.client, id.sequence});
+  Stripe& stripe = StripeOf(id.client);
+  const MutexLock lock(stripe.mu);
+  auto ended = stripe.running.extract({id.client, id.sequence});
   for (Attempt& retry : ended.mapped()) pool_.Schedule(std::move(retry));
 }
 
-absl::StatusOr<Receipt> RequestLedger::Look(const RequestId& id) {
-  if (const auto found = by_id_.find(id.client); found != by_id_.end()) {
+absl::StatusOr<Receipt> RequestLedger::Look(Stripe& stripe, const RequestId& id) {
+  if (const auto found = stripe.by_id.find(id.client); found != stripe.by_id.end()) {
     Client& client = *found->second;
     // Apply the acknowledgement now, to free a consumer's last tuple while it waits for the next.
-    if (client.bulk_bytes > 0) Acknowledge(client, std::min(id.acknowledged, id.sequence - 1));
+    if (client.bulk_bytes > 0)
+      Acknowledge(stripe, client, std::min(id.acknowledged, id.sequence - 1));
     if (id.sequence <= client.acknowledged) {
       return Unknown(id, "its client has acknowledged it, or has too many open after it");
     }
@@ -88,146 +102,172 @@ absl::StatusOr<Receipt> RequestLedger::Look(const RequestId& id) {
     return Unknown(
         id, absl::StrFormat("it was first sent more than %d minutes ago", kRetryWindow.count()));
   }
-  if (id.retry_age.count() > 0 && forgotten_until_ &&
-      now_() - id.retry_age - kTransitTime <= *forgotten_until_) {
+  if (id.retry_age.count() > 0 && now_() - id.retry_age - kTransitTime <= forgotten_until_.load())
     return Unknown(id, "the daemon ran out of room for request ids; raise its --memory-limit");
-  }
   return Receipt{.id = id};
 }
 
 void RequestLedger::Add(const Receipt& receipt) {
   const RequestId& id = receipt.id;
-  const MutexLock lock(mu_);
-  if (const auto found = by_id_.find(id.client); found != by_id_.end()) {
-    clients_.splice(clients_.end(), clients_, found->second);
-  } else {
-    Count(clients_.emplace_back(Client{.id = id.client}), kClientBytes);
-    by_id_.emplace(clients_.back().id, std::prev(clients_.end()));
-  }
-  Client& client = clients_.back();
-  client.last_write = now_();
-  Acknowledge(client, id.acknowledged);
-  if (id.sequence > client.acknowledged) {
-    const auto [place, is_new] = client.receipts.try_emplace(id.sequence, Receipt{.id = id});
-    Receipt& kept = place->second;
-    if (is_new) Count(client, kReceiptBytes);
-    for (const Receipt::Result& result : receipt.results) {
-      auto kept_result =
-          std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
-      if (kept_result == kept.results.end() || kept_result->op != result.op) {
-        kept_result = kept.results.insert(kept_result, {result.op});
-      } else if (receipt.ops_done > kept.ops_done) {
-        CountResult(client, kept_result->outputs, -1);
-      } else {
-        continue;
-      }
-      CountResult(client, kept_result->outputs = result.outputs, 1);
+  Clock::time_point now;
+  {
+    Stripe& stripe = StripeOf(id.client);
+    const MutexLock lock(stripe.mu);
+    Clients& clients = stripe.clients;
+    if (const auto found = stripe.by_id.find(id.client); found != stripe.by_id.end()) {
+      clients.splice(clients.end(), clients, found->second);
+    } else {
+      Count(stripe, clients.emplace_back(Client{.id = id.client}), kClientBytes);
+      stripe.by_id.emplace(clients.back().id, std::prev(clients.end()));
     }
-    kept.ops_done = std::max(kept.ops_done, receipt.ops_done);
-    const int64_t count_before = std::ssize(kept.progress);
-    for (const Receipt::Progress& part : receipt.progress) AddProgress(part, kept);
-    Count(client, (std::ssize(kept.progress) - count_before) * kProgressBytes);
+    Client& client = clients.back();
+    client.last_write = now = now_();
+    Acknowledge(stripe, client, id.acknowledged);
+    if (id.sequence > client.acknowledged) Merge(stripe, client, receipt);
+    // So that one client that never acknowledges does not push out all the others.
+    while (client.bytes > max_bytes_ / 4 && client.receipts.size() > 1)
+      Acknowledge(stripe, client, client.receipts.begin()->first);
+    if (client.bulk_bytes > max_bulk_bytes_) GiveUpBulk(stripe, client);
   }
-  // So that one client that never acknowledges does not push out all the others.
-  while (client.bytes > max_bytes_ / 4 && client.receipts.size() > 1) {
-    Acknowledge(client, client.receipts.begin()->first);
+  if (bytes_ > max_bytes_ || bulk_bytes_ > max_bulk_bytes_ || now > first_expiry_.load())
+    Shed(id.client, now);
+}
+
+void RequestLedger::Merge(Stripe& stripe, Client& client, const Receipt& receipt) {
+  const auto [place, is_new] =
+      client.receipts.try_emplace(receipt.id.sequence, Receipt{.id = receipt.id});
+  Receipt& kept = place->second;
+  if (is_new) Count(stripe, client, kReceiptBytes);
+  for (const Receipt::Result& result : receipt.results) {
+    auto kept_result = std::ranges::lower_bound(kept.results, result.op, {}, &Receipt::Result::op);
+    if (kept_result == kept.results.end() || kept_result->op != result.op) {
+      kept_result = kept.results.insert(kept_result, {result.op});
+    } else if (receipt.ops_done > kept.ops_done) {
+      CountResult(stripe, client, kept_result->outputs, -1);
+    } else {
+      continue;
+    }
+    CountResult(stripe, client, kept_result->outputs = result.outputs, 1);
   }
-  if (client.bulk_bytes > max_bulk_bytes_) GiveUpBulk(client);
-  while (bulk_bytes_ > max_bulk_bytes_) GiveUpBulk(*with_bulk_.begin()->second);
-  Forget(client.last_write);
-  memory_.Resize(bytes_);
+  kept.ops_done = std::max(kept.ops_done, receipt.ops_done);
+  const int64_t count_before = std::ssize(kept.progress);
+  for (const Receipt::Progress& part : receipt.progress) AddProgress(part, kept);
+  Count(stripe, client, (std::ssize(kept.progress) - count_before) * kProgressBytes);
 }
 
 uint32_t RequestLedger::OpsDone(const RequestId& id) {
-  const MutexLock lock(mu_);
-  const auto client = by_id_.find(id.client);
-  if (client == by_id_.end()) return 0;
+  Stripe& stripe = StripeOf(id.client);
+  const MutexLock lock(stripe.mu);
+  const auto client = stripe.by_id.find(id.client);
+  if (client == stripe.by_id.end()) return 0;
   const auto receipt = client->second->receipts.find(id.sequence);
   return receipt == client->second->receipts.end() ? 0 : receipt->second.ops_done;
 }
 
-void RequestLedger::Acknowledge(Client& client, uint64_t sequence) {
+void RequestLedger::Acknowledge(Stripe& stripe, Client& client, uint64_t sequence) {
   client.acknowledged = std::max(client.acknowledged, sequence);
   while (!client.receipts.empty() && client.receipts.begin()->first <= sequence) {
-    Count(client,
-          -kReceiptBytes - std::ssize(client.receipts.begin()->second.progress) * kProgressBytes);
-    for (const Receipt::Result& result : client.receipts.begin()->second.results) {
-      CountResult(client, result.outputs, -1);
-    }
+    const Receipt& receipt = client.receipts.begin()->second;
+    Count(stripe, client, -kReceiptBytes - std::ssize(receipt.progress) * kProgressBytes);
+    for (const Receipt::Result& result : receipt.results)
+      CountResult(stripe, client, result.outputs, -1);
     client.receipts.erase(client.receipts.begin());
   }
 }
 
-void RequestLedger::Count(Client& client, int64_t bytes) {
+void RequestLedger::Count(Stripe& stripe, Client& client, int64_t bytes) {
+  if (bytes == 0) return;
   client.bytes += bytes;
   bytes_ += bytes;
+  stripe.memory.Resize(stripe.memory.bytes() + bytes);
 }
 
-void RequestLedger::CountResult(Client& client, const Outputs& outputs, int sign) {
+void RequestLedger::CountResult(Stripe& stripe, Client& client, const Outputs& outputs, int sign) {
   const int64_t bytes = KeptBytes(outputs);
-  Count(client, sign * (kResultBytes + (bytes < kMinBulkBytes ? bytes : 0)));
+  Count(stripe, client, sign * (kResultBytes + (bytes < kMinBulkBytes ? bytes : 0)));
   if (bytes < kMinBulkBytes) return;
   if (client.bulk_bytes == 0) {
-    client.bulk_place = with_bulk_.empty() ? 0 : with_bulk_.rbegin()->first + 1;
-    with_bulk_.emplace(client.bulk_place, &client);
+    client.bulk_place = next_bulk_place_++;
+    stripe.with_bulk.emplace(client.bulk_place, &client);
   }
   client.bulk_bytes += sign * bytes;
   bulk_bytes_ += sign * bytes;
-  if (client.bulk_bytes == 0) with_bulk_.erase(client.bulk_place);
+  if (client.bulk_bytes == 0) stripe.with_bulk.erase(client.bulk_place);
 }
 
-void RequestLedger::GiveUpBulk(Client& client) {
+void RequestLedger::GiveUpBulk(Stripe& stripe, Client& client) {
   for (auto& [sequence, receipt] : client.receipts) {
     for (Receipt::Result& result : receipt.results) {
       if (KeptBytes(result.outputs) < kMinBulkBytes) continue;
-      CountResult(client, std::exchange(result.outputs, {}), -1);
-      CountResult(client, result.outputs, 1);
+      CountResult(stripe, client, std::exchange(result.outputs, {}), -1);
+      CountResult(stripe, client, result.outputs, 1);
     }
   }
 }
 
-void RequestLedger::Forget(Clock::time_point now) {
-  while (clients_.size() > 1) {
-    Client& oldest = clients_.front();
-    const bool has_expired = now - oldest.last_write > 2 * kRetryWindow;
-    if (!has_expired && bytes_ <= max_bytes_) return;
-    if (!has_expired) forgotten_until_ = oldest.last_write;
-    GiveUpBulk(oldest);
-    bytes_ -= oldest.bytes;
-    by_id_.erase(oldest.id);
-    clients_.pop_front();
+void RequestLedger::DropOldest(Stripe& stripe) {
+  Client& oldest = stripe.clients.front();
+  GiveUpBulk(stripe, oldest);
+  Count(stripe, oldest, -oldest.bytes);
+  stripe.by_id.erase(oldest.id);
+  stripe.clients.pop_front();
+}
+
+void RequestLedger::Shed(absl::string_view kept,
+                         Clock::time_point now) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  std::vector<std::unique_lock<Mutex>> locks;
+  for (Stripe& stripe : stripes_) locks.emplace_back(stripe.mu);
+  const auto first_bulk_place = [](const Stripe& stripe) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    return stripe.with_bulk.empty() ? UINT64_MAX : stripe.with_bulk.begin()->first;
+  };
+  while (bulk_bytes_ > max_bulk_bytes_) {
+    Stripe& stripe = *std::ranges::min_element(stripes_, {}, first_bulk_place);
+    GiveUpBulk(stripe, *stripe.with_bulk.begin()->second);
+  }
+  const auto first_write = [&](const Stripe& stripe) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const bool has_none = stripe.clients.empty() || stripe.clients.front().id == kept;
+    return has_none ? Clock::time_point::max() : stripe.clients.front().last_write;
+  };
+  while (true) {
+    Stripe& stripe = *std::ranges::min_element(stripes_, {}, first_write);
+    const Clock::time_point written = first_write(stripe);
+    first_expiry_ = std::min(written, now) + 2 * kRetryWindow;
+    const bool has_expired = now > first_expiry_.load();
+    if (written == Clock::time_point::max() || (!has_expired && bytes_ <= max_bytes_)) return;
+    if (!has_expired) forgotten_until_ = std::max(forgotten_until_.load(), written);
+    DropOldest(stripe);
   }
 }
 
 void RequestLedger::NoteForgotten(Clock::duration ago) {
-  const MutexLock lock(mu_);
-  forgotten_until_ = std::max(forgotten_until_, std::optional(now_() - ago));
+  const MutexLock lock(stripes_.front().mu);  // Keeps Shed out.
+  forgotten_until_ = std::max(forgotten_until_.load(), now_() - ago);
 }
 
 void RequestLedger::Clear() {
-  const MutexLock lock(mu_);
-  by_id_.clear();
-  with_bulk_.clear();
-  clients_.clear();
-  bulk_bytes_ = 0;
-  memory_.Resize(bytes_ = 0);
-}
-
-int64_t RequestLedger::bytes() const {
-  const MutexLock lock(mu_);
-  return bytes_;
+  for (Stripe& stripe : stripes_) {
+    const MutexLock lock(stripe.mu);
+    while (!stripe.clients.empty()) DropOldest(stripe);
+  }
 }
 
 RequestLedger::Contents RequestLedger::contents() const {
-  const MutexLock lock(mu_);
-  Contents contents;
-  if (forgotten_until_) contents.forgotten_ago = now_() - *forgotten_until_;
-  for (const Client& client : clients_) {
-    if (now_() - client.last_write > 2 * kRetryWindow) continue;
-    for (const auto& [sequence, receipt] : client.receipts) {
-      contents.receipts.emplace_back(receipt).id.acknowledged = client.acknowledged;
+  // Whoever adds these receipts again must get the clients in the same order of age.
+  std::vector<std::pair<Clock::time_point, Receipt>> dated;
+  for (const Stripe& stripe : stripes_) {
+    const MutexLock lock(stripe.mu);
+    for (const Client& client : stripe.clients) {
+      if (now_() - client.last_write > 2 * kRetryWindow) continue;
+      for (const auto& [sequence, receipt] : client.receipts)
+        dated.emplace_back(client.last_write, receipt).second.id.acknowledged = client.acknowledged;
     }
   }
+  std::ranges::stable_sort(dated, {}, [](const auto& each) { return each.first; });
+  Contents contents;
+  for (auto& [written, receipt] : dated) contents.receipts.push_back(std::move(receipt));
+  // Read last, so that it covers any client that was dropped meanwhile.
+  if (const Clock::time_point until = forgotten_until_; until != Clock::time_point::min())
+    contents.forgotten_ago = now_() - until;
   return contents;
 }
 

@@ -1,6 +1,8 @@
 // The record of recent requests, by which a retried write is applied only once.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -30,6 +32,8 @@ namespace tensoryard {
 // Beyond that limit, the oldest results are dropped and their receipts stay.
 //
 // Thread-safe. No method blocks: a retry that must wait for an earlier attempt resumes on the pool.
+// The clients are spread over *stripes*, each with its own lock, so they seldom wait for each
+// other.
 class RequestLedger {
  public:
   using Clock = std::chrono::steady_clock;
@@ -63,7 +67,7 @@ class RequestLedger {
   void Clear();
 
   Contents contents() const;
-  int64_t bytes() const;
+  int64_t bytes() const { return bytes_; }
 
  private:
   struct Client {
@@ -72,38 +76,55 @@ class RequestLedger {
     absl::btree_map<uint64_t, Receipt> receipts;  // By sequence.
     int64_t bytes = 0;
     int64_t bulk_bytes = 0;
-    uint64_t bulk_place = 0;  // The client's key in `with_bulk_`, while `bulk_bytes` > 0.
+    uint64_t bulk_place = 0;  // The client's key in `with_bulk`, while `bulk_bytes` > 0.
     Clock::time_point last_write;
   };
   using Clients = std::list<Client>;
   using Attempt = std::function<void()>;
 
-  absl::StatusOr<Receipt> Look(const RequestId& id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void Acknowledge(Client& client, uint64_t sequence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void Count(Client& client, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  struct Stripe {
+    mutable Mutex mu;
+    Clients clients ABSL_GUARDED_BY(mu);  // By last write, oldest first.
+    absl::flat_hash_map<absl::string_view, Clients::iterator> by_id ABSL_GUARDED_BY(mu);
+    // The requests that are running, each with the retries that wait for it.
+    absl::flat_hash_map<std::pair<std::string, uint64_t>, std::vector<Attempt>> running
+        ABSL_GUARDED_BY(mu);
+    absl::btree_map<uint64_t, Client*> with_bulk ABSL_GUARDED_BY(mu);  // Oldest first.
+    // For the clients' `bytes`. The tensors of bulky results carry their own reservations.
+    Reservation memory ABSL_GUARDED_BY(mu);
+  };
+
+  Stripe& StripeOf(absl::string_view client);
+  absl::StatusOr<Receipt> Look(Stripe& stripe, const RequestId& id)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
+  void Merge(Stripe& stripe, Client& client, const Receipt& receipt)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
+  void Acknowledge(Stripe& stripe, Client& client, uint64_t sequence)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
+  void Count(Stripe& stripe, Client& client, int64_t bytes)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
   // `sign` is 1 when the result is added, and -1 when it is removed.
-  void CountResult(Client& client, const Outputs& outputs, int sign)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void GiveUpBulk(Client& client) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void Forget(Clock::time_point now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void CountResult(Stripe& stripe, Client& client, const Outputs& outputs, int sign)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
+  void GiveUpBulk(Stripe& stripe, Client& client) ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
+  void DropOldest(Stripe& stripe) ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mu);
+  // Drops the oldest results and clients of all stripes, until the ledger is within its limits and
+  // no client has expired. The client `kept` stays.
+  void Shed(absl::string_view kept, Clock::time_point now);
 
   const int64_t max_bytes_;
   const int64_t max_bulk_bytes_;
   ThreadPool& pool_;
   const std::function<Clock::time_point()> now_;
 
-  mutable Mutex mu_;
-  Clients clients_ ABSL_GUARDED_BY(mu_);  // By last write, oldest first.
-  absl::flat_hash_map<absl::string_view, Clients::iterator> by_id_ ABSL_GUARDED_BY(mu_);
-  // The requests that are running, each with the retries that wait for it.
-  absl::flat_hash_map<std::pair<std::string, uint64_t>, std::vector<Attempt>> running_
-      ABSL_GUARDED_BY(mu_);
-  std::optional<Clock::time_point> forgotten_until_ ABSL_GUARDED_BY(mu_);
-  int64_t bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  // Not part of `memory_`: the tensors of bulky results carry their own reservations.
-  int64_t bulk_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  absl::btree_map<uint64_t, Client*> with_bulk_ ABSL_GUARDED_BY(mu_);  // Oldest first.
-  Reservation memory_ ABSL_GUARDED_BY(mu_);
+  std::array<Stripe, 32> stripes_;
+  std::atomic<int64_t> bytes_ = 0;
+  std::atomic<int64_t> bulk_bytes_ = 0;
+  std::atomic<uint64_t> next_bulk_place_ = 0;
+  // No client expires before this.
+  std::atomic<Clock::time_point> first_expiry_ = Clock::time_point::min();
+  // The last write of the newest client that was dropped because the ledger was full.
+  std::atomic<Clock::time_point> forgotten_until_ = Clock::time_point::min();
 };
 
 }  // namespace tensoryard
