@@ -20,6 +20,7 @@ from benchmarks import (
     files,
     growth,
     interference,
+    nearest,
     parameter_server,
     pytorch,
     quantiles,
@@ -27,6 +28,7 @@ from benchmarks import (
     servers,
     staging,
     tables,
+    tiered,
     training,
     transactions,
     transports,
@@ -39,6 +41,8 @@ ROWS, ROUNDS = 1_000_000, 10
 OTHER_PARTS: dict[str, Callable[[Report, int, int], None]] = {
     "transports": transports.run,
     "growth": growth.run,
+    "tiered": tiered.run,
+    "nearest": nearest.run,
     "interference": interference.run,
     "durability": durability.run,
     "staging": staging.run,
@@ -66,6 +70,7 @@ def describe_machine(report: Report) -> None:
     versions["TensorFlow"] = tf.__version__
     versions |= {name: importlib.metadata.version(name) for name in ("grpcio", "datasketches")}
     versions["redis-py"] = importlib.metadata.version("redis")
+    versions["Faiss"] = importlib.metadata.version("faiss-cpu")
     versions["NumPy"] = importlib.metadata.version("numpy")
     add = report.table("Machine", "Processor", "Cores", *versions)
     add(model[1] if model else "", os.cpu_count(), *versions.values())

@@ -56,6 +56,10 @@ class OpAhead final : public OpContext {
   uint64_t scope() const override { return 0; }
   void AddCost(int64_t /*bytes*/) override {}
   absl::Status RunLong(std::function<absl::Status()> work) override { return work(); }
+  absl::Status LoadRows(const std::shared_ptr<Resource>& /*resource*/, const Tensor& /*keys*/,
+                        std::function<absl::Status()> /*rest*/) override {
+    return absl::AbortedError("it must wait for the disk in its turn, when that holds no thread");
+  }
 
   ResourceManager& manager_;
   const OpCall& call_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/await.h"
 #include "resources/names.h"
 
 namespace tensoryard {
@@ -77,9 +78,47 @@ absl::Status OpContext::Compute(int64_t cost_bytes,
   return Continue(cost_bytes, [&] { return run(compute); });
 }
 
+absl::Status OpContext::ContinueWithRows(const std::shared_ptr<Resource>& resource,
+                                         const Tensor& keys, int64_t cost_bytes,
+                                         std::function<absl::Status()> rest) {
+  if (!resource->is_tiered()) return Continue(cost_bytes, std::move(rest));
+  if (cost_bytes <= kMaxInlineBytes || ThreadPool::IsInLongTask()) pin_ = resource->TryPin(keys);
+  if (pin_ != nullptr) return Continue(cost_bytes, std::move(rest));
+  return LoadRows(resource, keys, [this, cost_bytes, rest = std::move(rest)] {
+    return Continue(cost_bytes, rest);
+  });
+}
+
+absl::Status OpContext::ComputeWithRows(const std::shared_ptr<Resource>& resource,
+                                        const Tensor& keys, int64_t cost_bytes,
+                                        std::function<absl::StatusOr<Outputs>()> compute) {
+  if (!resource->is_tiered()) return Compute(cost_bytes, std::move(compute));
+  return ContinueWithRows(resource, keys, cost_bytes, [this, compute = std::move(compute)] {
+    Finish(compute());
+    return absl::OkStatus();
+  });
+}
+
+absl::Status OpContext::LoadRows(const std::shared_ptr<Resource>& resource, const Tensor& keys,
+                                 std::function<absl::Status()> rest) {
+  return RunLong([this, resource, keys, rest = std::move(rest)] {
+    TY_ASSIGN_OR_RETURN(pin_, Await<absl::StatusOr<std::shared_ptr<void>>>([&](const auto& done) {
+                          resource->StartLoad(keys, load_options(), done);
+                        }));
+    return rest();
+  });
+}
+
+Resource::LoadOptions OpContext::load_options() const {
+  return {.adds = call().def->adds(),
+          .allocator = scratch(),
+          .cancellation = is_repeated() ? nullptr : origin().cancellation};
+}
+
 absl::Status OpContext::Commit(absl::StatusOr<Write> write, std::shared_ptr<Outputs> outputs) {
   if (!write.ok()) return write.status();
   if (write->cost_bytes <= kMaxInlineBytes) AddCost(write->cost_bytes);
+  write->has_rows = pin_ != nullptr;
   auto finish = [this, outputs = std::move(outputs)](const absl::Status& status) {
     if (!status.ok()) return Finish(status);
     Finish(outputs != nullptr ? std::move(*outputs) : Outputs());

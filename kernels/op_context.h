@@ -141,6 +141,13 @@ class OpContext {
   absl::Status Continue(int64_t cost_bytes, std::function<absl::Status()> rest);
   // Finishes with the result of `compute`, which runs where Continue would run it.
   absl::Status Compute(int64_t cost_bytes, std::function<absl::StatusOr<Outputs>()> compute);
+  // Like Continue and Compute, but if `resource` is tiered, they first bring the rows of `keys`
+  // into memory, where they stay until the op ends.
+  absl::Status ContinueWithRows(const std::shared_ptr<Resource>& resource, const Tensor& keys,
+                                int64_t cost_bytes, std::function<absl::Status()> rest);
+  absl::Status ComputeWithRows(const std::shared_ptr<Resource>& resource, const Tensor& keys,
+                               int64_t cost_bytes,
+                               std::function<absl::StatusOr<Outputs>()> compute);
   // Submits `write`, and finishes when it has been applied or has failed. The op's outputs are
   // those that the write's planner left in `outputs`, or none if that is null.
   absl::Status Commit(absl::StatusOr<Write> write, std::shared_ptr<Outputs> outputs = nullptr);
@@ -161,6 +168,13 @@ class OpContext {
   // Runs `work`, which has a kernel's contract but may take long; a request's op moves to the pool
   // for it. `work` can poll CurrentWork to learn whether the op has been cancelled.
   virtual absl::Status RunLong(std::function<absl::Status()> work) = 0;
+  // Sets `pin_` to a pin of the rows, and then runs `rest`, which has a kernel's contract. By
+  // default, it waits for the disk through RunLong.
+  virtual absl::Status LoadRows(const std::shared_ptr<Resource>& resource, const Tensor& keys,
+                                std::function<absl::Status()> rest);
+  Resource::LoadOptions load_options() const;
+
+  std::shared_ptr<void> pin_;
 };
 
 // One tensor, or its error, as an op's result.

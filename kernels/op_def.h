@@ -48,6 +48,7 @@ enum class OnShards {
   kKeys,      // Divides its inputs as their ArgDef::split says. OpDef::SplitAs sets this.
   kEveryRow,  // Runs the op on every shard, and concatenates the outputs.
   kCount,     // Runs the op on every shard, and sums its single output.
+  kTopK,      // Runs the op on every shard, and keeps the best of their keys and scores.
   kPage,      // Runs the op on the shard to which its `cursor` points.
   kFeed,      // Merges every shard's changes, whatever the container holds.
   // The remaining roles create, change or delete the table on all shards together.
@@ -145,6 +146,7 @@ struct OpDef {
   OpDef& CheckAttrs(absl::Status (*check)(const OpCall&)) { return Set(check_attrs, check); }
 
   bool runs_as_read() const { return !writes || mostly_reads; }
+  bool adds() const { return !runs_as_read() && !frees; }
 
   std::string name;
   std::vector<std::string> aliases;

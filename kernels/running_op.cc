@@ -76,7 +76,23 @@ absl::Status RunningOp::RunLong(std::function<absl::Status()> work) {
   return absl::OkStatus();
 }
 
+absl::Status RunningOp::LoadRows(const std::shared_ptr<Resource>& resource, const Tensor& keys,
+                                 std::function<absl::Status()> rest) {
+  auto on_loaded = [this, resource,
+                    rest = std::move(rest)](absl::StatusOr<std::shared_ptr<void>> pin) {
+    if (pin.ok()) pin_ = *std::move(pin);
+    const auto resume = [this, rest, loaded = pin.status()] {
+      absl::Status status = loaded.ok() ? rest() : loaded;
+      if (!status.ok()) Finish(std::move(status));
+    };
+    if (!manager().committer().ParkIfBusy(*resource, resume)) manager().pool().Schedule(resume);
+  };
+  resource->StartLoad(keys, load_options(), std::move(on_loaded));
+  return absl::OkStatus();
+}
+
 void RunningOp::Finish(absl::StatusOr<Outputs> outputs) {
+  pin_ = nullptr;
   if (permit_ != nullptr) {
     absl::Status standing = HandBackPermit(outputs.status());
     if (!standing.ok() && !list_.routing.is_direct) return Forward();

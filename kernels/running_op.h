@@ -72,6 +72,9 @@ class RunningOp final : public OpContext {
   uint64_t scope() const override { return list_.scope; }
   void AddCost(int64_t bytes) override { request_.cost_bytes += bytes; }
   absl::Status RunLong(std::function<absl::Status()> work) override;
+  // Holds no thread while the disk reads.
+  absl::Status LoadRows(const std::shared_ptr<Resource>& resource, const Tensor& keys,
+                        std::function<absl::Status()> rest) override;
 
   const OpDef& def() const { return *call().def; }
   // The op's number in the client's request, of which a relayed request is only a part.

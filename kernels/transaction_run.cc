@@ -23,6 +23,13 @@ bool IsNamedBy(const Handle& resource, const Handle& name) {
   return resource.scope == 0 && resource.container == name.container && resource.name == name.name;
 }
 
+// The keys whose rows an op uses, or null if it has none or they are not known yet.
+const Tensor* KeysOf(const OpCall& call) {
+  const std::vector<ArgDef>& inputs = call.def->inputs;
+  const auto keys = std::ranges::find(inputs, Split::kKeys, &ArgDef::split);
+  return keys != inputs.end() ? std::get_if<Tensor>(&call.inputs[keys - inputs.begin()]) : nullptr;
+}
+
 // The target of a transaction none of whose resources exists, since a Write needs one.
 class NoTarget final : public EffectTarget {
   void Apply(Effect& /*effect*/) override {}
@@ -55,6 +62,9 @@ class TransactionRun final : public std::enable_shared_from_this<TransactionRun>
     decltype(Write::give_up) give_up;
   };
 
+  // Brings the ops' rows of tiered tables into memory, all at once, and then calls Submit. An op
+  // whose load has failed meets the error again.
+  void LoadRows();
   absl::Status Attempt(WritePlan& plan);
   Allocator AllocatorFor(const OpCall& call) const;
   // Returns the outputs of op `index` if a wave has planned it, and moves its effects into `plan`.
@@ -80,6 +90,7 @@ class TransactionRun final : public std::enable_shared_from_this<TransactionRun>
   bool resubmits_ = false;
   std::optional<Blocked> blocked_;
   Outputs outputs_;
+  std::optional<std::vector<std::shared_ptr<void>>> pins_;  // Set by LoadRows.
 };
 
 // The context of one op in one attempt. The op has finished by the time its kernel returns.
@@ -123,10 +134,7 @@ class TransactionRun::Step final : public OpContext {
     }
     TY_RETURN_IF_ERROR(run_.CheckIsTarget(resource));
     if (plan_.pending(resource).empty() || !NeedsPreview(input)) return found;
-    const std::vector<ArgDef>& inputs = call_.def->inputs;
-    const auto by_keys = std::ranges::find(inputs, Split::kKeys, &ArgDef::split);
-    const Tensor* keys = by_keys != inputs.end() ? call_.FindTensor(by_keys->name) : nullptr;
-    TY_ASSIGN_OR_RETURN(preview_, resource.Preview(keys, plan_));
+    TY_ASSIGN_OR_RETURN(preview_, resource.Preview(KeysOf(call_), plan_));
     return std::make_shared<const Entry>(Entry{(*found)->handle, preview_});
   }
 
@@ -163,6 +171,7 @@ class TransactionRun::Step final : public OpContext {
       plan_.ParkAt(write.targets.front(),
                    run_.targets_.size() > 1 ? Now() + kRecheckPeriod : kNever);
       run_.blocked_ = {index_, write.give_up};
+      run_.pins_.emplace();  // The wait may be long.
     }
     return status;
   }
@@ -178,16 +187,20 @@ class TransactionRun::Step final : public OpContext {
 };
 
 void TransactionRun::Submit() {
-  Write write = {.cost_bytes = cost_bytes_, .is_transaction = true};
+  // An op that finds its rows on disk makes the transaction long work.
+  Write write = {.cost_bytes = cost_bytes_, .is_transaction = true, .has_rows = true};
+  bool has_tiered = false;
   const auto add_targets = [&](const Handle& name) {
     ctx_.manager().catalog().Visit(name, [&](const EntryPtr& entry) {
       if (!IsNamedBy(entry->handle, name)) return false;
       write.targets.push_back(entry->resource);
+      has_tiered |= entry->resource->is_tiered();
       return true;
     });
   };
   for (const OpCall::Input& input : ctx_.call().inputs) add_targets(std::get<Handle>(input));
   std::ranges::for_each(new_names_, add_targets);
+  if (has_tiered && !pins_) return LoadRows();
   // A rename between two of the visits can show one resource under both of its names.
   std::ranges::sort(write.targets);
   write.targets.erase(std::unique(write.targets.begin(), write.targets.end()), write.targets.end());
@@ -209,9 +222,38 @@ void TransactionRun::Submit() {
   ctx_.Submit(std::move(write), std::move(origin),
               [self = shared_from_this()](absl::Status status) {
                 if (std::exchange(self->resubmits_, false)) return self->Submit();
+                self->pins_.reset();
                 self->ctx_.Finish(status.ok() ? absl::StatusOr<Outputs>(std::move(self->outputs_))
                                               : std::move(status));
               });
+}
+
+void TransactionRun::LoadRows() {
+  pins_.emplace(transaction_.calls.size());
+  const auto unfinished = std::make_shared<std::atomic<int>>(1);
+  const auto end_one = [self = shared_from_this(), unfinished] {
+    if (--*unfinished == 0) self->ctx_.manager().pool().Schedule([self] { self->Submit(); });
+  };
+  for (size_t i = 0; i < transaction_.calls.size(); ++i) {
+    const OpCall& call = transaction_.calls[i];
+    const Tensor* keys = KeysOf(call);
+    const Handle* name = keys != nullptr ? std::get_if<Handle>(&call.inputs.front()) : nullptr;
+    if (name == nullptr) continue;
+    const absl::StatusOr<EntryPtr> found =
+        ctx_.manager().FindEntry(*name, call.def->inputs.front().kind);
+    if (!found.ok() || !(*found)->resource->is_tiered()) continue;
+    ++*unfinished;
+    (*found)->resource->StartLoad(
+        *keys,
+        {.adds = call.def->adds(),
+         .allocator = AllocatorFor(call),
+         .cancellation = ctx_.origin().cancellation},
+        [&pin = pins_->at(i), end_one](absl::StatusOr<std::shared_ptr<void>> loaded) {
+          if (loaded.ok()) pin = *std::move(loaded);
+          end_one();
+        });
+  }
+  end_one();
 }
 
 absl::Status TransactionRun::Attempt(WritePlan& plan) {

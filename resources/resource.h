@@ -54,6 +54,28 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
     bool are_removed = false;
   };
 
+  // How a checkpoint names the rows that a tiered resource keeps in a folder of its own.
+  struct DiskRows {
+    uint64_t folder = 0;
+    uint64_t spill_count = 0;  // The folder has had at least this many writes.
+    int64_t service_nanos = 0;
+  };
+  // What a tiered resource gives a checkpoint in place of a Dump. `finish` writes what has changed
+  // into the folder, and blocks. An error from `on_write`, which gets each write's size, ends it.
+  struct Saving {
+    TargetVersion start;
+    std::function<absl::StatusOr<DiskRows>(const std::function<absl::Status(int64_t)>& on_write)>
+        finish;
+  };
+
+  struct LoadOptions {
+    bool adds = false;   // Whether to fail if the disk takes no rows to make room in memory.
+    bool warms = false;  // Whether the load alone makes the rows stay longer.
+    Allocator allocator = {};
+    std::shared_ptr<const Cancellation> cancellation = nullptr;
+  };
+  using LoadCallback = Callback<absl::StatusOr<std::shared_ptr<void>>>;
+
   // Each kind calls this once, from a static initializer.
   static bool RegisterKind(absl::string_view kind, Maker make);
   static absl::StatusOr<std::shared_ptr<Resource>> FromSpec(const Handle& handle,
@@ -114,6 +136,24 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // Whether an op may read the resource, or plan a write to it, before its turn. The op's work may
   // be thrown away, so it must leave no trace, as noting the use of rows would.
   virtual bool MayRunAhead() const { return false; }
+
+  // Whether the resource keeps rows on disk. Once true, it stays so. Takes no lock. The next five
+  // methods are only for such a resource.
+  virtual bool is_tiered() const { return false; }
+  // Returns a *pin*, which keeps the rows of `keys` in memory, or null if some are not there.
+  virtual std::shared_ptr<void> TryPin(const Tensor& /*keys*/) const { return nullptr; }
+  // Brings the rows into memory, and gives `done` their pin on any thread. Does not block.
+  virtual void StartLoad(const Tensor& /*keys*/, const LoadOptions& /*options*/,
+                         const LoadCallback& done) const {
+    done(std::shared_ptr<void>());
+  }
+  virtual Saving StartSave() const { return {}; }
+  // Roughly what a Saving would write.
+  virtual int64_t UnsavedBytes() const { return 0; }
+  // For recovery: makes the rows of a checkpoint the contents of this new resource.
+  virtual absl::Status OpenDiskRows(const DiskRows& /*saved*/) {
+    return Fail(absl::StatusCode::kDataLoss, "its kind keeps no rows on disk");
+  }
 
   // Null unless the resource is one shard's piece of a sharded one.
   virtual ShardedResource* sharded() { return nullptr; }

@@ -121,17 +121,7 @@ absl::StatusOr<DataFolder::Space> DataFolder::space() const {
 }
 
 int64_t DataFolder::UsedBytes() const {
-  int64_t total = 0;
-  for (const std::string& part : {database_path(), journal_path()}) {
-    std::error_code error;
-    for (fs::directory_iterator file(part, error); !error && file != end(file);
-         file.increment(error)) {
-      std::error_code vanished;
-      const auto bytes = static_cast<int64_t>(file->file_size(vanished));
-      if (!vanished) total += bytes;
-    }
-  }
-  return total;
+  return BytesUnder(database_path()) + BytesUnder(journal_path()) + BytesUnder(tier_path());
 }
 
 absl::Status DataFolder::Damaged(absl::string_view cause) const {

@@ -30,6 +30,7 @@ class DataFolder {
   const std::string& path() const { return path_; }
   std::string database_path() const { return path_ + "/rocksdb"; }
   std::string journal_path() const { return path_ + "/journal"; }
+  std::string tier_path() const { return path_ + "/tier"; }
   std::string mark_path() const { return path_ + "/MARK"; }
 
   // Sets the folder's FORMAT file to kFormatVersion. No other file changes, because the current

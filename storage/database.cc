@@ -66,7 +66,7 @@ class SstDump final : public DumpFile {
   SstDump(uint64_t id, const std::string& folder, const rocksdb::Options& options)
       : id_(id),
         path_(absl::StrCat(folder, "/dump-", id, kUnpublished)),
-        writer_(std::make_unique<rocksdb::SstFileWriter>(Writeback(), options, nullptr,
+        writer_(std::make_unique<rocksdb::SstFileWriter>(WritebackInSteps(), options, nullptr,
                                                          /*invalidate_page_cache=*/false)) {}
   ~SstDump() override { std::remove(path_.c_str()); }
 
@@ -74,14 +74,6 @@ class SstDump final : public DumpFile {
   absl::Status Open() { return FromRocksDb(writer_->Open(path_)); }
 
  private:
-  // Writes back in steps, so that the final sync has little to do and does not delay journal syncs.
-  static rocksdb::EnvOptions Writeback() {
-    rocksdb::EnvOptions options;
-    options.bytes_per_sync = 8 << 20;
-    options.allow_fallocate = false;
-    return options;
-  }
-
   absl::Status WriteChunk(absl::string_view chunk, bool last) override {
     std::string value(1, last ? kLastChunk : kMoreChunks);
     absl::StrAppend(&value, chunk);
@@ -270,11 +262,8 @@ absl::StatusOr<std::unique_ptr<DumpFile>> Database::CreateDump(uint64_t id) cons
 absl::Status Database::Publish(absl::Span<const std::unique_ptr<DumpFile>> files) {
   std::vector<std::string> paths;
   for (const auto& file : files) paths.push_back(static_cast<const SstDump&>(*file).path());
-  rocksdb::IngestExternalFileOptions options;
-  options.move_files = true;
-  options.write_global_seqno = false;
   return state_->With([&](const Instance& open) {
-    return open.db->IngestExternalFile(open.dumps(), paths, options);
+    return open.db->IngestExternalFile(open.dumps(), paths, IngestByMoving());
   });
 }
 

@@ -70,6 +70,18 @@ absl::Status File::SyncData() const {
   return fdatasync(descriptor_) == 0 ? absl::OkStatus() : Cannot("sync", path_);
 }
 
+int64_t BytesUnder(const std::string& folder) {
+  int64_t total = 0;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator file(folder, error);
+       !error && file != end(file); file.increment(error)) {
+    std::error_code vanished;
+    const auto bytes = static_cast<int64_t>(file->file_size(vanished));
+    if (!vanished) total += bytes;
+  }
+  return total;
+}
+
 absl::Status CreateFolderDurably(const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code error;

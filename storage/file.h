@@ -44,6 +44,9 @@ class File {
   std::string path_;
 };
 
+// The size of all files in `folder` and below. Those that vanish meanwhile do not count.
+int64_t BytesUnder(const std::string& folder);
+
 // Creates a folder and its missing parents, and syncs their names.
 absl::Status CreateFolderDurably(const std::string& path);
 

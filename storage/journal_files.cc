@@ -262,6 +262,14 @@ absl::Status JournalFiles::Sync() {
   return unsynced.size() > 1 ? SyncFolder() : absl::OkStatus();
 }
 
+absl::Status JournalFiles::SyncEverySegment() const {
+  for (auto segment = SegmentOf(UINT64_MAX); segment; segment = SegmentOf(*segment - 1)) {
+    TY_ASSIGN_OR_RETURN(const File file, File::Open(PathOf(*segment), O_RDONLY));
+    TY_RETURN_IF_ERROR(file.SyncData());
+  }
+  return SyncFolder();
+}
+
 absl::Status JournalFiles::SyncFolder() const {
   TY_ASSIGN_OR_RETURN(const File folder, File::Open(folder_.journal_path(), O_RDONLY));
   return folder.Sync();

@@ -91,6 +91,8 @@ class JournalFiles {
   absl::Status StartSegment(uint64_t position);
   End end() const { return {current_->first, current_->bytes}; }
   absl::Status Sync();
+  // The same before Restart, for what an earlier daemon has written.
+  absl::Status SyncEverySegment() const;
 
   // Deletes the files that hold only records up to `position`.
   absl::Status Trim(uint64_t position);

@@ -1,13 +1,16 @@
 #include "storage/rocksdb_options.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include <rocksdb/file_system.h>
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
+#include "base/thread_pool.h"
 #include "rocksdb/cache.h"
 #include "rocksdb/env.h"
+#include "rocksdb/filter_policy.h"
 #include "rocksdb/listener.h"
 #include "rocksdb/table.h"
 
@@ -55,9 +58,16 @@ class ErrorListener final : public rocksdb::EventListener {
   const std::function<void(absl::Status)> on_error_;
 };
 
-}  // namespace
+constexpr int64_t kWritebackBytes = 8 << 20;
 
-rocksdb::Options MakeOptions(std::function<void(absl::Status)> on_error) {
+rocksdb::BlockBasedTableOptions CommonTableOptions() {
+  rocksdb::BlockBasedTableOptions table;
+  table.format_version = 5;  // Fixed, so that a later RocksDB does not change the folder's format.
+  table.checksum = rocksdb::kXXH3;
+  return table;
+}
+
+rocksdb::Options CommonOptions(std::function<void(absl::Status)> on_error) {
   rocksdb::Options options;
   static rocksdb::Env* const env =
       rocksdb::NewCompositeEnv(std::make_shared<FileSystemWithoutLinks>()).release();
@@ -73,23 +83,69 @@ rocksdb::Options MakeOptions(std::function<void(absl::Status)> on_error) {
 
   options.allow_fallocate = false;
   options.max_manifest_file_size = 1 << 20;
-  options.max_open_files = 128;
   options.max_file_opening_threads = 1;
+  options.soft_pending_compaction_bytes_limit = options.hard_pending_compaction_bytes_limit = 0;
+  options.ttl = 0;
+  options.compression = rocksdb::kNoCompression;  // Weights barely compress.
+  return options;
+}
+
+}  // namespace
+
+rocksdb::Options MakeOptions(std::function<void(absl::Status)> on_error) {
+  rocksdb::Options options = CommonOptions(std::move(on_error));
+  options.max_open_files = 128;
   options.advise_random_on_open = false;  // Everything is read in order.
 
   // A new file moves to the last level at once, without being rewritten, and stays there.
   options.num_levels = 2;
   options.level0_file_num_compaction_trigger = 1;
-  options.soft_pending_compaction_bytes_limit = options.hard_pending_compaction_bytes_limit = 0;
-  options.ttl = 0;
-  options.compression = rocksdb::kNoCompression;  // Weights barely compress.
 
-  rocksdb::BlockBasedTableOptions table;
-  table.format_version = 5;  // Fixed, so that a later RocksDB does not change the folder's format.
-  table.checksum = rocksdb::kXXH3;
+  rocksdb::BlockBasedTableOptions table = CommonTableOptions();
   table.block_size = 16 << 10;
   table.block_cache = rocksdb::NewLRUCache(1 << 20, /*num_shard_bits=*/0);
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return options;
+}
+
+rocksdb::Options MakeColdRowsOptions(int64_t entry_bytes, int64_t write_bytes,
+                                     std::function<void(absl::Status)> on_error) {
+  rocksdb::Options options = CommonOptions(std::move(on_error));
+  // With any finite limit, a file is opened when it is first read, so a restart reads almost none.
+  options.max_open_files = 1 << 20;
+  options.skip_stats_update_on_db_open = true;
+  options.bytes_per_sync = kWritebackBytes;
+  options.compaction_readahead_size = 2 << 20;
+  options.max_background_jobs = std::max(MachineThreadCount() / 2, 2);
+  options.write_buffer_size = 64 << 10;  // It stays empty.
+
+  // The last level then has about nine tenths of the bytes.
+  options.level_compaction_dynamic_level_bytes = true;
+  options.max_bytes_for_level_base = std::max<int64_t>(8 * write_bytes, 4 << 20);
+  options.target_file_size_base = options.max_bytes_for_level_base / 8;
+  // RocksDB's own fields, which do compress, would more than double a short entry.
+  if (entry_bytes < 48) options.compression = rocksdb::kZSTD;
+  options.compression_opts.level = 1;
+
+  rocksdb::BlockBasedTableOptions table = CommonTableOptions();
+  table.no_block_cache =
+      true;  // The table caches rows, which wastes no memory on their neighbours.
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  return options;
+}
+
+rocksdb::EnvOptions WritebackInSteps() {
+  rocksdb::EnvOptions options;
+  options.bytes_per_sync = kWritebackBytes;
+  options.allow_fallocate = false;
+  return options;
+}
+
+rocksdb::IngestExternalFileOptions IngestByMoving() {
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;
   return options;
 }
 

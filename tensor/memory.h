@@ -111,6 +111,11 @@ class MemoryBudget {
   // Applies Reserve's check to `bytes` that are already counted.
   absl::Status CheckHolds(int64_t bytes, double share_of_spare) const;
 
+  // What caches may still take, which leaves an eighth of each limit to others. May be negative.
+  int64_t Headroom() const {
+    const int64_t own = limit_ - limit_ / 8 - used();
+    return whole_ != nullptr ? std::min(own, whole_->Headroom()) : own;
+  }
   bool HasRoom() const { return used() <= limit_ && (whole_ == nullptr || whole_->HasRoom()); }
 
   // Whether usage exceeds the limit by more than a daemon running under this limit could have

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 
 import pytest
@@ -63,3 +64,21 @@ def cli(yard, tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture(params=["in memory", "tiered"])
+def each_store(request, monkeypatch):
+    """Runs a test twice. The second time, the tables that it makes keep hardly a row in memory."""
+    if request.param == "in memory":
+        return
+    if request.node.get_closest_marker("only_in_memory"):
+        pytest.skip("it is about the memory or the settings of a table that is not tiered")
+    open_table = tensoryard.Container.table
+
+    def open_tiered(self, name, **settings):
+        if "key_dtype" in settings and "value_dtype" in settings:
+            with contextlib.suppress(tensoryard.Error):  # The plain call gives any error.
+                return open_table(self, name, **{"memory_bytes": 2048} | settings)
+        return open_table(self, name, **settings)
+
+    monkeypatch.setattr(tensoryard.Container, "table", open_tiered)

@@ -78,15 +78,32 @@ absl::Status Exec(const Context& context, const std::string& op,
 absl::Status Get(const Context& context, const std::string& ref,
                  const std::vector<std::string>& selectors);
 
+// Prints the `count` other keys whose rows are nearest to that of `key`.
+absl::Status Nearest(const Context& context, const std::string& ref, const std::string& key,
+                     int64_t count, const std::string& metric);
+absl::StatusOr<client::Table> OpenTableAt(const Context& context, const std::string& ref);
+
 // Prints `count` of a table's rows, which counts as no use of them.
 absl::Status Head(const Context& context, const std::string& ref, int64_t count);
 absl::Status Alter(const Context& context, const std::string& ref, const Attrs& settings);
 // `new_name` is a name in the same container, with or without that container before it.
 absl::Status Rename(const Context& context, const std::string& ref, std::string new_name);
 
-// With `upserts`, the rows are added to the table instead of replacing its own.
+// Those of a table's `settings` that say how its rows are stored and named. A copy with only these
+// neither creates nor evicts rows by itself.
+inline Attrs ServingSettings(Attrs settings, bool keeps_columns = true) {
+  std::erase_if(settings, [=](const auto& setting) {
+    const std::string& name = setting.first;
+    return name != "sharded" && name != "memory_bytes" && name != "quantization" &&
+           (name != "columns" || !keeps_columns);
+  });
+  return settings;
+}
+
+// With `upserts`, the rows are added to the table instead of replacing its own. A table that exists
+// must have `settings`, and a new one gets them.
 absl::Status Import(const Context& context, const std::string& ref, const StringList& patterns,
-                    ReadOptions options, bool sharded, bool upserts);
+                    ReadOptions options, const Attrs& settings, bool upserts);
 // An empty `format` is taken from the file's extension.
 absl::Status Export(const Context& context, const std::string& ref, const std::string& path,
                     std::string format);
@@ -113,6 +130,8 @@ struct MirrorOptions {
   std::string address;
   std::string target_container;  // If empty, the same as `container`.
   client::ClientOptions connection;
+  Attrs table_settings;              // `memory_bytes` and `quantization`, for the copies.
+  std::optional<DType> value_dtype;  // For the copies of tables with wider floats.
   bool once = false;
   bool overwrite = false;
 };

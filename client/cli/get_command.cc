@@ -1,4 +1,4 @@
-// The get command, which prints a table's rows or a variable's value.
+// The commands get and nearest, which print what a table has for some keys, or a variable's value.
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
@@ -7,6 +7,7 @@
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
 #include "files/number_text.h"
+#include "tensor/arithmetic.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
@@ -74,6 +75,34 @@ absl::Status GetSlice(const Context& context, const client::Variable& variable,
 }
 
 }  // namespace
+
+absl::Status Nearest(const Context& context, const std::string& ref, const std::string& key,
+                     int64_t count, const std::string& metric) {
+  TY_ASSIGN_OR_RETURN(const client::Table table, OpenTableAt(context, ref));
+  const std::string name = table.handle().ToString();
+  TY_ASSIGN_OR_RETURN(const Tensor own, Annotate(ParseKeys({key}, table.layout()), name));
+  TY_ASSIGN_OR_RETURN(const Tensor found, table.Contains(own));
+  if (!found.values<bool>()[0])
+    return Error(absl::StatusCode::kNotFound, "%s has no key %s", name, Quote(key));
+  TY_ASSIGN_OR_RETURN(Tensor query, table.FindWithoutUse(own));
+  if (IsFloating(query.dtype())) {
+    TY_ASSIGN_OR_RETURN(query, Cast(query, DType::kFloat64, {}));
+  }
+  TY_ASSIGN_OR_RETURN(const client::TopRows top, table.TopK(query, count + 1, metric));
+  const Json own_key = ElementsToJson(own)[0];
+  const Json keys = ElementsToJson(top.keys)[0];
+  const Json scores = ElementsToJson(top.scores)[0];
+  Json json = Json::array();
+  std::vector<std::vector<std::string>> rows;
+  for (size_t i = 0; i < keys.size() && std::ssize(rows) < count; ++i) {
+    if (keys[i] == own_key) continue;
+    json.push_back({{"key", keys[i]}, {"score", scores[i]}});
+    rows.push_back({keys[i].is_string() ? Printable(keys[i].get<std::string>()) : Dump(keys[i]),
+                    Dump(scores[i])});
+  }
+  Print(context, json, rows);
+  return absl::OkStatus();
+}
 
 absl::Status Get(const Context& context, const std::string& ref,
                  const std::vector<std::string>& selectors) {

@@ -66,6 +66,24 @@ std::string CheckSeconds(std::string text) {
   return "expected a number of seconds from 0.001 to 1000000, got " + Quote(text);
 }
 
+void AddMemoryBytes(CLI::App& command, Attrs& settings) {
+  command
+      .add_option_function<int64_t>(
+          "--memory-bytes", [&settings](int64_t bytes) { settings["memory_bytes"] = bytes; },
+          "Keep only this much of a table in memory, such as 8GiB, and the rest on disk")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE");
+}
+
+CLI::Option* AddQuantization(CLI::App& command, Attrs& settings) {
+  return command
+      .add_option_function<std::string>(
+          "--quantization",
+          [&settings](const std::string& name) { settings["quantization"] = name; },
+          "Store rows of floats with a byte for each element")
+      ->check(CLI::IsMember({"uint8"}));
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -221,11 +239,24 @@ class CommandLine {
 
   void AddTableCommands() {
     CLI::App& head = Add("head", "Print the first rows of a table", [this](const Context& context) {
-      return Head(context, name_, head_rows_);
+      return Head(context, name_, row_count_);
     });
     head.add_option("REF", name_)->required();
-    head.add_option("-n,--rows", head_rows_, "How many")
+    head.add_option("-n,--rows", row_count_, "How many")
         ->check(CLI::Range(int64_t{1}, int64_t{1'000'000}))
+        ->capture_default_str();
+
+    CLI::App& nearest = Add("nearest", "Print the keys whose rows are nearest to a key's",
+                            [this](const Context& context) {
+                              return Nearest(context, name_, path_, row_count_, metric_);
+                            });
+    nearest.add_option("REF", name_)->required();
+    nearest.add_option("KEY", path_)->required();
+    nearest.add_option("-n,--rows", row_count_, "How many")
+        ->check(CLI::Range(int64_t{1}, int64_t{1'000'000}))
+        ->capture_default_str();
+    nearest.add_option("--metric", metric_)
+        ->check(CLI::IsMember({"cosine", "dot", "l2"}))
         ->capture_default_str();
 
     CLI::App& alter =
@@ -244,6 +275,7 @@ class CommandLine {
     add(0.0, "time_to_live", "In seconds; 0 is no limit");
     add(std::string(), "expiry", "Whether that counts from a row's last use or write");
     add(int64_t{0}, "admit_after", "A key gets its row when it has been looked up this often");
+    AddMemoryBytes(settings, settings_);
 
     CLI::App& rename =
         Add("rename", "Give a table another name in its container",
@@ -341,7 +373,7 @@ class CommandLine {
             if (!HasOptions("import")) return ImportModel(context, name_, words_);
             return Invalid("a model takes all tensors as they are, and none of import's options");
           }
-          return Import(context, name_, words_, read_, sharded_, upserts_);
+          return Import(context, name_, words_, read_, settings_, upserts_);
         });
     command.add_option("REF", name_)->required();
     command
@@ -387,7 +419,11 @@ class CommandLine {
         "--no-header", [this] { read_.header = false; }, "Every line is a row");
     command.add_option("--skip-lines", read_.skip_lines, "Ignore this many lines at the start")
         ->check(CLI::Range(0, INT32_MAX).description(""));
-    command.add_flag("--sharded", sharded_, "Have a cluster spread a new table over its shards");
+    command.add_flag_callback(
+        "--sharded", [this] { settings_["sharded"] = true; },
+        "Have a cluster spread a new table over its shards");
+    AddMemoryBytes(command, settings_);
+    AddQuantization(command, settings_);
     command.add_option("--tensor", read_.tensor,
                        "safetensors and .npz: the tensor that holds the rows");
   }
@@ -489,6 +525,14 @@ class CommandLine {
         ->type_name("HOST:PORT")
         ->required();
     mirror.add_option("--to-container", mirror_.target_container, "By default, the same name");
+    AddMemoryBytes(mirror, mirror_.table_settings);
+    mirror
+        .add_option_function<std::string>(
+            "--value-dtype",
+            [this](const std::string& name) { mirror_.value_dtype = *DTypeFromName(name); },
+            "Round tables of wider floats to this")
+        ->check(CLI::IsMember({"float16", "bfloat16"}))
+        ->excludes(AddQuantization(mirror, mirror_.table_settings));
     mirror.add_flag("--once", mirror_.once, "Stop when the copy has caught up");
     mirror.add_flag("--overwrite", mirror_.overwrite,
                     "Copy everything afresh, even into a container that is no mirror of this one");
@@ -518,7 +562,8 @@ class CommandLine {
   PipelineOptions pipeline_;
   client::ReadOptions reading_;
   int64_t limit_ = -1;
-  int64_t head_rows_ = 10;
+  int64_t row_count_ = 10;
+  std::string metric_ = "cosine";
   Attrs settings_;
   bool json_ = false;
   std::string container_;
@@ -535,7 +580,6 @@ class CommandLine {
   bool requeue_ = false;
   std::string snapshot_;
   bool replace_ = false;
-  bool sharded_ = false;
   bool no_wait_ = false;
   std::string accept_loss_;
   ReadOptions read_;

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/mirror_target.h"
+#include "files/conversion.h"
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
@@ -28,6 +29,24 @@ constexpr size_t kMaxRecordedIncarnations = 64;
 using Name = MirroredName;
 // The incarnation of each resource: an id that stays the same from its creation to its deletion.
 using Incarnations = std::map<Name, uint64_t>;
+
+// A table's floats are converted as `options` say, if that makes its rows smaller.
+TableLayout LayoutOfCopy(TableLayout layout, const MirrorOptions& options) {
+  constexpr int64_t kScaleAndOffsetBytes = 8;
+  layout.settings = ServingSettings(layout.settings, /*keeps_columns=*/false);
+  const int64_t width = IsFloating(layout.value_dtype) ? NumElements(layout.value_shape) : 0;
+  const int64_t row_bytes = width * ElementSize(layout.value_dtype);
+  for (const auto& [name, value] : options.table_settings) {
+    if (name == "quantization" && width + kScaleAndOffsetBytes >= row_bytes) continue;
+    layout.settings[name] = value;
+    if (name == "quantization") layout.value_dtype = DType::kFloat32;
+  }
+  if (options.value_dtype && width * ElementSize(*options.value_dtype) < row_bytes) {
+    layout.value_dtype = *options.value_dtype;
+    layout.settings.erase("quantization");
+  }
+  return layout;
+}
 
 // One run of a mirror. It follows the source's change feed from the position that the target has
 // recorded, until an error occurs or, with --once, until it has caught up.
@@ -113,6 +132,10 @@ class Mirror {
       for (const auto& [name, incarnation] : *names) {
         if (!resumes_ || originals_.contains(name) != copies.contains(name)) stale_.insert(name);
       }
+    }
+    for (const auto& [name, incarnation] : copies) {
+      if (name.second == "table" && !stale_.contains(name))
+        TY_RETURN_IF_ERROR(UnlessMissing(CheckLayout(name)));
     }
     if (resumes_) return absl::OkStatus();
     PrintNotice("copying the tables and variables of container " + Quote(from_.name()));
@@ -234,7 +257,7 @@ class Mirror {
         continue;
       }
       is_entangled_ |= has_transaction && (stale_.contains(name) || copy_->is_staged(name));
-      if (!stale_.contains(name)) TY_RETURN_IF_ERROR(copy_->Add(change));
+      if (!stale_.contains(name)) TY_RETURN_IF_ERROR(Add(change));
     }
     position_ = page.position;
     is_torn_ = page.is_torn;
@@ -246,6 +269,32 @@ class Mirror {
     if (!is_torn_)
       TY_RETURN_IF_ERROR(copy_->ApplyPending(std::exchange(holds_transaction_, false)));
     return page.caught_up;
+  }
+
+  // Passes a change on, with its rows in the dtype of the copy.
+  absl::Status Add(client::Change change) {
+    if (change.type == client::Change::Type::kStored) {
+      Tensor& values = change.rows.values;
+      const TableLayout original = {.value_dtype = values.dtype(),
+                                    .value_shape = ToShape(Dims(values.shape()).subspan(1))};
+      const auto place = [&](int64_t) { return change.handle.ToString(); };
+      TY_ASSIGN_OR_RETURN(values,
+                          ConvertExactly(values, LayoutOfCopy(original, options_).value_dtype,
+                                         /*rounds_integers=*/false, place));
+    }
+    return copy_->Add(change);
+  }
+
+  // Marks a table as stale if its copy was made with other options.
+  absl::Status CheckLayout(const Name& name) {
+    TY_ASSIGN_OR_RETURN(const client::Table original, from_.OpenTable(name.first));
+    TY_ASSIGN_OR_RETURN(const client::Table copy, to_.OpenTable(name.first));
+    const TableLayout wanted = LayoutOfCopy(original.layout(), options_);
+    if (copy.layout().value_dtype == wanted.value_dtype &&
+        copy.layout().settings.contains("quantization") == wanted.settings.contains("quantization"))
+      return SetMemoryBytes(copy, wanted);
+    stale_.insert(name);
+    return absl::OkStatus();
   }
 
   void MarkStale(const Name& name) {
@@ -270,17 +319,14 @@ class Mirror {
     return copy_->StageVariable(name.first, value);
   }
 
-  // The copy gets no settings except `sharded`, so that it neither creates nor evicts rows by
-  // itself. Readers see the old copy until the new one is committed.
+  // Readers see the old copy until the new one is committed.
   absl::Status StageTable(const Name& name, int64_t size) {
     TY_ASSIGN_OR_RETURN(const client::Table original, from_.OpenTable(name.first));
-    TableLayout layout = original.layout();
-    std::erase_if(layout.settings, [](const auto& setting) { return setting.first != "sharded"; });
-    TY_RETURN_IF_ERROR(copy_->StageTable(name.first, layout));
+    TY_RETURN_IF_ERROR(copy_->StageTable(name.first, LayoutOfCopy(original.layout(), options_)));
     // Keep following the feed between pages, or the position could expire during a long copy.
     const auto append = [&](const client::Rows& page) {
       if (stale_.contains(name)) return absl::AbortedError("the table was replaced");
-      TY_RETURN_IF_ERROR(copy_->Add({client::Change::Type::kStored, original.handle(), page}));
+      TY_RETURN_IF_ERROR(Add({client::Change::Type::kStored, original.handle(), page}));
       return Follow().status();
     };
     // A static table cannot be read before it is filled.

@@ -43,6 +43,11 @@ absl::StatusOr<client::Op> OpForRun(const Handle& copy, ChangeType type,
 
 }  // namespace
 
+absl::Status SetMemoryBytes(const client::Table& copy, const client::TableLayout& layout) {
+  const auto wanted = layout.settings.find("memory_bytes");
+  return wanted != layout.settings.end() ? copy.Alter({*wanted}) : absl::OkStatus();
+}
+
 MirrorTarget::MirrorTarget(const client::Client& client, client::Container container,
                            const client::ServerInfo& info)
     : client_(client),
@@ -74,7 +79,13 @@ absl::Status MirrorTarget::StageTable(const std::string& name, const client::Tab
   if (existing.ok()) {
     TY_ASSIGN_OR_RETURN(const ResourceInfo info, existing->Describe());
     const bool is_plain = std::get<std::string>(info.spec.at("type")) == "mutable";
-    if (!is_plain || existing->layout() != layout) TY_RETURN_IF_ERROR(existing->Delete());
+    const auto without_memory_bytes = [](client::TableLayout each) {
+      each.settings.erase("memory_bytes");
+      return each;
+    };
+    const bool fits =
+        is_plain && without_memory_bytes(existing->layout()) == without_memory_bytes(layout);
+    TY_RETURN_IF_ERROR(fits ? SetMemoryBytes(*existing, layout) : existing->Delete());
   }
   TY_ASSIGN_OR_RETURN(client::TableImport import, container_.ImportTable(name, layout));
   staged_[{name, "table"}] = {import.draft(), std::move(import),

@@ -70,6 +70,9 @@ class MirrorTarget {
   std::map<MirroredName, std::vector<Run>> pending_;
 };
 
+// Gives `copy` the `memory_bytes` of `layout`, if that has any.
+absl::Status SetMemoryBytes(const client::Table& copy, const client::TableLayout& layout);
+
 // Turns NOT_FOUND into OK.
 inline absl::Status UnlessMissing(const absl::Status& status) {
   return absl::IsNotFound(status) ? absl::OkStatus() : status;

@@ -6,7 +6,6 @@
 #include "tensor/status.h"
 
 namespace tensoryard::cli {
-namespace {
 
 absl::StatusOr<client::Table> OpenTableAt(const Context& context, const std::string& ref) {
   const Handle handle = context.Resolve(ref);
@@ -14,8 +13,6 @@ absl::StatusOr<client::Table> OpenTableAt(const Context& context, const std::str
     return Invalid("this command takes only tables, got %s", handle.ToString());
   return context.client.container(handle.container).OpenTable(handle.name);
 }
-
-}  // namespace
 
 absl::Status Head(const Context& context, const std::string& ref, int64_t count) {
   TY_ASSIGN_OR_RETURN(const client::Table table, OpenTableAt(context, ref));

@@ -112,7 +112,7 @@ absl::StatusOr<int64_t> WriteRows(const client::Table& table, int64_t size, cons
 }  // namespace
 
 absl::Status Import(const Context& context, const std::string& ref, const StringList& patterns,
-                    ReadOptions options, bool sharded, bool upserts) {
+                    ReadOptions options, const Attrs& settings, bool upserts) {
   // Otherwise each page's memory goes back to the kernel, which has to clear it for the next.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
@@ -122,6 +122,8 @@ absl::Status Import(const Context& context, const std::string& ref, const String
   if (!existing.ok() && !absl::IsNotFound(existing.status())) return existing.status();
   if (existing.ok()) options.existing = existing->layout();
   options.note = PrintNotice;
+  const bool quantizes = settings.contains("quantization");
+  if (quantizes && !options.value_dtype) options.value_dtype = DType::kFloat32;
   TY_ASSIGN_OR_RETURN(const ImportFiles files,
                       ImportFiles::Find(patterns, /*is_read_twice=*/upserts));
   if (const StringList& others = files.left_out(); !others.empty())
@@ -135,7 +137,9 @@ absl::Status Import(const Context& context, const std::string& ref, const String
   // error about the layout that was guessed from it.
   TY_ASSIGN_OR_RETURN(std::optional<Rows> first, rows->NextPage());
   TableLayout layout = rows->layout();
-  if (sharded) layout.settings["sharded"] = true;
+  // 8-bit rows are for serving, so they take neither the file's optimizer nor its slots.
+  if (quantizes && !existing.ok()) layout.settings = ServingSettings(layout.settings);
+  for (const auto& [name, value] : settings) layout.settings[name] = value;
   const StringList names = rows->value_names();
   if (!existing.ok() && !names.empty()) layout.settings["columns"] = names;
   // This fails if the table has another layout.
@@ -145,7 +149,7 @@ absl::Status Import(const Context& context, const std::string& ref, const String
   {
     Progress progress(adds ? "checking" : "importing", bytes);
     const auto append = [&](const Rows& page) {
-      return adds ? absl::OkStatus() : import.Append(page, page.slots);
+      return adds ? absl::OkStatus() : import.Append(page, quantizes ? std::nullopt : page.slots);
     };
     TY_ASSIGN_OR_RETURN(count, ForEachPage(*rows, std::move(first), progress, append));
   }

@@ -156,6 +156,20 @@ absl::StatusOr<int64_t> Table::Size(const CallOptions& options) const {
   return size.values<int64_t>()[0];
 }
 
+absl::Status Table::Prefetch(const Tensor& keys, const CallOptions& options) const {
+  return connection_->Run({"TablePrefetch", {{"table_handle", handle()}, {"keys", keys}}}, options)
+      .status();
+}
+
+absl::StatusOr<TopRows> Table::TopK(const Tensor& queries, int64_t k, const std::string& metric,
+                                    const CallOptions& options) const {
+  const Op op = {"TableTopK",
+                 {{"table_handle", handle()}, {"queries", queries}},
+                 {{"k", k}, {"metric", metric}}};
+  TY_ASSIGN_OR_RETURN(const Outputs outputs, connection_->Run(op, options));
+  return TopRows{std::get<Tensor>(outputs.at(0)), std::get<Tensor>(outputs.at(1))};
+}
+
 absl::StatusOr<Tensor> Table::Lookup(const Tensor& keys, const CallOptions& options) const {
   return connection_->RunFor<Tensor>(LookupOp(keys), options);
 }

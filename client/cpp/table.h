@@ -39,6 +39,12 @@ struct Pooling {
   std::optional<Tensor> weights = {};  // float32, one for each key. A mean divides by their sum.
 };
 
+// Each query's best rows, from the best on.
+struct TopRows {
+  Tensor keys;    // Shaped Q + [k] + key_shape, for queries of shape Q + value_shape.
+  Tensor scores;  // Shaped Q + [k].
+};
+
 struct StepOptions {
   std::optional<double> learning_rate = {};  // Overrides the table's learning rate.
   std::optional<Pooling> pooling = {};       // The pooling of the lookup behind the gradients.
@@ -75,6 +81,13 @@ class Table : public Resource {
   // An absent key is no error.
   absl::Status Remove(const Tensor& keys, const CallOptions& options = {}) const;
   absl::StatusOr<int64_t> Size(const CallOptions& options = {}) const;
+
+  // Has a table with `memory_bytes` start to bring these rows into memory, and does not wait.
+  absl::Status Prefetch(const Tensor& keys, const CallOptions& options = {}) const;
+  // The exact `k` best rows for each query, or all if there are fewer. `metric` is "dot", "cosine"
+  // or "l2". Of equal scores, the lower key comes first.
+  absl::StatusOr<TopRows> TopK(const Tensor& queries, int64_t k, const std::string& metric = "dot",
+                               const CallOptions& options = {}) const;
 
   // Like Find, but an absent key gets a new row from the table's initializer.
   absl::StatusOr<Tensor> Lookup(const Tensor& keys, const CallOptions& options = {}) const;

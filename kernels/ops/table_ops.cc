@@ -11,9 +11,19 @@ namespace {
 
 OpDef TensorFlowOp(const std::string& name) { return OpDef(name + "V2").Alias(name); }
 
+// Commits a write that changes the rows of `keys`.
+absl::Status CommitWithRows(OpContext& ctx, const std::shared_ptr<Table>& table, const Tensor& keys,
+                            absl::StatusOr<Write> write) {
+  if (!write.ok() || !table->is_tiered()) return ctx.Commit(std::move(write));
+  const int64_t cost_bytes = table->Cost(keys);
+  return ctx.ContinueWithRows(table, keys, cost_bytes,
+                              [&ctx, write = std::move(write)] { return ctx.Commit(write); });
+}
+
 absl::Status Find(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
+  const Tensor& keys = ctx.input("keys");
+  return ctx.ComputeWithRows(table, keys, table->Cost(keys), [&ctx, table] {
     const std::optional<Tensor> given = ctx.optional_input("default_value");
     const Tensor default_value =
         given ? *given : Tensor::Zeros(table->spec().value_dtype, {}).value();
@@ -38,7 +48,8 @@ TY_REGISTER_OP(
 
 absl::Status Contains(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
+  const Tensor& keys = ctx.input("keys");
+  return ctx.ComputeWithRows(table, keys, table->Cost(keys), [&ctx, table] {
     return OneOutput(table->Contains(ctx.input("keys"), ctx.allocator()));
   });
 }
@@ -50,9 +61,29 @@ TY_REGISTER_OP(OpDef("TableContains")
                    .Doc("One bool for each key: whether the table has it."),
                Contains);
 
+absl::Status PrefetchRows(OpContext& ctx) {
+  TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
+  return ctx.Continue(ctx.input("keys").HeldBytes(), [&ctx, table]() -> absl::Status {
+    const Tensor& keys = ctx.input("keys");
+    TY_ASSIGN_OR_RETURN(const bool is_under_way, table->TryPrefetch(keys, ctx.scratch()));
+    if (is_under_way) return ctx.Return({});
+    return ctx.ComputeWithRows(table, keys, table->Cost(keys), [] { return Outputs(); });
+  });
+}
+TY_REGISTER_OP(OpDef("TablePrefetch")
+                   .RunsAlone()
+                   .Reads("table_handle", Table::kKind)
+                   .Input("keys")
+                   .SplitAs(Split::kKeys)
+                   .Doc("Starts to bring the rows of a table with `memory_bytes` into memory, and "
+                        "waits for them only if many earlier prefetches are unfinished. It is no "
+                        "use of the rows, and does nothing to any other table."),
+               PrefetchRows);
+
 absl::Status UsageOfRows(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
-  return ctx.Compute(table->Cost(ctx.input("keys")), [&ctx, table] {
+  const Tensor& keys = ctx.input("keys");
+  return ctx.ComputeWithRows(table, keys, table->Cost(keys), [&ctx, table] {
     return OneOutput(table->UsageOf(ctx.input("keys"), ctx.allocator()));
   });
 }
@@ -72,7 +103,7 @@ absl::Status Insert(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table));
   TY_ASSIGN_OR_RETURN(const Tensor values, local.Take(ctx.input("values")));
-  return ctx.Commit(table->Insert(local.keys(), values));
+  return CommitWithRows(ctx, table, local.keys(), table->Insert(local.keys(), values));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
                    .CopiesInputs()
@@ -88,7 +119,7 @@ TY_REGISTER_OP(TensorFlowOp("LookupTableInsert")
 absl::Status Remove(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table));
-  return ctx.Commit(table->Remove(local.keys()));
+  return CommitWithRows(ctx, table, local.keys(), table->Remove(local.keys()));
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableRemove")
                    .Frees()
@@ -126,24 +157,26 @@ absl::Status Export(OpContext& ctx) {
                          DTypeName(spec.key_dtype), DTypeName(spec.value_dtype),
                          DTypeName(key_dtype), DTypeName(value_dtype));
   }
-  return ctx.Compute(table->Describe().bytes, [&ctx, &spec, table]() -> absl::StatusOr<Outputs> {
-    const ShardPart* part = PartOf(ctx, *table);
-    TY_ASSIGN_OR_RETURN(
-        const Table::Page page,
-        part != nullptr ? table->sharded()->Scan({}, part->hash_slots, /*skips=*/true, INT64_MAX,
-                                                 ctx.allocator(), /*with_optimizer_slots=*/false)
-                        : table->Scan({}, INT64_MAX, ctx.allocator()));
-    const auto& [keys, values, no_slots] = page.rows;
-    if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
-    if (ctx.attr<bool>("as_buckets")) {
-      TY_ASSIGN_OR_RETURN(const Table::Rows buckets,
-                          table->Named(ToBuckets(spec, page.rows, ctx.allocator())));
-      return Outputs{buckets.keys, buckets.values};
-    }
-    const int64_t count = keys.shape().front();
-    return Outputs{*keys.Reshape({count, spec.key_width()}),
-                   *values.Reshape({count, spec.value_width()})};
-  });
+  return ctx.Compute(
+      table->CostOfScan(table->Describe().bytes),
+      [&ctx, &spec, table]() -> absl::StatusOr<Outputs> {
+        const ShardPart* part = PartOf(ctx, *table);
+        TY_ASSIGN_OR_RETURN(const Table::Page page,
+                            part != nullptr ? table->sharded()->Scan(
+                                                  {}, part->hash_slots, /*skips=*/true, INT64_MAX,
+                                                  ctx.allocator(), /*with_optimizer_slots=*/false)
+                                            : table->Scan({}, INT64_MAX, ctx.allocator()));
+        const auto& [keys, values, no_slots] = page.rows;
+        if (spec.type != TableSpec::Type::kDense) return Outputs{keys, values};
+        if (ctx.attr<bool>("as_buckets")) {
+          TY_ASSIGN_OR_RETURN(const Table::Rows buckets,
+                              table->Named(ToBuckets(spec, page.rows, ctx.allocator())));
+          return Outputs{buckets.keys, buckets.values};
+        }
+        const int64_t count = keys.shape().front();
+        return Outputs{*keys.Reshape({count, spec.key_width()}),
+                       *values.Reshape({count, spec.value_width()})};
+      });
 }
 TY_REGISTER_OP(TensorFlowOp("LookupTableExport")
                    .Sharded(OnShards::kEveryRow)
@@ -189,9 +222,11 @@ absl::Status DraftAppend(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const EntryPtr draft,
                       ctx.manager().FindEntry(ctx.handle("draft"), Table::kKind));
   if (!draft->destination) return Invalid("expected a draft, got %s", draft->handle.ToString());
-  return ctx.Commit(static_cast<Table&>(*draft->resource)
-                        .ImportPage(ctx.input("keys"), ctx.input("values"),
-                                    ctx.optional_input("slots"), ctx.optional_input("usage")));
+  const auto table = std::static_pointer_cast<Table>(draft->resource);
+  const Tensor& keys = ctx.input("keys");
+  return CommitWithRows(ctx, table, keys,
+                        table->ImportPage(keys, ctx.input("values"), ctx.optional_input("slots"),
+                                          ctx.optional_input("usage")));
 }
 TY_REGISTER_OP(OpDef("TableDraftAppend")
                    .Writes("draft", Table::kKind)

@@ -37,7 +37,7 @@ absl::Status Scan(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const int64_t max_bytes, ctx.PageBytes());
   TY_ASSIGN_OR_RETURN(const Table::Cursor cursor, CursorOf(ctx, *table));
-  return ctx.Compute(max_bytes, [=, &ctx]() -> absl::StatusOr<Outputs> {
+  return ctx.Compute(table->CostOfScan(max_bytes), [=, &ctx]() -> absl::StatusOr<Outputs> {
     TY_ASSIGN_OR_RETURN(const Table::Page page,
                         ReadPage(ctx, *table, cursor, max_bytes, ctx.allocator(), kWithSlots));
     Outputs outputs = {page.rows.keys, page.rows.values, ToTensor(page.next),
@@ -88,7 +88,7 @@ absl::Status TableDigest(OpContext& ctx) {
   constexpr int kPagesPerCall = 128;
   TY_ASSIGN_OR_RETURN(const auto table, ctx.resource<Table>("table_handle"));
   TY_ASSIGN_OR_RETURN(const Table::Cursor cursor, CursorOf(ctx, *table));
-  return ctx.Compute(table->DumpBytes(), [=, &ctx]() -> absl::StatusOr<Outputs> {
+  return ctx.Compute(table->CostOfScan(table->DumpBytes()), [=, &ctx]() -> absl::StatusOr<Outputs> {
     Table::Page page = {.next = cursor};
     uint64_t sum = 0;
     for (int i = 0; i < kPagesPerCall && !page.last; ++i) {

@@ -51,7 +51,8 @@ absl::Status Lookup(OpContext& ctx) {
                    /*always_plans=*/ctx.transaction() != nullptr));
     return creation ? ctx.Commit(*std::move(creation), outputs) : ctx.Return(std::move(*outputs));
   };
-  return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), std::move(look_up));
+  return ctx.ContinueWithRows(table, local.keys(), CostOf(*table, ctx.input("keys"), pooling),
+                              std::move(look_up));
 }
 TY_REGISTER_OP(WithPooling(OpDef("TableLookup")
                                .Writes("table_handle", Table::kKind)
@@ -70,10 +71,11 @@ absl::Status FindPooled(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto pooling, table->Named(PoolingOf(ctx)));
   TY_ASSIGN_OR_RETURN(const LocalKeys local, LocalKeys::Of(ctx, *table, pooling));
   if (!pooling) return table->Reject("combiner must be \"sum\" or \"mean\", got none");
-  return ctx.Compute(CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, local] {
-    return OneOutput(FindPooledRows(*table, local.keys(), *local.pooling(),
-                                    ctx.attr<bool>("counts_as_use"), ctx.allocator()));
-  });
+  return ctx.ComputeWithRows(
+      table, local.keys(), CostOf(*table, ctx.input("keys"), pooling), [&ctx, table, local] {
+        return OneOutput(FindPooledRows(*table, local.keys(), *local.pooling(),
+                                        ctx.attr<bool>("counts_as_use"), ctx.allocator()));
+      });
 }
 TY_REGISTER_OP(
     WithPooling(OpDef("TableFindPooled")
@@ -106,11 +108,12 @@ absl::Status ApplyGradients(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(const auto given_rate, table->Named(OptionalNumber(ctx, "learning_rate")));
   TY_ASSIGN_OR_RETURN(const auto factor, table->Named(OptionalNumber(ctx, "rate_factor")));
   const StepRate rate = {given_rate, factor.value_or(1)};
-  return ctx.Continue(CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
-    TY_ASSIGN_OR_RETURN(const Tensor gradients, local.Take(ctx.input("gradients")));
-    return ctx.Commit(
-        TrainRows(*table, local.keys(), gradients, local.pooling(), rate, ctx.scratch()));
-  });
+  return ctx.ContinueWithRows(
+      table, local.keys(), CostOf(*table, ctx.input("keys"), pooling), [=, &ctx]() -> absl::Status {
+        TY_ASSIGN_OR_RETURN(const Tensor gradients, local.Take(ctx.input("gradients")));
+        return ctx.Commit(
+            TrainRows(*table, local.keys(), gradients, local.pooling(), rate, ctx.scratch()));
+      });
 }
 TY_REGISTER_OP(WithPooling(OpDef("TableApplyGradients")
                                .Writes("table_handle", Table::kKind)

@@ -37,6 +37,11 @@ struct Committer::Group {
 };
 
 void Committer::Submit(Write write, Origin origin, Callback<absl::Status> done) {
+  // Such a write gets a group of its own, on a thread that may block.
+  for (const auto& target : write.targets) {
+    if (target->MayWaitForDisk(write.has_rows))
+      write.cost_bytes = std::max(write.cost_bytes, kMaxGroupBytes);
+  }
   auto queued = std::make_shared<QueuedWrite>(
       QueuedWrite{std::move(write), std::move(origin), std::move(done)});
   unanswered_.fetch_add(1, std::memory_order_relaxed);

@@ -100,6 +100,8 @@ class EffectTarget {
   virtual absl::Status WithName(const absl::Status& status) const { return status; }
   // The container whose quota the target's writes count toward. Empty for none.
   virtual absl::string_view container() const { return ""; }
+  // Whether the planner of a write may have to wait for the disk, given its Write::has_rows.
+  virtual bool MayWaitForDisk(bool /*has_rows*/) const { return false; }
 
  protected:
   // Applies an effect of the target's own type, and may move from it. Replaced data that is slow to
@@ -313,6 +315,7 @@ struct Write {
   std::function<absl::Status(WritePlan&, absl::StatusCode cause)> give_up = nullptr;
 
   bool is_transaction = false;  // See WritePlan::is_transaction.
+  bool has_rows = false;        // Whether the submitter keeps the rows that it names in memory.
 };
 
 template <typename Result>

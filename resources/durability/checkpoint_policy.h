@@ -11,7 +11,8 @@ struct CheckpointFacts {
   int64_t garbage_bytes = 0;  // Stored bytes beyond what the live data would take.
   int64_t cost_bytes = 0;     // The bytes that a checkpoint would write.
   int64_t spare_disk_bytes = 0;
-  bool has_drops = false;  // Whether anything was deleted since the last checkpoint.
+  bool has_closed_folders = false;  // Whether the last checkpoint alone keeps a tiered table's.
+  bool has_drops = false;           // Whether anything was deleted since the last checkpoint.
   bool is_idle = false;
   std::chrono::duration<double> since_last{0};
 };
@@ -24,7 +25,7 @@ inline bool IsCheckpointDue(const CheckpointFacts& facts, int64_t threshold_byte
   const int64_t cost = facts.cost_bytes;
   // This rule bounds the disk space in use, and keeps checkpoints to half of all bytes written.
   if (garbage >= std::max(threshold_bytes, cost)) return true;
-  if (garbage < kNegligibleBytes) return false;
+  if (garbage < kNegligibleBytes && !facts.has_closed_folders) return false;
   // The disk is nearly full: waiting could leave no room for a checkpoint at all.
   if (facts.spare_disk_bytes < 2 * cost + threshold_bytes && garbage >= cost / 4) return true;
   const double rest =

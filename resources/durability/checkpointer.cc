@@ -71,12 +71,13 @@ absl::Status Checkpointer::Tick() {
   const storage::Journal::State journal = context_.journal.state();
   if (journal.needs_checkpoint) return Take();
   const absl::Status reclaimed = Reclaim();
-  const bool has_drops = context_.log.drop_count() != drop_count_;
+  const int64_t closed_bytes = context_.tier.ClosedBytes();
+  const bool has_drops = context_.log.drop_count() != drop_count_ || closed_bytes > 0;
   if (journal.last == stored_.position && !has_drops) return reclaimed;
   if (std::exchange(seen_position_, journal.last) != journal.last) seen_since_ = Now();
 
   int64_t stored_bytes =
-      JournalBytes(journal) - journal_bytes_ +
+      closed_bytes + JournalBytes(journal) - journal_bytes_ +
       static_cast<int64_t>(journal.last - stored_.position) * kRecordOverheadBytes;
   TY_ASSIGN_OR_RETURN(const auto dumps, context_.database.Dumps());
   for (const auto& [id, bytes] : dumps) stored_bytes += bytes;
@@ -89,6 +90,7 @@ absl::Status Checkpointer::Tick() {
   const CheckpointFacts facts = {.garbage_bytes = stored_bytes - sizes.live,
                                  .cost_bytes = sizes.to_write,
                                  .spare_disk_bytes = spare,
+                                 .has_closed_folders = closed_bytes > 0,
                                  .has_drops = has_drops,
                                  .is_idle = Now() - seen_since_ > milliseconds(2000),
                                  .since_last = Now() - finished_};
@@ -122,6 +124,10 @@ Checkpointer::Sizes Checkpointer::Measure(const std::vector<EntryPtr>& entries) 
       context_.manager.ledger().bytes() + std::ssize(entries) * kRecordOverheadBytes;
   Sizes sizes = {.live = listing, .to_write = listing};
   for (const EntryPtr& entry : entries) {
+    if (entry->resource->is_tiered()) {
+      sizes.to_write += entry->resource->UnsavedBytes();
+      continue;
+    }
     const int64_t bytes = entry->resource->DumpBytes();
     sizes.live += bytes;
     if (Unchanged(*entry->resource) == nullptr) sizes.to_write += bytes;
@@ -135,7 +141,7 @@ absl::Status Checkpointer::TakeNow() {
 }
 
 absl::Status Checkpointer::Take() {
-  const auto& [manager, log, database, journal_files, journal, room] = context_;
+  const auto& [manager, log, database, journal_files, journal, room, tier] = context_;
   const Instant start_time = Now();
   const std::map<std::string, uint64_t> raising = log.Raising();
   const int64_t drop_count = log.drop_count();
@@ -235,6 +241,15 @@ absl::Status Checkpointer::WriteResource(const DumpWriter& writer,
   // see it. So do not mark the resource as spooled.
   if (context_.manager.catalog().DurabilityOf(pending.container()) != Durability::kMemory)
     spool = 0;
+  if (resource.is_tiered()) {
+    const Resource::Saving saving = [&] {
+      const MutexLock between_records(context_.log.replay_mutex());
+      return resource.StartSave();
+    }();
+    TY_ASSIGN_OR_RETURN(const uint64_t folder, writer.WriteTiered(*entry, saving, spool, root));
+    next.tier_folders.insert(folder);
+    return absl::OkStatus();
+  }
   if (const StoredCheckpoint::Dump* kept = Unchanged(resource)) {
     next.dumps[resource.generation()] = *kept;
     return writer.WriteBinding(*entry, kept->version.position, kept->id, spool, root);
@@ -253,6 +268,7 @@ absl::Status Checkpointer::WriteResource(const DumpWriter& writer,
 }
 
 absl::Status Checkpointer::Reclaim() {
+  if (!is_in_doubt_) TY_RETURN_IF_ERROR(context_.tier.Reclaim(stored_.tier_folders));
   // If the disk is short, abort the backups that hold the journal, rather than refuse all writes.
   const bool is_tight = !context_.room.Check(threshold_bytes_, /*frees_space=*/false).ok();
   const uint64_t limit =

@@ -11,6 +11,7 @@
 #include "resources/durability/dump_writer.h"
 #include "resources/durability/durable_log.h"
 #include "resources/durability/recovery.h"
+#include "storage/disk_tier.h"
 #include "storage/journal.h"
 
 namespace tensoryard {
@@ -23,6 +24,7 @@ struct StoreContext {
   storage::JournalFiles& journal_files;
   storage::Journal& journal;
   storage::DiskRoom& room;
+  storage::DiskTier& tier;
 };
 
 // Takes a checkpoint whenever IsCheckpointDue says so, on a thread of its own, and then deletes the
@@ -30,7 +32,8 @@ struct StoreContext {
 //
 // A checkpoint consists of a *root* dump, which holds the settings, the receipts and the small
 // resources, and one dump for each large resource. Later checkpoints reuse a large resource's
-// dump while the resource is unchanged.
+// dump while the resource is unchanged. A tiered table has no dump: it writes its changed rows into
+// its own folder, which the root names.
 //
 // Writes continue during a checkpoint, so its dumps are consistent only together with the
 // journal. It is therefore published only once the journal is synced through its end.
@@ -61,7 +64,7 @@ class Checkpointer {
   void Work();
   absl::Status Tick() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   absl::Status Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  // Deletes the dumps and journal records that neither the checkpoint nor a backup needs.
+  // Deletes the dumps, folders and journal records that neither the checkpoint nor a backup needs.
   absl::Status Reclaim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   // The bytes journaled since the daemon started, plus an allowance for records that are slow to

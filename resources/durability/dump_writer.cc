@@ -26,6 +26,21 @@ absl::Status DumpWriter::WriteBinding(const Entry& entry, uint64_t position, uin
   return record.WriteTo(sink);
 }
 
+absl::StatusOr<uint64_t> DumpWriter::WriteTiered(const Entry& entry, const Resource::Saving& saving,
+                                                 uint64_t spool, storage::ByteSink& sink) const {
+  TY_ASSIGN_OR_RETURN(const Resource::DiskRows saved,
+                      entry.resource->Named(saving.finish(on_page_)));
+  RecordBuilder record(budget_, entry.handle.container);
+  record.header().set_spool(spool);
+  storage::Binding& binding = record.AddBinding(entry, /*creates=*/true);
+  binding.set_position(saving.start.position);
+  binding.mutable_disk_rows()->set_folder(saved.folder);
+  binding.mutable_disk_rows()->set_spill_count(saved.spill_count);
+  binding.mutable_disk_rows()->set_service_nanos(saved.service_nanos);
+  TY_RETURN_IF_ERROR(record.WriteTo(sink));
+  return saved.folder;
+}
+
 absl::Status DumpWriter::WritePages(std::optional<Entry> entry,
                                     const Resource::PageReader& next_page,
                                     storage::ByteSink& sink) const {

@@ -44,6 +44,10 @@ class DumpWriter {
   // that is 0.
   absl::Status WriteBinding(const Entry& entry, uint64_t position, uint64_t dump, uint64_t spool,
                             storage::ByteSink& sink) const;
+  // Finishes `saving`, and writes the record that creates the resource with those rows. Returns the
+  // id of their folder.
+  absl::StatusOr<uint64_t> WriteTiered(const Entry& entry, const Resource::Saving& saving,
+                                       uint64_t spool, storage::ByteSink& sink) const;
   // Writes the resource's pages, and stops early if it is deleted. `entry` must have been held
   // since the dump started, and is released after the first page: without that page, later
   // journal records might not apply to what is stored.

@@ -167,7 +167,15 @@ class Recovery final : public Rebuilder {
                                                    const storage::Binding& binding,
                                                    const Encoded& spec) override {
     result_.checkpoint.dumps.erase(binding.generation());
-    return Resource::FromSpec(handle, binding.generation(), spec, allocator_.For(handle.container));
+    TY_ASSIGN_OR_RETURN(
+        std::shared_ptr<Resource> resource,
+        Resource::FromSpec(handle, binding.generation(), spec, allocator_.For(handle.container)));
+    if (!binding.has_disk_rows()) return resource;
+    const storage::DiskRows& saved = binding.disk_rows();
+    result_.checkpoint.tier_folders.insert(saved.folder());
+    TY_RETURN_IF_ERROR(
+        resource->OpenDiskRows({saved.folder(), saved.spill_count(), saved.service_nanos()}));
+    return resource;
   }
 
   absl::Status Apply(const std::shared_ptr<Resource>& resource, Encoded effect,

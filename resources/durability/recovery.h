@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
@@ -23,6 +24,7 @@ struct StoredCheckpoint {
   uint64_t root = 0;      // The dump that lists the others. 0 if there is no checkpoint.
   // The dumps of the resources that are large enough to have their own, by generation.
   absl::flat_hash_map<uint64_t, Dump> dumps;
+  std::set<uint64_t> tier_folders;  // Those of the tiered tables.
 };
 
 struct Recovered {

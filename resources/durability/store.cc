@@ -28,6 +28,7 @@ struct Store::Impl {
         folder(std::move(opened)),
         database(folder->database_path()),
         room(*folder, disk_capacity),
+        tier(*folder, room, budget),
         log(budget),
         stream(options.stream_bytes > 0
                    ? std::make_unique<EffectStream>(budget, log, options.stream_bytes)
@@ -37,7 +38,13 @@ struct Store::Impl {
     manager.SetUpkeep(stream == nullptr);
   }
 
-  StoreContext running() { return {manager, log, database, journal_files, *journal, room}; }
+  StoreContext running() { return {manager, log, database, journal_files, *journal, room, tier}; }
+
+  // Tiered tables spill during recovery too.
+  absl::Status SyncJournal() {
+    const ReaderLock lock(journal_start_mu);
+    return journal != nullptr ? journal->Sync() : journal_files.SyncEverySegment();
+  }
 
   // With `only_if_empty`, returns false and changes nothing if the container has any resource.
   absl::StatusOr<bool> ChangeSettings(const Catalog::SettingsChange& change, bool only_if_empty) {
@@ -56,10 +63,12 @@ struct Store::Impl {
   storage::Database database;
   storage::JournalFiles journal_files{*folder, database};
   storage::DiskRoom room;
+  storage::DiskTier tier;
   const storage::SnapshotFiles snapshot_files{*folder, room};
   DurableLog log;
   const std::unique_ptr<EffectStream> stream;
   ResourceManager manager;
+  SharedMutex journal_start_mu;
   std::unique_ptr<storage::Journal> journal;
   std::unique_ptr<Checkpointer> checkpointer;
   Mutex settings_mu;  // Held throughout a change of settings.
@@ -79,13 +88,14 @@ absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
   storage::Database database(folder->database_path());
   const storage::JournalFiles journal_files(*folder, database);
   MemoryBudget budget(INT64_MAX);
+  const storage::DiskRoom room(*folder, /*capacity=*/0);
+  const storage::DiskTier tier(*folder, room, budget, /*is_read_only=*/true);
   ResourceManager manager(budget, 1, nullptr, Durability::kJournal);
   TY_ASSIGN_OR_RETURN(const Recovered recovered,
                       tensoryard::Recover(*folder, database, journal_files, manager));
   if (const absl::Status status = database.VerifyChecksums(); !status.ok()) {
     return folder->Damaged(status.message());
   }
-  const storage::DiskRoom room(*folder, /*capacity=*/0);
   TY_RETURN_IF_ERROR(storage::SnapshotFiles(*folder, room).Verify());
   return recovered.resource_count;
 }
@@ -93,6 +103,7 @@ absl::StatusOr<int64_t> Store::Verify(const std::string& data_dir) {
 Store::~Store() {
   // Upkeep is the one source of writes that does not end with the clients' calls.
   impl_->manager.timer().Stop();
+  impl_->tier.Stop();
   impl_->log.Stop();
   impl_->manager.committer().Drain();
 }
@@ -101,6 +112,7 @@ absl::Status Store::Recover() {
   Impl& impl = *impl_;
   const auto start = std::chrono::steady_clock::now();
   impl.manager.timer().SetPaused(true);  // No upkeep until its writes can be logged.
+  impl.tier.OnSyncJournal([&impl] { return impl.SyncJournal(); });
   TY_ASSIGN_OR_RETURN(
       Recovered recovered,
       tensoryard::Recover(*impl.folder, impl.database, impl.journal_files, impl.manager,
@@ -111,9 +123,12 @@ absl::Status Store::Recover() {
                  "the resources in %s take %s, over the memory limit of %s; raise --memory-limit",
                  Printable(path()), FormatBytes(budget.used()), FormatBytes(budget.limit()));
   }
-  TY_ASSIGN_OR_RETURN(impl.journal,
-                      storage::Journal::Start(*impl.folder, impl.database, impl.journal_files,
-                                              impl.room, recovered.last, recovered.synced));
+  {
+    const WriterLock lock(impl.journal_start_mu);
+    TY_ASSIGN_OR_RETURN(impl.journal,
+                        storage::Journal::Start(*impl.folder, impl.database, impl.journal_files,
+                                                impl.room, recovered.last, recovered.synced));
+  }
   impl.snapshot_files.RemoveUnfinished();
   impl.log.Start(impl.manager.catalog(), *impl.journal);
   if (impl.stream != nullptr) impl.stream->Start(impl.manager.catalog(), recovered.stream);

@@ -2,7 +2,8 @@
 
 #include <utility>
 
-#include "resources/table/rows/memory_row_store.h"
+#include "resources/table/quantization.h"
+#include "resources/table/rows/tiered_row_store.h"
 #include "resources/table/table_effect.h"
 
 namespace tensoryard {
@@ -39,6 +40,7 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Create(Handle handle, const TableS
 absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, const TableSpec& spec,
                                                    const Allocator& allocator, bool is_draft) {
   TY_RETURN_IF_ERROR(spec.Check());
+  TY_RETURN_IF_ERROR(CheckHasTier(spec.settings, *allocator.budget));
   TY_RETURN_IF_ERROR(allocator.Reserve(sizeof(MemoryRowStore)).status());
   const bool filled = is_draft || spec.type != TableSpec::Type::kStatic;
   return std::shared_ptr<Table>(new Table(std::move(handle), spec, *allocator.budget, filled));
@@ -47,10 +49,11 @@ absl::StatusOr<std::shared_ptr<Table>> Table::Make(Handle handle, const TableSpe
 Table::Table(Handle handle, const TableSpec& spec, MemoryBudget& budget, bool filled)
     : Resource(std::move(handle)),
       spec_(WithFixedSettings(spec)),
+      stored_spec_(spec_.Stored()),
       key_format_(spec_.key_dtype, spec_.key_width()),
       began_filled_(filled),
       budget_(budget),
-      store_(std::make_unique<MemoryRowStore>(spec_, &budget)),
+      store_(std::make_shared<MemoryRowStore>(stored_spec_, &budget)),
       filled_(filled) {
   Adopt(spec.settings);
 }
@@ -89,6 +92,11 @@ ResourceInfo Table::Describe() const {
   info.state["misses"] = counters_.misses.load();
   if (settings_.is_capped()) info.state["evicted"] = counters_.evicted.load();
   if (settings_.max_bytes > 0) info.state["capped_bytes"] = store_->load().bytes;
+  if (is_tiered_) {
+    const auto& tiered = static_cast<const TieredRowStore&>(*store_);
+    info.state["disk_bytes"] = tiered.disk_bytes();
+    info.state["disk_reads"] = tiered.disk_reads();
+  }
   if (sweep_) info.state["expired"] = counters_.expired.load();
   for (const auto& [name, value] : settings_.original) info.state["original_" + name] = value;
   return info;
@@ -106,8 +114,16 @@ absl::StatusOr<Shape> Table::CheckArguments(const Tensor& keys, const Tensor* va
   return batch;
 }
 
+absl::StatusOr<Table::Rows> Table::ToStored(Rows rows, const Allocator& allocator) const {
+  if (!spec_.is_quantized()) return rows;
+  TY_ASSIGN_OR_RETURN(rows.values,
+                      Named(Quantize(spec_, rows.keys, rows.values, allocator.ForTemporaries())));
+  return rows;
+}
+
 absl::StatusOr<Table::Rows> Table::CheckRows(Rows rows, const Allocator& allocator) const {
-  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(rows.keys, &rows.values));
+  TY_ASSIGN_OR_RETURN(const Shape batch, CheckArguments(rows.keys));
+  TY_RETURN_IF_ERROR(Named(stored_spec_.BatchShape(rows.keys, rows.values).status()));
   if (!rows.optimizer_slots) return rows;
   const Tensor given = *rows.optimizer_slots;
   const int64_t width = spec_.optimizer_slot_width();
@@ -191,11 +207,13 @@ absl::Status Table::CheckImport(const Resource& draft) const {
               "it was altered, or created with other settings, during the import");
 }
 
-void Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
+absl::Status Table::PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan) {
+  TY_RETURN_IF_ERROR(Named(store_->Pin(rows.keys, /*adds=*/false, plan.allocator(), hints)));
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   effect->hints = std::move(hints);
   if (settings_.tracks_use()) PlanTick(plan);
   plan.Add(shared_from_this(), std::move(effect));
+  return absl::OkStatus();
 }
 
 void Table::PlanReplace(const Rows& rows, std::unique_ptr<RowStore> store, WritePlan& plan) {
@@ -204,10 +222,13 @@ void Table::PlanReplace(const Rows& rows, std::unique_ptr<RowStore> store, Write
            std::make_unique<TableEffect>(TableEffect::kReplace, rows, std::move(store)));
 }
 
-void Table::PlanErase(Tensor keys, Counter counter, WritePlan& plan) {
+absl::Status Table::PlanErase(Tensor keys, Counter counter, WritePlan& plan) {
   auto effect = std::make_unique<TableEffect>(TableEffect::kErase, Rows{std::move(keys)});
+  TY_RETURN_IF_ERROR(
+      Named(store_->Pin(effect->rows.keys, /*adds=*/false, plan.allocator(), effect->hints)));
   effect->counter = counter;
   plan.Add(shared_from_this(), std::move(effect));
+  return absl::OkStatus();
 }
 
 absl::Status Table::PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan,
@@ -224,10 +245,13 @@ absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan, RowSt
   const int64_t count = key_format_.Count(rows.keys);
   if (count == 0) return absl::OkStatus();
   // Ignoring pending effects is safe: a group adds far fewer rows than 2^32 - kMaxRows.
-  if (store_->size() + count > RowStore::kMaxRows) {
+  if (!is_tiered_ && store_->size() + count > RowStore::kMaxRows) {
     return Fail(absl::StatusCode::kResourceExhausted, "a table holds at most %d rows",
                 RowStore::kMaxRows);
   }
+  // Replay must go on even if the disk takes no rows.
+  const bool adds = !plan.allocator().overdraw;
+  TY_RETURN_IF_ERROR(Named(store_->Pin(rows.keys, adds, plan.allocator(), hints)));
   absl::StatusOr<Reservation> room = plan.allocator().Reserve(store_->GrowthBound(rows));
   if (!room.ok() && !plan.pending(*this).empty() && !plan.is_transaction()) return plan.Postpone();
   if (!room.ok() && plan.pending(*this).empty()) {
@@ -237,7 +261,8 @@ absl::Status Table::PlanUpsert(Rows rows, Tensor evicted, WritePlan& plan, RowSt
   auto effect = std::make_unique<TableEffect>(TableEffect::kUpsert, std::move(rows));
   TY_ASSIGN_OR_RETURN(effect->room, Named(std::move(room)));
   effect->hints = std::move(hints);
-  if (evicted.size() > 0) PlanErase(std::move(evicted), &Counters::evicted, plan);
+  if (evicted.size() > 0)
+    TY_RETURN_IF_ERROR(PlanErase(std::move(evicted), &Counters::evicted, plan));
   if (settings_.tracks_use()) PlanTick(plan);
   plan.Add(shared_from_this(), std::move(effect));
   return absl::OkStatus();
@@ -247,7 +272,8 @@ absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckMutable());
   TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
   return MakeWrite(std::max(Cost(keys), values.HeldBytes()),
-                   [this, rows = Rows{keys, values}](WritePlan& plan) {
+                   [this, given = Rows{keys, values}](WritePlan& plan) {
+                     TY_ASSIGN_OR_RETURN(const Rows rows, ToStored(given, plan.allocator()));
                      const ReaderLock lock(mu_);
                      return PlanStore(rows, &rows.keys, plan);
                    });
@@ -256,9 +282,11 @@ absl::StatusOr<Write> Table::Insert(const Tensor& keys, const Tensor& values) {
 absl::StatusOr<Write> Table::ImportPage(const Tensor& keys, const Tensor& values,
                                         const std::optional<Tensor>& optimizer_slots,
                                         const std::optional<Tensor>& usage) {
-  TY_ASSIGN_OR_RETURN(const Rows rows,
-                      CheckRows({keys, values, optimizer_slots}, {.budget = &budget_}));
-  return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, rows, usage](WritePlan& plan) {
+  TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
+  const Rows given = {keys, values, optimizer_slots};
+  return MakeWrite(std::max(Cost(keys), values.HeldBytes()), [this, given, usage](WritePlan& plan) {
+    TY_ASSIGN_OR_RETURN(Rows rows, ToStored(given, plan.allocator()));
+    TY_ASSIGN_OR_RETURN(rows, CheckRows(std::move(rows), plan.allocator()));
     if (is_static()) {
       if (!plan.pending(*this).empty()) return plan.Postpone();
       TY_RETURN_IF_ERROR(BuildStore(rows, plan).status());  // Finds conflicts within the page.
@@ -275,14 +303,14 @@ absl::StatusOr<Write> Table::Remove(const Tensor& keys) {
   TY_RETURN_IF_ERROR(CheckMutable());
   TY_RETURN_IF_ERROR(CheckArguments(keys).status());
   return MakeWrite(Cost(keys), [this, keys](WritePlan& plan) {
-    PlanErase(keys, nullptr, plan);
-    return absl::OkStatus();
+    const ReaderLock lock(mu_);
+    return PlanErase(keys, nullptr, plan);
   });
 }
 
 absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
                                                             WritePlan& plan) const {
-  std::unique_ptr<RowStore> store = std::make_unique<MemoryRowStore>(spec_, &budget_);
+  std::unique_ptr<RowStore> store = std::make_unique<MemoryRowStore>(stored_spec_, &budget_);
   store->TrackUsage(CurrentSpec().settings, clock_);
   {
     TY_ASSIGN_OR_RETURN(const Reservation room,
@@ -296,8 +324,9 @@ absl::StatusOr<std::unique_ptr<RowStore>> Table::BuildStore(const Rows& rows,
 absl::StatusOr<Write> Table::Import(const Tensor& keys, const Tensor& values) {
   TY_RETURN_IF_ERROR(CheckArguments(keys, &values).status());
   const int64_t cost = std::max({Cost(keys), values.HeldBytes(), Describe().bytes});
-  return MakeWrite(cost, [this, rows = Rows{keys, values}](WritePlan& plan) {
+  return MakeWrite(cost, [this, given = Rows{keys, values}](WritePlan& plan) {
     if (is_static() && !plan.pending(*this).empty()) return plan.Postpone();
+    TY_ASSIGN_OR_RETURN(const Rows rows, ToStored(given, plan.allocator()));
     TY_ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, BuildStore(rows, plan));
     {
       const ReaderLock lock(mu_);
@@ -340,6 +369,7 @@ void Table::Apply(Effect& applied) {
     case TableEffect::kReplace:
       store_.swap(effect.store);
       store_->TrackUsage(settings_, clock_);  // They may have changed since the store was built.
+      Tier(settings_.memory_bytes);
       filled_ = true;
       break;
     case TableEffect::kSettings:

@@ -18,9 +18,11 @@
 
 namespace tensoryard {
 
+class TieredRowStore;
+
 // A hash table from keys to *rows*, which are tensors of one dtype and shape. Depending on its
 // TableSettings, it evicts rows to stay within a cap, and expires unused rows. A *static* table is
-// filled once, by an import.
+// filled once, by an import. A *tiered* table keeps its cold rows on disk.
 //
 // This class checks arguments, plans effects and applies them. A RowStore holds the rows. The
 // functions in training/ create, pool and train rows, and TablePiece adds what sharding needs.
@@ -62,6 +64,8 @@ class Table final : public Resource {
   absl::StatusOr<int64_t> LatestSize(WritePlan& plan) const;
   // Roughly the bytes that finding or storing `keys` touches.
   int64_t Cost(const Tensor& keys) const;
+  // The cost of a scan that touches `bytes`, which for a tiered table is always long work.
+  int64_t CostOfScan(int64_t bytes) const;
 
   // An absent key gets `default_value`: a scalar, one row, or a row for each key.
   absl::StatusOr<Tensor> Find(const Tensor& keys, const Tensor& default_value,
@@ -82,6 +86,10 @@ class Table final : public Resource {
   // scan paused for Scans::kLongestPause and compaction moved rows.
   absl::StatusOr<Page> Scan(Cursor cursor, int64_t max_bytes, const Allocator& allocator,
                             bool with_optimizer_slots = false) const;
+
+  // Starts to load the rows of `keys` in the background, if the table is tiered. Returns false if
+  // it is too busy with earlier prefetches.
+  absl::StatusOr<bool> TryPrefetch(const Tensor& keys, const Allocator& allocator) const;
 
   // If Insert gets a key twice, the last row wins. Insert and Remove are UNIMPLEMENTED on a static
   // table.
@@ -110,6 +118,15 @@ class Table final : public Resource {
   void StartFlush() override;
   bool is_flushing() const override { return usage_saver_.is_flushing(); }
 
+  bool is_tiered() const override { return is_tiered_; }
+  bool MayWaitForDisk(bool has_rows) const override;
+  std::shared_ptr<void> TryPin(const Tensor& keys) const override;
+  void StartLoad(const Tensor& keys, const LoadOptions& options,
+                 const LoadCallback& done) const override;
+  Saving StartSave() const override;
+  int64_t UnsavedBytes() const override;
+  absl::Status OpenDiskRows(const DiskRows& saved) override;
+
   bool MayRunAhead() const override;
   ResourceInfo Describe() const override;
   absl::Status CheckReplacement(const Resource& draft) const override;
@@ -129,11 +146,15 @@ class Table final : public Resource {
   absl::StatusOr<std::shared_ptr<Resource>> Preview(const Tensor* keys,
                                                     WritePlan& plan) const override;
 
-  // The rest is for code that reads rows or plans writes of its own: training/ and TablePiece.
+  // The rest is for code that reads rows or plans writes of its own: training/, search/ and
+  // TablePiece.
 
   using Resource::MakeWrite;
   SharedMutex& mutex() const ABSL_LOCK_RETURNED(mu_) { return mu_; }
   const RowStore& store() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return *store_; }
+  std::shared_ptr<const RowStore> shared_store() const ABSL_SHARED_LOCKS_REQUIRED(mu_) {
+    return store_;
+  }
   const TableSettings& settings() const ABSL_SHARED_LOCKS_REQUIRED(mu_) { return settings_; }
   const KeyFormat& key_format() const { return key_format_; }
   MemoryBudget& budget() const { return budget_; }
@@ -144,6 +165,11 @@ class Table final : public Resource {
   absl::StatusOr<Shape> CheckArguments(const Tensor& keys, const Tensor* values = nullptr) const;
   // Fails with `code` if this is a static table that no import has filled.
   absl::Status CheckFilled(absl::StatusCode code) const ABSL_SHARED_LOCKS_REQUIRED(mu_);
+  // Returns the page that `scan` reads from the store, within the size that it is given. Takes the
+  // lock, but does not hold it while it waits for the disk, unless the page has no limit.
+  absl::StatusOr<Page> ReadPage(
+      int64_t max_bytes, const Allocator& allocator,
+      absl::FunctionRef<absl::StatusOr<Page>(const RowStore&, int64_t max_bytes)> scan) const;
   // Fetches rows for an op that reads them, and counts its hits and misses.
   absl::StatusOr<RowStore::Fetched> FetchToRead(const Tensor& keys, bool counts_as_use,
                                                 const Allocator& allocator) const
@@ -156,7 +182,7 @@ class Table final : public Resource {
   absl::Status PlanStore(Rows rows, const Tensor* used_keys, WritePlan& plan,
                          RowStore::Hints hints = {}) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Plans new values for numeric rows that FetchLatest has found, which takes no further memory.
-  void PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan)
+  absl::Status PlanOverwrite(Rows rows, RowStore::Hints hints, WritePlan& plan)
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Turns a reader of the current store into one of effects, which takes the lock for each
   // page. With `replaces`, its first page replaces all rows instead.
@@ -185,11 +211,25 @@ class Table final : public Resource {
 
   // Makes `settings` the current ones.
   void Adopt(const TableSettings& settings) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Puts the store behind a TieredRowStore if the table is tiered, or `memory_bytes` makes it so.
+  void Tier(int64_t memory_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Fails if `settings` need a disk tier that `budget` has none of.
+  static absl::Status CheckHasTier(const TableSettings& settings, const MemoryBudget& budget);
+  // Null unless the table is tiered.
+  std::shared_ptr<TieredRowStore> TieredStore() const;
+  // Returns `rows`, which have been checked, as the store holds them.
+  absl::StatusOr<Rows> ToStored(Rows rows, const Allocator& allocator) const;
+  // Find for 8-bit rows. Returns how many keys are absent.
+  absl::StatusOr<int64_t> FindQuantized(const Tensor& keys, const std::byte* defaults,
+                                        int64_t default_stride, bool counts_as_use,
+                                        const Allocator& allocator, Tensor& values) const
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::Status PlanSettings(const TableSettings& settings, const Allocator& allocator,
                             WritePlan& plan) ABSL_SHARED_LOCKS_REQUIRED(mu_);
   absl::StatusOr<TableSettings> AlteredSettings(const Attrs& changes) const
       ABSL_SHARED_LOCKS_REQUIRED(mu_);
-  absl::Status PlanStoredUsage(const Encoded& effect, WritePlan& plan);
+  absl::Status PlanStoredUsage(const Encoded& effect, WritePlan& plan)
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
   // Replay dates a write by the last time in the journal. So every write that dates rows calls this
   // first, which plans an effect with the present time unless the journal has nearly that.
   void PlanTick(WritePlan& plan);
@@ -207,9 +247,11 @@ class Table final : public Resource {
   // Plans the replacement of all rows by `rows`, from which BuildStore has made `store`.
   void PlanReplace(const Rows& rows, std::unique_ptr<RowStore> store, WritePlan& plan);
   // Plans the removal of `keys`, whose number is added to `counter` unless that is null.
-  void PlanErase(Tensor keys, Counter counter, WritePlan& plan);
+  absl::Status PlanErase(Tensor keys, Counter counter, WritePlan& plan)
+      ABSL_SHARED_LOCKS_REQUIRED(mu_);
 
-  // Checks `rows`, and returns them with all optimizer slots. They may lack the count of steps.
+  // Checks stored `rows`, and returns them with all optimizer slots. They may lack the count of
+  // steps.
   absl::StatusOr<Rows> CheckRows(Rows rows, const Allocator& allocator) const;
   absl::Status CheckMutable() const;
   // Fails if `store` has one of the keys of `rows` with other values. Returns how many keys it
@@ -242,13 +284,18 @@ class Table final : public Resource {
   static constexpr int64_t kTrimmedRowsPerWrite = 1 << 14;
 
   const TableSpec spec_;
+  const TableSpec stored_spec_;
   const KeyFormat key_format_;
   const bool began_filled_;
   MemoryBudget& budget_;
   TablePiece piece_{*this};
   ServiceClock clock_;
   TableSettings settings_ ABSL_GUARDED_BY(mu_);
-  std::unique_ptr<RowStore> store_ ABSL_GUARDED_BY(mu_);
+  std::shared_ptr<RowStore> store_ ABSL_GUARDED_BY(mu_);
+  // The latest `memory_bytes` that was set. Replay can meet settings from before the first.
+  int64_t memory_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  std::atomic<bool> is_tiered_ = false;
+  std::atomic<bool> is_capped_ = false;
   bool filled_ ABSL_GUARDED_BY(mu_);
   std::atomic<bool> needs_compaction_ = false;
   mutable Counters counters_;

@@ -14,7 +14,9 @@ constexpr int64_t kTrimmedRowsPerAlteration = 1 << 18;
 
 void Table::Adopt(const TableSettings& settings) {
   settings_ = settings;
+  is_capped_ = settings.is_capped();
   store_->TrackUsage(settings, clock_);
+  Tier(settings.memory_bytes);
   sweep_.reset();
   if (settings.time_to_live > 0) sweep_.emplace(settings.time_to_live);
   if (settings.admit_after <= 1) sightings_ = nullptr;
@@ -28,6 +30,12 @@ absl::StatusOr<TableSettings> Table::AlteredSettings(const Attrs& changes) const
                 "TensorFlow's static and dense tables have no settings to alter");
   }
   TY_ASSIGN_OR_RETURN(TableSettings altered, Named(settings_.Altered(changes)));
+  TY_RETURN_IF_ERROR(Named(CheckHasTier(altered, budget_)));
+  if (is_tiered_ && altered.memory_bytes == 0) {
+    return Reject(
+        "a tiered table stays tiered, so memory_bytes must be above 0; to keep all rows in memory, "
+        "raise it above the table's size");
+  }
   // Two clients may name the columns at once, and the second must learn that it has lost.
   if (!settings_.columns.empty() && !altered.columns.empty() &&
       altered.columns != settings_.columns) {

@@ -109,7 +109,7 @@ absl::StatusOr<bool> Table::PlanTrim(const TableSettings& settings, int64_t most
                       store_->ChooseVictims(*excess, settings.eviction, Tensor(),
                                             plan.allocator().ForTemporaries()));
   if (victims.keys.size() == 0) return false;
-  PlanErase(std::move(victims.keys), &Counters::evicted, plan);
+  TY_RETURN_IF_ERROR(PlanErase(std::move(victims.keys), &Counters::evicted, plan));
   return true;
 }
 

@@ -35,8 +35,8 @@ struct TableEffect final : Effect {
 
   Type type;
   TableRows rows;                    // kErase has only keys, and kSettings and kUsage have none.
-  std::unique_ptr<RowStore> store;   // For kReplace: `rows`, ready to be swapped in.
-  RowStore::Hints hints;             // For kUpsert.
+  std::shared_ptr<RowStore> store;   // For kReplace: `rows`, ready to be swapped in.
+  RowStore::Hints hints;             // For kUpsert. kErase and kUsage have only its pin.
   Table::Counter counter = nullptr;  // For kErase: what to count the rows as, or null.
   std::unique_ptr<TableSettings> settings;  // For kSettings.
   std::unique_ptr<TableUsage> usage;        // For kUsage.

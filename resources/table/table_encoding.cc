@@ -142,26 +142,32 @@ absl::Status Table::PlanStoredUsage(const Encoded& effect, WritePlan& plan) {
   usage->usage = std::make_unique<TableUsage>(
       TableUsage{effect.tensors[0], rows,
                  ServiceTime(std::clamp<int64_t>(numbers[0], 0, kLatestTime)), numbers[1]});
+  TY_RETURN_IF_ERROR(
+      Named(store_->Pin(effect.tensors[0], /*adds=*/false, plan.allocator(), usage->hints)));
   PlanTick(plan);  // The ages of rows from another piece count back from this one's time.
   plan.Add(shared_from_this(), std::move(usage));
   return absl::OkStatus();
 }
 
 absl::Status Table::PlanEncoded(const Encoded& effect, WritePlan& plan) {
-  if (effect.type == TableEffect::kUsage) return PlanStoredUsage(effect, plan);
+  if (effect.type == TableEffect::kUsage) {
+    const ReaderLock lock(mu_);
+    return PlanStoredUsage(effect, plan);
+  }
   if (effect.type == TableEffect::kSettings) {
     TY_ASSIGN_OR_RETURN(const TableSettings settings,
                         Named(DecodeSettings(effect, 0, spec_.is_sharded())));
     if (spec_.type != TableSpec::Type::kMutable || settings.Fixed() != spec_.settings)
       return Reject("a record alters settings that are fixed");
+    TY_RETURN_IF_ERROR(Named(CheckHasTier(settings, budget_)));
     const ReaderLock lock(mu_);
     return PlanSettings(settings, plan.allocator(), plan);
   }
   if (effect.type == TableEffect::kErase) {
     TY_RETURN_IF_ERROR(Named(effect.CheckCount(1)));
     TY_RETURN_IF_ERROR(CheckArguments(effect.tensors[0]).status());
-    PlanErase(effect.tensors[0], nullptr, plan);
-    return absl::OkStatus();
+    const ReaderLock lock(mu_);
+    return PlanErase(effect.tensors[0], nullptr, plan);
   }
   if (effect.type < 1 || effect.type > TableEffect::kReplaceWithSlots)
     return Named(effect.UnknownType());
@@ -192,15 +198,16 @@ Resource::PageReader Table::ReadPages() const {
 
 Resource::PageReader Table::EncodePages(RowStore::PageReader read, bool replaces) const {
   return [this, read = std::move(read), replaces, store_id = store_->id(),
-          usage = std::optional<TableUsage>()](
+          reads_disk = store_->is_tiered(), usage = std::optional<TableUsage>()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<Encoded>> {
     // Each page of rows is followed by one of their usage.
     if (usage) return TableEffect::Encode(*std::exchange(usage, std::nullopt));
     while (true) {
-      const ReaderLock lock(mu_);
+      std::optional<ReaderLock> lock(std::in_place, mu_);
       // If an import has replaced the store, its effect follows the dump and has all the rows.
-      if (store_->id() != store_id) return std::nullopt;
+      if (ABSL_TS_UNCHECKED_READ(store_)->id() != store_id) return std::nullopt;
+      if (reads_disk) lock.reset();
       TY_ASSIGN_OR_RETURN(std::optional<RowStore::DumpPage> page,
                           Named(read(max_bytes, allocator)));
       if (!page) return std::nullopt;

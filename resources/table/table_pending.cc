@@ -27,7 +27,7 @@ absl::StatusOr<const Table::PendingRows*> Table::IndexPending(WritePlan& plan) c
   if (!scratch.has_value())
     scratch = PendingRows{store_.get(), KeyMap<RowStore::Fetched::Row>(KeyTraits(key_format_))};
   auto& pending = std::any_cast<PendingRows&>(scratch);
-  const int64_t row_bytes = spec_.row_bytes();
+  const int64_t row_bytes = stored_spec_.row_bytes();
   const int64_t optimizer_slot_bytes = spec_.optimizer_slot_bytes();
   for (const Effect* each : plan.pending(*this).subspan(pending.effect_count)) {
     const auto& effect = static_cast<const TableEffect&>(*each);
@@ -83,7 +83,7 @@ absl::StatusOr<Table::Forecast> Table::ForecastAfter(const Rows* rows, const Ten
                       Named(allocator.Reserve(key_count * kIndexedKeyBytes)));
   KeyMap<RowStore::Fetched::Row> changed = pending->rows;
   for (int64_t i = 0; rows != nullptr && i < key_format_.Count(rows->keys); ++i)
-    changed[key_format_.At(rows->keys, i)] = {rows->values.data() + i * spec_.row_bytes()};
+    changed[key_format_.At(rows->keys, i)] = {rows->values.data() + i * stored_spec_.row_bytes()};
   std::vector<const std::byte*> keys;
   for (const auto& [key, row] : changed) keys.push_back(key);
   for (int64_t i = 0; used_keys != nullptr && i < key_format_.Count(*used_keys); ++i)
@@ -138,7 +138,8 @@ absl::StatusOr<std::shared_ptr<Resource>> Table::Preview(const Tensor* keys,
     TY_ASSIGN_OR_RETURN(rows.keys,
                         Named(Collect(spec_.key_dtype, spec_.key_shape, found_keys, allocator)));
     TY_ASSIGN_OR_RETURN(
-        rows.values, Named(Collect(spec_.value_dtype, spec_.value_shape, found_rows, allocator)));
+        rows.values,
+        Named(Collect(stored_spec_.value_dtype, stored_spec_.value_shape, found_rows, allocator)));
   }
   // A table with a pending effect is filled, as a draft is.
   TY_ASSIGN_OR_RETURN(const auto copy, Named(Make(handle(), spec_, allocator, /*is_draft=*/true)));

@@ -30,11 +30,12 @@ absl::StatusOr<RowStore::Page> TablePiece::Scan(RowStore::Cursor cursor,
   if (cursor.position != 0 && cursor.contents != contents)
     return table_.Fail(absl::StatusCode::kAborted,
                        "an import replaced its rows during this export");
-  const ReaderLock lock(table_.mutex());
-  auto page = table_.store().ScanHashSlots(cursor.position, hash_slots, skips, max_bytes,
-                                           with_optimizer_slots, allocator);
+  auto page = table_.ReadPage(max_bytes, allocator, [&](const RowStore& store, int64_t bytes) {
+    return store.ScanHashSlots(cursor.position, hash_slots, skips, bytes, with_optimizer_slots,
+                               allocator);
+  });
   if (page.ok()) page->next.contents = contents;
-  return table_.Named(std::move(page));
+  return page;
 }
 
 Resource::Dump TablePiece::StartDumpOf(const HashSlotSet& hash_slots) const {

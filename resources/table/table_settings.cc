@@ -25,6 +25,8 @@ constexpr absl::string_view kOptimizers[] = {"",     "sgd", "adagrad", "rowwise_
 constexpr absl::string_view kEvictions[] = {"lru", "lfu"};
 constexpr absl::string_view kCapScopes[] = {"table", "shard"};
 constexpr absl::string_view kExpiries[] = {"use", "write"};
+constexpr absl::string_view kQuantizations[] = {"", "uint8"};
+Names NamesOf(Quantization) { return kQuantizations; }
 Names NamesOf(CapScope) { return kCapScopes; }
 Names NamesOf(Expiry) { return kExpiries; }
 Names NamesOf(Initializer) { return kInitializers; }
@@ -81,7 +83,7 @@ struct Field {
   absl::string_view name;
   std::variant<double Settings::*, int64_t Settings::*, Initializer Settings::*,
                RowOptimizer Settings::*, Eviction Settings::*, CapScope Settings::*,
-               Expiry Settings::*, StringList Settings::*>
+               Expiry Settings::*, Quantization Settings::*, StringList Settings::*>
       member;
   Condition condition;
   double lowest = -1e30;
@@ -116,12 +118,14 @@ constexpr Field kFields[] = {
     {"cap_scope", &Settings::cap_scope, kWithCapPerShard},
     {"time_to_live", &Settings::time_to_live, kIfSet<&Settings::time_to_live>, 0, 1e9},
     {"expiry", &Settings::expiry, kWithExpiryByWrite},
+    {"memory_bytes", &Settings::memory_bytes, kIfSet<&Settings::memory_bytes>, 0, 1e18},
+    {"quantization", &Settings::quantization, kIfSet<&Settings::quantization>},
     {"columns", &Settings::columns, kIfSet<&Settings::columns>},
 };
 
-constexpr absl::string_view kAlterable[] = {"admit_after",  "learning_rate", "max_rows",
-                                            "max_bytes",    "eviction",      "cap_scope",
-                                            "time_to_live", "expiry",        "columns"};
+constexpr absl::string_view kAlterable[] = {
+    "admit_after", "learning_rate", "max_rows", "max_bytes",    "eviction",
+    "cap_scope",   "time_to_live",  "expiry",   "memory_bytes", "columns"};
 
 bool IsAlterable(const Field& field) {
   return std::ranges::find(kAlterable, field.name) != std::end(kAlterable);
@@ -209,6 +213,12 @@ absl::Status CheckTogether(const Settings& settings) {
       return Invalid("%s has no effect without %s", field.name, field.condition.text);
     }
   }
+  if (settings.quantization != Quantization::kNone &&
+      (settings.initializer != kNone || settings.optimizer != RowOptimizer::kNone)) {
+    return Invalid(
+        "8-bit rows are too coarse to train, so quantization takes no initializer or optimizer; "
+        "train another table, and mirror it");
+  }
   if (settings.low > settings.high) {
     return Invalid("low must not exceed high, got %g and %g", settings.low, settings.high);
   }
@@ -292,7 +302,8 @@ std::vector<std::string> TableSettings::Differences(const TableSettings& wanted,
     // A dependent setting, such as `momentum`, is missing only if the setting that it depends on
     // differs, and that difference is reported instead.
     const bool is_dependent = name == "learning_rate" || name == "eviction" ||
-                              (!IsAlterable(field) && name != "initializer" && name != "optimizer");
+                              (!IsAlterable(field) && name != "initializer" &&
+                               name != "optimizer" && name != "quantization");
     if (!has && is_dependent) continue;
     differences.push_back(absl::StrCat(name, " ", has ? AttrString(Get(*this, field)) : "none",
                                        ", not ", AttrString(asked)));

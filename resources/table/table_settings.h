@@ -1,4 +1,4 @@
-// A table's optional settings: its initializer, optimizer, cap and time to live.
+// A table's optional settings: its initializer, optimizer, cap, time to live and storage.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,7 @@ enum class Eviction { kLru, kLfu };
 enum class Expiry { kUse, kWrite };
 // What the cap of a sharded table applies to.
 enum class CapScope { kTable, kShard };
+enum class Quantization { kNone, kUint8 };
 
 // How a table makes, trains and bounds its rows. Each field is the attribute of its name, which
 // docs/training.md describes. The names are stored, and a stored table has the value below for any
@@ -76,6 +77,9 @@ struct TableSettings {
   CapScope cap_scope = CapScope::kTable;
   double time_to_live = 0;  // Seconds.
   Expiry expiry = Expiry::kUse;
+
+  int64_t memory_bytes = 0;
+  Quantization quantization = Quantization::kNone;
 
   // The names of the columns that lie side by side in a row, by which clients order a data frame or
   // a file. Empty until one with several columns has been stored.

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "resources/table/quantization.h"
 #include "resources/table/training/initializer.h"
 #include "resources/table/training/row_optimizers.h"
 #include "tensor/status.h"
@@ -34,6 +35,10 @@ absl::Status TableSpec::Check() const {
     return Invalid("empty_key and deleted_key must differ, but both are %s",
                    KeyString(reserved_keys[0], 0));
   }
+  if (is_quantized() && (value_dtype != DType::kFloat32 || value_width() == 0)) {
+    return Invalid("quantization needs rows of one or more float32, but they are %s",
+                   SpecString(value_dtype, value_shape));
+  }
   if (settings.optimizer != RowOptimizer::kNone)
     TY_RETURN_IF_ERROR(CheckHasArithmetic("an optimizer"));
   if (settings.initializer == Initializer::kNone) return absl::OkStatus();
@@ -42,6 +47,15 @@ absl::Status TableSpec::Check() const {
     return absl::OkStatus();
   return Invalid("the initializer can give %g, which %s cannot hold", InitialBound(settings),
                  DTypeName(value_dtype));
+}
+
+TableSpec TableSpec::Stored() const {
+  TableSpec stored = *this;
+  if (!is_quantized()) return stored;
+  stored.value_dtype = DType::kUint8;
+  stored.value_shape = {QuantizedBytes(value_width())};
+  stored.settings.quantization = Quantization::kNone;
+  return stored;
 }
 
 absl::Status TableSpec::CheckHasArithmetic(absl::string_view what) const {

@@ -31,6 +31,9 @@ struct TableSpec {
   int64_t key_width() const { return NumElements(key_shape); }
   int64_t value_width() const { return NumElements(value_shape); }
   int64_t row_bytes() const { return value_width() * ElementSize(value_dtype); }
+  bool is_quantized() const { return settings.quantization != Quantization::kNone; }
+  // The spec of the rows as the RowStore and effects hold them. It differs only if is_quantized.
+  TableSpec Stored() const;
   // Whether a row's last optimizer slot counts its steps, by which 16-bit rows are rounded.
   bool counts_steps() const {
     return settings.optimizer != RowOptimizer::kNone && value_dtype != DType::kFloat32;

@@ -55,8 +55,8 @@ absl::Status Table::PlanUpkeep(WritePlan& plan) {
   }
   if (sweep_ && sweep_->due() <= std::min(usage_saver_.due(), Now())) {
     TY_ASSIGN_OR_RETURN(Tensor expired, Named(sweep_->Step(*store_, clock_, plan.allocator())));
-    if (expired.size() > 0) PlanErase(std::move(expired), &Counters::expired, plan);
-    return absl::OkStatus();
+    if (expired.size() == 0) return absl::OkStatus();
+    return PlanErase(std::move(expired), &Counters::expired, plan);
   }
   const RowStore* const tracked = settings_.tracks_use() ? store_.get() : nullptr;
   absl::StatusOr<std::optional<TableUsage>> usage = usage_saver_.Step(tracked, plan.allocator());

@@ -46,7 +46,7 @@ absl::StatusOr<std::optional<TableUsage>> UsageSaver::Step(const RowStore* store
     since_ = begins_pass ? unsaved_since_.exchange(kNoUse) : kNoUse;
     if (store == nullptr) return std::nullopt;
     // A tick starts beyond the last row.
-    if (since_ == kNoUse) cursor_ = {.position = RowStore::kMaxRows};
+    if (since_ == kNoUse) cursor_ = {.position = RowStore::kEndOfHashSlots};
   }
   TY_ASSIGN_OR_RETURN(TableUsage usage, store->ReadUsage(cursor_, since_, allocator));
   if (cursor_ && usage.keys.size() == 0) return std::nullopt;

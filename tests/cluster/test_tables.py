@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import shutil
 import threading
 import time
 
@@ -201,3 +202,56 @@ def test_usage_settings_and_names_survive_a_failover_and_a_move():
         cluster.run("cluster", "drain", "b")
         assert hot_rows_lost(box.table("bb")) < 100
         assert len(tables[1]) == 4000
+
+
+@pytest.mark.parametrize("metric", ["dot", "cosine", "l2"])
+def test_top_k_of_a_sharded_table_is_that_of_a_whole_one(box, metric):
+    random = np.random.default_rng(1)
+    keys, rows = [f"k{i}" for i in range(400)], np.float32(random.integers(-2, 3, (400, 3)))
+    layout = {"key_dtype": "string", "value_dtype": "float32", "value_shape": 3}
+    tables = [
+        box.table("whole", **layout),
+        box.table("sharded", **layout, sharded=True),
+        box.table("tiered", **layout, sharded=True, memory_bytes=2000),
+    ]
+    found = []
+    for table in tables:
+        table.insert(keys, rows)
+        table.prefetch(keys)
+        found.append(
+            [each.tolist() for k in (30, 999) for each in table.top_k(rows[:7], k, metric)]
+        )
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.slow
+def test_a_tiered_table_goes_through_a_failover_a_new_standby_and_a_move(tmp_path):
+    with Cluster("aab", *QUICK) as cluster, tensoryard.connect(cluster.address) as yard:
+        box, done = yard.container("box"), threading.Event()
+        table = counting_table(box, sharded=True)
+        table.insert(range(50, 60_000), np.arange(50, 60_000, dtype=np.float32))
+        table.alter(memory_bytes=100_000)
+        pages = table.export_pages()
+        exported = [next(pages)[0]]
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            steps = pool.submit(train_until, box.table("t"), done)
+            try:
+                old = cluster.primary("a")
+                old.stop()
+                wait_until(lambda: cluster.with_role("a", "primary"))
+                shutil.rmtree(old.data_dir)
+                old.start()
+                cluster.wait_until_whole()
+                cluster.run("cluster", "drain", "b")
+                cluster.primary("a").restart()
+                cluster.wait_until_whole()
+            finally:
+                done.set()
+        exported = np.concatenate(exported + [keys for keys, _ in pages])
+        assert sorted(exported[exported >= 50]) == list(range(50, 60_000))
+        expected = [steps.result()] * 50 + list(range(50, 60_000))
+        assert (len(table), table.find(range(60_000)).tolist()) == (60_000, expected)
+        box.backup(tmp_path / "backup")
+        table.remove(range(100))
+        box.restore(tmp_path / "backup")
+        assert table.find(range(60_000)).tolist() == expected

@@ -47,7 +47,8 @@ class Objects:
             "optimizer": tensoryard.SGD(1.0),
             "sharded": True,
         }
-        self.rows, self.counters = box.table("rows", **counting), box.table("counters", **counting)
+        self.rows = box.table("rows", **counting)
+        self.counters = box.table("counters", **counting, memory_bytes=32 << 10)
         self.imported = box.table("imported", key_dtype="int64", value_dtype="int64", sharded=True)
         self.variables = [box.variable(f"v{i}", np.int64(0)) for i in range(VARIABLES)]
         self.maps = [box.staging_map(f"m{i}", ["int64"]) for i in range(MAPS)]

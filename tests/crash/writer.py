@@ -68,12 +68,16 @@ class Resources:
             return box.variable(name, np.zeros(shape, dtype) if create else None)
 
         layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": WIDTH}
-        self.table = box.table(f"table{slot}", **(layout if create else {}))
+        # One writer of each durability has tiered tables, with about a tenth of their rows in memory.
+        tiers = [
+            {"memory_bytes": count * 40} if slot >= 2 else {} for count in (KEYS, TRAINED_KEYS)
+        ]
+        self.table = box.table(f"table{slot}", **(layout | tiers[0] if create else {}))
         rules = {
             "initializer": tensoryard.Constant(0),
             "optimizer": tensoryard.Adagrad(1, initial_accumulator=1),
         }
-        self.trained = box.table(f"trained{slot}", **(layout | rules if create else {}))
+        self.trained = box.table(f"trained{slot}", **(layout | rules | tiers[1] if create else {}))
         self.grid = variable(f"grid{slot}", (GRID_ROWS, GRID_WIDTH), np.int64)
         self.weight = variable(f"weight{slot}", 4, np.float64)
         self.accumulator = variable(f"accumulator{slot}", 4, np.float64)
@@ -116,6 +120,7 @@ class Resources:
         rows = np.zeros(KEYS, np.int64)
         keys, values = self.table.export()
         rows[keys] = one_number_a_row(values)
+        assert len(self.table) == len(keys), "a table's rows are miscounted"
         steps = int(self.accumulator.read()[0])
         weight = -np.sum(np.arange(1, steps + 1) ** -0.5)
         assert np.allclose(self.weight.read(), weight, 1e-9), "a weight and its slot disagree"

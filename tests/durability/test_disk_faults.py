@@ -202,3 +202,47 @@ def test_running_out_of_descriptors_is_not_called_a_full_disk(daemon, yard):
     assert "run out of file descriptors" in refusal
     resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, limits)
     add_when_possible(counter)
+
+
+@pytest.mark.parametrize("level", ["memory", "journal"])
+@pytest.mark.parametrize("fault", ["full", "write", "sync", "link"])
+def test_a_tiered_table_loses_no_row_to_a_bad_disk(disk, daemon, yard, level, fault):
+    box = yard.container("box")
+    box.set_durability(level)
+    table = box.table("t", key_dtype="int64", value_dtype="int64", memory_bytes=20_000)
+    stored = 0
+
+    def add_rows():
+        nonlocal stored
+        table.insert(range(stored, stored + 500), range(stored, stored + 500))
+        stored += 500
+
+    def add_until_refused():
+        for _ in range(50):
+            add_rows()
+
+    for _ in range(10):
+        add_rows()
+    yard.checkpoint()
+    if fault == "link":  # The tier needs no hard links.
+        disk.fail(fault, errno.EPERM)
+        add_until_refused()
+    else:
+        disk.leave_free(MIB) if fault == "full" else disk.fail(fault, errno.EIO)
+        with pytest.raises(tensoryard.Error, match="box.*(is full|Input/output error)"):
+            add_until_refused()
+    assert table.find(range(stored)).tolist() == list(range(stored))
+    assert sorted(table.export()[0]) == list(range(stored))
+
+    def is_healed():
+        with contextlib.suppress(tensoryard.Error):
+            add_until_refused()
+            return True
+
+    disk.heal()
+    wait_until(is_healed)
+    if level == "journal":
+        yard.checkpoint()
+        daemon.restart()
+    assert len(table) == stored
+    assert sorted(table.export()[1]) == list(range(stored))

@@ -15,6 +15,8 @@ from tests.support.resource_contents import contents, everything, with_slots
 from tests.support.trainable_tables import counting_table, make_table, train_until
 from tools.daemon import Daemon
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 def test_a_trainer_loses_no_step_to_alter_and_rename(box):
     table, done = counting_table(box), threading.Event()
@@ -250,7 +252,7 @@ def test_the_command_line_alters_renames_and_prints_the_first_rows(box, cli):
     table.insert(range(30), np.arange(30, dtype=np.float32))
     assert len(cli("head", "box/t").stdout.splitlines()) == 10
     assert json.loads(cli("head", "box/t", "-n", "2", "--json").stdout) == [
-        {"key": key, "value": key} for key in (0, 1)
+        {"key": key, "value": key} for key in table.export()[0][:2]
     ]
     altered = cli("alter", "box/t", "--max-rows=5", "--learning-rate", "0.5", "--json")
     assert json.loads(altered.stdout)["spec"]["max_rows"] == len(table) == 5

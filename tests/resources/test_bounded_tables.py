@@ -11,6 +11,8 @@ from tests.support.resource_contents import contents, with_slots
 from tests.support.trainable_tables import make_table
 from tools.daemon import Daemon
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 def test_random_calls_keep_a_table_within_its_cap_and_evict_nothing_else(box):
     table, random = (
@@ -69,6 +71,7 @@ def test_rows_that_were_popular_long_ago_give_way(box):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "string"])
+@pytest.mark.only_in_memory
 def test_a_cap_in_bytes_bounds_memory(box, dtype):
     is_text, random = dtype == "string", np.random.default_rng(2)
     table = box.table(
@@ -100,6 +103,7 @@ def test_what_cannot_fit_is_refused(box):
     assert contents(table) == before
 
 
+@pytest.mark.only_in_memory
 def test_a_capped_table_goes_on_training_in_a_daemon_that_is_full():
     with Daemon("--memory-limit=64MiB", "--max-message-size=1MiB", "--durability=memory") as daemon:
         box = tensoryard.connect(daemon.address).container("box")

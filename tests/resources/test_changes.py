@@ -16,6 +16,8 @@ from tests.support.resource_contents import contents
 from tests.support.trainable_tables import make_table
 from tools.daemon import BIN, Daemon, clean_environment
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 @pytest.fixture(scope="module")
 def daemon():

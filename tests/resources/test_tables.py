@@ -6,6 +6,8 @@ from tests.support.arrays import DTYPES, bits, random_array, strings
 from tests.support.polling import wait_until
 from tests.support.resource_contents import contents
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 @pytest.fixture
 def table(box):
@@ -134,6 +136,7 @@ def test_an_import_shows_only_at_its_end_and_a_failed_one_leaves_nothing(yard, t
     with pytest.raises(KeyError):
         table.replace_pages(pages())
     assert len(table) == 1
+    table.delete()
     wait_until(lambda: yard.server_info().memory_used_bytes <= used)
 
 

@@ -14,6 +14,8 @@ from tests.support.resource_contents import contents, with_slots
 from tests.support.trainable_tables import make_table
 from tools.daemon import Daemon
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 OPTIMIZERS = [
     SGD(0.05),
     SGD(0.05, momentum=0.9),
@@ -82,7 +84,11 @@ def test_narrow_rows_are_computed_in_float32_and_rounded_to_a_neighbour(box, dty
             table.apply_gradients(ids, gradients)
         rounded = narrow.find(keys)
         assert (abs(rounded - wide.find(keys)) <= abs(np.spacing(rounded))).all()
-        assert bits(narrow.export_with_slots()[2][:, :-1]) == bits(wide.export_with_slots()[2])
+        narrow_slots, wide_slots = (
+            slots[np.argsort(keys)]
+            for keys, _, slots in map(tensoryard.Table.export_with_slots, (narrow, wide))
+        )
+        assert bits(narrow_slots[:, :-1]) == bits(wide_slots)
     narrow.insert([1, 2], np.array([[2048] * 5, [1] * 5], dtype))
     assert narrow.lookup([1] + [2] * 32, combiner="sum")[0] == 2080
 

@@ -11,6 +11,8 @@ from tests.support.polling import wait_until
 from tests.support.trainable_tables import counting_table, fill_cold_and_hot, hot_rows_lost
 from tools.daemon import Daemon
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 
 def metric(page, name):
     lines = fetch(page + "/metrics")[1].splitlines()
@@ -118,6 +120,7 @@ def test_a_read_can_count_as_no_use(box):
     assert hot_rows_lost(table) == 0
 
 
+@pytest.mark.only_in_memory
 def test_hits_misses_and_evictions_are_counted():
     with Daemon("--http=127.0.0.1:0") as daemon, tensoryard.connect(daemon.address) as yard:
         box, page = yard.container("box"), daemon.announced("status page")

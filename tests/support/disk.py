@@ -109,7 +109,8 @@ class Disk:
         self._boots += 1
         self._set("boot_id", str(self._boots))
         lines = []
-        for folder in (self.data / name for name in ("", "journal", "rocksdb", "snapshots")):
+        folders = [self.data / name for name in ("", "journal", "rocksdb", "snapshots")]
+        for folder in [*folders, *self.data.glob("tier/*")]:
             files = {file: file.stat() for file in self._files(folder)}
             for file, status in files.items():
                 lines.append(f"file {status.st_ino} {status.st_size}")

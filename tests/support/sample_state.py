@@ -265,6 +265,28 @@ def change_rl(yard, box):
     rollouts.set_min_version(3)
 
 
+def create_tiered_tables(yard, box):
+    rows = counting("float32", (300, 5))
+    make_table(box, "tiered", memory_bytes=4096, max_rows=1000).apply_gradients(range(300), rows)
+    make_table(box, "tiered later", sharded=True, time_to_live=1e6, expiry="write").lookup(
+        range(99)
+    )
+    words = box.table("tiered words", key_dtype="string", value_dtype="string", memory_bytes=1)
+    words.insert(counting("string", (50,)), counting("string", (50,), 7))
+    layout = {"key_dtype": "int32", "value_dtype": "float32", "value_shape": 5}
+    for name, memory_bytes in (("8-bit", None), ("tiered 8-bit", 1000)):
+        table = box.table(name, **layout, quantization="uint8", memory_bytes=memory_bytes)
+        table.insert(range(300), rows * rows)
+
+
+def change_tiered_tables(yard, box):
+    box.table("tiered later").alter(memory_bytes=2048)
+    for name in "tiered", "tiered later", "8-bit", "tiered 8-bit":
+        box.table(name).remove(range(0, 300, 3))
+        box.table(name).insert(range(250, 350), counting("float32", (100, 5)))
+    box.table("tiered words").remove(counting("string", (10,)))
+
+
 # By the name of their folder in tests/fixtures.
 SAMPLES = {
     "format-1": (create, change),
@@ -273,6 +295,7 @@ SAMPLES = {
     "format-1-training": (create_training_tables, change_training_tables),
     "format-1-sharded": (create_sharded_tables, change_sharded_tables),
     "format-3-rl": (create_rl, change_rl),
+    "format-3-tiered": (create_tiered_tables, change_tiered_tables),
 }
 # The samples that each folder of tests/fixtures holds.
 FIXTURES = {name: [steps] for name, steps in SAMPLES.items()} | {

@@ -17,6 +17,8 @@ from tests.support.random_ops import check_against_batches
 from tests.support.resource_contents import everything
 from tools.daemon import Daemon
 
+pytestmark = pytest.mark.usefixtures("each_store")
+
 ROWS = {"key_dtype": "int64", "value_dtype": "int64"}
 
 

@@ -12,17 +12,22 @@ KeyIndex::~KeyIndex() {
   }
 }
 
-void KeyIndex::SubMap::Place(Bucket bucket) {
-  uint32_t at = Home(bucket.tag);
-  while (buckets[at].row != kNoRow) at = Next(at);
-  buckets[at] = bucket;
-  ++size;
+void KeyIndex::Place(SubMap& sub_map, Bucket bucket) const {
+  uint32_t at = Home(sub_map, bucket.tag);
+  while (sub_map.buckets[at].row != kNoRow) at = sub_map.Next(at);
+  sub_map.buckets[at] = bucket;
+  ++sub_map.size;
+}
+
+void KeyIndex::Scatter() {
+  tag_factor_ = 0x9E3779B1;  // Odd, and near 2^32 divided by the golden ratio.
+  for (SubMap& sub_map : sub_maps_) Rehash(sub_map, sub_map.capacity);
 }
 
 void KeyIndex::Insert(KeyHash hash, RowNumber row) {
   SubMap& sub_map = sub_maps_[hash.sub_map];
   if (uint64_t{sub_map.size + 1} * 10 > uint64_t{sub_map.capacity} * 7) Grow(hash.sub_map);
-  sub_map.Place({hash.tag, row});
+  Place(sub_map, {hash.tag, row});
 }
 
 void KeyIndex::Grow(uint32_t number) {
@@ -41,7 +46,7 @@ void KeyIndex::Rehash(SubMap& sub_map, uint32_t capacity) {
   if (capacity > 0) sub_map.buckets = reinterpret_cast<Bucket*>(heap_.Allocate(sub_map.bytes()));
   std::uninitialized_fill_n(sub_map.buckets, capacity, Bucket());
   for (uint32_t at = 0; at < old.capacity; ++at) {
-    if (old.buckets[at].row != kNoRow) sub_map.Place(old.buckets[at]);
+    if (old.buckets[at].row != kNoRow) Place(sub_map, old.buckets[at]);
   }
   if (old.capacity > 0) heap_.Free(old.buckets, old.bytes());
   bucket_count_ += int64_t{sub_map.capacity} - old.capacity;
@@ -50,11 +55,11 @@ void KeyIndex::Rehash(SubMap& sub_map, uint32_t capacity) {
 
 void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
   SubMap& sub_map = sub_maps_[hash.sub_map];
-  uint32_t hole = sub_map.Home(hash.tag);
+  uint32_t hole = Home(sub_map, hash.tag);
   while (sub_map.buckets[hole].row != row) hole = sub_map.Next(hole);
   // Later buckets of the probe run move back into the hole, so removals leave no tombstones.
   for (uint32_t at = sub_map.Next(hole); sub_map.buckets[at].row != kNoRow; at = sub_map.Next(at)) {
-    const uint32_t home = sub_map.Home(sub_map.buckets[at].tag);
+    const uint32_t home = Home(sub_map, sub_map.buckets[at].tag);
     const bool home_is_past_hole =
         hole < at ? (hole < home && home <= at) : (hole < home || home <= at);
     if (home_is_past_hole) continue;
@@ -70,7 +75,7 @@ void KeyIndex::Erase(KeyHash hash, RowNumber row, bool shrinks_early) {
 
 void KeyIndex::Renumber(KeyHash hash, RowNumber from, RowNumber to) {
   SubMap& sub_map = sub_maps_[hash.sub_map];
-  uint32_t at = sub_map.Home(hash.tag);
+  uint32_t at = Home(sub_map, hash.tag);
   while (sub_map.buckets[at].row != from) at = sub_map.Next(at);
   sub_map.buckets[at].row = to;
 }
@@ -89,20 +94,34 @@ void KeyIndex::Pack(int64_t most_bytes) {
   }
 }
 
+std::vector<KeyIndex::Bucket> KeyIndex::ListScattered(const SubMap& sub_map, uint32_t first_tag,
+                                                      int64_t count) {
+  std::vector<Bucket> listed;
+  std::copy_if(sub_map.buckets, sub_map.buckets + sub_map.capacity, std::back_inserter(listed),
+               [=](Bucket bucket) { return bucket.row != kNoRow && bucket.tag >= first_tag; });
+  if (std::ssize(listed) > count) {
+    std::ranges::nth_element(listed, listed.begin() + count, {}, &Bucket::tag);
+    std::erase_if(listed, [last = listed[count].tag](Bucket bucket) { return bucket.tag > last; });
+  }
+  std::ranges::sort(listed, {}, &Bucket::tag);
+  return listed;
+}
+
 std::vector<KeyIndex::Bucket> KeyIndex::List(uint32_t number, uint32_t first_tag,
                                              int64_t count) const {
   const SubMap& sub_map = sub_maps_[number];
   std::vector<Bucket> listed;
   if (sub_map.size == 0) return listed;
+  if (tag_factor_ != 1) return ListScattered(sub_map, first_tag, count);
   // An entry's home bucket rises with its tag, and no empty bucket lies between an entry and its
   // home. So a walk that stops at an empty bucket has missed no lower tag.
-  for (uint64_t step = sub_map.Home(first_tag);; ++step) {
+  for (uint64_t step = Home(sub_map, first_tag);; ++step) {
     const bool has_wrapped = step >= sub_map.capacity;
     const uint32_t at = has_wrapped ? step - sub_map.capacity : step;
     const Bucket bucket = sub_map.buckets[at];
     if (bucket.row == kNoRow) {
       if (has_wrapped || std::ssize(listed) >= count) break;
-    } else if (bucket.tag >= first_tag && (sub_map.Home(bucket.tag) > at) == has_wrapped) {
+    } else if (bucket.tag >= first_tag && (Home(sub_map, bucket.tag) > at) == has_wrapped) {
       listed.push_back(bucket);
     }
   }

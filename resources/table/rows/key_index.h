@@ -46,7 +46,7 @@ class KeyIndex {
 
   void Prefetch(KeyHash hash) const {
     const SubMap& sub_map = sub_maps_[hash.sub_map];
-    tensoryard::Prefetch(sub_map.buckets + sub_map.Home(hash.tag));
+    tensoryard::Prefetch(sub_map.buckets + Home(sub_map, hash.tag));
   }
 
   // The first row under `hash` for which `is_match(row)` holds, or kNoRow.
@@ -54,7 +54,7 @@ class KeyIndex {
   RowNumber Find(KeyHash hash, Predicate is_match) const {
     const SubMap& sub_map = sub_maps_[hash.sub_map];
     if (sub_map.size == 0) return kNoRow;
-    for (uint32_t at = sub_map.Home(hash.tag);; at = sub_map.Next(at)) {
+    for (uint32_t at = Home(sub_map, hash.tag);; at = sub_map.Next(at)) {
       const Bucket bucket = sub_map.buckets[at];
       if (bucket.row == kNoRow || (bucket.tag == hash.tag && is_match(bucket.row)))
         return bucket.row;
@@ -66,6 +66,10 @@ class KeyIndex {
   void Insert(KeyHash hash, RowNumber row);
   void Erase(KeyHash hash, RowNumber row, bool shrinks_early);
   void Renumber(KeyHash hash, RowNumber from, RowNumber to);
+
+  // From now on, puts neighbouring tags far apart. Then no run of tags, as a cache meets when it
+  // follows a scan, can crowd one part of a sub-map. But List has to read a whole sub-map.
+  void Scatter();
 
   // Whether so many sub-maps have shrunk that the rest should be packed.
   bool needs_packing() const { return sub_maps_to_pack_ > 0 || heap_.needs_packing(); }
@@ -84,9 +88,7 @@ class KeyIndex {
 
  private:
   struct SubMap {
-    uint32_t Home(uint32_t tag) const { return (uint64_t{tag} * capacity) >> 32; }
     uint32_t Next(uint32_t at) const { return at + 1 == capacity ? 0 : at + 1; }
-    void Place(Bucket bucket);
     size_t bytes() const { return capacity * sizeof(Bucket); }
 
     Bucket* buckets = nullptr;  // Allocated from `heap_`.
@@ -94,10 +96,17 @@ class KeyIndex {
     uint32_t size = 0;
   };
 
+  uint32_t Home(const SubMap& sub_map, uint32_t tag) const {
+    return (uint64_t{tag * tag_factor_} * sub_map.capacity) >> 32;
+  }
+  void Place(SubMap& sub_map, Bucket bucket) const;
+  static std::vector<Bucket> ListScattered(const SubMap& sub_map, uint32_t first_tag,
+                                           int64_t count);
   void Grow(uint32_t number);
   void Rehash(SubMap& sub_map, uint32_t capacity);
 
   std::array<SubMap, kSubMapCount> sub_maps_;
+  uint32_t tag_factor_ = 1;
   int64_t bucket_count_ = 0;
   int64_t allocated_sub_maps_ = 0;
   SmallHeap heap_;

@@ -49,6 +49,7 @@ int64_t MemoryRowStore::bytes() const {
   constexpr int64_t kOwnBytes = 2048;  // This object without its index, and its small allocations.
   int64_t bytes = kOwnBytes + index_.bytes() + numbers_.bytes();
   ForEachColumn(*this, [&](const Column& column) { bytes += column.slack_bytes(); });
+  if (marks_) bytes += numbers_.end() * marks_->column().row_bytes();
   return bytes + content_bytes() + numbers_.holes() * fixed_row_bytes();
 }
 
@@ -70,7 +71,7 @@ int64_t MemoryRowStore::BytesOf(const std::byte* key, const std::byte* values) c
          TextBytes(spec_.value_dtype, values, values_.width(), Column::kStringOverheadBytes);
 }
 
-inline KeyHash MemoryRowStore::Hash(const std::byte* key) const {
+KeyHash MemoryRowStore::Hash(const std::byte* key) const {
   const DType dtype = spec_.key_dtype;
   if (spec_.is_sharded()) {
     if (dtype != DType::kInt64 || keys_.width() != 1) {
@@ -252,17 +253,19 @@ void MemoryRowStore::Upsert(const TableRows& rows, const Hints& hints) {
   memory_.Resize(bytes());
 }
 
+void MemoryRowStore::RemoveRow(RowNumber row) {
+  // A sharded table's rows are listed by tag. If they are erased in that order, the remaining rows
+  // crowd one end of their sub-map, and would take quadratic time to move into a smaller one.
+  index_.Erase(Hash(keys_.At(row)), row, /*shrinks_early=*/!spec_.is_sharded() || marks_);
+  keys_.Release(row);
+  values_.Release(row);
+  numbers_.Free(row);
+}
+
 void MemoryRowStore::Erase(const Tensor& keys) {
   ForEachKey<false>(keys, [&](int64_t, const std::byte* key, RowNumber row) {
     if (row != kNoRow && !numbers_.IsLive(row)) row = Locate(key, Hash(key));
-    if (row == kNoRow) return;
-    // A sharded table's rows are listed by tag. If they are erased in that order, the remaining
-    // rows crowd one end of their sub-map, and would take quadratic time to move into a smaller
-    // one.
-    index_.Erase(Hash(key), row, /*shrinks_early=*/!spec_.is_sharded());
-    keys_.Release(row);
-    values_.Release(row);
-    numbers_.Free(row);
+    if (row != kNoRow) RemoveRow(row);
   });
   // Close holes at once only if they are over half of the store. A smaller share is likely to be
   // filled again, as after an eviction.
@@ -279,10 +282,12 @@ bool MemoryRowStore::HasHoles(double share) const {
 }
 
 bool MemoryRowStore::CloseHoles(int64_t most_rows) {
-  const bool may_move = !scans_.AreUnderWay();
+  bool may_move = !scans_.AreUnderWay();
   int64_t moved = 0;
   for (numbers_.Trim(); may_move && numbers_.holes() > 0 && moved < most_rows; ++moved) {
     const RowNumber from = numbers_.end() - 1;
+    may_move = !marks_ || !marks_->Has(from, RowMarks::kPins | RowMarks::kSpilling);
+    if (!may_move) break;
     const RowNumber to = numbers_.Take();
     index_.Renumber(Hash(keys_.At(from)), from, to);
     ForEachColumn(*this, [&](Column& column) { column.Move(from, to); });

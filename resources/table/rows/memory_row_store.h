@@ -9,6 +9,7 @@
 #include "resources/table/rows/column.h"
 #include "resources/table/rows/key_format.h"
 #include "resources/table/rows/key_index.h"
+#include "resources/table/rows/row_marks.h"
 #include "resources/table/rows/row_numbers.h"
 #include "resources/table/rows/row_store.h"
 #include "resources/table/rows/row_usage.h"
@@ -25,9 +26,11 @@ namespace tensoryard {
 //
 // In a sharded table the index has one sub-map for each hash slot, and all stores of one edition
 // give a key the same KeyHash::tag.
+//
+// A TieredRowStore uses one as its cache, and gives its rows RowMarks.
 class MemoryRowStore final : public RowStore {
  public:
-  // `spec` and `budget`, which may be null, must outlive the store.
+  // `budget`, which may be null, must outlive the store.
   MemoryRowStore(const TableSpec& spec, MemoryBudget* budget);
 
   int64_t id() const override { return id_; }
@@ -61,6 +64,7 @@ class MemoryRowStore final : public RowStore {
                                      const Allocator& allocator) const override;
   PageReader ReadAll() const override;
   PageReader ReadHashSlots(const HashSlotSet& hash_slots) const override;
+  Sweep StartSweep(int64_t rows_per_part) const override;
 
   // These are in memory_usage.cc.
   void TrackUsage(const TableSettings& settings, const ServiceClock& clock) override;
@@ -75,6 +79,8 @@ class MemoryRowStore final : public RowStore {
   void SetUsage(const TableUsage& usage) override;
 
  private:
+  friend class TieredRowStore;
+
   static constexpr RowNumber kNoRow = KeyIndex::kNoRow;
   static_assert(kNoRow == Hints::kNone && KeyIndex::kSubMapCount == kHashSlotCount);
 
@@ -108,6 +114,16 @@ class MemoryRowStore final : public RowStore {
     if (store.optimizer_slots_) visit(*store.optimizer_slots_);
     if (store.usage_) visit(store.usage_->column());
     if (store.write_times_) visit(*store.write_times_);
+    if (store.marks_) visit(store.marks_->column());
+  }
+
+  // A scan may have begun before this store became a cache. It then has to take the cache's lock,
+  // and to pass over the keys that are only cached as absent.
+  std::optional<ReaderLock> LockIfCache() const {
+    return marks_ ? std::optional<ReaderLock>(std::in_place, marks_->mutex()) : std::nullopt;
+  }
+  bool HasValues(int64_t row) const {
+    return numbers_.IsLive(row) && !(marks_ && marks_->Has(row, RowMarks::kNoValues));
   }
 
   KeyHash Hash(const std::byte* key) const;
@@ -115,6 +131,7 @@ class MemoryRowStore final : public RowStore {
   // Each key's row number, or kNoRow.
   std::vector<RowNumber> Locate(const Tensor& keys) const;
   RowNumber FindOrAddRow(const std::byte* key);
+  void RemoveRow(RowNumber row);
   // Calls `visit(i, key, row)` for each key in order. `row`, or kNoRow, may have been found before
   // the visits to the last few keys, so a visitor that erases must check that it is live.
   template <bool kPrefetchValues, typename Visitor>
@@ -153,10 +170,10 @@ class MemoryRowStore final : public RowStore {
   // Packs a little of the index or the strings. Row numbers do not change.
   void Pack();
 
-  const TableSpec& spec_;
+  const TableSpec spec_;
   const KeyFormat key_format_;
   const OptimizerSlotLayout slot_layout_;
-  const uint64_t seed_;
+  uint64_t seed_;
   int64_t id_;
   KeyIndex index_;
   Column keys_;
@@ -164,6 +181,7 @@ class MemoryRowStore final : public RowStore {
   const std::unique_ptr<Column> optimizer_slots_;  // Null if rows have none.
   std::unique_ptr<RowUsage> usage_;                // Null unless the store tracks use.
   std::unique_ptr<Column> write_times_;            // Null unless rows expire by their last write.
+  std::unique_ptr<RowMarks> marks_;                // Null unless the store is a cache.
   const ServiceClock* clock_ = nullptr;            // Set if `usage_` is.
   RowNumbers numbers_;
   bool has_many_holes_ = false;

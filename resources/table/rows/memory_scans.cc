@@ -9,9 +9,6 @@
 namespace tensoryard {
 namespace {
 
-// A position of ScanHashSlots has the hash slot in its high 32 bits, and the next tag in the rest.
-constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
-
 absl::StatusOr<Tensor> Gather(const Column& column, absl::Span<const RowNumber> rows, DType dtype,
                               Dims shape, const Allocator& allocator) {
   TY_ASSIGN_OR_RETURN(Tensor copies,
@@ -63,7 +60,7 @@ std::vector<RowNumber> MemoryRowStore::ListPage(int64_t& position, int64_t max_b
                                                 bool with_optimizer_slots) const {
   std::vector<RowNumber> rows;
   for (; position < numbers_.end(); ++position) {
-    if (!numbers_.IsLive(position)) continue;
+    if (!HasValues(position)) continue;
     max_bytes -= PageBytesOf(position, with_optimizer_slots);
     if (!rows.empty() && max_bytes < 0) break;
     rows.push_back(position);
@@ -74,6 +71,7 @@ std::vector<RowNumber> MemoryRowStore::ListPage(int64_t& position, int64_t max_b
 absl::StatusOr<RowStore::Page> MemoryRowStore::Scan(Cursor cursor, int64_t max_bytes,
                                                     bool with_optimizer_slots,
                                                     const Allocator& allocator) const {
+  const auto lock = LockIfCache();
   if (cursor.position != 0 && cursor.contents != id_) {
     return Error(absl::StatusCode::kAborted,
                  "an import replaced its rows, or the daemon restarted, during this export, or it "
@@ -94,10 +92,28 @@ RowStore::PageReader MemoryRowStore::ReadAll() const {
           scan = scans_.BeginDump()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<DumpPage>> {
+    const auto lock = LockIfCache();
     if (!std::exchange(is_first, false) && position >= std::min(end, numbers_.end()))
       return std::nullopt;
     return CopyForDump(ListPage(position, max_bytes, optimizer_slots_ != nullptr), allocator);
   };
+}
+
+RowStore::Sweep MemoryRowStore::StartSweep(int64_t rows_per_part) const {
+  auto read = [this, rows_per_part, scan = scans_.BeginDump()](int64_t part, const Allocator&,
+                                                               Sweep::Visitor visit) {
+    const auto lock = LockIfCache();
+    std::vector<const std::byte*> keys(rows_per_part);
+    std::vector<const std::byte*> values(rows_per_part);
+    size_t count = 0;
+    for (int64_t row = part * rows_per_part; row < (part + 1) * rows_per_part; ++row) {
+      if (!HasValues(row)) continue;
+      keys[count] = keys_.At(row);
+      values[count++] = values_.At(row);
+    }
+    return visit({keys.data(), count}, {values.data(), count});
+  };
+  return {(numbers_.end() + rows_per_part - 1) / rows_per_part, std::move(read)};
 }
 
 absl::StatusOr<RowStore::Page> MemoryRowStore::ScanHashSlots(int64_t position,
@@ -142,6 +158,7 @@ RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots
           scan = scans_.BeginDump()](
              int64_t max_bytes,
              const Allocator& allocator) mutable -> absl::StatusOr<std::optional<DumpPage>> {
+    const auto lock = LockIfCache();
     while (rows.empty() && tag == kEndOfTags) {
       if (++hash_slot >= kHashSlotCount) return std::nullopt;
       if (hash_slots[hash_slot]) tag = 0;
@@ -155,7 +172,7 @@ RowStore::PageReader MemoryRowStore::ReadHashSlots(const HashSlotSet& hash_slots
     std::vector<RowNumber> taken;
     for (; tag == kEndOfTags && !rows.empty() && max_bytes > 0; rows.pop_back()) {
       const RowNumber row = rows.back();
-      if (!numbers_.IsLive(row) ||
+      if (!HasValues(row) ||
           HashSlotOfKey(spec_.key_dtype, keys_.At(row), keys_.width()) != hash_slot)
         continue;
       taken.push_back(row);

@@ -10,9 +10,6 @@
 namespace tensoryard {
 namespace {
 
-constexpr int64_t kSamplesPerVictim = 8;
-constexpr int64_t kLeastSamples = 32;
-
 constexpr int64_t kRowsSeenPerStep = 1 << 16;
 constexpr int64_t kKeyBytesPerStep = 64 << 10;
 

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "resources/table/rows/service_clock.h"
 #include "resources/table/table_settings.h"
@@ -36,15 +38,20 @@ struct TableUsage {
 };
 
 // Holds the rows of one table. It makes no promise that they are in memory: callers name rows by
-// their keys, a batch at a time, and any read may fail. MemoryRowStore is the implementation.
+// their keys, a batch at a time, and any read may fail. MemoryRowStore and TieredRowStore implement
+// it.
 //
 // Not thread-safe, but const methods may run together. Tensors passed in must hold whole keys and
 // rows of the table's dtypes. Changes cannot fail: the store charges its memory to the budget
-// without being refused, so callers reserve GrowthBound or Growth before an Upsert.
+// without being refused, so callers reserve GrowthBound or Growth before an Upsert. And they
+// never wait for a disk, so callers Pin the keys of an Upsert, an Erase or a SetUsage first.
 class RowStore {
  public:
   static constexpr int64_t kProbeBytes = 128;  // What finding a key touches: two cache lines.
-  static constexpr int64_t kMaxRows = 4'000'000'000;
+  static constexpr int64_t kMaxRows = 4'000'000'000;  // In memory.
+  // A position of ScanHashSlots has the hash slot in its high 32 bits, and the next tag in the
+  // rest.
+  static constexpr int64_t kEndOfHashSlots = int64_t{kHashSlotCount} << 32;
 
   // The size that counts toward a table's cap. `bytes` covers keys, values, optimizer slots, usage
   // and each row's share of the index.
@@ -59,7 +66,8 @@ class RowStore {
     // Where Fetch found each key, which spares a second search. They are ignored if stale.
     int64_t store_id = 0;
     std::vector<uint32_t> places = {};
-    std::vector<uint32_t> uses = {};  // How many uses each row counts. If empty, one.
+    std::vector<uint32_t> uses = {};      // How many uses each row counts. If empty, one.
+    std::shared_ptr<void> pin = nullptr;  // Keeps the rows in memory.
   };
 
   // The rows of a batch of keys. The pointers are valid while this object lives and the store does
@@ -94,7 +102,26 @@ class RowStore {
   using PageReader =
       std::function<absl::StatusOr<std::optional<DumpPage>>(int64_t max_bytes, const Allocator&)>;
 
+  // A pass over all rows, in parts that several threads may read at once. It has at least the rows
+  // that exist throughout. The store may change between parts.
+  struct Sweep {
+    using Pointers = absl::Span<const std::byte* const>;
+    using Visitor = absl::FunctionRef<absl::Status(Pointers keys, Pointers values)>;
+
+    int64_t part_count = 0;
+    std::function<absl::Status(int64_t part, const Allocator&, Visitor)> read;
+  };
+
   virtual ~RowStore() = default;
+
+  // Whether reads may wait for the disk. The scans of such a store may run beside its changes.
+  virtual bool is_tiered() const { return false; }
+  // Brings the rows of `keys` into memory, and notes that in `hints`. With `adds`, fails if the
+  // disk takes no rows to make room.
+  virtual absl::Status Pin(const Tensor& /*keys*/, bool /*adds*/, const Allocator& /*allocator*/,
+                           Hints& /*hints*/) const {
+    return absl::OkStatus();
+  }
 
   // A random id. It changes when the rows are reordered, which ends all scans.
   virtual int64_t id() const = 0;
@@ -133,6 +160,8 @@ class RowStore {
   // page.
   virtual PageReader ReadAll() const = 0;
   virtual PageReader ReadHashSlots(const HashSlotSet& hash_slots) const = 0;
+  // A part of a store in memory has at most `rows_per_part` rows.
+  virtual Sweep StartSweep(int64_t rows_per_part) const = 0;
 
   // Roughly the most that storing `rows` can add to bytes().
   virtual int64_t GrowthBound(const TableRows& rows) const = 0;
@@ -151,6 +180,9 @@ class RowStore {
   // What TrackUsage would add to bytes().
   virtual int64_t GrowthToTrack(const TableSettings& settings) const = 0;
 
+  // How many rows ChooseVictims samples: so many for each victim, and so many more.
+  static constexpr int64_t kSamplesPerVictim = 8;
+  static constexpr int64_t kLeastSamples = 32;
   struct Victims {
     Tensor keys;
     Load load;

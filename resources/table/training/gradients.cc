@@ -210,8 +210,7 @@ absl::Status PlanSteps(Table& table, const Sums& sums, StepRate step_rate, Write
   if (new_rows.size() > 0) return table.PlanStore(std::move(stepped), &sums.keys, plan);
   // The hints are by position in `sums.keys`, so they fit only if no key was left out.
   if (fetched.absent_count > 0) fetched.hints = {};
-  table.PlanOverwrite(std::move(stepped), std::move(fetched.hints), plan);
-  return absl::OkStatus();
+  return table.PlanOverwrite(std::move(stepped), std::move(fetched.hints), plan);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "base/thread_pool.h"
+#include "resources/table/quantization.h"
 #include "resources/table/rows/column.h"
 #include "resources/table/training/initializer.h"
 #include "resources/table/training/row_optimizers.h"
@@ -25,7 +26,9 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
   const TableSpec& spec = table.spec();
   const Shape shape = Concat(bags.shape(), spec.value_shape);
   const DType dtype = spec.value_dtype;
-  const int64_t row_bytes = spec.row_bytes();
+  // Only a pooled read gets here with 8-bit rows.
+  const int64_t row_bytes =
+      spec.is_quantized() ? QuantizedBytes(spec.value_width()) : spec.row_bytes();
   const auto row_of = [&](size_t key) {
     if (key + kRowsAhead < fetched.rows.size())
       PrefetchRow(fetched.rows[key + kRowsAhead].values, row_bytes);
@@ -46,7 +49,7 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
   }
   const RowKernels& kernels = BestRowKernels();
   const int64_t width = spec.value_width();
-  const bool is_narrow = dtype != DType::kFloat32;
+  const bool is_narrow = dtype != DType::kFloat32 || spec.is_quantized();
   Tensor sums = values;
   Tensor wide_row;
   const Allocator scratch = allocator.ForTemporaries();
@@ -62,7 +65,7 @@ absl::StatusOr<Tensor> Combine(const Table& table, const Fetched& fetched, const
   const auto add = [&](int64_t bag, int64_t key, float factor) {
     const std::byte* row = row_of(key);
     if (row == nullptr) return;
-    if (is_narrow) kernels.widen(dtype, row, width, wide);
+    if (is_narrow) WidenRow(spec, row, width, wide);
     kernels.add_scaled(is_narrow ? wide : Floats(row), factor, width, totals + bag * width);
   };
   TY_RETURN_IF_ERROR(bags.ForEachKey(add));

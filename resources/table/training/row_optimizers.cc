@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 
 // The targets next to these are about as fast, and each target costs seconds to compile.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_AVX3_DL | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
@@ -34,6 +35,18 @@ struct Kernels {
       run(hn::CappedTag<float, 4>());
     }
     run(hn::CappedTag<float, 1>());
+  }
+
+  static void Dequantize(const std::byte* row, int64_t count, float* to) {
+    std::array<float, 2> scale_and_offset = {};
+    std::memcpy(scale_and_offset.data(), row + count, sizeof(scale_and_offset));
+    ForLanes(count, [=](auto d, int64_t i) HWY_ATTR {
+      const auto bytes =
+          hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), reinterpret_cast<const uint8_t*>(row) + i);
+      const auto steps = hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<decltype(d)>(), bytes));
+      const auto scaled = hn::Mul(steps, hn::Set(d, scale_and_offset[0]));
+      hn::StoreU(hn::Add(scaled, hn::Set(d, scale_and_offset[1])), d, to + i);
+    });
   }
 
   // Highway's own conversions round in different ways on different processors.
@@ -287,7 +300,7 @@ struct Kernels {
   }
 
   static RowKernels All() {
-    return {Widen, Narrow, RoundStochastically, AllBelow, AddScaled, Step};
+    return {Widen, Dequantize, Narrow, RoundStochastically, AllBelow, AddScaled, Step};
   }
 };
 

@@ -43,6 +43,8 @@ struct RowStep {
 // results. `dtype` is float16 or bfloat16, and `count` is in elements.
 struct RowKernels {
   void (*widen)(DType dtype, const std::byte* from, int64_t count, float* to);
+  // The same for an 8-bit row, as quantization.h describes it.
+  void (*dequantize)(const std::byte* row, int64_t count, float* to);
   // Rounds to the nearest value, ties to even.
   void (*narrow)(DType dtype, const float* from, int64_t count, std::byte* to);
   // Replaces each value by one of its two neighbours that `dtype` can hold, so that on average it

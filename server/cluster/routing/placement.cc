@@ -22,6 +22,7 @@ std::optional<Kind> KindOnShardedTable(const OpDef& def) {
       return Kind::kKeys;
     case kEveryRow:
     case kCount:
+    case kTopK:
       return Kind::kEveryRow;
     case kPage:
       return Kind::kPage;

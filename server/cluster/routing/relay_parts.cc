@@ -1,6 +1,8 @@
 // Relay::Split: divides an op on a sharded table among the shards, and merges their outputs.
 #include "server/cluster/routing/relay.h"
 
+#include "resources/table/search/neighbours.h"
+
 namespace tensoryard::cluster {
 namespace {
 
@@ -44,6 +46,24 @@ absl::StatusOr<Tensor> Merge(const OpCall& call, const Gathered& gathered, size_
   return gathered.placement.keys->Join(parts, allocator);
 }
 
+absl::StatusOr<Outputs> MergeAll(const OpCall& call, const Gathered& gathered,
+                                 const Allocator& allocator) {
+  if (call.def->on_shards == OnShards::kTopK) {
+    std::vector<TopRows> parts;
+    for (const auto& [hash_slots, outputs] : gathered.parts)
+      parts.push_back({std::get<Tensor>(outputs.at(0)), std::get<Tensor>(outputs.at(1))});
+    TY_ASSIGN_OR_RETURN(const Metric metric, ParseMetric(call.attr<std::string>("metric")));
+    TY_ASSIGN_OR_RETURN(const TopRows top,
+                        MergeTopRows(parts, call.attr<int64_t>("k"), metric, allocator));
+    return Outputs{top.keys, top.scores};
+  }
+  Outputs outputs;
+  for (size_t i = 0; i < call.def->outputs.size(); ++i) {
+    TY_ASSIGN_OR_RETURN(outputs.emplace_back(), Merge(call, gathered, i, allocator));
+  }
+  return outputs;
+}
+
 }  // namespace
 
 void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Done done) {
@@ -68,16 +88,14 @@ void Relay::Split(const Router::ForwardedOp& forwarded, Placement placement, Don
     };
   }
   Send(forwarded, std::move(fan_out),
-       [gathered, allocator, &call = *forwarded.call, done = std::move(done)](absl::Status status) {
-         Outputs outputs;
-         for (size_t i = 0; i < call.def->outputs.size() && status.ok(); ++i) {
-           absl::StatusOr<Tensor> merged = Merge(call, *gathered, i, allocator);
-           if (!merged.ok())
-             status = Annotate(merged.status(), gathered->placement.subject.ToString());
-           if (merged.ok()) outputs.emplace_back(*std::move(merged));
-         }
+       [gathered, allocator, &call = *forwarded.call,
+        done = std::move(done)](const absl::Status& status) {
+         absl::StatusOr<Outputs> outputs = status.ok()
+                                               ? Annotate(MergeAll(call, *gathered, allocator),
+                                                          gathered->placement.subject.ToString())
+                                               : status;
          *gathered = {};
-         status.ok() ? done(std::move(outputs)) : done(status);
+         done(std::move(outputs));
        });
 }
 

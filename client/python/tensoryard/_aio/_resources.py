@@ -39,6 +39,8 @@ class Table(Resource[_table.Table]):
     lookup = awaited(_table.Table.lookup)
     apply_gradients = awaited(_table.Table.apply_gradients)
     contains = awaited(_table.Table.contains)
+    prefetch = awaited(_table.Table.prefetch)
+    top_k = awaited(_table.Table.top_k)
     insert = awaited(_table.Table.insert)
     remove = awaited(_table.Table.remove)
     alter = awaited(_table.Table.alter)

@@ -67,6 +67,8 @@ class Container:
         time_to_live: float | None = None,
         expiry: str | None = None,
         admit_after: int | None = None,
+        memory_bytes: int | None = None,
+        quantization: str | None = None,
         sharded: bool | None = None,
         timeout: float | None = None,
     ) -> Table:
@@ -83,6 +85,8 @@ class Container:
             time_to_live: Seconds without use until a row is removed. 0, the default, is never.
             expiry: "use", the default, or "write", to count `time_to_live` from the last write.
             admit_after: A key gets its row when `lookup` has seen it this often. 1 by default.
+            memory_bytes: Keeps only this much in memory, the hot rows, and the rest on disk.
+            quantization: "uint8" stores float32 rows with a byte for each element.
             sharded: Whether a cluster spreads the rows over all its shards. Outside a cluster, the
                 daemon holds all rows.
 
@@ -100,6 +104,8 @@ class Container:
                 time_to_live=time_to_live,
                 expiry=expiry,
                 admit_after=admit_after,
+                memory_bytes=memory_bytes,
+                quantization=quantization,
             ),
             "sharded": ("bool", sharded),
         }

@@ -105,7 +105,8 @@ class EmbeddingCollection(TableModule):
     def prefetch(self, features: Mapping[str, Any]) -> None:
         """Starts the lookup for the next `forward`, which uses it if it gets the same features.
 
-        Call it before `backward` to overlap the two. The rows may then be one step stale.
+        Call it before `backward` to overlap the two. The rows may then be one step stale. A table
+        with `memory_bytes` reads its cold rows meanwhile, and then has them for the step too.
         """
         lookups = self._lookups(features).values()
         self._prefetch = _Prefetch([request for lookup in lookups for request in lookup.requests])

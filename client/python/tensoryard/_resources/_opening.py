@@ -37,6 +37,8 @@ _UNSET_TABLE_SETTINGS = {
     "time_to_live": 0,
     "expiry": "use",
     "admit_after": 1,
+    "memory_bytes": 0,
+    "quantization": None,
     "sharded": False,
 }
 

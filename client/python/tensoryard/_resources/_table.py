@@ -146,6 +146,27 @@ class Table(Resource):
         """Returns a bool for each key: whether the table has it."""
         return self._run(self._contains(keys), timeout)
 
+    def prefetch(self, keys: Any, *, timeout: float | None = None) -> None:
+        """Has a table with `memory_bytes` start to bring these rows into memory, for a later call.
+
+        It does not wait for the disk, and does nothing to any other table.
+        """
+        inputs: dict[str, Any] = {"table_handle": self.handle, "keys": self._keys(keys)}
+        self._run(command(self._keyed("TablePrefetch", inputs)), timeout)
+
+    def top_k(
+        self, queries: Any, k: int, metric: str = "dot", *, timeout: float | None = None
+    ) -> tuple[Array, Array]:
+        """Returns the keys and the scores of each query's `k` best rows, from the best on.
+
+        Queries of shape `Q + value_shape` give results of shape `Q + [k]`, with a lower `k` if the
+        table has fewer rows. The search is exact. Of equal scores, the lower key comes first.
+
+        Args:
+            metric: "dot" or "cosine", where higher is better, or "l2", the Euclidean distance.
+        """
+        return self._run(self._top_k(queries, k, metric), timeout)
+
     def insert(
         self,
         keys: Any,
@@ -178,6 +199,7 @@ class Table(Resource):
         time_to_live: float | None = None,
         expiry: str | None = None,
         admit_after: int | None = None,
+        memory_bytes: int | None = None,
         columns: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -195,6 +217,7 @@ class Table(Resource):
             time_to_live=time_to_live,
             expiry=expiry,
             admit_after=admit_after,
+            memory_bytes=memory_bytes,
             columns=columns,
         )
         attrs = _framing.attrs(
@@ -499,15 +522,15 @@ class Table(Resource):
             )
             raise self._invalid(f"keys has {nulls} nulls" if nulls else str(error)) from None
 
-    def _floats(self, value: Any, what: str) -> Array:
-        if type(value) is np.ndarray and value.dtype == _FLOAT32:
+    def _floats(self, value: Any, what: str, dtype: DType = _FLOAT32) -> Array:
+        if type(value) is np.ndarray and value.dtype == dtype:
             return value
         if not _tensors.is_plain(value):
             value = _tensors.as_array(value, f"{self.handle}: {what}")
             if value.dtype.kind in "iuf":
                 with np.errstate(over="ignore"):  # The daemon refuses non-finite values.
-                    value = value.astype(_FLOAT32)
-        return self._convert(value, _FLOAT32, what)
+                    value = value.astype(dtype)
+        return self._convert(value, dtype, what)
 
     def _bag_inputs(self, offsets: Any, weights: Any) -> dict[str, Array]:
         inputs = {}
@@ -607,6 +630,17 @@ class Table(Resource):
         op = self._keyed("LookupTableFindV2", {"table_handle": self.handle, "keys": keys})
         rows: Array = self._connection.run(op, timeout=timeout)[0]
         return rows
+
+    def _top_k(self, queries: Any, k: int, metric: str) -> Call[tuple[Array, Array]]:
+        dtype = np.dtype(np.float64) if self.value_dtype == np.float64 else _FLOAT32
+        if type(queries) is not np.ndarray:
+            queries = self._by_name(queries, dtype, may_name=False)
+        queries = self._floats(queries, "queries", dtype)
+        if queries.shape == (0,):  # An empty list.
+            queries = queries.reshape(0, *self.value_shape)
+        attrs = _framing.attrs(k=("int", k), metric=("string", metric))
+        op = Op("TableTopK", {"table_handle": self.handle, "queries": queries}, attrs)
+        return Call(op, lambda outputs: (outputs[0], outputs[1]))
 
     def _contains(self, keys: Any) -> Call[Array]:
         return query(

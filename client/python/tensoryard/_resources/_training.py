@@ -127,12 +127,13 @@ def to_attrs(base: type[_Rule], rule: Any) -> dict[str, tuple[str, Any]]:
 
 
 def table_attrs(**settings: Any) -> dict[str, tuple[str, Any]]:
-    """Returns the typed attributes for a table's alterable settings. None stays None."""
+    """Returns the typed attributes for settings of a table. None stays None."""
     types = {
         "learning_rate": "float",
         "time_to_live": "float",
         "eviction": "string",
         "expiry": "string",
+        "quantization": "string",
         "columns": "string_list",
     }
     return {

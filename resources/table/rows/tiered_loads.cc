@@ -1,0 +1,341 @@
+// How rows enter and leave the cache of a TieredRowStore.
+#include <algorithm>
+#include <utility>
+
+#include "base/await.h"
+#include "resources/table/rows/tiered_row_store.h"
+#include "tensor/status.h"
+
+namespace tensoryard {
+
+// One load. Its steps run on the tier's threads:
+//
+// 1. Begin pins the keys that are cached. If the cache is full of dirty rows, it waits for a spill.
+// 2. AdmitMissing gives the other keys pinned entries, marked kLoading. Any write of such a key has
+//    to fill its entry first, so what the disk says holds as long as the mark is there.
+// 3. ReadSome reads those keys, in runs that several threads take.
+// 4. Fill puts the rows into the entries that are still marked.
+class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
+ public:
+  using Done = Callback<absl::StatusOr<std::shared_ptr<Pinned>>>;
+
+  static void Start(std::shared_ptr<TieredRowStore> store, Tensor keys, LoadOptions options,
+                    Done done) {
+    const auto loading = std::make_shared<Loading>(std::move(store), std::move(keys),
+                                                   std::move(options), std::move(done));
+    loading->store_.tier_.Schedule([loading] { loading->Begin(); });
+  }
+
+  Loading(std::shared_ptr<TieredRowStore> store, Tensor keys, LoadOptions options, Done done)
+      : pinned_(std::make_shared<Pinned>(std::move(store))),
+        store_(*pinned_->store),
+        cache_(*store_.cache_),
+        keys_(std::move(keys)),
+        options_(std::move(options)),
+        done_(std::move(done)) {}
+
+ private:
+  // A key that the disk is asked for.
+  struct Miss {
+    int64_t position;
+    RowNumber row;
+    std::string contents = {};  // Empty if the disk lacks the key.
+
+    bool operator==(const Miss& other) const { return row == other.row; }
+  };
+
+  // MultiGet's own batches have this many keys.
+  static constexpr int64_t kKeysPerRun = 32;
+  static constexpr int64_t kMostReaders = 16;
+
+  void End(const absl::Status& status) {
+    for (const RowNumber row : pinned_->rows) {
+      if (status.ok() && options_.warms) store_.marks_.Warm(row);
+    }
+    // The caller may go on to destroy what the keys and the reservation are charged to.
+    keys_ = Tensor();
+    memory_ = Reservation();
+    auto outcome =
+        status.ok() ? absl::StatusOr<std::shared_ptr<Pinned>>(std::move(pinned_)) : status;
+    pinned_ = nullptr;
+    std::exchange(done_, nullptr)(std::move(outcome));
+  }
+
+  void Begin() {
+    absl::StatusOr<Reservation> memory = options_.allocator.ForTemporaries().Reserve(
+        cache_.key_format_.Count(keys_) * sizeof(RowNumber));
+    if (!memory.ok()) return End(memory.status());
+    pinned_->memory = *std::move(memory);
+    if (store_.PinCached(keys_, *pinned_)) return End(absl::OkStatus());
+    AwaitRoom(/*spills_left=*/16);
+  }
+
+  // Writes to hot rows can keep the cache clogged for good, so the wait has an end.
+  void AwaitRoom(int spills_left) {
+    if (spills_left == 0 || !store_.IsClogged()) return Read();
+    store_.StartTrimming([self = shared_from_this(), spills_left](const absl::Status& spilled) {
+      absl::Status status = CheckWanted(self->options_.cancellation.get());
+      if (self->options_.adds) status.Update(spilled);
+      if (!status.ok()) return self->End(status);
+      self->store_.tier_.Schedule(
+          [self, left = spilled.ok() ? spills_left - 1 : 0] { self->AwaitRoom(left); });
+    });
+  }
+
+  void Read() {
+    if (const absl::Status admitted = AdmitMissing(); !admitted.ok()) return End(admitted);
+    if (store_.NeedsSpill()) store_.StartTrimming();
+    std::ranges::sort(misses_, {},
+                      [](const Miss& miss) { return std::pair(miss.position, miss.row); });
+    misses_.erase(std::unique(misses_.begin(), misses_.end()), misses_.end());
+    store_.disk_reads_ += std::ssize(misses_);
+    // A read of a few keys still uses many threads, since the disk can serve those at once.
+    run_length_ = std::clamp<int64_t>(std::ssize(misses_) / kMostReaders, 4, kKeysPerRun);
+    readers_ = std::min(std::ssize(misses_) / run_length_ + 1, kMostReaders);
+    for (int64_t others = readers_ - 1; others > 0; --others) ScheduleReadSome();
+    ReadSome();
+  }
+
+  absl::Status AdmitMissing() {
+    std::vector<RowNumber>& rows = pinned_->rows;
+    const int64_t missing = std::ranges::count(rows, kNoRow);
+    const int64_t row_bytes = store_.spec().row_bytes() + store_.spec().optimizer_slot_bytes();
+    TY_ASSIGN_OR_RETURN(const int64_t distinct, CountDistinct(missing, row_bytes));
+    // For each row's entry in the cache, and its copy on the way there.
+    const int64_t entry_bytes = row_bytes + keys_.HeldBytes() / std::ssize(rows) + 64;
+    TY_ASSIGN_OR_RETURN(memory_, options_.allocator.ForTemporaries().Reserve(
+                                     2 * distinct * entry_bytes + missing * sizeof(Miss)));
+    for (int64_t begin = 0; begin < std::ssize(rows); begin += kRowsPerLock) {
+      TY_RETURN_IF_ERROR(CheckWanted(options_.cancellation.get()));
+      const auto run = absl::MakeSpan(rows).subspan(begin, kRowsPerLock);
+      const int64_t entering = std::ranges::count(run, kNoRow);
+      const WriterLock lock(store_.mu_);
+      store_.Evict(entering * entry_bytes, 16 * entering);
+      if (cache_.size() + entering > kMaxRows)
+        return Error(absl::StatusCode::kResourceExhausted, "at most %d rows fit memory", kMaxRows);
+      const uint64_t mark = store_.cold_.has_folder() ? RowMarks::kLoading : RowMarks::kAbsent;
+      for (size_t i = 0; i < run.size(); ++i) {
+        const std::byte* key = cache_.key_format_.At(keys_, begin + i);
+        if (run[i] == kNoRow) store_.marks_[run[i] = store_.Admit(key, mark)] += RowMarks::kOnePin;
+        if (store_.marks_.Has(run[i], RowMarks::kLoading))
+          misses_.push_back({store_.PositionOf(key), run[i]});
+      }
+      store_.Measure();
+    }
+    return absl::OkStatus();
+  }
+
+  // An upper bound of how many different keys the `missing` ones are. A large pooled lookup repeats
+  // its keys, and may have far more of them than there is memory for rows.
+  absl::StatusOr<int64_t> CountDistinct(int64_t missing, int64_t row_bytes) const {
+    if (missing * row_bytes <= 16 * kMaxInlineBytes) return missing;
+    TY_ASSIGN_OR_RETURN(
+        const DistinctKeys distinct,
+        DistinctKeys::Of(cache_.key_format_, keys_, options_.allocator.ForTemporaries()));
+    return std::min(missing, std::ssize(distinct.keys));
+  }
+
+  void ScheduleReadSome() {
+    store_.tier_.Schedule([self = shared_from_this()] { self->ReadSome(); });
+  }
+
+  // Reads a few runs, and then goes to the back of the queue, so that other loads get their turns.
+  void ReadSome() {
+    constexpr int kRunsPerTurn = 4;
+    for (int turn = 0; turn < kRunsPerTurn; ++turn) {
+      const int64_t begin = next_miss_.fetch_add(run_length_);
+      if (begin >= std::ssize(misses_)) {
+        if (--readers_ == 0) End(error_.ok() ? Fill() : error_);
+        return;
+      }
+      const absl::Status status = ReadRun(absl::MakeSpan(misses_).subspan(begin, run_length_));
+      if (status.ok()) continue;
+      next_miss_ = std::ssize(misses_);
+      const MutexLock lock(error_mu_);
+      error_.Update(status);
+    }
+    ScheduleReadSome();
+  }
+
+  absl::Status ReadRun(absl::Span<Miss> run) const {
+    TY_RETURN_IF_ERROR(CheckWanted(options_.cancellation.get()));
+    std::vector<std::pair<std::string, Miss*>> encoded(run.size());
+    {
+      const ReaderLock lock(store_.mu_);  // Packing may move the strings of a pinned key.
+      for (size_t i = 0; i < run.size(); ++i) {
+        store_.codec_.EncodeKey(run[i].position, cache_.keys_.At(run[i].row), encoded[i].first);
+        encoded[i].second = &run[i];
+      }
+    }
+    std::ranges::sort(encoded);
+    std::vector<absl::string_view> keys;
+    keys.reserve(run.size());
+    for (const auto& [key, miss] : encoded) keys.emplace_back(key);
+    return store_.cold_.Read(keys, [&](size_t i, absl::string_view contents) {
+      encoded[i].second->contents = std::string(contents);
+    });
+  }
+
+  absl::Status Fill() {
+    std::vector<absl::string_view> values(store_.spec().row_bytes() / sizeof(absl::string_view) +
+                                          1);
+    for (size_t begin = 0; begin < misses_.size(); begin += kRowsPerLock) {
+      const WriterLock lock(store_.mu_);
+      for (const Miss& miss : absl::MakeSpan(misses_).subspan(begin, kRowsPerLock))
+        TY_RETURN_IF_ERROR(FillRow(miss, reinterpret_cast<std::byte*>(values.data())));
+      store_.Measure();
+    }
+    return absl::OkStatus();
+  }
+
+  // `values` has room for a row.
+  absl::Status FillRow(const Miss& miss, std::byte* values) {
+    const RowNumber row = miss.row;
+    RowMarks& marks = store_.marks_;
+    if (!marks.Has(row, RowMarks::kLoading)) return absl::OkStatus();
+    if (!miss.contents.empty()) {
+      StoredUsage usage;
+      Column* const slots = cache_.optimizer_slots_.get();
+      TY_RETURN_IF_ERROR(store_.codec_.DecodeRow(
+          miss.contents, values, slots != nullptr ? slots->MutableAt(row) : nullptr, usage));
+      cache_.values_.Store(row, values);
+      usage = store_.periods_.Renewed(usage);
+      if (cache_.usage_) cache_.usage_->Set(row, usage.used_at, usage.rank);
+      if (cache_.write_times_) cache_.SetWrittenAt(row, usage.written_at);
+      marks.SetDiskTextBytes(row, store_.TextBytesOf(row));
+    }
+    marks[row] ^=
+        RowMarks::kLoading | (miss.contents.empty() ? RowMarks::kAbsent : RowMarks::kOnDisk);
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<Pinned> pinned_;  // Keeps `store_` alive until End.
+  TieredRowStore& store_;
+  MemoryRowStore& cache_;
+  Tensor keys_;
+  const LoadOptions options_;
+  Done done_;
+  Reservation memory_;
+  std::vector<Miss> misses_;
+  int64_t run_length_ = 0;
+  std::atomic<int64_t> next_miss_ = 0;
+  std::atomic<int64_t> readers_ = 0;
+  Mutex error_mu_;
+  absl::Status error_;  // The last reader needs no lock for it.
+};
+
+TieredRowStore::Pinned::~Pinned() {
+  for (const RowNumber row : rows) {
+    if (row != kNoRow) store->marks_[row] -= RowMarks::kOnePin;
+  }
+  if (!rows.empty() && store->cached_bytes_ > store->cache_limit()) store->StartTrimming();
+}
+
+bool TieredRowStore::PinCached(const Tensor& keys, Pinned& pinned) const {
+  const int64_t count = cache_->key_format_.Count(keys);
+  const Tensor flat = *keys.Reshape({count, spec().key_width()});
+  bool has_all = true;
+  pinned.rows.reserve(count);
+  for (int64_t begin = 0; begin < count; begin += kRowsPerLock) {
+    const ReaderLock lock(mu_);
+    const std::vector<RowNumber> rows =
+        cache_->Locate(flat.Rows(begin, std::min(begin + kRowsPerLock, count)));
+    for (const RowNumber row : rows) {
+      if (row != kNoRow) marks_.column().Prefetch(row);
+    }
+    for (const RowNumber row : rows)
+      has_all &=
+          row != kNoRow && (marks_[row].fetch_add(RowMarks::kOnePin) & RowMarks::kLoading) == 0;
+    pinned.rows.insert(pinned.rows.end(), rows.begin(), rows.end());
+  }
+  return has_all;
+}
+
+std::shared_ptr<void> TieredRowStore::TryPin(const Tensor& keys) const {
+  auto pinned = std::make_shared<Pinned>(self());
+  return PinCached(keys, *pinned) ? pinned : nullptr;
+}
+
+absl::StatusOr<std::shared_ptr<TieredRowStore::Pinned>> TieredRowStore::PinAll(
+    const Tensor& keys, LoadOptions options) const {
+  const std::shared_ptr<void> cached = TryPin(keys);
+  if (cached != nullptr) return std::static_pointer_cast<Pinned>(cached);
+  return Await<absl::StatusOr<std::shared_ptr<Pinned>>>(
+      [&](const auto& done) { Loading::Start(self(), keys, std::move(options), done); });
+}
+
+void TieredRowStore::StartLoad(Tensor keys, LoadOptions options,
+                               Resource::LoadCallback done) const {
+  Loading::Start(self(), std::move(keys), std::move(options), std::move(done));
+}
+
+bool TieredRowStore::TryPrefetch(const Tensor& keys, const Allocator& allocator) const {
+  const int64_t bytes =
+      cache_->key_format_.Count(keys) * (spec().row_bytes() + spec().optimizer_slot_bytes()) +
+      keys.HeldBytes() + 4096;
+  // The keys outlive their request.
+  absl::StatusOr<Tensor> copy = keys.Clone(allocator.ForTemporaries());
+  if (!copy.ok()) return false;
+  if (prefetching_bytes_.fetch_add(bytes) > cache_limit() / 4) {
+    prefetching_bytes_ -= bytes;
+    return false;
+  }
+  // Whoever needs the rows meets any error again.
+  StartLoad(*std::move(copy), {.warms = true, .allocator = {.budget = &budget_}},
+            [store = self(), bytes](const auto&) { store->prefetching_bytes_ -= bytes; });
+  return true;
+}
+
+RowNumber TieredRowStore::Admit(const std::byte* key, uint64_t mark) {
+  const int64_t size = cache_->size();
+  const RowNumber row = cache_->FindOrAddRow(key);
+  if (cache_->size() == size) return row;
+  marks_[row] = mark;
+  marks_.SetDiskTextBytes(row, 0);
+  return row;
+}
+
+int64_t TieredRowStore::cache_limit() const {
+  constexpr int64_t kLeastBytes = 1 << 20;
+  return std::min(memory_bytes_.load(), std::max(cache_bytes_ + budget_.Headroom(), kLeastBytes));
+}
+
+void TieredRowStore::SetMemoryBytes(int64_t bytes) {
+  if (bytes < memory_bytes_.exchange(bytes)) excused_bytes_ = cached_bytes_ + cached_bytes_ / 16;
+}
+
+// This is the CLOCK algorithm, with a count of uses in place of its one bit.
+bool TieredRowStore::Evict(int64_t bytes, int64_t most_rows) {
+  int64_t excess = cached_bytes_ + bytes - cache_limit();
+  // A scan from before this store was made would miss the rows that leave.
+  if (excess <= 0 || cache_->scans_.AreUnderWay()) return false;
+  const RowNumbers& numbers = cache_->numbers_;
+  bool has_progress = false;
+  for (most_rows = std::min(most_rows, 4 * numbers.end()); excess > 0 && most_rows > 0;
+       --most_rows) {
+    if (++eviction_hand_ >= numbers.end()) eviction_hand_ = 0;
+    const auto row = static_cast<RowNumber>(eviction_hand_);
+    if (!numbers.IsLive(row) || marks_.Has(row, RowMarks::kPins)) continue;
+    if (marks_.Has(row, RowMarks::kHeat)) {
+      marks_[row] -= RowMarks::kOneHeat;
+    } else if (!marks_.Has(row, RowMarks::kUnsaved)) {
+      excess -= cache_->BytesOf(row) + marks_.column().row_bytes();
+      cache_->RemoveRow(row);
+      cache_->id_ = id_ ^ 2;  // Ends any export of the cache that has paused for too long.
+    } else {
+      continue;
+    }
+    has_progress = true;
+  }
+  Measure();
+  return has_progress;
+}
+
+void TieredRowStore::Measure() {
+  cached_rows_ = cache_->size();
+  cached_bytes_ = cache_->load().bytes + cache_->size() * marks_.column().row_bytes();
+  hole_bytes_ = cache_->HasHoles(0.125) ? cache_->numbers_.holes() * cache_->fixed_row_bytes() : 0;
+  cache_->memory_.Resize(cache_bytes_ = cache_->bytes());
+}
+
+}  // namespace tensoryard
