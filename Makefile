@@ -23,7 +23,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help serve cluster build install package test slow-test check-all check-includes tcp-test crash-test cluster-test interop-test deploy-test image-test \
-	language-test soak fuzz sanitize bench lint format generate clean
+	huge-table-test language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z_.-]+:.*## / { printf "%-22s %s\n", $$1, $$2 }' Makefile
@@ -57,7 +57,7 @@ slow-test: build .venv/test.stamp out/tools/linearizable ## Run the whole-daemon
 	$(BAZEL) build //tests:all
 	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal -m slow
 
-check-all: lint test slow-test tcp-test sanitize interop-test check-includes crash-test cluster-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
+check-all: lint test slow-test tcp-test sanitize interop-test check-includes crash-test cluster-test huge-table-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
 
 tcp-test: build .venv/test.stamp ## Run the clients' tests again, without shared memory
 	$(BAZEL) test //tests:cpp_client_test --test_env=TENSORYARD_SHARED_MEMORY=off
@@ -111,6 +111,9 @@ sanitize: ## Run the unit tests below the doors under ASan with UBSan, and the t
 bench: build .venv/interop.stamp out/valkey out/reverb ## Race the peers, and write the figures into the docs; flags go in ARGS
 	$(BAZEL) build //benchmarks/...
 	$(LOOPBACK_ONLY) benchmarks.run $(ARGS)
+
+huge-table-test: build .venv/test.stamp ## Fill, train, kill and read back 100 million rows under 2 GiB; it needs 20 GB of disk
+	$(VENV)/python -m benchmarks.huge_table $(ARGS)
 
 lint: .venv/test.stamp ## Check formatting, lint and types
 	tools/install-packages build lint

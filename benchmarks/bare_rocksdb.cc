@@ -14,8 +14,9 @@
 
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
-  const rocksdb::Options options = tensoryard::storage::MakeColdRowsOptions(
+  rocksdb::Options options = tensoryard::storage::MakeColdRowsOptions(
       /*entry_bytes=*/256, /*write_bytes=*/0, [](const absl::Status&) {});
+  options.env = rocksdb::Env::Default();
   rocksdb::DB* opened = nullptr;
   if (const auto status = rocksdb::DB::OpenForReadOnly(options, argv[1], &opened); !status.ok()) {
     std::cerr << status.ToString() << "\n";

@@ -17,12 +17,11 @@ import numpy as np
 
 import tensoryard
 from benchmarks.report import Report
-from benchmarks.workload import WIDTH
+from benchmarks.workload import WIDTH, Case
 from tensoryard._base._tensors import Array
 from tools.daemon import ROOT, Daemon
 
 BATCH = 1024
-ZIPF_EXPONENT = 1.05
 ROW_BYTES = 8 + 2 * 4 * WIDTH + 24  # A key, its row, its Adagrad slots and its share of the index.
 _random = np.random.default_rng(1)
 
@@ -121,11 +120,6 @@ def race_cold(daemon: Daemon, table: tensoryard.Table, rows: int, rounds: int) -
     return medians
 
 
-def zipf_batches(rows: int, steps: int, batch: int) -> Array:
-    weights = np.cumsum(np.arange(1, rows + 1) ** -ZIPF_EXPONENT)
-    return np.searchsorted(weights, _random.random((steps, batch)) * weights[-1])
-
-
 def race_training(
     daemon: Daemon, tiered: tensoryard.Table, plain: tensoryard.Table, rows: int, rounds: int
 ) -> list[float]:
@@ -140,7 +134,7 @@ def race_training(
 
     times: list[list[float]] = [[], []]
     for turn in range(rounds + 2):
-        batches = zipf_batches(rows, 21, batch)
+        batches = Case("find", batch, is_zipf=True).draw(_random, rows, 21)[0]
         for table, kept in zip((tiered, plain), times, strict=True):
             for keys, following in zip(batches, batches[1:], strict=False):
                 drop_cached_pages(daemon.data_dir / "tier")

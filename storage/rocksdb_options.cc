@@ -25,13 +25,38 @@ class SilentLogger final : public rocksdb::Logger {
   void Logv(const char*, va_list) override {}
 };
 
-// RocksDB ingests a dump's file by making a hard link and then removing the old name. Some file
-// systems have no hard links, so this renames the file instead.
-class FileSystemWithoutLinks final : public rocksdb::FileSystemWrapper {
+// Debian's RocksDB reads the blocks of a MultiGet one after another. This has the kernel start all
+// of them first, so the thread sleeps once and the disk works on them together.
+class FileThatReadsTogether final : public rocksdb::FSRandomAccessFileOwnerWrapper {
  public:
-  FileSystemWithoutLinks() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+  using FSRandomAccessFileOwnerWrapper::FSRandomAccessFileOwnerWrapper;
 
-  const char* Name() const override { return "FileSystemWithoutLinks"; }
+  rocksdb::IOStatus MultiRead(rocksdb::FSReadRequest* requests, size_t count,
+                              const rocksdb::IOOptions& options,
+                              rocksdb::IODebugContext* context) override {
+    // The reads themselves find any error.
+    for (size_t i = 0; count > 1 && i < count; ++i)
+      Prefetch(requests[i].offset, requests[i].len, options, context).PermitUncheckedError();
+    return target()->MultiRead(requests, count, options, context);
+  }
+};
+
+class OwnFileSystem final : public rocksdb::FileSystemWrapper {
+ public:
+  OwnFileSystem() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+
+  const char* Name() const override { return "OwnFileSystem"; }
+
+  rocksdb::IOStatus NewRandomAccessFile(const std::string& path, const rocksdb::FileOptions& options,
+                                        std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
+                                        rocksdb::IODebugContext* context) override {
+    rocksdb::IOStatus status = target()->NewRandomAccessFile(path, options, file, context);
+    if (status.ok()) *file = std::make_unique<FileThatReadsTogether>(std::move(*file));
+    return status;
+  }
+
+  // RocksDB ingests a file by making a hard link and then removing the old name. Some file systems
+  // have no hard links, so this renames the file instead.
   rocksdb::IOStatus LinkFile(const std::string& from, const std::string& to,
                              const rocksdb::IOOptions& options,
                              rocksdb::IODebugContext* context) override {
@@ -70,7 +95,7 @@ rocksdb::BlockBasedTableOptions CommonTableOptions() {
 rocksdb::Options CommonOptions(std::function<void(absl::Status)> on_error) {
   rocksdb::Options options;
   static rocksdb::Env* const env =
-      rocksdb::NewCompositeEnv(std::make_shared<FileSystemWithoutLinks>()).release();
+      rocksdb::NewCompositeEnv(std::make_shared<OwnFileSystem>()).release();
   options.env = env;
   options.info_log = std::make_shared<SilentLogger>();
   options.db_host_id.clear();

@@ -13,8 +13,9 @@ namespace tensoryard {
 // 1. Begin pins the keys that are cached. If the cache is full of dirty rows, it waits for a spill.
 // 2. AdmitMissing gives the other keys pinned entries, marked kLoading. Any write of such a key has
 //    to fill its entry first, so what the disk says holds as long as the mark is there.
-// 3. ReadSome reads those keys, in runs that several threads take.
-// 4. Fill puts the rows into the entries that are still marked.
+// 3. ReadSome reads those keys, in runs that several threads take, and fills the entries that are
+//    still marked. At first it passes over the keys that another load has taken, such as a
+//    prefetch. It reads any of those that are left in a second round, so no load waits for another.
 class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
  public:
   using Done = Callback<absl::StatusOr<std::shared_ptr<Pinned>>>;
@@ -39,7 +40,6 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
   struct Miss {
     int64_t position;
     RowNumber row;
-    std::string contents = {};  // Empty if the disk lacks the key.
 
     bool operator==(const Miss& other) const { return row == other.row; }
   };
@@ -88,11 +88,16 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
     std::ranges::sort(misses_, {},
                       [](const Miss& miss) { return std::pair(miss.position, miss.row); });
     misses_.erase(std::unique(misses_.begin(), misses_.end()), misses_.end());
-    store_.disk_reads_ += std::ssize(misses_);
+    StartRound();
+  }
+
+  void StartRound() {
+    next_miss_ = 0;
     // A read of a few keys still uses many threads, since the disk can serve those at once.
     run_length_ = std::clamp<int64_t>(std::ssize(misses_) / kMostReaders, 4, kKeysPerRun);
-    readers_ = std::min(std::ssize(misses_) / run_length_ + 1, kMostReaders);
-    for (int64_t others = readers_ - 1; others > 0; --others) ScheduleReadSome();
+    const int64_t count = std::min(std::ssize(misses_) / run_length_ + 1, kMostReaders);
+    readers_ = count;
+    for (int64_t others = count - 1; others > 0; --others) ScheduleReadSome();
     ReadSome();
   }
 
@@ -101,10 +106,9 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
     const int64_t missing = std::ranges::count(rows, kNoRow);
     const int64_t row_bytes = store_.spec().row_bytes() + store_.spec().optimizer_slot_bytes();
     TY_ASSIGN_OR_RETURN(const int64_t distinct, CountDistinct(missing, row_bytes));
-    // For each row's entry in the cache, and its copy on the way there.
     const int64_t entry_bytes = row_bytes + keys_.HeldBytes() / std::ssize(rows) + 64;
     TY_ASSIGN_OR_RETURN(memory_, options_.allocator.ForTemporaries().Reserve(
-                                     2 * distinct * entry_bytes + missing * sizeof(Miss)));
+                                     distinct * entry_bytes + missing * sizeof(Miss)));
     for (int64_t begin = 0; begin < std::ssize(rows); begin += kRowsPerLock) {
       TY_RETURN_IF_ERROR(CheckWanted(options_.cancellation.get()));
       const auto run = absl::MakeSpan(rows).subspan(begin, kRowsPerLock);
@@ -145,7 +149,7 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
     for (int turn = 0; turn < kRunsPerTurn; ++turn) {
       const int64_t begin = next_miss_.fetch_add(run_length_);
       if (begin >= std::ssize(misses_)) {
-        if (--readers_ == 0) End(error_.ok() ? Fill() : error_);
+        if (--readers_ == 0) EndRound();
         return;
       }
       const absl::Status status = ReadRun(absl::MakeSpan(misses_).subspan(begin, run_length_));
@@ -157,47 +161,55 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
     ScheduleReadSome();
   }
 
-  absl::Status ReadRun(absl::Span<Miss> run) const {
-    TY_RETURN_IF_ERROR(CheckWanted(options_.cancellation.get()));
-    std::vector<std::pair<std::string, Miss*>> encoded(run.size());
-    {
-      const ReaderLock lock(store_.mu_);  // Packing may move the strings of a pinned key.
-      for (size_t i = 0; i < run.size(); ++i) {
-        store_.codec_.EncodeKey(run[i].position, cache_.keys_.At(run[i].row), encoded[i].first);
-        encoded[i].second = &run[i];
-      }
-    }
-    std::ranges::sort(encoded);
-    std::vector<absl::string_view> keys;
-    keys.reserve(run.size());
-    for (const auto& [key, miss] : encoded) keys.emplace_back(key);
-    return store_.cold_.Read(keys, [&](size_t i, absl::string_view contents) {
-      encoded[i].second->contents = std::string(contents);
-    });
+  void EndRound() {
+    std::erase_if(misses_,
+                  [this](const Miss& miss) { return !store_.marks_.Has(miss.row, RowMarks::kLoading); });
+    if (misses_.empty() || !error_.ok()) return End(error_);
+    is_second_round_ = true;
+    StartRound();
   }
 
-  absl::Status Fill() {
-    std::vector<absl::string_view> values(store_.spec().row_bytes() / sizeof(absl::string_view) +
-                                          1);
-    for (size_t begin = 0; begin < misses_.size(); begin += kRowsPerLock) {
-      const WriterLock lock(store_.mu_);
-      for (const Miss& miss : absl::MakeSpan(misses_).subspan(begin, kRowsPerLock))
-        TY_RETURN_IF_ERROR(FillRow(miss, reinterpret_cast<std::byte*>(values.data())));
-      store_.Measure();
+  absl::Status ReadRun(absl::Span<const Miss> run) {
+    TY_RETURN_IF_ERROR(CheckWanted(options_.cancellation.get()));
+    std::vector<std::pair<std::string, RowNumber>> wanted;
+    {
+      const ReaderLock lock(store_.mu_);  // Packing may move the strings of a pinned key.
+      for (const auto [position, row] : run) {
+        const uint64_t mark = store_.marks_[row].fetch_or(RowMarks::kTaken);
+        if ((mark & RowMarks::kLoading) == 0 || ((mark & RowMarks::kTaken) != 0 && !is_second_round_))
+          continue;
+        store_.codec_.EncodeKey(position, cache_.keys_.At(row), wanted.emplace_back("", row).first);
+      }
     }
+    if (wanted.empty()) return absl::OkStatus();
+    std::ranges::sort(wanted);
+    std::vector<absl::string_view> keys;
+    keys.reserve(wanted.size());
+    for (const auto& [key, row] : wanted) keys.emplace_back(key);
+    std::vector<std::string> contents(keys.size());
+    TY_RETURN_IF_ERROR(store_.cold_.Read(
+        keys, [&](size_t i, absl::string_view found) { contents[i] = std::string(found); }));
+
+    std::vector<absl::string_view> values(store_.spec().row_bytes() / sizeof(absl::string_view) + 1);
+    const WriterLock lock(store_.mu_);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      TY_RETURN_IF_ERROR(
+          Fill(wanted[i].second, contents[i], reinterpret_cast<std::byte*>(values.data())));
+    }
+    store_.Measure();
+    store_.disk_reads_ += std::ssize(keys);
     return absl::OkStatus();
   }
 
-  // `values` has room for a row.
-  absl::Status FillRow(const Miss& miss, std::byte* values) {
-    const RowNumber row = miss.row;
+  // `contents` is empty if the disk lacks the key. `values` has room for a row.
+  absl::Status Fill(RowNumber row, absl::string_view contents, std::byte* values) {
     RowMarks& marks = store_.marks_;
     if (!marks.Has(row, RowMarks::kLoading)) return absl::OkStatus();
-    if (!miss.contents.empty()) {
+    if (!contents.empty()) {
       StoredUsage usage;
       Column* const slots = cache_.optimizer_slots_.get();
       TY_RETURN_IF_ERROR(store_.codec_.DecodeRow(
-          miss.contents, values, slots != nullptr ? slots->MutableAt(row) : nullptr, usage));
+          contents, values, slots != nullptr ? slots->MutableAt(row) : nullptr, usage));
       cache_.values_.Store(row, values);
       usage = store_.periods_.Renewed(usage);
       if (cache_.usage_) cache_.usage_->Set(row, usage.used_at, usage.rank);
@@ -205,7 +217,7 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
       marks.SetDiskTextBytes(row, store_.TextBytesOf(row));
     }
     marks[row] ^=
-        RowMarks::kLoading | (miss.contents.empty() ? RowMarks::kAbsent : RowMarks::kOnDisk);
+        RowMarks::kLoading | (contents.empty() ? RowMarks::kAbsent : RowMarks::kOnDisk);
     return absl::OkStatus();
   }
 
@@ -217,6 +229,7 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
   Done done_;
   Reservation memory_;
   std::vector<Miss> misses_;
+  bool is_second_round_ = false;
   int64_t run_length_ = 0;
   std::atomic<int64_t> next_miss_ = 0;
   std::atomic<int64_t> readers_ = 0;
