@@ -47,7 +47,8 @@ class OwnFileSystem final : public rocksdb::FileSystemWrapper {
 
   const char* Name() const override { return "OwnFileSystem"; }
 
-  rocksdb::IOStatus NewRandomAccessFile(const std::string& path, const rocksdb::FileOptions& options,
+  rocksdb::IOStatus NewRandomAccessFile(const std::string& path,
+                                        const rocksdb::FileOptions& options,
                                         std::unique_ptr<rocksdb::FSRandomAccessFile>* file,
                                         rocksdb::IODebugContext* context) override {
     rocksdb::IOStatus status = target()->NewRandomAccessFile(path, options, file, context);

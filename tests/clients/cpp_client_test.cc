@@ -238,6 +238,17 @@ TEST_F(ClientTest, TrainsATableAndFollowsIt) {
   EXPECT_TRUE(page.caught_up);
 }
 
+TEST_F(ClientTest, ATieredTableIsPrefetchedAndSearched) {
+  const Table table =
+      ads_.OpenOrCreateTable("tiered", {.settings = {{"memory_bytes", 1 << 20}}}).value();
+  ASSERT_OK(table.Insert(Ints({1, 2, 3, 4}), Floats({5, 9, 7, 9})));
+  ASSERT_OK(table.Prefetch(Ints({1, 8})));
+  const TopRows best = table.TopK(Tensor::Scalar(2.0F), 3).value();
+  EXPECT_EQ(best.keys, Ints({2, 4, 3}));
+  EXPECT_EQ(best.scores, Floats({18, 18, 14}));
+  EXPECT_FAILS(table.TopK(Tensor::Scalar(2.0F), 3, "hamming"), kInvalidArgument, "hamming");
+}
+
 TEST_F(ClientTest, TablesAreSharedCheckedAndPinned) {
   ASSERT_OK(table_.Insert(Ints({1, 2}), Ints({10, 20})));
   const Table again = Client::Connect(daemon_->address())->container("ads").OpenTable("t").value();

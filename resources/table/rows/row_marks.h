@@ -18,7 +18,7 @@ class RowMarks {
   static constexpr uint64_t kOnDisk = 4;     // The disk has the key, once all spills have ended.
   static constexpr uint64_t kDirty = 8;      // The row has changed since a spill last took it.
   static constexpr uint64_t kSpilling = 16;  // A spill has taken the row, and has not ended.
-  static constexpr uint64_t kTaken = 32;  // With kLoading: a load has begun to read the row.
+  static constexpr uint64_t kTaken = 32;     // With kLoading: a load has begun to read the row.
   // A row's *heat*, from 0 to 3, rises with each use and falls each time that eviction passes it.
   static constexpr uint64_t kOneHeat = 64;
   static constexpr uint64_t kHeat = 3 * kOneHeat;

@@ -162,8 +162,9 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
   }
 
   void EndRound() {
-    std::erase_if(misses_,
-                  [this](const Miss& miss) { return !store_.marks_.Has(miss.row, RowMarks::kLoading); });
+    std::erase_if(misses_, [this](const Miss& miss) {
+      return !store_.marks_.Has(miss.row, RowMarks::kLoading);
+    });
     if (misses_.empty() || !error_.ok()) return End(error_);
     is_second_round_ = true;
     StartRound();
@@ -176,7 +177,8 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
       const ReaderLock lock(store_.mu_);  // Packing may move the strings of a pinned key.
       for (const auto [position, row] : run) {
         const uint64_t mark = store_.marks_[row].fetch_or(RowMarks::kTaken);
-        if ((mark & RowMarks::kLoading) == 0 || ((mark & RowMarks::kTaken) != 0 && !is_second_round_))
+        if ((mark & RowMarks::kLoading) == 0 ||
+            ((mark & RowMarks::kTaken) != 0 && !is_second_round_))
           continue;
         store_.codec_.EncodeKey(position, cache_.keys_.At(row), wanted.emplace_back("", row).first);
       }
@@ -190,7 +192,8 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
     TY_RETURN_IF_ERROR(store_.cold_.Read(
         keys, [&](size_t i, absl::string_view found) { contents[i] = std::string(found); }));
 
-    std::vector<absl::string_view> values(store_.spec().row_bytes() / sizeof(absl::string_view) + 1);
+    std::vector<absl::string_view> values(store_.spec().row_bytes() / sizeof(absl::string_view) +
+                                          1);
     const WriterLock lock(store_.mu_);
     for (size_t i = 0; i < wanted.size(); ++i) {
       TY_RETURN_IF_ERROR(
@@ -216,8 +219,7 @@ class TieredRowStore::Loading : public std::enable_shared_from_this<Loading> {
       if (cache_.write_times_) cache_.SetWrittenAt(row, usage.written_at);
       marks.SetDiskTextBytes(row, store_.TextBytesOf(row));
     }
-    marks[row] ^=
-        RowMarks::kLoading | (contents.empty() ? RowMarks::kAbsent : RowMarks::kOnDisk);
+    marks[row] ^= RowMarks::kLoading | (contents.empty() ? RowMarks::kAbsent : RowMarks::kOnDisk);
     return absl::OkStatus();
   }
 
