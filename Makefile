@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help serve cluster build install package test slow-test check-all check-includes tcp-test crash-test cluster-test interop-test deploy-test image-test \
+.PHONY: help serve cluster build install wheel deb package test slow-test check-all check-includes tcp-test crash-test cluster-test interop-test deploy-test image-test wheel-test \
 	huge-table-test language-test soak fuzz sanitize bench lint format generate clean
 
 help: ## List the targets
@@ -45,9 +45,15 @@ install: build ## Install the programs and the C++ client under PREFIX
 	$(BAZEL) build //client/cpp:tensoryard
 	PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" deploy/install
 
-package: build ## Leave a Debian package in out/
+wheel: build ## Leave the programs in out/ as a wheel and a tarball, which run on any Linux
+	tools/install-packages wheel
+	deploy/bundle/build
+
+deb: build ## Leave a Debian package in out/
 	tools/install-packages package
 	deploy/debian/build
+
+package: wheel deb ## Both of those
 
 test: build .venv/test.stamp out/tools/linearizable ## Run the unit tests and the whole-daemon tests
 	$(BAZEL) test //...
@@ -57,7 +63,7 @@ slow-test: build .venv/test.stamp out/tools/linearizable ## Run the whole-daemon
 	$(BAZEL) build //tests:all
 	$(PYTEST) --numprocesses=$(TEST_WORKERS) --dist=worksteal -m slow
 
-check-all: lint test slow-test tcp-test sanitize interop-test check-includes crash-test cluster-test huge-table-test soak fuzz language-test deploy-test image-test ## Run every check and test; it takes hours, and needs root
+check-all: lint test slow-test tcp-test sanitize interop-test check-includes crash-test cluster-test huge-table-test soak fuzz language-test deploy-test image-test wheel-test ## Run every check and test; it takes hours, and needs root
 
 tcp-test: build .venv/test.stamp ## Run the clients' tests again, without shared memory
 	$(BAZEL) test //tests:cpp_client_test --test_env=TENSORYARD_SHARED_MEMORY=off
@@ -82,13 +88,17 @@ interop-test: build .venv/interop.stamp out/tools/grpcurl ## Test with TensorFlo
 	$(LOOPBACK_ONLY) pytest -q tests/parameter_server
 	$(LOOPBACK_ONLY) pytest -q --numprocesses=$(TEST_WORKERS) --dist=worksteal --timeout-method=thread tests/tf_workers
 
-deploy-test: package .venv/interop.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart
+deploy-test: deb .venv/interop.stamp out/conda ## Test the package, the installs, the Compose file and the Helm chart
 	tools/install-packages deploy
 	$(PYTEST) tests/deploy/test_install.py tests/deploy/test_compose.py tests/deploy/test_chart.py
 
 image-test: .venv/test.stamp ## As root: build the image on a bare Debian, and run it
 	tools/install-packages image
 	$(PYTEST) tests/deploy/test_image.py
+
+wheel-test: wheel .venv/test.stamp ## As root: run the wheel and the tarball on a bare Debian 11 and 13
+	tools/install-packages image
+	$(PYTEST) tests/deploy/test_wheel.py
 
 language-test: build .venv/test.stamp ## Run the Go and Java examples
 	tools/install-packages languages

@@ -26,7 +26,7 @@ STEPS, IDS_A_STEP = 1000, 8192
 def first_rows(keys: Array) -> Array:
     """Whole numbers, so that steps are exact, which differ by key and hardly compress."""
     hashes = (keys[:, None] * WIDTH + np.arange(WIDTH)).astype(np.uint32) * np.uint32(2654435761)
-    return (hashes >> 10).astype(np.float32)
+    return np.asarray(hashes >> 10, np.float32)
 
 
 def tier_bytes(daemon: Daemon) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -136,7 +137,7 @@ def race_training(
     for turn in range(rounds + 2):
         batches = Case("find", batch, is_zipf=True).draw(_random, rows, 21)[0]
         for table, kept in zip((tiered, plain), times, strict=True):
-            for keys, following in zip(batches, batches[1:], strict=False):
+            for keys, following in itertools.pairwise(batches):
                 drop_cached_pages(daemon.data_dir / "tier")
                 taken = micros(step, table, keys, following)
                 kept += [taken] * (turn >= 2)  # The first turns warm the cache.

@@ -9,7 +9,7 @@ COPY tools/install-packages tools/
 COPY tools/packages/build.txt tools/packages/package.txt tools/packages/
 RUN tools/install-packages build package
 COPY . .
-RUN make package && bazel shutdown && mv out/tensoryard_*.deb /tensoryard.deb && rm -rf /root/.cache
+RUN make deb && bazel shutdown && mv out/tensoryard_*.deb /tensoryard.deb && rm -rf /root/.cache
 
 FROM ${BASE}
 RUN --mount=type=bind,from=build,source=/tensoryard.deb,target=/tmp/tensoryard.deb \

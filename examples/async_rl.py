@@ -3,8 +3,6 @@
 The policy learns by GRPO to answer a prompt of three digits with the digit after each. The actors,
 the scorer, the learner and the daemon are each killed once, and the learner then rolls the job back
 to its last snapshot. Every prompt is still trained on exactly once.
-
-It starts a daemon of its own, so `tensoryard-server` must be on the PATH.
 """
 
 from __future__ import annotations
@@ -12,8 +10,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import multiprocessing
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Coroutine
 from multiprocessing.process import BaseProcess
@@ -135,13 +131,6 @@ def start(role: Role, address: str) -> BaseProcess:
     return worker
 
 
-def start_daemon(folder: str) -> subprocess.Popen[bytes]:
-    flags = [f"--listen=unix:{folder}/socket", f"--data-dir={folder}/data", "--http=off"]
-    return subprocess.Popen(
-        ["tensoryard-server", "--log-level=error", *flags], stdout=subprocess.DEVNULL
-    )
-
-
 def create(rl: tensoryard.Container) -> None:
     digits = np.random.default_rng(1).integers(DIGITS, size=(PROMPTS, LENGTH))
     rl.dataset("prompts", data.from_tensor_slices(digits))
@@ -154,35 +143,25 @@ def create(rl: tensoryard.Container) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        address, daemon = f"unix:{folder}/socket", start_daemon(folder)
-        workers: dict[str, BaseProcess] = {}
-
-        @stack.callback
-        def end_all() -> None:
-            for worker in workers.values():
-                worker.kill()
-            daemon.kill()
-            daemon.wait()
-
-        rl = stack.enter_context(tensoryard.connect(address, connect_timeout=60)).container("rl")
+    with tensoryard.start(log_level="error") as yard:
+        rl, address = yard.container("rl"), yard.address
         create(rl)
         trained = rl.variable("trained")
         roles: dict[str, Role] = {"actors' process": act, "scorer": score, "learner": learn}
-        workers |= {name: start(role, address) for name, role in roles.items()}
+        workers = {name: start(role, address) for name, role in roles.items()}
         for turn, name in enumerate(["actors' process", "scorer", "daemon", "learner"], 1):
             while trained.read().sum() < turn * PROMPTS // 6:
                 time.sleep(0.005)
             print(f"the {name} is killed", flush=True)
             if name == "daemon":
-                daemon.kill()
-                daemon.wait()
-                daemon = start_daemon(folder)
+                yard.restart()
             else:
                 workers[name].kill()
                 workers[name].join()
                 workers[name] = start(roles[name], address)
         workers["learner"].join()
+        for worker in workers.values():
+            worker.kill()
 
         print(f"trained on {(trained.read() == 1).sum()} of {PROMPTS} prompts, once each")
         rewards = rl.variable("rewards").read()

@@ -4,16 +4,8 @@ from __future__ import annotations
 
 import subprocess
 import sys
-import tempfile
 
 import tensoryard
-
-
-def start_daemon(folder: str) -> tuple[subprocess.Popen[str], str]:
-    flags = ["--listen=127.0.0.1:0", "--http=off", "--log-level=warning", f"--data-dir={folder}"]
-    daemon = subprocess.Popen(["tensoryard-server", *flags], stdout=subprocess.PIPE, text=True)
-    assert daemon.stdout is not None
-    return daemon, daemon.stdout.readline().split()[-1]
 
 
 def write_from_tensorflow(address: str) -> None:
@@ -32,18 +24,12 @@ def write_from_tensorflow(address: str) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        daemon, address = start_daemon(folder)
-        try:
-            subprocess.run([sys.executable, __file__, address], check=True)
-            daemon.kill()
-            daemon.wait()
-            daemon, address = start_daemon(folder)
-            prices = tensoryard.connect(address).container("shop").table("prices")
-            print("After a kill, Python reads", prices.find(["tea", "milk"]))
-        finally:
-            daemon.kill()
-            daemon.wait()
+    # TensorFlow cannot connect to the Unix socket that `start` would choose.
+    with tensoryard.start(listen="127.0.0.1:0") as yard:
+        subprocess.run([sys.executable, __file__, yard.address], check=True)
+        yard.restart()
+        prices = yard.container("shop").table("prices")
+        print("After a kill, Python reads", prices.find(["tea", "milk"]))
 
 
 if __name__ == "__main__":

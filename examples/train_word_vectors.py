@@ -10,8 +10,6 @@ from __future__ import annotations
 import concurrent.futures
 import multiprocessing
 import re
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from pydoc_data.topics import topics
@@ -78,18 +76,10 @@ def train_locally() -> list[float]:
     return losses
 
 
-def start_daemon(folder: str, address: str) -> tuple[subprocess.Popen[str], str]:
-    flags = [f"--listen={address}", "--http=off", "--log-level=warning", f"--data-dir={folder}"]
-    daemon = subprocess.Popen(["tensoryard-server", *flags], stdout=subprocess.PIPE, text=True)
-    assert daemon.stdout is not None
-    return daemon, daemon.stdout.readline().split()[-1]
-
-
-def train_through_a_kill(folder: str) -> Any:
+def train_through_a_kill() -> Any:
     """Gives each step's loss."""
-    daemon, address = start_daemon(folder, "127.0.0.1:0")
-    try:
-        box = tensoryard.connect(address).container("word2vec")
+    with tensoryard.start() as yard:
+        box = yard.container("word2vec")
         tables = {
             name: box.table(
                 name,
@@ -113,16 +103,11 @@ def train_through_a_kill(folder: str) -> Any:
             while writes < STEPS * len(TABLES) * 0.6 and not any(run.done() for run in runs):
                 writes += len(feed.poll())
                 time.sleep(0.02)
-            daemon.kill()
-            daemon.wait()
             print(f"Killed the daemon under {sum(run.running() for run in runs)} workers")
-            daemon, _ = start_daemon(folder, address)
+            yard.restart()
             losses = np.column_stack([run.result() for run in runs]).ravel()
         print(f"The daemon holds {len(tables['words']):,} word vectors")
         return losses
-    finally:
-        daemon.kill()
-        daemon.wait()
 
 
 def plot(curves: dict[str, Any], path: str) -> None:
@@ -142,8 +127,7 @@ def plot(curves: dict[str, Any], path: str) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        curves = {"tensoryard, two workers and a kill": train_through_a_kill(folder)}
+    curves = {"tensoryard, two workers and a kill": train_through_a_kill()}
     curves["torch.nn.Embedding"] = train_locally()
     for label, losses in curves.items():
         print(f"{label}: loss from {losses[0]:.2f} to {np.mean(losses[-100:]):.2f}")

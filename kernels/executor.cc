@@ -203,7 +203,7 @@ class Execution final : public RunningRequest {
           if (status.ok()) {
             for (OpCall& op : ops) {
               if (list.observer != nullptr)
-                list.observer->OnOp(op, status, (Now() - started) / ops.size());
+                list.observer->OnOp(op, {}, status, (Now() - started) / ops.size());
               reply.Add(op, {}, /*must_deliver=*/true).IgnoreError();
               op.inputs.clear();
               result_.outputs.emplace_back();

@@ -26,7 +26,7 @@ inline constexpr size_t kMaxOpsPerRequest = 4096;
 class OpObserver {
  public:
   virtual ~OpObserver() = default;
-  virtual void OnOp(const OpCall& call, const absl::Status& status,
+  virtual void OnOp(const OpCall& call, const Sender& sender, const absl::Status& status,
                     std::chrono::nanoseconds took) = 0;
 };
 
@@ -42,6 +42,7 @@ struct OpList {
   DatasetEngine* datasets = nullptr;
   const FileRoot* checkpoint_root = nullptr;
   OpObserver* observer = nullptr;
+  absl::string_view peer;  // As in Sender.
   // An op fails if its outputs would make the reply larger than this.
   int64_t max_message_bytes = INT64_MAX;
   // Returns the bytes that one output adds to the reply, in the door's encoding.

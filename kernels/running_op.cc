@@ -101,7 +101,8 @@ void RunningOp::Finish(absl::StatusOr<Outputs> outputs) {
   const absl::StatusOr<int64_t> copied =
       outputs.ok() ? request_.reply.Add(call(), *outputs, must_deliver_) : outputs.status();
   AddCost(copied.value_or(0));
-  if (list_.observer != nullptr) list_.observer->OnOp(call(), copied.status(), Now() - started_);
+  if (list_.observer != nullptr)
+    list_.observer->OnOp(call(), sender(), copied.status(), Now() - started_);
   if (!copied.ok()) return request_.OnOpEnd(copied.status());
 
   for (size_t i = 0; i < outputs->size(); ++i) {
@@ -135,7 +136,10 @@ Origin RunningOp::origin() const {
   Origin origin = {.cancellation = wait_ != nullptr ? wait_ : list_.cancellation,
                    .waited = list_.waited,
                    .share_of_spare = MayUseSpare(def()) && !def().mostly_reads ? 1.0 : 0.0};
-  if (def().waits) origin.on_wait = list_.on_wait;
+  if (def().waits) {
+    origin.on_wait = list_.on_wait;
+    origin.sender = sender();
+  }
   if (def().only_opens)
     origin.may_create = list_.access->Check(Right::kWrite, SubjectOf(call())->container);
   if (is_repeated() || def().runs_as_read()) return origin;

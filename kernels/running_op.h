@@ -77,6 +77,7 @@ class RunningOp final : public OpContext {
                         std::function<absl::Status()> rest) override;
 
   const OpDef& def() const { return *call().def; }
+  Sender sender() const { return {def().name, list_.access.get(), list_.peer}; }
   // The op's number in the client's request, of which a relayed request is only a part.
   uint32_t number() const { return list_.routing.first_op + index_; }
   // Whether the request is one shard's part of ops on sharded tables.

@@ -60,6 +60,7 @@ class TransactionRun final : public std::enable_shared_from_this<TransactionRun>
   struct Blocked {
     size_t index = 0;
     decltype(Write::give_up) give_up;
+    decltype(Write::awaited) awaited;
   };
 
   // Brings the ops' rows of tiered tables into memory, all at once, and then calls Submit. An op
@@ -170,7 +171,7 @@ class TransactionRun::Step final : public OpContext {
     if (plan_.is_parking()) {
       plan_.ParkAt(write.targets.front(),
                    run_.targets_.size() > 1 ? Now() + kRecheckPeriod : kNever);
-      run_.blocked_ = {index_, write.give_up};
+      run_.blocked_ = {index_, write.give_up, write.awaited};
       run_.pins_.emplace();  // The wait may be long.
     }
     return status;
@@ -214,6 +215,9 @@ void TransactionRun::Submit() {
     write.give_up = [this](WritePlan& plan, absl::StatusCode cause) {
       absl::Status status = GiveUp(plan, cause);
       return cause == absl::StatusCode::kAborted ? Resubmit() : status;
+    };
+    write.awaited = [this](WritePlan& plan) {
+      return blocked_ && blocked_->awaited != nullptr ? blocked_->awaited(plan) : "";
     };
   }
   Origin origin = ctx_.origin();

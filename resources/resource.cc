@@ -4,6 +4,7 @@
 
 #include "absl/random/random.h"
 #include "base/text.h"
+#include "resources/commit/deadlines.h"
 
 namespace tensoryard {
 namespace {
@@ -84,6 +85,16 @@ absl::Status Resource::ApplyEncoded(const Encoded& effect, const Allocator& allo
   const WriterLock lock(mu_);
   for (const Change& change : plan.changes()) Apply(*change.effect);
   return absl::OkStatus();
+}
+
+void Resource::LetWait(Write& write, std::function<std::string(WritePlan&)> awaited,
+                       std::function<void(const WritePlan&)> leave) const {
+  write.awaited = awaited;
+  write.give_up = [this, awaited = std::move(awaited), leave = std::move(leave)](
+                      WritePlan& plan, absl::StatusCode cause) {
+    leave(plan);
+    return Named(WaitedInVain(plan.ticket(), cause, awaited(plan)));
+  };
 }
 
 Resource::Dump Resource::StartDump() const {

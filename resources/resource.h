@@ -205,6 +205,11 @@ class Resource : public EffectTarget, public std::enable_shared_from_this<Resour
   // on top of a later state may read each page on demand. Any other kind must copy its state here.
   virtual PageReader ReadPages() const ABSL_SHARED_LOCKS_REQUIRED(mu_) = 0;
 
+  // Lets `write` park. `awaited` is as in Write. `leave` takes the write out of the resource's own
+  // list of waiters.
+  void LetWait(Write& write, std::function<std::string(WritePlan&)> awaited,
+               std::function<void(const WritePlan&)> leave) const;
+
   // Makes a write whose only target is this resource. The write keeps the resource alive.
   Write MakeWrite(int64_t cost_bytes, std::function<absl::Status(WritePlan&)> plan) {
     return {.targets = {shared_from_this()}, .cost_bytes = cost_bytes, .plan = std::move(plan)};

@@ -75,9 +75,11 @@ absl::Status ResourceManager::EmptyContainer(const std::string& container, uint6
     update.removed = catalog_->NamedIn(container);
     // The empty resources go with the swap, and must not take room from the drafts until then.
     static auto* const uncounted = new MemoryBudget(INT64_MAX);
-    const Allocator allocator = {.budget = uncounted};
     for (const EntryPtr& entry : update.removed) {
       const Resource& full = *entry->resource;
+      // A tiered table finds its disk through the budget, and is small while it is empty.
+      const Allocator allocator = {.budget = full.is_tiered() ? &budget() : uncounted,
+                                   .overdraw = true};
       TY_ASSIGN_OR_RETURN(auto empty,
                           Resource::FromSpec(full.handle(), update.added.empty() ? mark : NewId(),
                                              full.EncodeSpec(), allocator));

@@ -83,7 +83,8 @@ class DaemonImpl final : public Daemon {
     TY_RETURN_IF_ERROR(StartGrpc());
     const std::vector<const WatchedFiles*> secrets(secrets_.begin(), secrets_.end());
     monitored_.emplace(Monitored{*store_, *datasets_, *gate_, activity_, calls_, areas_, secrets,
-                                 admin(), is_ready_});
+                                 admin(), is_ready_, *snapshots_,
+                                 [this] { return tf_data_->AttachedWorkers(); }, addresses_.grpc});
     if (absl::Status status = StartHttp(options_.http); !status.ok()) {
       if (!options_.may_do_without_http) return status;
       LogWarning("there is no status page, and there are no metrics: %s", status.message());

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -31,8 +32,19 @@ int Verify(const Options& options) {
   return 0;
 }
 
+// Returns the signal that has come, or 0 once `parent`, if that is given, has ended.
+// PR_SET_PDEATHSIG would also fire when only the thread that has started the daemon ends.
+int WaitForStop(const sigset_t& signals, pid_t parent) {
+  constexpr timespec kPeriod = {.tv_nsec = 200'000'000};
+  while (parent == 0 || getppid() == parent) {
+    const int received = sigtimedwait(&signals, nullptr, parent != 0 ? &kPeriod : nullptr);
+    if (received > 0) return received;
+  }
+  return 0;
+}
+
 int Serve(const Options& options) {
-  // Blocked before any thread starts, so that only sigwait below receives them.
+  // Blocked before any thread starts, so that only WaitForStop receives them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
@@ -70,12 +82,17 @@ int Serve(const Options& options) {
     if (!addresses.page_url.empty()) std::printf("status page on %s\n", addresses.page_url.c_str());
     std::fflush(stdout);
   });
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  LogInfo("stopping on SIG%s", sigabbrev_np(received));
-  if (!(*daemon)->is_recovered()) _exit(0);  // Recovery can be cut off at any point.
-  starter.join();
-  daemon->reset();
+  const int received = WaitForStop(stop_signals, options.parent);
+  LogInfo("stopping on %s",
+          received != 0 ? std::string("SIG") + sigabbrev_np(received) : "its parent's end");
+  const bool is_recovered = (*daemon)->is_recovered();
+  if (is_recovered) {
+    starter.join();
+    daemon->reset();
+  }
+  std::error_code ignored;
+  if (received == 0) std::filesystem::remove_all(options.scratch_dir, ignored);
+  if (!is_recovered) _exit(0);  // Recovery can be cut off at any point.
   LogInfo("stopped");
   return 0;
 }

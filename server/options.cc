@@ -155,6 +155,13 @@ class Flags {
           return absl::EqualsIgnoreCase(text, "off") ? "" : CheckAddress(text);
         })
         ->capture_default_str();
+    auto* parent = Add("parent", options_.parent, "PID",
+                       "The process that has started the daemon; it stops when that one ends")
+                       ->check(CLI::Range(1, INT32_MAX).description(""));
+    Add("scratch-dir", options_.scratch_dir, "DIR",
+        "A folder to delete, with all in it, after such a stop")
+        ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
+        ->needs(parent);
   }
 
   void AddStorage() {

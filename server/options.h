@@ -27,6 +27,8 @@ struct Options {
   // True unless --http was given. Failing to bind the default port is then only a warning, so that
   // several daemons can run on one machine without each being given an HTTP port.
   bool may_do_without_http = true;
+  int parent = 0;  // A process id, or 0.
+  std::string scratch_dir;
 
   std::string tokens;
   bool allow_anonymous = false;

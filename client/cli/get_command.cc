@@ -1,4 +1,7 @@
 // The commands get and nearest, which print what a table has for some keys, or a variable's value.
+#include <algorithm>
+#include <cmath>
+
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
@@ -87,6 +90,9 @@ absl::Status Nearest(const Context& context, const std::string& ref, const std::
   TY_ASSIGN_OR_RETURN(Tensor query, table.FindWithoutUse(own));
   if (IsFloating(query.dtype())) {
     TY_ASSIGN_OR_RETURN(query, Cast(query, DType::kFloat64, {}));
+    if (!std::ranges::all_of(query.values<double>(), [](double x) { return std::isfinite(x); }))
+      return Invalid("%s: the row of key %s has NaN or infinity, so it has no neighbours", name,
+                     Quote(key));
   }
   TY_ASSIGN_OR_RETURN(const client::TopRows top, table.TopK(query, count + 1, metric));
   const Json own_key = ElementsToJson(own)[0];

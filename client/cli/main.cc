@@ -1,15 +1,19 @@
 // The entry point of the `tensoryard` command line: declares the flags, and runs the chosen
 // command.
+#include <array>
 #include <cstdio>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "client/cli/commands.h"
+#include "client/cli/completion.h"
 #include "client/cli/interrupt.h"
 #include "client/cli/shape_text.h"
 #include "client/cli/terminal.h"
@@ -20,6 +24,8 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kUsageError = 2;
+constexpr std::array kKinds = {"dataset",       "model", "ordered_map",   "quantile_stream",
+                               "replay_buffer", "table", "unordered_map", "variable"};
 
 template <typename T>
 T OrUsageError(const std::string& flag, absl::StatusOr<T> parsed) {
@@ -102,6 +108,7 @@ class CommandLine {
     app_.add_option("--container", container_, "The container of every REF")
         ->envname("TENSORYARD_CONTAINER");
     app_.add_option("--kind", kind_, "The kind of every REF, where two kinds share a name")
+        ->type_name("KIND:{" + absl::StrJoin(kKinds, ",") + "}")
         ->envname("TENSORYARD_KIND");
     AddCredentials();
     AddResourceCommands();
@@ -113,13 +120,24 @@ class CommandLine {
     AddDurabilityCommands();
     AddMirrorCommands();
     AddClusterCommands();
+    AddHelpCommands();
     AddFooters();
   }
 
   int Main(int argc, char** argv) {
+    if (argc > 2 && absl::string_view(argv[1]) == kCompleteCommand)
+      return PrintCompletions({argv + 2, argv + argc - 1}, argv[argc - 1]);
     CleanUpOnInterrupt();
     try {
       app_.parse(Shield(app_, argc, argv));
+      if (app_.got_subcommand("help")) ShowHelp(words_);
+      if (app_.got_subcommand("completion"))
+        return std::fputs(CompletionScript(name_).c_str(), stdout) < 0 ? kFailure : 0;
+      // CLI11 may ignore a value from the environment that fails a check of its own.
+      if (!kind_.empty() && std::ranges::count(kKinds, kind_) == 0)
+        throw CLI::ValidationError(
+            "--kind", absl::StrFormat("expected one of %s, got %s", absl::StrJoin(kKinds, ", "),
+                                      Quote(kind_)));
       // Check this after parsing, so that an unknown command gets an error that names it.
       if (chosen_ == nullptr) throw CLI::RequiredError("A command");
       if (!kind_.empty() && TakesWholeContainer())
@@ -171,6 +189,44 @@ class CommandLine {
     }
     TY_RETURN_IF_ERROR(client.status());
     return chosen_({*std::move(client), json_, container_, kind_, waiting});
+  }
+
+  void AddHelpCommands() {
+    app_.add_subcommand("help", "Show a command's arguments and flags")
+        ->add_option("COMMAND", words_);
+    app_.add_subcommand("completion", "Print the script that completes these commands in a shell")
+        ->add_option("SHELL", name_)
+        ->check(CLI::IsMember({"bash", "fish", "zsh"}))
+        ->required();
+  }
+
+  // Throws what --help after these commands throws.
+  void ShowHelp(std::vector<std::string> names) {
+    CLI::App* command = &app_;
+    for (const std::string& name : names) {
+      const auto found =
+          command->get_subcommands([&](CLI::App* each) { return each->get_name() == name; });
+      if (found.empty()) throw CLI::ValidationError("there is no command " + Quote(name));
+      command = found.front();
+    }
+    names.emplace_back("--help");
+    std::ranges::reverse(names);
+    app_.parse(names);
+  }
+
+  int PrintCompletions(const std::vector<std::string>& before, const std::string& typed) {
+    Completion completion = Complete(app_, before, typed);
+    if (completion.argument == "REF" || completion.argument == "CONTAINER") {
+      const char* variable = std::getenv("TENSORYARD_ADDRESS");
+      const std::string address = !completion.address.empty() ? completion.address
+                                  : variable != nullptr       ? variable
+                                                              : address_;
+      completion.words = NamesToComplete(address, typed, completion.argument == "REF");
+    }
+    for (const std::string& word : std::set(completion.words.begin(), completion.words.end())) {
+      if (word.starts_with(typed)) absl::PrintF("%s\n", word);
+    }
+    return 0;
   }
 
   void AddFooters() {
@@ -502,7 +558,7 @@ class CommandLine {
             "Make a standby the primary though it lacks writes, when those that have them are gone "
             "for good",
             [this](const Context& context) { return Promote(context, name_, accept_loss_); });
-    promote->add_option("HOST:PORT", name_, "As `cluster status` shows it")->required();
+    promote->add_option("ADDRESS", name_, "HOST:PORT, as `cluster status` shows it")->required();
     promote
         ->add_option("--accept-loss", accept_loss_,
                      "The code that it gives when it shows what would be lost")

@@ -76,6 +76,7 @@ absl::Status MirrorTarget::StageTable(const std::string& name, const client::Tab
   Forget({name, "table"});
   const absl::StatusOr<client::Table> existing = container_.OpenTable(name);
   TY_RETURN_IF_ERROR(UnlessMissing(existing.status()));
+  client::TableLayout draft_layout = layout;
   if (existing.ok()) {
     TY_ASSIGN_OR_RETURN(const ResourceInfo info, existing->Describe());
     const bool is_plain = std::get<std::string>(info.spec.at("type")) == "mutable";
@@ -85,9 +86,15 @@ absl::Status MirrorTarget::StageTable(const std::string& name, const client::Tab
     };
     const bool fits =
         is_plain && without_memory_bytes(existing->layout()) == without_memory_bytes(layout);
-    TY_RETURN_IF_ERROR(fits ? SetMemoryBytes(*existing, layout) : existing->Delete());
+    if (fits) {
+      TY_RETURN_IF_ERROR(SetMemoryBytes(*existing, layout));
+    } else if (info.spec.contains("sharded") || layout.settings.contains("sharded")) {
+      TY_RETURN_IF_ERROR(existing->Delete());  // Shards swap in only drafts of the same layout.
+    } else {
+      draft_layout.settings["ignore_existing"] = true;
+    }
   }
-  TY_ASSIGN_OR_RETURN(client::TableImport import, container_.ImportTable(name, layout));
+  TY_ASSIGN_OR_RETURN(client::TableImport import, container_.ImportTable(name, draft_layout));
   staged_[{name, "table"}] = {import.draft(), std::move(import),
                               layout.settings.contains("sharded")};
   return absl::OkStatus();

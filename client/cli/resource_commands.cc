@@ -33,7 +33,9 @@ std::string ShortSpec(const Attrs& spec) {
     const std::string dims = AttrString(shape->second);
     return AttrString(dtype->second) + (dims == "[]" ? "" : dims);
   };
-  return spec.contains("key_dtype") ? typed("key_") + " -> " + typed("value_") : typed("");
+  if (!spec.contains("key_dtype")) return typed("");
+  return typed("key_") + " -> " + typed("value_") +
+         (spec.contains("quantization") ? " in 8 bits" : "");
 }
 
 }  // namespace

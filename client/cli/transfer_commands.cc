@@ -27,9 +27,10 @@ void ReportTransfer(const Context& context, absl::string_view verb, const client
     return PrintJson(json);
   }
   const TableLayout& layout = table.layout();
-  absl::PrintF("%s %s: %d %s, %s -> %s\n", verb, table.handle().ToString(), rows,
+  absl::PrintF("%s %s: %d %s, %s -> %s%s\n", verb, table.handle().ToString(), rows,
                rows == 1 ? "row" : "rows", DTypeName(layout.key_dtype),
-               SpecString(layout.value_dtype, layout.value_shape));
+               SpecString(layout.value_dtype, layout.value_shape),
+               layout.settings.contains("quantization") ? " in 8 bits" : "");
 }
 
 // Like ReadAhead, with a progress bar. Returns the number of rows.

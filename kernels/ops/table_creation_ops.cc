@@ -161,7 +161,9 @@ absl::Status TableDraft(OpContext& ctx) {
   TY_ASSIGN_OR_RETURN(TableSpec spec,
                       TableSpecOf(ctx.call(), destination, ctx.max_message_bytes()));
   const absl::StatusOr<EntryPtr> existing = ctx.manager().FindEntry(destination);
-  if (existing.ok()) {
+  if (ctx.attr<bool>("ignore_existing")) {
+    destination.incarnation = 0;
+  } else if (existing.ok()) {
     const auto& table = static_cast<const Table&>(*(*existing)->resource);
     TableSpec current = table.CurrentSpec();
     TY_RETURN_IF_ERROR(table.Named(current.CheckSameLayout(spec, GivenSettings(ctx.call()))));
@@ -178,11 +180,14 @@ absl::Status TableDraft(OpContext& ctx) {
 TY_REGISTER_OP(
     WithLayoutAttrs(
         OpDef("TableDraft").Sharded(OnShards::kStartDraft).Writes("table_handle", Table::kKind))
+        .AttrOr("ignore_existing", false)
         .PinnedOutput("draft", Table::kKind)
         .UsesScope()
         .Doc("Starts a paged import: gives an empty private table to fill with TableDraftAppend. "
              "CommitDraft then replaces the rows of `table_handle` with it, or creates that table. "
-             "If it exists, it must match as in OpenTable, and keeps its settings."),
+             "If it exists, it must match as in OpenTable, and keeps its settings. With "
+             "`ignore_existing` it need not match, but then only ReplaceResources can commit the "
+             "draft."),
     TableDraft);
 
 absl::Status TableAlter(OpContext& ctx) {

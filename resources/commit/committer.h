@@ -38,6 +38,7 @@ class Committer {
     Instant oldest_waiter = kNever;
   };
 
+  using WaiterVisitor = std::function<void(const Sender&, Instant since, std::string awaited)>;
   using Observer = std::function<void(const Change&)>;
 
   // `log` may be null. All arguments must outlive every write.
@@ -57,6 +58,11 @@ class Committer {
   // before the first Submit.
   void Observe(Observer observer) { observer_ = std::move(observer); }
   Backlog backlog();
+  static size_t WaiterCount(EffectTarget& target);
+  // Calls `visit` for the `most` oldest writes that are parked at `target`, once the writes before
+  // this call have ended, and then calls `done`.
+  void VisitWaiters(const std::shared_ptr<EffectTarget>& target, size_t most, WaiterVisitor visit,
+                    Callback<absl::Status> done);
   // What planners get from WritePlan::owned_hash_slots.
   OwnedHashSlots& owned_hash_slots() { return owned_hash_slots_; }
 

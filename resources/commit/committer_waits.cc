@@ -16,6 +16,31 @@ Committer::Backlog Committer::backlog() {
           waiters_.empty() ? kNever : waiters_.begin()->since};
 }
 
+size_t Committer::WaiterCount(EffectTarget& target) {
+  const auto lock = target.queue_mu_.Lock();
+  return target.parked_.size();
+}
+
+// While this write heads the target's queue, no write that is parked there can be planned or end.
+void Committer::VisitWaiters(const std::shared_ptr<EffectTarget>& target, size_t most,
+                             WaiterVisitor visit, Callback<absl::Status> done) {
+  auto plan = [&target = *target, most, visit = std::move(visit)](WritePlan& plan) {
+    std::vector<QueuedPtr> oldest;
+    {
+      const auto lock = target.queue_mu_.Lock();
+      for (auto each = target.parked_.begin();
+           each != target.parked_.end() && oldest.size() < most;)
+        oldest.push_back((each++)->second);
+    }
+    for (const QueuedPtr& parked : oldest) {
+      const auto& awaited = parked->write.awaited;
+      visit(parked->origin.sender, parked->ticket.since, awaited != nullptr ? awaited(plan) : "");
+    }
+    return absl::OkStatus();
+  };
+  Submit({.targets = {target}, .plan = std::move(plan)}, {.share_of_spare = 1}, std::move(done));
+}
+
 absl::Status Committer::CheckMayPark(const Allocator& allocator) {
   // A parked write keeps its memory for long, so leave half of the spare room for reads.
   TY_RETURN_IF_ERROR(

@@ -16,6 +16,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -153,6 +154,15 @@ class EffectTarget {
   std::vector<std::function<void()>> parked_readers_;
 };
 
+class Access;
+
+// Who has sent an op, for the status page. What it points to lasts until the op has ended.
+struct Sender {
+  absl::string_view op;
+  const Access* access = nullptr;
+  absl::string_view peer;  // The client's address or process, if that is known.
+};
+
 // Describes the request that a write comes from.
 struct Origin {
   // The receipt to log if the write has any effect. The planner's SetResult adds to it.
@@ -167,6 +177,7 @@ struct Origin {
   absl::Status may_create;
   // May be null. Called each time that the write parks, and must be quick.
   std::function<void()> on_wait;
+  Sender sender;  // Only set for a write that may park.
 };
 
 // An effect and the target that it applies to.
@@ -313,6 +324,8 @@ struct Write {
   // in place of `plan` when the wait is abandoned, and returns the write's error. `cause` is
   // DEADLINE_EXCEEDED, CANCELLED or, if a target has been retired, ABORTED.
   std::function<absl::Status(WritePlan&, absl::StatusCode cause)> give_up = nullptr;
+  // Says in words what the parked write waits for. Runs as a planner does, and changes nothing.
+  std::function<std::string(WritePlan&)> awaited = nullptr;
 
   bool is_transaction = false;  // See WritePlan::is_transaction.
   bool has_rows = false;        // Whether the submitter keeps the rows that it names in memory.

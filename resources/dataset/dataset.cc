@@ -241,11 +241,11 @@ Write Dataset::Await(std::string topic, Attempt attempt, std::function<std::stri
     waiting_.emplace(topic, plan.ticket());
     return plan.Park(Now() + kWaiterPulse);
   });
-  write.give_up = [this, topic = std::move(topic), awaited = std::move(awaited)](
-                      WritePlan& plan, absl::StatusCode cause) {
-    waiting_.erase({topic, plan.ticket()});
-    return Named(WaitedInVain(plan.ticket(), cause, awaited()));
-  };
+  LetWait(
+      write, [awaited = std::move(awaited)](WritePlan&) { return awaited(); },
+      [this, topic = std::move(topic)](const WritePlan& plan) {
+        waiting_.erase({topic, plan.ticket()});
+      });
   return write;
 }
 

@@ -232,14 +232,12 @@ Write Model::Wait(int64_t newer_than, std::optional<int64_t> stamp, OnVersion on
     waiter_count_ = waiters_.size();
     return plan.Park();
   });
-  write.give_up = [=, this](WritePlan& plan, absl::StatusCode cause) {
-    leave(plan);
+  const auto awaited = [this, newer_than](WritePlan& plan) {
     const int64_t latest = Planned(plan).latest();
-    return Named(WaitedInVain(
-        plan.ticket(), cause,
-        absl::StrCat("a version above ", newer_than, "; ",
-                     latest > 0 ? absl::StrCat("the latest is ", latest) : "it has none")));
+    return absl::StrCat("a version above ", newer_than, "; ",
+                        latest > 0 ? absl::StrCat("the latest is ", latest) : "it has none");
   };
+  LetWait(write, awaited, leave);
   return write;
 }
 

@@ -140,11 +140,10 @@ Write ReplayBuffer::MakeWaiting(int64_t cost_bytes, WaitQueue& queue,
     leave(plan);
     return planner(plan);
   });
-  write.give_up = [this, leave, awaited = std::move(awaited)](WritePlan& plan,
-                                                              absl::StatusCode cause) {
-    leave(plan);
-    return Named(WaitedInVain(plan.ticket(), cause, awaited(Planned(plan))));
-  };
+  LetWait(
+      write,
+      [this, awaited = std::move(awaited)](WritePlan& plan) { return awaited(Planned(plan)); },
+      leave);
   return write;
 }
 

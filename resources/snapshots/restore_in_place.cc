@@ -75,9 +75,14 @@ absl::StatusOr<BackupInfo> Snapshots::RestoreFrom(const RestoreOptions& options,
   if (!IsLarge(container)) return backend_.Restore(options, *reopen());
 
   // Drafts that turn out not to fit would fill the memory and fail other containers' writes, so
-  // guess first. The new contents are usually about as large as the old.
+  // guess first. The new contents are usually about as large as the old. The file's size says
+  // nothing about the memory of tiered tables.
+  const bool has_tier =
+      std::ranges::any_of(manager.catalog().NamedIn(options.container),
+                          [](const EntryPtr& entry) { return entry->resource->is_tiered(); });
   const int64_t likely_bytes =
-      std::clamp(container.bytes, file_bytes, 4 * file_bytes) / backend_.shard_count();
+      std::clamp(container.bytes, has_tier ? 0 : file_bytes, 4 * file_bytes) /
+      backend_.shard_count();
   if (manager.budget().For(options.container).Reserve(likely_bytes).ok()) {
     absl::StatusOr<BackupInfo> restored = backend_.Restore(options, *reopen());
     if (!absl::IsResourceExhausted(restored.status())) return restored;

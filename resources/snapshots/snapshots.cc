@@ -173,6 +173,16 @@ absl::StatusOr<std::vector<v1::SnapshotInfo>> Snapshots::List(const std::string&
   return infos;
 }
 
+std::vector<v1::SnapshotInfo> Snapshots::Known() const {
+  std::vector<v1::SnapshotInfo> infos;
+  if (const SnapshotBackend::ListPtr list = backend_.known()) {
+    for (const storage::Snapshot& each : list->snapshots()) {
+      if (IsNamed(each)) infos.push_back(each.info());
+    }
+  }
+  return infos;
+}
+
 absl::Status Snapshots::Delete(const std::string& container, const std::string& name) {
   TY_ASSIGN_OR_RETURN(const SnapshotBackend::ListPtr seen, backend_.List());
   const storage::Snapshot* snapshot = FindNamed(*seen, container, name);

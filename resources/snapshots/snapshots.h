@@ -50,6 +50,8 @@ class Snapshots {
                                         const std::function<absl::Status()>& check_wanted);
   // Oldest first.
   absl::StatusOr<std::vector<v1::SnapshotInfo>> List(const std::string& container);
+  // The snapshots of all containers as last seen, oldest first. Does not block.
+  std::vector<v1::SnapshotInfo> Known() const;
   absl::Status Delete(const std::string& container, const std::string& name);
 
   // Both replace all that the container holds, or change nothing.

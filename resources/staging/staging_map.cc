@@ -44,10 +44,12 @@ Write StagingMap::MakePlanned(int64_t cost_bytes, Planner planner) {
 Write StagingMap::MakeWaiting(int64_t cost_bytes, Planner planner,
                               std::function<std::string(const TupleView&)> awaited) {
   Write write = MakePlanned(cost_bytes, std::move(planner));
-  write.give_up = [this, awaited = std::move(awaited)](WritePlan& plan, absl::StatusCode cause) {
-    waiters_.Remove(plan.ticket());
-    return Named(WaitedInVain(plan.ticket(), cause, awaited(TupleView(*this, store_, plan))));
-  };
+  LetWait(
+      write,
+      [this, awaited = std::move(awaited)](WritePlan& plan) {
+        return awaited(TupleView(*this, store_, plan));
+      },
+      [this](const WritePlan& plan) { waiters_.Remove(plan.ticket()); });
   return write;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -20,11 +19,14 @@ constexpr float kQuantizedBound = 1e38F;
 // only 16 significant bits, which makes its multiples exact, and is fitted to what the highest step
 // reads as.
 float ScaleFor(float least, float greatest) {
+  constexpr int kScaleBits = 16;
   constexpr int kMostRounds = 8;
   float scale = 0;
   for (int round = 0; round < kMostRounds; ++round) {
     scale = static_cast<float>((static_cast<double>(greatest) - least) / kHighestStep);
-    scale = std::bit_cast<float>((std::bit_cast<uint32_t>(scale) + 0x80) & ~uint32_t{0xFF});
+    int exponent = 0;
+    const float digits = std::round(std::ldexp(std::frexp(scale, &exponent), kScaleBits));
+    scale = std::ldexp(digits, exponent - kScaleBits);
     const float highest = static_cast<float>(kHighestStep) * scale + least;
     if (std::exchange(greatest, highest) == highest) break;
   }
@@ -51,8 +53,9 @@ absl::StatusOr<Tensor> Quantize(const TableSpec& spec, const Tensor& keys, const
   if (!BestRowKernels().all_below(floats.data(), values.size(), kQuantizedBound)) {
     const auto* const bad =
         std::ranges::find_if_not(floats, [](float x) { return std::abs(x) < kQuantizedBound; });
-    return Invalid("an 8-bit row takes finite values within %g of 0, but that of key %s has %g",
-                   kQuantizedBound, spec.KeyString(keys, (bad - floats.begin()) / width), *bad);
+    return Invalid(
+        "an 8-bit row takes finite values of a magnitude below %g, but that of key %s has %g",
+        kQuantizedBound, spec.KeyString(keys, (bad - floats.begin()) / width), *bad);
   }
   TY_ASSIGN_OR_RETURN(const Shape batch, spec.BatchShape(keys));
   TY_ASSIGN_OR_RETURN(

@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "grpcpp/server_context.h"
@@ -20,6 +21,11 @@ absl::string_view Gate::AuthorizationOf(const grpc::ServerContextBase& context) 
   const auto found = metadata.find("authorization");
   if (found == metadata.end()) return "";
   return {found->second.data(), found->second.size()};
+}
+
+std::string Gate::PeerOf(const grpc::ServerContextBase& context) {
+  return absl::StrReplaceAll(context.peer(),
+                             {{"ipv4:", ""}, {"ipv6:", ""}, {"%5B", "["}, {"%5D", "]"}});
 }
 
 absl::StatusOr<AccessPtr> Gate::Identify(absl::string_view authorization) const {
@@ -52,10 +58,12 @@ absl::StatusOr<AccessPtr> Gate::Admit(absl::string_view authorization, absl::str
 void Gate::NoteEnd(const grpc::ServerContextBase& context, absl::string_view method,
                    const absl::Status& status) const {
   if (status.ok()) return;
-  activity_.OnCallError(method, status.code());
+  const AccessPtr access = Identify(AuthorizationOf(context)).value_or(nullptr);
+  const std::string peer = PeerOf(context);
+  activity_.OnCallError({method, access.get(), peer}, status);
   if (!ShouldLog(LogLevel::kDebug)) return;
-  LogDebug("%s from %s failed with %s: %s", method, context.peer(),
-           absl::StatusCodeToString(status.code()), Printable(status.message()));
+  LogDebug("%s from %s failed with %s: %s", method, peer, absl::StatusCodeToString(status.code()),
+           Printable(status.message()));
 }
 
 }  // namespace tensoryard

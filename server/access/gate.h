@@ -40,6 +40,8 @@ class Gate {
 
   // Returns the call's `authorization` metadata, or "" if it has none.
   static absl::string_view AuthorizationOf(const grpc::ServerContextBase& context);
+  // The client's address, without the marks of gRPC's own notation.
+  static std::string PeerOf(const grpc::ServerContextBase& context);
 
   // Looks up "Bearer TOKEN" among the current tokens. Returns UNAUTHENTICATED if the token is
   // missing or unknown.

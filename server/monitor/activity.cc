@@ -15,20 +15,41 @@ std::vector<const OpDef*> CountedOps() {
   return defs;
 }
 
+// The container of all of the op's resources, or "*" if there is no single one.
+std::string ContainerOf(const OpCall& call, const std::optional<Handle>& subject) {
+  if (!subject || call.transaction != nullptr) return "*";
+  for (const OpCall::Input& input : call.inputs) {
+    const auto* handle = std::get_if<Handle>(&input);
+    if (handle != nullptr && handle->container != subject->container) return "*";
+  }
+  return subject->container;
+}
+
 }  // namespace
 
 Activity::Activity(std::chrono::nanoseconds slow) : slow_(slow) {
   for (const OpDef* def : CountedOps()) ops_.try_emplace(def);
 }
 
-void Activity::OnOp(const OpCall& call, const absl::Status& status, std::chrono::nanoseconds took) {
+void Activity::OnOp(const OpCall& call, const Sender& sender, const absl::Status& status,
+                    std::chrono::nanoseconds took) {
   const double seconds = std::chrono::duration<double>(took).count();
   const size_t bucket = std::ranges::lower_bound(kLatencyBounds, seconds) - kLatencyBounds.begin();
-  auto& counts = ops_.at(call.transaction != nullptr ? &TransactionDef() : call.def);
+  const OpDef& def = call.transaction != nullptr ? TransactionDef() : *call.def;
+  auto& counts = ops_.at(&def);
   counts.by_code.at(static_cast<size_t>(status.code())).fetch_add(1, std::memory_order_relaxed);
   counts.by_latency.at(bucket).fetch_add(1, std::memory_order_relaxed);
   counts.nanoseconds.fetch_add(took.count(), std::memory_order_relaxed);
   if (slow_.count() > 0 && took >= slow_ && !call.def->waits) LogSlow(call, status, seconds);
+  if (status.ok() || !IsFailure(status.code(), call.def->waits)) return;
+  const std::optional<Handle> subject = SubjectOf(call);
+  failures_.Add({def.name, sender.access, sender.peer}, subject, ContainerOf(call, subject),
+                status);
+}
+
+void Activity::OnBadRequest(const Sender& sender, const absl::Status& status) {
+  ++bad_requests_;
+  failures_.Add({"Execute", sender.access, sender.peer}, std::nullopt, "*", status);
 }
 
 void Activity::LogSlow(const OpCall& call, const absl::Status& status, double seconds) {
@@ -52,9 +73,12 @@ void Activity::OnCall(absl::string_view method, absl::StatusCode admission) {
   ++calls_[{method, admission}];
 }
 
-void Activity::OnCallError(absl::string_view method, absl::StatusCode code) {
+void Activity::OnCallError(const Sender& sender, const absl::Status& status) {
+  const std::optional<Handle> subject = SubjectIn(status);
+  if (IsFailure(status.code(), /*waits=*/true))
+    failures_.Add(sender, subject, subject ? subject->container : "*", status);
   const MutexLock lock(mu_);
-  ++call_errors_[{method, code}];
+  ++call_errors_[{sender.op, status.code()}];
 }
 
 std::vector<std::pair<const OpDef*, Activity::Counts<uint64_t>>> Activity::ops() const {

@@ -9,10 +9,12 @@
 
 #include "absl/container/node_hash_map.h"
 #include "kernels/executor.h"
+#include "server/monitor/failure_log.h"
 
 namespace tensoryard {
 
-// Counts calls and ops since the daemon started, and logs the slow ops. Thread-safe.
+// Counts calls and ops since the daemon started, keeps the latest failures, and logs the slow ops.
+// Thread-safe.
 class Activity final : public OpObserver {
  public:
   // The upper bounds of the latency histogram's bins, in seconds. A final bin holds slower ops.
@@ -34,18 +36,21 @@ class Activity final : public OpObserver {
   // 0 turns this off.
   explicit Activity(std::chrono::nanoseconds slow);
 
-  void OnOp(const OpCall& call, const absl::Status& status, std::chrono::nanoseconds took) override;
+  void OnOp(const OpCall& call, const Sender& sender, const absl::Status& status,
+            std::chrono::nanoseconds took) override;
   // Counts a call, admitted or not. `method` is kept, so it must be a string literal.
   void OnCall(absl::string_view method, absl::StatusCode admission);
-  // Counts a call that ended with an error, whether or not it was admitted.
-  void OnCallError(absl::string_view method, absl::StatusCode code);
+  // Counts a call that ended with an error, whether or not it was admitted. `sender.op` is its
+  // method, as in OnCall.
+  void OnCallError(const Sender& sender, const absl::Status& status);
   // Counts a request that was refused before any op ran, because it was malformed or too large.
-  void OnBadRequest() { ++bad_requests_; }
+  void OnBadRequest(const Sender& sender, const absl::Status& status);
 
   // Returns the counts of the ops that have run at least once, sorted by name.
   std::vector<std::pair<const OpDef*, Counts<uint64_t>>> ops() const;
   CallCounts calls() const;
   CallCounts call_errors() const;
+  const FailureLog& failures() const { return failures_; }
   uint64_t slow_ops() const { return slow_ops_; }
   uint64_t bad_requests() const { return bad_requests_; }
 
@@ -57,6 +62,7 @@ class Activity final : public OpObserver {
   absl::node_hash_map<const OpDef*, Counts<std::atomic<uint64_t>>> ops_;
   std::atomic<uint64_t> slow_ops_ = 0;
   std::atomic<uint64_t> bad_requests_ = 0;
+  FailureLog failures_;
 
   mutable Mutex mu_;
   CallCounts calls_ ABSL_GUARDED_BY(mu_);

@@ -1,9 +1,12 @@
 // The view of the daemon that the HTTP handlers share.
 #pragma once
 
+#include <functional>
+#include <string>
 #include <vector>
 
 #include "resources/durability/store.h"
+#include "resources/snapshots/snapshots.h"
 #include "server/access/gate.h"
 #include "server/native/resource_admin.h"
 #include "server/rpc/open_calls.h"
@@ -23,6 +26,10 @@ struct Monitored {
   ResourceAdmin& admin;
   // In a cluster, false until the daemon has caught up with its shard.
   const std::atomic<bool>& is_ready;
+  const Snapshots& snapshots;
+  // The addresses of the TensorFlow workers that are attached.
+  std::function<std::vector<std::string>()> attached_workers;
+  std::string address;  // Where clients connect.
   std::chrono::system_clock::time_point started = std::chrono::system_clock::now();
 
   // Returns the quotas whose containers `access` may read.

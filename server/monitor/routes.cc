@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "resources/names.h"
 #include "server/monitor/metrics.h"
@@ -23,17 +24,32 @@ bool NamesThisMachine(const std::string& host_and_port) {
          inet_pton(AF_INET, host.c_str(), &ignored) == 1;
 }
 
-HttpResponse Status(const Monitored& daemon, const AccessPtr& access,
-                    const std::string& container) {
+HttpResponse Status(const Monitored& daemon, const AccessPtr& access, const HttpRequest& request) {
   if (const absl::Status status = CheckServing(daemon.gate.phase()); !status.ok())
     return Refuse(503, status.message());
-  if (!container.empty()) {
-    if (const absl::Status status = CheckContainerName(container); !status.ok())
+  StatusView view = {.container = request.argument("container"),
+                     .name = request.argument("name"),
+                     .search = request.argument("search"),
+                     .is_by_memory = request.argument("order") == "memory"};
+  if (!absl::SimpleAtoi(request.argument("page"), &view.page)) view.page = 1;
+  if (!view.container.empty()) {
+    if (const absl::Status status = CheckContainerName(view.container); !status.ok())
       return Refuse(400, status.message());
-    if (const absl::Status status = access->Check(Right::kRead, container); !status.ok())
+    if (const absl::Status status = access->Check(Right::kRead, view.container); !status.ok())
       return Refuse(403, status.message());
   }
-  return {200, StatusReport(daemon, access, container), "application/json"};
+  return {200, StatusReport(daemon, access, view), "application/json"};
+}
+
+HttpResponse PageFile(const std::string& path) {
+  for (const auto& [name, text] : kPageFiles) {
+    if (path != absl::StrCat("/page/", name)) continue;
+    const char* type = path.ends_with(".js")    ? "javascript"
+                       : path.ends_with(".css") ? "css"
+                                                : "html";
+    return {200, text, absl::StrCat("text/", type, "; charset=utf-8")};
+  }
+  return Refuse(404, "there is /, /metrics, /healthz and /readyz");
 }
 
 }  // namespace
@@ -60,12 +76,8 @@ HttpResponse Route(const Monitored& daemon, bool only_localhost, const HttpReque
 
   if (path == "/metrics")
     return {200, MetricsText(daemon, **access), "text/plain; version=0.0.4; charset=utf-8"};
-  if (path == "/") return {200, k_index_html, "text/html; charset=utf-8"};
-  if (path == "/page/status.css") return {200, k_status_css, "text/css; charset=utf-8"};
-  if (path == "/page/status.js") return {200, k_status_js, "text/javascript; charset=utf-8"};
-  if (path == "/page/charts.js") return {200, k_charts_js, "text/javascript; charset=utf-8"};
-  if (path == "/page/status.json") return Status(daemon, *access, request.argument("container"));
-  return Refuse(404, "there is /, /metrics, /healthz and /readyz");
+  if (path == "/page/status.json") return Status(daemon, *access, request);
+  return PageFile(path == "/" ? "/page/index.html" : path);
 }
 
 }  // namespace tensoryard

@@ -1,13 +1,6 @@
 #include "server/monitor/status_report.h"
 
-#include <algorithm>
-#include <numeric>
-
-#include "base/await.h"
-#include "base/text.h"
 #include "base/version.h"
-#include "kernels/executor.h"
-#include "nlohmann/json.hpp"
 #include "server/machine.h"
 
 namespace tensoryard {
@@ -15,107 +8,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-// These limits bound the work that an open status page causes with each refresh.
 constexpr size_t kMaxContainers = 100;
-constexpr size_t kMaxResources = 500;
-constexpr int kMaxDetailed = 24;
-constexpr int64_t kMaxFeaturesRead = 256;
-constexpr int64_t kMaxRowsShown = 8;  // Features of a stream, or jobs of a dataset.
-constexpr int kQuantileSteps = 100;
-constexpr size_t kMaxAttrBytes = 120;
-
-Json AttrsJson(const Attrs& attrs) {
-  Json json = Json::object();
-  for (const auto& [name, value] : attrs) {
-    if (const auto* number = std::get_if<int64_t>(&value)) {
-      json[name] = *number;
-    } else if (const auto* text = std::get_if<std::string>(&value)) {
-      json[name] = std::string(Truncate(*text, kMaxAttrBytes));
-    } else {
-      json[name] = std::string(Truncate(AttrString(value), kMaxAttrBytes));
-    }
-  }
-  return json;
-}
-
-// Runs an ordinary op with the viewer's rights.
-absl::StatusOr<TensorList> RunOp(const Monitored& daemon, const AccessPtr& access,
-                                 const std::string& op, std::vector<OpCall::Input> inputs) {
-  TY_ASSIGN_OR_RETURN(const OpDef* def, FindOp(op));
-  OpList list = {.access = access, .datasets = &daemon.datasets};
-  list.calls.emplace_back(*def, op).inputs = std::move(inputs);
-  const auto result = Await<OpListResult>(
-      [&](const auto& done) { Execute(daemon.store.manager(), std::move(list), done); });
-  TY_RETURN_IF_ERROR(result.status);
-  TensorList tensors;
-  for (const Value& value : result.outputs.front()) tensors.push_back(std::get<Tensor>(value));
-  return tensors;
-}
-
-absl::StatusOr<Json> FeaturesOf(const Monitored& daemon, const AccessPtr& access,
-                                const ResourceInfo& stream) {
-  std::vector<double> probabilities;
-  for (int i = 0; i <= kQuantileSteps; ++i) probabilities.push_back(1.0 * i / kQuantileSteps);
-  TY_ASSIGN_OR_RETURN(const TensorList outputs,
-                      RunOp(daemon, access, "QuantileStreamQuantiles",
-                            {stream.handle, Tensor::Vector<double>(probabilities)}));
-  const auto& names = std::get<StringList>(stream.spec.at("names"));
-  const int64_t count = outputs[0].shape()[1];
-  Json features = Json::array();
-  for (int64_t column = 0; column < std::min(count, kMaxRowsShown); ++column) {
-    Json& feature = features.emplace_back();
-    feature["name"] = column < std::ssize(names) ? names[column] : std::to_string(column);
-    feature["count"] = outputs[3].values<int64_t>()[column];
-    for (int i = 0; i <= kQuantileSteps; ++i) {
-      feature["quantiles"].push_back(outputs[0].values<double>()[i * count + column]);
-    }
-  }
-  return features;
-}
-
-absl::StatusOr<Json> JobsOf(const Monitored& daemon, const AccessPtr& access,
-                            const ResourceInfo& dataset) {
-  TY_ASSIGN_OR_RETURN(const TensorList outputs,
-                      RunOp(daemon, access, "DatasetJobs", {dataset.handle}));
-  Json jobs = Json::array();
-  for (int64_t i = 0; i < std::min(outputs[0].size(), kMaxRowsShown); ++i) {
-    Json& job = jobs.emplace_back();
-    job["name"] = std::string(outputs[0].values<absl::string_view>()[i]);
-    size_t output = 0;
-    for (const char* name : {"epoch", "acknowledged", "leased", "length"}) {
-      job[name] = outputs[++output].values<int64_t>()[i];
-    }
-  }
-  return jobs;
-}
-
-void AddResources(const Monitored& daemon, const AccessPtr& access, const std::string& container,
-                  Json& report) {
-  ResourceManager& manager = daemon.store.manager();
-  const std::vector<ResourceInfo> infos =
-      manager.ListResources(*access, container, {}, kMaxResources + 1);
-  report["has_more_resources"] = infos.size() > kMaxResources;
-  Json& resources = report["resources"] = Json::array();
-  int detailed = 0;
-  for (const ResourceInfo& info : absl::MakeSpan(infos).subspan(0, kMaxResources)) {
-    Json& json = resources.emplace_back();
-    json["container"] = info.handle.container;
-    json["name"] = info.handle.name;
-    json["kind"] = info.handle.kind;
-    json["size"] = info.size;
-    json["bytes"] = info.bytes;
-    json["spec"] = AttrsJson(info.spec);
-    json["state"] = AttrsJson(info.state);
-    // A resource that was deleted since the listing gets an empty list of details.
-    if (info.handle.kind == "dataset" && ++detailed <= kMaxDetailed) {
-      json["jobs"] = JobsOf(daemon, access, info).value_or(Json::array());
-    } else if (info.handle.kind == "quantile_stream" &&
-               std::get<int64_t>(info.spec.at("features")) <= kMaxFeaturesRead &&
-               ++detailed <= kMaxDetailed) {
-      json["features"] = FeaturesOf(daemon, access, info).value_or(Json::array());
-    }
-  }
-}
+constexpr size_t kMaxSnapshots = 24;
 
 void AddContainers(const Monitored& daemon, const Access& access, Json& report) {
   const std::vector<ContainerInfo> infos =
@@ -172,20 +66,73 @@ void AddOps(const Activity& activity, Json& report) {
   for (const auto& [def, counts] : activity.ops()) {
     Json& json = ops[def->name];
     json["waits"] = def->waits;
-    json["errors"] = std::accumulate(counts.by_code.begin() + 1, counts.by_code.end(), uint64_t{0});
+    uint64_t errors = 0;
+    for (size_t code = 0; code < Activity::kCodes; ++code) {
+      if (IsFailure(static_cast<absl::StatusCode>(code), def->waits))
+        errors += counts.by_code.at(code);
+    }
+    json["errors"] = errors;
     json["by_latency"] = counts.by_latency;
   }
 }
 
+// Clients ask whether a resource exists before they create it. So its absence is shown only while
+// it lasts and a client keeps asking.
+bool IsPastProbe(const Monitored& daemon, const FailureLog::Entry& entry) {
+  constexpr double kShownSeconds = 60;
+  return entry.op == "DescribeResource" && entry.code == absl::StatusCode::kNotFound &&
+         (SecondsSince(entry.latest) > kShownSeconds ||
+          !absl::IsNotFound(daemon.store.manager().FindEntry(entry.subject).status()));
+}
+
+void AddFailures(const Monitored& daemon, const Access& access, const StatusView& view,
+                 Json& report) {
+  Json& failures = report["failures"] = Json::array();
+  for (const FailureLog::Entry& entry : daemon.activity.failures().VisibleTo(access)) {
+    const Handle& subject = entry.subject;
+    if (!view.name.empty() && (subject.container != view.container || subject.name != view.name))
+      continue;
+    if (IsPastProbe(daemon, entry)) continue;
+    failures.push_back({{"op", entry.op},
+                        {"resource", subject.name.empty() ? subject.container
+                                                          : subject.container + "/" + subject.name},
+                        {"code", absl::StatusCodeToString(entry.code)},
+                        {"message", entry.message},
+                        {"sender", entry.sender},
+                        {"seconds", SecondsSince(entry.latest)},
+                        {"count", entry.count}});
+  }
+}
+
+// Latest first.
+void AddSnapshots(const Snapshots& snapshots, const Access& access, const StatusView& view,
+                  Json& report) {
+  const std::vector<v1::SnapshotInfo> infos = snapshots.Known();
+  Json rows = Json::array();
+  size_t total = 0;
+  for (auto info = infos.rbegin(); info != infos.rend(); ++info) {
+    if (!view.container.empty() && info->container() != view.container) continue;
+    if (!access.Allows(Right::kRead, info->container()) || ++total > kMaxSnapshots) continue;
+    rows.push_back({{"container", info->container()},
+                    {"name", info->name()},
+                    {"time_micros", info->time_micros()},
+                    {"resources", info->resource_count()},
+                    {"bytes", info->file_bytes()}});
+  }
+  report["snapshots"] = {{"rows", rows}, {"total", total}};
+}
+
 }  // namespace
 
-std::string StatusReport(const Monitored& daemon, const AccessPtr& access,
-                         const std::string& container) {
+std::string StatusReport(const Monitored& daemon, const AccessPtr& access, const StatusView& view) {
   ResourceManager& manager = daemon.store.manager();
   const Store::Health health = daemon.store.health();
   const Committer::Backlog backlog = manager.committer().backlog();
   Json report;
   report["version"] = kVersion;
+  report["address"] = daemon.address;
+  report["has_tokens"] = daemon.gate.has_tokens();
+  report["started"] = std::to_string(daemon.started.time_since_epoch().count());
   report["uptime"] =
       std::chrono::duration<double>(std::chrono::system_clock::now() - daemon.started).count();
   AddOps(daemon.activity, report);
@@ -200,7 +147,10 @@ std::string StatusReport(const Monitored& daemon, const AccessPtr& access,
   if (const auto cluster = daemon.admin.DescribeCluster(); cluster.ok())
     AddCluster(*cluster, report);
   AddContainers(daemon, *access, report);
-  AddResources(daemon, access, container, report);
+  report["workers"] = daemon.attached_workers();
+  AddFailures(daemon, *access, view, report);
+  AddSnapshots(daemon.snapshots, *access, view, report);
+  AddResources(daemon, access, view, report);
   return report.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 

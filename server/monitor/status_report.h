@@ -3,14 +3,12 @@
 
 #include <string>
 
-#include "server/monitor/monitored.h"
+#include "server/monitor/resource_report.h"
 
 namespace tensoryard {
 
-// Returns the JSON that the status page draws. Its format is no public API. It lists only the
-// containers and resources that `access` may read, and only the resources of `container` unless
-// that is empty. Blocks. Call only after recovery.
-std::string StatusReport(const Monitored& daemon, const AccessPtr& access,
-                         const std::string& container);
+// Returns the JSON that the status page draws. Its format is no public API. It has only what
+// `access` may read. Blocks. Call only after recovery.
+std::string StatusReport(const Monitored& daemon, const AccessPtr& access, const StatusView& view);
 
 }  // namespace tensoryard

@@ -34,7 +34,7 @@ class StreamExecute final : public ReplyingStream {
 
   absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
     TY_ASSIGN_OR_RETURN(AccessPtr access, backend_.gate.Identify(authorization_));
-    ExecuteRequest request(backend_, std::move(access));
+    ExecuteRequest request(backend_, std::move(access), peer_);
     TY_RETURN_IF_ERROR(request.Parse(bytes));
     const uint64_t tag = request.tag();
     const Running running = {request.MakeCancellation(deadline_), request.waits()};
@@ -78,6 +78,7 @@ class StreamExecute final : public ReplyingStream {
 
   const Backend& backend_;
   const absl::string_view authorization_ = Gate::AuthorizationOf(context_);
+  const std::string peer_ = Gate::PeerOf(context_);
   const std::chrono::system_clock::time_point deadline_ = context_.deadline();
 
   absl::flat_hash_map<uint64_t, Running> running_ ABSL_GUARDED_BY(mu_);

@@ -91,13 +91,13 @@ ExecuteRequest::Reply EncodeReply(OpListResult result, uint64_t tag, v1::TensorE
 absl::Status ExecuteRequest::Parse(grpc::ByteBuffer& bytes) {
   absl::Status status = DecodeFrame(bytes, allocator(), proto_, attachments_);
   bytes.Clear();
-  if (!status.ok()) backend_.activity.OnBadRequest();
+  if (!status.ok()) backend_.activity.OnBadRequest({"", access_.get(), peer_}, status);
   return status;
 }
 
 absl::Status ExecuteRequest::Parse(absl::Span<const uint8_t> bytes) {
   absl::Status status = DecodeRequest(bytes, allocator(), proto_, known_ops_, attachments_);
-  if (!status.ok()) backend_.activity.OnBadRequest();
+  if (!status.ok()) backend_.activity.OnBadRequest({"", access_.get(), peer_}, status);
   return status;
 }
 
@@ -133,6 +133,7 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
       .scope = proto_.scope(),
       .datasets = &backend_.datasets,
       .observer = &backend_.activity,
+      .peer = peer_,
       .max_message_bytes = backend_.max_message_bytes,
       .reply_bytes = [encoding](const Value& value) { return EncodedBytesBound(value, encoding); },
       .reply_copies = encoding == v1::ATTACHED ? 0 : 2,
@@ -158,7 +159,7 @@ void ExecuteRequest::Run(std::shared_ptr<const Cancellation> cancellation, Callb
     done(std::move(encoded));
   };
   if (refusal.status.ok()) return Execute(backend_.manager, std::move(list), std::move(reply));
-  backend_.activity.OnBadRequest();
+  backend_.activity.OnBadRequest({"", access_.get(), peer_}, refusal.status);
   reply(std::move(refusal));
 }
 

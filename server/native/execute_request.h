@@ -28,8 +28,9 @@ class ExecuteRequest {
     bool may_be_put_off = false;
   };
 
-  ExecuteRequest(const Backend& backend, AccessPtr access)
-      : backend_(backend), access_(std::move(access)) {}
+  // `peer` is as in Sender.
+  ExecuteRequest(const Backend& backend, AccessPtr access, absl::string_view peer = "")
+      : backend_(backend), access_(std::move(access)), peer_(peer) {}
   // Wraps a request that was already parsed as part of another message. Skip Parse. `proto` must
   // outlive this object.
   ExecuteRequest(const Backend& backend, AccessPtr access, v1::ExecuteRequest& proto,
@@ -82,6 +83,7 @@ class ExecuteRequest {
 
   const Backend& backend_;
   const AccessPtr access_;
+  const absl::string_view peer_;
   InlineArena arena_;
   v1::ExecuteRequest& proto_ = arena_.Make<v1::ExecuteRequest>();
   std::shared_ptr<const v1::ExecuteRequest> known_ops_;  // See DecodeRequest.

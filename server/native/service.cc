@@ -4,6 +4,7 @@
 #include "base/version.h"
 #include "resources/durability/store.h"
 #include "resources/names.h"
+#include "server/monitor/failure_log.h"
 #include "server/native/backup_calls.h"
 #include "server/native/execute_calls.h"
 #include "server/native/listings.h"
@@ -97,7 +98,8 @@ class NativeService final : public Service {
   absl::Status DescribeResource(UnaryCall& call, const v1::DescribeResourceRequest& request,
                                 v1::DescribeResourceResponse& response) {
     return RunLater(call, [&] {
-      return tensoryard::DescribeResource(admin_, *call.access(), request, response);
+      return WithSubject(tensoryard::DescribeResource(admin_, *call.access(), request, response),
+                         {request.resource().container(), request.resource().name()});
     });
   }
 

@@ -136,7 +136,7 @@ absl::StatusOr<Tensor> SocketExecute::MakeRoom(int64_t bytes) {
   if (!is_admitted_) {
     if (call_.headers().path != kExecuteStreamPath) return Invalid("it must call %s", kMethod);
     const absl::Status status = backend.gate.Admit(call_.headers().authorization, kMethod).status();
-    if (!status.ok()) backend.activity.OnCallError(kMethod, status.code());
+    if (!status.ok()) backend.activity.OnCallError({kMethod, nullptr, peer_}, status);
     TY_RETURN_IF_ERROR(status);
     is_admitted_ = true;
     if (params_.areas != nullptr && area_ == nullptr) {
@@ -163,7 +163,7 @@ void SocketExecute::Run(Arrival arrival) {
 // Parses and starts a request. If this returns OK, Finish is called once, on any thread.
 absl::Status SocketExecute::Start(Arrival arrival) {
   TY_RETURN_IF_ERROR(arrival.access.status());
-  ExecuteRequest request(params_.backend, *std::move(arrival.access));
+  ExecuteRequest request(params_.backend, *std::move(arrival.access), peer_);
   TY_RETURN_IF_ERROR(request.Parse(arrival.bytes));
   if (request.is_cancel()) return Invalid("it has no request to cancel");
   const Running running = {request.MakeCancellation(std::chrono::system_clock::time_point::max()),

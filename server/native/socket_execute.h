@@ -7,6 +7,7 @@
 
 #include "server/native/area_door.h"
 #include "server/native/execute_request.h"
+#include "server/net/address.h"
 #include "wire/shared_memory/spinner.h"
 #include "wire/socket_call.h"
 
@@ -84,6 +85,7 @@ class SocketExecute final : public OpenCalls::Call {
 
   const Params& params_;
   const int socket_;  // A copy of call_'s descriptor, for use without the lock.
+  const std::string peer_ = DescribePeer(socket_);
   const Instant opened_ = Now();
   const std::unique_ptr<DaemonArea> area_;  // May be null. Its turns are taken under mu_.
   Spinner spinner_;                         // For the thread that watches, or else under mu_.

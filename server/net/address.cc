@@ -89,6 +89,14 @@ std::string PeerOf(int socket) {
   return absl::StrCat(host, ":", ntohs(reinterpret_cast<const sockaddr_in&>(address).sin_port));
 }
 
+std::string DescribePeer(int socket) {
+  ucred peer = {};
+  socklen_t size = sizeof(peer);
+  // The id is 0 on other sockets, and for a process of another PID namespace.
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer.pid > 0 ? absl::StrCat("process ", peer.pid) : PeerOf(socket);
+}
+
 bool IsUnixSocket(int socket) { return OwnAddressOf(socket).ss_family == AF_UNIX; }
 
 bool IsPeerOnThisHost(int socket) {

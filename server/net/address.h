@@ -33,6 +33,8 @@ std::string NumericHost(const sockaddr_storage& address);
 // else.
 std::string PeerOf(int socket);
 inline constexpr char kUnixPeer[] = "unix:";
+// Names the other end of `socket` for people: "process PID" on a Unix socket, and else as PeerOf.
+std::string DescribePeer(int socket);
 
 bool IsUnixSocket(int socket);
 // Whether the connection comes from this host, as far as its addresses show.

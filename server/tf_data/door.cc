@@ -116,4 +116,11 @@ std::vector<std::unique_ptr<Service>> Door::MakeServices(const Service::Params& 
 
 void Door::StartSweeping() { shared_->jobs.StartSweeping(); }
 
+std::vector<std::string> Door::AttachedWorkers() const {
+  std::vector<std::string> addresses;
+  for (const dispatch::Worker& worker : shared_->workers.Attached())
+    addresses.push_back(worker.address());
+  return addresses;
+}
+
 }  // namespace tensoryard::tf_data

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "server/rpc/routed_service.h"
@@ -24,6 +25,8 @@ class Door {
                                                      const RoutedService::Options& routing);
   // Starts to forget unused jobs and clients. Call it once the resources have been recovered.
   void StartSweeping();
+  // The addresses of the TensorFlow workers that are attached.
+  std::vector<std::string> AttachedWorkers() const;
 
  private:
   const std::unique_ptr<Shared> shared_;

@@ -68,7 +68,7 @@ class Resources:
             return box.variable(name, np.zeros(shape, dtype) if create else None)
 
         layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": WIDTH}
-        # One writer of each durability has tiered tables, with about a tenth of their rows in memory.
+        # One writer of each durability has tiered tables, with a tenth of their rows in memory.
         tiers = [
             {"memory_bytes": count * 40} if slot >= 2 else {} for count in (KEYS, TRAINED_KEYS)
         ]

@@ -48,7 +48,8 @@ def test_prometheus_scrapes_the_daemon_with_its_token(tmp_path):
             .replace("tensoryard:7471", page.removeprefix("http://"))
             .replace("10s", "1s")
         )
-        query = f"http://{web}/api/v1/query?query={urllib.parse.quote('tensoryard_serving == 1')}"
+        api = f"http://{web}/api/v1/query?query="
+        query = api + urllib.parse.quote("tensoryard_serving == 1")
         command = [
             "prometheus",
             f"--config.file={config}",
@@ -62,6 +63,14 @@ def test_prometheus_scrapes_the_daemon_with_its_token(tmp_path):
                         succeeds(lambda: fetch(query)) and '"job":"tensoryard"' in fetch(query)[1]
                     )
                 )
+                for panel in json.loads((folder / "dashboard.json").read_text())["panels"]:
+                    for target in panel["targets"]:
+                        text = (
+                            target["expr"]
+                            .replace("$instance", ".+")
+                            .replace("$__rate_interval", "1m")
+                        )
+                        assert fetch(api + urllib.parse.quote(text))[0] == 200, text
             finally:
                 prometheus.terminate()
 

@@ -229,7 +229,7 @@ def test_a_tiered_table_loses_no_row_to_a_bad_disk(disk, daemon, yard, level, fa
         add_until_refused()
     else:
         disk.leave_free(MIB) if fault == "full" else disk.fail(fault, errno.EIO)
-        with pytest.raises(tensoryard.Error, match="box.*(is full|Input/output error)"):
+        with pytest.raises(tensoryard.Error, match=r"box.*(is full|Input/output error)"):
             add_until_refused()
     assert table.find(range(stored)).tolist() == list(range(stored))
     assert sorted(table.export()[0]) == list(range(stored))

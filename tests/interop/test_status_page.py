@@ -1,21 +1,29 @@
 """The status page in headless Chromium. It leaves its screenshots in out/screenshots."""
 
+import concurrent.futures
 import contextlib
 import itertools
+import json
+import os
 import threading
 import time
 
 import numpy as np
 import pytest
 from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 from sklearn.datasets import load_diabetes
 
 import tensoryard
 from tensoryard import data
+from tests.support import tensorflow_wire
 from tests.support.credentials import token_of, write_tokens
-from tests.support.polling import wait_until
+from tests.support.daemons import fetch
+from tests.support.polling import succeeds, wait_until
 from tools.cluster import Cluster
 from tools.daemon import ROOT, Daemon
+from tools.ports import free_port
 
 MARKUP = (
     "<img src=x onerror=\"document.title='run'\"></td><script>document.title='run'</script>&amp;"
@@ -52,6 +60,28 @@ def text(browser, place):
 
 def count(browser, selector):
     return browser.execute_script("return document.querySelectorAll(arguments[0]).length", selector)
+
+
+def rows(browser, place):
+    script = (
+        "return [...document.querySelectorAll(arguments[0])]"
+        ".map(row => [...row.cells].map(cell => cell.textContent))"
+    )
+    return browser.execute_script(script, f"{place} tr[data-key]")
+
+
+def wait_for(browser, place, *words):
+    wait_until(lambda: all(word in text(browser, place) for word in words))
+
+
+@contextlib.contextmanager
+def watched(browser, *flags):
+    """A daemon whose page is open, and its container "box"."""
+    with Daemon("--http=127.0.0.1:0", *flags) as daemon, tensoryard.connect(daemon.address) as yard:
+        daemon.page = daemon.announced("status page")
+        browser.get(daemon.page)
+        yield daemon, yard.container("box")
+        assert [line for line in browser.get_log("browser") if line["source"] != "network"] == []
 
 
 def photograph(browser, name):
@@ -157,3 +187,195 @@ def test_it_shows_the_cluster_and_follows_a_failover(browser):
         wait_until(lambda: "(this one)primary" in text(browser, "#cluster"))
         cluster.etcd.stop()
         wait_until(lambda: "has no lease" in text(browser, "#problem"))
+
+
+def test_an_empty_daemon_gives_its_address_and_code_that_works(browser):
+    with watched(browser) as (daemon, _):
+        wait_for(browser, "#start", daemon.address)
+        exec(text(browser, "#start pre"), {})
+        wait_for(browser, "#resources", "demo/steps")
+        assert (text(browser, "#start"), text(browser, "#failures")) == ("", "")
+
+
+def test_thousands_of_resources_are_searched_sorted_and_paged(browser):
+    with watched(browser) as (_, box):
+        for i in range(3000):
+            box.variable(f"v{i:04}", np.zeros(9000 if i == 2222 else 1))
+        box.staging_map("zebra", ["int64"])
+        wait_for(browser, "#resources", "3,001 resources, page 1 of 61")
+        assert "box/zebra" in text(browser, "#maps")
+        browser.find_element(By.LINK_TEXT, "Next").click()
+        wait_for(browser, "#resources", "page 2 of 61", "v0050")
+        Select(browser.find_element(By.NAME, "order")).select_by_value("memory")
+        wait_until(lambda: rows(browser, "#resources")[0][0] == "box/v2222")
+        browser.find_element(By.NAME, "search").send_keys("V123")
+        wait_until(lambda: len(rows(browser, "#resources")) == 10)
+        browser.find_element(By.LINK_TEXT, "box/v1234").click()
+        wait_for(browser, "#details", "box/v1234", "A variable of float64[1].")
+
+
+def test_failures_show_as_far_as_the_token_allows(browser, tmp_path):
+    rights = {"root": "admin:*", "ads": "write:ads", "search": "write:search"}
+    with Daemon("--http=127.0.0.1:0", write_tokens(tmp_path / "tokens", **rights)) as daemon:
+        page = daemon.announced("status page")
+        ads, search = (
+            tensoryard.connect(daemon.address, token=token_of(name)).container(name)
+            for name in ("ads", "search")
+        )
+        closed, gone = ads.staging_map("m", ["int64"]), ads.variable("gone", 1)
+        closed.close()
+        assert list(closed) == []
+        with pytest.raises(tensoryard.InvalidArgumentError):
+            ads.variable("v", [1, 2]).assign_add([1, 2, 3])
+        gone.delete()
+        for _ in range(300):
+            with pytest.raises(tensoryard.NotFoundError):
+                gone.read()
+        with pytest.raises(tensoryard.NotFoundError):
+            search.table("secret")
+        del rights["search"]
+        write_tokens(tmp_path / "tokens", **rights)
+        wait_until(lambda: not succeeds(search.resources))
+
+        browser.get(page.replace("//", f"//root:{token_of('root')}@"))
+        wait_for(browser, "#failures", "UNAUTHENTICATED", "no longer does", "search/secret")
+        photograph(browser, "failures")
+        browser.find_element(By.NAME, "search").send_keys("ads/m")
+        wait_until(lambda: len(rows(browser, "#resources")) == 1)
+        browser.get(page.replace("//", f"//ads:{token_of('ads')}@"))
+        wait_for(browser, "#failures", "ads/gone")
+        looping, rare, *others = rows(browser, "#failures")
+        assert {row[1] for row in others} <= {"ads/gone"}
+        assert (looping[:3], looping[5]) == (["ReadVariableOp", "ads/gone", "NOT_FOUND"], "300")
+        assert 'variable "ads/gone"' in looping[3]
+        assert f"process {os.getpid()}" in looping[4]
+        assert rare[:3] == ["AssignAddVariableOp", "ads/v", "INVALID_ARGUMENT"]
+        failed = {row[0]: row[5] for row in rows(browser, "#ops") if row[5] != "0"}
+        assert failed == {"ReadVariableOp": "300", "AssignAddVariableOp": "1"}
+
+
+def test_it_says_who_waits_for_what(browser):
+    with watched(browser) as (_, box), concurrent.futures.ThreadPoolExecutor() as pool:
+        unscored = box.staging_map("unscored", {"tokens": "int64", "reward": "float32"})
+        unscored.put(1, {"tokens": 5})
+        full = box.staging_map("full", ["int64"], capacity=1)
+        full.put(1, [1])
+        old = box.staging_map("old", {"a": "int64", "b": "int64"}, expire_after=0.05)
+        old.put(1, {"a": 1})
+        bad = box.staging_map("bad", ["int64"], max_attempts=1)
+        bad.put(1, [1])
+        bad.take(lease=0.05)
+        bad.close()
+        waits = pool.submit(unscored.pop, timeout=60), pool.submit(full.put, 2, [2], timeout=60)
+        try:
+            wait_until(lambda: len(rows(browser, "#waiting")) == 2)
+            producer, consumer = rows(browser, "#waiting")
+            assert (producer[0], "room" in producer[2]) == ("box/full", True)
+            assert (consumer[0], "reward" in consumer[2]) == ("box/unscored", True)
+            assert consumer[3] == f"process {os.getpid()}" or "127.0.0.1" in consumer[3]
+            wait_until(lambda: rows(browser, "#waiting")[1][4] != consumer[4])
+            wait_for(browser, "#maps", "closed, 1 failed", "open, 1 expired")
+            photograph(browser, "waiting")
+        finally:
+            unscored.put(1, {"reward": 1})
+            full.pop()
+        for wait in waits:
+            wait.result()
+        wait_until(lambda: rows(browser, "#waiting") == [])
+
+
+def test_the_unfinished_job_comes_first(browser):
+    with watched(browser) as (_, box):
+        dataset = box.dataset("d", data.range(1000))
+        for i in range(11):
+            list(dataset.read(f"job {i}"))
+        reader = iter(dataset.read("unfinished"))
+        next(reader)
+        wait_for(browser, "#jobs", "8 of 12 jobs")
+        first, *others = rows(browser, "#jobs")
+        assert (first[1], [row[-1] for row in others]) == ("unfinished", ["finished"] * 7)
+
+
+def test_the_banner_stays_in_view(browser):
+    with watched(browser, "--quota=box=4MiB") as (daemon, box):
+        with pytest.raises(tensoryard.ResourceExhaustedError):
+            [box.variable(f"v{i}", np.zeros(8000)) for i in range(100)]
+        wait_for(browser, "#problem", "The quota of box is nearly full", "was refused")
+        browser.execute_script("scrollTo(0, document.body.scrollHeight)")
+        daemon.stop()
+        wait_for(browser, "#problem", "out of date")
+        script = "return [scrollY, document.querySelector('#problem').getBoundingClientRect().top]"
+        scrolled, top = browser.execute_script(script)
+        assert (scrolled > 1000, 0 <= top < 50) == (True, True)
+
+
+def test_a_narrow_window_keeps_its_scroll_position_its_selection_and_live_figures(browser):
+    with watched(browser) as (_, box):
+        browser.set_window_size(500, 700)
+        table = box.table("t" * 300, key_dtype="int64", value_dtype="int64")
+        with pytest.raises(tensoryard.NotFoundError):
+            box.table("u" * 300)
+        wait_for(browser, "#resources", "int64")
+        script = """
+            const scroller = document.querySelector("#resources .table");
+            scroller.scrollLeft = 120;
+            getSelection().selectAllChildren(scroller.querySelectorAll("td")[1]);
+        """
+        browser.execute_script(script)
+        box.variable("first", 0)
+        table.insert(range(777), range(777))
+        wait_for(browser, "#resources", "777", "box/first")
+        script = """return [
+            document.querySelector("#resources .table").scrollLeft,
+            getSelection().toString(),
+            document.documentElement.scrollWidth <= innerWidth,
+        ]"""
+        assert browser.execute_script(script) == [120, "table", True]
+
+
+def test_large_seeds_restarts_and_flushed_streams_show_truly(browser):
+    with watched(browser) as (daemon, box):
+        layout = {"key_dtype": "int64", "value_dtype": "float32"}
+        table = box.table("t", **layout, initializer=tensoryard.Normal(seed=2**62 + 1))
+        stream = box.quantile_stream("s", ["age"])
+        stream.add(np.arange(1000.0)[:, None])
+        stream.flush(4)
+        wait_for(browser, "#resources", f"seed {2**62 + 1}")
+        wait_for(browser, "#features", "flushed into 4 buckets", "999")
+        for _ in range(500):
+            table.find(1)
+        wait_for(browser, "#ops", "500")
+        # The page polls only while it is shown, so it sees a longer uptime after the restart.
+        hide = (
+            "Object.defineProperty(document, 'hidden', {value: arguments[0], configurable: true})"
+        )
+        browser.execute_script(hide, True)
+        uptime = json.loads(fetch(daemon.page + "/page/status.json")[1])["uptime"]
+        daemon.restart(f"--http={daemon.page.removeprefix('http://')}")
+        table.find(1)
+        time.sleep(uptime + 1)
+        browser.execute_script(hide, False)
+        wait_until(lambda: "500" not in [row[4] for row in rows(browser, "#ops")])
+        assert "-" not in text(browser, "#charts") + text(browser, "#ops")
+
+
+def test_it_shows_snapshots_models_replay_buffers_workers_and_the_disk_tier(browser):
+    with watched(browser) as (daemon, box):
+        worker = f"127.0.0.1:{free_port()}"
+        tensorflow_wire.Client(daemon.address).WorkerHeartbeat(worker_address=worker)
+        wait_for(browser, "#workers", worker)
+        layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 64}
+        table = box.table("t", **layout, memory_bytes=1 << 20)
+        table.insert(range(20_000), np.ones((20_000, 64), np.float32))
+        table.find([1, 2, 3, -1])
+        for _ in range(7):
+            box.model("policy").publish({"w": np.zeros(256, np.float32)})
+        box.replay_buffer("steps", {"reward": "float32"}, capacity=100).add({"reward": [1, 2]})
+        box.snapshot("noon")
+        wait_for(browser, "#snapshots", "noon")
+        assert rows(browser, "#models")[0][:4] == ["box/policy", "7", "1", "1 KiB"]
+        assert rows(browser, "#replay")[0][:2] == ["box/steps", "2 of 100"]
+        wait_until(lambda: rows(browser, "#tables")[0][5].endswith("MiB"))
+        assert rows(browser, "#tables")[0][1:4:2] == ["20,000", "75%"]
+        assert "undefined" not in text(browser, "main")
+        photograph(browser, "kinds")

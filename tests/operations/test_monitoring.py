@@ -85,7 +85,7 @@ def test_no_client_can_add_a_label(daemon, yard):
     assert after["bad_requests_total"] == 2
 
 
-def test_the_docs_and_the_alerts_name_the_metrics_that_there_are(daemon, box):
+def test_the_docs_the_alerts_and_the_dashboard_name_the_metrics_that_there_are(daemon, box):
     box.variable("v", 1)
     with Cluster("a", "--http=127.0.0.1:0") as cluster:
         pages = daemon.page, cluster.daemons[0].announced("status page")
@@ -99,6 +99,8 @@ def test_the_docs_and_the_alerts_name_the_metrics_that_there_are(daemon, box):
         set(re.findall(r"tensoryard_\w+", (ROOT / "deploy/compose/alerts.yml").read_text()))
         < served
     )
+    dashboard = (ROOT / "deploy/compose/dashboard.json").read_text().replace("_bucket", "")
+    assert set(re.findall(r"(?:tensoryard|process)_\w+", dashboard)) < served
 
 
 def test_it_is_alive_but_not_ready_while_it_recovers():

@@ -126,3 +126,19 @@ def test_a_mirror_converts_float_tables_and_follows_them(yard, box, cli):
     assert cli("digest", "further").stdout == cli("digest", "serving").stdout
     assert bits(mirror("--value-dtype=float16")) == bits(table.find(range(600)).astype("f2"))
     assert bits(mirror()) == bits(table.find(range(600)))
+
+
+@pytest.mark.parametrize("flag", ["--value-dtype=float16", "--quantization=uint8"])
+def test_a_conversion_that_fails_leaves_the_serving_copy(yard, box, cli, flag):
+    box.table("t", **LAYOUT).insert([1], [[2e38] * 64])
+    mirror = "mirror", "box", "--to", yard.address, "--to-container", "serving", "--once"
+    cli(*mirror)
+    assert "2e+38" in cli(*mirror, flag, code=1).stderr
+    assert yard.container("serving").table("t").find(1).tolist() == [np.float32(2e38)] * 64
+
+
+def test_rows_of_subnormal_numbers_keep_their_steps(box):
+    table = box.table("t", **LAYOUT, quantization="uint8")
+    rows = np.float32(np.random.default_rng(1).normal(size=(100, 64)) * 1e-40)
+    table.insert(range(100), rows)
+    assert (abs(table.find(range(100)) - rows).max(1) < np.ptp(rows, axis=1) / 300).all()

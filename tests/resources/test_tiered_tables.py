@@ -319,3 +319,30 @@ def test_a_daemon_does_not_start_without_rows_that_it_had(own, loss):
         manifest.write_bytes(manifest.read_bytes()[:-20])
     with pytest.raises(RuntimeError, match="exited"):
         daemon.start()
+
+
+@pytest.mark.parametrize("megabytes_in_memory", [0, 36], ids=["beside the old rows", "in place"])
+def test_a_rollback_and_a_restore_need_no_memory_for_cold_rows(tmp_path, megabytes_in_memory):
+    with (
+        open(tmp_path / "log", "w") as log,
+        Daemon("--memory-limit=64MiB", "--log-level=info", stderr=log) as daemon,
+    ):
+        box, keys = tensoryard.connect(daemon.address).container("box"), np.arange(500)
+        wide = ROWS | {"value_shape": 512}
+        tiered, plain = box.table("t", **wide, memory_bytes=2 << 20), box.table("p", **wide)
+        for table, megabytes in (
+            (tiered, 4 if megabytes_in_memory else 80),
+            (plain, megabytes_in_memory),
+        ):
+            for part in range(megabytes):
+                table.insert(keys + 500 * part, np.full((500, 512), part, np.float32))
+        size = len(tiered)
+        box.snapshot("s")
+        box.backup(tmp_path / "b")
+        for bring_back in (lambda: box.rollback("s"), lambda: box.restore(tmp_path / "b")):
+            tiered.remove(keys + 500)
+            bring_back()
+            assert (len(tiered), tiered.find(keys + 500).min()) == (size, 1)
+        daemon.restart()
+        assert (len(tiered), tiered.find(keys + 1000).min()) == (size, 2)
+    assert ("in place" in (tmp_path / "log").read_text()) == bool(megabytes_in_memory)

@@ -85,7 +85,7 @@ def test_shapes_follow_the_queries_and_a_short_table(box):
 def test_refusals_name_the_cause(box):
     table = filled(box, [1], np.float32([[1, 2]]))
     for arguments, cause in (
-        (([1, 2, 3], 1), r"box/t.*rows of shape \[2\], got float32\[3\]"),
+        (([1, 2, 3], 1), r"box/t.*rows of shape \[2\], got float64\[3\]"),
         (([1, 2], 0), "k must be at least 1"),
         (([1, 2], 1, "euclid"), 'metric must be "dot", "cosine" or "l2"'),
         (([1, np.inf], 1), "finite"),
@@ -118,7 +118,7 @@ def test_a_long_search_lets_writers_in_and_stops_at_its_deadline(yard, box):
     # Equal rows tie, so each needs an exact score: minutes of work.
     table = filled(box, range(200_000), np.ones((200_000, 64), np.float32))
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        search = pool.submit(table.top_k, np.ones((3000, 64)), 1, timeout=1.5)
+        search = pool.submit(table.top_k, np.ones((3000, 64), np.float32), 1, timeout=1.5)
         while not search.done():
             table.insert([1], np.ones((1, 64), np.float32), timeout=20)
         with pytest.raises(tensoryard.DeadlineExceededError):
@@ -135,3 +135,17 @@ def test_the_command_line_gives_the_neighbours_of_a_key(box, cli):
         ("dog", 2),
     ]
     assert 'no key "cow"' in cli("nearest", "box/t", "cow", code=1).stderr
+
+
+def test_a_float64_query_is_not_rounded_to_the_rows_dtype(box):
+    table = filled(box, [1, 2], np.float32([[2**24], [2**24 + 2]]))
+    keys, scores = table.top_k([2**24 + 0.75], 2, "l2")
+    assert (keys.tolist(), scores.tolist()) == ([1, 2], [0.75, 1.25])
+
+
+def test_float64_rows_whose_squares_leave_its_range_get_their_true_scores(box):
+    table = filled(box, [1, 2, 3], np.array([[1, 1], [1e200, 0], [1e-200, 0]]))
+    keys, cosines = table.top_k([1, 0], 3, "cosine")
+    assert keys.tolist() == [2, 3, 1]
+    np.testing.assert_allclose(cosines, [1, 1, 0.5**0.5])
+    np.testing.assert_allclose(table.top_k([0, 0], 3, "l2")[1], [1e-200, 2**0.5, 1e200])

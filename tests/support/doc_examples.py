@@ -14,6 +14,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 from tools.cluster import Cluster
 from tools.daemon import BIN, ROOT, Daemon, clean_environment
@@ -74,8 +75,9 @@ def run_page(page, folder, *, skip_downloads=False):
     with (
         Cluster("aabb") if is_cluster else Daemon(f"--dataset-root={folder}") as daemon,
         contextlib.chdir(folder),
+        mock.patch.dict(os.environ, PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}"),
     ):
-        tools = [BIN, ROOT / "out/tools", Path(sys.executable).parent, os.environ["PATH"]]
+        tools = [ROOT / "out/tools", Path(sys.executable).parent, os.environ["PATH"]]
         environment = clean_environment() | {
             "PATH": os.pathsep.join(map(str, tools)),
             "TENSORYARD_ADDRESS": daemon.address,

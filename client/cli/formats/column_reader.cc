@@ -102,7 +102,7 @@ class ColumnReader final : public RowReader {
       ColumnRequest& request = requests_.emplace_back(RequestFor(place, dtype));
       request.rounds_integers = options.value_dtype.has_value();
       if (!IsFloating(dtype)) continue;
-      request.advice = RoundingAdvice(dtype);
+      request.advice = RoundingAdvice(dtype, request.rounds_integers);
       // pandas writes NaN as null.
       TY_ASSIGN_OR_RETURN(request.fill,
                           Cast(Tensor::Scalar(std::numeric_limits<float>::quiet_NaN()), dtype, {}));

@@ -41,7 +41,8 @@ absl::Status RowReader::ChooseLayout(const TableLayout& suggests, const ReadOpti
                  ShapeString(layout_.value_shape));
 }
 
-std::string RoundingAdvice(DType dtype) {
+std::string RoundingAdvice(DType dtype, bool is_chosen) {
+  if (is_chosen) return "; pass a wider --value-dtype";
   return absl::StrCat("; for a new table of wider values pass --value-dtype ",
                       dtype == DType::kFloat64 ? "int64" : "float64",
                       ", or to round integers pass --value-dtype ", DTypeName(dtype));

@@ -22,8 +22,9 @@ ReaderOrError OpenColumns(std::shared_ptr<InputFile> file, FileKind kind,
                           const ReadOptions& options);
 ReaderOrError OpenArrays(const StoredArrays& stored, const ReadOptions& options);
 
-// Ends the message about an integer that the float `dtype` would round.
-std::string RoundingAdvice(DType dtype);
+// Ends the message about a number that the float `dtype` cannot hold. `is_chosen` says that
+// --value-dtype has named it, so that integers are rounded and only the range can be exceeded.
+std::string RoundingAdvice(DType dtype, bool is_chosen = false);
 
 struct WriteOptions {
   std::string format;  // A file extension without its dot.

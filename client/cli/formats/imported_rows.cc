@@ -214,7 +214,9 @@ absl::StatusOr<Rows> ImportedRows::Complete(Rows page) {
       page.values, layout_.value_dtype, options_.value_dtype.has_value(), value_place);
   if (!values.ok())
     return Invalid("%s%s", values.status().message(),
-                   IsFloating(layout_.value_dtype) ? RoundingAdvice(layout_.value_dtype) : "");
+                   IsFloating(layout_.value_dtype)
+                       ? RoundingAdvice(layout_.value_dtype, options_.value_dtype.has_value())
+                       : "");
   TY_ASSIGN_OR_RETURN(page.values, values->Reshape(Concat({count}, layout_.value_shape)));
   rows_in_file_ += count;
   rows_ += count;

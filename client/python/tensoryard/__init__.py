@@ -1,10 +1,11 @@
-"""The Python client of tensoryard. Start with `connect`."""
+"""The Python client of tensoryard. Begin with `connect`, or with `start`."""
 
 from tensoryard import aio, data
 from tensoryard._api._batch import Batch, Pending
 from tensoryard._api._client import Client, connect
 from tensoryard._api._container import Container
 from tensoryard._api._raw_ops import RawOps
+from tensoryard._api._start import OwningClient, start
 from tensoryard._api._transaction import Transaction
 from tensoryard._base._errors import (
     AbortedError,
@@ -93,6 +94,7 @@ __all__ = [
     "NotFoundError",
     "Optimizer",
     "OutOfRangeError",
+    "OwningClient",
     "Pending",
     "PermissionDeniedError",
     "QuantileStats",
@@ -123,4 +125,5 @@ __all__ = [
     "aio",
     "connect",
     "data",
+    "start",
 ]

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <type_traits>
 #include <utility>
 
 #include "base/thread_pool.h"
@@ -16,19 +17,24 @@ namespace {
 constexpr int64_t kProductsPerPart = 2 << 20;
 constexpr int64_t kRowsPerScreening = 64;
 
-template <typename Element>
+// Sums in `Sum`. Only with float64 values can the squares leave a double's range, and then this
+// sums again in long double.
+template <typename Sum = double, typename Element>
 double ExactScore(Metric metric, const Element* row, absl::Span<const double> query) {
-  double sum = 0;
-  double row_squared = 0;
-  double query_squared = 0;
+  Sum sum = 0;
+  Sum row_squared = 0;
+  Sum query_squared = 0;
   for (size_t i = 0; i < query.size(); ++i) {
-    const double element = row[i];
-    sum += metric == Metric::kL2 ? (element - query[i]) * (element - query[i]) : element * query[i];
+    const Sum element = row[i];
+    const Sum other = query[i];
+    sum += metric == Metric::kL2 ? (element - other) * (element - other) : element * other;
     row_squared += element * element;
-    query_squared += query[i] * query[i];
+    query_squared += other * other;
   }
+  if (std::is_same_v<Sum, double> && !(std::isnormal(row_squared) && std::isnormal(query_squared)))
+    return ExactScore<long double>(metric, row, query);
   if (metric != Metric::kCosine) return metric == Metric::kL2 ? std::sqrt(sum) : sum;
-  const double norms = std::sqrt(row_squared) * std::sqrt(query_squared);
+  const Sum norms = std::sqrt(row_squared) * std::sqrt(query_squared);
   return norms == 0 ? 0 : sum / norms;
 }
 

@@ -1,16 +1,5 @@
-// Builds elements. Strings always become text nodes, so no name is ever taken for markup.
-
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-
-export const html = (tag, attributes, ...children) =>
-  fill(document.createElement(tag), attributes, children);
-
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+// Draws the charts, as SVG.
+import { html, note, svg } from "./dom.js";
 
 // Each series is {name, color, points: [[seconds, value or null]]}. The last point is now.
 export function lineChart(series, format) {
@@ -51,7 +40,7 @@ export function lineChart(series, format) {
 export function histogram(quantiles, format) {
   const [width, height, count] = [260, 56, 20];
   const values = quantiles.slice(1, -1).filter((value) => value !== null);
-  if (values.length === 0) return html("p", { class: "note" }, "no finite values");
+  if (values.length === 0) return note("no finite values");
   const [low, high] = [values[0], values.at(-1)];
   // From 0 to `count`. Halving first keeps the widest range finite.
   const places = values.map((value) => ((value / 2 - low / 2) / (high / 2 - low / 2)) * count);
@@ -80,4 +69,20 @@ export function histogram(quantiles, format) {
     svg("text", { x: width, y: height + 14, "text-anchor": "end" }, format(high)),
   );
   return chart;
+}
+
+// A tick for each of a feature's boundaries, of which the infinite ones are null.
+export function boundaryChart(boundaries, format) {
+  const [width, height] = [260, 28];
+  const values = boundaries.filter((value) => value !== null);
+  if (values.length === 0) return note("no finite boundaries");
+  const [low, high] = [values[0], values.at(-1)];
+  const x = (value) => (low === high ? 0.5 : (value / 2 - low / 2) / (high / 2 - low / 2)) * width;
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${width} ${height + 16}`, role: "img" },
+    svg("path", { class: "series c0", d: values.map((value) => `M${x(value)},0v${height}`).join("") }),
+    svg("text", { x: 0, y: height + 14 }, format(low)),
+    svg("text", { x: width, y: height + 14, "text-anchor": "end" }, format(high)),
+  );
 }

@@ -632,7 +632,8 @@ class Table(Resource):
         return rows
 
     def _top_k(self, queries: Any, k: int, metric: str) -> Call[tuple[Array, Array]]:
-        dtype = np.dtype(np.float64) if self.value_dtype == np.float64 else _FLOAT32
+        is_float32 = type(queries) is np.ndarray and queries.dtype == _FLOAT32
+        dtype = _FLOAT32 if is_float32 else np.dtype(np.float64)
         if type(queries) is not np.ndarray:
             queries = self._by_name(queries, dtype, may_name=False)
         queries = self._floats(queries, "queries", dtype)
