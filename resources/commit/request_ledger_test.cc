@@ -25,7 +25,10 @@ class LedgerTest : public testing::Test {
   MemoryBudget budget_{1 << 20};
   ThreadPool pool_{1};
   RequestLedger::Clock::time_point now_;
-  RequestLedger ledger_{budget_, pool_, [this] { return now_; }};
+  // As with a real clock, no two readings are equal. The ledger orders its clients by them.
+  std::atomic<int64_t> readings_ = 0;
+  RequestLedger ledger_{budget_, pool_,
+                        [this] { return now_ + std::chrono::nanoseconds(++readings_); }};
 };
 
 TEST_F(LedgerTest, ReceiptsOfOneRequestMergeAndRepeatsChangeNothing) {

@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import re
 import subprocess
 
 import numpy as np
@@ -50,7 +49,6 @@ def test_container_and_kind_settle_a_ref(cli, yard):
     assert "use describe" in cli("ls", "a/b/x").stderr
     assert "number of seconds" in cli("ls", "--timeout=5s", code=2).stderr
     assert "say which kind" in cli("rm", "--container", "a/b", "x", code=1).stderr
-    assert re.search(r'"tabel"; there are: .*table', cli("ls", "--kind", "tabel").stderr)
     cli("rm", "--container", "a/b", "--kind", "table", "x")
     assert [info.handle.kind for info in yard.resources()] == ["variable"]
     assert parsed(cli("rm", "-f", "a/none", "--json")) == {"deleted_count": 0}

@@ -28,6 +28,7 @@ def debian(request, tmp_path_factory):
     root = tmp_path_factory.mktemp(request.param)
     run("debootstrap", "--variant=minbase", "--include=python3-venv", request.param, root)
     root.chmod(0o755)
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n")  # As an installer would.
     home = root / "home/user"
     home.mkdir()
     os.chown(home, USER, USER)

@@ -8,6 +8,7 @@ import os
 import threading
 import time
 
+import grpc
 import numpy as np
 import pytest
 from selenium import webdriver
@@ -17,7 +18,6 @@ from sklearn.datasets import load_diabetes
 
 import tensoryard
 from tensoryard import data
-from tests.support import tensorflow_wire
 from tests.support.credentials import token_of, write_tokens
 from tests.support.daemons import fetch
 from tests.support.polling import succeeds, wait_until
@@ -362,7 +362,9 @@ def test_large_seeds_restarts_and_flushed_streams_show_truly(browser):
 def test_it_shows_snapshots_models_replay_buffers_workers_and_the_disk_tier(browser):
     with watched(browser) as (daemon, box):
         worker = f"127.0.0.1:{free_port()}"
-        tensorflow_wire.Client(daemon.address).WorkerHeartbeat(worker_address=worker)
+        with grpc.insecure_channel(daemon.address) as channel:
+            heartbeat = channel.unary_unary("/tensorflow.data.DispatcherService/WorkerHeartbeat")
+            heartbeat(b"\x0a" + bytes([len(worker)]) + worker.encode())  # Field 1 is the address.
         wait_for(browser, "#workers", worker)
         layout = {"key_dtype": "int64", "value_dtype": "float32", "value_shape": 64}
         table = box.table("t", **layout, memory_bytes=1 << 20)
