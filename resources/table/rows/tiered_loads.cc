@@ -266,15 +266,23 @@ bool TieredRowStore::PinCached(const Tensor& keys, Pinned& pinned) const {
   return has_all;
 }
 
+thread_local std::weak_ptr<TieredRowStore::Pinned> TieredRowStore::latest_pin_;
+
 std::shared_ptr<void> TieredRowStore::TryPin(const Tensor& keys) const {
   auto pinned = std::make_shared<Pinned>(self());
-  return PinCached(keys, *pinned) ? pinned : nullptr;
+  if (!PinCached(keys, *pinned)) return nullptr;
+  pinned->keys = keys;
+  latest_pin_ = pinned;
+  return pinned;
 }
 
 absl::StatusOr<std::shared_ptr<TieredRowStore::Pinned>> TieredRowStore::PinAll(
     const Tensor& keys, LoadOptions options) const {
-  const std::shared_ptr<void> cached = TryPin(keys);
-  if (cached != nullptr) return std::static_pointer_cast<Pinned>(cached);
+  if (auto latest = std::exchange(latest_pin_, {}).lock();
+      latest != nullptr && latest->store.get() == this && latest->keys.data() == keys.data() &&
+      latest->keys.size() == keys.size())
+    return latest;
+  if (auto pinned = std::make_shared<Pinned>(self()); PinCached(keys, *pinned)) return pinned;
   return Await<absl::StatusOr<std::shared_ptr<Pinned>>>(
       [&](const auto& done) { Loading::Start(self(), keys, std::move(options), done); });
 }

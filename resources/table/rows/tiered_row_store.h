@@ -121,7 +121,11 @@ class TieredRowStore final : public RowStore, public std::enable_shared_from_thi
     const std::shared_ptr<TieredRowStore> store;
     std::vector<RowNumber> rows;
     Reservation memory;
+    Tensor keys;  // Only set by TryPin.
   };
+  // An op pins its rows, and then reads them on the same thread. This lets the read take over that
+  // pin, instead of finding each key again.
+  static thread_local std::weak_ptr<Pinned> latest_pin_;
 
   struct Counts {
     int64_t rows = 0;
