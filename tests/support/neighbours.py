@@ -60,7 +60,10 @@ def _read_and_freeze(address, is_under_way, through_grpc):
     streams = [
         connection._transport().streams.send(request, 60, through_grpc) for _ in range(count)
     ]
-    time.sleep(0.05 * through_grpc)  # gRPC's threads do the sending.
+    # gRPC's threads do the sending. A small daemon refuses some requests, so the wait is limited.
+    give_up = time.monotonic() + 2 * through_grpc
+    while time.monotonic() < give_up and table.describe().state["misses"] < 16 * REPLY_ROWS:
+        time.sleep(0.01)
     is_under_way.set()
     os.kill(os.getpid(), signal.SIGSTOP)
     return streams
