@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
     for (entry->SeekToFirst(); entry->Valid(); entry->Next())
       all.push_back(entry->key().ToString());
   }
-  std::cout << all.size() << std::endl;
+  std::cout << all.size() << '\n' << std::flush;
   std::mt19937_64 random(std::random_device{}());
   for (size_t count = 0; std::cin >> count;) {
     std::vector<rocksdb::Slice> keys(count);
@@ -43,7 +43,7 @@ int main(int argc, char** argv) {
     for (const rocksdb::Status& status : statuses) {
       if (!status.ok()) return 1;
     }
-    std::cout << taken.count() << std::endl;
+    std::cout << taken.count() << '\n' << std::flush;
   }
   return 0;
 }

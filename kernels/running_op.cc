@@ -80,7 +80,7 @@ absl::Status RunningOp::LoadRows(const std::shared_ptr<Resource>& resource, cons
                                  std::function<absl::Status()> rest) {
   auto on_loaded = [this, resource,
                     rest = std::move(rest)](absl::StatusOr<std::shared_ptr<void>> pin) {
-    if (pin.ok()) pin_ = *std::move(pin);
+    if (pin.ok()) pin_ = std::move(*pin);
     const auto resume = [this, rest, loaded = pin.status()] {
       absl::Status status = loaded.ok() ? rest() : loaded;
       if (!status.ok()) Finish(std::move(status));

@@ -171,7 +171,7 @@ void Committer::ArmUpkeep(const std::shared_ptr<EffectTarget>& target, Instant d
   target->upkeep_ = timer_.Set(due, [this, weak = std::weak_ptr(target)] {
     const std::shared_ptr<EffectTarget> target = weak.lock();
     if (target == nullptr) return;
-    auto plan = [this, &target = *target](WritePlan& plan) {
+    auto plan = [&target = *target](WritePlan& plan) {
       if (!plan.changes().empty()) return plan.Postpone();
       {
         const auto lock = target.queue_mu_.Lock();

@@ -46,7 +46,7 @@ absl::StatusOr<std::shared_ptr<TieredRowStore>> TieredRowStore::Open(
   const auto store = std::make_shared<TieredRowStore>(
       tier, std::make_shared<MemoryRowStore>(spec, &budget), budget, saved.folder);
   const MutexLock lock(store->spill_mu_);
-  std::string& summary = store->stored_summary_;
+  std::string summary;
   TY_RETURN_IF_ERROR(store->cold_.OpenExisting());
   TY_RETURN_IF_ERROR(store->cold_.Read(
       {kSummaryKey}, [&](size_t, absl::string_view found) { summary = std::string(found); }));
@@ -62,6 +62,7 @@ absl::StatusOr<std::shared_ptr<TieredRowStore>> TieredRowStore::Open(
     return Period{static_cast<uint32_t>(numbers[first]), ServiceTime(numbers[first + 1]),
                   numbers[first + 2] != 0};
   };
+  store->stored_summary_ = std::move(summary);
   store->spill_count_ = numbers[kSpillCount];
   store->cache_->seed_ = numbers[kSeed];
   store->counts_ = store->disk_counts_ = {
