@@ -159,7 +159,7 @@ class Flags {
                        "The process that has started the daemon; it stops when that one ends")
                        ->check(CLI::Range(1, INT32_MAX).description(""));
     Add("scratch-dir", options_.scratch_dir, "DIR",
-        "A folder to delete, with all in it, after such a stop")
+        "A folder to delete, with all in it, once the parent has ended")
         ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
         ->needs(parent);
   }

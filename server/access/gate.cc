@@ -24,8 +24,9 @@ absl::string_view Gate::AuthorizationOf(const grpc::ServerContextBase& context) 
 }
 
 std::string Gate::PeerOf(const grpc::ServerContextBase& context) {
-  return absl::StrReplaceAll(context.peer(),
-                             {{"ipv4:", ""}, {"ipv6:", ""}, {"%5B", "["}, {"%5D", "]"}});
+  return absl::StrReplaceAll(
+      context.peer(),
+      {{"ipv4:", ""}, {"ipv6:", ""}, {"unix:", "a Unix socket"}, {"%5B", "["}, {"%5D", "]"}});
 }
 
 absl::StatusOr<AccessPtr> Gate::Identify(absl::string_view authorization) const {

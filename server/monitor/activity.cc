@@ -17,7 +17,7 @@ std::vector<const OpDef*> CountedOps() {
 
 // The container of all of the op's resources, or "*" if there is no single one.
 std::string ContainerOf(const OpCall& call, const std::optional<Handle>& subject) {
-  if (!subject || call.transaction != nullptr) return "*";
+  if (!subject) return "*";
   for (const OpCall::Input& input : call.inputs) {
     const auto* handle = std::get_if<Handle>(&input);
     if (handle != nullptr && handle->container != subject->container) return "*";
@@ -42,7 +42,9 @@ void Activity::OnOp(const OpCall& call, const Sender& sender, const absl::Status
   counts.nanoseconds.fetch_add(took.count(), std::memory_order_relaxed);
   if (slow_.count() > 0 && took >= slow_ && !call.def->waits) LogSlow(call, status, seconds);
   if (status.ok() || !IsFailure(status.code(), call.def->waits)) return;
-  const std::optional<Handle> subject = SubjectOf(call);
+  // Only its message says at which of its resources a transaction has failed.
+  const std::optional<Handle> subject =
+      call.transaction == nullptr ? SubjectOf(call) : std::nullopt;
   failures_.Add({def.name, sender.access, sender.peer}, subject, ContainerOf(call, subject),
                 status);
 }

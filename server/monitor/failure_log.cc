@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
@@ -13,6 +14,12 @@ namespace {
 
 // A longer name is invalid, but that may be why its op has failed.
 constexpr size_t kMaxNameBytes = 1024;
+
+// The messages of repeats may differ in their numbers, such as a key or a time.
+std::string WithoutDigits(std::string text) {
+  std::erase_if(text, absl::ascii_isdigit);
+  return text;
+}
 
 }  // namespace
 
@@ -60,7 +67,8 @@ void FailureLog::Add(const Sender& sender, const std::optional<Handle>& subject,
   int of_op = 0;
   for (auto old = entries_.begin(); old != entries_.end(); ++old) {
     if (old->op != entry.op) continue;
-    const bool is_repeat = key(*old) == key(entry);
+    const bool is_repeat =
+        key(*old) == key(entry) && WithoutDigits(old->message) == WithoutDigits(entry.message);
     if (is_repeat) entry.count += old->count;
     if (is_repeat || ++of_op == kMaxEntriesOfOp) {
       entries_.erase(old);

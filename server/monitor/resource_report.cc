@@ -19,7 +19,7 @@ using Json = nlohmann::json;
 // These limits bound the work that an open status page causes with each refresh.
 constexpr int64_t kPageSize = 50;
 constexpr size_t kSectionSize = 24;
-constexpr size_t kMaxDatasetsRead = 1000;
+constexpr size_t kMaxResourcesRead = 1000;  // For their jobs, or their waiting ops.
 constexpr int64_t kMaxFeaturesRead = 256;
 // The features, jobs or waiting ops of one resource: among others, and on its own page.
 constexpr int64_t kMaxParts = 8;
@@ -106,7 +106,7 @@ class ResourceReport {
     std::vector<const ResourceInfo*> infos = Select("dataset");
     std::erase_if(infos, [](const ResourceInfo* info) { return CountIn(*info, "jobs") == 0; });
     std::vector<Json> rows;
-    for (const ResourceInfo* info : absl::MakeSpan(infos).subspan(0, kMaxDatasetsRead)) {
+    for (const ResourceInfo* info : absl::MakeSpan(infos).subspan(0, kMaxResourcesRead)) {
       const absl::StatusOr<std::vector<Json>> jobs = JobsOf(*info);
       if (!jobs.ok() || jobs->empty()) continue;
       Json& row = rows.emplace_back(InfoJson(*info));
@@ -116,13 +116,14 @@ class ResourceReport {
     return {{"rows", UnfinishedFirst(std::move(rows), kSectionSize)}, {"total", infos.size()}};
   }
 
+  // Those that have waited longest come first.
   Json Waiters() const {
-    Json rows = Json::array();
+    std::vector<Json> rows;
     size_t total = 0;
     for (size_t i = 0; i < awaited_.size(); ++i) {
       const Entry& entry = *awaited_[i];
       total += Committer::WaiterCount(*entry.resource);
-      if (i >= kSectionSize) continue;
+      if (i >= kMaxResourcesRead) continue;
       const auto visit = [&](const Sender& sender, Instant since, const std::string& awaited) {
         Json& row = rows.emplace_back(NameJson(entry.handle));
         row["op"] = std::string(sender.op);
@@ -134,6 +135,9 @@ class ResourceReport {
         manager().committer().VisitWaiters(entry.resource, max_parts(), visit, done);
       }).IgnoreError();
     }
+    std::ranges::stable_sort(rows, std::greater(),
+                             [](const Json& row) { return row["seconds"].get<double>(); });
+    rows.resize(std::min(rows.size(), std::max<size_t>(kSectionSize, max_parts())));
     return {{"rows", rows}, {"total", total}};
   }
 

@@ -1,6 +1,7 @@
 """`tensoryard.start`: a daemon that belongs to one program."""
 
 import concurrent.futures
+import io
 import multiprocessing
 import os
 import signal
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import tensoryard
+from tests.support.credentials import token_of, write_tokens
 from tests.support.polling import wait_until
 from tools.daemon import BIN
 
@@ -94,7 +96,7 @@ def test_a_worker_can_use_the_client_and_cannot_stop_the_daemon(method):
         assert (worker.exitcode, variable.read()) == (0, 1)
 
 
-def test_it_outlasts_the_thread_and_the_name_that_it_was_started_with():
+def test_it_outlasts_the_thread_that_has_started_it():
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         yard = pool.submit(tensoryard.start).result()
     with yard:
@@ -124,3 +126,31 @@ def test_without_a_daemon_the_error_says_how_to_get_one(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(tensoryard.FailedPreconditionError, match="make wheel"):
         tensoryard.start()
+
+
+def test_the_programs_own_exit_handler_still_finds_the_daemon():
+    script = """
+import atexit, tensoryard
+atexit.register(lambda: print(variable.read()))
+variable = tensoryard.start(timeout=3).container("box").variable("v", 7)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "7\n"
+
+
+def test_a_closed_stderr_does_not_stop_the_log_from_being_read(monkeypatch):
+    closed = io.StringIO()
+    closed.close()
+    monkeypatch.setattr(sys, "stderr", closed)
+    with tensoryard.start(log_level="debug", timeout=5) as yard:
+        for _ in range(200):  # Each failure logs its long name, which soon fills a pipe.
+            with pytest.raises(tensoryard.NotFoundError):
+                yard.container("box").table("t" * 1000)
+
+
+def test_it_takes_a_token_and_names_an_empty_argument(tmp_path):
+    write_tokens(tmp_path / "tokens", root="admin:*")
+    with tensoryard.start(tokens=tmp_path / "tokens", token=token_of("root")) as yard:
+        assert yard.containers() == []
+    for name in ("data_dir", "quota"):
+        with pytest.raises(tensoryard.InvalidArgumentError, match=f"{name} is empty"):
+            tensoryard.start(**{name: ""})

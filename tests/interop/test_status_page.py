@@ -269,11 +269,11 @@ def test_it_says_who_waits_for_what(browser):
         waits = pool.submit(unscored.pop, timeout=60), pool.submit(full.put, 2, [2], timeout=60)
         try:
             wait_until(lambda: len(rows(browser, "#waiting")) == 2)
-            producer, consumer = rows(browser, "#waiting")
+            producer, consumer = sorted(rows(browser, "#waiting"))
             assert (producer[0], "room" in producer[2]) == ("box/full", True)
             assert (consumer[0], "reward" in consumer[2]) == ("box/unscored", True)
             assert consumer[3] == f"process {os.getpid()}" or "127.0.0.1" in consumer[3]
-            wait_until(lambda: rows(browser, "#waiting")[1][4] != consumer[4])
+            wait_until(lambda: max(rows(browser, "#waiting"))[4] != consumer[4])
             wait_for(browser, "#maps", "closed, 1 failed", "open, 1 expired")
             photograph(browser, "waiting")
         finally:

@@ -1,5 +1,6 @@
 """Metrics, health routes and logs. The status page itself is tested in tests/interop."""
 
+import concurrent.futures
 import json
 import re
 import socket
@@ -156,3 +157,28 @@ def test_json_logs_keep_names_as_text_and_tell_of_slow_ops():
         slow[1],
     )
     assert 10 <= len(slow) < 100
+
+
+def test_the_page_leads_with_the_longest_wait_and_keeps_failed_transactions_apart():
+    with Daemon("--http=127.0.0.1:0") as daemon, concurrent.futures.ThreadPoolExecutor(30) as pool:
+        address = daemon.announced("status page") + "/page/status.json"
+        box = tensoryard.connect(daemon.address).container("box")
+        first = box.variable("first", 0)
+        for name in ("a", "b"):
+            other = box.variable(name, [1, 2])
+            transaction = box.transaction()
+            transaction.assign_add(first, 1)
+            transaction.assign_add(other, [1, 2, 3])
+            with pytest.raises(tensoryard.InvalidArgumentError), transaction:
+                pass
+        maps = [box.staging_map(f"m{i:02}", ["int64"]) for i in range(30, 0, -1)]
+        for count, each in enumerate(maps, 1):
+            pool.submit(each.pop, timeout=30)
+            wait_until(lambda count=count: json.loads(fetch(address)[1])["waiters"] == count)
+        report = json.loads(fetch(address)[1])
+        for each in maps:
+            each.put(1, [1])
+    waiting = report["waiting_ops"]
+    assert (waiting["total"], len(waiting["rows"]), waiting["rows"][0]["name"]) == (30, 24, "m30")
+    failures = [(each["resource"], each["count"]) for each in report["failures"]]
+    assert failures == [("", 1), ("", 1)]

@@ -50,7 +50,7 @@ yard.container("demo").variable("steps", 0)`;
     table(
       ["Op", "Resource", "Code", "Latest message", "From", "Times#", "Ago#"],
       report.failures.map((each) => ({
-        key: [each.op, each.resource, each.code],
+        key: [each.op, each.resource, each.code, each.message.replace(/\d/g, "")],
         cells: [
           each.op,
           each.resource,

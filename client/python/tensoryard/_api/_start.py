@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import shutil
 import subprocess
@@ -21,10 +22,24 @@ from tensoryard._transport._credentials import Credentials, FilePath
 _PROGRAM = "tensoryard-server"
 _ANNOUNCEMENT = f"{_PROGRAM} listening on "
 _USAGE_ERROR = 2
+_MAX_SOCKET_PATH_BYTES = 107
+
+_running: set[_Daemon] = set()
+
+
+# Registered at import, so that it runs after the program's own exit handlers, which may still save.
+@atexit.register
+def _stop_all() -> None:
+    for daemon in list(_running):
+        daemon.stop()
 
 
 def start(
-    data_dir: FilePath | None = None, *, timeout: float | None = 60.0, **flags: Any
+    data_dir: FilePath | None = None,
+    *,
+    timeout: float | None = 60.0,
+    token: str | None = None,
+    **flags: Any,
 ) -> OwningClient:
     """Starts a daemon of this program's own, and returns a client that is connected to it.
 
@@ -35,6 +50,7 @@ def start(
     Args:
         data_dir: The daemon's data folder. By default it is temporary, and goes with the daemon.
         timeout: As for `connect`.
+        token: As for `connect`. Only a daemon that is given `tokens` needs one.
         **flags: The daemon's flags, with "_" for "-", such as `memory_limit="4GiB"`. A list repeats
             its flag. The daemon gets none of this process's TENSORYARD_* variables.
 
@@ -46,7 +62,7 @@ def start(
     try:
         daemon.launch()
         tls = None if "tls_cert" in flags else False
-        credentials = Credentials.load(None, tls, None, None, None, None)
+        credentials = Credentials.load(token, tls, None, None, None, None)
         return OwningClient(open_connection(daemon.address, credentials, timeout, 60), daemon)
     except BaseException:
         daemon.stop()
@@ -93,6 +109,9 @@ def _arguments(flags: Mapping[str, Any]) -> list[str]:
     def text(value: Any) -> str:
         return ("on" if value else "off") if isinstance(value, bool) else str(value)
 
+    for name, value in flags.items():
+        if "" in (value if isinstance(value, list | tuple) else [value]):
+            raise InvalidArgumentError(f"{name} is empty; give a value, or None")
     return [
         f"--{name.replace('_', '-')}={text(each)}"
         for name, value in flags.items()
@@ -103,13 +122,17 @@ def _arguments(flags: Mapping[str, Any]) -> list[str]:
 
 def _show(lines: Iterable[str]) -> None:
     for line in lines:
-        print(line, end="", file=sys.stderr)
+        # The daemon would block on its log if a closed stderr ended this loop.
+        with contextlib.suppress(OSError, ValueError):
+            print(line, end="", file=sys.stderr)
 
 
 class _Daemon:
     """The daemon's process, and the temporary folder of its socket."""
 
     def __init__(self, data_dir: FilePath | None, flags: Mapping[str, Any]) -> None:
+        if taken := flags.keys() & {"parent", "scratch_dir"}:
+            raise InvalidArgumentError(f"start sets {min(taken)} itself")
         self._program = _find_program()
         self._owner = os.getpid()
         self._folder = tempfile.mkdtemp(prefix="tensoryard-")  # Only its user can enter it.
@@ -118,7 +141,9 @@ class _Daemon:
             "http": False,
             "log_level": "warning",
             **flags,
-            "data_dir": os.path.join(self._folder, "data") if data_dir is None else data_dir,
+            "data_dir": os.path.join(self._folder, "data")
+            if data_dir is None
+            else os.path.expanduser(data_dir),
             "parent": self._owner,
             "scratch_dir": self._folder,
         }
@@ -126,10 +151,13 @@ class _Daemon:
         self._working_dir = os.getcwd()  # Relative paths must mean the same at a restart.
         self._process: subprocess.Popen[str] | None = None
         self._log_reader: threading.Thread | None = None
-        atexit.register(self.stop)
+        _running.add(self)
 
     def launch(self) -> None:
         """Returns once the daemon serves."""
+        path = self.address.removeprefix("unix:")
+        if path.startswith(self._folder) and len(os.fsencode(path)) > _MAX_SOCKET_PATH_BYTES:
+            raise FailedPreconditionError(f"{path} is too long for a socket; set a shorter TMPDIR")
         self._process = process = subprocess.Popen(
             [self._program, *_arguments(self._flags | {"listen": self.address})],
             stdin=subprocess.DEVNULL,
@@ -164,7 +192,7 @@ class _Daemon:
     def stop(self) -> None:
         if os.getpid() != self._owner:
             return
-        atexit.unregister(self.stop)
+        _running.discard(self)
         self._end_process(gently=self._keeps_data)
         shutil.rmtree(self._folder, ignore_errors=True)
 
