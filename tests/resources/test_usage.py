@@ -136,3 +136,12 @@ def test_hits_misses_and_evictions_are_counted():
         assert metric(page, 'table_keys_read_total{result="hit"}') == 3
         assert metric(page, 'table_keys_read_total{result="miss"}') == 6
         assert metric(page, 'table_rows_dropped_total{cause="evicted"}') == 1
+
+
+@pytest.mark.only_in_memory
+def test_evictions_in_a_row_draw_independent_samples(box):
+    for _ in range(150):
+        table = counting_table(box, max_rows=4000)
+        fill_cold_and_hot(table)
+        assert hot_rows_lost(table) == 0
+        table.delete()

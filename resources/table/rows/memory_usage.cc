@@ -35,7 +35,10 @@ struct Candidate {
 class RandomWalk {
  public:
   explicit RandomWalk(int64_t end)
-      : end_(std::max<int64_t>(end, 1)), left_(end), at_(NewId() % end_), stride_(end_ * 0.618) {
+      : end_(std::max<int64_t>(end, 1)),
+        left_(end),
+        at_(NewId() % end_),
+        stride_(end_ * RandomFraction()) {
     while (std::gcd(stride_, end_) != 1) ++stride_;
   }
 
@@ -46,6 +49,15 @@ class RandomWalk {
   }
 
  private:
+  // A continued fraction of random ones and twos is far from all simple fractions, so its multiples
+  // spread evenly. With one fixed stride, a walk could retrace rows that earlier ones had thinned.
+  static double RandomFraction() {
+    double fraction = 0;
+    for (uint64_t bits = NewId() | uint64_t{1} << 63; bits != 0; bits >>= 1)
+      fraction = 1 / (1 + static_cast<double>(bits & 1) + fraction);
+    return fraction;
+  }
+
   const int64_t end_;
   int64_t left_;
   int64_t at_;
