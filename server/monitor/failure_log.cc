@@ -8,12 +8,10 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "resources/names.h"
 
 namespace tensoryard {
 namespace {
-
-// A longer name is invalid, but that may be why its op has failed.
-constexpr size_t kMaxNameBytes = 1024;
 
 // The messages of repeats may differ in their numbers, such as a key or a time.
 std::string WithoutDigits(std::string text) {
@@ -55,6 +53,7 @@ void FailureLog::Add(const Sender& sender, const std::optional<Handle>& subject,
                  .sender = DescribeSender(sender),
                  .latest = Now()};
   if (subject) {
+    // A name that is too long may be why the op has failed.
     entry.subject = {std::string(Truncate(ContainerOrDefault(subject->container), kMaxNameBytes)),
                      std::string(Truncate(subject->name, kMaxNameBytes))};
   }

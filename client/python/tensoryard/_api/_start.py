@@ -106,18 +106,15 @@ def _find_program() -> str:
 
 
 def _arguments(flags: Mapping[str, Any]) -> list[str]:
-    def text(value: Any) -> str:
-        return ("on" if value else "off") if isinstance(value, bool) else str(value)
-
-    for name, value in flags.items():
-        if "" in (value if isinstance(value, list | tuple) else [value]):
-            raise InvalidArgumentError(f"{name} is empty; give a value, or None")
-    return [
-        f"--{name.replace('_', '-')}={text(each)}"
-        for name, value in flags.items()
-        for each in (value if isinstance(value, list | tuple) else [value])
-        if each is not None
-    ]
+    arguments = []
+    for name, given in flags.items():
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value == "":
+                raise InvalidArgumentError(f"{name} is empty; give a value, or None")
+            text = ("on" if value else "off") if isinstance(value, bool) else value
+            if value is not None:
+                arguments.append(f"--{name.replace('_', '-')}={text}")
+    return arguments
 
 
 def _show(lines: Iterable[str]) -> None:
