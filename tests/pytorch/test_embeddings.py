@@ -225,3 +225,16 @@ def test_a_collection_takes_what_a_loader_collates(box):
 def test_the_page_and_its_example_give_what_they_show(tmp_path):
     run_page(PYTORCH_PAGE, tmp_path)
     assert (tmp_path / "word-vectors.png").stat().st_size > 5000
+
+
+def test_a_collections_prefetch_warms_a_tiered_tables_rows(box):
+    table = make_table(box, optimizer=SGD(1), memory_bytes=1 << 20)
+    for ids in torch.arange(200_000).reshape(-1, 5000):
+        table.lookup(ids)
+    model, features = EmbeddingCollection({"id": table}), {"id": torch.arange(0, 100_000, 200)}
+    before = table.describe().state["disk_reads"]
+    model.prefetch(features)
+    model._prefetch.future.result()
+    warmed = table.describe().state["disk_reads"]
+    model(features)["id"].sum().backward()
+    assert before < warmed == table.describe().state["disk_reads"]
